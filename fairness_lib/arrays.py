@@ -1,0 +1,14 @@
+"""Type names shared across the library."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Document = dict[str, Any]
+
+
+def finite_or_none(value: float | np.floating[Any] | None) -> float | None:
+    """JSON has no NaN: an undefined number is null."""
+    return float(value) if value is not None and np.isfinite(value) else None
