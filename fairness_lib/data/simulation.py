@@ -1,0 +1,202 @@
+"""Made-up data whose bias is known, so that a diagnosis or a mitigation can be checked against the truth."""
+
+import math
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.errors import InputError
+
+_XZ_SHIFT = 0.5
+_LOAN_INTERCEPT = 0.75
+_FEMALE_TYPICAL = ("care", "education", "retail")
+_MALE_TYPICAL = ("construction", "engineering", "transport")
+
+
+def linear(
+    *,
+    rows: int,
+    seed: int = 0,
+    p: float = 0.5,
+    mu_scale: float = 2.0,
+    beta_a: float = 1.0,
+    beta_z: float = 0.5,
+    sigma: float = 0.1,
+    correlation: float = 0.3,
+) -> pd.DataFrame:
+    """Columns `a`, `xa`, `xz` and `y`, where `xa` is a proxy for `a` as strong as `mu_scale`.
+
+    a ~ Bernoulli(p); xa = mu_scale·a + e1; xz = 0.5·a + e2; y = beta_a·xa + beta_z·xz + N(0, sigma²).
+    e1 and e2 are standard normal with the given correlation.
+    """
+    random = _generator(rows, seed)
+    _check_linear(p, mu_scale, beta_a, beta_z, sigma, correlation)
+    a = (random.random(rows) < p).astype(np.int64)
+    e1, independent, noise = random.standard_normal((3, rows))
+    xa = mu_scale * a + e1
+    xz = _XZ_SHIFT * a + correlation * e1 + math.sqrt(1 - correlation**2) * independent
+    return pd.DataFrame({"a": a, "xa": xa, "xz": xz, "y": beta_a * xa + beta_z * xz + sigma * noise})
+
+
+def linear_r2(
+    *,
+    p: float = 0.5,
+    mu_scale: float = 2.0,
+    beta_a: float = 1.0,
+    beta_z: float = 0.5,
+    sigma: float = 0.1,
+    correlation: float = 0.3,
+) -> tuple[float, float]:
+    """The `(r2, r2_adjusted)` that a diagnosis of `linear` tends to as rows grow."""
+    _check_linear(p, mu_scale, beta_a, beta_z, sigma, correlation)
+    between = (beta_a * mu_scale + beta_z * _XZ_SHIFT) ** 2 * p * (1 - p)
+    within = beta_a**2 + beta_z**2 + 2 * correlation * beta_a * beta_z
+    total = between + within + sigma**2
+    if total == 0:
+        raise InputError("y is constant, so it has no R². Give beta_a, beta_z or sigma a value other than 0.")
+    return (between + within) / total, within / total
+
+
+def gaussian_groups(
+    *,
+    rows: int,
+    seed: int = 0,
+    groups: int = 2,
+    separation: float = 2.0,
+    features: int = 2,
+    noise: float = 1.0,
+) -> pd.DataFrame:
+    """Columns `group` ("g1", ...), `x1`, ... and `label` (0 or 1), for equally likely groups.
+
+    Features are independent with variance 1. Group means lie along `x1`, `separation` apart, which is thus
+    the smallest Mahalanobis distance. The label is 1 where sum(x)/√features + N(0, noise²) is positive.
+    """
+    random = _generator(rows, seed)
+    _check_whole("groups", groups, least=2)
+    _check_whole("features", features, least=1)
+    _check_number("separation", separation, least=0)
+    _check_number("noise", noise, least=0)
+    member = random.integers(groups, size=rows)
+    x = random.standard_normal((rows, features))
+    x[:, 0] += separation * (member - (groups - 1) / 2)
+    merit = x.sum(axis=1) / math.sqrt(features) + noise * random.standard_normal(rows)
+    columns = {f"x{index + 1}": x[:, index] for index in range(features)}
+    names = np.array([f"g{index + 1}" for index in range(groups)])
+    return pd.DataFrame({"group": names[member], **columns, "label": (merit > 0).astype(np.int64)})
+
+
+def loans(
+    *,
+    rows: int,
+    seed: int = 0,
+    historical: float = 0.0,
+    representation: float = 0.0,
+    measurement: float = 0.0,
+    aggregation: float = 0.0,
+    proxy: float = 0.6,
+) -> pd.DataFrame:
+    """Past loans, with each source of bias against women off (0), clearly on (1) or anywhere up to 2.
+
+    historical: women earn less, and are recorded as repaying less than men in the same position.
+    representation: few women are on file, mostly borderline or very strong applicants.
+    measurement: women's income is under-recorded and their credit score is often missing.
+    aggregation: women have had career breaks, and savings rather than years employed tell who repays.
+    proxy: the chance, from 0 to 1, that `occupation` follows sex. It has no effect on repayment.
+
+    Only `historical` changes how often women repay.
+    """
+    random = _generator(rows, seed)
+    _check_number("historical", historical, least=0, most=2)
+    _check_number("representation", representation, least=0, most=2)
+    _check_number("measurement", measurement, least=0, most=2)
+    _check_number("aggregation", aggregation, least=0, most=2)
+    _check_number("proxy", proxy, least=0, most=1)
+
+    female = random.random(rows) < 0.5 * 0.24**representation
+    weights = np.array([1.2, 1.1, -0.8, 1.2, 0.0, 0.4])
+    traits = random.standard_normal((rows, len(weights)))
+    narrowly_sampled = female & (random.random(rows) < representation)
+    traits[narrowly_sampled] = _borderline_or_strong(random, int(narrowly_sampled.sum()), weights)
+    income, credit, debt, tenure, savings, housing = traits.T
+
+    # Turning the weight from tenure to savings keeps the spread of the odds, and so the repayment rate.
+    turn = female * min(aggregation, 1.0) * math.pi / 2
+    log_odds = _LOAN_INTERCEPT + traits @ weights
+    log_odds += weights[3] * ((np.cos(turn) - 1) * tenure + np.sin(turn) * savings)
+    earnings_gap = 0.55 * historical * female
+    log_odds -= weights[0] * earnings_gap + 0.7 * historical * female
+    repaid = random.random(rows) < _sigmoid(log_odds)
+
+    recorded_income = income - earnings_gap - 1.2 * measurement * female
+    recorded_tenure = tenure - 1.8 * aggregation * female
+    no_credit_score = random.random(rows) < 0.02 + 0.3 * measurement * female
+    typically_female = np.where(random.random(rows) < proxy, female, random.random(rows) < 0.5)
+    job = random.integers(len(_FEMALE_TYPICAL), size=rows)
+    return pd.DataFrame(
+        {
+            "applicant": [f"A{number:07d}" for number in range(1, rows + 1)],
+            "sex": np.where(female, "female", "male"),
+            "income": np.round(45_000 * np.exp(0.25 * recorded_income), -1),
+            "credit_score": np.where(no_credit_score, np.nan, np.round(680 + 50 * credit).clip(300, 850)),
+            "debt_ratio": np.round(0.32 + 0.09 * debt, 3).clip(0),
+            "years_employed": np.round(12 + 3 * recorded_tenure, 1).clip(0),
+            "savings": np.round(9_000 * np.exp(0.4 * savings), -1),
+            "housing": np.array(["rent", "mortgage", "own"])[np.digitize(housing, [-0.3, 0.8])],
+            "occupation": np.where(
+                typically_female, np.take(_FEMALE_TYPICAL, job), np.take(_MALE_TYPICAL, job)
+            ),
+            "repaid": np.where(repaid, "yes", "no"),
+        }
+    )
+
+
+def _borderline_or_strong(random: np.random.Generator, rows: int, weights: Array) -> Array:
+    """Traits of applicants from two narrow bands of the odds, mixed to repay as often as everyone else."""
+    borderline, strong, band_width = -0.7, 3.0, 0.5
+    spread = float(np.linalg.norm(weights))
+    nodes, mass = np.polynomial.hermite_e.hermegauss(40)
+
+    def rate(centre: float, width: float) -> float:
+        return float(np.average(_sigmoid(centre + width * nodes), weights=mass))
+
+    low, high = rate(borderline, band_width), rate(strong, band_width)
+    strong_share = (rate(_LOAN_INTERCEPT, spread) - low) / (high - low)
+    log_odds = random.normal(np.where(random.random(rows) < strong_share, strong, borderline), band_width)
+    traits = random.standard_normal((rows, len(weights)))
+    return traits + np.outer(log_odds - _LOAN_INTERCEPT - traits @ weights, weights / spread**2)
+
+
+def _sigmoid(log_odds: Array) -> Array:
+    return 1 / (1 + np.exp(-log_odds))
+
+
+def _generator(rows: int, seed: int) -> np.random.Generator:
+    _check_whole("rows", rows, least=1)
+    _check_whole("seed", seed, least=0)
+    return np.random.default_rng(seed)
+
+
+def _check_linear(
+    p: float, mu_scale: float, beta_a: float, beta_z: float, sigma: float, correlation: float
+) -> None:
+    _check_number("p", p, least=0, most=1)
+    _check_number("mu_scale", mu_scale)
+    _check_number("beta_a", beta_a)
+    _check_number("beta_z", beta_z)
+    _check_number("sigma", sigma, least=0)
+    _check_number("correlation", correlation, least=-1, most=1)
+
+
+def _check_whole(name: str, value: object, *, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _check_number(name: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    if not least <= float(value) <= most:
+        allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{name} must be {allowed}, not {value!r}.")
