@@ -1,0 +1,33 @@
+"""Fairness audits, mitigation and published models, with no Prefect.
+
+The public surface is these names and the estimators in `fairness_lib.mitigation`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fairness_lib.audit.api import audit_decisions, audit_predictions
+    from fairness_lib.diagnosis import diagnose
+    from fairness_lib.errors import InputError, Refusal
+    from fairness_lib.policy.rule import Rule
+    from fairness_lib.registry.serving import load_model
+
+__all__ = ["InputError", "Refusal", "Rule", "audit_decisions", "audit_predictions", "diagnose", "load_model"]
+
+# Resolved on first use, so that `fairgate --help` does not wait for pandas.
+_HOMES = {
+    "InputError": "errors",
+    "Refusal": "errors",
+    "Rule": "policy.rule",
+    "audit_decisions": "audit.api",
+    "audit_predictions": "audit.api",
+    "diagnose": "diagnosis",
+    "load_model": "registry.serving",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

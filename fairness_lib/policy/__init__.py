@@ -1,0 +1,1 @@
+"""The written fairness policy: its schema, and how it is read."""

@@ -1,0 +1,121 @@
+"""The tables of a policy that describe the data: [data], [sensitive] and [decisions]."""
+
+import codecs
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fairness_lib.errors import listing
+from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value
+from fairness_lib.text import match_key
+
+
+class FileFormat(Section):
+    """How files are spelled. Most keys are needed only where a file is ambiguous."""
+
+    columns: Several[str] = ()
+    missing: Several[Value] = ()
+    separator: Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    skip_rows: Annotated[int, Field(ge=0, le=1000)] = 0
+    comment: Annotated[str, Field(min_length=1)] | None = None
+    date_format: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "text".encode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError(f"{encoding!r} is not a text encoding; try 'cp1252' or 'utf-16'") from None
+        return codecs.lookup(encoding).name
+
+
+class Data(FileFormat):
+    source: Annotated[Several[str], Field(min_length=1)]
+    label: str | None = None
+    favourable: Several[Value] = ()
+    better: Literal["higher", "lower"] | None = None
+    drop: Several[str] = ()
+    features: Several[str] | None = None
+    categorical: Several[str] = ()
+    legitimate: Several[str] = ()
+    exclude: dict[str, Several[Value]] = Field(default_factory=dict)
+    id: str | None = None
+    row_id: str | None = None
+    weight: str | None = None
+    time: str | None = None
+    window: Duration | None = None
+    split: str | None = None
+    test: Literal["hash", "latest"] = "hash"
+    test_share: Annotated[Number, Field(gt=0, lt=1)] = 0.2
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.favourable and self.better:
+            raise ValueError("set favourable for a yes-or-no label or better for a numeric one, not both")
+        if self.label is not None and not (self.favourable or self.better):
+            raise ValueError("list in favourable the label values that help a person, or set better")
+        if self.favourable and self.label is None:
+            raise ValueError("favourable lists values of the label, so set label")
+        if self.features is not None and self.drop:
+            raise ValueError("set features or drop, not both")
+        if self.time is None and (self.window or self.test == "latest"):
+            raise ValueError('window and test = "latest" need a time column')
+        if self.split and self.test == "latest":
+            raise ValueError('set split or test = "latest", not both')
+        return self
+
+    def file_format(self) -> FileFormat:
+        return FileFormat(**{key: getattr(self, key) for key in FileFormat.model_fields})
+
+
+class Attribute(Section):
+    column: str | None = None
+    cut_at: Several[Number] = ()
+    groups: dict[str, Several[Value]] = Field(default_factory=dict)
+    probabilities: dict[str, str] = Field(default_factory=dict)
+    related: Several[str] = ()
+    feature: bool = False
+    population: dict[str, Share] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _one_way_to_group(self) -> Self:
+        if sum(map(bool, (self.cut_at, self.groups, self.probabilities, self.related))) > 1:
+            raise ValueError("set only one of cut_at, groups, probabilities and related")
+        if list(self.cut_at) != sorted(set(self.cut_at)):
+            raise ValueError("cut_at must rise")
+        values = [key for members in self.groups.values() for key in set(map(match_key, members))]
+        if twice := sorted({value for value in values if values.count(value) > 1}):
+            raise ValueError(f"{listing(twice)} is in more than one group")
+        if len(self.probabilities) == 1:
+            raise ValueError("probabilities needs a column for each of two groups or more")
+        if self.feature and not self.measured:
+            raise ValueError("an attribute that the data lacks cannot be a feature")
+        return self
+
+    @property
+    def measured(self) -> bool:
+        return not (self.probabilities or self.related)
+
+
+class Decisions(Section):
+    column: str
+    favourable: Several[Value] = ()
+    favourable_below: Number | None = None
+    favourable_from: Number | Literal["median"] | None = None
+    score: str | None = None
+    trained_until: date | None = None
+
+    @model_validator(mode="after")
+    def _one_reading(self) -> Self:
+        if self.readings > 1:
+            raise ValueError("set only one of favourable, favourable_below and favourable_from")
+        return self
+
+    @property
+    def readings(self) -> int:
+        return bool(self.favourable) + (self.favourable_below is not None) + (self.favourable_from is not None)

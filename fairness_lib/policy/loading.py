@@ -1,0 +1,47 @@
+"""Reads a policy file, and turns what is wrong with it into plain messages."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fairness_lib.errors import InputError
+from fairness_lib.limits import MAX_POLICY_BYTES
+from fairness_lib.policy.schema import Policy
+
+
+def load_policy(path: str | Path) -> Policy:
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_POLICY_BYTES:
+            raise InputError(f"{path}: a policy is at most {MAX_POLICY_BYTES:,} bytes. Is this the data file?")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. `fairgate init DATA` writes a policy.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: this is not UTF-8 text. Save the policy as UTF-8.") from None
+    return parse_policy(text, folder=path.absolute().parent, origin=str(path))
+
+
+def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
+    try:
+        policy = Policy.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f'{origin}: not valid TOML: {error}. Text goes in "straight quotes".') from None
+    except ValidationError as error:
+        raise InputError("\n".join(f"{origin}: {line}" for line in explain(error))) from None
+    policy._folder = folder
+    return policy
+
+
+def explain(error: ValidationError) -> list[str]:
+    lines: dict[str, str] = {}
+    for problem in error.errors():
+        # Pydantic adds a step for each member of a union; users only know keys and positions.
+        steps = [s for s in problem["loc"] if s not in ("bool", "int", "float", "str") and "[" not in str(s)]
+        key = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+        if problem["type"] == "too_short" and any(known.startswith(key) for known in lines):
+            continue
+        message = "is required" if problem["type"] == "missing" else problem["msg"]
+        lines.setdefault(key, message.removeprefix("Value error, "))
+    return [f"{key}: {message}" if key else message for key, message in lines.items()]

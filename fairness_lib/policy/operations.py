@@ -1,0 +1,51 @@
+"""The tables of a policy that say when things run and who is told. They never change a result."""
+
+from typing import Annotated, Self
+from zoneinfo import available_timezones
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from fairness_lib.errors import suggestion
+from fairness_lib.policy.section import Duration, Number, Section, Several, Share
+
+
+class Schedule(Section):
+    cron: str | None = None
+    timezone: str = "UTC"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone != "UTC" and zone not in (zones := available_timezones()):
+            raise ValueError(f"unknown time zone {zone!r}. {suggestion(zone, sorted(zones))}")
+        return zone
+
+
+class Trigger(Section):
+    watch: bool = True
+    settle: Duration = "10 seconds"
+
+
+class Monitor(Schedule):
+    source: Several[str] = ()
+    labels: Several[str] = ()
+    false_alarm_rate: Annotated[Number, Field(gt=0, le=0.5)] = 0.01
+    min_change: Share = 0.02
+    retrain: bool = False
+
+    @model_validator(mode="after")
+    def _has_rows_to_watch(self) -> Self:
+        if self.cron and not self.source:
+            raise ValueError("scheduled monitoring needs a source of new rows")
+        return self
+
+
+class Notify(Section):
+    webhook: SecretStr | None = None
+    webhook_env: str | None = None
+
+
+class MLflow(Section):
+    tracking_uri: str | None = None
+    model: str | None = None
+    alias: Annotated[str, Field(pattern=r"^[\w-]+$")] = "champion"

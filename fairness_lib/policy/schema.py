@@ -1,0 +1,93 @@
+"""A whole policy, and what must hold between its tables."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from fairness_lib.arrays import Document
+from fairness_lib.errors import suggestion
+from fairness_lib.policy.inputs import Attribute, Data, Decisions
+from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
+from fairness_lib.policy.rule import LABEL_FREE_METRICS, REGRESSION_METRICS, Rule
+from fairness_lib.policy.section import Section, Several
+from fairness_lib.policy.training import Checks, Gate, Mitigation, Model
+from fairness_lib.text import match_key, without_secrets
+
+NAME_PATTERN = r"^\w[\w .-]{0,99}$"
+_OPERATIONAL = {"schedule", "trigger", "monitor", "notify", "mlflow"}
+
+
+class Policy(Section):
+    name: Annotated[str, Field(pattern=NAME_PATTERN)]
+    data: Data
+    sensitive: Annotated[dict[str, Attribute], Field(min_length=1)]
+    rule: Annotated[Several[Rule], Field(min_length=1)]
+    model: Model = Model()
+    mitigation: Mitigation = Mitigation()
+    checks: Checks = Checks()
+    gate: Gate = Gate()
+    decisions: Decisions | None = None
+    schedule: Schedule = Schedule()
+    trigger: Trigger | None = None
+    monitor: Monitor = Monitor()
+    notify: Notify = Notify()
+    mlflow: MLflow | None = None
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _rules_fit_the_data(self) -> Self:
+        for rule in self.rule:
+            for name in rule.by:
+                if name not in self.sensitive:
+                    raise ValueError(f"a rule is by {name!r}, not in [sensitive]. {suggestion(name, self.sensitive)}")
+            if self.regression and rule.metric not in REGRESSION_METRICS:
+                raise ValueError(f"with data.better, the metrics are {', '.join(REGRESSION_METRICS)}")
+            if not self.regression and rule.metric in REGRESSION_METRICS:
+                raise ValueError(f"{rule.metric} is for a numeric target: set data.better")
+            if self.data.label is None and rule.metric not in LABEL_FREE_METRICS:
+                raise ValueError(f"{rule.metric} needs the true outcomes: set data.label")
+            if rule.metric not in ("demographic_parity", "equal_opportunity", "equalized_odds") and any(
+                self.sensitive[name].probabilities for name in rule.by
+            ):
+                raise ValueError(f"{rule.metric} cannot be estimated from group probabilities")
+        return self
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        listed = set(map(match_key, self.data.features or ()))
+        for name, attribute in self.sensitive.items():
+            if attribute.feature and self.mitigation.attribute_use != "decision":
+                raise ValueError(f'sensitive.{name}.feature needs mitigation.attribute_use = "decision"')
+            if match_key(self.column_of(name)) in listed and not attribute.feature:
+                raise ValueError(f"{name!r} is sensitive, so it is a feature only with feature = true")
+        if self.data.label is not None and match_key(self.data.label) in listed:
+            raise ValueError("the label cannot be among data.features")
+        if self.decisions and not self.regression and not self.decisions.readings:
+            raise ValueError("[decisions] needs favourable, favourable_below or favourable_from")
+        model = self.model
+        if self.regression and (model.objective or model.costs or model.selection_rate or model.cutoff):
+            raise ValueError("objective, costs, selection_rate and cutoff are for a yes-or-no label")
+        if self.gate.approvers and self.gate.approval == "auto":
+            raise ValueError('with gate.approvers only a signature counts, so approval cannot be "auto"')
+        return self
+
+    @property
+    def regression(self) -> bool:
+        return self.data.better is not None
+
+    @property
+    def folder(self) -> Path:
+        """Where the policy file is; its paths are relative to this."""
+        return self._folder
+
+    def column_of(self, attribute: str) -> str:
+        return self.sensitive[attribute].column or attribute
+
+    def record(self) -> Document:
+        """What a reviewer signs: every key that can change a result, with defaults filled in."""
+        document = self.model_dump(mode="json", exclude=_OPERATIONAL)
+        document["data"]["source"] = [without_secrets(source) for source in self.data.source]
+        if self.model.estimator:
+            del document["model"]["kind"]
+        return document

@@ -1,0 +1,55 @@
+"""What every table of a policy shares."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from fairness_lib.errors import suggestion
+
+_DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?)\s*(second|minute|hour|day|week|month|year)s?")
+_DAYS = {"second": 1 / 86400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7}
+_DAYS |= {"month": 365.25 / 12, "year": 365.25}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
+        return given
+
+
+def duration(text: str) -> timedelta:
+    found = _DURATION.fullmatch(text.strip().lower())
+    if not found or not 0 < (days := float(found[1]) * _DAYS[found[2]]) <= 36525:
+        raise ValueError(f"{text!r} is not a duration up to 100 years, such as '14 days' or '24 months'")
+    return timedelta(days=days)
+
+
+def _checked_duration(text: str) -> str:
+    duration(text)
+    return text
+
+
+def _as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _not_a_boolean(given: Any) -> Any:
+    if isinstance(given, bool):
+        raise ValueError("give a number, not true or false")
+    return given
+
+
+Item = TypeVar("Item")
+Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
+Value = bool | int | float | str
+Number = Annotated[float, BeforeValidator(_not_a_boolean)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Duration = Annotated[str, AfterValidator(_checked_duration)]

@@ -1,0 +1,109 @@
+"""The tables of a policy that steer training and its gate: [model], [mitigation], [checks] and [gate]."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fairness_lib.errors import suggestion
+from fairness_lib.policy.keys import named_keys
+from fairness_lib.policy.section import Duration, Number, Section, Several, Share
+
+AttributeUse = Literal["audit", "training", "decision"]
+Positive = Annotated[Number, Field(gt=0)]
+
+CHECKS = (
+    "rows", "labels", "groups", "label_leak", "missing_labels", "group_counts", "label_counts",
+    "label_rate_by_group", "label_rate_drift", "label_rate_by_period", "missingness_by_group",
+    "unknown_group_share", "attribute_leak", "population_shares", "group_changes", "schema", "stale_rows",
+    "test_rows", "compatible_rules",
+)  # fmt: skip
+# Training is meaningless when one of these fails, so no policy can soften them.
+FATAL_CHECKS = ("rows", "labels", "groups")
+
+
+class Costs(Section):
+    false_positive: Positive
+    false_negative: Positive
+
+
+class Model(Section):
+    kind: Literal["boosting", "logistic", "linear", "mlp"] = "boosting"
+    estimator: Annotated[str, Field(pattern=r"^\w+(\.\w+)*[.:]\w+$")] | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    input: Literal["frame", "numbers"] | None = None
+    objective: Literal["accuracy", "balanced_accuracy"] | None = None
+    costs: Costs | None = None
+    selection_rate: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    cutoff: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.estimator and "kind" in self.model_fields_set:
+            raise ValueError("set kind or estimator, not both")
+        if (self.params or self.input) and not self.estimator:
+            raise ValueError("params and input describe your own estimator, so set estimator")
+        if self.objective and self.costs:
+            raise ValueError("set objective or costs, not both")
+        if self.selection_rate and self.cutoff:
+            raise ValueError("set selection_rate or cutoff, not both")
+        return self
+
+
+class Mitigation(Section):
+    attribute_use: AttributeUse = "training"
+    methods: Several[str] | None = None
+    options: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    budget: Annotated[int, Field(ge=1, le=1000)] = 24
+
+
+class Checks(Section):
+    min_group_rows: Annotated[int, Field(ge=0)] = 100
+    min_label_rows: Annotated[int, Field(ge=0)] = 20
+    max_label_rate_gap: Share = 0.10
+    max_drift: Share = 0.05
+    max_missing_gap: Share = 0.10
+    max_population_gap: Share = 0.05
+    max_leak: Share = 0.99
+    max_age: Duration | None = None
+    severity: dict[str, Literal["warn", "fail"]] = Field(default_factory=dict)
+
+    @field_validator("severity")
+    @classmethod
+    def _known_checks(cls, severity: dict[str, str]) -> dict[str, str]:
+        for name, level in severity.items():
+            if name not in CHECKS:
+                raise ValueError(f"unknown check {name!r}. {suggestion(name, CHECKS)}")
+            if name in FATAL_CHECKS and level != "fail":
+                raise ValueError(f"nothing can be trained when {name!r} fails, so it cannot be a warning")
+        return severity
+
+
+class Standard(Section):
+    """What counts as enough evidence."""
+
+    confidence: Annotated[Number, Field(gt=0.5, le=0.999999)] | None = 0.95
+    min_group_share: Annotated[Number, Field(ge=0, le=0.5)] = 0.02
+    max_unknown_share: Annotated[Number, Field(ge=0, lt=1)] = 0.25
+
+    @field_validator("confidence", mode="before")
+    @classmethod
+    def _none_is_spelled_out(cls, confidence: Any) -> Any:
+        return None if confidence == "none" else confidence
+
+
+class Gate(Standard):
+    max_objective_loss: Share = 0.5
+    approval: Literal["manual", "auto"] = "manual"
+    waive: Literal["never", "inconclusive", "any"] = "inconclusive"
+    evidence: Literal["test", "cross_fit"] = "test"
+    expires_after: Duration = "14 days"
+    approvers: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("approvers", mode="before")
+    @classmethod
+    def _public_keys(cls, approvers: Any) -> dict[str, str]:
+        return named_keys(approvers)
+
+    def standard(self) -> Standard:
+        return Standard(**{key: getattr(self, key) for key in Standard.model_fields})

@@ -1,0 +1,41 @@
+"""How names and values are compared, and how users' text is shown safely."""
+
+import re
+import unicodedata
+
+UNKNOWN = "(unknown)"
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?")
+_TRUTH = {"true": "1", "false": "0"}
+_URL_SECRET = re.compile(r"(?<=://)([^/\s:@]*):[^/\s]*@")
+_URL_QUERY = re.compile(r"(\w://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def tidy(value: object) -> str:
+    """A value as a person would write it: single spaces, and 1 for 1.0. Leading zeros stay."""
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    if _PLAIN_NUMBER.fullmatch(text):
+        text = text.rstrip("0").rstrip(".") if "." in text else text
+        return "0" if text == "-0" else text.removeprefix("+")
+    return text
+
+
+def match_key(value: object) -> str:
+    """Two values are the same to a person when their keys are equal."""
+    key = tidy(value).casefold()
+    return _TRUTH.get(key, key)
+
+
+def without_secrets(text: str) -> str:
+    """Passwords and signed queries in URLs must reach no log, report or bundle."""
+    return _URL_QUERY.sub(r"\1?***", _URL_SECRET.sub(r"\1:***@", text))
+
+
+def printable(text: str) -> str:
+    """Control characters in users' text must not steer a terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
