@@ -102,7 +102,7 @@ def loans(
     historical: women earn less, and are recorded as repaying less than men in the same position.
     representation: few women are on file, mostly borderline or very strong applicants.
     measurement: women's income is under-recorded and their credit score is often missing.
-    aggregation: women have had career breaks, and savings rather than years employed tell who repays.
+    aggregation: after career breaks women have less tenure and savings, and only savings tell who repays.
     proxy: the chance, from 0 to 1, that `occupation` follows sex. It has no effect on repayment.
 
     Only `historical` changes how often women repay.
@@ -125,12 +125,13 @@ def loans(
     turn = female * min(aggregation, 1.0) * math.pi / 2
     log_odds = _LOAN_INTERCEPT + traits @ weights
     log_odds += weights[3] * ((np.cos(turn) - 1) * tenure + np.sin(turn) * savings)
-    earnings_gap = 0.55 * historical * female
-    log_odds -= weights[0] * earnings_gap + 0.7 * historical * female
+    earnings_gap = 0.7 * historical * female
+    log_odds -= weights[0] * earnings_gap + 0.85 * historical * female
     repaid = random.random(rows) < _sigmoid(log_odds)
 
     recorded_income = income - earnings_gap - 1.2 * measurement * female
     recorded_tenure = tenure - 1.8 * aggregation * female
+    recorded_savings = savings - 0.6 * aggregation * female
     no_credit_score = random.random(rows) < 0.02 + 0.3 * measurement * female
     typically_female = np.where(random.random(rows) < proxy, female, random.random(rows) < 0.5)
     job = random.integers(len(_FEMALE_TYPICAL), size=rows)
@@ -142,7 +143,7 @@ def loans(
             "credit_score": np.where(no_credit_score, np.nan, np.round(680 + 50 * credit).clip(300, 850)),
             "debt_ratio": np.round(0.32 + 0.09 * debt, 3).clip(0),
             "years_employed": np.round(12 + 3 * recorded_tenure, 1).clip(0),
-            "savings": np.round(9_000 * np.exp(0.4 * savings), -1),
+            "savings": np.round(9_000 * np.exp(0.4 * recorded_savings), -1),
             "housing": np.array(["rent", "mortgage", "own"])[np.digitize(housing, [-0.3, 0.8])],
             "occupation": np.where(
                 typically_female, np.take(_FEMALE_TYPICAL, job), np.take(_MALE_TYPICAL, job)
