@@ -1,0 +1,188 @@
+"""Runs every part of the diagnosis, and gathers the results in one JSON document."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.diagnosis.advice import order_methods
+from fairness_lib.diagnosis.aggregation import find_aggregation
+from fairness_lib.diagnosis.attribution import attribute_gap
+from fairness_lib.diagnosis.boosting import Scorer, fit_quick_model
+from fairness_lib.diagnosis.caveats import limits_of_data, limits_of_groups, limits_of_method
+from fairness_lib.diagnosis.decomposition import LinearFit, r2_of, without_group_means
+from fairness_lib.diagnosis.design import Design, build_design
+from fairness_lib.diagnosis.historical import find_historical
+from fairness_lib.diagnosis.measurement import find_measurement
+from fairness_lib.diagnosis.proxies import main_proxies, proxy_strengths
+from fairness_lib.diagnosis.representation import find_representation
+from fairness_lib.diagnosis.sample import Attribute, Sample, draw_sample
+from fairness_lib.diagnosis.separation import separation
+from fairness_lib.diagnosis.subgroups import worst_subgroup
+from fairness_lib.errors import InputError, suggestion
+
+_FIGURES = (
+    "r2",
+    "r2_adjusted",
+    "r2_given_legitimate",
+    "r2_nonlinear",
+    "r2_nonlinear_adjusted",
+    "proxy_auc",
+    "variance_split",
+    "closest_groups",
+    "mahalanobis",
+    "bayes_accuracy",
+    "measured_accuracy",
+    "attribution",
+    "related",
+)
+
+
+def diagnose(
+    features: pd.DataFrame,
+    target: Array,
+    groups: pd.DataFrame,
+    *,
+    regression: bool = False,
+    legitimate: Sequence[str] = (),
+    related: Mapping[str, Sequence[str]] | None = None,
+    reference_shares: Mapping[str, Mapping[str, float]] | None = None,
+    score: Callable[[pd.DataFrame], Array] | None = None,
+    decisions: Array | None = None,
+    seed: int = 0,
+) -> Document:
+    """Explain where a disparity comes from. docs/diagnosis.md describes every key of the result.
+
+    features: numbers and categoricals, with NaN for missing. Rows match the other arguments by position.
+    target: 0 or 1, where 1 is favourable; any number if `regression`.
+    groups: one column for each sensitive attribute. "(unknown)" and NaN are left out of comparisons.
+    legitimate: features whose effect on the target is accepted.
+    related: for an attribute that the data lacks, the features that stand in for it.
+    reference_shares: for an attribute, each group's share of the population that the model will serve.
+    score, decisions: a model's scoring function and its out-of-fold decisions (predictions if
+        `regression`). A quick boosted model stands in for whichever is not given.
+    """
+    related, reference_shares = related or {}, reference_shares or {}
+    sample = draw_sample(features, target, groups, decisions=decisions, regression=regression, seed=seed)
+    _check_names(sample, legitimate, related, reference_shares)
+    design = build_design(sample.features)
+    model = fit_quick_model(sample)
+    predictions = model.out_of_fold
+    scorer = model.score if score is None else _on_matrix(score, sample)
+    scores = scorer(sample.matrix)
+
+    entries: dict[str, Document] = {}
+    findings: list[Document] = []
+    caveats = limits_of_data(sample, legitimate, reference_shares)
+    for attribute in sample.attributes:
+        entry = entries[attribute.name] = _blank(attribute.name)
+        if len(attribute.comparable):
+            entry |= _group_figures(sample, design, attribute, predictions, legitimate)
+            entry["attribution"] = attribute_gap(sample, attribute, scorer, scores, seed)
+        else:
+            entry |= _figures_without_groups(sample, design, predictions, ())
+        reference = reference_shares.get(attribute.name)
+        findings += _findings(sample, design, attribute, predictions, legitimate, reference)
+        caveats += limits_of_groups(attribute)
+    for name, stand_ins in related.items():
+        if entries.get(name, {}).get("attribution") is None:
+            entries[name] = _blank(name) | _figures_without_groups(sample, design, predictions, stand_ins)
+            caveats.append(f"Figures for {name} describe its related features, and measure no group.")
+    caveats += limits_of_method(sample, design, len(features), own_model=score is None or decisions is None)
+
+    own_decisions = predictions if regression else (predictions >= 0.5).astype(float)
+    return {
+        "format": 1,
+        "rows": len(features),
+        "sampled_rows": len(sample) if len(sample) < len(features) else None,
+        "attributes": list(entries.values()),
+        "subgroup": worst_subgroup(sample, own_decisions if sample.decisions is None else sample.decisions),
+        "findings": findings,
+        "caveats": caveats,
+        "methods": order_methods(findings, list(entries.values()), regression=regression),
+    }
+
+
+def _blank(name: str) -> Document:
+    return {"attribute": name, **dict.fromkeys(_FIGURES), "proxies": []}
+
+
+def _group_figures(
+    sample: Sample, design: Design, attribute: Attribute, predictions: Array, legitimate: Sequence[str]
+) -> Document:
+    fit = LinearFit(design, sample.target, attribute.codes)
+    strengths = proxy_strengths(sample, design, attribute)
+    known = attribute.codes >= 0
+    predictions, target = predictions[known], sample.target[known]
+    return {
+        "r2": fit.r2(),
+        "r2_adjusted": fit.r2_adjusted(),
+        "r2_given_legitimate": fit.r2_adjusted(legitimate) if legitimate else None,
+        "r2_nonlinear": r2_of(predictions, target),
+        "r2_nonlinear_adjusted": r2_of(without_group_means(predictions, attribute.codes[known]), target),
+        "variance_split": fit.variance_split(main_proxies(strengths["proxies"])),
+        **strengths,
+        **separation(design, attribute),
+    }
+
+
+def _figures_without_groups(
+    sample: Sample, design: Design, predictions: Array, stand_ins: Sequence[str]
+) -> Document:
+    fit = LinearFit(design, sample.target, np.zeros(len(sample), dtype=int))
+    figures: Document = {"r2": fit.r2(), "r2_nonlinear": r2_of(predictions, sample.target)}
+    if stand_ins:
+        figures["related"] = {"features": list(stand_ins), "r2_without": fit.r2(without=stand_ins)}
+        figures["variance_split"] = fit.variance_split(stand_ins)
+    return figures
+
+
+def _findings(
+    sample: Sample,
+    design: Design,
+    attribute: Attribute,
+    predictions: Array,
+    legitimate: Sequence[str],
+    reference: Mapping[str, float] | None,
+) -> list[Document]:
+    aggregation = find_aggregation(sample, design, attribute, predictions)
+    results = (
+        find_historical(sample, design, attribute, legitimate),
+        find_representation(attribute, reference),
+        find_measurement(sample, attribute, predictions, slopes_differ=aggregation is not None),
+        aggregation,
+    )
+    return [result for result in results if result]
+
+
+def _on_matrix(score: Callable[[pd.DataFrame], Array], sample: Sample) -> Scorer:
+    def scorer(matrix: Array) -> Array:
+        scores = np.asarray(score(sample.frame(matrix)), dtype=float)
+        if scores.shape != (len(matrix),) or not np.isfinite(scores).all():
+            raise InputError("score must give one finite number for each row.")
+        return scores
+
+    return scorer
+
+
+def _check_names(
+    sample: Sample,
+    legitimate: Sequence[str],
+    related: Mapping[str, Sequence[str]],
+    reference_shares: Mapping[str, Mapping[str, float]],
+) -> None:
+    features = [feature.name for feature in sample.features]
+    for name in (*legitimate, *(name for names in related.values() for name in names)):
+        if name not in features:
+            hint = suggestion(name, map(str, features))
+            raise InputError(f"{name!r} is named as legitimate or related, but is not a feature. {hint}")
+    attributes = [attribute.name for attribute in sample.attributes]
+    for name, shares in reference_shares.items():
+        if name not in attributes and name not in related:
+            hint = suggestion(name, map(str, attributes))
+            raise InputError(f"reference_shares names {name!r}, which is not an attribute. {hint}")
+        if not all(0 <= share <= 1 for share in shares.values()):
+            raise InputError(
+                f"The reference shares of {name!r} must each be from 0 to 1, not {dict(shares)}."
+            )

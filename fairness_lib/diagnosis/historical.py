@@ -1,0 +1,66 @@
+"""Historical bias: the recorded outcomes differ between groups, and a model will learn to repeat that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.diagnosis.design import Design, invert, within_groups
+from fairness_lib.diagnosis.findings import difference, finding, in_words, number, spoken
+from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
+from fairness_lib.diagnosis.sample import Attribute, Sample
+
+
+def find_historical(
+    sample: Sample, design: Design, attribute: Attribute, legitimate: Sequence[str]
+) -> Document | None:
+    least = LEAST_EFFECT * float(sample.target.std())
+    gap = clearest_gap(sample.target, attribute, least=least)
+    if gap and legitimate:
+        adjusted, variance = _at_equal_factors(
+            design.matrix[:, design.columns_of(legitimate)], sample, attribute
+        )
+        gap = clearest_gap(adjusted, attribute, least=least, extra_variance=variance)
+    if gap is None:
+        return None
+
+    pair = [attribute.groups[gap.high], attribute.groups[gap.low]]
+    high, low = map(spoken, pair)
+    means = attribute.means(sample.target)[[gap.high, gap.low]].tolist()
+    if sample.regression:
+        summary = (
+            f"The recorded outcome averages {number(means[0])} for {high} and {number(means[1])} for {low}"
+        )
+    else:
+        summary = (
+            f"The recorded outcome is favourable for {means[0]:.1%} of {high} and {means[1]:.1%} of {low}"
+        )
+    if legitimate:
+        remaining = difference(gap.size, regression=sample.regression)
+        summary += f"; allowing for {in_words(legitimate)}, {high} is higher by {remaining}"
+    evidence = {
+        "groups": pair,
+        "means": means,
+        "gap": means[0] - means[1],
+        "gap_given_legitimate": gap.size if legitimate else None,
+        "p_value": gap.p_value,
+    }
+    summary += ". A model trained on these records will tend to repeat the difference."
+    return finding("historical", attribute.name, summary, evidence)
+
+
+def _at_equal_factors(factors: Array, sample: Sample, attribute: Attribute) -> tuple[Array, Array]:
+    """Analysis of covariance: the target less the factors' effect, and the variance this adds to each gap.
+
+    Slopes are fitted within groups, or the factors would take the credit for the group's own effect.
+    """
+    known = attribute.codes >= 0
+    joint = np.column_stack([factors, sample.target - sample.target.mean()])
+    means, within = within_groups(joint[known], attribute.codes[known])
+    precision = invert(within[:-1, :-1])[0]
+    slopes = precision @ within[:-1, -1]
+    noise = (within[-1, -1] - slopes @ within[:-1, -1]) / known.sum()
+    centres = means[attribute.comparable, :-1]
+    products = centres @ precision @ centres.T
+    distances = np.add.outer(np.diag(products), np.diag(products)) - 2 * products
+    return sample.target - factors @ slopes, noise * distances

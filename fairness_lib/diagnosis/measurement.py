@@ -1,0 +1,76 @@
+"""Measurement bias: the data describes one group less completely, or less truly, than another."""
+
+import numpy as np
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.diagnosis.findings import difference, finding, spoken
+from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
+from fairness_lib.diagnosis.sample import Attribute, Sample
+
+_LEAST_MISSING_GAP = 0.05
+_MOST_UNKNOWN_SHARE = 0.10
+
+
+def find_measurement(
+    sample: Sample, attribute: Attribute, predictions: Array, *, slopes_differ: bool
+) -> Document | None:
+    missing = _uneven_missingness(sample, attribute)
+    # As in tests of differential prediction, levels are compared only where slopes agree.
+    understated = None if slopes_differ else _understated_group(sample, attribute, predictions)
+    sentences = []
+    if missing:
+        (most, least), (high, low) = map(spoken, missing[0]["groups"]), missing[0]["rates"]
+        others = f" ({len(missing)} features are uneven in this way)" if len(missing) > 1 else ""
+        sentences.append(
+            f"{missing[0]['feature']} is missing for {high:.1%} of {most} but {low:.1%} of {least}{others}."
+        )
+    if understated:
+        low_group, high_group = map(spoken, understated["groups"])
+        excess = difference(understated["excess"], regression=sample.regression)
+        sentences.append(
+            f"The features put {low_group} below {high_group} by {excess} more than the outcomes bear out, "
+            "so they may not measure the same thing for both."
+        )
+    if _MOST_UNKNOWN_SHARE < attribute.unknown_share < 1:
+        sentences.append(f"{attribute.name} is not recorded for {attribute.unknown_share:.1%} of rows.")
+    if not sentences:
+        return None
+    evidence = {"missing": missing, "understated": understated, "unknown_share": attribute.unknown_share}
+    return finding("measurement", attribute.name, " ".join(sentences[:2]), evidence)
+
+
+def _uneven_missingness(sample: Sample, attribute: Attribute) -> list[Document]:
+    incomplete = [feature for feature in sample.features if np.isnan(feature.values).any()]
+    uneven: list[Document] = []
+    for feature in incomplete:
+        missing = np.isnan(feature.values).astype(float)
+        if gap := clearest_gap(missing, attribute, least=_LEAST_MISSING_GAP, tries=len(incomplete)):
+            uneven.append(
+                {
+                    "feature": feature.name,
+                    "groups": [attribute.groups[gap.high], attribute.groups[gap.low]],
+                    "rates": attribute.means(missing)[[gap.high, gap.low]].tolist(),
+                    "p_value": gap.p_value,
+                }
+            )
+    return sorted(uneven, key=lambda entry: entry["rates"][1] - entry["rates"][0])
+
+
+def _understated_group(sample: Sample, attribute: Attribute, predictions: Array) -> Document | None:
+    """A group that the features place further below another than its outcomes do."""
+    least = LEAST_EFFECT * float(sample.target.std())
+    gap = clearest_gap(sample.target - predictions, attribute, least=least)
+    if gap is None:
+        return None
+    pair = [gap.high, gap.low]
+    predicted = attribute.means(predictions)[pair]
+    # Otherwise the features only fall short of a difference in outcomes, which is the historical finding.
+    if predicted[1] - predicted[0] < least:
+        return None
+    return {
+        "groups": [attribute.groups[code] for code in pair],
+        "predicted": predicted.tolist(),
+        "observed": attribute.means(sample.target)[pair].tolist(),
+        "excess": gap.size,
+        "p_value": gap.p_value,
+    }
