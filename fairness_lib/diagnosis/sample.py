@@ -127,6 +127,8 @@ def _check_frames(features: pd.DataFrame, groups: pd.DataFrame) -> None:
             )
     if len(features) < 2 or features.shape[1] == 0:
         raise InputError(f"A diagnosis needs at least two rows and one feature; got shape {features.shape}.")
+    if features.isna().all(axis=None):
+        raise InputError("features has no values: every cell is missing.")
     if groups.shape[1] and len(groups) != len(features):
         raise InputError(f"groups has {len(groups):,} rows, but features has {len(features):,}.")
 
