@@ -1,0 +1,1 @@
+"""Counts decisions by group, and judges them against rules."""

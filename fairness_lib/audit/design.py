@@ -1,0 +1,46 @@
+"""Means and their precision when rows are weighted, or share a person."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.rates import divide
+
+
+@dataclass(frozen=True)
+class Means:
+    mean: Array
+    variance: Array  # of the mean
+    units: Array  # independent people, by Kish's formula: the fewest that the rows can be worth
+    rows: Array  # rows, by Kish's formula: the most
+
+
+def group_means(
+    values: Array, codes: Array, groups: int, weights: Array | None = None, clusters: Array | None = None
+) -> Means:
+    """The variance is the linearised (sandwich) one, over clusters where there are any."""
+    weights = np.ones(len(values)) if weights is None else weights
+    total = np.bincount(codes, weights, groups)
+    mean = divide(np.bincount(codes, weights * values, groups), total)
+    residuals = weights * (values - mean[codes])
+    rows = divide(total**2, np.bincount(codes, weights**2, groups))
+    if clusters is not None:
+        pairs, unit = np.unique(clusters.astype(np.int64) * groups + codes, return_inverse=True)
+        codes, residuals, weights = pairs % groups, np.bincount(unit, residuals), np.bincount(unit, weights)
+    units = divide(total**2, np.bincount(codes, weights**2, groups))
+    variance = divide(np.bincount(codes, residuals**2, groups), total**2) * divide(units, units - 1)
+    return Means(mean, variance, units, rows)
+
+
+def student(z: float, units: Array) -> Array:
+    """Student's quantile with the tail of the normal quantile z."""
+    from scipy.special import ndtr, stdtrit
+
+    return stdtrit(np.maximum(units - 1, 0.5), ndtr(z))
+
+
+def effective_trials(means: Means) -> Array:
+    """How many independent, equal rows would give a proportion this precision (Korn and Graubard 1998)."""
+    matched = divide(means.mean * (1 - means.mean), means.variance) * (1.96 / student(1.96, means.units)) ** 2
+    return np.nan_to_num(np.clip(np.nan_to_num(matched), means.units, means.rows))

@@ -1,0 +1,89 @@
+"""The table of counts and rates for each group."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairness_lib.arrays import Array, Document, finite_or_none
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.measures import Measures
+from fairness_lib.audit.panel import Panel, find_group
+from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
+from fairness_lib.audit.rows import AuditRows, is_known
+from fairness_lib.audit.significance import against_reference
+from fairness_lib.audit.tally import Tally
+from fairness_lib.policy.rule import GroupName
+
+_CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}
+
+
+def group_table(
+    by: Sequence[str], tally: Tally, layer: int, panel: Panel, confidence: float, reference: GroupName | None
+) -> list[Document]:
+    counts, known = tally.counts[layer], is_known(tally.groups)
+    estimates = {name: tally.estimates(name, [layer]) for name in RATES}
+    intervals = {name: each.bounds(z_of((1 + confidence) / 2)) for name, each in estimates.items()}
+    rates, sizes = estimates["selection_rate"].values, counts.sum(1)
+    selected = counts[:, RATES["selection_rate"].hits].sum(1)
+    eligible = panel.judged & (sizes > 0)
+    highest = _highest(rates, sizes, eligible)
+    base = (
+        highest
+        if reference is None
+        else _highest(rates, sizes, eligible & find_group(reference, tally.groups))
+    )
+    impact = divide(rates, np.float64(0) if highest is None else rates[highest])
+    labelled = bool(tally.counts[..., list(_CELLS.values())].any())
+    table = []
+    for g in np.flatnonzero((sizes > 0) | panel.judged):
+        entry: Document = {"by": list(by), "group": list(tally.groups[g]), "rows": int(sizes[g])}
+        entry |= {"judged": bool(panel.judged[g]), "estimated": tally.estimated, "selected": int(selected[g])}
+        entry |= {name: int(counts[g, cell]) if labelled else None for name, cell in _CELLS.items()}
+        entry |= {name: finite_or_none(each.values[g]) for name, each in estimates.items()}
+        entry["impact_ratio"] = finite_or_none(impact[g]) if known[g] else None
+        entry["intervals"] = {
+            name: [finite_or_none(bound[g]) for bound in pair] for name, pair in intervals.items()
+        }
+        entry["against_reference"] = None
+        if base is not None and known[g] and sizes[g] and g != base:
+            entry["against_reference"] = {
+                "reference": list(tally.groups[base]),
+                "ratio": finite_or_none(divide(rates[g], rates[base])[()]),
+                # The exact tests assume independent, equal rows.
+                **(
+                    {}
+                    if tally.trials
+                    else against_reference(*map(int, (selected[g], sizes[g], selected[base], sizes[base])))
+                ),
+            }
+        table.append(entry)
+    return table
+
+
+def _highest(rates: Array, sizes: Array, among: Array) -> int | None:
+    return max(map(int, np.flatnonzero(among)), key=lambda g: (rates[g], sizes[g]), default=None)
+
+
+def regression_table(
+    by: Sequence[str], rows: AuditRows, codes: Array, panel: Panel, confidence: float
+) -> list[Document]:
+    measures = Measures(rows, np.ones(len(rows), bool), codes, len(panel.groups))
+    means, z = measures.means(rows.outcomes.astype(float)), z_of((1 + confidence) / 2)
+    reach, sizes = z * np.sqrt(means.variance), np.bincount(codes, minlength=len(panel.groups))
+    blank = np.full(len(sizes), np.nan)
+    labels = blank if rows.labels is None else measures.means(rows.labels).mean
+    errors = blank if rows.labels is None else measures.error().values
+    return [
+        {
+            "by": list(by),
+            "group": list(panel.groups[g]),
+            "rows": int(sizes[g]),
+            "judged": bool(panel.judged[g]),
+            **dict.fromkeys([*_CELLS, *RATES, "impact_ratio"]),
+            "mean_prediction": finite_or_none(means.mean[g]),
+            "mean_label": finite_or_none(labels[g]),
+            "rmse": finite_or_none(errors[g]),
+            "intervals": {"mean_prediction": [finite_or_none(means.mean[g] + s * reach[g]) for s in (-1, 1)]},
+        }
+        for g in np.flatnonzero((sizes > 0) | panel.judged)
+    ]

@@ -1,0 +1,91 @@
+"""Bounds on one group's figure, and on the difference or ratio of two."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+
+Bounds = Callable[[float], tuple[Array, Array]]
+
+
+def z_of(confidence: float) -> float:
+    return NormalDist().inv_cdf(confidence)
+
+
+def wilson(rate: Array, trials: Array, z: float) -> tuple[Array, Array]:
+    """Wilson's score bounds with the continuity correction (Newcombe 1998, method 4)."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+
+        def lower(share: Array) -> Array:
+            shifted = np.maximum(share - 0.5 / trials, 0)
+            spread = z * np.sqrt(shifted * (1 - shifted) / trials + (z / (2 * trials)) ** 2)
+            return np.clip((shifted + z**2 / (2 * trials) - spread) / (1 + z**2 / trials), 0, share)
+
+        return lower(rate), 1 - lower(1 - rate)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One figure for each group, with one-sided bounds at any normal quantile."""
+
+    name: str
+    phrase: str
+    values: Array
+    bounds: Bounds
+    higher_is_worse: bool = False
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """How far group i stands above group j, for every ordered pair. A ratio r is held as 1 − r."""
+
+    estimates: Estimates
+    observed: Array
+    bounds: Bounds
+
+
+def differences(estimates: Estimates) -> Contrast:
+    """Newcombe's interval: each group's distance to its own bound, added in quadrature."""
+    values = estimates.values
+    observed = values[:, None] - values[None, :]
+
+    def bounds(z: float) -> tuple[Array, Array]:
+        low, high = estimates.bounds(z)
+        reach = np.hypot((high - values)[:, None], (values - low)[None, :])
+        return observed - reach.T, observed + reach
+
+    return Contrast(estimates, observed, bounds)
+
+
+def ratios(estimates: Estimates) -> Contrast:
+    """The MOVER interval for a ratio (Donner and Zou 2012), in a form that stays stable near zero."""
+    values = estimates.values
+
+    def bounds(z: float) -> tuple[Array, Array]:
+        low, high = estimates.bounds(z)
+        product = values[:, None] * values[None, :]
+        top = (low * (2 * values - low))[None, :]
+        bottom = (high * (2 * values - high))[:, None]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            root = np.sqrt(np.maximum(product**2 - top * bottom, 0))
+            least = np.where(top > 0, top / (product + root), 0 * product)
+            return 1 - 1 / least.T, 1 - least
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return Contrast(estimates, 1 - values[None, :] / values[:, None], bounds)
+
+
+def levels(estimates: Estimates) -> Contrast:
+    """For a figure that is limited in itself: every pair carries group i's own value."""
+
+    def across(column: Array) -> Array:
+        return np.repeat(column[:, None], len(column), axis=1)
+
+    def bounds(z: float) -> tuple[Array, Array]:
+        low, high = estimates.bounds(z)
+        return across(low), across(high)
+
+    return Contrast(estimates, across(estimates.values), bounds)

@@ -1,0 +1,152 @@
+"""Metrics that confusion counts cannot give: calibration, neighbours, and those of regression.
+
+Each takes the rows, a mask of the stratum, and each row's group among `size`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.design import Means, effective_trials, group_means, student
+from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
+from fairness_lib.audit.rates import divide
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.errors import InputError
+
+CALIBRATION_BINS = 10
+DISTRIBUTION_STEPS = 2000
+# Below this, a sample says too little about its own spread for a normal-theory bound.
+MIN_UNITS = 30
+
+
+class Measures:
+    def __init__(self, rows: AuditRows, inside: Array, codes: Array, size: int) -> None:
+        self.rows, self.inside, self.codes, self.size = rows, inside, codes, size
+
+    def contrast(self, metric: str, as_ratio: bool) -> Contrast:
+        if metric == "distribution":
+            return self.distribution()
+        estimates: Estimates = getattr(self, metric)()
+        return (levels if metric == "individual" else ratios if as_ratio else differences)(estimates)
+
+    def means(self, values: Array, bins: Array | None = None) -> Means:
+        """Over the stratum's rows whose value is known; for each group, or each group and bin."""
+        use = self.inside & ~np.isnan(values)
+        codes, size = self.codes, self.size
+        if bins is not None:
+            codes, size = codes * CALIBRATION_BINS + bins, size * CALIBRATION_BINS
+        weights, clusters = (p if p is None else p[use] for p in (self.rows.weights, self.rows.clusters))
+        return group_means(values[use], codes[use], size, weights, clusters)
+
+    def calibration(self) -> Estimates:
+        scores, labels = self.rows.scores, self.rows.labels
+        if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
+            raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
+        bins = np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        shape = (self.size, CALIBRATION_BINS)
+        miss, outcome = self.means(labels - scores, bins), self.means(labels.astype(float), bins)
+        use = self.inside & ~np.isnan(labels)
+        weights = None if self.rows.weights is None else self.rows.weights[use]
+        mass = np.bincount((self.codes * CALIBRATION_BINS + bins)[use], weights, shape[0] * shape[1])
+        shares = divide(mass.reshape(shape), mass.reshape(shape).sum(1, keepdims=True))
+        trials = effective_trials(outcome).reshape(shape)
+        smoothed = (np.nan_to_num(outcome.mean).reshape(shape) * trials + 1) / (trials + 2)
+        noise = np.sqrt(smoothed * (1 - smoothed) / np.maximum(trials, 1))
+        errors = np.abs(np.nan_to_num(miss.mean)).reshape(shape)
+        values = (shares * errors).sum(1)
+        of_shares = divide((shares * (errors - values[:, None]) ** 2).sum(1), trials.sum(1))
+        spread = np.sqrt(((shares * noise) ** 2).sum(1) + of_shares)
+        # Noise can only inflate an absolute error, by at most this much on average.
+        inflation = (shares * noise).sum(1) * np.sqrt(2 / np.pi)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            return np.maximum(values - inflation - z * spread, 0), values + z * spread
+
+        return Estimates("calibration", "calibration error", values, bounds, higher_is_worse=True)
+
+    def individual(self) -> Estimates:
+        neighbours, decisions = self.rows.neighbours, self.rows.outcomes
+        if neighbours is None:
+            raise InputError("the individual metric needs the features (data.features, or features=)")
+        differs = decisions != decisions[neighbours]
+        if self.rows.flips is not None:
+            differs |= self.rows.flips
+        means = self.means(np.where(neighbours >= 0, differs, np.nan))
+        # Two rows that are each other's neighbour give one observation twice, and chains add more.
+        trials = effective_trials(means) / 3
+        phrase = "share decided unlike a near twin"
+        return Estimates("individual", phrase, means.mean, lambda z: wilson(means.mean, trials, z), True)
+
+    def mean_prediction(self) -> Estimates:
+        """In standard deviations of all predictions, so shrinking every prediction gains nothing."""
+        predictions = self.rows.outcomes.astype(float)
+        pooled = Measures(self.rows, self.inside, np.zeros_like(self.codes), 1)
+        centred = predictions - pooled.means(predictions).mean[0]
+        square = pooled.means(centred**2)
+        standard = divide(centred, np.sqrt(square.mean) * (np.ptp(predictions[self.inside]) > 0))
+        means, reach = self._mean_with_reach(standard)
+        widest = np.fmax.reduce(means.mean) - np.fmin.reduce(means.mean)
+        of_scale = widest * divide(np.sqrt(square.variance), 2 * square.mean) / np.sqrt(2)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            total = np.hypot(reach(z), z * of_scale)
+            return means.mean - total, means.mean + total
+
+        phrase = "mean prediction, in standard deviations,"
+        return Estimates("mean_prediction", phrase, means.mean, bounds, self.rows.better == "lower")
+
+    def error(self) -> Estimates:
+        if self.rows.labels is None:
+            raise InputError("the error metric needs the true values (data.label, or labels=)")
+        means, reach = self._mean_with_reach((self.rows.outcomes - self.rows.labels) ** 2)
+        values = np.sqrt(means.mean)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            factor = np.exp(np.minimum(reach(z) / np.maximum(2 * means.mean, 1e-300), 50))
+            return values / factor, np.where(np.isinf(reach(z)), np.inf, values * factor)
+
+        return Estimates("error", "root mean square error", values, bounds, higher_is_worse=True)
+
+    def _mean_with_reach(self, values: Array) -> tuple[Means, Callable[[float], Array]]:
+        """Student's bound, widened by the Cornish–Fisher term for skew."""
+        means = self.means(values)
+        centred = values - means.mean[self.codes]
+        skew = np.nan_to_num(divide(self.means(centred**3).mean, self.means(centred**2).mean ** 1.5))
+
+        def reach(z: float) -> Array:
+            quantile = student(z, means.units) + np.abs(skew) * (2 * z**2 + 1) / (6 * np.sqrt(means.units))
+            return np.where(means.units >= MIN_UNITS, quantile * np.sqrt(means.variance), np.inf)
+
+        return means, reach
+
+    def distribution(self) -> Contrast:
+        """The Kolmogorov–Smirnov distance.
+
+        Its upper bound is the largest pointwise one: that covers the point where the true distance peaks.
+        Its lower bound must hold everywhere at once, so it takes the Dvoretzky–Kiefer–Wolfowitz width.
+        """
+        from scipy.special import log_ndtr
+
+        predictions, codes = self.rows.outcomes[self.inside], self.codes[self.inside]
+        steps = np.unique(predictions)
+        coarse = len(steps) > DISTRIBUTION_STEPS
+        if coarse:
+            steps = np.unique(np.quantile(predictions, np.linspace(0, 1, DISTRIBUTION_STEPS), method="lower"))
+        weights = None if self.rows.weights is None else self.rows.weights[self.inside]
+        places = codes * len(steps) + np.searchsorted(steps, predictions)
+        mass = np.bincount(places, weights, self.size * len(steps)).reshape(self.size, -1)
+        below = np.minimum(divide(mass.cumsum(1), mass.sum(1, keepdims=True)), 1)
+        # On a coarse grid the peak may lie between steps, so the bound compares with the step before.
+        before = np.c_[0 * below[:, :1], below[:, :-1]] if coarse else below
+        units = self.means(self.rows.outcomes.astype(float)).units
+        observed = np.array([(below - own).max(1) for own in below])
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            down = before - wilson(before, units[:, None], z)[0]
+            up = wilson(below, units[:, None], z)[1] - below
+            high = np.array([(below - before[i] + np.hypot(down[i], up)).max(1) for i in range(self.size)])
+            return observed - np.sqrt(-log_ndtr(-z) / 2 * (1 / units[:, None] + 1 / units[None, :])), high
+
+        return Contrast(replace(self.mean_prediction(), name="distribution"), observed, bounds)

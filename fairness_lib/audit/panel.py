@@ -1,0 +1,73 @@
+"""Which groups a rule judges and compares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.rows import Name, is_known, spoken
+from fairness_lib.errors import suggestion
+from fairness_lib.policy.rule import GroupName, Rule
+from fairness_lib.policy.training import Standard
+from fairness_lib.text import match_key
+
+MAX_UNJUDGED_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Panel:
+    groups: list[Name]
+    judged: Array
+    unjudged: Array
+    # Ordered pairs of judged groups; and those in which one group, or both, is unjudged.
+    pairs: Array
+    side_pairs: Array
+    obstacles: list[str]
+
+
+def find_group(wanted: GroupName, groups: list[Name]) -> Array:
+    """A full name picks one group; a single value picks every intersection that has it."""
+    keys = [tuple(map(match_key, name)) for name in groups]
+    if isinstance(wanted, tuple):
+        return np.array([key == tuple(map(match_key, wanted)) for key in keys], dtype=bool)
+    return np.array([match_key(wanted) in key for key in keys], dtype=bool)
+
+
+def absent_groups(rule: Rule, groups: list[Name]) -> list[str]:
+    named = [*rule.must_judge, *([] if rule.reference is None else [rule.reference])]
+    return [
+        f"The rule names the group {name!r}, which has no rows. {suggestion(str(name), map(spoken, groups))}"
+        for name in named
+        if not (find_group(name, groups) & is_known(groups)).any()
+    ]
+
+
+def seat_panel(
+    rule: Rule, groups: list[Name], population: Array, audited: Array, standard: Standard
+) -> Panel:
+    """`population` counts each group before any split, and `audited` among the rows in hand."""
+    known = is_known(groups)
+    present = known & (population > 0)
+    judged = present & (population >= standard.min_group_share * population.sum() * (1 - 1e-12))
+    for name in rule.must_judge:
+        judged |= known & find_group(name, groups)
+    compared = ~np.eye(len(groups), dtype=bool)
+    if rule.reference is not None:
+        reference = known & find_group(rule.reference, groups)
+        judged |= reference
+        compared &= reference[:, None] | reference[None, :]
+    unjudged = present & ~judged
+    pairs = compared & np.outer(judged, judged)
+    side_pairs = compared & np.outer(judged | unjudged, judged | unjudged) & ~pairs
+
+    obstacles = absent_groups(rule, groups)
+    unknown = max(sizes[~known].sum() / max(sizes.sum(), 1) for sizes in (population, audited))
+    if unknown > standard.max_unknown_share + 1e-12:
+        obstacles.append(
+            f"The group is unknown for {unknown:.0%} of rows, over the {standard.max_unknown_share:.0%} allowed."
+        )
+    if judged.sum() < 2:
+        obstacles.append("Fewer than two groups can be judged.")
+    elif (small := population[unjudged].sum() / max(population[known].sum(), 1)) > MAX_UNJUDGED_SHARE + 1e-12:
+        obstacles.append(f"{small:.0%} of people are in groups too small to judge, over the 15% allowed.")
+    return Panel(groups, judged, unjudged, pairs, side_pairs, obstacles)

@@ -1,0 +1,50 @@
+"""The one definition of each rate, shared by the audit and the search."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+
+# A row's cell is 2·label + decision, where label 2 means "not known".
+TN, FP, FN, TP, REFUSED_UNLABELLED, SELECTED_UNLABELLED = range(6)
+CELLS = 6
+NO_LABEL = 2
+
+
+def divide(numerator: Array, denominator: Array) -> Array:
+    """A rate with no denominator is undefined, never 0."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(denominator > 0, numerator / denominator, np.nan)
+
+
+@dataclass(frozen=True)
+class Rate:
+    phrase: str
+    hits: list[int]
+    trials: list[int]
+    is_f1: bool = False
+
+    def proportion(self, cells: Array) -> Array:
+        return divide(cells[..., self.hits].sum(-1), self.denominator(cells))
+
+    def denominator(self, cells: Array) -> Array:
+        return cells[..., self.trials].sum(-1)
+
+    def scale(self, proportion: Array) -> Array:
+        """F1 is a rising function of the proportion TP/(TP+FP+FN), so it inherits that one's interval."""
+        return 2 * proportion / (1 + proportion) if self.is_f1 else proportion
+
+    def of(self, cells: Array) -> Array:
+        return self.scale(self.proportion(cells))
+
+
+RATES = {
+    "selection_rate": Rate("selection rate", [TP, FP, SELECTED_UNLABELLED], list(range(CELLS))),
+    "tpr": Rate("true positive rate", [TP], [TP, FN]),
+    "fpr": Rate("false positive rate", [FP], [FP, TN]),
+    "precision": Rate("precision", [TP], [TP, FP]),
+    "accuracy": Rate("accuracy", [TP, TN], [TP, FP, FN, TN]),
+    "f1": Rate("F1 score", [TP], [TP, FP, FN], is_f1=True),
+    "label_rate": Rate("label rate", [TP, FN], [TP, FP, FN, TN]),
+}

@@ -1,0 +1,126 @@
+"""The rows that an audit looks at, and their division into groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.rates import NO_LABEL
+from fairness_lib.errors import InputError
+from fairness_lib.limits import MAX_GROUPS, MAX_STRATA
+from fairness_lib.text import UNKNOWN
+
+Name = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AuditRows:
+    """`outcomes` are 0/1 decisions, or predictions where `better` is set. A label may be NaN."""
+
+    outcomes: Array
+    groups: pd.DataFrame
+    labels: Array | None = None
+    strata: pd.DataFrame | None = None
+    scores: Array | None = None
+    weights: Array | None = None
+    clusters: Array | None = None
+    # Each row's nearest neighbour, or -1; and whether its decision turns on its group alone.
+    neighbours: Array | None = None
+    flips: Array | None = None
+    memberships: dict[str, pd.DataFrame] = field(default_factory=dict)
+    better: str | None = None
+    # How many equal rows each one stands for, where a stream was counted in pieces.
+    repeats: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def cells(self) -> Array:
+        labels: Any = NO_LABEL if self.labels is None else self.labels
+        if self.labels is not None and self.labels.dtype.kind == "f":
+            labels = np.nan_to_num(self.labels, nan=NO_LABEL)
+        return 2 * np.asarray(labels).astype(np.int8) + self.outcomes.astype(np.int8)
+
+    def take(self, positions: Array) -> "AuditRows":
+        """Neighbours are positions among the old rows, so they do not carry over."""
+        taken: dict[str, Any] = {}
+        for part in fields(self):
+            value = getattr(self, part.name)
+            if isinstance(value, pd.DataFrame):
+                taken[part.name] = value.iloc[positions]
+            elif isinstance(value, np.ndarray):
+                taken[part.name] = value[positions]
+        memberships = {name: table.iloc[positions] for name, table in self.memberships.items()}
+        return replace(self, **taken | {"neighbours": None, "memberships": memberships})
+
+    def spread_over(self, attribute: str) -> "AuditRows":
+        """One copy of each row for each group, weighted by the chance that the row belongs to it."""
+        table = self.memberships[attribute]
+        origin, group = np.nonzero(table.to_numpy() > 0)
+        rows = self.take(origin)
+        return replace(
+            rows,
+            groups=rows.groups.assign(**{attribute: pd.Categorical.from_codes(group, table.columns)}),
+            weights=table.to_numpy()[origin, group] * (1 if rows.weights is None else rows.weights),
+            clusters=origin if rows.clusters is None else rows.clusters,
+        )
+
+    def divide(self, by: Sequence[str], strata: Sequence[str] = ()) -> "Division":
+        return divide_rows(self.groups, by, self.strata, strata)
+
+
+@dataclass(frozen=True)
+class Division:
+    """Row i is in stratum `codes[i] // len(groups)` and group `codes[i] % len(groups)`."""
+
+    strata: list[Name]
+    groups: list[Name]
+    codes: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.strata) * len(self.groups)
+
+
+def divide_rows(
+    groups: pd.DataFrame, by: Sequence[str], strata: pd.DataFrame | None = None, within: Sequence[str] = ()
+) -> Division:
+    codes, names = intersect(groups, by, MAX_GROUPS)
+    if not within:
+        return Division([()], names, codes)
+    layer, layers = intersect(strata, within, MAX_STRATA)
+    return Division(layers, names, layer * len(names) + codes)
+
+
+def intersect(table: pd.DataFrame, columns: Sequence[str], most: int) -> tuple[Array, list[Name]]:
+    """Codes and names of the combinations of categorical columns that occur."""
+    codes: Any = None
+    names: list[Name] = [()]
+    for column in columns:
+        labels, own = list(table[column].cat.categories), table[column].cat.codes.to_numpy()
+        codes = own.astype(np.intp) if codes is None else codes * len(labels) + own
+        seen = np.flatnonzero(np.bincount(codes))
+        refuse_too_many(len(seen), columns, most)
+        if len(seen) and seen[-1] >= len(seen):
+            codes = np.searchsorted(seen, np.arange(seen[-1] + 1))[codes]
+        names = [(*names[code // len(labels)], labels[code % len(labels)]) for code in seen]
+    return codes, names
+
+
+def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
+    if found > most:
+        raise InputError(
+            f"{' and '.join(map(repr, columns))}: {found:,} different values, and the limit is {most:,}. "
+            "If this is an id, name another column; if a measurement, set cut_at; else merge values with groups."
+        )
+
+
+def is_known(names: Sequence[Name]) -> Array:
+    return np.array([UNKNOWN not in name for name in names], dtype=bool)
+
+
+def spoken(name: Sequence[str]) -> str:
+    return " / ".join(name)

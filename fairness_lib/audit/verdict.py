@@ -1,0 +1,108 @@
+"""Turns bounds on pairs of groups into pass, fail or inconclusive."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.intervals import Contrast, z_of
+from fairness_lib.audit.panel import Panel
+from fairness_lib.audit.rows import spoken
+
+VERDICTS = ("pass", "inconclusive", "fail")
+# 0.55 − 0.45 is within a limit of 0.10, though not in binary.
+ROUNDING = 1e-12
+SIDE_CONFIDENCE = 0.95
+
+
+def worst(verdicts: Iterable[str]) -> str:
+    return max(verdicts, key=VERDICTS.index, default="inconclusive")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Figures are gaps, or 1 − ratio. `pair` is (contrast, higher group, lower group) of the widest."""
+
+    verdict: str
+    observed: float
+    low: float
+    high: float
+    pair: tuple[int, int, int] | None
+    obstacles: list[str]
+    # How many times as many rows would settle an inconclusive verdict, if the figures stayed.
+    growth: float
+
+
+def judge(
+    contrasts: Sequence[Contrast], panel: Panel, limit: float, confidence: float | None, tries: int
+) -> Judgement:
+    """`tries` counts the rules and strata among which a failure is looked for."""
+    observed = np.array([contrast.observed for contrast in contrasts])
+    level = confidence or SIDE_CONFIDENCE
+    comparisons = max(int((panel.pairs | panel.side_pairs).sum()), 1) * len(contrasts) * tries
+    plain_low, high = _bounds(contrasts, z_of(level))
+    low, _ = _bounds(contrasts, -z_of((1 - level) / comparisons))
+    if confidence is None:
+        low, high = np.where(panel.pairs, observed, low), np.where(panel.pairs, observed, high)
+    edge = limit + ROUNDING
+
+    obstacles = list(panel.obstacles)
+    for contrast in contrasts:
+        for group in np.flatnonzero(panel.judged & np.isnan(contrast.estimates.values)):
+            obstacles.append(
+                f"The {contrast.estimates.phrase} of {spoken(panel.groups[group])} is undefined."
+            )
+    if not obstacles and np.isnan(observed[:, panel.pairs]).all(axis=1).any():
+        obstacles.append("Every group's rate is zero, so their ratio is undefined.")
+
+    failing = (panel.pairs | panel.side_pairs) & (low > edge)
+    beside_judged = panel.side_pairs & (panel.judged[:, None] | panel.judged[None, :])
+    suspect = beside_judged & (observed > edge) & (plain_low > 0)
+    proved = bool((high[:, panel.pairs] <= edge).all())
+    verdict = (
+        "fail" if failing.any() else "pass" if proved and not (obstacles or suspect.any()) else "inconclusive"
+    )
+
+    counted = (panel.pairs | failing | suspect) & ~np.isnan(observed)
+    if not counted.any():
+        return Judgement(verdict, np.nan, np.nan, np.nan, None, obstacles, np.nan)
+    widest = np.unravel_index(np.where(counted, observed, -np.inf).argmax(), observed.shape)
+    gap = float(observed[widest])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if gap > edge:
+            growth = (((observed - low) / (observed - limit))[counted & (observed > edge)] ** 2).min()
+        else:
+            open_pairs = counted & (high > edge)
+            growth = (((high - observed) / (limit - observed))[open_pairs] ** 2).max(initial=1)
+    return Judgement(
+        verdict=verdict,
+        observed=gap,
+        low=float(np.fmax.reduce(low[counted], initial=0)),
+        high=float(high[counted].max()),
+        pair=(int(widest[0]), int(widest[1]), int(widest[2])),
+        obstacles=obstacles,
+        growth=float(growth),
+    )
+
+
+def _bounds(contrasts: Sequence[Contrast], z: float) -> tuple[Array, Array]:
+    with np.errstate(invalid="ignore"):
+        low, high = zip(*(contrast.bounds(z) for contrast in contrasts), strict=True)
+    return np.array(low), np.array(high)
+
+
+def averaged(first: Contrast, second: Contrast, pairs: Array) -> list[Contrast]:
+    """Two contrasts whose largest entry is the mean of the two widest gaps. Bounds add, which is cautious."""
+
+    def with_widest(own: Contrast, other: Contrast) -> Contrast:
+        def mean(table: Array, rest: Array) -> Array:
+            return (table + rest[pairs].max(initial=0)) / 2
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            (low, high), (other_low, other_high) = own.bounds(z), other.bounds(z)
+            return mean(low, other_low), mean(high, other_high)
+
+        return Contrast(own.estimates, mean(own.observed, other.observed), bounds)
+
+    return [with_widest(first, second), with_widest(second, first)]

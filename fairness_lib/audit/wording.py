@@ -1,0 +1,118 @@
+"""Says in plain words what a verdict means, who is affected and what to try."""
+
+import math
+
+import numpy as np
+
+from fairness_lib.audit.comparisons import Comparison, excess_limit
+from fairness_lib.audit.rows import spoken
+from fairness_lib.audit.verdict import ROUNDING, Judgement
+from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
+
+_REMEDIES = {
+    "demographic_parity": "Try resample, constrained or threshold, and look for features that stand in for the group.",
+    "predictive_parity": "Try threshold, and check that the label means the same in every group.",
+    "accuracy": "Gather more rows or better features for that group, or try threshold.",
+    "f1": "Gather more rows or better features for that group, or try threshold.",
+    "calibration": "Try the logistic model, and check that the features mean the same in every group.",
+    "individual": "Try a smoother model, such as logistic, and one cut-off for everyone.",
+    "mean_prediction": "Try penalty or adversarial; residualise or quantile where the group may enter the decision.",
+    "distribution": "Try adversarial; quantile where the group may enter the decision.",
+    "error": "Gather more rows or better features for that group.",
+}
+_ERROR_RATE_REMEDY = "Try constrained, adversarial or threshold, and check that group's labels and features."
+
+
+def is_breach(rule: Rule, judgement: Judgement) -> bool:
+    return judgement.observed > excess_limit(rule) + ROUNDING
+
+
+def affected_group(comparison: Comparison, judgement: Judgement) -> list[str] | None:
+    if judgement.pair is None:
+        return None
+    contrast, higher, lower = judgement.pair
+    return list(
+        comparison.panel.groups[higher if comparison.contrasts[contrast].estimates.higher_is_worse else lower]
+    )
+
+
+def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) -> str:
+    sentences = list(judgement.obstacles)
+    if judgement.pair is not None:
+        sentences.append(_figures(rule, comparison, judgement))
+        sentences.append(_standing(rule, judgement, rows))
+    small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
+    if small:
+        more = f" and {len(small) - 5} more" if len(small) > 5 else ""
+        sentences.append(
+            f"The verdict covers judged groups only; too small to judge: {', '.join(small[:5])}{more}."
+        )
+    else:
+        sentences.append("The verdict covers judged groups only; none is too small to judge.")
+    return " ".join(filter(None, sentences))
+
+
+def advice(rule: Rule, judgement: Judgement) -> str | None:
+    if judgement.verdict == "pass":
+        return None
+    if judgement.verdict == "fail" or is_breach(rule, judgement):
+        return _REMEDIES.get(rule.metric, _ERROR_RATE_REMEDY)
+    if judgement.obstacles:
+        return "Gather the missing groups or outcomes, or merge small groups under [sensitive]."
+    return 'Gather more rows; when training, raise test_share or set evidence = "cross_fit".'
+
+
+def cannot_bind(rule: Rule, comparison: Comparison) -> list[str]:
+    """A gap of 0.10 allows 10% against 3%."""
+    warnings = []
+    for contrast in comparison.contrasts if rule.rates and rule.max_gap else ():
+        rates = contrast.estimates.values[comparison.panel.judged]
+        if len(rates) and min(rates.max(), 1 - rates.min()) <= 1.5 * rule.limit:
+            warnings.append(
+                f"The {contrast.estimates.phrase} is near {'0' if rates.max() < 0.5 else '100'}% in every group, "
+                f"so a gap of {rule.limit:g} can hardly bind. Consider min_ratio."
+            )
+    return warnings
+
+
+def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
+    assert judgement.pair is not None
+    contrast, higher, lower = judgement.pair
+    estimates, groups = comparison.contrasts[contrast].estimates, comparison.panel.groups
+    first, second = (higher, lower) if estimates.higher_is_worse else (lower, higher)
+    style = ".3g" if rule.metric in REGRESSION_METRICS else ".1%"
+    own = f"The {estimates.phrase} is {estimates.values[first]:{style}} for {spoken(groups[first])}"
+    if rule.metric == "individual":
+        return f"{own}."
+    size = (
+        f"a gap of {judgement.observed:.3f}"
+        if rule.min_ratio is None
+        else f"a ratio of {1 - judgement.observed:.3f}"
+    )
+    if rule.metric == "distribution":
+        return f"Predictions for {spoken(groups[first])} and {spoken(groups[second])} are {judgement.observed:.3f} apart."
+    if rule.metric == "average_odds":
+        size = f"an average gap of {judgement.observed:.3f}"
+    return f"{own} and {estimates.values[second]:{style}} for {spoken(groups[second])}: {size}."
+
+
+def _standing(rule: Rule, judgement: Judgement, rows: int) -> str:
+    limit = f"the limit of {rule.limit:g}"
+    if judgement.verdict != "inconclusive":
+        return f"That is {'within' if judgement.verdict == 'pass' else 'beyond'} {limit}."
+    if is_breach(rule, judgement):
+        text = f"That is an observed breach of {limit}, though not a proved one."
+    elif judgement.obstacles:
+        return ""
+    else:
+        text = f"There are too few rows to prove that it is within {limit}."
+    more = more_rows(judgement, rows)
+    return f"{text} About {more:,} more rows would settle it." if more else text
+
+
+def more_rows(judgement: Judgement, rows: int) -> int | None:
+    if judgement.verdict != "inconclusive" or judgement.obstacles or not 1 < judgement.growth < 1e9:
+        return None
+    needed = math.ceil(rows * (judgement.growth - 1))
+    step = 10 ** max(len(str(needed)) - 2, 0)
+    return int(math.ceil(needed / step) * step)
