@@ -1,0 +1,1 @@
+"""Reads users' files, and turns them into checked, split data sets."""

@@ -118,4 +118,6 @@ class Decisions(Section):
 
     @property
     def readings(self) -> int:
-        return bool(self.favourable) + (self.favourable_below is not None) + (self.favourable_from is not None)
+        return (
+            bool(self.favourable) + (self.favourable_below is not None) + (self.favourable_from is not None)
+        )

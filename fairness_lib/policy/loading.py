@@ -14,7 +14,9 @@ def load_policy(path: str | Path) -> Policy:
     path = Path(path)
     try:
         if path.stat().st_size > MAX_POLICY_BYTES:
-            raise InputError(f"{path}: a policy is at most {MAX_POLICY_BYTES:,} bytes. Is this the data file?")
+            raise InputError(
+                f"{path}: a policy is at most {MAX_POLICY_BYTES:,} bytes. Is this the data file?"
+            )
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. `fairgate init DATA` writes a policy.") from None

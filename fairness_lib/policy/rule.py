@@ -75,7 +75,11 @@ class Rule(Section):
         return RATE_METRICS.get(self.metric, ())
 
     def describe(self) -> str:
-        limit = f"gap at most {self.max_gap:g}" if self.min_ratio is None else f"ratio at least {self.min_ratio:g}"
+        limit = (
+            f"gap at most {self.max_gap:g}"
+            if self.min_ratio is None
+            else f"ratio at least {self.min_ratio:g}"
+        )
         within = f" within each {' and '.join(self.within)}" if self.within else ""
         given = f" given {' and '.join(self.given)}" if self.given else ""
         return f"{self.metric.replace('_', ' ')} by {' and '.join(self.by)}{within}{given}, {limit}"

@@ -40,7 +40,9 @@ class Policy(Section):
         for rule in self.rule:
             for name in rule.by:
                 if name not in self.sensitive:
-                    raise ValueError(f"a rule is by {name!r}, not in [sensitive]. {suggestion(name, self.sensitive)}")
+                    raise ValueError(
+                        f"a rule is by {name!r}, not in [sensitive]. {suggestion(name, self.sensitive)}"
+                    )
             if self.regression and rule.metric not in REGRESSION_METRICS:
                 raise ValueError(f"with data.better, the metrics are {', '.join(REGRESSION_METRICS)}")
             if not self.regression and rule.metric in REGRESSION_METRICS:

@@ -13,7 +13,7 @@ Positive = Annotated[Number, Field(gt=0)]
 
 CHECKS = (
     "rows", "labels", "groups", "label_leak", "missing_labels", "group_counts", "label_counts",
-    "label_rate_by_group", "label_rate_drift", "label_rate_by_period", "missingness_by_group",
+    "label_rate_by_group", "label_rate_drift", "missingness_by_group",
     "unknown_group_share", "attribute_leak", "population_shares", "group_changes", "schema", "stale_rows",
     "test_rows", "compatible_rules",
 )  # fmt: skip
@@ -64,7 +64,7 @@ class Checks(Section):
     max_drift: Share = 0.05
     max_missing_gap: Share = 0.10
     max_population_gap: Share = 0.05
-    max_leak: Share = 0.99
+    max_leak: Share = 0.95
     max_age: Duration | None = None
     severity: dict[str, Literal["warn", "fail"]] = Field(default_factory=dict)
 

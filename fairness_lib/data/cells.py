@@ -1,0 +1,76 @@
+"""Cleans a column's cells: spaces, missing values, and the spellings of numbers."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairness_lib.policy.section import Value
+from fairness_lib.text import match_key
+
+_SPACING = " \u00a0\u202f'’"
+_GROUPED = r"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
+_WITH_COMMA = rf"^[+-]?(?:{_GROUPED.format(marks='.' + _SPACING)}(?:,\d+)?|\d*,\d+(?:[eE][+-]?\d+)?)$"
+_WITH_POINT = rf"^[+-]?(?:{_GROUPED.format(marks=',' + _SPACING)}(?:\.\d+)?|\d*\.\d+(?:[eE][+-]?\d+)?)$"
+NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that these cells prove. `1,234` and `1.234` prove nothing."""
+    comma, point = re.compile(_WITH_COMMA), re.compile(_WITH_POINT)
+    readings = {(bool(comma.match(cell)), bool(point.match(cell))) for cell in map(str.strip, set(cells))}
+    proved = readings & {(True, False), (False, True)}
+    return None if len(proved) != 1 else "," if (True, False) in proved else "."
+
+
+def clean(
+    column: pa.Array, missing: Sequence[Value], decimal: str | None, *, verbatim: bool = False
+) -> pa.Array:
+    """Text comes back as a dictionary of trimmed strings, and other types as they are."""
+    listed = [match_key(value) for value in missing]
+    if pa.types.is_dictionary(column.type) and not _is_text(column.type.value_type):
+        column = column.dictionary_decode()
+    if pa.types.is_decimal(column.type) and not verbatim:
+        column = column.cast(pa.float64())
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        codes = [float(key) for key in listed if re.match(NUMBER, key)]
+        if codes or pa.types.is_floating(column.type):
+            absent = pc.is_in(column.cast(pa.float64(), safe=False), pa.array([*codes, float("nan")]))
+            column = pc.if_else(absent, None, column)
+    if not (
+        verbatim
+        or _is_text(column.type)
+        or pa.types.is_dictionary(column.type)
+        or pa.types.is_null(column.type)
+    ):
+        return column
+    if not pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string()).dictionary_encode()
+    values = pc.utf8_trim(column.dictionary.cast(pa.string()), " \t\r\n\u00a0\u202f\u200b\ufeff")
+    if not verbatim:
+        values = _plain_numbers(values, decimal)
+    keys = pc.utf8_lower(values)
+    if any(re.match(NUMBER, key) for key in listed):
+        keys = pc.replace_substring_regex(keys, r"\.0+$", "")
+    absent = pc.is_in(keys, pa.array(["", *listed, *(str(value).strip().lower() for value in missing)]))
+    return pc.if_else(absent, None, values).dictionary_encode().take(column.indices)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def _plain_numbers(values: pa.Array, decimal: str | None) -> pa.Array:
+    """Rewrites 1.234,5 and 1,234.5 as 1234.5. Without a known mark, 1,234 stays, for a later error."""
+    if decimal != "," and not pc.any(pc.match_substring_regex(values, f"[,−{_SPACING}]")).as_py():
+        return values
+    values = pc.replace_substring_regex(values, r"^−([\d.,])", r"-\1")
+    comma, point = (pc.match_substring_regex(values, pattern) for pattern in (_WITH_COMMA, _WITH_POINT))
+    if decimal != ",":
+        only_comma = pc.and_not(comma, point)
+        point = point if decimal else pc.and_not(point, pc.and_(comma, pc.match_substring(values, ",")))
+        comma = pc.and_(only_comma, decimal is None)
+    from_comma = pc.replace_substring(pc.replace_substring_regex(values, f"[.{_SPACING}]", ""), ",", ".")
+    from_point = pc.replace_substring_regex(values, f"[,{_SPACING}]", "")
+    return pc.if_else(comma, from_comma, pc.if_else(point, from_point, values))

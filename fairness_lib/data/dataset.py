@@ -1,0 +1,74 @@
+"""Ingested data, as the tables that the later stages read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.audit.engine import Tallies, count_all
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.data.features import Schema
+from fairness_lib.data.reading import Table
+from fairness_lib.policy.schema import Policy
+
+TABLES = ("features", "targets", "groups", "context")
+# Prefixes of the columns in `context`.
+STRATUM, RAW, CHANCE = "stratum:", "raw:", "chance:"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The tables have one row for each usable person. They are apart so that each is cached by itself."""
+
+    features: pd.DataFrame
+    targets: pd.DataFrame  # label, test, fold, key, and any weight
+    groups: pd.DataFrame
+    context: pd.DataFrame
+    facts: Document
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.from_document(self.facts["schema"])
+
+    @property
+    def test(self) -> Array:
+        return np.flatnonzero(self.targets["test"])
+
+    @property
+    def development(self) -> Array:
+        return np.flatnonzero(~self.targets["test"])
+
+    def part(self, prefix: str) -> pd.DataFrame:
+        names = [name for name in self.context if name.startswith(prefix)]
+        return self.context[names].rename(columns=lambda name: name.removeprefix(prefix))
+
+    def inputs(self, positions: Array) -> Table:
+        """The columns that `predict` would be given."""
+        raw = self.part(RAW)
+        columns = self.features.join(raw[[name for name in raw if name not in self.features]])
+        return Table(columns.iloc[positions], "the data")
+
+    def audit_rows(self, policy: Policy, positions: Array | None = None) -> AuditRows:
+        """Rows whose outcomes are yet to be filled in."""
+        rows = AuditRows(
+            outcomes=np.zeros(len(self), bool),
+            groups=self.groups,
+            labels=self.targets["label"].to_numpy(),
+            strata=self.part(STRATUM),
+            weights=self.targets["weight"].to_numpy() if "weight" in self.targets else None,
+            clusters=self.context["person"].to_numpy() if "person" in self.context else None,
+            memberships={
+                name: self.part(f"{CHANCE}{name}:")
+                for name, each in policy.sensitive.items()
+                if each.probabilities
+            },
+            better=policy.data.better,
+        )
+        return rows if positions is None else rows.take(positions)
+
+    def population(self, policy: Policy) -> Tallies:
+        return count_all(self.audit_rows(policy), policy.rule)

@@ -1,0 +1,86 @@
+"""Finds where a table starts among a file's first rows, and which columns a caller asked for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fairness_lib.errors import InputError, suggestion
+from fairness_lib.limits import MAX_COLUMNS
+from fairness_lib.text import match_key
+
+UNNAMED = "Unnamed: "
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read. With `others`, also every named column that is not in `skip`."""
+
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    others: bool = False
+    skip: tuple[str, ...] = ()
+    # Ids and codes, which are never rewritten as numbers.
+    verbatim: tuple[str, ...] = ()
+
+    def select(self, header: Sequence[str], origin: str) -> dict[str, list[int]]:
+        """Each column's name and its positions: a header may occur twice."""
+        if len(header) > MAX_COLUMNS:
+            raise InputError(f"{origin}: {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        names = [" ".join(name.split()) or f"{UNNAMED}{position}" for position, name in enumerate(header)]
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            positions.setdefault(match_key(name), []).append(position)
+        if absent := [name for name in self.required if match_key(name) not in positions]:
+            hint = (
+                ""
+                if len(absent) < len(self.required)
+                else " With no header, set columns; else check separator."
+            )
+            raise InputError(f"{origin}: no column {absent[0]!r}. {suggestion(absent[0], names)}{hint}")
+        wanted, skipped = set(map(match_key, self.required + self.optional)), set(map(match_key, self.skip))
+        return {
+            names[places[0]]: places
+            for key, places in positions.items()
+            if key in wanted
+            or (self.others and key not in skipped and not names[places[0]].startswith(UNNAMED))
+        }
+
+
+@dataclass(frozen=True)
+class Start:
+    """`fit` ranks readings of the same lines; `first` is the position of the first row of data."""
+
+    fit: tuple[int, int]
+    header: list[str]
+    first: int
+    skipped: int
+
+
+def find_start(rows: Sequence[Row], request: Request, columns: Sequence[str]) -> Start | None:
+    filled = [[cell for cell in row if cell.strip()] for row in rows]
+    if not any(filled):
+        return None
+
+    def start(fit: int, position: int, header: Row, has_header: bool = True) -> Start:
+        return Start(
+            (fit, len(header)), list(header), position + has_header, sum(map(bool, filled[:position]))
+        )
+
+    wanted = set(map(match_key, (*request.required, *request.optional, *columns)))
+    hits = [len(wanted & set(map(match_key, cells))) for cells in filled]
+    width = Counter(len(row) for row, cells in zip(rows, filled, strict=True) if cells).most_common(1)[0][0]
+    # In a file with no header, one value can happen to equal a column's name.
+    if max(hits) >= (min(2, len(request.required)) or 1 if columns else 1):
+        position = max(
+            range(len(rows)), key=lambda i: (hits[i], len(rows[i]) == width, min(len(filled[i]), 2), -i)
+        )
+        return start(1 + hits[position], position, rows[position])
+    below_titles = next(
+        (i for i, cells in enumerate(filled) if len(cells) > 1), next(i for i, c in enumerate(filled) if c)
+    )
+    if columns and len(columns) == width:
+        return start(1, below_titles, columns, has_header=False)
+    full = (i for i, cells in enumerate(filled) if len(rows[i]) == width and 2 * len(cells) > width)
+    position = next(full, below_titles)
+    return start(0, position, rows[position])

@@ -1,0 +1,206 @@
+"""From a policy's files to a split data set."""
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.data import people, splits
+from fairness_lib.data.dataset import CHANCE, RAW, STRATUM, Dataset
+from fairness_lib.data.dates import to_days
+from fairness_lib.data.features import Schema, type_features
+from fairness_lib.data.headers import UNNAMED, Request
+from fairness_lib.data.reading import Table, naming, read_header, read_table
+from fairness_lib.data.sources import Snapshot
+from fairness_lib.data.values import is_numeric
+from fairness_lib.errors import InputError, suggestion
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import duration
+from fairness_lib.text import count, match_key
+
+SIDES = ("development", "test", "excluded")
+
+
+def ingest_inputs(policy: Policy) -> Document:
+    """The part of a policy that ingest reads."""
+    return {
+        "data": policy.data.model_dump(mode="json", exclude={"source"}),
+        "sensitive": {name: each.model_dump(mode="json") for name, each in policy.sensitive.items()},
+        "decisions": policy.decisions and policy.decisions.model_dump(mode="json"),
+        "within": sorted({name for rule in policy.rule for name in rule.within}),
+        "given": sorted({name for rule in policy.rule for name in rule.given}),
+        "evidence": policy.gate.evidence,
+    }
+
+
+def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
+    """The data set, and the side of every row read."""
+    if policy.data.label is None:
+        raise InputError(
+            "training needs data.label. To judge decisions made elsewhere, use `fairgate audit`."
+        )
+    table = _read(policy, snapshot)
+    with naming(table.origin):
+        return _prepare(policy, table)
+
+
+def _roles(policy: Policy) -> list[str]:
+    """Columns that have another job, and so are not features unless listed."""
+    data, decisions = policy.data, policy.decisions
+    as_features = {policy.column_of(name) for name, each in policy.sensitive.items() if each.feature}
+    named = [data.label, data.id, data.row_id, data.weight, data.time, data.split]
+    named += [decisions.column, decisions.score] if decisions else []
+    return [
+        *filter(None, named),
+        *(name for name in people.sensitive_columns(policy) if name not in as_features),
+    ]
+
+
+def _read(policy: Policy, snapshot: Snapshot) -> Table:
+    data = policy.data
+    related = [name for each in policy.sensitive.values() for name in each.related]
+    required = (
+        *_roles(policy),
+        *people.audit_columns(policy),
+        *(data.features or ()),
+        *data.legitimate,
+        *related,
+    )
+    request = Request(
+        required=tuple(dict.fromkeys(required)),
+        others=data.features is None,
+        skip=data.drop,
+        verbatim=(*people.id_columns(data), *data.categorical),
+    )
+    headers = [read_header(file, data, request) for file in snapshot.files]
+    known = {name.strip() or f"{UNNAMED}{i}" for header in headers for i, name in enumerate(header)}
+    known |= {""} if any(name.startswith(UNNAMED) for name in known) else set()
+    request.select(headers[0], snapshot.files[0].name)
+    for key in ("drop", "categorical"):
+        for name in getattr(data, key):
+            if match_key(name) not in map(match_key, known):
+                raise InputError(
+                    f"{snapshot.files[0].name}: data.{key} names {name!r}, and there is no such column. {suggestion(name, sorted(known))}"
+                )
+    table = read_table(snapshot.files, data, request)
+    snapshot.require_unchanged()
+    table.notes += snapshot.notes
+    if "" in known and data.features is None:
+        table.notes.append("A column with no name is not a feature.")
+    return table
+
+
+def _feature_names(policy: Policy, table: Table) -> list[str]:
+    data = policy.data
+    if data.features is None:
+        left_out = set(map(match_key, (*_roles(policy), *data.drop)))
+        names = [name for name in table.frame if match_key(name) not in left_out]
+    else:
+        extra = [policy.column_of(name) for name, each in policy.sensitive.items() if each.feature]
+        names = list(dict.fromkeys(table[name].name for name in (*data.features, *extra)))
+    if not names:
+        raise InputError("no column is left to learn from. Check data.features and data.drop.")
+    related = [name for each in policy.sensitive.values() for name in each.related]
+    for name in (*data.legitimate, *related):
+        if match_key(name) not in map(match_key, names):
+            raise InputError(f"{name!r} is listed as legitimate or related, so it must be a feature.")
+    return names
+
+
+def _exclusions(policy: Policy, table: Table, labels: Array, days: Array | None) -> dict[str, Array]:
+    data = policy.data
+    reasons = {"listed in exclude": people.excluded_rows(table, data), "no label": np.isnan(labels)}
+    if days is not None and (data.window or data.test == "latest"):
+        reasons["no date"] = np.isnan(days)
+    if days is not None and data.window:
+        reasons["older than the window"] = (
+            days < np.fmax.reduce(days) - duration(data.window).total_seconds() / 86400
+        )
+    return reasons
+
+
+def _prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
+    data, read = policy.data, len(table)
+    labels = people.read_labels(table, data)
+    days = None if data.time is None else to_days(table[data.time], data.date_format)
+    usable, excluded = np.ones(read, bool), {}
+    for reason, rows in _exclusions(policy, table, labels, days).items():
+        excluded[reason], usable = int((rows & usable).sum()), usable & ~rows
+    if not usable.all():
+        table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
+
+    features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
+    keys = _keys(policy, table, features)
+    test = _test_rows(policy, table, keys, days)
+    memberships = people.read_memberships(table, policy)
+    groups = people.read_groups(table, policy, memberships, keys)
+    targets = pd.DataFrame({"label": labels, "test": test, "fold": splits.folds_of(keys), "key": keys})
+    if (weights := people.read_weights(table, data)) is not None:
+        targets["weight"] = weights
+    context = _context(policy, table, groups, memberships, keys, days)
+
+    # Under test = "latest", a tested person's earlier rows would let the model recognise them.
+    keep = (
+        test | ~np.isin(keys, keys[test]) if data.id and data.test == "latest" else np.ones(len(keys), bool)
+    )
+    excluded["earlier rows of a tested id"] = int((~keep).sum())
+    sides = np.full(read, 2, np.int8)
+    sides[usable] = np.where(keep, test, 2)
+    tables = [
+        part if keep.all() else part[keep].reset_index(drop=True)
+        for part in (features, targets, groups, context)
+    ]
+    sizes = np.bincount(sides, minlength=3).tolist()
+    facts = {
+        "rows": {"read": read, "excluded": sizes[2], "development": sizes[0], "test": sizes[1]},
+        "excluded": {reason: rows for reason, rows in excluded.items() if rows},
+        "schema": Schema.learn(tables[0], dates, ~test[keep]).to_document(),
+        "keyed_by": data.id or data.row_id,
+        "notes": table.notes
+        + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
+    }
+    return Dataset(*tables, facts), pd.DataFrame({"side": np.array(SIDES, object)[sides]}, dtype="str")  # type: ignore[call-arg]
+
+
+def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
+    data = policy.data
+    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
+        value = table[data.row_id].loc[repeated.idxmax()]
+        raise InputError(
+            f"row_id {value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
+        )
+    column = data.id or data.row_id
+    return splits.id_keys(table[column]) if column else splits.content_keys(features)
+
+
+def _test_rows(policy: Policy, table: Table, keys: Array, days: Array | None) -> Array:
+    data = policy.data
+    if policy.gate.evidence == "cross_fit" or not len(keys):
+        return np.zeros(len(keys), bool)
+    if data.split:
+        return splits.by_column(table[data.split], keys)
+    if data.test == "latest" and days is not None:
+        return splits.by_time(days, data.test_share)
+    return splits.by_hash(keys, data.test_share)
+
+
+def _context(
+    policy: Policy,
+    table: Table,
+    groups: pd.DataFrame,
+    memberships: dict[str, pd.DataFrame],
+    keys: Array,
+    days: Array | None,
+) -> pd.DataFrame:
+    context = {"time": np.full(len(table), np.nan, np.float32) if days is None else days}
+    context |= {STRATUM + name: column for name, column in people.read_strata(table, policy, groups).items()}
+    for name, attribute in policy.sensitive.items():
+        if attribute.measured:
+            column = table[policy.column_of(name)].reset_index(drop=True)
+            context[RAW + column.name] = column if is_numeric(column) else column.astype("category")
+    for name, chances in memberships.items():
+        context |= {f"{CHANCE}{name}:{group}": column for group, column in chances.items()}
+    if policy.data.id and len(people_seen := pd.unique(keys)) < len(keys):
+        context["person"] = pd.Index(people_seen).get_indexer(keys)
+    if policy.decisions:
+        context["incumbent"] = people.read_decisions(table, policy.decisions)
+    return pd.DataFrame(context, copy=False)
