@@ -1,0 +1,35 @@
+"""Options and output that the commands share."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fairness_lib.text import printable, without_secrets
+
+DEFAULT_STORE = ".fairgate"
+
+PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="The policy file.")]
+StoreOption = Annotated[
+    str, typer.Option("--store", envvar="FAIRGATE_STORE", help="The store: a folder or an fsspec URL.")
+]
+LedgerOption = Annotated[
+    str | None,
+    typer.Option("--ledger", envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def say(text: str) -> None:
+    """Progress and complaints go to standard error, so that standard output can be parsed."""
+    print(printable(without_secrets(text)), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    print(printable(without_secrets(text)))
+
+
+def show_json(document: dict[str, Any]) -> None:
+    print(json.dumps({"format": 1, **document}, indent=2, allow_nan=False))
