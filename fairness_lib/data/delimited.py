@@ -153,7 +153,7 @@ def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin:
                 table = arrow_csv.read_csv(
                     pa.BufferReader(encoded),
                     arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded) + 1),
-                    arrow_csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=on_ragged),
+                    arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
                     arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 )
             except pa.ArrowInvalid:
