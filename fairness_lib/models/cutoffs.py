@@ -1,0 +1,73 @@
+"""The decision rule: a score at or above the cut-off is favourable, so equal scores share one decision."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.audit.rows import Name
+from fairness_lib.models.scorer import Scorer, expit, logit
+
+DIGITS = 12
+
+
+def to_scores(margins: Array) -> Array:
+    """Rounded, because the last bits of a matrix product depend on the size of the batch."""
+    return expit(margins).round(DIGITS)
+
+
+def group_chances(guessers: list[Scorer], matrix: Array) -> Array:
+    """Each row's chance of each group, from one scorer for each group but the first."""
+    others = np.column_stack([expit(each.margin(matrix, np.full(len(matrix), -1))) for each in guessers])
+    chances = np.column_stack([np.maximum(1 - others.sum(1), 0), others])
+    return chances / chances.sum(1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Cutoffs:
+    """`common` serves everyone, or else those whose group has no cut-off in `own`, which is by group code."""
+
+    common: float
+    own: dict[int, float] = field(default_factory=dict)
+    guessers: list[Scorer] = field(default_factory=list)
+
+    @property
+    def reads_groups(self) -> bool:
+        return bool(self.own) and not self.guessers
+
+    def of(self, matrix: Array, groups: Array) -> Array:
+        if self.guessers:
+            return to_scores(group_chances(self.guessers, matrix) @ logit(np.array(list(self.own.values()))))
+        cutoffs = np.full(len(groups), self.common)
+        for group, cutoff in self.own.items():
+            cutoffs[groups == group] = cutoff
+        return cutoffs
+
+    def to_document(self, by: list[str], names: list[Name]) -> Document:
+        rule = "A score at or above the cut-off is favourable. One cut-off serves everyone."
+        if self.guessers:
+            rule = (
+                "A score at or above the person's cut-off is favourable. That is the mean of these cut-offs, in "
+                "log-odds, weighted by the chance of each group as inferred from the features."
+            )
+        elif self.own:
+            rule = (
+                "A score at or above the group's cut-off is favourable. "
+                "Any other group, or an unknown one, gets the fallback and is flagged."
+            )
+        listed = [{"group": list(names[group]), "cutoff": cutoff} for group, cutoff in self.own.items()]
+        return {
+            "format": 1,
+            "rule": rule,
+            "by": by if self.own else [],
+            "inferred": bool(self.guessers),
+            "cutoffs": listed or [{"group": [], "cutoff": self.common}],
+            "fallback": self.common,
+        }
+
+    @classmethod
+    def from_document(cls, document: Document, names: list[Name], guessers: list[Scorer]) -> "Cutoffs":
+        own = {
+            names.index(tuple(each["group"])): each["cutoff"] for each in document["cutoffs"] if each["group"]
+        }
+        return cls(document["fallback"] if own else document["cutoffs"][0]["cutoff"], own, guessers)

@@ -1,0 +1,214 @@
+"""A whole model as it is audited and published: schema, scorer and cut-offs."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.audit.rows import Name
+from fairness_lib.data.features import Schema
+from fairness_lib.data.grouping import to_groups
+from fairness_lib.data.reading import Table
+from fairness_lib.errors import Refusal
+from fairness_lib.models.cutoffs import Cutoffs, to_scores
+from fairness_lib.models.scorer import Scorer, as_json, pack, unpack
+from fairness_lib.output import Files
+from fairness_lib.policy.inputs import Attribute
+from fairness_lib.text import match_key
+
+MADE_UP_ROWS = 16
+REASONS = 3
+_NO_THRESHOLDS: Document = {
+    "format": 1,
+    "rule": "The model predicts a number, so it has no cut-off.",
+    "by": [],
+    "inferred": False,
+    "cutoffs": [],
+    "fallback": None,
+}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The attributes that divide people, each with its column, and the groups that have a code."""
+
+    attributes: dict[str, Attribute]
+    names: list[Name]
+
+    def codes(self, groups: pd.DataFrame) -> Array:
+        codes = np.full(len(groups), -1)
+        keys = [
+            np.array([match_key(name) for name in groups[each].cat.categories]) for each in self.attributes
+        ]
+        for code, name in enumerate(self.names):
+            matches = (
+                (own == match_key(part))[groups[each].cat.codes]
+                for each, own, part in zip(self.attributes, keys, name, strict=True)
+            )
+            codes[np.logical_and.reduce(list(matches))] = code
+        return codes
+
+    def read(self, table: Table) -> Array:
+        columns = {
+            name: to_groups(table[each.column or name], each, lenient=True)
+            for name, each in self.attributes.items()
+        }
+        return self.codes(pd.DataFrame(columns))
+
+
+def make_up_rows(matrix: Array) -> Array:
+    """Each feature's quantiles, shuffled apart: typical values that are nobody's row."""
+    random, levels = np.random.default_rng(0), (np.arange(MADE_UP_ROWS) + 0.5) / MADE_UP_ROWS
+    ordered = np.sort(matrix[:: len(matrix) // 50_000 + 1], axis=0)
+    return random.permuted(ordered[(levels * len(ordered)).astype(int)], axis=0)
+
+
+@dataclass(frozen=True)
+class Decider:
+    """For regression there are no cut-offs, and `better` says which way helps a person."""
+
+    schema: Schema
+    scorer: Scorer
+    cutoffs: Cutoffs | None
+    grouping: Grouping
+    made_up: Array
+    better: str | None = None
+
+    @property
+    def regression(self) -> bool:
+        return self.cutoffs is None
+
+    @property
+    def reads_groups(self) -> bool:
+        return self.scorer.reads_groups or bool(self.cutoffs and self.cutoffs.reads_groups)
+
+    @property
+    def columns(self) -> list[str]:
+        attributes = self.grouping.attributes if self.reads_groups else {}
+        names = [*self.schema.names, *(each.column or name for name, each in attributes.items())]
+        return list({match_key(name): name for name in names}.values())
+
+    @property
+    def verbatim(self) -> list[str]:
+        return [feature.name for feature in self.schema.features if feature.kind == "category"]
+
+    @property
+    def thresholds(self) -> Document:
+        if self.cutoffs is None:
+            return dict(_NO_THRESHOLDS)
+        return self.cutoffs.to_document(list(self.grouping.attributes), self.grouping.names)
+
+    def decide(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
+        return self.decide_coded(*self._coded(table, date_format))
+
+    def decide_coded(self, matrix: Array, groups: Array) -> pd.DataFrame:
+        margins = self.scorer.margin(matrix, groups)
+        if self.cutoffs is None:
+            decided = {"prediction": margins.astype(np.float32).astype(float)}
+        else:
+            scores = to_scores(margins)
+            decided = {
+                "score": scores,
+                "favourable": (scores >= self.cutoffs.of(matrix, groups)).astype(np.int8),
+            }
+        if self.cutoffs and self.cutoffs.reads_groups:
+            decided["fallback"] = ~np.isin(groups, list(self.cutoffs.own))
+        elif self.reads_groups:
+            decided["fallback"] = groups < 0
+        return pd.DataFrame(decided, copy=False)
+
+    def flips(self, table: Table) -> Array | None:
+        """Whether a row would get another decision with only its group changed."""
+        matrix, groups = self._coded(table, None)
+        variants = [
+            (matrix, np.full(len(matrix), g)) for g in range(len(self.grouping.names)) if self.reads_groups
+        ]
+        sensitive = {match_key(a.column or name) for name, a in self.grouping.attributes.items()}
+        for position, feature in enumerate(self.schema.features):
+            if match_key(feature.name) in sensitive:
+                values = (
+                    range(len(feature.categories))
+                    if feature.categories
+                    else np.unique(self.made_up[:, position])
+                )
+                column = np.arange(matrix.shape[1]) == position
+                variants += [(np.where(column, np.float32(value), matrix), groups) for value in values]
+        if self.regression or not variants:
+            return None
+        own = self.decide_coded(matrix, groups)["favourable"]
+        return np.logical_or.reduce([self.decide_coded(*each)["favourable"] != own for each in variants])
+
+    def reasons(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
+        """The features that most lowered each unfavourable score, against typical values."""
+        from fairness_lib.diagnosis.shapley import contributions
+
+        matrix, groups = self._coded(table, date_format)
+        wanted = np.ones(len(matrix), bool)
+        if not self.regression:
+            wanted = self.decide_coded(matrix, groups)["favourable"].to_numpy() == 0
+        parts = np.zeros(matrix.shape)
+        for group in np.unique(groups[wanted]):
+
+            def score(points: Array, group: int = group) -> Array:
+                return self.scorer.margin(points, np.full(len(points), group))
+
+            rows = wanted & (groups == group)
+            parts[rows] = contributions(score, matrix[rows], self.made_up, permutations=MADE_UP_ROWS, seed=0)
+        parts = np.pad(-parts if self.better == "lower" else parts, ((0, 0), (0, REASONS))).round(9)
+        order = np.argsort(parts, axis=1, kind="stable")[:, :REASONS]
+        names = np.array([*self.schema.names, *[""] * REASONS], object)[order]
+        names[np.take_along_axis(parts, order, axis=1) >= 0] = ""
+        return pd.DataFrame(names, columns=[f"reason_{rank + 1}" for rank in range(REASONS)], dtype="str")
+
+    def to_files(self) -> Files:
+        attributes = {name: each.model_dump(mode="json") for name, each in self.grouping.attributes.items()}
+        schema = {
+            "format": 1,
+            "features": self.schema.to_document(),
+            "attributes": attributes,
+            "groups": self.grouping.names,
+            "better": self.better,
+        }
+        model = {
+            "scorer": self.scorer,
+            "guessers": self.cutoffs.guessers if self.cutoffs else [],
+            "made_up": self.made_up,
+            "expected": self._made_up_margins(),
+        }
+        return pack(model) | {"schema.json": as_json(schema), "thresholds.json": as_json(self.thresholds)}
+
+    @classmethod
+    def load(cls, files: Files) -> "Decider":
+        try:
+            model = unpack(files)
+            schema, thresholds = json.loads(files["schema.json"]), json.loads(files["thresholds.json"])
+            attributes = {name: Attribute(**each) for name, each in schema["attributes"].items()}
+            grouping = Grouping(attributes, [tuple(name) for name in schema["groups"]])
+            cutoffs = None
+            if thresholds["cutoffs"]:
+                cutoffs = Cutoffs.from_document(thresholds, grouping.names, model["guessers"])
+            features = Schema.from_document(schema["features"])
+            decider = cls(features, model["scorer"], cutoffs, grouping, model["made_up"], schema["better"])
+            found = decider._made_up_margins()
+        except Refusal:
+            raise
+        # Each format's parser has errors of its own, and none of them runs what it reads.
+        except Exception as error:
+            raise Refusal(f"the model's files are not in a form that fairgate loads: {error}") from None
+        if not np.allclose(found, model["expected"], rtol=1e-6, atol=1e-6, equal_nan=True):
+            raise Refusal(
+                "the model no longer scores its check rows as it did when it was audited. "
+                "Install the library versions in its versions.json, or retrain."
+            )
+        return decider
+
+    def _made_up_margins(self) -> Array:
+        groups = np.arange(len(self.made_up)) % (len(self.grouping.names) + 1) - 1
+        scorers = [self.scorer, *(self.cutoffs.guessers if self.cutoffs else [])]
+        return np.array([scorer.margin(self.made_up, groups) for scorer in scorers])
+
+    def _coded(self, table: Table, date_format: str | None) -> tuple[Array, Array]:
+        groups = self.grouping.read(table) if self.reads_groups else np.full(len(table), -1)
+        return self.schema.encode(table, date_format), groups

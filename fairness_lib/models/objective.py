@@ -1,0 +1,58 @@
+"""What a model is meant to be good at. Higher is better, and it is a mean over rows, so models pair up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.training import Costs, Model
+
+# Under this share, the most accurate model gives nearly everyone the same decision.
+RARE_LABEL = 0.2
+
+
+@dataclass(frozen=True)
+class Objective:
+    name: str
+    costs: Costs | None = None
+    selection_rate: float | None = None
+    cutoff: float | None = None
+
+    @classmethod
+    def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
+        labels = dataset.targets["label"].to_numpy()[dataset.development]
+        return cls.for_labels(policy.model, labels, regression=policy.regression)
+
+    @classmethod
+    def for_labels(cls, model: Model, labels: Array, *, regression: bool) -> "Objective":
+        if regression:
+            return cls("r2")
+        usual = "balanced_accuracy" if min(labels.mean(), 1 - labels.mean()) < RARE_LABEL else "accuracy"
+        name = "negative_cost" if model.costs else model.objective or usual
+        return cls(name, model.costs, model.selection_rate, model.cutoff)
+
+    def gains(self, outcomes: Array, labels: Array, weights: Array | None = None) -> Array:
+        labels = labels.astype(float)
+        weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
+        mean = np.mean(weights * labels)
+        if self.name == "r2":
+            return weights * (1 - (outcomes - labels) ** 2 / (np.mean(weights * (labels - mean) ** 2) or 1))
+        return weights * self.payoffs(mean)[2 * labels.astype(np.intp) + np.asarray(outcomes, np.intp)]
+
+    def payoffs(self, label_rate: float) -> Array:
+        """The gain of a true negative, a false positive, a false negative and a true positive."""
+        if self.costs:
+            return -np.array([0, self.costs.false_positive, self.costs.false_negative, 0])
+        if self.name == "balanced_accuracy" and 0 < label_rate < 1:
+            return np.array([0.5 / (1 - label_rate), 0, 0, 0.5 / label_rate])
+        return np.array([1.0, 0, 0, 1])
+
+    def constant(self, labels: Array, weights: Array | None = None) -> float:
+        """What a model that knows nothing reaches. Under a fixed selection rate, that is a lottery."""
+        if self.name == "r2":
+            return 0.0
+        none, everyone = (float(self.gains(np.full(len(labels), d), labels, weights).mean()) for d in (0, 1))
+        rate = self.selection_rate
+        return max(none, everyone) if rate is None else (1 - rate) * none + rate * everyone

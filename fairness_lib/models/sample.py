@@ -1,0 +1,57 @@
+"""The rows that a model is trained on."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.features import Schema
+from fairness_lib.models.scorer import Scorer
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows come in an order that their content fixes. Group -1 is unknown."""
+
+    matrix: Array
+    labels: Array
+    weights: Array
+    groups: Array
+    schema: Schema
+    regression: bool
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Array | slice) -> "Sample":
+        parts = {name: getattr(self, name)[rows] for name in ("matrix", "labels", "weights", "groups")}
+        return replace(self, **parts)
+
+    def head(self, most: int) -> "Sample":
+        if len(self) <= most:
+            return self
+        return self.take(np.linspace(0, len(self) - 1, most).astype(int))
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+    @property
+    def unequal_weights(self) -> Array | None:
+        return None if np.ptp(self.weights) == 0 else self.weights / self.weights.mean()
+
+    def label_scale(self) -> tuple[float, float]:
+        """A numeric label is learnt in standard units, so that no setting depends on its own."""
+        if not self.regression:
+            return 0.0, 1.0
+        return float(self.labels.mean()), float(self.labels.std()) or 1.0
+
+
+class Learner(Protocol):
+    """A stable learner gives much the same model on similar rows, so it may be refitted after measuring."""
+
+    @property
+    def stable(self) -> bool: ...
+
+    def fit(self, sample: Sample) -> Scorer: ...

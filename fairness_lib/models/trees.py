@@ -1,0 +1,116 @@
+"""Boosted trees in ONNX, which outlives the library that grew them."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.models.scorer import Part, Scorer
+
+# Leaves on this grid add up exactly in float32, so a score does not depend on the order of the sum.
+LEAF_STEP = 2.0**-16
+
+
+@dataclass(frozen=True)
+class Ranks(Part):
+    """Replaces each category's code by its rank in mean label. A number has an empty table."""
+
+    kind = "ranks"
+    tables: list[Array]
+
+    def apply(self, matrix: Array) -> Array:
+        ranked = np.array(matrix, np.float32, order="C")
+        for position, table in enumerate(self.tables):
+            if len(table):
+                codes = np.nan_to_num(matrix[:, position], nan=len(table) - 1)
+                ranked[:, position] = table[codes.astype(np.intp)]
+        return ranked
+
+
+def learn_ranks(matrix: Array, levels: list[int], labels: Array, weights: Array) -> Ranks:
+    prior_rows, mean, tables = 20, np.average(labels, weights=weights), []
+    weights = weights / weights.mean()
+    for position, size in enumerate(levels):
+        table = np.empty(0, np.float32)
+        if size:
+            codes = np.nan_to_num(matrix[:, position], nan=size).astype(np.intp)
+            means = np.bincount(codes, weights * (labels - mean), size + 1)
+            means /= np.bincount(codes, weights, size + 1) + prior_rows
+            table = np.unique(means.round(9), return_inverse=True)[1].astype(np.float32)
+        tables.append(table)
+    return Ranks(tables)
+
+
+@dataclass(frozen=True)
+class Trees(Scorer):
+    kind = "trees"
+    suffix = "onnx"
+    graph: bytes
+    ranks: Ranks
+    offset: float
+    scale: float
+
+    @cached_property
+    def _session(self) -> Any:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+            options.intra_op_num_threads = int(threads)
+        return onnxruntime.InferenceSession(self.graph, options, providers=["CPUExecutionProvider"])
+
+    def margin(self, matrix: Array, groups: Array) -> Array:
+        if not len(matrix):
+            return np.empty(0)
+        total = self._session.run(None, {"features": self.ranks.apply(matrix)})[0][:, 0]
+        return self.offset + self.scale * total.astype(float)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+
+def to_onnx(trees: list[Array], width: int) -> bytes:
+    """`trees` are the node tables of a fitted histogram booster."""
+    from onnx import TensorProto, helper
+
+    nodes = np.concatenate(trees)
+    tree = np.repeat(np.arange(len(trees)), [len(each) for each in trees])
+    number = np.concatenate([np.arange(len(each)) for each in trees])
+    leaf = nodes["is_leaf"] == 1
+    exact = np.minimum(nodes["num_threshold"], np.finfo(np.float32).max)
+    # Rounded down, since a threshold rounded up could pass a float32 value that the booster sent right.
+    edges = exact.astype(np.float32)
+    edges = np.where(edges > exact, np.nextafter(edges, np.float32(-np.inf)), edges)
+    ensemble = helper.make_node(
+        "TreeEnsembleRegressor",
+        ["features"],
+        ["total"],
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=tree.tolist(),
+        nodes_nodeids=number.tolist(),
+        nodes_featureids=nodes["feature_idx"].tolist(),
+        nodes_modes=np.where(leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        nodes_values=edges.tolist(),
+        nodes_truenodeids=nodes["left"].tolist(),
+        nodes_falsenodeids=nodes["right"].tolist(),
+        nodes_missing_value_tracks_true=nodes["missing_go_to_left"].tolist(),
+        target_treeids=tree[leaf].tolist(),
+        target_nodeids=number[leaf].tolist(),
+        target_ids=[0] * int(leaf.sum()),
+        target_weights=(np.round(nodes["value"][leaf] / LEAF_STEP) * LEAF_STEP).tolist(),
+    )
+    graph = helper.make_graph(
+        [ensemble],
+        "boosting",
+        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, width])],
+        [helper.make_tensor_value_info("total", TensorProto.FLOAT, [None, 1])],
+    )
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
