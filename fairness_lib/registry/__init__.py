@@ -1,0 +1,1 @@
+"""The store, its ledger, and the gate that decides what is published."""

@@ -1,0 +1,130 @@
+"""The ledger's entries, and the chain of hashes that holds them in order."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from fairness_lib.arrays import Document
+from fairness_lib.errors import Refusal
+
+FORMAT = 1
+GENESIS = "0" * 64
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def canonical(document: Any) -> str:
+    return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def hash_of(document: Any) -> str:
+    return sha256(canonical(document).encode())
+
+
+def require_format(found: object, known: int, what: str) -> None:
+    if isinstance(found, int) and found > known:
+        raise Refusal(f"{what} has format {found}, and this release reads up to {known}. Upgrade fairgate.")
+    if not isinstance(found, int) or found < 1:
+        raise Refusal(f"{what} is damaged: it names no format. Restore it from a backup.")
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    name: str
+    by: str | None = None
+    reason: str | None = None
+    run: str | None = None
+    version: int | None = None
+    details: Document = field(default_factory=dict)
+    at: str = ""
+    previous: str = ""
+    key: str | None = None
+    signature: str | None = None
+    format: int = FORMAT
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromisoformat(self.at)
+
+    @property
+    def artifacts(self) -> dict[str, str]:
+        return self.details.get("artifacts", {})
+
+    def body(self) -> str:
+        return canonical(vars(self))
+
+    def statement(self) -> bytes:
+        """What is signed. It names the previous hash, so a signature fits one place in one ledger."""
+        return b"fairgate ledger entry\n" + replace(self, signature=None).body().encode()
+
+
+@dataclass(frozen=True)
+class Link:
+    """An entry as it is stored. An export withholds the bodies of other models' entries."""
+
+    number: int
+    name_hash: str
+    body_hash: str
+    hash: str
+    body: str | None
+
+    @classmethod
+    def after(cls, links: list["Link"], entry: Entry) -> "Link":
+        body = entry.body()
+        name_hash, body_hash = hash_of(entry.name), sha256(body.encode())
+        return cls(len(links) + 1, name_hash, body_hash, _chain(head_of(links), name_hash, body_hash), body)
+
+
+def _chain(previous: str, name_hash: str, body_hash: str) -> str:
+    return sha256(f"{previous} {name_hash} {body_hash}".encode())
+
+
+def head_of(links: list[Link]) -> str:
+    return links[-1].hash if links else GENESIS
+
+
+def breaks_in(links: Iterable[Link]) -> list[str]:
+    problems = []
+    number, previous = 0, GENESIS
+    for link in links:
+        edited = link.body is not None and sha256(link.body.encode()) != link.body_hash
+        if link.number != number + 1:
+            problems.append(f"ledger entry {number + 1} was removed or moved")
+        elif edited or link.hash != _chain(previous, link.name_hash, link.body_hash):
+            problems.append(f"ledger entry {link.number} was edited")
+        number, previous = link.number, link.hash
+    return problems
+
+
+def entries_in(links: list[Link], name: str | None = None) -> list[Entry]:
+    """The entries of one model, or of all, from a chain that must be whole."""
+    if problems := breaks_in(links):
+        raise Refusal(f"{problems[0]}. Run `fairgate verify`, and restore the ledger from a backup.")
+    wanted = None if name is None else hash_of(name)
+    return [
+        _parsed(link, links[position - 1].hash if position else GENESIS)
+        for position, link in enumerate(links)
+        if link.body is not None and wanted in (None, link.name_hash)
+    ]
+
+
+def _parsed(link: Link, previous: str) -> Entry:
+    try:
+        fields = json.loads(link.body or "")
+        require_format(fields["format"], FORMAT, f"ledger entry {link.number}")
+        entry = Entry(**fields)
+    except (ValueError, TypeError, KeyError):
+        raise Refusal(f"ledger entry {link.number} is not one that fairgate wrote.") from None
+    if entry.previous != previous or hash_of(entry.name) != link.name_hash:
+        raise Refusal(f"ledger entry {link.number} was written for another place in a ledger.")
+    return entry

@@ -1,0 +1,135 @@
+"""Files under one root, on a disk or at an fsspec URL, each written whole or not at all."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from fairness_lib.errors import InputError
+from fairness_lib.text import without_secrets
+
+PARTIAL = ".partial"
+_ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    size: int
+    modified: float
+
+
+class Folder:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        with self._explained("opened"):
+            # Other processes write here too, so a remembered listing would go stale.
+            self._system, self._root = fsspec.url_to_fs(location, use_listings_cache=False)
+        self.local = isinstance(self._system, LocalFileSystem)
+        if self.local:
+            self.location = self._root
+
+    def path(self, name: str) -> str:
+        return self._at(name) if self.local else self._system.unstrip_protocol(self._at(name))
+
+    def read(self, name: str) -> bytes | None:
+        with self._explained("read"), suppress(*_ABSENT):
+            return self._system.cat_file(self._at(name))
+        return None
+
+    def digest(self, name: str) -> str | None:
+        with self._explained("read"), suppress(*_ABSENT), self._system.open(self._at(name), "rb") as stream:
+            digest = hashlib.sha256()
+            while block := stream.read(2**22):
+                digest.update(block)
+            return digest.hexdigest()
+        return None
+
+    def make(self) -> None:
+        if self.local:
+            with self._explained("created"):
+                _make_durably(Path(self._root))
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._explained("written"):
+            if self.local:
+                _write_durably(Path(self._at(name)), content)
+            else:
+                # An object store shows an upload only once it is complete.
+                self._system.makedirs(self._at(name).rpartition("/")[0], exist_ok=True)
+                self._system.pipe_file(self._at(name), content)
+
+    def files(self, prefix: str) -> list[Listed]:
+        with self._explained("listed"):
+            found = self._system.find(self._at(prefix), detail=True)
+            return [
+                Listed(path.removeprefix(self._at("")), info["size"], self._modified(path, info))
+                for path, info in sorted(found.items())
+            ]
+
+    def remove(self, name: str) -> None:
+        with self._explained("cleaned"), suppress(FileNotFoundError):
+            self._system.rm_file(self._at(name))
+
+    def remove_if_empty(self, name: str) -> None:
+        if self.local:
+            with suppress(OSError):
+                os.rmdir(self._at(name))
+
+    def _at(self, name: str) -> str:
+        return f"{self._root.rstrip('/')}/{name}"
+
+    def _modified(self, path: str, info: dict[str, float]) -> float:
+        return info["mtime"] if self.local else self._system.modified(path).timestamp()
+
+    @contextmanager
+    def _explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # Each fsspec back end has its own family of errors.
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(
+                without_secrets(
+                    f"the store {self.location} cannot be {doing}: {cause}. "
+                    "Check --store, its permissions and its free space (`fairgate gc` frees old cache)."
+                )
+            ) from None
+
+
+def _write_durably(path: Path, content: bytes) -> None:
+    _make_durably(path.parent)
+    partial = path.with_name(f".{uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _make_durably(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_durably(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """The ledger must never outlive, in a power cut, the name of a file that it refers to."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
