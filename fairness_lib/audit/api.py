@@ -42,7 +42,7 @@ def audit_decisions(
     parts = {
         "labels": None if labels is None else as_flags(labels, "labels", len(flags)),
         "scores": None if scores is None else as_numbers(scores, "scores", len(flags)),
-        "neighbours": None if features is None else nearest_neighbours(pd.DataFrame(features), flags),
+        "neighbours": None if features is None else nearest_neighbours(pd.DataFrame(features)),
     }
     standard = Standard(
         confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share

@@ -38,8 +38,9 @@ def panels(
     for layer, name in enumerate(tally.strata):
         layers_of.setdefault(name[: len(rule.within)], []).append(layer)
     for stratum, layers in layers_of.items():
-        sizes = population.sizes[layers].sum(0), tally.sizes[layers].sum(0)
-        yield stratum, layers, seat_panel(rule, tally.groups, *sizes, standard)
+        sizes = (np.array([t.counts[layers], t.weighted[layers]]).sum((1, 3)) for t in (population, tally))
+        everyone, audited = sizes
+        yield stratum, layers, seat_panel(rule, tally.groups, everyone, audited, standard)
 
 
 def compare(
@@ -58,7 +59,7 @@ def compare(
                 )
                 contrasts.append((differences if rule.min_ratio is None else ratios)(estimates))
                 if left_out > MAX_UNJUDGED_SHARE:
-                    obstacles.append(f"{left_out:.0%} of people have no counterpart in another group.")
+                    obstacles.append(f"{left_out:.0%} of one group has no counterpart in some other group.")
             if rule.metric == "average_odds":
                 contrasts = averaged(contrasts[0], contrasts[1], panel.pairs)
             if not tally.counts[layers][..., RATES["selection_rate"].hits].any():

@@ -12,8 +12,8 @@ from fairness_lib.audit.rates import divide
 class Means:
     mean: Array
     variance: Array  # of the mean
-    units: Array  # independent people, by Kish's formula: the fewest that the rows can be worth
-    rows: Array  # rows, by Kish's formula: the most
+    units: Array  # independent people, by Kish's formula
+    rows: Array  # rows, by Kish's formula: the most that they can be worth
 
 
 def group_means(
@@ -41,6 +41,11 @@ def student(z: float, units: Array) -> Array:
 
 
 def effective_trials(means: Means) -> Array:
-    """How many independent, equal rows would give a proportion this precision (Korn and Graubard 1998)."""
+    """How many independent, equal rows would give a proportion this precision (Korn and Graubard 1998).
+
+    That can be fewer than Kish's formula says, where heavy weights or large clusters go with one outcome.
+    """
     matched = divide(means.mean * (1 - means.mean), means.variance) * (1.96 / student(1.96, means.units)) ** 2
-    return np.nan_to_num(np.clip(np.nan_to_num(matched), means.units, means.rows))
+    # Rounding leaves a trace of variance where there is none.
+    measurable = means.variance > 1e-24
+    return np.nan_to_num(np.where(measurable, np.minimum(matched, means.rows), means.units))

@@ -11,6 +11,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.design import Means, effective_trials, group_means, student
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
+from fairness_lib.audit.neighbours import dependence, unlike_twins
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.errors import InputError
@@ -26,8 +27,8 @@ class Measures:
         self.rows, self.inside, self.codes, self.size = rows, inside, codes, size
 
     def contrast(self, metric: str, as_ratio: bool) -> Contrast:
-        if metric == "distribution":
-            return self.distribution()
+        if metric in ("calibration", "distribution"):
+            return getattr(self, metric)()
         estimates: Estimates = getattr(self, metric)()
         return (levels if metric == "individual" else ratios if as_ratio else differences)(estimates)
 
@@ -40,7 +41,7 @@ class Measures:
         weights, clusters = (p if p is None else p[use] for p in (self.rows.weights, self.rows.clusters))
         return group_means(values[use], codes[use], size, weights, clusters)
 
-    def calibration(self) -> Estimates:
+    def calibration(self) -> Contrast:
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
@@ -57,25 +58,35 @@ class Measures:
         errors = np.abs(np.nan_to_num(miss.mean)).reshape(shape)
         values = (shares * errors).sum(1)
         of_shares = divide((shares * (errors - values[:, None]) ** 2).sum(1), trials.sum(1))
-        spread = np.sqrt(((shares * noise) ** 2).sum(1) + of_shares)
+        # One person's rows may fall in several bins, whose errors then move together.
+        signs = np.sign(miss.mean)[self.codes * CALIBRATION_BINS + bins]
+        together = self.means(signs * (labels - scores)).variance
+        spread = np.sqrt(np.fmax(((shares * noise) ** 2).sum(1) + of_shares, together))
         # Noise can only inflate an absolute error, by at most this much on average.
-        inflation = (shares * noise).sum(1) * np.sqrt(2 / np.pi)
+        inflation = np.minimum((shares * noise).sum(1) * np.sqrt(2 / np.pi), values)
+        observed = values[:, None] - values[None, :]
 
         def bounds(z: float) -> tuple[Array, Array]:
+            # A bias adds in full, not in quadrature.
+            reach = z * np.hypot(spread[:, None], spread[None, :]) + inflation[None, :]
+            return observed - reach.T, observed + reach
+
+        def own_bounds(z: float) -> tuple[Array, Array]:
             return np.maximum(values - inflation - z * spread, 0), values + z * spread
 
-        return Estimates("calibration", "calibration error", values, bounds, higher_is_worse=True)
+        estimates = Estimates("calibration", "calibration error", values, own_bounds, higher_is_worse=True)
+        return Contrast(estimates, observed, bounds)
 
     def individual(self) -> Estimates:
-        neighbours, decisions = self.rows.neighbours, self.rows.outcomes
+        neighbours = self.rows.neighbours
         if neighbours is None:
             raise InputError("the individual metric needs the features (data.features, or features=)")
-        differs = decisions != decisions[neighbours]
+        unlike, weights = unlike_twins(neighbours, self.rows.outcomes)
         if self.rows.flips is not None:
-            differs |= self.rows.flips
-        means = self.means(np.where(neighbours >= 0, differs, np.nan))
-        # Two rows that are each other's neighbour give one observation twice, and chains add more.
-        trials = effective_trials(means) / 3
+            unlike = np.maximum(unlike, self.rows.flips)
+        sample = replace(self.rows, weights=weights * (1 if self.rows.weights is None else self.rows.weights))
+        means = Measures(sample, self.inside, self.codes, self.size).means(unlike)
+        trials = effective_trials(means) / dependence(neighbours)
         phrase = "share decided unlike a near twin"
         return Estimates("individual", phrase, means.mean, lambda z: wilson(means.mean, trials, z), True)
 
@@ -110,13 +121,16 @@ class Measures:
         return Estimates("error", "root mean square error", values, bounds, higher_is_worse=True)
 
     def _mean_with_reach(self, values: Array) -> tuple[Means, Callable[[float], Array]]:
-        """Student's bound, widened by the Cornish–Fisher term for skew."""
+        """Student's bound, widened by the Cornish–Fisher term for a larger skew than the sample shows.
+
+        A sample that missed the long tail has too low a mean, spread and skew, all at once.
+        """
         means = self.means(values)
         centred = values - means.mean[self.codes]
         skew = np.nan_to_num(divide(self.means(centred**3).mean, self.means(centred**2).mean ** 1.5))
 
         def reach(z: float) -> Array:
-            quantile = student(z, means.units) + np.abs(skew) * (2 * z**2 + 1) / (6 * np.sqrt(means.units))
+            quantile = student(z, means.units) + (1 + 2 * abs(skew)) * (2 * z**2 + 1) / (6 * means.units**0.5)
             return np.where(means.units >= MIN_UNITS, quantile * np.sqrt(means.variance), np.inf)
 
         return means, reach
@@ -141,6 +155,12 @@ class Measures:
         # On a coarse grid the peak may lie between steps, so the bound compares with the step before.
         before = np.c_[0 * below[:, :1], below[:, :-1]] if coarse else below
         units = self.means(self.rows.outcomes.astype(float)).units
+        if weights is not None:
+            # Heavy weights on one side of a step make it less certain than Kish's formula says.
+            squares = np.bincount(places, weights**2, mass.size).reshape(mass.shape).cumsum(1)
+            share = divide(squares, squares[:, -1:])
+            effect = divide(share * (1 - below) ** 2 + (1 - share) * below**2, below * (1 - below) - 1e-9)
+            units = units / np.fmax.reduce(effect, axis=1, initial=1)
         observed = np.array([(below - own).max(1) for own in below])
 
         def bounds(z: float) -> tuple[Array, Array]:

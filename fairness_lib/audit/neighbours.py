@@ -1,39 +1,59 @@
-"""Finds each person's nearest twin, for the individual metric."""
+"""Finds each person's nearest twins, for the individual metric."""
 
 import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.rates import divide
 
-MOST_ROWS = 20_000
+MOST_POINTS = 20_000
 MOST_LEVELS = 30
+NOT_SAMPLED = -1
 
 
-def nearest_neighbours(features: pd.DataFrame, tiebreak: Array | None = None) -> Array:
-    """Each row's nearest other row, or -1 where large data was sampled.
+def nearest_neighbours(features: pd.DataFrame, _unused: object = None) -> Array:
+    """Two columns: each row's point, which equal rows share, and the point at which its twins are.
 
-    Numbers count in standard deviations, and another category counts as one.
+    That is its own point where other rows are there too. Else it is the nearest one, in a sample if the
+    data is large. Numbers count in standard deviations, and another category counts as one.
     """
     from sklearn.neighbors import NearestNeighbors
 
-    neighbours = np.full(len(features), -1)
     if len(features) < 2 or not features.shape[1]:
-        return neighbours
-    # Ordered by content, so that neither the sample nor a tie depends on the order of the file.
+        return np.column_stack([np.arange(len(features)), np.full(len(features), NOT_SAMPLED)])
+    # Points are numbered by their hash, so neither the sample nor a tie depends on the order of rows.
     content = pd.util.hash_pandas_object(features, index=False).to_numpy()
-    order = np.argsort(content) if tiebreak is None else np.lexsort((tiebreak, content))
-    repeat = np.arange(len(order)) - np.searchsorted(content[order], content[order])
-    # Equal rows are then shuffled: sorted by their decision, they would look more alike than they are.
-    sample = order[np.argsort(pd.util.hash_array(content[order] + repeat.astype(np.uint64)))[:MOST_ROWS]]
-    points = np.column_stack([_coordinates(features[column].iloc[sample]) for column in features])
-    found = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(points).kneighbors(return_distance=False)
-    neighbours[sample] = sample[found[:, 0]]
-    return neighbours
+    _, first, point, sizes = np.unique(content, return_index=True, return_inverse=True, return_counts=True)
+    nearest, sample = np.full(len(sizes), NOT_SAMPLED), first[:MOST_POINTS]
+    if (sizes[:MOST_POINTS] == 1).any():
+        places = np.column_stack([_coordinates(column.iloc[sample]) for _, column in features.items()])
+        search = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(places)
+        nearest[: len(sample)] = search.kneighbors(return_distance=False)[:, 0]
+    return np.column_stack([point, np.where(sizes[point] > 1, point, nearest[point])])
+
+
+def unlike_twins(neighbours: Array, decisions: Array) -> tuple[Array, Array]:
+    """The share of each row's twins that got the other decision, or NaN; and the rows that it stands for."""
+    point, twins = neighbours.T
+    shared, measured = point == twins, twins != NOT_SAMPLED
+    sizes, selected = np.bincount(point)[twins], np.bincount(point, decisions)[twins]
+    unlike = divide(np.where(decisions, sizes - selected, selected), sizes - shared)
+    sampled = max(int((measured & ~shared).sum()), 1) / max(int((~shared).sum()), 1)
+    return np.where(measured, unlike, np.nan), np.where(shared, 1, 1 / sampled)
+
+
+def dependence(neighbours: Array) -> float:
+    """How many rows are worth one independent one. A decision counts for its row and all whose twin it is."""
+    point, twins = neighbours[neighbours[:, 1] != NOT_SAMPLED].T
+    if not len(point):
+        return 1.0
+    load = np.bincount(twins, minlength=point.max() + 1)[point] / np.bincount(point)[point]
+    return max(float(np.mean((1 + load) ** 2)) / 2, 3.0)
 
 
 def _coordinates(column: pd.Series) -> Array:
     if pd.api.types.is_numeric_dtype(column):
-        values = column.astype(float)
+        values = column.astype(float).replace([np.inf, -np.inf], np.nan)
         return ((values - values.mean()) / (values.std() or 1)).fillna(0).to_numpy()
     codes, _ = pd.factorize(column, use_na_sentinel=False)
     common = np.argsort(-np.bincount(codes), kind="stable")[:MOST_LEVELS]

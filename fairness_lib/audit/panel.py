@@ -45,10 +45,13 @@ def absent_groups(rule: Rule, groups: list[Name]) -> list[str]:
 def seat_panel(
     rule: Rule, groups: list[Name], population: Array, audited: Array, standard: Standard
 ) -> Panel:
-    """`population` counts each group before any split, and `audited` among the rows in hand."""
+    """`population` sizes each group before any split, and `audited` among the rows in hand.
+
+    Each has a line of row counts and a line of weights, and the line that asks for more evidence holds.
+    """
     known = is_known(groups)
-    present = known & (population > 0)
-    judged = present & (population >= standard.min_group_share * population.sum() * (1 - 1e-12))
+    present = known & (population[0] > 0)
+    judged = present & (_shares(population) >= standard.min_group_share * (1 - 1e-12)).any(0)
     for name in rule.must_judge:
         judged |= known & find_group(name, groups)
     compared = ~np.eye(len(groups), dtype=bool)
@@ -61,13 +64,17 @@ def seat_panel(
     side_pairs = compared & np.outer(judged | unjudged, judged | unjudged) & ~pairs
 
     obstacles = absent_groups(rule, groups)
-    unknown = max(sizes[~known].sum() / max(sizes.sum(), 1) for sizes in (population, audited))
+    unknown = _shares(np.vstack([population, audited]))[:, ~known].sum(1).max()
     if unknown > standard.max_unknown_share + 1e-12:
         obstacles.append(
             f"The group is unknown for {unknown:.0%} of rows, over the {standard.max_unknown_share:.0%} allowed."
         )
     if judged.sum() < 2:
         obstacles.append("Fewer than two groups can be judged.")
-    elif (small := population[unjudged].sum() / max(population[known].sum(), 1)) > MAX_UNJUDGED_SHARE + 1e-12:
+    elif (small := _shares(population * known)[:, unjudged].sum(1).max()) > MAX_UNJUDGED_SHARE + 1e-12:
         obstacles.append(f"{small:.0%} of people are in groups too small to judge, over the 15% allowed.")
     return Panel(groups, judged, unjudged, pairs, side_pairs, obstacles)
+
+
+def _shares(sizes: Array) -> Array:
+    return sizes / np.maximum(sizes.sum(1, keepdims=True), 1e-300)

@@ -27,7 +27,7 @@ class AuditRows:
     scores: Array | None = None
     weights: Array | None = None
     clusters: Array | None = None
-    # Each row's nearest neighbour, or -1; and whether its decision turns on its group alone.
+    # What `nearest_neighbours` found for each row; and whether its decision turns on its group alone.
     neighbours: Array | None = None
     flips: Array | None = None
     memberships: dict[str, pd.DataFrame] = field(default_factory=dict)

@@ -117,7 +117,7 @@ def _whole(
         rows = replace(rows, scores=1 - scores if decisions.favourable_below is not None else scores)
     if features:
         typed, _dates = type_features(table, features, policy.data.categorical, policy.data.date_format)
-        rows = replace(rows, neighbours=nearest_neighbours(typed, rows.outcomes))
+        rows = replace(rows, neighbours=nearest_neighbours(typed))
     return rows, len(everyone) - len(table), table.notes
 
 
