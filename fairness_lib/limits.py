@@ -1,4 +1,4 @@
-"""Sizes beyond which input is refused. docs/operations.md lists them for users."""
+"""Sizes beyond which input is refused. docs/data.md lists them for users."""
 
 MAX_COLUMNS = 2_000
 MAX_GROUPS = 200

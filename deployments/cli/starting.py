@@ -1,3 +1,38 @@
+"""The commands that come before a run. None of them writes to the store or needs Prefect."""
+
 from collections.abc import Callable
 
-COMMANDS: list[Callable[..., None]] = []
+from fairgate.deployments.cli.checking import check
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    PolicyPath,
+    StoreOption,
+    say,
+    show_json,
+)
+from fairgate.deployments.cli.drafting import init
+from fairgate.deployments.cli.simulating import simulate
+
+
+def diagnose(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """Explain where a disparity comes from, on the development rows."""
+    from fairness_lib.data.ingest import ingest
+    from fairness_lib.data.sources import Snapshot
+    from fairness_lib.diagnosis.development import diagnose_development
+    from fairness_lib.policy.loading import load_policy
+
+    loaded = load_policy(policy)
+    dataset, _ = ingest(loaded, Snapshot.take(loaded.data.source, loaded.folder))
+    for note in dataset.facts["notes"]:
+        say(note)
+    document = diagnose_development(dataset, loaded)
+    if as_json:
+        show_json(document)
+    else:
+        from fairness_lib.report.terminal import print_diagnosis
+
+        print_diagnosis(document)
+
+
+COMMANDS: list[Callable[..., None]] = [init, check, diagnose, simulate]

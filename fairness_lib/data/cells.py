@@ -14,6 +14,8 @@ _GROUPED = r"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
 _WITH_COMMA = rf"^[+-]?(?:{_GROUPED.format(marks='.' + _SPACING)}(?:,\d+)?|\d*,\d+(?:[eE][+-]?\d+)?)$"
 _WITH_POINT = rf"^[+-]?(?:{_GROUPED.format(marks=',' + _SPACING)}(?:\.\d+)?|\d*\.\d+(?:[eE][+-]?\d+)?)$"
 NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
+_SAMPLE_CELLS = 2048
+_EXACT_BELOW = 1e15
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -27,7 +29,12 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def clean(
     column: pa.Array, missing: Sequence[Value], decimal: str | None, *, verbatim: bool = False
 ) -> pa.Array:
-    """Text comes back as a dictionary of trimmed strings, and other types as they are."""
+    """Text comes back as a dictionary of trimmed strings, and other types as they are.
+
+    A long column of varied numbers is parsed at once, since its dictionary would be as long as itself.
+    """
+    if not verbatim and decimal != "," and _is_varied_text(column):
+        column = as_numbers(column, missing)
     listed = [match_key(value) for value in missing]
     if pa.types.is_dictionary(column.type) and not _is_text(column.type.value_type):
         column = column.dictionary_decode()
@@ -55,6 +62,27 @@ def clean(
         keys = pc.replace_substring_regex(keys, r"\.0+$", "")
     absent = pc.is_in(keys, pa.array(["", *listed, *(str(value).strip().lower() for value in missing)]))
     return pc.if_else(absent, None, values).dictionary_encode().take(column.indices)
+
+
+def as_numbers(column: pa.Array, missing: Sequence[Value] = ()) -> pa.Array:
+    """Floats where every cell is a plain number that loses nothing as one; otherwise the column itself."""
+    text = pc.ascii_trim_whitespace(column.cast(pa.string()))
+    text = pc.if_else(pc.is_in(text, pa.array(["", *map(str, missing)])), None, text)
+    try:
+        numbers = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return column
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater_equal(numbers, 1))
+    exact = pc.and_not(pc.less(pc.abs(numbers), _EXACT_BELOW), padded)
+    return numbers if pc.all(exact, min_count=0).as_py() else column
+
+
+def _is_varied_text(column: pa.Array) -> bool:
+    return (
+        len(column) >= _SAMPLE_CELLS
+        and pa.types.is_string(column.type)
+        and 2 * pc.count_distinct(column[:_SAMPLE_CELLS]).as_py() > _SAMPLE_CELLS
+    )
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -70,6 +70,16 @@ def run_checks(dataset: Dataset, policy: Policy, live: Document | None = None) -
     ]
 
 
+def essential_failures(dataset: Dataset, policy: Policy) -> list[str]:
+    """Why nothing can be learned from this data, for callers that do not wait for the other checks."""
+    return [
+        f"{check.problem}: {what}."
+        for check in _essentials(dataset, policy)
+        for what, value in check.figures
+        if value < (check.low or 0)
+    ]
+
+
 def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
     rows = dataset.facts["rows"]
     sides = [(f"{rows['development']} to train on", rows["development"] / MIN_DEVELOPMENT_ROWS)]
@@ -257,7 +267,7 @@ def _measurement(dataset: Dataset, policy: Policy) -> Iterator[Check]:
 
 
 def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Iterator[Check]:
-    have = dataset.facts["rows"]["test"] or len(dataset)
+    have = dataset.audited_rows
     needs = [(rule, rows_to_prove(rule, population, policy.gate.standard())) for rule in policy.rule]
     figures = [
         (

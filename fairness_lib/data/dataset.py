@@ -42,6 +42,11 @@ class Dataset:
     def development(self) -> Array:
         return np.flatnonzero(~self.targets["test"])
 
+    @property
+    def audited_rows(self) -> int:
+        """Under cross-fitting no row is a test row, and all are audited."""
+        return self.facts["rows"]["test"] or len(self)
+
     def part(self, prefix: str) -> pd.DataFrame:
         names = [name for name in self.context if name.startswith(prefix)]
         return self.context[names].rename(columns=lambda name: name.removeprefix(prefix))

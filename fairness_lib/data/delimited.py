@@ -63,7 +63,7 @@ def text_pieces(file: SourceFile, encoding: str) -> Iterator[Iterator[str]]:
             yield piece
 
     with file.open() as stream:
-        yield pieces(io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding))  # type: ignore[type-var]
+        yield pieces(io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding))
 
 
 def _until_quote_closes(text: io.TextIOWrapper) -> str:
@@ -153,7 +153,9 @@ def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin:
                 table = arrow_csv.read_csv(
                     pa.BufferReader(encoded),
                     arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded) + 1),
-                    arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
+                    arrow_csv.ParseOptions(
+                        delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    ),
                     arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 )
             except pa.ArrowInvalid:
@@ -162,8 +164,8 @@ def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin:
                 row = ragged[0]
                 at = line + 1 + piece.count("\n", 0, max(f"\n{piece}\n".find(f"\n{row.text}\n"), 0))
                 raise InputError(
-                    f"{origin}: line {at:,} has {count(row.actual_columns, 'field')}, and the table has {width}. "
-                    "Mend or remove it, or set separator, skip_rows or comment."
+                    f"{origin}: line {at:,} has {count(row.actual_columns, 'field')}, and the table has "
+                    f"{width}. Mend or remove it, or set separator, skip_rows or comment."
                 ) from None
             if piece.count('"') % 2 and pc.any(pc.match_substring(table.column(width - 1), "\n")).as_py():
                 raise InputError(

@@ -32,7 +32,8 @@ def to_groups(
         stray = [value for value in values if match_key(value) not in home]
         if stray and not lenient:
             raise InputError(
-                f"column {column.name!r} holds {listing(stray)}, in none of its groups. Add it, or list it under missing."
+                f"column {column.name!r} holds {listing(stray)}, in none of its groups. "
+                "Add it, or list it under missing."
             )
         placed = spread([home.get(match_key(value), -1) for value in values], codes, -1)
         return with_unknown(pd.Categorical.from_codes(placed, list(attribute.groups)))
@@ -40,8 +41,8 @@ def to_groups(
         refuse_too_many(len(values), [str(column.name)], MAX_GROUPS)
         if len(values) > MAX_NUMERIC_GROUPS and looks_numeric(column):
             raise InputError(
-                f"column {column.name!r} holds {len(values)} different numbers. For a measurement, set cut_at "
-                "(such as cut_at = [25, 62]); for codes, name them with groups."
+                f"column {column.name!r} holds {len(values)} different numbers. For a measurement, "
+                "set cut_at (such as cut_at = [25, 62]); for codes, name them with groups."
             )
     return with_unknown(to_names(column, notes))
 

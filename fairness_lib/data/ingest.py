@@ -20,6 +20,10 @@ from fairness_lib.text import count, match_key
 SIDES = ("development", "test", "excluded")
 
 
+class NothingToLearn(InputError):
+    """There is no label or no feature. The policy may still serve to audit decisions made elsewhere."""
+
+
 def ingest_inputs(policy: Policy) -> Document:
     """The part of a policy that ingest reads."""
     return {
@@ -35,12 +39,12 @@ def ingest_inputs(policy: Policy) -> Document:
 def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
     """The data set, and the side of every row read."""
     if policy.data.label is None:
-        raise InputError(
+        raise NothingToLearn(
             "training needs data.label. To judge decisions made elsewhere, use `fairgate audit`."
         )
     table = _read(policy, snapshot)
     with naming(table.origin):
-        return _prepare(policy, table)
+        return prepare(policy, table)
 
 
 def _roles(policy: Policy) -> list[str]:
@@ -79,7 +83,8 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
         for name in getattr(data, key):
             if match_key(name) not in map(match_key, known):
                 raise InputError(
-                    f"{snapshot.files[0].name}: data.{key} names {name!r}, and there is no such column. {suggestion(name, sorted(known))}"
+                    f"{snapshot.files[0].name}: data.{key} names {name!r}, and there is no such column. "
+                    f"{suggestion(name, sorted(known))}"
                 )
     table = read_table(snapshot.files, data, request)
     snapshot.require_unchanged()
@@ -98,7 +103,7 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
         extra = [policy.column_of(name) for name, each in policy.sensitive.items() if each.feature]
         names = list(dict.fromkeys(table[name].name for name in (*data.features, *extra)))
     if not names:
-        raise InputError("no column is left to learn from. Check data.features and data.drop.")
+        raise NothingToLearn("no column is left to learn from. Check data.features and data.drop.")
     related = [name for each in policy.sensitive.values() for name in each.related]
     for name in (*data.legitimate, *related):
         if match_key(name) not in map(match_key, names):
@@ -118,7 +123,8 @@ def _exclusions(policy: Policy, table: Table, labels: Array, days: Array | None)
     return reasons
 
 
-def _prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
+def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
+    """As `ingest`, for a table that is already read."""
     data, read = policy.data, len(table)
     labels = people.read_labels(table, data)
     days = None if data.time is None else to_days(table[data.time], data.date_format)
@@ -158,7 +164,8 @@ def _prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
     }
-    return Dataset(*tables, facts), pd.DataFrame({"side": np.array(SIDES, object)[sides]}, dtype="str")  # type: ignore[call-arg]
+    dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)
+    return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
 
 
 def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:

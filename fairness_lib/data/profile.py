@@ -87,7 +87,8 @@ def missing_gaps(dataset: Dataset, min_rows: int) -> pd.DataFrame:
         sizes = column.value_counts().drop(UNKNOWN, errors="ignore")
         shares = absent.groupby(column, observed=False).mean().loc[sizes.index[sizes >= max(min_rows, 1)]]
         for feature, share in shares.items() if len(shares) > 1 else ():
-            what = f"{feature}: {share.max():.0%} missing for {share.idxmax()}, {share.min():.0%} for {share.idxmin()}"
+            most = f"{share.max():.0%} missing for {share.idxmax()}"
+            what = f"{feature}: {most}, {share.min():.0%} for {share.idxmin()}"
             rows.append((what, share.max() - share.min()))
     return pd.DataFrame(rows, columns=["what", "value"])
 

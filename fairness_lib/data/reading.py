@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairness_lib.data.cells import clean
+from fairness_lib.data.cells import as_numbers, clean
 from fairness_lib.data.delimited import RawTable, open_delimited
 from fairness_lib.data.formats import open_json_lines, open_parquet, open_workbook, parquet_header
 from fairness_lib.data.headers import Request
@@ -78,6 +78,7 @@ def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Reque
     while columns:
         name, chunks = columns.pop(next(iter(columns)))
         frame[name] = _joined(chunks).to_pandas(date_as_object=False)
+        pa.default_memory_pool().release_unused()
     return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes)
 
 
@@ -184,7 +185,8 @@ def _plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
         yield
     except UnicodeError:
         raise InputError(
-            f'{file.name}: this is not {spelling.encoding} text. Save it as UTF-8, or set encoding ("cp1252", "utf-16").'
+            f"{file.name}: this is not {spelling.encoding} text. "
+            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").'
         ) from None
     except (ConnectionError, TimeoutError):
         raise
@@ -222,6 +224,8 @@ def _single(
 
 def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
     """Files may store one column in different types; text holds them all."""
+    if pa.float64() in {chunk.type for chunk in chunks}:
+        chunks = [chunk if chunk.type == pa.float64() else as_numbers(chunk) for chunk in chunks]
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [chunk.cast(pa.string()).dictionary_encode() for chunk in chunks]
     return pa.chunked_array(chunks)

@@ -45,7 +45,9 @@ def content_keys(features: pd.DataFrame) -> Array:
             keys = mix(
                 keys, spread(pd.util.hash_array(np.array(list(map(match_key, values)), object)), codes, 0)
             )
-    return mix(keys, pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy())
+    copies, repeated = np.zeros(len(keys), np.int64), pd.Series(keys).duplicated().to_numpy()
+    copies[repeated] = pd.Series(keys[repeated]).groupby(keys[repeated], sort=False).cumcount() + 1
+    return mix(keys, copies)
 
 
 def folds_of(keys: Array) -> Array:

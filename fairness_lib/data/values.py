@@ -71,7 +71,8 @@ def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
     else:
         advice = f"Correct it, or list it under missing{remedy}"
     return InputError(
-        f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} has {value[:60]!r}. {advice}."
+        f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} "
+        f"has {value[:60]!r}. {advice}."
     )
 
 
@@ -128,7 +129,8 @@ def require_listed(
     for value in listed if whole else ():
         if match_key(value).rstrip(".") not in stems:
             raise InputError(
-                f"{key} lists {value!r}, which never occurs in {column!r}. It holds: {listing(sorted(found.values()))}."
+                f"{key} lists {value!r}, which never occurs in {column!r}. "
+                f"It holds: {listing(sorted(found.values()))}."
             )
     for known, value in found.items():
         if known not in keys and known.rstrip(".") in {own.rstrip(".") for own in keys}:

@@ -74,3 +74,9 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
             if writer:
                 writer.close()
     return rows
+
+
+def refuse_overwrite(paths: Iterable[Path], *, force: bool) -> None:
+    for path in () if force else paths:
+        if os.path.lexists(path):
+            raise InputError(f"{path}: already exists. Choose another --output, or replace it with --force.")

@@ -1,0 +1,84 @@
+"""`fairgate check`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    PolicyPath,
+    StoreOption,
+    show,
+    show_json,
+)
+from fairness_lib.errors import listing
+from fairness_lib.text import count
+
+if TYPE_CHECKING:
+    from fairness_lib.policy.schema import Policy
+
+_GROUPS_SHOWN = 12
+
+
+def check(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """Try a policy on its data, without training, and say whether the rows can prove each rule."""
+    from fairness_lib.policy.loading import load_policy
+
+    document = _tried(load_policy(policy))
+    if as_json:
+        show_json(document)
+    else:
+        show("\n".join(line.replace("\n", " ") for line in _described(document)))
+        ready = f"Ready: fairgate {document['command']} {policy}"
+        show(f"\n{ready if document['ready'] else 'Not ready: a run would stop at the failed check.'}")
+    raise typer.Exit(0 if document["ready"] else 3)
+
+
+def _tried(policy: "Policy") -> dict[str, Any]:
+    from fairness_lib.data.ingest import NothingToLearn, ingest
+    from fairness_lib.data.readiness import audit_readiness, readiness
+    from fairness_lib.data.sources import Snapshot
+
+    snapshot = Snapshot.take(policy.data.source, policy.folder)
+    try:
+        dataset, _ = ingest(policy, snapshot)
+    except NothingToLearn:
+        if policy.decisions is None:
+            raise
+        return audit_readiness(policy, snapshot)
+    return readiness(dataset, policy)
+
+
+def _described(document: dict[str, Any]) -> Iterator[str]:
+    rows = document["rows"]
+    sides = ", ".join(f"{size:,} {side}" for side, size in rows.items() if side != "read" and size)
+    yield f"{document['name']}: {count(rows['read'], 'row')} read{f' ({sides})' if sides else ''}"
+    yield from (f"  {note}" for note in document["notes"])
+    yield ""
+    for kind in ("number", "date", "category"):
+        if names := [feature["name"] for feature in document["features"] if feature["kind"] == kind]:
+            yield f"{kind.capitalize()} features: {listing(names, 40)}"
+    sizes: dict[str, list[str]] = {}
+    for group in document["groups"]:
+        sizes.setdefault(" and ".join(group["by"]), []).append(
+            f"{' / '.join(group['group'])} {group['rows']:,}"
+        )
+    for by, groups in sizes.items():
+        more = f"; and {len(groups) - _GROUPS_SHOWN} more" if len(groups) > _GROUPS_SHOWN else ""
+        yield f"Groups of {by}: {'; '.join(groups[:_GROUPS_SHOWN])}{more}"
+    if checks := document["checks"]:
+        troubled = [each for each in checks if each["status"] != "pass"]
+        yield from ("", f"Checks: {len(checks) - len(troubled)} of {len(checks)} pass")
+        yield from (f"  {each['status']}  {each['name']}: {each['detail']}" for each in troubled)
+    if document["rules"]:
+        yield from ("", "Are there enough rows?")
+        yield from (f"  {_enough(rule)}" for rule in document["rules"])
+
+
+def _enough(rule: dict[str, Any]) -> str:
+    needed = rule["rows_needed"]
+    needs = f", about {needed:,.0f} needed" if needed else ""
+    answer = "yes" if rule["enough"] else "no "
+    return f"{answer}  {rule['description']}: {rule['rows_available']:,} audited{needs}"

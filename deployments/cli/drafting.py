@@ -1,0 +1,143 @@
+"""`fairgate init`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOption, say, show, show_json
+from fairness_lib.errors import InputError, listing
+from fairness_lib.text import printable
+
+if TYPE_CHECKING:
+    from fairness_lib.data.reading import Table
+    from fairness_lib.policy.inputs import FileFormat
+
+Names = list[str] | None
+_FEW_VALUES = 10
+
+
+def init(
+    data: Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.")],
+    label: Annotated[str | None, Option(help="The column of true outcomes.")] = None,
+    favourable: Annotated[Names, Option(help="A label value that should get the help; repeatable.")] = None,
+    better: Annotated[str | None, Option(help="For a numeric label: higher or lower.")] = None,
+    sensitive: Annotated[Names, Option(help="Sensitive columns; repeat, or join with commas.")] = None,
+    use: Annotated[str | None, Option(help="Picks the rule: lending, hiring or health.")] = None,
+    name: Annotated[str | None, Option(help="The model's name; by default, the file's.")] = None,
+    output: Annotated[Path, Option("--output", "-o", help="Where to write.")] = Path("policy.toml"),
+    force: Annotated[bool, Option("--force", help="Replace an existing policy.")] = False,
+    drop: Annotated[Names, Option(help="Columns not to read; repeat, or join with commas.")] = None,
+    columns: Annotated[Names, Option(help="Names for a file with no header, joined with commas.")] = None,
+    missing: Annotated[Names, Option(help="Text that means no value; repeatable.")] = None,
+    separator: Annotated[str | None, Option(help="Between cells, where that is ambiguous.")] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark, where that is ambiguous.")] = None,
+    encoding: Annotated[str | None, Option(help="Where the file is not UTF-8.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
+    skip_rows: Annotated[int | None, Option(help="Lines to skip at the top.")] = None,
+    comment: Annotated[str | None, Option(help="What a comment line starts with.")] = None,
+    date_format: Annotated[str | None, Option(help="Such as %d/%m/%Y.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
+    from fairness_lib.data import starter
+    from fairness_lib.data.sources import Snapshot
+    from fairness_lib.data.writing import refuse_overwrite, write_bytes
+    from fairness_lib.policy.presets import preset_for
+
+    refuse_overwrite([output], force=force)
+    question = preset_for(use, regression=better is not None).question
+    spelling = _spelling(
+        columns=_split(columns), missing=missing, separator=separator, decimal=decimal, encoding=encoding,
+        sheet=sheet, skip_rows=skip_rows, comment=comment, date_format=date_format,
+    )  # fmt: skip
+    files, named = Snapshot.take(data, Path.cwd()).files, [*filter(None, [label]), *_split(sensitive)]
+    try:
+        table, spelling = starter.survey(files, spelling, named, _split(drop))
+    except InputError as error:
+        raise InputError(f"{error}\nTo init, keys are options, such as --columns or --drop.") from None
+    label = label or _ask_label(table)
+    if not (favourable or better):
+        favourable, better = _ask_what_helps(table, label, question)
+    draft = starter.Draft(
+        name=name or starter.name_from(data[0]),
+        sources=[_as_seen_from(output, source) for source in data],
+        spelling=spelling,
+        label=label,
+        favourable=favourable or [],
+        better=better,
+        sensitive=_split(sensitive) or _ask_sensitive(table, label),
+        preset=preset_for(use, regression=better is not None),
+        dropped=dict.fromkeys(_split(drop), ""),
+    )
+    draft.complete(table)
+    write_bytes(output, draft.text().encode())
+    notes = [*dict.fromkeys(table.notes), *draft.notes()]
+    if as_json:
+        show_json({"policy": str(output), "name": draft.name, "rule": draft.preset.why, "notes": notes})
+    else:
+        head = f"Wrote {output}, with a rule for {listing(draft.sensitive)}.\n{draft.preset.why}"
+        show("\n".join([head, *(f"  {note}" for note in notes), f"Read it, then: fairgate check {output}"]))
+
+
+def _split(given: Names) -> list[str]:
+    return [name.strip() for each in given or () for name in each.split(",") if name.strip()]
+
+
+def _spelling(**keys: object) -> "FileFormat":
+    from pydantic import ValidationError
+
+    from fairness_lib.policy.inputs import FileFormat
+    from fairness_lib.policy.loading import explain
+
+    try:
+        return FileFormat.model_validate({key: value for key, value in keys.items() if value})
+    except ValidationError as error:
+        raise InputError("\n".join(f"--{line}" for line in explain(error))) from None
+
+
+def _as_seen_from(policy: Path, source: str) -> str:
+    if "://" in source or Path(source).is_absolute() or source.startswith("~"):
+        return source
+    return Path(os.path.relpath(source, policy.parent.resolve())).as_posix()
+
+
+def _ask(question: str, choices: str, option: str, default: str | None = None) -> str:
+    if not sys.stdin.isatty():
+        raise InputError(f"{question}? Say so with {option}. {choices}")
+    say(choices)
+    return typer.prompt(printable(question), default, err=True).strip()
+
+
+def _ask_label(table: "Table") -> str:
+    from fairness_lib.data.hints import likely_label
+
+    choices = f"The columns are {listing(table.frame, 60)}. (If these are values, give --columns.)"
+    return _ask("Which column holds the true outcome", choices, "--label", likely_label(table))
+
+
+def _ask_what_helps(table: "Table", label: str, question: str) -> tuple[list[str], str | None]:
+    """Never guessed: a wrong guess would turn every audit upside down."""
+    from fairness_lib.data.values import looks_numeric, to_names
+
+    values = to_names(table[label]).categories
+    if len(values) > _FEW_VALUES and looks_numeric(table[label]):
+        choices = f"{label!r} holds {len(values):,} different numbers."
+        return [], _ask("Is higher or lower better for a person", choices, "--better").lower()
+    answer = _ask(question.format(label=repr(label)), f"It holds {listing(values)}.", "--favourable")
+    return ([answer] if answer in values else _split([answer])), None
+
+
+def _ask_sensitive(table: "Table", label: str) -> list[str]:
+    from fairness_lib.data.hints import likely_sensitive
+
+    likely = [name for name in likely_sensitive(table) if name != table[label].name]
+    if likely and not sys.stdin.isatty():
+        say(f"Taking {listing(likely)} as sensitive, by their names. Choose others with --sensitive.")
+        return likely
+    question, choices = "Which columns are sensitive", f"The columns are {listing(table.frame, 60)}."
+    return _split([_ask(question, choices, "--sensitive", printable(", ".join(likely)) or None)])

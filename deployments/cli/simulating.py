@@ -1,0 +1,95 @@
+"""`fairgate simulate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOption, say, show, show_json
+from fairness_lib.errors import InputError
+
+if TYPE_CHECKING:
+    from fairness_lib.diagnosis.sweep import Sweep
+
+Dial = float | None
+
+
+def simulate(
+    scenario: Annotated[str, typer.Argument(help="loans, linear or gaussian_groups.")] = "loans",
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path("simulated"),
+    rows: Annotated[int, Option(min=1, max=50_000_000)] = 20_000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    historical: Annotated[Dial, Option(help="loans, 0 to 2: women earn less and get worse labels.")] = None,
+    representation: Annotated[Dial, Option(help="loans, 0 to 2: few women are on file.")] = None,
+    measurement: Annotated[Dial, Option(help="loans, 0 to 2: women's features are misrecorded.")] = None,
+    aggregation: Annotated[Dial, Option(help="loans, 0 to 2: other features matter for women.")] = None,
+    proxy: Annotated[Dial, Option(help="loans: chance that occupation follows sex (0.6).")] = None,
+    p: Annotated[Dial, Option("--p", help="linear: share with a = 1 (0.5).")] = None,
+    mu_scale: Annotated[Dial, Option(help="linear: how far a shifts xa (2).")] = None,
+    beta_a: Annotated[Dial, Option(help="linear: weight of xa in y (1).")] = None,
+    beta_z: Annotated[Dial, Option(help="linear: weight of xz in y (0.5).")] = None,
+    sigma: Annotated[Dial, Option(help="linear: noise in y (0.1).")] = None,
+    correlation: Annotated[Dial, Option(help="linear: of the noise in xa and xz (0.3).")] = None,
+    groups: Annotated[int | None, Option(help="gaussian_groups: how many (2).")] = None,
+    separation: Annotated[Dial, Option(help="gaussian_groups: distance between neighbours (2).")] = None,
+    features: Annotated[int | None, Option(help="gaussian_groups: how many (2).")] = None,
+    noise: Annotated[Dial, Option(help="gaussian_groups: noise in the label (1).")] = None,
+    sweep: Annotated[str | None, Option(help="Vary this parameter, and plot the price of fairness.")] = None,
+    values: Annotated[str | None, Option(help="With --sweep: its values, such as 0,0.5,1.")] = None,
+    method: Annotated[list[str] | None, Option(help="With --sweep: a mitigation; repeatable.")] = None,
+    attribute_use: Annotated[str | None, Option(help="With --sweep: audit, training or decision.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write data with known bias and a policy for it, or plot bias against the price of fairness."""
+    from fairness_lib.data.scenarios import scenario_named
+
+    dials = {
+        "historical": historical, "representation": representation, "measurement": measurement,
+        "aggregation": aggregation, "proxy": proxy, "p": p, "mu_scale": mu_scale, "beta_a": beta_a,
+        "beta_z": beta_z, "sigma": sigma, "correlation": correlation, "groups": groups,
+        "separation": separation, "features": features, "noise": noise,
+    }  # fmt: skip
+    chosen = scenario_named(scenario.replace("-", "_"))
+    settings = chosen.settings({name: value for name, value in dials.items() if value is not None})
+    document: dict[str, Any] = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
+    if sweep is not None:
+        from fairness_lib.diagnosis.sweep import Sweep
+
+        plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
+        document |= _swept(plan, values, output, force=force)
+        text = "\n".join([*map(plan.sentence, document["points"]), f"Chart: {document['chart']}"])
+    elif values or method or attribute_use:
+        raise InputError("--values, --method and --attribute-use go with --sweep.")
+    else:
+        data, policy = chosen.write(output, settings, rows=rows, seed=seed, force=force)
+        document |= {"data": str(data), "policy": str(policy)}
+        text = f"Wrote {data} and {policy}.\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
+    if as_json:
+        show_json(document)
+    else:
+        show(text)
+
+
+def _swept(plan: "Sweep", values: str | None, folder: Path, *, force: bool) -> dict[str, Any]:
+    import pandas as pd
+
+    from fairness_lib.data.writing import refuse_overwrite, write_bytes, write_table
+    from fairness_lib.diagnosis.sweep_chart import sweep_chart
+
+    try:
+        numbers = [float(value) for value in values.split(",")] if values else None
+    except ValueError:
+        raise InputError(f"--values: {values!r} is not numbers joined by commas, such as 0,0.5,1.") from None
+    steps = plan.steps(numbers)
+    table, chart = (folder / f"{plan.scenario.name}-{plan.parameter}.{kind}" for kind in ("csv", "png"))
+    refuse_overwrite([table, chart], force=force)
+    points = []
+    for value in steps:
+        say(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
+        points.append(plan.measure(value))
+    write_table(table, [pd.DataFrame(points)])
+    write_bytes(chart, sweep_chart(points, plan.parameter, plan.policy.rule[0]))
+    return {"sweep": plan.parameter, "points": points, "table": str(table), "chart": str(chart)}

@@ -1,0 +1,54 @@
+"""Diagnoses the development rows of an ingested data set. Test rows stay sealed."""
+
+from collections.abc import Callable, Iterable
+
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.diagnosis.document import diagnose
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import match_key
+
+
+def diagnose_development(
+    dataset: Dataset,
+    policy: Policy,
+    *,
+    score: Callable[[pd.DataFrame], Array] | None = None,
+    decisions: Array | None = None,
+) -> Document:
+    """`decisions` has one entry for each development row."""
+    rows, features = dataset.development, list(dataset.features)
+    present = [name for name, attribute in policy.sensitive.items() if not attribute.related]
+    shares = {
+        name: dict(
+            zip(_as_spelled(wanted, dataset.groups[name].cat.categories), wanted.values(), strict=True)
+        )
+        for name in present
+        if (wanted := policy.sensitive[name].population)
+    }
+    document = diagnose(
+        dataset.features.iloc[rows],
+        dataset.targets["label"].to_numpy()[rows],
+        dataset.groups[present].iloc[rows],
+        regression=policy.regression,
+        legitimate=_as_spelled(policy.data.legitimate, features),
+        related={n: _as_spelled(a.related, features) for n, a in policy.sensitive.items() if a.related},
+        reference_shares=shares,
+        score=score,
+        decisions=decisions,
+        seed=policy.model.seed,
+    )
+    document["caveats"] += [
+        f"Groups of {name} were drawn from their probabilities, so its figures are estimates."
+        for name, attribute in policy.sensitive.items()
+        if attribute.probabilities
+    ]
+    return document
+
+
+def _as_spelled(wanted: Iterable[str], known: Iterable[str]) -> list[str]:
+    """A policy's names match the data's loosely."""
+    spellings = {match_key(name): name for name in known}
+    return [spellings.get(match_key(name), name) for name in wanted]

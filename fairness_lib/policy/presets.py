@@ -1,0 +1,57 @@
+"""Starting points for a rule, by use. The limit is a value judgement, so each says why."""
+
+from dataclasses import dataclass
+
+from fairness_lib.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Preset:
+    metric: str
+    limit: tuple[str, float]
+    why: str
+    question: str = "Which values of {label} should get the decision that helps a person"
+    age_bands: tuple[int, ...] = (25, 62)
+
+
+_PLAIN = Preset(
+    "demographic_parity",
+    ("max_gap", 0.1),
+    "Groups should get the helpful decision about equally often: at most 10 points apart.",
+)
+_NUMERIC = Preset(
+    "mean_prediction",
+    ("max_gap", 0.2),
+    "Groups' mean predictions should be at most a fifth of a standard deviation apart.",
+)
+_PRESETS = {
+    "lending": Preset(
+        "equal_opportunity",
+        ("max_gap", 0.1),
+        "Lending: people who would repay should be approved about equally often in every group: "
+        "at most 10 points apart.",
+    ),
+    "hiring": Preset(
+        "demographic_parity",
+        ("min_ratio", 0.8),
+        "Hiring: each group's selection rate should be at least four-fifths of the highest, "
+        "the usual first screen for adverse impact.",
+        age_bands=(40,),
+    ),
+    "health": Preset(
+        "equalized_odds",
+        ("max_gap", 0.1),
+        "Health: missed patients and needless treatment both do harm, so each error rate should be "
+        "at most 10 points apart across groups.",
+        question="Which outcome in {label} should get the help (for extra care, often the worse outcome)",
+        age_bands=(40, 65),
+    ),
+}
+
+
+def preset_for(use: str | None, *, regression: bool = False) -> Preset:
+    if use is not None and use not in _PRESETS:
+        raise InputError(f"--use: unknown use {use!r}. {suggestion(use, _PRESETS)}")
+    if regression and use:
+        raise InputError("--use picks a rule for a yes-or-no label. Leave it out with --better.")
+    return _NUMERIC if regression else _PRESETS.get(use or "", _PLAIN)
