@@ -1,3 +1,87 @@
-from collections.abc import Callable
+"""Commands for running unattended."""
 
-COMMANDS: list[Callable[..., None]] = []
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    LedgerOption,
+    PolicyPath,
+    StoreOption,
+    say,
+    show,
+    show_json,
+)
+from fairness_lib.errors import InputError
+from fairness_lib.text import without_secrets
+
+
+def serve(
+    policies: Annotated[list[Path], typer.Argument(metavar="POLICY...", help="The policy files.")],
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    by: Annotated[
+        str | None, typer.Option(help="The author of the runs, who cannot approve them. Default: this user.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For the server that is started if none is configured.")
+    ] = 4200,
+    as_json: JsonOption = False,
+) -> None:
+    """Retrain on a schedule and when data arrives, and hold each candidate for approval."""
+    from fairgate.flows.prefect_setup import configure
+
+    configure()
+    from fairgate.deployments.catalog import load_served
+    from fairgate.deployments.service import Service, describe
+
+    def ready(summary: dict[str, object]) -> None:
+        if as_json:
+            show_json(summary)
+        else:
+            show(describe(summary))
+        # Under a service manager, standard output is a pipe that would hold this back.
+        print(end="", flush=True)
+
+    Service(load_served(policies), store, ledger, by, say).run(port, ready)
+
+
+def notify(
+    policy_path: PolicyPath,
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help="What arrived. It must be in the policy's source.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Tell `fairgate serve` that new data has arrived."""
+    from fairgate.flows.prefect_setup import configure
+    from fairgate.tasks.arrival import require_in_source
+    from fairness_lib.data.sources import locate
+    from fairness_lib.policy.loading import load_policy
+
+    policy = load_policy(policy_path)
+    path = None if data is None else locate(data, Path.cwd())
+    if path is not None:
+        require_in_source(policy, path)
+    configure()
+    from fairgate.deployments.catalog import is_listening
+    from fairgate.tasks.events import post_arrival
+
+    if not is_listening(policy.name):
+        raise InputError(
+            f"the Prefect server has no trigger for {policy.name!r}. Start `fairgate serve {policy_path}`."
+        )
+    # A path with a password in it is left out: the server shows events to whoever can see it.
+    event = post_arrival(policy.name, path if path and path == without_secrets(path) else None)
+    if as_json:
+        show_json({"name": policy.name, "event": event})
+    else:
+        show(f"Asked for a run of {policy.name}. `fairgate status` will show its result.")
+
+
+COMMANDS: list[Callable[..., None]] = [serve, notify]

@@ -1,0 +1,108 @@
+"""The deployments of one policy: retraining, and monitoring where the policy schedules it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.events import DeploymentEventTrigger, EventTrigger, Resource, ResourceSpecification
+
+from fairgate.tasks.events import DATA_ARRIVED, connected, resource_id
+from fairgate.tasks.notify import webhook_of
+from fairness_lib.errors import InputError
+from fairness_lib.policy.loading import load_policy
+from fairness_lib.policy.operations import Schedule
+from fairness_lib.policy.schema import Policy
+
+
+@dataclass(frozen=True)
+class Served:
+    path: Path
+    policy: Policy
+
+
+def load_served(paths: list[Path]) -> list[Served]:
+    """Whatever can be found wrong is found now, and not at night by the first run."""
+    from fairness_lib.mitigation.stages import check_trainable
+
+    served: dict[str, Served] = {}
+    for path in paths:
+        policy = load_policy(path)
+        try:
+            check_trainable(policy)
+            _schedules(policy.schedule, "schedule")
+            _schedules(policy.monitor, "monitor")
+            webhook_of(policy)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        if policy.name in served:
+            raise InputError(
+                f"{path}: {served[policy.name].path} is also named {policy.name!r}. "
+                "Give each policy its own name."
+            )
+        served[policy.name] = Served(path.absolute(), policy)
+    return list(served.values())
+
+
+def _schedules(schedule: Schedule, table: str) -> list[CronSchedule]:
+    if schedule.cron is None:
+        return []
+    try:
+        return [CronSchedule(cron=schedule.cron, timezone=schedule.timezone)]
+    except ValueError:
+        raise InputError(
+            f"{table}.cron: {schedule.cron!r} is not a cron expression. Give the minute, hour, day, "
+            'month and weekday, such as "0 2 * * 1" for Mondays at 02:00.'
+        ) from None
+
+
+def retraining_deployment(served: Served, store: str, by: str | None) -> RunnerDeployment:
+    from fairgate.flows.retraining import retrain
+
+    name = served.policy.name
+    arrival = DeploymentEventTrigger(
+        name=f"Retrain {name} when data arrives",
+        expect={DATA_ARRIVED},
+        match={"prefect.resource.id": resource_id(name)},
+        parameters={"arrived": {"__prefect_kind": "jinja", "template": "{{ event.payload.path or '' }}"}},
+    )
+    schedules = _schedules(served.policy.schedule, "schedule")
+    return _deployment(retrain, served, {"store": store, "by": by}, schedules=schedules, triggers=[arrival])
+
+
+def monitoring_deployment(served: Served, store: str) -> RunnerDeployment:
+    """Registered even with no schedule, which takes an earlier schedule off the server."""
+    from fairgate.flows.monitoring import monitor_model
+
+    schedules = _schedules(served.policy.monitor, "monitor")
+    return _deployment(monitor_model, served, {"store": store}, schedules=schedules)
+
+
+def _deployment(
+    flow: Flow[..., Any], served: Served, parameters: dict[str, Any], **options: Any
+) -> RunnerDeployment:
+    return RunnerDeployment.from_flow(
+        flow,
+        name=served.policy.name,
+        parameters={"policy": str(served.path), **parameters},
+        concurrency_limit=1,
+        tags=["fairgate"],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+        **options,
+    )
+
+
+def is_listening(name: str) -> bool:
+    """The server accepts any event, so one that no automation expects would vanish unnoticed."""
+    with connected() as client:
+        triggers = [automation.trigger for automation in client.read_automations() if automation.enabled]
+    return any(
+        isinstance(trigger, EventTrigger)
+        and DATA_ARRIVED in trigger.expect
+        and ResourceSpecification.model_validate(trigger.match).matches(
+            Resource({"prefect.resource.id": resource_id(name)})
+        )
+        for trigger in triggers
+    )

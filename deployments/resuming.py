@@ -1,0 +1,26 @@
+"""Ends a request's suspended flow run as soon as the command line has decided the request."""
+
+from contextlib import suppress
+from uuid import UUID
+
+from fairgate.flows.prefect_setup import configure
+from fairness_lib.errors import InputError
+from fairness_lib.registry.state import find_run
+from fairness_lib.registry.store import Store
+
+
+def close_flow_runs(store: Store, run_id: str) -> None:
+    """Only on the server that this user has configured. Where that fails, `serve` does it later."""
+    model, request = find_run(store, run_id)
+    if not request.flow_runs:
+        return
+    configure()
+    from prefect.exceptions import ObjectNotFound
+
+    from fairgate.tasks.events import connected
+    from fairgate.tasks.runs import close_if_decided
+
+    with suppress(InputError), connected() as client:
+        for holder in request.flow_runs:
+            with suppress(ObjectNotFound):
+                close_if_decided(client, client.read_flow_run(UUID(holder["flow_run"])), model)

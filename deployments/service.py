@@ -1,0 +1,168 @@
+"""`fairgate serve`: a Prefect runner, with a watcher for each source and housekeeping beside it."""
+
+import asyncio
+import contextvars
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from uuid import UUID
+
+import httpx
+from prefect import settings
+from prefect.runner import Runner
+
+from fairgate.deployments.catalog import Served, monitoring_deployment, retraining_deployment
+from fairgate.deployments.housekeeping import Housekeeper
+from fairgate.deployments.local_server import LocalServer
+from fairgate.deployments.watcher import Watcher
+from fairgate.tasks.events import connected
+from fairness_lib.arrays import Document
+from fairness_lib.data.sources import locate
+from fairness_lib.errors import InputError
+from fairness_lib.registry.store import Store
+from fairness_lib.text import without_secrets
+
+
+class Service:
+    def __init__(
+        self, served: list[Served], store: str, ledger: str | None, by: str | None, say: Callable[[str], None]
+    ) -> None:
+        if store != without_secrets(store):
+            raise InputError(
+                f"{without_secrets(store)}: the server would show this password to its users. "
+                "Give the store's credentials in environment variables."
+            )
+        self._served, self._ledger, self._by, self._say = served, ledger, by, say
+        self._location = locate(store, Path.cwd())
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def run(self, port: int, ready: Callable[[Document], None]) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if self._ledger:
+            # Runs inherit it. As a parameter, its password would be on show in the UI.
+            os.environ["FAIRGATE_LEDGER"] = self._ledger
+        with suppress(KeyboardInterrupt), self._server(port) as keep_running:
+            self._check_server()
+            store = Store.open(self._location, self._ledger, create=True)
+            runner, deployments = self._register()
+            try:
+                for served, (retraining, monitoring) in zip(self._served, deployments, strict=True):
+                    self._attend(served, store, retraining, monitoring)
+                ready(self._summary())
+                while not self._poll(runner):
+                    runner = self._reconnect(keep_running)
+            finally:
+                self._stop.set()
+                for thread in self._threads:
+                    thread.join(5)
+
+    @contextmanager
+    def _server(self, port: int) -> Iterator[Callable[[], None]]:
+        """The configured server or one of our own. Yields a function that revives the latter."""
+        present = settings.get_current_settings()
+        updates: dict[settings.Setting, object] = {
+            settings.PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY: True
+        }
+        with ExitStack() as stack:
+            own = None if present.api.url else stack.enter_context(LocalServer(port))
+            if own:
+                self._say(f"Starting a Prefect server, with its records in {own.folder}")
+                own.keep_running()
+                updates |= {settings.PREFECT_API_URL: own.url, settings.PREFECT_UI_URL: own.address}
+                if password := present.server.api.auth_string:
+                    updates[settings.PREFECT_API_AUTH_STRING] = present.api.auth_string or password
+            stack.enter_context(settings.temporary_settings(updates))
+            yield own.keep_running if own else lambda: None
+
+    def _check_server(self) -> None:
+        with connected() as client:
+            client.read_flow_runs(limit=1)
+
+    def _register(self) -> tuple[Runner, list[tuple[UUID, UUID]]]:
+        # Schedules stay active while `serve` is away, so that a missed one is made up for.
+        runner = Runner(name="fairgate", pause_on_shutdown=False, prefetch_seconds=0)
+
+        async def register(served: Served) -> tuple[UUID, UUID]:
+            return (
+                await runner.aadd_deployment(retraining_deployment(served, self._location, self._by)),
+                await runner.aadd_deployment(monitoring_deployment(served, self._location)),
+            )
+
+        return runner, [asyncio.run(register(served)) for served in self._served]
+
+    def _poll(self, runner: Runner) -> bool:
+        """Whether it was told to stop. Otherwise it has lost the server."""
+        try:
+            asyncio.run(runner.start())
+        except* (RuntimeError, httpx.HTTPError, OSError):
+            pass
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return runner.stopping
+
+    def _reconnect(self, keep_running: Callable[[], None]) -> Runner:
+        self._say("The Prefect server does not answer. Waiting for it.")
+        while True:
+            self._stop.wait(2)
+            keep_running()
+            with suppress(InputError, httpx.HTTPError):
+                self._check_server()
+                runner = self._register()[0]
+                self._say("The Prefect server is back.")
+                return runner
+
+    def _attend(self, served: Served, store: Store, retraining: UUID, monitoring: UUID) -> None:
+        policy = served.policy
+        keeper = Housekeeper(policy, store, retraining, monitoring, self._say)
+        self._repeat(policy.name, keeper.step, keeper.ticks(self._stop))
+        if policy.trigger and policy.trigger.watch:
+            watcher = Watcher(policy, retraining, self._say)
+            self._repeat(policy.name, watcher.step, watcher.ticks(self._stop))
+
+    def _repeat(self, name: str, step: Callable[[], None], ticks: Iterable[None]) -> None:
+        def loop() -> None:
+            complaint = None
+            for _ in ticks:
+                try:
+                    step()
+                    complaint = None
+                # Whatever went wrong, such as a server or share that is away, may have passed by next time.
+                except Exception as error:
+                    if complaint != (complaint := f"Warning: {name}: {error}") and not self._stop.is_set():
+                        self._say(complaint)
+
+        # Prefect's settings live in the context, which a thread does not inherit.
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[loop], daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def _summary(self) -> Document:
+        present = settings.get_current_settings()
+        models = [
+            {
+                "name": policy.name,
+                "schedule": policy.schedule.cron and f"{policy.schedule.cron} ({policy.schedule.timezone})",
+                "monitor": policy.monitor.cron and f"{policy.monitor.cron} ({policy.monitor.timezone})",
+                "watches": [without_secrets(locate(source, policy.folder)) for source in policy.data.source]
+                if policy.trigger and policy.trigger.watch
+                else [],
+            }
+            for policy in (served.policy for served in self._served)
+        ]
+        api, ui = (without_secrets(url or "") for url in (present.api.url, present.ui_url))
+        return {"api": api, "ui": ui, "store": self._location, "models": models}
+
+
+def describe(summary: Document) -> str:
+    lines = []
+    for model in summary["models"]:
+        starts = [f"on the schedule {model['schedule']}"] if model["schedule"] else []
+        starts += [f"when files change in {', '.join(model['watches'])}"] if model["watches"] else []
+        lines += [f"{model['name']} retrains", *(f"  {start}" for start in [*starts, "on `fairgate notify`"])]
+        lines += [f"  and is monitored on the schedule {model['monitor']}"] if model["monitor"] else []
+    return "\n".join(
+        [*lines, f"Store: {summary['store']}", f"Prefect's UI: {summary['ui']}", "Ctrl-C stops it."]
+    )

@@ -1,0 +1,118 @@
+"""Watches a policy's source, and asks for a run until one has seen the files as they now are.
+
+It compares the present files with what the last run noted, so nothing hangs on catching each change.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import FlowRun, StateType
+from watchfiles import watch
+
+from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
+from fairgate.tasks.events import connected, post_arrival
+from fairgate.tasks.runs import FILES_LABEL, queued_runs, runs_of
+from fairness_lib.data.sources import is_remote, locate
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import count
+
+# Object stores and network drives send no notice of a change.
+_SCAN_SECONDS = 30.0
+_FIRST_RETRY_SECONDS = 15.0
+_LONGEST_RETRY_SECONDS = 3600.0
+
+
+class Watcher:
+    def __init__(self, policy: Policy, deployment: UUID, say: Callable[[str], None]) -> None:
+        self._policy, self._deployment, self._say = policy, deployment, say
+        self._began = datetime.now(UTC)
+        self._seen: str | None = None
+        self._note_change("")
+
+    def _note_change(self, present: str) -> None:
+        self._present, self._changed = present, time.monotonic()
+        self._asked: datetime | None = None
+        self._next_post, self._retry = 0.0, _FIRST_RETRY_SECONDS
+
+    def ticks(self, stop: threading.Event) -> Iterator[None]:
+        """Yields when a step is due: on a change, each second while files wait, and now and then."""
+        scanned = float("-inf")
+        for changed in self._changes(stop):
+            if changed or self._seen != self._present or time.monotonic() - scanned > _SCAN_SECONDS:
+                scanned = time.monotonic()
+                yield
+
+    def _changes(self, stop: threading.Event) -> Iterator[bool]:
+        while not stop.wait(1):
+            if folders := self._folders():
+                # A folder that goes away, or too many to watch, leaves the regular scan.
+                with suppress(OSError, RuntimeError):
+                    for changes in watch(
+                        *folders, watch_filter=None, stop_event=stop, rust_timeout=1000, yield_on_timeout=True
+                    ):
+                        yield bool(changes)
+                        if folders != self._folders():
+                            break
+            yield False
+
+    def _folders(self) -> dict[Path, int]:
+        """With their inodes, since a folder that is made anew must be watched anew."""
+        places = [locate(source, self._policy.folder) for source in self._policy.data.source]
+        roots = [os.path.dirname(p.split("*")[0]) if "*" in p else p for p in places if not is_remote(p)]
+        found = {}
+        for root in map(Path, roots):
+            with suppress(OSError):
+                found[root] = root.stat().st_ino
+        return found
+
+    def step(self) -> None:
+        files = list_files(self._policy, self._policy.data.source)
+        if (present := fingerprint(files)) != self._present:
+            self._note_change(present)
+        if not files:
+            self._seen = present
+        settle = settle_seconds(self._policy)
+        if self._seen == present or time.monotonic() < max(self._changed + settle, self._next_post):
+            return
+        with connected() as client:
+            last = self._last_reader(client)
+            if last and self._dealt_with(last):
+                self._seen = present
+            if self._seen == present or self._run_is_coming(client, last):
+                self._next_post = time.monotonic() + 3
+                return
+        if not unfinished(files, settle):
+            post_arrival(self._policy.name)
+            self._say(f"{self._policy.name}: asked for a run on {count(len(files), 'file')}.")
+            self._asked = self._asked or datetime.now(UTC)
+            self._next_post = time.monotonic() + self._retry
+            self._retry = min(2 * self._retry, _LONGEST_RETRY_SECONDS)
+
+    def _last_reader(self, client: SyncPrefectClient) -> FlowRun | None:
+        begun = runs_of(client, self._deployment, limit=1, start_time={"is_null_": False})
+        return begun[0] if begun else None
+
+    def _dealt_with(self, run: FlowRun) -> bool:
+        """A crash is tried again. A failure or a cancellation is not, until `serve` starts anew."""
+        assert run.state
+        assert run.start_time
+        read = run.labels.get(FILES_LABEL)
+        if run.state.type in (StateType.FAILED, StateType.CANCELLED):
+            answers_us = read is None and self._asked is not None and run.start_time > self._asked
+            return answers_us or (read == self._present and run.state.timestamp > self._began)
+        return read == self._present and run.state.type in (StateType.COMPLETED, StateType.PAUSED)
+
+    def _run_is_coming(self, client: SyncPrefectClient, last: FlowRun | None) -> bool:
+        """One that has these files in hand, or has yet to look at the source."""
+        active = (StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING)
+        if last and last.state_type in active and last.labels.get(FILES_LABEL) in (None, self._present):
+            return True
+        pending = runs_of(client, self._deployment, StateType.PENDING, start_time={"is_null_": True})
+        return bool(queued_runs(client, self._deployment) or pending)

@@ -1,0 +1,144 @@
+"""Tells people of requests, refusals and alarms, by a Slack-compatible webhook. A failure only warns."""
+
+import logging
+import os
+import sys
+import time
+
+import httpx
+
+from fairness_lib.arrays import Document
+from fairness_lib.errors import InputError
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import count, printable, without_secrets
+
+_LONGEST_LINE = 500
+_MOST_DETAILS = 8
+_RETRY_SECONDS = (1, 3)
+# Slack reads <...> as a link or mention. Mattermost and others read @all and [text](address) even in
+# plain text, so a zero-width space breaks those up.
+_INERT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "]": "]\u200b"})
+_HEADLINES = {
+    "awaiting_approval": "waits for approval",
+    "published": "was published",
+    "refused": "was refused",
+    "stopped": "was stopped by a data check",
+}
+
+
+def warn(text: str) -> None:
+    """A flow run's log is where people look when nobody has a terminal."""
+    text = printable(without_secrets(text))
+    print(f"Warning: {text}", file=sys.stderr, flush=True)
+    if "prefect" in sys.modules:
+        from prefect.context import FlowRunContext
+        from prefect.logging import get_run_logger
+
+        if FlowRunContext.get():
+            get_run_logger().warning("%s", text)
+
+
+def webhook_of(policy: Policy) -> str | None:
+    """The variable wins over the policy's own address, which is its fallback."""
+    notify = policy.notify
+    url = os.environ.get(notify.webhook_env or "") or (notify.webhook and notify.webhook.get_secret_value())
+    if notify.webhook_env and not url:
+        raise InputError(f"notify.webhook_env names {notify.webhook_env}, which is not set. Export it.")
+    if url and not url.startswith(("https://", "http://")):
+        raise InputError("the webhook in [notify] must be an address that starts with https://")
+    return url or None
+
+
+def send(policy: Policy, lines: list[str]) -> bool:
+    """Whether the message was delivered."""
+    text = "\n".join(_inert(line) for line in lines if line)
+    try:
+        if (url := webhook_of(policy)) is None:
+            return False
+        trouble = _deliver(url, {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False})
+    except InputError as error:
+        trouble = str(error)
+    if trouble:
+        warn(f"{policy.name}: the webhook was not delivered: {trouble}")
+    return not trouble
+
+
+def _inert(line: str) -> str:
+    line = printable(" ".join(without_secrets(line).split()))
+    return (line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…").translate(_INERT)
+
+
+def _deliver(url: str, message: Document) -> str | None:
+    """What went wrong, if anything, in words that leave the address out: it is the secret."""
+    trouble = None
+    for pause in (0, *_RETRY_SECONDS):
+        time.sleep(pause)
+        try:
+            status = _post_unlogged(url, message).status_code
+        except (httpx.InvalidURL, ValueError):
+            return "its address is not valid"
+        except httpx.HTTPError as error:
+            trouble = f"it could not be reached ({type(error).__name__})"
+            continue
+        trouble = None if status < 300 else f"it answered with status {status}"
+        if status < 500 and status != 429:
+            break
+    return trouble
+
+
+def _post_unlogged(url: str, message: Document) -> httpx.Response:
+    def keep(record: logging.LogRecord) -> bool:
+        return str(httpx.URL(url)) not in record.getMessage()
+
+    logger = logging.getLogger("httpx")
+    logger.addFilter(keep)
+    try:
+        return httpx.post(url, json=message, timeout=10)
+    finally:
+        logger.removeFilter(keep)
+
+
+def announce_run(policy: Policy, document: Document, link: str | None = None) -> bool:
+    run, waiting = document["run"], document["status"] == "awaiting_approval"
+    lines = [f"fairgate: {document['name']} {_HEADLINES[document['status']]} (run {run})."]
+    lines += [f"Verdict: {document['verdict']}." if document.get("verdict") else "", document["reason"]]
+    rules = (document.get("final") or {}).get("rules", [])
+    details = [rule["reason"] for rule in rules if rule["verdict"] != "pass"]
+    for finding in (*(document.get("checks") or ()), *(document.get("guards") or ())):
+        if finding["status"] != "pass":
+            details.append(f"{finding['name']}: {finding['detail']}")
+    lines += _bullets(details)
+    if waiting:
+        lines += [f"It expires at {document['expires']}." if document.get("expires") else ""]
+        lines += [f"Review it with `fairgate report {run}`; answer with `fairgate approve` or `reject`."]
+    return send(policy, [*lines, link or ""])
+
+
+def raise_alarm(policy: Policy, document: Document) -> None:
+    """An alarm may start retraining. What that makes meets the gate like any other candidate."""
+    lines = [
+        f"fairgate: alarm on {document['name']}, version {document['version']}, "
+        f"in {count(document['rows'], 'new row')}.",
+        *_bullets([alarm["detail"] for alarm in document["alarms"]]),
+    ]
+    if policy.monitor.retrain:
+        lines.append(
+            "Retraining was requested." if _request_retraining(policy) else "Retraining did not start."
+        )
+    send(policy, lines)
+
+
+def _request_retraining(policy: Policy) -> bool:
+    from fairgate.tasks.events import post_arrival
+
+    try:
+        post_arrival(policy.name, reason="monitoring alarm")
+    except InputError as error:
+        warn(f"{policy.name}: retraining was not requested: {error}")
+        return False
+    return True
+
+
+def _bullets(details: list[str]) -> list[str]:
+    rest = len(details) - _MOST_DETAILS
+    return [f"• {detail}" for detail in details[:_MOST_DETAILS]] + [f"and {rest} more" if rest > 0 else ""]

@@ -1,0 +1,78 @@
+"""Flow runs on the server: finding them, what they note on themselves, and the requests that they hold."""
+
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import psutil
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import FlowRun, StateType
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.settings import get_current_settings
+from prefect.states import Completed
+
+from fairness_lib.registry.state import Model, Run
+
+FILES_LABEL = "fairgate.files"
+_PROCESS_LABEL = "fairgate.process"
+
+
+def runs_of(
+    client: SyncPrefectClient, deployment: UUID, *states: StateType, limit: int = 200, **criteria: Any
+) -> list[FlowRun]:
+    """The latest first."""
+    criteria["deployment_id"] = {"any_": [deployment]}
+    if states:
+        criteria["state"] = {"type": {"any_": states}}
+    return client.read_flow_runs(
+        flow_run_filter=FlowRunFilter(**criteria), sort=FlowRunSort.START_TIME_DESC, limit=limit
+    )
+
+
+def queued_runs(client: SyncPrefectClient, deployment: UUID) -> list[FlowRun]:
+    """Due and never begun. A resumed run is scheduled too, but it has begun."""
+    due = {"before_": datetime.now(UTC)}
+    runs = runs_of(client, deployment, StateType.SCHEDULED, expected_start_time=due)
+    return [run for run in runs if run.start_time is None]
+
+
+def link_to(flow_run: UUID) -> str | None:
+    address = get_current_settings().ui_url
+    return address and f"{address.rstrip('/')}/runs/flow-run/{flow_run}"
+
+
+def request_of(models: Iterable[Model], flow_run: UUID) -> Run | None:
+    runs = (run for model in models for run in model.runs.values())
+    return next((r for r in runs if any(held["flow_run"] == str(flow_run) for held in r.flow_runs)), None)
+
+
+def close_if_decided(client: SyncPrefectClient, flow_run: FlowRun, model: Model) -> str | None:
+    """Ends a suspended run whose request no longer waits. Returns what became of the request."""
+    request = request_of([model], flow_run.id)
+    if flow_run.state_type != StateType.PAUSED or request is None or request.state() == "waiting":
+        return None
+    outcome = model.explain(request)
+    client.set_flow_run_state(flow_run.id, Completed(name=request.state().capitalize(), message=outcome))
+    return f"run {request.id}: {outcome}"
+
+
+def note_process(client: SyncPrefectClient, flow_run: UUID) -> None:
+    client.update_flow_run_labels(flow_run, {_PROCESS_LABEL: _identity(os.getpid())})
+
+
+def has_process(run: FlowRun) -> bool:
+    noted = str(run.labels.get(_PROCESS_LABEL, ""))
+    try:
+        return _identity(int(noted.partition("@")[0])) == noted
+    except (ValueError, psutil.Error):
+        return False
+
+
+def _identity(pid: int) -> str:
+    """With the start time, because process numbers are used again."""
+    process = psutil.Process(pid)
+    ended = process.status() == psutil.STATUS_ZOMBIE
+    return "" if ended else f"{pid}@{process.create_time() - psutil.boot_time():.1f}"

@@ -1,0 +1,123 @@
+import html
+import logging
+from pathlib import Path
+
+import pytest
+
+from fairgate.tasks import notify
+from fairness_lib.policy.loading import parse_policy
+from support.webhook import SECRET, Webhook
+
+POLICY = """
+name = "loans"
+data = { source = "data", label = "repaid", favourable = 1 }
+sensitive.sex = {}
+rule = { metric = "demographic_parity", by = "sex", max_gap = 0.1 }
+"""
+
+
+def policy_with(text):
+    return parse_policy(POLICY + text, folder=Path.cwd())
+
+
+def policy_for(url):
+    return policy_with(f'notify.webhook = "{url}"')
+
+
+def alarm(*details):
+    return {"name": "loans", "version": 2, "rows": 1200, "alarms": [{"detail": d} for d in details]}
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(notify, "_RETRY_SECONDS", (0, 0))
+
+
+def test_a_refusal_names_what_failed_and_nothing_that_passed():
+    rules = [
+        {"verdict": "fail", "reason": "F is selected less"},
+        {"verdict": "pass", "reason": "all is well"},
+    ]
+    document = {"run": "r1", "name": "loans", "status": "refused", "verdict": "fail", "reason": "Too wide."}
+    document |= {"final": {"rules": rules}, "guards": [{"name": "gain", "status": "fail", "detail": "none"}]}
+    with Webhook() as hook:
+        assert notify.announce_run(policy_for(hook.url), document)
+    assert hook.texts()[0].splitlines() == [
+        "fairgate: loans was refused (run r1).",
+        "Verdict: fail.",
+        "Too wide.",
+        "• F is selected less",
+        "• gain: none",
+    ]
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        "<script>alert(1)</script>",
+        "=1+1",
+        "<!channel>",
+        "<@U1>",
+        "@all",
+        "[pay](http://x.invalid)",
+        "a&amp;b",
+    ],
+)
+def test_a_group_name_stays_text(group):
+    with Webhook() as hook:
+        notify.raise_alarm(policy_for(hook.url), alarm(group))
+    (message,) = hook.messages
+    assert message["mrkdwn"] is False
+    assert not any(markup in message["text"] for markup in ("<", ">", "@a", "]("))
+    assert html.unescape(message["text"]).replace("\u200b", "").endswith(f"• {group}")
+
+
+def test_a_group_name_cannot_forge_a_line_or_flood_the_channel():
+    with Webhook() as hook:
+        notify.raise_alarm(
+            policy_for(hook.url), alarm("a\nfairgate: loans was published", *["x" * 9000] * 99)
+        )
+    (text,) = hook.texts()
+    assert [line for line in text.splitlines() if line.startswith("fairgate")] == [text.splitlines()[0]]
+    assert text.endswith("and 92 more")
+    assert len(text) < 4000
+
+
+@pytest.mark.parametrize(
+    ("statuses", "posts", "delivered"),
+    [((503, 429), 3, True), ((500, 500, 500), 3, False), ((404,), 1, False), ((302,), 1, False)],
+)
+def test_only_passing_faults_are_retried_and_the_address_is_never_told(
+    statuses, posts, delivered, capsys, caplog
+):
+    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, logger="httpx")
+    with Webhook(*statuses) as hook:
+        assert notify.send(policy_for(hook.url), ["hello"]) is delivered
+    said = capsys.readouterr().err
+    assert len(hook.messages) == posts
+    assert ("not delivered" in said) is not delivered
+    assert SECRET not in said + caplog.text
+
+
+@pytest.mark.parametrize("address", [f"hooks/{SECRET}", f"http://127.0.0.1:port/{SECRET}"])
+def test_a_bad_address_only_warns(address, capsys):
+    assert not notify.send(policy_for(address), ["hello"])
+    said = capsys.readouterr().err
+    assert "not delivered" in said
+    assert SECRET not in said
+
+
+def test_the_address_may_come_from_the_environment(monkeypatch, capsys):
+    policy = policy_with('notify.webhook_env = "LOANS_WEBHOOK"')
+    assert not notify.send(policy, ["lost"])
+    assert "LOANS_WEBHOOK" in capsys.readouterr().err
+    with Webhook() as hook:
+        monkeypatch.setenv("LOANS_WEBHOOK", hook.url)
+        assert notify.send(policy, ["hello"])
+    assert hook.texts() == ["hello"]
+
+
+def test_with_no_webhook_nothing_is_said(capsys):
+    assert not notify.send(policy_with(""), ["hello"])
+    assert capsys.readouterr().err == ""
