@@ -1,3 +1,97 @@
-from collections.abc import Callable
+"""`fairgate audit`: judges decisions made elsewhere, with no Prefect and no training."""
 
-COMMANDS: list[Callable[..., None]] = []
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, PolicyPath, StoreOption, show_json
+from fairness_lib.errors import InputError
+
+if TYPE_CHECKING:
+    from fairness_lib.data.elsewhere import Mapper
+
+
+def audit(
+    policy_path: PolicyPath,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report here, and not in the store.")
+    ] = None,
+    ll144: Annotated[
+        Path | None,
+        typer.Option(
+            "--ll144", metavar="FOLDER", help="Add the Local Law 144 tables, with a CSV of each here."
+        ),
+    ] = None,
+    dask: Annotated[
+        str | None, typer.Option(metavar="local|ADDRESS", help="Count files and their parts on Dask.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Audit decisions or scores made elsewhere."""
+    from fairness_lib.data.elsewhere import audit_files, write_ll144
+    from fairness_lib.data.sources import Snapshot
+    from fairness_lib.policy.loading import load_policy
+
+    policy = load_policy(policy_path)
+    snapshot = Snapshot.take(policy.data.source, policy.folder)
+    with _mapper(dask) as mapper:
+        document = audit_files(policy, snapshot, mapper, ll144=ll144 is not None)
+
+    from fairness_lib.report.html import audit_page
+    from fairness_lib.report.terminal import print_audit
+
+    page = audit_page(document, policy.record()).encode()
+    if ll144 is not None:
+        write_ll144(ll144, document["ll144"])
+    document["report"] = _keep(page, report, store)
+    if as_json:
+        show_json(document)
+    else:
+        print_audit(document, policy=str(policy_path))
+    if document["verdict"] != "pass":
+        raise typer.Exit(3)
+
+
+def _keep(page: bytes, path: Path | None, store: str) -> str:
+    """An audit publishes nothing, so it needs no ledger and makes no entry in one."""
+    from fairness_lib.data.writing import write_bytes
+    from fairness_lib.registry.folder import Folder
+
+    if path is not None:
+        write_bytes(path, page)
+        return str(path.absolute())
+    folder, name = Folder(store), f"audits/{hashlib.sha256(page).hexdigest()[:16]}.html"
+    folder.write(name, page)
+    return folder.path(name)
+
+
+@contextmanager
+def _mapper(address: str | None) -> Iterator["Mapper"]:
+    if address is None:
+        yield map
+        return
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError:
+        raise InputError("--dask needs the extra: pip install 'fairgate[dask]'") from None
+    with ExitStack() as stack:
+        place = address
+        if address == "local":
+            quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL}
+            place = stack.enter_context(LocalCluster(host="127.0.0.1", threads_per_worker=1, **quiet))
+        try:
+            client = stack.enter_context(Client(place, timeout=10))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"--dask {address}: no scheduler answers ({error}). Give `local` or tcp://HOST:PORT."
+            ) from None
+        yield lambda work, parts: client.gather(client.map(work, parts, pure=False))
+
+
+COMMANDS: list[Callable[..., None]] = [audit]

@@ -10,7 +10,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import Audit, audit_tallies, count_all, require_named_groups
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.data.arguments import as_flags, as_groups, as_numbers, as_weights
+from fairness_lib.data.arguments import as_flags, as_groups, as_numbers, as_weights, require_rising
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.rule import LABEL_FREE_METRICS, REGRESSION_METRICS, Rule
 from fairness_lib.policy.training import Standard
@@ -44,9 +44,7 @@ def audit_decisions(
         "scores": None if scores is None else as_numbers(scores, "scores", len(flags)),
         "neighbours": None if features is None else nearest_neighbours(pd.DataFrame(features)),
     }
-    standard = Standard(
-        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
-    )  # type: ignore[arg-type]
+    standard = _standard(confidence, min_group_share, max_unknown_share)
     return _audit(flags, groups, rules, standard, weights, ids, parts)
 
 
@@ -71,10 +69,14 @@ def audit_predictions(
         "labels": None if labels is None else as_numbers(labels, "labels", len(values)),
         "better": better,
     }
-    standard = Standard(
-        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
-    )  # type: ignore[arg-type]
+    standard = _standard(confidence, min_group_share, max_unknown_share)
     return _audit(values, groups, rules, standard, weights, ids, parts)
+
+
+def _standard(confidence: Any, min_group_share: float, max_unknown_share: float) -> Standard:
+    return Standard(
+        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
+    )
 
 
 def _audit(
@@ -102,6 +104,8 @@ def _audit(
             )
         if parts["labels"] is None and rule.metric not in LABEL_FREE_METRICS:
             raise InputError(f"{rule.metric} needs the true outcomes: pass labels=")
+        if rule.metric == "calibration" and parts["scores"] is not None:
+            require_rising(parts["scores"], outcomes, "scores")
     only_strata = {name for rule in rules for name in rule.within + rule.given} - {
         n for rule in rules for n in rule.by
     }

@@ -23,6 +23,8 @@ class Comparison:
     layers: list[int]
     panel: Panel
     contrasts: list[Contrast]
+    # Each group's label rate less its mean score, for a calibration rule.
+    offsets: Array | None = None
 
 
 def excess_limit(rule: Rule) -> float:
@@ -48,7 +50,7 @@ def compare(
 ) -> Iterator[Comparison]:
     places = None if rule.rates or rows is None else row_places(rule, rows, tally)
     for stratum, layers, panel in panels(rule, tally, population, standard):
-        obstacles = list(panel.obstacles)
+        obstacles, offsets = list(panel.obstacles), None
         if rule.rates:
             contrasts = []
             for rate in rule.rates:
@@ -72,7 +74,9 @@ def compare(
             else:
                 measures = Measures(rows, inside, places[1], len(tally.groups))
                 contrasts = [measures.contrast(rule.metric, rule.min_ratio is not None)]
-        yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts)
+                if rule.metric == "calibration" and rows.labels is not None and rows.scores is not None:
+                    offsets = measures.means(rows.labels - rows.scores).mean
+        yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts, offsets)
 
 
 def row_places(rule: Rule, rows: AuditRows, grid: Tally) -> tuple[Array, Array]:

@@ -7,6 +7,9 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rates import divide
 
+# An estimated variance gives 5% wrong passes only in the limit, and a little more before it.
+VARIANCE_MARGIN = 1.1
+
 
 @dataclass(frozen=True)
 class Means:
@@ -30,7 +33,7 @@ def group_means(
         codes, residuals, weights = pairs % groups, np.bincount(unit, residuals), np.bincount(unit, weights)
     units = divide(total**2, np.bincount(codes, weights**2, groups))
     variance = divide(np.bincount(codes, residuals**2, groups), total**2) * divide(units, units - 1)
-    return Means(mean, variance, units, rows)
+    return Means(mean, VARIANCE_MARGIN * variance, units, rows)
 
 
 def student(z: float, units: Array) -> Array:

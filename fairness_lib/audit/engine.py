@@ -164,6 +164,7 @@ def _rule_entry(
             for key in ("observed", "low", "high")
         },
         "observed_breach": any(part["observed_breach"] for part in parts),
+        "warnings": [f"In {spoken(p['stratum'])}: {text}" for p in parts for text in p["warnings"]][:5],
         "reason": f"In {spoken(decisive['stratum'])}: {decisive['reason']}",
         "unjudged": [
             list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
@@ -210,7 +211,7 @@ def _finding(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Ta
         "more_rows": wording.more_rows(judgement, rows),
         "unjudged": [list(groups[g]) for g in np.flatnonzero(comparison.panel.unjudged)],
         "under_min_rate": [list(groups[g]) for g in _under_floor(rule, comparison)],
-        "warnings": wording.cannot_bind(rule, comparison),
+        "warnings": wording.cannot_bind(rule, comparison) + wording.opposite_errors(rule, comparison),
     }
 
 

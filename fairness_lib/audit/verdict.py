@@ -64,7 +64,9 @@ def judge(
         "fail" if failing.any() else "pass" if proved and not (obstacles or suspect.any()) else "inconclusive"
     )
 
-    counted = (panel.pairs | failing | suspect) & ~np.isnan(observed)
+    # A small group's noisy figure is reported only where the verdict rests on it.
+    deciding = suspect if not failing.any() else failing & ~(failing & panel.pairs).any()
+    counted = (panel.pairs | deciding) & ~np.isnan(observed)
     if not counted.any():
         return Judgement(verdict, np.nan, np.nan, np.nan, None, obstacles, np.nan)
     widest = np.unravel_index(np.where(counted, observed, -np.inf).argmax(), observed.shape)

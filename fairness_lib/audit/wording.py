@@ -68,11 +68,26 @@ def cannot_bind(rule: Rule, comparison: Comparison) -> list[str]:
     for contrast in comparison.contrasts if rule.rates and rule.max_gap else ():
         rates = contrast.estimates.values[comparison.panel.judged]
         if len(rates) and min(rates.max(), 1 - rates.min()) <= 1.5 * rule.limit:
+            end, remedy = (0, " Consider min_ratio.") if rates.max() < 0.5 else (100, "")
             warnings.append(
-                f"The {contrast.estimates.phrase} is near {'0' if rates.max() < 0.5 else '100'}% in every group, "
-                f"so a gap of {rule.limit:g} can hardly bind. Consider min_ratio."
+                f"The {contrast.estimates.phrase} is near {end}% in every group, "
+                f"so a gap of {rule.limit:g} can hardly bind.{remedy}"
             )
     return warnings
+
+
+def opposite_errors(rule: Rule, comparison: Comparison) -> list[str]:
+    """Scores ten points too high for one group and ten too low for another have equal calibration errors."""
+    if comparison.offsets is None:
+        return []
+    offsets = np.where(comparison.panel.judged, np.nan_to_num(comparison.offsets), 0)
+    over, under, groups = offsets.argmin(), offsets.argmax(), comparison.panel.groups
+    if not offsets[over] < 0 < offsets[under] or np.ptp(offsets) <= rule.limit:
+        return []
+    return [
+        f"Scores are {-offsets[over]:.1%} too high for {spoken(groups[over])} and {offsets[under]:.1%} too low "
+        f"for {spoken(groups[under])}. The rule compares the sizes of errors, so it does not see this."
+    ]
 
 
 def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:

@@ -48,6 +48,16 @@ def as_numbers(given: Any, name: str, rows: int | None = None) -> Array:
     return numbers
 
 
+def require_rising(scores: Array, decisions: Array, name: str) -> Array:
+    """A risk read as a chance of success is about equally wrong for every group, and so would pass."""
+    if 0 < decisions.sum() < len(decisions) and scores[decisions].mean() < scores[~decisions].mean():
+        raise InputError(
+            f"{name!r} is lower where the decision is favourable. Calibration needs the chance of the "
+            "favourable outcome: give 1 minus a risk."
+        )
+    return scores
+
+
 def as_weights(given: Any, rows: int) -> Array:
     weights = as_numbers(given, "weights", rows)
     if (weights <= 0).any():

@@ -1,59 +1,100 @@
 """Audits decisions made elsewhere, counting a file piece by piece where the rules allow it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pyarrow import parquet
 
 from fairness_lib.arrays import Array, Document
 from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
+from fairness_lib.audit.ll144 import ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data import people
+from fairness_lib.data.arguments import require_rising
 from fairness_lib.data.features import type_features
-from fairness_lib.data.formats import parquet_header
+from fairness_lib.data.grouping import to_groups, with_unknown
 from fairness_lib.data.headers import Request
 from fairness_lib.data.reading import Table, naming, origin_of, read_header, read_table, stream_table
 from fairness_lib.data.sources import PARQUET, Snapshot, SourceFile
 from fairness_lib.data.splits import id_keys
 from fairness_lib.data.values import distinct, require_listed, to_names, to_numbers
-from fairness_lib.errors import InputError
-from fairness_lib.policy.inputs import Decisions
+from fairness_lib.data.writing import write_table
+from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
-from fairness_lib.text import count
+from fairness_lib.policy.section import Value
+from fairness_lib.text import UNKNOWN, count, match_key, tidy
 
-Part = tuple[SourceFile, Sequence[int] | None]
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 ROW_GROUPS_A_PART = 8
+MOST_VALUES_KEPT = 1000
 
 
-def audit_files(policy: Policy, snapshot: Snapshot, mapper: Mapper = map) -> Document:
+@dataclass
+class Reading:
+    """What reading showed besides the rows. `seen` holds values of the columns that `favourable` lists read."""
+
+    excluded: int = 0
+    notes: list[str] = field(default_factory=list)
+    seen: dict[str, set[object]] = field(default_factory=dict)
+
+    def add(self, other: "Reading") -> None:
+        self.excluded += other.excluded
+        self.notes += other.notes
+        for column, values in other.seen.items():
+            if len(own := self.seen.setdefault(column, set())) < MOST_VALUES_KEPT:
+                own |= values
+
+
+@dataclass(frozen=True)
+class Part:
+    file: SourceFile
+    row_groups: Sequence[int] | None = None
+    first_row: int = 0
+
+
+def audit_files(policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll144: bool = False) -> Document:
     """`mapper` may count the parts on other machines."""
-    decisions = policy.decisions
-    if decisions is None:
-        raise InputError(
-            "the policy has no [decisions] table. Name there the column of decisions or scores to judge."
-        )
+    _decisions(policy)
+    if ll144:
+        require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        read = _counted if _can_stream(policy, decisions) else _whole
-        rows, excluded, notes = read(policy, decisions, snapshot, mapper)
-        if not len(rows):
-            raise InputError("data.exclude leaves no row to judge.")
+        rows, reading = (
+            _counted(policy, snapshot, mapper) if _can_stream(policy) else _whole(policy, snapshot)
+        )
+        snapshot.require_unchanged()
+        notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading)]
         tallies = count_all(rows, policy.rule)
         require_named_groups(tallies, policy.rule)
-        document = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
-    notes = [
-        *notes,
-        *snapshot.notes,
-        *([f"{count(excluded, 'row')} left out: listed in exclude."] if excluded else []),
-    ]
-    if rows.labels is not None and (missing := np.isnan(rows.labels)).any():
-        unlabelled = int(missing.sum() if rows.repeats is None else rows.repeats[missing].sum())
-        notes.append(f"{count(unlabelled, 'row')} with no label: counted in selection rates only.")
-    return document | {"name": policy.name, "excluded": excluded, "notes": list(dict.fromkeys(notes))}
+        return audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows) | {
+            "name": policy.name,
+            "excluded": reading.excluded,
+            "notes": list(dict.fromkeys(notes)),
+            "files": [
+                {"name": file.basename, "sha256": digest}
+                for file, digest in zip(snapshot.files, snapshot.digests, strict=True)
+            ],
+            "ll144": ll144_tables(rows, policy) if ll144 else None,
+        }
+
+
+def write_ll144(folder: Path, tables: list[Document]) -> None:
+    """A file for each table. Its last line counts the people of unknown category."""
+    for number, table in enumerate(tables, 1):
+        rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
+        names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
+        figures = pd.DataFrame(rows, columns=["rows", "selected", "rate", "impact_ratio", "excluded"])
+        figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
+        words = "-".join(re.findall(r"\w+", table["title"].lower())).encode()[:120].decode(errors="ignore")
+        write_table(folder / f"{number:02}-{words}.csv", [names.join(figures, lsuffix=" group")])
 
 
 def rows_of(
@@ -75,84 +116,115 @@ def rows_of(
     )
 
 
-def _can_stream(policy: Policy, decisions: Decisions) -> bool:
-    plain_rows = not (
-        policy.data.id or policy.data.weight or any(a.probabilities for a in policy.sensitive.values())
-    )
+def _decisions(policy: Policy) -> Decisions:
+    if policy.decisions is None:
+        raise InputError("the policy has no [decisions] table. Name there the column of decisions or scores.")
+    return policy.decisions
+
+
+def _can_stream(policy: Policy) -> bool:
+    data = policy.data
     return (
-        plain_rows
-        and decisions.favourable_from != "median"
-        and all(r.rates and not r.given for r in policy.rule)
+        not (data.id or data.row_id or data.weight or any(a.probabilities for a in policy.sensitive.values()))
+        and _decisions(policy).favourable_from != "median"
+        and all(rule.rates and not rule.given for rule in policy.rule)
     )
 
 
-def _request(policy: Policy, decisions: Decisions, *more: str) -> Request:
-    named = (decisions.column, policy.data.label, *people.audit_columns(policy), *more)
+def _request(policy: Policy, *more: str | None) -> Request:
+    named = (_decisions(policy).column, policy.data.label, *people.audit_columns(policy), *more)
     return Request(tuple(dict.fromkeys(filter(None, named))), verbatim=people.id_columns(policy.data))
 
 
-def _read_rows(table: Table, policy: Policy, decisions: Decisions, *, whole: bool) -> tuple[Table, AuditRows]:
-    if policy.data.exclude:
-        table = table.take(~people.excluded_rows(table, policy.data))
-    outcomes = people.read_decisions(table, decisions, whole=whole)
+def _lists(policy: Policy) -> list[tuple[str, str, Sequence[Value]]]:
+    """Each column that is read by a list of favourable values, with the list's key."""
+    decisions, data = _decisions(policy), policy.data
+    both = [
+        (decisions.column, "decisions.favourable", decisions.favourable),
+        (data.label or "", "data.favourable", data.favourable),
+    ]
+    return [entry for entry in both if entry[2]]
+
+
+def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Reading]:
+    decisions, data = _decisions(policy), policy.data
+    table = everyone.take(~people.excluded_rows(everyone, data)) if data.exclude else everyone
+    outcomes = people.read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
     if (undecided := np.isnan(outcomes)).any():
         raise InputError(
             f"row {table.frame.index[undecided.argmax()] + 1:,} has no value in {decisions.column!r}. "
             f'To leave such rows out, and count them, set exclude = {{ "{decisions.column}" = [""] }}.'
         )
-    labels = people.read_labels(table, policy.data, whole=whole) if policy.data.label else None
-    return table, rows_of(table, policy, outcomes, labels, None)
+    labels = people.read_labels(table, data, whole=False) if data.label else None
+    seen = {column: set(distinct(table[column])[1][:MOST_VALUES_KEPT]) for column, _, _ in _lists(policy)}
+    rows = rows_of(table, policy, outcomes, labels, None)
+    return table, rows, Reading(len(everyone) - len(table), table.notes, seen)
 
 
-def _whole(
-    policy: Policy, decisions: Decisions, snapshot: Snapshot, _: Mapper
-) -> tuple[AuditRows, int, list[str]]:
-    metrics = {rule.metric for rule in policy.rule}
-    features = (policy.data.features or ()) if "individual" in metrics else ()
-    score = decisions.score or decisions.column
-    everyone = read_table(snapshot.files, policy.data, _request(policy, decisions, score, *features))
-    table, rows = _read_rows(everyone, policy, decisions, whole=True)
-    if "calibration" in metrics:
-        scores = to_numbers(table[score])
-        rows = replace(rows, scores=1 - scores if decisions.favourable_below is not None else scores)
-    if features:
-        typed, _dates = type_features(table, features, policy.data.categorical, policy.data.date_format)
-        rows = replace(rows, neighbours=nearest_neighbours(typed))
-    return rows, len(everyone) - len(table), table.notes
+def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
+    """Checks the lists of favourable values against the whole data, and says what did not count plainly."""
+    notes = [f"{count(reading.excluded, 'row')} left out: listed in exclude."] if reading.excluded else []
+    for column, key, values in _lists(policy):
+        require_listed(column, key, values, reading.seen[column])
+        spellings = sorted(map(tidy, reading.seen[column]))
+        others = {match_key(value): value for value in spellings}
+        others = {key: value for key, value in others.items() if key not in set(map(match_key, values))}
+        if len(others) > 1:
+            notes.append(f"In {column!r}, these all count as unfavourable: {listing(others.values(), 6)}.")
+    if rows.labels is not None and (missing := np.isnan(rows.labels)).any():
+        unlabelled = int(missing.sum() if rows.repeats is None else rows.repeats[missing].sum())
+        notes.append(f"{count(unlabelled, 'row')} with no label: left out of every figure that needs one.")
+    return notes
 
 
-@dataclass
-class _Counts:
-    """Distinct rows and how often each occurs. Columns are groups, strata, decision and label, by position."""
-
-    rows: pd.DataFrame
-    seen: dict[str, set[object]]
-    excluded: int
-    notes: list[str]
+def _require_rows(rows: int) -> None:
+    if not rows:
+        raise InputError("there is no row to judge. Check the file, and data.exclude.")
 
 
-def count_part(policy: Policy, part: Part) -> _Counts:
-    decisions = policy.decisions
-    assert decisions is not None
-    listed = [name for name in (decisions.favourable and decisions.column, policy.data.label) if name]
-    counts = _Counts(pd.DataFrame(), {name: set() for name in listed}, 0, [])
-    for piece in stream_table(part[0], policy.data, _request(policy, decisions), counts.notes, part[1]):
-        table, rows = _read_rows(piece, policy, decisions, whole=False)
-        assert rows.strata is not None
-        columns = [
-            *(column for frame in (rows.groups, rows.strata) for _, column in frame.items()),
-            rows.cells(),
-        ]
-        sizes = (
-            pd.DataFrame(dict(enumerate(columns))).groupby(list(range(len(columns))), observed=True).size()
+def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
+    decisions, data, metrics = _decisions(policy), policy.data, {rule.metric for rule in policy.rule}
+    features = (data.features or ()) if "individual" in metrics else ()
+    score = (decisions.score or decisions.column) if "calibration" in metrics else None
+    everyone = read_table(snapshot.files, data, _request(policy, data.row_id, score, *features))
+    _require_rows(int((~people.excluded_rows(everyone, data)).sum()))
+    table, rows, reading = _read_rows(everyone, policy)
+    # A repeated row would add evidence without adding a person.
+    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
+        value = table[data.row_id].loc[repeated.idxmax()]
+        raise InputError(
+            f"{value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
         )
-        counts.rows = _added([counts.rows, sizes.reset_index(name="rows")])
-        counts.excluded += len(piece) - len(table)
-        counts.notes += table.notes
-        for name in listed:
-            if len(counts.seen[name]) < 1000:
-                counts.seen[name].update(distinct(table[name])[1][:1000])
-    return counts
+    if score:
+        scores = to_numbers(table[score])
+        is_risk = decisions.favourable_below is not None and match_key(score) == match_key(decisions.column)
+        rows = replace(rows, scores=require_rising(1 - scores if is_risk else scores, rows.outcomes, score))
+    if features:
+        typed, _dates = type_features(table, features, data.categorical, data.date_format)
+        rows = replace(rows, neighbours=nearest_neighbours(typed))
+    return rows, reading
+
+
+def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:
+    """Distinct rows and how often each occurs. The columns, by position, are groups, strata and the cell."""
+    counts, reading = pd.DataFrame(), Reading()
+    for piece in stream_table(
+        part.file, policy.data, _request(policy), notes := list[str](), part.row_groups
+    ):
+        piece.frame.index += part.first_row
+        with naming(part.file.name):
+            _, rows, own = _read_rows(piece, policy)
+        reading.add(own)
+        if len(rows):
+            columns = [
+                column for frame in (rows.groups, rows.strata) for _, column in pd.DataFrame(frame).items()
+            ]
+            table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
+            counts = _added(
+                [counts, table.groupby(list(table), observed=True).size().reset_index(name="rows")]
+            )
+    reading.notes += notes
+    return counts, reading
 
 
 def _added(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -161,41 +233,48 @@ def _added(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return joined.groupby(keys, observed=True, as_index=False)["rows"].sum() if keys else joined
 
 
-def _parts(file: SourceFile, policy: Policy, request: Request) -> list[Part]:
+def _parts(file: SourceFile, policy: Policy) -> list[Part]:
+    request = _request(policy)
     request.select(read_header(file, policy.data, request), file.name)
-    total = parquet_header(file)[1] if file.suffix in PARQUET else 0
-    if total <= ROW_GROUPS_A_PART:
-        return [(file, None)]
-    return [
-        (file, range(start, min(start + ROW_GROUPS_A_PART, total)))
-        for start in range(0, total, ROW_GROUPS_A_PART)
-    ]
+    if file.suffix not in PARQUET:
+        return [Part(file)]
+    with file.open() as stream:
+        metadata = parquet.read_metadata(stream)
+    groups = range(metadata.num_row_groups)
+    firsts = [0, *accumulate(metadata.row_group(group).num_rows for group in groups)]
+    starts = groups[::ROW_GROUPS_A_PART]
+    return [Part(file, groups[i : i + ROW_GROUPS_A_PART], firsts[i]) for i in starts] or [Part(file)]
 
 
-def _counted(
-    policy: Policy, decisions: Decisions, snapshot: Snapshot, mapper: Mapper
-) -> tuple[AuditRows, int, list[str]]:
-    parts = [part for file in snapshot.files for part in _parts(file, policy, _request(policy, decisions))]
-    counts = list(mapper(partial(count_part, policy), parts))
-    snapshot.require_unchanged()
-    listed = [(decisions.column, "decisions.favourable", decisions.favourable)]
-    for column, key, values in [
-        *listed,
-        (policy.data.label or "", "data.favourable", policy.data.favourable),
-    ]:
-        if values:
-            require_listed(column, key, values, set().union(*(part.seen[column] for part in counts)))
-    table, notes = _added([part.rows for part in counts]), [note for part in counts for note in part.notes]
-    if not len(table):
-        raise InputError("there is no row to judge.")
+def _counted(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows, Reading]:
+    parts = [part for file in snapshot.files for part in _parts(file, policy)]
+    table, reading = pd.DataFrame(), Reading()
+    for counts, own in mapper(partial(count_part, policy), parts):
+        table = _added([table, counts])
+        reading.add(own)
+    _require_rows(len(table))
     repeats, cells = table.pop("rows").to_numpy(), table.iloc[:, -1].to_numpy()
     names = [*policy.sensitive, *people.strata_names(policy)]
-    merged = [(name, to_names(table[i].rename(name), notes, repeats)) for i, name in enumerate(names)]
-    rows = AuditRows(
-        outcomes=cells % 2 == 1,
-        groups=pd.DataFrame(dict(merged[: len(policy.sensitive)])),
-        labels=np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None,
-        strata=pd.DataFrame(dict(merged[len(policy.sensitive) :])),
-        repeats=repeats,
-    )
-    return rows, sum(part.excluded for part in counts), notes
+    merged = {
+        name: _reunited(table[i].rename(name), policy.sensitive.get(name), repeats, reading.notes)
+        for i, name in enumerate(names)
+    }
+    columns = pd.DataFrame(merged)
+    labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
+    return AuditRows(
+        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, repeats=repeats
+    ), reading
+
+
+def _reunited(
+    names: pd.Series, attribute: Attribute | None, repeats: Array, notes: list[str]
+) -> pd.Categorical:
+    """The names that parts gave, spelled and ordered as if the data had been read whole."""
+    names = names.astype(object).where(names != UNKNOWN)
+    if attribute is not None and (attribute.cut_at or attribute.groups):
+        order = to_groups(pd.Series([], dtype=float), attribute).categories
+        return with_unknown(pd.Categorical(names, order))
+    if attribute is not None:
+        # No one part need show that a column is an id or a measurement.
+        to_groups(names, attribute)
+    return with_unknown(to_names(names, notes, repeats))
