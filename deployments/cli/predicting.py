@@ -1,3 +1,185 @@
-from collections.abc import Callable
+"""The commands that put a published model to work: predict and monitor."""
 
-COMMANDS: list[Callable[..., None]] = []
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    LedgerOption,
+    PolicyPath,
+    StoreOption,
+    say,
+    show,
+    show_json,
+)
+from fairness_lib.errors import InputError
+from fairness_lib.text import count
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fairness_lib.data.sources import SourceFile
+
+Version = Annotated[int | None, typer.Option("--version", help="A published version. Default: the live one.")]
+Separator = Annotated[str | None, typer.Option(help="The character between DATA's fields.")]
+Decimal = Annotated[str | None, typer.Option(help="DATA's decimal mark: . or ,")]
+Encoding = Annotated[str | None, typer.Option(help="DATA's text encoding, such as cp1252.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+DateFormat = Annotated[str | None, typer.Option(help="How DATA spells dates, such as %d/%m/%Y.")]
+SkipRows = Annotated[int | None, typer.Option(help="Lines to pass over at the top of DATA.")]
+Comment = Annotated[str | None, typer.Option(help="What starts a comment line in DATA.")]
+Missing = Annotated[list[str] | None, typer.Option(help="One more value that means missing. Repeatable.")]
+Columns = Annotated[str | None, typer.Option(help="Names with commas between, for DATA with no header.")]
+
+_FILE_KEY = re.compile(
+    r"(?:[Ss]et|under|check|Correct) (separator|decimal|encoding|sheet|date_format|skip_rows|missing|columns)"
+)
+
+
+def predict(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The model, as its policy names it.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="The rows: a file, folder, glob or URL.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .csv, .parquet or .jsonl file.")],
+    version: Version = None,
+    reasons: Annotated[
+        bool, typer.Option("--reasons", help="Add the features that most lowered each unfavourable score.")
+    ] = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    date_format: DateFormat = None,
+    skip_rows: SkipRows = None,
+    comment: Comment = None,
+    missing: Missing = None,
+    columns: Columns = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Decide on new rows with a published model: one output row for each input row, in order."""
+    from fairness_lib.data.writing import write_table
+    from fairness_lib.registry.respelling import stated_format
+    from fairness_lib.registry.serving import load_model
+
+    stated = stated_format(
+        separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
+        skip_rows=skip_rows, comment=comment, missing=missing, columns=columns,
+    )  # fmt: skip
+    files = _files([data])
+    _refuse_to_replace(files, output)
+    model = load_model(name, store, version=version, ledger=ledger)
+    notes: list[str] = []
+    totals: Counter[str] = Counter()
+    with _keys_as_options():
+        pieces = model.predict_files(files, stated, notes, reasons=reasons)
+        rows = write_table(output, _counted(pieces, totals))
+    if totals["fallback"]:
+        notes.append(
+            f"{count(totals['fallback'], 'row')} of a group that is unknown or new to the model met its "
+            "fallback; see the fallback column."
+        )
+    for note in notes:
+        say(f"Note: {note}")
+    favourable = None if model.decider.regression else totals["favourable"]
+    if as_json:
+        figures = {"rows": rows, "favourable": favourable, "fallback": totals["fallback"]}
+        show_json({"name": name, "version": model.version, "output": str(output), **figures, "notes": notes})
+    else:
+        share = "" if favourable is None else f", {favourable:,} favourable"
+        show(f"{name}, version {model.version}: {count(rows, 'row')}{share}. Written to {output}.")
+
+
+def monitor(
+    policy: PolicyPath,
+    data: Annotated[list[str], typer.Argument(metavar="DATA", help="One window of new rows.")],
+    labels: Annotated[
+        list[str] | None, typer.Option(help="A file of ids with the labels that came later. Repeatable.")
+    ] = None,
+    version: Version = None,
+    alarm_only: Annotated[
+        bool, typer.Option("--alarm-only", help="Exit 3 only on an alarm, whatever the verdict.")
+    ] = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    date_format: DateFormat = None,
+    skip_rows: SkipRows = None,
+    comment: Comment = None,
+    missing: Missing = None,
+    columns: Columns = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
+    from fairness_lib.data.sources import Snapshot
+    from fairness_lib.monitoring.recording import alarm_policy, monitor_window
+    from fairness_lib.policy.loading import load_policy
+    from fairness_lib.registry.respelling import stated_format
+    from fairness_lib.registry.serving import open_model
+    from fairness_lib.registry.store import Store
+    from fairness_lib.report.terminal import print_monitor
+
+    stated = stated_format(
+        separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
+        skip_rows=skip_rows, comment=comment, missing=missing, columns=columns,
+    )  # fmt: skip
+    rules, opened = load_policy(policy), Store.open(store, ledger)
+    _files(data)
+    window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
+    model = open_model(opened, rules.name, version)
+    with _keys_as_options():
+        document = monitor_window(opened, rules, model, window, label_files, stated)
+    if document["new_alarm"]:
+        from fairgate.flows.prefect_setup import configure
+        from fairgate.tasks.notify import raise_alarm
+
+        configure()
+        raise_alarm(alarm_policy(opened, rules, document), document)
+    (show_json if as_json else print_monitor)(document)
+    if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
+        raise typer.Exit(3)
+
+
+def _files(sources: list[str]) -> list["SourceFile"]:
+    from fairness_lib.data.sources import find_files
+
+    for source in sources:
+        if not find_files([source], Path.cwd(), required=False):
+            raise InputError(f"{source}: no such data file. Check the path.")
+    return find_files(sources, Path.cwd())
+
+
+def _refuse_to_replace(files: list["SourceFile"], output: Path) -> None:
+    from fairness_lib.data.sources import is_remote
+
+    if output.exists() and any(not is_remote(file.url) and output.samefile(file.url) for file in files):
+        raise InputError(f"{output}: this is the input, and would be overwritten. Choose another --output.")
+
+
+def _counted(pieces: Iterable["pd.DataFrame"], totals: Counter[str]) -> Iterator["pd.DataFrame"]:
+    for piece in pieces:
+        totals.update({name: int(piece[name].sum()) for name in ("favourable", "fallback") if name in piece})
+        yield piece
+
+
+@contextmanager
+def _keys_as_options() -> Iterator[None]:
+    """The readers' remedies name keys of a policy, and here those are options."""
+    try:
+        yield
+    except InputError as error:
+        options = dict.fromkeys(f"--{key.replace('_', '-')}" for key in _FILE_KEY.findall(str(error)))
+        raise InputError(f"{error} Here that is {' or '.join(options)}." if options else str(error)) from None
+
+
+COMMANDS: list[Callable[..., None]] = [predict, monitor]

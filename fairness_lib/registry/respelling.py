@@ -27,6 +27,10 @@ _SAMPLE_ROWS = 2000
 def stated_format(**options: Any) -> Stated:
     """The options that were given, checked as the policy's keys of the same names are."""
     given = {key: value for key, value in options.items() if value not in (None, [])}
+    if "columns" in given:
+        given["columns"] = [name.strip() for name in given["columns"].split(",")]
+    if given.get("separator") in ("tab", r"\t"):
+        given["separator"] = "\t"
     try:
         return FileFormat(**given).model_dump(include=set(given))
     except ValidationError as error:

@@ -1,0 +1,1 @@
+"""Watches a published model on new rows. It raises alarms, and never publishes."""

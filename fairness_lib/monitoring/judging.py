@@ -1,0 +1,160 @@
+"""Decides whether a window of new rows raises an alarm."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fairness_lib.arrays import Document
+from fairness_lib.audit.engine import audit_rows, audit_tallies, count_all
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.rows import AuditRows, spoken
+from fairness_lib.audit.verdict import worst
+from fairness_lib.monitoring.changes import compare_audits, describe, difference_bounds, figure_of, proportion
+from fairness_lib.policy.rule import LABEL_FREE_METRICS, Rule
+from fairness_lib.policy.schema import Policy
+
+# Labels are one-sided when one decision has under this share of the other's coverage.
+EVEN_COVERAGE = 0.9
+_ONE_SIDED = (
+    "Labels are known more often after one decision than after the other, which distorts error rates."
+)
+
+
+def judge_window(
+    rows: AuditRows, policy: Policy, published: Document, published_policy: Document
+) -> Document:
+    """`published` is the audit in the bundle. Half the false alarms go to the rules, and half to changes."""
+    labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
+    if rows.labels is None:
+        rows = replace(rows, labels=np.full(len(rows), np.nan))
+    obstacle = "No row has a label yet." if not labelled else _ONE_SIDED if _one_sided(rows) else None
+    waiting = [bool(obstacle) and _needs_labels(rule, labelled) for rule in policy.rule]
+    audit = audit_rows(rows, policy.rule, policy.gate.standard())
+    for entry, waits in zip(audit["rules"], waiting, strict=True):
+        if waits:
+            _set_aside(entry, str(obstacle))
+    audit["verdict"] = worst(entry["verdict"] for entry in audit["rules"])
+
+    same = [
+        name
+        for name, each in policy.sensitive.items()
+        if _grouped_alike(each.model_dump(mode="json"), published_policy["sensitive"].get(name))
+    ]
+    kinds = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
+    changes = compare_audits(
+        published,
+        audit,
+        kinds=["mean_prediction"] if policy.regression else kinds,
+        attributes=same,
+        false_alarm_rate=policy.monitor.false_alarm_rate / 2,
+        min_change=policy.monitor.min_change,
+        # Two standard deviations: the span of an even yes-or-no decision.
+        scale=2 * float(np.std(rows.outcomes)),
+        rows_per_person=1.0 if rows.clusters is None else _rows_per_person(rows),
+    )
+    rules = [rule for rule, waits in zip(policy.rule, waiting, strict=True) if not waits]
+    alarms = _rule_alarms(rows, rules, policy, published) if rules else []
+    alarms += [
+        _alarm(each["kind"], each["by"], each["group"], describe(each)) for each in changes if each["alarm"]
+    ]
+    notes = [f"{obstacle} Error rates are not compared."] if obstacle else []
+    notes += [
+        f"The model's audit did not group {name!r} as this policy does, so changes in it are not compared."
+        for name in policy.sensitive
+        if name not in same
+    ]
+    return {
+        "rows": len(rows),
+        "labelled": labelled,
+        "alarm": bool(alarms),
+        "alarms": alarms,
+        "verdict": audit["verdict"],
+        "audit": audit,
+        "changes": changes,
+        "notes": notes,
+    }
+
+
+def _grouped_alike(now: Document, before: Document | None) -> bool:
+    return before is not None and all(
+        now[key] == before[key] for key in ("cut_at", "groups", "probabilities", "related")
+    )
+
+
+def _needs_labels(rule: Rule, labelled: int) -> bool:
+    """Precision looks at the selected alone, so labels for them are enough."""
+    return rule.metric not in LABEL_FREE_METRICS and not (labelled and rule.metric == "predictive_parity")
+
+
+def _set_aside(entry: Document, reason: str) -> None:
+    for part in (entry, *entry.get("strata", ())):
+        part |= dict.fromkeys(["observed", "low", "high", "affected", "more_rows"])
+        part |= {"verdict": "inconclusive", "observed_breach": False, "reason": reason, "under_min_rate": []}
+
+
+def _one_sided(rows: AuditRows) -> bool:
+    """A lender learns who repays only among those it lent to; every true positive rate is then 1."""
+    assert rows.labels is not None
+    if rows.better or rows.outcomes.all() or not rows.outcomes.any():
+        return False
+    sides = (np.isfinite(rows.labels[rows.outcomes == decision]) for decision in (False, True))
+    fewer, more = sorted((proportion(known.mean(), len(known)) for known in sides), key=lambda f: f.value)
+    clear = difference_bounds(fewer, more, z_of(0.995))[0] > 0
+    return not fewer.value or (clear and fewer.value < EVEN_COVERAGE * more.value)
+
+
+def _rows_per_person(rows: AuditRows) -> float:
+    assert rows.clusters is not None
+    return float((np.bincount(rows.clusters).astype(float) ** 2).sum() / len(rows))
+
+
+def _rule_alarms(rows: AuditRows, rules: list[Rule], policy: Policy, published: Document) -> list[Document]:
+    """The gate may compare observed values; an alarm needs proof, or noise would raise it."""
+    floors = [rule for rule in rules if rule.min_rate is not None]
+    chance = policy.monitor.false_alarm_rate / (4 if floors else 2)
+    standard = policy.gate.standard().model_copy(update={"confidence": 1 - chance})
+    limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
+    strict = audit_tallies(count_all(rows, limits), limits, standard, rows=rows)
+    waived = {each["description"]: each for each in published["rules"] if each["verdict"] == "fail"}
+    alarms = [
+        _alarm(
+            "rule",
+            entry["by"],
+            entry["affected"] or [],
+            f"The rule on {entry['description']} is broken. {entry['reason']}",
+        )
+        for entry in strict["rules"]
+        if entry["verdict"] == "fail" and _worse_than_waived(entry, waived.get(entry["description"]))
+    ]
+    return alarms + _floor_alarms(strict, floors, chance)
+
+
+def _worse_than_waived(entry: Document, waived: Document | None) -> bool:
+    if waived is None or None in (waived["low"], waived["high"], entry["low"], entry["high"]):
+        return True
+    return entry["low"] > waived["high"] if entry["min_ratio"] is None else entry["high"] < waived["low"]
+
+
+def _floor_alarms(audit: Document, rules: list[Rule], chance: float) -> list[Document]:
+    rates = [
+        (rule, entry, figure)
+        for rule in rules
+        for entry in audit["groups"]
+        if entry["by"] == list(rule.by) and entry["judged"]
+        if (figure := figure_of(audit, entry, rule.rates[0]))
+    ]
+    return [
+        _alarm(
+            "rule",
+            entry["by"],
+            entry["group"],
+            f"The rule on {rule.describe()} is broken: "
+            f"{spoken(entry['group'])} has {figure.value:.1%}, under min_rate.",
+        )
+        for rule, entry, figure in rates
+        if figure.value + figure.reach(-z_of(chance / len(rates)))[1] < (rule.min_rate or 0)
+    ]
+
+
+def _alarm(kind: str, by: list[str], group: list[str], detail: str) -> Document:
+    return {"kind": kind, "by": by, "group": group, "detail": detail}

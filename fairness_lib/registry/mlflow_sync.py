@@ -1,0 +1,122 @@
+"""Mirrors the live model into MLflow's registry. The ledger stays in charge, so a failure only warns."""
+
+import json
+import os
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from fairness_lib.arrays import Document
+from fairness_lib.policy.operations import MLflow
+from fairness_lib.registry.bundle import bundle_name, read_bundle
+from fairness_lib.registry.records import Run
+from fairness_lib.registry.state import model_of
+from fairness_lib.registry.store import Store
+from fairness_lib.text import without_secrets
+
+EXPERIMENT = "fairgate"
+_NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+_DEFAULTS = {
+    # MLflow's own settings would hold up an approval for minutes when its server is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    # Standard output is kept for our JSON.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_UV_AUTO_DETECT": "false",
+}
+
+
+def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
+    """Registers the live version once, and points the alias at it. Returns a warning if it could not.
+
+    Without `settings`, it uses those of the policy that made the newest version.
+    """
+    model = model_of(store, name)
+    if model.live is None:
+        return None
+    recorded = model.versions[max(model.versions)].mlflow
+    if (settings := settings or (None if recorded is None else MLflow(**recorded))) is None:
+        return None
+    os.environ.update(_DEFAULTS | dict(os.environ) | _NO_TELEMETRY)
+    try:
+        _mirror(store, name, settings)
+    # MLflow passes on the errors of whichever database, client or storage it was pointed at.
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "mlflow"
+        cause = "install the extra: pip install 'fairgate[mlflow]'" if absent else str(error)[:300]
+        return without_secrets(
+            f"MLflow was not updated, so its alias may not point at the live version of {name!r}: {cause}"
+        )
+    return None
+
+
+def _mirror(store: Store, name: str, settings: MLflow) -> None:
+    from mlflow import MlflowClient
+
+    client = MlflowClient(settings.tracking_uri, registry_uri=settings.tracking_uri)
+    registered, mirrored = settings.model or name, None
+    _once(client.create_registered_model, registered)
+    # A rollback may land while this one works, and its own sync may finish first.
+    while (model := model_of(store, name)).live != mirrored:
+        run, mirrored = model.live_run, model.live
+        assert run is not None
+        known = client.search_model_versions(f"name = '{registered}' and tags.`fairgate.run` = '{run.id}'")
+        entry = known[0] if known else _register(client, registered, store, run)
+        client.set_registered_model_alias(registered, settings.alias, entry.version)
+
+
+def _once(create: Any, name: str) -> None:
+    from mlflow import MlflowException
+
+    try:
+        create(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _register(client: Any, registered: str, store: Store, run: Run) -> Any:
+    files = read_bundle(store, run.bundle)
+    audit = json.loads(files["audit.json"])
+    facts = {"run": run.id, "version": str(run.version), "bundle": run.bundle, "verdict": audit["verdict"]}
+    tags = {f"fairgate.{key}": value for key, value in facts.items()}
+    _once(client.create_experiment, EXPERIMENT)
+    experiment = client.get_experiment_by_name(EXPERIMENT).experiment_id
+    logged = client.create_run(experiment, tags=tags, run_name=f"{run.name} {run.version}").info
+    with tempfile.TemporaryDirectory() as scratch:
+        client.log_artifacts(logged.run_id, str(_save_pyfunc(Path(scratch), files, run)), "model")
+    client.log_dict(logged.run_id, audit, "audit.json")
+    client.log_text(logged.run_id, store.get(run.artifacts["report"]).decode(), "report.html")
+    for key, value in _figures(audit).items():
+        client.log_metric(logged.run_id, key, value)
+    client.set_terminated(logged.run_id)
+    return client.create_model_version(registered, f"{logged.artifact_uri}/model", logged.run_id, tags)
+
+
+def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
+    from mlflow import pyfunc
+
+    from fairness_lib.registry import mlflow_loader
+
+    data = scratch / "fairgate"
+    for name, content in files.items():
+        (path := data / bundle_name(run.bundle) / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    publication = {"format": 1, "name": run.name, "version": run.version, "bundle": run.bundle}
+    (data / mlflow_loader.PUBLICATION).write_text(json.dumps(publication))
+    pyfunc.save_model(
+        str(scratch / "model"),
+        loader_module=mlflow_loader.__name__,
+        data_path=str(data),
+        pip_requirements=[f"fairgate=={metadata.version('fairgate')}"],
+    )
+    return scratch / "model"
+
+
+def _figures(audit: Document) -> dict[str, float]:
+    figures = {key: audit.get(key) for key in ("rows", "accuracy", "selection_rate", "r2", "rmse")}
+    for number, rule in enumerate(audit["rules"], 1):
+        figures |= {f"rule_{number}.{rule['metric']}.{key}": rule[key] for key in ("observed", "low", "high")}
+    return {key: value for key, value in figures.items() if value is not None}

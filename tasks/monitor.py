@@ -1,0 +1,69 @@
+"""The stages of scheduled monitoring."""
+
+from dataclasses import dataclass
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from fairgate.tasks.arrival import wait_until_settled
+from fairgate.tasks.notify import raise_alarm
+from fairness_lib.arrays import Document
+from fairness_lib.data.sources import Snapshot, SourceFile
+from fairness_lib.monitoring.recording import alarm_policy, monitor_window, version_that_saw
+from fairness_lib.output import Output
+from fairness_lib.policy.schema import Policy
+from fairness_lib.registry.entries import hash_of
+from fairness_lib.registry.serving import open_model
+from fairness_lib.registry.state import model_of
+from fairness_lib.registry.store import Store
+
+
+@dataclass(frozen=True)
+class Window:
+    """One file of new rows. `key` covers all that could change its findings."""
+
+    snapshot: Snapshot
+    labels: list[SourceFile]
+    version: int
+    key: str
+
+
+@task(name="find windows", cache_policy=NO_CACHE)
+def find_windows(store: Store, policy: Policy) -> list[Window]:
+    """Files that are new, or whose labels or policy are. A file stays with the version that first saw it."""
+    if (live := model_of(store, policy.name).live) is None:
+        return []
+    labels = wait_until_settled(policy, policy.monitor.labels)
+    files = [file for file in wait_until_settled(policy, policy.monitor.source) if file not in labels]
+    shared = {
+        "labels": [file.digest() for file in labels],
+        "policy": policy.record(),
+        "limits": [policy.monitor.false_alarm_rate, policy.monitor.min_change],
+    }
+    seen, windows = version_that_saw(store, policy.name), []
+    for file in files:
+        snapshot = Snapshot([file], [file.digest()], [])
+        version = seen.get(snapshot.digest) or live
+        key = hash_of(shared | {"window": snapshot.digest, "version": version})
+        if snapshot.digest not in seen or not store.cached(key):
+            windows.append(Window(snapshot, labels, version, key))
+    return windows
+
+
+@task(
+    name="judge window",
+    cache_policy=NO_CACHE,
+    retries=2,
+    retry_delay_seconds=5,
+    retry_condition_fn=lambda _task, _run, state: isinstance(state.data, ConnectionError | TimeoutError),
+)
+def judge(store: Store, policy: Policy, window: Window) -> Document:
+    model = open_model(store, policy.name, window.version)
+    document = monitor_window(store, policy, model, window.snapshot, window.labels)
+    store.remember(window.key, store.save(Output()))
+    return document
+
+
+@task(name="raise alarm", cache_policy=NO_CACHE)
+def sound_alarm(store: Store, policy: Policy, document: Document) -> None:
+    raise_alarm(alarm_policy(store, policy, document), document)
