@@ -1,3 +1,71 @@
-from collections.abc import Callable
+"""Commands that run the retraining flow."""
 
-COMMANDS: list[Callable[..., None]] = []
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    LedgerOption,
+    PolicyPath,
+    StoreOption,
+    say,
+    show_json,
+)
+
+ByOption = Annotated[
+    str | None,
+    typer.Option("--by", help="The run's author, who cannot approve it. By default, the system user."),
+]
+
+
+def demo(
+    folder: Annotated[Path, typer.Option(help="Where to put the simulated loans and their policy.")] = Path(
+        "fairgate-demo"
+    ),
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the whole flow on simulated loans, ending in a published model and a report."""
+    from fairgate.deployments.demo import write_demo
+    from fairgate.flows.launch import run_now
+
+    policy = write_demo(folder)
+    say(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
+    _finish(run_now(policy, store, ledger, by, None), as_json)
+
+
+def run(
+    policy: PolicyPath,
+    by: ByOption = None,
+    dask: Annotated[
+        str | None,
+        typer.Option(metavar="local|ADDRESS", help="Try the mitigation methods side by side on Dask."),
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
+    from fairgate.flows.launch import run_now
+
+    _finish(run_now(policy, store, ledger, by, dask), as_json)
+
+
+def _finish(document: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        show_json(document)
+    else:
+        from fairness_lib.report.terminal import print_run
+
+        print_run(document)
+    if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
+        raise typer.Exit(3)
+
+
+COMMANDS: list[Callable[..., None]] = [demo, run]

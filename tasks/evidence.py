@@ -1,0 +1,55 @@
+"""The stages that open the test rows. The model is chosen by then."""
+
+import io
+
+import pandas as pd
+
+from fairgate.tasks.live import Live
+from fairgate.tasks.stage import Job, Result, stage
+from fairness_lib.output import Output
+from fairness_lib.registry.bundle import read_bundle
+
+
+@stage("re-audit")
+def reaudit(job: Job, data: Result, audit: Result, choice: Result, pooled: Result | None) -> Result:
+    policy, store = job.policy, job.store
+
+    def compute() -> Output:
+        from fairness_lib.evidence import final, rivals
+
+        dataset, chosen = job.dataset(data), store.load(choice.ref, ()).files
+        if pooled:
+            evidence = final.audit_pooled(dataset, policy, chosen, store.load(pooled.ref).tables["pooled"])
+        else:
+            evidence = final.audit_on_test_rows(dataset, policy, chosen, store.load(audit.ref, ()).files)
+        incumbent = rivals.against_incumbent(dataset, policy, final.decisions_of(evidence))
+        return Output(evidence.document | {"incumbent": incumbent}, evidence.tables)
+
+    models = [store.parts(result.ref)["files"] for result in (audit, choice)]
+    return job.cached("re-audit", [_judging_inputs(job, data), models, pooled and pooled.ref], compute)
+
+
+@stage("compare with the live model")
+def compare_with_live(job: Job, data: Result, evidence: Result, live: Live) -> Result:
+    store = job.store
+
+    def compute() -> Output:
+        from fairness_lib.evidence import final, rivals
+
+        if live.exposure is None:
+            return Output({"version": live.version, **rivals.not_compared(live.damage or "")})
+        candidate, bundle = final.decisions_of(store.load(evidence.ref)), read_bundle(store, live.bundle)
+        exposure = pd.read_parquet(io.BytesIO(store.get(live.exposure)))
+        found = rivals.against_live(job.dataset(data), job.policy, candidate, bundle, exposure)
+        return Output({"version": live.version, **found})
+
+    inputs = [_judging_inputs(job, data), job.document(data)["keyed_by"], evidence.ref, vars(live)]
+    return job.cached("compare with live", inputs, compute)
+
+
+def _judging_inputs(job: Job, data: Result) -> list[object]:
+    gate = {"confidence", "min_group_share", "max_unknown_share", "max_objective_loss", "evidence"}
+    read = {"gate": gate, "data": {"better"}} | dict.fromkeys(
+        ("rule", "sensitive", "model", "decisions"), True
+    )
+    return [job.content(data), job.policy.model_dump(mode="json", include=read)]

@@ -1,0 +1,47 @@
+"""The published model that a run is measured against."""
+
+import json
+from dataclasses import dataclass
+
+from fairgate.tasks.stage import Job
+from fairness_lib.arrays import Document
+from fairness_lib.errors import Refusal
+from fairness_lib.registry.bundle import read_bundle
+from fairness_lib.registry.entries import hash_of
+from fairness_lib.registry.state import Model, model_of
+
+
+@dataclass(frozen=True)
+class Live:
+    """A damaged one has no profile. It must not keep its successor from being trained."""
+
+    version: int
+    bundle: str
+    exposure: str | None
+    profile: Document | None
+    damage: str | None = None
+
+
+def live_model(job: Job, data_hash: str) -> Live | None:
+    model = model_of(job.store, job.policy.name)
+    version = _version_to_meet(job, model, {"data": data_hash, "policy": hash_of(job.policy.record())})
+    if version is None:
+        return None
+    run = model.versions[version]
+    try:
+        profile = json.loads(read_bundle(job.store, run.bundle)["profile.json"])
+    except Refusal as error:
+        return Live(version, run.bundle, None, None, str(error))
+    exposure = run.artifacts.get("exposure")
+    if exposure and job.store.intact(exposure):
+        return Live(version, run.bundle, exposure, profile)
+    return Live(version, run.bundle, None, profile, "The record of the rows that trained it is lost.")
+
+
+def _version_to_meet(job: Job, model: Model, hashes: Document) -> int | None:
+    """A repeated run meets the model that it met before, not itself once it is published."""
+    earlier = next((run for run in reversed(model.runs.values()) if run.repeats(hashes)), None)
+    if earlier is None or not (earlier.decision or earlier.state() == "waiting"):
+        return model.live
+    champion = job.store.get_json(earlier.artifacts["document"]).get("champion")
+    return champion["version"] if champion else None
