@@ -1,0 +1,98 @@
+"""A torch encoder and head, trained against an adversary that tries to tell the group."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.mitigation.candidate import Candidate
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.mitigation.terms import conditions, inside
+from fairness_lib.models.network import HIDDEN, Network, Step, layers
+
+BINS = 8
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Adversarial(Method):
+    """The adversary sees the model's output or its last hidden layer, and the label for error-rate rules."""
+
+    sees: Literal["output", "representation"] = "output"
+
+    name = "adversarial"
+    first = 3.0
+    strongest = 50.0
+    is_network = True
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        size, compared = problem.sample.group_count, conditions(problem)
+        return Network(problem.seed, HIDDEN, lambda *_: _Adversary(size, compared, self.sees, strength)).fit
+
+    def evidence(self, candidate: Candidate) -> Document:
+        forecast = candidate.forecast
+        before, groups = forecast.problem.base.margins[forecast.positions], forecast.sample.groups
+        return {
+            "fresh_adversary_auc": {
+                "before": fresh_auc(before, groups),
+                "after": fresh_auc(candidate.margins, groups),
+            }
+        }
+
+
+class _Adversary:
+    """Takes its own step on every batch. One optimiser for both sides would only teach it to be bad."""
+
+    def __init__(self, size: int, compared: list[tuple[int, ...] | None], sees: str, strength: float) -> None:
+        self.size, self.compared, self.sees, self.strength = size, compared, sees, strength
+        self.network = layers(1 if sees == "output" else 1 + HIDDEN[-1], 16, size * len(compared))
+        self.optimiser = torch.optim.Adam(self.network.parameters(), lr=0.02, fused=True)
+
+    def __call__(self, step: Step) -> Tensor:
+        if step.held_out:
+            return self.strength * sum(self._leak(step, inside(step, over)) for over in self.compared)  # type: ignore[return-value]
+        seen = (
+            step.scores[:, None] if self.sees == "output" else torch.column_stack([step.scores, step.hidden])
+        )
+        seen = (seen - seen.mean(0)) / (seen.std(0) + 1e-2)
+        member = nn.functional.one_hot(step.groups.clamp(min=0), self.size)[:, None, :]
+        member = (
+            member * torch.stack([inside(step, over) * step.weights for over in self.compared], 1)[..., None]
+        )
+        # Groups count equally, so the adversary gains nothing by always naming the largest.
+        targets = member / member.sum(0).clamp(min=1) / self.size
+        for _ in range(1 if self.sees == "output" else 3):
+            self.optimiser.zero_grad()
+            self._loss(seen.detach(), targets).backward()  # type: ignore[no-untyped-call]
+            self.optimiser.step()
+        return -self.strength * step.ramp * self._loss(seen, targets)
+
+    def _loss(self, seen: Tensor, targets: Tensor) -> Tensor:
+        return -(self.network(seen).view(targets.shape).log_softmax(-1) * targets).sum()
+
+    def _leak(self, step: Step, rows: Tensor) -> Tensor:
+        """What the best adversary on binned scores learns. Ours may just have been outrun."""
+        scores, groups = step.scores[rows], step.groups[rows]
+        if not len(scores):
+            return scores.sum()
+        bins = torch.bucketize(
+            scores, scores.quantile(torch.linspace(0, 1, BINS + 1, device=scores.device)[1:-1])
+        )
+        table = torch.bincount(groups * BINS + bins, minlength=self.size * BINS).view(self.size, BINS) + 1.0
+        given = table / table.sum(1, keepdim=True)
+        return (given * (given / given.mean(0)).log()).sum(1).mean()
+
+
+def fresh_auc(scores: Array, groups: Array) -> float | None:
+    """How well a new model, trained on half the rows, tells the largest group from the rest by the score."""
+    from sklearn.metrics import roc_auc_score
+
+    scores, largest = scores[groups >= 0], groups[groups >= 0] == 0
+    if min(len(np.unique(largest[half::2])) for half in (0, 1)) < 2:
+        return None
+    bins = np.searchsorted(np.quantile(scores, np.arange(1, 2 * BINS) / (2 * BINS)), scores)
+    hits, rows = (np.bincount(bins[::2], weights, 2 * BINS) for weights in (largest[::2], None))
+    return float(roc_auc_score(largest[1::2], ((hits + largest.mean()) / (rows + 1))[bins[1::2]]))

@@ -1,0 +1,72 @@
+"""Cost-sensitive refits with a Lagrange multiplier for each group and rate (Agarwal et al. 2018)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.errors import InputError
+from fairness_lib.mitigation.calibration import advantages
+from fairness_lib.mitigation.candidate import Candidate
+from fairness_lib.mitigation.forecast import Forecast
+from fairness_lib.mitigation.guessing import MOST_GROUPS, fit_guessers, with_label
+from fairness_lib.mitigation.method import MOST_TRIES, Method
+from fairness_lib.mitigation.offsets import best_offsets
+from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.models.cutoffs import group_chances
+from fairness_lib.models.sample import Sample
+from fairness_lib.models.scorer import Scorer
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Constrained(Method):
+    """Ends in one deterministic model. The strength scales the multipliers.
+
+    The reduction finds its multipliers by dozens of refits. Here they are solved on a stand-in for the
+    refit, a row's expected gain less its expected price, so one refit is usually enough.
+    """
+
+    name = "constrained"
+    strongest = 3.0
+
+    def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
+        self._prices = _solve_prices(problem)
+        return super().search(problem, tries)
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        if not hasattr(self, "_prices"):
+            raise InputError("constrained needs rules.")
+        tn, fp, fn, tp = problem.objective.payoffs(
+            np.average(problem.sample.labels, weights=problem.sample.weights)
+        )
+        gains = np.array([fp - tn, tp - fn]) - strength * self._prices
+
+        def train(sample: Sample) -> Scorer:
+            groups = np.where(sample.groups < len(gains) - 1, sample.groups, -1)
+            own = gains[groups, sample.labels.astype(np.intp)]
+            weights = sample.weights * np.maximum(np.abs(own), 1e-3 * np.abs(gains).mean())
+            return problem.learner.fit(replace(sample, labels=(own > 0).astype(float), weights=weights))
+
+        return train
+
+
+def _solve_prices(problem: Problem) -> Array:
+    """The price of a favourable decision, indexed [group, label]. The last row is for unknown groups."""
+    forecast, size = Forecast(problem, problem.base.measured), min(problem.sample.group_count, MOST_GROUPS)
+    sample = forecast.sample
+    tn, fp, fn, tp = forecast.payoffs
+    gains = advantages(problem.base.margins[forecast.positions], sample, problem.objective) / sample.weights
+    favourable = (gains - (fp - tn)) / (tp - fn + tn - fp)
+    # These small models hardly overfit, and they only set a direction that out-of-fold scores then measure.
+    if problem.conditioning == [(0, 1)]:
+        basis = group_chances(fit_guessers(problem.sample, size, problem.seed), sample.matrix)
+    else:
+        guessers = fit_guessers(with_label(problem.sample), size, problem.seed)
+        given = [group_chances(guessers, with_label(sample, label).matrix) for label in (0, 1)]
+        joint = np.stack([given[0] * (1 - favourable)[:, None], given[1] * favourable[:, None]], -1)
+    rates = np.array([[label in over for label in (0, 1)] for over in problem.conditioning], float)
+    if problem.conditioning != [(0, 1)]:
+        basis = (joint @ rates.T).reshape(len(sample), -1)
+    basis = np.column_stack([basis, np.ones(len(sample))])
+    solved = best_offsets(forecast, gains, basis, np.zeros(basis.shape[1]))
+    return np.vstack([solved[:-1].reshape(size, -1) @ rates, np.zeros(2)]) + solved[-1]

@@ -1,0 +1,44 @@
+"""A torch model whose loss also counts how much its scores differ by group."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.mitigation.terms import conditions, group_deviations, inside, relative
+from fairness_lib.models.network import HIDDEN, Network, Step
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Penalty(Method):
+    """Adds strength × Cov(score, A)², or × the variance of the groups' mean scores, to the loss."""
+
+    how: Literal["variance", "covariance"] = "variance"
+    network: Literal["mlp", "linear"] = "mlp"
+
+    name = "penalty"
+    first = 2.0
+    strongest = 100.0
+    is_network = True
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        size, compared = problem.sample.group_count, conditions(problem)
+
+        def term(step: Step) -> Tensor:
+            scores, total = relative(step), torch.zeros((), device=step.scores.device)
+            for over in compared:
+                rows = torch.nonzero(inside(step, over))[:, 0]
+                # The product of two halves' deviations has no noise in its mean, as a square would.
+                (first, shares), (second, _) = (
+                    group_deviations(scores[half], step.groups[half], step.weights[half], size)
+                    for half in (rows[::2], rows[1::2])
+                )
+                # Roots of the shares keep a small group from being ignored.
+                weights = 2 * shares**2 if self.how == "covariance" else shares.sqrt() / size**0.5
+                total = total + (weights * first * second).sum()
+            return strength * step.ramp * total
+
+        return Network(problem.seed, HIDDEN if self.network == "mlp" else (), lambda *_: term).fit

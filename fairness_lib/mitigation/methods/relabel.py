@@ -1,0 +1,34 @@
+"""Flips the least certain training labels, toward equal rates (Kamiran and Calders 2012)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.models.linear import Linear
+from fairness_lib.models.sample import Sample
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Relabel(Method):
+    """Strength 1 makes the label rates equal. The labels that models are scored on never change."""
+
+    name = "relabel"
+    strongest = 2.5
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        return lambda sample: problem.learner.fit(relabelled(sample, strength))
+
+
+def relabelled(sample: Sample, strength: float) -> Sample:
+    margins = Linear().fit(sample).margin(sample.matrix, sample.groups)
+    labels, known = sample.labels.copy(), sample.groups >= 0
+    rate = np.average(labels[known], weights=sample.weights[known])
+    for group in range(sample.group_count):
+        own = sample.groups == group
+        shortfall = strength * (sample.weights[own] * (rate - labels[own])).sum()
+        rows = np.flatnonzero(own & (labels == (shortfall < 0)))
+        rows = rows[np.argsort(-np.sign(shortfall) * margins[rows], kind="stable")]
+        labels[rows[np.cumsum(sample.weights[rows]) <= abs(shortfall)]] = shortfall > 0
+    return replace(sample, labels=labels)

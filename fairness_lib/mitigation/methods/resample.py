@@ -1,0 +1,69 @@
+"""Repeats, drops or synthesises training rows, toward equal label rates."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.mitigation.cells import cell_factors
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.models.sample import Sample
+
+NEIGHBOURS = 5
+MOST_GROWTH = 3
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Resample(Method):
+    """Strength 1 makes the label rates equal, and more goes beyond. "both" keeps each group's size."""
+
+    how: Literal["both", "over", "under", "smote"] = "both"
+
+    name = "resample"
+    first = 1.5
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        return lambda sample: problem.learner.fit(self.resampled(sample, strength, problem.seed))
+
+    def resampled(self, sample: Sample, strength: float, seed: int) -> Sample:
+        factors = cell_factors(sample, strength)
+        for group in range(sample.group_count) if self.how != "both" else ():
+            if (rows := sample.groups == group).any():
+                factors[rows] /= factors[rows].max() if self.how == "under" else factors[rows].min()
+        if factors.mean() > MOST_GROWTH:
+            factors *= MOST_GROWTH / factors.mean()
+        # Systematic sampling: each cell gets its share to within a row.
+        order = np.lexsort((sample.labels, sample.groups))
+        reached = np.floor(np.random.default_rng(seed).random() + np.r_[0, np.cumsum(factors[order])])
+        copies = np.diff(reached).astype(int)[np.argsort(order)]
+        resampled = sample.take(origin := np.repeat(np.arange(len(sample)), copies))
+        if self.how != "smote":
+            return resampled
+        matrix, cells = resampled.matrix.copy(), 2 * sample.groups + sample.labels
+        for cell in np.unique(cells[copies > 1]):
+            repeats = np.flatnonzero((cells[origin] == cell) & np.r_[False, np.diff(origin) == 0])
+            if (cells == cell).sum() > NEIGHBOURS and not all(sample.schema.levels):
+                matrix[repeats] = _synthetic(sample.take(cells == cell), len(repeats), seed)
+        return replace(resampled, matrix=matrix)
+
+
+def _synthetic(cell: Sample, wanted: int, seed: int) -> Array:
+    """SMOTE-NC takes no missing values, so whether a value is missing becomes a category of its own."""
+    from imblearn.over_sampling import SMOTE, SMOTENC
+
+    missing, numeric = np.isnan(cell.matrix), np.array(cell.schema.levels) == 0
+    known = np.ma.masked_invalid(cell.matrix.astype(float))
+    centre, scale = known.mean(0).filled(0) * numeric, np.where(numeric, known.std(0).filled(0), 0)
+    scale[scale == 0] = 1
+    gappy = np.flatnonzero(missing.any(0))
+    table = np.column_stack([((known - centre) / scale).filled(0), missing[:, gappy]])
+    categorical = [*np.flatnonzero(~numeric), *range(len(numeric), table.shape[1])]
+    options = {"sampling_strategy": {1: len(cell) + wanted}, "k_neighbors": NEIGHBOURS, "random_state": seed}
+    sampler = SMOTENC(categorical, **options) if categorical else SMOTE(**options)
+    # The sampler wants a second class, and never reads its rows.
+    made = sampler.fit_resample(np.vstack([table, table[:1]]), np.r_[np.ones(len(cell), int), 0])[0][-wanted:]
+    rows = made[:, : len(numeric)] * scale + centre
+    rows[:, gappy] = np.where(made[:, len(numeric) :] > 0, np.nan, rows[:, gappy])
+    return rows

@@ -1,0 +1,70 @@
+"""Takes out of each feature what the group explains."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.features import Feature, Schema
+from fairness_lib.mitigation.cells import cell_factors
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.models.repairs import Residualised, toward_barycentre
+from fairness_lib.models.sample import Sample
+from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.trees import learn_ranks
+
+KNOTS = 50
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Residualise(Method):
+    """Moves each group's features to common means ("linear"), distributions ("quantile"), or means and
+    covariances ("whiten"). Strength 1 moves them all the way. `predict` needs the groups."""
+
+    how: Literal["linear", "quantile", "whiten"] = "linear"
+
+    name = "residualise"
+    strongest = 1.0
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        def train(sample: Sample) -> Scorer:
+            size, groups = sample.group_count, sample.groups
+            ranks = learn_ranks(sample.matrix, sample.schema.levels, sample.labels, sample.weights)
+            values = ranks.apply(sample.matrix)
+            centre = np.ma.masked_invalid(values.astype(float)).mean(0).filled(0)
+            values = values - centre
+            repair = toward_barycentre(values, groups, size, strength, KNOTS if self.how == "quantile" else 1)
+            if self.how == "whiten":
+                repair = replace(
+                    repair, turns=_turns(np.nan_to_num(repair.apply(values, groups)), groups, size, strength)
+                )
+            schema = Schema(tuple(Feature(name, "number") for name in sample.schema.names))
+            repaired = replace(sample, matrix=repair.apply(values, groups).astype(np.float32), schema=schema)
+            return Residualised(ranks, centre, repair, problem.learner.fit(_levelled(repaired, strength)))
+
+        return train
+
+
+def _levelled(sample: Sample, strength: float) -> Sample:
+    """Trees can tell the group from a shifted feature's exact values, so the label must not reward that."""
+    if not sample.regression:
+        return replace(sample, weights=sample.weights * cell_factors(sample, strength))
+    column = sample.labels[:, None]
+    means = toward_barycentre(column, sample.groups, sample.group_count, strength, 1)
+    return replace(sample, labels=means.apply(column, sample.groups)[:, 0])
+
+
+def _turns(values: Array, groups: Array, size: int, strength: float) -> Array:
+    """Whitens each group, then gives it the common covariance, which keeps the features' units."""
+    scale = np.where(values.std(0) > 0, values.std(0), 1)
+    standard, identity = values / scale, np.eye(len(scale))
+
+    def root(rows: Array, power: float) -> Array:
+        centred = rows - rows.sum(0) / max(len(rows), 1)
+        sizes, axes = np.linalg.eigh((centred.T @ centred + len(scale) * identity) / (len(rows) + len(scale)))
+        return axes * sizes**power @ axes.T
+
+    turns = np.array([root(standard[groups == group], -0.5) @ root(standard, 0.5) for group in range(size)])
+    return (identity + strength * (turns - identity)) * scale / scale[:, None]

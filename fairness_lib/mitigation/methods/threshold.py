@@ -1,0 +1,46 @@
+"""Moves the cut-off, or gives each group its own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.mitigation.candidate import Candidate
+from fairness_lib.mitigation.forecast import Forecast
+from fairness_lib.mitigation.group_cutoffs import group_cutoffs
+from fairness_lib.mitigation.method import MOST_TRIES, Method
+from fairness_lib.mitigation.planning import groups_are_measured
+from fairness_lib.mitigation.problem import Problem
+from fairness_lib.mitigation.sweep import WHOLE, sweep
+from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.scorer import expit
+
+REFERENCE = "group_cutoffs_for_reference"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Threshold(Method):
+    """With `by_group`, where the policy lets the attribute enter the decision, `predict` needs the groups."""
+
+    by_group: bool = True
+
+    name = "threshold"
+
+    def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
+        if problem.objective.cutoff is not None:
+            raise ValueError("the policy fixes the cut-off.")
+        forecast = Forecast(problem, problem.base.measured)
+        allowed = problem.policy.mitigation.attribute_use == "decision" and groups_are_measured(
+            problem.policy
+        )
+        if allowed and self.by_group:
+            return [group_cutoffs(forecast, self.name)]
+        margins = problem.base.margins[forecast.positions]
+        swept = sweep(forecast, margins, 0 * margins, WHOLE)
+        cutoffs = Cutoffs(float(expit(np.array(swept.cutoff))))
+        common = Candidate(
+            self.name, forecast, problem.base, cutoffs, swept.cutoff, swept.outlook, swept.others
+        )
+        barred = (
+            "A cut-off for each group is not allowed here. It is shown for reference, and is never published."
+        )
+        return [common, replace(group_cutoffs(forecast, REFERENCE), barred=barred)]

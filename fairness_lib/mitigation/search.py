@@ -1,0 +1,138 @@
+"""Runs the baseline and the methods on a data set, with results in the form that a store keeps."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.reading import Table
+from fairness_lib.mitigation import method_class
+from fairness_lib.mitigation.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
+from fairness_lib.mitigation.candidate import Candidate
+from fairness_lib.mitigation.forecast import LIKELY, Forecast
+from fairness_lib.mitigation.planning import tries_for_each
+from fairness_lib.mitigation.problem import Development, Problem, Trial
+from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.scorer import expit, pack, unpack
+from fairness_lib.output import Output
+from fairness_lib.policy.schema import Policy
+
+
+def train(dataset: Dataset, policy: Policy) -> Output:
+    development = Development.of(dataset, policy.regression)
+    learner = tuned_learner(policy.model, policy.folder, development)
+    trial = fit_baseline(development, learner)
+    return Output({"tuning": tuning_of(learner)}, _margins(trial), pack({"scorer": trial.build()}))
+
+
+def stored_trial(output: Output) -> Trial:
+    return Trial(
+        output.tables["margins"]["margin"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
+    )
+
+
+def _margins(trial: Trial) -> dict[str, pd.DataFrame]:
+    return {"margins": pd.DataFrame({"margin": trial.margins})}
+
+
+def is_good_enough(candidate: Candidate) -> bool:
+    """Likely to pass; or, where the test rows are few, nearly as likely as a model with no gap at all."""
+    forecast, outlook = candidate.forecast, candidate.outlook
+    if forecast.blocked:
+        return False
+    ceiling = np.exp(forecast.of(candidate.margins, candidate.edges, level=True).passing)
+    wanted = LIKELY - 0.02 - 2 * (1 - ceiling)
+    return bool(np.exp(outlook.passing) >= wanted) and candidate.audit()["verdict"] == "pass"
+
+
+@dataclass(frozen=True)
+class Search:
+    problem: Problem
+
+    @classmethod
+    def resume(cls, dataset: Dataset, policy: Policy, baseline: Output) -> "Search":
+        development = Development.of(dataset, policy.regression)
+        learner = make_learner(policy.model, policy.folder, baseline.document["tuning"])
+        return cls(Problem.of(dataset, policy, development, learner, stored_trial(baseline)))
+
+    def assess(self) -> Output:
+        problem = self.problem
+        forecast, edge = Forecast(problem, problem.baseline.measured), problem.baseline_cutoff
+        outlook = forecast.of(problem.baseline.margins[forecast.positions], edge)
+        cutoffs = Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
+        candidate = Candidate("baseline", forecast, problem.baseline, cutoffs, edge, outlook)
+        output = self._output([candidate])
+        more = {
+            "audit": candidate.audit(),
+            "likely": output.document["enough"],
+            "objective": problem.objective.name,
+        }
+        return replace(output, document=output.document | more)
+
+    def attempt(self, method: str) -> Output:
+        return self._output(self._candidates(self.problem, method))
+
+    def combine(self, first: Output, method: str) -> Output:
+        """Applies a second method on top of another's model."""
+        earlier = first.document["candidates"][0]["method"]
+        best = self._candidates(replace(self.problem, base=stored_trial(first)), method)[0]
+        return self._output([replace(best, method=f"{earlier}+{method}")])
+
+    def diagnose(self) -> Document:
+        from fairness_lib.diagnosis import diagnose
+
+        problem, policy = self.problem, self.problem.policy
+        rows = problem.baseline.measured
+        sample, scorer, margins = (
+            problem.sample.take(rows),
+            problem.baseline.build(),
+            problem.baseline.margins[rows],
+        )
+        features = Table(sample.schema.decode(sample.matrix), "the data")
+
+        def score(frame: pd.DataFrame) -> Array:
+            found = scorer.margin(sample.schema.encode(Table(frame, "the data")), np.full(len(frame), -1))
+            return found if policy.regression else expit(found)
+
+        sensitive = policy.sensitive.items()
+        return diagnose(
+            features.frame,
+            sample.labels,
+            problem.rows.groups.iloc[rows],
+            regression=policy.regression,
+            legitimate=[features[name].name for name in policy.data.legitimate],
+            related={
+                name: [features[f].name for f in each.related] for name, each in sensitive if each.related
+            },
+            reference_shares={name: each.population for name, each in sensitive if each.population},
+            score=score,
+            decisions=margins if policy.regression else margins >= problem.baseline_cutoff,
+            seed=problem.seed,
+        )
+
+    @staticmethod
+    def _candidates(problem: Problem, name: str) -> list[Candidate]:
+        policy = problem.policy
+        method = method_class(name)(**policy.mitigation.options.get(name, {}), regression=policy.regression)
+        if method.needs_groups and problem.sample.group_count < 2:
+            raise ValueError("fewer than two groups have enough development rows.")
+        return method.search(problem, tries_for_each(policy))
+
+    @staticmethod
+    def _output(candidates: list[Candidate]) -> Output:
+        """The first candidate is the method's own choice, and its model is kept."""
+        best = candidates[0]
+        document = {
+            "candidates": [candidate.record() for candidate in candidates],
+            "frontier": [
+                point
+                for each in candidates
+                if each is best or each.strength is None
+                for point in each.frontier()
+            ],
+            "enough": is_good_enough(best),
+        }
+        return Output(document, _margins(best.trial), best.decider().to_files())
