@@ -1,6 +1,7 @@
 """`fairgate init`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -59,7 +60,9 @@ def init(
     try:
         table, spelling = starter.survey(files, spelling, named, _split(drop))
     except InputError as error:
-        raise InputError(f"{error}\nTo init, keys are options, such as --columns or --drop.") from None
+        if not re.search(r"\b([Ss]et|[Dd]rop|Rename) ", str(error)):
+            raise
+        raise InputError(f"{error} For init, keys are options: --columns, --drop and so on.") from None
     label = label or _ask_label(table)
     if not (favourable or better):
         favourable, better = _ask_what_helps(table, label, question)

@@ -34,40 +34,40 @@ class Check:
     low: float | None = None
     high: float | None = None
     severity: str = "warn"
+    remedy: str = ""
 
 
 def run_checks(dataset: Dataset, policy: Policy, live: Document | None = None) -> list[Document]:
     """`live` is the profile of the live model's training data."""
     validator = Validator()
+    results = [_validated(check, validator, policy) for check in _essentials(dataset, policy)]
+    if all(result["status"] == "pass" for result in results):
+        results += [_validated(check, validator, policy) for check in further_checks(dataset, policy, live)]
+    return results
 
-    def results(checks: Iterable[Check]) -> Iterator[Document]:
-        for check in checks:
-            figures = pd.DataFrame(list(check.figures), columns=["what", "value"])
-            wrong = figures["what"].iloc[validator.outside(figures["value"], check.low, check.high)].tolist()
-            severity = (
-                "fail"
-                if check.name in FATAL_CHECKS
-                else policy.checks.severity.get(check.name, check.severity)
-            )
-            more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
-            detail = f"{check.problem}: {'; '.join(wrong[:5])}{more}." if wrong else check.passed
-            yield {"name": check.name, "status": severity if wrong else "pass", "detail": detail}
 
-    essential = list(results(_essentials(dataset, policy)))
-    if any(result["status"] == "fail" for result in essential):
-        return essential
+def _validated(check: Check, validator: Validator, policy: Policy) -> Document:
+    figures = pd.DataFrame(list(check.figures), columns=["what", "value"])
+    wrong = figures["what"].iloc[validator.outside(figures["value"], check.low, check.high)].tolist()
+    if not wrong:
+        return {"name": check.name, "status": "pass", "detail": check.passed}
+    status = "fail" if check.name in FATAL_CHECKS else policy.checks.severity.get(check.name, check.severity)
+    more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
+    detail = f"{check.problem}: {'; '.join(wrong[:5])}{more}. {check.remedy}"
+    return {"name": check.name, "status": status, "detail": detail.rstrip()}
+
+
+def further_checks(dataset: Dataset, policy: Policy, live: Document | None) -> Iterator[Check]:
+    """The checks that make sense only once the essential ones pass."""
     population = dataset.population(policy)
     require_named_groups(population, policy.rule)
     labels = profile.label_table(dataset.targets["label"], dataset.groups)
     groups = labels[labels["attribute"] != ""]
-    return [
-        *essential,
-        *results(_mistakes(dataset, policy, live)),
-        *results(_representation(groups, policy, live)),
-        *results(_history(dataset, groups, policy, live)),
-        *results(_measurement(dataset, policy)),
-        *results(_provability(dataset, policy, population)),
-    ]
+    yield from _mistakes(dataset, policy, live)
+    yield from _representation(groups, policy, live)
+    yield from _history(dataset, groups, policy, live)
+    yield from _measurement(dataset, policy)
+    yield from _provability(dataset, policy, population)
 
 
 def essential_failures(dataset: Dataset, policy: Policy) -> list[str]:
@@ -113,7 +113,8 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Document | None) -> Iterat
         "label_leak",
         ((f"{name} ({strength:.1%})", strength) for name, strength in leaks.items()),
         "No feature gives the label away.",
-        "Drop any feature that is known only after the outcome; these all but equal the label",
+        "A feature all but equals the label",
+        remedy="List it in data.drop if it is known only after the outcome.",
         high=min(limit, EQUAL),
         severity="fail" if leaks.max() > EQUAL else "warn",
     )
@@ -277,12 +278,13 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         )
         for rule, rows in needs
     ]
-    advice = 'Raise test_share, or set evidence = "cross_fit". ' if policy.gate.evidence == "test" else ""
+    advice = 'Raise test_share, or set evidence = "cross_fit".' if policy.gate.evidence == "test" else ""
     yield Check(
         "test_rows",
         figures,
         f"{have:,} audited rows can prove every rule for a fair model.",
-        f"{advice}{have:,} audited rows are too few to prove even a fair model",
+        f"{have:,} audited rows are too few to prove even a fair model",
+        remedy=advice,
         high=have,
     )
     conflicts = [] if policy.regression else conflicting_rules(policy.rule, population)

@@ -25,6 +25,9 @@ _PIECE = 2**23
 _HEADER_LINES = 60
 _SAMPLE_LINES = 2000
 
+# Tried with the wrong separator, a whole line is one field.
+csv.field_size_limit(max(csv.field_size_limit(), 2 * _PIECE))
+
 
 @dataclass
 class RawTable:
@@ -51,7 +54,8 @@ def text_pieces(file: SourceFile, encoding: str) -> Iterator[Iterator[str]]:
                 )
             if "\0" in piece:
                 raise InputError(
-                    f'{file.name}: this is not {encoding} text. For UTF-16, set encoding = "utf-16".'
+                    f"{file.name}: holds NUL characters, so it is not {encoding} text. "
+                    'For UTF-16, set encoding = "utf-16".'
                 )
             # A quoted cell may span lines, and must not span pieces.
             if piece.count('"') % 2:

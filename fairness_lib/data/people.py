@@ -8,10 +8,10 @@ from fairness_lib.data.grouping import to_groups, to_strata
 from fairness_lib.data.reading import Table
 from fairness_lib.data.splits import uniform
 from fairness_lib.data.values import distinct, is_among, require_listed, to_numbers
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.schema import Policy
-from fairness_lib.text import UNKNOWN
+from fairness_lib.text import UNKNOWN, match_key, tidy
 
 
 def strata_names(policy: Policy) -> list[str]:
@@ -95,7 +95,21 @@ def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
     if data.better:
         return to_numbers(column)
     require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
-    return np.where(column.isna(), np.float32("nan"), is_among(column, data.favourable))
+    favourable = is_among(column, data.favourable)
+    if whole:
+        table.notes += _other_labels(column[~favourable])
+    return np.where(column.isna(), np.float32("nan"), favourable)
+
+
+def _other_labels(unfavourable: pd.Series) -> list[str]:
+    """A stray label such as "pending" counts as unfavourable, and must not do so unseen."""
+    values = {match_key(value).rstrip("."): tidy(value) for value in distinct(unfavourable)[1][:1000]}
+    if len(values) < 2:
+        return []
+    return [
+        f"In {unfavourable.name!r}, all of {listing(sorted(values.values()))} count as unfavourable. "
+        "List under missing any that means no label."
+    ]
 
 
 def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) -> Array:

@@ -107,7 +107,11 @@ def leak_strengths(dataset: Dataset, target: pd.Series, *, numeric: bool = False
 
 def _levels(column: pd.Series) -> Array:
     if is_numeric(column) and column.nunique() > LEAK_BINS:
-        column = pd.qcut(column, LEAK_BINS, labels=False, duplicates="drop")
+        # An edge is a bin to itself, so that a common value such as 0 is told from its neighbours.
+        edges = np.unique(column.quantile(np.arange(LEAK_BINS) / LEAK_BINS, interpolation="lower"))
+        column = pd.Series(edges.searchsorted(column) + edges.searchsorted(column, "right")).mask(
+            column.isna().to_numpy()
+        )
     return pd.factorize(column, use_na_sentinel=False)[0]
 
 

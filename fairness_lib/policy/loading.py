@@ -9,6 +9,13 @@ from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_POLICY_BYTES
 from fairness_lib.policy.schema import Policy
 
+_PATTERNS_IN_WORDS = {
+    "name": "use a letter or digit, then up to 99 letters, digits, spaces, dots, dashes or underscores",
+    "separator": r'give one character, such as ";" or "\t"',
+    "estimator": 'give an import path, such as "sklearn.ensemble.RandomForestClassifier"',
+    "alias": "use letters, digits, dashes and underscores",
+}
+
 
 def load_policy(path: str | Path) -> Policy:
     path = Path(path)
@@ -27,9 +34,11 @@ def load_policy(path: str | Path) -> Policy:
 
 def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
     try:
-        policy = Policy.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f'{origin}: not valid TOML: {error}. Text goes in "straight quotes".') from None
+    try:
+        policy = Policy.model_validate(document)
     except ValidationError as error:
         raise InputError("\n".join(f"{origin}: {line}" for line in explain(error))) from None
     policy._folder = folder
@@ -45,5 +54,7 @@ def explain(error: ValidationError) -> list[str]:
         if problem["type"] == "too_short" and any(known.startswith(key) for known in lines):
             continue
         message = "is required" if problem["type"] == "missing" else problem["msg"]
+        if problem["type"] == "string_pattern_mismatch":
+            message = _PATTERNS_IN_WORDS.get(str(steps[-1]), message)
         lines.setdefault(key, message.removeprefix("Value error, "))
     return [f"{key}: {message}" if key else message for key, message in lines.items()]

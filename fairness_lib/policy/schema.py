@@ -74,6 +74,16 @@ class Policy(Section):
             raise ValueError('with gate.approvers only a signature counts, so approval cannot be "auto"')
         return self
 
+    @model_validator(mode="after")
+    def _the_label_has_one_job(self) -> Self:
+        data = self.data
+        jobs = {f"data.{key}": getattr(data, key) for key in ("id", "row_id", "weight", "time", "split")}
+        jobs |= {f"sensitive.{name}": self.column_of(name) for name in self.sensitive}
+        for job, column in jobs.items():
+            if data.label and column and match_key(column) == match_key(data.label):
+                raise ValueError(f"{column!r} cannot be both data.label and {job}")
+        return self
+
     @property
     def regression(self) -> bool:
         return self.data.better is not None
