@@ -1,0 +1,99 @@
+"""The first screen of an audit and of a monitoring window."""
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Summary, tone_of
+from fairness_lib.report.figures import sentence
+from fairness_lib.report.plain import ESTIMATE, left_unjudged, who_is_affected
+from fairness_lib.text import count
+
+HEADLINES = {
+    "pass": "Pass: within the policy's limits",
+    "fail": "Fail: beyond the policy's limits",
+    "inconclusive": "Inconclusive: not shown to be within the limits",
+}
+_ACTIONS = {
+    "pass": "Check that the policy's rules are the right ones for this decision, and keep this report.",
+    "fail": "Take this to whoever owns the decisions, and ask why the groups differ and what will change.",
+    "inconclusive": "Do not treat this as a pass. Ask for the missing evidence, and for a new audit.",
+}
+
+
+def meaning_of(audit: Document, rows: str) -> str:
+    """What the verdict says, and how surely."""
+    if audit["verdict"] == "inconclusive":
+        breach = any(rule["observed_breach"] for rule in audit["rules"])
+        return f"On {rows}, " + (
+            "there is an observed breach: a figure is beyond its limit, though that is not proved."
+            if breach
+            else "there is too little evidence to say that every rule is met. That is not a pass."
+        )
+    surely = (
+        "as observed, with no allowance for chance"
+        if audit["confidence"] is None
+        else f"with {100 * audit['confidence']:g}% confidence"
+    )
+    if audit["verdict"] == "pass":
+        return f"On {rows}, every rule is met {surely}, for the groups large enough to judge."
+    failed = [rule for rule in audit["rules"] if rule["verdict"] == "fail"]
+    share = "the rule is" if len(audit["rules"]) == 1 else f"{len(failed)} of {len(audit['rules'])} rules"
+    verb = "" if len(audit["rules"]) == 1 else " is" if len(failed) == 1 else " are"
+    # A floor is compared with the observed rate, so no confidence goes with it.
+    return f"On {rows}, {share}{verb} broken" + (
+        "." if any(rule["under_min_rate"] for rule in failed) else f", {surely}."
+    )
+
+
+def cautions_of(audit: Document) -> list[str]:
+    warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
+    estimated = [ESTIMATE] if any(rule["estimated"] for rule in audit["rules"]) else []
+    return [*estimated, *left_unjudged(audit), *dict.fromkeys(warnings)]
+
+
+def rows_wanted(audit: Document) -> list[str]:
+    needs = [rule["more_rows"] for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
+    if audit["verdict"] != "inconclusive" or not needs or not all(needs):
+        return []
+    return [f"About {max(needs):,} more audited rows would settle it, if the figures stay as they are."]
+
+
+def audit_summary(audit: Document) -> Summary:
+    kind = "prediction" if "rmse" in audit else "decision"
+    return Summary(
+        tone=tone_of(audit["verdict"]),
+        headline=HEADLINES[audit["verdict"]],
+        meaning=meaning_of(audit, count(audit["rows"], kind)),
+        affected=who_is_affected(audit),
+        action=[_ACTIONS[audit["verdict"]], *rows_wanted(audit)],
+        cautions=list(dict.fromkeys([*cautions_of(audit), *audit.get("notes", ())])),
+    )
+
+
+def monitor_summary(window: Document) -> Summary:
+    audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in window["alarms"]]
+    rows = count(window["rows"], "new row")
+    standing = meaning_of(audit, rows) if audit else f"No rule could be judged on {rows}."
+    if window["alarm"]:
+        headline = f"Alarm: version {window['version']} needs attention"
+        action = (
+            "Ask the model's owner what changed, and whether to retrain or go back to an earlier version."
+        )
+    else:
+        headline = f"No alarm for version {window['version']}"
+        action = {
+            "pass": "Nothing. The model stays live.",
+            "fail": "Ask the model's owner about the broken rule.",
+        }.get(
+            window["verdict"], "Nothing yet. No alarm is not proof that the rules are met: watch the trend."
+        )
+    more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
+    return Summary(
+        tone="bad" if window["alarm"] else tone_of(window["verdict"] or "inconclusive"),
+        headline=headline,
+        meaning=standing,
+        affected=[*alarms[:3], *more, *(who_is_affected(audit, most=1 if alarms else 2) if audit else [])],
+        action=[
+            action,
+            *(["An alarm by itself changes nothing: the model is still live."] if alarms else []),
+        ],
+        cautions=list(dict.fromkeys([*(cautions_of(audit) if audit else []), *window["notes"]])),
+    )

@@ -1,0 +1,156 @@
+"""The parts of a report, as plain text and numbers. Each renderer escapes them in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Tone = Literal["good", "doubt", "bad", "plain"]
+
+_TONES: dict[str, Tone] = {
+    "pass": "good",
+    "warn": "doubt",
+    "inconclusive": "doubt",
+    "fail": "bad",
+    "alarm": "bad",
+}
+# Colour is never the only sign.
+SIGNS: dict[Tone, str] = {"good": "✓", "doubt": "?", "bad": "✗", "plain": "•"}
+
+
+def tone_of(word: str | None) -> Tone:
+    return _TONES.get(word or "", "plain")
+
+
+class Badge(str):
+    """A verdict or status in a cell. The type tells it from a group that happens to be named "pass"."""
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    remark: str = ""
+    marked: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `labels` columns hold words, and the others figures."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Row]
+    labels: int = 1
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Notes:
+    title: str
+    sentences: Sequence[str]
+
+
+Estimate = tuple[float | None, float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """For each series and label, a value with its low and high bound. The last series is the one judged."""
+
+    axis: str
+    labels: Sequence[str]
+    series: dict[str, list[Estimate]]
+    percent: bool = False
+    limit: float | None = None
+    limit_is_floor: bool = False
+
+
+@dataclass(frozen=True)
+class Bars:
+    axis: str
+    labels: Sequence[str]
+    series: dict[str, list[float]]
+    percent: bool = False
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Frontier:
+    x_axis: str
+    y_axis: str
+    tried: list[Point]
+    references: list[Point]
+    edge: list[Point]
+    chosen: Point | None
+    limit: float
+    limit_is_floor: bool
+    percent: bool
+
+
+@dataclass(frozen=True)
+class Trend:
+    axis: str
+    labels: Sequence[str]
+    values: list[float | None]
+    alarms: list[bool]
+    limit: float
+    limit_is_floor: bool
+
+
+Plot = Ranges | Bars | Frontier | Trend
+
+
+@dataclass(frozen=True)
+class Chart:
+    """No plot is shown without the table that holds its figures."""
+
+    plot: Plot
+    table: Table
+    note: str = ""
+
+
+Block = Table | Notes | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str
+    blocks: Sequence[Block] = ()
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The first screen."""
+
+    tone: Tone
+    headline: str
+    meaning: str
+    affected: list[str]
+    action: list[str]
+    cost: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+    @property
+    def cards(self) -> list[Notes]:
+        cards = [
+            Notes("Who is affected", self.affected),
+            Notes("What it cost", self.cost),
+            Notes("What you are asked to do", self.action),
+        ]
+        return [card for card in cards if card.sentences]
+
+
+def trimmed(table: Table, blank: str) -> Table:
+    """The table without the columns of figures in which every cell is `blank`."""
+    kept = [
+        place
+        for place in range(len(table.columns))
+        if place < table.labels or any(row.cells[place] != blank for row in table.rows)
+    ]
+    rows = [Row([row.cells[place] for place in kept], row.remark, row.marked) for row in table.rows]
+    return Table(table.title, [table.columns[place] for place in kept], rows, table.labels, table.note)

@@ -1,0 +1,153 @@
+"""Draws plots as SVG, narrow enough to read on a phone."""
+
+import io
+import re
+import textwrap
+import warnings
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from fairness_lib.report.blocks import Bars, Frontier, Plot, Point, Ranges, Trend
+from fairness_lib.text import printable
+
+# Okabe and Ito's palette. Shape tells the series apart as well, for black-and-white print.
+BLUE, ORANGE, VERMILION, GREY, INK = "#0072B2", "#E69F00", "#D55E00", "#6B7280", "#1F2933"
+WIDTH = 4.8
+_NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+_STYLE = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fairgate",
+    "font.size": 10,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "text.color": INK,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E5E7EB",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "legend.handletextpad": 0.4,
+    "legend.columnspacing": 1.2,
+}
+
+
+def draw(plot: Plot) -> str:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        # The reader's browser draws the letters, so those that the measuring font lacks do no harm.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=(WIDTH, _height(plot)), layout="constrained")
+        axes = figure.add_subplot()
+        match plot:
+            case Ranges():
+                _ranges(axes, plot)
+            case Bars():
+                _bars(axes, plot)
+            case Frontier():
+                _frontier(axes, plot)
+            case Trend():
+                _trend(axes, plot)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside upper center", ncols=3)
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return svg.getvalue()
+
+
+def _height(plot: Plot) -> float:
+    if isinstance(plot, Ranges | Bars):
+        return 1.0 + 0.38 * max(len(plot.labels), 1.6)
+    return 3.4 if isinstance(plot, Frontier) else 2.7
+
+
+def _fit(text: str, width: int) -> str:
+    return textwrap.fill(_NOT_XML.sub("\ufffd", printable(text)), width, max_lines=2, placeholder="…")
+
+
+def _by_rows(axes: Axes, plot: Ranges | Bars) -> None:
+    axes.set_yticks(range(len(plot.labels)), [_fit(label, 20) for label in plot.labels], fontsize=9)
+    axes.set_ylim(max(len(plot.labels), 1) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.set_xlabel(_fit(plot.axis, 40), fontsize=9)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.grid(axis="x")
+    if plot.percent:
+        axes.xaxis.set_major_formatter(lambda value, _: f"{round(abs(100 * value), 6):g}%")
+
+
+def _ranges(axes: Axes, plot: Ranges) -> None:
+    for place, (name, estimates) in enumerate(plot.series.items()):
+        last, paired = place == len(plot.series) - 1, len(plot.series) > 1
+        values, lows, highs = np.array(estimates, dtype=float).reshape(-1, 3).T
+        rows = np.arange(len(values)) + paired * (0.17 if last else -0.17)
+        colour = BLUE if last else GREY
+        axes.hlines(rows, lows, highs, color=colour, linewidth=2)
+        shape = {"marker": "o"} if last else {"marker": "s", "markerfacecolor": "white"}
+        axes.plot(
+            values, rows, color=colour, linestyle="", clip_on=False, label=name if paired else None, **shape
+        )
+    _by_rows(axes, plot)
+    if plot.limit is not None:
+        _limit(axes, plot.limit, plot.limit_is_floor)
+    elif plot.percent:
+        axes.set_xlim(0, min(axes.get_xlim()[1], 1))
+
+
+def _limit(axes: Axes, limit: float, is_floor: bool) -> None:
+    """Shades what the policy does not allow."""
+    axes.axvline(limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {limit:g}")
+    low, high = axes.get_xlim()
+    low, high = (max(min(low, limit - 0.1), 0), 1.0) if is_floor else (0.0, max(high, 1.25 * limit))
+    axes.axvspan(*((low, limit) if is_floor else (limit, high)), color=VERMILION, alpha=0.08, linewidth=0)
+    axes.set_xlim(low, high)
+
+
+def _bars(axes: Axes, plot: Bars) -> None:
+    for (name, values), colour, hatch in zip(plot.series.items(), (BLUE, ORANGE), ("", "///"), strict=False):
+        axes.barh(range(len(values)), values, 0.6, color=colour, hatch=hatch, edgecolor="white", label=name)
+    axes.axvline(0, color=INK, linewidth=0.8)
+    _by_rows(axes, plot)
+
+
+def _frontier(axes: Axes, plot: Frontier) -> None:
+    def coordinates(points: list[Point]) -> tuple[list[float], list[float]]:
+        return [point.x for point in points], [point.y for point in points]
+
+    axes.plot(*coordinates(plot.edge), color=BLUE, linewidth=1, label="Best trade-offs")
+    axes.plot(*coordinates(plot.tried), "o", color=BLUE, markersize=4, clip_on=False, label="Candidate")
+    if plot.references:
+        axes.plot(*coordinates(plot.references), "x", color=GREY, clip_on=False, label="Not publishable")
+    if plot.chosen:
+        star = coordinates([plot.chosen])
+        axes.plot(*star, "*", color=ORANGE, markeredgecolor=INK, markersize=15, clip_on=False, label="Chosen")
+    _limit(axes, plot.limit, plot.limit_is_floor)
+    axes.set_xlabel(_fit(plot.x_axis, 48), fontsize=9)
+    axes.set_ylabel(_fit(plot.y_axis, 36), fontsize=9)
+    axes.locator_params(nbins=5)
+    axes.grid()
+    if plot.percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _trend(axes: Axes, plot: Trend) -> None:
+    values, alarms = np.array(plot.values, dtype=float), np.flatnonzero(plot.alarms)
+    axes.plot(values, "o-", color=BLUE, markersize=4, clip_on=False)
+    if len(alarms):
+        axes.plot(alarms, values[alarms], "^", color=VERMILION, markersize=10, clip_on=False, label="Alarm")
+    axes.axhline(plot.limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {plot.limit:g}")
+    ticks = np.unique(np.linspace(0, len(values) - 1, 4).round().astype(int))
+    axes.set_xticks(ticks, [plot.labels[at].replace(" ", "\n") for at in ticks], fontsize=8)
+    axes.set_xlim(-0.5, len(values) - 0.5)
+    axes.set_ylim(0, 1 if plot.limit_is_floor else 1.15 * max(np.nanmax(values), plot.limit) or 1)
+    axes.set_ylabel(plot.axis, fontsize=9)
+    axes.grid(axis="y")

@@ -1,0 +1,78 @@
+"""How numbers, dates and names are written. An undefined figure is a dash, never zero."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+BLANK = "–"
+Style = Callable[[float | None], str]
+
+
+def percent(value: float | None) -> str:
+    return BLANK if value is None else f"{value:z.1%}"
+
+
+def decimal(value: float | None) -> str:
+    return BLANK if value is None else f"{value:z,.3f}"
+
+
+def number(value: float | None) -> str:
+    """For figures in the user's own units, whose size is unknown."""
+    if value is None:
+        return BLANK
+    return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:z.4g}"
+
+
+def whole(value: float | None) -> str:
+    return BLANK if value is None else f"{value:z,.0f}"
+
+
+def p_value(value: float | None) -> str:
+    return "< 0.001" if value is not None and value < 0.001 else decimal(value)
+
+
+def beside(value: float | None, limit: float, digits: int = 3) -> str:
+    """Enough digits that a figure just beyond its limit does not look equal to it."""
+    if value is None:
+        return BLANK
+    while digits < 9 and round(value, digits) == round(limit, digits) and abs(value - limit) > 1e-9:
+        digits += 1
+    return f"{value:z,.{digits}f}"
+
+
+def span(low: float | None, high: float | None, style: Style = decimal) -> str:
+    return BLANK if low is None and high is None else f"{style(low)} to {style(high)}"
+
+
+def moment(stamp: str) -> str:
+    time = datetime.fromisoformat(stamp)
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def group_name(parts: Sequence[str]) -> str:
+    return " / ".join(parts)
+
+
+def named(by: Sequence[str], parts: Sequence[str]) -> str:
+    """A group's name for a sentence, where a bare code such as "2" would read as a quantity."""
+    return " / ".join(
+        part if any(map(str.isalpha, part)) else f"{attribute} {part}"
+        for attribute, part in zip(by, parts, strict=True)
+    )
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    """As in "a, b and c", or "a, b, c and 4 more"."""
+    words = [*names[:most], *([f"{len(names) - most:,} more"] if len(names) > most else [])]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def words(key: str) -> str:
+    return key.replace("_", " ")
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    return text if not text or text.endswith((".", "?", "!")) else f"{text}."

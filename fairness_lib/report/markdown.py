@@ -1,0 +1,113 @@
+"""The review for Prefect's artifacts and the model card. Users' text cannot become markup in either."""
+
+import html
+import re
+from collections.abc import Sequence
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Block, Chart, Notes, Section, Summary, Table
+from fairness_lib.report.figures import some
+from fairness_lib.report.group_sections import groups_section
+from fairness_lib.report.outline import run_outline
+from fairness_lib.report.record_sections import run_record
+from fairness_lib.report.rule_sections import rules_table
+from fairness_lib.report.run_sections import comparison_section, results_table
+from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of
+from fairness_lib.text import printable, without_secrets
+
+# Inline markup; what turns an address into a link; and what opens a list at the start of a line.
+_ACTIVE = re.compile(r"[\\`*_\[\]|~$#@]|:(?=\S)(?!\d)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
+_USES = {
+    "audit": "only to measure, and to choose among models trained without them",
+    "training": "to measure and to shape training; a decision needs none of them",
+    "decision": "to measure, to shape training and, where the cut-offs below say so, in the decision",
+}
+
+
+def inert(text: str) -> str:
+    one_line = " ".join(printable(without_secrets(text)).split())
+    return html.escape(_ACTIVE.sub(r"\\\g<0>", one_line), quote=False)
+
+
+def review(document: Document) -> str:
+    """What a reviewer needs beside the approval form."""
+    parts = [f"# {inert(document['name'])}", *_summary(run_summary(document), standing_of(document))]
+    if final := document["final"]:
+        before = before_of(document)
+        parts += _block(rules_table(final, before), "##")
+        parts += [*_section(groups_section(final, before)), *_section(comparison_section(document))]
+    results = [*document["checks"], *(document["guards"] or ())]
+    if trouble := [result for result in results if result["status"] != "pass"]:
+        parts += _block(results_table("Checks that did not pass", trouble), "##")
+    parts += _section(run_record(document))
+    if document.get("report"):
+        parts.append(f"The full report is {inert(document['report'])}")
+    if document["status"] == "awaiting_approval":
+        parts += ["To answer on the command line:", "\n".join(f"    {c}" for c in answer_commands(document))]
+    return "\n\n".join(parts) + "\n"
+
+
+def model_card(document: Document, events: Sequence[Document]) -> str:
+    summary = run_summary(document)
+    parts = [
+        f"# Model card: {inert(document['name'])}",
+        *_summary(summary, standing_of(document), most_cards=2),
+        *_block(Notes("The model", _description(document)), "##"),
+        *(part for section in run_outline(document, events) for part in _section(section)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _description(run: Document) -> list[str]:
+    policy = run["policy"]
+    data, model = policy["data"], policy["model"]
+    purpose = (
+        f"It predicts {data['label']}, where {data['better']} is better for the person."
+        if run["regression"]
+        else f"It gives the favourable decision where it expects {data['label']} to be "
+        f"{' or '.join(map(str, data['favourable']))}."
+    )
+    adjusted = "not adjusted" if run["chosen"] == "baseline" else f"adjusted by {run['chosen']}"
+    return [
+        purpose,
+        f"The baseline is {model['estimator'] or model['kind']}, {adjusted}.",
+        f"Sensitive attributes ({some(list(policy['sensitive']), 40)}) may be used "
+        f"{_USES[policy['mitigation']['attribute_use']]}.",
+        "The evidence holds for people like those in its data. It has not been tried on others.",
+    ]
+
+
+def _summary(summary: Summary, standing: str, most_cards: int = 3) -> list[str]:
+    parts = [f"## {inert(summary.headline)}", f"**{inert(standing)}.** {inert(summary.meaning)}"]
+    for notes in [*summary.cards[:most_cards], Notes("Also know", summary.cautions)]:
+        parts += _block(notes) if notes.sentences else []
+    return parts
+
+
+def _section(section: Section) -> list[str]:
+    lead = [inert(section.lead)] if section.lead else []
+    return [
+        f"## {inert(section.title)}",
+        *lead,
+        *(part for block in section.blocks for part in _block(block)),
+    ]
+
+
+def _block(block: Block, level: str = "###") -> list[str]:
+    if isinstance(block, Chart):
+        return _block(block.table, level)
+    title = [f"{level} {inert(block.title)}"] if block.title else []
+    if isinstance(block, Notes):
+        return [*title, "\n".join(f"- {inert(sentence)}" for sentence in block.sentences)]
+    return [*title, *([inert(block.note)] if block.note else []), _table(block)]
+
+
+def _table(table: Table) -> str:
+    remarks = any(row.remark for row in table.rows)
+    rule = ["---" if place < table.labels else "--:" for place in range(len(table.columns))]
+    lines = [
+        [*map(inert, table.columns), *["Note"] * remarks],
+        [*rule, *["---"] * remarks],
+        *([*map(inert, row.cells), *[inert(row.remark)] * remarks] for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,0 +1,86 @@
+"""Which sections each kind of report has, in reading order."""
+
+from collections.abc import Sequence
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Section
+from fairness_lib.report.diagnosis_section import diagnosis_section
+from fairness_lib.report.figures import moment, whole
+from fairness_lib.report.group_sections import (
+    groups_section,
+    ll144_section,
+    outcomes_section,
+    significance_section,
+)
+from fairness_lib.report.record_sections import events_section, policy_section, record_section, run_record
+from fairness_lib.report.rule_sections import rules_section, unjudged_section
+from fairness_lib.report.run_sections import (
+    alternatives_section,
+    changes_section,
+    checks_section,
+    comparison_section,
+    thresholds_section,
+)
+from fairness_lib.report.run_summary import CROSS_FIT, before_of
+from fairness_lib.report.trend_section import alarms_section, trend_section
+
+
+def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
+    record = [events_section(events), policy_section(run["policy"]), run_record(run)]
+    if (final := run["final"]) is None:
+        return filled([checks_section(run), *record])
+    before = before_of(run)
+    return filled(
+        [
+            rules_section(final, before),
+            groups_section(final, before),
+            changes_section(run),
+            alternatives_section(run),
+            checks_section(run),
+            diagnosis_section(run["diagnosis"]),
+            thresholds_section(run),
+            comparison_section(run),
+            unjudged_section(final, [CROSS_FIT] if run["evidence"] == "cross_fit" else []),
+            outcomes_section(final),
+            significance_section(final),
+            *record,
+        ]
+    )
+
+
+def audit_outline(audit: Document, policy: Document) -> list[Section]:
+    excluded = {f"Rows left out: {why}": whole(rows) for why, rows in (audit.get("excluded") or {}).items()}
+    return filled(
+        [
+            rules_section(audit, subject="These decisions"),
+            groups_section(audit),
+            significance_section(audit),
+            ll144_section(audit.get("ll144")),
+            outcomes_section(audit),
+            unjudged_section(audit),
+            policy_section(policy),
+            record_section({"Rows audited": whole(audit["rows"]), **excluded}, {}, audit.get("files")),
+        ]
+    )
+
+
+def monitor_outline(window: Document) -> list[Section]:
+    sections = [alarms_section(window), trend_section(window)]
+    if audit := window["audit"]:
+        sections += [
+            rules_section(audit, subject="These rows"),
+            groups_section(audit),
+            outcomes_section(audit),
+            unjudged_section(audit),
+        ]
+    facts = {
+        "Version": str(window["version"]),
+        "Checked": moment(window["at"]),
+        "Rows": whole(window["rows"]),
+        "Rows with a known outcome": whole(window["labelled"]),
+    }
+    return filled([*sections, record_section(facts, {"data": window["data"]})])
+
+
+def filled(sections: list[Section]) -> list[Section]:
+    return [section for section in sections if section.blocks]

@@ -1,0 +1,142 @@
+"""Says what a rule measures and whom it affects, for a reader who knows no statistics."""
+
+from fairness_lib.arrays import Document
+from fairness_lib.policy.rule import RATE_METRICS
+from fairness_lib.report.figures import beside, group_name, named, number, percent, some
+
+ASKS = {
+    "demographic_parity": "Do groups get the favourable decision equally often?",
+    "equal_opportunity": "Among people whose outcome was favourable, are groups selected equally often?",
+    "equalized_odds": "Are both kinds of mistake equally common in every group?",
+    "average_odds": "On average, are the two kinds of mistake equally common in every group?",
+    "false_positive_rate": "Among people whose outcome was unfavourable, are groups selected equally often?",
+    "predictive_parity": "Is a favourable decision borne out equally often in every group?",
+    "accuracy": "Are decisions right equally often in every group?",
+    "f1": "Are the right people found equally well in every group?",
+    "calibration": "Does a score mean the same chance in every group?",
+    "individual": "Do people who are much alike get the same decision?",
+    "mean_prediction": "Is the average prediction alike across groups? The gap is in standard deviations.",
+    "distribution": "Are predictions spread alike in every group?",
+    "error": "Are predictions equally close to the truth in every group?",
+}
+MEASURES = {
+    "selection_rate": "share who get the favourable decision",
+    "tpr": "share selected among those whose outcome was favourable",
+    "fpr": "share selected among those whose outcome was unfavourable",
+    "precision": "share of favourable decisions that were borne out",
+    "accuracy": "share of decisions that were right",
+    "f1": "F1 score",
+    "mean_prediction": "average prediction",
+    "rmse": "typical error",
+}
+_REGRESSION_MEASURES = {"mean_prediction": ("mean_prediction",), "error": ("rmse",)}
+ESTIMATE = "These figures are estimates from each person's probable group, not measurements."
+
+
+def measures_of(rule: Document) -> tuple[str, ...]:
+    """The keys of the group table that a rule compares."""
+    return RATE_METRICS.get(rule["metric"]) or _REGRESSION_MEASURES.get(rule["metric"], ())
+
+
+def is_ratio(rule: Document) -> bool:
+    return rule["min_ratio"] is not None
+
+
+def limit_of(rule: Document) -> float:
+    return rule["min_ratio"] if is_ratio(rule) else rule["max_gap"]
+
+
+def limit_in_words(rule: Document) -> str:
+    return f"{'at least' if is_ratio(rule) else 'at most'} {limit_of(rule):g}"
+
+
+def measured(rule: Document) -> str:
+    return ("estimated " if rule["estimated"] else "") + ("ratio" if is_ratio(rule) else "gap")
+
+
+def title_of(rule: Document) -> str:
+    return rule["description"].rpartition(", ")[0]
+
+
+def groups_by(audit: Document, by: list[str]) -> list[Document]:
+    return [group for group in audit["groups"] if group["by"] == by]
+
+
+def who_is_affected(audit: Document, before: Document | None = None, most: int = 2) -> list[str]:
+    """The rules that did worst come first."""
+    earlier = before["rules"] if before else [None] * len(audit["rules"])
+    order = ("fail", "inconclusive", "pass")
+    pairs = sorted(
+        zip(audit["rules"], earlier, strict=True), key=lambda pair: order.index(pair[0]["verdict"])
+    )
+    said = [_account(audit, rule, old) for rule, old in pairs[:most]]
+    if rest := [rule["verdict"] for rule, _ in pairs[most:]]:
+        said.append("Other rules: " + ", ".join(f"{rest.count(v)} {v}" for v in order if v in rest) + ".")
+    return said
+
+
+def left_unjudged(audit: Document) -> list[str]:
+    names = dict.fromkeys(named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"])
+    return [f"Too small to judge, so the verdict does not cover them: {some(list(names))}."] if names else []
+
+
+def _account(audit: Document, rule: Document, old: Document | None) -> str:
+    subject = f"By {' and '.join(rule['by'])}"
+    if rule["observed"] is None or rule["affected"] is None:
+        return f"{subject}, nobody could be compared. {rule['reason'].partition('The verdict covers')[0]}".strip()
+    part, groups = rule, groups_by(audit, rule["by"])
+    if rule["within"]:
+        part = next(
+            s for s in rule["strata"] if rule["reason"].startswith(f"In {group_name(s['stratum'])}: ")
+        )
+        subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
+    contrast = None if rule["given"] else _contrast(rule, part, groups)
+    contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'])}"
+    was = "" if old is None or rule["within"] else f" (it was {_size(rule, old['observed'])})"
+    limit = _size(rule, limit_of(rule), exact=True)
+    among = f" among people alike in {some(rule['given'])}" if rule["given"] else ""
+    floor = [named(rule["by"], group) for group in part["under_min_rate"]]
+    return (
+        f"{subject}, {contrast}. The {measured(rule)}{among} is {_size(rule, part['observed'])}{was}; the policy "
+        + (f"requires at least {limit}." if is_ratio(rule) else f"allows {limit}.")
+        + (f" Under the policy's floor of {percent(rule['min_rate'])}: {some(floor)}." if floor else "")
+    )
+
+
+def _size(rule: Document, value: float | None, *, exact: bool = False) -> str:
+    if value is None:
+        return "undefined"
+    if rule["metric"] in RATE_METRICS and not is_ratio(rule):
+        points = f"{100 * value:g}" if exact else beside(100 * value, 100 * limit_of(rule), 1)
+        return f"{points} point{'' if points == '1' else 's'}"
+    unit = " standard deviations" if rule["metric"] == "mean_prediction" else ""
+    return (f"{value:g}" if exact else beside(value, limit_of(rule))) + unit
+
+
+def _contrast(rule: Document, part: Document, groups: list[Document]) -> str | None:
+    """The affected group beside the one with which the rule's figure compares it, if the table shows it."""
+    own = next((group for group in groups if group["group"] == part["affected"]), None)
+    options = [
+        (key, other)
+        for key in measures_of(rule)
+        for other in groups
+        if own and other is not own and own[key] is not None and other[key] is not None
+    ]
+    if own is None or not options:
+        return None
+    if rule["metric"] in RATE_METRICS and rule["metric"] != "average_odds":
+        options = [(key, other) for key, other in options if _gives(rule, part, own[key], other[key])]
+    if not options:
+        return None
+    key, other = max(options, key=lambda pair: (pair[1]["judged"], abs(own[pair[0]] - pair[1][pair[0]])))
+    style = percent if rule["metric"] in RATE_METRICS else number
+    return (
+        f"the {'estimated ' if rule['estimated'] else ''}{MEASURES[key]} is "
+        f"{style(own[key])} for {named(rule['by'], own['group'])} "
+        f"and {style(other[key])} for {named(rule['by'], other['group'])}"
+    )
+
+
+def _gives(rule: Document, part: Document, own: float, other: float) -> bool:
+    figure = (own / other if other else -1) if is_ratio(rule) else other - own
+    return abs(figure - part["observed"]) < 1e-9

@@ -1,0 +1,72 @@
+"""What ties a report to its evidence: the policy, the rows, the hashes and the ledger's entries."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Row, Section, Table
+from fairness_lib.report.figures import capital, moment, whole, words
+
+
+def policy_section(policy: Document) -> Section:
+    rows = [Row([key, text]) for key, text in _settings(policy, "")]
+    lead = (
+        "Every setting that can change a result, with defaults filled in. People chose these, not the data."
+    )
+    return Section("The policy", lead, [Table("", ["Setting", "Value"], rows, labels=2)])
+
+
+def _settings(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        found = [
+            pair for key, each in value.items() for pair in _settings(each, f"{path}.{key}" if path else key)
+        ]
+        yield from found
+    elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+        for place, each in enumerate(value, 1):
+            yield from _settings(each, f"{path} {place}")
+    elif value is None and path == "gate.confidence":
+        yield path, "none"
+    elif value is not None and value != []:
+        yield path, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def record_section(
+    facts: dict[str, str], hashes: dict[str, str | None], files: Sequence[Document] | None = None
+) -> Section:
+    digests = [Row([capital(name), digest]) for name, digest in hashes.items() if digest]
+    digests += [Row([file["name"], file["sha256"]]) for file in files or () if file["sha256"]]
+    tables = [
+        Table("", ["Item", "Value"], [Row(pair) for pair in facts.items()], labels=2),
+        Table("Hashes", ["Of", "SHA-256"], digests, labels=2),
+    ]
+    lead = "A hash is a fingerprint: it changes if one byte of what it covers does." if digests else ""
+    return Section("The record", lead, [table for table in tables if table.rows])
+
+
+def run_record(run: Document) -> Section:
+    facts = {"Run": run["run"], "Started by": run["author"], "Started": moment(run["started"])}
+    names = {"read": "read", "excluded": "left out", "development": "for development", "test": "for the test"}
+    facts |= {f"Rows {name}": whole(run["rows"][key]) for key, name in names.items()}
+    if run["looks"]:
+        facts["Runs that have met these test rows"] = whole(run["looks"])
+    return record_section(facts, run["hashes"] or {}, run["files"])
+
+
+def events_section(events: Sequence[Document]) -> Section:
+    rows = [
+        Row(
+            [
+                moment(event["at"]),
+                capital(words(event["kind"])),
+                event["by"] or "",
+                str(event["version"] or ""),
+            ],
+            remark=event["reason"] or "",
+        )
+        for event in events
+    ]
+    table = Table("", ["When", "What", "By", "Version"], rows, labels=3)
+    lead = "From the ledger. A name is self-declared unless the policy lists approvers' keys."
+    return Section("Decisions so far", lead, [table] if rows else [])

@@ -1,0 +1,192 @@
+"""The first screen of a run: the verdict, who is affected, what it cost and what the reviewer must do."""
+
+import shlex
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
+from fairness_lib.report.blocks import Summary, Tone, tone_of
+from fairness_lib.report.figures import (
+    Style,
+    capital,
+    decimal,
+    moment,
+    named,
+    number,
+    percent,
+    sentence,
+    words,
+)
+from fairness_lib.report.plain import who_is_affected
+from fairness_lib.text import UNKNOWN, count
+
+CROSS_FIT = (
+    "This is evidence about the procedure, not about the stored model: the whole training was repeated with "
+    "each part of the data held out, and those decisions were pooled. The stored model was not itself tested."
+)
+_CLOSED = {
+    "rejected": "Nothing. A reviewer rejected this model, and it was not published.",
+    "expired": "Nothing. The request expired unanswered; a new run makes a new one.",
+    "superseded": "Nothing here. A newer run replaced this request: read that run's report instead.",
+    "approved": "Nothing. It is approved, and its publication has not finished.",
+}
+
+
+def run_summary(run: Document) -> Summary:
+    final = run["final"]
+    if final is None:
+        return _stopped(run)
+    tone, headline, meaning = _verdict(run)
+    return Summary(
+        tone=tone,
+        headline=headline,
+        meaning=meaning,
+        affected=who_is_affected(final, before_of(run)),
+        cost=_cost(run),
+        action=_action(run),
+        cautions=_cautions(run),
+    )
+
+
+def before_of(run: Document) -> Document | None:
+    """The baseline on the same rows as the final audit, unless it is itself the choice."""
+    return None if run["chosen"] == "baseline" else run["baseline_test"]
+
+
+def standing_of(run: Document) -> str:
+    if run["status"] == "published":
+        return f"Published as version {run['version']}"
+    return {"awaiting_approval": "Waiting for a reviewer", "refused": "Not published"}.get(
+        run["status"], capital(words(run["status"]))
+    )
+
+
+def objective_of(run: Document) -> tuple[str, Style]:
+    """The objective's name for people, and how its values are written. Higher is always better."""
+    name = run["objective"]["name"]
+    if name in ("accuracy", "balanced_accuracy"):
+        return words(name), percent
+    return ("R²", decimal) if run["regression"] else ("score (minus the cost of mistakes)", decimal)
+
+
+def answer_commands(run: Document, options: str = "") -> list[str]:
+    signed = " --key KEY_FILE" if run["policy"]["gate"]["approvers"] else ""
+    rest = f"{shlex.quote(run['run'])} --by NAME --reason TEXT{signed}{options}"
+    return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
+
+
+def with_status(results: list[Document] | None, status: str) -> list[Document]:
+    return [result for result in results or () if result["status"] == status]
+
+
+def _stopped(run: Document) -> Summary:
+    failed = [sentence(check["detail"]) for check in with_status(run["checks"], "fail")]
+    return Summary(
+        tone="bad",
+        headline="Stopped: the data failed a check",
+        meaning=" ".join(failed) or run["reason"],
+        affected=["Nobody. No model was trained, and any live model is unchanged."],
+        action=["There is nothing to approve. Ask the model's owner to mend the data and run it again."],
+        cautions=[*(run["notes"] or ()), *_warned(run)],
+    )
+
+
+def _verdict(run: Document) -> tuple[Tone, str, str]:
+    final, pooled = run["final"], run["evidence"] == "cross_fit"
+    rows = count(final["rows"], "row") + (" held out in turn" if pooled else " kept back from training")
+    meaning = meaning_of(final, rows)
+    if pooled:
+        meaning += " This judges the training procedure, not the stored model itself."
+    if guards := with_status(run["guards"], "fail"):
+        details = " ".join(sentence(guard["detail"]) for guard in guards)
+        return (
+            "bad",
+            "Refused: the model failed a safeguard",
+            f"{details} Its fairness verdict is {final['verdict']}.",
+        )
+    return tone_of(final["verdict"]), HEADLINES[final["verdict"]], meaning
+
+
+def _cost(run: Document) -> list[str]:
+    name, style = objective_of(run)
+    before, after, constant = (run["objective"][key] for key in ("baseline", "final", "constant"))
+    floor = "" if run["regression"] else f" One decision for everyone would give {style(constant)}."
+    if run["chosen"] == "baseline":
+        said = [f"Nothing: the model was not adjusted for fairness. Its {name} is {style(after)}.{floor}"]
+    else:
+        same = style(before) == style(after) or before is None or after is None
+        verb = "went" if same else "fell" if after < before else "rose"
+        said = [
+            f"With the adjustment for fairness, {name} {verb} from {style(before)} to {style(after)}.{floor}",
+            *_who_lost(run),
+        ]
+    if champion := run["champion"]:
+        said += [
+            f"The live model, version {champion['version']}, has {style(champion['objective_live'])} where "
+            f"this one has {style(champion['objective_candidate'])}"
+            + (": this one is clearly worse." if champion["worse"] else ".")
+        ] * (champion["objective_live"] is not None)
+    return said
+
+
+def _who_lost(run: Document) -> list[str]:
+    by = run["final"]["rules"][0]["by"]
+    rows = [change for change in run["changes"] if change["by"] == by and change["rows"]]
+    known = [change for change in rows if UNKNOWN not in change["group"]]
+    if not known:
+        return []
+    if run["regression"]:
+        low, *_, high = sorted(known * 2, key=lambda change: change["mean_change"] or 0)
+        return [
+            f"The average prediction moved by {number(high['mean_change'])} for {named(by, high['group'])} "
+            f"and by {number(low['mean_change'])} for {named(by, low['group'])}."
+        ]
+    gained, lost = (sum(change[key] for change in rows) for key in ("gained", "lost"))
+    loser = max(known, key=lambda change: change["lost"] - change["gained"])
+    net = loser["lost"] - loser["gained"]
+    worst = f"{named(by, loser['group'])} lost most, {net:,} net" if net > 0 else "no group lost on balance"
+    return [f"{gained:,} gained a favourable decision and {lost:,} lost one; {worst}."]
+
+
+def _action(run: Document) -> list[str]:
+    status = run["status"]
+    if status == "published":
+        live = run.get("live", run["version"])
+        since = [] if live == run["version"] else [f"It is no longer live: version {live} is."]
+        return [f"Nothing. This model was published as version {run['version']}.", *since]
+    if status == "refused":
+        return [
+            "There is nothing to approve: the policy does not allow this model to be published.",
+            *(rows_wanted(run["final"]) or ["Ask the model's owner for a better model or more data."]),
+        ]
+    if status != "awaiting_approval":
+        return [_CLOSED[status]]
+    deadline = f" by {moment(run['expires'])}" if run["expires"] else ""
+    said = [
+        f"Approve or reject this model{deadline}, and give your reason. It is not used until you approve."
+    ]
+    if run["needs_waiver"]:
+        said.append("It did not pass, so approving it is a waiver, recorded under your name.")
+    return [*said, *rows_wanted(run["final"])]
+
+
+def _cautions(run: Document) -> list[str]:
+    thresholds, incumbent = run["thresholds"] or {}, run["incumbent"] or {}
+    said = [
+        *([CROSS_FIT] if run["evidence"] == "cross_fit" else []),
+        *run["needs_person"],
+        *cautions_of(run["final"]),
+        *run["notes"],
+        *(sentence(guard["detail"]) for guard in with_status(run["guards"], "warn")),
+        *filter(None, [incumbent.get("warning")]),
+    ]
+    if thresholds.get("by"):
+        said.append(
+            f"A person's {'inferred ' if thresholds.get('inferred') else ''}{' and '.join(thresholds['by'])} "
+            "enters the decision. Some hiring and credit rules bar that."
+        )
+    return list(dict.fromkeys([*said, *_warned(run)]))
+
+
+def _warned(run: Document) -> list[str]:
+    names = [words(check["name"]) for check in with_status(run["checks"], "warn")]
+    return [f"{count(len(names), 'data check')} warned: {', '.join(names)}."] if names else []

@@ -1,0 +1,181 @@
+"""Summaries for a terminal. Everything is printed as `Text`, so users' words are never read as markup."""
+
+import shlex
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.audit_summary import audit_summary, monitor_summary
+from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of, trimmed
+from fairness_lib.report.diagnosis_section import findings_of
+from fairness_lib.report.figures import BLANK, decimal, some
+from fairness_lib.report.group_sections import rate_chart, shown_measures
+from fairness_lib.report.plain import groups_by
+from fairness_lib.report.rule_sections import rules_table
+from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of
+from fairness_lib.text import count, printable, without_secrets
+
+_COLOURS = {"good": "green", "doubt": "yellow", "bad": "red", "plain": "default"}
+_MOST_ROWS = 12
+_WIDEST = 100
+
+
+def print_run(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
+    """`policy` is the file's path, and `options` what the next command must repeat, as " --store x"."""
+    screen, summary, final = _Screen(), run_summary(document), document["final"]
+    screen.verdict(document["name"], summary)
+    if final:
+        screen.table(rules_table(final, before_of(document)))
+    screen.item("Affected", summary.affected)
+    screen.item("Cost", summary.cost)
+    if final and len(document["candidates"]) > 1:
+        tried = dict.fromkeys(
+            each["method"] for each in document["candidates"] if each["method"] != "baseline"
+        )
+        screen.item("Chosen", [f"{document['chosen']}, after trying {some(list(tried), 12)}."])
+    screen.item("Note", summary.cautions)
+    screen.item("Try", _advice(final) if final else [])
+    screen.item("Status", [f"{standing_of(document)} (run {document['run']})."])
+    screen.ending(document.get("report"), _after_run(document, shlex.quote(policy), options))
+
+
+def _after_run(run: Document, policy: str, options: str) -> str:
+    match run["status"]:
+        case "awaiting_approval":
+            return answer_commands(run, options)[0]
+        case "published":
+            return f"fairgate predict {shlex.quote(run['name'])} DATA --output decisions.csv{options}"
+        case "stopped":
+            return f"fairgate check {policy}"
+        case "refused":
+            return f"fairgate {'check' if run['verdict'] == 'inconclusive' else 'diagnose'} {policy}"
+    return f"fairgate status{options}"
+
+
+def print_audit(document: Document, *, policy: str = "POLICY") -> None:
+    screen, summary = _Screen(), audit_summary(document)
+    screen.verdict(document["name"], summary)
+    screen.audit(document)
+    screen.item("Affected", summary.affected)
+    screen.item("Note", summary.cautions)
+    screen.item("Try", _advice(document, trained=False))
+    labelled = document["accuracy"] is not None or document.get("rmse") is not None
+    explain = document["verdict"] == "fail" and labelled
+    screen.ending(document.get("report"), f"fairgate diagnose {shlex.quote(policy)}" if explain else None)
+
+
+def print_monitor(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
+    screen, summary = _Screen(), monitor_summary(document)
+    screen.verdict(document["name"], summary)
+    if document["audit"]:
+        screen.audit(document["audit"])
+    screen.item("Affected", summary.affected)
+    screen.item("Note", summary.cautions)
+    retrain = f"fairgate run {shlex.quote(policy)}{options}"
+    screen.ending(document.get("report"), retrain if document["alarm"] else None)
+
+
+def print_diagnosis(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
+    screen = _Screen()
+    screen.line(f"Where the disparity comes from, in {count(document['rows'], 'row')}", "bold")
+    rows = [
+        Row(
+            [
+                entry["attribute"],
+                ", ".join(f"{each['feature']} {decimal(each['strength'])}" for each in entry["proxies"][:3]),
+                *(decimal(entry[key]) for key in ("proxy_auc", "r2", "r2_adjusted")),
+            ]
+        )
+        for entry in document["attributes"]
+    ]
+    columns = ["Attribute", "Features that reveal it (AUC)", "Together", "R²", "Without it"]
+    screen.table(trimmed(Table("", columns, rows, labels=2), BLANK))
+    screen.item("Found", findings_of(document))
+    screen.item("Gap", [_carriers(entry) for entry in document["attributes"] if entry["attribution"]])
+    screen.item("Limits", document["caveats"])
+    screen.item("Try", [f"{some(document['methods'][:4])}, in that order."] if document["methods"] else [])
+    screen.ending(None, f"fairgate run {shlex.quote(policy)}{options}")
+
+
+def _carriers(entry: Document) -> str:
+    attribution = entry["attribution"]
+    largest = sorted(attribution["features"], key=lambda each: -each["share"])[:3]
+    parts = some([f"{each['feature']} ({decimal(each['share'])})" for each in largest])
+    high, low = attribution["groups"]
+    return f"By {entry['attribute']}, {high} scores {decimal(attribution['gap'])} above {low}, most through {parts}."
+
+
+def _advice(audit: Document, *, trained: bool = True) -> list[str]:
+    """Mitigation methods are no help to someone who only audits."""
+    rules = [rule for rule in audit["rules"] if rule["advice"]]
+    if trained:
+        return list(dict.fromkeys(rule["advice"] for rule in rules))
+    return [
+        f"About {rule['more_rows']:,} more rows would settle {rule['description']}."
+        for rule in rules
+        if rule["more_rows"]
+    ]
+
+
+def _text(words: str, style: str = "") -> Text:
+    if isinstance(words, Badge):
+        return Text(words, f"bold {_COLOURS[tone_of(words)]}")
+    return Text(printable(without_secrets(words)).replace("\n", " "), style)
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False)
+        self._console.width = min(self._console.width, _WIDEST)
+
+    def line(self, words: str, style: str = "") -> None:
+        self._console.print(_text(words, style))
+
+    def verdict(self, name: str, summary: Summary) -> None:
+        self.line("")
+        self.line(f"{SIGNS[summary.tone]} {summary.headline} ({name})", f"bold {_COLOURS[summary.tone]}")
+        self.line(summary.meaning)
+
+    def audit(self, audit: Document) -> None:
+        self.table(rules_table(audit))
+        by = audit["rules"][0]["by"]
+        if groups := groups_by(audit, by):
+            table = rate_chart(groups, [], shown_measures(audit, by)[0]).table
+            self.line(table.title, "bold")
+            self.table(table, space=False)
+
+    def table(self, table: Table, *, space: bool = True) -> None:
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for place, name in enumerate(table.columns):
+            figure = place >= table.labels
+            grid.add_column(
+                _text(name), justify="right" if figure else "left", no_wrap=figure, overflow="fold"
+            )
+        for row in table.rows[:_MOST_ROWS]:
+            grid.add_row(*map(_text, row.cells))
+        if space:
+            self.line("")
+        self._console.print(grid)
+        if len(table.rows) > _MOST_ROWS:
+            self.line(f"… and {len(table.rows) - _MOST_ROWS:,} more; --json has them all.")
+        self.line("")
+
+    def item(self, label: str, sentences: Sequence[str]) -> None:
+        grid = Grid.grid()
+        grid.add_column(width=10, style="bold")
+        grid.add_column(overflow="fold")
+        for place, sentence in enumerate(sentences):
+            grid.add_row(_text("" if place else label), _text(sentence))
+        if sentences:
+            self._console.print(grid)
+
+    def ending(self, report: str | None, command: str | None) -> None:
+        """Left unwrapped, so that they can be copied."""
+        self.line("")
+        for label, words in (("Report", report), ("Next", command)):
+            if words:
+                self._console.print(_text(f"{label:10}", "bold") + _text(words), soft_wrap=True)
