@@ -15,8 +15,7 @@ from fairness_lib.policy.schema import Policy
 
 
 def pool_outer_folds(dataset: Dataset, policy: Policy, methods: list[str]) -> Output:
-    """Each fold branches on its own rows. `methods` is not used where the diagnosis of all rows chose it."""
-    planned = stages.plan_methods(policy, None) if methods or policy.mitigation.methods is None else []
+    """Each fold decides for itself whether to mitigate, so nothing learnt from all rows steers it."""
     outer, parts, chosen = dataset.targets["fold"].to_numpy(), [], []
     inner = (uniform(dataset.targets["key"].to_numpy(), 6) * FOLDS).astype(np.int8)
     dates = [feature.name for feature in dataset.schema.features if feature.kind == "date"]
@@ -27,7 +26,7 @@ def pool_outer_folds(dataset: Dataset, policy: Policy, methods: list[str]) -> Ou
         baseline = stages.train_baseline(own, policy)
         assessed = stages.assess_baseline(own, policy, baseline)
         tried = (
-            [] if assessed.document["likely"] else [_attempt(own, policy, baseline, name) for name in planned]
+            [] if assessed.document["likely"] else [_attempt(own, policy, baseline, name) for name in methods]
         )
         choice = stages.choose(own, policy, baseline, assessed, tried)
         chosen.append(choice.document["chosen"])
