@@ -1,0 +1,169 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fairness_lib import load_model
+from fairness_lib.data.simulation import linear, loans
+from fairness_lib.models.linear import Linear
+from fairness_lib.monitoring import recording
+from fairness_lib.registry.state import model_of
+from fairness_lib.report.html import monitor_page
+from support.commands import fairgate
+from support.published import LOANS, publish
+from support.webhook import Webhook
+
+NEW = loans(rows=5000, seed=5)
+UNLABELLED = NEW.drop(columns="repaid")
+
+
+@pytest.fixture(autouse=True)
+def _no_charts(monkeypatch):
+    """Drawing takes most of a command's time, so only the test of the report does it."""
+    monkeypatch.setattr(recording, "monitor_page", lambda document: document["at"])
+
+
+def shifted(rows):
+    return rows.assign(credit_score=rows["credit_score"] - 60 * (rows["sex"] == "female"))
+
+
+def monitor(live, rows, *options, labels=None, **saving):
+    rows.to_csv(path := live.path.with_name("window.csv"), index=False, **saving)
+    if labels is not None:
+        labels[["repaid", "applicant"]].to_csv(late := live.path.with_name("labels.csv"), index=False)
+        options = (*options, "--labels", late)
+    return fairgate("monitor", live.path, path, *live.options, "--json", *options)
+
+
+def kinds(result):
+    return {(alarm["kind"], *alarm["group"]) for alarm in result.json["alarms"]}
+
+
+def test_unchanged_rows_pass_with_the_counts_of_predict(tmp_path):
+    live = publish(tmp_path)
+    result = monitor(live, NEW)
+    assert (result.status, result.json["alarm"], result.json["labelled"]) == (0, False, 5000)
+    chosen = load_model("loans", live.store.location).predict(NEW)["favourable"] == 1
+    for group in result.json["audit"]["groups"]:
+        own = chosen & (NEW["sex"] == group["group"][0])
+        assert (group["selected"], group["tp"]) == (own.sum(), (own & (NEW["repaid"] == "yes")).sum())
+    assert (
+        monitor(live, NEW.rename(columns=str.upper), sep=";", decimal=",").json["audit"]
+        == result.json["audit"]
+    )
+
+
+def test_a_shift_in_one_group_alarms_once_and_publishes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "monitor_page", monitor_page)
+    with Webhook() as webhook:
+        live = publish(tmp_path, more=f'[notify]\nwebhook = "{webhook.url}"')
+        first, again = monitor(live, shifted(UNLABELLED)), monitor(live, shifted(UNLABELLED))
+    assert (first.status, again.status) == (3, 3)
+    assert kinds(first) == {("selection_rate", "female"), ("rule", "female")}
+    assert len(webhook.texts("selection rate fell")) == len(webhook.messages) == 1
+    assert (again.json["repeated"], again.json["report"]) == (True, first.json["report"])
+    assert "selection rate fell" in Path(first.json["report"]).read_text(encoding="utf-8")
+    model = model_of(live.store, "loans")
+    assert (len(model.windows), len(model.runs), model.live) == (1, 1, 1)
+
+
+def test_a_changed_mix_and_a_new_group_alarm(tmp_path):
+    live = publish(tmp_path)
+    fewer = NEW[(NEW["sex"] == "male") | (NEW.index % 2 == 0)]
+    assert kinds(monitor(live, fewer)) == {("group_mix", "female"), ("group_mix", "male")}
+    assert ("group_mix", "=1+1") in kinds(
+        monitor(live, NEW.assign(sex=NEW["sex"].mask(NEW.index < 250, "=1+1")))
+    )
+
+
+def test_too_few_rows_are_no_pass_and_no_alarm(tmp_path):
+    live = publish(tmp_path)
+    result = monitor(live, NEW.head(60))
+    assert (result.status, result.json["verdict"], result.json["alarm"]) == (3, "inconclusive", False)
+    assert monitor(live, NEW.head(60), "--alarm-only").status == 0
+
+
+def test_late_labels_update_their_window_in_the_trend(tmp_path):
+    live = publish(tmp_path, metric="equal_opportunity")
+    waiting = monitor(live, UNLABELLED).json
+    assert (waiting["verdict"], waiting["alarm"], waiting["labelled"]) == ("inconclusive", False, 0)
+    other = monitor(live, loans(rows=900, seed=6)).json
+    for_others = NEW.head(50).assign(applicant="B" + NEW["applicant"])
+    labels = NEW.sample(4000, random_state=0).combine_first(for_others.set_axis(range(9000, 9050)))
+    result = monitor(live, UNLABELLED, labels=labels.sample(frac=1, random_state=1))
+    inline = NEW.assign(repaid=NEW["repaid"].where(NEW.index.isin(labels.index)))
+    assert (result.status, result.json["labelled"]) == (0, 4000)
+    assert [(point["rows"], point["labelled"]) for point in result.json["trend"]] == [
+        (5000, 4000),
+        (900, 900),
+    ]
+    assert result.json["trend"][1]["observed"] == [other["audit"]["rules"][0]["observed"]]
+    assert result.json["audit"] == monitor(live, inline).json["audit"]
+
+
+def test_late_labels_can_raise_an_alarm_that_decisions_alone_did_not(tmp_path):
+    live = publish(tmp_path)
+    assert not monitor(live, UNLABELLED).json["alarm"]
+    unrelated = np.random.default_rng(0).permutation(NEW["repaid"].to_numpy())
+    result = monitor(
+        live, UNLABELLED, labels=NEW.assign(repaid=NEW["repaid"].where(NEW["sex"] == "male", unrelated))
+    )
+    assert kinds(result) == {("tpr", "female"), ("fpr", "female")}
+    assert (result.json["new_alarm"], len(result.json["trend"])) == (True, 1)
+
+
+def test_labels_for_the_selected_alone_give_neither_a_pass_nor_an_alarm(tmp_path):
+    live = publish(tmp_path, metric="equal_opportunity")
+    chosen = load_model("loans", live.store.location).predict(NEW)["favourable"] == 1
+    document = monitor(live, UNLABELLED, labels=NEW[chosen]).json
+    assert (document["verdict"], document["alarm"]) == ("inconclusive", False)
+    assert "more often after one decision" in document["audit"]["rules"][0]["reason"]
+
+
+def test_rules_on_scores_and_neighbours_are_judged(tmp_path):
+    rules = "".join(
+        f'[[rule]]\nmetric = "{metric}"\nby = ["sex"]\nmax_gap = 0.3\n'
+        for metric in ("calibration", "individual")
+    )
+    live = publish(tmp_path)
+    live.path.write_text(live.path.read_text() + rules)
+    verdicts = [
+        [rule["verdict"] for rule in monitor(live, rows).json["audit"]["rules"]] for rows in (NEW, UNLABELLED)
+    ]
+    assert verdicts == [["pass", "pass", "pass"], ["pass", "inconclusive", "pass"]]
+
+
+def test_a_numeric_target_alarms_on_its_mean_prediction(tmp_path):
+    def rows(seed):
+        return linear(rows=4000, seed=seed, mu_scale=0.2).rename(columns={"a": "sex"})
+
+    more = '[[rule]]\nmetric = "error"\nby = ["sex"]\nmax_gap = 0.1'
+    data = 'label = "y"\nbetter = "higher"'
+    live = publish(
+        tmp_path, rows(0), data=data, metric="mean_prediction", max_gap=2, more=more, learner=Linear()
+    )
+    new = rows(1)
+    assert monitor(live, new).status == 0
+    feature = next(name for name in new if name not in ("sex", "y"))
+    moved = new.assign(**{feature: new[feature] + 0.6 * (new["sex"] == new["sex"][0])}).drop(columns="y")
+    assert kinds(monitor(live, moved)) == {("mean_prediction", str(new["sex"][0]))}
+
+
+@pytest.mark.parametrize(
+    ("data", "rows", "labels", "named"),
+    [
+        (LOANS, NEW.drop(columns="sex"), None, "no column 'sex'"),
+        (LOANS, NEW.assign(income="lots"), None, "window.csv: column 'income'"),
+        (LOANS, NEW.assign(applicant="A1"), NEW, "'A1' occurs twice"),
+        (LOANS, NEW, NEW.assign(applicant="A0000001"), "two different labels"),
+        (LOANS.replace("row_id", "drop"), NEW, NEW, "Set data.row_id"),
+    ],
+    ids=["no group", "text", "repeated id", "disputed label", "no id"],
+)
+def test_bad_input_exits_2_and_records_nothing(tmp_path, data, rows, labels, named):
+    live = publish(tmp_path, loans(rows=600), data=data)
+    before = sorted(tmp_path.glob("store/**/*"))
+    result = monitor(live, rows, labels=labels)
+    assert (result.status, named in result.err) == (2, True), result.err
+    assert sorted(tmp_path.glob("store/**/*")) == before
+    assert not model_of(live.store, "loans").windows

@@ -1,0 +1,70 @@
+import json
+import os
+import socket
+from pathlib import Path
+from unittest.mock import patch
+
+import pandas as pd
+import pytest
+
+from fairness_lib.data.simulation import loans
+from fairness_lib.policy.operations import MLflow
+from fairness_lib.registry.mlflow_sync import sync
+from support.commands import fairgate
+from support.published import publish
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_environment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with patch.dict(os.environ, DO_NOT_TRACK="true"):
+        yield
+
+
+def test_mlflows_loader_decides_as_predict_does_through_publishing_and_rollback(tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    os.environ["MLFLOW_TRACKING_URI"] = uri
+    more, cutoffs = f'[mlflow]\ntracking_uri = "{uri}"\nmodel = "loan model"', {"female": 0.4, "male": 0.6}
+    loans(rows=2000, seed=7).to_csv("new.csv", index=False)
+
+    def assert_mirrored(version):
+        assert fairgate("predict", "loans", "new.csv", "-o", "out.parquet", *live.options).status == 0
+        theirs = mlflow.pyfunc.load_model("models:/loan model@champion").predict(pd.read_csv("new.csv"))
+        pd.testing.assert_frame_equal(theirs, pd.read_parquet("out.parquet"), check_exact=True)
+        assert set(theirs["version"]) == {version}
+
+    for version in (1, 2):
+        live = publish(tmp_path, loans(rows=1500, seed=version), more=more, cutoffs=cutoffs)
+        assert [sync(live.store, "loans"), sync(live.store, "loans")] == [None, None]
+        assert_mirrored(version)
+    assert (
+        fairgate("rollback", "loans", "--by", "reviewer", "--reason", "Going back.", *live.options).status
+        == 0
+    )
+    assert_mirrored(1)
+
+    client = mlflow.MlflowClient(uri)
+    versions = {each.tags["fairgate.version"]: each for each in client.search_model_versions()}
+    assert (sorted(versions), len(client.search_model_versions())) == (["1", "2"], 2)
+    logged = Path(client.download_artifacts(versions["2"].run_id, ""))
+    assert json.loads((logged / "audit.json").read_text()) == live.audit
+    assert client.get_run(versions["2"].run_id).data.metrics["accuracy"] == live.audit["accuracy"]
+    assert not [
+        path
+        for path in logged.rglob("*")
+        if path.is_file() and path.read_bytes()[:1] == b"\x80" and path.suffix != ".safetensors"
+    ]
+
+
+def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path):
+    pytest.importorskip("mlflow")
+    os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+    live = publish(tmp_path, loans(rows=600))
+    assert sync(live.store, "loans") is None
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        uri = f"http://team:sesame@127.0.0.1:{unheard.getsockname()[1]}"
+        warning = sync(live.store, "loans", MLflow(tracking_uri=uri))
+    assert "MLflow was not updated" in warning
+    assert "sesame" not in warning

@@ -1,0 +1,66 @@
+import time
+
+import httpx
+import pytest
+
+from fairness_lib import InputError
+from fairness_lib.data.simulation import loans
+from fairness_lib.registry.state import model_of
+from support.published import publish
+from support.webhook import Webhook
+
+pytestmark = pytest.mark.server
+
+SETTINGS = """
+[trigger]
+settle = "0.1 seconds"
+[monitor]
+source = "decided"
+labels = "outcomes"
+retrain = true
+[notify]
+webhook = "{url}"
+"""
+
+
+def retraining_requests(server, name):
+    wanted = {"event": {"name": ["fairgate.data.arrived"]}, "resource": {"id": [f"fairgate.model.{name}"]}}
+    events = httpx.post(f"{server.url}/events/filter", json={"filter": wanted}, timeout=60).json()["events"]
+    return [event for event in events if event["payload"]["reason"] == "monitoring alarm"]
+
+
+def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefect_server):
+    from fairgate.flows.monitoring import monitor_model
+
+    def tick():
+        documents = monitor_model(str(live.path), live.store.location)
+        return [(each["version"], each["labelled"], each["alarm"]) for each in documents]
+
+    (tmp_path / "decided").mkdir()
+    (tmp_path / "outcomes").mkdir()
+    rows = loans(rows=6000, seed=5)
+    may, june = rows[:3000], rows[3000:]
+    june = june.assign(credit_score=june["credit_score"] - 60 * (june["sex"] == "female"))
+    with Webhook() as webhook:
+        live = publish(tmp_path, more=SETTINGS.format(url=webhook.url))
+        may.drop(columns="repaid").to_csv(tmp_path / "decided/2-may.csv", index=False)
+        assert tick() == [(1, 0, False)]
+        assert tick() == []
+
+        (tmp_path / "decided/1-broken.csv").write_text("not,these\n1,2\n")
+        june.drop(columns="repaid").to_csv(tmp_path / "decided/3-june.csv", index=False)
+        with pytest.raises(InputError, match=r"1-broken\.csv"):
+            tick()
+        assert len(webhook.texts("Retraining was requested")) == 1
+        (tmp_path / "decided/1-broken.csv").unlink()
+
+        publish(tmp_path, loans(rows=2000, seed=8), more=SETTINGS.format(url=webhook.url))
+        rows[["applicant", "repaid"]].to_csv(tmp_path / "outcomes/labels.csv", index=False)
+        assert tick() == [(1, 3000, False), (1, 3000, True)]
+    # The error rates are news, but version 1 has been replaced already.
+    assert (len(webhook.texts("true positive rate fell")), len(webhook.texts("Retraining"))) == (1, 1)
+    assert len(model_of(live.store, "loans").versions) == 2
+    deadline = time.monotonic() + 120
+    while not retraining_requests(prefect_server, "loans") and time.monotonic() < deadline:
+        time.sleep(0.5)
+    assert retraining_requests(prefect_server, "loans")
