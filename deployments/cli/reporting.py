@@ -1,3 +1,58 @@
-from collections.abc import Callable
+"""`fairgate report`: redraws a run's report from its stored results."""
 
-COMMANDS: list[Callable[..., None]] = []
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    LedgerOption,
+    StoreOption,
+    show,
+    show_json,
+)
+from fairness_lib.errors import InputError
+
+
+def report(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="An .html file, or .md for a model card. By default, report-RUN.html."
+        ),
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Redraw a run's report from its stored results, with what has been decided since."""
+    if output is not None and output.suffix.lower() not in (".html", ".htm", ".md"):
+        raise InputError(f"--output {output}: the name must end in .html, or in .md for a model card.")
+
+    from fairness_lib.data.writing import write_bytes
+    from fairness_lib.registry.history import history
+    from fairness_lib.registry.runs import run_document
+    from fairness_lib.registry.store import Store
+    from fairness_lib.report.html import run_page
+    from fairness_lib.report.markdown import model_card
+    from fairness_lib.report.run_summary import standing_of
+
+    opened = Store.open(store, ledger)
+    document = run_document(opened, run)
+    past = history(opened, document["name"])
+    document["live"] = past["live"]
+    path = (output or Path(f"report-{document['run']}.html")).absolute()
+    draw = model_card if path.suffix.lower() == ".md" else run_page
+    write_bytes(path, draw(document, past["events"]).encode())
+    if as_json:
+        keys = ("run", "name", "status", "state", "verdict", "version", "live")
+        show_json({key: document[key] for key in keys} | {"report": str(path)})
+    else:
+        show(f"{document['name']}, run {document['run']}: {standing_of(document)}.\nReport: {path}")
+
+
+COMMANDS: list[Callable[..., None]] = [report]

@@ -16,6 +16,15 @@ _ACTIONS = {
     "fail": "Take this to whoever owns the decisions, and ask why the groups differ and what will change.",
     "inconclusive": "Do not treat this as a pass. Ask for the missing evidence, and for a new audit.",
 }
+_ALARM_ACTIONS = [
+    "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",
+    "An alarm by itself withdraws nothing.",
+]
+_QUIET_ACTIONS = {
+    "pass": "Nothing.",
+    "fail": "Ask the model's owner about the broken rule.",
+    "inconclusive": "Nothing yet. No alarm is not proof that the rules are met, so watch the trend.",
+}
 
 
 def meaning_of(audit: Document, rows: str) -> str:
@@ -64,36 +73,20 @@ def audit_summary(audit: Document) -> Summary:
         meaning=meaning_of(audit, count(audit["rows"], kind)),
         affected=who_is_affected(audit),
         action=[_ACTIONS[audit["verdict"]], *rows_wanted(audit)],
-        cautions=list(dict.fromkeys([*cautions_of(audit), *audit.get("notes", ())])),
+        cautions=list(dict.fromkeys([*cautions_of(audit), *audit["notes"]])),
     )
 
 
 def monitor_summary(window: Document) -> Summary:
     audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in window["alarms"]]
-    rows = count(window["rows"], "new row")
-    standing = meaning_of(audit, rows) if audit else f"No rule could be judged on {rows}."
-    if window["alarm"]:
-        headline = f"Alarm: version {window['version']} needs attention"
-        action = (
-            "Ask the model's owner what changed, and whether to retrain or go back to an earlier version."
-        )
-    else:
-        headline = f"No alarm for version {window['version']}"
-        action = {
-            "pass": "Nothing. The model stays live.",
-            "fail": "Ask the model's owner about the broken rule.",
-        }.get(
-            window["verdict"], "Nothing yet. No alarm is not proof that the rules are met: watch the trend."
-        )
     more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
+    quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
+    model = f"version {window['version']}"
     return Summary(
-        tone="bad" if window["alarm"] else tone_of(window["verdict"] or "inconclusive"),
-        headline=headline,
-        meaning=standing,
-        affected=[*alarms[:3], *more, *(who_is_affected(audit, most=1 if alarms else 2) if audit else [])],
-        action=[
-            action,
-            *(["An alarm by itself changes nothing: the model is still live."] if alarms else []),
-        ],
-        cautions=list(dict.fromkeys([*(cautions_of(audit) if audit else []), *window["notes"]])),
+        tone="bad" if alarms else tone_of(window["verdict"]),
+        headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
+        meaning=meaning_of(audit, count(window["rows"], "new row")),
+        affected=[*alarms[:3], *more] or who_is_affected(audit),
+        action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],
+        cautions=list(dict.fromkeys([*cautions_of(audit), *window["notes"]])),
     )

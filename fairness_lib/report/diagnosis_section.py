@@ -39,8 +39,9 @@ def diagnosis_section(diagnosis: Document | None) -> Section:
     if diagnosis is None:
         return Section(title, "", [Notes("", ["This run made no diagnosis."])])
     lead = (
-        "Four sources are looked for: historical (recorded outcomes differ), representation (a group is scarce), "
-        "measurement (a group is recorded worse) and aggregation (one model does not suit all groups)."
+        "Four sources are looked for: historical (recorded outcomes differ), representation (a group is "
+        "scarce), measurement (a group is recorded worse) and aggregation (one model does not suit all "
+        "groups)."
     )
     blocks: list[Block] = [Notes("Findings", findings_of(diagnosis))]
     blocks += [_attribution(entry) for entry in diagnosis["attributes"] if entry["attribution"]]

@@ -109,8 +109,9 @@ def outcomes_section(audit: Document) -> Section:
     lead = (
         "Predictions beside the recorded outcomes. The typical error is the root mean square error."
         if "rmse" in audit
-        else "Decisions beside the recorded outcomes. To be selected is to get the favourable decision. TPR is the "
-        "share selected among those whose outcome was favourable, and FPR among those whose outcome was not."
+        else "Decisions beside the recorded outcomes. To be selected is to get the favourable decision. TPR "
+        "is the share selected among those whose outcome was favourable, and FPR among those whose outcome "
+        "was not."
     )
     return Section("Right and wrong", lead, [table for table in tables if len(table.columns) > 1])
 
@@ -135,10 +136,10 @@ def _outcome_table(groups: list[Document], *, regression: bool) -> Table:
 
 def significance_section(audit: Document) -> Section:
     lead = (
-        "Each group's selection rate beside a reference group's. The impact ratio is its rate over the highest "
-        "judged rate. A p-value under 0.05 says that chance alone seldom gives such a difference; these are not "
-        "corrected for the number of groups, and do not decide the verdict. The shortfall is how many more "
-        "people would be selected at the two groups' common rate."
+        "Each group's selection rate beside a reference group's. The impact ratio is its rate over the "
+        "highest judged rate. A p-value under 0.05 says that chance alone seldom gives such a difference; "
+        "these are not corrected for the number of groups, and do not decide the verdict. The shortfall is "
+        "how many more people would be selected at the two groups' common rate."
     )
     return Section("Impact ratios and tests", lead, list(_significance_tables(audit)))
 
@@ -192,8 +193,8 @@ def _significance_table(by: list[str], within: list[str], entries: list[tuple[li
 
 def ll144_section(tables: list[Document] | None) -> Section:
     lead = (
-        "The tables that New York City's Local Law 144 asks for. The law sets no pass mark, and these tables do "
-        "not make this an independent bias audit."
+        "The tables that New York City's Local Law 144 asks for. The law sets no pass mark, and these tables "
+        "do not make this an independent bias audit."
     )
     return Section("Local Law 144 tables", lead, [_ll144_table(table) for table in tables or ()])
 

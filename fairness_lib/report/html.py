@@ -15,7 +15,7 @@ from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Section, Summa
 from fairness_lib.report.charts import draw
 from fairness_lib.report.figures import moment
 from fairness_lib.report.outline import audit_outline, monitor_outline, run_outline
-from fairness_lib.report.run_summary import answer_commands, run_summary, standing_of
+from fairness_lib.report.run_summary import answer_commands, run_summary, standing_of, state_of
 from fairness_lib.text import printable, without_secrets
 
 # Past this many, a chart's table stands alone: drawing is what makes a page slow.
@@ -23,8 +23,8 @@ MOST_CHARTS = 16
 
 
 def run_page(document: Document, events: Sequence[Document] = ()) -> str:
-    """`events` are the ledger's entries about this run."""
-    waiting = document["status"] == "awaiting_approval"
+    """`events` are the model's history; the page shows those that concern this run."""
+    waiting = state_of(document) == "waiting"
     return _page(
         document["name"],
         ["Fairness review", f"Run {document['run']}", moment(document["started"])],
@@ -33,7 +33,7 @@ def run_page(document: Document, events: Sequence[Document] = ()) -> str:
         standing=standing_of(document),
         answer={
             "commands": answer_commands(document),
-            "signed": bool(document["policy"]["gate"]["approvers"]),
+            "signed": document["signers"],
             "waiver": document["needs_waiver"],
             "author": document["author"],
             "bundle": document["hashes"]["bundle"],

@@ -12,7 +12,7 @@ from fairness_lib.report.outline import run_outline
 from fairness_lib.report.record_sections import run_record
 from fairness_lib.report.rule_sections import rules_table
 from fairness_lib.report.run_sections import comparison_section, results_table
-from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of
+from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of, state_of
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup; what turns an address into a link; and what opens a list at the start of a line.
@@ -42,7 +42,7 @@ def review(document: Document) -> str:
     parts += _section(run_record(document))
     if document.get("report"):
         parts.append(f"The full report is {inert(document['report'])}")
-    if document["status"] == "awaiting_approval":
+    if state_of(document) == "waiting":
         parts += ["To answer on the command line:", "\n".join(f"    {c}" for c in answer_commands(document))]
     return "\n\n".join(parts) + "\n"
 

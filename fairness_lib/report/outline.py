@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fairness_lib.arrays import Document
+from fairness_lib.evidence.dossier import CROSS_FIT
 from fairness_lib.report.blocks import Section
 from fairness_lib.report.diagnosis_section import diagnosis_section
 from fairness_lib.report.figures import moment, whole
@@ -12,7 +13,13 @@ from fairness_lib.report.group_sections import (
     outcomes_section,
     significance_section,
 )
-from fairness_lib.report.record_sections import events_section, policy_section, record_section, run_record
+from fairness_lib.report.record_sections import (
+    events_of,
+    events_section,
+    policy_section,
+    record_section,
+    run_record,
+)
 from fairness_lib.report.rule_sections import rules_section, unjudged_section
 from fairness_lib.report.run_sections import (
     alternatives_section,
@@ -21,12 +28,12 @@ from fairness_lib.report.run_sections import (
     comparison_section,
     thresholds_section,
 )
-from fairness_lib.report.run_summary import CROSS_FIT, before_of
-from fairness_lib.report.trend_section import alarms_section, trend_section
+from fairness_lib.report.run_summary import before_of
+from fairness_lib.report.trend_section import alarms_section, shifts_section, trend_section
 
 
 def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
-    record = [events_section(events), policy_section(run["policy"]), run_record(run)]
+    record = [events_section(events_of(run, events)), policy_section(run["policy"]), run_record(run)]
     if (final := run["final"]) is None:
         return filled([checks_section(run), *record])
     before = before_of(run)
@@ -49,37 +56,42 @@ def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
 
 
 def audit_outline(audit: Document, policy: Document) -> list[Section]:
-    excluded = {f"Rows left out: {why}": whole(rows) for why, rows in (audit.get("excluded") or {}).items()}
+    facts = {"Rows audited": whole(audit["rows"]), "Rows left out by the policy": whole(audit["excluded"])}
     return filled(
         [
             rules_section(audit, subject="These decisions"),
             groups_section(audit),
             significance_section(audit),
-            ll144_section(audit.get("ll144")),
+            ll144_section(audit["ll144"]),
             outcomes_section(audit),
             unjudged_section(audit),
             policy_section(policy),
-            record_section({"Rows audited": whole(audit["rows"]), **excluded}, {}, audit.get("files")),
+            record_section(facts, {}, audit["files"]),
         ]
     )
 
 
 def monitor_outline(window: Document) -> list[Section]:
-    sections = [alarms_section(window), trend_section(window)]
-    if audit := window["audit"]:
-        sections += [
-            rules_section(audit, subject="These rows"),
-            groups_section(audit),
-            outcomes_section(audit),
-            unjudged_section(audit),
-        ]
+    audit = window["audit"]
     facts = {
         "Version": str(window["version"]),
         "Checked": moment(window["at"]),
         "Rows": whole(window["rows"]),
         "Rows with a known outcome": whole(window["labelled"]),
     }
-    return filled([*sections, record_section(facts, {"data": window["data"]})])
+    return filled(
+        [
+            alarms_section(window),
+            trend_section(window),
+            shifts_section(window),
+            rules_section(audit, subject="These rows"),
+            groups_section(audit),
+            outcomes_section(audit),
+            unjudged_section(audit),
+            policy_section(window["policy"]),
+            record_section(facts, {"data": window["data"]}, window["files"]),
+        ]
+    )
 
 
 def filled(sections: list[Section]) -> list[Section]:

@@ -83,7 +83,8 @@ def left_unjudged(audit: Document) -> list[str]:
 def _account(audit: Document, rule: Document, old: Document | None) -> str:
     subject = f"By {' and '.join(rule['by'])}"
     if rule["observed"] is None or rule["affected"] is None:
-        return f"{subject}, nobody could be compared. {rule['reason'].partition('The verdict covers')[0]}".strip()
+        obstacles = rule["reason"].partition("The verdict covers")[0]
+        return f"{subject}, nobody could be compared. {obstacles}".strip()
     part, groups = rule, groups_by(audit, rule["by"])
     if rule["within"]:
         part = next(
@@ -97,8 +98,8 @@ def _account(audit: Document, rule: Document, old: Document | None) -> str:
     among = f" among people alike in {some(rule['given'])}" if rule["given"] else ""
     floor = [named(rule["by"], group) for group in part["under_min_rate"]]
     return (
-        f"{subject}, {contrast}. The {measured(rule)}{among} is {_size(rule, part['observed'])}{was}; the policy "
-        + (f"requires at least {limit}." if is_ratio(rule) else f"allows {limit}.")
+        f"{subject}, {contrast}. The {measured(rule)}{among} is {_size(rule, part['observed'])}{was}; "
+        + (f"the policy requires at least {limit}." if is_ratio(rule) else f"the policy allows {limit}.")
         + (f" Under the policy's floor of {percent(rule['min_rate'])}: {some(floor)}." if floor else "")
     )
 

@@ -19,10 +19,8 @@ def policy_section(policy: Document) -> Section:
 
 def _settings(value: Any, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
-        found = [
-            pair for key, each in value.items() for pair in _settings(each, f"{path}.{key}" if path else key)
-        ]
-        yield from found
+        for key, each in value.items():
+            yield from _settings(each, f"{path}.{key}" if path else key)
     elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
         for place, each in enumerate(value, 1):
             yield from _settings(each, f"{path} {place}")
@@ -49,24 +47,41 @@ def run_record(run: Document) -> Section:
     facts = {"Run": run["run"], "Started by": run["author"], "Started": moment(run["started"])}
     names = {"read": "read", "excluded": "left out", "development": "for development", "test": "for the test"}
     facts |= {f"Rows {name}": whole(run["rows"][key]) for key, name in names.items()}
+    facts |= {f"Rows left out: {why}": whole(rows) for why, rows in run["excluded"].items()}
     if run["looks"]:
-        facts["Runs that have met these test rows"] = whole(run["looks"])
+        facts["Earlier runs that did not pass on these test rows"] = whole(run["looks"])
     return record_section(facts, run["hashes"] or {}, run["files"])
 
 
 def events_section(events: Sequence[Document]) -> Section:
-    rows = [
-        Row(
-            [
-                moment(event["at"]),
-                capital(words(event["kind"])),
-                event["by"] or "",
-                str(event["version"] or ""),
-            ],
-            remark=event["reason"] or "",
-        )
-        for event in events
-    ]
-    table = Table("", ["When", "What", "By", "Version"], rows, labels=3)
-    lead = "From the ledger. A name is self-declared unless the policy lists approvers' keys."
-    return Section("Decisions so far", lead, [table] if rows else [])
+    rows = [Row([moment(e["at"]), _happening(e), _actor(e)], remark=e["reason"] or "") for e in events]
+    lead = "From the ledger. Nothing proves a name that is self-declared."
+    return Section(
+        "Decisions so far", lead, [Table("", ["When", "What", "By"], rows, labels=3)] if rows else []
+    )
+
+
+def _happening(event: Document) -> str:
+    return {
+        "run": "Run recorded",
+        "approve": "Approved, with a waiver" if event["waived"] else "Approved",
+        "reject": "Rejected",
+        "publish": f"Version {event['version']} published",
+        "rollback": f"Rolled back to version {event['version']}",
+    }.get(event["kind"], capital(words(event["kind"])))
+
+
+def _actor(event: Document) -> str:
+    return f"{event['by']} ({event['identity']})" if event["identity"] else event["by"] or ""
+
+
+def events_of(run: Document, history: Sequence[Document]) -> list[Document]:
+    """The run's own entries, and each change of the live model that took its version in or out."""
+    kept, live = [], None
+    for event in history:
+        moves = event["kind"] in ("publish", "rollback")
+        takes_out = moves and live is not None and live == run["version"]
+        if event["kind"] != "monitor" and (event["run"] == run["run"] or takes_out):
+            kept.append(event)
+        live = event["version"] if moves else live
+    return kept

@@ -22,8 +22,9 @@ def rules_section(audit: Document, before: Document | None = None, subject: str 
     lead = (
         "The policy compares the observed figures with the limits, and makes no allowance for chance."
         if audit["confidence"] is None
-        else "A figure from a sample is uncertain, so each has a range. A rule passes only when the whole range "
-        "is within the limit, and fails when the whole range is beyond it. Anything else is inconclusive."
+        else "A figure from a sample is uncertain, so each has a range. A rule passes only when the whole "
+        "range is within the limit, and fails when the whole range is beyond it. Anything else is "
+        "inconclusive."
     )
     earlier = before["rules"] if before else [None] * len(audit["rules"])
     blocks = [_rule_chart(rule, old, subject) for rule, old in zip(audit["rules"], earlier, strict=True)]
@@ -115,8 +116,9 @@ def unjudged_section(audit: Document, extra: list[str] | None = None) -> Section
     if audit["accuracy"] is None and audit.get("rmse") is None:
         said.append("True outcomes are not known, so nothing here says whether the decisions were right.")
     lead = (
-        "A verdict is about the policy's rules, on these rows. It does not say that the decisions are lawful, "
-        "that the recorded outcomes are themselves fair, or that future applicants will be like these."
+        "A verdict is about the policy's rules, on these rows. It does not say that the decisions are "
+        "lawful, that the recorded outcomes are themselves fair, or that future applicants will be like "
+        "these."
     )
     return Section(
         "What could not be judged", lead, [Notes("", said or ["Every group under every rule was judged."])]

@@ -33,8 +33,8 @@ from fairness_lib.report.run_summary import before_of, objective_of
 
 def changes_section(run: Document) -> Section:
     lead = (
-        "The same people, decided by the model before adjustment and by this one. A gap can be closed by only "
-        "making one group worse off, so look at both sides."
+        "The same people, decided by the model before adjustment and by this one. A gap can be closed by "
+        "only making one group worse off, so look at both sides."
     )
     by_grouping: dict[tuple[str, ...], list[Document]] = {}
     for change in run["changes"] if before_of(run) else ():
@@ -80,8 +80,8 @@ def method_name(record: Document) -> str:
 
 def alternatives_section(run: Document) -> Section:
     lead = (
-        f"{sentence(run['choice_reason'] or '')} These figures come from the development rows, each scored by a "
-        "model that did not train on it. They guide the choice, and are not the verdict."
+        f"{sentence(run['choice_reason'] or '')} These figures come from the development rows, each "
+        "scored by a model that did not train on it. They guide the choice, and are not the verdict."
     )
     table = candidates_table(run)
     plot = _frontier(run) if len(run["candidates"]) > 1 else None
@@ -147,8 +147,8 @@ def _frontier(run: Document) -> Frontier | None:
 
 def checks_section(run: Document) -> Section:
     lead = (
-        "Data checks run before training, and include drift since the live model. A failed one stops the run. "
-        "Safeguards refuse a useless model whatever its gaps, and cannot be waived."
+        "Data checks run before training, and include drift since the live model. A failed one stops the "
+        "run. Safeguards refuse a useless model whatever its gaps, and cannot be waived."
     )
     tables = [results_table("Data checks", run["checks"]), results_table("Safeguards", run["guards"])]
     return Section("Checks and drift", lead, [table for table in tables if table.rows])
@@ -168,8 +168,8 @@ def thresholds_section(run: Document) -> Section:
         Row([group_name(each["group"]) or "Everyone", _cutoff(each["cutoff"])])
         for each in thresholds["cutoffs"]
     ]
-    if thresholds["fallback"] is not None and (thresholds["by"] or not rows):
-        rows.append(Row(["Any other group" if rows else "Everyone", _cutoff(thresholds["fallback"])]))
+    if thresholds["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
+        rows.append(Row(["Any other group", _cutoff(thresholds["fallback"])]))
     group = capital(("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])) or "For"
     block = Table("Cut-offs", [group, "Cut-off"], rows) if rows else Notes("", ["There is no cut-off."])
     return Section("How it decides", sentence(thresholds["rule"]), [block])

@@ -19,10 +19,6 @@ from fairness_lib.report.figures import (
 from fairness_lib.report.plain import who_is_affected
 from fairness_lib.text import UNKNOWN, count
 
-CROSS_FIT = (
-    "This is evidence about the procedure, not about the stored model: the whole training was repeated with "
-    "each part of the data held out, and those decisions were pooled. The stored model was not itself tested."
-)
 _CLOSED = {
     "rejected": "Nothing. A reviewer rejected this model, and it was not published.",
     "expired": "Nothing. The request expired unanswered; a new run makes a new one.",
@@ -52,12 +48,17 @@ def before_of(run: Document) -> Document | None:
     return None if run["chosen"] == "baseline" else run["baseline_test"]
 
 
+def state_of(run: Document) -> str:
+    """The ledger's word, which tells a rejected or expired request from a refused run."""
+    return run.get("state") or run["status"].replace("awaiting_approval", "waiting")
+
+
 def standing_of(run: Document) -> str:
-    if run["status"] == "published":
-        return f"Published as version {run['version']}"
-    return {"awaiting_approval": "Waiting for a reviewer", "refused": "Not published"}.get(
-        run["status"], capital(words(run["status"]))
-    )
+    state = state_of(run)
+    if state == "published":
+        replaced = "" if run.get("live", run["version"]) == run["version"] else ", no longer live"
+        return f"Published as version {run['version']}{replaced}"
+    return {"waiting": "Waiting for a reviewer", "refused": "Not published"}.get(state, capital(state))
 
 
 def objective_of(run: Document) -> tuple[str, Style]:
@@ -69,7 +70,7 @@ def objective_of(run: Document) -> tuple[str, Style]:
 
 
 def answer_commands(run: Document, options: str = "") -> list[str]:
-    signed = " --key KEY_FILE" if run["policy"]["gate"]["approvers"] else ""
+    signed = " --key KEY_FILE" if run["signers"] else ""
     rest = f"{shlex.quote(run['run'])} --by NAME --reason TEXT{signed}{options}"
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
 
@@ -109,7 +110,7 @@ def _verdict(run: Document) -> tuple[Tone, str, str]:
 def _cost(run: Document) -> list[str]:
     name, style = objective_of(run)
     before, after, constant = (run["objective"][key] for key in ("baseline", "final", "constant"))
-    floor = "" if run["regression"] else f" One decision for everyone would give {style(constant)}."
+    floor = "" if run["regression"] else f" Deciding with no model would give {style(constant)}."
     if run["chosen"] == "baseline":
         said = [f"Nothing: the model was not adjusted for fairness. Its {name} is {style(after)}.{floor}"]
     else:
@@ -119,12 +120,12 @@ def _cost(run: Document) -> list[str]:
             f"With the adjustment for fairness, {name} {verb} from {style(before)} to {style(after)}.{floor}",
             *_who_lost(run),
         ]
-    if champion := run["champion"]:
-        said += [
-            f"The live model, version {champion['version']}, has {style(champion['objective_live'])} where "
-            f"this one has {style(champion['objective_candidate'])}"
-            + (": this one is clearly worse." if champion["worse"] else ".")
-        ] * (champion["objective_live"] is not None)
+    if (champion := run["champion"]) and champion["difference"] is not None:
+        said.append(
+            f"On the same rows the live version {champion['version']} has {style(champion['objective_live'])} "
+            f"and this model {style(champion['objective_candidate'])}"
+            + (", which is clearly worse." if champion["worse"] else ".")
+        )
     return said
 
 
@@ -148,17 +149,17 @@ def _who_lost(run: Document) -> list[str]:
 
 
 def _action(run: Document) -> list[str]:
-    status = run["status"]
+    status = state_of(run)
     if status == "published":
         live = run.get("live", run["version"])
-        since = [] if live == run["version"] else [f"It is no longer live: version {live} is."]
+        since = [] if live == run["version"] else [f"The live model is now version {live}."]
         return [f"Nothing. This model was published as version {run['version']}.", *since]
     if status == "refused":
         return [
             "There is nothing to approve: the policy does not allow this model to be published.",
             *(rows_wanted(run["final"]) or ["Ask the model's owner for a better model or more data."]),
         ]
-    if status != "awaiting_approval":
+    if status != "waiting":
         return [_CLOSED[status]]
     deadline = f" by {moment(run['expires'])}" if run["expires"] else ""
     said = [
@@ -172,11 +173,9 @@ def _action(run: Document) -> list[str]:
 def _cautions(run: Document) -> list[str]:
     thresholds, incumbent = run["thresholds"] or {}, run["incumbent"] or {}
     said = [
-        *([CROSS_FIT] if run["evidence"] == "cross_fit" else []),
         *run["needs_person"],
         *cautions_of(run["final"]),
         *run["notes"],
-        *(sentence(guard["detail"]) for guard in with_status(run["guards"], "warn")),
         *filter(None, [incumbent.get("warning")]),
     ]
     if thresholds.get("by"):

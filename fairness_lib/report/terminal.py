@@ -16,7 +16,7 @@ from fairness_lib.report.figures import BLANK, decimal, some
 from fairness_lib.report.group_sections import rate_chart, shown_measures
 from fairness_lib.report.plain import groups_by
 from fairness_lib.report.rule_sections import rules_table
-from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of
+from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of, state_of
 from fairness_lib.text import count, printable, without_secrets
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red", "plain": "default"}
@@ -44,8 +44,8 @@ def print_run(document: Document, *, policy: str = "POLICY", options: str = "") 
 
 
 def _after_run(run: Document, policy: str, options: str) -> str:
-    match run["status"]:
-        case "awaiting_approval":
+    match state_of(run):
+        case "waiting":
             return answer_commands(run, options)[0]
         case "published":
             return f"fairgate predict {shlex.quote(run['name'])} DATA --output decisions.csv{options}"
@@ -106,7 +106,8 @@ def _carriers(entry: Document) -> str:
     largest = sorted(attribution["features"], key=lambda each: -each["share"])[:3]
     parts = some([f"{each['feature']} ({decimal(each['share'])})" for each in largest])
     high, low = attribution["groups"]
-    return f"By {entry['attribute']}, {high} scores {decimal(attribution['gap'])} above {low}, most through {parts}."
+    gap = decimal(attribution["gap"])
+    return f"By {entry['attribute']}, {high} scores {gap} above {low}, most through {parts}."
 
 
 def _advice(audit: Document, *, trained: bool = True) -> list[str]:

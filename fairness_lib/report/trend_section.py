@@ -2,8 +2,17 @@
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Table, Trend
-from fairness_lib.report.figures import BLANK, beside, capital, moment, whole, words
+from fairness_lib.report.figures import beside, capital, moment, named, number, percent, span, whole, words
 from fairness_lib.report.plain import is_ratio, limit_of, measured, title_of
+
+_SHIFTS = {
+    "selection_rate": "Share selected",
+    "mean_prediction": "Average prediction",
+    "group_mix": "Share of all rows",
+    "tpr": "Share rightly selected (TPR)",
+    "fpr": "Share wrongly selected (FPR)",
+    "error": "Typical error",
+}
 
 
 def alarms_section(window: Document) -> Section:
@@ -11,11 +20,28 @@ def alarms_section(window: Document) -> Section:
     return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows, labels=2)] if rows else [])
 
 
+def shifts_section(window: Document) -> Section:
+    rows = []
+    for change in sorted(window["changes"], key=lambda change: not change["alarm"]):
+        style = number if change["kind"] in ("mean_prediction", "error") else percent
+        cells = [
+            _SHIFTS[change["kind"]],
+            named(change["by"], change["group"]),
+            style(change["before"]),
+            style(change["now"]),
+            span(change["low"], change["high"], style),
+            Badge("alarm") if change["alarm"] else "no",
+        ]
+        rows.append(Row(cells))
+    table = Table(
+        "", ["Figure", "Group", "At approval", "Now", "Range of the change", "Alarm"], rows, labels=2
+    )
+    lead = "An alarm needs a change that is both large enough to matter and too large to be chance."
+    return Section("Since the model was approved", lead, [table] if rows else [])
+
+
 def trend_section(window: Document) -> Section:
-    rules = window["audit"]["rules"] if window["audit"] else []
-    # A window judged under other rules has figures that would not line up with these.
-    trend = [each for each in window["trend"] if len(each["observed"]) == len(rules)]
-    blocks = [_trend(rule, place, trend) for place, rule in enumerate(rules)] if trend else []
+    blocks = [_trend(rule, place, window["trend"]) for place, rule in enumerate(window["audit"]["rules"])]
     return Section("Over time", "Each row is one batch of new rows, oldest first.", blocks)
 
 
@@ -27,7 +53,7 @@ def _trend(rule: Document, place: int, trend: list[Document]) -> Block:
                 str(each["version"]),
                 whole(each["rows"]),
                 beside(each["observed"][place], limit_of(rule)),
-                Badge(each["verdict"]) if each["verdict"] else BLANK,
+                Badge(each["verdict"]),
                 Badge("alarm") if each["alarm"] else "no",
             ]
         )
