@@ -62,7 +62,7 @@ def confusion(metric: str, truth: float, key: str, random: Random, size: int) ->
 
 
 def weighted(informative: bool, random: Random, size: int) -> tuple[AuditRows, Rule]:
-    """Weighted rates of 0.3 and 0.2. Informative weights undo a sample that took one selected row in eight."""
+    """Weighted rates of 0.3 and 0.2. Informative weights undo sampling one selected row in eight."""
     second = two_groups(size)
     rate = np.where(second, 0.2, 0.3)
     decisions = random.random(len(second)) < (rate / (rate + 8 * (1 - rate)) if informative else rate)
@@ -71,7 +71,7 @@ def weighted(informative: bool, random: Random, size: int) -> tuple[AuditRows, R
 
 
 def clustered(uneven: bool, given: tuple[str, ...], random: Random, size: int) -> tuple[AuditRows, Rule]:
-    """People have five rows, and a chance of their own. If uneven, a tenth have 20 rows and nearly all selected."""
+    """People have five rows and their own chance. If uneven, a tenth have 20 rows, nearly all selected."""
     second = two_groups(size // 5)
     chance = random.beta(np.where(second, 0.2, 0.3), np.where(second, 0.8, 0.7))
     rows, truth = np.full(len(second), 5), 0.1
@@ -107,7 +107,7 @@ def calibration(misses: tuple[float, float], rows: int, random: Random, size: in
 
 
 def individual(dimensions: int, random: Random, size: int) -> tuple[AuditRows, Rule]:
-    """One in ten is selected by lot, so any two people differ 18% of the time. With no dimension, ties abound."""
+    """One in ten is selected by lot, so two people differ 18% of the time. No dimension means ties."""
     second = two_groups(size)
     shape = (len(second), dimensions or 1)
     features = pd.DataFrame(random.normal(size=shape) if dimensions else random.integers(0, 3, shape))

@@ -67,7 +67,8 @@ def compare(
             if not tally.counts[layers][..., RATES["selection_rate"].hits].any():
                 obstacles.append("Nobody is selected, so there is nothing to compare.")
         else:
-            assert rows is not None and places is not None
+            assert rows is not None
+            assert places is not None
             inside = np.isin(places[0], layers)
             if not inside.any():
                 contrasts = [differences(tally.estimates("selection_rate", layers))]

@@ -246,7 +246,8 @@ def conflicting_rules(rules: Sequence[Rule], tallies: Tallies) -> list[str]:
         low, high = tally.estimates("label_rate").bounds(1.96)
         if np.fmax.reduce(low) > np.fmin.reduce(high):
             warnings += [
-                f"Label rates differ by {' and '.join(by)}, so {text} exactly. Tight limits on both may be out of reach."
+                f"Label rates differ by {' and '.join(by)}, so {text} exactly. "
+                "Tight limits on both may be out of reach."
                 for metric, text in _CONFLICTS.items()
                 if metric in metrics
             ]

@@ -67,7 +67,8 @@ def seat_panel(
     unknown = _shares(np.vstack([population, audited]))[:, ~known].sum(1).max()
     if unknown > standard.max_unknown_share + 1e-12:
         obstacles.append(
-            f"The group is unknown for {unknown:.0%} of rows, over the {standard.max_unknown_share:.0%} allowed."
+            f"The group is unknown for {unknown:.0%} of rows, "
+            f"over the {standard.max_unknown_share:.0%} allowed."
         )
     if judged.sum() < 2:
         obstacles.append("Fewer than two groups can be judged.")

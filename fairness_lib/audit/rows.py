@@ -114,7 +114,8 @@ def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
     if found > most:
         raise InputError(
             f"{' and '.join(map(repr, columns))}: {found:,} different values, and the limit is {most:,}. "
-            "If this is an id, name another column; if a measurement, set cut_at; else merge values with groups."
+            "If this is an id, name another column; if a measurement, set cut_at; "
+            "else merge values with groups."
         )
 
 

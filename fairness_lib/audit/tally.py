@@ -86,7 +86,8 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     division = rows.divide(by, strata)
     shape = (len(division.strata), len(division.groups), CELLS)
     cells = np.zeros(len(rows), np.int8) if rows.better else rows.cells()
-    places = division.codes * CELLS + cells
+    places = division.codes * CELLS
+    places += cells
     counts = np.bincount(places, rows.repeats, division.size * CELLS).astype(np.int64).reshape(shape)
     if rows.weights is None and rows.clusters is None:
         return Tally(division.strata, division.groups, counts, counts)

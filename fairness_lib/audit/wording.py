@@ -10,13 +10,14 @@ from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
 
 _REMEDIES = {
-    "demographic_parity": "Try resample, constrained or threshold, and look for features that stand in for the group.",
+    "demographic_parity": "Try resample, constrained or threshold, and look for proxies for the group.",
     "predictive_parity": "Try threshold, and check that the label means the same in every group.",
     "accuracy": "Gather more rows or better features for that group, or try threshold.",
     "f1": "Gather more rows or better features for that group, or try threshold.",
     "calibration": "Try the logistic model, and check that the features mean the same in every group.",
     "individual": "Try a smoother model, such as logistic, and one cut-off for everyone.",
-    "mean_prediction": "Try penalty or adversarial; residualise or quantile where the group may enter the decision.",
+    "mean_prediction": "Try penalty or adversarial; "
+    "residualise or quantile where the group may enter the decision.",
     "distribution": "Try adversarial; quantile where the group may enter the decision.",
     "error": "Gather more rows or better features for that group.",
 }
@@ -85,8 +86,8 @@ def opposite_errors(rule: Rule, comparison: Comparison) -> list[str]:
     if not offsets[over] < 0 < offsets[under] or np.ptp(offsets) <= rule.limit:
         return []
     return [
-        f"Scores are {-offsets[over]:.1%} too high for {spoken(groups[over])} and {offsets[under]:.1%} too low "
-        f"for {spoken(groups[under])}. The rule compares the sizes of errors, so it does not see this."
+        f"Scores are {-offsets[over]:.1%} too high for {spoken(groups[over])} and {offsets[under]:.1%} "
+        f"too low for {spoken(groups[under])}. The rule compares only the sizes of errors, so it misses this."
     ]
 
 
@@ -105,7 +106,8 @@ def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
         else f"a ratio of {1 - judgement.observed:.3f}"
     )
     if rule.metric == "distribution":
-        return f"Predictions for {spoken(groups[first])} and {spoken(groups[second])} are {judgement.observed:.3f} apart."
+        pair = f"{spoken(groups[first])} and {spoken(groups[second])}"
+        return f"Predictions for {pair} are {judgement.observed:.3f} apart."
     if rule.metric == "average_odds":
         size = f"an average gap of {judgement.observed:.3f}"
     return f"{own} and {estimates.values[second]:{style}} for {spoken(groups[second])}: {size}."

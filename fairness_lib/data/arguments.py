@@ -28,7 +28,7 @@ def as_flags(given: Any, name: str, rows: int | None = None) -> Array:
     values = _column(given, name, rows)
     if values.dtype == bool:
         return values
-    if values.dtype.kind in "iufO" and not pd.isna(values).any():
+    if values.dtype.kind in "iuf" or (values.dtype == object and not pd.isna(values).any()):
         flags = values == 1
         if (flags | (values == 0)).all():
             return flags
@@ -81,8 +81,11 @@ def as_groups(given: Any, rows: int) -> pd.DataFrame:
                 f"groups column {name!r} holds lists or other values that cannot name a group"
             ) from None
         refuse_too_many(len(values), [str(name)], MAX_STRATA)
-        sizes = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
-        names = to_names(pd.Series([tidy(value) or None for value in values], dtype=object), repeats=sizes)
+        spellings = pd.Series([tidy(value) or None for value in values], dtype=object)
+        names = to_names(spellings)
+        if len(names.categories) < len(values):
+            # Only then is it worth a pass over the rows to find the commonest spelling.
+            names = to_names(spellings, repeats=np.bincount(codes + 1, minlength=len(values) + 1)[1:])
         merged = pd.Categorical.from_codes(spread(names.codes, codes, -1), names.categories, validate=False)
         columns[str(name)] = with_unknown(merged)
     return pd.DataFrame(columns, copy=False)

@@ -36,11 +36,12 @@ from fairness_lib.text import UNKNOWN, count, match_key, tidy
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 ROW_GROUPS_A_PART = 8
 MOST_VALUES_KEPT = 1000
+LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
 
 
 @dataclass
 class Reading:
-    """What reading showed besides the rows. `seen` holds values of the columns that `favourable` lists read."""
+    """What reading showed besides the rows. `seen` holds the values that `favourable` was matched to."""
 
     excluded: int = 0
     notes: list[str] = field(default_factory=list)
@@ -91,10 +92,11 @@ def write_ll144(folder: Path, tables: list[Document]) -> None:
     for number, table in enumerate(tables, 1):
         rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
         names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
-        figures = pd.DataFrame(rows, columns=["rows", "selected", "rate", "impact_ratio", "excluded"])
+        names = names.rename(columns=lambda name: f"{name} (group)" if name in LL144_FIGURES else name)
+        figures = pd.DataFrame(rows, columns=LL144_FIGURES)
         figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
         words = "-".join(re.findall(r"\w+", table["title"].lower())).encode()[:120].decode(errors="ignore")
-        write_table(folder / f"{number:02}-{words}.csv", [names.join(figures, lsuffix=" group")])
+        write_table(folder / f"{number:02}-{words}.csv", [names.join(figures)])
 
 
 def rows_of(
