@@ -1,3 +1,250 @@
-from collections.abc import Callable
+"""Commands that decide what is live, and that say what was decided."""
 
-COMMANDS: list[Callable[..., None]] = []
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    LedgerOption,
+    PolicyPath,
+    StoreOption,
+    say,
+    show,
+    show_json,
+)
+from fairness_lib.errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from fairness_lib.registry.identity import Key
+    from fairness_lib.registry.store import Store
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name, as in its policy.")]
+ByOption = Annotated[str, typer.Option("--by", metavar="NAME", help="Who decides.")]
+ReasonOption = Annotated[str, typer.Option("--reason", help="Why. It is kept in the ledger for good.")]
+KeyOption = Annotated[
+    Path | None,
+    typer.Option("--key", envvar="FAIRGATE_KEY", metavar="FILE", help="An OpenSSH Ed25519 key to sign with."),
+]
+
+
+def approve(
+    run: RunArgument,
+    by: ByOption,
+    reason: ReasonOption,
+    waive: Annotated[bool, typer.Option("--waive", help="Accept a verdict other than pass.")] = False,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Approve a waiting run, and publish it."""
+    from fairness_lib.registry import gate
+
+    opened = _open(store, ledger)
+    gate.approve(opened, run, by, reason, waive=waive, key=_key(key))
+    _after_decision(opened, run, as_json)
+
+
+def reject(
+    run: RunArgument,
+    by: ByOption,
+    reason: ReasonOption,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Turn a waiting run down."""
+    from fairness_lib.registry import gate
+
+    opened = _open(store, ledger)
+    gate.reject(opened, run, by, reason, key=_key(key))
+    _after_decision(opened, run, as_json)
+
+
+def rollback(
+    name: NameArgument,
+    by: ByOption,
+    reason: ReasonOption,
+    to: Annotated[int | None, typer.Option(metavar="VERSION", help="By default, the one before.")] = None,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make an earlier version live again."""
+    from fairness_lib.registry import gate
+
+    opened = _open(store, ledger)
+    version = gate.rollback(opened, name, by, reason, to=to, key=_key(key))
+    document = {"name": name, "version": version, "live": version}
+    _answer(document, [f"{name}: version {version} is live."], as_json)
+    _mirror(opened, name)
+
+
+def approvers(
+    policy: PolicyPath,
+    by: ByOption,
+    reason: ReasonOption,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pin the policy's list of approvers. A key from the list in force must sign the change."""
+    from fairness_lib.policy.loading import load_policy
+    from fairness_lib.registry import gate
+
+    loaded = load_policy(policy)
+    keys = loaded.gate.approvers
+    gate.set_approvers(_open(store, ledger), loaded.name, keys, by, reason, key=_key(key))
+    told = f"the approvers are {', '.join(keys)}" if keys else "no keys are pinned; names are self-declared"
+    _answer({"name": loaded.name, "approvers": keys}, [f"{loaded.name}: {told}."], as_json)
+
+
+def status(
+    store: StoreOption = DEFAULT_STORE, ledger: LedgerOption = None, as_json: JsonOption = False
+) -> None:
+    """Show what is live, and what waits for approval."""
+    from fairness_lib.registry import history as past
+
+    opened = _open(store, ledger)
+    document = past.status(opened)
+    lines = [line for model in document["models"] for line in _status_lines(model, store)]
+    _answer(document, lines or [f"Nothing has been run in {opened.location}."], as_json)
+
+
+def history(
+    name: NameArgument,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="An ISO date (its end) or time. UTC, unless it has an offset."),
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what happened to a model, and what was live when."""
+    from fairness_lib.registry import history as past
+    from fairness_lib.registry.state import models
+
+    opened, moment = _open(store, ledger), None if at is None else _moment(at)
+    document = past.history(opened, name, moment)
+    if not document["events"] and name not in (known := models(opened)):
+        say(f"{opened.location} has no model named {name!r}. {suggestion(name, known)}")
+    when = f"was live at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else "is live"
+    lines = [f"{name}: {_version(document['live'])} {when}.", *map(_event_line, document["events"])]
+    _answer(document, lines, as_json)
+
+
+def _open(store: str, ledger: str | None) -> "Store":
+    from fairness_lib.registry.store import Store
+
+    return Store.open(store, ledger)
+
+
+def _key(path: Path | None) -> "Key | None":
+    from fairness_lib.registry.identity import read_key
+
+    def passphrase() -> str:
+        if (given := os.environ.get("FAIRGATE_KEY_PASSPHRASE")) is not None:
+            return given
+        if not sys.stdin.isatty():
+            raise InputError(
+                f"--key {path} has a passphrase. Use a terminal, or set FAIRGATE_KEY_PASSPHRASE."
+            )
+        return str(typer.prompt(f"Passphrase for {path}", hide_input=True, err=True))
+
+    return None if path is None else read_key(path, passphrase)
+
+
+def _answer(document: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    if as_json:
+        show_json(document)
+    else:
+        # A line break in a name or a reason must not look like another event.
+        show("\n".join(" ".join(line.splitlines()) for line in lines))
+    sys.stdout.flush()
+
+
+def _after_decision(store: "Store", wanted: str, as_json: bool) -> None:
+    from fairgate.deployments.resuming import close_flow_runs
+    from fairness_lib.registry.state import find_run
+
+    model, run = find_run(store, wanted)
+    told = model.explain(run)
+    document = {"run": run.id, "name": run.name, "status": run.state(), "reason": told}
+    _answer(document | {"version": run.version, "live": model.live}, [f"{run.name}: {told}"], as_json)
+    if run.version:
+        _mirror(store, run.name)
+    try:
+        close_flow_runs(store, run.id)
+    except Exception as error:  # The decision stands in the ledger, whatever Prefect's client raises.
+        say(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
+
+
+def _mirror(store: "Store", name: str) -> None:
+    from fairness_lib.registry.mlflow_sync import sync
+
+    if warning := sync(store, name):
+        say(f"Warning: {warning}")
+
+
+def _moment(text: str) -> datetime:
+    with suppress(ValueError):
+        return datetime.combine(date.fromisoformat(text.strip()), time.max, UTC)
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InputError(f"--at {text!r} is not a date like 2031-05-14 or 2031-05-14T09:30+02:00.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _version(version: int | None) -> str:
+    return "nothing" if version is None else f"version {version}"
+
+
+def _minute(at: str) -> str:
+    return f"{datetime.fromisoformat(at):%Y-%m-%d %H:%M} UTC"
+
+
+def _event_line(event: dict[str, Any]) -> str:
+    marks = ", ".join(filter(None, [event["identity"], event["waived"] and "waived"]))
+    parts = [
+        f"{_minute(event['at'])}  {event['kind']:<9}",
+        event["run"],
+        event["version"] and _version(event["version"]),
+        marks and f"by {event['by']} ({marks})",
+        event["kind"] != "publish" and event["reason"],
+    ]
+    return "  ".join(filter(None, parts))
+
+
+def _status_lines(model: dict[str, Any], store: str) -> list[str]:
+    lines = [f"{model['name']}: {_version(model['live'])} is live."]
+    if model["approvers"]:
+        lines.append(f"  Pinned approvers: {', '.join(model['approvers'])}")
+    if (latest := model["latest"]) and latest != model["waiting"]:
+        lines.append(f"  Latest run {latest['run']} ({latest['state']}): {latest['reason']}")
+    if run := model["waiting"]:
+        options = " --waive" * run["needs_waiver"] + " --key FILE" * run["needs_key"]
+        options += "" if store == DEFAULT_STORE else f" --store {shlex.quote(store)}"
+        lines += [
+            f"  Run {run['run']} by {run['author']} waits until {_minute(run['expires'])}. {run['reason']}",
+            f"  Report: {run['report']}",
+            f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}",
+        ]
+    return lines
+
+
+COMMANDS: list[Callable[..., None]] = [approve, reject, status, history, rollback, approvers]

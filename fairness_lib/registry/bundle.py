@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fairness_lib.errors import Refusal
 from fairness_lib.registry.entries import require_format, sha256
-from fairness_lib.registry.store import Store
+from fairness_lib.registry.store import Store, damaged
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -52,8 +52,7 @@ def checked_bundle(read: Reader, bundle: str) -> Files:
         path = f"{bundle_name(bundle)}/{name}"
         content = read(path) if _FILE_NAME.fullmatch(name) else None
         if content is None or sha256(content) != expected:
-            found = "is missing" if content is None else "was changed"
-            raise Refusal(f"{path} {found}. Restore it from a backup, or repeat the run that made it.")
+            raise damaged(path, content)
         return content
 
     manifest = checked(MANIFEST, bundle)

@@ -7,7 +7,7 @@ from fairness_lib.errors import Refusal
 from fairness_lib.registry.bundle import Reader, checked_bundle
 from fairness_lib.registry.entries import hash_of, sha256
 from fairness_lib.registry.records import Run
-from fairness_lib.registry.store import artifact_name
+from fairness_lib.registry.store import artifact_name, damaged
 
 
 def gate_facts(policy: Document) -> Document:
@@ -29,8 +29,7 @@ def judged_facts(document: Document) -> Document:
 def checked_artifact(read: Reader, ref: str) -> bytes:
     content = read(artifact_name(ref))
     if content is None or sha256(content) != ref[:64]:
-        found = "is missing" if content is None else "was changed"
-        raise Refusal(f"{artifact_name(ref)} {found}. Restore it from a backup.")
+        raise damaged(artifact_name(ref), content)
     return content
 
 
@@ -45,12 +44,16 @@ def require_bundle(read: Reader, run: Run) -> None:
     _require_same(run, found | {"policy": hash_of(policy), "audit": hash_of(audit)}, "bundle")
 
 
-def require_evidence(read: Reader, run: Run) -> None:
-    """All that a reviewer was shown, and all that would be published."""
+def require_documents(read: Reader, run: Run) -> None:
     checked_artifact(read, run.artifacts["report"])
     document = json.loads(checked_artifact(read, run.artifacts["document"]))
     found = judged_facts(document) | {key: document[key] for key in ("hashes", "needs_person")}
     _require_same(run, found, "document")
+
+
+def require_evidence(read: Reader, run: Run) -> None:
+    """All that a reviewer was shown, and all that would be published."""
+    require_documents(read, run)
     if run.bundle:
         require_bundle(read, run)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import fsspec
@@ -85,8 +86,10 @@ class Folder:
     def _at(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}"
 
-    def _modified(self, path: str, info: dict[str, float]) -> float:
-        return info["mtime"] if self.local else self._system.modified(path).timestamp()
+    def _modified(self, path: str, info: dict[str, Any]) -> float:
+        if self.local:
+            return info["mtime"]
+        return (info.get("LastModified") or self._system.modified(path)).timestamp()
 
     @contextmanager
     def _explained(self, doing: str) -> Iterator[None]:

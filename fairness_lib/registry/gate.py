@@ -1,7 +1,7 @@
 """Approving, rejecting, publishing and going back. Each is one transaction on the ledger."""
 
 from fairness_lib.arrays import Document
-from fairness_lib.errors import InputError, Refusal, listing, suggestion
+from fairness_lib.errors import InputError, Refusal, suggestion
 from fairness_lib.registry.entries import Entry
 from fairness_lib.registry.evidence import require_bundle, require_evidence
 from fairness_lib.registry.identity import Key, person, public_line
@@ -69,7 +69,7 @@ def rollback(
             raise Refusal(f"no version of {name!r} is published, so there is none to go back to.")
         if (version := model.replaced[model.live] if to is None else to) is None:
             raise Refusal(f"no version of {name!r} was live before version {model.live}.")
-        run = _version(model, version)
+        run = model.run_of(version)
         require_bundle(store.folder.read, run)
         if version != model.live:
             change.add(Entry("rollback", name, by, reason, run.id, version, {"from": model.live}), key)
@@ -92,7 +92,7 @@ def published(store: Store, name: str, version: int | None = None) -> tuple[int,
         hint = f"Run {model.waiting.id} waits for approval." if model.waiting else "Run its policy first."
         raise InputError(f"no version of {name!r} is published. {hint}")
     version = model.live if version is None else version
-    return version, _version(model, version)
+    return version, model.run_of(version)
 
 
 def note_waiting(store: Store, run_id: str, flow_run: str, server: str) -> None:
@@ -109,7 +109,7 @@ def record_window(
 ) -> Entry:
     with changing(store, name) as change:
         require_artifacts(store, artifacts)
-        run = _version(change.model, version)
+        run = change.model.run_of(version)
         reason = "Alarm." if summary.get("alarm") else "No alarm."
         details = summary | {"artifacts": artifacts}
         return change.add(Entry("monitor", name, None, reason, run.id, version, details))
@@ -144,9 +144,3 @@ def _known_model(store: Store, name: str) -> Model:
     if not (model := model_of(store, name)).entries:
         raise InputError(f"the store has no model named {name!r}. {suggestion(name, models(store))}")
     return model
-
-
-def _version(model: Model, version: int) -> Run:
-    if version not in model.versions:
-        raise InputError(f"{model.name!r} has no version {version}. There are: {listing(model.versions)}.")
-    return model.versions[version]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from fairness_lib.arrays import Document
+from fairness_lib.errors import InputError
 from fairness_lib.registry.entries import Entry, now
 
 _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
@@ -114,6 +115,12 @@ class Model:
     @property
     def windows(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == "monitor"]
+
+    def run_of(self, version: int) -> Run:
+        if version not in self.versions:
+            known = f"The newest is {len(self.versions)}" if self.versions else "None is published"
+            raise InputError(f"{self.name!r} has no version {version}. {known}.")
+        return self.versions[version]
 
     def keys_for(self, run: Run) -> dict[str, str]:
         """A policy that lists approvers is never approved unsigned, even if the pins were lifted."""

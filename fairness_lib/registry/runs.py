@@ -53,11 +53,11 @@ def record_run(
         with changing(store, policy.name) as change:
             if _position(change.model) == _position(model):
                 run = _append(store, change, final, facts)
-                return _as_it_stands(store, change.model, run) | {"repeated": False}
+                return as_it_stands(store, change.model, run) | {"repeated": False}
 
 
 def run_document(store: Store, run_id: str) -> Document:
-    return _as_it_stands(store, *find_run(store, run_id))
+    return as_it_stands(store, *find_run(store, run_id))
 
 
 def training_keys(store: Store, run: Run) -> Array | None:
@@ -107,7 +107,7 @@ def _standing(store: Store, model: Model, document: Document) -> Run | None:
 
 
 def _repeated(store: Store, model: Model, run: Run, fresh: Document) -> Document:
-    document = _as_it_stands(store, model, run)
+    document = as_it_stands(store, model, run)
     notes = [*document["notes"], f"The data and policy are those of run {run.id}, so its result stands."]
     if fresh["hashes"]["audit"] != run.hashes["audit"]:
         notes.append("This run's own result differed. To put it forward, change the policy (model.seed).")
@@ -191,7 +191,7 @@ def _append(store: Store, change: Change, document: Document, facts: Document) -
     return run
 
 
-def _as_it_stands(store: Store, model: Model, run: Run) -> Document:
+def as_it_stands(store: Store, model: Model, run: Run) -> Document:
     state = run.state()
     return store.get_json(run.artifacts["document"]) | {
         "status": _STATUS.get(state, "refused"),

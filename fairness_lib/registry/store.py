@@ -86,8 +86,7 @@ class Store:
     def get(self, ref: str) -> bytes:
         content = self.folder.read(artifact_name(ref))
         if content is None or sha256(content) != ref[:64]:
-            found = "is missing" if content is None else "was changed"
-            raise Refusal(f"{self.path(ref)} {found}. Run `fairgate verify`, and restore it from a backup.")
+            raise damaged(self.path(ref), content)
         return content
 
     def intact(self, ref: str) -> bool:
@@ -150,6 +149,11 @@ def artifact_name(ref: str) -> str:
     if not REF.fullmatch(ref):
         raise Refusal(f"{ref[:80]!r} is not the name of an artifact.")
     return f"artifacts/{ref}"
+
+
+def damaged(name: str, content: bytes | None) -> Refusal:
+    found = "is missing" if content is None else "was changed"
+    return Refusal(f"{name} {found}. Restore it from a backup, or repeat the run that made it.")
 
 
 def _index_name(key: str) -> str:
