@@ -1,4 +1,4 @@
-"""Runs the retraining flow from a command, making use of the seconds that a temporary server takes to start."""
+"""Runs the retraining flow from a command, using the seconds that a temporary server takes to start."""
 
 from importlib import import_module
 from pathlib import Path

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fairgate.tasks.keys import library_versions
+from fairgate.tasks.keys import identity_of, library_versions
 from fairgate.tasks.stage import Job, Result, progress, stage
 from fairness_lib.arrays import Document
 from fairness_lib.data.sources import Snapshot
@@ -52,7 +52,7 @@ def record(job: Job, origin: Origin, data: Result, checks: Result, candidate: Ca
         # With no test rows the evidence is cross-fitted, and every row is audited.
         audited = ~rows["trained"] | rows["trained"].all()
         keys = {"test_keys": rows["key"][audited], "training_keys": rows["key"][rows["trained"]]}
-    document["hashes"] = {"data": snapshot.digest, "bundle": bundle}
+    document["hashes"] = identity_of(job.policy, snapshot.digest) | {"bundle": bundle}
     tables = job.store.parts(data.ref)["tables"]
     keep = {name: tables[name] for name in (("splits", "exposure") if candidate else ("splits",))}
     recorded = record_run(job.store, job.policy, document, draw=_draw, keep=keep, **keys)

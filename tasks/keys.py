@@ -11,6 +11,7 @@ from pathlib import Path
 
 import fairness_lib
 from fairness_lib.policy.schema import Policy
+from fairness_lib.registry.entries import hash_of
 
 LIBRARIES = (
     "fairgate", "great-expectations", "imbalanced-learn", "lightgbm", "numpy", "onnx", "onnxruntime",
@@ -26,6 +27,12 @@ def digest(*parts: object) -> str:
 
 def stage_key(stage: str, *inputs: object) -> str:
     return digest(stage, inputs, our_code(), library_versions())
+
+
+def identity_of(policy: Policy, data_hash: str) -> dict[str, str]:
+    """Two runs with these hashes are the same run, so the first one's result stands."""
+    own = estimator_code(policy)
+    return {"data": data_hash, "policy": hash_of(policy.record())} | ({"estimator": own} if own else {})
 
 
 @cache

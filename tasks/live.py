@@ -3,11 +3,11 @@
 import json
 from dataclasses import dataclass
 
+from fairgate.tasks.keys import identity_of
 from fairgate.tasks.stage import Job
 from fairness_lib.arrays import Document
 from fairness_lib.errors import Refusal
 from fairness_lib.registry.bundle import read_bundle
-from fairness_lib.registry.entries import hash_of
 from fairness_lib.registry.state import Model, model_of
 
 
@@ -24,7 +24,7 @@ class Live:
 
 def live_model(job: Job, data_hash: str) -> Live | None:
     model = model_of(job.store, job.policy.name)
-    version = _version_to_meet(job, model, {"data": data_hash, "policy": hash_of(job.policy.record())})
+    version = _version_to_meet(job, model, identity_of(job.policy, data_hash))
     if version is None:
         return None
     run = model.versions[version]

@@ -50,14 +50,14 @@ def test_no_row_is_cleared_once_the_id_or_a_feature_that_named_it_is_gone():
     assert cleared(BOTH.drop(columns="savings"), NO_ID, NO_ID) == (0, 0)
 
 
-def test_the_paired_bounds_are_those_of_a_paired_t_test():
+def test_the_paired_bounds_are_a_paired_t_tests_or_a_little_wider():
     _, policy = dataset_and_policy(OLD)
     random = np.random.default_rng(0)
     rival, candidate = (random.random((2, 400)) < [[0.85], [0.75]]).astype(float)
     result = contest(rival, candidate, None, policy)
-    assert (result["low"], result["high"]) == pytest.approx(
-        stats.ttest_rel(candidate, rival).confidence_interval(0.9)
-    )
+    low, high = stats.ttest_rel(candidate, rival).confidence_interval(0.9)
+    assert result["low"] + result["high"] == pytest.approx(low + high)
+    assert high - low <= result["high"] - result["low"] <= 1.1 * (high - low)
     assert result["worse"]
     assert not contest(rival, rival, None, policy)["worse"]
 

@@ -1,0 +1,156 @@
+"""What a run takes from the cache, and what it must not."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from support.lending import CUT_OFFS, Project, computed, loans
+
+pytestmark = pytest.mark.server
+FRAME = loans(12_000, historical=1)
+STAGES = ["ingest", "checks", "baseline", "audit", "diagnose", "mitigate threshold", "choose", "re-audit"]
+
+
+@pytest.fixture(scope="module")
+def original(prefect_server, tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("original"))
+    return project, project.run(FRAME, mitigation=CUT_OFFS)
+
+
+@pytest.fixture
+def project(original, tmp_path):
+    return Project(shutil.copytree(original[0].folder, tmp_path / "copy"))
+
+
+@pytest.fixture
+def first(original):
+    return original[1]
+
+
+def test_a_repeated_run_is_cached_and_stands_before_and_after_approval(project, first):
+    assert computed(first) == STAGES
+    again = project.run(mitigation=CUT_OFFS)
+    assert [stage["name"] for stage in again["stages"]] == STAGES
+    assert (computed(again), again["run"], again["status"]) == ([], first["run"], "awaiting_approval")
+    assert project.approve(again).status == 0
+    later = project.run(mitigation=CUT_OFFS)
+    assert (computed(later), later["run"], later["status"], later["version"]) == (
+        [],
+        first["run"],
+        "published",
+        1,
+    )
+
+
+def test_prefect_shows_the_stages_as_cached(project, prefect_server):
+    project.run(mitigation=CUT_OFFS)
+    flow_run = httpx.post(
+        f"{prefect_server.url}/flow_runs/filter", json={"sort": "START_TIME_DESC", "limit": 1}
+    )
+    query = {"flow_runs": {"id": {"any_": [flow_run.json()[0]["id"]]}}}
+    deadline, states = time.monotonic() + 120, []
+    while states.count("Cached") < len(STAGES) and time.monotonic() < deadline:
+        time.sleep(0.3)
+        states = [
+            run["state_name"]
+            for run in httpx.post(f"{prefect_server.url}/task_runs/filter", json=query).json()
+        ]
+    assert states.count("Cached") == len(STAGES)
+
+
+def test_a_cached_run_loads_no_heavy_library(project):
+    policy = project.write(mitigation=CUT_OFFS)
+    command = [sys.executable, "-X", "importtime", "-c", "from fairgate.deployments.cli import main; main()"]
+    done = subprocess.run([*command, "run", policy, "--store", project.store], capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert "pandas" in loaded
+    assert not loaded & {"torch", "great_expectations", "sklearn", "matplotlib", "scipy", "skops"}
+
+
+def test_changing_a_rule_or_the_groups_does_not_retrain_the_baseline(project):
+    run = project.run(mitigation=CUT_OFFS, rule={"max_gap": 0.12})
+    assert computed(run) == [name for name in STAGES if name not in ("ingest", "baseline")]
+    renamed = project.run(FRAME.assign(sex=FRAME["sex"].str[0]), mitigation=CUT_OFFS)
+    assert computed(renamed) == [name for name in STAGES if name != "baseline"]
+
+
+def test_changing_how_approval_works_computes_nothing(project):
+    run = project.run(mitigation=CUT_OFFS, gate={"approval": "auto"})
+    assert (computed(run), run["status"]) == ([], "published")
+
+
+def test_changing_one_cell_recomputes_everything(project):
+    changed = FRAME.copy()
+    changed.loc[17, "income"] += 10
+    assert computed(project.run(changed, mitigation=CUT_OFFS)) == STAGES
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:100])])
+def test_every_damaged_parquet_file_is_made_again(project, first, damage):
+    tables = {path: path.read_bytes() for path in project.store.rglob("*.parquet")}
+    damage(project.store / Path(first["splits"]).relative_to(Path(first["splits"]).parents[1]))
+    assert computed(project.run(mitigation=CUT_OFFS)) == ["ingest"]
+    for path in tables:
+        damage(path)
+    run = project.run(mitigation=CUT_OFFS)
+    assert {"ingest", "baseline", "re-audit"} <= set(computed(run))
+    assert {path: path.read_bytes() for path in tables} == tables
+    assert run["run"] == first["run"]
+
+
+def test_editing_the_users_estimator_retrains_it(project):
+    source = "from sklearn.tree import DecisionTreeClassifier as Tree\nmake = lambda: Tree(max_depth={})\n"
+    tables = {"model": {"kind": None, "estimator": "own_tree.make"}, "rule": {"max_gap": 0.6}}
+    accuracies = []
+    for depth in (1, 10):
+        (project.folder / "own_tree.py").write_text(source.format(depth))
+        run = project.run(**tables)
+        sys.modules.pop("own_tree")
+        assert "baseline" in computed(run)
+        accuracies.append(run["final"]["accuracy"])
+    assert accuracies[0] != accuracies[1]
+
+
+def contents(store):
+    return {
+        path: path.read_bytes() for path in store.rglob("*") if path.is_file() and "sqlite-" not in path.name
+    }
+
+
+@pytest.mark.parametrize(
+    ("frame", "tables", "options", "cause"),
+    [
+        (None, {"data": {"source": "gone.csv"}}, [], "gone.csv"),
+        (FRAME.drop(columns="sex"), {}, [], "'sex'"),
+        (None, {"gate": {"aproval": "auto"}}, [], "'approval'"),
+        (FRAME[:0], {}, [], "empty"),
+        (FRAME.iloc[:0, :0], {}, [], "loans.csv"),
+        (None, {"data": {"favourable": ["repaid"]}}, [], "'yes'"),
+        (None, {"rule": {"must_judge": ["other"]}}, [], "other"),
+        (None, {"mitigation": {"methods": ["treshold"]}}, [], "'threshold'"),
+        (None, {"model": {"kind": None, "estimator": "nowhere.Model"}}, [], "nowhere.Model"),
+        (
+            None,
+            {"model": {"kind": None, "estimator": "sklearn.naive_bayes.MultinomialNB"}},
+            [],
+            "model.estimator",
+        ),
+        (None, {}, ["--by", " "], "--by"),
+        (None, {}, ["--dask", "everywhere"], "--dask"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_the_store_as_it_was(project, frame, tables, options, cause):
+    policy, before = project.write(frame, **tables), contents(project.store)
+    done = project.command("run", policy, *options)
+    assert (done.status, done.out) == (2, "")
+    assert cause in done.err
+    assert contents(project.store) == before
+    shutil.rmtree(project.store)
+    assert project.command("run", policy, *options).status == 2
+    assert not project.store.exists()
