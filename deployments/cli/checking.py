@@ -1,5 +1,6 @@
 """`fairgate check`."""
 
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import typer
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
     JsonOption,
+    LedgerOption,
     PolicyPath,
     StoreOption,
     show,
@@ -22,11 +24,16 @@ if TYPE_CHECKING:
 _GROUPS_SHOWN = 12
 
 
-def check(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+def check(
+    policy: PolicyPath,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Try a policy on its data, without training, and say whether the rows can prove each rule."""
     from fairness_lib.policy.loading import load_policy
 
-    document = _tried(load_policy(policy))
+    document = _tried(load_policy(policy), store, ledger)
     if as_json:
         show_json(document)
     else:
@@ -36,10 +43,11 @@ def check(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: JsonO
     raise typer.Exit(0 if document["ready"] else 3)
 
 
-def _tried(policy: "Policy") -> dict[str, Any]:
+def _tried(policy: "Policy", store: str, ledger: str | None) -> dict[str, Any]:
     from fairness_lib.data.ingest import NothingToLearn, ingest
     from fairness_lib.data.readiness import audit_readiness, readiness
     from fairness_lib.data.sources import Snapshot
+    from fairness_lib.mitigation.stages import check_trainable
 
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     try:
@@ -48,7 +56,18 @@ def _tried(policy: "Policy") -> dict[str, Any]:
         if policy.decisions is None:
             raise
         return audit_readiness(policy, snapshot)
-    return readiness(dataset, policy)
+    check_trainable(policy)
+    return readiness(dataset, policy, _live_profile(policy.name, store, ledger))
+
+
+def _live_profile(name: str, location: str, ledger: str | None) -> dict[str, Any] | None:
+    from fairness_lib.registry.bundle import read_bundle
+    from fairness_lib.registry.state import model_of
+    from fairness_lib.registry.store import Store
+
+    store = Store.open(location, ledger)
+    run = model_of(store, name).live_run
+    return json.loads(read_bundle(store, run.bundle)["profile.json"]) if run and run.bundle else None
 
 
 def _described(document: dict[str, Any]) -> Iterator[str]:

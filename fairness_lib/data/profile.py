@@ -16,6 +16,7 @@ DRIFT_FALSE_ALARMS = 0.01
 PERIODS = 4
 LEAK_ROWS = 50_000
 LEAK_BINS = 32
+MIN_COMMON_ROWS = 10
 
 
 def label_table(labels: pd.Series, groups: pd.DataFrame) -> pd.DataFrame:
@@ -107,10 +108,11 @@ def leak_strengths(dataset: Dataset, target: pd.Series, *, numeric: bool = False
 
 def _levels(column: pd.Series) -> Array:
     if is_numeric(column) and column.nunique() > LEAK_BINS:
-        # An edge is a bin to itself, so that a common value such as 0 is told from its neighbours.
-        edges = np.unique(column.quantile(np.arange(LEAK_BINS) / LEAK_BINS, interpolation="lower"))
-        column = pd.Series(edges.searchsorted(column) + edges.searchsorted(column, "right")).mask(
-            column.isna().to_numpy()
+        # A common value, such as 0, is told from its neighbours in the bin.
+        sizes = column.value_counts()
+        common = column.isin(sizes.index[sizes > max(len(column) / LEAK_BINS, MIN_COMMON_ROWS)])
+        column = (-1 - column.rank(method="dense")).where(
+            common, pd.qcut(column, LEAK_BINS, labels=False, duplicates="drop")
         )
     return pd.factorize(column, use_na_sentinel=False)[0]
 

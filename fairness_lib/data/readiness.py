@@ -10,8 +10,8 @@ from fairness_lib.data.sources import Snapshot
 from fairness_lib.policy.schema import Policy
 
 
-def readiness(dataset: Dataset, policy: Policy) -> Document:
-    checks = run_checks(dataset, policy)
+def readiness(dataset: Dataset, policy: Policy, live: Document | None) -> Document:
+    checks = run_checks(dataset, policy, live)
     ready = all(check["status"] != "fail" for check in checks)
     return {
         "name": policy.name,
