@@ -3,7 +3,7 @@
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Summary, tone_of
 from fairness_lib.report.figures import sentence
-from fairness_lib.report.plain import ESTIMATE, left_unjudged, who_is_affected
+from fairness_lib.report.plain import ESTIMATE, left_unjudged, left_unruled, subject_of, who_is_affected
 from fairness_lib.text import count
 
 HEADLINES = {
@@ -55,7 +55,7 @@ def meaning_of(audit: Document, rows: str) -> str:
 def cautions_of(audit: Document) -> list[str]:
     warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
     estimated = [ESTIMATE] if any(rule["estimated"] for rule in audit["rules"]) else []
-    return [*estimated, *left_unjudged(audit), *dict.fromkeys(warnings)]
+    return [*estimated, *left_unjudged(audit), *left_unruled(audit), *dict.fromkeys(warnings)]
 
 
 def rows_wanted(audit: Document) -> list[str]:
@@ -87,6 +87,7 @@ def monitor_summary(window: Document) -> Summary:
         headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
         meaning=meaning_of(audit, count(window["rows"], "new row")),
         affected=[*alarms[:3], *more] or who_is_affected(audit),
+        subject=subject_of(window["policy"], trained=True),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],
         cautions=list(dict.fromkeys([*cautions_of(audit), *window["notes"]])),
     )

@@ -1,7 +1,7 @@
 """The parts of a report, as plain text and numbers. Each renderer escapes them in its own way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Tone = Literal["good", "doubt", "bad", "plain"]
@@ -41,6 +41,10 @@ class Table:
     rows: Sequence[Row]
     labels: int = 1
     note: str = ""
+    ends_in_words: bool = False
+
+    def holds_figures(self, place: int) -> bool:
+        return self.labels <= place < len(self.columns) - self.ends_in_words
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class Frontier:
     tried: list[Point]
     references: list[Point]
     edge: list[Point]
-    chosen: Point | None
+    chosen: Point
     limit: float
     limit_is_floor: bool
     percent: bool
@@ -132,6 +136,7 @@ class Summary:
     meaning: str
     affected: list[str]
     action: list[str]
+    subject: str = ""
     cost: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
 
@@ -150,7 +155,8 @@ def trimmed(table: Table, blank: str) -> Table:
     kept = [
         place
         for place in range(len(table.columns))
-        if place < table.labels or any(row.cells[place] != blank for row in table.rows)
+        if place < table.labels or any(row.cells[place] not in (blank, "") for row in table.rows)
     ]
     rows = [Row([row.cells[place] for place in kept], row.remark, row.marked) for row in table.rows]
-    return Table(table.title, [table.columns[place] for place in kept], rows, table.labels, table.note)
+    last = table.ends_in_words and kept[-1] == len(table.columns) - 1
+    return replace(table, columns=[table.columns[place] for place in kept], rows=rows, ends_in_words=last)

@@ -79,7 +79,7 @@ def _by_rows(axes: Axes, plot: Ranges | Bars) -> None:
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.set_xlabel(_fit(plot.axis, 40), fontsize=9)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
     if plot.percent:
         axes.xaxis.set_major_formatter(lambda value, _: f"{round(abs(100 * value), 6):g}%")
@@ -126,10 +126,9 @@ def _frontier(axes: Axes, plot: Frontier) -> None:
     axes.plot(*coordinates(plot.edge), color=BLUE, linewidth=1, label="Best trade-offs")
     axes.plot(*coordinates(plot.tried), "o", color=BLUE, markersize=4, clip_on=False, label="Candidate")
     if plot.references:
-        axes.plot(*coordinates(plot.references), "x", color=GREY, clip_on=False, label="Not publishable")
-    if plot.chosen:
-        star = coordinates([plot.chosen])
-        axes.plot(*star, "*", color=ORANGE, markeredgecolor=INK, markersize=15, clip_on=False, label="Chosen")
+        axes.plot(*coordinates(plot.references), "x:", color=GREY, markersize=4, label="Not publishable")
+    star = coordinates([plot.chosen])
+    axes.plot(*star, "*", color=ORANGE, markeredgecolor=INK, markersize=15, clip_on=False, label="Chosen")
     _limit(axes, plot.limit, plot.limit_is_floor)
     axes.set_xlabel(_fit(plot.x_axis, 48), fontsize=9)
     axes.set_ylabel(_fit(plot.y_axis, 36), fontsize=9)
@@ -146,7 +145,7 @@ def _trend(axes: Axes, plot: Trend) -> None:
         axes.plot(alarms, values[alarms], "^", color=VERMILION, markersize=10, clip_on=False, label="Alarm")
     axes.axhline(plot.limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {plot.limit:g}")
     ticks = np.unique(np.linspace(0, len(values) - 1, 4).round().astype(int))
-    axes.set_xticks(ticks, [plot.labels[at].replace(" ", "\n") for at in ticks], fontsize=8)
+    axes.set_xticks(ticks, [plot.labels[at].replace(", ", "\n") for at in ticks], fontsize=8)
     axes.set_xlim(-0.5, len(values) - 0.5)
     axes.set_ylim(0, 1 if plot.limit_is_floor else 1.15 * max(np.nanmax(values), plot.limit) or 1)
     axes.set_ylabel(plot.axis, fontsize=9)

@@ -39,6 +39,7 @@ def diagnosis_section(diagnosis: Document | None) -> Section:
     if diagnosis is None:
         return Section(title, "", [Notes("", ["This run made no diagnosis."])])
     lead = (
+        "This describes the data, and the model before adjustment. "
         "Four sources are looked for: historical (recorded outcomes differ), representation (a group is "
         "scarce), measurement (a group is recorded worse) and aggregation (one model does not suit all "
         "groups)."

@@ -43,9 +43,14 @@ def span(low: float | None, high: float | None, style: Style = decimal) -> str:
     return BLANK if low is None and high is None else f"{style(low)} to {style(high)}"
 
 
+def share_span(low: float | None, high: float | None) -> str:
+    """Shares are never negative, so a dash can join them and save a phone some width."""
+    return span(low, high, percent).replace("% to ", "–")
+
+
 def moment(stamp: str) -> str:
-    time = datetime.fromisoformat(stamp)
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    time = datetime.fromisoformat(stamp).astimezone(UTC)
+    return f"{time.day} {time:%b %Y, %H:%M} UTC"
 
 
 def group_name(parts: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """The figures of each group: rates with intervals, mistakes, significance tests and impact ratios."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table, trimmed
@@ -12,6 +13,7 @@ from fairness_lib.report.figures import (
     number,
     p_value,
     percent,
+    share_span,
     span,
     whole,
 )
@@ -55,15 +57,17 @@ def shown_measures(audit: Document, by: list[str]) -> list[str]:
 def rate_chart(groups: list[Document], earlier: list[Document], key: str) -> Chart:
     by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
     style = number if key in ("mean_prediction", "rmse") else percent
+    between = share_span if style is percent else partial(span, style=number)
     old = {tuple(group["group"]): group for group in earlier}
     rows = []
     for group in groups:
         was, low, high = _estimate(old.get(tuple(group["group"])), key)
-        now, *bounds = _estimate(group, key)
-        cells = [style(was), span(low, high, style), style(now), span(bounds[0], bounds[1], style)]
+        value, *bounds = _estimate(group, key)
+        cells = [style(was), between(low, high), style(value), between(*bounds)]
         rows.append(Row([_label(group), _size(group), *cells]))
     measure = capital(("estimated " if estimated else "") + MEASURES[key])
-    columns = [capital(by), "Rows", "Before", "Range", "After" if old else "Value", "Range"]
+    now = ["After", "Range after"] if old else ["Value", "Range"]
+    columns = [capital(by), "Rows", "Before", "Range before", *now]
     table = Table(f"{measure}, by {by}", columns, rows, note=ESTIMATE if estimated else "")
     shown = _extremes(groups, key)
     series = {BEFORE: [_estimate(old.get(tuple(group["group"])), key) for group in shown]} if old else {}

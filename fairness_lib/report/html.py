@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Section, Summa
 from fairness_lib.report.charts import draw
 from fairness_lib.report.figures import moment
 from fairness_lib.report.outline import audit_outline, monitor_outline, run_outline
+from fairness_lib.report.plain import subject_of
 from fairness_lib.report.run_summary import answer_commands, run_summary, standing_of, state_of
 from fairness_lib.text import printable, without_secrets
 
@@ -45,7 +47,8 @@ def run_page(document: Document, events: Sequence[Document] = ()) -> str:
 
 def audit_page(document: Document, policy_record: Document) -> str:
     sections = audit_outline(document, policy_record)
-    return _page(document["name"], ["Fairness audit"], audit_summary(document), sections)
+    summary = replace(audit_summary(document), subject=subject_of(policy_record, trained=False))
+    return _page(document["name"], ["Fairness audit"], summary, sections)
 
 
 def monitor_page(document: Document) -> str:

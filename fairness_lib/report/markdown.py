@@ -15,8 +15,10 @@ from fairness_lib.report.run_sections import comparison_section, results_table
 from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of, state_of
 from fairness_lib.text import printable, without_secrets
 
-# Inline markup; what turns an address into a link; and what opens a list at the start of a line.
-_ACTIVE = re.compile(r"[\\`*_\[\]|~$#@]|:(?=\S)(?!\d)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
+# Inline markup, and what would open a list at the start of a line.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
+_ADDRESS = re.compile(r"(?<![\w.:/@+-])([\w.:/@+-]*(?:://|www\.|@)[\w.:/@+-]*)", re.IGNORECASE)
 _USES = {
     "audit": "only to measure, and to choose among models trained without them",
     "training": "to measure and to shape training; a decision needs none of them",
@@ -25,8 +27,11 @@ _USES = {
 
 
 def inert(text: str) -> str:
-    one_line = " ".join(printable(without_secrets(text)).split())
-    return html.escape(_ACTIVE.sub(r"\\\g<0>", one_line), quote=False)
+    """Prefect's UI makes a link of an address even when it is escaped, so addresses are set as code."""
+    pieces = _ADDRESS.split(" ".join(printable(without_secrets(text)).split()))
+    pieces[1::2] = [f"`{address}`" for address in pieces[1::2]]
+    pieces[::2] = [html.escape(_MARKUP.sub(r"\\\g<0>", piece), quote=False) for piece in pieces[::2]]
+    return _NUMBERED.sub(r"\1\\\2", "".join(pieces))
 
 
 def review(document: Document) -> str:
@@ -60,16 +65,9 @@ def model_card(document: Document, events: Sequence[Document]) -> str:
 
 def _description(run: Document) -> list[str]:
     policy = run["policy"]
-    data, model = policy["data"], policy["model"]
-    purpose = (
-        f"It predicts {data['label']}, where {data['better']} is better for the person."
-        if run["regression"]
-        else f"It gives the favourable decision where it expects {data['label']} to be "
-        f"{' or '.join(map(str, data['favourable']))}."
-    )
+    model = policy["model"]
     adjusted = "not adjusted" if run["chosen"] == "baseline" else f"adjusted by {run['chosen']}"
     return [
-        purpose,
         f"The baseline is {model['estimator'] or model['kind']}, {adjusted}.",
         f"Sensitive attributes ({some(list(policy['sensitive']), 40)}) may be used "
         f"{_USES[policy['mitigation']['attribute_use']]}.",
@@ -79,6 +77,7 @@ def _description(run: Document) -> list[str]:
 
 def _summary(summary: Summary, standing: str, most_cards: int = 3) -> list[str]:
     parts = [f"## {inert(summary.headline)}", f"**{inert(standing)}.** {inert(summary.meaning)}"]
+    parts += [inert(summary.subject)] if summary.subject else []
     for notes in [*summary.cards[:most_cards], Notes("Also know", summary.cautions)]:
         parts += _block(notes) if notes.sentences else []
     return parts
@@ -104,7 +103,7 @@ def _block(block: Block, level: str = "###") -> list[str]:
 
 def _table(table: Table) -> str:
     remarks = any(row.remark for row in table.rows)
-    rule = ["---" if place < table.labels else "--:" for place in range(len(table.columns))]
+    rule = ["--:" if table.holds_figures(place) else "---" for place in range(len(table.columns))]
     lines = [
         [*map(inert, table.columns), *["Note"] * remarks],
         [*rule, *["---"] * remarks],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fairness_lib.arrays import Document
 from fairness_lib.evidence.dossier import CROSS_FIT
+from fairness_lib.report.alternatives_section import alternatives_section
 from fairness_lib.report.blocks import Section
 from fairness_lib.report.diagnosis_section import diagnosis_section
 from fairness_lib.report.figures import moment, whole
@@ -22,7 +23,6 @@ from fairness_lib.report.record_sections import (
 )
 from fairness_lib.report.rule_sections import rules_section, unjudged_section
 from fairness_lib.report.run_sections import (
-    alternatives_section,
     changes_section,
     checks_section,
     comparison_section,
@@ -65,7 +65,7 @@ def audit_outline(audit: Document, policy: Document) -> list[Section]:
             ll144_section(audit["ll144"]),
             outcomes_section(audit),
             unjudged_section(audit),
-            policy_section(policy),
+            policy_section(policy, ("rule", "decisions", "sensitive", "data", "gate")),
             record_section(facts, {}, audit["files"]),
         ]
     )
@@ -88,7 +88,7 @@ def monitor_outline(window: Document) -> list[Section]:
             groups_section(audit),
             outcomes_section(audit),
             unjudged_section(audit),
-            policy_section(window["policy"]),
+            policy_section(window["policy"], ("rule", "sensitive", "gate")),
             record_section(facts, {"data": window["data"]}, window["files"]),
         ]
     )

@@ -6,10 +6,10 @@ from fairness_lib.report.figures import beside, group_name, named, number, perce
 
 ASKS = {
     "demographic_parity": "Do groups get the favourable decision equally often?",
-    "equal_opportunity": "Among people whose outcome was favourable, are groups selected equally often?",
+    "equal_opportunity": "Among people whose outcome was favourable, are groups favoured equally often?",
     "equalized_odds": "Are both kinds of mistake equally common in every group?",
     "average_odds": "On average, are the two kinds of mistake equally common in every group?",
-    "false_positive_rate": "Among people whose outcome was unfavourable, are groups selected equally often?",
+    "false_positive_rate": "Among people whose outcome was unfavourable, are groups favoured equally often?",
     "predictive_parity": "Is a favourable decision borne out equally often in every group?",
     "accuracy": "Are decisions right equally often in every group?",
     "f1": "Are the right people found equally well in every group?",
@@ -21,8 +21,8 @@ ASKS = {
 }
 MEASURES = {
     "selection_rate": "share who get the favourable decision",
-    "tpr": "share selected among those whose outcome was favourable",
-    "fpr": "share selected among those whose outcome was unfavourable",
+    "tpr": "share favoured among those whose real outcome was favourable",
+    "fpr": "share favoured among those whose real outcome was unfavourable",
     "precision": "share of favourable decisions that were borne out",
     "accuracy": "share of decisions that were right",
     "f1": "F1 score",
@@ -31,6 +31,29 @@ MEASURES = {
 }
 _REGRESSION_MEASURES = {"mean_prediction": ("mean_prediction",), "error": ("rmse",)}
 ESTIMATE = "These figures are estimates from each person's probable group, not measurements."
+
+
+def subject_of(policy: Document, *, trained: bool) -> str:
+    """What "favourable" means here, since it need not be the outcome that sounds good."""
+    data, decisions = policy["data"], None if trained else policy["decisions"]
+    if data["better"]:
+        what = decisions["column"] if decisions else f"The predicted {data['label']}"
+        return f"{what} is better for the person when it is {data['better']}."
+    if decisions is None:
+        return f"The favourable decision is the model's prediction that {data['label']} is {_either(data)}."
+    if decisions["favourable"]:
+        reading = _either(decisions)
+    elif (below := decisions["favourable_below"]) is not None:
+        reading = f"under {below:g}"
+    else:
+        start = decisions["favourable_from"]
+        reading = "above its median" if start == "median" else f"{start:g} or more"
+    outcome = f" The favourable outcome is that {data['label']} is {_either(data)}." if data["label"] else ""
+    return f"A decision is favourable where {decisions['column']} is {reading}.{outcome}"
+
+
+def _either(table: Document) -> str:
+    return " or ".join(f"“{value}”" for value in table["favourable"])
 
 
 def measures_of(rule: Document) -> tuple[str, ...]:
@@ -77,7 +100,13 @@ def who_is_affected(audit: Document, before: Document | None = None, most: int =
 
 def left_unjudged(audit: Document) -> list[str]:
     names = dict.fromkeys(named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"])
-    return [f"Too small to judge, so the verdict does not cover them: {some(list(names))}."] if names else []
+    return [f"Too small to judge, so no pass covers them: {some(list(names))}."] if names else []
+
+
+def left_unruled(audit: Document) -> list[str]:
+    ruled = {name for rule in audit["rules"] for name in rule["by"]}
+    names = [name for name in dict.fromkeys(group["by"][0] for group in audit["groups"]) if name not in ruled]
+    return [f"No rule covers {some(names, 12)}: those figures are shown, and not judged."] if names else []
 
 
 def _account(audit: Document, rule: Document, old: Document | None) -> str:

@@ -1,33 +1,34 @@
 """What ties a report to its evidence: the policy, the rows, the hashes and the ledger's entries."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Row, Section, Table
 from fairness_lib.report.figures import capital, moment, whole, words
 
 
-def policy_section(policy: Document) -> Section:
-    rows = [Row([key, text]) for key, text in _settings(policy, "")]
-    lead = (
-        "Every setting that can change a result, with defaults filled in. People chose these, not the data."
-    )
-    return Section("The policy", lead, [Table("", ["Setting", "Value"], rows, labels=2)])
+def policy_section(policy: Document, tables: Sequence[str] | None = None) -> Section:
+    """`tables` names those that had any effect, where not all did."""
+    rows = []
+    for name in tables or [name for name in policy if name != "name"]:
+        content = policy[name]
+        if name == "gate":
+            content = content | {"confidence": content["confidence"] or "none"}
+        if name == "sensitive":
+            parts = {f"sensitive.{attribute}": keys for attribute, keys in content.items()}
+        elif name == "rule":
+            parts = {f"rule {number}": keys for number, keys in enumerate(content, 1)}
+        else:
+            parts = {name: content} if content else {}
+        rows += [Row([label, _settings(keys)]) for label, keys in parts.items()]
+    lead = "The settings, with defaults filled in. People chose these limits; the data did not."
+    return Section("The policy", lead, [Table("", ["Table", "Settings"], rows, labels=2)])
 
 
-def _settings(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _settings(each, f"{path}.{key}" if path else key)
-    elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-        for place, each in enumerate(value, 1):
-            yield from _settings(each, f"{path} {place}")
-    elif value is None and path == "gate.confidence":
-        yield path, "none"
-    elif value is not None and value != []:
-        yield path, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _settings(keys: Document) -> str:
+    given = {key: value for key, value in keys.items() if value not in (None, [], {})}
+    return "; ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items())
 
 
 def record_section(

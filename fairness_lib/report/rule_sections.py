@@ -2,11 +2,12 @@
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, Row, Section, Table
-from fairness_lib.report.figures import beside, capital, group_name, named, some, span, whole
+from fairness_lib.report.figures import beside, capital, group_name, named, percent, some, span, whole
 from fairness_lib.report.plain import (
     ASKS,
     ESTIMATE,
     is_ratio,
+    left_unruled,
     limit_in_words,
     limit_of,
     measured,
@@ -69,12 +70,11 @@ def _rule_chart(rule: Document, old: Document | None, subject: str) -> Block:
             label = f"{stratum}: {name.lower()}" if stratum and old else stratum or name
             cells = [label, _figure(rule, each), _range(rule, each), Badge(each["verdict"])]
             rows.append(Row(cells, each["reason"] if name == subject else ""))
-    advice = f"For the model's owner: {rule['advice']}" if rule["advice"] else ""
     table = Table(
         capital(title_of(rule)),
-        [capital(" and ".join(rule["within"])), capital(measured(rule)), "Range", "Verdict"],
+        [capital(" and ".join(rule["within"])) or "Of", capital(measured(rule)), "Range", "Verdict"],
         rows,
-        note=f"{ASKS[rule['metric']]} The {measured(rule)} must be {limit_in_words(rule)}. {advice}".strip(),
+        note=_explanation(rule),
     )
     if rule["observed"] is None:
         return table
@@ -89,6 +89,22 @@ def _rule_chart(rule: Document, old: Document | None, subject: str) -> Block:
         limit_is_floor=is_ratio(rule),
     )
     return Chart(plot, table, f"The {len(shown)} that did worst." if len(shown) < len(places) else "")
+
+
+def _explanation(rule: Document) -> str:
+    said = [ASKS[rule["metric"]], f"The {measured(rule)} must be {limit_in_words(rule)}."]
+    if (reference := rule["reference"]) is not None:
+        parts = reference if isinstance(reference, list) else [reference]
+        said.append(
+            f"Groups are compared with {group_name(list(map(str, parts)))} only, not with each other."
+        )
+    if rule["given"]:
+        said.append(f"People are compared only with those alike in {some(rule['given'])}.")
+    if rule["min_rate"] is not None:
+        said.append(f"No group's rate may be under {percent(rule['min_rate'])}.")
+    if rule["advice"]:
+        said.append(f"For the model's owner: {rule['advice']}")
+    return " ".join(said)
 
 
 def _estimate(part: Document) -> Estimate:
@@ -108,9 +124,7 @@ def unjudged_section(audit: Document, extra: list[str] | None = None) -> Section
             said.append(
                 f"Rows whose {group['by'][0]} is unknown are in no comparison: {whole(group['rows'])}."
             )
-    ruled = {name for rule in audit["rules"] for name in rule["by"]}
-    if unruled := [name for name in dict.fromkeys(g["by"][0] for g in audit["groups"]) if name not in ruled]:
-        said.append(f"No rule covers {some(unruled, 40)}: those figures are shown, and not judged.")
+    said += left_unruled(audit)
     if any(rule["estimated"] for rule in audit["rules"]):
         said.append(ESTIMATE)
     if audit["accuracy"] is None and audit.get("rmse") is None:

@@ -1,4 +1,4 @@
-"""What only a run has: who gained and lost, the alternatives, checks, cut-offs and the live model."""
+"""What only a run has: who gained and lost, checks, cut-offs and the live model."""
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import (
@@ -6,9 +6,7 @@ from fairness_lib.report.blocks import (
     Bars,
     Block,
     Chart,
-    Frontier,
     Notes,
-    Point,
     Row,
     Section,
     Table,
@@ -17,16 +15,13 @@ from fairness_lib.report.blocks import (
 from fairness_lib.report.figures import (
     BLANK,
     capital,
-    decimal,
     group_name,
     number,
-    percent,
     sentence,
     span,
     whole,
     words,
 )
-from fairness_lib.report.plain import is_ratio, limit_of, measured, title_of
 from fairness_lib.report.rule_sections import MOST_PLOTTED, rules_table
 from fairness_lib.report.run_summary import before_of, objective_of
 
@@ -63,7 +58,7 @@ def _changes_chart(changes: list[Document], regression: bool) -> Chart:
             [
                 group_name(change["group"]),
                 *(whole(change[key]) for key in ("rows", "gained", "lost")),
-                number(change["mean_change"]) if regression else f"{change['gained'] - change['lost']:+,}",
+                number(change["mean_change"]) if regression else whole(change["gained"] - change["lost"]),
             ]
         )
         for change in changes
@@ -71,78 +66,6 @@ def _changes_chart(changes: list[Document], regression: bool) -> Chart:
     columns = [capital(by), "Rows", "Gained", "Lost", "Average change" if regression else "Net"]
     note = f"The {len(shown)} largest groups." if len(shown) < len(largest) else ""
     return Chart(plot, trimmed(Table(f"By {by}", columns, rows), BLANK), note)
-
-
-def method_name(record: Document) -> str:
-    strength = record.get("strength")
-    return words(record["method"]) + ("" if strength is None else f" ({strength:.3g})")
-
-
-def alternatives_section(run: Document) -> Section:
-    lead = (
-        f"{sentence(run['choice_reason'] or '')} These figures come from the development rows, each "
-        "scored by a model that did not train on it. They guide the choice, and are not the verdict."
-    )
-    table = candidates_table(run)
-    plot = _frontier(run) if len(run["candidates"]) > 1 else None
-    return Section("The alternatives", lead.strip(), [Chart(plot, table) if plot else table])
-
-
-def candidates_table(run: Document) -> Table:
-    (name, style), rules = objective_of(run), run["final"]["rules"]
-    rows = [
-        Row(
-            [
-                method_name(record) + (", chosen" if record["chosen"] else ""),
-                style(record["objective"]),
-                *(decimal(gap) for gap in record["gaps"] or [None] * len(rules)),
-                percent(record["selection_rate"]),
-                BLANK if record["chance"] is None else _chance(record["chance"]),
-            ],
-            remark=sentence(record["reason"] or ""),
-            marked=record["chosen"],
-        )
-        for record in run["candidates"]
-    ]
-    numbered = [f"Rule {n} {measured(rule)}" for n, rule in enumerate(rules, 1)]
-    gaps = numbered if len(rules) > 1 else [capital(measured(rules[0]))]
-    key = (
-        " ".join(f"Rule {n}: {title_of(rule)}." for n, rule in enumerate(rules, 1)) if len(rules) > 1 else ""
-    )
-    columns = ["Method (strength)", capital(name), *gaps, "Selected", "Chance of passing"]
-    return trimmed(Table("Every candidate", columns, rows, note=key), BLANK)
-
-
-def _chance(value: float) -> str:
-    return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
-
-
-def _frontier(run: Document) -> Frontier | None:
-    """Drawn against the first rule, so that every point is a row of the table."""
-    rule, (name, style) = run["final"]["rules"][0], objective_of(run)
-    placed = [
-        (Point(record["gaps"][0], record["objective"]), record)
-        for record in run["candidates"]
-        if record["objective"] is not None and record["gaps"] and record["gaps"][0] is not None
-    ]
-    tried = [point for point, record in placed if record["publishable"]]
-    if not tried:
-        return None
-    edge: list[Point] = []
-    for point in sorted(tried, key=lambda point: (-point.x if is_ratio(rule) else point.x, -point.y)):
-        if not edge or point.y > edge[-1].y:
-            edge.append(point)
-    return Frontier(
-        x_axis=f"{capital(measured(rule))}: {title_of(rule)}",
-        y_axis=capital(name),
-        tried=tried,
-        references=[point for point, record in placed if not record["publishable"]],
-        edge=edge,
-        chosen=next((point for point, record in placed if record["chosen"]), None),
-        limit=limit_of(rule),
-        limit_is_floor=is_ratio(rule),
-        percent=style is percent,
-    )
 
 
 def checks_section(run: Document) -> Section:

@@ -14,9 +14,10 @@ from fairness_lib.report.figures import (
     number,
     percent,
     sentence,
+    some,
     words,
 )
-from fairness_lib.report.plain import who_is_affected
+from fairness_lib.report.plain import subject_of, who_is_affected
 from fairness_lib.text import UNKNOWN, count
 
 _CLOSED = {
@@ -37,6 +38,7 @@ def run_summary(run: Document) -> Summary:
         headline=headline,
         meaning=meaning,
         affected=who_is_affected(final, before_of(run)),
+        subject=subject_of(run["policy"], trained=True),
         cost=_cost(run),
         action=_action(run),
         cautions=_cautions(run),
@@ -122,8 +124,8 @@ def _cost(run: Document) -> list[str]:
         ]
     if (champion := run["champion"]) and champion["difference"] is not None:
         said.append(
-            f"On the same rows the live version {champion['version']} has {style(champion['objective_live'])} "
-            f"and this model {style(champion['objective_candidate'])}"
+            f"On the same rows, version {champion['version']}, then live, has "
+            f"{style(champion['objective_live'])} and this model {style(champion['objective_candidate'])}"
             + (", which is clearly worse." if champion["worse"] else ".")
         )
     return said
@@ -136,16 +138,19 @@ def _who_lost(run: Document) -> list[str]:
     if not known:
         return []
     if run["regression"]:
-        low, *_, high = sorted(known * 2, key=lambda change: change["mean_change"] or 0)
+        low, high = (pick(known, key=lambda change: change["mean_change"]) for pick in (min, max))
         return [
             f"The average prediction moved by {number(high['mean_change'])} for {named(by, high['group'])} "
             f"and by {number(low['mean_change'])} for {named(by, low['group'])}."
         ]
     gained, lost = (sum(change[key] for change in rows) for key in ("gained", "lost"))
-    loser = max(known, key=lambda change: change["lost"] - change["gained"])
-    net = loser["lost"] - loser["gained"]
-    worst = f"{named(by, loser['group'])} lost most, {net:,} net" if net > 0 else "no group lost on balance"
-    return [f"{gained:,} gained a favourable decision and {lost:,} lost one; {worst}."]
+    nets = sorted((change["gained"] - change["lost"], named(by, change["group"])) for change in known)
+    balance = [f"{name} gained {net:,}" for net, name in nets[-1:] if net > 0]
+    balance += [f"{name} lost {-net:,}" for net, name in nets[:1] if net < 0]
+    return [
+        f"Of those audited, {gained:,} gained the favourable decision and {lost:,} lost it."
+        + (f" On balance, {' and '.join(balance)}." if balance else "")
+    ]
 
 
 def _action(run: Document) -> list[str]:
@@ -153,7 +158,8 @@ def _action(run: Document) -> list[str]:
     if status == "published":
         live = run.get("live", run["version"])
         since = [] if live == run["version"] else [f"The live model is now version {live}."]
-        return [f"Nothing. This model was published as version {run['version']}.", *since]
+        waived = "" if run["verdict"] == "pass" else ", under a reviewer's waiver"
+        return [f"Nothing. This model was published as version {run['version']}{waived}.", *since]
     if status == "refused":
         return [
             "There is nothing to approve: the policy does not allow this model to be published.",
@@ -161,7 +167,7 @@ def _action(run: Document) -> list[str]:
         ]
     if status != "waiting":
         return [_CLOSED[status]]
-    deadline = f" by {moment(run['expires'])}" if run["expires"] else ""
+    deadline = f" before {moment(run['expires'])}" if run["expires"] else ""
     said = [
         f"Approve or reject this model{deadline}, and give your reason. It is not used until you approve."
     ]
@@ -175,7 +181,6 @@ def _cautions(run: Document) -> list[str]:
     said = [
         *run["needs_person"],
         *cautions_of(run["final"]),
-        *run["notes"],
         *filter(None, [incumbent.get("warning")]),
     ]
     if thresholds.get("by"):
@@ -183,9 +188,11 @@ def _cautions(run: Document) -> list[str]:
             f"A person's {'inferred ' if thresholds.get('inferred') else ''}{' and '.join(thresholds['by'])} "
             "enters the decision. Some hiring and credit rules bar that."
         )
-    return list(dict.fromkeys([*said, *_warned(run)]))
+    return list(dict.fromkeys([*said, *_warned(run), *run["notes"]]))
 
 
-def _warned(run: Document) -> list[str]:
-    names = [words(check["name"]) for check in with_status(run["checks"], "warn")]
-    return [f"{count(len(names), 'data check')} warned: {', '.join(names)}."] if names else []
+def _warned(run: Document, most: int = 3) -> list[str]:
+    warned = with_status(run["checks"], "warn")
+    rest = some([words(check["name"]) for check in warned[most:]], len(warned))
+    said = [f"Data check: {sentence(check['detail'])}" for check in warned[:most]]
+    return [*said, f"These data checks also warned: {rest}."] if rest else said

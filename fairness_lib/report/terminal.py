@@ -9,7 +9,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from fairness_lib.arrays import Document
-from fairness_lib.report.audit_summary import audit_summary, monitor_summary
+from fairness_lib.report.audit_summary import audit_summary, monitor_summary, rows_wanted
 from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of, trimmed
 from fairness_lib.report.diagnosis_section import findings_of
 from fairness_lib.report.figures import BLANK, decimal, some
@@ -32,13 +32,11 @@ def print_run(document: Document, *, policy: str = "POLICY", options: str = "") 
         screen.table(rules_table(final, before_of(document)))
     screen.item("Affected", summary.affected)
     screen.item("Cost", summary.cost)
-    if final and len(document["candidates"]) > 1:
-        tried = dict.fromkeys(
-            each["method"] for each in document["candidates"] if each["method"] != "baseline"
-        )
-        screen.item("Chosen", [f"{document['chosen']}, after trying {some(list(tried), 12)}."])
+    methods = [each["method"] for each in document["candidates"] if each["publishable"]]
+    if len(tried := list(dict.fromkeys(methods))) > 1:
+        screen.item("Chosen", [f"{document['chosen']}, from {some(tried, 12)}."])
     screen.item("Note", summary.cautions)
-    screen.item("Try", _advice(final) if final else [])
+    screen.item("Advice", _advice(final) if final else [])
     screen.item("Status", [f"{standing_of(document)} (run {document['run']})."])
     screen.ending(document.get("report"), _after_run(document, shlex.quote(policy), options))
 
@@ -62,7 +60,7 @@ def print_audit(document: Document, *, policy: str = "POLICY") -> None:
     screen.audit(document)
     screen.item("Affected", summary.affected)
     screen.item("Note", summary.cautions)
-    screen.item("Try", _advice(document, trained=False))
+    screen.item("Advice", _advice(document))
     labelled = document["accuracy"] is not None or document.get("rmse") is not None
     explain = document["verdict"] == "fail" and labelled
     screen.ending(document.get("report"), f"fairgate diagnose {shlex.quote(policy)}" if explain else None)
@@ -71,8 +69,7 @@ def print_audit(document: Document, *, policy: str = "POLICY") -> None:
 def print_monitor(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
     screen, summary = _Screen(), monitor_summary(document)
     screen.verdict(document["name"], summary)
-    if document["audit"]:
-        screen.audit(document["audit"])
+    screen.audit(document["audit"])
     screen.item("Affected", summary.affected)
     screen.item("Note", summary.cautions)
     retrain = f"fairgate run {shlex.quote(policy)}{options}"
@@ -110,16 +107,9 @@ def _carriers(entry: Document) -> str:
     return f"By {entry['attribute']}, {high} scores {gap} above {low}, most through {parts}."
 
 
-def _advice(audit: Document, *, trained: bool = True) -> list[str]:
-    """Mitigation methods are no help to someone who only audits."""
-    rules = [rule for rule in audit["rules"] if rule["advice"]]
-    if trained:
-        return list(dict.fromkeys(rule["advice"] for rule in rules))
-    return [
-        f"About {rule['more_rows']:,} more rows would settle {rule['description']}."
-        for rule in rules
-        if rule["more_rows"]
-    ]
+def _advice(audit: Document) -> list[str]:
+    advice = dict.fromkeys(rule["advice"] for rule in audit["rules"] if rule["advice"])
+    return [*advice, *rows_wanted(audit)]
 
 
 def _text(words: str, style: str = "") -> Text:
@@ -152,7 +142,7 @@ class _Screen:
     def table(self, table: Table, *, space: bool = True) -> None:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for place, name in enumerate(table.columns):
-            figure = place >= table.labels
+            figure = table.holds_figures(place)
             grid.add_column(
                 _text(name), justify="right" if figure else "left", no_wrap=figure, overflow="fold"
             )

@@ -1,0 +1,110 @@
+"""Result documents made by the library itself, in the flow's order but with no Prefect."""
+
+import json
+from html.parser import HTMLParser
+
+from fairness_lib.data.checks import run_checks
+from fairness_lib.data.ingest import ingest
+from fairness_lib.data.profile import profile_of
+from fairness_lib.data.sources import Snapshot
+from fairness_lib.evidence import dossier, final, rivals
+from fairness_lib.evidence.exposure import exposure_of
+from fairness_lib.mitigation import stages
+from fairness_lib.policy.loading import load_policy
+from fairness_lib.registry.bundle import read_bundle, write_bundle
+from fairness_lib.registry.runs import record_run
+from fairness_lib.registry.state import model_of
+from fairness_lib.registry.store import Store
+from support.lending import Project
+
+
+def make_run(folder, frame, more="", *, diagnose=False, **tables):
+    """`tables` are as for `policy_text`. A model that is live in the folder is compared on these rows."""
+    project = Project(folder)
+    policy, store = load_policy(project.write(frame, more, **tables)), Store.open(project.store, create=True)
+    snapshot = Snapshot.take(policy.data.source, policy.folder)
+    dataset, _ = ingest(policy, snapshot)
+    checks = run_checks(dataset, policy)
+    document = dossier.about_the_data(policy, dataset.facts, checks) | {
+        "author": "author",
+        "started": "2026-03-01T10:30:00+01:00",
+        "files": [{"name": "loans.csv", "sha256": snapshot.digests[0]}],
+        "hashes": {"data": snapshot.digest},
+    }
+    if not dossier.failed(checks):
+        about, files = _trained(store, dataset, policy, diagnose)
+        papers = {"audit": about["final"], "profile": profile_of(dataset), "versions": {}}
+        document["hashes"]["bundle"] = write_bundle(store, dossier.bundle_files(policy, files, **papers))
+        document |= about
+    return record_run(store, policy, json.loads(json.dumps(document)), draw=lambda run: run["run"])
+
+
+def _trained(store, dataset, policy, diagnose):
+    baseline = stages.train_baseline(dataset, policy)
+    assessed = stages.assess_baseline(dataset, policy, baseline)
+    methods = [] if assessed.document["likely"] else stages.plan_methods(policy, None)
+    tried = [stages.try_method(dataset, policy, baseline, method) for method in methods]
+    choice = stages.choose(dataset, policy, baseline, assessed, tried)
+    if policy.gate.evidence == "cross_fit":
+        pooled = stages.cross_fit(dataset, policy, methods).tables["pooled"]
+        evidence = final.audit_pooled(dataset, policy, choice.files, pooled)
+    else:
+        evidence = final.audit_on_test_rows(dataset, policy, choice.files, assessed.files)
+    decided, model, champion = final.decisions_of(evidence), model_of(store, policy.name), None
+    if model.live:
+        live = read_bundle(store, model.live_run.bundle)
+        champion = {"version": model.live}
+        champion |= rivals.against_live(dataset, policy, decided, live, exposure_of(dataset))
+    about = dossier.about_the_model(
+        policy,
+        choice.files,
+        assessed=assessed.document,
+        diagnosis=stages.diagnose_baseline(dataset, policy, baseline) if diagnose else None,
+        choice=choice.document,
+        evidence=evidence.document | {"incumbent": rivals.against_incumbent(dataset, policy, decided)},
+        champion=champion,
+    )
+    return about, choice.files
+
+
+def make_audit(folder, frame, text, *, ll144=False):
+    """The audit's document and its policy's record. `text` continues the policy's [data] table."""
+    from fairness_lib.data.elsewhere import audit_files
+
+    folder.mkdir(exist_ok=True)
+    frame.to_csv(folder / "decisions.csv", index=False)
+    (folder / "audit.toml").write_text(f'name = "hiring"\n[data]\nsource = "decisions.csv"\n{text}', "utf-8")
+    policy = load_policy(folder / "audit.toml")
+    return audit_files(policy, Snapshot.take(policy.data.source, folder), ll144=ll144), policy.record()
+
+
+class Parsed(HTMLParser):
+    """The tags, table rows and text of some HTML."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.rows, self._pieces, self._inside = [], [], [], None
+        self.feed(html)
+        self.text = " ".join(" ".join(self._pieces).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "tr":
+            self.rows.append([])
+        if tag in ("td", "th", "style"):
+            self._inside = tag
+        if tag in ("td", "th"):
+            self.rows[-1].append("")
+
+    def handle_endtag(self, tag):
+        if tag == self._inside:
+            self._inside = None
+
+    def handle_data(self, data):
+        if self._inside != "style":
+            self._pieces.append(data)
+        if self._inside in ("td", "th"):
+            self.rows[-1][-1] += data
+
+    def all(self, wanted):
+        return [attributes for tag, attributes in self.tags if tag == wanted]
