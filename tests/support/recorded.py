@@ -1,26 +1,33 @@
 """Runs recorded straight into a store, for tests of what happens after training."""
 
+import contextlib
 import json
+import random
 
 import numpy as np
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from fairness_lib.errors import Refusal
 from fairness_lib.policy.schema import Policy
+from fairness_lib.registry import gate
 from fairness_lib.registry.bundle import write_bundle
+from fairness_lib.registry.entries import head_of
 from fairness_lib.registry.identity import public_line
 from fairness_lib.registry.runs import record_run
 from fairness_lib.registry.state import model_of
+from fairness_lib.registry.store import Store
+from support.commands import fairgate
 
 
-def policy_with(name="loans", tables=None, **gate):
+def policy_with(name="loans", tables=None, **keys):
     rule = {"metric": "demographic_parity", "by": ["sex"], "max_gap": 0.1}
     data = {"source": "loans.csv", "label": "repaid", "favourable": [1]}
-    given = {"name": name, "data": data, "sensitive": {"sex": {}}, "rule": [rule], "gate": gate}
+    given = {"name": name, "data": data, "sensitive": {"sex": {}}, "rule": [rule], "gate": keys}
     return Policy.model_validate(given | (tables or {}))
 
 
-def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, **document):
+def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, draw=None, **document):
     """Each `data` number stands for another data set, with its own model and test rows."""
     policy = policy or policy_with()
     audit = {"verdict": verdict, "rows": 100, "rules": [], "groups": []} if verdict else None
@@ -36,7 +43,7 @@ def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, **
         store,
         policy,
         given | {"hashes": {"data": f"data {data}", "bundle": bundle}} | document,
-        draw=lambda drawn: f"<p>{drawn['run']}</p>",
+        draw=draw or (lambda drawn: f"<p>{drawn['run']}</p>"),
         test_keys=keys if audit else None,
     )
 
@@ -49,3 +56,50 @@ def key_file(path, passphrase=None):
         locking = form.encryption_builder().kdf_rounds(1).build(passphrase.encode())
     path.write_bytes(key.private_bytes(serialization.Encoding.PEM, form, locking))
     return public_line(key)
+
+
+class Desk:
+    """A store, and the commands as a reviewer gives them."""
+
+    def __init__(self, folder):
+        self.folder, self.store = folder, Store.open(folder, create=True)
+
+    def record(self, *arguments, **options):
+        return record(self.store, *arguments, **options)
+
+    def command(self, *arguments):
+        return fairgate(*arguments, "--store", self.folder)
+
+    def decide(self, *arguments, by="reviewer"):
+        return self.command(*arguments, "--by", by, "--reason", "Read the report.")
+
+    @property
+    def live(self):
+        return model_of(self.store, "loans").live
+
+    @property
+    def kinds(self):
+        return [entry.kind for entry in model_of(self.store, "loans").entries]
+
+    @property
+    def head(self):
+        return head_of(self.store.links())
+
+
+def record_automatically(files, folder):
+    record(Store.open(folder, create=True), files=files, policy=policy_with(approval="auto"))
+
+
+def contend(location, ledger, worker, models, start, results):
+    """One of several processes that decide at once. Reports each decision that was acknowledged."""
+    start.wait()
+    store, chance, acknowledged = Store.open(location, ledger), random.Random(worker), []
+    for turn in range(8):
+        data, reason = 100 * worker + turn, f"turn {turn}"
+        if chance.random() < 0.5:
+            record(store, data, files=models[data % 2])
+        run, kind = model_of(store, "loans").candidate.id, chance.choice(["approve", "reject", "rollback"])
+        with contextlib.suppress(Refusal):
+            version = getattr(gate, kind)(store, "loans" if kind == "rollback" else run, f"w{worker}", reason)
+            acknowledged.append((kind, run, version, f"w{worker}", reason))
+    results.put(acknowledged)
