@@ -31,7 +31,17 @@ class Candidate:
 
     @property
     def merit(self) -> float:
-        return float(self.forecast.merit(self.outlook))
+        """Less a standard error of the objective, or a candidate measured on few rows would win by luck."""
+        forecast, problem = self.forecast, self.forecast.problem
+        own, baseline = self.margins, problem.baseline.margins[forecast.positions]
+        if not forecast.sample.regression:
+            own, baseline = own >= self.edges, baseline >= problem.baseline_cutoff
+        gains = [
+            problem.objective.gains(each, forecast.sample.labels, forecast.sample.weights)
+            for each in (own, baseline)
+        ]
+        doubt = np.std(gains[0] - gains[1]) / np.sqrt(len(own))
+        return float(forecast.merit(self.outlook, doubt=doubt))
 
     @property
     def margins(self) -> Array:

@@ -19,6 +19,7 @@ from fairness_lib.models.scorer import expit
 
 # Beyond these chances, of a pass and of being within the limit, no more of the objective is given up.
 LIKELY, SURELY_WITHIN = 0.97, 0.995
+WITHIN_WEIGHT = 3
 ONE_DECISION = 0.99
 
 
@@ -139,26 +140,23 @@ class Forecast:
     def audit(self, margins: Array, cutoffs: Array | float) -> Document:
         return audit_rows(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
 
-    def merit(self, outlook: Outlook, *, smooth: bool = False) -> Array:
-        """The logarithm of (gain over knowing nothing) × (chance that the model may be used).
+    def merit(self, outlook: Outlook, *, smooth: bool = False, doubt: float = 0) -> Array:
+        """The logarithm of: gain over knowing nothing × P(within the limit)³ × (1 + P(pass)) / 2.
 
-        That chance is the mean of two: of a pass, and of being within the limit at all. So certainty is never
-        bought with a useless model, and where no pass is in reach, the model likeliest to be within wins.
+        So certainty is never bought with a useless model, and where no pass is in reach, being within the
+        limit comes first. `doubt` is taken off the objective. With `smooth`, the merit has no kink.
         """
         passing, within = outlook.passing - np.log(LIKELY), outlook.within - np.log(SURELY_WITHIN)
-        share = (outlook.objective - self.constant) / max(self.baseline - self.constant, 1e-9)
+        share = (outlook.objective - doubt - self.constant) / max(self.baseline - self.constant, 1e-9)
         if smooth:
-            return np.log(np.logaddexp(0, 50 * share) / 50 + 1e-300) + np.logaddexp(passing, within)
-        assurance = np.logaddexp(np.minimum(passing, 0), np.minimum(within, 0)) - np.log(2)
-        too_costly = share < 1 - self.problem.policy.gate.max_objective_loss
-        # A guard will refuse these, so they win only where nothing else comes near the rules.
-        handicap = np.log(2) * too_costly + 1e6 * self.collapsed(outlook)
-        return (
-            np.log(np.maximum(share, 1e-3))
-            + np.maximum(assurance, -1e5)
-            - handicap
-            + 1e-6 * np.minimum(share, 0)
+            gain = np.log(np.logaddexp(0, 50 * share) / 50 + 1e-300)
+            return gain + WITHIN_WEIGHT * within + np.logaddexp(0, passing)
+        assurance = (
+            WITHIN_WEIGHT * np.clip(within, -1e5, 0) + np.logaddexp(0, np.minimum(passing, 0)) - np.log(2)
         )
+        gain = np.log(np.maximum(share, 1e-3)) + 1e-6 * np.minimum(share, 0)
+        # A guard refuses one decision for nearly everyone, so that wins only where nothing else is left.
+        return gain + assurance - 1e6 * self.collapsed(outlook)
 
     def collapsed(self, outlook: Outlook) -> Array:
         lopsided = np.abs(outlook.selection_rate - 0.5) > ONE_DECISION - 0.5

@@ -107,8 +107,8 @@ class Method(BaseEstimator):
         assert last.strength is not None
         if self.ladder:
             return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
-        share, assured = last.settings.get("blend", 1), np.exp(last.outlook.within) > 0.8
-        if assured and 0.35 <= share <= 1.1:
+        share, assured = last.settings.get("blend", 1), np.exp(last.outlook.within) > 0.9
+        if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
             return None
         strength = round(
             min(last.strength * (np.clip(share * 1.2, 0.3, 2) if assured else 2.5), self.strongest), 3

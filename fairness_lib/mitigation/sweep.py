@@ -29,11 +29,19 @@ def sweep(forecast: Forecast, start: Array, direction: Array, shares: Array = SH
         cutoffs = np.zeros(len(shares))
         return _best_of(forecast, start, direction, shares, cutoffs)
     tried = [_cutoffs(forecast, start + share * direction) for share in shares]
-    grid = Outlook.stack(
-        [_counted(forecast, start + share * direction, own) for share, own in zip(shares, tried, strict=True)]
+    selected = np.array(
+        [_selected(forecast, start + s * direction, own) for s, own in zip(shares, tried, strict=True)]
     )
-    # Among thousands of near-equal settings, the best raw objective would mostly be luck.
-    merits = forecast.merit(replace(grid, objective=_smoothed(grid)))
+    grid, smooth = (
+        Outlook.stack([forecast.of_counts(forecast.cells(row)) for row in each])
+        for each in (selected, _smoothed(selected, len(start)))
+    )
+    # Among thousands of near-equal settings the best would mostly be luck, so its neighbours must agree.
+    # Where many scores are tied, neighbours are far apart and say nothing.
+    agreed = np.minimum(forecast.merit(smooth), forecast.merit(replace(grid, objective=smooth.objective)))
+    merits = np.where(
+        np.abs(smooth.selection_rate - grid.selection_rate) > 0.02, forecast.merit(grid), agreed
+    )
     cutoffs = np.array([own[best] for own, best in zip(tried, merits.argmax(1), strict=True)])
     if not all(rule.rates for rule in forecast.rules):
         return _best_of(forecast, start, direction, shares, cutoffs)
@@ -57,20 +65,18 @@ def _cutoffs(forecast: Forecast, margins: Array) -> Array:
     return cutoffs_at(margins, forecast.sample.weights, rates)
 
 
-def _counted(forecast: Forecast, margins: Array, falling: Array) -> Outlook:
+def _selected(forecast: Forecast, margins: Array, falling: Array) -> Array:
     first_selected, slots = np.searchsorted(-falling, -margins), 2 * forecast.size
     weights = np.bincount(
         first_selected * slots + forecast.slots, forecast.sample.weights, (len(falling) + 1) * slots
     )
-    return forecast.of_counts(forecast.cells(weights.reshape(-1, slots)[:-1].cumsum(0)))
+    return weights.reshape(-1, slots)[:-1].cumsum(0)
 
 
-def _smoothed(grid: Outlook) -> Array:
-    """Odd reflection keeps slopes as they are at the edges."""
-    reach = [(min(8, size - 1),) * 2 for size in grid.objective.shape]
-    padded = np.pad(grid.objective, reach, mode="reflect", reflect_type="odd")
-    inner = tuple(slice(low, low + size) for (low, _), size in zip(reach, grid.objective.shape, strict=True))
-    smooth = gaussian_filter(padded, (2, 2), mode="nearest")[inner]
-    # Where many scores are tied, neighbouring settings are far apart and must not be averaged.
-    jumps = np.abs(gaussian_filter(grid.selection_rate, (0, 2), mode="nearest") - grid.selection_rate) > 0.02
-    return np.where(jumps, grid.objective, smooth)
+def _smoothed(selected: Array, rows: int) -> Array:
+    """Averages over more neighbours where rows are fewer. Odd reflection keeps the slopes at the edges."""
+    width = float(np.clip(400 / np.sqrt(rows), 1, 8))
+    (shares, cutoffs), reach = selected.shape[:2], int(4 * width)
+    pads = [(min(reach, shares - 1),) * 2, (min(reach, cutoffs - 1),) * 2, (0, 0)]
+    smooth = gaussian_filter(np.pad(selected, pads, "reflect", reflect_type="odd"), (width / 2, width, 0))
+    return smooth[pads[0][0] : pads[0][0] + shares, pads[1][0] : pads[1][0] + cutoffs].clip(0)
