@@ -198,7 +198,7 @@ def just_over(groups: int, lowest: float) -> list[float]:
     return [lowest, lowest + 0.105, *[lowest + 0.0525] * (groups - 2)]
 
 
-def main(repeats: int = 2000, word: str = "") -> int:
+def main(repeats: int = 1000, word: str = "") -> int:
     worst = 0.0
     if word in "proportions":
         for size in (50, 200, 1000, 5000, 50_000):

@@ -87,6 +87,6 @@ def row_places(rule: Rule, rows: AuditRows, grid: Tally) -> tuple[Array, Array]:
     layers = {name: position for position, name in enumerate(grid.strata)}
     groups = {name: position for position, name in enumerate(grid.groups)}
     return (
-        np.array([layers[name] for name in division.strata])[layer],
-        np.array([groups[name] for name in division.groups])[group],
+        np.array([layers[name] for name in division.strata], int)[layer],
+        np.array([groups[name] for name in division.groups], int)[group],
     )

@@ -79,11 +79,9 @@ def audit_tallies(
         list(compare(rule, tallies[layout_of(rule)], everyone[layout_of(rule)], standard, rows))
         for rule in rules
     ]
-    tries = sum(map(len, comparisons))
+    tries, regression = sum(map(len, comparisons)), rows is not None and rows.better is not None
     judged = [
-        _rule_entry(
-            rule, parts, tallies[layout_of(rule)], standard, tries, regression=bool(rows and rows.better)
-        )
+        _rule_entry(rule, parts, tallies[layout_of(rule)], standard, tries, regression=regression)
         for rule, parts in zip(rules, comparisons, strict=True)
     ]
     whole = next(iter(tallies.values()))
@@ -92,10 +90,10 @@ def audit_tallies(
         "format": 1,
         "verdict": worst(entry["verdict"] for entry in judged),
         "confidence": standard.confidence,
-        "rows": len(rows) if rows and rows.repeats is None else int(whole.counts.sum()),
-        "accuracy": finite_or_none(RATES["accuracy"].of(totals)[()]),
+        "rows": len(rows) if rows is not None and rows.repeats is None else int(whole.counts.sum()),
+        "accuracy": finite_or_none(float(RATES["accuracy"].of(totals))),
         "balanced_accuracy": finite_or_none((RATES["tpr"].of(totals) + 1 - RATES["fpr"].of(totals)) / 2),
-        "selection_rate": finite_or_none(RATES["selection_rate"].of(totals)[()]),
+        "selection_rate": finite_or_none(float(RATES["selection_rate"].of(totals))),
         "rules": judged,
         "groups": [
             entry
@@ -105,7 +103,7 @@ def audit_tallies(
         ],
         "warnings": conflicting_rules(rules, tallies),
     }
-    return document | _regression_figures(rows) if rows and rows.better else document
+    return document | _regression_figures(rows) if rows is not None and regression else document
 
 
 def _groups(
@@ -122,7 +120,7 @@ def _groups(
     plain = Rule("demographic_parity", by=by, max_gap=0, must_judge=named, reference=reference)
     _, _, panel = next(panels(plain, tally, population, standard))
     confidence = standard.confidence or SIDE_CONFIDENCE
-    if rows and rows.better:
+    if rows is not None and rows.better:
         return regression_table(by, rows, row_places(plain, rows, tally)[1], panel, confidence)
     return group_table(by, tally, 0, panel, confidence, reference)
 

@@ -32,7 +32,7 @@ def group_table(
         if reference is None
         else _highest(rates, sizes, eligible & find_group(reference, tally.groups))
     )
-    impact = divide(rates, np.float64(0) if highest is None else rates[highest])
+    impact = divide(rates, np.zeros(1) if highest is None else rates[[highest]])
     labelled = bool(tally.counts[..., list(_CELLS.values())].any())
     table = []
     for g in np.flatnonzero((sizes > 0) | panel.judged):
@@ -48,7 +48,7 @@ def group_table(
         if base is not None and known[g] and sizes[g] and g != base:
             entry["against_reference"] = {
                 "reference": list(tally.groups[base]),
-                "ratio": finite_or_none(divide(rates[g], rates[base])[()]),
+                "ratio": finite_or_none(float(divide(rates[g], rates[base]))),
                 # The exact tests assume independent, equal rows.
                 **(
                     {}

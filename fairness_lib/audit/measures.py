@@ -126,7 +126,8 @@ class Measures:
         A sample that missed the long tail has too low a mean, spread and skew, all at once.
         """
         means = self.means(values)
-        centred = values - means.mean[self.codes]
+        # Scaled, so that the cubes of squared errors stay finite.
+        centred = (values - means.mean[self.codes]) / (np.fmax.reduce(abs(values), initial=0) or 1)
         skew = np.nan_to_num(divide(self.means(centred**3).mean, self.means(centred**2).mean ** 1.5))
 
         def reach(z: float) -> Array:

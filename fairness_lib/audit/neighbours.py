@@ -11,7 +11,7 @@ MOST_LEVELS = 30
 NOT_SAMPLED = -1
 
 
-def nearest_neighbours(features: pd.DataFrame, _unused: object = None) -> Array:
+def nearest_neighbours(features: pd.DataFrame) -> Array:
     """Two columns: each row's point, which equal rows share, and the point at which its twins are.
 
     That is its own point where other rows are there too. Else it is the nearest one, in a sample if the

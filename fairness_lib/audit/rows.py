@@ -54,7 +54,8 @@ class AuditRows:
             elif isinstance(value, np.ndarray):
                 taken[part.name] = value[positions]
         memberships = {name: table.iloc[positions] for name, table in self.memberships.items()}
-        return replace(self, **taken | {"neighbours": None, "memberships": memberships})
+        taken.update(neighbours=None, memberships=memberships)
+        return replace(self, **taken)
 
     def spread_over(self, attribute: str) -> "AuditRows":
         """One copy of each row for each group, weighted by the chance that the row belongs to it."""

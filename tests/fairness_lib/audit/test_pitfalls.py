@@ -1,7 +1,7 @@
 """Inputs on which fairness tools have given a wrong or empty answer."""
 
 import gc
-import tracemalloc
+import sys
 
 import numpy as np
 import pandas as pd
@@ -176,11 +176,8 @@ def test_memory_is_flat_over_a_thousand_audits():
         for _ in range(times):
             audit_decisions(decisions, groups, rules=[PARITY])
         gc.collect()
+        return sys.getallocatedblocks()
 
-    # Tracing is slow, so it watches the last hundred.
-    audits(900)
-    tracemalloc.start()
-    audits(100)
-    kept = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert kept < 100 * 1000
+    # One audit that was kept would hold over a hundred blocks.
+    warm = audits(300)
+    assert audits(700) - warm < 700 * 3
