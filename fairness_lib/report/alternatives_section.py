@@ -68,11 +68,10 @@ def _frontier(run: Document) -> list[Chart]:
     """Drawn against the first rule."""
     rule, (name, style) = run["final"]["rules"][0], objective_of(run)
     candidates = _placed([record | {"gap": next(iter(record["gaps"]), None)} for record in run["candidates"]])
-    options = [*candidates, *_placed(run["frontier"])]
-    edge, barred = (
-        unbeaten([each for each in options if each["publishable"] == allowed], ratio=is_ratio(rule))
-        for allowed in (True, False)
-    )
+    settings = _placed(run["frontier"])
+    options = [each for each in (*candidates, *settings) if each["publishable"] or each.get("chosen")]
+    edge = unbeaten(options, ratio=is_ratio(rule))
+    barred = unbeaten([each for each in settings if not each["publishable"]], ratio=is_ratio(rule))
     chosen = [each for each in candidates if each["chosen"]]
     if len(options) < 2 or not chosen:
         return []

@@ -1,6 +1,7 @@
 """How numbers, dates and names are written. An undefined figure is a dash, never zero."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 BLANK = "–"
@@ -20,6 +21,13 @@ def number(value: float | None) -> str:
     if value is None:
         return BLANK
     return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:z.4g}"
+
+
+def style_for(values: Iterable[float | None]) -> Style:
+    """One number of decimals for a column in the user's units: four digits of its largest figure."""
+    largest = max((abs(value) for value in values if value), default=1.0)
+    places = min(max(3 - math.floor(math.log10(largest)), 0), 12)
+    return lambda value: BLANK if value is None else f"{value:z,.{places}f}"
 
 
 def whole(value: float | None) -> str:

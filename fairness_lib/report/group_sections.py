@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from functools import partial
 
 from fairness_lib.arrays import Document
+from fairness_lib.audit.rates import RATES
 from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table, trimmed
 from fairness_lib.report.figures import (
     BLANK,
     capital,
     decimal,
     group_name,
-    number,
     p_value,
     percent,
     share_span,
     span,
+    style_for,
     whole,
 )
 from fairness_lib.report.plain import ESTIMATE, MEASURES, groups_by, measures_of
@@ -27,7 +28,7 @@ _MISTAKES = {
     "fn": "Wrongly refused",
     "tn": "Rightly refused",
 }
-_RATES = {"label_rate": "Favourable outcomes", "tpr": "TPR", "fpr": "FPR", "accuracy": "Accuracy"}
+_OUTCOME_RATES = {"label_rate": "Favourable outcomes", "tpr": "TPR", "fpr": "FPR", "accuracy": "Accuracy"}
 
 
 def groupings(audit: Document) -> list[list[str]]:
@@ -56,8 +57,8 @@ def shown_measures(audit: Document, by: list[str]) -> list[str]:
 
 def rate_chart(groups: list[Document], earlier: list[Document], key: str) -> Chart:
     by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
-    style = number if key in ("mean_prediction", "rmse") else percent
-    between = share_span if style is percent else partial(span, style=number)
+    style = percent if key in RATES else style_for(group[key] for group in (*groups, *earlier))
+    between = share_span if style is percent else partial(span, style=style)
     old = {tuple(group["group"]): group for group in earlier}
     rows = []
     for group in groups:
@@ -68,12 +69,12 @@ def rate_chart(groups: list[Document], earlier: list[Document], key: str) -> Cha
     measure = capital(("estimated " if estimated else "") + MEASURES[key])
     now = ["After", "Range after"] if old else ["Value", "Range"]
     columns = [capital(by), "Rows", "Before", "Range before", *now]
-    table = Table(f"{measure}, by {by}", columns, rows, note=ESTIMATE if estimated else "")
+    table = Table(f"{measure}, by {by}", columns, rows, note=_key(groups))
     shown = _extremes(groups, key)
     series = {BEFORE: [_estimate(old.get(tuple(group["group"])), key) for group in shown]} if old else {}
     plot = Ranges(
         axis=measure,
-        labels=[group_name(group["group"]) for group in shown],
+        labels=[_label(group) for group in shown],
         series=series | {AFTER: [_estimate(group, key) for group in shown]},
         percent=style is percent,
     )
@@ -98,9 +99,17 @@ def _estimate(group: Document | None, key: str) -> Estimate:
     return group[key], low, high
 
 
+def _is_small(group: Document) -> bool:
+    return not group["judged"] and UNKNOWN not in group["group"]
+
+
 def _label(group: Document) -> str:
-    small = not group["judged"] and UNKNOWN not in group["group"]
-    return group_name(group["group"]) + (" (too small to judge)" if small else "")
+    return group_name(group["group"]) + (" †" if _is_small(group) else "")
+
+
+def _key(groups: list[Document]) -> str:
+    said = [ESTIMATE] if groups[0].get("estimated") else []
+    return " ".join([*said, *(["† Too small to judge."] if any(map(_is_small, groups)) else [])])
 
 
 def _size(group: Document) -> str:
@@ -124,12 +133,13 @@ def _outcome_table(groups: list[Document], *, regression: bool) -> Table:
     by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
     if regression:
         columns = ["Average outcome", "Typical error"]
-        figures = [[number(group["mean_label"]), number(group["rmse"])] for group in groups]
+        style = style_for(group[key] for group in groups for key in ("mean_label", "rmse"))
+        figures = [[style(group["mean_label"]), style(group["rmse"])] for group in groups]
     else:
-        columns = [*_MISTAKES.values(), *_RATES.values()]
+        columns = [*_MISTAKES.values(), *_OUTCOME_RATES.values()]
         figures = [
             [BLANK if estimated else whole(group[key]) for key in _MISTAKES]
-            + [percent(group[key]) for key in _RATES]
+            + [percent(group[key]) for key in _OUTCOME_RATES]
             for group in groups
         ]
     rows = [Row([group_name(group["group"]), *cells]) for group, cells in zip(groups, figures, strict=True)]
@@ -192,7 +202,8 @@ def _significance_table(by: list[str], within: list[str], entries: list[tuple[li
     ]
     title = f"{'Estimated, by' if estimated else 'By'} {' and '.join(by)}"
     title += f", within each {' and '.join(within)}" if within else ""
-    return trimmed(Table(title, [*names, *figures], rows, labels=len(names)), BLANK)
+    note = _key([group for _, group in entries])
+    return trimmed(Table(title, [*names, *figures], rows, len(names), note), BLANK)
 
 
 def ll144_section(tables: list[Document] | None) -> Section:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from fairness_lib.arrays import Document
-from fairness_lib.evidence.dossier import CROSS_FIT
 from fairness_lib.report.alternatives_section import alternatives_section
 from fairness_lib.report.blocks import Section
 from fairness_lib.report.diagnosis_section import diagnosis_section
@@ -31,6 +30,8 @@ from fairness_lib.report.run_sections import (
 from fairness_lib.report.run_summary import before_of
 from fairness_lib.report.trend_section import alarms_section, shifts_section, trend_section
 
+_UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
+
 
 def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
     record = [events_section(events_of(run, events)), policy_section(run["policy"]), run_record(run)]
@@ -47,7 +48,7 @@ def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
             diagnosis_section(run["diagnosis"]),
             thresholds_section(run),
             comparison_section(run),
-            unjudged_section(final, [CROSS_FIT] if run["evidence"] == "cross_fit" else []),
+            unjudged_section(final, [_UNTESTED] if run["evidence"] == "cross_fit" else []),
             outcomes_section(final),
             significance_section(final),
             *record,

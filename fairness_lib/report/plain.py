@@ -2,7 +2,7 @@
 
 from fairness_lib.arrays import Document
 from fairness_lib.policy.rule import RATE_METRICS
-from fairness_lib.report.figures import beside, group_name, named, number, percent, some
+from fairness_lib.report.figures import beside, group_name, named, percent, some, style_for
 
 ASKS = {
     "demographic_parity": "Do groups get the favourable decision equally often?",
@@ -122,25 +122,36 @@ def _account(audit: Document, rule: Document, old: Document | None) -> str:
         subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
     contrast = None if rule["given"] else _contrast(rule, part, groups)
     contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'])}"
-    was = "" if old is None or rule["within"] else f" (it was {_size(rule, old['observed'])})"
-    limit = _size(rule, limit_of(rule), exact=True)
+    was = "" if old is None or rule["within"] else f" (before adjustment, {_size(rule, old['observed'])})"
+    limit = f"{_scale(rule) * limit_of(rule):g}"
     among = f" among people alike in {some(rule['given'])}" if rule["given"] else ""
     floor = [named(rule["by"], group) for group in part["under_min_rate"]]
     return (
-        f"{subject}, {contrast}. The {measured(rule)}{among} is {_size(rule, part['observed'])}{was}; "
+        f"{subject}, {contrast}. The {measured(rule)}{among} is {_size(rule, part['observed'])}"
+        + f"{_unit(rule)}{was}; "
         + (f"the policy requires at least {limit}." if is_ratio(rule) else f"the policy allows {limit}.")
         + (f" Under the policy's floor of {percent(rule['min_rate'])}: {some(floor)}." if floor else "")
     )
 
 
-def _size(rule: Document, value: float | None, *, exact: bool = False) -> str:
-    if value is None:
-        return "undefined"
-    if rule["metric"] in RATE_METRICS and not is_ratio(rule):
-        points = f"{100 * value:g}" if exact else beside(100 * value, 100 * limit_of(rule), 1)
-        return f"{points} point{'' if points == '1' else 's'}"
-    unit = " standard deviations" if rule["metric"] == "mean_prediction" else ""
-    return (f"{value:g}" if exact else beside(value, limit_of(rule))) + unit
+def _scale(rule: Document) -> int:
+    """A gap between rates is given in percentage points."""
+    return 100 if rule["metric"] in RATE_METRICS and not is_ratio(rule) else 1
+
+
+def _unit(rule: Document) -> str:
+    if rule["metric"] == "mean_prediction":
+        return " standard deviations"
+    return " points" if _scale(rule) == 100 else ""
+
+
+def _size(rule: Document, value: float | None) -> str:
+    scale = _scale(rule)
+    return (
+        "undefined"
+        if value is None
+        else beside(scale * value, scale * limit_of(rule), 3 if scale == 1 else 1)
+    )
 
 
 def _contrast(rule: Document, part: Document, groups: list[Document]) -> str | None:
@@ -159,7 +170,7 @@ def _contrast(rule: Document, part: Document, groups: list[Document]) -> str | N
     if not options:
         return None
     key, other = max(options, key=lambda pair: (pair[1]["judged"], abs(own[pair[0]] - pair[1][pair[0]])))
-    style = percent if rule["metric"] in RATE_METRICS else number
+    style = percent if rule["metric"] in RATE_METRICS else style_for([own[key], other[key]])
     return (
         f"the {'estimated ' if rule['estimated'] else ''}{MEASURES[key]} is "
         f"{style(own[key])} for {named(rule['by'], own['group'])} "

@@ -16,9 +16,9 @@ from fairness_lib.report.figures import (
     BLANK,
     capital,
     group_name,
-    number,
     sentence,
     span,
+    style_for,
     whole,
     words,
 )
@@ -45,6 +45,7 @@ def _changes_chart(changes: list[Document], regression: bool) -> Chart:
     largest = sorted((change for change in changes if change["rows"]), key=lambda change: -change["rows"])
     shown = [change for change in changes if change in largest[:MOST_PLOTTED]]
     labels = [group_name(change["group"]) for change in shown]
+    style = style_for(change["mean_change"] for change in changes)
     if regression:
         plot = Bars("Change in the average prediction", labels, {"": [c["mean_change"] or 0 for c in shown]})
     else:
@@ -58,7 +59,7 @@ def _changes_chart(changes: list[Document], regression: bool) -> Chart:
             [
                 group_name(change["group"]),
                 *(whole(change[key]) for key in ("rows", "gained", "lost")),
-                number(change["mean_change"]) if regression else whole(change["gained"] - change["lost"]),
+                style(change["mean_change"]) if regression else whole(change["gained"] - change["lost"]),
             ]
         )
         for change in changes

@@ -46,8 +46,9 @@ def run_summary(run: Document) -> Summary:
 
 
 def before_of(run: Document) -> Document | None:
-    """The baseline on the same rows as the final audit, unless it is itself the choice."""
-    return None if run["chosen"] == "baseline" else run["baseline_test"]
+    """The baseline on the final audit's rows, unless it is the choice. Cross-fitted folds may choose otherwise."""
+    same = run["chosen"] == "baseline" and run["baseline_test"]["groups"] == run["final"]["groups"]
+    return None if same else run["baseline_test"]
 
 
 def state_of(run: Document) -> str:
@@ -112,8 +113,9 @@ def _verdict(run: Document) -> tuple[Tone, str, str]:
 def _cost(run: Document) -> list[str]:
     name, style = objective_of(run)
     before, after, constant = (run["objective"][key] for key in ("baseline", "final", "constant"))
-    floor = "" if run["regression"] else f" Deciding with no model would give {style(constant)}."
-    if run["chosen"] == "baseline":
+    floor = f" With no model it would be {style(constant)}."
+    floor = " That is the share of the variation that it explains." if run["regression"] else floor
+    if before_of(run) is None:
         said = [f"Nothing: the model was not adjusted for fairness. Its {name} is {style(after)}.{floor}"]
     else:
         same = style(before) == style(after) or before is None or after is None
@@ -145,8 +147,8 @@ def _who_lost(run: Document) -> list[str]:
         ]
     gained, lost = (sum(change[key] for change in rows) for key in ("gained", "lost"))
     nets = sorted((change["gained"] - change["lost"], named(by, change["group"])) for change in known)
-    balance = [f"{name} gained {net:,}" for net, name in nets[-1:] if net > 0]
-    balance += [f"{name} lost {-net:,}" for net, name in nets[:1] if net < 0]
+    balance = [f"{name} gained most ({net:,})" for net, name in nets[-1:] if net > 0]
+    balance += [f"{name} lost most ({-net:,})" for net, name in nets[:1] if net < 0]
     return [
         f"Of those audited, {gained:,} gained the favourable decision and {lost:,} lost it."
         + (f" On balance, {' and '.join(balance)}." if balance else "")
@@ -187,6 +189,10 @@ def _cautions(run: Document) -> list[str]:
         said.append(
             f"A person's {'inferred ' if thresholds.get('inferred') else ''}{' and '.join(thresholds['by'])} "
             "enters the decision. Some hiring and credit rules bar that."
+        )
+    elif run["policy"]["mitigation"]["attribute_use"] == "decision":
+        said.append(
+            "The policy lets a person's group enter the decision. Some hiring and credit rules bar that."
         )
     return list(dict.fromkeys([*said, *_warned(run), *run["notes"]]))
 

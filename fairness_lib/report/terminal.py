@@ -30,6 +30,8 @@ def print_run(document: Document, *, policy: str = "POLICY", options: str = "") 
     screen.verdict(document["name"], summary)
     if final:
         screen.table(rules_table(final, before_of(document)))
+    else:
+        screen.line("")
     screen.item("Affected", summary.affected)
     screen.item("Cost", summary.cost)
     methods = [each["method"] for each in document["candidates"] if each["publishable"]]
@@ -137,6 +139,8 @@ class _Screen:
         if groups := groups_by(audit, by):
             table = rate_chart(groups, [], shown_measures(audit, by)[0]).table
             self.line(table.title, "bold")
+            if table.note:
+                self.line(table.note)
             self.table(table, space=False)
 
     def table(self, table: Table, *, space: bool = True) -> None:

@@ -4,6 +4,7 @@ import json
 from html.parser import HTMLParser
 
 from fairness_lib.data.checks import run_checks
+from fairness_lib.data.elsewhere import audit_files
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.profile import profile_of
 from fairness_lib.data.sources import Snapshot
@@ -39,11 +40,18 @@ def make_run(folder, frame, more="", *, diagnose=False, **tables):
     return record_run(store, policy, json.loads(json.dumps(document)), draw=lambda run: run["run"])
 
 
+def _attempt(dataset, policy, baseline, method):
+    try:
+        return stages.try_method(dataset, policy, baseline, method)
+    except ValueError as error:
+        return stages.failed_method(method, error)
+
+
 def _trained(store, dataset, policy, diagnose):
     baseline = stages.train_baseline(dataset, policy)
     assessed = stages.assess_baseline(dataset, policy, baseline)
     methods = [] if assessed.document["likely"] else stages.plan_methods(policy, None)
-    tried = [stages.try_method(dataset, policy, baseline, method) for method in methods]
+    tried = [_attempt(dataset, policy, baseline, method) for method in methods]
     choice = stages.choose(dataset, policy, baseline, assessed, tried)
     if policy.gate.evidence == "cross_fit":
         pooled = stages.cross_fit(dataset, policy, methods).tables["pooled"]
@@ -69,8 +77,6 @@ def _trained(store, dataset, policy, diagnose):
 
 def make_audit(folder, frame, text, *, ll144=False):
     """The audit's document and its policy's record. `text` continues the policy's [data] table."""
-    from fairness_lib.data.elsewhere import audit_files
-
     folder.mkdir(exist_ok=True)
     frame.to_csv(folder / "decisions.csv", index=False)
     (folder / "audit.toml").write_text(f'name = "hiring"\n[data]\nsource = "decisions.csv"\n{text}', "utf-8")
