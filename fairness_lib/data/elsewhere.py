@@ -1,6 +1,7 @@
 """Audits decisions made elsewhere, counting a file piece by piece where the rules allow it."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -72,7 +73,7 @@ def audit_files(policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll1
             _counted(policy, snapshot, mapper) if _can_stream(policy) else _whole(policy, snapshot)
         )
         snapshot.require_unchanged()
-        notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading)]
+        notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
         tallies = count_all(rows, policy.rule)
         require_named_groups(tallies, policy.rule)
         return audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows) | {
@@ -176,6 +177,21 @@ def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
     if rows.labels is not None and (missing := np.isnan(rows.labels)).any():
         unlabelled = int(missing.sum() if rows.repeats is None else rows.repeats[missing].sum())
         notes.append(f"{count(unlabelled, 'row')} with no label: left out of every figure that needs one.")
+    return notes
+
+
+def _lookalikes(rows: AuditRows) -> list[str]:
+    """A slip of the keyboard makes a tiny group or stratum of its own."""
+    notes = []
+    for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
+        alike: dict[str, list[str]] = {}
+        for value in column.cat.categories:
+            alike.setdefault(match_key(unicodedata.normalize("NFKC", value).rstrip(".,;")), []).append(value)
+        notes += [
+            f"In {name!r}, {listing(values)} look alike, and are counted apart."
+            for values in alike.values()
+            if len(values) > 1
+        ]
     return notes
 
 

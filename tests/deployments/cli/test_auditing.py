@@ -157,11 +157,13 @@ def test_group_probabilities_give_an_estimate_and_never_a_pass(tmp_path):
 def test_nothing_is_left_out_or_read_as_a_refusal_silently(tmp_path):
     table = people().assign(stayed=np.resize(["1", "0", "", "1"], 2000))
     table.loc[:9, "hired"], table.loc[10:14, "hired"] = "withdrew", "pending"
+    table.loc[20, "g"], table.loc[21, "g"] = "a.", "ａ"
     edit = "[data]", '[data]\nlabel = "stayed"\nfavourable = [1]\nexclude = { hired = ["withdrew"] }'
     document = audit(prepared(tmp_path, table, edit), "--json").json
     assert (document["rows"], document["excluded"]) == (1990, 10)
     notes = " ".join(document["notes"])
     assert "count as unfavourable: 'no', 'pending'" in notes
+    assert "'a', 'a.', 'ａ' look alike" in notes
     assert "498 rows with no label" in notes
 
 

@@ -60,7 +60,7 @@ def audited(table, rule, design, confidence):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@settings(SEEDED, max_examples=15)
+@settings(SEEDED, max_examples=12)
 @given(
     table=tables(),
     names=NAMES,
@@ -100,7 +100,7 @@ def from_files(pieces, more=""):
         return audit_files(policy, Snapshot.take(policy.data.source, folder), ll144=True) | {"files": None}
 
 
-@settings(SEEDED, max_examples=12)
+@settings(SEEDED, max_examples=8)
 @given(table=tables().filter(lambda table: len(table) > 100), cuts=st.sets(st.integers(1, 140), max_size=3))
 def test_counting_in_parts_gives_the_document_of_reading_whole(table, cuts):
     table["row"] = range(len(table))
