@@ -13,7 +13,7 @@ from prefect.states import Scheduled
 from fairgate.tasks.events import connected
 from fairgate.tasks.gate import announce_once
 from fairgate.tasks.notify import send
-from fairgate.tasks.runs import close_if_decided, has_process, link_to, runs_of
+from fairgate.tasks.runs import PROCESS_LABEL, close_if_decided, has_process, link_to, runs_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.registry.runs import run_document
 from fairness_lib.registry.state import Model, model_of
@@ -68,8 +68,9 @@ class Housekeeper:
         for deployment in (self._retraining, self._monitoring):
             for run in runs_of(client, deployment, StateType.PENDING, StateType.RUNNING):
                 assert run.state
-                since = run.state.timestamp
-                if since < min(self._began, datetime.now(UTC) - _START_ALLOWANCE) and not has_process(run):
+                starting = run.state.is_pending() or PROCESS_LABEL not in run.labels
+                allowed = datetime.now(UTC) - _START_ALLOWANCE if starting else self._began
+                if run.state.timestamp < min(self._began, allowed) and not has_process(run):
                     client.set_flow_run_state(run.id, Scheduled(message="Its process died."), force=True)
                     self._say(f"{self._policy.name}: an interrupted run starts again.")
 
@@ -83,7 +84,7 @@ class Housekeeper:
                 self._last_failure.pop(deployment, None)
             elif not run.state.is_cancelled():
                 cause = run.state.message or run.state.name or ""
-                self._say(f"{self._policy.name}: {work} failed: {cause}")
+                self._say(f"{self._policy.name}: {work} failed: {cause} Its log: {link_to(run.id)}")
                 if self._last_failure.get(deployment) != cause:
                     headline = f"fairgate: {work} of {self._policy.name} failed."
                     send(self._policy, [headline, cause, link_to(run.id) or ""])

@@ -17,7 +17,7 @@ from prefect.states import Completed
 from fairness_lib.registry.state import Model, Run
 
 FILES_LABEL = "fairgate.files"
-_PROCESS_LABEL = "fairgate.process"
+PROCESS_LABEL = "fairgate.process"
 
 
 def runs_of(
@@ -60,11 +60,11 @@ def close_if_decided(client: SyncPrefectClient, flow_run: FlowRun, model: Model)
 
 
 def note_process(client: SyncPrefectClient, flow_run: UUID) -> None:
-    client.update_flow_run_labels(flow_run, {_PROCESS_LABEL: _identity(os.getpid())})
+    client.update_flow_run_labels(flow_run, {PROCESS_LABEL: _identity(os.getpid())})
 
 
 def has_process(run: FlowRun) -> bool:
-    noted = str(run.labels.get(_PROCESS_LABEL, ""))
+    noted = str(run.labels.get(PROCESS_LABEL, ""))
     try:
         return _identity(int(noted.partition("@")[0])) == noted
     except (ValueError, psutil.Error):

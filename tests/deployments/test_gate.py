@@ -1,0 +1,180 @@
+"""The gate, the schedule and the event, with one real `serve` for several models on a configured server."""
+
+import html
+import re
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import uuid4
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from fairness_lib.registry.bundle import bundle_path
+from fairness_lib.registry.store import Store
+from support.commands import fairgate
+from support.recorded import key_file
+from support.serving import Serve, applicants, write_policy
+from support.webhook import Webhook
+
+pytestmark = pytest.mark.server
+SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
+APPROVAL = {"decision": "approve", "name": "reviewer", "reason": "Read."}
+
+
+@pytest.fixture(scope="module")
+def hook():
+    with Webhook() as webhook:
+        yield webhook
+
+
+@pytest.fixture(scope="module")
+def serve(tmp_path_factory, prefect_server, hook):
+    folder = tmp_path_factory.mktemp("serve")
+    notify = f'[notify]\nwebhook = "{hook.url}"\n'
+    policies = {
+        "held": "",
+        "turned-down": "",
+        "stray": "",
+        "hostile": "",
+        "signed": f'[gate.approvers]\nreviewer = "{key_file(folder / "listed")}"',
+    }
+    paths = [write_policy(folder / name, name, notify + more) for name, more in policies.items()]
+    for name in policies:
+        applicants(1).to_csv(folder / name / "data" / "1.csv", index=False)
+    with Serve(folder, prefect_server.environment, *paths) as running:
+        yield running
+
+
+def notify(serve, name, *data):
+    return fairgate("notify", serve.folder / name / "policy.toml", *data)
+
+
+def decide(serve, verb, run, *more):
+    return fairgate(verb, run, "--by", "reviewer", "--reason", "Read.", "--store", serve.store, *more).status
+
+
+def resume_without_input(serve, flow_run):
+    serve.post(f"/flow_runs/{flow_run['id']}/set_state", {"state": {"type": "SCHEDULED"}})
+
+
+def test_only_another_persons_approval_publishes_and_only_what_was_reviewed(serve, hook):
+    assert notify(serve, "held", serve.folder / "held" / "data" / "1.csv").status == 0
+    flow_run, request = serve.suspended("held"), serve.model("held").waiting
+    assert request.bundle in flow_run["state"]["state_details"]["pause_key"]
+
+    # Repeated events make no second request, announcement or suspended run, and most make no run.
+    assert [notify(serve, "held").status for _ in range(3)] == [0, 0, 0]
+    serve.reach("held", "Completed")
+    serve.wait(lambda: len(serve.flow_runs("held", "Completed", "Merged")) == 3)
+    assert serve.flow_runs("held", "Merged")
+    assert [run["id"] for run in serve.flow_runs("held", "Suspended")] == [flow_run["id"]]
+    assert len(serve.model("held").runs) == len(hook.texts("held waits")) == 1
+
+    applicants(2, debt_weight=3).to_csv(serve.folder / "held" / "data" / "1.csv", index=False)
+    (serve.folder / "held" / "policy.toml").write_text("no longer a policy")
+
+    assert serve.answer(flow_run) == "REJECT"
+    resume_without_input(serve, flow_run)
+    assert "no decision" in serve.form_text(serve.suspended("held", times=2))
+
+    weights = max(Path(bundle_path(Store.open(serve.store), request.bundle)).glob("model*"))
+    whole = weights.read_bytes()
+    weights.chmod(0o644)
+    weights.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    serve.answer(flow_run, **APPROVAL)
+    assert "did not count" in serve.form_text(serve.suspended("held", times=3))
+
+    # With the bundle whole again, that refused approval must not be replayed.
+    weights.write_bytes(whole)
+    serve.answer(flow_run, **APPROVAL | {"name": " Trainer "})
+    assert "someone else" in serve.form_text(serve.suspended("held", times=4))
+    assert serve.model("held").live is None
+
+    serve.answer(flow_run, **APPROVAL)
+    serve.wait(lambda: flow_run["id"] in [run["id"] for run in serve.flow_runs("held", "Completed")])
+    model = serve.model("held")
+    assert (model.live, model.live_run.hashes, len(model.runs)) == (1, request.hashes, 1)
+
+
+def test_a_newer_candidate_supersedes_and_an_answer_stays_with_its_own_bundle(serve):
+    notify(serve, "turned-down")
+    older, superseded = serve.suspended("turned-down"), serve.model("turned-down").waiting
+    applicants(2).to_csv(serve.folder / "turned-down" / "data" / "2.csv", index=False)
+    notify(serve, "turned-down")
+    assert serve.reach("turned-down", "Superseded")["id"] == older["id"]
+    newer, request = serve.suspended("turned-down"), serve.model("turned-down").waiting
+
+    assert serve.answer(older, **APPROVAL) == "ABORT"
+    assert decide(serve, "approve", superseded.id) == 3
+    serve.answer(newer, decision="reject", name="reviewer", reason="Not now.")
+    assert serve.reach("turned-down", "Completed")["id"] == newer["id"]
+    model = serve.model("turned-down")
+    assert (model.live, model.runs[request.id].state()) == (None, "rejected")
+    assert model.runs[request.id].decision.reason == "Not now."
+
+
+def test_where_keys_are_pinned_the_ui_cannot_approve(serve):
+    notify(serve, "signed")
+    flow_run, request = serve.suspended("signed"), serve.model("signed").waiting
+    assert flow_run["state"]["state_details"]["run_input_keyset"] is None
+    assert "--key" in serve.artifacts(flow_run)[0]["data"]
+    serve.answer(flow_run, **APPROVAL)
+    serve.suspended("signed", times=2)
+
+    key_file(serve.folder / "unlisted")
+    assert decide(serve, "approve", request.id, "--key", serve.folder / "unlisted") == 3
+    assert serve.model("signed").live is None
+    assert decide(serve, "approve", request.id, "--key", serve.folder / "listed") == 0
+    assert serve.reach("signed", "Published")["id"] == flow_run["id"]
+
+
+def test_an_event_from_anywhere_cannot_name_data_outside_the_source(serve, hook):
+    outside = shutil.copy(serve.folder / "stray" / "data" / "1.csv", serve.folder / "outside.csv")
+    refused = notify(serve, "stray", outside)
+    assert (refused.status, "data.source" in refused.err) == (2, True)
+
+    event = {
+        "id": str(uuid4()),
+        "occurred": datetime.now(UTC).isoformat(),
+        "event": "fairgate.data.arrived",
+        "resource": {"prefect.resource.id": "fairgate.model.stray"},
+        "payload": {"path": "data/../../outside.csv"},
+    }
+    serve.api.post("/events", json=[event]).raise_for_status()
+    assert "data.source" in serve.reach("stray", "Failed")["state"]["message"]
+    assert not serve.model("stray").runs
+    assert "data.source" in serve.wait(lambda: hook.texts("retraining of stray failed"))[0]
+
+
+def test_a_refusal_is_announced_and_group_names_stay_text(serve, hook):
+    rows = applicants(1, groups=(SCRIPT, FORMULA))
+    rows["income"] += 3 * (rows["sex"] == SCRIPT)
+    rows["repaid"] = (rows["income"] + applicants(2)["debt"] > 1.5).astype(int)
+    rows.to_csv(serve.folder / "hostile" / "data" / "1.csv", index=False)
+    notify(serve, "hostile")
+    flow_run = serve.reach("hostile", "Completed")
+
+    (announced,) = hook.texts("hostile was refused")
+    (artifact,) = serve.artifacts(flow_run)
+    for text in (announced, artifact["data"]):
+        assert "<script" not in text
+        plain = html.unescape(re.sub(r"\\(.)", r"\1", text))
+        assert SCRIPT in plain
+        assert FORMULA in plain
+
+
+def test_a_cron_tick_in_the_policys_time_zone_starts_a_run_whose_request_expires(tmp_path, prefect_server):
+    # Kathmandu is 5:45 from UTC, so these hours match the present only in that zone.
+    hour = datetime.now(ZoneInfo("Asia/Kathmandu")).hour
+    more = f'[schedule]\ncron = "* {hour},{(hour + 1) % 24} * * *"\ntimezone = "Asia/Kathmandu"\n'
+    policy = write_policy(tmp_path, "nightly", more + '[gate]\nexpires_after = "20 seconds"')
+    applicants(1).to_csv(tmp_path / "data" / "1.csv", index=False)
+    with Serve(tmp_path, prefect_server.environment, policy) as serve:
+        flow_run = serve.reach("nightly", "Expired")
+        assert flow_run["auto_scheduled"]
+        request = next(iter(serve.model("nightly").runs.values()))
+        assert [held["flow_run"] for held in request.flow_runs] == [flow_run["id"]]
+        assert decide(serve, "approve", request.id) == 3
+        assert serve.model("nightly").live is None
+        serve.api.delete(f"/deployments/{flow_run['deployment_id']}").raise_for_status()

@@ -1,0 +1,123 @@
+"""The watcher and housekeeping against a real server, with the flow runs' part played by the test."""
+
+import socket
+import threading
+import time
+from uuid import uuid4
+
+import pytest
+from prefect.client.orchestration import get_client
+from prefect.client.schemas import StateType
+from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.states import Completed, Crashed, Failed, Running
+
+from fairgate.deployments import housekeeping, watcher
+from fairgate.deployments.catalog import Served, retraining_deployment
+from fairgate.tasks.arrival import fingerprint, list_files
+from fairgate.tasks.runs import FILES_LABEL, note_process, queued_runs, runs_of
+from fairness_lib.errors import InputError
+from fairness_lib.policy.loading import load_policy
+from fairness_lib.registry.store import Store
+from support.serving import eventually, write_policy
+
+pytestmark = pytest.mark.server
+
+
+@pytest.fixture
+def client(prefect_server):
+    with get_client(sync_client=True) as opened:
+        yield opened
+
+
+@pytest.fixture
+def policy(tmp_path):
+    path = write_policy(tmp_path, f"watched-{uuid4().hex[:6]}", '[trigger]\nsettle = "0.1 seconds"')
+    (tmp_path / "data" / "1.csv").write_text("x\n1\n")
+    return load_policy(path)
+
+
+def register(policy):
+    return retraining_deployment(Served(policy.folder / "policy.toml", policy), "store", None).apply()
+
+
+def play(client, policy, flow_run, end):
+    client.set_flow_run_state(flow_run.id, Running())
+    client.update_flow_run_labels(flow_run.id, {FILES_LABEL: fingerprint(list_files(policy, ["data"]))})
+    client.set_flow_run_state(flow_run.id, end)
+
+
+def test_it_asks_until_a_run_has_seen_the_files(client, policy, monkeypatch):
+    monkeypatch.setattr(watcher, "_FIRST_RETRY_SECONDS", 0.5)
+    deployment, asked = register(policy), []
+    watching = watcher.Watcher(policy, deployment, asked.append)
+
+    def next_run():
+        return eventually(lambda: watching.step() or queued_runs(client, deployment))
+
+    def stays_quiet(quiet):
+        before = len(asked)
+        for _ in range(4):
+            quiet.step()
+            time.sleep(0.2)
+        return len(asked) == before
+
+    # The server is away: a port that is ours, with nothing listening on it.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        away = {PREFECT_API_URL: f"http://127.0.0.1:{closed.getsockname()[1]}/api"}
+        with temporary_settings(away), pytest.raises(InputError, match="does not answer"):
+            eventually(watching.step)
+
+    # The server takes the event, and loses it.
+    client.delete_resource_owned_automations(f"prefect.deployment.{deployment}")
+    eventually(lambda: watching.step() or len(asked) == 2)
+    register(policy)
+    for end in (Crashed(), Completed()):
+        for flow_run in next_run():
+            play(client, policy, flow_run, end)
+    assert stays_quiet(watching)
+    assert stays_quiet(watcher.Watcher(policy, deployment, asked.append))
+
+    # Files that make a run fail are not tried over and over.
+    (policy.folder / "data" / "2.csv").write_text("broken")
+    for flow_run in next_run():
+        play(client, policy, flow_run, Failed())
+    time.sleep(3)
+    assert stays_quiet(watching)
+
+
+def test_a_change_wakes_it_even_in_a_folder_made_later(policy, monkeypatch):
+    monkeypatch.setattr(watcher, "_SCAN_SECONDS", 1e9)
+    data, stop, woken = policy.folder / "data", threading.Event(), []
+    (data / "1.csv").unlink()
+    data.rmdir()
+    watching = watcher.Watcher(policy, uuid4(), print)
+
+    def listen():
+        for _ in watching.ticks(stop):
+            if not woken:
+                watching.step()
+            woken.append(True)
+
+    (thread := threading.Thread(target=listen)).start()
+    try:
+        eventually(lambda: woken)
+        data.mkdir()
+        eventually(lambda: (data / "1.csv").write_text("x\n1\n") and len(woken) > 1, seconds=120)
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_a_run_whose_process_died_starts_again_and_a_living_one_is_left(client, policy):
+    deployment = register(policy)
+    dead, alive = (client.create_flow_run_from_deployment(deployment) for _ in range(2))
+    for flow_run in (dead, alive):
+        client.set_flow_run_state(flow_run.id, Running(), force=True)
+    client.update_flow_run_labels(dead.id, {"fairgate.process": "1@-1.0"})
+    note_process(client, alive.id)
+
+    keeper = housekeeping.Housekeeper(policy, Store.open(policy.folder), deployment, uuid4(), print)
+    keeper.step()
+    assert [run.id for run in runs_of(client, deployment, StateType.SCHEDULED)] == [dead.id]
+    assert [run.id for run in runs_of(client, deployment, StateType.RUNNING)] == [alive.id]
