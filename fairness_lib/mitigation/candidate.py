@@ -65,7 +65,7 @@ class Candidate:
             "method": self.method,
             "strength": self.strength,
             "settings": self.settings,
-            "objective": finite_or_none(outlook.objective[()]),
+            "objective": finite_or_none(float(outlook.objective)),
             "accuracy": audit["accuracy"],
             "selection_rate": audit["selection_rate"],
             "gaps": [rule["observed"] for rule in audit["rules"]],

@@ -15,7 +15,7 @@ from fairness_lib.policy.rule import Rule
 
 @dataclass(frozen=True)
 class Chances:
-    """`gap` is a gap, or 1 − ratio. The others are the log chances of a pass and of being within the limit."""
+    """A gap, or 1 − ratio; and the log chances of a pass and of being within the limit."""
 
     gap: Array
     passing: Array
@@ -43,6 +43,8 @@ class RateRule:
     worth: Array
     test_ratio: float
     z: float
+    # The development figure's variance is multiplied by this.
+    caution: float
 
     def rates(self, name: str, cells: Array) -> Rates:
         rate, counts = RATES[name], self.members @ cells[..., None, :, :]
@@ -55,7 +57,7 @@ class RateRule:
             share = np.where(shares > 0, shares * rate.proportion(counts), 0).sum(-2)
             trials = 1 / np.where(shares > 0, shares**2 / (sizes * self.worth), 0).sum(-2)
             smoothed = (share * trials + 1) / (trials + 2)
-            variance = smoothed * (1 - smoothed) / trials * (1 + 1 / self.test_ratio)
+            variance = smoothed * (1 - smoothed) / trials * (self.caution + 1 / self.test_ratio)
         low, high = wilson(share, trials * self.test_ratio, self.z) if self.z else (share, share)
         values, slope = rate.scale(share), 2 / (1 + share) ** 2 if rate.is_f1 else 1
         return Rates(values, variance * slope**2, rate.scale(high) - values, values - rate.scale(low))

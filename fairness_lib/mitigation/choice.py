@@ -31,7 +31,9 @@ def choose_among(
         best = _best([assessed, *usable])
         if not best.document["enough"] and (pair := _pair(policy, usable)):
             try:
-                outputs.append(search().combine(*pair))
+                combined = search().combine(*pair)
+                # At a blend of 0 the second method has added nothing.
+                outputs += [combined] if _own(combined)["settings"].get("blend") != 0 else []
             except (ValueError, ArithmeticError) as error:
                 outputs.append(failed_method(f"{_own(pair[0])['method']}+{pair[1]}", error))
             best = _best([output for output in outputs if output.files])
@@ -86,13 +88,13 @@ def _pair(policy: Policy, usable: list[Output]) -> tuple[Output, str] | None:
 
 def _why_chosen(policy: Policy, winner: Document, mitigated: bool) -> str:
     if has_no_groups(policy):
-        return "No group is recorded, so no candidate could be measured. This is the policy's first method that ran."
+        return "No group is recorded, so nothing could be measured. This is the first method that ran."
     chance = f"Its chance of passing was forecast at {winner['chance']:.0%}."
     if not mitigated:
         return f"No mitigation was tried. {chance}"
     if winner["chance"] >= LIKELY:
         return f"It has the best objective among the candidates likely to pass. {chance}"
-    return f"No useful candidate is sure to pass. This one best joins a good objective with being within the rules. {chance}"
+    return f"No useful candidate is sure to pass. This one best weighs the objective against that. {chance}"
 
 
 def _why_lost(policy: Policy, record: Document, winner: Document) -> str:

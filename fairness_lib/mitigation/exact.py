@@ -69,7 +69,8 @@ def _best_step(gains: Array, group: int, windows: list[Window], box: list[tuple[
     for window, floor in zip(windows, box, strict=True):
         rates, (low, high) = window.rates[group], window.allowed(group, floor)
         if window.rising:
-            start, stop = max(start, rates.searchsorted(low)), min(stop, rates.searchsorted(high, "right"))
+            start = max(start, int(rates.searchsorted(low)))
+            stop = min(stop, int(rates.searchsorted(high, "right")))
         else:
             gains = np.where((rates >= low) & (rates <= high), gains, -np.inf)
     if start >= stop:

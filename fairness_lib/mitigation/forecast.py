@@ -21,6 +21,8 @@ from fairness_lib.models.scorer import expit
 LIKELY, SURELY_WITHIN = 0.97, 0.995
 WITHIN_WEIGHT = 3
 ONE_DECISION = 0.99
+# The best of several networks, each measured on one fold, owes more to luck than one of them would.
+ONE_FOLD_CAUTION = 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Forecast:
         self.size = len(first)
         self.rate_rules: list[tuple[int, RateRule]] = []
         self.blocked = False
+        caution = ONE_FOLD_CAUTION if as_if < len(self.problem.baseline.measured) else 1
         for number, (rule, place) in enumerate(zip(self.rules, places, strict=True)):
             tally, width = self.tallies[layout_of(rule)], len(self.tallies[layout_of(rule)].groups)
             worth = (
@@ -87,7 +90,7 @@ class Forecast:
                         first
                     ]
                     ratio = self.problem.test_rows / as_if
-                    own = RateRule(rule, panel, members.astype(float), worth[layers], ratio, self.z)
+                    own = RateRule(rule, panel, members.astype(float), worth[layers], ratio, self.z, caution)
                     self.rate_rules.append((number, own))
 
     @cached_property

@@ -83,7 +83,9 @@ def check_trainable(policy: Policy) -> None:
 def _check_options(name: str, options: Document) -> None:
     from pydantic import TypeAdapter, ValidationError
 
-    known = {each.name: each.type for each in fields(method_class(name)) if each.name not in _SET_BY_POLICY}
+    known: Document = {
+        each.name: each.type for each in fields(method_class(name)) if each.name not in _SET_BY_POLICY
+    }
     for key, value in options.items():
         if key not in known:
             raise InputError(f"mitigation.options.{name}: unknown key {key!r}. {suggestion(key, known)}")

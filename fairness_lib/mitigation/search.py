@@ -81,37 +81,20 @@ class Search:
         best = self._candidates(replace(self.problem, base=stored_trial(first)), method)[0]
         return self._output([replace(best, method=f"{earlier}+{method}")])
 
-    def diagnose(self) -> Document:
-        from fairness_lib.diagnosis import diagnose
+    def diagnose(self, dataset: Dataset) -> Document:
+        from fairness_lib.diagnosis.development import diagnose_development
 
-        problem, policy = self.problem, self.problem.policy
-        rows = problem.baseline.measured
-        sample, scorer, margins = (
-            problem.sample.take(rows),
-            problem.baseline.build(),
-            problem.baseline.margins[rows],
-        )
-        features = Table(sample.schema.decode(sample.matrix), "the data")
+        problem, regression = self.problem, self.problem.policy.regression
+        scorer, margins = problem.baseline.build(), problem.baseline.margins
 
         def score(frame: pd.DataFrame) -> Array:
-            found = scorer.margin(sample.schema.encode(Table(frame, "the data")), np.full(len(frame), -1))
-            return found if policy.regression else expit(found)
+            matrix = problem.sample.schema.encode(Table(frame, "the data"))
+            found = scorer.margin(matrix, np.full(len(frame), -1))
+            return found if regression else expit(found)
 
-        sensitive = policy.sensitive.items()
-        return diagnose(
-            features.frame,
-            sample.labels,
-            problem.rows.groups.iloc[rows],
-            regression=policy.regression,
-            legitimate=[features[name].name for name in policy.data.legitimate],
-            related={
-                name: [features[f].name for f in each.related] for name, each in sensitive if each.related
-            },
-            reference_shares={name: each.population for name, each in sensitive if each.population},
-            score=score,
-            decisions=margins if policy.regression else margins >= problem.baseline_cutoff,
-            seed=problem.seed,
-        )
+        outcomes = margins if regression else margins >= problem.baseline_cutoff
+        in_file_order = outcomes[np.argsort(problem.development.positions)] if problem.all_folds else None
+        return diagnose_development(dataset, problem.policy, score=score, decisions=in_file_order)
 
     @staticmethod
     def _candidates(problem: Problem, name: str) -> list[Candidate]:

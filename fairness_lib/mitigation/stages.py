@@ -53,7 +53,7 @@ def assess_baseline(dataset: Dataset, policy: Policy, baseline: Output) -> Outpu
 
 
 def diagnose_baseline(dataset: Dataset, policy: Policy, baseline: Output) -> Document:
-    return _search(dataset, policy, baseline).diagnose()
+    return _search(dataset, policy, baseline).diagnose(dataset)
 
 
 def try_method(dataset: Dataset, policy: Policy, baseline: Output, method: str) -> Output:
@@ -65,7 +65,14 @@ def failed_method(method: str, error: BaseException | str) -> Output:
         ["strength", "objective", "accuracy", "selection_rate", "verdict", "rows", "chance", "merit"]
     )
     reason = f"It could not be fitted: {without_secrets(str(error) or type(error).__name__)[:300]}"
-    record = {"method": method, **figures, "settings": {}, "gaps": [], "publishable": False, "chosen": False}
+    record: Document = {
+        "method": method,
+        **figures,
+        "settings": {},
+        "gaps": [],
+        "publishable": False,
+        "chosen": False,
+    }
     return Output({"candidates": [record | {"reason": reason}], "frontier": []})
 
 

@@ -47,8 +47,8 @@ class Cutoffs:
         rule = "A score at or above the cut-off is favourable. One cut-off serves everyone."
         if self.guessers:
             rule = (
-                "A score at or above the person's cut-off is favourable. That is the mean of these cut-offs, in "
-                "log-odds, weighted by the chance of each group as inferred from the features."
+                "A score at or above the person's cut-off is favourable. That is the mean of these "
+                "cut-offs, in log-odds, weighted by each group's chance as inferred from the features."
             )
         elif self.own:
             rule = (

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -49,7 +50,7 @@ def tensor(values: Array) -> Tensor:
 
 
 def layers(*widths: int) -> nn.Sequential:
-    steps = (step for pair in zip(widths, widths[1:], strict=False) for step in (nn.Linear(*pair), nn.ReLU()))
+    steps = (step for pair in pairwise(widths) for step in (nn.Linear(*pair), nn.ReLU()))
     return nn.Sequential(*list(steps)[:-1]).to(device())
 
 

@@ -36,7 +36,7 @@ class Objective:
     def gains(self, outcomes: Array, labels: Array, weights: Array | None = None) -> Array:
         labels = labels.astype(float)
         weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
-        mean = np.mean(weights * labels)
+        mean = float(np.mean(weights * labels))
         if self.name == "r2":
             return weights * (1 - (outcomes - labels) ** 2 / (np.mean(weights * (labels - mean) ** 2) or 1))
         return weights * self.payoffs(mean)[2 * labels.astype(np.intp) + np.asarray(outcomes, np.intp)]

@@ -19,6 +19,10 @@ from fairness_lib.models.stored import Stored, untrusted_types
 from fairness_lib.policy.training import Model
 
 _READS_FRAMES = ("Pipeline", "LGBM", "HistGradientBoosting")
+_KEEP_ROWS = (
+    "GaussianProcess", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading", "NuSV",
+    "Nystroem", "RadiusNeighbors", "SVC", "SVR",
+)  # fmt: skip
 TRIAL_ROWS = 300
 
 
@@ -42,6 +46,11 @@ def require_usable(estimator: Any, *, regression: bool) -> None:
         raise InputError(
             f"model.estimator: {name} is not a scikit-learn {'regressor' if regression else 'classifier'}."
         )
+    for part in (estimator, *estimator.get_params().values()):
+        if type(part).__name__.startswith(_KEEP_ROWS):
+            raise InputError(
+                f"model.estimator: {type(part).__name__} keeps training rows, and a bundle holds none."
+            )
     _archive(estimator)
 
 

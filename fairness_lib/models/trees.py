@@ -37,8 +37,8 @@ def learn_ranks(matrix: Array, levels: list[int], labels: Array, weights: Array)
         table = np.empty(0, np.float32)
         if size:
             codes = np.nan_to_num(matrix[:, position], nan=size).astype(np.intp)
-            means = np.bincount(codes, weights * (labels - mean), size + 1)
-            means /= np.bincount(codes, weights, size + 1) + prior_rows
+            sums = np.bincount(codes, weights * (labels - mean), size + 1)
+            means = sums / (np.bincount(codes, weights, size + 1) + prior_rows)
             table = np.unique(means.round(9), return_inverse=True)[1].astype(np.float32)
         tables.append(table)
     return Ranks(tables)

@@ -24,8 +24,8 @@ class Adversarial(Method):
     sees: Literal["output", "representation"] = "output"
 
     name = "adversarial"
-    first = 3.0
-    strongest = 50.0
+    first = 5.0
+    strongest = 80.0
     is_network = True
 
     def trainer(self, problem: Problem, strength: float) -> Train:

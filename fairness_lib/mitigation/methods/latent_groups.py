@@ -24,7 +24,7 @@ NOISE = 0.1
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LatentGroups(Unlabelled):
-    """Encodes the related features, or else all, clusters the codes, and applies `penalty` to the clusters."""
+    """Encodes the related features, or else all, and applies `penalty` to clusters of the codes."""
 
     clusters: Annotated[int, Field(ge=2, le=20)] = 2
 

@@ -1,0 +1,89 @@
+"""Small simulated problems, and the training stages run on them with no Prefect."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.data import simulation
+from fairness_lib.data.ingest import ingest
+from fairness_lib.data.sources import Snapshot
+from fairness_lib.mitigation import stages
+from fairness_lib.models.decider import Decider
+from fairness_lib.policy.loading import parse_policy
+
+PARITY = '{ metric = "demographic_parity", by = ["sex"], max_gap = 0.1 }'
+
+
+def loans(rows, seed=0, **bias):
+    table = simulation.loans(rows=rows, seed=seed, **bias)
+    return table.drop(columns=["applicant", "sex", "repaid"]), table["repaid"] == "yes", table["sex"]
+
+
+def gap(values, groups):
+    values, groups = np.asarray(values, float), np.asarray(groups)
+    return np.ptp([values[groups == name].mean() for name in np.unique(groups)])
+
+
+@dataclass
+class Trained:
+    policy: object
+    dataset: object
+    assessed: object
+    choice: object
+
+    @property
+    def decider(self):
+        return Decider.load(self.choice.files)
+
+    @property
+    def decided(self):
+        return self.decider.decide(self.dataset.inputs(self.dataset.test))
+
+    @property
+    def groups(self):
+        return self.dataset.groups.iloc[self.dataset.test].reset_index(drop=True)
+
+    @property
+    def labels(self):
+        return self.dataset.targets["label"].to_numpy()[self.dataset.test]
+
+    def records(self, method):
+        return [record for record in self.choice.document["candidates"] if record["method"] == method]
+
+
+def prepare(
+    folder,
+    table,
+    *,
+    rules=PARITY,
+    data='label = "repaid", favourable = ["yes"], id = "applicant"',
+    sensitive="sex = {}",
+    model='kind = "logistic"',
+    mitigation="",
+    gate="",
+):
+    table.to_parquet(folder / "rows.parquet")
+    policy = parse_policy(
+        f"""name = "test"
+        data = {{ source = "rows.parquet", {data} }}
+        sensitive = {{ {sensitive} }}
+        rule = [{rules}]
+        model = {{ {model} }}
+        mitigation = {{ {mitigation} }}
+        gate = {{ {gate} }}""",
+        folder=folder,
+    )
+    stages.check_trainable(policy)
+    return policy, ingest(policy, Snapshot.take(["rows.parquet"], folder))[0]
+
+
+def train_on(policy, dataset):
+    baseline = stages.train_baseline(dataset, policy)
+    assessed = stages.assess_baseline(dataset, policy, baseline)
+    methods = [] if assessed.document["likely"] else stages.plan_methods(policy, None)
+    tried = [stages.try_method(dataset, policy, baseline, method) for method in methods]
+    return Trained(policy, dataset, assessed, stages.choose(dataset, policy, baseline, assessed, tried))
+
+
+def train(folder, table, **parts):
+    return train_on(*prepare(folder, table, **parts))
