@@ -16,6 +16,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.text import without_secrets
 
 PARTIAL = ".partial"
+_BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
@@ -61,10 +62,11 @@ class Folder:
         with self._explained("written"):
             if self.local:
                 _write_durably(Path(self._at(name)), content)
-            else:
-                # An object store shows an upload only once it is complete.
+                return
+            # Buckets need no folders, and asking for one would create a mistyped bucket.
+            if self.location.partition("://")[0] not in _BUCKETS:
                 self._system.makedirs(self._at(name).rpartition("/")[0], exist_ok=True)
-                self._system.pipe_file(self._at(name), content)
+            self._system.pipe_file(self._at(name), content)  # An upload shows only once it is complete.
 
     def files(self, prefix: str) -> list[Listed]:
         with self._explained("listed"):

@@ -23,7 +23,7 @@ def approve(
     with changing(store, found.name) as change:
         run = change.model.runs[found.id]
         if run.state() == "approved" or run is change.model.live_run:
-            require_listed_key(change.model.keys_for(run), key and public_line(key), by)
+            require_listed_key(change.model.keys_for(run), public_line(key) if key else None, by)
             require_other_person(run, by)
         else:
             details = {"hashes": run.hashes, "waived": waive and run.needs_waiver}

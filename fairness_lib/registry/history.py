@@ -16,7 +16,7 @@ def history(store: Store, name: str, at: datetime | None = None) -> Document:
 def history_of(model: Model, at: datetime | None = None) -> Document:
     entries = [entry for entry in model.entries if entry.kind != "wait" and (at is None or entry.time <= at)]
     moves = [entry.version for entry in entries if entry.kind in ("publish", "rollback")]
-    events = [_event(entry) for entry in entries]
+    events = [_event(model, entry) for entry in entries]
     return {"name": model.name, "live": moves[-1] if moves else None, "events": events}
 
 
@@ -24,17 +24,18 @@ def status(store: Store) -> Document:
     return {"models": [_standing(store, model) for _, model in sorted(models(store).items())]}
 
 
-def _event(entry: Entry) -> Document:
+def _event(model: Model, entry: Entry) -> Document:
+    """Exports are checked against this, so another field means another archive format."""
     fields = {key: getattr(entry, key) for key in ("kind", "at", "by", "reason", "run", "version")}
-    return fields | {"identity": _identity(entry), "waived": bool(entry.details.get("waived"))}
+    return fields | {"identity": _identity(model, entry), "waived": bool(entry.details.get("waived"))}
 
 
-def _identity(entry: Entry) -> str | None:
+def _identity(model: Model, entry: Entry) -> str | None:
     if entry.kind in ("publish", "monitor"):
         return None
     if entry.details.get("automatic"):
         return "automatic"
-    return "signed" if entry.signature else "self-declared"
+    return "signed" if entry.signature in model.vouched else "self-declared"
 
 
 def _standing(store: Store, model: Model) -> Document:

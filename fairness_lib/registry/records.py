@@ -103,6 +103,9 @@ class Model:
     # The newest run that could be approved when it was recorded.
     candidate: Run | None = None
     keys: dict[str, str] = field(default_factory=dict)
+    # Signatures by keys that were listed at the time. Any other key proves nothing about a name.
+    vouched: set[str | None] = field(default_factory=set)
+    authors: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     @property
     def live_run(self) -> Run | None:

@@ -38,11 +38,18 @@ def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
         raise Refusal(f"this key belongs to {owner!r}, not to {by!r}. Give that name with --by.")
 
 
+def _vouch(model: Model, keys: dict[str, str], entry: Entry) -> None:
+    require_listed_key(keys, entry.key, entry.by or "")
+    if keys:
+        model.vouched.add(entry.signature)
+
+
 def _run(model: Model, entry: Entry) -> None:
     if not entry.run or entry.run in model.runs:
         raise Refusal(f"run {entry.run} is recorded twice.")
-    earlier = [run.author for run in model.runs.values() if run.repeats(entry.details["hashes"])]
-    run = model.runs[entry.run] = Run(entry, [*earlier, entry.by or ""])
+    inputs = entry.details["hashes"]["data"], entry.details["hashes"]["policy"]
+    model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
+    run = model.runs[entry.run] = Run(entry, model.authors[inputs])
     if not obstacle(run.facts):
         if model.candidate and model.candidate.state(entry.time) in ("waiting", "approved"):
             model.candidate.superseded_by = run.id
@@ -65,7 +72,7 @@ def _open_request(model: Model, entry: Entry) -> Run:
     if run.state(entry.time) != "waiting" or run is not model.candidate:
         raise Refusal(f"run {run.id} is not waiting for a decision. {model.explain(run, entry.time)}")
     _require_same_hashes(run, entry)
-    require_listed_key(model.keys_for(run), entry.key, entry.by or "")
+    _vouch(model, model.keys_for(run), entry)
     return run
 
 
@@ -100,12 +107,12 @@ def _publish(model: Model, entry: Entry) -> None:
 def _rollback(model: Model, entry: Entry) -> None:
     if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
         raise Refusal(f"version {entry.version} of {model.name!r} was never published.")
-    require_listed_key(model.keys, entry.key, entry.by or "")
+    _vouch(model, model.keys, entry)
     model.live = entry.version
 
 
 def _approvers(model: Model, entry: Entry) -> None:
-    require_listed_key(model.keys, entry.key, entry.by or "")
+    _vouch(model, model.keys, entry)
     model.keys = dict(entry.details["keys"])
 
 

@@ -27,7 +27,7 @@ _OWN_LEDGER = "ledger.sqlite"
 
 class Store:
     def __init__(self, location: str, ledger: URL | None) -> None:
-        """Use `Store.open`. With no ledger the store is absent: it reads as empty, and takes no writes."""
+        """Use `Store.open`. With no ledger the store is absent, and reads as empty."""
         self.folder = Folder(location)
         self._address = ledger
 
@@ -167,8 +167,16 @@ def _create(folder: Folder, given: URL | None) -> bytes:
             f"the store {without_secrets(folder.location)} is not on a disk, so it needs a ledger: "
             "give --ledger postgresql://USER@HOST/DATABASE."
         )
-    folder.make()
-    Ledger(given or sqlite_address(folder.path(_OWN_LEDGER))).create()
+    if given is None:
+        folder.make()
+    ledger = Ledger(given or sqlite_address(folder.path(_OWN_LEDGER)))
+    ledger.create()
+    # A mistyped --store would otherwise publish, to everyone, a bundle that nobody else can find.
+    if given and ledger.links() and folder.read(MARKER) is None:
+        raise InputError(
+            f"the ledger {public_address(given)} belongs to another store than "
+            f"{without_secrets(folder.location)}. Check --store, or give this one an empty database."
+        )
     marker = json.dumps({"format": FORMAT, "ledger": given and public_address(given)}, indent=1).encode()
     folder.write(MARKER, marker)
     return marker

@@ -55,6 +55,11 @@ def test_only_a_listed_key_of_another_person_approves(desk, keys):
     assert desk.command("verify", "--json").json["signatures"] == 1
 
 
+def test_a_key_that_nobody_pinned_proves_no_name(desk, keys):
+    assert desk.decide("approve", desk.record()["run"], "--key", "outsider").status == 0
+    assert desk.command("history", "loans", "--json").json["events"][1]["identity"] == "self-declared"
+
+
 def test_editing_the_policy_changes_no_pin(desk, keys):
     desk.decide("approve", desk.record(policy=listing(keys, "reviewer"))["run"], "--key", "reviewer")
     swapped = desk.record(2, policy=listing(keys, "outsider"))

@@ -19,7 +19,7 @@ from fairness_lib.registry import bundle, entries, gate, ledger
 from fairness_lib.registry.state import changing
 from fairness_lib.registry.store import Store
 from support.commands import fairgate
-from support.recorded import Desk, policy_with
+from support.recorded import Desk, policy_with, record
 
 AUTO = policy_with(approval="auto")
 
@@ -89,6 +89,14 @@ def test_a_store_keeps_to_its_own_ledger(desk, tmp_path):
     with pytest.raises(Refusal, match="ledger is missing"):
         Desk(desk.folder).record()
     assert desk.command("gc", "--older-than", 0).status == 3
+
+
+def test_a_ledger_in_use_does_not_start_a_second_store(tmp_path):
+    address = f"sqlite:///{tmp_path}/shared.sqlite"
+    record(Store.open(tmp_path / "team", address, create=True))
+    with pytest.raises(ValueError, match="belongs to another store"):
+        Store.open(tmp_path / "taem", address, create=True)
+    assert not (tmp_path / "taem").exists()
 
 
 def test_verify_names_any_changed_or_missing_file(desk):
