@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -48,7 +47,7 @@ class Cost:
 
 
 def measure(*command: object, cwd: Path, home: Path) -> Cost:
-    """The peak is the larger of the biggest process's own, and the whole tree's as sampled ten times a second."""
+    """The peak is the biggest process's own, or the whole tree's as sampled ten times a second."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
         "PREFECT_HOME": str(home),
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -109,9 +108,7 @@ def adult(folder: Path, arguments: argparse.Namespace) -> None:
     ours = run(policy, "cold run on Adult")
     command = [arguments.peers, ROOT / "benchmarks" / "peers.py", "--time-reduction"]
     fit = json.loads(measure(*command, cwd=Path.cwd(), home=folder).output)
-    print(
-        f"{'one ExponentiatedGradient fit':34}{fit['wall_seconds']:7.1f} s wall {fit['cpu_seconds']:7.1f} s CPU"
-    )
+    print(f"{'one Fairlearn fit':34}{fit['wall_seconds']:7.1f} s wall {fit['cpu_seconds']:7.1f} s CPU")
     print(f"ratio: {ours.wall / fit['wall_seconds']:.2f} wall, {ours.cpu / fit['cpu_seconds']:.2f} CPU")
 
 

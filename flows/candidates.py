@@ -47,7 +47,7 @@ def _on_dask(job: Job, data: Result, baseline: Result, methods: list[str], dask:
         progress(f"mitigate: running {', '.join(methods)} on Dask")
         futures = {
             method: runner.submit(
-                mitigate, {"job": job, "data": data, "baseline": baseline, "method": method}
+                mitigate.task, {"job": job, "data": data, "baseline": baseline, "method": method}
             )
             for method in methods
         }

@@ -61,7 +61,7 @@ def _best_candidate(job: Job, data: Result, live: Live | None, dask: str | None)
     tried = try_methods(job, data, baseline, methods, dask)
     choice = choose(job, data, baseline, audit, tried)
 
-    pooled = cross_fit(job, data, baseline, methods) if job.policy.gate.evidence == "cross_fit" else None
+    pooled = cross_fit(job, data, baseline) if job.policy.gate.evidence == "cross_fit" else None
     evidence = reaudit(job, data, audit, choice, pooled)
     champion = compare_with_live(job, data, evidence, live) if live else None
     return Candidate(audit, diagnosis, choice, evidence, champion)

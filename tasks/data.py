@@ -5,8 +5,8 @@ from fairgate.tasks.live import Live
 from fairgate.tasks.stage import Job, Result, stage
 from fairness_lib.audit.engine import require_named_groups
 from fairness_lib.data import ingest as reading
-from fairness_lib.data.checks import run_checks
-from fairness_lib.data.dataset import TABLES
+from fairness_lib.data.checks import MIN_DEVELOPMENT_ROWS, run_checks
+from fairness_lib.data.dataset import TABLES, Dataset
 from fairness_lib.data.profile import profile_of
 from fairness_lib.data.sources import Snapshot
 from fairness_lib.evidence.dossier import failed
@@ -58,5 +58,17 @@ def _read(policy: Policy, snapshot: Snapshot) -> Output:
     dataset, sides = reading.ingest(policy, snapshot)
     if len(dataset) and any(rule.must_judge or rule.reference is not None for rule in policy.rule):
         require_named_groups(dataset.population(policy), policy.rule)
+    if policy.model.estimator:
+        _try_estimator(dataset, policy)
     tables = {name: getattr(dataset, name) for name in TABLES}
     return Output(dataset.facts, tables | {"splits": sides, "exposure": exposure_of(dataset)})
+
+
+def _try_estimator(dataset: Dataset, policy: Policy) -> None:
+    """One that cannot fit this data is bad input too. Data that nothing could fit is left to the checks."""
+    from fairness_lib.mitigation.baseline import tuned_learner
+    from fairness_lib.mitigation.problem import Development
+
+    labels = dataset.targets["label"].iloc[dataset.development]
+    if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:
+        tuned_learner(policy.model, policy.folder, Development.of(dataset, policy.regression))

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, cast
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
@@ -19,6 +19,7 @@ from fairness_lib.registry.store import Store
 from fairness_lib.text import printable, without_secrets
 
 Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Job:
         started = time.perf_counter()
         if ref := self.lookup(name, inputs):
             result = self.finish(Result(name, ref, True, time.perf_counter() - started))
-            # Prefect unwraps the state, and shows its name.
+            # Prefect shows the state's name, and `Stage` unwraps it.
             return cast(Result, Completed(name="Cached", data=result))
         if self._at_home:
             progress(f"{name}: running")
@@ -106,9 +107,19 @@ def _worth_retrying(_task: object, _run: object, state: Any) -> bool:
     return isinstance(state.data, BaseException) and is_transient(state.data)
 
 
-def stage(name: str, **options: Any) -> Callable[[Callable[Arguments, Any]], Task[Arguments, Any]]:
+@dataclass(frozen=True)
+class Stage(Generic[Arguments, Returned]):
+    task: Task[..., Any]
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        """A plain call would hand back the Cached state itself, and not the result within it."""
+        state = cast(Any, self.task)(*args, **kwargs, return_state=True)
+        return state.result()
+
+
+def stage(name: str, **options: Any) -> Callable[[Callable[Arguments, Returned]], Stage[Arguments, Returned]]:
     """Prefect's own cache would go stale with our files and code, so each task asks the store instead."""
-    return task(
+    as_task = task(
         name=name,
         cache_policy=NO_CACHE,
         persist_result=False,
@@ -117,3 +128,4 @@ def stage(name: str, **options: Any) -> Callable[[Callable[Arguments, Any]], Tas
         retry_condition_fn=_worth_retrying,
         **options,
     )
+    return lambda function: Stage(as_task(function))

@@ -77,7 +77,9 @@ def choose(job: Job, data: Result, baseline: Result, audit: Result, tried: list[
 
 
 @stage("cross-fit")
-def cross_fit(job: Job, data: Result, baseline: Result, methods: list[str]) -> Result:
+def cross_fit(job: Job, data: Result, baseline: Result) -> Result:
+    # The diagnosis has seen every fold, so it must not pick the methods.
+    methods = stages.plan_methods(job.policy, None)
     inputs = [_search_inputs(job, data, baseline), methods]
     return job.cached("cross-fit", inputs, lambda: stages.cross_fit(job.dataset(data), job.policy, methods))
 

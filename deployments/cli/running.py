@@ -1,5 +1,6 @@
 """Commands that run the retraining flow."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from fairgate.deployments.cli.common import (
     say,
     show_json,
 )
+from fairness_lib.text import without_secrets
 
 ByOption = Annotated[
     str | None,
@@ -37,7 +39,7 @@ def demo(
 
     policy = write_demo(folder)
     say(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
-    _finish(run_now(policy, store, ledger, by, None), as_json)
+    _finish(run_now(policy, store, ledger, by, None), policy, store, as_json)
 
 
 def run(
@@ -54,16 +56,17 @@ def run(
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
     from fairgate.flows.launch import run_now
 
-    _finish(run_now(policy, store, ledger, by, dask), as_json)
+    _finish(run_now(policy, store, ledger, by, dask), policy, store, as_json)
 
 
-def _finish(document: dict[str, Any], as_json: bool) -> None:
+def _finish(document: dict[str, Any], policy: Path, store: str, as_json: bool) -> None:
     if as_json:
         show_json(document)
     else:
         from fairness_lib.report.terminal import print_run
 
-        print_run(document)
+        options = "" if store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(store))}"
+        print_run(document, policy=str(policy), options=options)
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)
 
