@@ -32,7 +32,7 @@ def diagnose(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: Js
     else:
         from fairness_lib.report.terminal import print_diagnosis
 
-        print_diagnosis(document)
+        print_diagnosis(document, policy=str(policy))
 
 
 COMMANDS: list[Callable[..., None]] = [init, check, diagnose, simulate]

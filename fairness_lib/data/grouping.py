@@ -1,5 +1,7 @@
 """Turns a sensitive column into named groups."""
 
+import unicodedata
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -44,7 +46,22 @@ def to_groups(
                 f"column {column.name!r} holds {len(values)} different numbers. For a measurement, "
                 "set cut_at (such as cut_at = [25, 62]); for codes, name them with groups."
             )
-    return with_unknown(to_names(column, notes))
+    names = to_names(column, notes)
+    if notes is not None:
+        notes += _lookalikes(str(column.name), names.categories)
+    return with_unknown(names)
+
+
+def _lookalikes(column: str, names: Iterable[str]) -> list[str]:
+    """`female.` is probably `female`, but merging them would be a guess."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".,;:'\""), []).append(name)
+    return [
+        f"In {column!r}, {listing(own)} are separate groups. To join them, set groups."
+        for own in alike.values()
+        if len(own) > 1
+    ]
 
 
 def to_strata(column: pd.Series, notes: list[str], *, factor: bool) -> pd.Categorical:

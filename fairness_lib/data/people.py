@@ -124,7 +124,7 @@ def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) ->
     if decisions.favourable_below is not None:
         chosen = numbers < decisions.favourable_below
     elif decisions.favourable_from == "median":
-        chosen = numbers > np.nanmedian(numbers)
+        chosen = numbers > pd.Series(numbers).dropna().median()
     elif decisions.favourable_from is not None:
         chosen = numbers >= decisions.favourable_from
     else:

@@ -180,9 +180,11 @@ def test_an_unused_header_may_occur_twice(tmp_path, clean):
 def test_nothing_is_dropped_or_merged_silently(tmp_path):
     frame = respelled("sex", str.upper)
     frame.loc[1:2, "repaid"], frame.loc[3, "repaid"] = "", "pending"
+    frame.loc[5, "sex"] = "male."
     notes = " ".join(read(tmp_path, f"Loans\n{saved(frame)},,,,,\n").facts["notes"])
     for said in ("1 line above", "1 empty row", "FEMALE = female", "2 rows left out: no label", "'pending'"):
         assert said in notes
+    assert "'male.' are separate groups" in notes
 
 
 def test_na_and_none_are_text_and_a_missing_group_is_counted(tmp_path):
