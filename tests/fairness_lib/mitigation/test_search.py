@@ -50,7 +50,8 @@ def test_rules_hold_on_the_test_rows(tmp_path, biased, rules, mitigation):
     assert trained.assessed.document["audit"]["verdict"] != "pass"
     audit = final_audit(trained).to_dict()
     assert not any(rule["observed_breach"] or rule["under_min_rate"] for rule in audit["rules"])
-    assert audit["accuracy"] > trained.assessed.document["audit"]["accuracy"] - 0.04
+    constant = max(trained.labels.mean(), 1 - trained.labels.mean())
+    assert audit["accuracy"] - constant > (trained.assessed.document["audit"]["accuracy"] - constant) / 2
 
 
 def test_the_test_rows_change_nothing(tmp_path, biased):
