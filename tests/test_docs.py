@@ -1,0 +1,74 @@
+"""The manual's commands and programs work as written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from fairgate.deployments.cli import build
+from fairness_lib.data.simulation import loans
+from support.commands import fairgate
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def commands(text):
+    lines = (line.removeprefix("$ ") for line in text.replace("\\\n", "").splitlines())
+    return [shlex.split(line, comments=True) for line in lines if line.startswith(("fairgate ", "cd "))]
+
+
+def follow(text, monkeypatch):
+    run = None
+    for program, *arguments in commands(text):
+        if program == "cd":
+            monkeypatch.chdir(arguments[0])
+            continue
+        arguments = [run if word == "RUN" else word for word in arguments]
+        result = fairgate(*arguments, *["--json"] * (arguments[0] == "run"))
+        assert result.status == 0, (arguments, result.out, result.err)
+        run = result.json["run"] if arguments[0] == "run" else run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_resolve(page):
+    known = typer.main.get_command(build()).commands
+    for program, *arguments in commands("\n".join(blocks(page, "sh", "console"))):
+        if program == "fairgate":
+            command = known[arguments[0]]
+            command.make_context(arguments[0], arguments[1:])
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("name", ["auditing", "diagnosis", "mitigation", "python"])
+def test_programs_run(name):
+    programs = blocks(ROOT / "docs" / f"{name}.md", "python")
+    assert programs
+    for program in programs:
+        exec(program, {})
+
+
+@pytest.mark.server
+def test_the_tour(tmp_path, monkeypatch, prefect_server):
+    monkeypatch.chdir(tmp_path)
+    follow(blocks(ROOT / "docs" / "commands.md", "sh")[0], monkeypatch)
+    assert len(Path("decisions.csv").read_text().splitlines()) == 12001
+
+
+@pytest.mark.server
+def test_the_readme(tmp_path, monkeypatch, prefect_server):
+    monkeypatch.chdir(tmp_path)
+    loans(rows=15_000, proxy=0).to_csv("loans.csv", index=False)
+    follow(blocks(ROOT / "README.md", "sh")[1], monkeypatch)
+    assert len(Path("decisions.csv").read_text().splitlines()) == 15001
