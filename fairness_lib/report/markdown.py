@@ -57,7 +57,7 @@ def model_card(document: Document, events: Sequence[Document]) -> str:
     parts = [
         f"# Model card: {inert(document['name'])}",
         *_summary(summary, standing_of(document), most_cards=2),
-        *_block(Notes("The model", _description(document)), "##"),
+        *(_block(Notes("The model", _description(document)), "##") if document["final"] else []),
         *(part for section in run_outline(document, events) for part in _section(section)),
     ]
     return "\n\n".join(parts) + "\n"

@@ -46,7 +46,7 @@ def run_summary(run: Document) -> Summary:
 
 
 def before_of(run: Document) -> Document | None:
-    """The baseline on the final audit's rows, unless it is the choice. Cross-fitted folds may choose otherwise."""
+    """The baseline on the audited rows, unless it is the choice (in every fold, when cross-fitted)."""
     same = run["chosen"] == "baseline" and run["baseline_test"]["groups"] == run["final"]["groups"]
     return None if same else run["baseline_test"]
 

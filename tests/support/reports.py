@@ -18,6 +18,19 @@ from fairness_lib.registry.state import model_of
 from fairness_lib.registry.store import Store
 from support.lending import Project
 
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "=1+1",
+    "$x^$",
+    "[bold]",
+    "a|b",
+    "[link](http://127.0.0.1:9/x)",
+    "![](http://127.0.0.1:9/y)",
+    '"><img src=x onerror=alert(1)>',
+    "[/red] :smile: `x` \\",
+    "**女性** &amp; {{ 7*7 }}",
+]
+
 
 def make_run(folder, frame, more="", *, diagnose=False, **tables):
     """`tables` are as for `policy_text`. A model that is live in the folder is compared on these rows."""

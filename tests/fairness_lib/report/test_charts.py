@@ -1,0 +1,52 @@
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+
+from fairness_lib.report.alternatives_section import unbeaten
+from fairness_lib.report.blocks import Ranges
+from fairness_lib.report.charts import BLUE, draw
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def ranges(labels, values):
+    return Ranges("Share", labels, {"This model": [(value, value, value) for value in values]}, percent=True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_are_drawn_as_written():
+    names = ["$x^$", "<script>", "_under", "女性", "a\x00b\uffff", "x" * 500]
+    root = ElementTree.fromstring(draw(ranges(names, [0.1, 0.2, None, 0.4, 0.5, 0.6])))
+    texts = {element.text for element in root.iter(f"{SVG}text")}
+    assert {*names[:4], "a\\x00b\ufffd"} <= texts
+
+
+def test_a_mark_lies_at_its_value_on_the_axis():
+    root = ElementTree.fromstring(draw(ranges(["a", "b"], [0.2, 0.6])))
+    ticks = {element.text: float(element.get("x", 0)) for element in root.iter(f"{SVG}text")}
+    marks = [float(use.get("x")) for use in root.iter(f"{SVG}use") if BLUE.lower() in use.get("style")]
+    assert marks == pytest.approx([ticks["20%"], ticks["60%"]])
+
+
+def test_a_plot_is_the_same_whatever_the_callers_settings():
+    plot = ranges(["a"], [0.5])
+    with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black"}):
+        unusual = draw(plot)
+        assert matplotlib.rcParams["text.usetex"]
+    assert unusual == draw(plot)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_frontier_is_what_nothing_beats(sign):
+    options = [{"gap": gap, "objective": gain} for gap, gain in np.random.default_rng(0).random((60, 2))]
+    expected = [
+        one
+        for one in options
+        if not any(
+            sign * other["gap"] < sign * one["gap"] and other["objective"] > one["objective"]
+            for other in options
+        )
+    ]
+    assert unbeaten(options, ratio=sign < 0) == sorted(expected, key=lambda each: sign * each["gap"])

@@ -1,0 +1,66 @@
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from fairness_lib.report.markdown import inert, model_card, review
+from support.reports import HOSTILE, Parsed
+
+OWN_TAGS = {
+    "h1",
+    "h2",
+    "h3",
+    "p",
+    "strong",
+    "ul",
+    "li",
+    "pre",
+    "code",
+    "table",
+    "thead",
+    "tbody",
+    "tr",
+    "th",
+    "td",
+}
+PIECES = [*"\\`*_[]()<>|~$#!&;-+=.:/@ a1", "www.", "http://", "&lt;", "1. ", "---", "\n"]
+
+
+def rendered(markdown):
+    return Parsed(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown))
+
+
+def test_hostile_names_stay_text(run_of):
+    run = run_of("hostile")
+    for markdown in (review(run), model_card(run, [])):
+        page = rendered(markdown)
+        assert {tag for tag, _ in page.tags} <= OWN_TAGS
+        assert set(HOSTILE) <= {row[0] for row in page.rows}
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=12).map("".join).filter(str.strip))
+@example("`a@b`")
+@example("a\\|b")
+def test_any_text_reads_back_as_itself(text):
+    words = " ".join(text.split())
+    page = rendered(f"{inert(text)}\n\n- {inert(text)}\n\n| a | b |\n|---|---|\n| {inert(text)} | end |")
+    blocks = [tag for tag, _ in page.tags if tag != "code"]
+    assert blocks == ["p", "ul", "li", "table", "thead", "tr", "th", "th", "tbody", "tr", "td", "td"]
+    # What looks like a password or a signed query is masked.
+    assert page.rows[-1] == [words, "end"] or "***@" in page.rows[-1][0]
+
+
+def test_addresses_are_code_so_that_no_renderer_links_them():
+    assert (
+        inert("see www.a.test, https://a.test/x or a@b.test")
+        == "see `www.a.test`, `https://a.test/x` or `a@b.test`"
+    )
+
+
+def test_the_review_has_before_and_after_and_the_live_model(run_of):
+    run = run_of("challenger")
+    page = rendered(review(run))
+    gaps = [f"{run[key]['rules'][0]['observed']:.3f}" for key in ("baseline_test", "final")]
+    assert ["demographic parity by sex", "gap ≤ 0.1", *gaps] in [row[:4] for row in page.rows]
+    assert run["champion"]["detail"] in page.text
+    assert ["Bundle", run["hashes"]["bundle"]] in page.rows
