@@ -1,6 +1,7 @@
 """The commands that put a published model to work: predict and monitor."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -145,7 +146,11 @@ def monitor(
 
         configure()
         raise_alarm(alarm_policy(opened, rules, document), document)
-    (show_json if as_json else print_monitor)(document)
+    if as_json:
+        show_json(document)
+    else:
+        options = "" if store == DEFAULT_STORE else f" --store {shlex.quote(store)}"
+        print_monitor(document, policy=str(policy), options=options)
     if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
 
