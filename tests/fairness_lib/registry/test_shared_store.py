@@ -80,3 +80,17 @@ def test_a_store_without_its_tables_is_not_taken_for_an_empty_one(tmp_path, post
     result = fairgate("status", "--store", tmp_path, "--ledger", postgres_url)
     assert result.status == 3
     assert "ledger is missing" in result.err
+
+
+def test_reading_needs_only_select_and_deciding_only_insert(tmp_path, postgres_url):
+    import psycopg
+
+    run = record(Store.open(tmp_path, postgres_url, create=True))["run"]
+    options = ("--store", tmp_path, "--ledger", postgres_url.replace("//fairgate:", "//member:"))
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE ROLE member LOGIN PASSWORD '{POSTGRES_PASSWORD}'")
+        connection.execute("GRANT SELECT ON fairgate_entries, fairgate_schema TO member")
+        assert fairgate("verify", *options).status == 0
+        assert "permission denied" in fairgate("approve", run, *DECISION, *options).err
+        connection.execute("GRANT INSERT ON fairgate_entries TO member")
+    assert fairgate("approve", run, *DECISION, *options).status == 0
