@@ -86,7 +86,7 @@ def _swept(plan: "Sweep", values: str | None, folder: Path, *, force: bool) -> d
     steps = plan.steps(numbers)
     table, chart = (folder / f"{plan.scenario.name}-{plan.parameter}.{kind}" for kind in ("csv", "png"))
     refuse_overwrite([table, chart], force=force)
-    points = []
+    points: list[dict[str, Any]] = []
     for value in steps:
         say(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
         points.append(plan.measure(value))

@@ -126,12 +126,14 @@ def read_pieces(
 ) -> Iterator[pa.Table]:
     verbatim = set(map(match_key, request.verbatim))
     rows = blank = 0
+    last_row: list[str] = []
     with _plain_errors(file, spelling), _open(file, spelling, request, row_groups) as raw:
         selected = request.select(raw.header, file.name)
         for piece in raw.pieces:
             if file.suffix not in PARQUET:
                 before, piece = len(piece), _without_filler(piece, raw.header)
                 blank += before - len(piece)
+                last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
             if not len(piece):
                 continue
             rows += len(piece)
@@ -153,7 +155,14 @@ def read_pieces(
     raw.notes += (
         ["numbers were read with a decimal comma."] if raw.decimal == "," and not spelling.decimal else []
     )
-    notes += [f"{file.basename}: {note}" for note in raw.notes]
+    notes += [f"{file.basename}: {note}" for note in (*raw.notes, *_total_row(last_row))]
+
+
+def _total_row(cells: Sequence[str]) -> list[str]:
+    first = next(filter(None, map(str.strip, cells)), "")
+    if first.casefold().rstrip(":") not in ("total", "totals", "grand total", "sum", "average", "mean"):
+        return []
+    return [f"the last row starts with {first!r}, and was read as a person. If it is none, remove it."]
 
 
 def _open(

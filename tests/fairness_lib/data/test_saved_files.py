@@ -181,9 +181,10 @@ def test_nothing_is_dropped_or_merged_silently(tmp_path):
     frame = respelled("sex", str.upper)
     frame.loc[1:2, "repaid"], frame.loc[3, "repaid"] = "", "pending"
     frame.loc[5, "sex"] = "male."
-    notes = " ".join(read(tmp_path, f"Loans\n{saved(frame)},,,,,\n").facts["notes"])
-    for said in ("1 line above", "1 empty row", "FEMALE = female", "2 rows left out: no label", "'pending'"):
+    notes = " ".join(read(tmp_path, f"Loans\n{saved(frame)}Total,,9,,,\n,,,,,\n").facts["notes"])
+    for said in ("1 line above", "1 empty row", "FEMALE = female", "3 rows left out: no label", "'pending'"):
         assert said in notes
+    assert "the last row starts with 'Total'" in notes
     assert "'male.' are separate groups" in notes
 
 

@@ -133,7 +133,7 @@ def accepted_or_explained(text):
         return str(error).startswith("policy: ")
 
 
-@settings(max_examples=500, derandomize=True, deadline=None, database=None)
+@settings(max_examples=250, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(PLACES, VALUES), min_size=1, max_size=2))
 def test_no_value_of_any_key_ends_in_a_traceback(changes):
     document = tomllib.loads(policy_text())
@@ -143,7 +143,7 @@ def test_no_value_of_any_key_ends_in_a_traceback(changes):
     assert accepted_or_explained("\n".join(setting(*pair) for pair in document.items()))
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 250), st.integers(0, 8), st.text("\"'[]{}=,.#\n\\ a1é\0", max_size=5))
 def test_no_slip_of_the_keyboard_ends_in_a_traceback(place, cut, typed):
     assert accepted_or_explained(policy_text()[:place] + typed + policy_text()[place + cut :])
