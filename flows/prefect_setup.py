@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 from fairness_lib.errors import InputError
 
@@ -70,7 +70,7 @@ def _temporary() -> Iterator[Callable[[], None]]:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
             process = _spawn(listener, password, log)
-        updates = {
+        updates: dict[Any, Any] = {
             settings.PREFECT_API_URL: url,
             settings.PREFECT_API_AUTH_STRING: password,
             settings.PREFECT_LOGGING_TO_API_ENABLED: False,

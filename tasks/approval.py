@@ -56,7 +56,8 @@ def record(job: Job, origin: Origin, data: Result, checks: Result, candidate: Ca
     tables = job.store.parts(data.ref)["tables"]
     keep = {name: tables[name] for name in (("splits", "exposure") if candidate else ("splits",))}
     recorded = record_run(job.store, job.policy, document, draw=_draw, keep=keep, **keys)
-    if recorded["status"] == "published" and (warning := mlflow_sync.sync(job.store, job.policy.name)):
+    published = recorded["status"] == "published"
+    if published and (warning := mlflow_sync.sync(job.store, job.policy.name, job.policy.mlflow)):
         progress(warning)
     return recorded
 
