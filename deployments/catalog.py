@@ -6,8 +6,9 @@ from typing import Any
 
 from prefect import Flow
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger, EventTrigger, Resource, ResourceSpecification
+from prefect.types.entrypoint import EntrypointType
 
 from fairgate.tasks.events import DATA_ARRIVED, connected, resource_id
 from fairgate.tasks.notify import webhook_of

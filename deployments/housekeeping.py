@@ -1,5 +1,6 @@
 """Keeps the flow runs on the server in step with the ledger and with the processes that are alive."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ from fairgate.tasks.events import connected
 from fairgate.tasks.gate import announce_once
 from fairgate.tasks.notify import send
 from fairgate.tasks.runs import PROCESS_LABEL, close_if_decided, has_process, link_to, runs_of
+from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
 from fairness_lib.registry.runs import run_document
 from fairness_lib.registry.state import Model, model_of
@@ -22,6 +24,7 @@ from fairness_lib.registry.store import Store
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)
 _ANNOUNCE_EVERY = timedelta(minutes=10)
+_PREAMBLE = re.compile(r"^Flow run encountered an exception: (InputError: |Refusal: )?")
 
 
 class Housekeeper:
@@ -30,7 +33,7 @@ class Housekeeper:
     ) -> None:
         self._policy, self._store, self._say = policy, store, say
         self._retraining, self._monitoring = retraining, monitoring
-        self._began = self._announced = datetime.now(UTC)
+        self._began = self._out_of_touch = self._announced = datetime.now(UTC)
         self._waiting: UUID | None = None
         self._told: set[UUID] = set()
         self._last_failure: dict[UUID, str] = {}
@@ -41,6 +44,13 @@ class Housekeeper:
             yield
 
     def step(self) -> None:
+        try:
+            self._tidy()
+        except InputError:
+            self._out_of_touch = datetime.now(UTC)
+            raise
+
+    def _tidy(self) -> None:
         with connected() as client:
             self._restart_abandoned(client)
             self._report_failures(client, self._retraining, "retraining")
@@ -64,13 +74,13 @@ class Housekeeper:
                 announce_once(self._store, self._policy, document, link_to(flow_run.id))
 
     def _restart_abandoned(self, client: SyncPrefectClient) -> None:
-        """A run that died with an earlier `serve` still holds the model's slot, and perhaps an answer."""
+        """A run that died while `serve` or the server was down still holds a slot, and perhaps an answer."""
         for deployment in (self._retraining, self._monitoring):
             for run in runs_of(client, deployment, StateType.PENDING, StateType.RUNNING):
                 assert run.state
                 starting = run.state.is_pending() or PROCESS_LABEL not in run.labels
-                allowed = datetime.now(UTC) - _START_ALLOWANCE if starting else self._began
-                if run.state.timestamp < min(self._began, allowed) and not has_process(run):
+                allowed = datetime.now(UTC) - (_START_ALLOWANCE if starting else timedelta())
+                if run.state.timestamp < min(self._out_of_touch, allowed) and not has_process(run):
                     client.set_flow_run_state(run.id, Scheduled(message="Its process died."), force=True)
                     self._say(f"{self._policy.name}: an interrupted run starts again.")
 
@@ -83,7 +93,7 @@ class Housekeeper:
             if run.state.is_completed():
                 self._last_failure.pop(deployment, None)
             elif not run.state.is_cancelled():
-                cause = run.state.message or run.state.name or ""
+                cause = _PREAMBLE.sub("", run.state.message or "")
                 self._say(f"{self._policy.name}: {work} failed: {cause} Its log: {link_to(run.id)}")
                 if self._last_failure.get(deployment) != cause:
                     headline = f"fairgate: {work} of {self._policy.name} failed."

@@ -39,7 +39,7 @@ class LocalServer:
             self._claim.close()
             raise
         self.address = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        self.url = f"{self.address}/api"
+        self.url, self.ui = f"{self.address}/api", f"{self.address}/v2"
         self._address_file.write_text(self.url)
         return self
 

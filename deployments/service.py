@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 import httpx
@@ -64,15 +65,13 @@ class Service:
     def _server(self, port: int) -> Iterator[Callable[[], None]]:
         """The configured server or one of our own. Yields a function that revives the latter."""
         present = settings.get_current_settings()
-        updates: dict[settings.Setting, object] = {
-            settings.PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY: True
-        }
+        updates: dict[Any, object] = {settings.PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY: True}
         with ExitStack() as stack:
             own = None if present.api.url else stack.enter_context(LocalServer(port))
             if own:
                 self._say(f"Starting a Prefect server, with its records in {own.folder}")
                 own.keep_running()
-                updates |= {settings.PREFECT_API_URL: own.url, settings.PREFECT_UI_URL: own.address}
+                updates |= {settings.PREFECT_API_URL: own.url, settings.PREFECT_UI_URL: own.ui}
                 if password := present.server.api.auth_string:
                     updates[settings.PREFECT_API_AUTH_STRING] = present.api.auth_string or password
             stack.enter_context(settings.temporary_settings(updates))
@@ -104,13 +103,18 @@ class Service:
         return runner.stopping
 
     def _reconnect(self, keep_running: Callable[[], None]) -> Runner:
-        self._say("The Prefect server does not answer. Waiting for it.")
+        self._say("Lost the Prefect server. Waiting for it.")
+        complaint = None
         while True:
             self._stop.wait(2)
             keep_running()
-            with suppress(InputError, httpx.HTTPError):
+            try:
                 self._check_server()
                 runner = self._register()[0]
+            except (InputError, httpx.HTTPError) as error:
+                if complaint != (complaint := f"Warning: {error}"):
+                    self._say(complaint)
+            else:
                 self._say("The Prefect server is back.")
                 return runner
 

@@ -18,7 +18,7 @@ from watchfiles import watch
 
 from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
 from fairgate.tasks.events import connected, post_arrival
-from fairgate.tasks.runs import FILES_LABEL, queued_runs, runs_of
+from fairgate.tasks.runs import FILES_LABEL, MERGED, queued_runs, runs_of
 from fairness_lib.data.sources import is_remote, locate
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import count
@@ -96,7 +96,8 @@ class Watcher:
             self._retry = min(2 * self._retry, _LONGEST_RETRY_SECONDS)
 
     def _last_reader(self, client: SyncPrefectClient) -> FlowRun | None:
-        begun = runs_of(client, self._deployment, limit=1, start_time={"is_null_": False})
+        unmerged = {"name": {"not_any_": [MERGED]}}
+        begun = runs_of(client, self._deployment, limit=1, start_time={"is_null_": False}, state=unmerged)
         return begun[0] if begun else None
 
     def _dealt_with(self, run: FlowRun) -> bool:

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_settled
 from fairgate.tasks.gate import Answer, announce_once, form_for, record_answer, show_evidence
 from fairgate.tasks.notify import warn
-from fairgate.tasks.runs import FILES_LABEL, link_to, note_process, queued_runs, request_of
+from fairgate.tasks.runs import FILES_LABEL, MERGED, link_to, note_process, queued_runs, request_of
 from fairness_lib.arrays import Document
 from fairness_lib.policy.schema import Policy
 from fairness_lib.registry.gate import note_waiting
@@ -34,7 +34,7 @@ def resume(policy_path: str, store_location: str, ledger: str | None = None) -> 
     note_process(_client(), flow_run.id)
     store = Store.open(store_location, ledger)
     request = request_of(models(store).values(), flow_run.id)
-    return request and _wait_for_decision(store, request.id, flow_run)
+    return _wait_for_decision(store, request.id, flow_run) if request else None
 
 
 def admit(policy: Policy, arrived: str | None) -> None:
@@ -56,7 +56,7 @@ def _merge_queue_into(flow_run: FlowRun, deployment: UUID) -> None:
     merged = f"Flow run {flow_run.id} reads the same files."
     for other in queued_runs(_client(), deployment):
         if all(other.parameters.get(name) == flow_run.parameters.get(name) for name in ("policy", "store")):
-            _client().set_flow_run_state(other.id, Cancelled(name="Merged", message=merged))
+            _client().set_flow_run_state(other.id, Cancelled(name=MERGED, message=merged))
 
 
 def announce_and_wait(store: Store, policy: Policy, document: Document) -> Document:

@@ -16,6 +16,7 @@ from prefect.states import Completed
 
 from fairness_lib.registry.state import Model, Run
 
+MERGED = "Merged"
 FILES_LABEL = "fairgate.files"
 PROCESS_LABEL = "fairgate.process"
 

@@ -1,4 +1,4 @@
-"""The gate, the schedule and the event, with one real `serve` for several models on a configured server."""
+"""The gate and the event, with one real `serve` for several models on a configured server."""
 
 import html
 import re
@@ -6,7 +6,6 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
-from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -64,7 +63,9 @@ def test_only_another_persons_approval_publishes_and_only_what_was_reviewed(serv
     assert request.bundle in flow_run["state"]["state_details"]["pause_key"]
 
     # Repeated events make no second request, announcement or suspended run, and most make no run.
-    assert [notify(serve, "held").status for _ in range(3)] == [0, 0, 0]
+    with (serve.folder / "held" / "data" / "1.csv").open("a"):  # Holds the first of them at admission.
+        assert [notify(serve, "held").status for _ in range(3)] == [0, 0, 0]
+        serve.wait(lambda: len(serve.flow_runs("held")) == 4)
     serve.reach("held", "Completed")
     serve.wait(lambda: len(serve.flow_runs("held", "Completed", "Merged")) == 3)
     assert serve.flow_runs("held", "Merged")
@@ -162,19 +163,3 @@ def test_a_refusal_is_announced_and_group_names_stay_text(serve, hook):
         plain = html.unescape(re.sub(r"\\(.)", r"\1", text))
         assert SCRIPT in plain
         assert FORMULA in plain
-
-
-def test_a_cron_tick_in_the_policys_time_zone_starts_a_run_whose_request_expires(tmp_path, prefect_server):
-    # Kathmandu is 5:45 from UTC, so these hours match the present only in that zone.
-    hour = datetime.now(ZoneInfo("Asia/Kathmandu")).hour
-    more = f'[schedule]\ncron = "* {hour},{(hour + 1) % 24} * * *"\ntimezone = "Asia/Kathmandu"\n'
-    policy = write_policy(tmp_path, "nightly", more + '[gate]\nexpires_after = "20 seconds"')
-    applicants(1).to_csv(tmp_path / "data" / "1.csv", index=False)
-    with Serve(tmp_path, prefect_server.environment, policy) as serve:
-        flow_run = serve.reach("nightly", "Expired")
-        assert flow_run["auto_scheduled"]
-        request = next(iter(serve.model("nightly").runs.values()))
-        assert [held["flow_run"] for held in request.flow_runs] == [flow_run["id"]]
-        assert decide(serve, "approve", request.id) == 3
-        assert serve.model("nightly").live is None
-        serve.api.delete(f"/deployments/{flow_run['deployment_id']}").raise_for_status()

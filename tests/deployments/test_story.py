@@ -101,7 +101,7 @@ def check_that_the_server_is_closed_to_others(serve, policy):
     ui = serve.summary["ui"]
     assert ui.startswith("http://127.0.0.1:")
     assert "<html" in serve.api.get(ui, follow_redirects=True).text
-    assert httpx.post(f"{ui}/api/flow_runs/filter", trust_env=False).status_code == 401
+    assert httpx.post(f"{serve.summary['api']}/flow_runs/filter", trust_env=False).status_code == 401
     foreign = serve.api.get("/health", headers={"Origin": "http://elsewhere.invalid"})
     assert "access-control-allow-origin" not in foreign.headers
     assert serve.api.get("/health", headers={"Host": "elsewhere.invalid"}).status_code == 400

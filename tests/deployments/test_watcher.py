@@ -9,12 +9,12 @@ import pytest
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import StateType
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.states import Completed, Crashed, Failed, Running
+from prefect.states import Cancelled, Completed, Crashed, Failed, Running
 
 from fairgate.deployments import housekeeping, watcher
 from fairgate.deployments.catalog import Served, retraining_deployment
 from fairgate.tasks.arrival import fingerprint, list_files
-from fairgate.tasks.runs import FILES_LABEL, note_process, queued_runs, runs_of
+from fairgate.tasks.runs import FILES_LABEL, MERGED, note_process, queued_runs, runs_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.registry.store import Store
@@ -75,6 +75,8 @@ def test_it_asks_until_a_run_has_seen_the_files(client, policy, monkeypatch):
     for end in (Crashed(), Completed()):
         for flow_run in next_run():
             play(client, policy, flow_run, end)
+    merged = client.create_flow_run_from_deployment(deployment)
+    client.set_flow_run_state(merged.id, Cancelled(name=MERGED))
     assert stays_quiet(watching)
     assert stays_quiet(watcher.Watcher(policy, deployment, asked.append))
 

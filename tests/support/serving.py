@@ -66,7 +66,7 @@ def eventually(condition, seconds=600, explain=str):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, explain()
-        time.sleep(0.5)
+        time.sleep(1)
     return found
 
 
@@ -177,7 +177,3 @@ class Serve:
 
     def artifacts(self, flow_run):
         return self.post("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run["id"]]}}})
-
-    def task_names(self, flow_run):
-        tasks = self.post("/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run["id"]]}}})
-        return sorted(task["name"].rpartition("-")[0] for task in tasks)
