@@ -81,11 +81,13 @@ def monitor_summary(window: Document) -> Summary:
     audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in window["alarms"]]
     more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
     quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
+    moved = any(alarm["kind"] != "rule" for alarm in window["alarms"])
+    changed = "A group's figures have moved since the model was approved. " if moved else ""
     model = f"version {window['version']}"
     return Summary(
         tone="bad" if alarms else tone_of(window["verdict"]),
         headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
-        meaning=meaning_of(audit, count(window["rows"], "new row")),
+        meaning=changed + meaning_of(audit, count(window["rows"], "new row")),
         affected=[*alarms[:3], *more] or who_is_affected(audit),
         subject=subject_of(window["policy"], trained=True),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],

@@ -4,6 +4,7 @@ import io
 import re
 import textwrap
 import warnings
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -18,7 +19,7 @@ from fairness_lib.text import printable
 BLUE, ORANGE, VERMILION, GREY, INK = "#0072B2", "#E69F00", "#D55E00", "#6B7280", "#1F2933"
 WIDTH = 4.8
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "fairgate",
@@ -92,10 +93,9 @@ def _ranges(axes: Axes, plot: Ranges) -> None:
         rows = np.arange(len(values)) + paired * (0.17 if last else -0.17)
         colour = BLUE if last else GREY
         axes.hlines(rows, lows, highs, color=colour, linewidth=2)
-        shape = {"marker": "o"} if last else {"marker": "s", "markerfacecolor": "white"}
-        axes.plot(
-            values, rows, color=colour, linestyle="", clip_on=False, label=name if paired else None, **shape
-        )
+        shape, face = ("o", colour) if last else ("s", "white")
+        label = name if paired else None
+        axes.plot(values, rows, shape, color=colour, markerfacecolor=face, clip_on=False, label=label)
     _by_rows(axes, plot)
     if plot.limit is not None:
         _limit(axes, plot.limit, plot.limit_is_floor)

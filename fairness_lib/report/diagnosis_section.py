@@ -2,7 +2,7 @@
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Bars, Block, Chart, Notes, Row, Section, Table, trimmed
-from fairness_lib.report.figures import BLANK, capital, decimal, number, percent
+from fairness_lib.report.figures import BLANK, capital, decimal, number, percent, some
 
 _FIGURES = {
     "proxy_auc": "Guessing the group from all features (AUC; 0.5 is chance)",
@@ -34,7 +34,7 @@ def findings_of(diagnosis: Document) -> list[str]:
     return [*(said or ["The data shows none of the four sources of bias."]), *subgroup]
 
 
-def diagnosis_section(diagnosis: Document | None) -> Section:
+def diagnosis_section(diagnosis: Document | None, estimated: list[str]) -> Section:
     title = "Where the disparity comes from"
     if diagnosis is None:
         return Section(title, "", [Notes("", ["This run made no diagnosis."])])
@@ -44,6 +44,8 @@ def diagnosis_section(diagnosis: Document | None) -> Section:
         "scarce), measurement (a group is recorded worse) and aggregation (one model does not suit all "
         "groups)."
     )
+    if estimated:
+        lead += f" Figures by {some(estimated)} are estimates: they take each person's most probable group."
     blocks: list[Block] = [Notes("Findings", findings_of(diagnosis))]
     blocks += [_attribution(entry) for entry in diagnosis["attributes"] if entry["attribution"]]
     blocks += [figures_table(diagnosis), Notes("What the data cannot show", diagnosis["caveats"])]

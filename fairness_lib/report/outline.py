@@ -27,7 +27,7 @@ from fairness_lib.report.run_sections import (
     comparison_section,
     thresholds_section,
 )
-from fairness_lib.report.run_summary import before_of
+from fairness_lib.report.run_summary import before_of, is_estimated
 from fairness_lib.report.trend_section import alarms_section, shifts_section, trend_section
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
@@ -38,6 +38,7 @@ def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
     if (final := run["final"]) is None:
         return filled([checks_section(run), *record])
     before = before_of(run)
+    estimated = [name for name in run["policy"]["sensitive"] if is_estimated(run, [name])]
     return filled(
         [
             rules_section(final, before),
@@ -45,7 +46,7 @@ def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
             changes_section(run),
             alternatives_section(run),
             checks_section(run),
-            diagnosis_section(run["diagnosis"]),
+            diagnosis_section(run["diagnosis"], estimated),
             thresholds_section(run),
             comparison_section(run),
             unjudged_section(final, [_UNTESTED] if run["evidence"] == "cross_fit" else []),

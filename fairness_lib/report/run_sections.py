@@ -23,7 +23,7 @@ from fairness_lib.report.figures import (
     words,
 )
 from fairness_lib.report.rule_sections import MOST_PLOTTED, rules_table
-from fairness_lib.report.run_summary import before_of, objective_of
+from fairness_lib.report.run_summary import before_of, is_estimated, objective_of
 
 
 def changes_section(run: Document) -> Section:
@@ -33,7 +33,9 @@ def changes_section(run: Document) -> Section:
     )
     by_grouping: dict[tuple[str, ...], list[Document]] = {}
     for change in run["changes"] if before_of(run) else ():
-        by_grouping.setdefault(tuple(change["by"]), []).append(change)
+        # Nobody is known to belong to an estimated group, so nobody can be counted in one.
+        if not is_estimated(run, change["by"]):
+            by_grouping.setdefault(tuple(change["by"]), []).append(change)
     ruled = {tuple(rule["by"]) for rule in run["final"]["rules"]}
     charts = {by: _changes_chart(changes, run["regression"]) for by, changes in by_grouping.items()}
     blocks: list[Block] = [chart if by in ruled else chart.table for by, chart in charts.items()]

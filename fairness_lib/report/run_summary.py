@@ -1,6 +1,7 @@
 """The first screen of a run: the verdict, who is affected, what it cost and what the reviewer must do."""
 
 import shlex
+from typing import Any
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
@@ -11,10 +12,10 @@ from fairness_lib.report.figures import (
     decimal,
     moment,
     named,
-    number,
     percent,
     sentence,
     some,
+    style_for,
     words,
 )
 from fairness_lib.report.plain import subject_of, who_is_affected
@@ -78,6 +79,10 @@ def answer_commands(run: Document, options: str = "") -> list[str]:
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
 
 
+def is_estimated(run: Document, attributes: list[str]) -> bool:
+    return any(run["policy"]["sensitive"][name]["probabilities"] for name in attributes)
+
+
 def with_status(results: list[Document] | None, status: str) -> list[Document]:
     return [result for result in results or () if result["status"] == status]
 
@@ -112,11 +117,20 @@ def _verdict(run: Document) -> tuple[Tone, str, str]:
 
 def _cost(run: Document) -> list[str]:
     name, style = objective_of(run)
-    before, after, constant = (run["objective"][key] for key in ("baseline", "final", "constant"))
+    sign = 1
+    if run["objective"]["name"] == "negative_cost":
+        name, sign = "the average cost of mistakes", -1
+
+    def figures(part: Document, *keys: str) -> list[Any]:
+        return [None if part[key] is None else sign * part[key] for key in keys]
+
+    before, after, constant = figures(run["objective"], "baseline", "final", "constant")
     floor = f" With no model it would be {style(constant)}."
     floor = " That is the share of the variation that it explains." if run["regression"] else floor
     if before_of(run) is None:
-        said = [f"Nothing: the model was not adjusted for fairness. Its {name} is {style(after)}.{floor}"]
+        said = [
+            f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}.{floor}"
+        ]
     else:
         same = style(before) == style(after) or before is None or after is None
         verb = "went" if same else "fell" if after < before else "rose"
@@ -125,10 +139,10 @@ def _cost(run: Document) -> list[str]:
             *_who_lost(run),
         ]
     if (champion := run["champion"]) and champion["difference"] is not None:
+        live, own = figures(champion, "objective_live", "objective_candidate")
         said.append(
-            f"On the same rows, version {champion['version']}, then live, has "
-            f"{style(champion['objective_live'])} and this model {style(champion['objective_candidate'])}"
-            + (", which is clearly worse." if champion["worse"] else ".")
+            f"On the same rows, version {champion['version']}, then live, has {style(live)} "
+            f"and this model {style(own)}" + (", which is clearly worse." if champion["worse"] else ".")
         )
     return said
 
@@ -136,14 +150,15 @@ def _cost(run: Document) -> list[str]:
 def _who_lost(run: Document) -> list[str]:
     by = run["final"]["rules"][0]["by"]
     rows = [change for change in run["changes"] if change["by"] == by and change["rows"]]
-    known = [change for change in rows if UNKNOWN not in change["group"]]
-    if not known:
-        return []
+    known = [change for change in rows if UNKNOWN not in change["group"] and not is_estimated(run, by)]
     if run["regression"]:
+        if not known:
+            return []
         low, high = (pick(known, key=lambda change: change["mean_change"]) for pick in (min, max))
+        style = style_for(change["mean_change"] for change in known)
         return [
-            f"The average prediction moved by {number(high['mean_change'])} for {named(by, high['group'])} "
-            f"and by {number(low['mean_change'])} for {named(by, low['group'])}."
+            f"The average prediction moved by {style(high['mean_change'])} for {named(by, high['group'])} "
+            f"and by {style(low['mean_change'])} for {named(by, low['group'])}."
         ]
     gained, lost = (sum(change[key] for change in rows) for key in ("gained", "lost"))
     nets = sorted((change["gained"] - change["lost"], named(by, change["group"])) for change in known)
@@ -163,15 +178,16 @@ def _action(run: Document) -> list[str]:
         waived = "" if run["verdict"] == "pass" else ", under a reviewer's waiver"
         return [f"Nothing. This model was published as version {run['version']}{waived}.", *since]
     if status == "refused":
+        wanted = [] if with_status(run["guards"], "fail") else rows_wanted(run["final"])
         return [
             "There is nothing to approve: the policy does not allow this model to be published.",
-            *(rows_wanted(run["final"]) or ["Ask the model's owner for a better model or more data."]),
+            *(wanted or ["Ask the model's owner for a better model or more data."]),
         ]
     if status != "waiting":
         return [_CLOSED[status]]
-    deadline = f" before {moment(run['expires'])}" if run["expires"] else ""
     said = [
-        f"Approve or reject this model{deadline}, and give your reason. It is not used until you approve."
+        "Approve or reject this model, and give your reason. It is not used until you approve. "
+        f"The request expires on {moment(run['expires'])}."
     ]
     if run["needs_waiver"]:
         said.append("It did not pass, so approving it is a waiver, recorded under your name.")

@@ -91,7 +91,7 @@ def print_diagnosis(document: Document, *, policy: str = "POLICY", options: str 
         )
         for entry in document["attributes"]
     ]
-    columns = ["Attribute", "Features that reveal it (AUC)", "Together", "R²", "Without it"]
+    columns = ["Attribute", "Features that reveal it (AUC)", "Together", "R²", "R² adjusted"]
     screen.table(trimmed(Table("", columns, rows, labels=2), BLANK))
     screen.item("Found", findings_of(document))
     screen.item("Gap", [_carriers(entry) for entry in document["attributes"] if entry["attribution"]])

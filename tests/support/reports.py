@@ -32,10 +32,12 @@ HOSTILE = [
 ]
 
 
-def make_run(folder, frame, more="", *, diagnose=False, **tables):
+def make_run(folder, frame, more="", *, diagnose=False, sex="{}", **tables):
     """`tables` are as for `policy_text`. A model that is live in the folder is compared on these rows."""
     project = Project(folder)
-    policy, store = load_policy(project.write(frame, more, **tables)), Store.open(project.store, create=True)
+    path = project.write(frame, more, **tables)
+    path.write_text(path.read_text().replace("sex = {}", f"sex = {sex}"))
+    policy, store = load_policy(path), Store.open(project.store, create=True)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     dataset, _ = ingest(policy, snapshot)
     checks = run_checks(dataset, policy)

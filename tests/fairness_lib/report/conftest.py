@@ -26,8 +26,9 @@ PARITY = '[[rule]]\nmetric = "demographic_parity"\nby = ["group"]\n'
 def _challenger(folder):
     first = make_run(folder, BIASED, mitigation=THRESHOLD, rule={"max_gap": 0.4})
     approve(Store.open(folder / "store"), first["run"], "reviewer", "Read the report.")
-    incumbent = {"column": "credit_score", "favourable_from": 650}
-    return make_run(folder, BIASED, mitigation=CUT_OFFS, decisions=incumbent)
+    incumbent = {"column": "old_score", "favourable_from": 650}
+    rows = BIASED.assign(old_score=BIASED["credit_score"])
+    return make_run(folder, rows, mitigation=CUT_OFFS, decisions=incumbent)
 
 
 def _hostile(folder):
@@ -35,6 +36,15 @@ def _hostile(folder):
     place = np.arange(len(rows)) % (len(HOSTILE) // 2)
     rows["sex"] = np.array(HOSTILE)[2 * place + (rows["sex"] == "male")]
     return make_run(folder, rows, mitigation=CUT_OFFS, rule={"max_gap": 0.2}, diagnose=True)
+
+
+def _estimated_run(folder):
+    rows = loans(2000, historical=1)
+    chance = np.where(rows.pop("sex") == "female", 0.95, 0.05)
+    rows = rows.assign(p_f=chance, p_m=(1 - chance).round(2))
+    sex = '{ probabilities = { women = "p_f", men = "p_m" } }'
+    costs = "[model.costs]\nfalse_positive = 2\nfalse_negative = 1\n"
+    return make_run(folder, rows, costs, sex=sex, mitigation=THRESHOLD)
 
 
 _RUNS = {
@@ -55,6 +65,7 @@ _RUNS = {
     ),
     "challenger": _challenger,
     "hostile": _hostile,
+    "estimated": _estimated_run,
 }
 
 

@@ -118,6 +118,21 @@ def test_estimated_groups_are_never_shown_as_measured(audit_of):
     assert all(title.startswith("Estimated") for title in titles)
 
 
+def test_nobody_is_counted_as_gaining_in_an_estimated_group(run_of):
+    run = run_of("estimated")
+    assert any(change["gained"] or change["lost"] for change in run["changes"])
+    text = Parsed(run_page(run)).text
+    assert "gained the favourable decision" in text
+    assert "On balance" not in text
+    assert "Who gained and who lost" not in text
+
+
+def test_a_cost_is_told_as_a_cost(run_of):
+    objective = run_of("estimated")["objective"]
+    said = f"cost of mistakes rose from {-objective['baseline']:.3f} to {-objective['final']:.3f}"
+    assert said in first_screen(run_page(run_of("estimated"))).text
+
+
 def test_many_groups_are_all_in_the_table(audit_of):
     page = Parsed(audit_page(*audit_of("many")))
     assert {f"group {n}" for n in range(150)} <= {row[0] for row in page.rows}
