@@ -45,7 +45,7 @@ def diagnosis_section(diagnosis: Document | None, estimated: list[str]) -> Secti
         "groups)."
     )
     if estimated:
-        lead += f" Figures by {some(estimated)} are estimates: they take each person's most probable group."
+        lead += f" Figures by {some(estimated)} are estimates: groups were drawn from their probabilities."
     blocks: list[Block] = [Notes("Findings", findings_of(diagnosis))]
     blocks += [_attribution(entry) for entry in diagnosis["attributes"] if entry["attribution"]]
     blocks += [figures_table(diagnosis), Notes("What the data cannot show", diagnosis["caveats"])]
