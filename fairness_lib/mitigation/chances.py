@@ -65,8 +65,7 @@ class RateRule:
     def chances(self, cells: Array, *, level: bool = False) -> Chances:
         """With `level`, as if every group had the same rate."""
         rule, panel = self.rule, self.panel
-        side = panel.side_pairs & (panel.judged[:, None] | panel.judged[None, :])
-        high, low = np.nonzero(panel.pairs | side)
+        high, low = np.nonzero(_compared(panel))
         main = panel.pairs[high, low]
         ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
         parts, gaps, floor = [], [], np.zeros(cells.shape[:-2])
@@ -112,11 +111,16 @@ def measured_chances(
     rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
 ) -> Chances:
     """For a metric that counts cannot give: its noise is read from the audit's own interval."""
-    contrast, pairs = comparison.contrasts[0], comparison.panel.pairs
-    observed = contrast.observed[pairs]
+    contrast, pairs = comparison.contrasts[0], _compared(comparison.panel)
+    observed, main = contrast.observed[pairs], comparison.panel.pairs[pairs]
     with np.errstate(invalid="ignore"):
         error = np.clip((contrast.bounds(2.0)[1][pairs] - observed) / 2, 1e-9, 1e9)
-    room = excess_limit(rule) - observed * (not level)
-    spread = error * np.sqrt(1 + 1 / test_ratio)
-    passing = _all_hold((room - z * error / np.sqrt(test_ratio)) / spread)
-    return Chances(np.fmax.reduce(observed, initial=0), passing, _all_hold(room / spread))
+    reach, spread = z * error / np.sqrt(test_ratio), error * np.sqrt(1 + 1 / test_ratio)
+    room = np.where(main, excess_limit(rule), np.maximum(excess_limit(rule), reach)) - observed * (not level)
+    passing, within = _all_hold((room - reach * main) / spread), _all_hold((room / spread)[main])
+    return Chances(np.fmax.reduce(observed[main], initial=0), passing, within)
+
+
+def _compared(panel: Panel) -> Array:
+    """The ordered pairs that can hold a rule back: those with a judged group."""
+    return panel.pairs | (panel.side_pairs & (panel.judged[:, None] | panel.judged[None, :]))

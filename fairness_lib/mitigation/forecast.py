@@ -149,7 +149,11 @@ class Forecast:
         So certainty is never bought with a useless model, and where no pass is in reach, being within the
         limit comes first. `doubt` is taken off the objective. With `smooth`, the merit has no kink.
         """
-        passing, within = outlook.passing - np.log(LIKELY), outlook.within - np.log(SURELY_WITHIN)
+        # With many small groups even a model with no gap is often observed beyond the limit. Only a nearly
+        # constant one would do better, so that ceiling is all that is asked, and the chance counts for less.
+        ceiling = min(self._ceiling, np.log(SURELY_WITHIN))
+        passing = outlook.passing - np.log(LIKELY)
+        within = (outlook.within - ceiling) / max(1, -WITHIN_WEIGHT * ceiling)
         share = (outlook.objective - doubt - self.constant) / max(self.baseline - self.constant, 1e-9)
         if smooth:
             gain = np.log(np.logaddexp(0, 50 * share) / 50 + 1e-300)
@@ -164,6 +168,14 @@ class Forecast:
     def collapsed(self, outlook: Outlook) -> Array:
         lopsided = np.abs(outlook.selection_rate - 0.5) > ONE_DECISION - 0.5
         return lopsided & (self.problem.objective.selection_rate is None)
+
+    @cached_property
+    def _ceiling(self) -> float:
+        """The log chance of being within the limits, for the baseline with its gaps taken away."""
+        problem = self.problem
+        rows = problem.baseline.measured
+        whole = self if len(rows) == len(self.positions) else Forecast(problem, rows)
+        return float(whole.of(problem.baseline.margins[rows], problem.baseline_cutoff, level=True).within)
 
     @cached_property
     def _neighbours(self) -> Array | None:

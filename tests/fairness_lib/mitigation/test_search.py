@@ -236,3 +236,12 @@ def test_cross_fitting_decides_each_row_with_a_model_that_never_saw_it(tmp_path)
 def test_a_method_that_the_policy_cannot_use_is_an_error(tmp_path, biased, mitigation, message):
     with pytest.raises(InputError, match=message):
         prepare(tmp_path, biased[:100], mitigation=mitigation)
+
+
+def test_many_small_groups_do_not_drive_the_search_to_one_decision(tmp_path):
+    table = simulation.loans(rows=4000, historical=1)
+    table["sex"] = table["sex"].astype(str) + (table.index % 5).astype(str)
+    trained = train(tmp_path, table, mitigation=BY_GROUP)
+    (own,), (baseline,) = trained.records("threshold"), trained.records("baseline")
+    assert own["gaps"][0] < 0.1 < baseline["gaps"][0]
+    assert own["objective"] > baseline["objective"] - 0.04
