@@ -7,10 +7,10 @@ from typing import Any
 from prefect import Flow
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
-from prefect.events import DeploymentEventTrigger, EventTrigger, Resource, ResourceSpecification
+from prefect.events import DeploymentEventTrigger
 from prefect.types.entrypoint import EntrypointType
 
-from fairgate.tasks.events import DATA_ARRIVED, connected, resource_id
+from fairgate.tasks.events import DATA_ARRIVED, resource_id
 from fairgate.tasks.notify import webhook_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
@@ -92,18 +92,4 @@ def _deployment(
         tags=["fairgate"],
         entrypoint_type=EntrypointType.MODULE_PATH,
         **options,
-    )
-
-
-def is_listening(name: str) -> bool:
-    """The server accepts any event, so one that no automation expects would vanish unnoticed."""
-    with connected() as client:
-        triggers = [automation.trigger for automation in client.read_automations() if automation.enabled]
-    return any(
-        isinstance(trigger, EventTrigger)
-        and DATA_ARRIVED in trigger.expect
-        and ResourceSpecification.model_validate(trigger.match).matches(
-            Resource({"prefect.resource.id": resource_id(name)})
-        )
-        for trigger in triggers
     )

@@ -68,12 +68,12 @@ class LocalServer:
                 "PREFECT_API_URL if a Prefect server is running there."
             ) from None
 
-    def keep_running(self) -> None:
-        """Starts the server, or starts it again if it has ended."""
+    def has_ended(self) -> bool:
+        return self._process is not None and self._process.poll() is not None
+
+    def start(self) -> None:
         import httpx
 
-        if self._process and self._process.poll() is None:
-            return
         log, sockets = self.folder / "server.log", [self._listener.fileno(), self._claim.fileno()]
         with log.open("ab") as stream:
             self._process = subprocess.Popen(
@@ -116,7 +116,9 @@ class LocalServer:
     def __exit__(self, *_: object) -> None:
         self._address_file.unlink(missing_ok=True)
         if self._process:
-            self._process.communicate()
+            assert self._process.stdin
+            self._process.stdin.close()
+            self._process.wait()
         self._listener.close()
         self._claim.close()
 

@@ -13,6 +13,7 @@ from uuid import UUID
 
 import httpx
 from prefect import settings
+from prefect.deployments.runner import DeploymentApplyError
 from prefect.runner import Runner
 
 from fairgate.deployments.catalog import Served, monitoring_deployment, retraining_deployment
@@ -46,36 +47,48 @@ class Service:
         if self._ledger:
             # Runs inherit it. As a parameter, its password would be on show in the UI.
             os.environ["FAIRGATE_LEDGER"] = self._ledger
-        with suppress(KeyboardInterrupt), self._server(port) as keep_running:
+        with suppress(KeyboardInterrupt), self._server(port) as own:
             self._check_server()
             store = Store.open(self._location, self._ledger, create=True)
             runner, deployments = self._register()
             try:
                 for served, (retraining, monitoring) in zip(self._served, deployments, strict=True):
                     self._attend(served, store, retraining, monitoring)
+                if own:
+                    self._repeat("Prefect's server", lambda: self._revive(own), self._each_second())
                 ready(self._summary())
                 while not self._poll(runner):
-                    runner = self._reconnect(keep_running)
+                    runner = self._reconnect()
             finally:
                 self._stop.set()
                 for thread in self._threads:
                     thread.join(5)
 
     @contextmanager
-    def _server(self, port: int) -> Iterator[Callable[[], None]]:
-        """The configured server or one of our own. Yields a function that revives the latter."""
+    def _server(self, port: int) -> Iterator[LocalServer | None]:
+        """Points Prefect at a server of our own, if none is configured."""
         present = settings.get_current_settings()
         updates: dict[Any, object] = {settings.PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY: True}
         with ExitStack() as stack:
             own = None if present.api.url else stack.enter_context(LocalServer(port))
             if own:
                 self._say(f"Starting a Prefect server, with its records in {own.folder}")
-                own.keep_running()
+                own.start()
                 updates |= {settings.PREFECT_API_URL: own.url, settings.PREFECT_UI_URL: own.ui}
                 if password := present.server.api.auth_string:
                     updates[settings.PREFECT_API_AUTH_STRING] = present.api.auth_string or password
             stack.enter_context(settings.temporary_settings(updates))
-            yield own.keep_running if own else lambda: None
+            yield own
+
+    def _revive(self, own: LocalServer) -> None:
+        """Its port stays open meanwhile, so clients only wait."""
+        if own.has_ended():
+            self._say("The Prefect server ended. Starting it again.")
+            own.start()
+
+    def _each_second(self) -> Iterator[None]:
+        while not self._stop.wait(1):
+            yield
 
     def _check_server(self) -> None:
         with connected() as client:
@@ -91,7 +104,13 @@ class Service:
                 await runner.aadd_deployment(monitoring_deployment(served, self._location)),
             )
 
-        return runner, [asyncio.run(register(served)) for served in self._served]
+        try:
+            return runner, [asyncio.run(register(served)) for served in self._served]
+        except (DeploymentApplyError, httpx.HTTPError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"the Prefect server did not take the deployments. See its log. {cause}"
+            ) from None
 
     def _poll(self, runner: Runner) -> bool:
         """Whether it was told to stop. Otherwise it has lost the server."""
@@ -102,16 +121,15 @@ class Service:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         return runner.stopping
 
-    def _reconnect(self, keep_running: Callable[[], None]) -> Runner:
+    def _reconnect(self) -> Runner:
         self._say("Lost the Prefect server. Waiting for it.")
         complaint = None
         while True:
             self._stop.wait(2)
-            keep_running()
             try:
                 self._check_server()
                 runner = self._register()[0]
-            except (InputError, httpx.HTTPError) as error:
+            except InputError as error:
                 if complaint != (complaint := f"Warning: {error}"):
                     self._say(complaint)
             else:

@@ -1,20 +1,24 @@
 """The event that starts retraining, and the server that it is sent to."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.events import EventTrigger, Resource, ResourceSpecification
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError
 from fairness_lib.text import without_secrets
 
 DATA_ARRIVED = "fairgate.data.arrived"
+_WAITS_SECONDS = (15, 30, 60)
 
 
 def resource_id(name: str) -> str:
@@ -48,7 +52,7 @@ def _trouble(error: httpx.HTTPError) -> str:
     return f"answered with status {error.response.status_code}. PREFECT_API_URL should end in /api."
 
 
-def post_arrival(name: str, path: str | None = None, reason: str = "new data") -> Document:
+def post_arrival(name: str, path: str | None = None, reason: str = "new data") -> None:
     """Posted over HTTP, since Prefect's `emit_event` loses an event silently when the server is away."""
     event = {
         "id": str(uuid4()),
@@ -59,4 +63,41 @@ def post_arrival(name: str, path: str | None = None, reason: str = "new data") -
     }
     with connected() as client:
         client.request("POST", "/events", json=[event]).raise_for_status()
-    return event
+
+
+def request_run(name: str, path: str | None = None, reason: str = "new data") -> UUID:
+    """Posts the event until a flow run comes of it: a busy server can accept an event and then drop it."""
+    with connected() as client:
+        if not _is_listening(client, name):
+            raise InputError(f"the Prefect server has no trigger for {name!r}. Start `fairgate serve`.")
+        earlier = _triggered_runs(client, name)
+        for wait in _WAITS_SECONDS:
+            post_arrival(name, path, reason)
+            for _ in range(wait):
+                time.sleep(1)
+                if started := _triggered_runs(client, name) - earlier:
+                    return started.pop()
+    raise InputError(f"the Prefect server took the event for {name!r}, but started no run. See its log.")
+
+
+def _is_listening(client: SyncPrefectClient, name: str) -> bool:
+    model = Resource({"prefect.resource.id": resource_id(name)})
+    return any(
+        isinstance(trigger := automation.trigger, EventTrigger)
+        and automation.enabled
+        and DATA_ARRIVED in trigger.expect
+        and ResourceSpecification.model_validate(trigger.match).matches(model)
+        for automation in client.read_automations()
+    )
+
+
+def _triggered_runs(client: SyncPrefectClient, name: str) -> set[UUID]:
+    """The latest ones. The bound leaves out scheduled runs to come, and allows for another clock."""
+    soon = datetime.now(UTC) + timedelta(minutes=30)
+    runs = client.read_flow_runs(
+        deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [name]}}),
+        flow_run_filter=FlowRunFilter.model_validate({"expected_start_time": {"before_": soon}}),
+        sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+        limit=100,
+    )
+    return {run.id for run in runs if run.created_by and run.created_by.type == "AUTOMATION"}

@@ -129,10 +129,10 @@ def raise_alarm(policy: Policy, document: Document) -> None:
 
 
 def _request_retraining(policy: Policy) -> bool:
-    from fairgate.tasks.events import post_arrival
+    from fairgate.tasks.events import request_run
 
     try:
-        post_arrival(policy.name, reason="monitoring alarm")
+        request_run(policy.name, reason="monitoring alarm")
     except InputError as error:
         warn(f"{policy.name}: retraining was not requested: {error}")
         return False

@@ -16,7 +16,6 @@ from fairgate.deployments.cli.common import (
     show,
     show_json,
 )
-from fairness_lib.errors import InputError
 from fairness_lib.text import without_secrets
 
 
@@ -69,19 +68,14 @@ def notify(
     if path is not None:
         require_in_source(policy, path)
     configure()
-    from fairgate.deployments.catalog import is_listening
-    from fairgate.tasks.events import post_arrival
+    from fairgate.tasks.events import request_run
 
-    if not is_listening(policy.name):
-        raise InputError(
-            f"the Prefect server has no trigger for {policy.name!r}. Start `fairgate serve {policy_path}`."
-        )
     # A path with a password in it is left out: the server shows events to whoever can see it.
-    event = post_arrival(policy.name, path if path and path == without_secrets(path) else None)
+    flow_run = request_run(policy.name, path if path and path == without_secrets(path) else None)
     if as_json:
-        show_json({"name": policy.name, "event": event})
+        show_json({"name": policy.name, "flow_run": str(flow_run)})
     else:
-        show(f"Asked for a run of {policy.name}. `fairgate status` will show its result.")
+        show(f"A run of {policy.name} is queued. `fairgate status` will show its result.")
 
 
 COMMANDS: list[Callable[..., None]] = [serve, notify]

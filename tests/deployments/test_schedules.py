@@ -59,8 +59,8 @@ def test_a_monitoring_alarm_is_announced_and_starts_retraining_but_publishes_not
         runs = serve.flow_runs("loans", "Completed", "Suspended", "Failed", "Crashed")
         return [run for run in runs if run["created_by"]["type"] == "AUTOMATION"]
 
-    (flow_run,) = serve.wait(retrained)
+    flow_run = serve.wait(retrained)[0]
     assert flow_run["state_name"] == "Completed", flow_run["state"]["message"]
-    (alarm,) = hook.texts("alarm on loans, version 1")
+    (alarm,) = serve.wait(lambda: hook.texts("alarm on loans, version 1"))
     assert "Retraining was requested" in alarm
     assert list(serve.model("loans").versions) == [1]

@@ -43,12 +43,18 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path):
         before = predictions()
         assert set(before["version"]) == {1}
 
-        # A burst, with a writer that stalls for longer than files take to settle, gives one run.
+        # The server dies, and `serve` starts it again.
+        server = min(psutil.Process(serve.process.pid).children(), key=psutil.Process.create_time)
+        assert "fairgate.deployments.local_server" in server.cmdline()
+        server.kill()
+
+        # A burst meanwhile, with a writer that stalls for longer than files take to settle, gives one run.
         slow = applicants(2, debt_weight=1).to_csv(index=False)
         with (data / "slow.csv").open("w") as stream:
             print(slow[:20_000], end="", file=stream, flush=True)
             for seed in (3, 4):
                 applicants(seed, debt_weight=1).to_csv(data / f"{seed}.csv", index=False)
+            serve.wait(lambda: "Starting it again" in serve.log.read_text() and serve.flow_runs("loans"))
             time.sleep(6)
             assert len(serve.flow_runs("loans")) == 1
             stream.write(slow[20_000:])

@@ -13,6 +13,7 @@ from prefect.states import Cancelled, Completed, Crashed, Failed, Running
 
 from fairgate.deployments import housekeeping, watcher
 from fairgate.deployments.catalog import Served, retraining_deployment
+from fairgate.tasks import events
 from fairgate.tasks.arrival import fingerprint, list_files
 from fairgate.tasks.runs import FILES_LABEL, MERGED, note_process, queued_runs, runs_of
 from fairness_lib.errors import InputError
@@ -86,6 +87,17 @@ def test_it_asks_until_a_run_has_seen_the_files(client, policy, monkeypatch):
         play(client, policy, flow_run, Failed())
     time.sleep(3)
     assert stays_quiet(watching)
+
+
+def test_a_request_is_posted_again_if_its_event_is_dropped(client, policy, monkeypatch):
+    with pytest.raises(InputError, match="no trigger"):
+        events.request_run(policy.name)
+    deployment, post = register(policy), events.post_arrival
+    posts = iter([lambda *_: None, post])
+    monkeypatch.setattr(events, "_WAITS_SECONDS", (1, 300))
+    monkeypatch.setattr(events, "post_arrival", lambda *given: next(posts)(*given))
+    flow_run = client.read_flow_run(events.request_run(policy.name, "data/{{ 1 }}.csv"))
+    assert (flow_run.deployment_id, flow_run.parameters["arrived"]) == (deployment, "data/{{ 1 }}.csv")
 
 
 def test_a_change_wakes_it_even_in_a_folder_made_later(policy, monkeypatch):

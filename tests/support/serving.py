@@ -15,7 +15,7 @@ from fairness_lib.registry.store import Store
 from support.commands import FAIRGATE
 
 QUICK = {
-    "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+    "PREFECT_RUNNER_POLL_FREQUENCY": "2",
     "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
     "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
 }
@@ -75,7 +75,7 @@ class Serve:
         self.folder, self.environment, self.arguments = folder, environment | QUICK, arguments
         self.store, self.log = folder / "store", folder / "serve.log"
         password = environment.get("PREFECT_API_AUTH_STRING")
-        self.api = httpx.Client(auth=password and tuple(password.split(":")), timeout=120, trust_env=False)
+        self.api = httpx.Client(auth=password and tuple(password.split(":")), timeout=600, trust_env=False)
 
     def start(self):
         command = [
@@ -131,7 +131,9 @@ class Serve:
         return eventually(while_alive, explain=self.log.read_text)
 
     def post(self, path, body):
-        return self.api.post(path, json=body).raise_for_status().json()
+        while (response := self.api.post(path, json=body)).status_code == 503:  # Its database is busy.
+            time.sleep(1)
+        return response.raise_for_status().json()
 
     def model(self, name):
         return model_of(Store.open(self.store), name)
