@@ -43,5 +43,7 @@ def _version_to_meet(job: Job, model: Model, hashes: Document) -> int | None:
     earlier = next((run for run in reversed(model.runs.values()) if run.repeats(hashes)), None)
     if earlier is None or not (earlier.decision or earlier.state() == "waiting"):
         return model.live
-    champion = job.store.get_json(earlier.artifacts["document"]).get("champion")
+    if not job.store.intact(recorded := earlier.artifacts["document"]):
+        return model.live
+    champion = job.store.get_json(recorded).get("champion")
     return champion["version"] if champion else None
