@@ -75,11 +75,12 @@ def compare_audits(
     changes = []
     for kind, entry, old, new in pairs:
         low, high = difference_bounds(old, new, z)
-        large = abs(new.value - old.value) >= min_change * (scale if kind == "mean_prediction" else 1)
+        # Every window meets the same audit. Without a margin, one unusual audit would alarm for ever.
+        margin = min_change * (scale if kind == "mean_prediction" else 1)
         changes.append(
             {"kind": kind, "by": entry["by"], "group": entry["group"], "before": old.value, "now": new.value}
             | {"low": finite_or_none(low), "high": finite_or_none(high)}
-            | {"alarm": bool(large and (low > 0 or high < 0))}
+            | {"alarm": bool(low > margin or high < -margin)}
         )
     return changes
 

@@ -68,7 +68,7 @@ def spelling_of(
 
 
 def spelling_of_frame(frame: pd.DataFrame, trained: Data) -> FileFormat:
-    decimal = None
+    decimal: Any = None
     if trained.decimal and isinstance(frame, pd.DataFrame):
         cells = frame.head(_SAMPLE_ROWS).select_dtypes(exclude="number").to_numpy().ravel()
         decimal = decimal_mark(cell for cell in cells if isinstance(cell, str)) or trained.decimal
