@@ -1,7 +1,7 @@
 """Print the table of fairgate against the best peer setting, from the results of accuracy.py and peers.py.
 
-A peer's setting is picked in hindsight: the most accurate among those that are proved at least as often
-as fairgate and over the limit at most as often. Under "training", a peer may not read the attribute.
+A peer's setting is picked in hindsight: the most accurate that is over the limit no more often than
+fairgate, and the most accurate that is proved as often. Under "training", a peer may not read the attribute.
 """
 
 from pathlib import Path
@@ -11,6 +11,19 @@ from datasets import CASES
 
 RESULTS = Path(__file__).parent / "results"
 FIGURES = {"accuracy": "mean", "over": "sum", "proved": "sum", "seed": "count"}
+SHORT = {
+    "Fairlearn ThresholdOptimizer": "Fairlearn TO",
+    "Fairlearn ExponentiatedGradient": "Fairlearn EG",
+    "OxonFair, inferred groups": "OxonFair inferred",
+}
+
+
+def best_of(settings: pd.DataFrame) -> str:
+    if settings.empty:
+        return "none"
+    best = settings.loc[settings["accuracy"].idxmax()]
+    aim = "" if pd.isna(best["aim"]) else f" {best['aim']:g}"
+    return f"{best['accuracy']:.4f} ({SHORT.get(best['peer'], best['peer'])}{aim})"
 
 
 def main() -> None:
@@ -24,19 +37,14 @@ def main() -> None:
     peers = peers.groupby(["case", "peer", "aim", "needs_attribute"], dropna=False, as_index=False).agg(
         FIGURES
     )
-    print("| Case | Use | Accuracy | Over | Proved | `pass` | Best peer setting as good | Its accuracy |")
+    print("| Case | Use | Over | Proved | `pass` | Accuracy | Best peer as seldom over | As often proved |")
     print("|---|---|---|---|---|---|---|---|")
     for (case, use), own in ours.loc[[name for name in CASES if name in ours.index]].iterrows():
         allowed = peers[(peers["case"] == case) & (~peers["needs_attribute"] | (use == "decision"))]
-        equal = allowed[(allowed["proved"] >= own["proved"]) & (allowed["over"] <= own["over"])]
-        peer = "none | "
-        if len(equal):
-            best = equal.loc[equal["accuracy"].idxmax()]
-            aim = "" if pd.isna(best["aim"]) else f", aim {best['aim']:g}"
-            peer = f"{best['peer']}{aim} | {best['accuracy']:.4f}"
-        counts = " | ".join(f"{own[key]:.0f}" for key in ("over", "proved", "passed"))
-        partial = "" if own["seed"] == 10 else f" ({own['seed']:.0f} splits)"
-        print(f"| {case}{partial} | {use} | {own['accuracy']:.4f} | {counts} | {peer} |")
+        rivals = allowed[allowed["over"] <= own["over"]], allowed[allowed["proved"] >= own["proved"]]
+        counts = [f"{own[key]:.0f}" for key in ("over", "proved", "passed")]
+        title = case if own["seed"] == 10 else f"{case} ({own['seed']:.0f} splits)"
+        print("|", " | ".join([title, use, *counts, f"{own['accuracy']:.4f}", *map(best_of, rivals)]), "|")
 
 
 if __name__ == "__main__":
