@@ -77,7 +77,7 @@ class Run:
         return self.entry.artifacts
 
     def repeats(self, hashes: Document) -> bool:
-        return all(self.hashes[part] == hashes[part] for part in ("data", "policy"))
+        return all(self.hashes.get(part) == hashes.get(part) for part in ("data", "policy", "estimator"))
 
     def state(self, at: datetime | None = None) -> str:
         if self.version is not None:

@@ -72,6 +72,8 @@ def _with_hashes(policy: Policy, document: Document) -> Document:
         "bundle": document["hashes"].get("bundle"),
         "audit": hash_of(final) if final else None,
     }
+    if own := document["hashes"].get("estimator"):
+        hashes["estimator"] = own
     author = checked_name(document["author"])
     return {
         "format": 1,
