@@ -108,9 +108,7 @@ class Service:
             return runner, [asyncio.run(register(served)) for served in self._served]
         except (DeploymentApplyError, httpx.HTTPError) as error:
             cause = str(error).partition("\n")[0]
-            raise InputError(
-                f"the Prefect server did not take the deployments. See its log. {cause}"
-            ) from None
+            raise InputError(f"the Prefect server refused the deployments. See its log. {cause}") from None
 
     def _poll(self, runner: Runner) -> bool:
         """Whether it was told to stop. Otherwise it has lost the server."""
