@@ -4,6 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from prefect.client.orchestration import get_client
 
 from fairgate.tasks.runs import request_of
 from support.commands import fairgate
@@ -40,9 +41,11 @@ def serve(tmp_path_factory, prefect_server, hook):
 
     with Serve(folder, prefect_server.environment, nightly, watched.path) as running:
         yield running
-        for deployment in running.post("/deployments/filter", {}):
-            if deployment["name"] in ("nightly", "loans"):
-                running.api.delete(f"/deployments/{deployment['id']}").raise_for_status()
+    # Their schedules would keep the shared server busy.
+    with get_client(sync_client=True) as client:
+        for deployment in client.read_deployments():
+            if deployment.name in ("nightly", "loans"):
+                client.delete_deployment(deployment.id)
 
 
 def test_a_tick_starts_a_run_whose_request_expires(serve):
