@@ -15,7 +15,7 @@ from fairness_lib.data.delimited import RawTable, text_pieces
 from fairness_lib.data.headers import Request, find_start
 from fairness_lib.data.sources import SourceFile
 from fairness_lib.errors import InputError, listing, suggestion
-from fairness_lib.limits import MAX_WORKBOOK_BYTES
+from fairness_lib.limits import MAX_CELLS, MAX_WORKBOOK_BYTES
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import count
 
@@ -53,6 +53,16 @@ def parquet_header(file: SourceFile) -> tuple[list[str], int]:
     with file.open() as stream:
         reader = parquet.ParquetFile(stream)
         return reader.schema_arrow.names, reader.num_row_groups
+
+
+def refuse_too_many_cells(file: SourceFile, request: Request) -> None:
+    with file.open() as stream:
+        reader = parquet.ParquetFile(stream)
+        cells = reader.metadata.num_rows * len(request.select(reader.schema_arrow.names, file.name))
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{file.name}: {cells:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
+        )
 
 
 @contextmanager

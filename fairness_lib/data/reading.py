@@ -14,7 +14,13 @@ import pyarrow.compute as pc
 
 from fairness_lib.data.cells import as_numbers, clean
 from fairness_lib.data.delimited import RawTable, open_delimited
-from fairness_lib.data.formats import open_json_lines, open_parquet, open_workbook, parquet_header
+from fairness_lib.data.formats import (
+    open_json_lines,
+    open_parquet,
+    open_workbook,
+    parquet_header,
+    refuse_too_many_cells,
+)
 from fairness_lib.data.headers import Request
 from fairness_lib.data.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
 from fairness_lib.errors import InputError, suggestion
@@ -65,6 +71,9 @@ def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Reque
     notes: list[str] = []
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
     for number, file in enumerate(files):
+        if file.suffix in PARQUET and file.size:
+            with _plain_errors(file, spelling):
+                refuse_too_many_cells(file, request)
         for piece in read_pieces(file, spelling, request, notes):
             own = dict(zip(map(match_key, piece.column_names), piece.column_names, strict=True))
             if number and (odd := sorted(own.keys() ^ columns.keys())):

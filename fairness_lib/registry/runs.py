@@ -49,7 +49,9 @@ def record_run(
         facts = _facts(store, policy, model, document, kept)
         final = _decided(store, policy, model, document, facts)
         report = store.put(draw(final).encode(), ".html")
-        facts["artifacts"] = kept | {"document": store.put_json(final), "report": report}
+        # The stored document goes to outside auditors, so it keeps no path of this machine.
+        placeless = final | dict.fromkeys(_paths(store, facts))
+        facts["artifacts"] = kept | {"document": store.put_json(placeless), "report": report}
         with changing(store, policy.name) as change:
             if _position(change.model) == _position(model):
                 run = _append(store, change, final, facts)

@@ -11,8 +11,12 @@ from hypothesis import strategies as st
 
 from fairness_lib import limits
 from fairness_lib.data import checks, delimited, formats
+from fairness_lib.data.headers import Request
 from fairness_lib.data.profile import profile_of
+from fairness_lib.data.reading import read_table
+from fairness_lib.data.sources import find_files
 from fairness_lib.errors import InputError
+from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
 from support.tables import ingest_files, ingest_frame, people, policy_text
 
@@ -146,3 +150,12 @@ def test_no_damaged_bytes_end_in_a_traceback(tmp_path, name):
         assert read_or_explained(tmp_path, {"source": name})
 
     damage()
+
+
+def test_a_parquet_file_with_too_many_cells_is_refused_unread(tmp_path, monkeypatch):
+    pd.DataFrame({"a": range(60), "b": range(60)}).to_parquet(tmp_path / "rows.parquet")
+    files = find_files(["rows.parquet"], tmp_path)
+    monkeypatch.setattr(formats, "MAX_CELLS", 100)
+    assert len(read_table(files, FileFormat(), Request(("a",)))) == 60
+    with pytest.raises(InputError, match="120 cells to read, and the limit is 100"):
+        read_table(files, FileFormat(), Request(others=True))
