@@ -80,6 +80,8 @@ def _pair(policy: Policy, usable: list[Output]) -> tuple[Output, str] | None:
     first, use = _best(trained), policy.mitigation.attribute_use
     for name in _FINISHERS:
         allowed = name in planned and not objection(name, use, regression=policy.regression)
+        # At a fixed strength a method is not blended, so it would only repeat its own model.
+        allowed &= "strength" not in policy.mitigation.options.get(name, {})
         # One common cut-off has already been tuned for every candidate.
         if allowed and name != _own(first)["method"] and (name != "threshold" or use == "decision"):
             return first, name

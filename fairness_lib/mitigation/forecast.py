@@ -165,6 +165,11 @@ class Forecast:
         # A guard refuses one decision for nearly everyone, so that wins only where nothing else is left.
         return gain + assurance - 1e6 * self.collapsed(outlook)
 
+    def loses_too_much(self, outlook: Outlook) -> bool:
+        """Whether the `objective_loss` guard is expected to refuse it."""
+        allowed = self.problem.policy.gate.max_objective_loss * max(self.baseline - self.constant, 0)
+        return bool(self.baseline - outlook.objective > allowed + 1e-9)
+
     def collapsed(self, outlook: Outlook) -> Array:
         lopsided = np.abs(outlook.selection_rate - 0.5) > ONE_DECISION - 0.5
         return lopsided & (self.problem.objective.selection_rate is None)

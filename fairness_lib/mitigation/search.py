@@ -41,7 +41,7 @@ def _margins(trial: Trial) -> dict[str, pd.DataFrame]:
 def is_good_enough(candidate: Candidate) -> bool:
     """Likely to pass; or, where the test rows are few, nearly as likely as a model with no gap at all."""
     forecast, outlook = candidate.forecast, candidate.outlook
-    if forecast.blocked:
+    if forecast.blocked or forecast.loses_too_much(outlook):
         return False
     ceiling = np.exp(forecast.of(candidate.margins, candidate.edges, level=True).passing)
     wanted = LIKELY - 0.02 - 2 * (1 - ceiling)

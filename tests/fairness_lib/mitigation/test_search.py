@@ -97,13 +97,19 @@ def test_the_baseline_wins_over_mitigation_that_widens_the_gap(tmp_path):
     assert trained.choice.document["chosen"] == "baseline"
 
 
-def test_methods_are_combined_when_none_passes_alone(tmp_path, biased):
+@pytest.mark.parametrize(("loss", "combined"), [(0.5, []), (0.02, ["reweight+threshold"])])
+def test_methods_are_combined_when_none_is_good_enough_alone(tmp_path, biased, loss, combined):
+    two = 'methods = ["reweight", "threshold"], attribute_use = "decision"'
+    trained = train(tmp_path, biased, mitigation=two, gate=f"max_objective_loss = {loss}")
+    methods = [record["method"] for record in trained.choice.document["candidates"]]
+    assert [method for method in methods if "+" in method] == combined
+
+
+def test_a_method_of_fixed_strength_is_not_passed_off_as_a_combination(tmp_path, biased):
     weak = 'methods = ["reweight", "resample"], '
-    weak += "options = { reweight = { strength = 0.1 }, resample = { strength = 0.1 } }"
-    assert any(
-        "+" in record["method"]
-        for record in train(tmp_path, biased, mitigation=weak).choice.document["candidates"]
-    )
+    weak += "options = { reweight = { strength = 0.5 }, resample = { strength = 0.5 } }"
+    candidates = train(tmp_path, biased, mitigation=weak).choice.document["candidates"]
+    assert [record["method"] for record in candidates] == ["baseline", "reweight", "resample"]
 
 
 def test_the_budget_limits_the_candidates(tmp_path, biased):
