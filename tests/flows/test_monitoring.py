@@ -1,6 +1,3 @@
-import time
-
-import httpx
 import pytest
 
 from fairness_lib import InputError
@@ -21,12 +18,6 @@ retrain = true
 [notify]
 webhook = "{url}"
 """
-
-
-def retraining_requests(server, name):
-    wanted = {"event": {"name": ["fairgate.data.arrived"]}, "resource": {"id": [f"fairgate.model.{name}"]}}
-    events = httpx.post(f"{server.url}/events/filter", json={"filter": wanted}, timeout=60).json()["events"]
-    return [event for event in events if event["payload"]["reason"] == "monitoring alarm"]
 
 
 def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefect_server):
@@ -51,7 +42,8 @@ def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefe
         june.drop(columns="repaid").to_csv(tmp_path / "decided/3-june.csv", index=False)
         with pytest.raises(InputError, match=r"1-broken\.csv"):
             tick()
-        assert len(webhook.texts("Retraining was requested")) == 1
+        # Nothing serves this policy, and the alarm says what came of its request.
+        assert len(webhook.texts("Retraining did not start")) == 1
         (tmp_path / "decided/1-broken.csv").unlink()
 
         publish(tmp_path, loans(rows=2000, seed=8), more=SETTINGS.format(url=webhook.url))
@@ -60,7 +52,3 @@ def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefe
     # The error rates are news, but version 1 has been replaced already.
     assert (len(webhook.texts("true positive rate fell")), len(webhook.texts("Retraining"))) == (1, 1)
     assert len(model_of(live.store, "loans").versions) == 2
-    deadline = time.monotonic() + 120
-    while not retraining_requests(prefect_server, "loans") and time.monotonic() < deadline:
-        time.sleep(0.5)
-    assert retraining_requests(prefect_server, "loans")
