@@ -115,6 +115,14 @@ class Schema:
             matrix[:, position] = values if rows is None else values[rows]
         return matrix
 
+    def unknown_values(self, table: Table) -> dict[str, int]:
+        """For each category feature, the rows whose value has no code of its own."""
+        return {
+            feature.name: int((feature.encode(table[feature.name], None) == len(feature.categories)).sum())
+            for feature in self.features
+            if feature.kind == "category"
+        }
+
     def decode(self, matrix: Array) -> pd.DataFrame:
         columns = {}
         for values, feature in zip(matrix.T, self.features, strict=True):

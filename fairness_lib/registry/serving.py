@@ -1,6 +1,7 @@
 """A published model, ready to decide on new rows."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from fairness_lib.registry.bundle import read_bundle
 from fairness_lib.registry.gate import published
 from fairness_lib.registry.respelling import Stated, spelling_of, spelling_of_frame
 from fairness_lib.registry.store import Store
-from fairness_lib.text import match_key
+from fairness_lib.text import count, match_key
 
 
 class PublishedModel:
@@ -52,6 +53,7 @@ class PublishedModel:
     ) -> Iterator[pd.DataFrame]:
         """The same, piece by piece. The notes are complete once the pieces are used up."""
         request, present = self.request(optional=self.ids), None
+        unknown: Counter[str] = Counter()
         for file in files:
             spelling = spelling_of(file, self.data, stated, request, self.decider.schema, notes)
             for table in stream_table(file, spelling, request, notes):
@@ -60,6 +62,12 @@ class PublishedModel:
                     raise InputError(f"{file.name}: its id columns differ from those of {files[0].name}.")
                 present = list(ids)
                 yield self._answers(table, ids, spelling.date_format, reasons)
+                unknown.update(self.decider.schema.unknown_values(table))
+        notes += [
+            f"Column {name!r} has a value that the model does not know in {count(rows, 'row')}. "
+            "Such a value is read as a rare one."
+            for name, rows in (+unknown).items()
+        ]
         absent = [name for name in self.ids if name not in (present or ())]
         notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]
 

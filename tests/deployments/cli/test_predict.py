@@ -230,3 +230,11 @@ class TestTrainedOnAGermanExport:
         assert (result.status, text) == (2, None)
         assert "--sheet" in result.err
         assert_decides_as(live, self.ROWS[10:], path, "--sheet", "June")
+
+
+def test_unknown_categories_are_counted_in_a_note(live, tmp_path):
+    column = next(name for name in load_model("loans", live.store.location).decider.verbatim)
+    renamed = NEW.assign(**{column: ["new name"] * 7 + [None] + list(NEW[column][8:])})
+    result, _ = predict(live, saved(tmp_path / "renamed.csv", csv(renamed)), "--json")
+    assert f"{column!r} has a value that the model does not know in 7 rows" in result.json["notes"][0]
+    assert predict(live, saved(tmp_path / "plain.csv", csv()), "--json")[0].json["notes"] == []
