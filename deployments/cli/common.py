@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +21,11 @@ LedgerOption = Annotated[
     typer.Option("--ledger", envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def store_option(store: str) -> str:
+    """What a suggested command must repeat to use the same store."""
+    return "" if store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(store))}"
 
 
 def say(text: str) -> None:

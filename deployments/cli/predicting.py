@@ -1,7 +1,6 @@
 """The commands that put a published model to work: predict and monitor."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from fairgate.deployments.cli.common import (
     say,
     show,
     show_json,
+    store_option,
 )
 from fairness_lib.errors import InputError
 from fairness_lib.text import count
@@ -149,8 +149,7 @@ def monitor(
     if as_json:
         show_json(document)
     else:
-        options = "" if store == DEFAULT_STORE else f" --store {shlex.quote(store)}"
-        print_monitor(document, policy=str(policy), options=options)
+        print_monitor(document, policy=str(policy), options=store_option(store))
     if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
 

@@ -1,7 +1,6 @@
 """Commands that decide what is live, and that say what was decided."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from fairgate.deployments.cli.common import (
     say,
     show,
     show_json,
+    store_option,
 )
 from fairness_lib.errors import InputError, suggestion
 
@@ -238,7 +238,7 @@ def _status_lines(model: dict[str, Any], store: str) -> list[str]:
         lines.append(f"  Latest run {latest['run']} ({latest['state']}): {latest['reason']}")
     if run := model["waiting"]:
         options = " --waive" * run["needs_waiver"] + " --key FILE" * run["needs_key"]
-        options += "" if store == DEFAULT_STORE else f" --store {shlex.quote(store)}"
+        options += store_option(store)
         lines += [
             f"  Run {run['run']} by {run['author']} waits until {_minute(run['expires'])}. {run['reason']}",
             f"  Report: {run['report']}",

@@ -1,6 +1,5 @@
 """Commands that run the retraining flow."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,8 +14,8 @@ from fairgate.deployments.cli.common import (
     StoreOption,
     say,
     show_json,
+    store_option,
 )
-from fairness_lib.text import without_secrets
 
 ByOption = Annotated[
     str | None,
@@ -65,7 +64,7 @@ def _finish(document: dict[str, Any], policy: Path, store: str, as_json: bool) -
     else:
         from fairness_lib.report.terminal import print_run
 
-        options = "" if store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(store))}"
+        options = store_option(store)
         print_run(document, policy=str(policy), options=options)
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)

@@ -10,6 +10,7 @@ from fairgate.deployments.cli.common import (
     StoreOption,
     say,
     show_json,
+    store_option,
 )
 from fairgate.deployments.cli.drafting import init
 from fairgate.deployments.cli.simulating import simulate
@@ -32,7 +33,7 @@ def diagnose(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: Js
     else:
         from fairness_lib.report.terminal import print_diagnosis
 
-        print_diagnosis(document, policy=str(policy))
+        print_diagnosis(document, policy=str(policy), options=store_option(store))
 
 
 COMMANDS: list[Callable[..., None]] = [init, check, diagnose, simulate]

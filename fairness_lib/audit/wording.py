@@ -9,19 +9,25 @@ from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
 
+_BETTER_DATA = "Gather more rows or better features for that group."
 _REMEDIES = {
-    "demographic_parity": "Try resample, constrained or threshold, and look for proxies for the group.",
-    "predictive_parity": "Try threshold, and check that the label means the same in every group.",
-    "accuracy": "Gather more rows or better features for that group, or try threshold.",
-    "f1": "Gather more rows or better features for that group, or try threshold.",
-    "calibration": "Try the logistic model, and check that the features mean the same in every group.",
-    "individual": "Try a smoother model, such as logistic, and one cut-off for everyone.",
-    "mean_prediction": "Try penalty or adversarial; "
+    "demographic_parity": "Look for proxies for the group. "
+    "To retrain, try the resample, constrained or threshold method.",
+    "predictive_parity": "Check that the label means the same in every group. "
+    "To retrain, try the threshold method.",
+    "accuracy": f"{_BETTER_DATA} To retrain, try the threshold method.",
+    "f1": f"{_BETTER_DATA} To retrain, try the threshold method.",
+    "calibration": "Check that the features mean the same in every group. To retrain, try a logistic model.",
+    "individual": "Try a smoother model, such as a logistic one, and one cut-off for everyone.",
+    "mean_prediction": "To retrain, try the penalty or adversarial method; "
     "residualise or quantile where the group may enter the decision.",
-    "distribution": "Try adversarial; quantile where the group may enter the decision.",
-    "error": "Gather more rows or better features for that group.",
+    "distribution": "To retrain, try the adversarial method; quantile if the group may enter the decision.",
+    "error": _BETTER_DATA,
 }
-_ERROR_RATE_REMEDY = "Try constrained, adversarial or threshold, and check that group's labels and features."
+_ERROR_RATE_REMEDY = (
+    "Check the labels and features of that group. "
+    "To retrain, try the constrained, adversarial or threshold method."
+)
 
 
 def is_breach(rule: Rule, judgement: Judgement) -> bool:

@@ -41,7 +41,7 @@ def about_the_data(policy: Policy, facts: Document, checks: list[Document]) -> D
         "reason": reason and f"A data check failed, so nothing was trained. {reason}",
         "rows": facts["rows"],
         "excluded": facts["excluded"],
-        "notes": facts["notes"] + ([CROSS_FIT] if policy.gate.evidence == "cross_fit" and not reason else []),
+        "notes": facts["notes"],
         "checks": checks,
         **{key: [] if empty == () else None for key, empty in _UNTRAINED.items()},
     }
@@ -74,7 +74,7 @@ def _needs_person(policy: Policy, champion: Document | None) -> list[str]:
     """The ledger adds the reasons that it can see for itself: a waiver, drift, looks, a worse model."""
     reasons = []
     if policy.gate.evidence == "cross_fit":
-        reasons.append("Cross-fitted evidence is about the procedure, not about this bundle.")
+        reasons.append(CROSS_FIT)
     if champion and champion["difference"] is None:
         reasons.append(f"It could not be compared with version {champion['version']}. {champion['detail']}")
     return reasons

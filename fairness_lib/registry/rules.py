@@ -84,7 +84,9 @@ def _approve(model: Model, entry: Entry) -> None:
     else:
         require_other_person(run, entry.by or "")
         if run.needs_waiver and not entry.details.get("waived"):
-            raise Refusal(f"the verdict of run {run.id} is {run.verdict}. To publish it anyway, add --waive.")
+            raise Refusal(
+                f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver (--waive)."
+            )
     run.decision = entry
 
 
