@@ -10,6 +10,7 @@ from fairness_lib.arrays import Document
 from fairness_lib.audit.engine import Tallies, conflicting_rules, require_named_groups
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.data import profile
+from fairness_lib.data.copies import MAX_COPIED_SHARE, copied_share
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.expectations import Validator
 from fairness_lib.policy.schema import Policy
@@ -130,6 +131,16 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Document | None) -> Iterat
         "No feature gives a group away.",
         "A feature all but equals a sensitive attribute",
         high=limit,
+    )
+    copied = copied_share(dataset)
+    yield Check(
+        "copied_rows",
+        [(f"about {copied:.0%} of them", copied)],
+        "No sign of copied rows.",
+        "Rows repeat others too exactly for chance",
+        remedy="A model is then tested on rows that it has seen, and a pass proves little. "
+        "Remove the copies, or set data.id to the column that names the person.",
+        high=MAX_COPIED_SHARE,
     )
     unlabelled = dataset.facts["excluded"].get("no label", 0)
     yield Check(

@@ -135,8 +135,11 @@ def _needs_person(policy: Policy, model: Model, document: Document, facts: Docum
         reasons.append(f"{count(facts['looks'], 'earlier run')} did not pass on mostly the same test rows.")
     if policy.gate.confidence is None:
         reasons.append('With confidence = "none", the verdict makes no allowance for chance.')
-    if any("drift" in check["name"] and check["status"] == "warn" for check in document.get("checks") or ()):
+    warned = {check["name"] for check in document.get("checks") or () if check["status"] == "warn"}
+    if any("drift" in name for name in warned):
         reasons.append("A check warns that the data has drifted.")
+    if "copied_rows" in warned:
+        reasons.append("A check warns of copied rows, so the test rows may not be new to the model.")
     champion = document.get("champion")
     if champion and champion["worse"]:
         reasons.append(f"It is clearly worse than the live version {champion['version']}.")

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -140,3 +141,23 @@ def test_bank_marketing_drifts_over_time_and_not_between_random_halves(real_data
     assert "label_rate_drift" not in troubles(
         half, data, profile(bank.drop(half.index), data, **tables), **tables
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "share"), [(np.tile(np.arange(300), 20), "9[0-5]"), (np.r_[:5400, :600], "10")]
+)
+def test_copies_are_found_unless_an_id_keeps_them_together(rows, share):
+    frame = FRAME.iloc[rows].reset_index(drop=True)
+    assert "copied_rows" not in troubles(frame)
+    for data in ({"id": None}, {"id": None, "row_id": "person"}):
+        found = troubles(frame.assign(person=FRAME["person"] if "row_id" in data else ""), data)
+        assert re.match(f"warn: .* about {share}% of them", found["copied_rows"])
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_people_who_are_only_alike_are_not_copies(noise):
+    random = np.random.default_rng(0)
+    grade, years = random.integers(6, size=(2, len(FRAME)))
+    repaid = (grade + years > 5) ^ (random.random(len(FRAME)) < noise)
+    frame = FRAME.assign(grade=grade, years=years, repaid=np.where(repaid, "yes", "no"))
+    assert "copied_rows" not in troubles(frame, {"features": ["grade", "years"]})

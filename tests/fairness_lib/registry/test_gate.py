@@ -96,6 +96,7 @@ def test_no_waiver_covers_a_guard_or_a_data_check(desk, part, verdict):
     "doubt",
     [
         {"checks": [{"name": "label_rate_drift", "status": "warn"}]},
+        {"checks": [{"name": "copied_rows", "status": "warn"}]},
         {"policy": policy_with(approval="auto", confidence="none")},
         {"champion": {"version": 1, "worse": True}},
         {"champion": None},
