@@ -9,11 +9,11 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Contrast, differences, ratios
 from fairness_lib.audit.measures import Measures
 from fairness_lib.audit.panel import MAX_UNJUDGED_SHARE, Panel, seat_panel
-from fairness_lib.audit.rates import RATES
-from fairness_lib.audit.rows import AuditRows, Name
+from fairness_lib.audit.rates import RATES, divide
+from fairness_lib.audit.rows import AuditRows, Name, is_known
 from fairness_lib.audit.tally import Tally
-from fairness_lib.audit.verdict import averaged
-from fairness_lib.policy.rule import Rule
+from fairness_lib.audit.verdict import ROUNDING, averaged
+from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
 from fairness_lib.policy.training import Standard
 
 
@@ -39,10 +39,26 @@ def panels(
     layers_of: dict[Name, list[int]] = {}
     for layer, name in enumerate(tally.strata):
         layers_of.setdefault(name[: len(rule.within)], []).append(layer)
+    everyone, audited = _sizes(population), _sizes(tally)
+    overall, unknown = everyone.sum(1), ~is_known(tally.strata)
+    by_layer = np.vstack([everyone.sum(2), audited.sum(2)])
+    unplaced = np.fmax.reduce(divide(by_layer[:, unknown].sum(1), by_layer.sum(1)))
     for stratum, layers in layers_of.items():
-        sizes = (np.array([t.counts[layers], t.weighted[layers]]).sum((1, 3)) for t in (population, tally))
-        everyone, audited = sizes
-        yield stratum, layers, seat_panel(rule, tally.groups, everyone, audited, standard)
+        panel = seat_panel(
+            rule, tally.groups, everyone[:, layers].sum(1), audited[:, layers].sum(1), overall, standard
+        )
+        # Rows of unknown stratum are pooled, and gaps in opposite directions cancel among them.
+        if unknown[layers].any() and unplaced > standard.max_unknown_share + ROUNDING:
+            panel.obstacles.append(
+                f"The value of {' or '.join(rule.within + rule.given)} is unknown for {unplaced:.0%} of "
+                f"rows, over the {standard.max_unknown_share:.0%} allowed."
+            )
+        yield stratum, layers, panel
+
+
+def _sizes(tally: Tally) -> Array:
+    """Rows and weights, each indexed [stratum, group]."""
+    return np.array([tally.sizes, tally.weighted.sum(-1)])
 
 
 def compare(
@@ -52,20 +68,9 @@ def compare(
     for stratum, layers, panel in panels(rule, tally, population, standard):
         obstacles, offsets = list(panel.obstacles), None
         if rule.rates:
-            contrasts = []
-            for rate in rule.rates:
-                estimates, left_out = (
-                    tally.standardised(rate, layers, panel.judged)
-                    if rule.given
-                    else (tally.estimates(rate, layers), 0.0)
-                )
-                contrasts.append((differences if rule.min_ratio is None else ratios)(estimates))
-                if left_out > MAX_UNJUDGED_SHARE:
-                    obstacles.append(f"{left_out:.0%} of one group has no counterpart in some other group.")
+            contrasts = [_contrast(rule, rate, tally, layers, panel, obstacles) for rate in rule.rates]
             if rule.metric == "average_odds":
                 contrasts = averaged(contrasts[0], contrasts[1], panel.pairs)
-            if not tally.counts[layers][..., RATES["selection_rate"].hits].any():
-                obstacles.append("Nobody is selected, so there is nothing to compare.")
         else:
             assert rows is not None
             assert places is not None
@@ -77,7 +82,22 @@ def compare(
                 contrasts = [measures.contrast(rule.metric, rule.min_ratio is not None)]
                 if rule.metric == "calibration" and rows.labels is not None and rows.scores is not None:
                     offsets = measures.means(rows.labels - rows.scores).mean
+        selected = tally.counts[layers][..., RATES["selection_rate"].hits]
+        if rule.metric not in REGRESSION_METRICS and not selected.any():
+            obstacles.append("Nobody is selected, so there is nothing to compare.")
         yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts, offsets)
+
+
+def _contrast(
+    rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Panel, obstacles: list[str]
+) -> Contrast:
+    between, observed = differences if rule.min_ratio is None else ratios, tally.estimates(rate, layers)
+    if not rule.given:
+        return between(observed)
+    adjusted, left_out = tally.standardised(rate, layers, panel.judged)
+    if (most := np.fmax.reduce(left_out[panel.pairs], initial=0)) > MAX_UNJUDGED_SHARE:
+        obstacles.append(f"{most:.0%} of one group has no counterpart in some other group.")
+    return replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
 
 
 def row_places(rule: Rule, rows: AuditRows, grid: Tally) -> tuple[Array, Array]:

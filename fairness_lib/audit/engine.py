@@ -10,6 +10,7 @@ from fairness_lib.arrays import Document, finite_or_none
 from fairness_lib.audit import wording
 from fairness_lib.audit.comparisons import Comparison, compare, excess_limit, panels, row_places
 from fairness_lib.audit.groups import group_table, regression_table
+from fairness_lib.audit.label_coverage import ONE_SIDED, needs_both_sides, one_sided
 from fairness_lib.audit.panel import absent_groups
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows, spoken
@@ -163,7 +164,7 @@ def _rule_entry(
         },
         "observed_breach": any(part["observed_breach"] for part in parts),
         "warnings": [f"In {spoken(p['stratum'])}: {text}" for p in parts for text in p["warnings"]][:5],
-        "reason": f"In {spoken(decisive['stratum'])}: {decisive['reason']}",
+        "reason": wording.reason_within(decisive, parts),
         "unjudged": [
             list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
         ],
@@ -175,6 +176,8 @@ def _with_provisos(rule: Rule, comparison: Comparison, judgement: Judgement, tal
     if tally.estimated:
         note = "These figures are estimates from group probabilities, not measurements."
         return replace(judgement, verdict="inconclusive", obstacles=[note, *judgement.obstacles])
+    if needs_both_sides(rule) and one_sided(tally.counts[comparison.layers].sum(0)):
+        return replace(judgement, verdict="inconclusive", obstacles=[ONE_SIDED, *judgement.obstacles])
     if rule.min_rate is None:
         return judgement
     estimates = comparison.contrasts[0].estimates

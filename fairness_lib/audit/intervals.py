@@ -29,7 +29,10 @@ def wilson(rate: Array, trials: Array, z: float) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Estimates:
-    """One figure for each group, with one-sided bounds at any normal quantile."""
+    """One figure for each group, with one-sided bounds at any normal quantile.
+
+    Where a group's figure depends on whom it is compared with, the arrays are indexed [group, other group].
+    """
 
     name: str
     phrase: str
@@ -45,16 +48,23 @@ class Contrast:
     estimates: Estimates
     observed: Array
     bounds: Bounds
+    # Under `given`, the figures that are compared; `estimates` then holds the rates as observed.
+    adjusted: Array | None = None
+
+
+def beside_each(figures: Array) -> Array:
+    """Group i's figure, as it is compared with group j's."""
+    return np.broadcast_to(figures[:, None] if figures.ndim == 1 else figures, (len(figures),) * 2)
 
 
 def differences(estimates: Estimates) -> Contrast:
     """Newcombe's interval: each group's distance to its own bound, added in quadrature."""
-    values = estimates.values
-    observed = values[:, None] - values[None, :]
+    values = beside_each(estimates.values)
+    observed = values - values.T
 
     def bounds(z: float) -> tuple[Array, Array]:
-        low, high = estimates.bounds(z)
-        reach = np.hypot((high - values)[:, None], (values - low)[None, :])
+        low, high = map(beside_each, estimates.bounds(z))
+        reach = np.hypot(high - values, (values - low).T)
         return observed - reach.T, observed + reach
 
     return Contrast(estimates, observed, bounds)
@@ -62,30 +72,27 @@ def differences(estimates: Estimates) -> Contrast:
 
 def ratios(estimates: Estimates) -> Contrast:
     """The MOVER interval for a ratio (Donner and Zou 2012), in a form that stays stable near zero."""
-    values = estimates.values
+    values = beside_each(estimates.values)
 
     def bounds(z: float) -> tuple[Array, Array]:
-        low, high = estimates.bounds(z)
-        product = values[:, None] * values[None, :]
-        top = (low * (2 * values - low))[None, :]
-        bottom = (high * (2 * values - high))[:, None]
+        low, high = map(beside_each, estimates.bounds(z))
+        product = values * values.T
+        top = (low * (2 * values - low)).T
+        bottom = high * (2 * values - high)
         with np.errstate(divide="ignore", invalid="ignore"):
             root = np.sqrt(np.maximum(product**2 - top * bottom, 0))
             least = np.where(top > 0, top / (product + root), 0 * product)
             return 1 - 1 / least.T, 1 - least
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        return Contrast(estimates, 1 - values[None, :] / values[:, None], bounds)
+        return Contrast(estimates, 1 - values.T / values, bounds)
 
 
 def levels(estimates: Estimates) -> Contrast:
     """For a figure that is limited in itself: every pair carries group i's own value."""
 
-    def across(column: Array) -> Array:
-        return np.repeat(column[:, None], len(column), axis=1)
-
     def bounds(z: float) -> tuple[Array, Array]:
         low, high = estimates.bounds(z)
-        return across(low), across(high)
+        return beside_each(low), beside_each(high)
 
-    return Contrast(estimates, across(estimates.values), bounds)
+    return Contrast(estimates, beside_each(estimates.values), bounds)

@@ -43,15 +43,18 @@ def absent_groups(rule: Rule, groups: list[Name]) -> list[str]:
 
 
 def seat_panel(
-    rule: Rule, groups: list[Name], population: Array, audited: Array, standard: Standard
+    rule: Rule, groups: list[Name], population: Array, audited: Array, overall: Array, standard: Standard
 ) -> Panel:
     """`population` sizes each group before any split, and `audited` among the rows in hand.
 
-    Each has a line of row counts and a line of weights, and the line that asks for more evidence holds.
+    `overall` is `population` over all strata. Each has a line of row counts and a line of weights,
+    and the line that asks for more evidence holds.
     """
     known = is_known(groups)
     present = known & (population[0] > 0)
-    judged = present & (_shares(population) >= standard.min_group_share * (1 - 1e-12)).any(0)
+    judged = present & (
+        _shares(np.vstack([population, overall])) >= standard.min_group_share * (1 - 1e-12)
+    ).any(0)
     for name in rule.must_judge:
         judged |= known & find_group(name, groups)
     compared = ~np.eye(len(groups), dtype=bool)

@@ -1,7 +1,7 @@
 """Confusion counts for each stratum and group. Counts from partitions add up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -45,37 +45,51 @@ class Tally:
         trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))
         return Tally(strata, groups, move(self.counts), move(self.weighted), trials, self.estimated, pooled)
 
-    def estimates(self, name: str, layers: Sequence[int] = (0,), shares: Array | None = None) -> Estimates:
-        """A rate in one stratum, or its average over several with the same shares for every group."""
+    def estimates(self, name: str, layers: Sequence[int] = (0,)) -> Estimates:
+        """A rate as observed in these strata together."""
         rate = RATES[name]
-        trials = self.pooled_trials[name] if len(layers) > 1 and self.pooled_trials else self.trials_of(name)
-        proportion, trials = rate.proportion(self.weighted[list(layers)]), trials[list(layers)]
-        mix = (np.ones(1) if shares is None else shares)[:, None]
-        each = rate.scale(proportion)
-        values = (mix * each).sum(0)
+        proportion = rate.proportion(self.weighted[list(layers)].sum(0))
+        trials = self._trials_across(name, layers).sum(0)
 
         def bounds(z: float) -> tuple[Array, Array]:
-            low, high = (rate.scale(bound) for bound in wilson(proportion, trials, z))
-            down, up = (np.linalg.norm(mix * (bound - each), axis=0) for bound in (low, high))
-            if len(layers) > 1:
-                # A sum over strata is nearly normal, so the short sides of their bounds add up to too little.
-                variance = (mix**2 * each * (1 - each) / np.maximum(trials - 1, 1)).sum(0)
-                down, up = (np.maximum(side, z * np.sqrt(variance)) for side in (down, up))
-            return np.maximum(values - down, 0), values + up
+            low, high = wilson(proportion, trials, z)
+            return rate.scale(low), rate.scale(high)
 
         # A group whose selected members succeed more often has been held to a higher bar.
-        return Estimates(name, rate.phrase, values, bounds, higher_is_worse=name == "precision")
+        return Estimates(name, rate.phrase, rate.scale(proportion), bounds, name == "precision")
 
-    def standardised(self, name: str, layers: Sequence[int], judged: Array) -> tuple[Estimates, float]:
-        """A rate averaged over the strata that all judged groups reach, and the most that one group loses."""
-        sizes = RATES[name].denominator(self.weighted[list(layers)])[:, judged]
-        shared = (sizes > 0).all(1) & (sizes.sum(1) > 0)
-        if not shared.any():
-            return self.estimates(name, layers[:1], np.full(1, np.nan)), 1.0
-        totals = sizes.sum(1)
-        kept = [layer for layer, keep in zip(layers, shared, strict=True) if keep]
-        left_out = float((sizes[~shared].sum(0) / sizes.sum(0)).max())
-        return self.estimates(name, kept, totals[shared] / totals[shared].sum()), left_out
+    def standardised(self, name: str, layers: Sequence[int], judged: Array) -> tuple[Estimates, Array]:
+        """Group i's rate over the strata that it shares with group j, and the share of i left out.
+
+        Judged groups are compared at the mix of all judged groups, and an unjudged group at its own.
+        """
+        rate, cells, trials = RATES[name], self.weighted[list(layers)], self._trials_across(name, layers)
+        sizes, proportion = rate.denominator(cells), rate.proportion(cells)
+        present, each = (sizes > 0).astype(float), rate.scale(proportion)
+        # A stratum's weight for the pair (i, j) is part[i] · part[j], so matrix products serve every pair.
+        root = np.sqrt(sizes[:, judged].sum(1, keepdims=True))
+        part = np.where(judged, present * root, np.nan_to_num(divide(sizes, root)))
+        total, several = part.T @ part, present.T @ present > 1
+        values = divide((part * np.nan_to_num(each)).T @ part, total)
+
+        def in_quadrature(distances: Array) -> Array:
+            return divide(np.sqrt(((part * np.nan_to_num(distances)) ** 2).T @ part**2), total)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            # A sum over strata is nearly normal, so the short sides of their bounds add up to too little.
+            normal = several * z * in_quadrature(np.sqrt(each * (1 - each) / np.maximum(trials - 1, 1)))
+            down, up = (
+                np.maximum(in_quadrature(rate.scale(bound) - each), normal)
+                for bound in wilson(proportion, trials, z)
+            )
+            return np.maximum(values - down, 0), values + up
+
+        left_out = divide(sizes.T @ (1 - present), sizes.sum(0)[:, None])
+        return replace(self.estimates(name, layers), values=values, bounds=bounds), left_out
+
+    def _trials_across(self, name: str, layers: Sequence[int]) -> Array:
+        pooled = len(layers) > 1 and self.pooled_trials
+        return (self.pooled_trials[name] if pooled else self.trials_of(name))[list(layers)]
 
 
 def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -> Tally:

@@ -1,7 +1,7 @@
 """Turns bounds on pairs of groups into pass, fail or inconclusive."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -105,6 +105,6 @@ def averaged(first: Contrast, second: Contrast, pairs: Array) -> list[Contrast]:
             (low, high), (other_low, other_high) = own.bounds(z), other.bounds(z)
             return mean(low, other_low), mean(high, other_high)
 
-        return Contrast(own.estimates, mean(own.observed, other.observed), bounds)
+        return replace(own, observed=mean(own.observed, other.observed), bounds=bounds)
 
     return [with_widest(first, second), with_widest(second, first)]

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from fairness_lib.arrays import Document
 from fairness_lib.audit.comparisons import Comparison, excess_limit
+from fairness_lib.audit.intervals import beside_each
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
@@ -50,13 +52,26 @@ def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) 
         sentences.append(_standing(rule, judgement, rows))
     small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
     if small:
-        more = f" and {len(small) - 5} more" if len(small) > 5 else ""
-        sentences.append(
-            f"The verdict covers judged groups only; too small to judge: {', '.join(small[:5])}{more}."
-        )
+        sentences.append(f"The verdict covers judged groups only; too small to judge: {_first_five(small)}.")
     else:
         sentences.append("The verdict covers judged groups only; none is too small to judge.")
     return " ".join(filter(None, sentences))
+
+
+def reason_within(decisive: Document, strata: list[Document]) -> str:
+    """The stratum that decides speaks for the rule, and must not hide who went unjudged in the others."""
+    small = [
+        f"{spoken(group)} in {spoken(part['stratum'])}"
+        for part in strata
+        if part is not decisive
+        for group in part["unjudged"]
+    ]
+    elsewhere = f" Too small to judge elsewhere: {_first_five(small)}." if small else ""
+    return f"In {spoken(decisive['stratum'])}: {decisive['reason']}{elsewhere}"
+
+
+def _first_five(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def advice(rule: Rule, judgement: Judgement) -> str | None:
@@ -103,7 +118,10 @@ def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     estimates, groups = comparison.contrasts[contrast].estimates, comparison.panel.groups
     first, second = (higher, lower) if estimates.higher_is_worse else (lower, higher)
     style = ".3g" if rule.metric in REGRESSION_METRICS else ".1%"
-    own = f"The {estimates.phrase} is {estimates.values[first]:{style}} for {spoken(groups[first])}"
+    adjusted = comparison.contrasts[contrast].adjusted
+    values = beside_each(estimates.values if adjusted is None else adjusted)
+    opening = "The" if adjusted is None else f"At the same mix of {' and '.join(rule.given)}, the"
+    own = f"{opening} {estimates.phrase} is {values[first, second]:{style}} for {spoken(groups[first])}"
     if rule.metric == "individual":
         return f"{own}."
     size = (
@@ -116,11 +134,13 @@ def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
         return f"Predictions for {pair} are {judgement.observed:.3f} apart."
     if rule.metric == "average_odds":
         size = f"an average gap of {judgement.observed:.3f}"
-    return f"{own} and {estimates.values[second]:{style}} for {spoken(groups[second])}: {size}."
+    return f"{own} and {values[second, first]:{style}} for {spoken(groups[second])}: {size}."
 
 
 def _standing(rule: Rule, judgement: Judgement, rows: int) -> str:
     limit = f"the limit of {rule.limit:g}"
+    if judgement.verdict == "fail" and not is_breach(rule, judgement):
+        return ""
     if judgement.verdict != "inconclusive":
         return f"That is {'within' if judgement.verdict == 'pass' else 'beyond'} {limit}."
     if is_breach(rule, judgement):

@@ -28,7 +28,9 @@ def as_flags(given: Any, name: str, rows: int | None = None) -> Array:
     values = _column(given, name, rows)
     if values.dtype == bool:
         return values
-    if values.dtype.kind in "iuf" or (values.dtype == object and not pd.isna(values).any()):
+    if (missing := pd.isna(values)).any():
+        raise InputError(f"{name} must be booleans or 0/1, and position {missing.argmax():,} has no value")
+    if values.dtype.kind in "iufO":
         flags = values == 1
         if (flags | (values == 0)).all():
             return flags

@@ -207,12 +207,7 @@ def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
     everyone = read_table(snapshot.files, data, _request(policy, data.row_id, score, *features))
     _require_rows(int((~people.excluded_rows(everyone, data)).sum()))
     table, rows, reading = _read_rows(everyone, policy)
-    # A repeated row would add evidence without adding a person.
-    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
-        value = table[data.row_id].loc[repeated.idxmax()]
-        raise InputError(
-            f"{value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
-        )
+    people.require_unique_rows(table, data)
     if score:
         scores = to_numbers(table[score])
         is_risk = decisions.favourable_below is not None and match_key(score) == match_key(decisions.column)

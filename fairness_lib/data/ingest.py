@@ -170,11 +170,7 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
 
 def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
     data = policy.data
-    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
-        value = table[data.row_id].loc[repeated.idxmax()]
-        raise InputError(
-            f"row_id {value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
-        )
+    people.require_unique_rows(table, data)
     column = data.id or data.row_id
     return splits.id_keys(table[column]) if column else splits.content_keys(features)
 

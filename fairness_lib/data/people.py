@@ -34,6 +34,15 @@ def id_columns(data: Data) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (data.id, data.row_id))))
 
 
+def require_unique_rows(table: Table, data: Data) -> None:
+    """A repeated row would add evidence without adding a person."""
+    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
+        value = table[data.row_id].loc[repeated.idxmax()]
+        raise InputError(
+            f"row_id {value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
+        )
+
+
 def excluded_rows(table: Table, data: Data) -> Array:
     excluded = np.zeros(len(table), bool)
     for column, values in data.exclude.items():

@@ -5,19 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from fairness_lib.arrays import Document
-from fairness_lib.audit.engine import audit_rows, audit_tallies, count_all
+from fairness_lib.audit.engine import audit_tallies, count_all
 from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.label_coverage import ONE_SIDED, needs_both_sides, one_sided
 from fairness_lib.audit.rows import AuditRows, spoken
 from fairness_lib.audit.verdict import worst
-from fairness_lib.monitoring.changes import compare_audits, describe, difference_bounds, figure_of, proportion
+from fairness_lib.monitoring.changes import compare_audits, describe, figure_of
 from fairness_lib.policy.rule import LABEL_FREE_METRICS, Rule
 from fairness_lib.policy.schema import Policy
-
-# Labels are one-sided when one decision has under this share of the other's coverage.
-EVEN_COVERAGE = 0.9
-_ONE_SIDED = (
-    "Labels are known more often after one decision than after the other, which distorts error rates."
-)
 
 
 def judge_window(
@@ -27,9 +22,11 @@ def judge_window(
     labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
     if rows.labels is None:
         rows = replace(rows, labels=np.full(len(rows), np.nan))
-    obstacle = "No row has a label yet." if not labelled else _ONE_SIDED if _one_sided(rows) else None
+    tallies = count_all(rows, policy.rule)
+    uneven = any(one_sided(tally.counts.sum(0)) for tally in tallies.values())
+    obstacle = "No row has a label yet." if not labelled else ONE_SIDED if uneven else None
     waiting = [bool(obstacle) and _needs_labels(rule, labelled) for rule in policy.rule]
-    audit = audit_rows(rows, policy.rule, policy.gate.standard())
+    audit = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
     for entry, waits in zip(audit["rules"], waiting, strict=True):
         if waits:
             _set_aside(entry, str(obstacle))
@@ -82,25 +79,13 @@ def _grouped_alike(now: Document, before: Document | None) -> bool:
 
 
 def _needs_labels(rule: Rule, labelled: int) -> bool:
-    """Precision looks at the selected alone, so labels for them are enough."""
-    return rule.metric not in LABEL_FREE_METRICS and not (labelled and rule.metric == "predictive_parity")
+    return needs_both_sides(rule) if labelled else rule.metric not in LABEL_FREE_METRICS
 
 
 def _set_aside(entry: Document, reason: str) -> None:
     for part in (entry, *entry.get("strata", ())):
         part |= dict.fromkeys(["observed", "low", "high", "affected", "more_rows"])
         part |= {"verdict": "inconclusive", "observed_breach": False, "reason": reason, "under_min_rate": []}
-
-
-def _one_sided(rows: AuditRows) -> bool:
-    """A lender learns who repays only among those it lent to; every true positive rate is then 1."""
-    assert rows.labels is not None
-    if rows.better or rows.outcomes.all() or not rows.outcomes.any():
-        return False
-    sides = (np.isfinite(rows.labels[rows.outcomes == decision]) for decision in (False, True))
-    fewer, more = sorted((proportion(known.mean(), len(known)) for known in sides), key=lambda f: f.value)
-    clear = difference_bounds(fewer, more, z_of(0.995))[0] > 0
-    return not fewer.value or (clear and fewer.value < EVEN_COVERAGE * more.value)
 
 
 def _rows_per_person(rows: AuditRows) -> float:

@@ -37,7 +37,9 @@ def read_window(
     # What excludes a row from training, such as how a stay ended, may not be known yet.
     needed = people.audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
     request = model.request(
-        (*needed, *filter(None, [key])), (*filter(None, [data.label]), *data.exclude), people.id_columns(data)
+        (*needed, *filter(None, [key])),
+        (*filter(None, [data.label, data.row_id]), *data.exclude),
+        people.id_columns(data),
     )
     trained = data.model_copy(update={"missing": model.data.missing + data.missing})
     spelling = spelling_of(files[0], trained, stated, request, model.decider.schema, notes)
@@ -47,6 +49,8 @@ def read_window(
         labels = people.read_labels(table, data, whole=False) if data.label and data.label in table else None
         rows = _decided(model, policy, table, spelling)
         keys = _unique_keys(table[key]) if key else None
+        if data.row_id and data.row_id in table:
+            people.require_unique_rows(table, data)
     if keys is not None:
         late = _late_labels(policy, label_files, keys, stated, table.notes)
         labels = late if labels is None else np.where(np.isnan(late), labels, late)

@@ -43,6 +43,9 @@ class Policy(Section):
                     raise ValueError(
                         f"a rule is by {name!r}, not in [sensitive]. {suggestion(name, self.sensitive)}"
                     )
+            for name in (*rule.within, *rule.given):
+                if name in self.sensitive and not self.sensitive[name].measured:
+                    raise ValueError(f"within and given need recorded values, and {name!r} has none")
             if self.regression and rule.metric not in REGRESSION_METRICS:
                 raise ValueError(f"with data.better, the metrics are {', '.join(REGRESSION_METRICS)}")
             if not self.regression and rule.metric in REGRESSION_METRICS:

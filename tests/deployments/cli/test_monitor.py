@@ -155,10 +155,11 @@ def test_a_numeric_target_alarms_on_its_mean_prediction(tmp_path):
         (LOANS, NEW.drop(columns="sex"), None, "no column 'sex'"),
         (LOANS, NEW.assign(income="lots"), None, "window.csv: column 'income'"),
         (LOANS, NEW.assign(applicant="A1"), NEW, "'A1' occurs twice"),
+        (LOANS, NEW.iloc[np.tile(np.arange(40), 50)], None, "occurs twice in 'applicant'"),
         (LOANS, NEW, NEW.assign(applicant="A0000001"), "two different labels"),
         (LOANS.replace("row_id", "drop"), NEW, NEW, "Set data.row_id"),
     ],
-    ids=["no group", "text", "repeated id", "disputed label", "no id"],
+    ids=["no group", "text", "repeated id", "copied rows", "disputed label", "no id"],
 )
 def test_bad_input_exits_2_and_records_nothing(tmp_path, data, rows, labels, named):
     live = publish(tmp_path, loans(rows=600), data=data)
@@ -167,3 +168,12 @@ def test_bad_input_exits_2_and_records_nothing(tmp_path, data, rows, labels, nam
     assert (result.status, named in result.err) == (2, True), result.err
     assert sorted(tmp_path.glob("store/**/*")) == before
     assert not model_of(live.store, "loans").windows
+
+
+def test_labels_may_be_one_sided_in_one_group_alone(tmp_path):
+    live = publish(tmp_path, metric="equal_opportunity")
+    refused = load_model("loans", live.store.location).predict(NEW)["favourable"] == 0
+    hidden = refused & (NEW["sex"] == "female") & (NEW.index % 6 == 0)
+    document = monitor(live, UNLABELLED, labels=NEW[~hidden]).json
+    assert hidden.sum() / refused.sum() < 0.1
+    assert (document["verdict"], document["alarm"]) == ("inconclusive", False)

@@ -108,44 +108,6 @@ def test_a_reference_limits_the_pairs_and_anchors_the_tests():
     assert test["z"] < 0
 
 
-def jobs(**cells):
-    """Names are a group's letter and a job's."""
-    decisions, names = selections(**cells)
-    return decisions, pd.DataFrame({"g": names.g.str[0], "job": names.g.str[1]})
-
-
-def test_within_finds_gaps_that_cancel_overall():
-    data = jobs(ax=(700, 1000), bx=(400, 1000), ay=(400, 1000), by=(700, 1000))
-    assert judged("demographic_parity", *data)["verdict"] == "pass"
-    rule = judged("demographic_parity", *data, {"max_gap": 0.1, "within": ["job"]})
-    assert rule["verdict"] == "fail"
-    assert [(part["stratum"], part["affected"]) for part in rule["strata"]] == [
-        (["x"], ["b"]),
-        (["y"], ["a"]),
-    ]
-
-
-def test_within_cannot_pass_a_job_with_one_group():
-    data = jobs(ax=(500, 1000), bx=(500, 1000), ay=(500, 1000))
-    assert (
-        judged("demographic_parity", *data, {"max_gap": 0.1, "within": ["job"]})["verdict"] == "inconclusive"
-    )
-
-
-def test_given_compares_groups_at_the_same_mix_of_the_factor():
-    data = jobs(ax=(3200, 4000), bx=(780, 1000), ay=(200, 1000), by=(320, 2000))
-    assert judged("demographic_parity", *data)["verdict"] == "fail"
-    rule = judged("demographic_parity", *data, {"max_gap": 0.1, "given": ["job"]})
-    assert (rule["verdict"], rule["observed"]) == ("pass", pytest.approx(5 / 8 * 0.02 + 3 / 8 * 0.04))
-
-
-def test_given_cannot_pass_by_leaving_out_most_of_a_small_group():
-    data = jobs(ax=(10_000, 20_000), bx=(500, 1000), by=(0, 2000))
-    rule = judged("demographic_parity", *data, {"max_gap": 0.1, "given": ["job"]})
-    assert rule["verdict"] == "inconclusive"
-    assert "67% of one group" in rule["reason"]
-
-
 def test_calibration_agrees_with_scikit_learns_curve():
     def error(mask):
         observed, predicted = calibration_curve(LABELS[mask], SCORES[mask], n_bins=10)

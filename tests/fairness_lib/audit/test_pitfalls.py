@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
+from fairness_lib.audit.engine import audit_rows
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.policy.training import Standard
 from support.audits import by_name, parity, selections
 
 PARITY = Rule("demographic_parity", by=["g"], max_gap=0.1)
@@ -181,3 +184,52 @@ def test_memory_is_flat_over_a_thousand_audits():
     # One audit that was kept would hold over a hundred blocks.
     warm = audits(300)
     assert audits(700) - warm < 700 * 3
+
+
+def partly_labelled(metric, decisions, groups, labels):
+    """The verdict on rows as files give them, where a label may be missing."""
+    rows = AuditRows(decisions, groups.astype("category"), labels)
+    return audit_rows(rows, [Rule(metric, by=["g"], max_gap=0.1)], Standard())["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "coverage", "verdict"),
+    [
+        ("equal_opportunity", {"a": 1, "b": 1}, "pass"),
+        ("equal_opportunity", {"a": 0, "b": 0}, "inconclusive"),
+        ("equal_opportunity", {"a": 1, "b": 0.3}, "inconclusive"),
+        ("accuracy", {"a": 1, "b": 0.3}, "inconclusive"),
+        ("predictive_parity", {"a": 0, "b": 0}, "pass"),
+        ("demographic_parity", {"a": 0, "b": 0}, "pass"),
+    ],
+)
+def test_error_rates_need_labels_for_the_refused_of_every_group(metric, coverage, verdict):
+    random = np.random.default_rng(0)
+    decisions, groups = selections(a=(10_000, 20_000), b=(1000, 2000))
+    known = decisions | (random.random(len(groups)) < groups.g.map(coverage))
+    labels = np.where(known, random.random(len(groups)) < 0.6, np.nan)
+    assert partly_labelled(metric, decisions, groups, labels) == verdict
+
+
+def test_labels_missing_after_both_decisions_alike_do_not_hold_a_rule_back():
+    random = np.random.default_rng(0)
+    decisions, groups = selections(a=(3000, 6000), b=(3000, 6000))
+    labels = np.where(random.random(len(groups)) < 0.5, random.random(len(groups)) < 0.6, np.nan)
+    assert partly_labelled("equal_opportunity", decisions, groups, labels) == "pass"
+
+
+def test_a_missing_label_in_python_is_named_however_late_it_comes():
+    decisions, groups = selections(a=(10_000, 20_000), b=(1, 2))
+    with pytest.raises(InputError, match="position 20,001 has no value"):
+        audit_decisions(decisions, groups, labels=np.r_[decisions[:-1], np.nan], rules=[PARITY])
+
+
+@pytest.mark.parametrize("metric", ["individual", "calibration"])
+def test_no_kind_of_rule_passes_when_nobody_is_selected(metric):
+    random = np.random.default_rng(0)
+    decisions, groups = selections(a=(0, 2000), b=(0, 2000))
+    scores = random.uniform(0, 0.4, 4000)
+    arguments = {"labels": random.random(4000) < scores, "features": pd.DataFrame({"x": scores})}
+    rules = [Rule(metric, by=["g"], max_gap=0.1)]
+    rule = audit_decisions(decisions, groups, rules=rules, scores=scores, **arguments).to_dict()["rules"][0]
+    assert (rule["verdict"], rule["reason"][:18]) == ("inconclusive", "Nobody is selected")

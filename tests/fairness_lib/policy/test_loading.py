@@ -61,6 +61,13 @@ def with_rule(**keys):
         (policy_text(sensitive={"sex": {"groups": {"a": [1], "b": ["1.0"]}}}), "more than one group"),
         (policy_text(checks={"severity": {"labels": "warn"}}), "cannot be a warning"),
         (policy_text(gate={"approvers": {"reviewer": "ssh-rsa AAAA"}}), "Ed25519"),
+        (
+            policy_text(
+                sensitive={"sex": {}, "race": {"related": ["town"]}},
+                rule=[{"metric": "demographic_parity", "by": "sex", "max_gap": 0.1, "within": "race"}],
+            ),
+            "need recorded values, and 'race' has none",
+        ),
         (policy_text(schedule={"timezone": "Europe/Pariss"}), "Did you mean 'Europe/Paris'?"),
     ],
     ids=lambda value: value[-40:],

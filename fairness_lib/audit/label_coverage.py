@@ -1,0 +1,35 @@
+"""Finds labels that are known more often after one decision than after the other."""
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.intervals import wilson, z_of
+from fairness_lib.audit.rates import FN, FP, REFUSED_UNLABELLED, SELECTED_UNLABELLED, TN, TP, divide
+from fairness_lib.policy.rule import LABEL_FREE_METRICS, Rule
+
+# Labels are one-sided when one decision has under this share of the other's coverage.
+EVEN_COVERAGE = 0.9
+FALSE_ALARMS = 0.01
+ONE_SIDED = "Labels are known more often after one decision than after the other, which distorts error rates."
+
+
+def needs_both_sides(rule: Rule) -> bool:
+    """Precision looks at the selected alone, so labels for them are enough."""
+    return rule.metric not in (*LABEL_FREE_METRICS, "predictive_parity")
+
+
+def one_sided(counts: Array) -> bool:
+    """Whether it is so for everyone or in any group, given counts indexed [group, cell].
+
+    A lender learns who repays only among those it lent to; every true positive rate is then 1.
+    """
+    cells = np.vstack([counts.sum(0), counts])
+    labelled = cells[:, [TN, FP]] + cells[:, [FN, TP]]
+    rows = labelled + cells[:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]]
+    coverage = divide(labelled, rows)
+    order = coverage.argsort(1)
+    coverage, rows = (np.take_along_axis(table, order, 1) for table in (coverage, rows))
+    low, high = wilson(coverage, rows, -z_of(FALSE_ALARMS / 2 / len(cells)))
+    fewer, more = coverage.T
+    clear = more - fewer > np.hypot(more - low[:, 1], high[:, 0] - fewer)
+    return bool(fewer[0] == 0 < more[0] or (clear & (fewer < EVEN_COVERAGE * more)).any())
