@@ -23,7 +23,10 @@ def one_sided(counts: Array) -> bool:
 
     A lender learns who repays only among those it lent to; every true positive rate is then 1.
     """
-    cells = np.vstack([counts.sum(0), counts])
+    return _uneven(counts.sum(0, keepdims=True)) or _uneven(counts)
+
+
+def _uneven(cells: Array) -> bool:
     labelled = cells[:, [TN, FP]] + cells[:, [FN, TP]]
     rows = labelled + cells[:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]]
     coverage = divide(labelled, rows)
@@ -32,4 +35,5 @@ def one_sided(counts: Array) -> bool:
     low, high = wilson(coverage, rows, -z_of(FALSE_ALARMS / 2 / len(cells)))
     fewer, more = coverage.T
     clear = more - fewer > np.hypot(more - low[:, 1], high[:, 0] - fewer)
-    return bool(fewer[0] == 0 < more[0] or (clear & (fewer < EVEN_COVERAGE * more)).any())
+    none_on_one_side = len(cells) == 1 and fewer[0] == 0 < more[0]
+    return bool(none_on_one_side or (clear & (fewer < EVEN_COVERAGE * more)).any())

@@ -9,6 +9,7 @@ import pytest
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.audit.engine import audit_rows
+from fairness_lib.audit.label_coverage import one_sided
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.policy.training import Standard
 from support.audits import by_name, parity, selections
@@ -233,3 +234,11 @@ def test_no_kind_of_rule_passes_when_nobody_is_selected(metric):
     rules = [Rule(metric, by=["g"], max_gap=0.1)]
     rule = audit_decisions(decisions, groups, rules=rules, scores=scores, **arguments).to_dict()["rules"][0]
     assert (rule["verdict"], rule["reason"][:18]) == ("inconclusive", "Nobody is selected")
+
+
+def test_more_groups_do_not_excuse_labels_that_are_one_sided_overall():
+    # 800 of 1,000 selected and 73 of 100 refused would be even enough; 68 of 100 is just clear of chance.
+    together = np.array([[68, 800, 0, 0, 32, 200]])
+    assert one_sided(together)
+    assert one_sided(np.vstack([together // 4] * 4))
+    assert not one_sided(np.array([[73, 800, 0, 0, 27, 200]]))
