@@ -68,7 +68,12 @@ def compare(
     for stratum, layers, panel in panels(rule, tally, population, standard):
         obstacles, offsets = list(panel.obstacles), None
         if rule.rates:
-            contrasts = [_contrast(rule, rate, tally, layers, panel, obstacles) for rate in rule.rates]
+            contrasts = []
+            for rate in rule.rates:
+                contrast, left_out = _contrast(rule, rate, tally, layers, panel)
+                contrasts.append(contrast)
+                if left_out > MAX_UNJUDGED_SHARE:
+                    obstacles.append(f"{left_out:.0%} of one group has no counterpart in some other group.")
             if rule.metric == "average_odds":
                 contrasts = averaged(contrasts[0], contrasts[1], panel.pairs)
         else:
@@ -88,16 +93,14 @@ def compare(
         yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts, offsets)
 
 
-def _contrast(
-    rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Panel, obstacles: list[str]
-) -> Contrast:
+def _contrast(rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Panel) -> tuple[Contrast, float]:
+    """With the largest share of a judged group that `given` leaves out of a comparison."""
     between, observed = differences if rule.min_ratio is None else ratios, tally.estimates(rate, layers)
     if not rule.given:
-        return between(observed)
+        return between(observed), 0.0
     adjusted, left_out = tally.standardised(rate, layers, panel.judged)
-    if (most := np.fmax.reduce(left_out[panel.pairs], initial=0)) > MAX_UNJUDGED_SHARE:
-        obstacles.append(f"{most:.0%} of one group has no counterpart in some other group.")
-    return replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
+    most = float(np.fmax.reduce(left_out[panel.pairs], initial=0))
+    return replace(between(adjusted), estimates=observed, adjusted=adjusted.values), most
 
 
 def row_places(rule: Rule, rows: AuditRows, grid: Tally) -> tuple[Array, Array]:

@@ -16,21 +16,21 @@ def copied_share(dataset: Dataset) -> float:
     """The share of rows that repeat another person's, beyond what shuffled columns give."""
     labels = dataset.targets["label"]
     columns = [column for table in (dataset.features, dataset.groups) for _, column in table.items()]
+    inputs = _keys(columns)
+    whole = mix(inputs, _keys([labels]))
     rows: Array | slice = slice(None)
     if "person" in dataset.context:
-        own = mix(_keys([*columns, labels], rows), dataset.context["person"].to_numpy())
-        rows = np.flatnonzero(~pd.Index(own).duplicated())
-    inputs = _keys(columns, rows)
-    copies = _repeats(mix(inputs, _keys([labels], rows)))
+        rows = ~pd.Index(mix(whole, dataset.context["person"].to_numpy())).duplicated()
+    copies = _repeats(whole[rows])
     strangers_differ = 1 - (labels.value_counts(normalize=True) ** 2).sum()
-    if not copies or _repeats(inputs) - copies > ALIKE_DISAGREEMENT * strangers_differ * copies:
+    if not copies or _repeats(inputs[rows]) - copies > ALIKE_DISAGREEMENT * strangers_differ * copies:
         return 0.0
     by_chance = _repeats(_keys([*columns, labels], rows, np.random.default_rng(0)))
     return max(copies - by_chance, 0) / len(dataset)
 
 
 def _keys(
-    columns: list[pd.Series], rows: Array | slice, shuffler: np.random.Generator | None = None
+    columns: list[pd.Series], rows: Array | slice = slice(None), shuffler: np.random.Generator | None = None
 ) -> Array:
     keys = np.zeros(1, np.uint64)
     for column in columns:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairness_lib.arrays import Document
-from fairness_lib.audit.engine import audit_tallies, count_all
+from fairness_lib.audit.engine import Tallies, audit_tallies, count_all
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.label_coverage import ONE_SIDED, needs_both_sides, one_sided
 from fairness_lib.audit.rows import AuditRows, spoken
@@ -50,7 +50,7 @@ def judge_window(
         rows_per_person=1.0 if rows.clusters is None else _rows_per_person(rows),
     )
     rules = [rule for rule, waits in zip(policy.rule, waiting, strict=True) if not waits]
-    alarms = _rule_alarms(rows, rules, policy, published) if rules else []
+    alarms = _rule_alarms(rows, tallies, rules, policy, published) if rules else []
     alarms += [
         _alarm(each["kind"], each["by"], each["group"], describe(each)) for each in changes if each["alarm"]
     ]
@@ -93,13 +93,15 @@ def _rows_per_person(rows: AuditRows) -> float:
     return float((np.bincount(rows.clusters).astype(float) ** 2).sum() / len(rows))
 
 
-def _rule_alarms(rows: AuditRows, rules: list[Rule], policy: Policy, published: Document) -> list[Document]:
+def _rule_alarms(
+    rows: AuditRows, tallies: Tallies, rules: list[Rule], policy: Policy, published: Document
+) -> list[Document]:
     """The gate may compare observed values; an alarm needs proof, or noise would raise it."""
     floors = [rule for rule in rules if rule.min_rate is not None]
     chance = policy.monitor.false_alarm_rate / (4 if floors else 2)
     standard = policy.gate.standard().model_copy(update={"confidence": 1 - chance})
     limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
-    strict = audit_tallies(count_all(rows, limits), limits, standard, rows=rows)
+    strict = audit_tallies(tallies, limits, standard, rows=rows)
     waived = {each["description"]: each for each in published["rules"] if each["verdict"] == "fail"}
     alarms = [
         _alarm(
