@@ -17,10 +17,10 @@ from datasets import CASES, TEST_FROM, draw, load, measure
 
 from fairness_lib import audit_decisions
 from fairness_lib.data.ingest import ingest
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.mitigation import stages
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.loading import parse_policy
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows import stages
 
 RESULTS = Path(__file__).parent / "results" / "fairgate.jsonl"
 USES = ("decision", "training")
@@ -44,7 +44,7 @@ def evaluate(name: str, seed: int, folder: Path) -> list[dict]:
     test, tried, lines = table[sides == "test"], {}, []
     for use, policy in policies.items():
         assessed = stages.assess_baseline(dataset, policy, baseline)
-        methods = [] if assessed.document["likely"] else stages.plan_methods(policy, None)
+        methods = [] if assessed.record["likely"] else stages.plan_methods(policy, None)
         for method in methods:
             # Only the thresholds depend on the attribute's use.
             if method == "threshold" or method not in tried:
@@ -57,11 +57,11 @@ def evaluate(name: str, seed: int, folder: Path) -> list[dict]:
                 "case": name,
                 "use": use,
                 "seed": seed,
-                "chosen": choice.document["chosen"],
+                "chosen": choice.record["chosen"],
                 "verdict": audit.verdict,
             }
             | measure(decisions, test["label"], test["group"], case.metric, case.limit)
-            | {"candidates": choice.document["candidates"]}
+            | {"candidates": choice.record["candidates"]}
         )
     return lines
 

@@ -17,11 +17,11 @@ from scipy import stats
 from fairness_lib import Rule
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare, excess_limit
+from fairness_lib.audit.counts import Tally, count_rows
 from fairness_lib.audit.engine import layout_of
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, FN, TP
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.tally import Tally, count_rows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.policy.training import Standard
 

@@ -16,8 +16,8 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import cross_val_predict
 
+from fairness_lib import diagnose
 from fairness_lib.data.simulation import loans
-from fairness_lib.diagnosis import diagnose
 
 COLUMNS = (
     "age workclass fnlwgt education education_num marital_status occupation relationship race sex "

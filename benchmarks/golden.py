@@ -20,7 +20,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from fairgate.deployments.cli import main as fairgate_main
-from fairgate.flows.prefect_setup import any_server
+from fairgate.deployments.prefect.setup import any_server
 from fairness_lib.data.simulation import linear, loans
 
 LOANS = 'label = "repaid", favourable = ["yes"], row_id = "applicant"'
@@ -51,7 +51,8 @@ def fairgate(*arguments: str) -> str:
         try:
             fairgate_main()
         except SystemExit as stop:
-            assert stop.code in (None, 0, 3), arguments
+            if stop.code not in (None, 0, 3):
+                raise
     return printed.getvalue()
 
 
@@ -73,9 +74,12 @@ class Case:
         for pattern, mask in (
             (re.escape(os.getcwd()), "."),
             (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+]*", "TIME"),
+            (r"\d+ \w{3} \d{4}, \d\d:\d\d", "TIME"),
             (r'"seconds": [\d.]+', '"seconds": 0'),
             (r"\b\d+\.\d s\b", "0 s"),
             (r"[0-9a-f]{16,64}\.html", "REPORT.html"),
+            # A monitoring report charts its trend against the clock.
+            (r"base64,[^\"]*" if name == "monitor.html" else "^$", ""),
             *((run, f"RUN{number}") for number, run in enumerate(self.runs)),
         ):
             text = re.sub(pattern, mask, text)

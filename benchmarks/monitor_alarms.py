@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fairness_lib.data.elsewhere import rows_of
-from fairness_lib.data.headers import Request
-from fairness_lib.data.reading import table_from_frame
+from fairness_lib.data.columns import rows_of
 from fairness_lib.data.simulation import loans
-from fairness_lib.models.linear import Linear
 from fairness_lib.monitoring.judging import judge_window
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import table_from_frame
+from fairness_lib.training.linear import Linear
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.published import publish

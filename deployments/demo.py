@@ -30,7 +30,7 @@ approval = "auto"  # the default, "manual", waits for `fairgate approve`
 def write_demo(folder: Path) -> Path:
     """The policy's path. Files that are already there stay as they are."""
     from fairness_lib.data.simulation import loans
-    from fairness_lib.data.writing import write_bytes, write_table
+    from fairness_lib.tables.writing import write_bytes, write_table
 
     data, policy = folder / "loans.csv", folder / "demo.toml"
     if not data.exists():

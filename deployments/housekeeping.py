@@ -12,14 +12,14 @@ from prefect.settings import get_current_settings
 from prefect.states import Scheduled
 
 from fairgate.tasks.events import connected
-from fairgate.tasks.gate import announce_once
 from fairgate.tasks.notify import send
+from fairgate.tasks.review import announce_once
 from fairgate.tasks.runs import PROCESS_LABEL, close_if_decided, has_process, link_to, runs_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
 from fairness_lib.registry.runs import run_document
 from fairness_lib.registry.state import Model, model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)

@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Self
 
-from fairgate.flows.prefect_setup import NO_TELEMETRY
+from fairgate.deployments.prefect.setup import NO_TELEMETRY
 from fairness_lib.errors import InputError
 
 _START_SECONDS = 600

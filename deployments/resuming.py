@@ -3,10 +3,10 @@
 from contextlib import suppress
 from uuid import UUID
 
-from fairgate.flows.prefect_setup import configure
+from fairgate.deployments.prefect.setup import configure
 from fairness_lib.errors import InputError
 from fairness_lib.registry.state import find_run
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 
 
 def close_flow_runs(store: Store, run_id: str) -> None:

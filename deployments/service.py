@@ -22,9 +22,9 @@ from fairgate.deployments.local_server import LocalServer
 from fairgate.deployments.watcher import Watcher
 from fairgate.tasks.events import connected
 from fairness_lib.arrays import Document
-from fairness_lib.data.sources import locate
 from fairness_lib.errors import InputError
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import locate
 from fairness_lib.text import without_secrets
 
 

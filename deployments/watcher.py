@@ -19,8 +19,8 @@ from watchfiles import watch
 from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
 from fairgate.tasks.events import connected, post_arrival
 from fairgate.tasks.runs import FILES_LABEL, MERGED, queued_runs, runs_of
-from fairness_lib.data.sources import is_remote, locate
 from fairness_lib.policy.schema import Policy
+from fairness_lib.tables.sources import is_remote, locate
 from fairness_lib.text import count
 
 # Object stores and network drives send no notice of a change.

@@ -7,11 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairness_lib.audit.api import audit_decisions, audit_predictions
-    from fairness_lib.diagnosis import diagnose
+    from fairness_lib.audit.from_arrays import audit_decisions, audit_predictions
+    from fairness_lib.diagnosis.from_arrays import diagnose
     from fairness_lib.errors import InputError, Refusal
     from fairness_lib.policy.rule import Rule
-    from fairness_lib.registry.serving import load_model
+    from fairness_lib.registry.loading import load_model
 
 __all__ = ["InputError", "Refusal", "Rule", "audit_decisions", "audit_predictions", "diagnose", "load_model"]
 
@@ -20,10 +20,10 @@ _HOMES = {
     "InputError": "errors",
     "Refusal": "errors",
     "Rule": "policy.rule",
-    "audit_decisions": "audit.api",
-    "audit_predictions": "audit.api",
-    "diagnose": "diagnosis",
-    "load_model": "registry.serving",
+    "audit_decisions": "audit.from_arrays",
+    "audit_predictions": "audit.from_arrays",
+    "diagnose": "diagnosis.from_arrays",
+    "load_model": "registry.loading",
 }
 
 

@@ -1,25 +1,82 @@
-"""The two ways in which fairgate says no."""
+"""The ways in which fairgate says no, and helpers for the messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
-class InputError(ValueError):
-    """A file, policy or argument is wrong. The message names the cause and the remedy. Exit status 2."""
+class FairgateError(Exception):
+    """An error whose message is for the user.
+
+    `keys` names the settings that would mend it, such as "separator" or "waive". The library does not know
+    whether those are options, fields of a form or keys of a policy, so each front end words that itself.
+    """
+
+    def __init__(self, *message: object, keys: Sequence[str] = ()) -> None:
+        super().__init__(*message)
+        self.keys = tuple(keys)
 
 
-class Refusal(Exception):
-    """The input is understood, and the gate does not allow it. Exit status 3."""
+class InputError(FairgateError, ValueError):
+    """A file, policy or argument is wrong. The message names the cause and the remedy.
+
+    Commands exit with status 2 on it.
+
+    Examples
+    --------
+    >>> from fairness_lib import InputError, load_model
+    >>> try:
+    ...     load_model("loans", store="no-such-folder")
+    ... except InputError as error:
+    ...     error.keys
+    ('store',)
+    """
+
+
+class Refusal(FairgateError):
+    """The input is understood, and fairgate will not act on it.
+
+    Commands exit with status 3 on it. `load_model` raises it for a bundle that has changed.
+
+    Examples
+    --------
+    >>> from fairness_lib import Refusal, load_model
+    >>> try:
+    ...     model = load_model("loans")
+    ... except Refusal as refusal:
+    ...     print(f"Do not use this store: {refusal}")  # doctest: +SKIP
+    """
+
+
+class NotAllowed(Refusal):
+    """A rule of the gate forbids it: another person, a waiver or a signature is needed, or it is too late."""
+
+
+class Damaged(Refusal):
+    """Something stored is missing, has changed, or is not as fairgate writes it."""
+
+
+class Unsupported(Refusal):
+    """Something stored is whole, but this installation cannot use it. An upgrade or a package may help."""
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Return whether an error came of a lost connection, and so may not happen on another try."""
+    if error is None:
+        return False
+    return isinstance(error, ConnectionError | TimeoutError) or is_transient(
+        error.__cause__ or error.__context__
+    )
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:
+    """Return the first values, quoted, and a count of the rest."""
     quoted = [repr(str(value)[:60]) for value in values]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """Return a sentence that offers the nearest known name, or else lists them."""
     names = list(known)
     nearest = get_close_matches(wanted, names, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"There are: {listing(names) or 'none'}."

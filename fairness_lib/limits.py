@@ -1,5 +1,9 @@
 """Sizes beyond which input is refused. docs/data.md lists them for users."""
 
+from collections.abc import Sequence
+
+from fairness_lib.errors import InputError
+
 MAX_COLUMNS = 2_000
 MAX_GROUPS = 200
 MAX_STRATA = 2_000
@@ -13,3 +17,12 @@ EXPANSION_FLOOR_BYTES = 2**28
 MAX_CELLS = 2 * 10**9
 # A workbook cannot be streamed, so it is read whole.
 MAX_WORKBOOK_BYTES = 2**30
+
+
+def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
+    if found > most:
+        raise InputError(
+            f"{' and '.join(map(repr, columns))}: {found:,} different values, and the limit is {most:,}. "
+            "If this is an id, name another column; if a measurement, set cut_at; "
+            "else merge values with groups."
+        )

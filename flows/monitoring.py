@@ -6,7 +6,7 @@ from fairgate.tasks.monitor import find_windows, judge, sound_alarm
 from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 
 
 @flow(name="monitor")

@@ -6,21 +6,21 @@ from datetime import UTC, datetime
 from prefect import flow
 from pydantic import SecretStr
 
-from fairgate.flows import gate
+from fairgate.flows import unattended
 from fairgate.flows.candidates import require_dask, try_methods
 from fairgate.tasks.approval import Candidate, Origin, record
 from fairgate.tasks.data import check_representation, ingest
-from fairgate.tasks.evidence import compare_with_live, reaudit
+from fairgate.tasks.evaluation import compare_with_live, reaudit
 from fairgate.tasks.live import Live, live_model
 from fairgate.tasks.stage import Job, Result
 from fairgate.tasks.training import audit_baseline, choose, cross_fit, diagnose, train_baseline
 from fairness_lib.arrays import Document
-from fairness_lib.data.sources import Snapshot
 from fairness_lib.errors import InputError
-from fairness_lib.evidence.dossier import failed
-from fairness_lib.mitigation.stages import check_trainable, plan_methods
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.gate import checked_name
+from fairness_lib.registry.approvals import checked_name
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.assemble_run import failed
+from fairness_lib.workflows.stages import check_trainable, plan_methods
 
 
 @flow(name="fairgate-retrain", persist_result=False)
@@ -35,11 +35,11 @@ def retrain(
     """Prefect records a flow's parameters, so an address that holds a password is given as a secret."""
     location = store if isinstance(store, str) else store.get_secret_value()
     database = ledger.get_secret_value() if ledger else None
-    if (answered := gate.resume(policy, location, database)) is not None:
+    if (answered := unattended.resume(policy, location, database)) is not None:
         return answered
 
     job, author = prepare(policy, location, database, by, dask)
-    gate.admit(job.policy, arrived)
+    unattended.admit(job.policy, arrived)
     snapshot = Snapshot.take(job.policy.data.source, job.policy.folder)
     origin = Origin(author, datetime.now(UTC).isoformat(timespec="seconds"), snapshot)
 
@@ -48,7 +48,7 @@ def retrain(
     checks = check_representation(job, data, live)
     candidate = None if failed(job.document(checks)["checks"]) else _best_candidate(job, data, live, dask)
     document = record(job, origin, data, checks, candidate)
-    return gate.announce_and_wait(job.store, job.policy, document)
+    return unattended.announce_and_wait(job.store, job.policy, document)
 
 
 def _best_candidate(job: Job, data: Result, live: Live | None, dask: str | None) -> Candidate:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from fairgate.tasks.keys import identity_of, library_versions
 from fairgate.tasks.stage import Job, Result, progress, stage
 from fairness_lib.arrays import Document
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.evidence import dossier
 from fairness_lib.registry import mlflow_sync
-from fairness_lib.registry.bundle import write_bundle
 from fairness_lib.registry.runs import record_run
+from fairness_lib.storage.bundle import write_bundle
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows import assemble_run
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Candidate:
 def record(job: Job, origin: Origin, data: Result, checks: Result, candidate: Candidate | None) -> Document:
     """With no candidate, the run has stopped at a data check."""
     snapshot, checked = origin.snapshot, job.document(checks)
-    document = dossier.about_the_data(job.policy, job.document(data), checked["checks"]) | {
+    document = assemble_run.about_the_data(job.policy, job.document(data), checked["checks"]) | {
         "author": origin.author,
         "started": origin.started,
         "files": [
@@ -64,16 +64,16 @@ def record(job: Job, origin: Origin, data: Result, checks: Result, candidate: Ca
 
 def _bundled(job: Job, candidate: Candidate, profile: Document) -> tuple[Document, str]:
     choice, evidence = job.store.load(candidate.choice.ref, ()), job.document(candidate.evidence)
-    about = dossier.about_the_model(
+    about = assemble_run.about_the_model(
         job.policy,
         choice.files,
         assessed=job.document(candidate.audit),
         diagnosis=job.document(candidate.diagnosis) if candidate.diagnosis else None,
-        choice=choice.document,
+        choice=choice.record,
         evidence=evidence,
         champion=job.document(candidate.champion) if candidate.champion else None,
     )
-    files = dossier.bundle_files(
+    files = assemble_run.bundle_files(
         job.policy, choice.files, audit=evidence["final"], profile=profile, versions=library_versions()
     )
     return about, write_bundle(job.store, files)

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import psutil
 
-from fairness_lib.data.sources import SourceFile, find_files, is_remote, locate
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.operations import Trigger
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
+from fairness_lib.tables.sources import SourceFile, find_files, is_remote, locate
 from fairness_lib.text import without_secrets
 
 PATIENCE_SECONDS = 600.0

@@ -4,15 +4,15 @@ from fairgate.tasks.keys import digest
 from fairgate.tasks.live import Live
 from fairgate.tasks.stage import Job, Result, stage
 from fairness_lib.audit.engine import require_named_groups
+from fairness_lib.checks.profile import profile_of
+from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data import ingest as reading
-from fairness_lib.data.checks import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data.dataset import TABLES, Dataset
-from fairness_lib.data.profile import profile_of
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.evidence.dossier import failed
-from fairness_lib.evidence.exposure import exposure_of
-from fairness_lib.output import Output
+from fairness_lib.evaluation.training_rows import exposure_of
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.output import Output
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.assemble_run import failed
 
 _read_ahead: dict[str, Output] = {}
 
@@ -66,8 +66,8 @@ def _read(policy: Policy, snapshot: Snapshot) -> Output:
 
 def _try_estimator(dataset: Dataset, policy: Policy) -> None:
     """One that cannot fit this data is bad input too. Data that nothing could fit is left to the checks."""
-    from fairness_lib.mitigation.baseline import tuned_learner
-    from fairness_lib.mitigation.problem import Development
+    from fairness_lib.training.baseline import tuned_learner
+    from fairness_lib.training.development import Development
 
     labels = dataset.targets["label"].iloc[dataset.development]
     if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:

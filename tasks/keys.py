@@ -11,7 +11,7 @@ from pathlib import Path
 
 import fairness_lib
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.entries import hash_of
+from fairness_lib.storage.entries import hash_of
 
 LIBRARIES = (
     "fairgate", "great-expectations", "imbalanced-learn", "lightgbm", "numpy", "onnx", "onnxruntime",

@@ -7,8 +7,8 @@ from fairgate.tasks.keys import identity_of
 from fairgate.tasks.stage import Job
 from fairness_lib.arrays import Document
 from fairness_lib.errors import Refusal
-from fairness_lib.registry.bundle import read_bundle
 from fairness_lib.registry.state import Model, model_of
+from fairness_lib.storage.bundle import read_bundle
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from prefect.cache_policies import NO_CACHE
 from fairgate.tasks.arrival import wait_until_settled
 from fairgate.tasks.notify import raise_alarm
 from fairness_lib.arrays import Document
-from fairness_lib.data.sources import Snapshot, SourceFile
-from fairness_lib.monitoring.recording import alarm_policy, monitor_window, version_that_saw
-from fairness_lib.output import Output
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.entries import hash_of
-from fairness_lib.registry.serving import open_model
+from fairness_lib.records.output import Output
+from fairness_lib.registry.loading import open_model
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.entries import hash_of
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot, SourceFile
+from fairness_lib.workflows.monitor import alarm_policy, monitor_window, version_that_saw
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
 def judge(store: Store, policy: Policy, window: Window) -> Document:
     model = open_model(store, policy.name, window.version)
     document = monitor_window(store, policy, model, window.snapshot, window.labels)
-    store.remember(window.key, store.save(Output()))
+    store.remember(window.key, store.save(Output({})))
     return document
 
 

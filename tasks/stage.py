@@ -13,9 +13,9 @@ from prefect.states import Completed
 from fairgate.tasks.keys import stage_key
 from fairness_lib.arrays import Document
 from fairness_lib.data.dataset import TABLES, Dataset
-from fairness_lib.output import Output
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.store import Store
+from fairness_lib.records.output import Output
+from fairness_lib.storage.store import Store
 from fairness_lib.text import printable, without_secrets
 
 Arguments = ParamSpec("Arguments")
@@ -55,7 +55,7 @@ class Job:
     def dataset(self, data: Result) -> Dataset:
         if self._loaded is None or self._loaded[0] != data.ref:
             output = self.store.load(data.ref, TABLES)
-            self._loaded = data.ref, Dataset(**output.tables, facts=output.document)
+            self._loaded = data.ref, Dataset(**output.tables, facts=output.record)
         return self._loaded[1]
 
     def document(self, result: Result) -> Document:

@@ -2,8 +2,8 @@
 
 from fairgate.tasks.keys import estimator_code
 from fairgate.tasks.stage import Job, Result, is_transient, progress, stage
-from fairness_lib.mitigation import stages
-from fairness_lib.output import Output
+from fairness_lib.records.output import Output
+from fairness_lib.workflows import stages
 
 
 @stage("train baseline")

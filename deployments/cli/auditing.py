@@ -13,7 +13,7 @@ from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, PolicyPat
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
-    from fairness_lib.data.elsewhere import Mapper
+    from fairness_lib.workflows.audit_files import Mapper
 
 
 def audit(
@@ -34,9 +34,9 @@ def audit(
     as_json: JsonOption = False,
 ) -> None:
     """Audit decisions or scores made elsewhere."""
-    from fairness_lib.data.elsewhere import audit_files, write_ll144
-    from fairness_lib.data.sources import Snapshot
     from fairness_lib.policy.loading import load_policy
+    from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.workflows.audit_files import audit_files, write_ll144
 
     policy = load_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
@@ -60,8 +60,8 @@ def audit(
 
 def _keep(page: bytes, path: Path | None, store: str) -> str:
     """An audit publishes nothing, so it needs no ledger and makes no entry in one."""
-    from fairness_lib.data.writing import write_bytes
-    from fairness_lib.registry.folder import Folder
+    from fairness_lib.storage.folder import Folder
+    from fairness_lib.tables.writing import write_bytes
 
     if path is not None:
         write_bytes(path, page)

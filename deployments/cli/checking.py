@@ -45,9 +45,9 @@ def check(
 
 def _tried(policy: "Policy", store: str, ledger: str | None) -> dict[str, Any]:
     from fairness_lib.data.ingest import NothingToLearn, ingest
-    from fairness_lib.data.readiness import audit_readiness, readiness
-    from fairness_lib.data.sources import Snapshot
-    from fairness_lib.mitigation.stages import check_trainable
+    from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.workflows.check_policy import audit_readiness, readiness
+    from fairness_lib.workflows.stages import check_trainable
 
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     try:
@@ -61,9 +61,9 @@ def _tried(policy: "Policy", store: str, ledger: str | None) -> dict[str, Any]:
 
 
 def _live_profile(name: str, location: str, ledger: str | None) -> dict[str, Any] | None:
-    from fairness_lib.registry.bundle import read_bundle
     from fairness_lib.registry.state import model_of
-    from fairness_lib.registry.store import Store
+    from fairness_lib.storage.bundle import read_bundle
+    from fairness_lib.storage.store import Store
 
     store = Store.open(location, ledger)
     run = model_of(store, name).live_run

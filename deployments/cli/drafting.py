@@ -14,8 +14,8 @@ from fairness_lib.errors import InputError, listing
 from fairness_lib.text import printable
 
 if TYPE_CHECKING:
-    from fairness_lib.data.reading import Table
     from fairness_lib.policy.inputs import FileFormat
+    from fairness_lib.tables.reading import Table
 
 Names = list[str] | None
 _FEW_VALUES = 10
@@ -45,10 +45,10 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
-    from fairness_lib.data import starter
-    from fairness_lib.data.sources import Snapshot
-    from fairness_lib.data.writing import refuse_overwrite, write_bytes
     from fairness_lib.policy.presets import preset_for
+    from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.tables.writing import refuse_overwrite, write_bytes
+    from fairness_lib.workflows import init_policy
 
     refuse_overwrite([output], force=force)
     question = preset_for(use, regression=better is not None).question
@@ -58,7 +58,7 @@ def init(
     )  # fmt: skip
     files, named = Snapshot.take(data, Path.cwd()).files, [*filter(None, [label]), *_split(sensitive)]
     try:
-        table, spelling = starter.survey(files, spelling, named, _split(drop))
+        table, spelling = init_policy.survey(files, spelling, named, _split(drop))
     except InputError as error:
         if not re.search(r"\b([Ss]et|[Dd]rop|Rename) ", str(error)):
             raise
@@ -66,8 +66,8 @@ def init(
     label = label or _ask_label(table)
     if not (favourable or better):
         favourable, better = _ask_what_helps(table, label, question)
-    draft = starter.Draft(
-        name=name or starter.name_from(data[0]),
+    draft = init_policy.Draft(
+        name=name or init_policy.name_from(data[0]),
         sources=[_as_seen_from(output, source) for source in data],
         spelling=spelling,
         label=label,
@@ -117,7 +117,7 @@ def _ask(question: str, choices: str, option: str, default: str | None = None) -
 
 
 def _ask_label(table: "Table") -> str:
-    from fairness_lib.data.hints import likely_label
+    from fairness_lib.workflows.column_roles import likely_label
 
     choices = f"The columns are {listing(table.frame, 60)}. (If these are values, give --columns.)"
     return _ask("Which column holds the true outcome", choices, "--label", likely_label(table))
@@ -125,7 +125,7 @@ def _ask_label(table: "Table") -> str:
 
 def _ask_what_helps(table: "Table", label: str, question: str) -> tuple[list[str], str | None]:
     """Never guessed: a wrong guess would turn every audit upside down."""
-    from fairness_lib.data.values import looks_numeric, to_names
+    from fairness_lib.tables.values import looks_numeric, to_names
 
     values = to_names(table[label]).categories
     if len(values) > _FEW_VALUES and looks_numeric(table[label]):
@@ -136,7 +136,7 @@ def _ask_what_helps(table: "Table", label: str, question: str) -> tuple[list[str
 
 
 def _ask_sensitive(table: "Table", label: str) -> list[str]:
-    from fairness_lib.data.hints import likely_sensitive
+    from fairness_lib.workflows.column_roles import likely_sensitive
 
     likely = [name for name in likely_sensitive(table) if name != table[label].name]
     if likely and not sys.stdin.isatty():

@@ -26,7 +26,7 @@ from fairness_lib.text import count
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fairness_lib.data.sources import SourceFile
+    from fairness_lib.tables.sources import SourceFile
 
 Version = Annotated[int | None, typer.Option("--version", help="A published version. Default: the live one.")]
 Separator = Annotated[str | None, typer.Option(help="The character between DATA's fields.")]
@@ -66,9 +66,9 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Decide on new rows with a published model: one output row for each input row, in order."""
-    from fairness_lib.data.writing import write_table
-    from fairness_lib.registry.respelling import stated_format
-    from fairness_lib.registry.serving import load_model
+    from fairness_lib.registry.loading import load_model
+    from fairness_lib.serving.input_format import stated_format
+    from fairness_lib.tables.writing import write_table
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
@@ -122,13 +122,13 @@ def monitor(
     as_json: JsonOption = False,
 ) -> None:
     """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
-    from fairness_lib.data.sources import Snapshot
-    from fairness_lib.monitoring.recording import alarm_policy, monitor_window
     from fairness_lib.policy.loading import load_policy
-    from fairness_lib.registry.respelling import stated_format
-    from fairness_lib.registry.serving import open_model
-    from fairness_lib.registry.store import Store
+    from fairness_lib.registry.loading import open_model
     from fairness_lib.report.terminal import print_monitor
+    from fairness_lib.serving.input_format import stated_format
+    from fairness_lib.storage.store import Store
+    from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.workflows.monitor import alarm_policy, monitor_window
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
@@ -141,7 +141,7 @@ def monitor(
     with _keys_as_options():
         document = monitor_window(opened, rules, model, window, label_files, stated)
     if document["new_alarm"]:
-        from fairgate.flows.prefect_setup import configure
+        from fairgate.deployments.prefect.setup import configure
         from fairgate.tasks.notify import raise_alarm
 
         configure()
@@ -155,7 +155,7 @@ def monitor(
 
 
 def _files(sources: list[str]) -> list["SourceFile"]:
-    from fairness_lib.data.sources import find_files
+    from fairness_lib.tables.sources import find_files
 
     for source in sources:
         if not find_files([source], Path.cwd(), required=False):
@@ -164,7 +164,7 @@ def _files(sources: list[str]) -> list["SourceFile"]:
 
 
 def _refuse_to_replace(files: list["SourceFile"], output: Path) -> None:
-    from fairness_lib.data.sources import is_remote
+    from fairness_lib.tables.sources import is_remote
 
     if output.exists() and any(not is_remote(file.url) and output.samefile(file.url) for file in files):
         raise InputError(f"{output}: this is the input, and would be overwritten. Choose another --output.")

@@ -25,7 +25,7 @@ from fairness_lib.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from fairness_lib.registry.identity import Key
-    from fairness_lib.registry.store import Store
+    from fairness_lib.storage.store import Store
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name, as in its policy.")]
@@ -48,10 +48,10 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Approve a waiting run, and publish it."""
-    from fairness_lib.registry import gate
+    from fairness_lib.registry import approvals
 
     opened = _open(store, ledger)
-    gate.approve(opened, run, by, reason, waive=waive, key=_key(key))
+    approvals.approve(opened, run, by, reason, waive=waive, key=_key(key))
     _after_decision(opened, run, as_json)
 
 
@@ -65,10 +65,10 @@ def reject(
     as_json: JsonOption = False,
 ) -> None:
     """Turn a waiting run down."""
-    from fairness_lib.registry import gate
+    from fairness_lib.registry import approvals
 
     opened = _open(store, ledger)
-    gate.reject(opened, run, by, reason, key=_key(key))
+    approvals.reject(opened, run, by, reason, key=_key(key))
     _after_decision(opened, run, as_json)
 
 
@@ -83,10 +83,10 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Make an earlier version live again."""
-    from fairness_lib.registry import gate
+    from fairness_lib.registry import approvals
 
     opened = _open(store, ledger)
-    version = gate.rollback(opened, name, by, reason, to=to, key=_key(key))
+    version = approvals.rollback(opened, name, by, reason, to=to, key=_key(key))
     document = {"name": name, "version": version, "live": version}
     _answer(document, [f"{name}: version {version} is live."], as_json)
     _mirror(opened, name)
@@ -103,11 +103,11 @@ def approvers(
 ) -> None:
     """Pin the policy's list of approvers. A key from the list in force must sign the change."""
     from fairness_lib.policy.loading import load_policy
-    from fairness_lib.registry import gate
+    from fairness_lib.registry import approvals
 
     loaded = load_policy(policy)
     keys = loaded.gate.approvers
-    gate.set_approvers(_open(store, ledger), loaded.name, keys, by, reason, key=_key(key))
+    approvals.set_approvers(_open(store, ledger), loaded.name, keys, by, reason, key=_key(key))
     told = f"the approvers are {', '.join(keys)}" if keys else "no keys are pinned; names are self-declared"
     _answer({"name": loaded.name, "approvers": keys}, [f"{loaded.name}: {told}."], as_json)
 
@@ -148,7 +148,7 @@ def history(
 
 
 def _open(store: str, ledger: str | None) -> "Store":
-    from fairness_lib.registry.store import Store
+    from fairness_lib.storage.store import Store
 
     return Store.open(store, ledger)
 

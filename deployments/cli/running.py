@@ -34,7 +34,7 @@ def demo(
 ) -> None:
     """Run the whole flow on simulated loans, ending in a published model and a report."""
     from fairgate.deployments.demo import write_demo
-    from fairgate.flows.launch import run_now
+    from fairgate.deployments.prefect.launch import run_now
 
     policy = write_demo(folder)
     say(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
@@ -53,7 +53,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
-    from fairgate.flows.launch import run_now
+    from fairgate.deployments.prefect.launch import run_now
 
     _finish(run_now(policy, store, ledger, by, dask), policy, store, as_json)
 

@@ -32,7 +32,7 @@ def serve(
     as_json: JsonOption = False,
 ) -> None:
     """Retrain on a schedule and when data arrives, and hold each candidate for approval."""
-    from fairgate.flows.prefect_setup import configure
+    from fairgate.deployments.prefect.setup import configure
 
     configure()
     from fairgate.deployments.catalog import load_served
@@ -58,10 +58,10 @@ def notify(
     as_json: JsonOption = False,
 ) -> None:
     """Tell `fairgate serve` that new data has arrived."""
-    from fairgate.flows.prefect_setup import configure
+    from fairgate.deployments.prefect.setup import configure
     from fairgate.tasks.arrival import require_in_source
-    from fairness_lib.data.sources import locate
     from fairness_lib.policy.loading import load_policy
+    from fairness_lib.tables.sources import locate
 
     policy = load_policy(policy_path)
     path = None if data is None else locate(data, Path.cwd())

@@ -10,7 +10,7 @@ from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOpti
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
-    from fairness_lib.diagnosis.sweep import Sweep
+    from fairness_lib.workflows.sweep import Sweep
 
 Dial = float | None
 
@@ -44,7 +44,7 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Write data with known bias and a policy for it, or plot bias against the price of fairness."""
-    from fairness_lib.data.scenarios import scenario_named
+    from fairness_lib.workflows.scenarios import scenario_named
 
     dials = {
         "historical": historical, "representation": representation, "measurement": measurement,
@@ -56,7 +56,7 @@ def simulate(
     settings = chosen.settings({name: value for name, value in dials.items() if value is not None})
     document: dict[str, Any] = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
     if sweep is not None:
-        from fairness_lib.diagnosis.sweep import Sweep
+        from fairness_lib.workflows.sweep import Sweep
 
         plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
         document |= _swept(plan, values, output, force=force)
@@ -76,8 +76,8 @@ def simulate(
 def _swept(plan: "Sweep", values: str | None, folder: Path, *, force: bool) -> dict[str, Any]:
     import pandas as pd
 
-    from fairness_lib.data.writing import refuse_overwrite, write_bytes, write_table
-    from fairness_lib.diagnosis.sweep_chart import sweep_chart
+    from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
+    from fairness_lib.workflows.sweep_chart import sweep_chart
 
     try:
         numbers = [float(value) for value in values.split(",")] if values else None

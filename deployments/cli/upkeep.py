@@ -33,8 +33,8 @@ def verify(
 ) -> None:
     """Check every hash and signature, and print the ledger's head."""
     from fairness_lib.registry.archive import verify_archive
-    from fairness_lib.registry.store import Store
-    from fairness_lib.registry.verifying import verify_store
+    from fairness_lib.registry.verify import verify_store
+    from fairness_lib.storage.store import Store
 
     found = verify_archive(archive, head) if archive else verify_store(Store.open(store, ledger), head)
     if as_json:
@@ -67,10 +67,10 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Pack a model's evidence into one archive for an outside auditor."""
-    from fairness_lib.registry import exporting
-    from fairness_lib.registry.store import Store
+    from fairness_lib.storage.store import Store
+    from fairness_lib.workflows import export
 
-    made = exporting.export(Store.open(store, ledger), name, output or Path(f"{name}-evidence.zip"), version)
+    made = export.export(Store.open(store, ledger), name, output or Path(f"{name}-evidence.zip"), version)
     if as_json:
         show_json(made)
     else:
@@ -87,8 +87,8 @@ def gc(
     as_json: JsonOption = False,
 ) -> None:
     """Free old cache. What the ledger refers to always stays."""
-    from fairness_lib.registry.collecting import collect
-    from fairness_lib.registry.store import Store
+    from fairness_lib.registry.gc import collect
+    from fairness_lib.storage.store import Store
 
     if not math.isfinite(older_than):
         raise InputError("--older-than must be a number of days.")

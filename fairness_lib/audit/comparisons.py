@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.intervals import Contrast, differences, ratios
+from fairness_lib.audit.judged_groups import MAX_UNJUDGED_SHARE, Panel, seat_panel
 from fairness_lib.audit.measures import Measures
-from fairness_lib.audit.panel import MAX_UNJUDGED_SHARE, Panel, seat_panel
 from fairness_lib.audit.rates import RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name, is_known
-from fairness_lib.audit.tally import Tally
 from fairness_lib.audit.verdict import ROUNDING, averaged
 from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
 from fairness_lib.policy.training import Standard

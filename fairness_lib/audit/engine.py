@@ -9,12 +9,12 @@ import numpy as np
 from fairness_lib.arrays import Document, finite_or_none
 from fairness_lib.audit import wording
 from fairness_lib.audit.comparisons import Comparison, compare, excess_limit, panels, row_places
+from fairness_lib.audit.counts import Tally, count_rows
 from fairness_lib.audit.groups import group_table, regression_table
+from fairness_lib.audit.judged_groups import absent_groups
 from fairness_lib.audit.label_coverage import ONE_SIDED, needs_both_sides, one_sided
-from fairness_lib.audit.panel import absent_groups
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows, spoken
-from fairness_lib.audit.tally import Tally, count_rows
 from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE, VERDICTS, Judgement, judge, worst
 from fairness_lib.errors import InputError
 from fairness_lib.policy.rule import Rule

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairness_lib.arrays import Array, Document, finite_or_none
+from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.judged_groups import Panel, find_group
 from fairness_lib.audit.measures import Measures
-from fairness_lib.audit.panel import Panel, find_group
 from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.audit.significance import against_reference
-from fairness_lib.audit.tally import Tally
 from fairness_lib.policy.rule import GroupName
 
 _CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}

@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from fairness_lib.arrays import Document, finite_or_none
-from fairness_lib.audit.panel import find_group
+from fairness_lib.audit.counts import Tally, count_rows
+from fairness_lib.audit.judged_groups import find_group
 from fairness_lib.audit.rates import RATES, divide
 from fairness_lib.audit.rows import AuditRows, is_known, spoken
-from fairness_lib.audit.tally import Tally, count_rows
 from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
 

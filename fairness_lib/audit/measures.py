@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.design import Means, effective_trials, group_means, student
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
 from fairness_lib.audit.neighbours import dependence, unlike_twins
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.weighted_means import Means, effective_trials, group_means, student
 from fairness_lib.errors import InputError
 
 CALIBRATION_BINS = 10

@@ -9,8 +9,8 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rates import NO_LABEL
-from fairness_lib.errors import InputError
-from fairness_lib.limits import MAX_GROUPS, MAX_STRATA
+from fairness_lib.limits import MAX_GROUPS, MAX_STRATA, refuse_too_many
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.text import UNKNOWN
 
 Name = tuple[str, ...]
@@ -37,6 +37,10 @@ class AuditRows:
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    @property
+    def kind(self) -> DecisionKind:
+        return DecisionKind.of(regression=self.better is not None)
 
     def cells(self) -> Array:
         labels: Any = NO_LABEL if self.labels is None else self.labels
@@ -109,15 +113,6 @@ def intersect(table: pd.DataFrame, columns: Sequence[str], most: int) -> tuple[A
             codes = np.searchsorted(seen, np.arange(seen[-1] + 1))[codes]
         names = [(*names[code // len(labels)], labels[code % len(labels)]) for code in seen]
     return codes, names
-
-
-def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
-    if found > most:
-        raise InputError(
-            f"{' and '.join(map(repr, columns))}: {found:,} different values, and the limit is {most:,}. "
-            "If this is an id, name another column; if a measurement, set cut_at; "
-            "else merge values with groups."
-        )
 
 
 def is_known(names: Sequence[Name]) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Contrast, z_of
-from fairness_lib.audit.panel import Panel
+from fairness_lib.audit.judged_groups import Panel
 from fairness_lib.audit.rows import spoken
 
 VERDICTS = ("pass", "inconclusive", "fail")

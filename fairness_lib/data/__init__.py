@@ -1,1 +1,1 @@
-"""Reads users' files, and turns them into checked, split data sets."""
+"""Turns a table into a data set: features, labels, groups and splits."""

@@ -9,8 +9,8 @@ from fairness_lib.arrays import Array, Document
 from fairness_lib.audit.engine import Tallies, count_all
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.features import Schema
-from fairness_lib.data.reading import Table
 from fairness_lib.policy.schema import Policy
+from fairness_lib.tables.reading import Table
 
 TABLES = ("features", "targets", "groups", "context")
 # Prefixes of the columns in `context`.

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array, Document
-from fairness_lib.data.dates import looks_like_dates, to_days
-from fairness_lib.data.reading import Table
-from fairness_lib.data.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_CATEGORIES
+from fairness_lib.tables.dates import looks_like_dates, to_days
+from fairness_lib.tables.reading import Table
+from fairness_lib.tables.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
 from fairness_lib.text import match_key
 
 # A rarer value teaches nothing, and could name a person in the bundle.

@@ -4,17 +4,30 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array, Document
-from fairness_lib.data import people, splits
+from fairness_lib.data import splits
+from fairness_lib.data.columns import (
+    audit_columns,
+    excluded_rows,
+    id_columns,
+    read_decisions,
+    read_groups,
+    read_labels,
+    read_memberships,
+    read_strata,
+    read_weights,
+    require_unique_rows,
+    sensitive_columns,
+)
 from fairness_lib.data.dataset import CHANCE, RAW, STRATUM, Dataset
-from fairness_lib.data.dates import to_days
 from fairness_lib.data.features import Schema, type_features
-from fairness_lib.data.headers import UNNAMED, Request
-from fairness_lib.data.reading import Table, naming, read_header, read_table
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.data.values import is_numeric
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
+from fairness_lib.tables.dates import to_days
+from fairness_lib.tables.headers import UNNAMED, Request
+from fairness_lib.tables.reading import Table, naming, read_header, read_table
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.tables.values import is_numeric
 from fairness_lib.text import count, match_key
 
 SIDES = ("development", "test", "excluded")
@@ -55,7 +68,7 @@ def _roles(policy: Policy) -> list[str]:
     named += [decisions.column, decisions.score] if decisions else []
     return [
         *filter(None, named),
-        *(name for name in people.sensitive_columns(policy) if name not in as_features),
+        *(name for name in sensitive_columns(policy) if name not in as_features),
     ]
 
 
@@ -64,7 +77,7 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
     related = [name for each in policy.sensitive.values() for name in each.related]
     required = (
         *_roles(policy),
-        *people.audit_columns(policy),
+        *audit_columns(policy),
         *(data.features or ()),
         *data.legitimate,
         *related,
@@ -73,7 +86,7 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
         required=tuple(dict.fromkeys(required)),
         others=data.features is None,
         skip=data.drop,
-        verbatim=(*people.id_columns(data), *data.categorical),
+        verbatim=(*id_columns(data), *data.categorical),
     )
     headers = [read_header(file, data, request) for file in snapshot.files]
     known = {name.strip() or f"{UNNAMED}{i}" for header in headers for i, name in enumerate(header)}
@@ -113,7 +126,7 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
 
 def _exclusions(policy: Policy, table: Table, labels: Array, days: Array | None) -> dict[str, Array]:
     data = policy.data
-    reasons = {"listed in exclude": people.excluded_rows(table, data), "no label": np.isnan(labels)}
+    reasons = {"listed in exclude": excluded_rows(table, data), "no label": np.isnan(labels)}
     if days is not None and (data.window or data.test == "latest"):
         reasons["no date"] = np.isnan(days)
     if days is not None and data.window:
@@ -126,7 +139,7 @@ def _exclusions(policy: Policy, table: Table, labels: Array, days: Array | None)
 def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
     """As `ingest`, for a table that is already read."""
     data, read = policy.data, len(table)
-    labels = people.read_labels(table, data)
+    labels = read_labels(table, data)
     days = None if data.time is None else to_days(table[data.time], data.date_format)
     usable, excluded = np.ones(read, bool), {}
     for reason, rows in _exclusions(policy, table, labels, days).items():
@@ -137,10 +150,10 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
     features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
     keys = _keys(policy, table, features)
     test = _test_rows(policy, table, keys, days)
-    memberships = people.read_memberships(table, policy)
-    groups = people.read_groups(table, policy, memberships, keys)
+    memberships = read_memberships(table, policy)
+    groups = read_groups(table, policy, memberships, keys)
     targets = pd.DataFrame({"label": labels, "test": test, "fold": splits.folds_of(keys), "key": keys})
-    if (weights := people.read_weights(table, data)) is not None:
+    if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
     context = _context(policy, table, groups, memberships, keys, days)
 
@@ -170,7 +183,7 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
 
 def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
     data = policy.data
-    people.require_unique_rows(table, data)
+    require_unique_rows(table, data)
     column = data.id or data.row_id
     return splits.id_keys(table[column]) if column else splits.content_keys(features)
 
@@ -195,7 +208,7 @@ def _context(
     days: Array | None,
 ) -> pd.DataFrame:
     context = {"time": np.full(len(table), np.nan, np.float32) if days is None else days}
-    context |= {STRATUM + name: column for name, column in people.read_strata(table, policy, groups).items()}
+    context |= {STRATUM + name: column for name, column in read_strata(table, policy, groups).items()}
     for name, attribute in policy.sensitive.items():
         if attribute.measured:
             column = table[policy.column_of(name)].reset_index(drop=True)
@@ -205,5 +218,5 @@ def _context(
     if policy.data.id and len(people_seen := pd.unique(keys)) < len(keys):
         context["person"] = pd.Index(people_seen).get_indexer(keys)
     if policy.decisions:
-        context["incumbent"] = people.read_decisions(table, policy.decisions)
+        context["incumbent"] = read_decisions(table, policy.decisions)
     return pd.DataFrame(context, copy=False)

@@ -5,7 +5,7 @@ import numpy as np
 from fairness_lib.arrays import Array, Document
 from fairness_lib.diagnosis.boosting import Scorer
 from fairness_lib.diagnosis.sample import Attribute, Sample
-from fairness_lib.diagnosis.shapley import walk
+from fairness_lib.models.shapley import walk
 
 _SCORED_ROWS_PER_GROUP = 12_000
 

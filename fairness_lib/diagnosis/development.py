@@ -6,7 +6,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array, Document
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.diagnosis.document import diagnose
+from fairness_lib.diagnosis.from_arrays import diagnose
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import match_key
 

@@ -11,16 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairness_lib.arrays import Array, Document
 from fairness_lib.errors import InputError
-from fairness_lib.mitigation import frames
-from fairness_lib.mitigation.candidate import Candidate
-from fairness_lib.mitigation.forecast import Forecast
-from fairness_lib.mitigation.problem import LARGE, Problem, Train, Trial
-from fairness_lib.mitigation.sweep import SHARES, WHOLE, sweep
+from fairness_lib.mitigation import sklearn_adapter
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.solvers.blend import SHARES, WHOLE, sweep
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import Blend, expit
-from fairness_lib.output import Files
 from fairness_lib.policy.rule import Rule
+from fairness_lib.records.output import Files
+from fairness_lib.training.development import LARGE, Train, Trial
 
 MOST_TRIES = 3
 
@@ -126,14 +127,16 @@ class Method(BaseEstimator):
         if self.needs_groups and not rules and self.strength is None:
             raise InputError("give rules to search by, or a strength.")
         searching = self.needs_groups and bool(rules)
-        problem = frames.problem_of(self, X, y, sensitive_features, sample_weight, rules, baseline=searching)
+        problem = sklearn_adapter.problem_of(
+            self, X, y, sensitive_features, sample_weight, rules, baseline=searching
+        )
         if searching:
             candidates = self.search(problem)
             self.candidates_ = [candidate.record() for candidate in candidates]
             self._decider = candidates[0].decider()
         else:
             train = self.trainer(problem, self.first if self.strength is None else self.strength)
-            self._decider = frames.plain_decider(problem, train(problem.sample))
+            self._decider = sklearn_adapter.plain_decider(problem, train(problem.sample))
         self.classes_ = np.array([0, 1])
         return self
 
@@ -164,7 +167,7 @@ class Method(BaseEstimator):
 
     def _decide(self, X: Any, sensitive_features: Any, column: str) -> Array:
         check_is_fitted(self, "classes_")
-        return frames.decide(self._decider, X, sensitive_features)[column].to_numpy()
+        return sklearn_adapter.decide(self._decider, X, sensitive_features)[column].to_numpy()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

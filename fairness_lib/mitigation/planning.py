@@ -75,7 +75,7 @@ def check_trainable(policy: Policy) -> None:
     for name, options in mitigation.options.items():
         _check_options(name, options)
     if policy.model.estimator:
-        from fairness_lib.models.own import build_estimator, require_usable
+        from fairness_lib.training.custom_estimator import build_estimator, require_usable
 
         require_usable(build_estimator(policy.model, policy.folder), regression=policy.regression)
 

@@ -1,1 +1,1 @@
-"""Models: how they are trained, how they score, and how they are stored without a pickle."""
+"""Fitted models: how they score and decide, and how they are stored without a pickle."""

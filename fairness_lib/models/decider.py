@@ -9,13 +9,15 @@ import pandas as pd
 from fairness_lib.arrays import Array, Document
 from fairness_lib.audit.rows import Name
 from fairness_lib.data.features import Schema
-from fairness_lib.data.grouping import to_groups
-from fairness_lib.data.reading import Table
 from fairness_lib.errors import Refusal
 from fairness_lib.models.cutoffs import Cutoffs, to_scores
-from fairness_lib.models.scorer import Scorer, as_json, pack, unpack
-from fairness_lib.output import Files
+from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.serialization import as_json, pack, unpack
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute
+from fairness_lib.records.output import Files
+from fairness_lib.tables.grouping import to_groups
+from fairness_lib.tables.reading import Table
 from fairness_lib.text import match_key
 
 MADE_UP_ROWS = 16
@@ -75,6 +77,10 @@ class Decider:
     grouping: Grouping
     made_up: Array
     better: str | None = None
+
+    @property
+    def kind(self) -> DecisionKind:
+        return DecisionKind.of(regression=self.cutoffs is None)
 
     @property
     def regression(self) -> bool:
@@ -142,7 +148,7 @@ class Decider:
 
     def reasons(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
         """The features that most lowered each unfavourable score, against typical values."""
-        from fairness_lib.diagnosis.shapley import contributions
+        from fairness_lib.models.shapley import contributions
 
         matrix, groups = self._coded(table, date_format)
         wanted = np.ones(len(matrix), bool)

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fairness_lib.arrays import Document, finite_or_none
-from fairness_lib.audit.design import student
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE
+from fairness_lib.audit.weighted_means import student
 from fairness_lib.text import match_key
 
 _PHRASES = {name: rate.phrase for name, rate in RATES.items()}

@@ -9,18 +9,24 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.data import people
-from fairness_lib.data.elsewhere import rows_of
+from fairness_lib.data.columns import (
+    audit_columns,
+    excluded_rows,
+    id_columns,
+    read_labels,
+    require_unique_rows,
+    rows_of,
+)
 from fairness_lib.data.features import Schema
-from fairness_lib.data.headers import Request
-from fairness_lib.data.reading import Table, naming, origin_of, read_table
-from fairness_lib.data.sources import SourceFile
 from fairness_lib.data.splits import id_keys
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.respelling import Stated, spelling_of
-from fairness_lib.registry.serving import PublishedModel
+from fairness_lib.serving.input_format import Stated, spelling_of
+from fairness_lib.serving.published_model import PublishedModel
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import Table, naming, origin_of, read_table
+from fairness_lib.tables.sources import SourceFile
 from fairness_lib.text import count
 
 
@@ -35,22 +41,22 @@ def read_window(
     data, notes = policy.data, list[str]()
     key = _label_key(policy) if label_files else None
     # What excludes a row from training, such as how a stay ended, may not be known yet.
-    needed = people.audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
+    needed = audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
     request = model.request(
         (*needed, *filter(None, [key])),
         (*filter(None, [data.label, data.row_id]), *data.exclude),
-        people.id_columns(data),
+        id_columns(data),
     )
     trained = data.model_copy(update={"missing": model.data.missing + data.missing})
     spelling = spelling_of(files[0], trained, stated, request, model.decider.schema, notes)
     table = read_table(files, spelling, request)
     with naming(table.origin):
         table = _without_excluded(table, policy)
-        labels = people.read_labels(table, data, whole=False) if data.label and data.label in table else None
+        labels = read_labels(table, data, whole=False) if data.label and data.label in table else None
         rows = _decided(model, policy, table, spelling)
         keys = _unique_keys(table[key]) if key else None
         if data.row_id and data.row_id in table:
-            people.require_unique_rows(table, data)
+            require_unique_rows(table, data)
     if keys is not None:
         late = _late_labels(policy, label_files, keys, stated, table.notes)
         labels = late if labels is None else np.where(np.isnan(late), labels, late)
@@ -66,7 +72,7 @@ def _without_excluded(table: Table, policy: Policy) -> Table:
         for name in policy.data.exclude
         if name not in present
     ]
-    excluded = people.excluded_rows(table, policy.data.model_copy(update={"exclude": present}))
+    excluded = excluded_rows(table, policy.data.model_copy(update={"exclude": present}))
     if excluded.all():
         raise InputError("data.exclude leaves no row to judge.")
     if not excluded.any():
@@ -130,6 +136,6 @@ def _read_labels(policy: Policy, file: SourceFile, stated: Stated, notes: list[s
     shared = {name: value for name, value in stated.items() if name in ("encoding", "missing")}
     table = read_table([file], spelling_of(file, data, shared, request, Schema(()), notes), request)
     with naming(file.name):
-        labels = people.read_labels(table, data, whole=False)
+        labels = read_labels(table, data, whole=False)
         found = pd.DataFrame({"id": table[key].astype("str"), "key": id_keys(table[key]), "label": labels})
     return found.dropna()

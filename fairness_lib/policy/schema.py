@@ -1,14 +1,15 @@
 """A whole policy, and what must hold between its tables."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from fairness_lib.arrays import Document
 from fairness_lib.errors import suggestion
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
+from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.rule import LABEL_FREE_METRICS, REGRESSION_METRICS, Rule
 from fairness_lib.policy.section import Section, Several
 from fairness_lib.policy.training import Checks, Gate, Mitigation, Model
@@ -88,6 +89,10 @@ class Policy(Section):
         return self
 
     @property
+    def kind(self) -> DecisionKind:
+        return DecisionKind.of(regression=self.data.better is not None)
+
+    @property
     def regression(self) -> bool:
         return self.data.better is not None
 
@@ -99,10 +104,10 @@ class Policy(Section):
     def column_of(self, attribute: str) -> str:
         return self.sensitive[attribute].column or attribute
 
-    def record(self) -> Document:
+    def record(self) -> PolicyRecord:
         """What a reviewer signs: every key that can change a result, with defaults filled in."""
         document = self.model_dump(mode="json", exclude=_OPERATIONAL)
         document["data"]["source"] = [without_secrets(source) for source in self.data.source]
         if self.model.estimator:
             del document["model"]["kind"]
-        return document
+        return cast(PolicyRecord, document)

@@ -1,1 +1,1 @@
-"""The store, its ledger, and the gate that decides what is published."""
+"""What the ledger means: runs, approvals, versions and history."""

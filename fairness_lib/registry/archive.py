@@ -9,13 +9,13 @@ from pathlib import Path
 from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError, Refusal
 from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION
-from fairness_lib.registry.bundle import Files, bundle_name, checked_bundle
-from fairness_lib.registry.entries import Link, hash_of, head_of, require_format, sha256
-from fairness_lib.registry.evidence import checked_artifact, require_bundle, require_documents
 from fairness_lib.registry.history import history_of
-from fairness_lib.registry.records import Model, Run
-from fairness_lib.registry.store import artifact_name
-from fairness_lib.registry.verifying import Findings, checked_head
+from fairness_lib.registry.integrity import checked_artifact, require_bundle, require_documents
+from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.verify import Findings, checked_head
+from fairness_lib.storage.bundle import Files, bundle_name, checked_bundle
+from fairness_lib.storage.entries import Link, hash_of, head_of, require_format, sha256
+from fairness_lib.storage.store import artifact_name
 
 FORMAT = 1
 MANIFEST, LEDGER, HISTORY, CARD = "manifest.json", "ledger.jsonl", "history.json", "model-card.md"

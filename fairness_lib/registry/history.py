@@ -3,10 +3,10 @@
 from datetime import datetime
 
 from fairness_lib.arrays import Document
-from fairness_lib.registry.entries import Entry
-from fairness_lib.registry.records import Model, Run
+from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.state import model_of, models
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.entries import Entry
+from fairness_lib.storage.store import Store
 
 
 def history(store: Store, name: str, at: datetime | None = None) -> Document:

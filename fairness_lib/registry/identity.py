@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from fairness_lib.errors import InputError
-from fairness_lib.registry.entries import Entry
+from fairness_lib.storage.entries import Entry
 
 Key = Ed25519PrivateKey
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")

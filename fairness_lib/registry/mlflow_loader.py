@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from fairness_lib.registry.bundle import checked_bundle
-from fairness_lib.registry.serving import PublishedModel
+from fairness_lib.serving.published_model import PublishedModel
+from fairness_lib.storage.bundle import checked_bundle
 
 PUBLICATION = "publication.json"
 

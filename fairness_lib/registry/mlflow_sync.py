@@ -9,10 +9,10 @@ from typing import Any
 
 from fairness_lib.arrays import Document
 from fairness_lib.policy.operations import MLflow
-from fairness_lib.registry.bundle import bundle_name, read_bundle
-from fairness_lib.registry.records import Run
+from fairness_lib.registry.lifecycle import Run
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.bundle import bundle_name, read_bundle
+from fairness_lib.storage.store import Store
 from fairness_lib.text import without_secrets
 
 EXPERIMENT = "fairgate"

@@ -8,14 +8,14 @@ from fairness_lib.arrays import Array, Document
 from fairness_lib.errors import Refusal
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
-from fairness_lib.registry.bundle import bundle_path
-from fairness_lib.registry.entries import Entry, hash_of, now
-from fairness_lib.registry.evidence import gate_facts, judged_facts, require_evidence
-from fairness_lib.registry.gate import checked_name, publish_within, require_artifacts
-from fairness_lib.registry.looks import count_looks, get_keys, put_keys
-from fairness_lib.registry.records import Model, Run, obstacle
+from fairness_lib.registry.approvals import checked_name, publish_within, require_artifacts
+from fairness_lib.registry.integrity import gate_facts, judged_facts, require_evidence
+from fairness_lib.registry.lifecycle import Model, Run, obstacle
 from fairness_lib.registry.state import Change, changing, find_run, model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.registry.test_reuse import count_looks, get_keys, put_keys
+from fairness_lib.storage.bundle import bundle_path
+from fairness_lib.storage.entries import Entry, hash_of, now
+from fairness_lib.storage.store import Store
 from fairness_lib.text import count
 
 _STATUS = {

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from fairness_lib.errors import InputError, Refusal, listing
-from fairness_lib.registry.entries import Entry, entries_in, head_of, now
+from fairness_lib.registry.entry_rules import admit
 from fairness_lib.registry.identity import Key, signed
-from fairness_lib.registry.ledger import Writing
-from fairness_lib.registry.records import Model, Run
-from fairness_lib.registry.rules import admit
-from fairness_lib.registry.store import Store
+from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.storage.entries import Entry, entries_in, head_of, now
+from fairness_lib.storage.ledger import Writing
+from fairness_lib.storage.store import Store
 
 __all__ = ["Change", "Model", "Run", "changing", "find_run", "model_of", "models", "replay"]
 

@@ -11,13 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fairness_lib.arrays import Document
-from fairness_lib.report.audit_summary import audit_summary, monitor_summary
 from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Section, Summary, Table, tone_of
 from fairness_lib.report.charts import draw
-from fairness_lib.report.figures import moment
+from fairness_lib.report.explanations import subject_of
+from fairness_lib.report.formatting import moment
 from fairness_lib.report.outline import audit_outline, monitor_outline, run_outline
-from fairness_lib.report.plain import subject_of
-from fairness_lib.report.run_summary import answer_commands, run_summary, standing_of, state_of
+from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary
+from fairness_lib.report.sections.run_summary import answer_commands, run_summary, standing_of, state_of
 from fairness_lib.text import printable, without_secrets
 
 # Past this many, a chart's table stands alone: drawing is what makes a page slow.

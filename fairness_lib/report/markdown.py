@@ -6,13 +6,19 @@ from collections.abc import Sequence
 
 from fairness_lib.arrays import Document
 from fairness_lib.report.blocks import Block, Chart, Notes, Section, Summary, Table
-from fairness_lib.report.figures import some
-from fairness_lib.report.group_sections import groups_section
+from fairness_lib.report.formatting import some
 from fairness_lib.report.outline import run_outline
-from fairness_lib.report.record_sections import run_record
-from fairness_lib.report.rule_sections import rules_table
-from fairness_lib.report.run_sections import comparison_section, results_table
-from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of, state_of
+from fairness_lib.report.sections.groups import groups_section
+from fairness_lib.report.sections.provenance import run_record
+from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.sections.run import comparison_section, results_table
+from fairness_lib.report.sections.run_summary import (
+    answer_commands,
+    before_of,
+    run_summary,
+    standing_of,
+    state_of,
+)
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup, and what would open a list at the start of a line.

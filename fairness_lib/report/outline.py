@@ -3,32 +3,32 @@
 from collections.abc import Sequence
 
 from fairness_lib.arrays import Document
-from fairness_lib.report.alternatives_section import alternatives_section
 from fairness_lib.report.blocks import Section
-from fairness_lib.report.diagnosis_section import diagnosis_section
-from fairness_lib.report.figures import moment, whole
-from fairness_lib.report.group_sections import (
+from fairness_lib.report.formatting import moment, whole
+from fairness_lib.report.sections.alternatives import alternatives_section
+from fairness_lib.report.sections.diagnosis import diagnosis_section
+from fairness_lib.report.sections.groups import (
     groups_section,
     ll144_section,
     outcomes_section,
     significance_section,
 )
-from fairness_lib.report.record_sections import (
+from fairness_lib.report.sections.provenance import (
     events_of,
     events_section,
     policy_section,
     record_section,
     run_record,
 )
-from fairness_lib.report.rule_sections import rules_section, unjudged_section
-from fairness_lib.report.run_sections import (
+from fairness_lib.report.sections.rules import rules_section, unjudged_section
+from fairness_lib.report.sections.run import (
     changes_section,
     checks_section,
     comparison_section,
     thresholds_section,
 )
-from fairness_lib.report.run_summary import before_of, is_estimated
-from fairness_lib.report.trend_section import alarms_section, shifts_section, trend_section
+from fairness_lib.report.sections.run_summary import before_of, is_estimated
+from fairness_lib.report.sections.trend import alarms_section, shifts_section, trend_section
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
 

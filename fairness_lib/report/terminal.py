@@ -9,14 +9,20 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from fairness_lib.arrays import Document
-from fairness_lib.report.audit_summary import audit_summary, monitor_summary, rows_wanted
 from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of, trimmed
-from fairness_lib.report.diagnosis_section import findings_of
-from fairness_lib.report.figures import BLANK, decimal, some
-from fairness_lib.report.group_sections import rate_chart, shown_measures
-from fairness_lib.report.plain import groups_by
-from fairness_lib.report.rule_sections import rules_table
-from fairness_lib.report.run_summary import answer_commands, before_of, run_summary, standing_of, state_of
+from fairness_lib.report.explanations import groups_by
+from fairness_lib.report.formatting import BLANK, decimal, some
+from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary, rows_wanted
+from fairness_lib.report.sections.diagnosis import findings_of
+from fairness_lib.report.sections.groups import rate_chart, shown_measures
+from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.sections.run_summary import (
+    answer_commands,
+    before_of,
+    run_summary,
+    standing_of,
+    state_of,
+)
 from fairness_lib.text import count, printable, without_secrets
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red", "plain": "default"}

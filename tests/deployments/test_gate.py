@@ -9,8 +9,8 @@ from uuid import uuid4
 
 import pytest
 
-from fairness_lib.registry.bundle import bundle_path
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.bundle import bundle_path
+from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.recorded import key_file
 from support.serving import Serve, applicants, write_policy

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from fairness_lib.registry.runs import run_document
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 from support.commands import fairgate, fairgate_process
 from support.prefect_server import without_prefect_settings
 from support.serving import Serve, applicants, write_policy

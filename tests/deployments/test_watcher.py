@@ -18,7 +18,7 @@ from fairgate.tasks.arrival import fingerprint, list_files
 from fairgate.tasks.runs import FILES_LABEL, MERGED, note_process, queued_runs, runs_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 from support.serving import eventually, write_policy
 
 pytestmark = pytest.mark.server

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib import load_model
-from fairness_lib.mitigation import stages
+from fairness_lib.workflows import stages
 from support.lending import AUTO, CUT_OFFS, Project, computed, loans, status_of
 
 pytestmark = pytest.mark.server

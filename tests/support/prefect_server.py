@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fairgate.flows.prefect_setup import configure
+from fairgate.deployments.prefect.setup import configure
 
 configure()
 

@@ -7,22 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from fairness_lib.audit.engine import audit_rows
+from fairness_lib.checks.profile import profile_of
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import ingest
-from fairness_lib.data.profile import profile_of
 from fairness_lib.data.simulation import loans
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.models.boosting import Boosting
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, Grouping, make_up_rows
-from fairness_lib.models.sample import Sample
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.bundle import write_bundle
-from fairness_lib.registry.gate import approve
+from fairness_lib.registry.approvals import approve
 from fairness_lib.registry.runs import record_run
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.bundle import write_bundle
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.training.boosting import Boosting
+from fairness_lib.training.sample import Sample
 
 POLICY = """
 name = "loans"

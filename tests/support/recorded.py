@@ -10,13 +10,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fairness_lib.errors import Refusal
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry import gate
-from fairness_lib.registry.bundle import write_bundle
-from fairness_lib.registry.entries import head_of
+from fairness_lib.registry import approvals
 from fairness_lib.registry.identity import public_line
 from fairness_lib.registry.runs import record_run
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.bundle import write_bundle
+from fairness_lib.storage.entries import head_of
+from fairness_lib.storage.store import Store
 from support.commands import fairgate
 
 
@@ -100,6 +100,8 @@ def contend(location, ledger, worker, models, start, results):
             record(store, data, files=models[data % 2])
         run, kind = model_of(store, "loans").candidate.id, chance.choice(["approve", "reject", "rollback"])
         with contextlib.suppress(Refusal):
-            version = getattr(gate, kind)(store, "loans" if kind == "rollback" else run, f"w{worker}", reason)
+            version = getattr(approvals, kind)(
+                store, "loans" if kind == "rollback" else run, f"w{worker}", reason
+            )
             acknowledged.append((kind, run, version, f"w{worker}", reason))
     results.put(acknowledged)

@@ -3,19 +3,19 @@
 import json
 from html.parser import HTMLParser
 
-from fairness_lib.data.checks import run_checks
-from fairness_lib.data.elsewhere import audit_files
+from fairness_lib.checks.profile import profile_of
+from fairness_lib.checks.representation import run_checks
 from fairness_lib.data.ingest import ingest
-from fairness_lib.data.profile import profile_of
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.evidence import dossier, final, rivals
-from fairness_lib.evidence.exposure import exposure_of
-from fairness_lib.mitigation import stages
+from fairness_lib.evaluation import comparison, final_audit
+from fairness_lib.evaluation.training_rows import exposure_of
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.bundle import read_bundle, write_bundle
 from fairness_lib.registry.runs import record_run
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.bundle import read_bundle, write_bundle
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows import assemble_run, stages
+from fairness_lib.workflows.audit_files import audit_files
 from support.lending import Project
 
 HOSTILE = [
@@ -41,16 +41,16 @@ def make_run(folder, frame, more="", *, diagnose=False, sex="{}", **tables):
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     dataset, _ = ingest(policy, snapshot)
     checks = run_checks(dataset, policy)
-    document = dossier.about_the_data(policy, dataset.facts, checks) | {
+    document = assemble_run.about_the_data(policy, dataset.facts, checks) | {
         "author": "author",
         "started": "2026-03-01T10:30:00+01:00",
         "files": [{"name": "loans.csv", "sha256": snapshot.digests[0]}],
         "hashes": {"data": snapshot.digest},
     }
-    if not dossier.failed(checks):
+    if not assemble_run.failed(checks):
         about, files = _trained(store, dataset, policy, diagnose)
         papers = {"audit": about["final"], "profile": profile_of(dataset), "versions": {}}
-        document["hashes"]["bundle"] = write_bundle(store, dossier.bundle_files(policy, files, **papers))
+        document["hashes"]["bundle"] = write_bundle(store, assemble_run.bundle_files(policy, files, **papers))
         document |= about
     return record_run(store, policy, json.loads(json.dumps(document)), draw=lambda run: run["run"])
 
@@ -65,26 +65,26 @@ def _attempt(dataset, policy, baseline, method):
 def _trained(store, dataset, policy, diagnose):
     baseline = stages.train_baseline(dataset, policy)
     assessed = stages.assess_baseline(dataset, policy, baseline)
-    methods = [] if assessed.document["likely"] else stages.plan_methods(policy, None)
+    methods = [] if assessed.record["likely"] else stages.plan_methods(policy, None)
     tried = [_attempt(dataset, policy, baseline, method) for method in methods]
     choice = stages.choose(dataset, policy, baseline, assessed, tried)
     if policy.gate.evidence == "cross_fit":
         pooled = stages.cross_fit(dataset, policy, methods).tables["pooled"]
-        evidence = final.audit_pooled(dataset, policy, choice.files, pooled)
+        evidence = final_audit.audit_pooled(dataset, policy, choice.files, pooled)
     else:
-        evidence = final.audit_on_test_rows(dataset, policy, choice.files, assessed.files)
-    decided, model, champion = final.decisions_of(evidence), model_of(store, policy.name), None
+        evidence = final_audit.audit_on_test_rows(dataset, policy, choice.files, assessed.files)
+    decided, model, champion = final_audit.decisions_of(evidence), model_of(store, policy.name), None
     if model.live:
         live = read_bundle(store, model.live_run.bundle)
         champion = {"version": model.live}
-        champion |= rivals.against_live(dataset, policy, decided, live, exposure_of(dataset))
-    about = dossier.about_the_model(
+        champion |= comparison.against_live(dataset, policy, decided, live, exposure_of(dataset))
+    about = assemble_run.about_the_model(
         policy,
         choice.files,
-        assessed=assessed.document,
+        assessed=assessed.record,
         diagnosis=stages.diagnose_baseline(dataset, policy, baseline) if diagnose else None,
-        choice=choice.document,
-        evidence=evidence.document | {"incumbent": rivals.against_incumbent(dataset, policy, decided)},
+        choice=choice.record,
+        evidence=evidence.record | {"incumbent": comparison.against_incumbent(dataset, policy, decided)},
         champion=champion,
     )
     return about, choice.files

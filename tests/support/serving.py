@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 from support.commands import FAIRGATE
 
 QUICK = {

@@ -6,10 +6,10 @@ import numpy as np
 
 from fairness_lib.data import simulation
 from fairness_lib.data.ingest import ingest
-from fairness_lib.data.sources import Snapshot
-from fairness_lib.mitigation import stages
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.loading import parse_policy
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows import stages
 
 PARITY = '{ metric = "demographic_parity", by = ["sex"], max_gap = 0.1 }'
 
@@ -48,7 +48,7 @@ class Trained:
         return self.dataset.targets["label"].to_numpy()[self.dataset.test]
 
     def records(self, method):
-        return [record for record in self.choice.document["candidates"] if record["method"] == method]
+        return [record for record in self.choice.record["candidates"] if record["method"] == method]
 
 
 def prepare(
@@ -80,7 +80,7 @@ def prepare(
 def train_on(policy, dataset):
     baseline = stages.train_baseline(dataset, policy)
     assessed = stages.assess_baseline(dataset, policy, baseline)
-    methods = [] if assessed.document["likely"] else stages.plan_methods(policy, None)
+    methods = [] if assessed.record["likely"] else stages.plan_methods(policy, None)
     tried = [stages.try_method(dataset, policy, baseline, method) for method in methods]
     return Trained(policy, dataset, assessed, stages.choose(dataset, policy, baseline, assessed, tried))
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fairgate.tasks.gate import Answer, announce_once, form_for, record_answer
+from fairgate.tasks.review import Answer, announce_once, form_for, record_answer
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
+from fairness_lib.storage.store import Store
 from support.recorded import key_file, policy_with, record
 from support.webhook import Webhook
 

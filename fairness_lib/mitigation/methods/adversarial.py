@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from fairness_lib.arrays import Array, Document
-from fairness_lib.mitigation.candidate import Candidate
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.mitigation.terms import conditions, inside
-from fairness_lib.models.network import HIDDEN, Network, Step, layers
+from fairness_lib.mitigation.methods._loss_terms import conditions, inside
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.training.development import Train
+from fairness_lib.training.network import HIDDEN, Network, Step, layers
 
 BINS = 8
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.mitigation.unlabelled import Unlabelled
-from fairness_lib.models.dense import Design
-from fairness_lib.models.network import HIDDEN, Network, Step, Term, layers
-from fairness_lib.models.sample import Sample
+from fairness_lib.mitigation.methods._without_groups import Unlabelled
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.scorers.dense import Design
+from fairness_lib.training.development import Train
+from fairness_lib.training.network import HIDDEN, Network, Step, Term, layers
+from fairness_lib.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

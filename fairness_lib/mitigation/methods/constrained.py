@@ -6,16 +6,17 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
-from fairness_lib.mitigation.calibration import advantages
-from fairness_lib.mitigation.candidate import Candidate
-from fairness_lib.mitigation.forecast import Forecast
-from fairness_lib.mitigation.guessing import MOST_GROUPS, fit_guessers, with_label
 from fairness_lib.mitigation.method import MOST_TRIES, Method
-from fairness_lib.mitigation.offsets import best_offsets
-from fairness_lib.mitigation.problem import Problem, Train
+from fairness_lib.mitigation.methods._group_models import MOST_GROUPS, fit_guessers, with_label
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.solvers.smooth import best_offsets
 from fairness_lib.models.cutoffs import group_chances
-from fairness_lib.models.sample import Sample
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.training.calibration import advantages
+from fairness_lib.training.development import Train
+from fairness_lib.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

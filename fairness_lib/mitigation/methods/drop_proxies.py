@@ -6,14 +6,15 @@ from typing import Literal
 import numpy as np
 
 from fairness_lib.arrays import Array, Document
-from fairness_lib.mitigation.candidate import Candidate
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.models.dense import Design, learn_design
-from fairness_lib.models.linear import Linear
-from fairness_lib.models.sample import Sample
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Masked, mask
+from fairness_lib.models.scorers.dense import Design, learn_design
 from fairness_lib.text import match_key
+from fairness_lib.training.development import Train
+from fairness_lib.training.linear import Linear
+from fairness_lib.training.sample import Sample
 
 MOST_ROWS = 50_000
 

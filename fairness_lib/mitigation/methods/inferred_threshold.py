@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairness_lib.mitigation.calibration import best_cutoff
-from fairness_lib.mitigation.candidate import Candidate
-from fairness_lib.mitigation.forecast import Forecast
-from fairness_lib.mitigation.guessing import MOST_GROUPS, fit_guessers
 from fairness_lib.mitigation.method import MOST_TRIES, Method
-from fairness_lib.mitigation.offsets import best_offsets
-from fairness_lib.mitigation.problem import Problem
-from fairness_lib.mitigation.sweep import sweep
+from fairness_lib.mitigation.methods._group_models import MOST_GROUPS, fit_guessers
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.solvers.blend import sweep
+from fairness_lib.mitigation.solvers.smooth import best_offsets
 from fairness_lib.models.cutoffs import Cutoffs, group_chances
 from fairness_lib.models.scorer import expit
+from fairness_lib.training.calibration import best_cutoff
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -8,13 +8,14 @@ import torch
 from pydantic import Field
 
 from fairness_lib.arrays import Array
+from fairness_lib.mitigation.methods._without_groups import Unlabelled
 from fairness_lib.mitigation.methods.penalty import Penalty
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.mitigation.unlabelled import Unlabelled
-from fairness_lib.models.dense import learn_design
-from fairness_lib.models.network import BATCH_ROWS, MOST_ROWS, layers, seeded, tensor
-from fairness_lib.models.sample import Sample
+from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.scorers.dense import learn_design
+from fairness_lib.training.development import Train
+from fairness_lib.training.network import BATCH_ROWS, MOST_ROWS, layers, seeded, tensor
+from fairness_lib.training.sample import Sample
 
 LATENT = 2
 STEPS = 400

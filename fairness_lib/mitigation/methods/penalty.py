@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.mitigation.terms import conditions, group_deviations, inside, relative
-from fairness_lib.models.network import HIDDEN, Network, Step
+from fairness_lib.mitigation.methods._loss_terms import conditions, group_deviations, inside, relative
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.training.development import Train
+from fairness_lib.training.network import HIDDEN, Network, Step
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairness_lib.mitigation.candidate import Candidate
-from fairness_lib.mitigation.forecast import Forecast
 from fairness_lib.mitigation.method import MOST_TRIES, Method
-from fairness_lib.mitigation.problem import Problem, Train, Trial
-from fairness_lib.mitigation.sweep import sweep
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.solvers.blend import sweep
 from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.repairs import Transported, toward_barycentre
-from fairness_lib.models.sample import Sample
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.scorers.repairs import Transported, toward_barycentre
+from fairness_lib.training.development import Train, Trial
+from fairness_lib.training.sample import Sample
 
 KNOTS = 100
 

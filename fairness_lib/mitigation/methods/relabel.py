@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.models.linear import Linear
-from fairness_lib.models.sample import Sample
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.training.development import Train
+from fairness_lib.training.linear import Linear
+from fairness_lib.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.mitigation.cells import cell_factors
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.models.sample import Sample
+from fairness_lib.mitigation.methods._cell_weights import cell_factors
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.training.development import Train
+from fairness_lib.training.sample import Sample
 
 NEIGHBOURS = 5
 MOST_GROWTH = 3

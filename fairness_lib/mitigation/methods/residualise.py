@@ -7,13 +7,14 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.mitigation.cells import cell_factors
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.problem import Problem, Train
-from fairness_lib.models.repairs import Residualised, toward_barycentre
-from fairness_lib.models.sample import Sample
+from fairness_lib.mitigation.methods._cell_weights import cell_factors
+from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.models.trees import learn_ranks
+from fairness_lib.models.scorers.repairs import Residualised, toward_barycentre
+from fairness_lib.models.scorers.trees import learn_ranks
+from fairness_lib.training.development import Train
+from fairness_lib.training.sample import Sample
 
 KNOTS = 50
 

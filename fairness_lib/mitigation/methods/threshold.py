@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairness_lib.mitigation.candidate import Candidate
-from fairness_lib.mitigation.forecast import Forecast
-from fairness_lib.mitigation.group_cutoffs import group_cutoffs
 from fairness_lib.mitigation.method import MOST_TRIES, Method
 from fairness_lib.mitigation.planning import groups_are_measured
-from fairness_lib.mitigation.problem import Problem
-from fairness_lib.mitigation.sweep import WHOLE, sweep
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.solvers.blend import WHOLE, sweep
+from fairness_lib.mitigation.solvers.group_cutoffs import group_cutoffs
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
 

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairness_lib import Rule, audit_decisions, audit_predictions
-from fairness_lib.data.elsewhere import audit_files
-from fairness_lib.data.sources import Snapshot
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.rule import METRICS, RATE_METRICS, REGRESSION_METRICS
+from fairness_lib.tables.sources import Snapshot
 from fairness_lib.text import UNKNOWN, match_key
+from fairness_lib.workflows.audit_files import audit_files
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
 NAMES = st.lists(

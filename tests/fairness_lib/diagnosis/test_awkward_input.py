@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fairness_lib import diagnose
 from fairness_lib.data.simulation import loans
-from fairness_lib.diagnosis import diagnose
 from fairness_lib.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")

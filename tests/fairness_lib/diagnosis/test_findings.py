@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fairness_lib import diagnose
 from fairness_lib.data.simulation import loans
-from fairness_lib.diagnosis import diagnose
 
 
 def diagnose_loans(data, **options):

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import norm
 from sklearn.linear_model import LinearRegression
 
+from fairness_lib import diagnose
 from fairness_lib.data.simulation import gaussian_groups, linear, linear_r2, loans
-from fairness_lib.diagnosis import diagnose
 
 both_biases = pytest.mark.parametrize("mu_scale", [2.0, 0.2])
 

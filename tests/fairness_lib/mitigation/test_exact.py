@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fairness_lib import Rule
-from fairness_lib.mitigation.group_cutoffs import Curve, solve
+from fairness_lib.mitigation.solvers.group_cutoffs import Curve, solve
 
 DEFINITIONS = {
     "demographic_parity": lambda d, y: [d.mean()],

@@ -8,7 +8,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.data import simulation
-from fairness_lib.mitigation import Threshold, stages
+from fairness_lib.mitigation import Threshold
+from fairness_lib.workflows import stages
 from support.training import PARITY, gap, loans, prepare, train, train_on
 
 BY_GROUP = 'attribute_use = "decision", methods = ["threshold"]'
@@ -47,11 +48,11 @@ def final_audit(trained, **more):
 @pytest.mark.parametrize("mitigation", [BY_GROUP, 'methods = ["constrained"]'])
 def test_rules_hold_on_the_test_rows(tmp_path, biased, rules, mitigation):
     trained = train(tmp_path, biased, rules=rules, sensitive="sex = {}, race = {}", mitigation=mitigation)
-    assert trained.assessed.document["audit"]["verdict"] != "pass"
+    assert trained.assessed.record["audit"]["verdict"] != "pass"
     audit = final_audit(trained).to_dict()
     assert not any(rule["observed_breach"] or rule["under_min_rate"] for rule in audit["rules"])
     constant = max(trained.labels.mean(), 1 - trained.labels.mean())
-    assert audit["accuracy"] - constant > (trained.assessed.document["audit"]["accuracy"] - constant) / 2
+    assert audit["accuracy"] - constant > (trained.assessed.record["audit"]["accuracy"] - constant) / 2
 
 
 def test_the_test_rows_change_nothing(tmp_path, biased):
@@ -75,17 +76,17 @@ def test_group_cutoffs_are_only_a_reference_where_they_are_not_allowed(tmp_path,
     assert not reference["chosen"]
     assert "sex" not in trained.decider.columns
     assert len(trained.decider.thresholds["cutoffs"]) == 1
-    records = trained.choice.document["candidates"]
+    records = trained.choice.record["candidates"]
     assert sum(record["chosen"] for record in records) == 1
     assert all(record["reason"] for record in records)
-    assert {point["method"] for point in trained.choice.document["frontier"]} >= {"baseline", "reweight"}
+    assert {point["method"] for point in trained.choice.record["frontier"]} >= {"baseline", "reweight"}
     assert final_audit(trained).verdict == "pass"
 
 
 def test_a_fair_baseline_is_not_mitigated(tmp_path):
     trained = train(tmp_path, simulation.loans(rows=10_000, seed=1))
-    assert trained.assessed.document["likely"]
-    assert [record["method"] for record in trained.choice.document["candidates"]] == ["baseline"]
+    assert trained.assessed.record["likely"]
+    assert [record["method"] for record in trained.choice.record["candidates"]] == ["baseline"]
 
 
 def test_the_baseline_wins_over_mitigation_that_widens_the_gap(tmp_path):
@@ -94,21 +95,21 @@ def test_the_baseline_wins_over_mitigation_that_widens_the_gap(tmp_path):
     trained = train(tmp_path, table, mitigation=options)
     (harmful,), (baseline,) = trained.records("relabel"), trained.records("baseline")
     assert harmful["objective"] < baseline["objective"]
-    assert trained.choice.document["chosen"] == "baseline"
+    assert trained.choice.record["chosen"] == "baseline"
 
 
 @pytest.mark.parametrize(("loss", "combined"), [(0.5, []), (0.02, ["reweight+threshold"])])
 def test_methods_are_combined_when_none_is_good_enough_alone(tmp_path, biased, loss, combined):
     two = 'methods = ["reweight", "threshold"], attribute_use = "decision"'
     trained = train(tmp_path, biased, mitigation=two, gate=f"max_objective_loss = {loss}")
-    methods = [record["method"] for record in trained.choice.document["candidates"]]
+    methods = [record["method"] for record in trained.choice.record["candidates"]]
     assert [method for method in methods if "+" in method] == combined
 
 
 def test_a_method_of_fixed_strength_is_not_passed_off_as_a_combination(tmp_path, biased):
     weak = 'methods = ["reweight", "resample"], '
     weak += "options = { reweight = { strength = 0.5 }, resample = { strength = 0.5 } }"
-    candidates = train(tmp_path, biased, mitigation=weak).choice.document["candidates"]
+    candidates = train(tmp_path, biased, mitigation=weak).choice.record["candidates"]
     assert [record["method"] for record in candidates] == ["baseline", "reweight", "resample"]
 
 
@@ -116,7 +117,7 @@ def test_the_budget_limits_the_candidates(tmp_path, biased):
     trained = train(
         tmp_path, biased, mitigation='methods = ["drop_proxies", "reweight", "relabel"], budget = 2'
     )
-    assert [record["method"] for record in trained.choice.document["candidates"]] == [
+    assert [record["method"] for record in trained.choice.record["candidates"]] == [
         "baseline",
         "drop_proxies",
         "reweight",
@@ -134,7 +135,7 @@ def test_a_fixed_cutoff_is_kept(tmp_path, biased):
     trained = train(
         tmp_path, biased, model='kind = "logistic", cutoff = 0.7', mitigation='methods = ["reweight"]'
     )
-    assert trained.choice.document["chosen"] == "reweight"
+    assert trained.choice.record["chosen"] == "reweight"
     assert trained.decider.thresholds["cutoffs"][0]["cutoff"] == pytest.approx(0.7, abs=1e-12)
 
 
@@ -160,7 +161,7 @@ def test_rare_labels_get_a_useful_objective(tmp_path):
     trained = train(
         tmp_path, table[(table["repaid"] == "no") | (table.index % 14 == 0)], mitigation="methods = []"
     )
-    assert trained.choice.document["objective"] == "balanced_accuracy"
+    assert trained.choice.record["objective"] == "balanced_accuracy"
     assert 0.15 < trained.decided["favourable"].mean() < 0.6
 
 
@@ -198,7 +199,7 @@ def test_regression_rules_hold_on_the_test_rows(tmp_path, metric):
         sensitive="a = {}",
         mitigation='attribute_use = "decision", methods = ["quantile", "residualise"]',
     )
-    assert trained.assessed.document["audit"]["verdict"] == "fail"
+    assert trained.assessed.record["audit"]["verdict"] == "fail"
     audit = audit_predictions(
         trained.decided["prediction"],
         trained.groups,

@@ -13,10 +13,10 @@ from skops import io
 from fairness_lib import InputError, Refusal
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.models.boosting import Boosting
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.linear import Linear
-from fairness_lib.models.sample import Sample
+from fairness_lib.training.boosting import Boosting
+from fairness_lib.training.linear import Linear
+from fairness_lib.training.sample import Sample
 from support.training import prepare, train
 
 FACTORIES = """

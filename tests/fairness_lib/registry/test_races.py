@@ -9,8 +9,8 @@ from benchmarks.crashes import PROCESSES
 from fairness_lib import load_model
 from fairness_lib.data.simulation import loans
 from fairness_lib.registry.state import model_of
-from fairness_lib.registry.store import Store
-from fairness_lib.registry.verifying import verify_store
+from fairness_lib.registry.verify import verify_store
+from fairness_lib.storage.store import Store
 from support.published import publish
 from support.recorded import contend, policy_with, record
 

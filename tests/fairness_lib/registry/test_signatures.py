@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 
 from fairness_lib.errors import Refusal
-from fairness_lib.registry import gate
-from fairness_lib.registry.entries import Entry, head_of, now
+from fairness_lib.registry import approvals
 from fairness_lib.registry.identity import read_key, signed
 from fairness_lib.registry.state import model_of
+from fairness_lib.storage.entries import Entry, head_of, now
 from support.lending import policy_text
 from support.recorded import Desk, key_file, policy_with
 
@@ -121,13 +121,13 @@ def test_an_entry_without_the_right_makes_nothing_live(desk, keys, tmp_path, fau
         slip_in(desk, approval, key=None if fault == "unsigned" else key)
 
     if fault == "none":
-        assert gate.publish(desk.store, run["run"]) == 1
+        assert approvals.publish(desk.store, run["run"]) == 1
         return
     with pytest.raises(Refusal):
-        gate.publish(desk.store, run["run"])
+        approvals.publish(desk.store, run["run"])
     slip_in(desk, Entry("publish", "loans", run=run["run"], version=1, details={"hashes": run["hashes"]}))
     with pytest.raises(Refusal, match="not valid"):
-        gate.published(desk.store, "loans")
+        approvals.published(desk.store, "loans")
     assert desk.command("verify").status == 3
 
 

@@ -4,9 +4,9 @@ import matplotlib
 import numpy as np
 import pytest
 
-from fairness_lib.report.alternatives_section import unbeaten
 from fairness_lib.report.blocks import Ranges
 from fairness_lib.report.charts import BLUE, draw
+from fairness_lib.report.sections.alternatives import unbeaten
 
 SVG = "{http://www.w3.org/2000/svg}"
 

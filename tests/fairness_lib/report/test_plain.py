@@ -6,11 +6,11 @@ import pytest
 
 from fairness_lib import Rule, audit_decisions, audit_predictions
 from fairness_lib.policy.rule import METRICS, REGRESSION_METRICS
-from fairness_lib.report.audit_summary import meaning_of
-from fairness_lib.report.figures import beside, style_for
-from fairness_lib.report.group_sections import groups_section, outcomes_section, significance_section
-from fairness_lib.report.plain import who_is_affected
-from fairness_lib.report.rule_sections import rules_section
+from fairness_lib.report.explanations import who_is_affected
+from fairness_lib.report.formatting import beside, style_for
+from fairness_lib.report.sections.audit_summary import meaning_of
+from fairness_lib.report.sections.groups import groups_section, outcomes_section, significance_section
+from fairness_lib.report.sections.rules import rules_section
 
 
 def audit_of_counts(selected, size=1000, confidence=0.95, **keys):

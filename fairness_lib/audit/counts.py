@@ -1,0 +1,131 @@
+"""Confusion counts for each stratum and group. Counts from partitions add up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.intervals import Estimates, wilson
+from fairness_lib.audit.rates import CELLS, RATES, divide
+from fairness_lib.audit.rows import AuditRows, Name
+from fairness_lib.audit.weighted_means import effective_trials, group_means
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Arrays are indexed [stratum, group, cell]. `trials` holds effective sizes where they are not counts."""
+
+    strata: list[Name]
+    groups: list[Name]
+    counts: Array
+    weighted: Array
+    trials: dict[str, Array] = field(default_factory=dict)
+    estimated: bool = False
+    # As `trials`, but for an average over strata, in several of which one person may have rows.
+    pooled_trials: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> Array:
+        return self.counts.sum(-1)
+
+    def trials_of(self, rate: str) -> Array:
+        return self.trials[rate] if self.trials else RATES[rate].denominator(self.counts)
+
+    def arranged(self, strata: list[Name], groups: list[Name]) -> "Tally":
+        """The same counts on a larger grid, with zeros for what it lacks."""
+        layer, column = {name: i for i, name in enumerate(strata)}, {name: i for i, name in enumerate(groups)}
+        places = np.ix_([layer[name] for name in self.strata], [column[name] for name in self.groups])
+
+        def move(table: Array) -> Array:
+            grid = np.zeros((len(strata), len(groups), *table.shape[2:]), table.dtype)
+            grid[places] = table
+            return grid
+
+        trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))
+        return Tally(strata, groups, move(self.counts), move(self.weighted), trials, self.estimated, pooled)
+
+    def estimates(self, name: str, layers: Sequence[int] = (0,)) -> Estimates:
+        """A rate as observed in these strata together."""
+        rate = RATES[name]
+        proportion = rate.proportion(self.weighted[list(layers)].sum(0))
+        trials = self._trials_across(name, layers).sum(0)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            low, high = wilson(proportion, trials, z)
+            return rate.scale(low), rate.scale(high)
+
+        # A group whose selected members succeed more often has been held to a higher bar.
+        return Estimates(
+            name, rate.phrase, rate.scale(proportion), bounds, higher_is_worse=name == "precision"
+        )
+
+    def standardised(self, name: str, layers: Sequence[int], judged: Array) -> tuple[Estimates, Array]:
+        """Group i's rate over the strata that it shares with group j, and the share of i left out.
+
+        Judged groups are compared at the mix of all judged groups, and an unjudged group at its own.
+        """
+        rate, cells, trials = RATES[name], self.weighted[list(layers)], self._trials_across(name, layers)
+        sizes, proportion = rate.denominator(cells), rate.proportion(cells)
+        present, each = (sizes > 0).astype(float), rate.scale(proportion)
+        # A stratum's weight for the pair (i, j) is part[i] · part[j], so matrix products serve every pair.
+        root = np.sqrt(sizes[:, judged].sum(1, keepdims=True))
+        part = np.where(judged, present * root, np.nan_to_num(divide(sizes, root)))
+        total, several = part.T @ part, present.T @ present > 1
+        values = divide((part * np.nan_to_num(each)).T @ part, total)
+
+        def in_quadrature(distances: Array) -> Array:
+            return divide(np.sqrt(((part * np.nan_to_num(distances)) ** 2).T @ part**2), total)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            # A sum over strata is nearly normal, so the short sides of their bounds add up to too little.
+            normal = several * z * in_quadrature(np.sqrt(each * (1 - each) / np.maximum(trials - 1, 1)))
+            down, up = (
+                np.maximum(in_quadrature(rate.scale(bound) - each), normal)
+                for bound in wilson(proportion, trials, z)
+            )
+            return np.maximum(values - down, 0), values + up
+
+        left_out = divide(sizes.T @ (1 - present), sizes.sum(0)[:, None])
+        return replace(self.estimates(name, layers), values=values, bounds=bounds), left_out
+
+    def _trials_across(self, name: str, layers: Sequence[int]) -> Array:
+        pooled = len(layers) > 1 and self.pooled_trials
+        return (self.pooled_trials[name] if pooled else self.trials_of(name))[list(layers)]
+
+
+def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -> Tally:
+    estimated = [attribute for attribute in by if attribute in rows.memberships]
+    people = len(rows)
+    for attribute in estimated:
+        rows = rows.spread_over(attribute)
+    division = rows.divide(by, strata)
+    shape = (len(division.strata), len(division.groups), CELLS)
+    cells = np.zeros(len(rows), np.int8) if rows.better else rows.cells()
+    places = division.codes * CELLS
+    places += cells
+    counts = np.bincount(places, rows.repeats, division.size * CELLS).astype(np.int64).reshape(shape)
+    if rows.weights is None and rows.clusters is None:
+        return Tally(division.strata, division.groups, counts, counts)
+    weighted = np.bincount(places, rows.weights, division.size * CELLS).reshape(shape)
+    trials = {
+        name: table.reshape(shape[:2])
+        for name, table in _effective(rows, cells, division.codes, division.size).items()
+    }
+    pooled = {}
+    if strata and rows.clusters is not None:
+        overall = _effective(rows, cells, division.codes % shape[1], shape[1])
+        pooled = {name: t * np.fmin(divide(overall[name], t.sum(0)), 1) for name, t in trials.items()}
+    if estimated:
+        counts = np.rint(weighted * (people / weighted.sum())).astype(np.int64)
+    return Tally(division.strata, division.groups, counts, weighted, trials, bool(estimated), pooled)
+
+
+def _effective(rows: AuditRows, cells: Array, codes: Array, size: int) -> dict[str, Array]:
+    trials = {}
+    for name, rate in RATES.items():
+        inside = np.isin(cells, rate.trials)
+        weights, clusters = (part if part is None else part[inside] for part in (rows.weights, rows.clusters))
+        hits = np.isin(cells[inside], rate.hits).astype(float)
+        trials[name] = effective_trials(group_means(hits, codes[inside], size, weights, clusters))
+    return trials

@@ -1,0 +1,1 @@
+"""The representation checks, which decide whether data is fit to train on."""

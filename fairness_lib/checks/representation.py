@@ -1,0 +1,308 @@
+"""The representation checks: is this data fit to train on, and what should a reviewer know about it?"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Document
+from fairness_lib.audit.engine import Tallies, conflicting_rules, require_named_groups
+from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.checks import profile
+from fairness_lib.checks.duplicates import MAX_COPIED_SHARE, copied_share
+from fairness_lib.checks.expectations import Validator
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import duration
+from fairness_lib.policy.training import FATAL_CHECKS
+from fairness_lib.text import UNKNOWN, count, match_key
+
+MIN_DEVELOPMENT_ROWS = 30
+MIN_LABEL_ROWS = 5
+EQUAL = 0.9999
+Figures = Iterable[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Each figure, with the words that describe it, must lie from `low` to `high`."""
+
+    name: str
+    figures: Figures
+    passed: str
+    problem: str
+    low: float | None = None
+    high: float | None = None
+    severity: str = "warn"
+    remedy: str = ""
+
+
+def run_checks(dataset: Dataset, policy: Policy, live: Document | None = None) -> list[Document]:
+    """`live` is the profile of the live model's training data."""
+    validator = Validator()
+    results = [_validated(check, validator, policy) for check in _essentials(dataset, policy)]
+    if all(result["status"] == "pass" for result in results):
+        results += [_validated(check, validator, policy) for check in further_checks(dataset, policy, live)]
+    return results
+
+
+def _validated(check: Check, validator: Validator, policy: Policy) -> Document:
+    figures = pd.DataFrame(list(check.figures), columns=["what", "value"])
+    wrong = figures["what"].iloc[validator.outside(figures["value"], check.low, check.high)].tolist()
+    if not wrong:
+        return {"name": check.name, "status": "pass", "detail": check.passed}
+    status = "fail" if check.name in FATAL_CHECKS else policy.checks.severity.get(check.name, check.severity)
+    more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
+    detail = f"{check.problem}: {'; '.join(wrong[:5])}{more}. {check.remedy}"
+    return {"name": check.name, "status": status, "detail": detail.rstrip()}
+
+
+def further_checks(dataset: Dataset, policy: Policy, live: Document | None) -> Iterator[Check]:
+    """The checks that make sense only once the essential ones pass."""
+    population = dataset.population(policy)
+    require_named_groups(population, policy.rule)
+    labels = profile.label_table(dataset.targets["label"], dataset.groups)
+    groups = labels[labels["attribute"] != ""]
+    yield from _mistakes(dataset, policy, live)
+    yield from _representation(groups, policy, live)
+    yield from _history(dataset, groups, policy, live)
+    yield from _measurement(dataset, policy)
+    yield from _provability(dataset, policy, population)
+
+
+def essential_failures(dataset: Dataset, policy: Policy) -> list[str]:
+    """Why nothing can be learned from this data, for callers that do not wait for the other checks."""
+    return [
+        f"{check.problem}: {what}."
+        for check in _essentials(dataset, policy)
+        for what, value in check.figures
+        if value < (check.low or 0)
+    ]
+
+
+def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
+    rows = dataset.facts["rows"]
+    sides = [(f"{rows['development']} to train on", rows["development"] / MIN_DEVELOPMENT_ROWS)]
+    sides += [(f"{rows['test']} to test on", rows["test"])] if policy.gate.evidence == "test" else []
+    yield Check("rows", sides, f"{count(len(dataset), 'usable row')}.", "Too few rows", low=1)
+    labels = dataset.targets["label"].iloc[dataset.development]
+    if policy.regression:
+        kinds = [("the label never varies", (labels.nunique() > 1) * MIN_LABEL_ROWS)]
+    else:
+        kinds = [
+            (f"{n} {kind}", n)
+            for kind, n in (("favourable", (labels == 1).sum()), ("unfavourable", (labels == 0).sum()))
+        ]
+    yield Check(
+        "labels", kinds, "The label varies.", "Too few training labels of one kind", low=MIN_LABEL_ROWS
+    )
+    ruled = dict.fromkeys(
+        name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related
+    )
+    sizes = {name: len(set(dataset.groups[name].unique()) - {UNKNOWN}) for name in ruled}
+    figures = [(f"{name} has {count(size, 'known group')}", size) for name, size in sizes.items()]
+    yield Check(
+        "groups", figures, "No measured attribute has fewer than two groups.", "Nothing to compare", low=2
+    )
+
+
+def _mistakes(dataset: Dataset, policy: Policy, live: Document | None) -> Iterator[Check]:
+    limit = policy.checks.max_leak
+    leaks = profile.leak_strengths(dataset, dataset.targets["label"], numeric=policy.regression)
+    yield Check(
+        "label_leak",
+        ((f"{name} ({strength:.1%})", strength) for name, strength in leaks.items()),
+        "No feature gives the label away.",
+        "A feature all but equals the label",
+        remedy="List it in data.drop if it is known only after the outcome.",
+        high=min(limit, EQUAL),
+        severity="fail" if leaks.max() > EQUAL else "warn",
+    )
+    proxies = [
+        (f"{feature} gives {name} ({strength:.1%})", strength)
+        for name, attribute in policy.sensitive.items()
+        if attribute.measured and not attribute.feature
+        for feature, strength in profile.leak_strengths(dataset, dataset.groups[name]).items()
+    ]
+    yield Check(
+        "attribute_leak",
+        proxies,
+        "No feature gives a group away.",
+        "A feature all but equals a sensitive attribute",
+        high=limit,
+    )
+    copied = copied_share(dataset)
+    yield Check(
+        "copied_rows",
+        [(f"about {copied:.0%} of them", copied)],
+        "No sign of copied rows.",
+        "Rows repeat others too exactly for chance",
+        remedy="A model is then tested on rows that it has seen, and a pass proves little. "
+        "Remove the copies, or set data.id to the column that names the person.",
+        high=MAX_COPIED_SHARE,
+    )
+    unlabelled = dataset.facts["excluded"].get("no label", 0)
+    yield Check(
+        "missing_labels",
+        [(count(unlabelled, "row"), unlabelled)],
+        "Every row has a label.",
+        "Left out for want of a label",
+        high=0,
+    )
+    if live is not None:
+        old, new = (
+            {(match_key(name), kind) for name, kind in each["features"].items()}
+            for each in (live, profile.profile_of(dataset))
+        )
+        changes = [
+            (f"{name} ({kind}) is {'new' if (name, kind) in new else 'gone'}", 1)
+            for name, kind in sorted(old ^ new)
+        ]
+        yield Check(
+            "schema", changes, "The features are those of the live model.", "The features changed", high=0
+        )
+
+
+def _representation(groups: pd.DataFrame, policy: Policy, live: Document | None) -> Iterator[Check]:
+    limits = policy.checks
+    sizes = [(f"{row.what} has {row.rows:,}", row.rows) for row in groups.itertuples()]
+    yield Check(
+        "group_counts",
+        sizes,
+        f"Every group has {limits.min_group_rows:,} rows or more.",
+        f"Groups with under {limits.min_group_rows:,} rows",
+        low=limits.min_group_rows,
+    )
+    if not policy.regression:
+        cells = [
+            (f"{row.what} has {round(share * row.rows)} {kind}", round(share * row.rows))
+            for row in groups.itertuples()
+            for kind, share in (("favourable", row.mean), ("unfavourable", 1 - row.mean))
+        ]
+        yield Check(
+            "label_counts",
+            cells,
+            f"Every group has {limits.min_label_rows} of each label or more.",
+            "Few labels of one kind",
+            low=limits.min_label_rows,
+        )
+    shares = []
+    for name, attribute in policy.sensitive.items():
+        own = groups[groups["attribute"] == name]
+        found = dict(zip(own["group"].map(match_key), own["rows"] / own["rows"].sum(), strict=True))
+        for group, expected in attribute.population.items():
+            share = found.get(match_key(group), 0)
+            shares.append(
+                (f"{name} {group} is {share:.0%} of rows and {expected:.0%} of people", abs(share - expected))
+            )
+    if shares:
+        yield Check(
+            "population_shares",
+            shares,
+            "Group shares match the population.",
+            "Unlike the population",
+            high=limits.max_population_gap,
+        )
+    if live is not None:
+        old = {match_key(row["what"]): row["what"] for row in live["labels"] if row["attribute"]}
+        new = {match_key(what): what for what in groups["what"]}
+        changes = [
+            (f"{new[key]} appeared" if key in new else f"{old[key]} vanished", 1)
+            for key in sorted(old.keys() ^ new.keys())
+        ]
+        yield Check(
+            "group_changes", changes, "The groups are those of the live model.", "The groups changed", high=0
+        )
+
+
+def _history(
+    dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Document | None
+) -> Iterator[Check]:
+    limits, style = policy.checks, ".3g" if policy.regression else ".1%"
+    gaps = []
+    for _, own in groups[groups["rows"] >= limits.min_group_rows].groupby("attribute", sort=False):
+        low, high = own.loc[own["mean"].idxmin()], own.loc[own["mean"].idxmax()]
+        what = f"{low['what']} {low['mean']:{style}}, {high['group']} {high['mean']:{style}}"
+        gaps.append((what, (high["mean"] - low["mean"]) / profile.label_scale(dataset, policy.regression)))
+    yield Check(
+        "label_rate_by_group",
+        gaps,
+        "Label rates are alike across groups.",
+        "Label rates differ",
+        high=limits.max_label_rate_gap,
+    )
+    drift = profile.drift_table(dataset, live, policy.regression)
+    calm = (
+        "Label rates are steady."
+        if len(drift)
+        else "There is no live model or earlier period to compare with."
+    )
+    yield Check(
+        "label_rate_drift",
+        drift.itertuples(index=False),
+        calm,
+        "Label rates moved",
+        high=limits.max_drift - 1e-9 if limits.max_drift else 0,
+    )
+    days = dataset.context["time"].dropna()
+    if limits.max_age and len(days):
+        stale = int((days < days.max() - duration(limits.max_age).total_seconds() / 86400).sum())
+        yield Check(
+            "stale_rows",
+            [(count(stale, "row"), stale)],
+            "No row is stale.",
+            f"Over {limits.max_age} older than the newest row",
+            high=0,
+        )
+
+
+def _measurement(dataset: Dataset, policy: Policy) -> Iterator[Check]:
+    gaps = profile.missing_gaps(dataset, policy.checks.min_group_rows).itertuples(index=False)
+    yield Check(
+        "missingness_by_group",
+        gaps,
+        "Features are recorded alike for all groups.",
+        "Recorded unevenly",
+        high=policy.checks.max_missing_gap,
+    )
+    unknown = [
+        (f"{name} for {share:.0%}", share) for name, share in (dataset.groups == UNKNOWN).mean().items()
+    ]
+    yield Check(
+        "unknown_group_share",
+        unknown,
+        "Most rows have a known group.",
+        "The group is unknown",
+        high=policy.gate.max_unknown_share,
+    )
+
+
+def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Iterator[Check]:
+    have = dataset.audited_rows
+    needs = [(rule, rows_to_prove(rule, population, policy.gate.standard())) for rule in policy.rule]
+    figures = [
+        (
+            f"{rule.describe()} "
+            + (f"needs about {rows:,.0f}" if np.isfinite(rows) else "cannot pass on any number"),
+            min(rows, 1e18),
+        )
+        for rule, rows in needs
+    ]
+    advice = 'Raise test_share, or set evidence = "cross_fit".' if policy.gate.evidence == "test" else ""
+    yield Check(
+        "test_rows",
+        figures,
+        f"{have:,} audited rows can prove every rule for a fair model.",
+        f"{have:,} audited rows are too few to prove even a fair model",
+        remedy=advice,
+        high=have,
+    )
+    conflicts = [] if policy.regression else conflicting_rules(policy.rule, population)
+    yield Check(
+        "compatible_rules",
+        [(text.rstrip("."), 1) for text in conflicts],
+        "No two rules are known to conflict.",
+        "Rules conflict",
+        high=0,
+    )

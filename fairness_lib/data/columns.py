@@ -1,0 +1,171 @@
+"""Reads from a table what a policy says of each person: groups, label and any decision made elsewhere."""
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.data.splits import id_keys, uniform
+from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.inputs import Data, Decisions
+from fairness_lib.policy.schema import Policy
+from fairness_lib.tables.grouping import to_groups, to_strata
+from fairness_lib.tables.reading import Table
+from fairness_lib.tables.values import distinct, is_among, require_listed, to_numbers
+from fairness_lib.text import UNKNOWN, match_key, tidy
+
+
+def strata_names(policy: Policy) -> list[str]:
+    return list(dict.fromkeys(name for rule in policy.rule for name in rule.within + rule.given))
+
+
+def sensitive_columns(policy: Policy) -> list[str]:
+    measured = [policy.column_of(name) for name, attribute in policy.sensitive.items() if attribute.measured]
+    return measured + [column for each in policy.sensitive.values() for column in each.probabilities.values()]
+
+
+def audit_columns(policy: Policy) -> list[str]:
+    """What every audit under this policy reads, besides labels and decisions."""
+    strata = [name for name in strata_names(policy) if name not in policy.sensitive]
+    data = policy.data
+    return [*sensitive_columns(policy), *strata, *data.exclude, *filter(None, (data.id, data.weight))]
+
+
+def id_columns(data: Data) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (data.id, data.row_id))))
+
+
+def require_unique_rows(table: Table, data: Data) -> None:
+    """A repeated row would add evidence without adding a person."""
+    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
+        value = table[data.row_id].loc[repeated.idxmax()]
+        raise InputError(
+            f"row_id {value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
+        )
+
+
+def excluded_rows(table: Table, data: Data) -> Array:
+    excluded = np.zeros(len(table), bool)
+    for column, values in data.exclude.items():
+        excluded |= is_among(table[column], values)
+    return excluded
+
+
+def read_memberships(table: Table, policy: Policy) -> dict[str, pd.DataFrame]:
+    """What a row's probabilities leave of 1 goes to (unknown)."""
+    memberships = {}
+    for name, attribute in policy.sensitive.items():
+        if attribute.probabilities:
+            chances = pd.DataFrame(
+                {g: to_numbers(table[c]) for g, c in attribute.probabilities.items()}
+            ).fillna(0)
+            total = chances.sum(axis=1)
+            if (chances < 0).any(axis=None) or (total > 1.02).any():
+                raise InputError(
+                    f"the probabilities of {name!r} must be from 0 to 1, and add up to 1 at most."
+                )
+            memberships[name] = chances.div(total.clip(lower=1), axis=0).assign(
+                **{UNKNOWN: (1 - total).clip(lower=0).round(6)}
+            )
+    return memberships
+
+
+def read_groups(
+    table: Table, policy: Policy, memberships: dict[str, pd.DataFrame], keys: Array | None = None
+) -> pd.DataFrame:
+    """With probabilities, training sees one group drawn for each row; audits weigh them all."""
+    columns = {}
+    for name, attribute in policy.sensitive.items():
+        if attribute.measured:
+            columns[name] = to_groups(table[policy.column_of(name)], attribute, table.notes)
+        elif name in memberships and keys is not None:
+            chances = memberships[name]
+            drawn = (chances.to_numpy().cumsum(1)[:, :-1] <= uniform(keys, 3)[:, None]).sum(1)
+            columns[name] = pd.Categorical.from_codes(drawn, chances.columns)
+        else:
+            columns[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [UNKNOWN])
+    return pd.DataFrame(columns, copy=False)
+
+
+def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFrame:
+    within = {name for rule in policy.rule for name in rule.within}
+    columns = {
+        name: groups[name]
+        if name in groups
+        else to_strata(table[name], table.notes, factor=name not in within)
+        for name in strata_names(policy)
+    }
+    return pd.DataFrame(columns, index=groups.index, copy=False)
+
+
+def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
+    """1 for favourable, or the number itself; NaN where missing."""
+    assert data.label is not None
+    column = table[data.label]
+    if data.better:
+        return to_numbers(column)
+    require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
+    favourable = is_among(column, data.favourable)
+    if whole:
+        table.notes += _other_labels(column[~favourable])
+    return np.where(column.isna(), np.float32("nan"), favourable)
+
+
+def _other_labels(unfavourable: pd.Series) -> list[str]:
+    """A stray label such as "pending" counts as unfavourable, and must not do so unseen."""
+    values = {match_key(value).rstrip("."): tidy(value) for value in distinct(unfavourable)[1][:1000]}
+    if len(values) < 2:
+        return []
+    return [
+        f"In {unfavourable.name!r}, all of {listing(sorted(values.values()))} count as unfavourable. "
+        "List under missing any that means no label."
+    ]
+
+
+def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) -> Array:
+    """1 for favourable, or the prediction itself; NaN where missing."""
+    column = table[decisions.column]
+    if decisions.favourable:
+        require_listed(
+            decisions.column, "decisions.favourable", decisions.favourable, distinct(column)[1], whole=whole
+        )
+        return np.where(column.isna(), np.float32("nan"), is_among(column, decisions.favourable))
+    numbers = to_numbers(column)
+    if decisions.favourable_below is not None:
+        chosen = numbers < decisions.favourable_below
+    elif decisions.favourable_from == "median":
+        chosen = numbers > pd.Series(numbers).dropna().median()
+    elif decisions.favourable_from is not None:
+        chosen = numbers >= decisions.favourable_from
+    else:
+        return numbers
+    return np.where(np.isnan(numbers), np.float32("nan"), chosen)
+
+
+def read_weights(table: Table, data: Data) -> Array | None:
+    if data.weight is None:
+        return None
+    weights = to_numbers(table[data.weight])
+    if not (weights > 0).all():
+        row = table.frame.index[np.argmin(weights > 0)] + 1
+        raise InputError(f"column {data.weight!r} must hold weights above zero, and row {row:,} does not.")
+    return weights / weights.mean()
+
+
+def rows_of(
+    table: Table, policy: Policy, outcomes: Array, labels: Array | None, scores: Array | None
+) -> AuditRows:
+    memberships = read_memberships(table, policy)
+    groups = read_groups(table, policy, memberships)
+    person = None if policy.data.id is None else pd.factorize(id_keys(table[policy.data.id]))[0]
+    return AuditRows(
+        outcomes=outcomes if policy.regression else outcomes.astype(bool),
+        groups=groups,
+        labels=labels,
+        strata=read_strata(table, policy, groups),
+        scores=scores,
+        weights=read_weights(table, policy.data),
+        clusters=None if person is None or person.max(initial=-1) + 1 == len(person) else person,
+        memberships=memberships,
+        better=policy.data.better,
+    )

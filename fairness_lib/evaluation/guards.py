@@ -1,0 +1,96 @@
+"""What refuses a model whatever its gaps. Nobody can waive a guard."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.audit.counts import count_rows
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.rows import AuditRows, spoken
+from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE
+from fairness_lib.evaluation.paired import mean_with_bounds
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import count
+
+MOST_ALIKE = 0.99
+
+
+def _guard(name: str, holds: object, detail: str) -> Document:
+    return {"name": name, "status": "pass" if holds else "fail", "detail": detail}
+
+
+def finite_scores(scores: Array) -> Document:
+    broken = int((~np.isfinite(scores)).sum())
+    detail = (
+        f"The score is not a number for {count(broken, 'row')}." if broken else "Every score is a number."
+    )
+    return _guard("finite_scores", not broken, detail)
+
+
+def varied_decisions(rows: AuditRows, policy: Policy) -> Document:
+    share = np.unique(rows.outcomes, return_counts=True)[1].max() / len(rows)
+    detail = f"The commonest {'prediction' if rows.better else 'decision'} goes to {share:.1%} of people"
+    rate = policy.model.selection_rate
+    if rate is not None and max(rate, 1 - rate) >= MOST_ALIKE - ROUNDING:
+        return _guard("varied_decisions", share < 1, f"{detail}; the policy fixes the rate at {rate:.2%}.")
+    return _guard("varied_decisions", share <= MOST_ALIKE, f"{detail}; the limit is {MOST_ALIKE:.0%}.")
+
+
+def better_than_chance(rows: AuditRows, policy: Policy) -> Document:
+    name, (figure, low) = (
+        ("R²", _r2(rows, policy)) if rows.better else ("Balanced accuracy", _balance(rows, policy))
+    )
+    chance = 0.0 if rows.better else 0.5
+    if np.isnan(low):
+        return _guard("better_than_chance", False, f"{name} is undefined: the audited labels do not vary.")
+    detail = f"{name} is {figure:.3f} and at least {low:.3f}; chance gives {chance:g}."
+    return _guard("better_than_chance", low > chance, detail)
+
+
+def _balance(rows: AuditRows, policy: Policy) -> tuple[float, float]:
+    """Balanced accuracy is (1 + TPR − FPR)/2, so it inherits Newcombe's bound on that difference."""
+    everyone = pd.DataFrame({"all": pd.Categorical.from_codes(np.zeros(len(rows), np.int8), ["all"])})
+    tally = count_rows(replace(rows, groups=everyone, memberships={}), ["all"])
+    z = z_of(policy.gate.confidence or SIDE_CONFIDENCE)
+    hits, alarms = tally.estimates("tpr"), tally.estimates("fpr")
+    edge = hits.values - alarms.values
+    reach = np.hypot(hits.values - hits.bounds(z)[0], alarms.bounds(z)[1] - alarms.values)
+    return float(1 + edge[0]) / 2, float(1 + edge[0] - reach[0]) / 2
+
+
+def _r2(rows: AuditRows, policy: Policy) -> tuple[float, float]:
+    assert rows.labels is not None
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    spread = weights * (rows.labels - np.average(rows.labels, weights=weights)) ** 2
+    if not spread.any():
+        return np.nan, np.nan
+    saved = (spread - weights * (rows.labels - rows.outcomes) ** 2) / spread.mean()
+    return mean_with_bounds(saved, rows.clusters, policy)[:2]
+
+
+def objective_loss(objective: Document, policy: Policy) -> Document:
+    name, limit = objective["name"].replace("_", " "), policy.gate.max_objective_loss
+    baseline, final, constant = (objective[key] for key in ("baseline", "final", "constant"))
+    if None in (baseline, final, constant):
+        return _guard("objective_loss", False, f"The objective, {name}, is undefined on the audited rows.")
+    gain, loss = baseline - constant, baseline - final
+    detail = f"The objective, {name}, is {final:.4g} against the baseline's {baseline:.4g}"
+    if loss <= ROUNDING:
+        return _guard("objective_loss", True, f"{detail}: nothing is lost.")
+    if gain <= 0:
+        return _guard("objective_loss", False, f"{detail}, and a constant decision gives {constant:.4g}.")
+    share = f"{loss / gain:.0%} of its gain over a constant decision is lost; the limit is {limit:.0%}"
+    return _guard("objective_loss", loss <= limit * gain + ROUNDING, f"{detail}: {share}.")
+
+
+def minimum_rates(audit: Document) -> Document:
+    under = [
+        f"{spoken(group)} is under {rule['min_rate']:.1%} ({rule['description']})"
+        for rule in audit["rules"]
+        for part in rule.get("strata", [rule])
+        for group in part["under_min_rate"]
+    ]
+    detail = f"{'; '.join(dict.fromkeys(under))}." if under else "No judged group is under a rule's min_rate."
+    return _guard("min_rate", not under, detail)

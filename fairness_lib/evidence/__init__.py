@@ -1,1 +1,0 @@
-"""What is known about a chosen model: its final audit, its guards, and who may approve it."""

@@ -1,0 +1,1 @@
+"""Decides whether a run is published, waits for a person or is refused."""

@@ -1,0 +1,22 @@
+"""The table of groups against labels, which the methods that change the training rows work on."""
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.training.sample import Sample
+
+MOST_FACTOR = 50
+
+
+def cell_factors(sample: Sample, strength: float) -> Array:
+    """Each row's P(A)P(Y)/P(A,Y), raised to the strength (Kamiran and Calders 2012). Unknown groups get 1."""
+    known = sample.groups >= 0
+    cells = 2 * sample.groups[known] + sample.labels[known].astype(np.intp)
+    joint = np.bincount(cells, sample.weights[known], 2 * sample.group_count).reshape(-1, 2) + 1e-9
+    sizes = joint.sum(1, keepdims=True)
+    factors = np.clip((sizes * joint.sum(0) / joint.sum() / joint) ** strength, 1 / MOST_FACTOR, MOST_FACTOR)
+    # Each group keeps its total weight at any strength.
+    factors *= sizes / (factors * joint).sum(1, keepdims=True)
+    each = np.ones(len(sample))
+    each[known] = factors.ravel()[cells]
+    return each

@@ -1,0 +1,33 @@
+"""Pieces that the torch methods' fairness terms share."""
+
+import torch
+from torch import Tensor
+
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.training.network import Step
+
+
+def conditions(problem: Problem) -> list[tuple[int, ...] | None]:
+    """The sets of labels within which groups are compared; None is all rows."""
+    if problem.sample.regression:
+        return [None]
+    return [None if len(over) == 2 else over for over in problem.conditioning]
+
+
+def inside(step: Step, over: tuple[int, ...] | None) -> Tensor:
+    """With groups known for only some rows, the fairness term is trained on those."""
+    known = step.groups >= 0
+    return known if over is None else known & (step.labels == over[0])
+
+
+def group_deviations(values: Tensor, groups: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Each group's mean less everyone's, and its share of the weight."""
+    member = torch.nn.functional.one_hot(groups, size) * weights[:, None]
+    mass = member.sum(0)
+    centred = values - (weights * values).sum() / mass.sum().clamp(min=1e-9)
+    return centred @ member / mass.clamp(min=1e-9), mass / mass.sum().clamp(min=1e-9)
+
+
+def relative(step: Step) -> Tensor:
+    """Scores in units of their own spread, so that flattening them all gains nothing."""
+    return step.scores / (step.scores.std(correction=0) + 1e-3)

@@ -1,0 +1,1 @@
+"""Measures candidates on development rows, forecasts their final audit, and chooses one."""

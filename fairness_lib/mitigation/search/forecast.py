@@ -1,0 +1,203 @@
+"""Forecasts the final audit from development rows, and ranks candidates by it."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.audit.comparisons import compare, panels, row_places
+from fairness_lib.audit.counts import count_rows
+from fairness_lib.audit.engine import audit_rows, layout_of
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.neighbours import nearest_neighbours
+from fairness_lib.audit.rates import CELLS, RATES, divide
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.scorer import expit
+
+# Beyond these chances, of a pass and of being within the limit, no more of the objective is given up.
+LIKELY, SURELY_WITHIN = 0.97, 0.995
+WITHIN_WEIGHT = 3
+ONE_DECISION = 0.99
+# The best of several networks, each measured on one fold, owes more to luck than one of them would.
+ONE_FOLD_CAUTION = 3
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Figures for one candidate, or arrays of them for many. Chances are logarithms."""
+
+    objective: Array
+    accuracy: Array
+    selection_rate: Array
+    gaps: Array
+    passing: Array
+    within: Array
+
+    def __getitem__(self, index: object) -> "Outlook":
+        return Outlook(*(getattr(self, part.name)[index] for part in fields(self)))
+
+    @classmethod
+    def stack(cls, outlooks: list["Outlook"]) -> "Outlook":
+        return cls(*(np.array([getattr(each, part.name) for each in outlooks]) for part in fields(cls)))
+
+
+class Forecast:
+    """Reads the rows at `positions`. A trial on few rows may be judged as if it had `as_if` of them."""
+
+    def __init__(self, problem: Problem, positions: Array, as_if: int | None = None) -> None:
+        self.problem, self.positions, self.rules = problem, positions, problem.policy.rule
+        self.sample, self.rows = problem.sample.take(positions), problem.rows.take(positions)
+        self.standard = problem.policy.gate.standard()
+        self.z = z_of(self.standard.confidence) if self.standard.confidence else 0.0
+        self.baseline = problem.baseline_objective(problem.baseline.measured)
+        # Pairing with the baseline on the same rows makes figures from different folds comparable.
+        self.offset = self.baseline - problem.baseline_objective(positions)
+        self.constant = self.offset + problem.objective.constant(self.sample.labels, self.sample.weights)
+        self.payoffs = problem.objective.payoffs(np.average(self.sample.labels, weights=self.sample.weights))
+        self._lay_out(as_if or len(positions))
+
+    def _lay_out(self, as_if: int) -> None:
+        """An atom holds the rows that every rule puts in the same stratum and group."""
+        self.tallies, places = {}, []
+        guess = self.problem.baseline.margins[self.positions] >= self.problem.baseline_cutoff
+        for rule in self.rules:
+            grid = self.problem.population[layout_of(rule)]
+            counted = count_rows(replace(self.rows, outcomes=guess), *layout_of(rule))
+            self.tallies[layout_of(rule)] = counted.arranged(grid.strata, grid.groups)
+            layer, group = row_places(rule, self.rows, grid)
+            places.append(layer * len(grid.groups) + group)
+        self.atoms = np.zeros(len(self.positions), np.int64)
+        for place in places:
+            _, first, self.atoms = np.unique(self.atoms * (place.max() + 1) + place, True, True)
+        self.size = len(first)
+        self.rate_rules: list[tuple[int, RateRule]] = []
+        self.blocked = False
+        caution = ONE_FOLD_CAUTION if as_if < len(self.problem.baseline.measured) else 1
+        for number, (rule, place) in enumerate(zip(self.rules, places, strict=True)):
+            tally, width = self.tallies[layout_of(rule)], len(self.tallies[layout_of(rule)].groups)
+            worth = (
+                divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(self.atoms)
+            )
+            for _, layers, panel in panels(
+                rule, tally, self.problem.population[layout_of(rule)], self.standard
+            ):
+                self.blocked |= bool(panel.obstacles)
+                if rule.rates:
+                    members = (np.array(layers)[:, None] * width + np.arange(width))[..., None] == place[
+                        first
+                    ]
+                    ratio = self.problem.test_rows / as_if
+                    own = RateRule(rule, panel, members.astype(float), worth[layers], ratio, self.z, caution)
+                    self.rate_rules.append((number, own))
+
+    @cached_property
+    def slots(self) -> Array:
+        """Each row's atom and label, as one code."""
+        return 2 * self.atoms + self.sample.labels.astype(np.intp)
+
+    def cells(self, selected: Array) -> Array:
+        """Confusion counts, from the weight selected in each slot."""
+        refused = np.bincount(self.slots, self.sample.weights, 2 * self.size) - selected
+        cells = np.zeros((*selected.shape[:-1], self.size, CELLS))
+        cells[..., :4] = np.stack([refused.clip(0), selected], -1).reshape(*cells.shape[:-1], 4)
+        return cells
+
+    def of_counts(self, cells: Array, *, level: bool = False) -> Outlook:
+        """Covers the rules on rates."""
+        totals = cells.sum(-2)
+        objective = self.offset + totals[..., :4] @ self.payoffs / totals.sum(-1)
+        figures = objective, RATES["accuracy"].of(totals), RATES["selection_rate"].of(totals)
+        chances = [(number, rule.chances(cells, level=level)) for number, rule in self.rate_rules]
+        return self._with(self._bare(*figures), chances)
+
+    def of(self, margins: Array, cutoffs: Array | float, *, level: bool = False) -> Outlook:
+        """Covers every rule. Margins and cut-offs are log-odds."""
+        rows = self.audited(margins, cutoffs)
+        if self.sample.regression:
+            gains = self.problem.objective.gains(margins, self.sample.labels, self.sample.weights)
+            outlook = self._bare(np.array(self.offset + gains.mean()), np.array(np.nan), np.array(np.nan))
+        else:
+            selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, 2 * self.size)
+            outlook = self.of_counts(self.cells(selected), level=level)
+        ratio, population = self.problem.test_rows / len(rows), self.problem.population
+        chances = [
+            (number, measured_chances(rule, each, ratio, self.z, level=level))
+            for number, rule in enumerate(self.rules)
+            if not rule.rates
+            for each in compare(
+                rule, self.tallies[layout_of(rule)], population[layout_of(rule)], self.standard, rows
+            )
+        ]
+        return self._with(outlook, chances)
+
+    def audited(self, margins: Array, cutoffs: Array | float) -> AuditRows:
+        if self.sample.regression:
+            return replace(self.rows, outcomes=margins)
+        flips = (margins >= np.min(cutoffs)) & (margins < np.max(cutoffs))
+        decided = {"outcomes": margins >= cutoffs, "scores": expit(margins), "flips": flips}
+        return replace(self.rows, neighbours=self._neighbours, **decided)
+
+    def audit(self, margins: Array, cutoffs: Array | float) -> Document:
+        return audit_rows(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
+
+    def merit(self, outlook: Outlook, *, smooth: bool = False, doubt: float = 0) -> Array:
+        """The logarithm of: gain over knowing nothing × P(within the limit)³ × (1 + P(pass)) / 2.
+
+        So certainty is never bought with a useless model, and where no pass is in reach, being within the
+        limit comes first. `doubt` is taken off the objective. With `smooth`, the merit has no kink.
+        """
+        # With many small groups even a model with no gap is often observed beyond the limit. Only a nearly
+        # constant one would do better, so that ceiling is all that is asked, and the chance counts for less.
+        ceiling = min(self._ceiling, np.log(SURELY_WITHIN))
+        passing = outlook.passing - np.log(LIKELY)
+        within = (outlook.within - ceiling) / max(1, -WITHIN_WEIGHT * ceiling)
+        share = (outlook.objective - doubt - self.constant) / max(self.baseline - self.constant, 1e-9)
+        if smooth:
+            gain = np.log(np.logaddexp(0, 50 * share) / 50 + 1e-300)
+            return gain + WITHIN_WEIGHT * within + np.logaddexp(0, passing)
+        assurance = (
+            WITHIN_WEIGHT * np.clip(within, -1e5, 0) + np.logaddexp(0, np.minimum(passing, 0)) - np.log(2)
+        )
+        gain = np.log(np.maximum(share, 1e-3)) + 1e-6 * np.minimum(share, 0)
+        # A guard refuses one decision for nearly everyone, so that wins only where nothing else is left.
+        return gain + assurance - 1e6 * self.collapsed(outlook)
+
+    def loses_too_much(self, outlook: Outlook) -> bool:
+        """Whether the `objective_loss` guard is expected to refuse it."""
+        allowed = self.problem.policy.gate.max_objective_loss * max(self.baseline - self.constant, 0)
+        return bool(self.baseline - outlook.objective > allowed + 1e-9)
+
+    def collapsed(self, outlook: Outlook) -> Array:
+        lopsided = np.abs(outlook.selection_rate - 0.5) > ONE_DECISION - 0.5
+        return lopsided & (self.problem.objective.selection_rate is None)
+
+    @cached_property
+    def _ceiling(self) -> float:
+        """The log chance of being within the limits, for the baseline with its gaps taken away."""
+        problem = self.problem
+        rows = problem.baseline.measured
+        whole = self if len(rows) == len(self.positions) else Forecast(problem, rows)
+        return float(whole.of(problem.baseline.margins[rows], problem.baseline_cutoff, level=True).within)
+
+    @cached_property
+    def _neighbours(self) -> Array | None:
+        if all(rule.metric != "individual" for rule in self.rules):
+            return None
+        return nearest_neighbours(self.sample.schema.decode(self.sample.matrix))
+
+    def _bare(self, objective: Array, accuracy: Array, selection_rate: Array) -> Outlook:
+        zero = np.zeros(objective.shape)
+        return Outlook(
+            objective, accuracy, selection_rate, np.zeros((*zero.shape, len(self.rules))), zero, zero
+        )
+
+    @staticmethod
+    def _with(outlook: Outlook, chances: list[tuple[int, Chances]]) -> Outlook:
+        gaps, passing, within = outlook.gaps.copy(), outlook.passing, outlook.within
+        for number, each in chances:
+            gaps[..., number] = np.maximum(gaps[..., number], each.gap)
+            passing, within = passing + each.passing, within + each.within
+        return replace(outlook, gaps=gaps, passing=passing, within=within)

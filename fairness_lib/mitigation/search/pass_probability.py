@@ -1,0 +1,126 @@
+"""How likely one rule is to pass on the test rows, judging by development figures and both samples' noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.comparisons import Comparison, excess_limit
+from fairness_lib.audit.intervals import wilson
+from fairness_lib.audit.judged_groups import Panel
+from fairness_lib.audit.rates import RATES, divide
+from fairness_lib.policy.rule import Rule
+
+
+@dataclass(frozen=True)
+class Chances:
+    """A gap, or 1 − ratio; and the log chances of a pass and of being within the limit."""
+
+    gap: Array
+    passing: Array
+    within: Array
+
+
+@dataclass(frozen=True)
+class Rates:
+    """For each group: a rate, its variance between here and the test, and its distance to each test bound."""
+
+    values: Array
+    variance: Array
+    up: Array
+    down: Array
+
+
+@dataclass(frozen=True)
+class RateRule:
+    """A rule on rates, in one stratum. It reads counts indexed [..., atom, cell]."""
+
+    rule: Rule
+    panel: Panel
+    members: Array  # [layer, group, atom]
+    # Independent development rows for each unit of weight, and test rows for each of those.
+    worth: Array
+    test_ratio: float
+    z: float
+    # The development figure's variance is multiplied by this.
+    caution: float
+
+    def rates(self, name: str, cells: Array) -> Rates:
+        rate, counts = RATES[name], self.members @ cells[..., None, :, :]
+        sizes = rate.denominator(counts)
+        shared = (sizes[..., self.panel.judged] > 0).all(-1) * sizes[..., self.panel.judged].sum(-1)
+        shares = (
+            divide(shared, shared.sum(-1, keepdims=True))[..., None] if self.rule.given else np.ones((1, 1))
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = np.where(shares > 0, shares * rate.proportion(counts), 0).sum(-2)
+            trials = 1 / np.where(shares > 0, shares**2 / (sizes * self.worth), 0).sum(-2)
+            smoothed = (share * trials + 1) / (trials + 2)
+            variance = smoothed * (1 - smoothed) / trials * (self.caution + 1 / self.test_ratio)
+        low, high = wilson(share, trials * self.test_ratio, self.z) if self.z else (share, share)
+        values, slope = rate.scale(share), 2 / (1 + share) ** 2 if rate.is_f1 else 1
+        return Rates(values, variance * slope**2, rate.scale(high) - values, values - rate.scale(low))
+
+    def chances(self, cells: Array, *, level: bool = False) -> Chances:
+        """With `level`, as if every group had the same rate."""
+        rule, panel = self.rule, self.panel
+        high, low = np.nonzero(_compared(panel))
+        main = panel.pairs[high, low]
+        ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
+        parts, gaps, floor = [], [], np.zeros(cells.shape[:-2])
+        for name in rule.rates:
+            rates = self.rates(name, cells)
+            above, below = rates.values[..., high], rates.values[..., low]
+            if level:
+                above = below = (above + below) / 2
+            reach = np.hypot(ratio * rates.up[..., high], rates.down[..., low])
+            spread = np.sqrt(ratio**2 * rates.variance[..., high] + rates.variance[..., low])
+            # An unjudged group holds a rule back only where it is also significantly different.
+            allowed = np.where(main, limit, np.maximum(limit, reach - (1 - ratio) * above))
+            parts.append((allowed - (ratio * above - below), reach * main, spread))
+            observed = above - below if rule.min_ratio is None else 1 - divide(below, above)
+            gaps.append(np.fmax.reduce(observed[..., main], axis=-1, initial=0))
+            if rule.min_rate is not None and name == rule.rates[0]:
+                floor = _all_hold(
+                    ((rates.values - rule.min_rate) / np.sqrt(rates.variance))[..., panel.judged]
+                )
+        if rule.metric == "average_odds" and main.any():
+            parts, gaps = [_averaged(parts, main)], [np.mean(gaps, axis=0)]
+        return Chances(
+            np.max(gaps, axis=0),
+            floor + sum(_all_hold((room - reach) / spread) for room, reach, spread in parts),
+            floor + sum(_all_hold((room / spread)[..., main[: room.shape[-1]]]) for room, _, spread in parts),
+        )
+
+
+def _averaged(parts: list[tuple[Array, Array, Array]], main: Array) -> tuple[Array, Array, Array]:
+    """One rate may use the room that the other leaves."""
+    (room, reach, spread), other = parts
+    tightest = np.nan_to_num(np.where(main, other[0] - other[1], np.inf), nan=np.inf).argmin(-1)[..., None]
+    other_room, other_reach, other_spread = (np.take_along_axis(each, tightest, -1) for each in other)
+    return room + other_room, reach + other_reach, np.hypot(spread, other_spread)
+
+
+def _all_hold(margins: Array) -> Array:
+    """Takes the pairs as independent, which is cautious. An undefined rate is beyond any model's help."""
+    return np.where(np.isnan(margins), 0, log_ndtr(margins)).sum(-1)
+
+
+def measured_chances(
+    rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
+) -> Chances:
+    """For a metric that counts cannot give: its noise is read from the audit's own interval."""
+    contrast, pairs = comparison.contrasts[0], _compared(comparison.panel)
+    observed, main = contrast.observed[pairs], comparison.panel.pairs[pairs]
+    with np.errstate(invalid="ignore"):
+        error = np.clip((contrast.bounds(2.0)[1][pairs] - observed) / 2, 1e-9, 1e9)
+    reach, spread = z * error / np.sqrt(test_ratio), error * np.sqrt(1 + 1 / test_ratio)
+    room = np.where(main, excess_limit(rule), np.maximum(excess_limit(rule), reach)) - observed * (not level)
+    passing, within = _all_hold((room - reach * main) / spread), _all_hold((room / spread)[main])
+    return Chances(np.fmax.reduce(observed[main], initial=0), passing, within)
+
+
+def _compared(panel: Panel) -> Array:
+    """The ordered pairs that can hold a rule back: those with a judged group."""
+    return panel.pairs | (panel.side_pairs & (panel.judged[:, None] | panel.judged[None, :]))

@@ -1,0 +1,104 @@
+"""Lets the methods work on plain frames and arrays, through the same code as the pipeline."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.rows import divide_rows
+from fairness_lib.data.dataset import STRATUM, Dataset
+from fairness_lib.data.features import Schema, type_features
+from fairness_lib.data.splits import content_keys, folds_of
+from fairness_lib.errors import InputError
+from fairness_lib.mitigation.planning import require_fit
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.decider import Decider, make_up_rows
+from fairness_lib.models.scorer import Blend, Scorer
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.schema import Policy
+from fairness_lib.tables.arguments import as_flags, as_groups, as_numbers, as_weights
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import Table, table_from_frame
+from fairness_lib.text import UNKNOWN
+from fairness_lib.training.baseline import fit_baseline, tuned_learner
+from fairness_lib.training.development import Development, Trial
+
+LABEL = "the label"
+
+
+def problem_of(
+    method: Any, X: Any, y: Any, sensitive: Any, weights: Any, rules: list[Rule], *, baseline: bool
+) -> Problem:
+    """The search aims to pass on a test a quarter the size of these rows."""
+    require_fit(method.name, "decision", regression=method.regression)
+    table = _table(X, Request(others=True))
+    features, dates = type_features(table, list(table.frame))
+    labels = (as_numbers if method.regression else as_flags)(y, "y", len(table)).astype(float)
+    if np.ptp(labels) == 0:
+        raise InputError("y has one value only.")
+    groups = as_groups([UNKNOWN] * len(table) if sensitive is None else sensitive, len(table))
+    policy = _policy(method, groups, rules)
+    keys = content_keys(features.assign(**{LABEL: labels, f"{LABEL}'s group": _nameless(groups, features)}))
+    targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(keys), "key": keys})
+    if weights is not None:
+        targets["weight"] = as_weights(weights, len(table))
+    facts = {"rows": {"test": len(table) // 4}, "schema": Schema.learn(features, dates).to_document()}
+    dataset = Dataset(features, targets, groups, groups.add_prefix(STRATUM), facts)
+    development = Development.of(dataset, method.regression)
+    learner = tuned_learner(policy.model, Path.cwd(), development, method.estimator)
+    trial = (
+        fit_baseline(development, learner) if baseline else Trial(np.zeros(len(table)), lambda: Blend([], []))
+    )
+    return Problem.of(dataset, policy, development, learner, trial)
+
+
+def plain_decider(problem: Problem, scorer: Scorer) -> Decider:
+    """Cuts where the objective would, if the scores were true chances."""
+    sample = problem.sample
+    tn, fp, fn, tp = problem.objective.payoffs(sample.labels.mean())
+    cutoffs = None if sample.regression else Cutoffs(float((tn - fp) / (tn - fp + tp - fn)))
+    return Decider(sample.schema, scorer, cutoffs, problem.grouping, make_up_rows(sample.matrix))
+
+
+def decide(decider: Decider, X: Any, sensitive: Any) -> pd.DataFrame:
+    matrix = decider.schema.encode(_table(X, Request(tuple(decider.schema.names))))
+    codes = np.full(len(matrix), -1)
+    if decider.reads_groups:
+        groups = None if sensitive is None else as_groups(sensitive, len(matrix))
+        wanted = list(decider.grouping.attributes)
+        if groups is not None and len(wanted) == groups.shape[1] == 1:
+            groups.columns = wanted
+        if groups is None or not set(wanted) <= set(groups):
+            raise InputError(f"this model decides by group, so it needs sensitive_features with {wanted}.")
+        codes = decider.grouping.codes(groups)
+    return decider.decide_coded(matrix, codes)
+
+
+def _table(X: Any, request: Request) -> Table:
+    return table_from_frame(pd.DataFrame(X), FileFormat(), request)
+
+
+def _policy(method: Any, groups: pd.DataFrame, rules: list[Rule]) -> Policy:
+    metric = "mean_prediction" if method.regression else "demographic_parity"
+    outcome = {"better": "higher"} if method.regression else {"favourable": [1]}
+    return Policy.model_validate(
+        {
+            "name": method.name,
+            "data": {"source": "frame", "label": LABEL, **outcome},
+            "sensitive": {name: {} for name in groups},
+            # With a fixed strength there is no search, and the rule only names the groups.
+            "rule": rules or [Rule(metric, by=list(groups), max_gap=0)],
+            "model": {"objective": method.objective, "seed": method.random_state},
+            "mitigation": {"attribute_use": "decision"},
+        }
+    )
+
+
+def _nameless(groups: pd.DataFrame, features: pd.DataFrame) -> Array:
+    """A mark for each row's group that depends on the group's rows, not on its name."""
+    codes = divide_rows(groups, list(groups)).codes
+    return np.bincount(codes, pd.util.hash_pandas_object(features, index=False).to_numpy() % 2**20)[codes]

@@ -1,0 +1,1 @@
+"""The kinds of fitted scoring function that a bundle can hold."""

@@ -1,0 +1,134 @@
+"""An audit: each rule's verdict, and the figures of each group."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from fairness_lib.policy.record import RuleRecord
+from fairness_lib.records.data import FileRecord
+
+Verdict = Literal["pass", "inconclusive", "fail"]
+RateName = Literal["selection_rate", "tpr", "fpr", "precision", "accuracy", "f1", "label_rate"]
+# The keys of a group's record that hold a rate or a mean.
+FigureName = RateName | Literal["mean_prediction", "mean_label", "rmse"]
+
+
+class SignificanceTests(TypedDict, total=False):
+    fisher_p: float
+    z: float | None
+    z_p: float | None
+    shortfall: float
+    shortfall_to_reference: float
+
+
+class AgainstReference(SignificanceTests):
+    """The tests are absent where rows are weighted or share a person."""
+
+    reference: list[str]
+    ratio: float | None
+
+
+class GroupRecord(TypedDict):
+    """One group's counts and rates. An undefined figure is null."""
+
+    by: list[str]
+    group: list[str]
+    rows: int
+    judged: bool
+    tp: int | None
+    fp: int | None
+    fn: int | None
+    tn: int | None
+    selection_rate: float | None
+    tpr: float | None
+    fpr: float | None
+    precision: float | None
+    accuracy: float | None
+    f1: float | None
+    label_rate: float | None
+    impact_ratio: float | None
+    intervals: dict[str, list[float | None]]
+    # Of yes-or-no decisions.
+    estimated: NotRequired[bool]
+    selected: NotRequired[int]
+    against_reference: NotRequired[AgainstReference | None]
+    # Of numeric predictions.
+    mean_prediction: NotRequired[float | None]
+    mean_label: NotRequired[float | None]
+    rmse: NotRequired[float | None]
+
+
+class Finding(TypedDict):
+    """What one comparison of groups showed. The figures are gaps, or ratios under `min_ratio`."""
+
+    observed: float | None
+    observed_breach: bool
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    reason: str
+    affected: list[str] | None
+    advice: str | None
+    more_rows: int | None
+    unjudged: list[list[str]]
+    under_min_rate: list[list[str]]
+    warnings: list[str]
+
+
+class StratumFinding(Finding):
+    stratum: list[str]
+    groups: NotRequired[list[GroupRecord]]
+
+
+class RuleResult(RuleRecord, Finding):
+    description: str
+    estimated: bool
+    strata: NotRequired[list[StratumFinding]]
+
+
+class AuditRecord(TypedDict):
+    format: int
+    verdict: Verdict
+    confidence: float | None
+    rows: int
+    accuracy: float | None
+    balanced_accuracy: float | None
+    selection_rate: float | None
+    rules: list[RuleResult]
+    groups: list[GroupRecord]
+    warnings: list[str]
+    # Of numeric predictions.
+    r2: NotRequired[float | None]
+    rmse: NotRequired[float | None]
+
+
+class FinalAudit(AuditRecord):
+    """The audit that an approval is bound to."""
+
+    evidence: Literal["test", "cross_fit"]
+
+
+class Ll144Row(TypedDict):
+    group: list[str]
+    rows: int
+    selected: int
+    rate: float
+    impact_ratio: float | None
+    excluded: bool
+
+
+class Ll144Table(TypedDict):
+    title: str
+    by: list[str]
+    stratum: list[str]
+    rows: list[Ll144Row]
+    unknown: int
+
+
+class FilesAudit(AuditRecord):
+    """The audit of decisions made elsewhere, as `fairgate audit` prints it."""
+
+    name: str
+    excluded: int
+    notes: list[str]
+    files: list[FileRecord]
+    ll144: list[Ll144Table] | None
+    report: NotRequired[str]

@@ -1,0 +1,7 @@
+"""Where a disparity comes from."""
+
+from typing import TypedDict
+
+
+class Diagnosis(TypedDict):
+    methods: list[str]

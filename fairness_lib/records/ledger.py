@@ -1,0 +1,154 @@
+"""What the ledger's entries hold, and the summaries that are read from it."""
+
+from typing import Literal, TypedDict
+
+from fairness_lib.records.audit import Verdict
+from fairness_lib.records.run import Hashes, State
+
+EntryKind = Literal["run", "approve", "reject", "publish", "rollback", "approvers", "wait", "monitor"]
+
+
+class MLflowRecord(TypedDict):
+    tracking_uri: str | None
+    model: str | None
+    alias: str
+
+
+class Outcome(TypedDict):
+    """What the checks, the final audit and the guards said of a run."""
+
+    verdict: Verdict | None
+    failed_checks: list[str]
+    failed_guards: list[str]
+
+
+class ApprovalTerms(TypedDict):
+    approval: Literal["manual", "auto"]
+    waive: Literal["never", "inconclusive", "any"]
+    approvers: dict[str, str]
+
+
+class RunFacts(Outcome, ApprovalTerms):
+    """The details of a `run` entry: all that the ledger's rules need to know of the run."""
+
+    hashes: Hashes
+    looks: int
+    artifacts: dict[str, str]
+    mlflow: MLflowRecord | None
+    expires: str
+    needs_person: list[str]
+
+
+class DecisionDetails(TypedDict, total=False):
+    """The details of an `approve`, `reject` or `publish` entry."""
+
+    hashes: Hashes
+    waived: bool
+    automatic: bool
+
+
+RollbackDetails = TypedDict("RollbackDetails", {"from": int})
+
+
+class ApproversDetails(TypedDict):
+    keys: dict[str, str]
+
+
+class WaitDetails(TypedDict):
+    """A suspended Prefect flow run that holds a request."""
+
+    flow_run: str
+    server: str
+
+
+class WindowSummary(TypedDict):
+    rows: int
+    labelled: int
+    alarm: bool
+    verdict: Verdict
+    data: str
+    findings: str
+    alarms: list[str]
+    # Each rule's figure, by the rule's description.
+    observed: dict[str, float | None]
+
+
+class WindowDetails(WindowSummary):
+    """The details of a `monitor` entry."""
+
+    artifacts: dict[str, str]
+
+
+Details = RunFacts | DecisionDetails | RollbackDetails | ApproversDetails | WaitDetails | WindowDetails
+
+
+class Event(TypedDict):
+    """Exports are checked against this, so another key means another archive format."""
+
+    kind: EntryKind
+    at: str
+    by: str | None
+    reason: str | None
+    run: str | None
+    version: int | None
+    identity: Literal["automatic", "signed", "self-declared"] | None
+    waived: bool
+
+
+class History(TypedDict):
+    name: str
+    live: int | None
+    events: list[Event]
+
+
+class RunSummary(TypedDict):
+    run: str
+    state: State
+    reason: str
+    verdict: Verdict | None
+    author: str
+    at: str
+    expires: str | None
+    needs_waiver: bool
+    needs_key: bool
+    report: str
+
+
+class ModelStanding(TypedDict):
+    name: str
+    live: int | None
+    approvers: list[str]
+    waiting: RunSummary | None
+    latest: RunSummary | None
+
+
+class VerifiedModel(TypedDict):
+    name: str
+    live: int | None
+    approvers: dict[str, str]
+
+
+class Verification(TypedDict):
+    ok: bool
+    head: str
+    entries: int
+    signatures: int
+    models: list[VerifiedModel]
+    problems: list[str]
+
+
+class Collected(TypedDict):
+    files: int
+    bytes: int
+    kept_bytes: int
+    dry_run: bool
+
+
+class Exported(TypedDict):
+    format: int
+    name: str
+    run: str
+    head: str
+    version: int | None
+    archive: str
+    sha256: str

@@ -1,0 +1,91 @@
+"""A run of the pipeline, as it is stored and as `fairgate run` prints it."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
+from fairness_lib.records.data import CheckResult, FileRecord, RowCounts
+from fairness_lib.records.diagnosis import Diagnosis
+from fairness_lib.records.evaluation import GroupChange, IncumbentComparison, LiveComparison, ObjectiveRecord
+from fairness_lib.records.model import Thresholds
+from fairness_lib.records.search import CandidateRecord, FrontierPoint
+
+Status = Literal["published", "awaiting_approval", "refused", "stopped"]
+State = Literal["published", "approved", "rejected", "stopped", "refused", "superseded", "expired", "waiting"]
+
+
+class RunIdentity(TypedDict):
+    """Two runs with these hashes are the same run, so the first one's result stands."""
+
+    data: str
+    policy: str
+    # Of the source of the user's own estimator.
+    estimator: NotRequired[str]
+
+
+class Hashes(RunIdentity):
+    """What an approval is bound to. A stopped run has no bundle and no audit."""
+
+    bundle: str | None
+    audit: str | None
+
+
+class StageRecord(TypedDict):
+    name: str
+    cached: bool
+    seconds: float
+
+
+class RunDraft(TypedDict):
+    """What the stages found, before the gate decides. For a stopped run, all about the model is empty."""
+
+    format: int
+    regression: bool
+    evidence: Literal["test", "cross_fit"]
+    reason: str
+    rows: RowCounts
+    excluded: dict[str, int]
+    notes: list[str]
+    checks: list[CheckResult]
+    baseline: AuditRecord | None
+    baseline_test: AuditRecord | None
+    final: FinalAudit | None
+    objective: ObjectiveRecord | None
+    diagnosis: Diagnosis | None
+    thresholds: Thresholds | None
+    chosen: str | None
+    choice_reason: str | None
+    champion: LiveComparison | None
+    incumbent: IncumbentComparison | None
+    guards: list[CheckResult]
+    candidates: list[CandidateRecord]
+    frontier: list[FrontierPoint]
+    changes: list[GroupChange]
+    # Why the policy alone may not approve it. The gate fills this in.
+    needs_person: list[str]
+    author: str
+    started: str
+    files: list[FileRecord]
+    stages: list[StageRecord]
+    hashes: Hashes
+    name: str
+    policy: PolicyRecord
+
+
+class RunRecord(RunDraft):
+    run: str
+    status: Status
+    version: int | None
+    needs_waiver: bool
+    expires: str | None
+    signers: list[str]
+    verdict: Verdict | None
+    looks: int
+    # Paths, which are null in the stored record and worked out on each reading.
+    report: str | None
+    splits: str | None
+    bundle: str | None
+    # Added on reading.
+    state: NotRequired[State]
+    repeated: NotRequired[bool]
+    live: NotRequired[int | None]

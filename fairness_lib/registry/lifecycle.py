@@ -1,0 +1,144 @@
+"""What the ledger says about a run and about a model."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from fairness_lib.arrays import Document
+from fairness_lib.errors import InputError
+from fairness_lib.storage.entries import Entry, now
+
+_WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
+
+
+def obstacle(facts: Document) -> str | None:
+    """Why nobody may approve a run with these recorded facts, if that is so."""
+    verdict, waive = facts["verdict"], facts["waive"]
+    if facts["failed_checks"] or not facts["hashes"]["bundle"] or verdict is None:
+        return f"A data check failed: {', '.join(facts['failed_checks']) or 'no model was trained'}."
+    if facts["failed_guards"]:
+        return f"A guard failed, which nobody can waive: {', '.join(facts['failed_guards'])}."
+    if verdict != "pass" and verdict not in _WAIVABLE[waive]:
+        return f'The verdict is {verdict}, and gate.waive = "{waive}" lets nobody approve that.'
+    return None
+
+
+@dataclass
+class Run:
+    entry: Entry
+    # The authors of this run and of every earlier one on the same data and policy.
+    authors: list[str]
+    decision: Entry | None = None
+    version: int | None = None
+    superseded_by: str | None = None
+    flow_runs: list[Document] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.entry.run or ""
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def author(self) -> str:
+        return self.entry.by or ""
+
+    @property
+    def facts(self) -> Document:
+        return self.entry.details
+
+    @property
+    def hashes(self) -> Document:
+        return self.facts["hashes"]
+
+    @property
+    def bundle(self) -> str:
+        return self.hashes["bundle"]
+
+    @property
+    def verdict(self) -> str | None:
+        return self.facts["verdict"]
+
+    @property
+    def needs_waiver(self) -> bool:
+        return self.verdict != "pass"
+
+    @property
+    def expires(self) -> datetime:
+        return datetime.fromisoformat(self.facts["expires"])
+
+    @property
+    def mlflow(self) -> Document | None:
+        return self.facts["mlflow"]
+
+    @property
+    def artifacts(self) -> dict[str, str]:
+        return self.entry.artifacts
+
+    def repeats(self, hashes: Document) -> bool:
+        return all(self.hashes.get(part) == hashes.get(part) for part in ("data", "policy", "estimator"))
+
+    def state(self, at: datetime | None = None) -> str:
+        if self.version is not None:
+            return "published"
+        if self.decision:
+            return "approved" if self.decision.kind == "approve" else "rejected"
+        if obstacle(self.facts):
+            return "stopped" if self.verdict is None else "refused"
+        if self.superseded_by:
+            return "superseded"
+        return "expired" if (at or now()) >= self.expires else "waiting"
+
+
+@dataclass
+class Model:
+    name: str
+    entries: list[Entry] = field(default_factory=list)
+    runs: dict[str, Run] = field(default_factory=dict)
+    versions: dict[int, Run] = field(default_factory=dict)
+    # For each version, the one that was live when it was published.
+    replaced: dict[int, int | None] = field(default_factory=dict)
+    live: int | None = None
+    # The newest run that could be approved when it was recorded.
+    candidate: Run | None = None
+    keys: dict[str, str] = field(default_factory=dict)
+    # Signatures by keys that were listed at the time. Any other key proves nothing about a name.
+    vouched: set[str | None] = field(default_factory=set)
+    authors: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+
+    @property
+    def live_run(self) -> Run | None:
+        return None if self.live is None else self.versions[self.live]
+
+    @property
+    def waiting(self) -> Run | None:
+        return self.candidate if self.candidate and self.candidate.state() == "waiting" else None
+
+    @property
+    def windows(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind == "monitor"]
+
+    def run_of(self, version: int) -> Run:
+        if version not in self.versions:
+            known = f"The newest is {len(self.versions)}" if self.versions else "None is published"
+            raise InputError(f"{self.name!r} has no version {version}. {known}.")
+        return self.versions[version]
+
+    def keys_for(self, run: Run) -> dict[str, str]:
+        """A policy that lists approvers is never approved unsigned, even if the pins were lifted."""
+        return self.keys or run.facts["approvers"]
+
+    def explain(self, run: Run, at: datetime | None = None) -> str:
+        """Where a run stands, in a sentence."""
+        state, decision = run.state(at), run.decision
+        if state == "published":
+            later = "" if run.version == self.live else f" Version {self.live} has been made live since."
+            return f"Published as version {run.version}.{later}"
+        if decision:
+            return f"{state.capitalize()} by {decision.by}: {decision.reason}"
+        if state == "superseded":
+            return f"The newer run {run.superseded_by} superseded it."
+        if state == "expired":
+            return f"The request expired at {run.expires:%Y-%m-%d %H:%M} UTC. Run the policy again."
+        return run.entry.reason or ""

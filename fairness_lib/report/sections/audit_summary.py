@@ -1,0 +1,101 @@
+"""The first screen of an audit and of a monitoring window."""
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Summary, tone_of
+from fairness_lib.report.explanations import (
+    ESTIMATE,
+    left_unjudged,
+    left_unruled,
+    subject_of,
+    who_is_affected,
+)
+from fairness_lib.report.formatting import sentence
+from fairness_lib.text import count
+
+HEADLINES = {
+    "pass": "Pass: within the policy's limits",
+    "fail": "Fail: beyond the policy's limits",
+    "inconclusive": "Inconclusive: not shown to be within the limits",
+}
+_ACTIONS = {
+    "pass": "Check that the policy's rules are the right ones for this decision, and keep this report.",
+    "fail": "Take this to whoever owns the decisions, and ask why the groups differ and what will change.",
+    "inconclusive": "Do not treat this as a pass. Ask for the missing evidence, and for a new audit.",
+}
+_ALARM_ACTIONS = [
+    "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",
+    "An alarm by itself withdraws nothing.",
+]
+_QUIET_ACTIONS = {
+    "pass": "Nothing.",
+    "fail": "Ask the model's owner about the broken rule.",
+    "inconclusive": "Nothing yet. No alarm is not proof that the rules are met, so watch the trend.",
+}
+
+
+def meaning_of(audit: Document, rows: str) -> str:
+    """What the verdict says, and how surely."""
+    if audit["verdict"] == "inconclusive":
+        breach = any(rule["observed_breach"] for rule in audit["rules"])
+        return f"On {rows}, " + (
+            "there is an observed breach: a figure is beyond its limit, though that is not proved."
+            if breach
+            else "there is too little evidence to say that every rule is met. That is not a pass."
+        )
+    surely = (
+        "as observed, with no allowance for chance"
+        if audit["confidence"] is None
+        else f"with {100 * audit['confidence']:g}% confidence"
+    )
+    if audit["verdict"] == "pass":
+        return f"On {rows}, every rule is met {surely}, for the groups large enough to judge."
+    failed = [rule for rule in audit["rules"] if rule["verdict"] == "fail"]
+    share = "the rule is" if len(audit["rules"]) == 1 else f"{len(failed)} of {len(audit['rules'])} rules"
+    verb = "" if len(audit["rules"]) == 1 else " is" if len(failed) == 1 else " are"
+    # A floor is compared with the observed rate, so no confidence goes with it.
+    return f"On {rows}, {share}{verb} broken" + (
+        "." if any(rule["under_min_rate"] for rule in failed) else f", {surely}."
+    )
+
+
+def cautions_of(audit: Document) -> list[str]:
+    warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
+    estimated = [ESTIMATE] if any(rule["estimated"] for rule in audit["rules"]) else []
+    return [*estimated, *left_unjudged(audit), *left_unruled(audit), *dict.fromkeys(warnings)]
+
+
+def rows_wanted(audit: Document) -> list[str]:
+    needs = [rule["more_rows"] for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
+    if audit["verdict"] != "inconclusive" or not needs or not all(needs):
+        return []
+    return [f"About {max(needs):,} more audited rows would settle it, if the figures stay as they are."]
+
+
+def audit_summary(audit: Document) -> Summary:
+    kind = "prediction" if "rmse" in audit else "decision"
+    return Summary(
+        tone=tone_of(audit["verdict"]),
+        headline=HEADLINES[audit["verdict"]],
+        meaning=meaning_of(audit, count(audit["rows"], kind)),
+        affected=who_is_affected(audit),
+        action=[_ACTIONS[audit["verdict"]], *rows_wanted(audit)],
+        cautions=list(dict.fromkeys([*cautions_of(audit), *audit["notes"]])),
+    )
+
+
+def monitor_summary(window: Document) -> Summary:
+    audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in window["alarms"]]
+    more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
+    quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
+    moved = any(alarm["kind"] != "rule" for alarm in window["alarms"])
+    changed = "A group's figures have moved since the model was approved. " if moved else ""
+    model = f"version {window['version']}"
+    return Summary(
+        tone="bad" if alarms else tone_of(window["verdict"]),
+        headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
+        meaning=changed + meaning_of(audit, count(window["rows"], "new row")),
+        affected=[*alarms[:3], *more] or who_is_affected(audit),
+        subject=subject_of(window["policy"], trained=True),
+        action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],
+        cautions=list(dict.fromkeys([*cautions_of(audit), *window["notes"]])),
+    )

@@ -1,0 +1,139 @@
+"""Each rule against its limit, and what the audit could not judge."""
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, Row, Section, Table
+from fairness_lib.report.explanations import (
+    ASKS,
+    ESTIMATE,
+    is_ratio,
+    left_unruled,
+    limit_in_words,
+    limit_of,
+    measured,
+    title_of,
+)
+from fairness_lib.report.formatting import beside, capital, group_name, named, percent, some, span, whole
+from fairness_lib.text import UNKNOWN
+
+BEFORE, AFTER = "Before adjustment", "This model"
+MOST_PLOTTED = 14
+
+
+def rules_section(audit: Document, before: Document | None = None, subject: str = AFTER) -> Section:
+    lead = (
+        "The policy compares the observed figures with the limits, and makes no allowance for chance."
+        if audit["confidence"] is None
+        else "A figure from a sample is uncertain, so each has a range. A rule passes only when the whole "
+        "range is within the limit, and fails when the whole range is beyond it. Anything else is "
+        "inconclusive."
+    )
+    earlier = before["rules"] if before else [None] * len(audit["rules"])
+    blocks = [_rule_chart(rule, old, subject) for rule, old in zip(audit["rules"], earlier, strict=True)]
+    return Section("The rules", lead, blocks)
+
+
+def rules_table(audit: Document, before: Document | None = None) -> Table:
+    """All rules in a few columns, for the terminal and for Markdown."""
+    earlier = [[_figure(old, old)] for old in before["rules"]] if before else [[] for _ in audit["rules"]]
+    rows = [
+        Row(
+            [
+                title_of(rule) + (" (estimated)" if rule["estimated"] else ""),
+                f"{'ratio ≥' if is_ratio(rule) else 'gap ≤'} {limit_of(rule):g}",
+                *old,
+                _figure(rule, rule),
+                _range(rule, rule),
+                Badge(rule["verdict"]),
+            ]
+        )
+        for rule, old in zip(audit["rules"], earlier, strict=True)
+    ]
+    figures = ["Before", "After"] if before else ["Found"]
+    return Table("The rules", ["Rule", "Limit", *figures, "Range", "Verdict"], rows)
+
+
+def _figure(rule: Document, part: Document) -> str:
+    return beside(part["observed"], limit_of(rule))
+
+
+def _range(rule: Document, part: Document) -> str:
+    return span(part["low"], part["high"], lambda value: beside(value, limit_of(rule)))
+
+
+def _rule_chart(rule: Document, old: Document | None, subject: str) -> Block:
+    versions = {BEFORE: old, subject: rule} if old else {subject: rule}
+    parts = {name: version.get("strata", [version]) for name, version in versions.items()}
+    rows = []
+    for place, part in enumerate(parts[subject]):
+        for name in versions:
+            each, stratum = parts[name][place], group_name(part.get("stratum", []))
+            label = f"{stratum}: {name.lower()}" if stratum and old else stratum or name
+            cells = [label, _figure(rule, each), _range(rule, each), Badge(each["verdict"])]
+            rows.append(Row(cells, each["reason"] if name == subject else ""))
+    table = Table(
+        capital(title_of(rule)),
+        [capital(" and ".join(rule["within"])) or "Of", capital(measured(rule)), "Range", "Verdict"],
+        rows,
+        note=_explanation(rule),
+    )
+    if rule["observed"] is None:
+        return table
+    order = ("fail", "inconclusive", "pass")
+    places = sorted(range(len(parts[subject])), key=lambda at: order.index(parts[subject][at]["verdict"]))
+    shown = sorted(places[:MOST_PLOTTED])
+    plot = Ranges(
+        axis=f"{capital(measured(rule))} between groups",
+        labels=[group_name(parts[subject][at].get("stratum", [])) for at in shown],
+        series={name: [_estimate(each[at]) for at in shown] for name, each in parts.items()},
+        limit=limit_of(rule),
+        limit_is_floor=is_ratio(rule),
+    )
+    return Chart(plot, table, f"The {len(shown)} that did worst." if len(shown) < len(places) else "")
+
+
+def _explanation(rule: Document) -> str:
+    said = [ASKS[rule["metric"]], f"The {measured(rule)} must be {limit_in_words(rule)}."]
+    if (reference := rule["reference"]) is not None:
+        parts = reference if isinstance(reference, list) else [reference]
+        said.append(
+            f"Groups are compared with {group_name(list(map(str, parts)))} only, not with each other."
+        )
+    if rule["given"]:
+        said.append(f"People are compared only with those alike in {some(rule['given'])}.")
+    if rule["min_rate"] is not None:
+        said.append(f"No group's rate may be under {percent(rule['min_rate'])}.")
+    if rule["advice"]:
+        said.append(f"For the model's owner: {rule['advice']}")
+    return " ".join(said)
+
+
+def _estimate(part: Document) -> Estimate:
+    return part["observed"], part["low"], part["high"]
+
+
+def unjudged_section(audit: Document, extra: list[str] | None = None) -> Section:
+    said = list(extra or ())
+    for rule in audit["rules"]:
+        if rule["unjudged"]:
+            names = some([named(rule["by"], group) for group in rule["unjudged"]], 40)
+            said.append(f"Too small to judge for {title_of(rule)}: {names}.")
+        if rule["verdict"] == "inconclusive":
+            said.append(f"Not settled: {title_of(rule)}. {rule['reason']}")
+    for group in audit["groups"]:
+        if group["group"] == [UNKNOWN] and not group.get("estimated"):
+            said.append(
+                f"Rows whose {group['by'][0]} is unknown are in no comparison: {whole(group['rows'])}."
+            )
+    said += left_unruled(audit)
+    if any(rule["estimated"] for rule in audit["rules"]):
+        said.append(ESTIMATE)
+    if audit["accuracy"] is None and audit.get("rmse") is None:
+        said.append("True outcomes are not known, so nothing here says whether the decisions were right.")
+    lead = (
+        "A verdict is about the policy's rules, on these rows. It does not say that the decisions are "
+        "lawful, that the recorded outcomes are themselves fair, or that future applicants will be like "
+        "these."
+    )
+    return Section(
+        "What could not be judged", lead, [Notes("", said or ["Every group under every rule was judged."])]
+    )

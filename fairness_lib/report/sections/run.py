@@ -1,0 +1,122 @@
+"""What only a run has: who gained and lost, checks, cut-offs and the live model."""
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import (
+    Badge,
+    Bars,
+    Block,
+    Chart,
+    Notes,
+    Row,
+    Section,
+    Table,
+    trimmed,
+)
+from fairness_lib.report.formatting import BLANK, capital, group_name, sentence, span, style_for, whole, words
+from fairness_lib.report.sections.rules import MOST_PLOTTED, rules_table
+from fairness_lib.report.sections.run_summary import before_of, is_estimated, objective_of
+
+
+def changes_section(run: Document) -> Section:
+    lead = (
+        "The same people, decided by the model before adjustment and by this one. A gap can be closed by "
+        "only making one group worse off, so look at both sides."
+    )
+    by_grouping: dict[tuple[str, ...], list[Document]] = {}
+    for change in run["changes"] if before_of(run) else ():
+        # Nobody is known to belong to an estimated group, so nobody can be counted in one.
+        if not is_estimated(run, change["by"]):
+            by_grouping.setdefault(tuple(change["by"]), []).append(change)
+    ruled = {tuple(rule["by"]) for rule in run["final"]["rules"]}
+    charts = {by: _changes_chart(changes, run["regression"]) for by, changes in by_grouping.items()}
+    blocks: list[Block] = [chart if by in ruled else chart.table for by, chart in charts.items()]
+    return Section("Who gained and who lost", lead, blocks)
+
+
+def _changes_chart(changes: list[Document], regression: bool) -> Chart:
+    by = " and ".join(changes[0]["by"])
+    largest = sorted((change for change in changes if change["rows"]), key=lambda change: -change["rows"])
+    shown = [change for change in changes if change in largest[:MOST_PLOTTED]]
+    labels = [group_name(change["group"]) for change in shown]
+    style = style_for(change["mean_change"] for change in changes)
+    if regression:
+        plot = Bars("Change in the average prediction", labels, {"": [c["mean_change"] or 0 for c in shown]})
+    else:
+        shares = {
+            name: [sign * change[name.lower()] / change["rows"] for change in shown]
+            for name, sign in (("Gained", 1), ("Lost", -1))
+        }
+        plot = Bars("Share of the group whose decision changed", labels, shares, percent=True)
+    rows = [
+        Row(
+            [
+                group_name(change["group"]),
+                *(whole(change[key]) for key in ("rows", "gained", "lost")),
+                style(change["mean_change"]) if regression else whole(change["gained"] - change["lost"]),
+            ]
+        )
+        for change in changes
+    ]
+    columns = [capital(by), "Rows", "Gained", "Lost", "Average change" if regression else "Net"]
+    note = f"The {len(shown)} largest groups." if len(shown) < len(largest) else ""
+    return Chart(plot, trimmed(Table(f"By {by}", columns, rows), BLANK), note)
+
+
+def checks_section(run: Document) -> Section:
+    lead = (
+        "Data checks run before training, and include drift since the live model. A failed one stops the "
+        "run. Safeguards refuse a useless model whatever its gaps, and cannot be waived."
+    )
+    tables = [results_table("Data checks", run["checks"]), results_table("Safeguards", run["guards"])]
+    return Section("Checks and drift", lead, [table for table in tables if table.rows])
+
+
+def results_table(title: str, results: list[Document] | None) -> Table:
+    ordered = sorted(results or (), key=lambda result: ("fail", "warn", "pass").index(result["status"]))
+    rows = [Row([Badge(each["status"]), capital(words(each["name"])), each["detail"]]) for each in ordered]
+    return Table(title, ["Result", "Check", "Detail"], rows, labels=3)
+
+
+def thresholds_section(run: Document) -> Section:
+    thresholds = run["thresholds"]
+    if not thresholds:
+        return Section("How it decides", "")
+    rows = [
+        Row([group_name(each["group"]) or "Everyone", _cutoff(each["cutoff"])])
+        for each in thresholds["cutoffs"]
+    ]
+    if thresholds["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
+        rows.append(Row(["Any other group", _cutoff(thresholds["fallback"])]))
+    group = capital(("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])) or "For"
+    block = Table("Cut-offs", [group, "Cut-off"], rows) if rows else Notes("", ["There is no cut-off."])
+    return Section("How it decides", sentence(thresholds["rule"]), [block])
+
+
+def _cutoff(value: float) -> str:
+    return f"{value:.6g}"
+
+
+def comparison_section(run: Document) -> Section:
+    champion, incumbent, blocks = run["champion"], run["incumbent"], []
+    if champion:
+        blocks += _comparison(run, champion, f"The live model, version {champion['version']}")
+    if incumbent:
+        blocks += _comparison(run, incumbent, "The decisions made elsewhere")
+    first = [Notes("", ["No model was live under this name when this run was made."])] * (not champion)
+    lead = "Both are scored on the same rows." if blocks else ""
+    return Section("Against the live model", lead, [*first, *blocks])
+
+
+def _comparison(run: Document, other: Document, title: str) -> list[Block]:
+    name, style = objective_of(run)
+    said = [sentence(text) for text in (other["detail"], other.get("warning")) if text]
+    if other["objective_live"] is None:
+        return [Notes(title, said)]
+    figures = [style(other[key]) for key in ("objective_live", "objective_candidate", "difference")]
+    row = Row([capital(name), whole(other["rows"]), *figures, span(other["low"], other["high"], style)])
+    columns = ["Measure", "Rows", "That model", "This model", "Difference", "Range"]
+    blocks: list[Block] = [Table(title, columns, [row], note=" ".join(said))]
+    if other["audit"]:
+        rules = rules_table(other["audit"])
+        blocks.append(Table(f"{title}, under this policy's rules", rules.columns, rules.rows))
+    return blocks

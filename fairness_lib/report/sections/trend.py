@@ -1,0 +1,75 @@
+"""A monitored model's alarms, and its figures from window to window."""
+
+from fairness_lib.arrays import Document
+from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Table, Trend
+from fairness_lib.report.explanations import is_ratio, limit_of, measured, title_of
+from fairness_lib.report.formatting import beside, capital, moment, named, number, percent, span, whole, words
+
+_SHIFTS = {
+    "selection_rate": "Share selected",
+    "mean_prediction": "Average prediction",
+    "group_mix": "Share of all rows",
+    "tpr": "Share rightly selected (TPR)",
+    "fpr": "Share wrongly selected (FPR)",
+    "error": "Typical error",
+}
+
+
+def alarms_section(window: Document) -> Section:
+    rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
+    return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows, labels=2)] if rows else [])
+
+
+def shifts_section(window: Document) -> Section:
+    rows = []
+    for change in sorted(window["changes"], key=lambda change: not change["alarm"]):
+        style = number if change["kind"] in ("mean_prediction", "error") else percent
+        cells = [
+            _SHIFTS[change["kind"]],
+            named(change["by"], change["group"]),
+            style(change["before"]),
+            style(change["now"]),
+            span(change["low"], change["high"], style),
+            Badge("alarm") if change["alarm"] else "no",
+        ]
+        rows.append(Row(cells))
+    table = Table(
+        "", ["Figure", "Group", "At approval", "Now", "Range of the change", "Alarm"], rows, labels=2
+    )
+    lead = "An alarm needs a change that is both large enough to matter and too large to be chance."
+    return Section("Since the model was approved", lead, [table] if rows else [])
+
+
+def trend_section(window: Document) -> Section:
+    blocks = [_trend(rule, place, window["trend"]) for place, rule in enumerate(window["audit"]["rules"])]
+    return Section("Over time", "Each row is one batch of new rows, oldest first.", blocks)
+
+
+def _trend(rule: Document, place: int, trend: list[Document]) -> Block:
+    rows = [
+        Row(
+            [
+                moment(each["at"]),
+                str(each["version"]),
+                whole(each["rows"]),
+                beside(each["observed"][place], limit_of(rule)),
+                Badge(each["verdict"]),
+                Badge("alarm") if each["alarm"] else "no",
+            ]
+        )
+        for each in trend
+    ]
+    columns = ["When", "Version", "Rows", capital(measured(rule)), "Verdict on all rules", "Alarm"]
+    table = Table(capital(title_of(rule)), columns, rows)
+    values = [each["observed"][place] for each in trend]
+    if all(value is None for value in values):
+        return table
+    plot = Trend(
+        axis=capital(measured(rule)),
+        labels=[moment(each["at"]).removesuffix(" UTC") for each in trend],
+        values=values,
+        alarms=[each["alarm"] for each in trend],
+        limit=limit_of(rule),
+        limit_is_floor=is_ratio(rule),
+    )
+    return Chart(plot, table)

@@ -1,0 +1,116 @@
+"""Settles how a file of new rows is spelled. It need not be saved as the training files were."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from itertools import product
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from fairness_lib.data.features import Schema
+from fairness_lib.errors import InputError
+from fairness_lib.policy.inputs import Data, FileFormat
+from fairness_lib.policy.loading import explain
+from fairness_lib.tables.cells import decimal_mark
+from fairness_lib.tables.delimited import open_delimited, text_pieces
+from fairness_lib.tables.formats import open_workbook
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import Table, naming, stream_table
+from fairness_lib.tables.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
+from fairness_lib.text import match_key
+
+Stated = Mapping[str, Any]
+_SAMPLE_ROWS = 2000
+
+
+def stated_format(**options: Any) -> Stated:
+    """The options that were given, checked as the policy's keys of the same names are."""
+    given = {key: value for key, value in options.items() if value not in (None, [])}
+    if "columns" in given:
+        given["columns"] = [name.strip() for name in given["columns"].split(",")]
+    if given.get("separator") in ("tab", r"\t"):
+        given["separator"] = "\t"
+    try:
+        return FileFormat(**given).model_dump(include=set(given))
+    except ValidationError as error:
+        lines = (line.split(": ", 1) for line in explain(error))
+        raise InputError("\n".join(f"--{key.replace('_', '-')}: {why}" for key, why in lines)) from None
+
+
+def spelling_of(
+    file: SourceFile, trained: Data, stated: Stated, request: Request, schema: Schema, notes: list[str]
+) -> FileFormat:
+    """What is stated counts first, then what the file proves, and then how the training files were saved."""
+    base = FileFormat(**{"comment": trained.comment, "encoding": _encoding(file, trained), **stated})
+    base = base.model_copy(update={"missing": trained.missing + base.missing})
+    readings = list(dict.fromkeys(_readings(base, trained, stated)))
+    if len(readings) == 1:
+        return _with_decimal(file, readings[0], trained, request)
+    unread: list[InputError] = []
+    misread: list[InputError] = []
+    for reading in readings:
+        errors = unread
+        try:
+            first = _first_piece(file, reading := _with_decimal(file, reading, trained, request), request)
+            errors = misread
+            with naming(file.name):
+                schema.encode(first, reading.date_format)
+        except InputError as error:
+            errors.append(error)
+            continue
+        if reading.columns != trained.columns and "columns" not in stated:
+            notes.append(f"{file.basename}: no header; read as the training columns without the label.")
+        if reading.skip_rows and "skip_rows" not in stated:
+            notes.append(f"{file.basename}: skip_rows = {reading.skip_rows}, as for the training files.")
+        return reading
+    raise (misread or unread)[0]
+
+
+def spelling_of_frame(frame: pd.DataFrame, trained: Data) -> FileFormat:
+    decimal: Any = None
+    if trained.decimal and isinstance(frame, pd.DataFrame):
+        cells = frame.head(_SAMPLE_ROWS).select_dtypes(exclude="number").to_numpy().ravel()
+        decimal = decimal_mark(cell for cell in cells if isinstance(cell, str)) or trained.decimal
+    return FileFormat(missing=trained.missing, decimal=decimal, date_format=trained.date_format)
+
+
+def _readings(base: FileFormat, trained: Data, stated: Stated) -> Iterator[FileFormat]:
+    """Skipping lines comes last, since it would lose rows of a file that has no title."""
+    unlabelled = tuple(name for name in trained.columns if match_key(name) != match_key(trained.label))
+    choices: dict[str, tuple[object, object]] = {
+        "skip_rows": (0, trained.skip_rows),
+        "separator": (None, trained.separator),
+        "sheet": (trained.sheet, None),
+        "columns": (trained.columns, unlabelled),
+        "date_format": (trained.date_format, None),
+    }
+    unsettled = {key: values for key, values in choices.items() if key not in stated}
+    for values in product(*unsettled.values()):
+        yield base.model_copy(update=dict(zip(unsettled, values, strict=True)))
+
+
+def _encoding(file: SourceFile, trained: Data) -> str:
+    """An 8-bit encoding reads any bytes, so it would garble a UTF-8 file with no complaint."""
+    if trained.encoding != "utf-8":
+        with suppress(UnicodeError, InputError, OSError, EOFError), text_pieces(file, "utf-8") as pieces:
+            next(pieces, "")
+            return "utf-8"
+    return trained.encoding
+
+
+def _with_decimal(file: SourceFile, reading: FileFormat, trained: Data, request: Request) -> FileFormat:
+    if reading.decimal or not trained.decimal:
+        return reading
+    proved = "." if file.suffix in JSON_LINES else None
+    if file.suffix not in (*PARQUET, *JSON_LINES):
+        # The reader proper reports a file that cannot be read.
+        _first_piece(file, reading, request)
+        with (open_workbook if file.suffix in WORKBOOKS else open_delimited)(file, reading, request) as raw:
+            proved = raw.decimal
+    return reading.model_copy(update={"decimal": proved or trained.decimal})
+
+
+def _first_piece(file: SourceFile, spelling: FileFormat, request: Request) -> Table:
+    with closing(stream_table(file, spelling, request, [])) as pieces:  # type: ignore[type-var]
+        return next(pieces)

@@ -1,0 +1,1 @@
+"""Bytes that can be verified: artifacts, bundles and the ledger's chain of entries."""

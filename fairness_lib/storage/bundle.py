@@ -1,0 +1,63 @@
+"""A model with its evidence, in a folder that is named by the hash of its manifest."""
+
+import json
+import re
+from collections.abc import Callable
+
+from fairness_lib.errors import Refusal
+from fairness_lib.storage.entries import require_format, sha256
+from fairness_lib.storage.store import Store, damaged
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+Files = dict[str, bytes]
+Reader = Callable[[str], bytes | None]
+_FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+
+
+def bundle_name(bundle: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", bundle):
+        raise Refusal(f"{bundle[:80]!r} is not the hash of a bundle.")
+    return f"bundles/{bundle}"
+
+
+def bundle_path(store: Store, bundle: str) -> str:
+    return store.folder.path(bundle_name(bundle))
+
+
+def manifest_of(files: Files) -> bytes:
+    hashes = {name: sha256(files[name]) for name in sorted(files) if name != MANIFEST}
+    return json.dumps({"format": FORMAT, "files": hashes}, indent=1).encode()
+
+
+def write_bundle(store: Store, files: Files) -> str:
+    """Writing the same files again gives the same hash, and repairs any damage."""
+    if odd := [name for name in files if not _FILE_NAME.fullmatch(name)]:
+        raise ValueError(f"{odd[0]!r} cannot name a file in a bundle")
+    manifest = manifest_of(files)
+    bundle = sha256(manifest)
+    for name in files.keys() - {MANIFEST}:
+        store.folder.write(f"{bundle_name(bundle)}/{name}", files[name])
+    store.folder.write(f"{bundle_name(bundle)}/{MANIFEST}", manifest)
+    return bundle
+
+
+def read_bundle(store: Store, bundle: str) -> Files:
+    """The files that the manifest lists, and the manifest, with every byte checked."""
+    return checked_bundle(store.folder.read, bundle)
+
+
+def checked_bundle(read: Reader, bundle: str) -> Files:
+    def checked(name: str, expected: str) -> bytes:
+        path = f"{bundle_name(bundle)}/{name}"
+        content = read(path) if _FILE_NAME.fullmatch(name) else None
+        if content is None or sha256(content) != expected:
+            raise damaged(path, content)
+        return content
+
+    manifest = checked(MANIFEST, bundle)
+    listed = json.loads(manifest)
+    require_format(listed.get("format"), FORMAT, f"bundle {bundle[:12]}")
+    return {name: checked(name, expected) for name, expected in listed["files"].items()} | {
+        MANIFEST: manifest
+    }

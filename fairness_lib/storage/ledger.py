@@ -1,0 +1,168 @@
+"""The append-only table of entries, in SQLite or PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import sqlalchemy as sql
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from fairness_lib.errors import InputError, Refusal
+from fairness_lib.storage.entries import Entry, Link
+
+# Alembic's revisions, oldest first. Listing them here spares every command the import of Alembic.
+REVISIONS = ("0001",)
+WAIT_SECONDS = 120
+_ADVISORY_LOCK = int.from_bytes(b"fairgate")
+_SECRET_OPTIONS = ("password", "sslpassword")
+_ENTRIES = sql.table(
+    "fairgate_entries", *map(sql.column, ("number", "name_hash", "body_hash", "hash", "body"))
+)
+SCHEMA_TABLE = "fairgate_schema"
+
+
+def parse_address(address: str) -> sql.URL:
+    try:
+        url = sql.make_url(address)
+    except (ArgumentError, ValueError):
+        url = sql.URL.create("unknown")
+    # A stray @ means that part of a password was read as the host, which messages would then show.
+    if url.get_backend_name() in ("postgres", "postgresql") and "@" not in (url.host or ""):
+        return url.set(drivername="postgresql")
+    if url.get_backend_name() == "sqlite" and url.database:
+        return sqlite_address(url.database)
+    raise InputError(
+        "--ledger must look like postgresql://USER@HOST/DATABASE or sqlite:///FILE, "
+        "with any special characters percent-encoded."
+    )
+
+
+def sqlite_address(path: str) -> sql.URL:
+    return sql.URL.create("sqlite", database=str(Path(path).absolute()))
+
+
+def public_address(url: sql.URL) -> str:
+    options = url.difference_update_query(_SECRET_OPTIONS).query
+    bare = sql.URL.create(url.drivername, url.username, None, url.host, url.port, url.database, options)
+    return bare.render_as_string()
+
+
+class Writing:
+    """The ledger under its write lock. What is appended lands together, or not at all."""
+
+    def __init__(self, connection: sql.Connection) -> None:
+        self._connection = connection
+        self.links = _links(connection)
+
+    def append(self, entry: Entry) -> None:
+        link = Link.after(self.links, entry)
+        self._connection.execute(sql.insert(_ENTRIES).values(asdict(link)))
+        self.links.append(link)
+
+
+class Ledger:
+    def __init__(self, url: sql.URL) -> None:
+        self.url = url
+        self._sqlite = url.drivername == "sqlite"
+
+    def __repr__(self) -> str:
+        return f"Ledger({public_address(self.url)!r})"
+
+    def create(self) -> None:
+        with self._connected(lock=True, create=True) as connection:
+            if self._revision(connection) != REVISIONS[-1]:
+                _migrate(connection)
+
+    def links(self) -> list[Link]:
+        with self._connected(lock=False) as connection:
+            if self._required_revision(connection) == REVISIONS[-1]:
+                return _links(connection)
+        with self.writing() as migrated:
+            return migrated.links
+
+    @contextmanager
+    def writing(self) -> Iterator[Writing]:
+        with self._connected(lock=True) as connection:
+            if self._required_revision(connection) != REVISIONS[-1]:
+                _migrate(connection)
+            yield Writing(connection)
+
+    def _revision(self, connection: sql.Connection) -> str | None:
+        if not sql.inspect(connection).has_table(SCHEMA_TABLE):
+            return None
+        revision = connection.scalar(sql.text(f"SELECT version_num FROM {SCHEMA_TABLE}"))
+        if revision is not None and revision not in REVISIONS:
+            raise Refusal(
+                f"the ledger has schema {revision}, and this release reads up to {REVISIONS[-1]}. "
+                "Upgrade fairgate."
+            )
+        return revision
+
+    def _required_revision(self, connection: sql.Connection) -> str:
+        if (revision := self._revision(connection)) is None:
+            raise self._lost()
+        return revision
+
+    def _lost(self) -> Refusal:
+        return Refusal(f"the store's ledger is missing from {public_address(self.url)}. Restore a backup.")
+
+    @contextmanager
+    def _connected(self, *, lock: bool, create: bool = False) -> Iterator[sql.Connection]:
+        if self._sqlite and not create and not Path(self.url.database or "").exists():
+            raise self._lost()
+        try:
+            with self._engine().begin() as connection:
+                for statement in self._opening(lock):
+                    connection.exec_driver_sql(statement)
+                yield connection
+        except DBAPIError as error:
+            raise self._explained(error) from None
+
+    def _opening(self, lock: bool) -> list[str]:
+        if self._sqlite:
+            return ["PRAGMA synchronous = EXTRA", "BEGIN IMMEDIATE"] if lock else ["BEGIN"]
+        locking = [
+            f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'",
+            "SET LOCAL synchronous_commit = on",
+            f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})",
+        ]
+        return locking if lock else []
+
+    def _engine(self) -> sql.Engine:
+        """With no pool, so that nothing stays open between transactions or crosses a fork."""
+        if self._sqlite:
+            options = {"timeout": WAIT_SECONDS, "isolation_level": None}
+            return sql.create_engine(self.url, poolclass=sql.NullPool, connect_args=options)
+        try:
+            return sql.create_engine(
+                self.url.set(drivername="postgresql+psycopg"),
+                poolclass=sql.NullPool,
+                # A stricter level would read a snapshot from before the lock was won.
+                isolation_level="READ COMMITTED",
+                connect_args={"connect_timeout": 15},
+            )
+        except ImportError:
+            raise InputError("a PostgreSQL ledger needs: pip install 'fairgate[postgres]'") from None
+
+    def _explained(self, error: DBAPIError) -> Exception:
+        cause = str(error.orig).strip().partition("\n")[0]
+        address = public_address(self.url)
+        if isinstance(error, sql.exc.OperationalError) and "no such" not in cause:
+            needs = "its permissions" if self._sqlite else "--ledger, the password (PGPASSWORD), the server"
+            return InputError(f"the ledger {address} cannot be used: {cause}. Check {needs} and free space.")
+        return Refusal(f"the ledger {address} is damaged or closed to this user: {cause}.")
+
+
+def _links(connection: sql.Connection) -> list[Link]:
+    rows = connection.execute(sql.select(_ENTRIES).order_by(_ENTRIES.c.number))
+    return [Link(number, *map(str, texts)) for number, *texts in rows]
+
+
+def _migrate(connection: sql.Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "fairness_lib.storage:migrations")
+    command.upgrade(config, "head")

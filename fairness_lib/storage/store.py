@@ -1,0 +1,202 @@
+"""Artifacts named by their content, the cache's index, and the address of the ledger."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import URL
+
+from fairness_lib.arrays import Document
+from fairness_lib.errors import InputError, Refusal
+from fairness_lib.storage.entries import Link, require_format, sha256
+from fairness_lib.storage.folder import Folder
+from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
+from fairness_lib.text import without_secrets
+
+if TYPE_CHECKING:
+    from fairness_lib.records.output import Output
+
+FORMAT = 1
+MARKER = "store.json"
+REF = re.compile(r"([0-9a-f]{64})(\.\w+)*")
+_OWN_LEDGER = "ledger.sqlite"
+
+
+class Store:
+    def __init__(self, location: str, ledger: URL | None) -> None:
+        """Use `Store.open`. With no ledger the store is absent, and reads as empty."""
+        self.folder = Folder(location)
+        self._address = ledger
+
+    @classmethod
+    def open(
+        cls, location: str | os.PathLike[str], ledger: str | None = None, *, create: bool = False
+    ) -> "Store":
+        folder = Folder(os.fspath(location))
+        ledger = ledger or os.environ.get("FAIRGATE_LEDGER")
+        given = parse_address(ledger) if ledger else None
+        if (marker := folder.read(MARKER)) is None:
+            if not create:
+                return cls(folder.location, None)
+            marker = _create(folder, given)
+        return cls(folder.location, _ledger_address(folder, marker, given))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.location, self._address)
+
+    def __repr__(self) -> str:
+        return f"Store({without_secrets(self.location)!r})"
+
+    @property
+    def location(self) -> str:
+        return self.folder.location
+
+    @property
+    def exists(self) -> bool:
+        return self._address is not None
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.require())
+
+    def require(self) -> URL:
+        """The ledger's address, for work that makes no sense on an absent store."""
+        if self._address is None:
+            raise InputError(
+                f"there is no store at {without_secrets(self.location)}. "
+                "Check --store, or make one with `fairgate run`."
+            )
+        return self._address
+
+    def links(self) -> list[Link]:
+        return self.ledger.links() if self.exists else []
+
+    def path(self, ref: str) -> str:
+        return self.folder.path(artifact_name(ref))
+
+    def put(self, content: bytes, suffix: str = "") -> str:
+        """Always writes, which repairs a damaged copy and tells `gc` that the artifact is in use."""
+        ref = sha256(content) + (f".{suffix.lstrip('.')}" if suffix else "")
+        self.folder.write(artifact_name(ref), content)
+        return ref
+
+    def get(self, ref: str) -> bytes:
+        content = self.folder.read(artifact_name(ref))
+        if content is None or sha256(content) != ref[:64]:
+            raise damaged(self.path(ref), content)
+        return content
+
+    def intact(self, ref: str) -> bool:
+        return self.folder.digest(artifact_name(ref)) == ref[:64]
+
+    def put_json(self, document: Document) -> str:
+        return self.put(json.dumps(document, indent=1, allow_nan=False).encode(), ".json")
+
+    def get_json(self, ref: str) -> Document:
+        return json.loads(self.get(ref))
+
+    def save(self, output: "Output") -> str:
+        parts = {
+            "document": self.put_json(output.record),
+            "tables": {name: self.put(rows.to_parquet(), ".parquet") for name, rows in output.tables.items()},
+            "files": {name: self.put(content) for name, content in output.files.items()},
+        }
+        return self.put_json(parts)
+
+    def parts(self, ref: str) -> Document:
+        return self.get_json(ref)
+
+    def load(self, ref: str, tables: Collection[str] | None = None) -> "Output":
+        import pandas as pd
+
+        from fairness_lib.records.output import Output
+
+        parts = self.parts(ref)
+        wanted = {name: part for name, part in parts["tables"].items() if tables is None or name in tables}
+        return Output(
+            self.get_json(parts["document"]),
+            {name: pd.read_parquet(io.BytesIO(self.get(part))) for name, part in wanted.items()},
+            {name: self.get(part) for name, part in parts["files"].items()},
+        )
+
+    def remember(self, key: str, ref: str) -> None:
+        name = _index_name(key)
+        self.folder.write(name, json.dumps({"key": name, "output": ref}).encode())
+
+    def cached(self, key: str) -> str | None:
+        """The output remembered under this key, if every part of it is still whole."""
+        refs = self.indexed(_index_name(key))
+        if not refs or not all(map(self.intact, refs)):
+            return None
+        self.remember(key, refs[0])  # Marks it as lately used.
+        return refs[0]
+
+    def indexed(self, name: str) -> list[str]:
+        """The output that an index file names, then its parts; nothing if either is damaged."""
+        try:
+            index = json.loads(self.folder.read(name) or b"")
+            parts = self.parts(index["output"])
+            refs = [index["output"], parts["document"], *parts["tables"].values(), *parts["files"].values()]
+            return refs if index["key"] == name else []
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, Refusal):
+            return []
+
+
+def artifact_name(ref: str) -> str:
+    if not REF.fullmatch(ref):
+        raise Refusal(f"{ref[:80]!r} is not the name of an artifact.")
+    return f"artifacts/{ref}"
+
+
+def damaged(name: str, content: bytes | None) -> Refusal:
+    found = "is missing" if content is None else "was changed"
+    return Refusal(f"{name} {found}. Restore it from a backup, or repeat the run that made it.")
+
+
+def _index_name(key: str) -> str:
+    return f"cache/{sha256(key.encode())}.json"
+
+
+def _create(folder: Folder, given: URL | None) -> bytes:
+    """The marker comes last, so a store that has one has a ledger."""
+    if given is None and not folder.local:
+        raise InputError(
+            f"the store {without_secrets(folder.location)} is not on a disk, so it needs a ledger: "
+            "give --ledger postgresql://USER@HOST/DATABASE."
+        )
+    if given is None:
+        folder.make()
+    ledger = Ledger(given or sqlite_address(folder.path(_OWN_LEDGER)))
+    ledger.create()
+    # A mistyped --store would otherwise publish, to everyone, a bundle that nobody else can find.
+    if given and ledger.links() and folder.read(MARKER) is None:
+        raise InputError(
+            f"the ledger {public_address(given)} belongs to another store than "
+            f"{without_secrets(folder.location)}. Check --store, or give this one an empty database."
+        )
+    marker = json.dumps({"format": FORMAT, "ledger": given and public_address(given)}, indent=1).encode()
+    folder.write(MARKER, marker)
+    return marker
+
+
+def _ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
+    try:
+        settings = json.loads(marker)
+        require_format(settings["format"], FORMAT, f"the store {without_secrets(folder.location)}")
+        remembered = settings["ledger"]
+    except (ValueError, KeyError, TypeError):
+        raise Refusal(f"{folder.path(MARKER)} is damaged. Restore it from a backup.") from None
+    own = parse_address(remembered) if remembered else sqlite_address(folder.path(_OWN_LEDGER))
+    if given is not None and _database(given) != _database(own):
+        raise InputError(
+            f"the store's ledger is {public_address(own)}, not {public_address(given)}. Leave out --ledger "
+            f"and FAIRGATE_LEDGER; if the database has moved, correct {folder.path(MARKER)}."
+        )
+    return given or own
+
+
+def _database(url: URL) -> tuple[object, ...]:
+    return url.drivername, url.host or url.query.get("host"), url.port or 5432, url.database

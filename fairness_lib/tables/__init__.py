@@ -1,0 +1,1 @@
+"""Reads and writes tables, whatever their format and spelling."""

@@ -1,0 +1,259 @@
+"""One way in for every table, whatever its format."""
+
+import csv
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairness_lib.errors import InputError, suggestion
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.tables.cells import as_numbers, clean
+from fairness_lib.tables.delimited import RawTable, open_delimited
+from fairness_lib.tables.formats import (
+    open_json_lines,
+    open_parquet,
+    open_workbook,
+    parquet_header,
+    refuse_too_many_cells,
+)
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
+from fairness_lib.text import count, match_key
+
+
+@dataclass
+class Table:
+    """Cleaned columns: text is categorical, and a missing value is NaN. Names match loosely."""
+
+    frame: pd.DataFrame
+    origin: str
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, name: str) -> bool:
+        return match_key(name) in map(match_key, self.frame)
+
+    def __getitem__(self, name: str) -> pd.Series:
+        for column in self.frame:
+            if match_key(column) == match_key(name):
+                return self.frame[column]
+        raise InputError(f"{self.origin}: no column {name!r}. {suggestion(name, self.frame)}")
+
+    def take(self, keep: object) -> "Table":
+        return Table(self.frame[keep], self.origin, self.notes)
+
+
+@contextmanager
+def naming(origin: str) -> Iterator[None]:
+    """Puts the file's name before a complaint about its values."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error) if str(error).startswith(origin) else f"{origin}: {error}") from None
+
+
+def origin_of(files: Sequence[SourceFile]) -> str:
+    return ", ".join(file.name for file in files[:3]) + (
+        f" and {len(files) - 3} more" if len(files) > 3 else ""
+    )
+
+
+def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Request) -> Table:
+    notes: list[str] = []
+    columns: dict[str, tuple[str, list[pa.Array]]] = {}
+    for number, file in enumerate(files):
+        if file.suffix in PARQUET and file.size:
+            with _plain_errors(file, spelling):
+                refuse_too_many_cells(file, request)
+        for piece in read_pieces(file, spelling, request, notes):
+            own = dict(zip(map(match_key, piece.column_names), piece.column_names, strict=True))
+            if number and (odd := sorted(own.keys() ^ columns.keys())):
+                name = own.get(odd[0]) or columns[odd[0]][0]
+                raise InputError(
+                    f"{file.name}: column {name!r} is in only one of this and {files[0].name}. Drop it."
+                )
+            for key, name in own.items():
+                columns.setdefault(key, (name, []))[1].extend(piece[name].chunks)
+    frame = {}
+    while columns:
+        name, chunks = columns.pop(next(iter(columns)))
+        frame[name] = _joined(chunks).to_pandas(date_as_object=False)
+        pa.default_memory_pool().release_unused()
+    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes)
+
+
+def stream_table(
+    file: SourceFile,
+    spelling: FileFormat,
+    request: Request,
+    notes: list[str],
+    row_groups: Sequence[int] | None = None,
+) -> Iterator[Table]:
+    """Pieces of a file, indexed by their rows' positions in it."""
+    position = 0
+    for piece in read_pieces(file, spelling, request, notes, row_groups):
+        frame = piece.to_pandas(date_as_object=False, use_threads=False)
+        frame.index = pd.RangeIndex(position, position := position + len(frame))
+        yield Table(frame, file.name)
+
+
+def table_from_frame(frame: pd.DataFrame, spelling: FileFormat, request: Request) -> Table:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}")
+    columns = {}
+    verbatim = set(map(match_key, request.verbatim))
+    for name, places in request.select(list(map(str, frame.columns)), "the frame").items():
+        copies = [_to_arrow(frame.iloc[:, place]) for place in places]
+        column = _single(name, copies, spelling, spelling.decimal, match_key(name) in verbatim, "the frame")
+        columns[name] = column.to_pandas(date_as_object=False)
+    return Table(pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False), "the frame")
+
+
+def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> list[str]:
+    with _plain_errors(file, spelling):
+        if file.suffix in PARQUET:
+            return parquet_header(file)[0]
+        with _open(file, spelling, request, None) as raw:
+            return raw.header
+
+
+def read_pieces(
+    file: SourceFile,
+    spelling: FileFormat,
+    request: Request,
+    notes: list[str],
+    row_groups: Sequence[int] | None = None,
+) -> Iterator[pa.Table]:
+    verbatim = set(map(match_key, request.verbatim))
+    rows = blank = 0
+    last_row: list[str] = []
+    with _plain_errors(file, spelling), _open(file, spelling, request, row_groups) as raw:
+        selected = request.select(raw.header, file.name)
+        for piece in raw.pieces:
+            if file.suffix not in PARQUET:
+                before, piece = len(piece), _without_filler(piece, raw.header)
+                blank += before - len(piece)
+                last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
+            if not len(piece):
+                continue
+            rows += len(piece)
+            columns = {
+                name: _single(
+                    name,
+                    [piece.column(place).combine_chunks() for place in places],
+                    spelling,
+                    raw.decimal or spelling.decimal,
+                    match_key(name) in verbatim,
+                    file.name,
+                )
+                for name, places in selected.items()
+            }
+            yield pa.table(columns)
+    if not rows and row_groups is None:
+        raise InputError(f"{file.name}: the file is empty but for its header.")
+    raw.notes += [f"{count(blank, 'empty row')} or repeated header left out."] if blank else []
+    raw.notes += (
+        ["numbers were read with a decimal comma."] if raw.decimal == "," and not spelling.decimal else []
+    )
+    notes += [f"{file.basename}: {note}" for note in (*raw.notes, *_total_row(last_row))]
+
+
+def _total_row(cells: Sequence[str]) -> list[str]:
+    first = next(filter(None, map(str.strip, cells)), "")
+    if first.casefold().rstrip(":") not in ("total", "totals", "grand total", "sum", "average", "mean"):
+        return []
+    return [f"the last row starts with {first!r}, and was read as a person. If it is none, remove it."]
+
+
+def _open(
+    file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None
+) -> AbstractContextManager[RawTable]:
+    if not file.size and "://" not in file.url:
+        raise InputError(f"{file.name}: the file is empty.")
+    if file.compression == "zip":
+        with file.open(unpack=False) as stream:
+            members = [m for m in zipfile.ZipFile(stream).namelist() if not m.startswith("__MACOSX")]
+        if len(members) != 1:
+            raise InputError(
+                f"{file.name}: the archive holds {count(len(members), 'file')}, not one. Unpack it."
+            )
+    if file.suffix in PARQUET:
+        return open_parquet(file, request, row_groups)
+    if file.suffix in WORKBOOKS:
+        return open_workbook(file, spelling, request)
+    return (
+        open_json_lines(file, spelling)
+        if file.suffix in JSON_LINES
+        else open_delimited(file, spelling, request)
+    )
+
+
+@contextmanager
+def _plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{file.name}: this is not {spelling.encoding} text. "
+            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").'
+        ) from None
+    except (ConnectionError, TimeoutError):
+        raise
+    except (
+        OSError,
+        EOFError,
+        csv.Error,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        pa.ArrowException,
+    ) as error:
+        raise InputError(f"{file.name}: cannot be read; is it damaged or incomplete? ({error})") from None
+
+
+def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:
+    """Drops rows that are all blank, and the header where joined files repeat it."""
+    blank = repeat = True
+    for column, name in zip(piece.columns, header, strict=True):
+        cells = pc.utf8_trim_whitespace(column)
+        blank, repeat = pc.and_(blank, pc.equal(cells, "")), pc.and_(repeat, pc.equal(cells, name.strip()))
+        if not pc.any(pc.or_(blank, repeat)).as_py():
+            return piece
+    return piece.filter(pc.invert(pc.or_(blank, repeat)))
+
+
+def _single(
+    name: str, copies: list[pa.Array], spelling: FileFormat, decimal: str | None, verbatim: bool, origin: str
+) -> pa.Array:
+    first, *others = (clean(copy, spelling.missing, decimal, verbatim=verbatim) for copy in copies)
+    if any(not other.cast(pa.string()).equals(first.cast(pa.string())) for other in others):
+        raise InputError(f"{origin}: the header {name!r} occurs twice, with different values. Rename one.")
+    return first
+
+
+def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
+    """Files may store one column in different types; text holds them all."""
+    if pa.float64() in {chunk.type for chunk in chunks}:
+        chunks = [chunk if chunk.type == pa.float64() else as_numbers(chunk) for chunk in chunks]
+    if len({chunk.type for chunk in chunks}) > 1:
+        chunks = [chunk.cast(pa.string()).dictionary_encode() for chunk in chunks]
+    return pa.chunked_array(chunks)
+
+
+def _to_arrow(column: pd.Series) -> pa.Array:
+    try:
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        array = None
+    if array is None or pa.types.is_nested(array.type):
+        array = pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,0 +1,137 @@
+"""Reads a cleaned column as numbers, names or yes-or-no. Each distinct value is looked at once."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairness_lib.arrays import Array
+from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.section import Value
+from fairness_lib.tables.cells import NUMBER
+from fairness_lib.text import match_key, tidy
+
+_NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' ]*[%$€£)]?$"
+
+
+def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
+    """Codes into the values that occur; -1 is missing."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.factorize(column)
+    codes, values = column.cat.codes.to_numpy(), column.cat.categories
+    used = np.zeros(len(values) + 1, bool)
+    used[codes] = True
+    if used[:-1].all():
+        return codes, values
+    return spread(np.cumsum(used[:-1]) - 1, codes, -1), values[used[:-1]]
+
+
+def spread(per_value: object, codes: Array, missing: object) -> Array:
+    """Gives each row its value's entry. Code -1 lands on the appended one."""
+    entries = np.asarray(per_value)
+    return (np.append(entries, np.array(missing, entries.dtype)) if len(entries) else np.array([missing]))[
+        codes
+    ]
+
+
+def as_text(values: pd.Index) -> pa.Array:
+    text = pa.array(values.astype("str"), from_pandas=True)
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(column)
+
+
+def to_numbers(column: pd.Series, remedy: str = "") -> Array:
+    if is_numeric(column):
+        numbers = column.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        codes, values = distinct(column)
+        text = as_text(values)
+        valid = pc.match_substring_regex(text, NUMBER).to_numpy(zero_copy_only=False)
+        if not valid.all():
+            truth = [match_key(value) for value in values[~valid][:3]]
+            if len(values) <= 6 and all(key in ("0", "1") for key in truth):
+                return spread([float(match_key(value)) for value in values], codes, np.nan)
+            raise _not_a_number(column, spread(~valid, codes, False), remedy)
+        numbers = spread(pc.utf8_ltrim(text, "+").cast(pa.float64()).to_numpy(), codes, np.nan)
+    if (huge := np.abs(numbers) > 1e38).any():
+        raise _not_a_number(column, huge, remedy)
+    return numbers
+
+
+def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
+    position = int(wrong.argmax())
+    value = str(column.iloc[position])
+    if value.lstrip("+-").replace(",", "").isdigit() and "," in value:
+        advice = 'Its comma is ambiguous: set decimal = "," or "."'
+    else:
+        advice = f"Correct it, or list it under missing{remedy}"
+    return InputError(
+        f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} "
+        f"has {value[:60]!r}. {advice}."
+    )
+
+
+def looks_numeric(column: pd.Series) -> bool:
+    """True for a column that is mostly numbers, so that stray text is an error and not a new category."""
+    if is_numeric(column):
+        return True
+    codes, values = distinct(column)
+    text = as_text(values)
+    if pc.any(pc.match_substring_regex(text, r"^0\d+$")).as_py():
+        return False
+    numeric = pc.match_substring_regex(text, f"{NUMBER}|{_NEARLY_A_NUMBER}|(?i)^(true|false)$")
+    numeric = numeric.to_numpy(zero_copy_only=False)
+    rows = np.bincount(codes[codes >= 0], minlength=len(values))
+    return 2 * rows[numeric].sum() >= rows.sum() or numeric.sum() > 3 * (~numeric).sum()
+
+
+def to_names(
+    column: pd.Series, notes: list[str] | None = None, repeats: Array | None = None
+) -> pd.Categorical:
+    """Spellings that differ only in case or spacing become one name: the commonest."""
+    codes, values = distinct(column)
+    rows = np.bincount(codes + np.intp(1), repeats, len(values) + 1)[1:]
+    spellings: dict[str, dict[str, float]] = {}
+    keys = [match_key(value) for value in values]
+    for key, value, size in zip(keys, values, rows, strict=True):
+        own = spellings.setdefault(key, {})
+        own[tidy(value)] = own.get(tidy(value), 0) + size
+    order = {key: position for position, key in enumerate(sorted(spellings))}
+    names = [max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in order]
+    merged = [" = ".join(sorted(own)) for own in spellings.values() if len(own) > 1]
+    if merged and notes is not None:
+        notes.append(f"In {column.name!r}, spellings were read as one: {listing(merged, 4)}.")
+    return pd.Categorical.from_codes(spread([order[key] for key in keys], codes, -1), names, validate=False)
+
+
+def is_among(column: pd.Series, listed: Sequence[Value]) -> Array:
+    """An empty text in the list matches missing values."""
+    codes, values = distinct(column)
+    keys = set(map(match_key, listed))
+    return spread([match_key(value) in keys for value in values], codes, "" in keys)
+
+
+def require_listed(
+    column: str, key: str, listed: Sequence[Value], present: Iterable[object], *, whole: bool = True
+) -> None:
+    """A misspelt favourable value would silently count as unfavourable.
+
+    With `whole` off the rows are only a window, from which a value may be absent.
+    """
+    found = {match_key(value): tidy(value) for value in present}
+    keys = set(map(match_key, listed))
+    stems = {known.rstrip(".") for known in found}
+    for value in listed if whole else ():
+        if match_key(value).rstrip(".") not in stems:
+            raise InputError(
+                f"{key} lists {value!r}, which never occurs in {column!r}. "
+                f"It holds: {listing(sorted(found.values()))}."
+            )
+    for known, value in found.items():
+        if known not in keys and known.rstrip(".") in {own.rstrip(".") for own in keys}:
+            raise InputError(f"column {column!r} also holds {value!r}. Add it to {key}, or correct the file.")

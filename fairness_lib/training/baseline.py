@@ -1,0 +1,46 @@
+"""The unmitigated model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fairness_lib.arrays import Document
+from fairness_lib.policy.training import Model
+from fairness_lib.training.boosting import Boosting
+from fairness_lib.training.development import LARGE, Development, Trial
+from fairness_lib.training.linear import Linear
+from fairness_lib.training.sample import Learner
+
+
+def make_learner(model: Model, folder: Path, tuning: Document, estimator: Any = None) -> Learner:
+    if model.estimator or estimator is not None:
+        from fairness_lib.training.custom_estimator import Own, build_estimator
+
+        return Own(
+            build_estimator(model, folder) if estimator is None else estimator, model.seed, model.input
+        )
+    if model.kind == "mlp":
+        from fairness_lib.training.network import Network
+
+        return Network(model.seed)
+    return Boosting(**tuning | {"seed": model.seed}) if model.kind == "boosting" else Linear()
+
+
+def tuned_learner(model: Model, folder: Path, development: Development, estimator: Any = None) -> Learner:
+    learner = make_learner(model, folder, {}, estimator)
+    if isinstance(learner, Boosting):
+        return learner.tuned(development.without(0), development.sample.take(development.folds == 0))
+    if hasattr(learner, "try_out"):
+        learner.try_out(development.sample)
+    return learner
+
+
+def tuning_of(learner: Learner) -> Document:
+    return asdict(learner) if isinstance(learner, Boosting) else {}
+
+
+def fit_baseline(development: Development, learner: Learner) -> Trial:
+    """On large data, and for a network, the model that one fold measured is the one that is kept."""
+    if learner.stable and len(development.sample) <= LARGE:
+        return development.cross_validate(learner.fit)
+    return development.on_first_fold(learner.fit)

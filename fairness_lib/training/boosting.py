@@ -1,0 +1,69 @@
+"""The default learner: histogram gradient boosting, sized once on held-out development rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fairness_lib.models.scorers.trees import Ranks, Trees, learn_ranks, to_onnx
+from fairness_lib.training.sample import Sample
+
+DEPTHS = (2, 5)
+MOST_TREES = 300
+TUNING_ROWS = 100_000
+# Below this, threads wait for each other longer than they work, and far longer on a busy machine.
+THREADED_ROWS = 150_000
+
+
+@dataclass(frozen=True)
+class Boosting:
+    seed: int = 0
+    depth: int = 3
+    trees: int = 50
+    rate: float = 0.3
+    stable = True
+
+    def fit(self, sample: Sample) -> Trees:
+        booster, ranks = self.grow(sample)
+        centre, scale = sample.label_scale()
+        graph = to_onnx([each[0].nodes for each in booster._predictors], sample.matrix.shape[1])
+        return Trees(graph, ranks, centre + scale * booster._baseline_prediction.item(), scale)
+
+    def tuned(self, sample: Sample, held_out: Sample) -> "Boosting":
+        trials = []
+        rate = 0.15 if len(sample) > 10_000 else 0.08
+        for depth in DEPTHS:
+            trial = replace(self, depth=depth, trees=MOST_TREES, rate=rate)
+            scores = trial.grow(sample.head(TUNING_ROWS), held_out.head(TUNING_ROWS))[0].validation_score_
+            trials.append((scores.max(), replace(trial, trees=max(int(scores.argmax()), 30))))
+        return max(trials, key=lambda trial: trial[0])[1]
+
+    def grow(self, sample: Sample, held_out: Sample | None = None) -> tuple[Any, Ranks]:
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        centre, scale = sample.label_scale()
+        ranks = learn_ranks(
+            sample.matrix, sample.schema.levels, (sample.labels - centre) / scale, sample.weights
+        )
+        booster = (HistGradientBoostingRegressor if sample.regression else HistGradientBoostingClassifier)(
+            max_depth=self.depth,
+            max_iter=self.trees,
+            learning_rate=self.rate,
+            min_samples_leaf=10,
+            l2_regularization=1.0,
+            early_stopping=held_out is not None,
+            n_iter_no_change=20,
+            random_state=self.seed,
+        )
+        watched = held_out and {
+            "X_val": ranks.apply(held_out.matrix),
+            "y_val": (held_out.labels - centre) / scale,
+            "sample_weight_val": held_out.unequal_weights,
+        }
+        matrix = ranks.apply(sample.matrix)
+        # The booster cannot bin a feature that has no value at all.
+        matrix[:, np.isnan(matrix).all(0)] = 0
+        with threadpool_limits(None if len(sample) > THREADED_ROWS else 1, "openmp"):
+            booster.fit(matrix, (sample.labels - centre) / scale, sample.unequal_weights, **(watched or {}))
+        return booster, ranks

@@ -1,0 +1,123 @@
+"""Trains a user's own scikit-learn-compatible estimator."""
+
+import contextlib
+import pkgutil
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from fairness_lib.errors import InputError, listing
+from fairness_lib.models.scorers.dense import learn_design
+from fairness_lib.models.scorers.skops_estimator import Stored, untrusted_types
+from fairness_lib.policy.training import Model
+from fairness_lib.training.sample import Sample
+
+_READS_FRAMES = ("Pipeline", "LGBM", "HistGradientBoosting")
+_KEEP_ROWS = (
+    "GaussianProcess", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading", "NuSV",
+    "Nystroem", "RadiusNeighbors", "SVC", "SVR",
+)  # fmt: skip
+TRIAL_ROWS = 300
+
+
+def build_estimator(model: Model, folder: Path) -> Any:
+    """The estimator's module may also lie beside the policy."""
+    assert model.estimator is not None
+    sys.path.append(str(folder))
+    try:
+        return pkgutil.resolve_name(model.estimator)(**model.params)
+    except Exception as error:
+        raise InputError(f"model.estimator {model.estimator!r} cannot be made: {error}") from None
+    finally:
+        sys.path.remove(str(folder))
+
+
+def require_usable(estimator: Any, *, regression: bool) -> None:
+    name = type(estimator).__name__
+    if not hasattr(estimator, "__sklearn_tags__") or not (is_regressor if regression else is_classifier)(
+        estimator
+    ):
+        raise InputError(
+            f"model.estimator: {name} is not a scikit-learn {'regressor' if regression else 'classifier'}."
+        )
+    for part in (estimator, *estimator.get_params().values()):
+        if type(part).__name__.startswith(_KEEP_ROWS):
+            raise InputError(
+                f"model.estimator: {type(part).__name__} keeps training rows, and a bundle holds none."
+            )
+    _archive(estimator)
+
+
+def _archive(estimator: Any) -> bytes:
+    from skops import io
+
+    try:
+        untrusted = untrusted_types(archive := io.dumps(estimator))
+    except (TypeError, io.exceptions.UnsupportedTypeException) as error:
+        untrusted = [str(error)]
+    if untrusted:
+        raise InputError(
+            f"model.estimator holds {listing(untrusted)}, which cannot be stored safely. "
+            "Build it from scikit-learn's and LightGBM's own classes."
+        )
+    return archive
+
+
+@dataclass(frozen=True)
+class Own:
+    estimator: Any
+    seed: int = 0
+    input: str | None = None
+
+    @property
+    def stable(self) -> bool:
+        return not type(self._last(self.estimator)).__name__.startswith("MLP")
+
+    def try_out(self, sample: Sample) -> None:
+        """Some parts exist only once it is fitted, so a few rows show whether it can be stored."""
+        rare_first = np.argsort(sample.labels != np.round(1 - sample.labels.mean()), kind="stable")
+        rows = np.union1d(rare_first[: TRIAL_ROWS // 2], rare_first[-TRIAL_ROWS // 2 :])
+        try:
+            self.fit(sample.take(rows)).margin(sample.matrix[:TRIAL_ROWS], sample.groups)
+        except InputError:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(
+                f'model.estimator fails on this data: {error}\nmodel.input chooses what it is given: "frame" '
+                '(named columns, with categories and missing values) or "numbers".'
+            ) from None
+
+    def fit(self, sample: Sample) -> Stored:
+        estimator = clone(self.estimator)
+        unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
+        estimator.set_params(**dict.fromkeys(unseeded, self.seed))
+        frame = self.input == "frame" if self.input else type(estimator).__name__.startswith(_READS_FRAMES)
+        categories = [list(f.categories) if f.kind == "category" else None for f in sample.schema.features]
+        design = None if frame else learn_design(sample.matrix, sample.schema.levels)
+        shell = Stored(b"", sample.regression, design, sample.schema.names, categories)
+        sample, weights = self._weighted(estimator, sample)
+        labels = sample.labels if sample.regression else sample.labels.astype(int)
+        # Standard output is kept for our JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            estimator.fit(shell.inputs(sample.matrix), labels, **weights)
+        return replace(shell, archive=_archive(estimator))
+
+    def _weighted(self, estimator: Any, sample: Sample) -> tuple[Sample, dict[str, Any]]:
+        if (weights := sample.unequal_weights) is None:
+            return sample, {}
+        if has_fit_parameter(self._last(estimator), "sample_weight"):
+            step = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+            return sample, {f"{step}sample_weight": weights}
+        # An estimator that takes no weights gets each row about as often as it weighs.
+        copies = np.floor(weights + np.random.default_rng(self.seed).random(len(weights))).astype(int)
+        return sample.take(np.repeat(np.arange(len(sample)), copies)), {}
+
+    @staticmethod
+    def _last(estimator: Any) -> Any:
+        return estimator[-1] if isinstance(estimator, Pipeline) else estimator

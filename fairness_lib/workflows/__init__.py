@@ -1,0 +1,1 @@
+"""Whole tasks, such as training or reviewing, that every front end calls."""

@@ -1,0 +1,282 @@
+"""Audits decisions made elsewhere, counting a file piece by piece where the rules allow it."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyarrow import parquet
+
+from fairness_lib.arrays import Array, Document
+from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
+from fairness_lib.audit.ll144 import ll144_tables, require_countable
+from fairness_lib.audit.neighbours import nearest_neighbours
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.data.columns import (
+    audit_columns,
+    excluded_rows,
+    id_columns,
+    read_decisions,
+    read_labels,
+    require_unique_rows,
+    rows_of,
+    strata_names,
+)
+from fairness_lib.data.features import type_features
+from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.inputs import Attribute, Decisions
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import Value
+from fairness_lib.tables.arguments import require_rising
+from fairness_lib.tables.grouping import to_groups, with_unknown
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import Table, naming, origin_of, read_header, read_table, stream_table
+from fairness_lib.tables.sources import PARQUET, Snapshot, SourceFile
+from fairness_lib.tables.values import distinct, require_listed, to_names, to_numbers
+from fairness_lib.tables.writing import write_table
+from fairness_lib.text import UNKNOWN, count, match_key, tidy
+
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+ROW_GROUPS_A_PART = 8
+MOST_VALUES_KEPT = 1000
+LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
+
+
+@dataclass
+class Reading:
+    """What reading showed besides the rows. `seen` holds the values that `favourable` was matched to."""
+
+    excluded: int = 0
+    notes: list[str] = field(default_factory=list)
+    seen: dict[str, set[object]] = field(default_factory=dict)
+
+    def add(self, other: "Reading") -> None:
+        self.excluded += other.excluded
+        self.notes += other.notes
+        for column, values in other.seen.items():
+            if len(own := self.seen.setdefault(column, set())) < MOST_VALUES_KEPT:
+                own |= values
+
+
+@dataclass(frozen=True)
+class Part:
+    file: SourceFile
+    row_groups: Sequence[int] | None = None
+    first_row: int = 0
+
+
+def audit_files(policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll144: bool = False) -> Document:
+    """`mapper` may count the parts on other machines."""
+    _decisions(policy)
+    if ll144:
+        require_countable(policy)
+    with naming(origin_of(snapshot.files)):
+        rows, reading = (
+            _counted(policy, snapshot, mapper) if _can_stream(policy) else _whole(policy, snapshot)
+        )
+        snapshot.require_unchanged()
+        notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
+        tallies = count_all(rows, policy.rule)
+        require_named_groups(tallies, policy.rule)
+        return audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows) | {
+            "name": policy.name,
+            "excluded": reading.excluded,
+            "notes": list(dict.fromkeys(notes)),
+            "files": [
+                {"name": file.basename, "sha256": digest}
+                for file, digest in zip(snapshot.files, snapshot.digests, strict=True)
+            ],
+            "ll144": ll144_tables(rows, policy) if ll144 else None,
+        }
+
+
+def write_ll144(folder: Path, tables: list[Document]) -> None:
+    """A file for each table. Its last line counts the people of unknown category."""
+    for number, table in enumerate(tables, 1):
+        rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
+        names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
+        names = names.rename(columns=lambda name: f"{name} (group)" if name in LL144_FIGURES else name)
+        figures = pd.DataFrame(rows, columns=LL144_FIGURES)
+        figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
+        words = "-".join(re.findall(r"\w+", table["title"].lower())).encode()[:120].decode(errors="ignore")
+        write_table(folder / f"{number:02}-{words}.csv", [names.join(figures)])
+
+
+def _decisions(policy: Policy) -> Decisions:
+    if policy.decisions is None:
+        raise InputError("the policy has no [decisions] table. Name there the column of decisions or scores.")
+    return policy.decisions
+
+
+def _can_stream(policy: Policy) -> bool:
+    data = policy.data
+    return (
+        not (data.id or data.row_id or data.weight or any(a.probabilities for a in policy.sensitive.values()))
+        and _decisions(policy).favourable_from != "median"
+        and all(rule.rates and not rule.given for rule in policy.rule)
+    )
+
+
+def _request(policy: Policy, *more: str | None) -> Request:
+    named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
+    return Request(tuple(dict.fromkeys(filter(None, named))), verbatim=id_columns(policy.data))
+
+
+def _lists(policy: Policy) -> list[tuple[str, str, Sequence[Value]]]:
+    """Each column that is read by a list of favourable values, with the list's key."""
+    decisions, data = _decisions(policy), policy.data
+    both = [
+        (decisions.column, "decisions.favourable", decisions.favourable),
+        (data.label or "", "data.favourable", data.favourable),
+    ]
+    return [entry for entry in both if entry[2]]
+
+
+def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Reading]:
+    decisions, data = _decisions(policy), policy.data
+    table = everyone.take(~excluded_rows(everyone, data)) if data.exclude else everyone
+    outcomes = read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
+    if (undecided := np.isnan(outcomes)).any():
+        raise InputError(
+            f"row {table.frame.index[undecided.argmax()] + 1:,} has no value in {decisions.column!r}. "
+            f'To leave such rows out, and count them, set exclude = {{ "{decisions.column}" = [""] }}.'
+        )
+    labels = read_labels(table, data, whole=False) if data.label else None
+    seen = {column: set(distinct(table[column])[1][:MOST_VALUES_KEPT]) for column, _, _ in _lists(policy)}
+    rows = rows_of(table, policy, outcomes, labels, None)
+    return table, rows, Reading(len(everyone) - len(table), table.notes, seen)
+
+
+def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
+    """Checks the lists of favourable values against the whole data, and says what did not count plainly."""
+    notes = [f"{count(reading.excluded, 'row')} left out: listed in exclude."] if reading.excluded else []
+    for column, key, values in _lists(policy):
+        require_listed(column, key, values, reading.seen[column])
+        spellings = sorted(map(tidy, reading.seen[column]))
+        others = {match_key(value): value for value in spellings}
+        others = {key: value for key, value in others.items() if key not in set(map(match_key, values))}
+        if len(others) > 1:
+            notes.append(f"In {column!r}, these all count as unfavourable: {listing(others.values(), 6)}.")
+    if rows.labels is not None and (missing := np.isnan(rows.labels)).any():
+        unlabelled = int(missing.sum() if rows.repeats is None else rows.repeats[missing].sum())
+        notes.append(f"{count(unlabelled, 'row')} with no label: left out of every figure that needs one.")
+    return notes
+
+
+def _lookalikes(rows: AuditRows) -> list[str]:
+    """A slip of the keyboard makes a tiny group or stratum of its own."""
+    notes = []
+    for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
+        alike: dict[str, list[str]] = {}
+        for value in column.cat.categories:
+            alike.setdefault(match_key(unicodedata.normalize("NFKC", value).rstrip(".,;")), []).append(value)
+        notes += [
+            f"In {name!r}, {listing(values)} look alike, and are counted apart."
+            for values in alike.values()
+            if len(values) > 1
+        ]
+    return notes
+
+
+def _require_rows(rows: int) -> None:
+    if not rows:
+        raise InputError("there is no row to judge. Check the file, and data.exclude.")
+
+
+def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
+    decisions, data, metrics = _decisions(policy), policy.data, {rule.metric for rule in policy.rule}
+    features = (data.features or ()) if "individual" in metrics else ()
+    score = (decisions.score or decisions.column) if "calibration" in metrics else None
+    everyone = read_table(snapshot.files, data, _request(policy, data.row_id, score, *features))
+    _require_rows(int((~excluded_rows(everyone, data)).sum()))
+    table, rows, reading = _read_rows(everyone, policy)
+    require_unique_rows(table, data)
+    if score:
+        scores = to_numbers(table[score])
+        is_risk = decisions.favourable_below is not None and match_key(score) == match_key(decisions.column)
+        rows = replace(rows, scores=require_rising(1 - scores if is_risk else scores, rows.outcomes, score))
+    if features:
+        typed, _dates = type_features(table, features, data.categorical, data.date_format)
+        rows = replace(rows, neighbours=nearest_neighbours(typed))
+    return rows, reading
+
+
+def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:
+    """Distinct rows and how often each occurs. The columns, by position, are groups, strata and the cell."""
+    counts, reading = pd.DataFrame(), Reading()
+    for piece in stream_table(
+        part.file, policy.data, _request(policy), notes := list[str](), part.row_groups
+    ):
+        piece.frame.index += part.first_row
+        with naming(part.file.name):
+            _, rows, own = _read_rows(piece, policy)
+        reading.add(own)
+        if len(rows):
+            columns = [
+                column for frame in (rows.groups, rows.strata) for _, column in pd.DataFrame(frame).items()
+            ]
+            table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
+            counts = _added(
+                [counts, table.groupby(list(table), observed=True).size().reset_index(name="rows")]
+            )
+    reading.notes += notes
+    return counts, reading
+
+
+def _added(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    joined = pd.concat([table for table in tables if table.shape[1]] or tables)
+    keys = [name for name in joined if name != "rows"]
+    return joined.groupby(keys, observed=True, as_index=False)["rows"].sum() if keys else joined
+
+
+def _parts(file: SourceFile, policy: Policy) -> list[Part]:
+    request = _request(policy)
+    request.select(read_header(file, policy.data, request), file.name)
+    if file.suffix not in PARQUET:
+        return [Part(file)]
+    with file.open() as stream:
+        metadata = parquet.read_metadata(stream)
+    groups = range(metadata.num_row_groups)
+    firsts = [0, *accumulate(metadata.row_group(group).num_rows for group in groups)]
+    starts = groups[::ROW_GROUPS_A_PART]
+    return [Part(file, groups[i : i + ROW_GROUPS_A_PART], firsts[i]) for i in starts] or [Part(file)]
+
+
+def _counted(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows, Reading]:
+    parts = [part for file in snapshot.files for part in _parts(file, policy)]
+    table, reading = pd.DataFrame(), Reading()
+    for counts, own in mapper(partial(count_part, policy), parts):
+        table = _added([table, counts])
+        reading.add(own)
+    _require_rows(len(table))
+    repeats, cells = table.pop("rows").to_numpy(), table.iloc[:, -1].to_numpy()
+    names = [*policy.sensitive, *strata_names(policy)]
+    merged = {
+        name: _reunited(table[i].rename(name), policy.sensitive.get(name), repeats, reading.notes)
+        for i, name in enumerate(names)
+    }
+    columns = pd.DataFrame(merged)
+    labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
+    return AuditRows(
+        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, repeats=repeats
+    ), reading
+
+
+def _reunited(
+    names: pd.Series, attribute: Attribute | None, repeats: Array, notes: list[str]
+) -> pd.Categorical:
+    """The names that parts gave, spelled and ordered as if the data had been read whole."""
+    names = names.astype(object).where(names != UNKNOWN)
+    if attribute is not None and (attribute.cut_at or attribute.groups):
+        order = to_groups(pd.Series([], dtype=float), attribute).categories
+        return with_unknown(pd.Categorical(names, order))
+    if attribute is not None:
+        # No one part need show that a column is an id or a measurement.
+        to_groups(names, attribute)
+    return with_unknown(to_names(names, notes, repeats))

@@ -1,0 +1,68 @@
+"""Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
+
+from fairness_lib.arrays import Document, finite_or_none
+from fairness_lib.audit.engine import Tallies
+from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.checks.representation import run_checks
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.policy.schema import Policy
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.audit_files import audit_files
+
+
+def readiness(dataset: Dataset, policy: Policy, live: Document | None) -> Document:
+    checks = run_checks(dataset, policy, live)
+    ready = all(check["status"] != "fail" for check in checks)
+    return {
+        "name": policy.name,
+        "ready": ready,
+        "command": "run",
+        "rows": dataset.facts["rows"],
+        "features": [{"name": feature.name, "kind": feature.kind} for feature in dataset.schema.features],
+        "groups": [
+            {"by": [name], "group": [group], "rows": rows}
+            for name, column in dataset.groups.items()
+            for group, rows in column.value_counts(sort=False).items()
+        ],
+        "rules": rule_needs(policy, dataset.population(policy), dataset.audited_rows) if ready else [],
+        "checks": checks,
+        "notes": dataset.facts["notes"],
+    }
+
+
+def audit_readiness(policy: Policy, snapshot: Snapshot) -> Document:
+    """For a policy that only judges decisions made elsewhere. Rows are enough where they settle the rule."""
+    audit = audit_files(policy, snapshot)
+    return {
+        "name": policy.name,
+        "ready": True,
+        "command": "audit",
+        "rows": {"read": audit["rows"] + audit["excluded"], "excluded": audit["excluded"]},
+        "features": [],
+        "groups": [{key: group[key] for key in ("by", "group", "rows")} for group in audit["groups"]],
+        "rules": [
+            {
+                "description": rule["description"],
+                "rows_needed": rule["more_rows"] and audit["rows"] + rule["more_rows"],
+                "rows_available": audit["rows"],
+                "enough": rule["verdict"] != "inconclusive",
+            }
+            for rule in audit["rules"]
+        ],
+        "checks": [],
+        "notes": audit["notes"],
+    }
+
+
+def rule_needs(policy: Policy, population: Tallies, available: int) -> list[Document]:
+    """`rows_needed` is null where no number of rows would do."""
+    needs = [rows_to_prove(rule, population, policy.gate.standard()) for rule in policy.rule]
+    return [
+        {
+            "description": rule.describe(),
+            "rows_needed": finite_or_none(needed),
+            "rows_available": available,
+            "enough": needed <= available,
+        }
+        for rule, needed in zip(policy.rule, needs, strict=True)
+    ]

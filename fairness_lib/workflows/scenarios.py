@@ -1,0 +1,89 @@
+"""The simulator's scenarios, each with a policy that fits its columns."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from fairness_lib.data import simulation
+from fairness_lib.errors import InputError, suggestion
+from fairness_lib.policy.writing import comment, setting
+from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    generate: Callable[..., pd.DataFrame]
+    data: Mapping[str, object]
+    attribute: str
+    metric: str
+    max_gap: float
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        """The parameters other than rows and seed."""
+        listed = inspect.signature(self.generate).parameters
+        return {name: each.default for name, each in listed.items() if name not in ("rows", "seed")}
+
+    def settings(self, given: Mapping[str, float]) -> dict[str, float]:
+        for name in given:
+            if name not in self.defaults:
+                raise InputError(
+                    f"the {self.name} scenario has no parameter {name!r}. {suggestion(name, self.defaults)}"
+                )
+        # A swept count arrives as 3.0.
+        whole = {n for n in given if isinstance(self.defaults[n], int) and float(given[n]).is_integer()}
+        return self.defaults | {name: int(value) if name in whole else value for name, value in given.items()}
+
+    def policy_text(self, source: str, settings: Mapping[str, float]) -> str:
+        described = ", ".join(f"{name} {value}" for name, value in settings.items())
+        lines = [
+            comment(f"Simulated data: {described}."),
+            setting("name", self.name),
+            "\n[data]",
+            setting("source", source),
+            *(setting(key, value) for key, value in self.data.items()),
+            "\n[sensitive]",
+            setting(self.attribute, {}),
+            "\n[[rule]]",
+            setting("metric", self.metric),
+            setting("by", [self.attribute]),
+            setting("max_gap", self.max_gap),
+        ]
+        return "\n".join(lines) + "\n"
+
+    def write(
+        self, folder: Path, given: Mapping[str, float], *, rows: int, seed: int, force: bool = False
+    ) -> tuple[Path, Path]:
+        """The paths of the data and of its policy."""
+        settings = {"rows": rows, "seed": seed, **self.settings(given)}
+        data, policy = folder / f"{self.name}.csv", folder / f"{self.name}.toml"
+        refuse_overwrite([data, policy], force=force)
+        write_table(data, [self.generate(**settings)])
+        write_bytes(policy, self.policy_text(data.name, settings).encode())
+        return data, policy
+
+
+_LOANS = {"label": "repaid", "favourable": ["yes"], "row_id": "applicant"}
+_SCENARIOS = (
+    Scenario("loans", simulation.loans, _LOANS, "sex", "demographic_parity", 0.1),
+    Scenario("linear", simulation.linear, {"label": "y", "better": "higher"}, "a", "mean_prediction", 0.2),
+    Scenario(
+        "gaussian_groups",
+        simulation.gaussian_groups,
+        {"label": "label", "favourable": [1]},
+        "group",
+        "demographic_parity",
+        0.1,
+    ),
+)
+
+
+def scenario_named(name: str) -> Scenario:
+    known = {scenario.name: scenario for scenario in _SCENARIOS}
+    if name not in known:
+        raise InputError(f"unknown scenario {name!r}. {suggestion(name, known)}")
+    return known[name]

@@ -1,0 +1,132 @@
+"""The two ends of a retraining flow that runs unattended: admission, and the wait for a person.
+
+Prefect runs a resumed flow again from the top. The ledger ties a request to its flow run, so that such a
+run goes straight back to the gate, whatever has become of the data and the policy.
+"""
+
+from uuid import UUID
+
+from prefect import suspend_flow_run
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext, SyncClientContext
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled
+from pydantic import ValidationError
+
+from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_settled
+from fairgate.tasks.notify import warn
+from fairgate.tasks.review import Answer, announce_once, form_for, record_answer, show_evidence
+from fairgate.tasks.runs import FILES_LABEL, MERGED, link_to, note_process, queued_runs, request_of
+from fairness_lib.arrays import Document
+from fairness_lib.policy.schema import Policy
+from fairness_lib.registry.approvals import note_waiting
+from fairness_lib.registry.runs import run_document
+from fairness_lib.registry.state import find_run, models
+from fairness_lib.storage.store import Store
+
+
+def resume(policy_path: str, store_location: str, ledger: str | None = None) -> Document | None:
+    """The outcome, if this flow run already holds a request. The policy is not read: it may have changed."""
+    if (flow_run := _deployed_run()) is None:
+        return None
+    note_process(_client(), flow_run.id)
+    store = Store.open(store_location, ledger)
+    request = request_of(models(store).values(), flow_run.id)
+    return _wait_for_decision(store, request.id, flow_run) if request else None
+
+
+def admit(policy: Policy, arrived: str | None) -> None:
+    """An event only starts a run. What is read is always the policy's whole source."""
+    if arrived:
+        require_in_source(policy, arrived)
+    if (flow_run := _deployed_run()) is None:
+        return
+    assert flow_run.deployment_id
+    wait_until_settled(policy, policy.data.source)
+    _merge_queue_into(flow_run, flow_run.deployment_id)
+    # Once more, since a merged run may have been for a file that came just now.
+    files = wait_until_settled(policy, policy.data.source)
+    _client().update_flow_run_labels(flow_run.id, {FILES_LABEL: fingerprint(files)})
+
+
+def _merge_queue_into(flow_run: FlowRun, deployment: UUID) -> None:
+    """A burst of events, or the schedules missed in an outage, make one run."""
+    merged = f"Flow run {flow_run.id} reads the same files."
+    for other in queued_runs(_client(), deployment):
+        if all(other.parameters.get(name) == flow_run.parameters.get(name) for name in ("policy", "store")):
+            _client().set_flow_run_state(other.id, Cancelled(name=MERGED, message=merged))
+
+
+def announce_and_wait(store: Store, policy: Policy, document: Document) -> Document:
+    flow_run = _deployed_run()
+    holds = flow_run is not None and _needs_a_holder(store, document)
+    if flow_run:
+        _client().update_flow_run(flow_run.id, name=f"{document['name']} {document['run']}")
+    # Nobody could look at a temporary server's artifacts, and it keeps no log either.
+    if get_current_settings().logging.to_api.enabled and (holds or not document.get("repeated")):
+        show_evidence(document)
+    announce_once(store, policy, document, link_to(flow_run.id) if flow_run else None)
+    if not (flow_run and holds):
+        return document
+    note_waiting(store, document["run"], str(flow_run.id), get_current_settings().api.url or "")
+    return _wait_for_decision(store, document["run"], flow_run)
+
+
+def _needs_a_holder(store: Store, document: Document) -> bool:
+    """One suspended run for each request. If that one was cancelled or deleted, this one takes over."""
+    if document["status"] != "awaiting_approval":
+        return False
+    holders = find_run(store, document["run"])[1].flow_runs
+    return not any(_is_open(UUID(holder["flow_run"])) for holder in holders)
+
+
+def _is_open(flow_run: UUID) -> bool:
+    try:
+        state = _client().read_flow_run(flow_run).state
+    except ObjectNotFound:
+        return False
+    return state is not None and not state.is_final()
+
+
+def _wait_for_decision(store: Store, run: str, flow_run: FlowRun) -> Document:
+    """Only the latest answer is tried: one that was refused must not come to count on a later pass."""
+    attempt = max(len(flow_run.empirical_policy.pause_keys or ()) - 1, 0)
+    complaint = None
+    while (document := run_document(store, run))["status"] == "awaiting_approval":
+        answer = _suspend(document, attempt, complaint)
+        if answer is not None:
+            complaint = record_answer(store, document, answer)
+        elif document["signers"]:
+            complaint = "this takes a signature, which only `fairgate approve --key` can give."
+        else:
+            complaint = "the run was resumed with no decision."
+        if complaint:
+            warn(f"run {run}: nothing was recorded: {complaint}")
+        attempt += 1
+    return document
+
+
+def _suspend(document: Document, attempt: int, complaint: str | None) -> Answer | None:
+    """Ends this process. After a resume, the same key returns what was entered in the form."""
+    key = f"{document['hashes']['bundle']}-{attempt}"
+    if document["signers"]:
+        suspend_flow_run(key=key)
+        return None
+    try:
+        return suspend_flow_run(wait_for_input=form_for(document, complaint), key=key)
+    except ValidationError:
+        return None
+
+
+def _deployed_run() -> FlowRun | None:
+    context = FlowRunContext.get()
+    flow_run = context.flow_run if context else None
+    return flow_run if flow_run and flow_run.deployment_id else None
+
+
+def _client() -> SyncPrefectClient:
+    context = SyncClientContext.get()
+    assert context
+    return context.client
