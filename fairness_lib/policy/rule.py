@@ -5,23 +5,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
+from fairness_lib.policy.metrics import METRICS, MetricInfo, RateName
 from fairness_lib.policy.section import Number, Section, Several, Share, Value
 
-# The rates of `audit.rates` that each metric compares.
-RATE_METRICS: dict[str, tuple[str, ...]] = {
-    "demographic_parity": ("selection_rate",),
-    "equal_opportunity": ("tpr",),
-    "equalized_odds": ("tpr", "fpr"),
-    "average_odds": ("tpr", "fpr"),
-    "false_positive_rate": ("fpr",),
-    "predictive_parity": ("precision",),
-    "accuracy": ("accuracy",),
-    "f1": ("f1",),
-}
+RATE_METRICS = {name: info.rates for name, info in METRICS.items() if info.rates}
 REGRESSION_METRICS = ("mean_prediction", "distribution", "error")
-METRICS = (*RATE_METRICS, "calibration", "individual", *REGRESSION_METRICS)
 LABEL_FREE_METRICS = ("demographic_parity", "individual", "mean_prediction", "distribution")
-_GAP_ONLY = ("average_odds", "calibration", "individual", "mean_prediction", "distribution")
 
 GroupName = Value | tuple[Value, ...]
 
@@ -55,11 +44,11 @@ class Rule(Section):
             raise ValueError("a rule needs a limit: set max_gap (such as 0.10) or min_ratio (such as 0.8)")
         if self.max_gap is not None and self.min_ratio is not None:
             raise ValueError("set max_gap or min_ratio; to require both, write two rules")
-        if self.min_ratio is not None and self.metric in _GAP_ONLY:
+        if self.min_ratio is not None and not self.info.takes_ratio:
             raise ValueError(f"{self.metric} takes max_gap, not min_ratio")
-        if (self.max_gap or 0) >= 1 and self.metric not in ("error", "mean_prediction"):
+        if (self.max_gap or 0) >= 1 and self.info.gap_is_share:
             raise ValueError("max_gap is a share under 1: ten points is 0.10")
-        if self.metric not in RATE_METRICS and (self.min_rate is not None or self.given):
+        if not self.rates and (self.min_rate is not None or self.given):
             raise ValueError(f"min_rate and given apply to rates, and {self.metric} is not one")
         names = (*self.by, *self.within, *self.given)
         if len(set(names)) < len(names):
@@ -71,8 +60,12 @@ class Rule(Section):
         return self.max_gap if self.max_gap is not None else self.min_ratio or 0.0
 
     @property
-    def rates(self) -> tuple[str, ...]:
-        return RATE_METRICS.get(self.metric, ())
+    def info(self) -> MetricInfo:
+        return METRICS[self.metric]
+
+    @property
+    def rates(self) -> tuple[RateName, ...]:
+        return self.info.rates
 
     def describe(self) -> str:
         limit = (

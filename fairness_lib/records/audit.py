@@ -2,13 +2,12 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.policy.metrics import FigureName as FigureName
+from fairness_lib.policy.metrics import RateName as RateName
 from fairness_lib.policy.record import RuleRecord
 from fairness_lib.records.data import FileRecord
 
 Verdict = Literal["pass", "inconclusive", "fail"]
-RateName = Literal["selection_rate", "tpr", "fpr", "precision", "accuracy", "f1", "label_rate"]
-# The keys of a group's record that hold a rate or a mean.
-FigureName = RateName | Literal["mean_prediction", "mean_label", "rmse"]
 
 
 class SignificanceTests(TypedDict, total=False):

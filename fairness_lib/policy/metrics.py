@@ -1,0 +1,149 @@
+"""The facts of each metric that a rule can name.
+
+The arithmetic is in `audit.rates`, or in `audit.measures` for a metric that compares no rate.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fairness_lib.policy.decision_kind import DecisionKind
+
+RateName = Literal["selection_rate", "tpr", "fpr", "precision", "accuracy", "f1", "label_rate"]
+MeanName = Literal["mean_prediction", "mean_label", "rmse"]
+# The keys of a group's record that hold a rate or a mean.
+FigureName = RateName | MeanName
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricInfo:
+    """What a metric compares, what it needs, and how to speak of it."""
+
+    # What it asks, for a reader who knows no statistics; and what to try when its limit is broken.
+    question: str
+    remedy: str
+    kind: DecisionKind = DecisionKind.YES_OR_NO
+    # The rates or means that it compares. A metric with neither has no column in the table of groups.
+    rates: tuple[RateName, ...] = ()
+    means: tuple[MeanName, ...] = ()
+    # Whose true outcomes it needs: those of nobody, of the people selected, or of selected and refused alike.
+    labels: Literal["none", "selected", "both_sides"] = "both_sides"
+    needs_scores: bool = False
+    needs_features: bool = False
+    # Whether its limit may be a `min_ratio`, and whether a `max_gap` must be under 1.
+    takes_ratio: bool = True
+    gap_is_share: bool = True
+    # Whether it can be estimated from each person's probabilities of belonging to the groups.
+    estimable: bool = False
+
+    @property
+    def figures(self) -> tuple[FigureName, ...]:
+        """The keys of a group's record that the metric compares."""
+        return (*self.rates, *self.means)
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.labels != "none"
+
+    @property
+    def needs_both_sides(self) -> bool:
+        """Whether labels that are known only after one of the two decisions would distort it."""
+        return self.labels == "both_sides"
+
+
+_BETTER_DATA = "Gather more rows or better features for that group."
+_ERROR_RATE_REMEDY = (
+    "Check the labels and features of that group. "
+    "To retrain, try the constrained, adversarial or threshold method."
+)
+
+METRICS: dict[str, MetricInfo] = {
+    "demographic_parity": MetricInfo(
+        question="Do groups get the favourable decision equally often?",
+        remedy="Look for proxies for the group. "
+        "To retrain, try the resample, constrained or threshold method.",
+        rates=("selection_rate",),
+        labels="none",
+        estimable=True,
+    ),
+    "equal_opportunity": MetricInfo(
+        question="Among people whose outcome was favourable, are groups favoured equally often?",
+        remedy=_ERROR_RATE_REMEDY,
+        rates=("tpr",),
+        estimable=True,
+    ),
+    "equalized_odds": MetricInfo(
+        question="Are both kinds of mistake equally common in every group?",
+        remedy=_ERROR_RATE_REMEDY,
+        rates=("tpr", "fpr"),
+        estimable=True,
+    ),
+    "average_odds": MetricInfo(
+        question="On average, are the two kinds of mistake equally common in every group?",
+        remedy=_ERROR_RATE_REMEDY,
+        rates=("tpr", "fpr"),
+        takes_ratio=False,
+    ),
+    "false_positive_rate": MetricInfo(
+        question="Among people whose outcome was unfavourable, are groups favoured equally often?",
+        remedy=_ERROR_RATE_REMEDY,
+        rates=("fpr",),
+    ),
+    "predictive_parity": MetricInfo(
+        question="Is a favourable decision borne out equally often in every group?",
+        remedy="Check that the label means the same in every group. To retrain, try the threshold method.",
+        rates=("precision",),
+        labels="selected",
+    ),
+    "accuracy": MetricInfo(
+        question="Are decisions right equally often in every group?",
+        remedy=f"{_BETTER_DATA} To retrain, try the threshold method.",
+        rates=("accuracy",),
+    ),
+    "f1": MetricInfo(
+        question="Are the right people found equally well in every group?",
+        remedy=f"{_BETTER_DATA} To retrain, try the threshold method.",
+        rates=("f1",),
+    ),
+    "calibration": MetricInfo(
+        question="Does a score mean the same chance in every group?",
+        remedy="Check that the features mean the same in every group. To retrain, try a logistic model.",
+        needs_scores=True,
+        takes_ratio=False,
+    ),
+    "individual": MetricInfo(
+        question="Do people who are much alike get the same decision?",
+        remedy="Try a smoother model, such as a logistic one, and one cut-off for everyone.",
+        labels="none",
+        needs_features=True,
+        takes_ratio=False,
+    ),
+    "mean_prediction": MetricInfo(
+        question="Is the average prediction alike across groups? The gap is in standard deviations.",
+        remedy="To retrain, try the penalty or adversarial method; "
+        "residualise or quantile where the group may enter the decision.",
+        kind=DecisionKind.NUMERIC,
+        means=("mean_prediction",),
+        labels="none",
+        takes_ratio=False,
+        gap_is_share=False,
+    ),
+    "distribution": MetricInfo(
+        question="Are predictions spread alike in every group?",
+        remedy="To retrain, try the adversarial method; quantile if the group may enter the decision.",
+        kind=DecisionKind.NUMERIC,
+        labels="none",
+        takes_ratio=False,
+    ),
+    "error": MetricInfo(
+        question="Are predictions equally close to the truth in every group?",
+        remedy=_BETTER_DATA,
+        kind=DecisionKind.NUMERIC,
+        means=("rmse",),
+        gap_is_share=False,
+    ),
+}
+
+
+def metrics_for(kind: DecisionKind) -> list[str]:
+    """Return the names of the metrics that can judge this kind of decision."""
+    return [name for name, info in METRICS.items() if info.kind is kind]
