@@ -1,7 +1,208 @@
-"""Where a disparity comes from."""
+"""Where a disparity comes from. docs/diagnosis.md gives the meaning of every key."""
 
-from typing import TypedDict
+from typing import Literal, NotRequired, TypedDict
+
+Source = Literal["historical", "representation", "measurement", "aggregation"]
+HarmMeasure = Literal["false_negative_rate", "error_rate", "mean_absolute_error"]
+# The keys of an attribute's figures that hold one number.
+AttributeFigure = Literal[
+    "r2",
+    "r2_adjusted",
+    "r2_given_legitimate",
+    "r2_nonlinear",
+    "r2_nonlinear_adjusted",
+    "proxy_auc",
+    "mahalanobis",
+    "bayes_accuracy",
+    "measured_accuracy",
+]
+
+
+class Proxy(TypedDict):
+    feature: str
+    strength: float
+
+
+class ProxyStrengths(TypedDict):
+    """The AUC of guessing the group from all features, and from each alone, strongest first."""
+
+    proxy_auc: float | None
+    proxies: list[Proxy]
+
+
+class Separation(TypedDict):
+    """How far apart the two closest groups lie in feature space."""
+
+    closest_groups: list[str] | None
+    mahalanobis: float | None
+    bayes_accuracy: float | None
+    measured_accuracy: float | None
+
+
+class CorrelatedPair(TypedDict):
+    proxy: str
+    other: str
+    covariance: float | None
+    correlation: float
+
+
+class VarianceSplit(TypedDict):
+    """The variance of a linear fit: total = from_proxies + from_others + 2·cross_covariance."""
+
+    proxies: list[str]
+    total: float
+    from_proxies: float
+    from_others: float
+    cross_covariance: float
+    recoverable: float | None
+    pairs: list[CorrelatedPair]
+
+
+class FeatureShare(TypedDict):
+    feature: str
+    share: float
+
+
+class Attribution(TypedDict):
+    """The gap in mean score between the highest group and the lowest, split among the features."""
+
+    gap: float
+    groups: list[str]
+    features: list[FeatureShare]
+
+
+class RelatedFeatures(TypedDict):
+    """The features that stand in for an attribute that the data lacks."""
+
+    features: list[str]
+    r2_without: float | None
+
+
+class AttributeFigures(ProxyStrengths, Separation):
+    """The figures of one sensitive attribute. Those that need groups are null where none were compared."""
+
+    attribute: str
+    r2: float | None
+    r2_adjusted: float | None
+    r2_given_legitimate: float | None
+    r2_nonlinear: float | None
+    r2_nonlinear_adjusted: float | None
+    variance_split: VarianceSplit | None
+    attribution: Attribution | None
+    related: RelatedFeatures | None
+
+
+class HistoricalEvidence(TypedDict):
+    groups: list[str]
+    means: list[float]
+    gap: float
+    gap_given_legitimate: float | None
+    p_value: float
+
+
+class ScarceGroup(TypedDict):
+    group: str
+    rows: int
+    share: float
+    reference_share: float | None
+    p_value: float
+
+
+class RepresentationEvidence(TypedDict):
+    groups: list[ScarceGroup]
+    largest: str
+    largest_share: float
+
+
+class UnevenMissingness(TypedDict):
+    feature: str
+    groups: list[str]
+    rates: list[float]
+    p_value: float
+
+
+class UnderstatedGroup(TypedDict):
+    groups: list[str]
+    predicted: list[float]
+    observed: list[float]
+    excess: float
+    p_value: float
+
+
+class MeasurementEvidence(TypedDict):
+    missing: list[UnevenMissingness]
+    understated: UnderstatedGroup | None
+    unknown_share: float
+
+
+class SlopeGain(TypedDict):
+    """The share of a group's loss that slopes of its own would save."""
+
+    group: str
+    gain: float
+    p_value: float
+    features: list[str]
+
+
+class UnderfittedGroup(SlopeGain):
+    """`gain` is over a pooled boosted model."""
+
+    gain_over_linear: float
+
+
+class AggregationEvidence(TypedDict):
+    groups: list[UnderfittedGroup]
+
+
+Evidence = HistoricalEvidence | RepresentationEvidence | MeasurementEvidence | AggregationEvidence
+
+
+class BiasFinding(TypedDict):
+    """One source of bias that the data shows. The source decides the type of the evidence."""
+
+    source: Source
+    attribute: str
+    summary: str
+    evidence: Evidence
+
+
+class Condition(TypedDict):
+    """A condition on one feature: a range with both its keys, or `equals`, or `missing`."""
+
+    feature: str
+    above: NotRequired[float | None]
+    at_most: NotRequired[float | None]
+    equals: NotRequired[str]
+    missing: NotRequired[bool]
+
+
+class SubgroupFigures(TypedDict):
+    """A subgroup beside its peers, who meet the same conditions in other groups."""
+
+    # The group of each attribute.
+    groups: dict[str, str]
+    conditions: list[Condition]
+    measure: HarmMeasure
+    rows: int
+    value: float
+    peer_rows: int
+    peer_value: float
+    p_value: float
+
+
+class Subgroup(SubgroupFigures):
+    summary: str
 
 
 class Diagnosis(TypedDict):
+    """What `diagnose` returns, and `fairgate diagnose` prints."""
+
+    format: int
+    rows: int
+    sampled_rows: int | None
+    attributes: list[AttributeFigures]
+    subgroup: Subgroup | None
+    findings: list[BiasFinding]
+    caveats: list[str]
+    # Every mitigation method that applies, the most suited first.
     methods: list[str]
