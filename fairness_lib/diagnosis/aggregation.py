@@ -1,13 +1,17 @@
 """Aggregation bias: features bear on the outcome differently in a group, so one model for all fails it."""
 
+from typing import assert_never
+
 import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.design import Design
 from fairness_lib.diagnosis.findings import finding, in_words, spoken
 from fairness_lib.diagnosis.sample import Attribute, Sample
 from fairness_lib.diagnosis.slopes import groups_with_own_slopes
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.diagnosis import BiasFinding, UnderfittedGroup
 
 MIN_ROWS = 100
 MAX_GROUPS = 12
@@ -18,11 +22,12 @@ _LEAST_GAIN_OVER_LINEAR = 0.02
 
 def find_aggregation(
     sample: Sample, design: Design, attribute: Attribute, predictions: Array
-) -> Document | None:
-    """A group must gain over two pooled models, since each alone can mislead.
+) -> BiasFinding | None:
+    """Return a finding if a model of its own would serve some group better than a pooled one.
 
-    A linear model mistakes one curve, on which groups lie at different places, for two slopes. A boosted
-    model that cannot see the group bends itself to a difference in level, which leaves slopes behind.
+    The group must gain over two pooled models, since each alone can mislead. A linear model mistakes one
+    curve, on which groups lie at different places, for two slopes. A boosted model that cannot see the
+    group bends itself to a difference in level, which leaves slopes behind.
     """
     codes = np.flatnonzero(attribute.sizes >= MIN_ROWS)[:MAX_GROUPS]
     member = attribute.codes[:, None] == codes
@@ -34,7 +39,7 @@ def find_aggregation(
     linear = _linear_with_group_levels(sample, design, member)
     over_linear = groups_with_own_slopes(sample, design, attribute, codes, linear, _LEAST_GAIN_OVER_LINEAR)
     gains = {entry["group"]: entry["gain"] for entry in over_linear}
-    worse_off = [
+    worse_off: list[UnderfittedGroup] = [
         {**one, "gain_over_linear": gains[one["group"]]} for one in suspects if one["group"] in gains
     ]
     if not worse_off:
@@ -50,7 +55,11 @@ def find_aggregation(
 
 def _linear_with_group_levels(sample: Sample, design: Design, member: Array) -> Array:
     matrix, rows = np.column_stack([design.matrix, member]), member.any(axis=1)
-    if sample.regression:
-        return Ridge().fit(matrix[rows], sample.target[rows]).predict(matrix)
-    model = LogisticRegression(solver="newton-cholesky").fit(matrix[rows], sample.target[rows])
-    return model.predict_proba(matrix)[:, 1]
+    match sample.kind:
+        case DecisionKind.YES_OR_NO:
+            model = LogisticRegression(solver="newton-cholesky").fit(matrix[rows], sample.target[rows])
+            return model.predict_proba(matrix)[:, 1]
+        case DecisionKind.NUMERIC:
+            return Ridge().fit(matrix[rows], sample.target[rows]).predict(matrix)
+        case _:
+            assert_never(sample.kind)

@@ -2,16 +2,22 @@
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.boosting import Scorer
 from fairness_lib.diagnosis.sample import Attribute, Sample
 from fairness_lib.models.shapley import walk
+from fairness_lib.records.diagnosis import Attribution
 
 _SCORED_ROWS_PER_GROUP = 12_000
 
 
-def attribute_gap(sample: Sample, attribute: Attribute, score: Scorer, scores: Array, seed: int) -> Document:
-    """Differences in mean Shapley value between the groups that score highest and lowest."""
+def attribute_gap(
+    sample: Sample, attribute: Attribute, score: Scorer, scores: Array, seed: int
+) -> Attribution:
+    """Split the gap between the groups that score highest and lowest among the features.
+
+    A feature's share is the difference between the two groups' mean Shapley values.
+    """
     means = attribute.means(scores)
     ranked = attribute.main_groups[np.argsort(means[attribute.main_groups], kind="stable")]
     low, high = ranked[0], ranked[-1]
@@ -43,6 +49,6 @@ def attribute_gap(sample: Sample, attribute: Attribute, score: Scorer, scores: A
 
 
 def _evenly_by_score(rows: Array, scores: Array, count: int) -> Array:
-    """Rows at evenly spaced ranks of the score, whose mean score is thus very near that of all of them."""
+    """Return rows at evenly spaced ranks of the score, so that their mean score is near that of all."""
     ranks = ((np.arange(count) + 0.5) * len(rows) / count).astype(int)
     return rows[np.argsort(scores[rows], kind="stable")][ranks]

@@ -12,6 +12,7 @@ _ROWS_PER_COLUMN = 20
 
 
 def limits_of_data(sample: Sample, legitimate: Sequence[str], with_reference: Collection[str]) -> list[str]:
+    """Return the caveats on what the data cannot show, however it is analysed."""
     caveats = [
         "Data alone cannot show whether a difference in recorded outcomes is bias or a real difference, "
         "nor whether the label measures what it is meant to.",
@@ -32,6 +33,7 @@ def limits_of_data(sample: Sample, legitimate: Sequence[str], with_reference: Co
 
 
 def limits_of_groups(attribute: Attribute) -> list[str]:
+    """Return the caveats on groups and rows of an attribute that some figures leave out."""
     name, sizes = attribute.name, attribute.sizes
     if len(attribute.comparable) == 0:
         return [f"{name} does not have two known groups of {MIN_GROUP_ROWS} rows, so none were compared."]
@@ -51,6 +53,7 @@ def limits_of_groups(attribute: Attribute) -> list[str]:
 
 
 def limits_of_method(sample: Sample, design: Design, rows: int, *, own_model: bool) -> list[str]:
+    """Return the caveats on sampling and fits. `own_model` says that the quick model stood in."""
     caveats = []
     if len(sample) < rows:
         caveats.append(

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document, finite_or_none
+from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.diagnosis.design import NEGLIGIBLE_VARIANCE, Design, covariance, invert
+from fairness_lib.records.diagnosis import CorrelatedPair, VarianceSplit
 
 _PAIRS_SHOWN = 5
 
@@ -27,11 +28,12 @@ class LinearFit:
         self._yy = joint[-1, -1] if np.ptp(target[known]) > 0 else np.nan
 
     def r2(self, without: Sequence[str] = ()) -> float | None:
+        """Return R² in sample, from all features but those in `without`."""
         kept = ~self._design.columns_of(without)
         return self._explained(self._xx[np.ix_(kept, kept)], self._xy[kept])
 
     def r2_adjusted(self, legitimate: Sequence[str] = ()) -> float | None:
-        """R² once the features have lost the part of the group that `legitimate` does not account for."""
+        """Return R² once the features lose the part of the group that `legitimate` does not explain."""
         given = self._design.columns_of(legitimate)
         slopes = invert(self._xx[np.ix_(given, given)])[0] @ self._xa[given]
         aa = self._aa - self._xa[given].T @ slopes
@@ -40,8 +42,8 @@ class LinearFit:
         removed = xa @ invert(aa)[0]
         return self._explained(self._xx - removed @ xa.T, self._xy - removed @ ay)
 
-    def variance_split(self, proxies: Sequence[str]) -> Document:
-        """Var(fitted value) = from_proxies + from_others + 2·cross_covariance."""
+    def variance_split(self, proxies: Sequence[str]) -> VarianceSplit:
+        """Split the variance of the fitted values between the proxies and the other features."""
         is_proxy = self._design.columns_of(proxies)
         slopes = invert(self._xx)[0] @ self._xy
         proxy_slopes, other_slopes = slopes * is_proxy, slopes * ~is_proxy
@@ -58,7 +60,7 @@ class LinearFit:
             "pairs": self._closest_pairs(is_proxy),
         }
 
-    def _closest_pairs(self, is_proxy: Array) -> list[Document]:
+    def _closest_pairs(self, is_proxy: Array) -> list[CorrelatedPair]:
         varies = np.diag(self._xx) > NEGLIGIBLE_VARIANCE
         left, right = np.nonzero(np.outer(is_proxy & varies, ~is_proxy & varies))
         correlation = self._xx[left, right] / np.sqrt(self._xx[left, left] * self._xx[right, right])
@@ -78,11 +80,12 @@ class LinearFit:
 
 
 def r2_of(predictions: Array, target: Array) -> float | None:
+    """Return the R² of some predictions, or None if the target is constant."""
     return float(1 - np.mean((target - predictions) ** 2) / target.var()) if np.ptp(target) > 0 else None
 
 
 def without_group_means(predictions: Array, codes: Array) -> Array:
-    """Predictions with every group's mean moved to the overall mean.
+    """Return the predictions with every group's mean moved to the overall mean.
 
     A flexible model is adjusted at its output because it can read the group back from residual features:
     the residual of a 0/1 column takes different values in each group.

@@ -15,7 +15,10 @@ NEGLIGIBLE_VARIANCE = 1e-9
 
 @dataclass(frozen=True)
 class Design:
-    """Numbers are standardised, with the mean where missing; levels and missingness are 0/1 columns."""
+    """The features as columns of numbers. `owners` names the feature that each column comes from.
+
+    Numbers are standardised, with the mean where missing; levels and missingness are 0/1 columns.
+    """
 
     matrix: Array
     owners: tuple[str, ...]
@@ -24,11 +27,13 @@ class Design:
     features_with_pooled_levels: tuple[str, ...]
 
     def columns_of(self, features: Iterable[str]) -> Array:
+        """Return a mask of the columns that come from these features."""
         wanted = set(features)
         return np.array([owner in wanted for owner in self.owners], dtype=bool)
 
 
 def build_design(features: Sequence[Feature]) -> Design:
+    """Build the design matrix, pooling the rarest levels to keep within `MAX_INDICATORS` columns."""
     kept = _levels_to_keep([len(feature.levels) for feature in features if feature.levels])
     columns = [(feature.name, *column) for feature in features for column in _columns(feature, kept)]
     owners, labels, scales, values = zip(*columns, strict=True)
@@ -42,14 +47,14 @@ def covariance(matrix: Array) -> Array:
 
 
 def invert(covariances: Array) -> tuple[Array, int]:
-    """The pseudo-inverse and the rank, which let collinear and constant columns stay in a fit."""
+    """Return the pseudo-inverse and the rank, so that collinear and constant columns can stay in a fit."""
     variances, directions = np.linalg.eigh(covariances)
     real = variances > NEGLIGIBLE_VARIANCE
     return (directions[:, real] / variances[real]) @ directions[:, real].T, int(real.sum())
 
 
 def within_groups(matrix: Array, codes: Array) -> tuple[Array, Array]:
-    """The mean of each group, by code, and the covariance around those means."""
+    """Return the mean of each group, by code, and the covariance around those means."""
     means = np.zeros((codes.max() + 1, matrix.shape[1]))
     for code in np.unique(codes):
         means[code] = matrix[codes == code].mean(axis=0)
@@ -57,7 +62,7 @@ def within_groups(matrix: Array, codes: Array) -> tuple[Array, Array]:
 
 
 def _levels_to_keep(level_counts: list[int]) -> int:
-    """The most levels that any one feature may have columns for, within the limit on all together."""
+    """Return the most levels that one feature may have columns for, within the limit on all together."""
     caps = np.arange(1, MAX_INDICATORS + 1)
     return max(1, int((np.minimum.outer(caps, level_counts).sum(axis=1) <= MAX_INDICATORS).sum()))
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.diagnosis.from_arrays import diagnose
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.text import match_key
 
 
@@ -17,8 +18,11 @@ def diagnose_development(
     *,
     score: Callable[[pd.DataFrame], Array] | None = None,
     decisions: Array | None = None,
-) -> Document:
-    """`decisions` has one entry for each development row."""
+) -> Diagnosis:
+    """Diagnose the development rows, with the policy's attributes, legitimate features and seed.
+
+    `score` and `decisions` are as for `diagnose`. `decisions` has one entry for each development row.
+    """
     rows, features = dataset.development, list(dataset.features)
     present = [name for name, attribute in policy.sensitive.items() if not attribute.related]
     shares = {
@@ -28,11 +32,11 @@ def diagnose_development(
         for name in present
         if (wanted := policy.sensitive[name].population)
     }
-    document = diagnose(
+    diagnosis = diagnose(
         dataset.features.iloc[rows],
         dataset.targets["label"].to_numpy()[rows],
         dataset.groups[present].iloc[rows],
-        regression=policy.regression,
+        regression=policy.kind.regression,
         legitimate=_as_spelled(policy.data.legitimate, features),
         related={n: _as_spelled(a.related, features) for n, a in policy.sensitive.items() if a.related},
         reference_shares=shares,
@@ -40,15 +44,15 @@ def diagnose_development(
         decisions=decisions,
         seed=policy.model.seed,
     )
-    document["caveats"] += [
+    diagnosis["caveats"] += [
         f"Groups of {name} were drawn from their probabilities, so its figures are estimates."
         for name, attribute in policy.sensitive.items()
         if attribute.probabilities
     ]
-    return document
+    return diagnosis
 
 
 def _as_spelled(wanted: Iterable[str], known: Iterable[str]) -> list[str]:
-    """A policy's names match the data's loosely."""
+    """Return a policy's names as the data spells them, since the two are matched loosely."""
     spellings = {match_key(name): name for name in known}
     return [spellings.get(match_key(name), name) for name in wanted]

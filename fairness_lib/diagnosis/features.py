@@ -10,7 +10,10 @@ from fairness_lib.arrays import Array
 
 @dataclass(frozen=True)
 class Feature:
-    """`values` are numbers, or positions in `levels` (commonest first) for a category. NaN is missing."""
+    """One feature's column as numbers, with NaN for missing.
+
+    For a category, `values` are positions in `levels`, which has the commonest first.
+    """
 
     name: str
     values: Array
@@ -27,7 +30,7 @@ class Feature:
         return cls(name, np.where(codes < 0, np.nan, codes), levels, column.dtype)
 
     def restore(self, values: Array) -> Array | pd.Categorical:
-        """Values in the form in which the caller gave this feature."""
+        """Return values in the form in which the caller gave this feature."""
         if self.levels is None or self.dtype is None:
             return values
         original = np.append(self.dtype.categories.get_indexer(list(self.levels)), -1)
@@ -36,7 +39,7 @@ class Feature:
         )
 
     def edges(self, most: int) -> Array:
-        """Inclusive upper edges that cut a numeric feature into about `most` bins of equal size."""
+        """Return inclusive upper edges that cut a numeric feature into about `most` bins of equal size."""
         present = np.sort(self.values[~np.isnan(self.values)])
         distinct = np.unique(present)
         if len(distinct) <= most:
@@ -45,7 +48,7 @@ class Feature:
         return np.unique(np.minimum(quantiles, distinct[-2]))
 
     def bins(self, most: int) -> tuple[Array, int]:
-        """Each row's bin, and the number of bins. Every level has its own, and the last is for missing."""
+        """Return each row's bin and the number of bins. Each level has its own; the last is for missing."""
         if self.levels is None:
             edges = self.edges(most)
             position, missing = np.searchsorted(edges, self.values), len(edges) + 1
@@ -55,7 +58,7 @@ class Feature:
 
 
 def commonest_first(column: pd.Series) -> tuple[tuple[object, ...], Array]:
-    """The levels that occur in a categorical column, and each row's position among them (-1 if missing)."""
+    """Return the levels that occur, commonest first, and each row's position among them (-1 if missing)."""
     categories, codes = list(column.cat.categories), column.cat.codes.to_numpy()
     counts = np.bincount(codes[codes >= 0], minlength=len(categories))
     order = sorted(np.flatnonzero(counts), key=lambda code: (-counts[code], str(categories[code])))

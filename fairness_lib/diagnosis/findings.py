@@ -1,19 +1,17 @@
 """The form of a finding, and the wording that its four sources share."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from fairness_lib.arrays import Document
-
-Source = Literal["historical", "representation", "measurement", "aggregation"]
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.diagnosis import BiasFinding, Evidence, Source
 
 
-def finding(source: Source, attribute: str, summary: str, evidence: Document) -> Document:
+def finding(source: Source, attribute: str, summary: str, evidence: Evidence) -> BiasFinding:
     return {"source": source, "attribute": attribute, "summary": summary, "evidence": evidence}
 
 
 def in_words(items: Sequence[object], most: int = 3) -> str:
-    """As in "a, b and c", or "a, b, c and 4 more"."""
+    """Join items as in "a, b and c", or "a, b, c and 4 more"."""
     words = [str(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most} more")
@@ -21,13 +19,15 @@ def in_words(items: Sequence[object], most: int = 3) -> str:
 
 
 def spoken(group: str) -> str:
-    """A group's name for use in a sentence, where a bare code such as "2" would read as a quantity."""
+    """Return a group's name for a sentence, where a bare code such as "2" would read as a quantity."""
     return group if any(character.isalpha() for character in group) else f"group {group}"
 
 
-def difference(size: float, *, regression: bool) -> str:
-    return number(size) if regression else f"{100 * size:.1f} points"
+def difference(size: float, kind: DecisionKind) -> str:
+    """Word a difference in the target: in percentage points for rates, otherwise in its own units."""
+    return kind.pick(yes_or_no=f"{100 * size:.1f} points", numeric=number(size))
 
 
 def number(value: float) -> str:
+    """Write a figure in the target's units, to three digits or as a whole number."""
     return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.3g}"

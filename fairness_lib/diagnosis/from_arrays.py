@@ -1,11 +1,11 @@
-"""Runs every part of the diagnosis, and gathers the results in one JSON document."""
+"""Runs every part of the diagnosis, and gathers the results in one record."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.advice import order_methods
 from fairness_lib.diagnosis.aggregation import find_aggregation
 from fairness_lib.diagnosis.attribution import attribute_gap
@@ -21,22 +21,8 @@ from fairness_lib.diagnosis.sample import Attribute, Sample, draw_sample
 from fairness_lib.diagnosis.separation import separation
 from fairness_lib.diagnosis.subgroups import worst_subgroup
 from fairness_lib.errors import InputError, suggestion
-
-_FIGURES = (
-    "r2",
-    "r2_adjusted",
-    "r2_given_legitimate",
-    "r2_nonlinear",
-    "r2_nonlinear_adjusted",
-    "proxy_auc",
-    "variance_split",
-    "closest_groups",
-    "mahalanobis",
-    "bayes_accuracy",
-    "measured_accuracy",
-    "attribution",
-    "related",
-)
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, Diagnosis
 
 
 def diagnose(
@@ -51,20 +37,64 @@ def diagnose(
     score: Callable[[pd.DataFrame], Array] | None = None,
     decisions: Array | None = None,
     seed: int = 0,
-) -> Document:
-    """Explain where a disparity comes from. docs/diagnosis.md describes every key of the result.
+) -> Diagnosis:
+    """Explain where a disparity between groups comes from.
 
-    features: numbers and categoricals, with NaN for missing. Rows match the other arguments by position.
-    target: 0 or 1, where 1 is favourable; any number if `regression`.
-    groups: one column for each sensitive attribute. "(unknown)" and NaN are left out of comparisons.
-    legitimate: features whose effect on the target is accepted.
-    related: for an attribute that the data lacks, the features that stand in for it.
-    reference_shares: for an attribute, each group's share of the population that the model will serve.
-    score, decisions: a model's scoring function and its out-of-fold decisions (predictions if
-        `regression`). A quick boosted model stands in for whichever is not given.
+    It finds the features that reveal each attribute and those that carry the gap in scores, the subgroup
+    that is served worst, and which of four sources of bias the data shows. It gives no verdict.
+
+    Parameters
+    ----------
+    features : pandas.DataFrame
+        Numbers and categoricals, with NaN for missing. Rows match the other arguments by position.
+    target : array-like
+        0 or 1, where 1 is favourable; any number if `regression`.
+    groups : pandas.DataFrame
+        One column for each sensitive attribute. "(unknown)" and NaN are left out of comparisons.
+    regression : bool, default False
+        Whether the target is a number rather than a yes or no.
+    legitimate : sequence of str, optional
+        Features whose effect on the target is accepted.
+    related : mapping of str to sequence of str, optional
+        For an attribute that the data lacks, the features that stand in for it.
+    reference_shares : mapping of str to mapping of str to float, optional
+        For an attribute, each group's share of the population that the model will serve.
+    score : callable, optional
+        A model's scoring function, from a frame like `features` to one finite number a row.
+        By default a quick boosted model stands in.
+    decisions : array-like, optional
+        That model's out-of-fold decisions, or its predictions if `regression`.
+        By default the quick model's stand in.
+    seed : int, default 0
+        Decides how rows are sampled and split.
+
+    Returns
+    -------
+    Diagnosis
+        A dict that JSON can hold, with the figures of each of the `attributes`, the `findings`, the
+        worst-served `subgroup`, `caveats`, and the mitigation `methods` in the order to try them.
+        docs/diagnosis.md describes every key.
+
+    Raises
+    ------
+    InputError
+        If an argument has the wrong shape or values, or names an unknown feature or attribute.
+
+    Examples
+    --------
+    >>> from fairness_lib import diagnose
+    >>> from fairness_lib.data.simulation import loans
+    >>> data = loans(rows=2_000, seed=0, historical=1)
+    >>> features = data.drop(columns=["applicant", "sex", "repaid"])
+    >>> result = diagnose(features, data["repaid"] == "yes", data[["sex"]])
+    >>> [finding["source"] for finding in result["findings"]]
+    ['historical']
+    >>> result["attributes"][0]["proxies"][0]["feature"]
+    'occupation'
     """
     related, reference_shares = related or {}, reference_shares or {}
-    sample = draw_sample(features, target, groups, decisions=decisions, regression=regression, seed=seed)
+    kind = DecisionKind.of(regression=regression)
+    sample = draw_sample(features, target, groups, decisions=decisions, kind=kind, seed=seed)
     _check_names(sample, legitimate, related, reference_shares)
     design = build_design(sample.features)
     model = fit_quick_model(sample)
@@ -72,26 +102,26 @@ def diagnose(
     scorer = model.score if score is None else _on_matrix(score, sample)
     scores = scorer(sample.matrix)
 
-    entries: dict[str, Document] = {}
-    findings: list[Document] = []
+    entries: dict[str, AttributeFigures] = {}
+    findings: list[BiasFinding] = []
     caveats = limits_of_data(sample, legitimate, reference_shares)
     for attribute in sample.attributes:
-        entry = entries[attribute.name] = _blank(attribute.name)
         if len(attribute.comparable):
-            entry |= _group_figures(sample, design, attribute, predictions, legitimate)
+            entry = _group_figures(sample, design, attribute, predictions, legitimate)
             entry["attribution"] = attribute_gap(sample, attribute, scorer, scores, seed)
         else:
-            entry |= _figures_without_groups(sample, design, predictions, ())
+            entry = _figures_without_groups(attribute.name, sample, design, predictions, ())
+        entries[attribute.name] = entry
         reference = reference_shares.get(attribute.name)
         findings += _findings(sample, design, attribute, predictions, legitimate, reference)
         caveats += limits_of_groups(attribute)
     for name, stand_ins in related.items():
-        if entries.get(name, {}).get("attribution") is None:
-            entries[name] = _blank(name) | _figures_without_groups(sample, design, predictions, stand_ins)
+        if name not in entries or entries[name]["attribution"] is None:
+            entries[name] = _figures_without_groups(name, sample, design, predictions, stand_ins)
             caveats.append(f"Figures for {name} describe its related features, and measure no group.")
     caveats += limits_of_method(sample, design, len(features), own_model=score is None or decisions is None)
 
-    own_decisions = predictions if regression else (predictions >= 0.5).astype(float)
+    own_decisions = kind.pick(yes_or_no=(predictions >= 0.5).astype(float), numeric=predictions)
     return {
         "format": 1,
         "rows": len(features),
@@ -104,18 +134,36 @@ def diagnose(
     }
 
 
-def _blank(name: str) -> Document:
-    return {"attribute": name, **dict.fromkeys(_FIGURES), "proxies": []}
+def _blank(name: str) -> AttributeFigures:
+    """Return an attribute's record with no figures. Its keys are in the order that is stored."""
+    return {
+        "attribute": name,
+        "r2": None,
+        "r2_adjusted": None,
+        "r2_given_legitimate": None,
+        "r2_nonlinear": None,
+        "r2_nonlinear_adjusted": None,
+        "proxy_auc": None,
+        "variance_split": None,
+        "closest_groups": None,
+        "mahalanobis": None,
+        "bayes_accuracy": None,
+        "measured_accuracy": None,
+        "attribution": None,
+        "related": None,
+        "proxies": [],
+    }
 
 
 def _group_figures(
     sample: Sample, design: Design, attribute: Attribute, predictions: Array, legitimate: Sequence[str]
-) -> Document:
+) -> AttributeFigures:
     fit = LinearFit(design, sample.target, attribute.codes)
     strengths = proxy_strengths(sample, design, attribute)
     known = attribute.codes >= 0
     predictions, target = predictions[known], sample.target[known]
     return {
+        **_blank(attribute.name),
         "r2": fit.r2(),
         "r2_adjusted": fit.r2_adjusted(),
         "r2_given_legitimate": fit.r2_adjusted(legitimate) if legitimate else None,
@@ -128,10 +176,10 @@ def _group_figures(
 
 
 def _figures_without_groups(
-    sample: Sample, design: Design, predictions: Array, stand_ins: Sequence[str]
-) -> Document:
+    name: str, sample: Sample, design: Design, predictions: Array, stand_ins: Sequence[str]
+) -> AttributeFigures:
     fit = LinearFit(design, sample.target, np.zeros(len(sample), dtype=int))
-    figures: Document = {"r2": fit.r2(), "r2_nonlinear": r2_of(predictions, sample.target)}
+    figures = _blank(name) | {"r2": fit.r2(), "r2_nonlinear": r2_of(predictions, sample.target)}
     if stand_ins:
         figures["related"] = {"features": list(stand_ins), "r2_without": fit.r2(without=stand_ins)}
         figures["variance_split"] = fit.variance_split(stand_ins)
@@ -145,7 +193,7 @@ def _findings(
     predictions: Array,
     legitimate: Sequence[str],
     reference: Mapping[str, float] | None,
-) -> list[Document]:
+) -> list[BiasFinding]:
     aggregation = find_aggregation(sample, design, attribute, predictions)
     results = (
         find_historical(sample, design, attribute, legitimate),

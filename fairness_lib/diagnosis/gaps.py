@@ -26,7 +26,7 @@ class Gap:
 def clearest_gap(
     values: Array, attribute: Attribute, *, least: float, tries: int = 1, extra_variance: Array | float = 0.0
 ) -> Gap | None:
-    """Of the pairs of groups that differ significantly and by `least`, the one surest to differ most.
+    """Return the pair of groups surest to differ most, of those that differ significantly and by `least`.
 
     `tries` counts the other places where the caller looks. `extra_variance` is by pair of comparable groups.
     """

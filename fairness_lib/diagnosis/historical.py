@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.design import Design, invert, within_groups
 from fairness_lib.diagnosis.findings import difference, finding, in_words, number, spoken
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
 from fairness_lib.diagnosis.sample import Attribute, Sample
+from fairness_lib.records.diagnosis import BiasFinding, HistoricalEvidence
 
 
 def find_historical(
     sample: Sample, design: Design, attribute: Attribute, legitimate: Sequence[str]
-) -> Document | None:
+) -> BiasFinding | None:
+    """Return a finding if two groups' mean outcomes differ, and still do at equal legitimate features."""
     least = LEAST_EFFECT * float(sample.target.std())
     gap = clearest_gap(sample.target, attribute, least=least)
     if gap and legitimate:
@@ -27,18 +29,14 @@ def find_historical(
     pair = [attribute.groups[gap.high], attribute.groups[gap.low]]
     high, low = map(spoken, pair)
     means = attribute.means(sample.target)[[gap.high, gap.low]].tolist()
-    if sample.regression:
-        summary = (
-            f"The recorded outcome averages {number(means[0])} for {high} and {number(means[1])} for {low}"
-        )
-    else:
-        summary = (
-            f"The recorded outcome is favourable for {means[0]:.1%} of {high} and {means[1]:.1%} of {low}"
-        )
+    summary = "The recorded outcome " + sample.kind.pick(
+        yes_or_no=f"is favourable for {means[0]:.1%} of {high} and {means[1]:.1%} of {low}",
+        numeric=f"averages {number(means[0])} for {high} and {number(means[1])} for {low}",
+    )
     if legitimate:
-        remaining = difference(gap.size, regression=sample.regression)
+        remaining = difference(gap.size, sample.kind)
         summary += f"; allowing for {in_words(legitimate)}, {high} is higher by {remaining}"
-    evidence = {
+    evidence: HistoricalEvidence = {
         "groups": pair,
         "means": means,
         "gap": means[0] - means[1],
@@ -50,9 +48,10 @@ def find_historical(
 
 
 def _at_equal_factors(factors: Array, sample: Sample, attribute: Attribute) -> tuple[Array, Array]:
-    """Analysis of covariance: the target less the factors' effect, and the variance this adds to each gap.
+    """Return the target less the factors' effect, and the variance that this adds to each gap.
 
-    Slopes are fitted within groups, or the factors would take the credit for the group's own effect.
+    This is an analysis of covariance. Slopes are fitted within groups, or the factors would take the credit
+    for the group's own effect.
     """
     known = attribute.codes >= 0
     joint = np.column_stack([factors, sample.target - sample.target.mean()])

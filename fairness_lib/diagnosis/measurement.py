@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.findings import difference, finding, spoken
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
 from fairness_lib.diagnosis.sample import Attribute, Sample
+from fairness_lib.records.diagnosis import (
+    BiasFinding,
+    MeasurementEvidence,
+    UnderstatedGroup,
+    UnevenMissingness,
+)
 
 _LEAST_MISSING_GAP = 0.05
 _MOST_UNKNOWN_SHARE = 0.10
@@ -13,7 +19,8 @@ _MOST_UNKNOWN_SHARE = 0.10
 
 def find_measurement(
     sample: Sample, attribute: Attribute, predictions: Array, *, slopes_differ: bool
-) -> Document | None:
+) -> BiasFinding | None:
+    """Return a finding if values are missing unevenly, a group is understated, or many have no group."""
     missing = _uneven_missingness(sample, attribute)
     # As in tests of differential prediction, levels are compared only where slopes agree.
     understated = None if slopes_differ else _understated_group(sample, attribute, predictions)
@@ -26,7 +33,7 @@ def find_measurement(
         )
     if understated:
         low_group, high_group = map(spoken, understated["groups"])
-        excess = difference(understated["excess"], regression=sample.regression)
+        excess = difference(understated["excess"], sample.kind)
         sentences.append(
             f"The features put {low_group} below {high_group} by {excess} more than the outcomes bear out, "
             "so they may not measure the same thing for both."
@@ -35,13 +42,17 @@ def find_measurement(
         sentences.append(f"{attribute.name} is not recorded for {attribute.unknown_share:.1%} of rows.")
     if not sentences:
         return None
-    evidence = {"missing": missing, "understated": understated, "unknown_share": attribute.unknown_share}
+    evidence: MeasurementEvidence = {
+        "missing": missing,
+        "understated": understated,
+        "unknown_share": attribute.unknown_share,
+    }
     return finding("measurement", attribute.name, " ".join(sentences[:2]), evidence)
 
 
-def _uneven_missingness(sample: Sample, attribute: Attribute) -> list[Document]:
+def _uneven_missingness(sample: Sample, attribute: Attribute) -> list[UnevenMissingness]:
     incomplete = [feature for feature in sample.features if np.isnan(feature.values).any()]
-    uneven: list[Document] = []
+    uneven: list[UnevenMissingness] = []
     for feature in incomplete:
         missing = np.isnan(feature.values).astype(float)
         if gap := clearest_gap(missing, attribute, least=_LEAST_MISSING_GAP, tries=len(incomplete)):
@@ -56,8 +67,8 @@ def _uneven_missingness(sample: Sample, attribute: Attribute) -> list[Document]:
     return sorted(uneven, key=lambda entry: entry["rates"][1] - entry["rates"][0])
 
 
-def _understated_group(sample: Sample, attribute: Attribute, predictions: Array) -> Document | None:
-    """A group that the features place further below another than its outcomes do."""
+def _understated_group(sample: Sample, attribute: Attribute, predictions: Array) -> UnderstatedGroup | None:
+    """Return a group that the features place further below another than its outcomes do."""
     least = LEAST_EFFECT * float(sample.target.std())
     gap = clearest_gap(sample.target - predictions, attribute, least=least)
     if gap is None:

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.boosting import MAX_TRAINING_ROWS, boost
 from fairness_lib.diagnosis.design import Design, covariance
 from fairness_lib.diagnosis.features import Feature
 from fairness_lib.diagnosis.sample import Attribute, Sample, halves
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.diagnosis import Proxy, ProxyStrengths
 
 MAX_GROUPS = 8
 _BINS = 32
@@ -14,8 +16,11 @@ _PRIOR_ROWS = 10
 _WEAKEST_PROXY = 0.55
 
 
-def proxy_strengths(sample: Sample, design: Design, attribute: Attribute) -> Document:
-    """Each AUC is the mean, over the largest groups, of telling that group from all other known rows."""
+def proxy_strengths(sample: Sample, design: Design, attribute: Attribute) -> ProxyStrengths:
+    """Return the AUC of guessing the group from all features together, and from each alone.
+
+    Each AUC is the mean, over the largest groups, of telling that group from all other known rows.
+    """
     # With two groups, telling one from the other is the same task both ways.
     guessed = attribute.comparable[: 1 if len(attribute.groups) == 2 else MAX_GROUPS]
     member = (attribute.codes[:, None] == guessed).astype(float)
@@ -28,8 +33,8 @@ def proxy_strengths(sample: Sample, design: Design, attribute: Attribute) -> Doc
     }
 
 
-def main_proxies(proxies: list[Document]) -> list[str]:
-    """The features that are clearly above chance, and at least half as far above it as the strongest."""
+def main_proxies(proxies: list[Proxy]) -> list[str]:
+    """Return the features that are clearly above chance, and at least half as far as the strongest."""
     strongest = max((proxy["strength"] for proxy in proxies), default=0.5)
     least = max(_WEAKEST_PROXY, (0.5 + strongest) / 2)
     return [proxy["feature"] for proxy in proxies if proxy["strength"] >= least]
@@ -52,7 +57,10 @@ def _auc_of_feature(feature: Feature, member: Array, folds: list[tuple[Array, Ar
 def _auc_of_all(
     sample: Sample, design: Design, member: Array, folds: list[tuple[Array, Array]]
 ) -> float | None:
-    """Averages a linear guess, steady for small groups, and a boosted one, which sees interactions."""
+    """Return the AUC of a guess from all features.
+
+    It averages a linear guess, steady for small groups, and a boosted one, which sees interactions.
+    """
     aucs = []
     for train, test in folds[:1] if len(folds[0][1]) >= MAX_TRAINING_ROWS else folds:
         test = test[: 2 * MAX_TRAINING_ROWS]
@@ -63,13 +71,15 @@ def _auc_of_all(
             covariance(seen) + ridge, seen.T @ centred / len(train)
         )
         for column, inside in enumerate(member.T):
-            boosted = boost(sample, train, inside, regression=False, most_trees=20)(sample.matrix[test])
-            aucs.append(_auc(linear[:, column] + boosted, inside[test], 1 - inside[test]))
+            boosted = boost(sample, train, inside, kind=DecisionKind.YES_OR_NO, most_trees=20)
+            aucs.append(
+                _auc(linear[:, column] + boosted(sample.matrix[test]), inside[test], 1 - inside[test])
+            )
     return _mean(aucs)
 
 
 def _auc(scores: Array, positives: Array, negatives: Array) -> float | None:
-    """The AUC where each score stands for some positive and some negative rows. Ties count half."""
+    """Return the AUC where each score stands for some positive and some negative rows. Ties count half."""
     if positives.sum() == 0 or negatives.sum() == 0:
         return None
     rank = np.unique(scores, return_inverse=True)[1]

@@ -4,22 +4,23 @@ from collections.abc import Mapping
 
 from scipy.special import bdtr
 
-from fairness_lib.arrays import Document
 from fairness_lib.diagnosis.findings import finding, in_words, spoken
 from fairness_lib.diagnosis.gaps import SIGNIFICANCE
 from fairness_lib.diagnosis.sample import Attribute
+from fairness_lib.records.diagnosis import BiasFinding, RepresentationEvidence, ScarceGroup
 
 _LEAST_OF_REFERENCE = 0.8
 _LEAST_OF_LARGEST = 0.25
 
 
-def find_representation(attribute: Attribute, reference: Mapping[str, float] | None) -> Document | None:
+def find_representation(attribute: Attribute, reference: Mapping[str, float] | None) -> BiasFinding | None:
+    """Return a finding if a group has too few rows for its reference share, or beside the largest group."""
     rows = dict(zip(attribute.groups, attribute.rows_before_sampling.tolist(), strict=True))
     total = sum(rows.values())
     if total == 0:
         return None
     tests = _against_reference(rows, reference) if reference else _against_largest(rows)
-    scarce = [
+    scarce: list[ScarceGroup] = [
         {
             "group": group,
             "rows": rows.get(group, 0),
@@ -42,11 +43,15 @@ def find_representation(attribute: Attribute, reference: Mapping[str, float] | N
             f"The data has few rows for {named}, beside {spoken(largest)} ({rows[largest] / total:.1%})."
         )
     summary += " A model learns less about people it has seen less of."
-    evidence = {"groups": scarce, "largest": largest, "largest_share": rows[largest] / total}
+    evidence: RepresentationEvidence = {
+        "groups": scarce,
+        "largest": largest,
+        "largest_share": rows[largest] / total,
+    }
     return finding("representation", attribute.name, summary, evidence)
 
 
-def _with_share(entry: Document) -> str:
+def _with_share(entry: ScarceGroup) -> str:
     expected = (
         "" if entry["reference_share"] is None else f" of rows, {entry['reference_share']:.1%} expected"
     )
@@ -54,7 +59,7 @@ def _with_share(entry: Document) -> str:
 
 
 def _against_reference(rows: dict[str, int], reference: Mapping[str, float]) -> dict[str, tuple[bool, float]]:
-    """For each group: whether it has too few rows, and the chance of so few if it had its due share."""
+    """Return whether each group has too few rows, and the chance of so few if it had its due share."""
     total = sum(rows.values())
     return {
         group: (

@@ -9,6 +9,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.features import Feature, commonest_first
 from fairness_lib.errors import InputError
+from fairness_lib.policy.decision_kind import DecisionKind
 
 UNKNOWN = "(unknown)"
 MAX_ROWS = 50_000
@@ -38,24 +39,28 @@ class Attribute:
 
     @cached_property
     def main_groups(self) -> Array:
-        """Where one pair stands for the attribute, a tiny group would be picked for its noise alone."""
+        """Codes of the groups from which one pair may be taken to stand for the attribute.
+
+        Tiny groups are left out where possible, since they would be picked for their noise alone.
+        """
         main = self.comparable[self.sizes[self.comparable] >= _MAIN_GROUP_SHARE * self.sizes.sum()]
         return main if len(main) >= 2 else self.comparable
 
     def means(self, values: Array) -> Array:
+        """Return the mean of the values in each group, by code."""
         totals = np.bincount(self.codes + 1, weights=values, minlength=len(self.groups) + 1)[1:]
         return totals / np.maximum(self.sizes, 1)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows are shuffled, so any slice of them is a random sample."""
+    """The rows of a diagnosis. They are shuffled, so any slice of them is a random sample."""
 
     features: tuple[Feature, ...]
     target: Array
     attributes: tuple[Attribute, ...]
     decisions: Array | None
-    regression: bool
+    kind: DecisionKind
 
     def __len__(self) -> int:
         return len(self.target)
@@ -65,7 +70,7 @@ class Sample:
         return np.column_stack([feature.values for feature in self.features])
 
     def frame(self, matrix: Array) -> pd.DataFrame:
-        """Rows of `matrix` with the caller's columns and categories."""
+        """Return rows of `matrix` with the caller's columns and categories."""
         return pd.DataFrame({f.name: f.restore(matrix[:, index]) for index, f in enumerate(self.features)})
 
 
@@ -75,14 +80,15 @@ def draw_sample(
     groups: pd.DataFrame,
     *,
     decisions: Array | None,
-    regression: bool,
+    kind: DecisionKind,
     seed: int,
 ) -> Sample:
+    """Check the caller's data, and shuffle at most `MAX_ROWS` rows of it into a sample."""
     _check_frames(features, groups)
     rows = len(features)
-    outcomes = {"target": _outcome("target", target, rows, regression)}
+    outcomes = {"target": _outcome("target", target, rows, kind)}
     if decisions is not None:
-        outcomes["decisions"] = _outcome("decisions", decisions, rows, regression)
+        outcomes["decisions"] = _outcome("decisions", decisions, rows, kind)
 
     random = np.random.default_rng(seed)
     chosen = random.choice(rows, MAX_ROWS, replace=False) if rows > MAX_ROWS else np.arange(rows)
@@ -96,12 +102,12 @@ def draw_sample(
         target=outcomes["target"][chosen],
         attributes=tuple(_attribute(name, groups[name], chosen) for name in groups),
         decisions=None if decisions is None else outcomes["decisions"][chosen],
-        regression=regression,
+        kind=kind,
     )
 
 
 def halves(rows: Array) -> list[tuple[Array, Array]]:
-    """Both ways of learning from one half of some shuffled rows and testing on the other."""
+    """Split shuffled rows in two, and return both (train, test) pairs."""
     first, second = np.array_split(rows, 2)
     return [(first, second), (second, first)]
 
@@ -133,7 +139,7 @@ def _check_frames(features: pd.DataFrame, groups: pd.DataFrame) -> None:
         raise InputError(f"groups has {len(groups):,} rows, but features has {len(features):,}.")
 
 
-def _outcome(name: str, values: Array, rows: int, regression: bool) -> Array:
+def _outcome(name: str, values: Array, rows: int, kind: DecisionKind) -> Array:
     try:
         numbers = np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
@@ -142,6 +148,6 @@ def _outcome(name: str, values: Array, rows: int, regression: bool) -> Array:
         raise InputError(f"{name} must have one value for each of {rows:,} rows, not shape {numbers.shape}.")
     if not np.isfinite(numbers).all():
         raise InputError(f"{name} has missing or infinite values. Leave those rows out.")
-    if not regression and not np.isin(numbers, (0, 1)).all():
+    if kind is DecisionKind.YES_OR_NO and not np.isin(numbers, (0, 1)).all():
         raise InputError(f"{name} must be 0 or 1. For a numeric target, pass regression=True.")
     return numbers

@@ -3,16 +3,18 @@
 import numpy as np
 from scipy.special import ndtr
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.design import Design, invert, within_groups
 from fairness_lib.diagnosis.sample import Attribute, halves
+from fairness_lib.records.diagnosis import Separation
 
 # A feature that is constant within groups but differs between them must give a large distance;
 # a pseudo-inverse would ignore it.
 _RIDGE = 1e-6
 
 
-def separation(design: Design, attribute: Attribute) -> Document:
+def separation(design: Design, attribute: Attribute) -> Separation:
+    """Return the Mahalanobis distance of the two closest groups, and the accuracy of telling them apart."""
     known = np.flatnonzero(attribute.codes >= 0)
     groups = attribute.main_groups
     means, within = within_groups(design.matrix[known], attribute.codes[known])
@@ -36,7 +38,7 @@ def separation(design: Design, attribute: Attribute) -> Document:
 
 
 def _measured_accuracy(matrix: Array, codes: Array, first: int, second: int) -> float | None:
-    """Balanced accuracy of a linear discriminant between two groups, out of fold."""
+    """Return the balanced accuracy of a linear discriminant between two groups, out of fold."""
     recalls = []
     for train, test in halves(np.flatnonzero(codes >= 0)):
         if not all((codes[half] == group).any() for half in (train, test) for group in (first, second)):

@@ -6,14 +6,17 @@ Newton step on the log-odds.
 """
 
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 from scipy.special import chdtrc
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.design import NEGLIGIBLE_VARIANCE, Design, invert
 from fairness_lib.diagnosis.gaps import SIGNIFICANCE
 from fairness_lib.diagnosis.sample import Attribute, Sample
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.diagnosis import SlopeGain
 
 _LEAST_ROWS_PER_COLUMN = 10
 
@@ -32,14 +35,14 @@ class _GroupFit:
 
 def groups_with_own_slopes(
     sample: Sample, design: Design, attribute: Attribute, codes: Array, predictions: Array, least_gain: float
-) -> list[Document]:
-    """The groups among `codes` whose loss would fall significantly, and by the share `least_gain`."""
+) -> list[SlopeGain]:
+    """Return the groups among `codes` whose loss would fall significantly, and by the share `least_gain`."""
     fits = [_fit(sample, design, predictions, attribute.codes, int(code)) for code in codes]
     total = sum(fit.rows for fit in fits)
     pooled = invert(np.sum([fit.curvature * fit.rows / total for fit in fits], axis=0))[0]
     common_slopes = pooled @ np.sum([fit.gradient * fit.rows / total for fit in fits], axis=0)
 
-    worse_off: list[Document] = []
+    worse_off: list[SlopeGain] = []
     for fit in fits:
         unexplained = fit.gradient - fit.curvature @ common_slopes
         inverse, rank = invert(fit.curvature)
@@ -60,15 +63,18 @@ def _fit(sample: Sample, design: Design, predictions: Array, codes: Array, code:
     rows = codes == code
     matrix, target, predicted = design.matrix[rows], sample.target[rows], predictions[rows]
     residual = target - predicted
-    if sample.regression:
-        weights = np.ones(len(target))
-        loss = dispersion = float(residual.var())
-    else:
-        # Without the floor, one surprise at a near-certain score would outweigh all other rows.
-        chance = predicted.clip(0.02, 0.98)
-        weights = chance * (1 - chance)
-        loss = float(-2 * np.log(np.where(target == 1, chance, 1 - chance)).mean())
-        dispersion = max(1.0, float(np.mean(residual**2 / weights)))
+    match sample.kind:
+        case DecisionKind.YES_OR_NO:
+            # Without the floor, one surprise at a near-certain score would outweigh all other rows.
+            chance = predicted.clip(0.02, 0.98)
+            weights = chance * (1 - chance)
+            loss = float(-2 * np.log(np.where(target == 1, chance, 1 - chance)).mean())
+            dispersion = max(1.0, float(np.mean(residual**2 / weights)))
+        case DecisionKind.NUMERIC:
+            weights = np.ones(len(target))
+            loss = dispersion = float(residual.var())
+        case _:
+            assert_never(sample.kind)
     supported = np.count_nonzero(matrix, axis=0) >= _LEAST_ROWS_PER_COLUMN
     centred = (matrix - weights @ matrix / weights.sum()) * supported
     gradient = residual @ centred / len(target)
@@ -77,7 +83,7 @@ def _fit(sample: Sample, design: Design, predictions: Array, codes: Array, code:
 
 
 def _features_that_differ(design: Design, fit: _GroupFit, unexplained: Array) -> list[str]:
-    """Up to three features whose own slopes would, taken singly, save the most beyond chance."""
+    """Return up to three features whose own slopes would, taken singly, save the most beyond chance."""
     savings = {}
     for feature in dict.fromkeys(design.owners):
         own = design.columns_of([feature])

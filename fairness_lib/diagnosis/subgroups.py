@@ -12,11 +12,12 @@ from itertools import combinations
 import numpy as np
 from scipy.special import ndtr
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.conditions import Conditions, condition_in_words, conditions_on
 from fairness_lib.diagnosis.findings import number
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, SIGNIFICANCE
 from fairness_lib.diagnosis.sample import MIN_GROUP_ROWS, Attribute, Sample
+from fairness_lib.records.diagnosis import Condition, HarmMeasure, Subgroup, SubgroupFigures
 
 _BEAM = 3
 # A further condition must raise the z-score by this much, or it only fits noise.
@@ -37,10 +38,11 @@ class _Candidate:
     cohorts: _Cohorts
     cohort: int
     meets: Array
-    conditions: tuple[Document, ...]
+    conditions: tuple[Condition, ...]
 
 
-def worst_subgroup(sample: Sample, decisions: Array) -> Document | None:
+def worst_subgroup(sample: Sample, decisions: Array) -> Subgroup | None:
+    """Return the subgroup that the decisions serve worst, or None if the held-out half confirms none."""
     attributes = [attribute for attribute in sample.attributes if len(attribute.comparable)]
     families = [_cohorts(some) for size in (1, 2) for some in combinations(attributes, size)]
     conditions = [conditions_on(feature) for feature in sample.features]
@@ -48,8 +50,11 @@ def worst_subgroup(sample: Sample, decisions: Array) -> Document | None:
     harm = np.abs(sample.target - decisions)
     everyone = np.ones(len(sample), dtype=bool)
     # Being wrongly refused is the graver harm, so errors of both kinds are looked at only after it.
-    measures = {"false_negative_rate": sample.target == 1, "error_rate": everyone}
-    for measure, counted in ({"mean_absolute_error": everyone} if sample.regression else measures).items():
+    measures: dict[HarmMeasure, Array] = sample.kind.pick(
+        yes_or_no={"false_negative_rate": sample.target == 1, "error_rate": everyone},
+        numeric={"mean_absolute_error": everyone},
+    )
+    for measure, counted in measures.items():
         candidate = _search(families, conditions, harm, counted & searching)
         if candidate and (confirmed := _confirm(candidate, harm, counted & ~searching, measure)):
             return confirmed
@@ -93,7 +98,7 @@ def _search(
 def _narrowed(
     parent: _Candidate, conditions: list[Conditions], harm: Array, usable: Array
 ) -> Iterator[_Candidate]:
-    """For each feature, the best cohort and condition to add to those of `parent`."""
+    """Yield, for each feature, the best cohort and condition to add to those of `parent`."""
     rows = np.flatnonzero(usable & parent.meets)
     cohorts, codes, harm = parent.cohorts, parent.cohorts.codes[rows], harm[rows]
     cost = _COST_OF_CONDITION * (len(parent.conditions) + 1)
@@ -108,13 +113,13 @@ def _narrowed(
 
 
 def _tables(cohorts: _Cohorts, cells: Array, harm: Array, width: int) -> list[Array]:
-    """Rows, total harm and total squared harm, by cohort and bin."""
+    """Return the rows, total harm and total squared harm, by cohort and bin."""
     size = (len(cohorts.described) + 1) * width
     return [np.bincount(cells, weights, size).reshape(-1, width) for weights in (None, harm, harm**2)]
 
 
 def _z_scores(rows: Array, totals: Array, squares: Array) -> Array:
-    """Each cohort but the last against all the others, in each column; 0 where either side is too small."""
+    """Test each cohort but the last against all the others, in each column. Too small a side gives 0."""
     all_rows, all_totals = rows.sum(axis=0), totals.sum(axis=0)
     peers = all_rows - rows
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -125,7 +130,7 @@ def _z_scores(rows: Array, totals: Array, squares: Array) -> Array:
     return np.where(testable, z, 0)[:-1]
 
 
-def _confirm(candidate: _Candidate, harm: Array, rows: Array, measure: str) -> Document | None:
+def _confirm(candidate: _Candidate, harm: Array, rows: Array, measure: HarmMeasure) -> Subgroup | None:
     codes = candidate.cohorts.codes
     alike = rows & candidate.meets & (codes >= 0)
     inside, peers = harm[alike & (codes == candidate.cohort)], harm[alike & (codes != candidate.cohort)]
@@ -135,7 +140,7 @@ def _confirm(candidate: _Candidate, harm: Array, rows: Array, measure: str) -> D
     p_value = float(ndtr(-excess / (harm[alike].std() * np.sqrt(1 / len(inside) + 1 / len(peers)))))
     if p_value >= SIGNIFICANCE or excess < LEAST_EFFECT * harm[rows].std():
         return None
-    subgroup = {
+    subgroup: SubgroupFigures = {
         "groups": candidate.cohorts.described[candidate.cohort],
         "conditions": list(candidate.conditions),
         "measure": measure,
@@ -148,7 +153,7 @@ def _confirm(candidate: _Candidate, harm: Array, rows: Array, measure: str) -> D
     return {**subgroup, "summary": _summary(subgroup)}
 
 
-def _summary(subgroup: Document) -> str:
+def _summary(subgroup: SubgroupFigures) -> str:
     who = [f"{attribute} is {group}" for attribute, group in subgroup["groups"].items()]
     who += [condition_in_words(condition) for condition in subgroup["conditions"]]
     value, peers = subgroup["value"], subgroup["peer_value"]
