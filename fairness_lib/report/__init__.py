@@ -1,1 +1,1 @@
-"""Turns result documents into pages, Markdown and terminal summaries. It reads and writes no file."""
+"""Turns result records into pages, Markdown and terminal summaries. It reads and writes no file."""

@@ -18,6 +18,7 @@ SIGNS: dict[Tone, str] = {"good": "✓", "doubt": "?", "bad": "✗", "plain": "�
 
 
 def tone_of(word: str | None) -> Tone:
+    """Return the tone in which a verdict or status is shown."""
     return _TONES.get(word or "", "plain")
 
 
@@ -34,7 +35,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `labels` columns hold words, and the others figures."""
+    """A table of text. The first `labels` columns hold words, and the others figures."""
 
     title: str
     columns: Sequence[str]
@@ -58,7 +59,7 @@ Estimate = tuple[float | None, float | None, float | None]
 
 @dataclass(frozen=True)
 class Ranges:
-    """For each series and label, a value with its low and high bound. The last series is the one judged."""
+    """A plot of values with low and high bounds, by series and label. The last series is the one judged."""
 
     axis: str
     labels: Sequence[str]
@@ -84,6 +85,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Frontier:
+    """A plot of each candidate's objective against its gap. `references` are those not publishable."""
+
     x_axis: str
     y_axis: str
     tried: list[Point]
@@ -97,6 +100,8 @@ class Frontier:
 
 @dataclass(frozen=True)
 class Trend:
+    """A plot of one rule's figure over the monitored windows."""
+
     axis: str
     labels: Sequence[str]
     values: list[float | None]
@@ -110,7 +115,7 @@ Plot = Ranges | Bars | Frontier | Trend
 
 @dataclass(frozen=True)
 class Chart:
-    """No plot is shown without the table that holds its figures."""
+    """A plot with the table that holds its figures. No plot is shown without one."""
 
     plot: Plot
     table: Table
@@ -129,7 +134,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Summary:
-    """The first screen."""
+    """The first screen of a report: the verdict, who is affected and what to do."""
 
     tone: Tone
     headline: str
@@ -151,7 +156,7 @@ class Summary:
 
 
 def trimmed(table: Table, blank: str) -> Table:
-    """The table without the columns of figures in which every cell is `blank`."""
+    """Return the table without the columns of figures in which every cell is `blank`."""
     kept = [
         place
         for place in range(len(table.columns))

@@ -41,6 +41,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def draw(plot: Plot) -> str:
+    """Return a plot as SVG, the same whatever the caller's matplotlib settings."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
@@ -104,7 +105,7 @@ def _ranges(axes: Axes, plot: Ranges) -> None:
 
 
 def _limit(axes: Axes, limit: float, is_floor: bool) -> None:
-    """Shades what the policy does not allow."""
+    """Draw the limit, and shade what the policy does not allow."""
     axes.axvline(limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {limit:g}")
     low, high = axes.get_xlim()
     low, high = (max(min(low, limit - 0.1), 0), 1.0) if is_floor else (0.0, max(high, 1.25 * limit))

@@ -1,25 +1,12 @@
 """Says what a rule measures and whom it affects, for a reader who knows no statistics."""
 
-from fairness_lib.arrays import Document
-from fairness_lib.policy.rule import RATE_METRICS
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import METRICS, FigureName
+from fairness_lib.policy.record import DataRecord, DecisionsRecord, PolicyRecord, RuleRecord
+from fairness_lib.records.audit import AuditRecord, Finding, GroupRecord, RuleResult
 from fairness_lib.report.formatting import beside, group_name, named, percent, some, style_for
 
-ASKS = {
-    "demographic_parity": "Do groups get the favourable decision equally often?",
-    "equal_opportunity": "Among people whose outcome was favourable, are groups favoured equally often?",
-    "equalized_odds": "Are both kinds of mistake equally common in every group?",
-    "average_odds": "On average, are the two kinds of mistake equally common in every group?",
-    "false_positive_rate": "Among people whose outcome was unfavourable, are groups favoured equally often?",
-    "predictive_parity": "Is a favourable decision borne out equally often in every group?",
-    "accuracy": "Are decisions right equally often in every group?",
-    "f1": "Are the right people found equally well in every group?",
-    "calibration": "Does a score mean the same chance in every group?",
-    "individual": "Do people who are much alike get the same decision?",
-    "mean_prediction": "Is the average prediction alike across groups? The gap is in standard deviations.",
-    "distribution": "Are predictions spread alike in every group?",
-    "error": "Are predictions equally close to the truth in every group?",
-}
-MEASURES = {
+MEASURES: dict[FigureName, str] = {
     "selection_rate": "share who get the favourable decision",
     "tpr": "share favoured among those whose real outcome was favourable",
     "fpr": "share favoured among those whose real outcome was unfavourable",
@@ -29,16 +16,27 @@ MEASURES = {
     "mean_prediction": "average prediction",
     "rmse": "typical error",
 }
-_REGRESSION_MEASURES = {"mean_prediction": ("mean_prediction",), "error": ("rmse",)}
 ESTIMATE = "These figures are estimates from each person's probable group, not measurements."
 
 
-def subject_of(policy: Document, *, trained: bool) -> str:
-    """What "favourable" means here, since it need not be the outcome that sounds good."""
+def kind_of(audit: AuditRecord) -> DecisionKind:
+    """Return the kind of decision that was audited. Only an audit of numeric predictions has "rmse"."""
+    return DecisionKind.of(regression="rmse" in audit)
+
+
+def subject_of(policy: PolicyRecord, *, trained: bool) -> str:
+    """Say what "favourable" means under a policy, since it need not be the outcome that sounds good."""
     data, decisions = policy["data"], None if trained else policy["decisions"]
-    if data["better"]:
-        what = decisions["column"] if decisions else f"The predicted {data['label']}"
-        return f"{what} is better for the person when it is {data['better']}."
+    kind = DecisionKind.of(regression=data["better"] is not None)
+    return kind.pick(yes_or_no=_what_is_favourable, numeric=_what_is_better)(data, decisions)
+
+
+def _what_is_better(data: DataRecord, decisions: DecisionsRecord | None) -> str:
+    what = decisions["column"] if decisions else f"The predicted {data['label']}"
+    return f"{what} is better for the person when it is {data['better']}."
+
+
+def _what_is_favourable(data: DataRecord, decisions: DecisionsRecord | None) -> str:
     if decisions is None:
         return f"The favourable decision is the model's prediction that {data['label']} is {_either(data)}."
     if decisions["favourable"]:
@@ -52,76 +50,80 @@ def subject_of(policy: Document, *, trained: bool) -> str:
     return f"A decision is favourable where {decisions['column']} is {reading}.{outcome}"
 
 
-def _either(table: Document) -> str:
+def _either(table: DataRecord | DecisionsRecord) -> str:
     return " or ".join(f"“{value}”" for value in table["favourable"])
 
 
-def measures_of(rule: Document) -> tuple[str, ...]:
-    """The keys of the group table that a rule compares."""
-    return RATE_METRICS.get(rule["metric"]) or _REGRESSION_MEASURES.get(rule["metric"], ())
-
-
-def is_ratio(rule: Document) -> bool:
+def is_ratio(rule: RuleRecord) -> bool:
     return rule["min_ratio"] is not None
 
 
-def limit_of(rule: Document) -> float:
-    return rule["min_ratio"] if is_ratio(rule) else rule["max_gap"]
+def limit_of(rule: RuleRecord) -> float:
+    limit = rule["min_ratio"] if is_ratio(rule) else rule["max_gap"]
+    assert limit is not None, "A rule has one of the two limits."
+    return limit
 
 
-def limit_in_words(rule: Document) -> str:
+def limit_in_words(rule: RuleResult) -> str:
     return f"{'at least' if is_ratio(rule) else 'at most'} {limit_of(rule):g}"
 
 
-def measured(rule: Document) -> str:
+def measured(rule: RuleResult) -> str:
+    """Name the figure that a rule limits, as in "gap" or "estimated ratio"."""
     return ("estimated " if rule["estimated"] else "") + ("ratio" if is_ratio(rule) else "gap")
 
 
-def title_of(rule: Document) -> str:
+def title_of(rule: RuleResult) -> str:
+    """Return a rule's description without its limit."""
     return rule["description"].rpartition(", ")[0]
 
 
-def groups_by(audit: Document, by: list[str]) -> list[Document]:
+def groups_by(audit: AuditRecord, by: list[str]) -> list[GroupRecord]:
     return [group for group in audit["groups"] if group["by"] == by]
 
 
-def who_is_affected(audit: Document, before: Document | None = None, most: int = 2) -> list[str]:
-    """The rules that did worst come first."""
-    earlier = before["rules"] if before else [None] * len(audit["rules"])
+def rule_pairs(audit: AuditRecord, before: AuditRecord | None) -> list[tuple[RuleResult, RuleResult | None]]:
+    """Return each rule's result with its result before adjustment, if there is one."""
+    return list(zip(audit["rules"], before["rules"] if before else [None] * len(audit["rules"]), strict=True))
+
+
+def who_is_affected(audit: AuditRecord, before: AuditRecord | None = None, most: int = 2) -> list[str]:
+    """Say whom each of the `most` worst rules affects, and count the verdicts of the others."""
     order = ("fail", "inconclusive", "pass")
-    pairs = sorted(
-        zip(audit["rules"], earlier, strict=True), key=lambda pair: order.index(pair[0]["verdict"])
-    )
+    pairs = sorted(rule_pairs(audit, before), key=lambda pair: order.index(pair[0]["verdict"]))
     said = [_account(audit, rule, old) for rule, old in pairs[:most]]
     if rest := [rule["verdict"] for rule, _ in pairs[most:]]:
         said.append("Other rules: " + ", ".join(f"{rest.count(v)} {v}" for v in order if v in rest) + ".")
     return said
 
 
-def left_unjudged(audit: Document) -> list[str]:
+def left_unjudged(audit: AuditRecord) -> list[str]:
+    """Name the groups that were too small to judge, in one sentence or none."""
     names = dict.fromkeys(named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"])
     return [f"Too small to judge, so no pass covers them: {some(list(names))}."] if names else []
 
 
-def left_unruled(audit: Document) -> list[str]:
+def left_unruled(audit: AuditRecord) -> list[str]:
+    """Name the attributes that no rule covers, in one sentence or none."""
     ruled = {name for rule in audit["rules"] for name in rule["by"]}
     names = [name for name in dict.fromkeys(group["by"][0] for group in audit["groups"]) if name not in ruled]
     return [f"No rule covers {some(names, 12)}: those figures are shown, and not judged."] if names else []
 
 
-def _account(audit: Document, rule: Document, old: Document | None) -> str:
+def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> str:
     subject = f"By {' and '.join(rule['by'])}"
     if rule["observed"] is None or rule["affected"] is None:
         obstacles = rule["reason"].partition("The verdict covers")[0]
         return f"{subject}, nobody could be compared. {obstacles}".strip()
-    part, groups = rule, groups_by(audit, rule["by"])
+    part: Finding = rule
+    groups = groups_by(audit, rule["by"])
     if rule["within"]:
         part = next(
             s for s in rule["strata"] if rule["reason"].startswith(f"In {group_name(s['stratum'])}: ")
         )
         subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
     contrast = None if rule["given"] else _contrast(rule, part, groups)
-    contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'])}"
+    contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'] or [])}"
     was = "" if old is None or rule["within"] else f" (before adjustment, {_size(rule, old['observed'])})"
     limit = f"{_scale(rule) * limit_of(rule):g}"
     among = f" among people alike in {some(rule['given'])}" if rule["given"] else ""
@@ -134,18 +136,18 @@ def _account(audit: Document, rule: Document, old: Document | None) -> str:
     )
 
 
-def _scale(rule: Document) -> int:
-    """A gap between rates is given in percentage points."""
-    return 100 if rule["metric"] in RATE_METRICS and not is_ratio(rule) else 1
+def _scale(rule: RuleResult) -> int:
+    """Return 100 for a gap between rates, which is given in percentage points, and otherwise 1."""
+    return 100 if METRICS[rule["metric"]].rates and not is_ratio(rule) else 1
 
 
-def _unit(rule: Document) -> str:
+def _unit(rule: RuleResult) -> str:
     if rule["metric"] == "mean_prediction":
         return " standard deviations"
     return " points" if _scale(rule) == 100 else ""
 
 
-def _size(rule: Document, value: float | None) -> str:
+def _size(rule: RuleResult, value: float | None) -> str:
     scale = _scale(rule)
     return (
         "undefined"
@@ -154,30 +156,29 @@ def _size(rule: Document, value: float | None) -> str:
     )
 
 
-def _contrast(rule: Document, part: Document, groups: list[Document]) -> str | None:
-    """The affected group beside the one with which the rule's figure compares it, if the table shows it."""
+def _contrast(rule: RuleResult, part: Finding, groups: list[GroupRecord]) -> str | None:
+    """Set the affected group beside the one that the rule's figure compares it with, if the table has it."""
+    metric = METRICS[rule["metric"]]
     own = next((group for group in groups if group["group"] == part["affected"]), None)
     options = [
-        (key, other)
-        for key in measures_of(rule)
+        (key, other, ours, theirs)
+        for key in metric.figures
         for other in groups
-        if own and other is not own and own[key] is not None and other[key] is not None
+        if own and other is not own and (ours := own[key]) is not None and (theirs := other[key]) is not None
+        if not metric.rates or rule["metric"] == "average_odds" or _gives(rule, part, ours, theirs)
     ]
     if own is None or not options:
         return None
-    if rule["metric"] in RATE_METRICS and rule["metric"] != "average_odds":
-        options = [(key, other) for key, other in options if _gives(rule, part, own[key], other[key])]
-    if not options:
-        return None
-    key, other = max(options, key=lambda pair: (pair[1]["judged"], abs(own[pair[0]] - pair[1][pair[0]])))
-    style = percent if rule["metric"] in RATE_METRICS else style_for([own[key], other[key]])
+    key, other, ours, theirs = max(options, key=lambda each: (each[1]["judged"], abs(each[2] - each[3])))
+    style = percent if metric.rates else style_for([ours, theirs])
     return (
         f"the {'estimated ' if rule['estimated'] else ''}{MEASURES[key]} is "
-        f"{style(own[key])} for {named(rule['by'], own['group'])} "
-        f"and {style(other[key])} for {named(rule['by'], other['group'])}"
+        f"{style(ours)} for {named(rule['by'], own['group'])} "
+        f"and {style(theirs)} for {named(rule['by'], other['group'])}"
     )
 
 
-def _gives(rule: Document, part: Document, own: float, other: float) -> bool:
+def _gives(rule: RuleResult, part: Finding, own: float, other: float) -> bool:
+    """Return whether these two groups' rates give the observed figure."""
     figure = (own / other if other else -1) if is_ratio(rule) else other - own
-    return abs(figure - part["observed"]) < 1e-9
+    return part["observed"] is not None and abs(figure - part["observed"]) < 1e-9

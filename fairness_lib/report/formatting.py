@@ -17,14 +17,14 @@ def decimal(value: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    """For figures in the user's own units, whose size is unknown."""
+    """Write a figure in the user's own units, whose size is unknown."""
     if value is None:
         return BLANK
     return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:z.4g}"
 
 
 def style_for(values: Iterable[float | None]) -> Style:
-    """One number of decimals for a column in the user's units: four digits of its largest figure."""
+    """Return a style for a column in the user's units, with decimals for four digits of its largest."""
     largest = max((abs(value) for value in values if value), default=1.0)
     places = min(max(3 - math.floor(math.log10(largest)), 0), 12)
     return lambda value: BLANK if value is None else f"{value:z,.{places}f}"
@@ -39,7 +39,7 @@ def p_value(value: float | None) -> str:
 
 
 def beside(value: float | None, limit: float, digits: int = 3) -> str:
-    """Enough digits that a figure just beyond its limit does not look equal to it."""
+    """Write a figure with enough digits that, just beyond its limit, it does not look equal to it."""
     if value is None:
         return BLANK
     while digits < 9 and round(value, digits) == round(limit, digits) and abs(value - limit) > 1e-9:
@@ -52,11 +52,12 @@ def span(low: float | None, high: float | None, style: Style = decimal) -> str:
 
 
 def share_span(low: float | None, high: float | None) -> str:
-    """Shares are never negative, so a dash can join them and save a phone some width."""
+    """Write a range of shares with a dash, which saves width and cannot be taken for a minus sign."""
     return span(low, high, percent).replace("% to ", "–")
 
 
 def moment(stamp: str) -> str:
+    """Write an ISO time as in "1 Mar 2026, 09:30 UTC"."""
     time = datetime.fromisoformat(stamp).astimezone(UTC)
     return f"{time.day} {time:%b %Y, %H:%M} UTC"
 
@@ -66,7 +67,7 @@ def group_name(parts: Sequence[str]) -> str:
 
 
 def named(by: Sequence[str], parts: Sequence[str]) -> str:
-    """A group's name for a sentence, where a bare code such as "2" would read as a quantity."""
+    """Return a group's name for a sentence, where a bare code such as "2" would read as a quantity."""
     return " / ".join(
         part if any(map(str.isalpha, part)) else f"{attribute} {part}"
         for attribute, part in zip(by, parts, strict=True)
@@ -74,7 +75,7 @@ def named(by: Sequence[str], parts: Sequence[str]) -> str:
 
 
 def some(names: Sequence[str], most: int = 4) -> str:
-    """As in "a, b and c", or "a, b, c and 4 more"."""
+    """Join names as in "a, b and c", or "a, b, c and 4 more"."""
     words = [*names[:most], *([f"{len(names) - most:,} more"] if len(names) > most else [])]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 

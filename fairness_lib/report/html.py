@@ -3,14 +3,17 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairness_lib.arrays import Document
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.audit import FilesAudit
+from fairness_lib.records.ledger import Event
+from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Section, Summary, Table, tone_of
 from fairness_lib.report.charts import draw
 from fairness_lib.report.explanations import subject_of
@@ -24,36 +27,43 @@ from fairness_lib.text import printable, without_secrets
 MOST_CHARTS = 16
 
 
-def run_page(document: Document, events: Sequence[Document] = ()) -> str:
-    """`events` are the model's history; the page shows those that concern this run."""
-    waiting = state_of(document) == "waiting"
+@dataclass(frozen=True)
+class _Answer:
+    """What the page tells a reviewer about answering a waiting request."""
+
+    commands: list[str]
+    signed: list[str]
+    waiver: bool
+    author: str
+    bundle: str | None
+
+
+def run_page(run: RunRecord, events: Sequence[Event] = ()) -> str:
+    """Return a run's report. `events` are the model's history; the page shows those that concern this run."""
     return _page(
-        document["name"],
-        ["Fairness review", f"Run {document['run']}", moment(document["started"])],
-        run_summary(document),
-        run_outline(document, events),
-        standing=standing_of(document),
-        answer={
-            "commands": answer_commands(document),
-            "signed": document["signers"],
-            "waiver": document["needs_waiver"],
-            "author": document["author"],
-            "bundle": document["hashes"]["bundle"],
-        }
-        if waiting
+        run["name"],
+        ["Fairness review", f"Run {run['run']}", moment(run["started"])],
+        run_summary(run),
+        run_outline(run, events),
+        standing=standing_of(run),
+        answer=_Answer(
+            answer_commands(run), run["signers"], run["needs_waiver"], run["author"], run["hashes"]["bundle"]
+        )
+        if state_of(run) == "waiting"
         else None,
     )
 
 
-def audit_page(document: Document, policy_record: Document) -> str:
-    sections = audit_outline(document, policy_record)
-    summary = replace(audit_summary(document), subject=subject_of(policy_record, trained=False))
-    return _page(document["name"], ["Fairness audit"], summary, sections)
+def audit_page(audit: FilesAudit, policy: PolicyRecord) -> str:
+    """Return the report of an audit of decisions made elsewhere."""
+    summary = replace(audit_summary(audit), subject=subject_of(policy, trained=False))
+    return _page(audit["name"], ["Fairness audit"], summary, audit_outline(audit, policy))
 
 
-def monitor_page(document: Document) -> str:
-    facts = ["Monitoring", moment(document["at"])]
-    return _page(document["name"], facts, monitor_summary(document), monitor_outline(document))
+def monitor_page(window: WindowRecord) -> str:
+    """Return the report of one monitored window."""
+    facts = ["Monitoring", moment(window["at"])]
+    return _page(window["name"], facts, monitor_summary(window), monitor_outline(window))
 
 
 def _page(
@@ -62,7 +72,7 @@ def _page(
     summary: Summary,
     sections: list[Section],
     standing: str = "",
-    answer: Document | None = None,
+    answer: _Answer | None = None,
 ) -> str:
     environment = _environment()
     style = environment.get_template("page.css").render()
@@ -81,17 +91,17 @@ def _page(
 
 
 def _worth_drawing(plots: list[Plot]) -> list[Plot]:
-    """The first of each kind is always drawn, so that many rules do not crowd out the frontier."""
+    """Return the plots to draw: always the first of each kind, so rules cannot crowd out the frontier."""
     firsts = {id(plot) for plot in {type(plot): plot for plot in reversed(plots)}.values()}
     return sorted(plots, key=lambda plot: id(plot) not in firsts)[:MOST_CHARTS]
 
 
 def _picture(plot: Plot) -> str:
-    """As an image, an SVG can run no script and load nothing."""
+    """Return a plot as a data URL. As an image, an SVG can run no script and load nothing."""
     return Markup("data:image/svg+xml;base64," + base64.b64encode(draw(plot).encode()).decode())
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: object) -> str:
     return value if isinstance(value, Markup) else printable(without_secrets(str(value)))
 
 

@@ -4,7 +4,8 @@ import html
 import re
 from collections.abc import Sequence
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.ledger import Event
+from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Block, Chart, Notes, Section, Summary, Table
 from fairness_lib.report.formatting import some
 from fairness_lib.report.outline import run_outline
@@ -14,11 +15,11 @@ from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run import comparison_section, results_table
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
-    before_of,
     run_summary,
     standing_of,
     state_of,
 )
+from fairness_lib.report.trained_run import TrainedRun, as_trained
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup, and what would open a list at the start of a line.
@@ -33,46 +34,50 @@ _USES = {
 
 
 def inert(text: str) -> str:
-    """Prefect's UI makes a link of an address even when it is escaped, so addresses are set as code."""
+    """Escape text so that Markdown shows it as written, on one line and with secrets masked.
+
+    Prefect's UI makes a link of an address even when it is escaped, so addresses are set as code.
+    """
     pieces = _ADDRESS.split(" ".join(printable(without_secrets(text)).split()))
     pieces[1::2] = [f"`{address}`" for address in pieces[1::2]]
     pieces[::2] = [html.escape(_MARKUP.sub(r"\\\g<0>", piece), quote=False) for piece in pieces[::2]]
     return _NUMBERED.sub(r"\1\\\2", "".join(pieces))
 
 
-def review(document: Document) -> str:
-    """What a reviewer needs beside the approval form."""
-    parts = [f"# {inert(document['name'])}", *_summary(run_summary(document), standing_of(document))]
-    if final := document["final"]:
-        before = before_of(document)
+def review(run: RunRecord) -> str:
+    """Return the Markdown that a reviewer reads beside the approval form."""
+    parts = [f"# {inert(run['name'])}", *_summary(run_summary(run), standing_of(run))]
+    if trained := as_trained(run):
+        final, before = trained.final, trained.before
         parts += _block(rules_table(final, before), "##")
-        parts += [*_section(groups_section(final, before)), *_section(comparison_section(document))]
-    results = [*document["checks"], *(document["guards"] or ())]
+        parts += [*_section(groups_section(final, before)), *_section(comparison_section(trained))]
+    results = [*run["checks"], *(run["guards"] or ())]
     if trouble := [result for result in results if result["status"] != "pass"]:
         parts += _block(results_table("Checks that did not pass", trouble), "##")
-    parts += _section(run_record(document))
-    if document.get("report"):
-        parts.append(f"The full report is {inert(document['report'])}")
-    if state_of(document) == "waiting":
-        parts += ["To answer on the command line:", "\n".join(f"    {c}" for c in answer_commands(document))]
+    parts += _section(run_record(run))
+    if report := run.get("report"):
+        parts.append(f"The full report is {inert(report)}")
+    if state_of(run) == "waiting":
+        parts += ["To answer on the command line:", "\n".join(f"    {c}" for c in answer_commands(run))]
     return "\n\n".join(parts) + "\n"
 
 
-def model_card(document: Document, events: Sequence[Document]) -> str:
-    summary = run_summary(document)
+def model_card(run: RunRecord, events: Sequence[Event]) -> str:
+    """Return a run's model card. `events` are the model's history."""
+    summary, trained = run_summary(run), as_trained(run)
     parts = [
-        f"# Model card: {inert(document['name'])}",
-        *_summary(summary, standing_of(document), most_cards=2),
-        *(_block(Notes("The model", _description(document)), "##") if document["final"] else []),
-        *(part for section in run_outline(document, events) for part in _section(section)),
+        f"# Model card: {inert(run['name'])}",
+        *_summary(summary, standing_of(run), most_cards=2),
+        *(_block(Notes("The model", _description(trained)), "##") if trained else []),
+        *(part for section in run_outline(run, events) for part in _section(section)),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _description(run: Document) -> list[str]:
-    policy = run["policy"]
+def _description(run: TrainedRun) -> list[str]:
+    policy = run.record["policy"]
     model = policy["model"]
-    adjusted = "not adjusted" if run["chosen"] == "baseline" else f"adjusted by {run['chosen']}"
+    adjusted = "not adjusted" if run.chosen == "baseline" else f"adjusted by {run.chosen}"
     return [
         f"The baseline is {model['estimator'] or model['kind']}, {adjusted}.",
         f"Sensitive attributes ({some(list(policy['sensitive']), 40)}) may be used "

@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 
-from fairness_lib.arrays import Document
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.audit import FilesAudit
+from fairness_lib.records.ledger import Event
+from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Section
 from fairness_lib.report.formatting import moment, whole
 from fairness_lib.report.sections.alternatives import alternatives_section
@@ -27,28 +31,29 @@ from fairness_lib.report.sections.run import (
     comparison_section,
     thresholds_section,
 )
-from fairness_lib.report.sections.run_summary import before_of, is_estimated
+from fairness_lib.report.sections.run_summary import is_estimated
 from fairness_lib.report.sections.trend import alarms_section, shifts_section, trend_section
+from fairness_lib.report.trained_run import as_trained
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
 
 
-def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
+def run_outline(run: RunRecord, events: Sequence[Event]) -> list[Section]:
     record = [events_section(events_of(run, events)), policy_section(run["policy"]), run_record(run)]
-    if (final := run["final"]) is None:
+    if (trained := as_trained(run)) is None:
         return filled([checks_section(run), *record])
-    before = before_of(run)
+    final, before = trained.final, trained.before
     estimated = [name for name in run["policy"]["sensitive"] if is_estimated(run, [name])]
     return filled(
         [
             rules_section(final, before),
             groups_section(final, before),
-            changes_section(run),
-            alternatives_section(run),
+            changes_section(trained),
+            alternatives_section(trained),
             checks_section(run),
             diagnosis_section(run["diagnosis"], estimated),
             thresholds_section(run),
-            comparison_section(run),
+            comparison_section(trained),
             unjudged_section(final, [_UNTESTED] if run["evidence"] == "cross_fit" else []),
             outcomes_section(final),
             significance_section(final),
@@ -57,7 +62,7 @@ def run_outline(run: Document, events: Sequence[Document]) -> list[Section]:
     )
 
 
-def audit_outline(audit: Document, policy: Document) -> list[Section]:
+def audit_outline(audit: FilesAudit, policy: PolicyRecord) -> list[Section]:
     facts = {"Rows audited": whole(audit["rows"]), "Rows left out by the policy": whole(audit["excluded"])}
     return filled(
         [
@@ -73,7 +78,7 @@ def audit_outline(audit: Document, policy: Document) -> list[Section]:
     )
 
 
-def monitor_outline(window: Document) -> list[Section]:
+def monitor_outline(window: WindowRecord) -> list[Section]:
     audit = window["audit"]
     facts = {
         "Version": str(window["version"]),

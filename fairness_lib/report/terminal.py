@@ -8,7 +8,10 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.audit import AuditRecord, FilesAudit
+from fairness_lib.records.diagnosis import Attribution, Diagnosis
+from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of, trimmed
 from fairness_lib.report.explanations import groups_by
 from fairness_lib.report.formatting import BLANK, decimal, some
@@ -18,11 +21,11 @@ from fairness_lib.report.sections.groups import rate_chart, shown_measures
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
-    before_of,
     run_summary,
     standing_of,
     state_of,
 )
+from fairness_lib.report.trained_run import as_trained
 from fairness_lib.text import count, printable, without_secrets
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red", "plain": "default"}
@@ -30,26 +33,29 @@ _MOST_ROWS = 12
 _WIDEST = 100
 
 
-def print_run(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
-    """`policy` is the file's path, and `options` what the next command must repeat, as " --store x"."""
-    screen, summary, final = _Screen(), run_summary(document), document["final"]
-    screen.verdict(document["name"], summary)
-    if final:
-        screen.table(rules_table(final, before_of(document)))
+def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "") -> None:
+    """Print a run's summary, and the command to give next.
+
+    `policy` is the file's path, and `options` what the next command must repeat, as " --store x".
+    """
+    screen, summary, trained = _Screen(), run_summary(run), as_trained(run)
+    screen.verdict(run["name"], summary)
+    if trained:
+        screen.table(rules_table(trained.final, trained.before))
     else:
         screen.line("")
     screen.item("Affected", summary.affected)
     screen.item("Cost", summary.cost)
-    methods = [each["method"] for each in document["candidates"] if each["publishable"]]
+    methods = [each["method"] for each in run["candidates"] if each["publishable"]]
     if len(tried := list(dict.fromkeys(methods))) > 1:
-        screen.item("Chosen", [f"{document['chosen']}, from {some(tried, 12)}."])
+        screen.item("Chosen", [f"{run['chosen']}, from {some(tried, 12)}."])
     screen.item("Note", summary.cautions)
-    screen.item("Advice", _advice(final) if final else [])
-    screen.item("Status", [f"{standing_of(document)} (run {document['run']})."])
-    screen.ending(document.get("report"), _after_run(document, shlex.quote(policy), options))
+    screen.item("Advice", _advice(trained.final) if trained else [])
+    screen.item("Status", [f"{standing_of(run)} (run {run['run']})."])
+    screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options))
 
 
-def _after_run(run: Document, policy: str, options: str) -> str:
+def _after_run(run: RunRecord, policy: str, options: str) -> str:
     match state_of(run):
         case "waiting":
             return answer_commands(run, options)[0]
@@ -62,60 +68,65 @@ def _after_run(run: Document, policy: str, options: str) -> str:
     return f"fairgate status{options}"
 
 
-def print_audit(document: Document, *, policy: str = "POLICY") -> None:
-    screen, summary = _Screen(), audit_summary(document)
-    screen.verdict(document["name"], summary)
-    screen.audit(document)
+def print_audit(audit: FilesAudit, *, policy: str = "POLICY") -> None:
+    """Print an audit's summary. `policy` is as for `print_run`."""
+    screen, summary = _Screen(), audit_summary(audit)
+    screen.verdict(audit["name"], summary)
+    screen.audit(audit)
     screen.item("Affected", summary.affected)
     screen.item("Note", summary.cautions)
-    screen.item("Advice", _advice(document))
-    labelled = document["accuracy"] is not None or document.get("rmse") is not None
-    explain = document["verdict"] == "fail" and labelled
-    screen.ending(document.get("report"), f"fairgate diagnose {shlex.quote(policy)}" if explain else None)
+    screen.item("Advice", _advice(audit))
+    labelled = audit["accuracy"] is not None or audit.get("rmse") is not None
+    explain = audit["verdict"] == "fail" and labelled
+    screen.ending(audit.get("report"), f"fairgate diagnose {shlex.quote(policy)}" if explain else None)
 
 
-def print_monitor(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
-    screen, summary = _Screen(), monitor_summary(document)
-    screen.verdict(document["name"], summary)
-    screen.audit(document["audit"])
+def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str = "") -> None:
+    """Print a window's summary. `policy` and `options` are as for `print_run`."""
+    screen, summary = _Screen(), monitor_summary(window)
+    screen.verdict(window["name"], summary)
+    screen.audit(window["audit"])
     screen.item("Affected", summary.affected)
     screen.item("Note", summary.cautions)
     retrain = f"fairgate run {shlex.quote(policy)}{options}"
-    screen.ending(document.get("report"), retrain if document["alarm"] else None)
+    screen.ending(window.get("report"), retrain if window["alarm"] else None)
 
 
-def print_diagnosis(document: Document, *, policy: str = "POLICY", options: str = "") -> None:
+def print_diagnosis(diagnosis: Diagnosis, *, policy: str = "POLICY", options: str = "") -> None:
+    """Print a diagnosis. `policy` and `options` are as for `print_run`."""
     screen = _Screen()
-    screen.line(f"Where the disparity comes from, in {count(document['rows'], 'row')}", "bold")
+    screen.line(f"Where the disparity comes from, in {count(diagnosis['rows'], 'row')}", "bold")
     rows = [
         Row(
             [
                 entry["attribute"],
                 ", ".join(f"{each['feature']} {decimal(each['strength'])}" for each in entry["proxies"][:3]),
-                *(decimal(entry[key]) for key in ("proxy_auc", "r2", "r2_adjusted")),
+                *map(decimal, (entry["proxy_auc"], entry["r2"], entry["r2_adjusted"])),
             ]
         )
-        for entry in document["attributes"]
+        for entry in diagnosis["attributes"]
     ]
     columns = ["Attribute", "Features that reveal it (AUC)", "Together", "R²", "R² adjusted"]
     screen.table(trimmed(Table("", columns, rows, labels=2), BLANK))
-    screen.item("Found", findings_of(document))
-    screen.item("Gap", [_carriers(entry) for entry in document["attributes"] if entry["attribution"]])
-    screen.item("Limits", document["caveats"])
-    screen.item("Try", [f"{some(document['methods'][:4])}, in that order."] if document["methods"] else [])
+    screen.item("Found", findings_of(diagnosis))
+    screen.item(
+        "Gap",
+        [_carriers(e["attribute"], e["attribution"]) for e in diagnosis["attributes"] if e["attribution"]],
+    )
+    screen.item("Limits", diagnosis["caveats"])
+    screen.item("Try", [f"{some(diagnosis['methods'][:4])}, in that order."] if diagnosis["methods"] else [])
     screen.ending(None, f"fairgate run {shlex.quote(policy)}{options}")
 
 
-def _carriers(entry: Document) -> str:
-    attribution = entry["attribution"]
+def _carriers(attribute: str, attribution: Attribution) -> str:
     largest = sorted(attribution["features"], key=lambda each: -each["share"])[:3]
     parts = some([f"{each['feature']} ({decimal(each['share'])})" for each in largest])
     high, low = attribution["groups"]
     gap = decimal(attribution["gap"])
-    return f"By {entry['attribute']}, {high} scores {gap} above {low}, most through {parts}."
+    return f"By {attribute}, {high} scores {gap} above {low}, most through {parts}."
 
 
-def _advice(audit: Document) -> list[str]:
+def _advice(audit: AuditRecord) -> list[str]:
     advice = dict.fromkeys(rule["advice"] for rule in audit["rules"] if rule["advice"])
     return [*advice, *rows_wanted(audit)]
 
@@ -139,7 +150,7 @@ class _Screen:
         self.line(f"{SIGNS[summary.tone]} {summary.headline} ({name})", f"bold {_COLOURS[summary.tone]}")
         self.line(summary.meaning)
 
-    def audit(self, audit: Document) -> None:
+    def audit(self, audit: AuditRecord) -> None:
         self.table(rules_table(audit))
         by = audit["rules"][0]["by"]
         if groups := groups_by(audit, by):
@@ -175,7 +186,7 @@ class _Screen:
             self._console.print(grid)
 
     def ending(self, report: str | None, command: str | None) -> None:
-        """Left unwrapped, so that they can be copied."""
+        """Print the report's path and the next command, unwrapped so that they can be copied."""
         self.line("")
         for label, words in (("Report", report), ("Next", command)):
             if words:

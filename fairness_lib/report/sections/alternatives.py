@@ -1,30 +1,44 @@
 """Every candidate and the frontier, from which a reviewer sees whether a fairer model was to be had."""
 
-from fairness_lib.arrays import Document
+from dataclasses import dataclass
+
+from fairness_lib.records.search import CandidateRecord, FrontierPoint
 from fairness_lib.report.blocks import Block, Chart, Frontier, Point, Row, Section, Table, trimmed
 from fairness_lib.report.explanations import is_ratio, limit_of, measured, title_of
 from fairness_lib.report.formatting import BLANK, capital, decimal, percent, sentence, words
 from fairness_lib.report.sections.run_summary import objective_of
+from fairness_lib.report.trained_run import TrainedRun
 
 _MOST_EDGE_ROWS = 8
 
 
-def alternatives_section(run: Document) -> Section:
+@dataclass(frozen=True)
+class Option:
+    """A candidate, or a setting that a method tried, as a point of the trade-off under the first rule."""
+
+    name: str
+    gap: float
+    objective: float
+    publishable: bool
+    chosen: bool = False
+
+
+def alternatives_section(run: TrainedRun) -> Section:
     lead = (
-        f"Chosen: {words(run['chosen'])}. {sentence(run['choice_reason'])} These figures come from the "
+        f"Chosen: {words(run.chosen)}. {sentence(run.choice_reason)} These figures come from the "
         "development rows, each scored by a model that did not train on it. They are not the verdict."
     )
     blocks: list[Block] = [*_frontier(run), _candidates(run)]
     return Section("The alternatives", lead, blocks)
 
 
-def _method(record: Document) -> str:
+def _method(record: CandidateRecord | FrontierPoint) -> str:
     strength = record["strength"]
     return words(record["method"]) + ("" if strength is None else f" ({strength:.3g})")
 
 
-def _candidates(run: Document) -> Table:
-    (name, style), rules = objective_of(run), run["final"]["rules"]
+def _candidates(run: TrainedRun) -> Table:
+    (name, style), rules = objective_of(run), run.final["rules"]
     rows = [
         Row(
             [
@@ -37,7 +51,7 @@ def _candidates(run: Document) -> Table:
             ],
             marked=record["chosen"],
         )
-        for record in sorted(run["candidates"], key=lambda record: not record["chosen"])
+        for record in sorted(run.record["candidates"], key=lambda record: not record["chosen"])
     ]
     gaps, key = [capital(measured(rules[0]))], ""
     if len(rules) > 1:
@@ -53,32 +67,38 @@ def _chance(value: float | None) -> str:
     return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
 
 
-def unbeaten(options: list[Document], *, ratio: bool) -> list[Document]:
-    """Those that no other matches in both the gap and the objective, fairest first."""
-    edge: list[Document] = []
-    for option in sorted(
-        options, key=lambda each: (-each["gap"] if ratio else each["gap"], -each["objective"])
-    ):
-        if not edge or option["objective"] > edge[-1]["objective"]:
+def unbeaten(options: list[Option], *, ratio: bool) -> list[Option]:
+    """Return the options that no other matches in both the gap and the objective, fairest first."""
+    edge: list[Option] = []
+    for option in sorted(options, key=lambda each: (-each.gap if ratio else each.gap, -each.objective)):
+        if not edge or option.objective > edge[-1].objective:
             edge.append(option)
     return edge
 
 
-def _frontier(run: Document) -> list[Chart]:
-    """Drawn against the first rule."""
-    rule, (name, style) = run["final"]["rules"][0], objective_of(run)
-    candidates = _placed([record | {"gap": next(iter(record["gaps"]), None)} for record in run["candidates"]])
-    settings = _placed(run["frontier"])
-    options = [each for each in (*candidates, *settings) if each["publishable"] or each.get("chosen")]
+def _frontier(run: TrainedRun) -> list[Chart]:
+    """Chart the objective against the first rule's figure, if there are two options to compare."""
+    rule, (name, style) = run.final["rules"][0], objective_of(run)
+    candidates = [
+        Option(_method(each), gap, each["objective"], each["publishable"], each["chosen"])
+        for each in run.record["candidates"]
+        if (gap := next(iter(each["gaps"]), None)) is not None and each["objective"] is not None
+    ]
+    settings = [
+        Option(_method(each), each["gap"], each["objective"], each["publishable"])
+        for each in run.record["frontier"]
+        if each["gap"] is not None and each["objective"] is not None
+    ]
+    options = [each for each in (*candidates, *settings) if each.publishable or each.chosen]
     edge = unbeaten(options, ratio=is_ratio(rule))
-    barred = unbeaten([each for each in settings if not each["publishable"]], ratio=is_ratio(rule))
-    chosen = [each for each in candidates if each["chosen"]]
+    barred = unbeaten([each for each in settings if not each.publishable], ratio=is_ratio(rule))
+    chosen = [each for each in candidates if each.chosen]
     if len(options) < 2 or not chosen:
         return []
     plot = Frontier(
         x_axis=f"{capital(measured(rule))}: {title_of(rule)}",
         y_axis=capital(name),
-        tried=_points([each for each in candidates if each["publishable"]]),
+        tried=_points([each for each in candidates if each.publishable]),
         references=_points(barred),
         edge=_points(edge),
         chosen=_points(chosen)[0],
@@ -87,10 +107,10 @@ def _frontier(run: Document) -> list[Chart]:
         percent=style is percent,
     )
     listed = [*chosen, *(each for each in _spaced(edge) if each is not chosen[0])]
-    listed.sort(key=lambda each: each["gap"], reverse=is_ratio(rule))
+    listed.sort(key=lambda each: each.gap, reverse=is_ratio(rule))
     rows = [
         Row(
-            [_label(each), decimal(each["gap"]), style(each["objective"])],
+            [_label(each), decimal(each.gap), style(each.objective)],
             marked=each is chosen[0],
         )
         for each in [*listed, *_spaced(barred, 3)]
@@ -105,20 +125,16 @@ def _frontier(run: Document) -> list[Chart]:
     return [Chart(plot, table)]
 
 
-def _label(option: Document) -> str:
-    standing = ", chosen" if option.get("chosen") else "" if option["publishable"] else ", not publishable"
-    return _method(option) + standing
+def _label(option: Option) -> str:
+    standing = ", chosen" if option.chosen else "" if option.publishable else ", not publishable"
+    return option.name + standing
 
 
-def _placed(options: list[Document]) -> list[Document]:
-    return [each for each in options if each["gap"] is not None and each["objective"] is not None]
+def _points(options: list[Option]) -> list[Point]:
+    return [Point(each.gap, each.objective) for each in options]
 
 
-def _points(options: list[Document]) -> list[Point]:
-    return [Point(each["gap"], each["objective"]) for each in options]
-
-
-def _spaced(edge: list[Document], most: int = _MOST_EDGE_ROWS) -> list[Document]:
+def _spaced(edge: list[Option], most: int = _MOST_EDGE_ROWS) -> list[Option]:
     if len(edge) <= most:
         return edge
     return [edge[round(step * (len(edge) - 1) / (most - 1))] for step in range(most)]

@@ -1,9 +1,11 @@
 """The first screen of an audit and of a monitoring window."""
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.audit import AuditRecord, FilesAudit
+from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.report.blocks import Summary, tone_of
 from fairness_lib.report.explanations import (
     ESTIMATE,
+    kind_of,
     left_unjudged,
     left_unruled,
     subject_of,
@@ -33,8 +35,8 @@ _QUIET_ACTIONS = {
 }
 
 
-def meaning_of(audit: Document, rows: str) -> str:
-    """What the verdict says, and how surely."""
+def meaning_of(audit: AuditRecord, rows: str) -> str:
+    """Say what the verdict means, and how surely. `rows` is a phrase such as "500 decisions"."""
     if audit["verdict"] == "inconclusive":
         breach = any(rule["observed_breach"] for rule in audit["rules"])
         return f"On {rows}, " + (
@@ -58,32 +60,34 @@ def meaning_of(audit: Document, rows: str) -> str:
     )
 
 
-def cautions_of(audit: Document) -> list[str]:
+def cautions_of(audit: AuditRecord) -> list[str]:
+    """Return what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
     warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
     estimated = [ESTIMATE] if any(rule["estimated"] for rule in audit["rules"]) else []
     return [*estimated, *left_unjudged(audit), *left_unruled(audit), *dict.fromkeys(warnings)]
 
 
-def rows_wanted(audit: Document) -> list[str]:
-    needs = [rule["more_rows"] for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
+def rows_wanted(audit: AuditRecord) -> list[str]:
+    """Say how many more rows would settle an inconclusive audit, if every open rule has such a number."""
+    needs = [rule["more_rows"] or 0 for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
     if audit["verdict"] != "inconclusive" or not needs or not all(needs):
         return []
     return [f"About {max(needs):,} more audited rows would settle it, if the figures stay as they are."]
 
 
-def audit_summary(audit: Document) -> Summary:
-    kind = "prediction" if "rmse" in audit else "decision"
+def audit_summary(audit: FilesAudit) -> Summary:
+    noun = kind_of(audit).pick(yes_or_no="decision", numeric="prediction")
     return Summary(
         tone=tone_of(audit["verdict"]),
         headline=HEADLINES[audit["verdict"]],
-        meaning=meaning_of(audit, count(audit["rows"], kind)),
+        meaning=meaning_of(audit, count(audit["rows"], noun)),
         affected=who_is_affected(audit),
         action=[_ACTIONS[audit["verdict"]], *rows_wanted(audit)],
         cautions=list(dict.fromkeys([*cautions_of(audit), *audit["notes"]])),
     )
 
 
-def monitor_summary(window: Document) -> Summary:
+def monitor_summary(window: WindowRecord) -> Summary:
     audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in window["alarms"]]
     more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
     quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"

@@ -1,10 +1,12 @@
 """Where the disparity comes from."""
 
-from fairness_lib.arrays import Document
+from typing import Literal
+
+from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis
 from fairness_lib.report.blocks import Bars, Block, Chart, Notes, Row, Section, Table, trimmed
 from fairness_lib.report.formatting import BLANK, capital, decimal, number, percent, some
 
-_FIGURES = {
+_FIGURES: dict[AttributeFigure, str] = {
     "proxy_auc": "Guessing the group from all features (AUC; 0.5 is chance)",
     "r2": "R² of a linear fit",
     "r2_adjusted": "…with group differences taken out of the features",
@@ -15,7 +17,7 @@ _FIGURES = {
     "bayes_accuracy": "Accuracy of telling them apart, in theory",
     "measured_accuracy": "…and as measured",
 }
-_SPLIT = {
+_SPLIT: dict[Literal["total", "from_proxies", "from_others", "cross_covariance", "recoverable"], str] = {
     "total": "Variance of the linear fit",
     "from_proxies": "…from features that reveal the group",
     "from_others": "…from the other features",
@@ -25,7 +27,8 @@ _SPLIT = {
 _MOST_FEATURES = 8
 
 
-def findings_of(diagnosis: Document) -> list[str]:
+def findings_of(diagnosis: Diagnosis) -> list[str]:
+    """Return a sentence for each finding, and one for the worst-served subgroup."""
     said = [
         f"{capital(each['source'])}, by {each['attribute']}: {each['summary']}"
         for each in diagnosis["findings"]
@@ -34,7 +37,8 @@ def findings_of(diagnosis: Document) -> list[str]:
     return [*(said or ["The data shows none of the four sources of bias."]), *subgroup]
 
 
-def diagnosis_section(diagnosis: Document | None, estimated: list[str]) -> Section:
+def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str]) -> Section:
+    """Show a run's diagnosis. `estimated` names the attributes whose groups are only probable."""
     title = "Where the disparity comes from"
     if diagnosis is None:
         return Section(title, "", [Notes("", ["This run made no diagnosis."])])
@@ -47,34 +51,29 @@ def diagnosis_section(diagnosis: Document | None, estimated: list[str]) -> Secti
     if estimated:
         lead += f" Figures by {some(estimated)} are estimates: groups were drawn from their probabilities."
     blocks: list[Block] = [Notes("Findings", findings_of(diagnosis))]
-    blocks += [_attribution(entry) for entry in diagnosis["attributes"] if entry["attribution"]]
+    blocks += [_attribution(e, e["attribution"]) for e in diagnosis["attributes"] if e["attribution"]]
     blocks += [figures_table(diagnosis), Notes("What the data cannot show", diagnosis["caveats"])]
     return Section(title, lead, blocks)
 
 
-def figures_table(diagnosis: Document) -> Table:
+def figures_table(diagnosis: Diagnosis) -> Table:
     entries = diagnosis["attributes"]
     lines = [[label, *(decimal(entry[key]) for entry in entries)] for key, label in _FIGURES.items()]
     lines.insert(1, ["Feature that reveals it most", *map(_strongest_proxy, entries)])
-    lines += [
-        [label, *(number((entry["variance_split"] or {}).get(key)) for entry in entries)]
-        for key, label in _SPLIT.items()
-    ]
-    without = [decimal((entry["related"] or {}).get("r2_without")) for entry in entries]
+    splits = [entry["variance_split"] for entry in entries]
+    lines += [[label, *(number(s[key]) if s else BLANK for s in splits)] for key, label in _SPLIT.items()]
+    without = [decimal(entry["related"]["r2_without"]) if entry["related"] else BLANK for entry in entries]
     lines.append(["R² without the features that stand in for it", *without])
     rows = [Row(cells) for cells in lines if set(cells[1:]) != {BLANK}]
     return Table("Figures for specialists", ["Figure", *(entry["attribute"] for entry in entries)], rows)
 
 
-def _strongest_proxy(entry: Document) -> str:
+def _strongest_proxy(entry: AttributeFigures) -> str:
     return next((f"{each['feature']} ({decimal(each['strength'])})" for each in entry["proxies"]), BLANK)
 
 
-def _attribution(entry: Document) -> Chart:
-    attribution, strengths = (
-        entry["attribution"],
-        {each["feature"]: each["strength"] for each in entry["proxies"]},
-    )
+def _attribution(entry: AttributeFigures, attribution: Attribution) -> Chart:
+    strengths = {each["feature"]: each["strength"] for each in entry["proxies"]}
     ranked = sorted(attribution["features"], key=lambda each: -abs(each["share"]))
     parts = [(str(each["feature"]), each["share"], strengths.get(each["feature"])) for each in ranked]
     if len(parts) > _MOST_FEATURES:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal, assert_never
 
-from fairness_lib.arrays import Document
 from fairness_lib.audit.rates import RATES
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import METRICS, FigureName, RateName
+from fairness_lib.records.audit import AuditRecord, GroupRecord, Ll144Table, SignificanceTests
 from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table, trimmed
-from fairness_lib.report.explanations import ESTIMATE, MEASURES, groups_by, measures_of
+from fairness_lib.report.explanations import ESTIMATE, MEASURES, groups_by, kind_of
 from fairness_lib.report.formatting import (
     BLANK,
     capital,
@@ -22,22 +25,27 @@ from fairness_lib.report.formatting import (
 from fairness_lib.report.sections.rules import AFTER, BEFORE, MOST_PLOTTED
 from fairness_lib.text import UNKNOWN
 
-_MISTAKES = {
+_MISTAKES: dict[Literal["tp", "fp", "fn", "tn"], str] = {
     "tp": "Rightly selected",
     "fp": "Wrongly selected",
     "fn": "Wrongly refused",
     "tn": "Rightly refused",
 }
-_OUTCOME_RATES = {"label_rate": "Favourable outcomes", "tpr": "TPR", "fpr": "FPR", "accuracy": "Accuracy"}
+_OUTCOME_RATES: dict[RateName, str] = {
+    "label_rate": "Favourable outcomes",
+    "tpr": "TPR",
+    "fpr": "FPR",
+    "accuracy": "Accuracy",
+}
 
 
-def groupings(audit: Document) -> list[list[str]]:
-    """Those that a rule judges come first."""
-    every = [tuple(entry["by"]) for entry in (*audit["rules"], *audit["groups"])]
+def groupings(audit: AuditRecord) -> list[list[str]]:
+    """Return the attributes and intersections that an audit has groups for, those with a rule first."""
+    every = [tuple(rule["by"]) for rule in audit["rules"]] + [tuple(group["by"]) for group in audit["groups"]]
     return [list(by) for by in dict.fromkeys(every) if groups_by(audit, list(by))]
 
 
-def groups_section(audit: Document, before: Document | None = None) -> Section:
+def groups_section(audit: AuditRecord, before: AuditRecord | None = None) -> Section:
     level = 100 * (audit["confidence"] or 0.95)
     lead = (
         f"Each range is a {level:g}% confidence interval. Small groups have wide ones. A dash is undefined."
@@ -50,12 +58,15 @@ def groups_section(audit: Document, before: Document | None = None) -> Section:
     return Section("Each group", lead, blocks)
 
 
-def shown_measures(audit: Document, by: list[str]) -> list[str]:
-    ruled = [key for rule in audit["rules"] if rule["by"] == by for key in measures_of(rule)]
-    return list(dict.fromkeys([*ruled, "mean_prediction" if "rmse" in audit else "selection_rate"]))
+def shown_measures(audit: AuditRecord, by: list[str]) -> list[FigureName]:
+    """Return the figures to chart for a grouping: those that its rules compare, then the main one."""
+    ruled = [key for rule in audit["rules"] if rule["by"] == by for key in METRICS[rule["metric"]].figures]
+    always: FigureName = kind_of(audit).pick(yes_or_no="selection_rate", numeric="mean_prediction")
+    return list(dict.fromkeys([*ruled, always]))
 
 
-def rate_chart(groups: list[Document], earlier: list[Document], key: str) -> Chart:
+def rate_chart(groups: list[GroupRecord], earlier: list[GroupRecord], key: FigureName) -> Chart:
+    """Chart one figure of each group, beside the `earlier` one from before adjustment."""
     by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
     style = percent if key in RATES else style_for(group[key] for group in (*groups, *earlier))
     between = share_span if style is percent else partial(span, style=style)
@@ -82,73 +93,75 @@ def rate_chart(groups: list[Document], earlier: list[Document], key: str) -> Cha
     return Chart(plot, trimmed(table, BLANK), note if len(shown) < len(groups) else "")
 
 
-def _extremes(groups: list[Document], key: str) -> list[Document]:
+def _extremes(groups: list[GroupRecord], key: FigureName) -> list[GroupRecord]:
     if len(groups) <= MOST_PLOTTED:
         return groups
-    ranked = sorted((group for group in groups if group[key] is not None), key=lambda group: group[key])
+    ranked = sorted((group for group in groups if group[key] is not None), key=lambda group: group[key] or 0)
     from_the_ends = sorted(
         range(len(ranked)), key=lambda at: (not ranked[at]["judged"], min(at, len(ranked) - 1 - at))
     )
     return [ranked[at] for at in sorted(from_the_ends[:MOST_PLOTTED])]
 
 
-def _estimate(group: Document | None, key: str) -> Estimate:
+def _estimate(group: GroupRecord | None, key: FigureName) -> Estimate:
     if group is None or group[key] is None:
         return None, None, None
     low, high = group["intervals"].get(key, (None, None))
     return group[key], low, high
 
 
-def _is_small(group: Document) -> bool:
+def _is_small(group: GroupRecord) -> bool:
     return not group["judged"] and UNKNOWN not in group["group"]
 
 
-def _label(group: Document) -> str:
+def _label(group: GroupRecord) -> str:
     return group_name(group["group"]) + (" †" if _is_small(group) else "")
 
 
-def _key(groups: list[Document]) -> str:
+def _key(groups: list[GroupRecord]) -> str:
     said = [ESTIMATE] if groups[0].get("estimated") else []
     return " ".join([*said, *(["† Too small to judge."] if any(map(_is_small, groups)) else [])])
 
 
-def _size(group: Document) -> str:
-    """Nobody was counted into an estimated group."""
+def _size(group: GroupRecord) -> str:
+    """Write a group's rows, or a dash if it is estimated, since nobody was counted into it."""
     return BLANK if group.get("estimated") else whole(group["rows"])
 
 
-def outcomes_section(audit: Document) -> Section:
-    tables = [_outcome_table(groups_by(audit, by), regression="rmse" in audit) for by in groupings(audit)]
-    lead = (
-        "Predictions beside the recorded outcomes. The typical error is the root mean square error."
-        if "rmse" in audit
-        else "Decisions beside the recorded outcomes. To be selected is to get the favourable decision. TPR "
-        "is the share selected among those whose outcome was favourable, and FPR among those whose outcome "
-        "was not."
+def outcomes_section(audit: AuditRecord) -> Section:
+    tables = [_outcome_table(groups_by(audit, by), kind_of(audit)) for by in groupings(audit)]
+    lead = kind_of(audit).pick(
+        yes_or_no="Decisions beside the recorded outcomes. To be selected is to get the favourable decision. "
+        "TPR is the share selected among those whose outcome was favourable, and FPR among those whose "
+        "outcome was not.",
+        numeric="Predictions beside the recorded outcomes. The typical error is the root mean square error.",
     )
     return Section("Right and wrong", lead, [table for table in tables if len(table.columns) > 1])
 
 
-def _outcome_table(groups: list[Document], *, regression: bool) -> Table:
+def _outcome_table(groups: list[GroupRecord], kind: DecisionKind) -> Table:
     by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
-    if regression:
-        columns = ["Average outcome", "Typical error"]
-        style = style_for(group[key] for group in groups for key in ("mean_label", "rmse"))
-        figures = [[style(group["mean_label"]), style(group["rmse"])] for group in groups]
-    else:
-        columns = [*_MISTAKES.values(), *_OUTCOME_RATES.values()]
-        figures = [
-            [BLANK if estimated else whole(group[key]) for key in _MISTAKES]
-            + [percent(group[key]) for key in _OUTCOME_RATES]
-            for group in groups
-        ]
+    match kind:
+        case DecisionKind.YES_OR_NO:
+            columns = [*_MISTAKES.values(), *_OUTCOME_RATES.values()]
+            figures = [
+                [BLANK if estimated else whole(group[key]) for key in _MISTAKES]
+                + [percent(group[key]) for key in _OUTCOME_RATES]
+                for group in groups
+            ]
+        case DecisionKind.NUMERIC:
+            columns = ["Average outcome", "Typical error"]
+            style = style_for(value for group in groups for value in (group["mean_label"], group["rmse"]))
+            figures = [[style(group["mean_label"]), style(group["rmse"])] for group in groups]
+        case _:
+            assert_never(kind)
     rows = [Row([group_name(group["group"]), *cells]) for group, cells in zip(groups, figures, strict=True)]
     return trimmed(
         Table(f"{'Estimated, by' if estimated else 'By'} {by}", [capital(by), *columns], rows), BLANK
     )
 
 
-def significance_section(audit: Document) -> Section:
+def significance_section(audit: AuditRecord) -> Section:
     lead = (
         "Each group's selection rate beside a reference group's. The impact ratio is its rate over the "
         "highest judged rate. A p-value under 0.05 says that chance alone seldom gives such a difference; "
@@ -158,7 +171,7 @@ def significance_section(audit: Document) -> Section:
     return Section("Impact ratios and tests", lead, list(_significance_tables(audit)))
 
 
-def _significance_tables(audit: Document) -> Iterator[Block]:
+def _significance_tables(audit: AuditRecord) -> Iterator[Block]:
     for by in groupings(audit):
         groups = groups_by(audit, by)
         if any(group.get("against_reference") for group in groups):
@@ -170,10 +183,13 @@ def _significance_tables(audit: Document) -> Iterator[Block]:
             yield _significance_table(rule["by"], rule["within"], entries)
 
 
-def _significance_table(by: list[str], within: list[str], entries: list[tuple[list[str], Document]]) -> Table:
+def _significance_table(
+    by: list[str], within: list[str], entries: list[tuple[list[str], GroupRecord]]
+) -> Table:
     estimated, rows = entries[0][1]["estimated"], []
     for stratum, group in entries:
-        test = group["against_reference"] or {}
+        against = group["against_reference"]
+        test: SignificanceTests = against or {}
         cells = [
             *([group_name(stratum)] if within else []),
             _label(group),
@@ -181,7 +197,7 @@ def _significance_table(by: list[str], within: list[str], entries: list[tuple[li
             BLANK if estimated else whole(group["selected"]),
             percent(group["selection_rate"]),
             decimal(group["impact_ratio"]),
-            group_name(test["reference"]) if test else BLANK,
+            group_name(against["reference"]) if against else BLANK,
             p_value(test.get("fisher_p")),
             BLANK if test.get("z") is None else f"{test['z']:z.2f}",
             p_value(test.get("z_p")),
@@ -206,7 +222,7 @@ def _significance_table(by: list[str], within: list[str], entries: list[tuple[li
     return trimmed(Table(title, [*names, *figures], rows, len(names), note), BLANK)
 
 
-def ll144_section(tables: list[Document] | None) -> Section:
+def ll144_section(tables: list[Ll144Table] | None) -> Section:
     lead = (
         "The tables that New York City's Local Law 144 asks for. The law sets no pass mark, and these tables "
         "do not make this an independent bias audit."
@@ -214,7 +230,7 @@ def ll144_section(tables: list[Document] | None) -> Section:
     return Section("Local Law 144 tables", lead, [_ll144_table(table) for table in tables or ()])
 
 
-def _ll144_table(table: Document) -> Table:
+def _ll144_table(table: Ll144Table) -> Table:
     rows = [
         Row(
             [

@@ -1,40 +1,48 @@
 """What ties a report to its evidence: the policy, the rows, the hashes and the ledger's entries."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fairness_lib.arrays import Document
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.data import FileRecord
+from fairness_lib.records.ledger import Event
+from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Row, Section, Table
 from fairness_lib.report.formatting import capital, moment, whole, words
 
+# Any table of a policy. Its keys are listed without being understood.
+_Settings = Mapping[str, object]
 
-def policy_section(policy: Document, tables: Sequence[str] | None = None) -> Section:
-    """`tables` names those that had any effect, where not all did."""
-    rows = []
-    for name in tables or [name for name in policy if name != "name"]:
-        content = policy[name]
-        if name == "gate":
-            content = content | {"confidence": content["confidence"] or "none"}
-        if name == "sensitive":
-            parts = {f"sensitive.{attribute}": keys for attribute, keys in content.items()}
-        elif name == "rule":
-            parts = {f"rule {number}": keys for number, keys in enumerate(content, 1)}
-        else:
-            parts = {name: content} if content else {}
-        rows += [Row([label, _settings(keys)]) for label, keys in parts.items()]
+
+def policy_section(policy: PolicyRecord, tables: Sequence[str] | None = None) -> Section:
+    """List the policy's settings. `tables` names those that had any effect, where not all did."""
+    names = tables or [name for name in policy if name != "name"]
+    rows = [Row([label, _settings(keys)]) for name in names for label, keys in _tables(policy, name).items()]
     lead = "The settings, with defaults filled in. People chose these limits; the data did not."
     return Section("The policy", lead, [Table("", ["Table", "Settings"], rows, labels=2)])
 
 
-def _settings(keys: Document) -> str:
+def _tables(policy: PolicyRecord, name: str) -> dict[str, _Settings]:
+    """Return the tables under one of the policy's keys, by their labels."""
+    if name == "gate":
+        return {name: {**policy["gate"], "confidence": policy["gate"]["confidence"] or "none"}}
+    if name == "sensitive":
+        return {f"sensitive.{attribute}": keys for attribute, keys in policy["sensitive"].items()}
+    if name == "rule":
+        return {f"rule {number}": keys for number, keys in enumerate(policy["rule"], 1)}
+    return {name: keys} if isinstance(keys := policy.get(name), dict) and keys else {}
+
+
+def _settings(keys: _Settings) -> str:
     given = {key: value for key, value in keys.items() if value not in (None, [], {})}
     return "; ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items())
 
 
 def record_section(
-    facts: dict[str, str], hashes: dict[str, str | None], files: Sequence[Document] | None = None
+    facts: dict[str, str], hashes: dict[str, str], files: Sequence[FileRecord] | None = None
 ) -> Section:
-    digests = [Row([capital(name), digest]) for name, digest in hashes.items() if digest]
+    """List some facts, and the hashes that tie a report to its evidence and files."""
+    digests = [Row([capital(name), digest]) for name, digest in hashes.items()]
     digests += [Row([file["name"], file["sha256"]]) for file in files or () if file["sha256"]]
     tables = [
         Table("", ["Item", "Value"], [Row(pair) for pair in facts.items()], labels=2),
@@ -44,17 +52,23 @@ def record_section(
     return Section("The record", lead, [table for table in tables if table.rows])
 
 
-def run_record(run: Document) -> Section:
+def run_record(run: RunRecord) -> Section:
+    """List who started a run, its rows and its hashes."""
     facts = {"Run": run["run"], "Started by": run["author"], "Started": moment(run["started"])}
-    names = {"read": "read", "excluded": "left out", "development": "for development", "test": "for the test"}
-    facts |= {f"Rows {name}": whole(run["rows"][key]) for key, name in names.items()}
+    facts |= {
+        "Rows read": whole(run["rows"]["read"]),
+        "Rows left out": whole(run["rows"]["excluded"]),
+        "Rows for development": whole(run["rows"]["development"]),
+        "Rows for the test": whole(run["rows"]["test"]),
+    }
     facts |= {f"Rows left out: {why}": whole(rows) for why, rows in run["excluded"].items()}
     if run["looks"]:
         facts["Earlier runs that did not pass on these test rows"] = whole(run["looks"])
-    return record_section(facts, run["hashes"] or {}, run["files"])
+    hashes = {name: str(digest) for name, digest in run["hashes"].items() if digest}
+    return record_section(facts, hashes, run["files"])
 
 
-def events_section(events: Sequence[Document]) -> Section:
+def events_section(events: Sequence[Event]) -> Section:
     rows = [Row([moment(e["at"]), _happening(e), _actor(e)], remark=e["reason"] or "") for e in events]
     lead = "From the ledger. Nothing proves a name that is self-declared."
     return Section(
@@ -62,7 +76,7 @@ def events_section(events: Sequence[Document]) -> Section:
     )
 
 
-def _happening(event: Document) -> str:
+def _happening(event: Event) -> str:
     return {
         "run": "Run recorded",
         "approve": "Approved, with a waiver" if event["waived"] else "Approved",
@@ -72,12 +86,12 @@ def _happening(event: Document) -> str:
     }.get(event["kind"], capital(words(event["kind"])))
 
 
-def _actor(event: Document) -> str:
+def _actor(event: Event) -> str:
     return f"{event['by']} ({event['identity']})" if event["identity"] else event["by"] or ""
 
 
-def events_of(run: Document, history: Sequence[Document]) -> list[Document]:
-    """The run's own entries, and each change of the live model that took its version in or out."""
+def events_of(run: RunRecord, history: Sequence[Event]) -> list[Event]:
+    """Return the run's own entries, and each change of the live model that took its version in or out."""
     kept, live = [], None
     for event in history:
         moves = event["kind"] in ("publish", "rollback")

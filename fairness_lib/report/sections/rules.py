@@ -1,15 +1,18 @@
 """Each rule against its limit, and what the audit could not judge."""
 
-from fairness_lib.arrays import Document
+from collections.abc import Sequence
+
+from fairness_lib.policy.metrics import METRICS
+from fairness_lib.records.audit import AuditRecord, Finding, RuleResult
 from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, Row, Section, Table
 from fairness_lib.report.explanations import (
-    ASKS,
     ESTIMATE,
     is_ratio,
     left_unruled,
     limit_in_words,
     limit_of,
     measured,
+    rule_pairs,
     title_of,
 )
 from fairness_lib.report.formatting import beside, capital, group_name, named, percent, some, span, whole
@@ -19,7 +22,8 @@ BEFORE, AFTER = "Before adjustment", "This model"
 MOST_PLOTTED = 14
 
 
-def rules_section(audit: Document, before: Document | None = None, subject: str = AFTER) -> Section:
+def rules_section(audit: AuditRecord, before: AuditRecord | None = None, subject: str = AFTER) -> Section:
+    """Chart each rule against its limit. `subject` names what was audited."""
     lead = (
         "The policy compares the observed figures with the limits, and makes no allowance for chance."
         if audit["confidence"] is None
@@ -27,46 +31,47 @@ def rules_section(audit: Document, before: Document | None = None, subject: str 
         "range is within the limit, and fails when the whole range is beyond it. Anything else is "
         "inconclusive."
     )
-    earlier = before["rules"] if before else [None] * len(audit["rules"])
-    blocks = [_rule_chart(rule, old, subject) for rule, old in zip(audit["rules"], earlier, strict=True)]
+    blocks = [_rule_chart(rule, old, subject) for rule, old in rule_pairs(audit, before)]
     return Section("The rules", lead, blocks)
 
 
-def rules_table(audit: Document, before: Document | None = None) -> Table:
-    """All rules in a few columns, for the terminal and for Markdown."""
-    earlier = [[_figure(old, old)] for old in before["rules"]] if before else [[] for _ in audit["rules"]]
+def rules_table(audit: AuditRecord, before: AuditRecord | None = None) -> Table:
+    """Return all rules in a few columns, for the terminal and for Markdown."""
     rows = [
         Row(
             [
                 title_of(rule) + (" (estimated)" if rule["estimated"] else ""),
                 f"{'ratio ≥' if is_ratio(rule) else 'gap ≤'} {limit_of(rule):g}",
-                *old,
+                *([_figure(old, old)] if old else []),
                 _figure(rule, rule),
                 _range(rule, rule),
                 Badge(rule["verdict"]),
             ]
         )
-        for rule, old in zip(audit["rules"], earlier, strict=True)
+        for rule, old in rule_pairs(audit, before)
     ]
     figures = ["Before", "After"] if before else ["Found"]
     return Table("The rules", ["Rule", "Limit", *figures, "Range", "Verdict"], rows)
 
 
-def _figure(rule: Document, part: Document) -> str:
+def _figure(rule: RuleResult, part: Finding) -> str:
     return beside(part["observed"], limit_of(rule))
 
 
-def _range(rule: Document, part: Document) -> str:
+def _range(rule: RuleResult, part: Finding) -> str:
     return span(part["low"], part["high"], lambda value: beside(value, limit_of(rule)))
 
 
-def _rule_chart(rule: Document, old: Document | None, subject: str) -> Block:
+def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str) -> Block:
     versions = {BEFORE: old, subject: rule} if old else {subject: rule}
-    parts = {name: version.get("strata", [version]) for name, version in versions.items()}
+    parts: dict[str, Sequence[Finding]] = {
+        name: each.get("strata", [each]) for name, each in versions.items()
+    }
+    strata = [group_name(part["stratum"]) for part in rule["strata"]] if "strata" in rule else [""]
     rows = []
-    for place, part in enumerate(parts[subject]):
+    for place, stratum in enumerate(strata):
         for name in versions:
-            each, stratum = parts[name][place], group_name(part.get("stratum", []))
+            each = parts[name][place]
             label = f"{stratum}: {name.lower()}" if stratum and old else stratum or name
             cells = [label, _figure(rule, each), _range(rule, each), Badge(each["verdict"])]
             rows.append(Row(cells, each["reason"] if name == subject else ""))
@@ -83,7 +88,7 @@ def _rule_chart(rule: Document, old: Document | None, subject: str) -> Block:
     shown = sorted(places[:MOST_PLOTTED])
     plot = Ranges(
         axis=f"{capital(measured(rule))} between groups",
-        labels=[group_name(parts[subject][at].get("stratum", [])) for at in shown],
+        labels=[strata[at] for at in shown],
         series={name: [_estimate(each[at]) for at in shown] for name, each in parts.items()},
         limit=limit_of(rule),
         limit_is_floor=is_ratio(rule),
@@ -91,8 +96,8 @@ def _rule_chart(rule: Document, old: Document | None, subject: str) -> Block:
     return Chart(plot, table, f"The {len(shown)} that did worst." if len(shown) < len(places) else "")
 
 
-def _explanation(rule: Document) -> str:
-    said = [ASKS[rule["metric"]], f"The {measured(rule)} must be {limit_in_words(rule)}."]
+def _explanation(rule: RuleResult) -> str:
+    said = [METRICS[rule["metric"]].question, f"The {measured(rule)} must be {limit_in_words(rule)}."]
     if (reference := rule["reference"]) is not None:
         parts = reference if isinstance(reference, list) else [reference]
         said.append(
@@ -107,11 +112,12 @@ def _explanation(rule: Document) -> str:
     return " ".join(said)
 
 
-def _estimate(part: Document) -> Estimate:
+def _estimate(part: Finding) -> Estimate:
     return part["observed"], part["low"], part["high"]
 
 
-def unjudged_section(audit: Document, extra: list[str] | None = None) -> Section:
+def unjudged_section(audit: AuditRecord, extra: list[str] | None = None) -> Section:
+    """List what the verdict does not cover, after any `extra` sentences."""
     said = list(extra or ())
     for rule in audit["rules"]:
         if rule["unjudged"]:

@@ -1,9 +1,13 @@
 """The first screen of a run: the verdict, who is affected, what it cost and what the reviewer must do."""
 
 import shlex
-from typing import Any
+from typing import assert_never
 
-from fairness_lib.arrays import Document
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.records.data import CheckResult
+from fairness_lib.records.evaluation import GroupChange
+from fairness_lib.records.run import RunRecord, State
 from fairness_lib.report.blocks import Summary, Tone, tone_of
 from fairness_lib.report.explanations import subject_of, who_is_affected
 from fairness_lib.report.formatting import (
@@ -19,6 +23,7 @@ from fairness_lib.report.formatting import (
     words,
 )
 from fairness_lib.report.sections.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
+from fairness_lib.report.trained_run import TrainedRun, as_trained
 from fairness_lib.text import UNKNOWN, count
 
 _CLOSED = {
@@ -29,35 +34,33 @@ _CLOSED = {
 }
 
 
-def run_summary(run: Document) -> Summary:
-    final = run["final"]
-    if final is None:
+def run_summary(run: RunRecord) -> Summary:
+    if (trained := as_trained(run)) is None:
         return _stopped(run)
-    tone, headline, meaning = _verdict(run)
+    tone, headline, meaning = _verdict(trained)
     return Summary(
         tone=tone,
         headline=headline,
         meaning=meaning,
-        affected=who_is_affected(final, before_of(run)),
+        affected=who_is_affected(trained.final, trained.before),
         subject=subject_of(run["policy"], trained=True),
-        cost=_cost(run),
-        action=_action(run),
-        cautions=_cautions(run),
+        cost=_cost(trained),
+        action=_action(run, trained.final),
+        cautions=_cautions(run, trained.final),
     )
 
 
-def before_of(run: Document) -> Document | None:
-    """The baseline on the audited rows, unless it is the choice (in every fold, when cross-fitted)."""
-    same = run["chosen"] == "baseline" and run["baseline_test"]["groups"] == run["final"]["groups"]
-    return None if same else run["baseline_test"]
+def state_of(run: RunRecord) -> State:
+    """Return the run's state in the ledger, or its status where the state was not read.
+
+    Only the state tells a rejected or expired request from a refused run.
+    """
+    status = run["status"]
+    return run.get("state") or ("waiting" if status == "awaiting_approval" else status)
 
 
-def state_of(run: Document) -> str:
-    """The ledger's word, which tells a rejected or expired request from a refused run."""
-    return run.get("state") or run["status"].replace("awaiting_approval", "waiting")
-
-
-def standing_of(run: Document) -> str:
+def standing_of(run: RunRecord) -> str:
+    """Word a run's state, as in "Waiting for a reviewer" or "Published as version 2"."""
     state = state_of(run)
     if state == "published":
         replaced = "" if run.get("live", run["version"]) == run["version"] else ", no longer live"
@@ -65,29 +68,31 @@ def standing_of(run: Document) -> str:
     return {"waiting": "Waiting for a reviewer", "refused": "Not published"}.get(state, capital(state))
 
 
-def objective_of(run: Document) -> tuple[str, Style]:
-    """The objective's name for people, and how its values are written. Higher is always better."""
-    name = run["objective"]["name"]
+def objective_of(run: TrainedRun) -> tuple[str, Style]:
+    """Return the objective's name for people, and the style of its values. Higher is always better."""
+    name = run.objective["name"]
     if name in ("accuracy", "balanced_accuracy"):
         return words(name), percent
-    return ("R²", decimal) if run["regression"] else ("score (minus the cost of mistakes)", decimal)
+    return run.kind.pick(yes_or_no="score (minus the cost of mistakes)", numeric="R²"), decimal
 
 
-def answer_commands(run: Document, options: str = "") -> list[str]:
+def answer_commands(run: RunRecord, options: str = "") -> list[str]:
+    """Return the commands that approve and reject a waiting run, each with `options` added."""
     signed = " --key KEY_FILE" if run["signers"] else ""
     rest = f"{shlex.quote(run['run'])} --by NAME --reason TEXT{signed}{options}"
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
 
 
-def is_estimated(run: Document, attributes: list[str]) -> bool:
+def is_estimated(run: RunRecord, attributes: list[str]) -> bool:
+    """Return whether the groups of any of these attributes are known only as probabilities."""
     return any(run["policy"]["sensitive"][name]["probabilities"] for name in attributes)
 
 
-def with_status(results: list[Document] | None, status: str) -> list[Document]:
+def with_status(results: list[CheckResult] | None, status: str) -> list[CheckResult]:
     return [result for result in results or () if result["status"] == status]
 
 
-def _stopped(run: Document) -> Summary:
+def _stopped(run: RunRecord) -> Summary:
     failed = [sentence(check["detail"]) for check in with_status(run["checks"], "fail")]
     return Summary(
         tone="bad",
@@ -99,13 +104,13 @@ def _stopped(run: Document) -> Summary:
     )
 
 
-def _verdict(run: Document) -> tuple[Tone, str, str]:
-    final, pooled = run["final"], run["evidence"] == "cross_fit"
+def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
+    final, pooled = run.final, run.record["evidence"] == "cross_fit"
     rows = count(final["rows"], "row") + (" held out in turn" if pooled else " kept back from training")
     meaning = meaning_of(final, rows)
     if pooled:
         meaning += " This judges the training procedure, not the stored model itself."
-    if guards := with_status(run["guards"], "fail"):
+    if guards := with_status(run.record["guards"], "fail"):
         details = " ".join(sentence(guard["detail"]) for guard in guards)
         return (
             "bad",
@@ -115,31 +120,36 @@ def _verdict(run: Document) -> tuple[Tone, str, str]:
     return tone_of(final["verdict"]), HEADLINES[final["verdict"]], meaning
 
 
-def _cost(run: Document) -> list[str]:
+def _cost(run: TrainedRun) -> list[str]:
     name, style = objective_of(run)
     sign = 1
-    if run["objective"]["name"] == "negative_cost":
+    if run.objective["name"] == "negative_cost":
         name, sign = "the average cost of mistakes", -1
 
-    def figures(part: Document, *keys: str) -> list[Any]:
-        return [None if part[key] is None else sign * part[key] for key in keys]
+    def figures(*values: float | None) -> list[float | None]:
+        return [None if value is None else sign * value for value in values]
 
-    before, after, constant = figures(run["objective"], "baseline", "final", "constant")
-    floor = f" With no model it would be {style(constant)}."
-    floor = " That is the share of the variation that it explains." if run["regression"] else floor
-    if before_of(run) is None:
+    before, after, constant = figures(
+        run.objective["baseline"], run.objective["final"], run.objective["constant"]
+    )
+    floor = run.kind.pick(
+        yes_or_no=f" With no model it would be {style(constant)}.",
+        numeric=" That is the share of the variation that it explains.",
+    )
+    if run.before is None:
         said = [
             f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}.{floor}"
         ]
     else:
-        same = style(before) == style(after) or before is None or after is None
-        verb = "went" if same else "fell" if after < before else "rose"
+        verb = "went"
+        if before is not None and after is not None and style(before) != style(after):
+            verb = "fell" if after < before else "rose"
         said = [
             f"With the adjustment for fairness, {name} {verb} from {style(before)} to {style(after)}.{floor}",
             *_who_lost(run),
         ]
-    if (champion := run["champion"]) and champion["difference"] is not None:
-        live, own = figures(champion, "objective_live", "objective_candidate")
+    if (champion := run.record["champion"]) and champion["difference"] is not None:
+        live, own = figures(champion["objective_live"], champion["objective_candidate"])
         said.append(
             f"On the same rows, version {champion['version']}, then live, has {style(live)} "
             f"and this model {style(own)}" + (", which is clearly worse." if champion["worse"] else ".")
@@ -147,20 +157,30 @@ def _cost(run: Document) -> list[str]:
     return said
 
 
-def _who_lost(run: Document) -> list[str]:
-    by = run["final"]["rules"][0]["by"]
-    rows = [change for change in run["changes"] if change["by"] == by and change["rows"]]
-    known = [change for change in rows if UNKNOWN not in change["group"] and not is_estimated(run, by)]
-    if run["regression"]:
-        if not known:
-            return []
-        low, high = (pick(known, key=lambda change: change["mean_change"]) for pick in (min, max))
-        style = style_for(change["mean_change"] for change in known)
-        return [
-            f"The average prediction moved by {style(high['mean_change'])} for {named(by, high['group'])} "
-            f"and by {style(low['mean_change'])} for {named(by, low['group'])}."
-        ]
-    gained, lost = (sum(change[key] for change in rows) for key in ("gained", "lost"))
+def _who_lost(run: TrainedRun) -> list[str]:
+    by = run.final["rules"][0]["by"]
+    rows = [change for change in run.record["changes"] if change["by"] == by and change["rows"]]
+    known = [change for change in rows if UNKNOWN not in change["group"] and not is_estimated(run.record, by)]
+    match run.kind:
+        case DecisionKind.YES_OR_NO:
+            return _changed_decisions(by, rows, known)
+        case DecisionKind.NUMERIC:
+            return _moved_predictions(by, known) if known else []
+        case _:
+            assert_never(run.kind)
+
+
+def _moved_predictions(by: list[str], known: list[GroupChange]) -> list[str]:
+    low, high = (pick(known, key=lambda change: change["mean_change"] or 0) for pick in (min, max))
+    style = style_for(change["mean_change"] for change in known)
+    return [
+        f"The average prediction moved by {style(high['mean_change'])} for {named(by, high['group'])} "
+        f"and by {style(low['mean_change'])} for {named(by, low['group'])}."
+    ]
+
+
+def _changed_decisions(by: list[str], rows: list[GroupChange], known: list[GroupChange]) -> list[str]:
+    gained, lost = sum(change["gained"] for change in rows), sum(change["lost"] for change in rows)
     nets = sorted((change["gained"] - change["lost"], named(by, change["group"])) for change in known)
     balance = [f"{name} gained most ({net:,})" for net, name in nets[-1:] if net > 0]
     balance += [f"{name} lost most ({-net:,})" for net, name in nets[:1] if net < 0]
@@ -170,7 +190,7 @@ def _who_lost(run: Document) -> list[str]:
     ]
 
 
-def _action(run: Document) -> list[str]:
+def _action(run: RunRecord, final: AuditRecord) -> list[str]:
     status = state_of(run)
     if status == "published":
         live = run.get("live", run["version"])
@@ -178,32 +198,33 @@ def _action(run: Document) -> list[str]:
         waived = "" if run["verdict"] == "pass" else ", under a reviewer's waiver"
         return [f"Nothing. This model was published as version {run['version']}{waived}.", *since]
     if status == "refused":
-        wanted = [] if with_status(run["guards"], "fail") else rows_wanted(run["final"])
+        wanted = [] if with_status(run["guards"], "fail") else rows_wanted(final)
         return [
             "There is nothing to approve: the policy does not allow this model to be published.",
             *(wanted or ["Ask the model's owner for a better model or more data."]),
         ]
     if status != "waiting":
         return [_CLOSED[status]]
+    assert run["expires"] is not None, "A waiting request has an expiry."
     said = [
         "Approve or reject this model, and give your reason. It is not used until you approve. "
         f"The request expires on {moment(run['expires'])}."
     ]
     if run["needs_waiver"]:
         said.append("It did not pass, so approving it is a waiver, recorded under your name.")
-    return [*said, *rows_wanted(run["final"])]
+    return [*said, *rows_wanted(final)]
 
 
-def _cautions(run: Document) -> list[str]:
-    thresholds, incumbent = run["thresholds"] or {}, run["incumbent"] or {}
+def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
+    thresholds, incumbent = run["thresholds"], run["incumbent"]
     said = [
         *run["needs_person"],
-        *cautions_of(run["final"]),
-        *filter(None, [incumbent.get("warning")]),
+        *cautions_of(final),
+        *([incumbent["warning"]] if incumbent and incumbent["warning"] else []),
     ]
-    if thresholds.get("by"):
+    if thresholds and thresholds["by"]:
         said.append(
-            f"A person's {'inferred ' if thresholds.get('inferred') else ''}{' and '.join(thresholds['by'])} "
+            f"A person's {'inferred ' if thresholds['inferred'] else ''}{' and '.join(thresholds['by'])} "
             "enters the decision. Some hiring and credit rules bar that."
         )
     elif run["policy"]["mitigation"]["attribute_use"] == "decision":
@@ -213,7 +234,7 @@ def _cautions(run: Document) -> list[str]:
     return list(dict.fromkeys([*said, *_warned(run), *run["notes"]]))
 
 
-def _warned(run: Document, most: int = 3) -> list[str]:
+def _warned(run: RunRecord, most: int = 3) -> list[str]:
     warned = with_status(run["checks"], "warn")
     rest = some([words(check["name"]) for check in warned[most:]], len(warned))
     said = [f"Data check: {sentence(check['detail'])}" for check in warned[:most]]

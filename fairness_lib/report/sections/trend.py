@@ -1,6 +1,7 @@
 """A monitored model's alarms, and its figures from window to window."""
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.audit import RuleResult
+from fairness_lib.records.monitoring import TrendPoint, WindowRecord
 from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Table, Trend
 from fairness_lib.report.explanations import is_ratio, limit_of, measured, title_of
 from fairness_lib.report.formatting import beside, capital, moment, named, number, percent, span, whole, words
@@ -15,12 +16,13 @@ _SHIFTS = {
 }
 
 
-def alarms_section(window: Document) -> Section:
+def alarms_section(window: WindowRecord) -> Section:
     rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
     return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows, labels=2)] if rows else [])
 
 
-def shifts_section(window: Document) -> Section:
+def shifts_section(window: WindowRecord) -> Section:
+    """Set each group's figures beside those at approval, alarms first."""
     rows = []
     for change in sorted(window["changes"], key=lambda change: not change["alarm"]):
         style = number if change["kind"] in ("mean_prediction", "error") else percent
@@ -40,12 +42,12 @@ def shifts_section(window: Document) -> Section:
     return Section("Since the model was approved", lead, [table] if rows else [])
 
 
-def trend_section(window: Document) -> Section:
+def trend_section(window: WindowRecord) -> Section:
     blocks = [_trend(rule, place, window["trend"]) for place, rule in enumerate(window["audit"]["rules"])]
     return Section("Over time", "Each row is one batch of new rows, oldest first.", blocks)
 
 
-def _trend(rule: Document, place: int, trend: list[Document]) -> Block:
+def _trend(rule: RuleResult, place: int, trend: list[TrendPoint]) -> Block:
     rows = [
         Row(
             [

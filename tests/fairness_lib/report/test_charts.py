@@ -6,7 +6,7 @@ import pytest
 
 from fairness_lib.report.blocks import Ranges
 from fairness_lib.report.charts import BLUE, draw
-from fairness_lib.report.sections.alternatives import unbeaten
+from fairness_lib.report.sections.alternatives import Option, unbeaten
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -40,13 +40,10 @@ def test_a_plot_is_the_same_whatever_the_callers_settings():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_frontier_is_what_nothing_beats(sign):
-    options = [{"gap": gap, "objective": gain} for gap, gain in np.random.default_rng(0).random((60, 2))]
+    options = [Option("method", gap, gain, True) for gap, gain in np.random.default_rng(0).random((60, 2))]
     expected = [
         one
         for one in options
-        if not any(
-            sign * other["gap"] < sign * one["gap"] and other["objective"] > one["objective"]
-            for other in options
-        )
+        if not any(sign * other.gap < sign * one.gap and other.objective > one.objective for other in options)
     ]
-    assert unbeaten(options, ratio=sign < 0) == sorted(expected, key=lambda each: sign * each["gap"])
+    assert unbeaten(options, ratio=sign < 0) == sorted(expected, key=lambda each: sign * each.gap)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from fairness_lib import Rule, audit_decisions, audit_predictions
-from fairness_lib.policy.rule import METRICS, REGRESSION_METRICS
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import METRICS
 from fairness_lib.report.explanations import who_is_affected
 from fairness_lib.report.formatting import beside, style_for
 from fairness_lib.report.sections.audit_summary import meaning_of
@@ -64,7 +65,7 @@ def test_every_metric_can_be_told(metric, within):
     )
     scores, rules = random.random(600), [Rule(metric, by=["sex"], max_gap=0.05, within=within)]
     labels = random.random(600) < scores
-    if metric in REGRESSION_METRICS:
+    if METRICS[metric].kind is DecisionKind.NUMERIC:
         result = audit_predictions(scores, groups, rules=rules, better="lower", labels=labels * 1.0)
     else:
         features = pd.DataFrame({"x": random.random(600)})

@@ -1,0 +1,34 @@
+"""A run that got as far as a model, with the parts that a stopped run lacks."""
+
+from dataclasses import dataclass
+
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.audit import AuditRecord, FinalAudit
+from fairness_lib.records.evaluation import ObjectiveRecord
+from fairness_lib.records.run import RunRecord
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """A run's record, beside the parts of it that are null only if it stopped."""
+
+    record: RunRecord
+    kind: DecisionKind
+    final: FinalAudit
+    # The baseline on the audited rows, unless it is the choice (in every fold, when cross-fitted).
+    before: AuditRecord | None
+    objective: ObjectiveRecord
+    chosen: str
+    choice_reason: str
+
+
+def as_trained(run: RunRecord) -> TrainedRun | None:
+    """Return the run with its model's results, or None if a failed check stopped it before training."""
+    final, baseline, objective, chosen = run["final"], run["baseline_test"], run["objective"], run["chosen"]
+    if final is None or baseline is None or objective is None or chosen is None:
+        return None
+    same = chosen == "baseline" and baseline["groups"] == final["groups"]
+    kind = DecisionKind.of(regression=run["regression"])
+    return TrainedRun(
+        run, kind, final, None if same else baseline, objective, chosen, run["choice_reason"] or ""
+    )
