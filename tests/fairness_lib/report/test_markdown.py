@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from fairness_lib.report.markdown import inert, model_card, review
+from fairness_lib.text import without_secrets
 from support.reports import HOSTILE, Parsed
 
 OWN_TAGS = {
@@ -41,13 +42,20 @@ def test_hostile_names_stay_text(run_of):
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=12).map("".join).filter(str.strip))
 @example("`a@b`")
 @example("a\\|b")
-def test_any_text_reads_back_as_itself(text):
-    words = " ".join(text.split())
+@example("http://a:1@a")
+def test_any_text_reads_back_as_itself_but_for_its_secrets(text):
+    words = " ".join(without_secrets(text).split())
     page = rendered(f"{inert(text)}\n\n- {inert(text)}\n\n| a | b |\n|---|---|\n| {inert(text)} | end |")
     blocks = [tag for tag, _ in page.tags if tag != "code"]
     assert blocks == ["p", "ul", "li", "table", "thead", "tr", "th", "th", "tbody", "tr", "td", "td"]
-    # What looks like a password or a signed query is masked.
-    assert page.rows[-1] == [words, "end"] or "***@" in page.rows[-1][0]
+    assert page.rows[-1] == [words, "end"]
+
+
+def test_a_password_is_masked_and_the_rest_of_its_address_is_kept():
+    assert (
+        rendered(inert("read s3://user:hunter2@bucket/x")).text.replace(" ", "")
+        == "reads3://user:***@bucket/x"
+    )
 
 
 def test_addresses_are_code_so_that_no_renderer_links_them():

@@ -62,6 +62,8 @@ def test_the_cost_is_the_change_in_right_decisions(run_of):
 def test_a_run_lists_its_evidence(run_of):
     run = run_of("pass")
     page = Parsed(run_page(run))
+    assert sorted(cutoff["group"] for cutoff in run["thresholds"]["cutoffs"]) == [["female"], ["male"]]
+    assert all([run["checks"], run["guards"], run["diagnosis"]["findings"], run["candidates"]])
     for cutoff in run["thresholds"]["cutoffs"]:
         assert [cutoff["group"][0], f"{cutoff['cutoff']:.6g}"] in page.rows
     said = [each["detail"] for each in (*run["checks"], *run["guards"])]
@@ -89,12 +91,19 @@ def test_rivals_are_shown_beside_the_candidate(run_of):
 def test_strata_have_their_verdicts_tests_and_law_tables(audit_of):
     audit, policy = audit_of("strata")
     page = Parsed(audit_page(audit, policy))
-    for part in audit["rules"][0]["strata"]:
+    strata = audit["rules"][0]["strata"]
+    assert sorted(part["stratum"] for part in strata) == [["clerk"], ["driver"]]
+    for part in strata:
         assert [*part["stratum"], f"{part['observed']:.3f}"] in [row[:2] for row in page.rows]
         group = part["groups"][0]
         row = next(row for row in page.rows if row[:2] == [*part["stratum"], "a"])
         assert row[2:4] == [str(group["rows"]), str(group["selected"])]
         assert row[-1] == f"{group['against_reference']['shortfall']:.1f}"
+    assert [(table["stratum"], len(table["rows"])) for table in audit["ll144"]] == [
+        ([], 3),
+        (["clerk"], 3),
+        (["driver"], 3),
+    ]
     for table in audit["ll144"]:
         for each in table["rows"]:
             cells = [f"{each['rows']:,}", str(each["selected"]), f"{each['selected'] / each['rows']:.1%}"]
