@@ -20,6 +20,7 @@ MAX_WORKBOOK_BYTES = 2**30
 
 
 def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
+    """Raise if these columns have more than `most` different values to form groups or strata from."""
     if found > most:
         raise InputError(
             f"{' and '.join(map(repr, columns))}: {found:,} different values, and the limit is {most:,}. "

@@ -13,7 +13,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def tidy(value: object) -> str:
-    """A value as a person would write it: single spaces, and 1 for 1.0. Leading zeros stay."""
+    """Return a value as a person would write it: single spaces, and 1 for 1.0. Leading zeros stay."""
     text = " ".join(unicodedata.normalize("NFC", str(value)).split())
     if _PLAIN_NUMBER.fullmatch(text):
         text = text.rstrip("0").rstrip(".") if "." in text else text
@@ -22,20 +22,21 @@ def tidy(value: object) -> str:
 
 
 def match_key(value: object) -> str:
-    """Two values are the same to a person when their keys are equal."""
+    """Return the key by which names and values match: case and spacing aside, and true equal to 1."""
     key = tidy(value).casefold()
     return _TRUTH.get(key, key)
 
 
 def without_secrets(text: str) -> str:
-    """Passwords and signed queries in URLs must reach no log, report or bundle."""
+    """Mask passwords and signed queries in URLs, which must reach no log, report or bundle."""
     return _URL_QUERY.sub(r"\1?***", _URL_SECRET.sub(r"\1:***@", text))
 
 
 def printable(text: str) -> str:
-    """Control characters in users' text must not steer a terminal."""
+    """Escape control characters, so that users' text cannot steer a terminal."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -13,12 +13,15 @@ from fairness_lib.audit.measures import Measures
 from fairness_lib.audit.rates import RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name, is_known
 from fairness_lib.audit.verdict import ROUNDING, averaged
-from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What a rule compares in one stratum. `layers` are that stratum's positions in the tally."""
+
     stratum: Name
     layers: list[int]
     panel: Panel
@@ -28,14 +31,17 @@ class Comparison:
 
 
 def excess_limit(rule: Rule) -> float:
-    """The limit on a contrast, which holds a ratio r as 1 − r."""
+    """Return the rule's limit on the scale of a contrast, which holds a ratio r as 1 − r."""
     return rule.limit if rule.min_ratio is None else 1 - rule.limit
 
 
 def panels(
     rule: Rule, tally: Tally, population: Tally, standard: Standard
 ) -> Iterator[tuple[Name, list[int], Panel]]:
-    """The two tallies share one grid, whose strata are `within` and then `given`."""
+    """Yield each stratum that a rule judges by itself, with its layers and its judged groups.
+
+    The two tallies share one grid, whose strata are `within` and then `given`.
+    """
     layers_of: dict[Name, list[int]] = {}
     for layer, name in enumerate(tally.strata):
         layers_of.setdefault(name[: len(rule.within)], []).append(layer)
@@ -64,6 +70,7 @@ def _sizes(tally: Tally) -> Array:
 def compare(
     rule: Rule, tally: Tally, population: Tally, standard: Standard, rows: AuditRows | None
 ) -> Iterator[Comparison]:
+    """Yield a rule's comparison in each stratum. A metric that is not a rate needs the `rows`."""
     places = None if rule.rates or rows is None else row_places(rule, rows, tally)
     for stratum, layers, panel in panels(rule, tally, population, standard):
         obstacles, offsets = list(panel.obstacles), None
@@ -88,13 +95,13 @@ def compare(
                 if rule.metric == "calibration" and rows.labels is not None and rows.scores is not None:
                     offsets = measures.means(rows.labels - rows.scores).mean
         selected = tally.counts[layers][..., RATES["selection_rate"].hits]
-        if rule.metric not in REGRESSION_METRICS and not selected.any():
+        if rule.info.kind is DecisionKind.YES_OR_NO and not selected.any():
             obstacles.append("Nobody is selected, so there is nothing to compare.")
         yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts, offsets)
 
 
 def _contrast(rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Panel) -> tuple[Contrast, float]:
-    """With the largest share of a judged group that `given` leaves out of a comparison."""
+    """Return the contrast in one rate, and the largest share of a judged group that `given` leaves out."""
     between, observed = differences if rule.min_ratio is None else ratios, tally.estimates(rate, layers)
     if not rule.given:
         return between(observed), 0.0
@@ -104,7 +111,7 @@ def _contrast(rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Pan
 
 
 def row_places(rule: Rule, rows: AuditRows, grid: Tally) -> tuple[Array, Array]:
-    """Each row's stratum and group, as positions in the grid."""
+    """Return each row's stratum and group, as positions in the grid."""
     division = rows.divide(rule.by, rule.within + rule.given)
     layer, group = np.divmod(division.codes, len(division.groups))
     layers = {name: position for position, name in enumerate(grid.strata)}

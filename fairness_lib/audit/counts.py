@@ -14,7 +14,10 @@ from fairness_lib.audit.weighted_means import effective_trials, group_means
 
 @dataclass(frozen=True)
 class Tally:
-    """Arrays are indexed [stratum, group, cell]. `trials` holds effective sizes where they are not counts."""
+    """Confusion counts, plain and weighted, in arrays indexed [stratum, group, cell].
+
+    `trials` holds each rate's effective sample sizes, where there are weights or shared ids.
+    """
 
     strata: list[Name]
     groups: list[Name]
@@ -33,7 +36,7 @@ class Tally:
         return self.trials[rate] if self.trials else RATES[rate].denominator(self.counts)
 
     def arranged(self, strata: list[Name], groups: list[Name]) -> "Tally":
-        """The same counts on a larger grid, with zeros for what it lacks."""
+        """Return the same counts on a larger grid, with zeros for what they lack."""
         layer, column = {name: i for i, name in enumerate(strata)}, {name: i for i, name in enumerate(groups)}
         places = np.ix_([layer[name] for name in self.strata], [column[name] for name in self.groups])
 
@@ -46,7 +49,7 @@ class Tally:
         return Tally(strata, groups, move(self.counts), move(self.weighted), trials, self.estimated, pooled)
 
     def estimates(self, name: str, layers: Sequence[int] = (0,)) -> Estimates:
-        """A rate as observed in these strata together."""
+        """Return each group's rate, with its bounds, as observed in these strata together."""
         rate = RATES[name]
         proportion = rate.proportion(self.weighted[list(layers)].sum(0))
         trials = self._trials_across(name, layers).sum(0)
@@ -95,13 +98,14 @@ class Tally:
 
 
 def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -> Tally:
+    """Return the tally of the rows by these attributes, in each combination of the `strata` columns."""
     estimated = [attribute for attribute in by if attribute in rows.memberships]
     people = len(rows)
     for attribute in estimated:
         rows = rows.spread_over(attribute)
     division = rows.divide(by, strata)
     shape = (len(division.strata), len(division.groups), CELLS)
-    cells = np.zeros(len(rows), np.int8) if rows.better else rows.cells()
+    cells = rows.cells()
     places = division.codes * CELLS
     places += cells
     counts = np.bincount(places, rows.repeats, division.size * CELLS).astype(np.int64).reshape(shape)

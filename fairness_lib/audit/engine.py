@@ -1,24 +1,35 @@
-"""Builds the audit document from tallies."""
+"""Builds an audit's record from tallies."""
 
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import assert_never, cast
 
 import numpy as np
 
-from fairness_lib.arrays import Document, finite_or_none
+from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit import wording
 from fairness_lib.audit.comparisons import Comparison, compare, excess_limit, panels, row_places
 from fairness_lib.audit.counts import Tally, count_rows
 from fairness_lib.audit.groups import group_table, regression_table
 from fairness_lib.audit.judged_groups import absent_groups
-from fairness_lib.audit.label_coverage import ONE_SIDED, needs_both_sides, one_sided
+from fairness_lib.audit.label_coverage import ONE_SIDED, one_sided
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows, spoken
 from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE, VERDICTS, Judgement, judge, worst
 from fairness_lib.errors import InputError
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import (
+    AuditRecord,
+    Finding,
+    GroupRecord,
+    RuleResult,
+    StratumFinding,
+    StratumGroups,
+    Verdict,
+)
 
 # The attributes of a table of counts, and the columns that it is stratified by.
 Layout = tuple[tuple[str, ...], tuple[str, ...]]
@@ -27,14 +38,42 @@ Tallies = Mapping[Layout, Tally]
 
 @dataclass(frozen=True)
 class Audit:
-    _document: Document
+    """The result of `audit_decisions` or `audit_predictions`.
+
+    Attributes
+    ----------
+    verdict : {"pass", "inconclusive", "fail"}
+        The worst of the rules' verdicts. "inconclusive" means that the rows prove neither a pass nor a fail.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from fairness_lib import Rule, audit_decisions
+    >>> groups = pd.DataFrame({"sex": ["female"] * 10 + ["male"] * 10})
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> audit = audit_decisions([1, 0] * 10, groups, rules=[rule])
+    >>> audit.verdict
+    'inconclusive'
+    >>> [(group["group"], group["selection_rate"]) for group in audit.to_dict()["groups"]]
+    [(['female'], 0.5), (['male'], 0.5)]
+    """
+
+    _record: AuditRecord
 
     @property
-    def verdict(self) -> str:
-        return self._document["verdict"]
+    def verdict(self) -> Verdict:
+        return self._record["verdict"]
 
-    def to_dict(self) -> Document:
-        return copy.deepcopy(self._document)
+    def to_dict(self) -> AuditRecord:
+        """Return a copy of the whole audit, as plain values that `json.dumps` accepts.
+
+        Returns
+        -------
+        dict
+            "rules" has each rule's figure, bounds, verdict and reason, and "groups" each group's counts
+            and rates.
+        """
+        return copy.deepcopy(self._record)
 
 
 def layout_of(rule: Rule) -> Layout:
@@ -42,6 +81,7 @@ def layout_of(rule: Rule) -> Layout:
 
 
 def layouts(attributes: Sequence[str], rules: Sequence[Rule]) -> list[Layout]:
+    """Return the tallies that an audit needs: by each attribute, by each rule's groups, and in its strata."""
     plain: list[Layout] = [
         (by, ()) for by in [*((name,) for name in attributes), *(rule.by for rule in rules)]
     ]
@@ -49,10 +89,12 @@ def layouts(attributes: Sequence[str], rules: Sequence[Rule]) -> list[Layout]:
 
 
 def count_all(rows: AuditRows, rules: Sequence[Rule]) -> dict[Layout, Tally]:
+    """Return every tally that an audit of these rules needs."""
     return {layout: count_rows(rows, *layout) for layout in layouts(list(rows.groups), rules)}
 
 
 def require_named_groups(tallies: Tallies, rules: Sequence[Rule]) -> None:
+    """Raise if a rule's `must_judge` or `reference` names a group that has no rows."""
     for rule in rules:
         for problem in absent_groups(rule, tallies[rule.by, ()].groups):
             raise InputError(problem)
@@ -60,8 +102,11 @@ def require_named_groups(tallies: Tallies, rules: Sequence[Rule]) -> None:
 
 def audit_rows(
     rows: AuditRows, rules: Sequence[Rule], standard: Standard, population: Tallies | None = None
-) -> Document:
-    """`population` counts all rows before splitting: it decides which groups are judged."""
+) -> AuditRecord:
+    """Judge the rows by each rule, and return the audit.
+
+    `population` counts all rows before splitting: it decides which groups are judged.
+    """
     return audit_tallies(count_all(rows, rules), rules, standard, population, rows)
 
 
@@ -71,7 +116,8 @@ def audit_tallies(
     standard: Standard,
     population: Tallies | None = None,
     rows: AuditRows | None = None,
-) -> Document:
+) -> AuditRecord:
+    """As `audit_rows`, for rows that are already counted. A metric that is not a rate also needs `rows`."""
     everyone = population or tallies
     tallies = {
         key: tally.arranged(everyone[key].strata, everyone[key].groups) for key, tally in tallies.items()
@@ -80,14 +126,14 @@ def audit_tallies(
         list(compare(rule, tallies[layout_of(rule)], everyone[layout_of(rule)], standard, rows))
         for rule in rules
     ]
-    tries, regression = sum(map(len, comparisons)), rows is not None and rows.better is not None
+    tries = sum(map(len, comparisons))
     judged = [
-        _rule_entry(rule, parts, tallies[layout_of(rule)], standard, tries, regression=regression)
+        _rule_entry(rule, parts, tallies[layout_of(rule)], standard, tries)
         for rule, parts in zip(rules, comparisons, strict=True)
     ]
     whole = next(iter(tallies.values()))
     totals = whole.weighted.sum((0, 1))
-    document = {
+    audit: AuditRecord = {
         "format": 1,
         "verdict": worst(entry["verdict"] for entry in judged),
         "confidence": standard.confidence,
@@ -104,7 +150,10 @@ def audit_tallies(
         ],
         "warnings": conflicting_rules(rules, tallies),
     }
-    return document | _regression_figures(rows) if rows is not None and regression else document
+    if rows is not None and rows.kind is DecisionKind.NUMERIC:
+        audit["accuracy"] = audit["balanced_accuracy"] = audit["selection_rate"] = None
+        audit["r2"], audit["rmse"] = _r2_and_rmse(rows)
+    return audit
 
 
 def _groups(
@@ -114,57 +163,56 @@ def _groups(
     rules: Sequence[Rule],
     standard: Standard,
     rows: AuditRows | None,
-) -> list[Document]:
+) -> list[GroupRecord]:
     own = [rule for rule in rules if rule.by == by]
     reference = next((rule.reference for rule in own if rule.reference is not None), None)
     named = tuple(name for rule in own for name in rule.must_judge)
     plain = Rule("demographic_parity", by=by, max_gap=0, must_judge=named, reference=reference)
     _, _, panel = next(panels(plain, tally, population, standard))
     confidence = standard.confidence or SIDE_CONFIDENCE
-    if rows is not None and rows.better:
-        return regression_table(by, rows, row_places(plain, rows, tally)[1], panel, confidence)
-    return group_table(by, tally, 0, panel, confidence, reference)
+    kind = DecisionKind.YES_OR_NO if rows is None else rows.kind
+    match kind:
+        case DecisionKind.YES_OR_NO:
+            return group_table(by, tally, 0, panel, confidence, reference)
+        case DecisionKind.NUMERIC:
+            assert rows is not None
+            return regression_table(by, rows, row_places(plain, rows, tally)[1], panel, confidence)
+        case _:
+            assert_never(kind)
 
 
 def _rule_entry(
-    rule: Rule,
-    comparisons: list[Comparison],
-    tally: Tally,
-    standard: Standard,
-    tries: int,
-    *,
-    regression: bool,
-) -> Document:
-    parts = []
+    rule: Rule, comparisons: list[Comparison], tally: Tally, standard: Standard, tries: int
+) -> RuleResult:
+    findings = []
     for comparison in comparisons:
         judgement = judge(
             comparison.contrasts, comparison.panel, excess_limit(rule), standard.confidence, tries
         )
-        part = _finding(rule, comparison, _with_provisos(rule, comparison, judgement, tally), tally)
-        if rule.within:
-            part["stratum"] = list(comparison.stratum)
-        if rule.within and not (rule.given or regression):
+        findings.append(_finding(rule, comparison, _with_provisos(rule, comparison, judgement, tally), tally))
+    head = cast(RuleResult, rule.record()) | {"description": rule.describe(), "estimated": tally.estimated}
+    if not rule.within:
+        return {**head, **findings[0]}
+    parts: list[StratumFinding] = []
+    for finding, comparison in zip(findings, comparisons, strict=True):
+        table: StratumGroups = {}
+        if rule.info.kind is DecisionKind.YES_OR_NO and not rule.given:
             confidence = standard.confidence or SIDE_CONFIDENCE
-            part["groups"] = group_table(
+            table["groups"] = group_table(
                 rule.by, tally, comparison.layers[0], comparison.panel, confidence, rule.reference
             )
-        parts.append(part)
-    head = rule.model_dump(mode="json") | {"description": rule.describe(), "estimated": tally.estimated}
-    if not rule.within:
-        return head | parts[0]
-    sign = 1 if rule.min_ratio is None else -1
-    decisive = max(parts, key=lambda part: (VERDICTS.index(part["verdict"]), sign * (part["observed"] or 0)))
-    widest = max if rule.min_ratio is None else min
-    return {
-        **head,
-        **{key: value for key, value in decisive.items() if key not in ("groups", "stratum")},
-        **{
-            key: widest((p[key] for p in parts if p[key] is not None), default=None)
-            for key in ("observed", "low", "high")
-        },
+        parts.append({**finding, "stratum": list(comparison.stratum), **table})
+    sign, widest = (1, max) if rule.min_ratio is None else (-1, min)
+    ranks = [(VERDICTS.index(part["verdict"]), sign * (part["observed"] or 0)) for part in parts]
+    decisive = ranks.index(max(ranks))
+    result: RuleResult = {**head, **findings[decisive]}
+    return result | {
+        "observed": widest((p["observed"] for p in parts if p["observed"] is not None), default=None),
+        "low": widest((p["low"] for p in parts if p["low"] is not None), default=None),
+        "high": widest((p["high"] for p in parts if p["high"] is not None), default=None),
         "observed_breach": any(part["observed_breach"] for part in parts),
         "warnings": [f"In {spoken(p['stratum'])}: {text}" for p in parts for text in p["warnings"]][:5],
-        "reason": wording.reason_within(decisive, parts),
+        "reason": wording.reason_within(parts[decisive], parts),
         "unjudged": [
             list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
         ],
@@ -173,10 +221,11 @@ def _rule_entry(
 
 
 def _with_provisos(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Tally) -> Judgement:
+    """Overrule a verdict where groups are estimated, labels are one-sided or a rate is under `min_rate`."""
     if tally.estimated:
         note = "These figures are estimates from group probabilities, not measurements."
         return replace(judgement, verdict="inconclusive", obstacles=[note, *judgement.obstacles])
-    if needs_both_sides(rule) and one_sided(tally.counts[comparison.layers].sum(0)):
+    if rule.info.needs_both_sides and one_sided(tally.counts[comparison.layers].sum(0)):
         return replace(judgement, verdict="inconclusive", obstacles=[ONE_SIDED, *judgement.obstacles])
     if rule.min_rate is None:
         return judgement
@@ -195,7 +244,7 @@ def _under_floor(rule: Rule, comparison: Comparison) -> list[int]:
     return list(np.flatnonzero(below & comparison.panel.judged))
 
 
-def _finding(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Tally) -> Document:
+def _finding(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Tally) -> Finding:
     observed, low, high = judgement.observed, judgement.low, judgement.high
     if rule.min_ratio is not None:
         observed, low, high = 1 - observed, 1 - high, 1 - low
@@ -216,14 +265,13 @@ def _finding(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Ta
     }
 
 
-def _regression_figures(rows: AuditRows) -> Document:
-    figures: Document = dict.fromkeys(["accuracy", "balanced_accuracy", "selection_rate", "r2", "rmse"])
-    if rows.labels is not None and (known := ~np.isnan(rows.labels)).any():
-        labels, weights = rows.labels[known], None if rows.weights is None else rows.weights[known]
-        error = np.average((rows.outcomes[known] - labels) ** 2, weights=weights)
-        spread = np.average((labels - np.average(labels, weights=weights)) ** 2, weights=weights)
-        figures |= {"r2": float(1 - error / spread) if spread else None, "rmse": float(np.sqrt(error))}
-    return figures
+def _r2_and_rmse(rows: AuditRows) -> tuple[float | None, float | None]:
+    if rows.labels is None or not (known := ~np.isnan(rows.labels)).any():
+        return None, None
+    labels, weights = rows.labels[known], None if rows.weights is None else rows.weights[known]
+    error = np.average((rows.outcomes[known] - labels) ** 2, weights=weights)
+    spread = np.average((labels - np.average(labels, weights=weights)) ** 2, weights=weights)
+    return float(1 - error / spread) if spread else None, float(np.sqrt(error))
 
 
 _CONFLICTS = {
@@ -233,7 +281,10 @@ _CONFLICTS = {
 
 
 def conflicting_rules(rules: Sequence[Rule], tallies: Tallies) -> list[str]:
-    """Chouldechova 2017; Kleinberg, Mullainathan and Raghavan 2016."""
+    """Return a warning for each pair of rules that cannot both hold exactly, since label rates differ.
+
+    See Chouldechova 2017; Kleinberg, Mullainathan and Raghavan 2016.
+    """
     warnings = []
     for by in dict.fromkeys(rule.by for rule in rules):
         metrics = {rule.metric for rule in rules if rule.by == by}

@@ -1,6 +1,7 @@
 """Audits from Python, on arrays and frames."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from fairness_lib.audit.engine import Audit, audit_tallies, count_all, require_n
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.errors import InputError, suggestion
-from fairness_lib.policy.rule import LABEL_FREE_METRICS, REGRESSION_METRICS, Rule
+from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.tables.arguments import as_flags, as_groups, as_numbers, as_weights, require_rising
 
@@ -30,22 +31,68 @@ def audit_decisions(
     min_group_share: float = 0.02,
     max_unknown_share: float = 0.25,
 ) -> Audit:
-    """Judge yes-or-no decisions, where true or 1 is the one that helps the person.
+    """Judge yes-or-no decisions by fairness rules. The arguments' rows are matched by position.
 
-    Rows are matched by position. `groups` has a column for each attribute, and for each that a rule is
-    `within` or `given`. `scores` serve the calibration metric and `features` the individual one.
-    Rows that share a value of `ids` count as one person.
+    Parameters
+    ----------
+    decisions : array-like of bool or 0/1
+        True or 1 is the decision that helps the person.
+    groups : DataFrame
+        A column for each attribute, and for each name that a rule is `within` or `given`.
+        Missing and blank values form the group "(unknown)".
+    rules : Rule or list of Rule
+        The limits to judge by.
+    labels : array-like of bool or 0/1, optional
+        The true outcomes, with 1 the favourable one. Every metric needs them but "demographic_parity"
+        and "individual".
+    scores : array-like of float, optional
+        Each row's chance of the favourable outcome, for the "calibration" metric.
+    features : DataFrame, optional
+        What makes two people alike, for the "individual" metric.
+    weights : array-like, optional
+        Each row's weight, above zero.
+    ids : array-like, optional
+        Rows that share a value count as one person.
+    confidence : float, "none" or None, default 0.95
+        How sure a pass or a fail must be. With "none" or None, the observed figure decides.
+    min_group_share : float, default 0.02
+        A group with a smaller share of the rows is shown but not judged, unless a rule names it.
+    max_unknown_share : float, default 0.25
+        No rule passes if the group is unknown for a larger share of the rows.
+
+    Returns
+    -------
+    Audit
+        The overall verdict, each rule's finding and each group's figures.
+
+    Raises
+    ------
+    InputError
+        If an argument has the wrong length or values, or a rule needs one that is missing.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from fairness_lib import Rule, audit_decisions
+    >>> groups = pd.DataFrame({"sex": ["female"] * 200 + ["male"] * 200})
+    >>> approved = [1] * 60 + [0] * 140 + [1] * 120 + [0] * 80
+    >>> audit = audit_decisions(approved, groups, rules=[Rule("demographic_parity", by=["sex"], max_gap=0.1)])
+    >>> finding = audit.to_dict()["rules"][0]
+    >>> audit.verdict, round(finding["observed"], 2), finding["affected"]
+    ('fail', 0.3, ['female'])
     """
     flags = as_flags(decisions, "decisions")
     if features is not None and len(features) != len(flags):
         raise InputError(f"features has {len(features):,} rows, and decisions {len(flags):,}")
-    parts = {
-        "labels": None if labels is None else as_flags(labels, "labels", len(flags)),
-        "scores": None if scores is None else as_numbers(scores, "scores", len(flags)),
-        "neighbours": None if features is None else nearest_neighbours(pd.DataFrame(features)),
-    }
+    given = AuditRows(
+        flags,
+        groups,
+        labels=None if labels is None else as_flags(labels, "labels", len(flags)),
+        scores=None if scores is None else as_numbers(scores, "scores", len(flags)),
+        neighbours=None if features is None else nearest_neighbours(pd.DataFrame(features)),
+    )
     standard = _standard(confidence, min_group_share, max_unknown_share)
-    return _audit(flags, groups, rules, standard, weights, ids, parts)
+    return _audit(given, rules, standard, weights, ids)
 
 
 def audit_predictions(
@@ -61,16 +108,58 @@ def audit_predictions(
     min_group_share: float = 0.02,
     max_unknown_share: float = 0.25,
 ) -> Audit:
-    """Judge numeric predictions, as `audit_decisions` judges decisions."""
+    """Judge numeric predictions by fairness rules. The arguments' rows are matched by position.
+
+    Parameters
+    ----------
+    predictions : array-like of float
+        One finite number for each row.
+    groups : DataFrame
+        A column for each attribute, and for each name that a rule is `within` or `given`.
+        Missing and blank values form the group "(unknown)".
+    rules : Rule or list of Rule
+        Limits on "mean_prediction", "distribution" or "error".
+    better : {"higher", "lower"}
+        The direction that helps the person.
+    labels : array-like of float, optional
+        The true values, for the "error" metric.
+    weights : array-like, optional
+        Each row's weight, above zero.
+    ids : array-like, optional
+        Rows that share a value count as one person.
+    confidence : float, "none" or None, default 0.95
+        How sure a pass or a fail must be. With "none" or None, the observed figure decides.
+    min_group_share : float, default 0.02
+        A group with a smaller share of the rows is shown but not judged, unless a rule names it.
+    max_unknown_share : float, default 0.25
+        No rule passes if the group is unknown for a larger share of the rows.
+
+    Returns
+    -------
+    Audit
+        The overall verdict, each rule's finding and each group's figures.
+
+    Raises
+    ------
+    InputError
+        If an argument has the wrong length or values, or a rule needs one that is missing.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule, audit_predictions
+    >>> from fairness_lib.data.simulation import linear
+    >>> rows = linear(rows=1000)
+    >>> rule = Rule("mean_prediction", by=["a"], max_gap=0.2)
+    >>> audit = audit_predictions(rows["xa"], rows[["a"]], rules=[rule], better="higher")
+    >>> audit.verdict, audit.to_dict()["rules"][0]["affected"]
+    ('fail', ['0'])
+    """
     if better not in ("higher", "lower"):
         raise InputError(f'better is "higher" or "lower", not {better!r}')
     values = as_numbers(predictions, "predictions")
-    parts = {
-        "labels": None if labels is None else as_numbers(labels, "labels", len(values)),
-        "better": better,
-    }
+    truth = None if labels is None else as_numbers(labels, "labels", len(values))
     standard = _standard(confidence, min_group_share, max_unknown_share)
-    return _audit(values, groups, rules, standard, weights, ids, parts)
+    return _audit(AuditRows(values, groups, truth, better=better), rules, standard, weights, ids)
 
 
 def _standard(confidence: Any, min_group_share: float, max_unknown_share: float) -> Standard:
@@ -79,43 +168,34 @@ def _standard(confidence: Any, min_group_share: float, max_unknown_share: float)
     )
 
 
-def _audit(
-    outcomes: Array,
-    groups: Any,
-    rules: Any,
-    standard: Standard,
-    weights: Any,
-    ids: Any,
-    parts: dict[str, Any],
-) -> Audit:
+def _audit(given: AuditRows, rules: Any, standard: Standard, weights: Any, ids: Any) -> Audit:
+    """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
     rules = [rules] if isinstance(rules, Rule) else list(rules or ())
     if not rules or not all(isinstance(rule, Rule) for rule in rules):
         raise InputError(
             'give at least one Rule, such as Rule("demographic_parity", by=["sex"], max_gap=0.1)'
         )
-    table = as_groups(groups, len(outcomes))
+    table = as_groups(given.groups, len(given))
     for rule in rules:
         for name in (*rule.by, *rule.within, *rule.given):
             if name not in table:
                 raise InputError(f"groups has no column {name!r}. {suggestion(name, table)}")
-        if (rule.metric in REGRESSION_METRICS) != ("better" in parts):
-            raise InputError(
-                f"{rule.metric} belongs to {'audit_decisions' if 'better' in parts else 'audit_predictions'}"
-            )
-        if parts["labels"] is None and rule.metric not in LABEL_FREE_METRICS:
+        if rule.info.kind is not given.kind:
+            home = rule.info.kind.pick(yes_or_no="audit_decisions", numeric="audit_predictions")
+            raise InputError(f"{rule.metric} belongs to {home}")
+        if given.labels is None and rule.info.needs_labels:
             raise InputError(f"{rule.metric} needs the true outcomes: pass labels=")
-        if rule.metric == "calibration" and parts["scores"] is not None:
-            require_rising(parts["scores"], outcomes, "scores")
+        if rule.info.needs_scores and given.scores is not None:
+            require_rising(given.scores, given.outcomes, "scores")
     only_strata = {name for rule in rules for name in rule.within + rule.given} - {
         n for rule in rules for n in rule.by
     }
-    rows = AuditRows(
-        outcomes,
-        table.drop(columns=list(only_strata)),
+    rows = replace(
+        given,
+        groups=table.drop(columns=list(only_strata)),
         strata=table,
-        weights=None if weights is None else as_weights(weights, len(outcomes)),
-        clusters=None if ids is None else _clusters(ids, len(outcomes)),
-        **parts,
+        weights=None if weights is None else as_weights(weights, len(given)),
+        clusters=None if ids is None else _clusters(ids, len(given)),
     )
     tallies = count_all(rows, rules)
     require_named_groups(tallies, rules)

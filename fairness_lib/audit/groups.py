@@ -1,10 +1,11 @@
 """The table of counts and rates for each group."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document, finite_or_none
+from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.judged_groups import Panel, find_group
@@ -13,13 +14,15 @@ from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.audit.significance import against_reference
 from fairness_lib.policy.rule import GroupName
+from fairness_lib.records.audit import GroupFigures, GroupRecord, SignificanceTests
 
 _CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}
 
 
 def group_table(
     by: Sequence[str], tally: Tally, layer: int, panel: Panel, confidence: float, reference: GroupName | None
-) -> list[Document]:
+) -> list[GroupRecord]:
+    """Return each group's counts, rates and intervals in one stratum, for yes-or-no decisions."""
     counts, known = tally.counts[layer], is_known(tally.groups)
     estimates = {name: tally.estimates(name, [layer]) for name in RATES}
     intervals = {name: each.bounds(z_of((1 + confidence) / 2)) for name, each in estimates.items()}
@@ -36,28 +39,32 @@ def group_table(
     labelled = bool(tally.counts[..., list(_CELLS.values())].any())
     table = []
     for g in np.flatnonzero((sizes > 0) | panel.judged):
-        entry: Document = {"by": list(by), "group": list(tally.groups[g]), "rows": int(sizes[g])}
-        entry |= {"judged": bool(panel.judged[g]), "estimated": tally.estimated, "selected": int(selected[g])}
-        entry |= {name: int(counts[g, cell]) if labelled else None for name, cell in _CELLS.items()}
-        entry |= {name: finite_or_none(each.values[g]) for name, each in estimates.items()}
-        entry["impact_ratio"] = finite_or_none(impact[g]) if known[g] else None
-        entry["intervals"] = {
-            name: [finite_or_none(bound[g]) for bound in pair] for name, pair in intervals.items()
+        entry: GroupRecord = {
+            "by": list(by),
+            "group": list(tally.groups[g]),
+            "rows": int(sizes[g]),
+            "judged": bool(panel.judged[g]),
+            "estimated": tally.estimated,
+            "selected": int(selected[g]),
+            **_figures(counts[g] if labelled else None, {name: e.values[g] for name, e in estimates.items()}),
+            "impact_ratio": finite_or_none(impact[g]) if known[g] else None,
+            "intervals": {name: [finite_or_none(end[g]) for end in pair] for name, pair in intervals.items()},
+            "against_reference": None,
         }
-        entry["against_reference"] = None
         if base is not None and known[g] and sizes[g] and g != base:
-            entry["against_reference"] = {
-                "reference": list(tally.groups[base]),
-                "ratio": finite_or_none(float(divide(rates[g], rates[base]))),
-                # The exact tests assume independent, equal rows.
-                **(
-                    {}
-                    if tally.trials
-                    else against_reference(*map(int, (selected[g], sizes[g], selected[base], sizes[base])))
-                ),
-            }
+            both = map(int, (selected[g], sizes[g], selected[base], sizes[base]))
+            # The exact tests assume independent, equal rows.
+            tests: SignificanceTests = {} if tally.trials else against_reference(*both)
+            ratio = finite_or_none(float(divide(rates[g], rates[base])))
+            entry["against_reference"] = {"reference": list(tally.groups[base]), "ratio": ratio, **tests}
         table.append(entry)
     return table
+
+
+def _figures(cells: Array | None, rates: Mapping[str, float]) -> GroupFigures:
+    """Return a group's confusion counts and every rate of `RATES`, with None for what is not given."""
+    counts = {name: None if cells is None else int(cells[cell]) for name, cell in _CELLS.items()}
+    return cast(GroupFigures, counts | {name: finite_or_none(rates.get(name)) for name in RATES})
 
 
 def _highest(rates: Array, sizes: Array, among: Array) -> int | None:
@@ -66,7 +73,8 @@ def _highest(rates: Array, sizes: Array, among: Array) -> int | None:
 
 def regression_table(
     by: Sequence[str], rows: AuditRows, codes: Array, panel: Panel, confidence: float
-) -> list[Document]:
+) -> list[GroupRecord]:
+    """Return each group's mean prediction, mean label and error. `codes` gives each row's group."""
     measures = Measures(rows, np.ones(len(rows), bool), codes, len(panel.groups))
     means, z = measures.means(rows.outcomes.astype(float)), z_of((1 + confidence) / 2)
     reach, sizes = z * np.sqrt(means.variance), np.bincount(codes, minlength=len(panel.groups))
@@ -79,7 +87,8 @@ def regression_table(
             "group": list(panel.groups[g]),
             "rows": int(sizes[g]),
             "judged": bool(panel.judged[g]),
-            **dict.fromkeys([*_CELLS, *RATES, "impact_ratio"]),
+            **_figures(None, {}),
+            "impact_ratio": None,
             "mean_prediction": finite_or_none(means.mean[g]),
             "mean_label": finite_or_none(labels[g]),
             "rmse": finite_or_none(errors[g]),

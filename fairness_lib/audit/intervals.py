@@ -53,12 +53,15 @@ class Contrast:
 
 
 def beside_each(figures: Array) -> Array:
-    """Group i's figure, as it is compared with group j's."""
+    """Return a square table whose entry [i, j] is group i's figure, as it is compared with group j's."""
     return np.broadcast_to(figures[:, None] if figures.ndim == 1 else figures, (len(figures),) * 2)
 
 
 def differences(estimates: Estimates) -> Contrast:
-    """Newcombe's interval: each group's distance to its own bound, added in quadrature."""
+    """Return the difference of each pair of groups, with Newcombe's interval.
+
+    That adds each group's distance to its own bound in quadrature.
+    """
     values = beside_each(estimates.values)
     observed = values - values.T
 
@@ -71,7 +74,10 @@ def differences(estimates: Estimates) -> Contrast:
 
 
 def ratios(estimates: Estimates) -> Contrast:
-    """The MOVER interval for a ratio (Donner and Zou 2012), in a form that stays stable near zero."""
+    """Return the ratio of each pair of groups, with the MOVER interval (Donner and Zou 2012).
+
+    The formula is in a form that stays stable near zero.
+    """
     values = beside_each(estimates.values)
 
     def bounds(z: float) -> tuple[Array, Array]:
@@ -89,7 +95,7 @@ def ratios(estimates: Estimates) -> Contrast:
 
 
 def levels(estimates: Estimates) -> Contrast:
-    """For a figure that is limited in itself: every pair carries group i's own value."""
+    """Return a contrast in which every pair carries group i's own value, for a figure limited in itself."""
 
     def bounds(z: float) -> tuple[Array, Array]:
         low, high = estimates.bounds(z)

@@ -16,6 +16,8 @@ MAX_UNJUDGED_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Panel:
+    """Which groups a rule judges, as masks over `groups`. Any obstacle bars a pass, and says why."""
+
     groups: list[Name]
     judged: Array
     unjudged: Array
@@ -26,7 +28,10 @@ class Panel:
 
 
 def find_group(wanted: GroupName, groups: list[Name]) -> Array:
-    """A full name picks one group; a single value picks every intersection that has it."""
+    """Return a mask of the groups that a policy's name for a group picks.
+
+    A full name picks one group; a single value picks every intersection that has it.
+    """
     keys = [tuple(map(match_key, name)) for name in groups]
     if isinstance(wanted, tuple):
         return np.array([key == tuple(map(match_key, wanted)) for key in keys], dtype=bool)
@@ -34,6 +39,7 @@ def find_group(wanted: GroupName, groups: list[Name]) -> Array:
 
 
 def absent_groups(rule: Rule, groups: list[Name]) -> list[str]:
+    """Return a message for each group that the rule names and that has no rows."""
     named = [*rule.must_judge, *([] if rule.reference is None else [rule.reference])]
     return [
         f"The rule names the group {name!r}, which has no rows. {suggestion(str(name), map(spoken, groups))}"
@@ -45,7 +51,9 @@ def absent_groups(rule: Rule, groups: list[Name]) -> list[str]:
 def seat_panel(
     rule: Rule, groups: list[Name], population: Array, audited: Array, overall: Array, standard: Standard
 ) -> Panel:
-    """`population` sizes each group before any split, and `audited` among the rows in hand.
+    """Decide which groups a rule judges, which pairs it compares, and what bars a pass.
+
+    `population` sizes each group before any split, and `audited` among the rows in hand.
 
     `overall` is `population` over all strata. Each has a line of row counts and a line of weights,
     and the line that asks for more evidence holds.

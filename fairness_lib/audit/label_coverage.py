@@ -5,7 +5,6 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.rates import FN, FP, REFUSED_UNLABELLED, SELECTED_UNLABELLED, TN, TP, divide
-from fairness_lib.policy.rule import LABEL_FREE_METRICS, Rule
 
 # Labels are one-sided when one decision has under this share of the other's coverage.
 EVEN_COVERAGE = 0.9
@@ -13,13 +12,8 @@ FALSE_ALARMS = 0.01
 ONE_SIDED = "Labels are known more often after one decision than after the other, which distorts error rates."
 
 
-def needs_both_sides(rule: Rule) -> bool:
-    """Precision looks at the selected alone, so labels for them are enough."""
-    return rule.metric not in (*LABEL_FREE_METRICS, "predictive_parity")
-
-
 def one_sided(counts: Array) -> bool:
-    """Whether it is so for everyone or in any group, given counts indexed [group, cell].
+    """Return whether labels are one-sided, for everyone or in any group. Counts are indexed [group, cell].
 
     A lender learns who repays only among those it lent to; every true positive rate is then 1.
     """

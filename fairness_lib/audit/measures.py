@@ -23,6 +23,8 @@ MIN_UNITS = 30
 
 
 class Measures:
+    """Computes the metrics that are not rates, in one stratum. Each is the method of its name."""
+
     def __init__(self, rows: AuditRows, inside: Array, codes: Array, size: int) -> None:
         self.rows, self.inside, self.codes, self.size = rows, inside, codes, size
 
@@ -33,7 +35,7 @@ class Measures:
         return (levels if metric == "individual" else ratios if as_ratio else differences)(estimates)
 
     def means(self, values: Array, bins: Array | None = None) -> Means:
-        """Over the stratum's rows whose value is known; for each group, or each group and bin."""
+        """Return the mean of each group, or each group and bin, over the rows whose value is known."""
         use = self.inside & ~np.isnan(values)
         codes, size = self.codes, self.size
         if bins is not None:
@@ -42,6 +44,7 @@ class Measures:
         return group_means(values[use], codes[use], size, weights, clusters)
 
     def calibration(self) -> Contrast:
+        """Return the differences between groups' expected calibration errors, over ten bins of scores."""
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
@@ -78,6 +81,7 @@ class Measures:
         return Contrast(estimates, observed, bounds)
 
     def individual(self) -> Estimates:
+        """Return each group's share of people who are decided unlike a near twin."""
         neighbours = self.rows.neighbours
         if neighbours is None:
             raise InputError("the individual metric needs the features (data.features, or features=)")
@@ -91,7 +95,10 @@ class Measures:
         return Estimates("individual", phrase, means.mean, lambda z: wilson(means.mean, trials, z), True)
 
     def mean_prediction(self) -> Estimates:
-        """In standard deviations of all predictions, so shrinking every prediction gains nothing."""
+        """Return each group's mean prediction, in standard deviations of all predictions.
+
+        On that scale, shrinking every prediction gains nothing.
+        """
         predictions = self.rows.outcomes.astype(float)
         pooled = Measures(self.rows, self.inside, np.zeros_like(self.codes), 1)
         centred = predictions - pooled.means(predictions).mean[0]
@@ -109,6 +116,7 @@ class Measures:
         return Estimates("mean_prediction", phrase, means.mean, bounds, self.rows.better == "lower")
 
     def error(self) -> Estimates:
+        """Return each group's root mean square error."""
         if self.rows.labels is None:
             raise InputError("the error metric needs the true values (data.label, or labels=)")
         means, reach = self._mean_with_reach((self.rows.outcomes - self.rows.labels) ** 2)
@@ -121,8 +129,9 @@ class Measures:
         return Estimates("error", "root mean square error", values, bounds, higher_is_worse=True)
 
     def _mean_with_reach(self, values: Array) -> tuple[Means, Callable[[float], Array]]:
-        """Student's bound, widened by the Cornish–Fisher term for a larger skew than the sample shows.
+        """Return the groups' means, and a function from a normal quantile to the distance to their bounds.
 
+        That is Student's bound, widened by the Cornish–Fisher term for a larger skew than the sample shows.
         A sample that missed the long tail has too low a mean, spread and skew, all at once.
         """
         means = self.means(values)

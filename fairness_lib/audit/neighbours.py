@@ -12,10 +12,11 @@ NOT_SAMPLED = -1
 
 
 def nearest_neighbours(features: pd.DataFrame) -> Array:
-    """Two columns: each row's point, which equal rows share, and the point at which its twins are.
+    """Find each row's twins: the rows with the same features or, failing those, the nearest.
 
-    That is its own point where other rows are there too. Else it is the nearest one, in a sample if the
-    data is large. Numbers count in standard deviations, and another category counts as one.
+    Returns two columns: each row's point, which equal rows share, and the point at which its twins are.
+    In large data the nearest point is sought in a sample. Numbers count in standard deviations, and
+    another category counts as one.
     """
     from sklearn.neighbors import NearestNeighbors
 
@@ -43,7 +44,10 @@ def unlike_twins(neighbours: Array, decisions: Array) -> tuple[Array, Array]:
 
 
 def dependence(neighbours: Array) -> float:
-    """How many rows are worth one independent one. A decision counts for its row and all whose twin it is."""
+    """Return how many rows are worth one independent row.
+
+    A decision counts for its own row, and again for all whose twin it is.
+    """
     point, twins = neighbours[neighbours[:, 1] != NOT_SAMPLED].T
     if not len(point):
         return 1.0

@@ -15,7 +15,10 @@ ASSUMED_RECALL = 0.75
 
 
 def rows_to_prove(rule: Rule, population: Tallies, standard: Standard) -> float:
-    """A normal approximation, from the groups' sizes and label rates. Infinite where no number would do."""
+    """Return about how many audited rows a fair model needs to pass a rule; infinity if none would do.
+
+    It is a normal approximation, from the groups' sizes and label rates.
+    """
     tally = population[layout_of(rule)]
     needed = 0.0
     for _, layers, panel in panels(rule, tally, tally, standard):

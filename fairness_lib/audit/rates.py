@@ -13,13 +13,15 @@ NO_LABEL = 2
 
 
 def divide(numerator: Array, denominator: Array) -> Array:
-    """A rate with no denominator is undefined, never 0."""
+    """Divide, giving NaN where the denominator is not above zero: such a rate is undefined, never 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(denominator > 0, numerator / denominator, np.nan)
 
 
 @dataclass(frozen=True)
 class Rate:
+    """A rate, defined by the cells of the confusion matrix in its numerator and its denominator."""
+
     phrase: str
     hits: list[int]
     trials: list[int]
@@ -32,7 +34,10 @@ class Rate:
         return cells[..., self.trials].sum(-1)
 
     def scale(self, proportion: Array) -> Array:
-        """F1 is a rising function of the proportion TP/(TP+FP+FN), so it inherits that one's interval."""
+        """Return the rate that a proportion stands for: itself, but for F1.
+
+        F1 is a rising function of the proportion TP/(TP+FP+FN), so it inherits that one's interval.
+        """
         return 2 * proportion / (1 + proportion) if self.is_f1 else proportion
 
     def of(self, cells: Array) -> Array:

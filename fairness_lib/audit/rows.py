@@ -1,8 +1,8 @@
 """The rows that an audit looks at, and their division into groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, assert_never
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,10 @@ Name = tuple[str, ...]
 
 @dataclass(frozen=True)
 class AuditRows:
-    """`outcomes` are 0/1 decisions, or predictions where `better` is set. A label may be NaN."""
+    """The rows under audit: each one's outcome and groups, and whatever else a metric needs.
+
+    `outcomes` are 0/1 decisions, or predictions where `better` is set. A label may be NaN.
+    """
 
     outcomes: Array
     groups: pd.DataFrame
@@ -43,26 +46,30 @@ class AuditRows:
         return DecisionKind.of(regression=self.better is not None)
 
     def cells(self) -> Array:
-        labels: Any = NO_LABEL if self.labels is None else self.labels
-        if self.labels is not None and self.labels.dtype.kind == "f":
-            labels = np.nan_to_num(self.labels, nan=NO_LABEL)
-        return 2 * np.asarray(labels).astype(np.int8) + self.outcomes.astype(np.int8)
+        """Return each row's cell of the confusion matrix. Numeric predictions all count in the first."""
+        match self.kind:
+            case DecisionKind.YES_OR_NO:
+                labels: Any = NO_LABEL if self.labels is None else self.labels
+                if self.labels is not None and self.labels.dtype.kind == "f":
+                    labels = np.nan_to_num(self.labels, nan=NO_LABEL)
+                return 2 * np.asarray(labels).astype(np.int8) + self.outcomes.astype(np.int8)
+            case DecisionKind.NUMERIC:
+                return np.zeros(len(self), np.int8)
+            case _:
+                assert_never(self.kind)
 
     def take(self, positions: Array) -> "AuditRows":
-        """Neighbours are positions among the old rows, so they do not carry over."""
-        taken: dict[str, Any] = {}
-        for part in fields(self):
-            value = getattr(self, part.name)
-            if isinstance(value, pd.DataFrame):
-                taken[part.name] = value.iloc[positions]
-            elif isinstance(value, np.ndarray):
-                taken[part.name] = value[positions]
+        """Return the rows at these positions. Neighbours refer to the old rows, so they are dropped."""
+        taken: dict[str, Any] = {
+            name: value.iloc[positions] if isinstance(value, pd.DataFrame) else value[positions]
+            for name, value in vars(self).items()
+            if isinstance(value, pd.DataFrame | np.ndarray)
+        }
         memberships = {name: table.iloc[positions] for name, table in self.memberships.items()}
-        taken.update(neighbours=None, memberships=memberships)
-        return replace(self, **taken)
+        return replace(replace(self, **taken), neighbours=None, memberships=memberships)
 
     def spread_over(self, attribute: str) -> "AuditRows":
-        """One copy of each row for each group, weighted by the chance that the row belongs to it."""
+        """Return a copy of each row for each group, weighted by the chance that the row belongs to it."""
         table = self.memberships[attribute]
         origin, group = np.nonzero(table.to_numpy() > 0)
         rows = self.take(origin)
@@ -79,7 +86,10 @@ class AuditRows:
 
 @dataclass(frozen=True)
 class Division:
-    """Row i is in stratum `codes[i] // len(groups)` and group `codes[i] % len(groups)`."""
+    """The stratum and the group of each row.
+
+    Row i is in stratum `codes[i] // len(groups)` and group `codes[i] % len(groups)`.
+    """
 
     strata: list[Name]
     groups: list[Name]
@@ -116,8 +126,10 @@ def intersect(table: pd.DataFrame, columns: Sequence[str], most: int) -> tuple[A
 
 
 def is_known(names: Sequence[Name]) -> Array:
+    """Return a mask of the groups in whose name no attribute is unknown."""
     return np.array([UNKNOWN not in name for name in names], dtype=bool)
 
 
 def spoken(name: Sequence[str]) -> str:
+    """Return a group's name as people read it, such as "female / under 25"."""
     return " / ".join(name)

@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.audit import SignificanceTests
 
 
-def against_reference(selected: int, size: int, reference_selected: int, reference_size: int) -> Document:
+def against_reference(
+    selected: int, size: int, reference_selected: int, reference_size: int
+) -> SignificanceTests:
+    """Return Fisher's exact test, the z test and the shortfall of one group against another."""
     pooled = (selected + reference_selected) / (size + reference_size)
     difference = selected / size - reference_selected / reference_size
     error = math.sqrt(pooled * (1 - pooled) * (1 / size + 1 / reference_size))
@@ -23,7 +26,10 @@ def against_reference(selected: int, size: int, reference_selected: int, referen
 
 
 def fisher_exact(selected: int, size: int, other_selected: int, other_size: int) -> float:
-    """Two-sided. Written out because scipy's takes longer than the rest of a large audit."""
+    """Return the two-sided p-value of Fisher's exact test.
+
+    It is written out because scipy's takes longer than the rest of a large audit.
+    """
     total = selected + other_selected
     centre = size * total // (size + other_size)
     # Past 40 standard deviations the terms are below the smallest float.

@@ -9,22 +9,26 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Contrast, z_of
 from fairness_lib.audit.judged_groups import Panel
 from fairness_lib.audit.rows import spoken
+from fairness_lib.records.audit import Verdict
 
-VERDICTS = ("pass", "inconclusive", "fail")
+VERDICTS: tuple[Verdict, ...] = ("pass", "inconclusive", "fail")
 # 0.55 − 0.45 is within a limit of 0.10, though not in binary.
 ROUNDING = 1e-12
 SIDE_CONFIDENCE = 0.95
 
 
-def worst(verdicts: Iterable[str]) -> str:
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=VERDICTS.index, default="inconclusive")
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """Figures are gaps, or 1 − ratio. `pair` is (contrast, higher group, lower group) of the widest."""
+    """The verdict on one comparison, with the figure that decided it and its bounds.
 
-    verdict: str
+    Figures are gaps, or 1 − ratio. `pair` is (contrast, higher group, lower group) of the widest.
+    """
+
+    verdict: Verdict
     observed: float
     low: float
     high: float
@@ -37,7 +41,11 @@ class Judgement:
 def judge(
     contrasts: Sequence[Contrast], panel: Panel, limit: float, confidence: float | None, tries: int
 ) -> Judgement:
-    """`tries` counts the rules and strata among which a failure is looked for."""
+    """Return pass if every judged pair is proved within the limit, and fail if any pair is proved beyond it.
+
+    Otherwise the verdict is inconclusive. `tries` counts the rules and strata among which a failure is
+    looked for, and widens the bound that proves one.
+    """
     observed = np.array([contrast.observed for contrast in contrasts])
     level = confidence or SIDE_CONFIDENCE
     comparisons = max(int((panel.pairs | panel.side_pairs).sum()), 1) * len(contrasts) * tries
@@ -60,7 +68,7 @@ def judge(
     beside_judged = panel.side_pairs & (panel.judged[:, None] | panel.judged[None, :])
     suspect = beside_judged & (observed > edge) & (plain_low > 0)
     proved = bool((high[:, panel.pairs] <= edge).all())
-    verdict = (
+    verdict: Verdict = (
         "fail" if failing.any() else "pass" if proved and not (obstacles or suspect.any()) else "inconclusive"
     )
 
@@ -95,7 +103,10 @@ def _bounds(contrasts: Sequence[Contrast], z: float) -> tuple[Array, Array]:
 
 
 def averaged(first: Contrast, second: Contrast, pairs: Array) -> list[Contrast]:
-    """Two contrasts whose largest entry is the mean of the two widest gaps. Bounds add, which is cautious."""
+    """Return two contrasts whose largest entry is the mean of the two widest gaps, for average odds.
+
+    Their bounds add, which is cautious.
+    """
 
     def with_widest(own: Contrast, other: Contrast) -> Contrast:
         def mean(table: Array, rest: Array) -> Array:

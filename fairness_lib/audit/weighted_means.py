@@ -22,7 +22,10 @@ class Means:
 def group_means(
     values: Array, codes: Array, groups: int, weights: Array | None = None, clusters: Array | None = None
 ) -> Means:
-    """The variance is the linearised (sandwich) one, over clusters where there are any."""
+    """Return each group's weighted mean, its variance and its effective sample size.
+
+    The variance is the linearised (sandwich) one, over clusters where there are any.
+    """
     weights = np.ones(len(values)) if weights is None else weights
     total = np.bincount(codes, weights, groups)
     mean = divide(np.bincount(codes, weights * values, groups), total)

@@ -4,35 +4,16 @@ import math
 
 import numpy as np
 
-from fairness_lib.arrays import Document
 from fairness_lib.audit.comparisons import Comparison, excess_limit
 from fairness_lib.audit.intervals import beside_each
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, Judgement
-from fairness_lib.policy.rule import REGRESSION_METRICS, Rule
-
-_BETTER_DATA = "Gather more rows or better features for that group."
-_REMEDIES = {
-    "demographic_parity": "Look for proxies for the group. "
-    "To retrain, try the resample, constrained or threshold method.",
-    "predictive_parity": "Check that the label means the same in every group. "
-    "To retrain, try the threshold method.",
-    "accuracy": f"{_BETTER_DATA} To retrain, try the threshold method.",
-    "f1": f"{_BETTER_DATA} To retrain, try the threshold method.",
-    "calibration": "Check that the features mean the same in every group. To retrain, try a logistic model.",
-    "individual": "Try a smoother model, such as a logistic one, and one cut-off for everyone.",
-    "mean_prediction": "To retrain, try the penalty or adversarial method; "
-    "residualise or quantile where the group may enter the decision.",
-    "distribution": "To retrain, try the adversarial method; quantile if the group may enter the decision.",
-    "error": _BETTER_DATA,
-}
-_ERROR_RATE_REMEDY = (
-    "Check the labels and features of that group. "
-    "To retrain, try the constrained, adversarial or threshold method."
-)
+from fairness_lib.policy.rule import Rule
+from fairness_lib.records.audit import StratumFinding
 
 
 def is_breach(rule: Rule, judgement: Judgement) -> bool:
+    """Return whether the observed figure is beyond the limit, whether or not that is proved."""
     return judgement.observed > excess_limit(rule) + ROUNDING
 
 
@@ -46,6 +27,7 @@ def affected_group(comparison: Comparison, judgement: Judgement) -> list[str] | 
 
 
 def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) -> str:
+    """Return the sentences that explain a verdict: obstacles, figures, and who went unjudged."""
     sentences = list(judgement.obstacles)
     if judgement.pair is not None:
         sentences.append(_figures(rule, comparison, judgement))
@@ -58,8 +40,8 @@ def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) 
     return " ".join(filter(None, sentences))
 
 
-def reason_within(decisive: Document, strata: list[Document]) -> str:
-    """The stratum that decides speaks for the rule, and must not hide who went unjudged in the others."""
+def reason_within(decisive: StratumFinding, strata: list[StratumFinding]) -> str:
+    """Return the reason of the stratum that decides a rule, and who went unjudged in the others."""
     small = [
         f"{spoken(group)} in {spoken(part['stratum'])}"
         for part in strata
@@ -78,14 +60,14 @@ def advice(rule: Rule, judgement: Judgement) -> str | None:
     if judgement.verdict == "pass":
         return None
     if judgement.verdict == "fail" or is_breach(rule, judgement):
-        return _REMEDIES.get(rule.metric, _ERROR_RATE_REMEDY)
+        return rule.info.remedy
     if judgement.obstacles:
         return "Gather the missing groups or outcomes, or merge small groups under [sensitive]."
     return 'Gather more rows; when training, raise test_share or set evidence = "cross_fit".'
 
 
 def cannot_bind(rule: Rule, comparison: Comparison) -> list[str]:
-    """A gap of 0.10 allows 10% against 3%."""
+    """Warn where rates are so near 0 or 1 that the limit means little: a gap of 0.10 allows 10% and 3%."""
     warnings = []
     for contrast in comparison.contrasts if rule.rates and rule.max_gap else ():
         rates = contrast.estimates.values[comparison.panel.judged]
@@ -99,7 +81,10 @@ def cannot_bind(rule: Rule, comparison: Comparison) -> list[str]:
 
 
 def opposite_errors(rule: Rule, comparison: Comparison) -> list[str]:
-    """Scores ten points too high for one group and ten too low for another have equal calibration errors."""
+    """Warn where scores are too high for one group and too low for another.
+
+    Ten points too high and ten too low are equal calibration errors, so the rule misses it.
+    """
     if comparison.offsets is None:
         return []
     offsets = np.where(comparison.panel.judged, np.nan_to_num(comparison.offsets), 0)
@@ -117,7 +102,7 @@ def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     contrast, higher, lower = judgement.pair
     estimates, groups = comparison.contrasts[contrast].estimates, comparison.panel.groups
     first, second = (higher, lower) if estimates.higher_is_worse else (lower, higher)
-    style = ".3g" if rule.metric in REGRESSION_METRICS else ".1%"
+    style = rule.info.kind.pick(yes_or_no=".1%", numeric=".3g")
     adjusted = comparison.contrasts[contrast].adjusted
     values = beside_each(estimates.values if adjusted is None else adjusted)
     opening = "The" if adjusted is None else f"At the same mix of {' and '.join(rule.given)}, the"
@@ -154,6 +139,7 @@ def _standing(rule: Rule, judgement: Judgement, rows: int) -> str:
 
 
 def more_rows(judgement: Judgement, rows: int) -> int | None:
+    """Return about how many more rows would settle an inconclusive verdict, or None if rows would not."""
     if judgement.verdict != "inconclusive" or judgement.obstacles or not 1 < judgement.growth < 1e9:
         return None
     needed = math.ceil(rows * (judgement.growth - 1))

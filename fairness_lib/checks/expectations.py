@@ -6,6 +6,8 @@ import pandas as pd
 
 
 class Validator:
+    """One in-memory Great Expectations context, which all the checks of a run share."""
+
     def __init__(self) -> None:
         os.environ["GX_ANALYTICS_ENABLED"] = "false"
         import great_expectations as gx

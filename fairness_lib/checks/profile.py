@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.splits import uniform
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.data import Profile
 from fairness_lib.tables.dates import day_text
 from fairness_lib.tables.values import is_numeric
 from fairness_lib.text import UNKNOWN, match_key
@@ -33,21 +35,27 @@ def label_table(labels: pd.Series, groups: pd.DataFrame) -> pd.DataFrame:
     return table.assign(what=(table["attribute"] + " " + table["group"]).str.strip())
 
 
-def profile_of(dataset: Dataset) -> Document:
-    """What later runs compare their data with. It holds no person's row."""
+def profile_of(dataset: Dataset) -> Profile:
+    """Return the summary that later runs compare their data with. It holds no person's row."""
     return {
         "labels": label_table(dataset.targets["label"], dataset.groups).to_dict("records"),
         "features": {feature.name: feature.kind for feature in dataset.schema.features},
     }
 
 
-def label_scale(dataset: Dataset, regression: bool) -> float:
-    """A numeric label is measured in two standard deviations, the span of an even yes-or-no label."""
-    return (2 * float(dataset.targets["label"].std()) or 1.0) if regression else 1.0
+def label_scale(dataset: Dataset, kind: DecisionKind) -> float:
+    """Return the unit in which differences in the label are measured.
+
+    A numeric label is measured in two standard deviations, the span of an even yes-or-no label.
+    """
+    return kind.pick(yes_or_no=1.0, numeric=2 * float(dataset.targets["label"].std()) or 1.0)
 
 
-def drift_table(dataset: Dataset, live: Document | None, regression: bool) -> pd.DataFrame:
-    """Changes in label rate; one that is not significant counts as 0."""
+def drift_table(dataset: Dataset, live: Profile | None, kind: DecisionKind) -> pd.DataFrame:
+    """Return changes in label rate since the live model's data, and from period to period.
+
+    A change that is not significant counts as 0.
+    """
     labels, days = dataset.targets["label"], dataset.context["time"]
     pairs = []
     if live is not None:
@@ -74,14 +82,13 @@ def drift_table(dataset: Dataset, live: Document | None, regression: bool) -> pd
     pooled = within + change**2 * table["rows"] * table["rows_old"] / rows**2
     error = np.sqrt(pooled * (1 / table["rows"] + 1 / table["rows_old"]))
     significant = change.abs() > -z_of(DRIFT_FALSE_ALARMS / 2 / len(table)) * error
-    style = ".3g" if regression else ".1%"
+    style = kind.pick(yes_or_no=".1%", numeric=".3g")
     what = [f"{r.what}: {r.mean_old:{style}} to {r.mean:{style}} {r.when}" for r in table.itertuples()]
-    return pd.DataFrame(
-        {"what": what, "value": change.abs() * significant / label_scale(dataset, regression)}
-    )
+    return pd.DataFrame({"what": what, "value": change.abs() * significant / label_scale(dataset, kind)})
 
 
 def missing_gaps(dataset: Dataset, min_rows: int) -> pd.DataFrame:
+    """Return, for each feature and attribute, the widest gap between groups in the share that is missing."""
     absent, rows = dataset.features.isna(), []
     absent = absent.loc[:, absent.any()]
     for _, column in dataset.groups.items():
@@ -92,6 +99,11 @@ def missing_gaps(dataset: Dataset, min_rows: int) -> pd.DataFrame:
             what = f"{feature}: {most}, {share.min():.0%} for {share.idxmin()}"
             rows.append((what, share.max() - share.min()))
     return pd.DataFrame(rows, columns=["what", "value"])
+
+
+def label_leaks(dataset: Dataset, kind: DecisionKind) -> pd.Series:
+    """Return how well each feature alone gives the label, from 0 to 1."""
+    return leak_strengths(dataset, dataset.targets["label"], numeric=kind.pick(yes_or_no=False, numeric=True))
 
 
 def leak_strengths(dataset: Dataset, target: pd.Series, *, numeric: bool = False) -> pd.Series:

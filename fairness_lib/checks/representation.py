@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Document
 from fairness_lib.audit.engine import Tallies, conflicting_rules, require_named_groups
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.checks import profile
 from fairness_lib.checks.duplicates import MAX_COPIED_SHARE, copied_share
 from fairness_lib.checks.expectations import Validator
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.policy.training import FATAL_CHECKS
+from fairness_lib.records.data import CheckResult, Profile
 from fairness_lib.text import UNKNOWN, count, match_key
 
 MIN_DEVELOPMENT_ROWS = 30
@@ -26,7 +28,10 @@ Figures = Iterable[tuple[str, float]]
 
 @dataclass(frozen=True)
 class Check:
-    """Each figure, with the words that describe it, must lie from `low` to `high`."""
+    """One check, ready to validate.
+
+    Each figure, with the words that describe it, must lie from `low` to `high`.
+    """
 
     name: str
     figures: Figures
@@ -34,12 +39,15 @@ class Check:
     problem: str
     low: float | None = None
     high: float | None = None
-    severity: str = "warn"
+    severity: Literal["warn", "fail"] = "warn"
     remedy: str = ""
 
 
-def run_checks(dataset: Dataset, policy: Policy, live: Document | None = None) -> list[Document]:
-    """`live` is the profile of the live model's training data."""
+def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) -> list[CheckResult]:
+    """Return the result of each check, or only of the essential ones if any of those fails.
+
+    `live` is the profile of the live model's training data.
+    """
     validator = Validator()
     results = [_validated(check, validator, policy) for check in _essentials(dataset, policy)]
     if all(result["status"] == "pass" for result in results):
@@ -47,18 +55,22 @@ def run_checks(dataset: Dataset, policy: Policy, live: Document | None = None) -
     return results
 
 
-def _validated(check: Check, validator: Validator, policy: Policy) -> Document:
+def _validated(check: Check, validator: Validator, policy: Policy) -> CheckResult:
     figures = pd.DataFrame(list(check.figures), columns=["what", "value"])
     wrong = figures["what"].iloc[validator.outside(figures["value"], check.low, check.high)].tolist()
     if not wrong:
         return {"name": check.name, "status": "pass", "detail": check.passed}
-    status = "fail" if check.name in FATAL_CHECKS else policy.checks.severity.get(check.name, check.severity)
+    status = policy.checks.severity.get(check.name, check.severity)
     more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
     detail = f"{check.problem}: {'; '.join(wrong[:5])}{more}. {check.remedy}"
-    return {"name": check.name, "status": status, "detail": detail.rstrip()}
+    return {
+        "name": check.name,
+        "status": "fail" if check.name in FATAL_CHECKS else status,
+        "detail": detail.rstrip(),
+    }
 
 
-def further_checks(dataset: Dataset, policy: Policy, live: Document | None) -> Iterator[Check]:
+def further_checks(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
     """The checks that make sense only once the essential ones pass."""
     population = dataset.population(policy)
     require_named_groups(population, policy.rule)
@@ -87,13 +99,11 @@ def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
     sides += [(f"{rows['test']} to test on", rows["test"])] if policy.gate.evidence == "test" else []
     yield Check("rows", sides, f"{count(len(dataset), 'usable row')}.", "Too few rows", low=1)
     labels = dataset.targets["label"].iloc[dataset.development]
-    if policy.regression:
-        kinds = [("the label never varies", (labels.nunique() > 1) * MIN_LABEL_ROWS)]
-    else:
-        kinds = [
-            (f"{n} {kind}", n)
-            for kind, n in (("favourable", (labels == 1).sum()), ("unfavourable", (labels == 0).sum()))
-        ]
+    outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
+    kinds = policy.kind.pick(
+        yes_or_no=[(f"{n} {name}", n) for name, n in outcomes.items()],
+        numeric=[("the label never varies", (labels.nunique() > 1) * MIN_LABEL_ROWS)],
+    )
     yield Check(
         "labels", kinds, "The label varies.", "Too few training labels of one kind", low=MIN_LABEL_ROWS
     )
@@ -107,9 +117,9 @@ def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
     )
 
 
-def _mistakes(dataset: Dataset, policy: Policy, live: Document | None) -> Iterator[Check]:
+def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
     limit = policy.checks.max_leak
-    leaks = profile.leak_strengths(dataset, dataset.targets["label"], numeric=policy.regression)
+    leaks = profile.label_leaks(dataset, policy.kind)
     yield Check(
         "label_leak",
         ((f"{name} ({strength:.1%})", strength) for name, strength in leaks.items()),
@@ -164,7 +174,7 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Document | None) -> Iterat
         )
 
 
-def _representation(groups: pd.DataFrame, policy: Policy, live: Document | None) -> Iterator[Check]:
+def _representation(groups: pd.DataFrame, policy: Policy, live: Profile | None) -> Iterator[Check]:
     limits = policy.checks
     sizes = [(f"{row.what} has {row.rows:,}", row.rows) for row in groups.itertuples()]
     yield Check(
@@ -174,7 +184,7 @@ def _representation(groups: pd.DataFrame, policy: Policy, live: Document | None)
         f"Groups with under {limits.min_group_rows:,} rows",
         low=limits.min_group_rows,
     )
-    if not policy.regression:
+    if policy.kind is DecisionKind.YES_OR_NO:
         cells = [
             (f"{row.what} has {round(share * row.rows)} {kind}", round(share * row.rows))
             for row in groups.itertuples()
@@ -216,15 +226,13 @@ def _representation(groups: pd.DataFrame, policy: Policy, live: Document | None)
         )
 
 
-def _history(
-    dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Document | None
-) -> Iterator[Check]:
-    limits, style = policy.checks, ".3g" if policy.regression else ".1%"
+def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profile | None) -> Iterator[Check]:
+    limits, style = policy.checks, policy.kind.pick(yes_or_no=".1%", numeric=".3g")
     gaps = []
     for _, own in groups[groups["rows"] >= limits.min_group_rows].groupby("attribute", sort=False):
         low, high = own.loc[own["mean"].idxmin()], own.loc[own["mean"].idxmax()]
         what = f"{low['what']} {low['mean']:{style}}, {high['group']} {high['mean']:{style}}"
-        gaps.append((what, (high["mean"] - low["mean"]) / profile.label_scale(dataset, policy.regression)))
+        gaps.append((what, (high["mean"] - low["mean"]) / profile.label_scale(dataset, policy.kind)))
     yield Check(
         "label_rate_by_group",
         gaps,
@@ -232,7 +240,7 @@ def _history(
         "Label rates differ",
         high=limits.max_label_rate_gap,
     )
-    drift = profile.drift_table(dataset, live, policy.regression)
+    drift = profile.drift_table(dataset, live, policy.kind)
     calm = (
         "Label rates are steady."
         if len(drift)
@@ -298,7 +306,7 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         remedy=advice,
         high=have,
     )
-    conflicts = [] if policy.regression else conflicting_rules(policy.rule, population)
+    conflicts = conflicting_rules(policy.rule, population)
     yield Check(
         "compatible_rules",
         [(text.rstrip("."), 1) for text in conflicts],

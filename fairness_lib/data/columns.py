@@ -1,5 +1,7 @@
 """Reads from a table what a policy says of each person: groups, label and any decision made elsewhere."""
 
+from typing import assert_never
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.splits import id_keys, uniform
 from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.tables.grouping import to_groups, to_strata
@@ -25,7 +28,7 @@ def sensitive_columns(policy: Policy) -> list[str]:
 
 
 def audit_columns(policy: Policy) -> list[str]:
-    """What every audit under this policy reads, besides labels and decisions."""
+    """Return the columns that every audit under this policy reads, besides labels and decisions."""
     strata = [name for name in strata_names(policy) if name not in policy.sensitive]
     data = policy.data
     return [*sensitive_columns(policy), *strata, *data.exclude, *filter(None, (data.id, data.weight))]
@@ -36,7 +39,7 @@ def id_columns(data: Data) -> tuple[str, ...]:
 
 
 def require_unique_rows(table: Table, data: Data) -> None:
-    """A repeated row would add evidence without adding a person."""
+    """Raise if a `row_id` occurs twice. A repeated row would add evidence without adding a person."""
     if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
         value = table[data.row_id].loc[repeated.idxmax()]
         raise InputError(
@@ -52,7 +55,10 @@ def excluded_rows(table: Table, data: Data) -> Array:
 
 
 def read_memberships(table: Table, policy: Policy) -> dict[str, pd.DataFrame]:
-    """What a row's probabilities leave of 1 goes to (unknown)."""
+    """Return each row's chance of being in each group, for the attributes that have probabilities.
+
+    What a row's probabilities leave of 1 goes to (unknown).
+    """
     memberships = {}
     for name, attribute in policy.sensitive.items():
         if attribute.probabilities:
@@ -73,7 +79,10 @@ def read_memberships(table: Table, policy: Policy) -> dict[str, pd.DataFrame]:
 def read_groups(
     table: Table, policy: Policy, memberships: dict[str, pd.DataFrame], keys: Array | None = None
 ) -> pd.DataFrame:
-    """With probabilities, training sees one group drawn for each row; audits weigh them all."""
+    """Return each row's group under each sensitive attribute.
+
+    With probabilities, training sees one group drawn for each row by its key; audits weigh them all.
+    """
     columns = {}
     for name, attribute in policy.sensitive.items():
         if attribute.measured:
@@ -88,6 +97,7 @@ def read_groups(
 
 
 def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFrame:
+    """Return a categorical column for each name that a rule is `within` or `given`."""
     within = {name for rule in policy.rule for name in rule.within}
     columns = {
         name: groups[name]
@@ -99,20 +109,27 @@ def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFr
 
 
 def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
-    """1 for favourable, or the number itself; NaN where missing."""
+    """Return the labels: 1 for favourable and 0 for not, or the number itself; NaN where missing.
+
+    With `whole` off the rows are only a part of the data, which may lack a favourable value.
+    """
     assert data.label is not None
     column = table[data.label]
-    if data.better:
-        return to_numbers(column)
-    require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
-    favourable = is_among(column, data.favourable)
-    if whole:
-        table.notes += _other_labels(column[~favourable])
-    return np.where(column.isna(), np.float32("nan"), favourable)
+    match data.kind:
+        case DecisionKind.YES_OR_NO:
+            require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
+            favourable = is_among(column, data.favourable)
+            if whole:
+                table.notes += _other_labels(column[~favourable])
+            return np.where(column.isna(), np.float32("nan"), favourable)
+        case DecisionKind.NUMERIC:
+            return to_numbers(column)
+        case _:
+            assert_never(data.kind)
 
 
 def _other_labels(unfavourable: pd.Series) -> list[str]:
-    """A stray label such as "pending" counts as unfavourable, and must not do so unseen."""
+    """Return a note if several values count as unfavourable, so that a stray "pending" is seen."""
     values = {match_key(value).rstrip("."): tidy(value) for value in distinct(unfavourable)[1][:1000]}
     if len(values) < 2:
         return []
@@ -123,7 +140,7 @@ def _other_labels(unfavourable: pd.Series) -> list[str]:
 
 
 def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) -> Array:
-    """1 for favourable, or the prediction itself; NaN where missing."""
+    """Return the decisions made elsewhere: 1 for favourable, or the prediction itself; NaN where missing."""
     column = table[decisions.column]
     if decisions.favourable:
         require_listed(
@@ -155,11 +172,14 @@ def read_weights(table: Table, data: Data) -> Array | None:
 def rows_of(
     table: Table, policy: Policy, outcomes: Array, labels: Array | None, scores: Array | None
 ) -> AuditRows:
+    """Return a table's rows as an audit needs them, with these outcomes, labels and scores."""
     memberships = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships)
     person = None if policy.data.id is None else pd.factorize(id_keys(table[policy.data.id]))[0]
     return AuditRows(
-        outcomes=outcomes if policy.regression else outcomes.astype(bool),
+        outcomes=outcomes.astype(
+            policy.kind.pick(yes_or_no=np.dtype(bool), numeric=outcomes.dtype), copy=False
+        ),
         groups=groups,
         labels=labels,
         strata=read_strata(table, policy, groups),

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import Tallies, count_all
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.features import Schema
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import DataFacts
 from fairness_lib.tables.reading import Table
 
 TABLES = ("features", "targets", "groups", "context")
@@ -19,13 +20,16 @@ STRATUM, RAW, CHANCE = "stratum:", "raw:", "chance:"
 
 @dataclass(frozen=True)
 class Dataset:
-    """The tables have one row for each usable person. They are apart so that each is cached by itself."""
+    """The ingested data, as four tables that each have one row for each usable person.
+
+    The tables are apart so that each is cached by itself.
+    """
 
     features: pd.DataFrame
     targets: pd.DataFrame  # label, test, fold, key, and any weight
     groups: pd.DataFrame
     context: pd.DataFrame
-    facts: Document
+    facts: DataFacts
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -44,21 +48,22 @@ class Dataset:
 
     @property
     def audited_rows(self) -> int:
-        """Under cross-fitting no row is a test row, and all are audited."""
+        """The number of rows in the final audit: the test rows, or all under cross-fitting."""
         return self.facts["rows"]["test"] or len(self)
 
     def part(self, prefix: str) -> pd.DataFrame:
+        """Return the columns of `context` that have this prefix, without it."""
         names = [name for name in self.context if name.startswith(prefix)]
         return self.context[names].rename(columns=lambda name: name.removeprefix(prefix))
 
     def inputs(self, positions: Array) -> Table:
-        """The columns that `predict` would be given."""
+        """Return these rows with the columns that `predict` would be given."""
         raw = self.part(RAW)
         columns = self.features.join(raw[[name for name in raw if name not in self.features]])
         return Table(columns.iloc[positions], "the data")
 
     def audit_rows(self, policy: Policy, positions: Array | None = None) -> AuditRows:
-        """Rows whose outcomes are yet to be filled in."""
+        """Return all rows, or those at `positions`, for an audit. The caller fills in the outcomes."""
         rows = AuditRows(
             outcomes=np.zeros(len(self), bool),
             groups=self.groups,
@@ -76,4 +81,5 @@ class Dataset:
         return rows if positions is None else rows.take(positions)
 
     def population(self, policy: Policy) -> Tallies:
+        """Return the tallies of all rows before the split, which decide the groups that are judged."""
         return count_all(self.audit_rows(policy), policy.rule)

@@ -1,15 +1,15 @@
 """What a model reads: the kind of each feature, and its place in a matrix of numbers."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_CATEGORIES
+from fairness_lib.records.data import FeatureKind, FeatureRecord
 from fairness_lib.tables.dates import looks_like_dates, to_days
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
@@ -22,7 +22,7 @@ MIN_CATEGORY_ROWS = 5
 def type_features(
     table: Table, names: Sequence[str], categorical: Sequence[str] = (), date_format: str | None = None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Float32 and categorical columns in name order, and the names of those that were dates."""
+    """Return these columns as float32 or categories, in name order, and the names of the dates."""
     codes, columns, dates = set(map(match_key, categorical)), {}, []
     for name in sorted(names, key=match_key):
         column = table[name]
@@ -37,7 +37,8 @@ def type_features(
         elif (found := len(distinct(column)[1])) > MAX_CATEGORIES:
             raise InputError(
                 f"column {name!r} has {found:,} different values, and the limit is {MAX_CATEGORIES:,}. "
-                "If it names people, set it as id; otherwise drop it."
+                "If it names people, set it as id; otherwise drop it.",
+                keys=("drop",),
             )
         else:
             columns[name] = to_names(column, table.notes)
@@ -46,10 +47,13 @@ def type_features(
 
 @dataclass(frozen=True)
 class Feature:
-    """A category is coded by its position; a rare or unseen one takes the next code; missing is NaN."""
+    """One input of a model, and how its values are coded as numbers.
+
+    A category is coded by its position; a rare or unseen one takes the next code; missing is NaN.
+    """
 
     name: str
-    kind: Literal["number", "date", "category"]
+    kind: FeatureKind
     categories: tuple[str, ...] = ()
 
     def encode(self, column: pd.Series, date_format: str | None) -> Array:
@@ -71,12 +75,15 @@ class Feature:
 
 @dataclass(frozen=True)
 class Schema:
+    """A model's features, in the order of its matrix's columns."""
+
     features: tuple[Feature, ...]
 
     @classmethod
     def learn(
         cls, typed: pd.DataFrame, dates: Sequence[str] = (), rows: Array | slice = slice(None)
     ) -> "Schema":
+        """Return the schema of typed features, with the categories that are common enough in `rows`."""
         features = []
         for name, column in typed.items():
             if is_numeric(column):
@@ -91,11 +98,11 @@ class Schema:
         return cls(tuple(features))
 
     @classmethod
-    def from_document(cls, document: list[Document]) -> "Schema":
+    def from_document(cls, document: list[FeatureRecord]) -> "Schema":
         return cls(tuple(Feature(each["name"], each["kind"], tuple(each["categories"])) for each in document))
 
-    def to_document(self) -> list[Document]:
-        return [asdict(feature) | {"categories": list(feature.categories)} for feature in self.features]
+    def to_document(self) -> list[FeatureRecord]:
+        return [{"name": f.name, "kind": f.kind, "categories": list(f.categories)} for f in self.features]
 
     @property
     def names(self) -> list[str]:

@@ -23,6 +23,7 @@ from fairness_lib.data.features import Schema, type_features
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
+from fairness_lib.records.data import DataFacts
 from fairness_lib.tables.dates import to_days
 from fairness_lib.tables.headers import UNNAMED, Request
 from fairness_lib.tables.reading import Table, naming, read_header, read_table
@@ -50,7 +51,7 @@ def ingest_inputs(policy: Policy) -> Document:
 
 
 def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
-    """The data set, and the side of every row read."""
+    """Read and split the policy's data. Return the data set, and the side on which each row read fell."""
     if policy.data.label is None:
         raise NothingToLearn(
             "training needs data.label. To judge decisions made elsewhere, use `fairgate audit`."
@@ -116,7 +117,9 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
         extra = [policy.column_of(name) for name, each in policy.sensitive.items() if each.feature]
         names = list(dict.fromkeys(table[name].name for name in (*data.features, *extra)))
     if not names:
-        raise NothingToLearn("no column is left to learn from. Check data.features and data.drop.")
+        raise NothingToLearn(
+            "no column is left to learn from. Check data.features and data.drop.", keys=("drop",)
+        )
     related = [name for each in policy.sensitive.values() for name in each.related]
     for name in (*data.legitimate, *related):
         if match_key(name) not in map(match_key, names):
@@ -169,7 +172,7 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
         for part in (features, targets, groups, context)
     ]
     sizes = np.bincount(sides, minlength=3).tolist()
-    facts = {
+    facts: DataFacts = {
         "rows": {"read": read, "excluded": sizes[2], "development": sizes[0], "test": sizes[1]},
         "excluded": {reason: rows for reason, rows in excluded.items() if rows},
         "schema": Schema.learn(tables[0], dates, ~test[keep]).to_document(),

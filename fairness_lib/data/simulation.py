@@ -26,10 +26,39 @@ def linear(
     sigma: float = 0.1,
     correlation: float = 0.3,
 ) -> pd.DataFrame:
-    """Columns `a`, `xa`, `xz` and `y`, where `xa` is a proxy for `a` as strong as `mu_scale`.
+    """Simulate a numeric outcome `y` that depends on a group `a` only through two features.
 
     a ~ Bernoulli(p); xa = mu_scale·a + e1; xz = 0.5·a + e2; y = beta_a·xa + beta_z·xz + N(0, sigma²).
-    e1 and e2 are standard normal with the given correlation.
+    e1 and e2 are standard normal.
+
+    Parameters
+    ----------
+    rows : int
+        The number of rows.
+    seed : int, default 0
+        The same seed gives the same rows.
+    p : float, default 0.5
+        The chance that `a` is 1.
+    mu_scale : float, default 2.0
+        How strong a proxy for `a` the feature `xa` is.
+    beta_a, beta_z : float, default 1.0 and 0.5
+        The effects of `xa` and `xz` on `y`.
+    sigma : float, default 0.1
+        The standard deviation of the noise in `y`.
+    correlation : float, default 0.3
+        The correlation of e1 and e2.
+
+    Returns
+    -------
+    DataFrame
+        The columns `a`, `xa`, `xz` and `y`.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import linear
+    >>> rows = linear(rows=10_000, mu_scale=3)
+    >>> rows.groupby("a")["xa"].mean().abs().round().tolist()
+    [0.0, 3.0]
     """
     random = _generator(rows, seed)
     _check_linear(p, mu_scale, beta_a, beta_z, sigma, correlation)
@@ -49,7 +78,26 @@ def linear_r2(
     sigma: float = 0.1,
     correlation: float = 0.3,
 ) -> tuple[float, float]:
-    """The `(r2, r2_adjusted)` that a diagnosis of `linear` tends to as rows grow."""
+    """Return the exact R² figures that a diagnosis of `linear` tends to as rows grow.
+
+    Parameters
+    ----------
+    p, mu_scale, beta_a, beta_z, sigma, correlation : float
+        As for `linear`.
+
+    Returns
+    -------
+    r2 : float
+        The share of the variance of `y` that the features explain.
+    r2_adjusted : float
+        The share that they explain once the groups' mean differences are taken out of them.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import linear_r2
+    >>> [round(figure, 3) for figure in linear_r2()]
+    [0.996, 0.549]
+    """
     _check_linear(p, mu_scale, beta_a, beta_z, sigma, correlation)
     between = (beta_a * mu_scale + beta_z * _XZ_SHIFT) ** 2 * p * (1 - p)
     within = beta_a**2 + beta_z**2 + 2 * correlation * beta_a * beta_z
@@ -68,10 +116,38 @@ def gaussian_groups(
     features: int = 2,
     noise: float = 1.0,
 ) -> pd.DataFrame:
-    """Columns `group` ("g1", ...), `x1`, ... and `label` (0 or 1), for equally likely groups.
+    """Simulate equally likely groups whose features are normal, and a yes-or-no label.
 
-    Features are independent with variance 1. Group means lie along `x1`, `separation` apart, which is thus
-    the smallest Mahalanobis distance. The label is 1 where sum(x)/√features + N(0, noise²) is positive.
+    Features are independent with variance 1.
+    The label is 1 where sum(x)/√features + N(0, noise²) is positive.
+
+    Parameters
+    ----------
+    rows : int
+        The number of rows.
+    seed : int, default 0
+        The same seed gives the same rows.
+    groups : int, default 2
+        The number of groups.
+    separation : float, default 2.0
+        The distance between neighbouring groups' means, which lie along `x1`. It is thus the smallest
+        Mahalanobis distance between groups.
+    features : int, default 2
+        The number of features.
+    noise : float, default 1.0
+        The standard deviation of the noise behind the label.
+
+    Returns
+    -------
+    DataFrame
+        The columns `group` ("g1", ...), `x1`, ... and `label` (0 or 1).
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import gaussian_groups
+    >>> rows = gaussian_groups(rows=10_000, separation=2)
+    >>> rows.groupby("group")["x1"].mean().round().to_dict()
+    {'g1': -1.0, 'g2': 1.0}
     """
     random = _generator(rows, seed)
     _check_whole("groups", groups, least=2)
@@ -97,15 +173,39 @@ def loans(
     aggregation: float = 0.0,
     proxy: float = 0.6,
 ) -> pd.DataFrame:
-    """Past loans, with each source of bias against women off (0), clearly on (1) or anywhere up to 2.
+    """Simulate past loans, with known sources of bias against women.
 
-    historical: women earn less, and are recorded as repaying less than men in the same position.
-    representation: few women are on file, mostly borderline or very strong applicants.
-    measurement: women's income is under-recorded and their credit score is often missing.
-    aggregation: after career breaks women have less tenure and savings, and only savings tell who repays.
-    proxy: the chance, from 0 to 1, that `occupation` follows sex. It has no effect on repayment.
+    Each of the four sources is off (0), clearly on (1) or anywhere up to 2. Only `historical` changes how
+    often women repay.
 
-    Only `historical` changes how often women repay.
+    Parameters
+    ----------
+    rows : int
+        The number of rows.
+    seed : int, default 0
+        The same seed gives the same rows.
+    historical : float, default 0
+        Women earn less, and are recorded as repaying less than men in the same position.
+    representation : float, default 0
+        Few women are on file, mostly borderline or very strong applicants.
+    measurement : float, default 0
+        Women's income is under-recorded and their credit score is often missing.
+    aggregation : float, default 0
+        After career breaks women have less tenure and savings, and only savings tell who repays.
+    proxy : float, default 0.6
+        The chance, from 0 to 1, that `occupation` follows sex. It has no effect on repayment.
+
+    Returns
+    -------
+    DataFrame
+        The id `applicant`, `sex`, seven features and the label `repaid` ("yes" or "no").
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> rows = loans(rows=10_000, historical=1)
+    >>> (rows["repaid"] == "yes").groupby(rows["sex"]).mean().round(1).to_dict()
+    {'female': 0.4, 'male': 0.6}
     """
     random = _generator(rows, seed)
     _check_number("historical", historical, least=0, most=2)

@@ -13,6 +13,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mix(keys: Array, more: Array | int) -> Array:
+    """Return new hashes that depend on both the keys and `more`."""
     return pd.util.hash_array(keys * _MULTIPLIER + np.asarray(more).astype(np.uint64))
 
 
@@ -26,6 +27,7 @@ def hash_numbers(values: Array) -> Array:
 
 
 def id_keys(column: pd.Series) -> Array:
+    """Return a key for each row, hashed from its id without regard to case."""
     codes, values = distinct(column)
     if (codes < 0).any():
         raise InputError(
@@ -35,7 +37,7 @@ def id_keys(column: pd.Series) -> Array:
 
 
 def content_keys(features: pd.DataFrame) -> Array:
-    """From a row's features and how many equal rows came before it."""
+    """Return a key for each row, hashed from its features and the number of equal rows before it."""
     keys = np.zeros(len(features), np.uint64)
     for name in sorted(features, key=match_key):
         if is_numeric(column := features[name]):
@@ -59,6 +61,7 @@ def by_hash(keys: Array, share: float) -> Array:
 
 
 def by_column(column: pd.Series, keys: Array) -> Array:
+    """Return a mask of the rows that a column of "train" and "test" marks for testing."""
     test = is_among(column, ["test"])
     if (stray := ~test & ~is_among(column, ["train"])).any():
         raise InputError(
@@ -72,6 +75,6 @@ def by_column(column: pd.Series, keys: Array) -> Array:
 
 
 def by_time(days: Array, share: float) -> Array:
-    """The latest rows; those of one moment stay together."""
+    """Return a mask of the latest `share` of the rows. Those of one moment stay together."""
     edge = np.quantile(days, 1 - share, method="higher")
     return days > edge if edge == days.min() else days >= edge

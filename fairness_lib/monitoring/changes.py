@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
-from fairness_lib.arrays import Document, finite_or_none
+from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.audit.weighted_means import student
+from fairness_lib.policy.metrics import FigureName
+from fairness_lib.records.audit import AuditRecord, GroupRecord
+from fairness_lib.records.monitoring import FigureChange
 from fairness_lib.text import match_key
 
 _PHRASES = {name: rate.phrase for name, rate in RATES.items()}
@@ -21,13 +24,18 @@ _PHRASES |= {"group_mix": "share of all rows", "mean_prediction": "mean predicti
 
 @dataclass(frozen=True)
 class Figure:
-    """`reach` gives the distances down and up to its bounds at a normal quantile."""
+    """A group's rate or mean, with its uncertainty.
+
+    `reach` gives the distances down and up to its bounds at a normal quantile.
+    """
 
     value: float
     reach: Callable[[float], tuple[float, float]]
 
 
 def proportion(rate: float, trials: float) -> Figure:
+    """Return a rate with Wilson's bounds for this many trials."""
+
     def reach(z: float) -> tuple[float, float]:
         low, high = wilson(np.asarray(rate), np.asarray(trials), z)
         return rate - float(low), float(high) - rate
@@ -42,50 +50,62 @@ def difference_bounds(before: Figure, now: Figure, z: float) -> tuple[float, flo
     return change - float(np.hypot(down, before_up)), change + float(np.hypot(up, before_down))
 
 
-def figure_of(audit: Document, entry: Document | None, kind: str) -> Figure | None:
-    if entry is None or entry.get(kind) is None or None in (interval := entry["intervals"][kind]):
+def figure_of(audit: AuditRecord, entry: GroupRecord | None, kind: FigureName) -> Figure | None:
+    """Rebuild a group's figure from its record in an audit. Return None if it has no usable bounds."""
+    value = None if entry is None else entry.get(kind)
+    if entry is None or not isinstance(value, int | float) or (width := _width(entry, kind)) is None:
         return None
     if kind in RATES:
-        return proportion(entry[kind], _trials(audit, entry, kind))
+        return proportion(value, _trials(audit, value, width))
     if entry["rows"] < MIN_UNITS:
         return None
-    error = (interval[1] - interval[0]) / 2 / _quantile(audit)
+    error = width / 2 / _quantile(audit)
 
     def reach(z: float) -> tuple[float, float]:
         distance = float(student(z, np.asarray(entry["rows"]))) * error
         return distance, distance
 
-    return Figure(entry[kind], reach)
+    return Figure(value, reach)
 
 
 def compare_audits(
-    before: Document,
-    now: Document,
+    before: AuditRecord,
+    now: AuditRecord,
     *,
-    kinds: Collection[str],
+    kinds: Collection[FigureName],
     attributes: Collection[str],
     false_alarm_rate: float,
     min_change: float,
     scale: float = 1.0,
     rows_per_person: float = 1.0,
-) -> list[Document]:
-    """All comparisons share the rate of false alarms. A mean's change counts in units of `scale`."""
+) -> list[FigureChange]:
+    """Return the change in each group's share of rows and in its figures, and whether it is an alarm.
+
+    All comparisons share the rate of false alarms. A mean's change counts in units of `scale`.
+    """
     pairs = list(_pairs(before, now, kinds, attributes, rows_per_person))
     z = -z_of(false_alarm_rate / 2 / max(len(pairs), 1))
-    changes = []
+    changes: list[FigureChange] = []
     for kind, entry, old, new in pairs:
         low, high = difference_bounds(old, new, z)
         # Every window meets the same audit. Without a margin, one unusual audit would alarm for ever.
         margin = min_change * (scale if kind == "mean_prediction" else 1)
         changes.append(
-            {"kind": kind, "by": entry["by"], "group": entry["group"], "before": old.value, "now": new.value}
-            | {"low": finite_or_none(low), "high": finite_or_none(high)}
-            | {"alarm": bool(low > margin or high < -margin)}
+            {
+                "kind": kind,
+                "by": entry["by"],
+                "group": entry["group"],
+                "before": old.value,
+                "now": new.value,
+                "low": finite_or_none(low),
+                "high": finite_or_none(high),
+                "alarm": bool(low > margin or high < -margin),
+            }
         )
     return changes
 
 
-def describe(change: Document) -> str:
+def describe(change: FigureChange) -> str:
     style = ".4g" if change["kind"] == "mean_prediction" else ".1%"
     return (
         f"For {spoken(change['by'])} = {spoken(change['group'])}, the {_PHRASES[change['kind']]} "
@@ -95,8 +115,12 @@ def describe(change: Document) -> str:
 
 
 def _pairs(
-    before: Document, now: Document, kinds: Collection[str], attributes: Collection[str], clumping: float
-) -> Iterator[tuple[str, Document, Figure, Figure]]:
+    before: AuditRecord,
+    now: AuditRecord,
+    kinds: Collection[FigureName],
+    attributes: Collection[str],
+    clumping: float,
+) -> Iterator[tuple[str, GroupRecord, Figure, Figure]]:
     old, new = (
         {(tuple(entry["by"]), tuple(map(match_key, entry["group"]))): entry for entry in audit["groups"]}
         for audit in (before, now)
@@ -115,26 +139,30 @@ def _pairs(
                 yield kind, entry, was, is_now
 
 
-def _share(audit: Document, entry: Document | None, clumping: float) -> Figure:
+def _share(audit: AuditRecord, entry: GroupRecord | None, clumping: float) -> Figure:
     return proportion(entry["rows"] / audit["rows"] if entry else 0.0, audit["rows"] / clumping)
 
 
-def _design_effect(audit: Document) -> float:
+def _design_effect(audit: AuditRecord) -> float:
     largest = max(audit["groups"], key=lambda entry: entry["rows"])
-    if largest["selection_rate"] is None:
+    if (rate := largest["selection_rate"]) is None or (width := _width(largest, "selection_rate")) is None:
         return 1.0
-    return largest["rows"] / _trials(audit, largest, "selection_rate")
+    return largest["rows"] / _trials(audit, rate, width)
 
 
-def _quantile(audit: Document) -> float:
+def _quantile(audit: AuditRecord) -> float:
     return z_of((1 + (audit["confidence"] or SIDE_CONFIDENCE)) / 2)
 
 
-def _trials(audit: Document, entry: Document, kind: str) -> float:
-    """The independent rows that give the audit's own interval, which allows for weights and shared ids."""
+def _width(entry: GroupRecord, kind: FigureName) -> float | None:
     low, high = entry["intervals"][kind]
+    return None if low is None or high is None else high - low
+
+
+def _trials(audit: AuditRecord, rate: float, width: float) -> float:
+    """Return how many independent rows give the audit's interval, which allows for weights and shared ids."""
 
     def excess_width(log_trials: float) -> float:
-        return sum(proportion(entry[kind], np.exp(log_trials)).reach(_quantile(audit))) - (high - low)
+        return sum(proportion(rate, np.exp(log_trials)).reach(_quantile(audit))) - width
 
     return 1.0 if excess_width(0) <= 0 else float(np.exp(brentq(excess_width, 0, 40, xtol=1e-6)))

@@ -4,21 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairness_lib.arrays import Document
 from fairness_lib.audit.engine import Tallies, audit_tallies, count_all
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import ONE_SIDED, needs_both_sides, one_sided
+from fairness_lib.audit.label_coverage import ONE_SIDED, one_sided
 from fairness_lib.audit.rows import AuditRows, spoken
 from fairness_lib.audit.verdict import worst
 from fairness_lib.monitoring.changes import compare_audits, describe, figure_of
-from fairness_lib.policy.rule import LABEL_FREE_METRICS, Rule
+from fairness_lib.policy.metrics import FigureName
+from fairness_lib.policy.record import AttributeRecord, PolicyRecord
+from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.audit import AuditRecord, RuleResult
+from fairness_lib.records.monitoring import Alarm, WindowFindings
 
 
 def judge_window(
-    rows: AuditRows, policy: Policy, published: Document, published_policy: Document
-) -> Document:
-    """`published` is the audit in the bundle. Half the false alarms go to the rules, and half to changes."""
+    rows: AuditRows, policy: Policy, published: AuditRecord, published_policy: PolicyRecord
+) -> WindowFindings:
+    """Audit a window's rows, and raise alarms for broken rules and for changes since the model's audit.
+
+    `published` is the audit in the bundle. Half the false alarms go to the rules, and half to changes.
+    """
     labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
     if rows.labels is None:
         rows = replace(rows, labels=np.full(len(rows), np.nan))
@@ -34,14 +40,14 @@ def judge_window(
 
     same = [
         name
-        for name, each in policy.sensitive.items()
-        if _grouped_alike(each.model_dump(mode="json"), published_policy["sensitive"].get(name))
+        for name, each in policy.record()["sensitive"].items()
+        if _grouped_alike(each, published_policy["sensitive"].get(name))
     ]
-    kinds = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
+    rates: list[FigureName] = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
     changes = compare_audits(
         published,
         audit,
-        kinds=["mean_prediction"] if policy.regression else kinds,
+        kinds=policy.kind.pick(yes_or_no=rates, numeric=["mean_prediction"]),
         attributes=same,
         false_alarm_rate=policy.monitor.false_alarm_rate / 2,
         min_change=policy.monitor.min_change,
@@ -72,20 +78,22 @@ def judge_window(
     }
 
 
-def _grouped_alike(now: Document, before: Document | None) -> bool:
+def _grouped_alike(now: AttributeRecord, before: AttributeRecord | None) -> bool:
     return before is not None and all(
         now[key] == before[key] for key in ("cut_at", "groups", "probabilities", "related")
     )
 
 
 def _needs_labels(rule: Rule, labelled: int) -> bool:
-    return needs_both_sides(rule) if labelled else rule.metric not in LABEL_FREE_METRICS
+    return rule.info.needs_both_sides if labelled else rule.info.needs_labels
 
 
-def _set_aside(entry: Document, reason: str) -> None:
+def _set_aside(entry: RuleResult, reason: str) -> None:
+    """Mark a rule's result as inconclusive, and blank its figures."""
     for part in (entry, *entry.get("strata", ())):
-        part |= dict.fromkeys(["observed", "low", "high", "affected", "more_rows"])
-        part |= {"verdict": "inconclusive", "observed_breach": False, "reason": reason, "under_min_rate": []}
+        part.update({"observed": None, "low": None, "high": None, "affected": None, "more_rows": None})
+        part.update({"verdict": "inconclusive", "observed_breach": False})
+        part.update({"reason": reason, "under_min_rate": []})
 
 
 def _rows_per_person(rows: AuditRows) -> float:
@@ -94,9 +102,12 @@ def _rows_per_person(rows: AuditRows) -> float:
 
 
 def _rule_alarms(
-    rows: AuditRows, tallies: Tallies, rules: list[Rule], policy: Policy, published: Document
-) -> list[Document]:
-    """The gate may compare observed values; an alarm needs proof, or noise would raise it."""
+    rows: AuditRows, tallies: Tallies, rules: list[Rule], policy: Policy, published: AuditRecord
+) -> list[Alarm]:
+    """Return an alarm for each rule that is proved broken, and worse than any breach that was waived.
+
+    The gate may compare observed values; an alarm needs proof, or noise would raise it.
+    """
     floors = [rule for rule in rules if rule.min_rate is not None]
     chance = policy.monitor.false_alarm_rate / (4 if floors else 2)
     standard = policy.gate.standard().model_copy(update={"confidence": 1 - chance})
@@ -116,13 +127,16 @@ def _rule_alarms(
     return alarms + _floor_alarms(strict, floors, chance)
 
 
-def _worse_than_waived(entry: Document, waived: Document | None) -> bool:
-    if waived is None or None in (waived["low"], waived["high"], entry["low"], entry["high"]):
+def _worse_than_waived(entry: RuleResult, waived: RuleResult | None) -> bool:
+    if waived is None:
         return True
-    return entry["low"] > waived["high"] if entry["min_ratio"] is None else entry["high"] < waived["low"]
+    low, high, old_low, old_high = entry["low"], entry["high"], waived["low"], waived["high"]
+    if low is None or high is None or old_low is None or old_high is None:
+        return True
+    return low > old_high if entry["min_ratio"] is None else high < old_low
 
 
-def _floor_alarms(audit: Document, rules: list[Rule], chance: float) -> list[Document]:
+def _floor_alarms(audit: AuditRecord, rules: list[Rule], chance: float) -> list[Alarm]:
     rates = [
         (rule, entry, figure)
         for rule in rules
@@ -143,5 +157,5 @@ def _floor_alarms(audit: Document, rules: list[Rule], chance: float) -> list[Doc
     ]
 
 
-def _alarm(kind: str, by: list[str], group: list[str], detail: str) -> Document:
+def _alarm(kind: str, by: list[str], group: list[str], detail: str) -> Alarm:
     return {"kind": kind, "by": by, "group": group, "detail": detail}

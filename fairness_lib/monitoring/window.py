@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import assert_never
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from fairness_lib.data.columns import (
 from fairness_lib.data.features import Schema
 from fairness_lib.data.splits import id_keys
 from fairness_lib.errors import InputError
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.schema import Policy
 from fairness_lib.serving.input_format import Stated, spelling_of
@@ -37,7 +39,7 @@ def read_window(
     label_files: Sequence[SourceFile],
     stated: Stated,
 ) -> tuple[AuditRows, list[str]]:
-    """The rows as the audit needs them, and notes on how they were read."""
+    """Read new rows and let the model decide. Return them for an audit, with notes on how they were read."""
     data, notes = policy.data, list[str]()
     key = _label_key(policy) if label_files else None
     # What excludes a row from training, such as how a stay ended, may not be known yet.
@@ -60,7 +62,8 @@ def read_window(
     if keys is not None:
         late = _late_labels(policy, label_files, keys, stated, table.notes)
         labels = late if labels is None else np.where(np.isnan(late), labels, late)
-    if labels is not None and not policy.regression and np.isfinite(labels).any() and not np.nansum(labels):
+    yes_or_no = policy.kind is DecisionKind.YES_OR_NO
+    if yes_or_no and labels is not None and np.isfinite(labels).any() and not np.nansum(labels):
         table.notes.append("No label is favourable. Check that they are spelled as in data.favourable.")
     return replace(rows, labels=labels), list(dict.fromkeys(notes + table.notes))
 
@@ -88,10 +91,15 @@ def _decided(model: PublishedModel, policy: Policy, table: Table, spelling: File
         table.notes.append(
             f"{count(unlisted, 'row')} of a group with no cut-off of its own met the fallback."
         )
-    if decider.regression:
-        return rows_of(table, policy, answers["prediction"].to_numpy(float), None, None)
-    rows = rows_of(table, policy, answers["favourable"].to_numpy(), None, answers["score"].to_numpy(float))
-    if all(rule.metric != "individual" for rule in policy.rule):
+    match decider.kind:
+        case DecisionKind.YES_OR_NO:
+            outcomes, scores = answers["favourable"].to_numpy(), answers["score"].to_numpy(float)
+        case DecisionKind.NUMERIC:
+            return rows_of(table, policy, answers["prediction"].to_numpy(float), None, None)
+        case _:
+            assert_never(decider.kind)
+    rows = rows_of(table, policy, outcomes, None, scores)
+    if not any(rule.info.needs_features for rule in policy.rule):
         return rows
     features = decider.schema.decode(decider.schema.encode(table, spelling.date_format))
     return replace(rows, neighbours=nearest_neighbours(features), flips=decider.flips(table))
@@ -116,7 +124,7 @@ def _unique_keys(ids: pd.Series) -> Array:
 def _late_labels(
     policy: Policy, files: Sequence[SourceFile], keys: Array, stated: Stated, notes: list[str]
 ) -> Array:
-    """The files may hold labels for other windows too."""
+    """Return each key's label in these files, or NaN. The files may hold labels for other windows too."""
     known = pd.concat([_read_labels(policy, file, stated, notes) for file in files])
     known = known[known["key"].isin(keys)].drop_duplicates(["key", "label"])
     if (disputed := known["key"].duplicated()).any():

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import listing
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value
 from fairness_lib.text import match_key
 
@@ -35,6 +36,8 @@ class FileFormat(Section):
 
 
 class Data(FileFormat):
+    """[data]: where the rows are, which column has which job, and how test rows are chosen."""
+
     source: Annotated[Several[str], Field(min_length=1)]
     label: str | None = None
     favourable: Several[Value] = ()
@@ -69,11 +72,17 @@ class Data(FileFormat):
             raise ValueError('set split or test = "latest", not both')
         return self
 
+    @property
+    def kind(self) -> DecisionKind:
+        return DecisionKind.of(regression=self.better is not None)
+
     def file_format(self) -> FileFormat:
         return FileFormat(**{key: getattr(self, key) for key in FileFormat.model_fields})
 
 
 class Attribute(Section):
+    """One entry of [sensitive]: how each row's group is read, or estimated."""
+
     column: str | None = None
     cut_at: Several[Number] = ()
     groups: dict[str, Several[Value]] = Field(default_factory=dict)
@@ -99,10 +108,13 @@ class Attribute(Section):
 
     @property
     def measured(self) -> bool:
+        """Whether the data records each row's group, rather than only hinting at it."""
         return not (self.probabilities or self.related)
 
 
 class Decisions(Section):
+    """[decisions]: a column of decisions or scores made elsewhere, and which are favourable."""
+
     column: str
     favourable: Several[Value] = ()
     favourable_below: Number | None = None
@@ -118,6 +130,7 @@ class Decisions(Section):
 
     @property
     def readings(self) -> int:
+        """How many of the three ways to say what is favourable are set."""
         return (
             bool(self.favourable) + (self.favourable_below is not None) + (self.favourable_from is not None)
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def named_keys(given: Any) -> dict[str, str]:
-    """Name to key, from a table or from a list of .pub lines whose comments are the names."""
+    """Return each approver's key by name, from a table or from .pub lines whose comments are the names."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey

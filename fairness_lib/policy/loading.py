@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_POLICY_BYTES
+from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.schema import Policy
 
 _PATTERNS_IN_WORDS = {
@@ -33,6 +34,7 @@ def load_policy(path: str | Path) -> Policy:
 
 
 def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
+    """Return the policy in TOML text. Its paths are relative to `folder`; `origin` names it in errors."""
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -45,7 +47,17 @@ def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
     return policy
 
 
+def parse_file_format(**keys: object) -> FileFormat:
+    """Check keys of a file's format that were given outside a policy. An error names them in `keys`."""
+    try:
+        return FileFormat.model_validate(keys)
+    except ValidationError as error:
+        wrong = dict.fromkeys(str(step) for problem in error.errors() for step in problem["loc"][:1])
+        raise InputError("\n".join(explain(error)), keys=list(wrong)) from None
+
+
 def explain(error: ValidationError) -> list[str]:
+    """Return one plain line for each key that failed validation."""
     lines: dict[str, str] = {}
     for problem in error.errors():
         # Pydantic adds a step for each member of a union; users only know keys and positions.

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from fairness_lib.errors import InputError, suggestion
+from fairness_lib.policy.decision_kind import DecisionKind
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A starting rule for one use, with its reason and the question that `fairgate init` asks."""
+
     metric: str
     limit: tuple[str, float]
     why: str
@@ -49,9 +52,17 @@ _PRESETS = {
 }
 
 
-def preset_for(use: str | None, *, regression: bool = False) -> Preset:
-    if use is not None and use not in _PRESETS:
-        raise InputError(f"--use: unknown use {use!r}. {suggestion(use, _PRESETS)}")
-    if regression and use:
-        raise InputError("--use picks a rule for a yes-or-no label. Leave it out with --better.")
-    return _NUMERIC if regression else _PRESETS.get(use or "", _PLAIN)
+def preset_for(
+    use: str | None, kind: DecisionKind = DecisionKind.YES_OR_NO, *, regression: bool = False
+) -> Preset:
+    """Return the starting rule for a use such as "lending", or the general one for this kind of decision."""
+    kind = DecisionKind.NUMERIC if regression else kind
+    if use is None:
+        return kind.pick(yes_or_no=_PLAIN, numeric=_NUMERIC)
+    if use not in _PRESETS:
+        raise InputError(f"unknown use {use!r}. {suggestion(use, _PRESETS)}", keys=("use",))
+    if kind is not DecisionKind.YES_OR_NO:
+        raise InputError(
+            "a use picks a rule for a yes-or-no label. Leave it out for a numeric one.", keys=("use",)
+        )
+    return _PRESETS[use]

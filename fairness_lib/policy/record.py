@@ -18,8 +18,15 @@ class RuleRecord(TypedDict):
 
 
 class DataRecord(TypedDict):
-    """[data], less the keys that only say how files are spelled."""
-
+    columns: list[str]
+    missing: list[Value]
+    separator: str | None
+    decimal: Literal[".", ","] | None
+    encoding: str
+    sheet: str | None
+    skip_rows: int
+    comment: str | None
+    date_format: str | None
     source: list[str]
     label: str | None
     favourable: list[Value]

@@ -1,22 +1,52 @@
 """One rule of a policy: a metric, the groups that it compares, and a limit."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.metrics import METRICS, MetricInfo, RateName
+from fairness_lib.policy.record import RuleRecord
 from fairness_lib.policy.section import Number, Section, Several, Share, Value
-
-RATE_METRICS = {name: info.rates for name, info in METRICS.items() if info.rates}
-REGRESSION_METRICS = ("mean_prediction", "distribution", "error")
-LABEL_FREE_METRICS = ("demographic_parity", "individual", "mean_prediction", "distribution")
 
 GroupName = Value | tuple[Value, ...]
 
 
 class Rule(Section):
-    """For example `Rule("equal_opportunity", by=["sex"], max_gap=0.1)`; docs/policy.md has every key."""
+    """A limit on how far groups may differ in one metric. It has the keys of a policy's `[[rule]]`.
+
+    Parameters
+    ----------
+    metric : str
+        What is compared, such as "demographic_parity" or "equal_opportunity". docs/policy.md lists all.
+    by : str or list of str
+        The attributes whose groups are compared. With several, the groups are their intersections.
+    max_gap : float, optional
+        The widest difference allowed between two groups: 0.1 is ten points of a rate.
+    min_ratio : float, optional
+        The smallest ratio allowed between two groups' figures. Set this or `max_gap`, not both.
+    min_rate : float, optional
+        A floor under each judged group's rate, so that serving everyone badly cannot pass.
+    must_judge : list, optional
+        Groups that are judged however small they are.
+    within : list of str, optional
+        Columns for each of whose values the rule is judged separately.
+    given : list of str, optional
+        Legitimate factors. Groups' rates are compared at the same mix of these.
+    reference : str or tuple, optional
+        The group that every other is compared with. By default, every pair is compared.
+
+    Raises
+    ------
+    ValueError
+        If a key or the metric is unknown, or the limit does not fit the metric.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> Rule("equal_opportunity", by=["sex"], max_gap=0.1).describe()
+    'equal opportunity by sex, gap at most 0.1'
+    """
 
     metric: str
     by: Annotated[Several[str], Field(min_length=1)]
@@ -57,6 +87,7 @@ class Rule(Section):
 
     @property
     def limit(self) -> float:
+        """`max_gap` or `min_ratio`, whichever is set."""
         return self.max_gap if self.max_gap is not None else self.min_ratio or 0.0
 
     @property
@@ -67,7 +98,11 @@ class Rule(Section):
     def rates(self) -> tuple[RateName, ...]:
         return self.info.rates
 
+    def record(self) -> RuleRecord:
+        return cast(RuleRecord, self.model_dump(mode="json"))
+
     def describe(self) -> str:
+        """Return the rule in words. Stored records also use this text to tell rules apart."""
         limit = (
             f"gap at most {self.max_gap:g}"
             if self.min_ratio is None

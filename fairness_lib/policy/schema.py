@@ -8,9 +8,10 @@ from pydantic import Field, PrivateAttr, model_validator
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
+from fairness_lib.policy.metrics import metrics_for
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
 from fairness_lib.policy.record import PolicyRecord
-from fairness_lib.policy.rule import LABEL_FREE_METRICS, REGRESSION_METRICS, Rule
+from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.section import Section, Several
 from fairness_lib.policy.training import Checks, Gate, Mitigation, Model
 from fairness_lib.text import match_key, without_secrets
@@ -20,6 +21,8 @@ _OPERATIONAL = {"schedule", "trigger", "monitor", "notify", "mlflow"}
 
 
 class Policy(Section):
+    """A validated policy file. Each field is one of its tables."""
+
     name: Annotated[str, Field(pattern=NAME_PATTERN)]
     data: Data
     sensitive: Annotated[dict[str, Attribute], Field(min_length=1)]
@@ -47,15 +50,16 @@ class Policy(Section):
             for name in (*rule.within, *rule.given):
                 if name in self.sensitive and not self.sensitive[name].measured:
                     raise ValueError(f"within and given need recorded values, and {name!r} has none")
-            if self.regression and rule.metric not in REGRESSION_METRICS:
-                raise ValueError(f"with data.better, the metrics are {', '.join(REGRESSION_METRICS)}")
-            if not self.regression and rule.metric in REGRESSION_METRICS:
-                raise ValueError(f"{rule.metric} is for a numeric target: set data.better")
-            if self.data.label is None and rule.metric not in LABEL_FREE_METRICS:
+            if rule.info.kind is not self.kind:
+                raise ValueError(
+                    self.kind.pick(
+                        yes_or_no=f"{rule.metric} is for a numeric target: set data.better",
+                        numeric=f"with data.better, the metrics are {', '.join(metrics_for(self.kind))}",
+                    )
+                )
+            if self.data.label is None and rule.info.needs_labels:
                 raise ValueError(f"{rule.metric} needs the true outcomes: set data.label")
-            if rule.metric not in ("demographic_parity", "equal_opportunity", "equalized_odds") and any(
-                self.sensitive[name].probabilities for name in rule.by
-            ):
+            if not rule.info.estimable and any(self.sensitive[name].probabilities for name in rule.by):
                 raise ValueError(f"{rule.metric} cannot be estimated from group probabilities")
         return self
 
@@ -69,10 +73,11 @@ class Policy(Section):
                 raise ValueError(f"{name!r} is sensitive, so it is a feature only with feature = true")
         if self.data.label is not None and match_key(self.data.label) in listed:
             raise ValueError("the label cannot be among data.features")
-        if self.decisions and not self.regression and not self.decisions.readings:
+        yes_or_no = self.kind is DecisionKind.YES_OR_NO
+        if self.decisions and yes_or_no and not self.decisions.readings:
             raise ValueError("[decisions] needs favourable, favourable_below or favourable_from")
         model = self.model
-        if self.regression and (model.objective or model.costs or model.selection_rate or model.cutoff):
+        if not yes_or_no and (model.objective or model.costs or model.selection_rate or model.cutoff):
             raise ValueError("objective, costs, selection_rate and cutoff are for a yes-or-no label")
         if self.gate.approvers and self.gate.approval == "auto":
             raise ValueError('with gate.approvers only a signature counts, so approval cannot be "auto"')
@@ -90,7 +95,7 @@ class Policy(Section):
 
     @property
     def kind(self) -> DecisionKind:
-        return DecisionKind.of(regression=self.data.better is not None)
+        return self.data.kind
 
     @property
     def regression(self) -> bool:
@@ -105,7 +110,7 @@ class Policy(Section):
         return self.sensitive[attribute].column or attribute
 
     def record(self) -> PolicyRecord:
-        """What a reviewer signs: every key that can change a result, with defaults filled in."""
+        """Return what a reviewer signs: every key that can change a result, with defaults filled in."""
         document = self.model_dump(mode="json", exclude=_OPERATIONAL)
         document["data"]["source"] = [without_secrets(source) for source in self.data.source]
         if self.model.estimator:

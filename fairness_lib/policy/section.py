@@ -14,6 +14,8 @@ _DAYS |= {"month": 365.25 / 12, "year": 365.25}
 
 
 class Section(BaseModel):
+    """A table of a policy. It is immutable, and refuses unknown keys with a suggestion."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -26,6 +28,7 @@ class Section(BaseModel):
 
 
 def duration(text: str) -> timedelta:
+    """Return the length of time that text such as "14 days" means."""
     found = _DURATION.fullmatch(text.strip().lower())
     if not found or not 0 < (days := float(found[1]) * _DAYS[found[2]]) <= 36525:
         raise ValueError(f"{text!r} is not a duration up to 100 years, such as '14 days' or '24 months'")

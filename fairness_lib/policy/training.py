@@ -80,7 +80,7 @@ class Checks(Section):
 
 
 class Standard(Section):
-    """What counts as enough evidence."""
+    """The standard of evidence: how sure a verdict must be, and which groups it must cover."""
 
     confidence: Annotated[Number, Field(gt=0.5, le=0.999999)] | None = 0.95
     min_group_share: Annotated[Number, Field(ge=0, le=0.5)] = 0.02

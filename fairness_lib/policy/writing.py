@@ -25,6 +25,7 @@ def toml_value(value: object) -> str:
 
 
 def setting(key: str, value: object, why: str = "") -> str:
+    """Return the line `key = value`, with `why` as its comment."""
     return f"{toml_key(key)} = {toml_value(value)}" + (f"  # {_one_line(why)}" if why else "")
 
 

@@ -2,8 +2,6 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from fairness_lib.policy.metrics import FigureName as FigureName
-from fairness_lib.policy.metrics import RateName as RateName
 from fairness_lib.policy.record import RuleRecord
 from fairness_lib.records.data import FileRecord
 
@@ -25,13 +23,9 @@ class AgainstReference(SignificanceTests):
     ratio: float | None
 
 
-class GroupRecord(TypedDict):
-    """One group's counts and rates. An undefined figure is null."""
+class GroupFigures(TypedDict):
+    """One group's counts, rates and means. An undefined figure is null."""
 
-    by: list[str]
-    group: list[str]
-    rows: int
-    judged: bool
     tp: int | None
     fp: int | None
     fn: int | None
@@ -43,8 +37,6 @@ class GroupRecord(TypedDict):
     accuracy: float | None
     f1: float | None
     label_rate: float | None
-    impact_ratio: float | None
-    intervals: dict[str, list[float | None]]
     # Of yes-or-no decisions.
     estimated: NotRequired[bool]
     selected: NotRequired[int]
@@ -53,6 +45,15 @@ class GroupRecord(TypedDict):
     mean_prediction: NotRequired[float | None]
     mean_label: NotRequired[float | None]
     rmse: NotRequired[float | None]
+
+
+class GroupRecord(GroupFigures):
+    by: list[str]
+    group: list[str]
+    rows: int
+    judged: bool
+    impact_ratio: float | None
+    intervals: dict[str, list[float | None]]
 
 
 class Finding(TypedDict):
@@ -72,12 +73,19 @@ class Finding(TypedDict):
     warnings: list[str]
 
 
-class StratumFinding(Finding):
+class StratumGroups(TypedDict, total=False):
+    """Absent for numeric predictions, and under `given`."""
+
+    groups: list[GroupRecord]
+
+
+class StratumFinding(Finding, StratumGroups):
     stratum: list[str]
-    groups: NotRequired[list[GroupRecord]]
 
 
 class RuleResult(RuleRecord, Finding):
+    """A rule with its finding. Under `within`, that sums up the findings in `strata`."""
+
     description: str
     estimated: bool
     strata: NotRequired[list[StratumFinding]]

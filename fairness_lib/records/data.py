@@ -10,9 +10,12 @@ class FileRecord(TypedDict):
     sha256: str
 
 
-class RowCounts(TypedDict):
+class RowsRead(TypedDict):
     read: int
     excluded: int
+
+
+class RowCounts(RowsRead):
     development: int
     test: int
 
@@ -62,6 +65,41 @@ class Checked(TypedDict):
 
     checks: list[CheckResult]
     profile: Profile | None
+
+
+class FeatureSummary(TypedDict):
+    name: str
+    kind: FeatureKind
+
+
+class GroupSize(TypedDict):
+    by: list[str]
+    group: list[str]
+    rows: int
+
+
+class RuleNeed(TypedDict):
+    """Whether there are rows enough to settle a rule. `rows_needed` is null where no number is known."""
+
+    description: str
+    rows_needed: float | None
+    rows_available: int
+    enough: bool
+
+
+class Readiness(TypedDict):
+    """Whether a policy fits its data, as `fairgate check` prints it."""
+
+    name: str
+    ready: bool
+    # What the policy serves. An audit splits no rows, and has no features and no checks.
+    command: Literal["run", "audit"]
+    rows: RowCounts | RowsRead
+    features: list[FeatureSummary]
+    groups: list[GroupSize]
+    rules: list[RuleNeed]
+    checks: list[CheckResult]
+    notes: list[str]
 
 
 def names_with(status: str, results: list[CheckResult]) -> list[str]:

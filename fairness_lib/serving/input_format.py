@@ -6,12 +6,11 @@ from itertools import product
 from typing import Any
 
 import pandas as pd
-from pydantic import ValidationError
 
 from fairness_lib.data.features import Schema
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data, FileFormat
-from fairness_lib.policy.loading import explain
+from fairness_lib.policy.loading import parse_file_format
 from fairness_lib.tables.cells import decimal_mark
 from fairness_lib.tables.delimited import open_delimited, text_pieces
 from fairness_lib.tables.formats import open_workbook
@@ -20,29 +19,31 @@ from fairness_lib.tables.reading import Table, naming, stream_table
 from fairness_lib.tables.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
 from fairness_lib.text import match_key
 
-Stated = Mapping[str, Any]
+# Those keys of a `FileFormat` that the user gave for a file of new rows.
+Stated = Mapping[str, object]
 _SAMPLE_ROWS = 2000
 
 
 def stated_format(**options: Any) -> Stated:
-    """The options that were given, checked as the policy's keys of the same names are."""
+    """Return the keys of a file's format that have a value, checked as a policy's keys are."""
     given = {key: value for key, value in options.items() if value not in (None, [])}
     if "columns" in given:
         given["columns"] = [name.strip() for name in given["columns"].split(",")]
     if given.get("separator") in ("tab", r"\t"):
         given["separator"] = "\t"
-    try:
-        return FileFormat(**given).model_dump(include=set(given))
-    except ValidationError as error:
-        lines = (line.split(": ", 1) for line in explain(error))
-        raise InputError("\n".join(f"--{key.replace('_', '-')}: {why}" for key, why in lines)) from None
+    return parse_file_format(**given).model_dump(include=set(given))
 
 
 def spelling_of(
     file: SourceFile, trained: Data, stated: Stated, request: Request, schema: Schema, notes: list[str]
 ) -> FileFormat:
-    """What is stated counts first, then what the file proves, and then how the training files were saved."""
-    base = FileFormat(**{"comment": trained.comment, "encoding": _encoding(file, trained), **stated})
+    """Work out the format of a file of new rows.
+
+    What is stated counts first, then what the file proves, and then how the training files were saved.
+    """
+    base = FileFormat.model_validate(
+        {"comment": trained.comment, "encoding": _encoding(file, trained), **stated}
+    )
     base = base.model_copy(update={"missing": trained.missing + base.missing})
     readings = list(dict.fromkeys(_readings(base, trained, stated)))
     if len(readings) == 1:
@@ -68,6 +69,7 @@ def spelling_of(
 
 
 def spelling_of_frame(frame: pd.DataFrame, trained: Data) -> FileFormat:
+    """Work out the format of a DataFrame's text cells, falling back on that of the training files."""
     decimal: Any = None
     if trained.decimal and isinstance(frame, pd.DataFrame):
         cells = frame.head(_SAMPLE_ROWS).select_dtypes(exclude="number").to_numpy().ravel()
@@ -76,7 +78,10 @@ def spelling_of_frame(frame: pd.DataFrame, trained: Data) -> FileFormat:
 
 
 def _readings(base: FileFormat, trained: Data, stated: Stated) -> Iterator[FileFormat]:
-    """Skipping lines comes last, since it would lose rows of a file that has no title."""
+    """Yield the formats to try, in order.
+
+    Skipping lines comes last, since it would lose rows of a file that has no title.
+    """
     unlabelled = tuple(name for name in trained.columns if match_key(name) != match_key(trained.label))
     choices: dict[str, tuple[object, object]] = {
         "skip_rows": (0, trained.skip_rows),
@@ -91,7 +96,10 @@ def _readings(base: FileFormat, trained: Data, stated: Stated) -> Iterator[FileF
 
 
 def _encoding(file: SourceFile, trained: Data) -> str:
-    """An 8-bit encoding reads any bytes, so it would garble a UTF-8 file with no complaint."""
+    """Return UTF-8 if the file starts as valid UTF-8, else the encoding of the training files.
+
+    An 8-bit encoding reads any bytes, so it would garble a UTF-8 file with no complaint.
+    """
     if trained.encoding != "utf-8":
         with suppress(UnicodeError, InputError, OSError, EOFError), text_pieces(file, "utf-8") as pieces:
             next(pieces, "")
@@ -112,5 +120,5 @@ def _with_decimal(file: SourceFile, reading: FileFormat, trained: Data, request:
 
 
 def _first_piece(file: SourceFile, spelling: FileFormat, request: Request) -> Table:
-    with closing(stream_table(file, spelling, request, [])) as pieces:  # type: ignore[type-var]
+    with closing(stream_table(file, spelling, request, [])) as pieces:
         return next(pieces)

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
-from fairness_lib.arrays import Document
 from fairness_lib.data.columns import id_columns
 from fairness_lib.errors import InputError
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.inputs import Data
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.audit import FinalAudit
 from fairness_lib.records.output import Files
 from fairness_lib.serving.input_format import Stated, spelling_of, spelling_of_frame
 from fairness_lib.tables.headers import Request
@@ -26,8 +28,8 @@ class PublishedModel:
     def __init__(self, files: Files, name: str, version: int) -> None:
         self.name, self.version = name, version
         self.decider = Decider.load(files)
-        self.policy: Document = json.loads(files["policy.json"])
-        self.audit: Document = json.loads(files["audit.json"])
+        self.policy: PolicyRecord = json.loads(files["policy.json"])
+        self.audit: FinalAudit = json.loads(files["audit.json"])
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
 
@@ -35,7 +37,37 @@ class PublishedModel:
         return f"PublishedModel({self.name!r}, version={self.version})"
 
     def predict(self, frame: pd.DataFrame, *, reasons: bool = False) -> pd.DataFrame:
-        """One row for each of the frame's, under its index, with the columns of `fairgate predict`."""
+        """Decide on new rows.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            The columns that the model reads, in any order. Others are ignored.
+        reasons : bool, default False
+            Add the features that most lowered each unfavourable score.
+
+        Returns
+        -------
+        DataFrame
+            One row for each of the frame's, under its index, with the columns of `fairgate predict`: any ids,
+            `score` and `favourable` (or `prediction`, for a numeric label), and `version`.
+            docs/predicting.md describes them all.
+
+        Raises
+        ------
+        InputError
+            If a column is missing, or holds a value that cannot be read.
+
+        Examples
+        --------
+        With a model named "loans" published in the default store:
+
+        >>> from fairness_lib import load_model
+        >>> from fairness_lib.data.simulation import loans
+        >>> answers = load_model("loans").predict(loans(rows=3, seed=1))
+        >>> answers[["score", "favourable", "version"]].shape
+        (3, 3)
+        """
         spelling = spelling_of_frame(frame, self.data)
         table = table_from_frame(frame, spelling, self.request())
         places = Request(optional=self.ids).select(list(map(str, frame.columns)), table.origin)
@@ -47,7 +79,7 @@ class PublishedModel:
     def predict_files(
         self, files: Sequence[SourceFile], stated: Stated, notes: list[str], *, reasons: bool = False
     ) -> Iterator[pd.DataFrame]:
-        """The same, piece by piece. The notes are complete once the pieces are used up."""
+        """Yield the decisions on these files, piece by piece. `notes` is complete after the last."""
         request, present = self.request(optional=self.ids), None
         unknown: Counter[str] = Counter()
         for file in files:
@@ -70,10 +102,13 @@ class PublishedModel:
     def request(
         self, required: tuple[str, ...] = (), optional: tuple[str, ...] = (), ids: tuple[str, ...] = ()
     ) -> Request:
+        """Return the request for the columns that the model reads, and for these others."""
         verbatim = (*self.decider.verbatim, *self.ids, *ids)
         return Request(tuple(dict.fromkeys((*self.decider.columns, *required))), optional, verbatim=verbatim)
 
-    def _answers(self, table: Table, ids: Document, date_format: str | None, reasons: bool) -> pd.DataFrame:
+    def _answers(
+        self, table: Table, ids: dict[str, ExtensionArray], date_format: str | None, reasons: bool
+    ) -> pd.DataFrame:
         with naming(table.origin):
             columns = {name: each.array for name, each in self.decider.decide(table, date_format).items()}
             if "fallback" in columns:

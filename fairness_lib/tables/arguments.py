@@ -24,6 +24,7 @@ def _column(given: Any, name: str, rows: int | None) -> Array:
 
 
 def as_flags(given: Any, name: str, rows: int | None = None) -> Array:
+    """Return one column of booleans or 0/1 as booleans. `name` is the argument's, for errors."""
     values = _column(given, name, rows)
     if values.dtype == bool:
         return values
@@ -50,7 +51,10 @@ def as_numbers(given: Any, name: str, rows: int | None = None) -> Array:
 
 
 def require_rising(scores: Array, decisions: Array, name: str) -> Array:
-    """A risk read as a chance of success is about equally wrong for every group, and so would pass."""
+    """Return the scores, or raise if they are lower where the decision is favourable.
+
+    A risk read as a chance of success is about equally wrong for every group, and so would pass.
+    """
     if 0 < decisions.sum() < len(decisions) and scores[decisions].mean() < scores[~decisions].mean():
         raise InputError(
             f"{name!r} is lower where the decision is favourable. Calibration needs the chance of the "
@@ -60,6 +64,7 @@ def require_rising(scores: Array, decisions: Array, name: str) -> Array:
 
 
 def as_weights(given: Any, rows: int) -> Array:
+    """Return positive weights, scaled to a mean of 1."""
     weights = as_numbers(given, "weights", rows)
     if (weights <= 0).any():
         raise InputError("weights must be above zero; leave out rows that should not count")

@@ -19,7 +19,7 @@ _EXACT_BELOW = 1e15
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that these cells prove. `1,234` and `1.234` prove nothing."""
+    """Return the decimal mark that these cells prove, if any. `1,234` and `1.234` prove nothing."""
     comma, point = re.compile(_WITH_COMMA), re.compile(_WITH_POINT)
     readings = {(bool(comma.match(cell)), bool(point.match(cell))) for cell in map(str.strip, set(cells))}
     proved = readings & {(True, False), (False, True)}
@@ -29,9 +29,11 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def clean(
     column: pa.Array, missing: Sequence[Value], decimal: str | None, *, verbatim: bool = False
 ) -> pa.Array:
-    """Text comes back as a dictionary of trimmed strings, and other types as they are.
+    """Return a column with its text trimmed, its missing values null and its numbers spelled plainly.
 
-    A long column of varied numbers is parsed at once, since its dictionary would be as long as itself.
+    Text comes back as a dictionary of strings, and other types as they are. A long column of varied
+    numbers is parsed at once, since its dictionary would be as long as itself. With `verbatim`, as for
+    ids, nothing is read as a number.
     """
     if not verbatim and decimal != "," and _is_varied_text(column):
         column = as_numbers(column, missing)

@@ -26,7 +26,7 @@ def looks_like_dates(column: pd.Series) -> bool:
 
 
 def to_days(column: pd.Series, date_format: str | None) -> Array:
-    """Days since 1970."""
+    """Return a column of dates as days since 1970, with NaN where one is missing."""
     codes, values = distinct(column)
     if isinstance(values, pd.DatetimeIndex):
         dates = pd.to_datetime(values, utc=True)
@@ -35,11 +35,14 @@ def to_days(column: pd.Series, date_format: str | None) -> Array:
         try:
             dates = _parse(text, date_format, str(column.name))
         except re.error as error:
-            raise InputError(f"date_format {date_format!r} is not a date pattern: {error}") from None
+            raise InputError(
+                f"date_format {date_format!r} is not a date pattern: {error}", keys=("date_format",)
+            ) from None
         if dates.isna().any():
             raise InputError(
                 f"column {column.name!r} should hold dates, and has {text[dates.isna()][0][:60]!r}. "
-                'Correct it, list it under missing, or set date_format (such as "%d/%m/%Y").'
+                'Correct it, list it under missing, or set date_format (such as "%d/%m/%Y").',
+                keys=("missing", "date_format"),
             )
     return spread(((dates - _EPOCH) / pd.Timedelta(days=1)).to_numpy(float), codes, np.nan)
 
@@ -57,7 +60,8 @@ def _parse(text: pd.Index, date_format: str | None, name: str) -> pd.DatetimeInd
     if day_first == month_first and (unclear := ((parts[0] - parts[1]).abs() > 0).to_numpy()).any():
         raise InputError(
             f"column {name!r}: in {text[unclear][0]!r} the day or the month could come first. "
-            'Set date_format, such as "%d/%m/%Y" or "%m/%d/%Y".'
+            'Set date_format, such as "%d/%m/%Y" or "%m/%d/%Y".',
+            keys=("date_format",),
         )
     iso = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     rest = pd.to_datetime(

@@ -41,7 +41,7 @@ class RawTable:
 
 @contextmanager
 def text_pieces(file: SourceFile, encoding: str) -> Iterator[Iterator[str]]:
-    """Whole lines, several megabytes at a time."""
+    """Open a file as an iterator of text: whole lines, several megabytes at a time."""
     allowed = max(file.size * MAX_EXPANSION, EXPANSION_FLOOR_BYTES)
 
     def pieces(text: io.TextIOWrapper) -> Iterator[str]:
@@ -55,7 +55,8 @@ def text_pieces(file: SourceFile, encoding: str) -> Iterator[Iterator[str]]:
             if "\0" in piece:
                 raise InputError(
                     f"{file.name}: holds NUL characters, so it is not {encoding} text. "
-                    'For UTF-16, set encoding = "utf-16".'
+                    'For UTF-16, set encoding = "utf-16".',
+                    keys=("encoding",),
                 )
             # A quoted cell may span lines, and must not span pieces.
             if piece.count('"') % 2:
@@ -81,6 +82,7 @@ def _until_quote_closes(text: io.TextIOWrapper) -> str:
 
 @contextmanager
 def open_delimited(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
+    """Open a delimited file, working out its separator, header and decimal mark where none is stated."""
     with text_pieces(file, spelling.encoding) as pieces:
         notes: list[str] = []
         if spelling.comment:
@@ -131,7 +133,8 @@ def _layout(lines: list[str], spelling: FileFormat, request: Request, origin: st
     if spelling.columns and not best[1].fit[0]:
         raise InputError(
             f"{origin}: rows have {len(best[1].header)} fields and no known header, and columns lists "
-            f"{len(spelling.columns)}. Correct columns, or set separator."
+            f"{len(spelling.columns)}. Correct columns, or set separator.",
+            keys=("columns", "separator"),
         )
     return best
 
@@ -169,7 +172,8 @@ def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin:
                 at = line + 1 + piece.count("\n", 0, max(f"\n{piece}\n".find(f"\n{row.text}\n"), 0))
                 raise InputError(
                     f"{origin}: line {at:,} has {count(row.actual_columns, 'field')}, and the table has "
-                    f"{width}. Mend or remove it, or set separator, skip_rows or comment."
+                    f"{width}. Mend or remove it, or set separator, skip_rows or comment.",
+                    keys=("separator", "skip_rows", "comment"),
                 ) from None
             if piece.count('"') % 2 and pc.any(pc.match_substring(table.column(width - 1), "\n")).as_py():
                 raise InputError(

@@ -5,7 +5,6 @@ import json
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -20,6 +19,7 @@ from fairness_lib.tables.sources import SourceFile
 from fairness_lib.text import count
 
 BATCH_ROWS = 2**19
+_JsonObject = dict[str, object]
 
 
 @contextmanager
@@ -36,7 +36,8 @@ def open_parquet(
         for field in schema:
             if field.name in used and pa.types.is_nested(field.type):
                 raise InputError(
-                    f"{file.name}: column {field.name!r} holds lists or records. Flatten or drop it."
+                    f"{file.name}: column {field.name!r} holds lists or records. Flatten or drop it.",
+                    keys=("drop",),
                 )
         texts = [f.name for f in schema if f.name in used and f.type in (pa.string(), pa.large_string())]
         reader = parquet.ParquetFile(stream, read_dictionary=texts, pre_buffer=False, buffer_size=2**20)
@@ -99,7 +100,9 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
     best = max(start.fit[0] for start in starts.values())
     fitting = [name for name, start in starts.items() if start.fit[0] == best]
     if len(fitting) > 1:
-        raise InputError(f"{file.name}: sheets {listing(fitting)} could each be the table. Set sheet.")
+        raise InputError(
+            f"{file.name}: sheets {listing(fitting)} could each be the table. Set sheet.", keys=("sheet",)
+        )
     start, rows = starts[fitting[0]], sheets[fitting[0]]
     notes = [f"{count(start.skipped, 'row')} above the table left out."] if start.skipped else []
     decimal = spelling.decimal or decimal_mark(
@@ -113,7 +116,7 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
     yield RawTable(start.header, iter(pieces), decimal, notes)
 
 
-def _cell_text(cell: Any, decimal: str | None = None) -> str:
+def _cell_text(cell: object, decimal: str | None = None) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal or ".")
     return "" if cell is None else str(cell)
@@ -121,7 +124,7 @@ def _cell_text(cell: Any, decimal: str | None = None) -> str:
 
 @contextmanager
 def open_json_lines(file: SourceFile, spelling: FileFormat) -> Iterator[RawTable]:
-    def records() -> Iterator[list[dict[str, Any]]]:
+    def records() -> Iterator[list[_JsonObject]]:
         with text_pieces(file, spelling.encoding) as pieces:
             line = 1
             for piece in pieces:
@@ -147,7 +150,7 @@ def open_json_lines(file: SourceFile, spelling: FileFormat) -> Iterator[RawTable
     yield RawTable(header, pieces, None, [])
 
 
-def _record(line: str, origin: str) -> dict[str, Any]:
+def _record(line: str, origin: str) -> _JsonObject:
     try:
         record = json.loads(line, parse_float=str, parse_int=str, parse_constant=lambda _: None)
     except (ValueError, RecursionError):

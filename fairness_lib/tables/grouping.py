@@ -22,7 +22,10 @@ FACTOR_BINS = 5
 def to_groups(
     column: pd.Series, attribute: Attribute, notes: list[str] | None = None, *, lenient: bool = False
 ) -> pd.Categorical:
-    """With `lenient`, as in serving, an unlisted value is unknown and any number of groups will do."""
+    """Return each row's group: a band of `cut_at`, one of `groups`, or else the value itself.
+
+    With `lenient`, as in serving, an unlisted value is unknown and any number of groups will do.
+    """
     if attribute.cut_at:
         return _bands(to_numbers(column), attribute.cut_at)
     codes, values = distinct(column)
@@ -34,7 +37,8 @@ def to_groups(
         if stray and not lenient:
             raise InputError(
                 f"column {column.name!r} holds {listing(stray)}, in none of its groups. "
-                "Add it, or list it under missing."
+                "Add it, or list it under missing.",
+                keys=("missing",),
             )
         placed = spread([home.get(match_key(value), -1) for value in values], codes, -1)
         return with_unknown(pd.Categorical.from_codes(placed, list(attribute.groups)))
@@ -52,7 +56,7 @@ def to_groups(
 
 
 def _lookalikes(column: str, names: Iterable[str]) -> list[str]:
-    """`female.` is probably `female`, but merging them would be a guess."""
+    """Return notes on names that nearly match. `female.` is probably `female`, but that is a guess."""
     alike: dict[str, list[str]] = {}
     for name in names:
         alike.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".,;:'\""), []).append(name)
@@ -64,7 +68,7 @@ def _lookalikes(column: str, names: Iterable[str]) -> list[str]:
 
 
 def to_strata(column: pd.Series, notes: list[str], *, factor: bool) -> pd.Categorical:
-    """A legitimate factor that is a measurement is cut into fifths."""
+    """Return each row's stratum. A legitimate `factor` that is a measurement is cut into fifths."""
     values = distinct(column)[1]
     if factor and len(values) > MAX_NUMERIC_GROUPS and looks_numeric(column):
         numbers = to_numbers(column)
@@ -75,6 +79,7 @@ def to_strata(column: pd.Series, notes: list[str], *, factor: bool) -> pd.Catego
 
 
 def with_unknown(names: pd.Categorical) -> pd.Categorical:
+    """Return the names with missing values put in the group (unknown)."""
     if not (names.codes < 0).any():
         return names
     return (names if UNKNOWN in names.categories else names.add_categories(UNKNOWN)).fillna(UNKNOWN)

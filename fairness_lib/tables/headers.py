@@ -24,7 +24,7 @@ class Request:
     verbatim: tuple[str, ...] = ()
 
     def select(self, header: Sequence[str], origin: str) -> dict[str, list[int]]:
-        """Each column's name and its positions: a header may occur twice."""
+        """Return each wanted column's name and its positions, of which a repeated header has several."""
         if len(header) > MAX_COLUMNS:
             raise InputError(f"{origin}: {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
         names = [" ".join(name.split()) or f"{UNNAMED}{position}" for position, name in enumerate(header)]
@@ -32,12 +32,12 @@ class Request:
         for position, name in enumerate(names):
             positions.setdefault(match_key(name), []).append(position)
         if absent := [name for name in self.required if match_key(name) not in positions]:
-            hint = (
-                ""
-                if len(absent) < len(self.required)
-                else " With no header, set columns; else check separator."
+            problem = f"{origin}: no column {absent[0]!r}. {suggestion(absent[0], names)}"
+            if len(absent) < len(self.required):
+                raise InputError(problem)
+            raise InputError(
+                f"{problem} With no header, set columns; else check separator.", keys=("columns", "separator")
             )
-            raise InputError(f"{origin}: no column {absent[0]!r}. {suggestion(absent[0], names)}{hint}")
         wanted, skipped = set(map(match_key, self.required + self.optional)), set(map(match_key, self.skip))
         return {
             names[places[0]]: places
@@ -49,7 +49,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Start:
-    """`fit` ranks readings of the same lines; `first` is the position of the first row of data."""
+    """Where a table starts in a file, and its header.
+
+    `fit` ranks readings of the same lines; `first` is the position of the first row of data.
+    """
 
     fit: tuple[int, int]
     header: list[str]
@@ -58,6 +61,7 @@ class Start:
 
 
 def find_start(rows: Sequence[Row], request: Request, columns: Sequence[str]) -> Start | None:
+    """Find the header among a file's first rows, below any titles. Return None if all are blank."""
     filled = [[cell for cell in row if cell.strip()] for row in rows]
     if not any(filled):
         return None

@@ -4,7 +4,7 @@ import csv
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
@@ -58,7 +58,8 @@ def naming(origin: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(str(error) if str(error).startswith(origin) else f"{origin}: {error}") from None
+        message = str(error) if str(error).startswith(origin) else f"{origin}: {error}"
+        raise InputError(message, keys=error.keys) from None
 
 
 def origin_of(files: Sequence[SourceFile]) -> str:
@@ -68,6 +69,7 @@ def origin_of(files: Sequence[SourceFile]) -> str:
 
 
 def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Request) -> Table:
+    """Read the requested columns of these files into one cleaned table."""
     notes: list[str] = []
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
     for number, file in enumerate(files):
@@ -79,7 +81,8 @@ def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Reque
             if number and (odd := sorted(own.keys() ^ columns.keys())):
                 name = own.get(odd[0]) or columns[odd[0]][0]
                 raise InputError(
-                    f"{file.name}: column {name!r} is in only one of this and {files[0].name}. Drop it."
+                    f"{file.name}: column {name!r} is in only one of this and {files[0].name}. Drop it.",
+                    keys=("drop",),
                 )
             for key, name in own.items():
                 columns.setdefault(key, (name, []))[1].extend(piece[name].chunks)
@@ -97,8 +100,8 @@ def stream_table(
     request: Request,
     notes: list[str],
     row_groups: Sequence[int] | None = None,
-) -> Iterator[Table]:
-    """Pieces of a file, indexed by their rows' positions in it."""
+) -> Generator[Table, None, None]:
+    """Yield a file as cleaned tables, piece by piece, indexed by their rows' positions in it."""
     position = 0
     for piece in read_pieces(file, spelling, request, notes, row_groups):
         frame = piece.to_pandas(date_as_object=False, use_threads=False)
@@ -107,6 +110,7 @@ def stream_table(
 
 
 def table_from_frame(frame: pd.DataFrame, spelling: FileFormat, request: Request) -> Table:
+    """Return the requested columns of a caller's DataFrame, cleaned as a file's would be."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}")
     columns = {}
@@ -133,6 +137,7 @@ def read_pieces(
     notes: list[str],
     row_groups: Sequence[int] | None = None,
 ) -> Iterator[pa.Table]:
+    """Yield a file's requested columns as cleaned Arrow tables. `notes` is added to after the last."""
     verbatim = set(map(match_key, request.verbatim))
     rows = blank = 0
     last_row: list[str] = []
@@ -204,7 +209,8 @@ def _plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
     except UnicodeError:
         raise InputError(
             f"{file.name}: this is not {spelling.encoding} text. "
-            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").'
+            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").',
+            keys=("encoding",),
         ) from None
     except (ConnectionError, TimeoutError):
         raise
@@ -241,7 +247,7 @@ def _single(
 
 
 def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
-    """Files may store one column in different types; text holds them all."""
+    """Join a column's chunks, as text if the files store it in different types."""
     if pa.float64() in {chunk.type for chunk in chunks}:
         chunks = [chunk if chunk.type == pa.float64() else as_numbers(chunk) for chunk in chunks]
     if len({chunk.type for chunk in chunks}) > 1:

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import fsspec
 from fsspec.utils import infer_compression
 
 from fairness_lib.errors import InputError
+from fairness_lib.records.data import FileRecord
 from fairness_lib.text import without_secrets
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -23,6 +24,8 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".filepart", ".swp", 
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A data file as it was when found. `stamp` is its time of change, or its ETag."""
+
     url: str
     size: int
     stamp: str
@@ -65,13 +68,14 @@ def is_remote(source: str) -> bool:
 
 
 def locate(source: str, folder: Path) -> str:
+    """Return a source's URL, or its path resolved against `folder`."""
     if is_remote(source):
         return source
     return posixpath.normpath((folder / Path(source.removeprefix("file://")).expanduser()).as_posix())
 
 
 def find_files(sources: Sequence[str], folder: Path, *, required: bool = True) -> list[SourceFile]:
-    """Each source is a file, a folder or a glob. Hidden and half-downloaded files are passed over."""
+    """Return the files in these files, folders and globs, less hidden and half-downloaded ones."""
     files: dict[str, SourceFile] = {}
     for source in sources:
         try:
@@ -90,21 +94,20 @@ def _matches(url: str) -> list[SourceFile]:
     system, path = fsspec.url_to_fs(url)
     system.invalidate_cache()
     if system.isfile(path):
-        return [SourceFile(url, *_size_and_stamp(system.info(path)))]
+        return [SourceFile(url, *_size_and_stamp(system, path))]
     if system.isdir(path):
         root, names = path, [name for name in system.find(path) if _suffix(name) in _TABLES]
     else:
         root, names = posixpath.dirname(path.split("*")[0]), system.glob(path)
     return [
-        SourceFile(
-            system.unstrip_protocol(name) if is_remote(url) else name, *_size_and_stamp(system.info(name))
-        )
+        SourceFile(system.unstrip_protocol(name) if is_remote(url) else name, *_size_and_stamp(system, name))
         for name in sorted(names)
         if _is_finished(name.removeprefix(root)) and system.isfile(name)
     ]
 
 
-def _size_and_stamp(info: dict[str, Any]) -> tuple[int, str]:
+def _size_and_stamp(system: fsspec.AbstractFileSystem, path: str) -> tuple[int, str]:
+    info = system.info(path)
     return info["size"] or 0, str(info.get("mtime") or info.get("ETag") or "")
 
 
@@ -140,6 +143,10 @@ class Snapshot:
     @property
     def digest(self) -> str:
         return hashlib.sha256(" ".join(self.digests).encode()).hexdigest()
+
+    def records(self) -> list[FileRecord]:
+        """Return each file's name and hash."""
+        return [{"name": f.basename, "sha256": h} for f, h in zip(self.files, self.digests, strict=True)]
 
     def require_unchanged(self) -> None:
         for file in self.files:

@@ -17,7 +17,7 @@ _NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' ]*[%$€£)]?$"
 
 
 def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
-    """Codes into the values that occur; -1 is missing."""
+    """Return each row's code and the distinct values that the codes point to. -1 is missing."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return pd.factorize(column)
     codes, values = column.cat.codes.to_numpy(), column.cat.categories
@@ -29,7 +29,7 @@ def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
 
 
 def spread(per_value: object, codes: Array, missing: object) -> Array:
-    """Gives each row its value's entry. Code -1 lands on the appended one."""
+    """Return each row's entry of `per_value`, by its code. Code -1 gets `missing`."""
     entries = np.asarray(per_value)
     return (np.append(entries, np.array(missing, entries.dtype)) if len(entries) else np.array([missing]))[
         codes
@@ -46,6 +46,7 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def to_numbers(column: pd.Series, remedy: str = "") -> Array:
+    """Return a column as floats, or raise at the first cell that is no number, adding `remedy`."""
     if is_numeric(column):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
     else:
@@ -67,12 +68,13 @@ def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
     position = int(wrong.argmax())
     value = str(column.iloc[position])
     if value.lstrip("+-").replace(",", "").isdigit() and "," in value:
-        advice = 'Its comma is ambiguous: set decimal = "," or "."'
+        key, advice = "decimal", 'Its comma is ambiguous: set decimal = "," or "."'
     else:
-        advice = f"Correct it, or list it under missing{remedy}"
+        key, advice = "missing", f"Correct it, or list it under missing{remedy}"
     return InputError(
         f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} "
-        f"has {value[:60]!r}. {advice}."
+        f"has {value[:60]!r}. {advice}.",
+        keys=(key,),
     )
 
 
@@ -93,7 +95,7 @@ def looks_numeric(column: pd.Series) -> bool:
 def to_names(
     column: pd.Series, notes: list[str] | None = None, repeats: Array | None = None
 ) -> pd.Categorical:
-    """Spellings that differ only in case or spacing become one name: the commonest."""
+    """Return a column as categories. Spellings that differ only in case or spacing become the commonest."""
     codes, values = distinct(column)
     rows = np.bincount(codes + np.intp(1), repeats, len(values) + 1)[1:]
     spellings: dict[str, dict[str, float]] = {}
@@ -110,7 +112,7 @@ def to_names(
 
 
 def is_among(column: pd.Series, listed: Sequence[Value]) -> Array:
-    """An empty text in the list matches missing values."""
+    """Return a mask of the rows whose value is listed. An empty text in the list matches missing values."""
     codes, values = distinct(column)
     keys = set(map(match_key, listed))
     return spread([match_key(value) in keys for value in values], codes, "" in keys)
@@ -119,7 +121,9 @@ def is_among(column: pd.Series, listed: Sequence[Value]) -> Array:
 def require_listed(
     column: str, key: str, listed: Sequence[Value], present: Iterable[object], *, whole: bool = True
 ) -> None:
-    """A misspelt favourable value would silently count as unfavourable.
+    """Raise if a listed value never occurs in the column, or also occurs with or without a full stop.
+
+    A misspelt favourable value would silently count as unfavourable.
 
     With `whole` off the rows are only a window, from which a value may be absent.
     """

@@ -16,7 +16,7 @@ from fairness_lib.tables.cells import NUMBER
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A hidden file that takes the path's place once it is complete and on the disk."""
+    """Yield a hidden file to write, which takes the path's place once it is complete and on the disk."""
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,13 +46,13 @@ def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
 
 
 def _inert(column: pd.Series) -> pd.Series:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before each cell that starts like a formula, so that no spreadsheet runs it."""
     text = column.astype("str")
     return text.where(~text.str.match(r"\s*[=+\-@]|[\t\r]") | text.str.match(NUMBER), "'" + text)
 
 
 def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
-    """CSV, Parquet or JSON Lines, by the path's ending. Returns the number of rows."""
+    """Write CSV, Parquet or JSON Lines, by the path's ending, and return the number of rows."""
     kind, rows = path.suffix.lower(), 0
     if kind not in (".csv", ".parquet", ".jsonl"):
         raise InputError(f"{path}: the name must end in .csv, .parquet or .jsonl.")
@@ -79,4 +79,7 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
 def refuse_overwrite(paths: Iterable[Path], *, force: bool) -> None:
     for path in () if force else paths:
         if os.path.lexists(path):
-            raise InputError(f"{path}: already exists. Choose another --output, or replace it with --force.")
+            raise InputError(
+                f"{path}: already exists. Choose another output, or force its replacement.",
+                keys=("output", "force"),
+            )

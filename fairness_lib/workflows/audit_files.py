@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from pyarrow import parquet
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
 from fairness_lib.audit.ll144 import ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
@@ -33,6 +33,7 @@ from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import Value
+from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.tables.arguments import require_rising
 from fairness_lib.tables.grouping import to_groups, with_unknown
 from fairness_lib.tables.headers import Request
@@ -66,13 +67,20 @@ class Reading:
 
 @dataclass(frozen=True)
 class Part:
+    """A file, or some row groups of a Parquet file, that is counted by itself."""
+
     file: SourceFile
     row_groups: Sequence[int] | None = None
     first_row: int = 0
 
 
-def audit_files(policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll144: bool = False) -> Document:
-    """`mapper` may count the parts on other machines."""
+def audit_files(
+    policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll144: bool = False
+) -> FilesAudit:
+    """Judge the decisions in a policy's files by its rules, and return the audit.
+
+    `mapper` may count the parts on other machines. `ll144` adds the tables of Local Law 144.
+    """
     _decisions(policy)
     if ll144:
         require_countable(policy)
@@ -84,20 +92,17 @@ def audit_files(policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll1
         notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
         tallies = count_all(rows, policy.rule)
         require_named_groups(tallies, policy.rule)
-        return audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows) | {
+        return cast(FilesAudit, audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)) | {
             "name": policy.name,
             "excluded": reading.excluded,
             "notes": list(dict.fromkeys(notes)),
-            "files": [
-                {"name": file.basename, "sha256": digest}
-                for file, digest in zip(snapshot.files, snapshot.digests, strict=True)
-            ],
+            "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy) if ll144 else None,
         }
 
 
-def write_ll144(folder: Path, tables: list[Document]) -> None:
-    """A file for each table. Its last line counts the people of unknown category."""
+def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
+    """Write a CSV file for each table. Its last line counts the people of unknown category."""
     for number, table in enumerate(tables, 1):
         rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
         names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
@@ -170,7 +175,7 @@ def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
 
 
 def _lookalikes(rows: AuditRows) -> list[str]:
-    """A slip of the keyboard makes a tiny group or stratum of its own."""
+    """Return notes on names that nearly match. A slip of the keyboard makes a tiny group of its own."""
     notes = []
     for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
         alike: dict[str, list[str]] = {}
@@ -190,9 +195,9 @@ def _require_rows(rows: int) -> None:
 
 
 def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
-    decisions, data, metrics = _decisions(policy), policy.data, {rule.metric for rule in policy.rule}
-    features = (data.features or ()) if "individual" in metrics else ()
-    score = (decisions.score or decisions.column) if "calibration" in metrics else None
+    decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
+    features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
+    score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
     everyone = read_table(snapshot.files, data, _request(policy, data.row_id, score, *features))
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, reading = _read_rows(everyone, policy)
@@ -208,7 +213,10 @@ def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
 
 
 def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:
-    """Distinct rows and how often each occurs. The columns, by position, are groups, strata and the cell."""
+    """Return a part's distinct rows with how often each occurs, and what reading it showed.
+
+    The columns, by position, are groups, strata and the cell of the confusion matrix.
+    """
     counts, reading = pd.DataFrame(), Reading()
     for piece in stream_table(
         part.file, policy.data, _request(policy), notes := list[str](), part.row_groups

@@ -1,16 +1,18 @@
 """Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
 
-from fairness_lib.arrays import Document, finite_or_none
+from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit.engine import Tallies
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import Profile, Readiness, RuleNeed
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.audit_files import audit_files
 
 
-def readiness(dataset: Dataset, policy: Policy, live: Document | None) -> Document:
+def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readiness:
+    """Run the checks, and return whether the data is fit to train on and enough to prove each rule."""
     checks = run_checks(dataset, policy, live)
     ready = all(check["status"] != "fail" for check in checks)
     return {
@@ -30,8 +32,11 @@ def readiness(dataset: Dataset, policy: Policy, live: Document | None) -> Docume
     }
 
 
-def audit_readiness(policy: Policy, snapshot: Snapshot) -> Document:
-    """For a policy that only judges decisions made elsewhere. Rows are enough where they settle the rule."""
+def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
+    """Return the readiness of a policy that only judges decisions made elsewhere.
+
+    The audit is run, and the rows are enough for each rule that they settle.
+    """
     audit = audit_files(policy, snapshot)
     return {
         "name": policy.name,
@@ -39,7 +44,7 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Document:
         "command": "audit",
         "rows": {"read": audit["rows"] + audit["excluded"], "excluded": audit["excluded"]},
         "features": [],
-        "groups": [{key: group[key] for key in ("by", "group", "rows")} for group in audit["groups"]],
+        "groups": [{"by": g["by"], "group": g["group"], "rows": g["rows"]} for g in audit["groups"]],
         "rules": [
             {
                 "description": rule["description"],
@@ -54,8 +59,8 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Document:
     }
 
 
-def rule_needs(policy: Policy, population: Tallies, available: int) -> list[Document]:
-    """`rows_needed` is null where no number of rows would do."""
+def rule_needs(policy: Policy, population: Tallies, available: int) -> list[RuleNeed]:
+    """Return the rows that each rule needs and has. `rows_needed` is null where no number would do."""
     needs = [rows_to_prove(rule, population, policy.gate.standard()) for rule in policy.rule]
     return [
         {

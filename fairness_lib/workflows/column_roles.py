@@ -54,14 +54,20 @@ def names_rows(column: pd.Series) -> bool:
 
 
 def likely_id(table: Table, names: Iterable[str]) -> str | None:
-    """Rows of one id are kept together, so an id that repeats must be named as one."""
+    """Return the one of these columns that is most likely a person's id, if any.
+
+    Rows of one id are kept together, so an id that repeats must be named as one.
+    """
     usable = [name for name in names if table[name].notna().all()]
     named = [name for name in usable if _words(name)[-1] in _ID_WORDS]
     return next(iter(named or [name for name in usable if table[name].is_unique]), None)
 
 
 def missing_marks(table: Table) -> list[str]:
-    """Words such as "None" can be real categories, so they count only among numbers or dates."""
+    """Return the texts, such as "N/A", that seem to mean no value in this table.
+
+    Words such as "None" can be real categories, so they count only among numbers or dates.
+    """
     marks: set[str] = set()
     for _, column in table.frame.items():
         if not is_numeric(column):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairness_lib.checks.profile import leak_strengths
+from fairness_lib.checks.profile import label_leaks
 from fairness_lib.checks.representation import essential_failures
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import type_features
@@ -33,7 +33,7 @@ _SUSPICIOUS = 0.85
 def survey(
     files: Sequence[SourceFile], spelling: FileFormat, named: Sequence[str], dropped: Sequence[str]
 ) -> tuple[Table, FileFormat]:
-    """Every column, and the spelling with any marks for missing values that the table shows."""
+    """Read every column not dropped. Return the table, and the format with any missing marks found in it."""
     request = Request(required=tuple(named), others=True, skip=tuple(dropped))
     for file in files[:1] if dropped else ():
         Request(required=tuple(dropped)).select(read_header(file, spelling, request), file.name)
@@ -46,6 +46,8 @@ def survey(
 
 @dataclass
 class Draft:
+    """A starter policy: a person's answers, and what `complete` adds from the table."""
+
     name: str
     sources: list[str]
     spelling: FileFormat
@@ -57,7 +59,7 @@ class Draft:
     id: str | None = None
     cuts: dict[str, list[float]] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
-    also_sensitive: dict[str, dict[str, object]] = field(default_factory=dict)
+    also_sensitive: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
     too_small: bool = False
 
@@ -105,7 +107,7 @@ class Draft:
         return policy, dataset
 
     def _drop_leaks(self, policy: Policy, dataset: Dataset) -> bool:
-        strengths = leak_strengths(dataset, dataset.targets["label"], numeric=policy.regression)
+        strengths = label_leaks(dataset, policy.kind)
         leaks = strengths[strengths > policy.checks.max_leak]
         leaks = leaks if len(leaks) < dataset.features.shape[1] else leaks[:0]
         for name, strength in strengths[strengths > _SUSPICIOUS].items():
@@ -161,7 +163,7 @@ def name_from(source: str) -> str:
 
 
 def _with_full_stops(favourable: list[str], labels: pd.Series) -> list[str]:
-    """One file may say `yes` where another says `yes.`; the policy then lists both."""
+    """Add the spellings of favourable values that differ only by a full stop, such as `yes.` for `yes`."""
     listed = set(map(match_key, favourable))
     stems = {key.rstrip(".") for key in listed}
     present = {match_key(value): tidy(value) for value in distinct(labels)[1][:1000]} if listed else {}

@@ -1,7 +1,7 @@
 """The simulator's scenarios, each with a policy that fits its columns."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +9,18 @@ import pandas as pd
 
 from fairness_lib.data import simulation
 from fairness_lib.errors import InputError, suggestion
+from fairness_lib.policy.section import Value
 from fairness_lib.policy.writing import comment, setting
 from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """A simulator, with the [data] keys and the one rule of a policy for its output."""
+
     name: str
     generate: Callable[..., pd.DataFrame]
-    data: Mapping[str, object]
+    data: Mapping[str, Sequence[Value]]
     attribute: str
     metric: str
     max_gap: float
@@ -29,6 +32,7 @@ class Scenario:
         return {name: each.default for name, each in listed.items() if name not in ("rows", "seed")}
 
     def settings(self, given: Mapping[str, float]) -> dict[str, float]:
+        """Return every parameter's value: the one given, or else its default."""
         for name in given:
             if name not in self.defaults:
                 raise InputError(
@@ -58,7 +62,7 @@ class Scenario:
     def write(
         self, folder: Path, given: Mapping[str, float], *, rows: int, seed: int, force: bool = False
     ) -> tuple[Path, Path]:
-        """The paths of the data and of its policy."""
+        """Write simulated data and a policy for it into a folder, and return their paths."""
         settings = {"rows": rows, "seed": seed, **self.settings(given)}
         data, policy = folder / f"{self.name}.csv", folder / f"{self.name}.toml"
         refuse_overwrite([data, policy], force=force)

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairness_lib import Rule, audit_decisions, audit_predictions
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.policy.rule import METRICS, RATE_METRICS, REGRESSION_METRICS
+from fairness_lib.policy.metrics import METRICS
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.text import UNKNOWN, match_key
 from fairness_lib.workflows.audit_files import audit_files
@@ -48,7 +49,7 @@ def tables(draw):
 def audited(table, rule, design, confidence):
     shared = {"rules": [rule], "labels": table.label, "confidence": confidence}
     shared |= {key: table[column] for key, column in design}
-    if rule.metric in REGRESSION_METRICS:
+    if rule.info.kind is DecisionKind.NUMERIC:
         audit = audit_predictions(table.score, table[["g", "job"]], better="higher", **shared)
     else:
         features = table[["age", "job"]] if rule.metric == "individual" else None
@@ -69,7 +70,7 @@ def audited(table, rule, design, confidence):
     confidence=st.sampled_from([0.95, "none"]),
 )
 def test_row_order_and_group_names_change_nothing(metric, table, names, strata, design, confidence):
-    usable = strata == "within" or (strata and metric in RATE_METRICS)
+    usable = strata == "within" or (strata and METRICS[metric].rates)
     rule = Rule(metric, by=["g"], max_gap=0.2, **({strata: ["job"]} if usable else {}))
     other = table.sample(frac=1, random_state=0)
     other["g"] = other.g.map(dict(zip("abcd", names, strict=True)))

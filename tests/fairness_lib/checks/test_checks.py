@@ -8,6 +8,7 @@ import pytest
 from fairness_lib.checks.expectations import Validator
 from fairness_lib.checks.profile import drift_table, profile_of
 from fairness_lib.checks.representation import run_checks
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import CHECKS
 from support.tables import ingest_frame, people
 
@@ -102,7 +103,7 @@ def test_drift_needs_both_significance_and_size():
             people(rows).assign(repaid=np.where(np.arange(rows) < rate * rows, "yes", "no"))
             for rate in (before, after)
         )
-        return drift_table(ingest_frame(new)[0], profile(old), regression=False)["value"][0]
+        return drift_table(ingest_frame(new)[0], profile(old), DecisionKind.YES_OR_NO)["value"][0]
 
     assert drift(100, 0.5, 0.6) == 0
     assert drift(2000, 0.5, 0.6) == pytest.approx(0.1)

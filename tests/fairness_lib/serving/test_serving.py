@@ -33,6 +33,8 @@ def model(live):
 def test_the_test_rows_reproduce_the_audit(live, model):
     rows = pd.read_csv(live.path.with_name("train.csv")).iloc[live.dataset.test]
     chosen, repaid = model.predict(rows)["favourable"] == 1, rows["repaid"] == "yes"
+    assert [group["group"] for group in live.audit["groups"]] == [["female"], ["male"]]
+    assert sum(group["rows"] for group in live.audit["groups"]) == len(rows) > 0
     for group in live.audit["groups"]:
         own = rows["sex"] == group["group"][0]
         cells = [chosen & repaid, chosen & ~repaid, ~chosen & repaid, ~chosen & ~repaid]
