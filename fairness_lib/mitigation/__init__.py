@@ -3,33 +3,18 @@
 from importlib import import_module
 from typing import Any
 
-# A method's name in a policy is the name of its module.
-METHODS = {
-    "threshold": "Threshold",
-    "constrained": "Constrained",
-    "resample": "Resample",
-    "reweight": "Reweight",
-    "relabel": "Relabel",
-    "drop_proxies": "DropProxies",
-    "residualise": "Residualise",
-    "penalty": "Penalty",
-    "adversarial": "Adversarial",
-    "inferred_threshold": "InferredThreshold",
-    "quantile": "Quantile",
-    "related": "Related",
-    "latent_groups": "LatentGroups",
-    "arl": "ARL",
-}
+from fairness_lib.policy.methods import METHODS
 
-__all__ = sorted(METHODS.values())
+__all__ = sorted(info.class_name for info in METHODS.values())
 
 
 def method_class(name: str) -> Any:
-    return getattr(import_module(f"{__name__}.methods.{name}"), METHODS[name])
+    """Import and return the estimator class of the method that a policy calls `name`."""
+    return getattr(import_module(f"{__name__}.methods.{name}"), METHODS[name].class_name)
 
 
 def __getattr__(name: str) -> Any:
-    for method, class_name in METHODS.items():
-        if class_name == name:
+    for method, info in METHODS.items():
+        if info.class_name == name:
             return method_class(method)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, assert_never
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.validation import check_is_fitted
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation import sklearn_adapter
 from fairness_lib.mitigation.search.candidate import Candidate
@@ -19,8 +19,11 @@ from fairness_lib.mitigation.solvers.blend import SHARES, WHOLE, sweep
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import Blend, expit
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.rule import Rule
+from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
+from fairness_lib.records.search import Settings
 from fairness_lib.training.development import LARGE, Train, Trial
 
 MOST_TRIES = 3
@@ -28,9 +31,44 @@ MOST_TRIES = 3
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Method(BaseEstimator):
-    """With `rules`, `fit` searches for the best model that is likely to pass them; or else give `strength`.
+    """The base of every mitigation method: a scikit-learn estimator that can search for a fair model.
 
-    `estimator` replaces the default boosting. Labels are 0/1, with 1 the outcome that helps the person.
+    With `rules`, `fit` searches for the best model that is likely to pass them. Or else give `strength`.
+
+    Parameters
+    ----------
+    strength : float, optional
+        How hard to mitigate, on the method's own scale. Giving it turns the search over strengths off.
+    rules : Rule or sequence of Rule, default ()
+        The rules to pass, on a test a quarter the size of the rows given.
+    estimator : scikit-learn estimator, optional
+        The model to train, in place of the default boosting.
+    objective : {"accuracy", "balanced_accuracy"}, optional
+        What to be good at. The default is accuracy, or balanced accuracy where a label is under 20%.
+    regression : bool, default False
+        Whether the label is a number. The objective is then R².
+    random_state : int, default 0
+        The seed. The same seed and rows give the same model, in any order of the rows.
+
+    Attributes
+    ----------
+    candidates_ : list of dict
+        After a search, the figures of each candidate. The first is the one that was kept.
+    thresholds_ : dict
+        The fitted cut-offs.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Reweight
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Reweight(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
     """
 
     strength: float | None = None
@@ -49,16 +87,26 @@ class Method(BaseEstimator):
     is_network: ClassVar[bool] = False
     needs_groups: ClassVar[bool] = True
 
+    @property
+    def kind(self) -> DecisionKind:
+        return DecisionKind.of(regression=self.regression)
+
     def trainer(self, problem: Problem, strength: float) -> Train:
-        """How to train on any fold's rows. A method that trains nothing overrides `search` instead."""
+        """Return the function that trains on any fold's rows at this strength.
+
+        A method that trains nothing overrides `search` instead.
+        """
         raise InputError(f"{self.name} has no strength. Give it rules.")
 
-    def evidence(self, candidate: Candidate) -> Document:
-        """Further figures for the record."""
+    def evidence(self, candidate: Candidate) -> Settings:
+        """Return further figures for the record of the method's best candidate."""
         return {}
 
     def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
-        """Every candidate measured. Strengths are tried on one fold, and the best then on all."""
+        """Return every candidate measured, the best first.
+
+        Up to `tries` strengths are tried on one fold, and the best then on all.
+        """
         development = problem.development
         large = len(problem.sample) > LARGE
         provisional = not self.is_network and (large or (problem.all_folds and problem.learner.stable))
@@ -87,7 +135,10 @@ class Method(BaseEstimator):
         return [replace(final, settings=final.settings | self.evidence(final)), *others]
 
     def _finish(self, forecast: Forecast, trial: Trial, strength: float | None) -> Candidate:
-        """Blending with the base model tunes the strength finely, at no cost in training."""
+        """Return the trial as a candidate, with its cut-off and its blend with the base model tuned.
+
+        Blending tunes the strength finely, at no cost in training.
+        """
         base, rows = forecast.problem.base, forecast.positions
         blends = not self.ladder and self.strength is None
         swept = sweep(
@@ -98,17 +149,26 @@ class Method(BaseEstimator):
             build = cache(lambda: Blend([base.build(), own.build()], [1 - share, share]))
             trial = Trial((1 - share) * base.margins + share * own.margins, build)
         cutoffs = Cutoffs(float(expit(np.array(swept.cutoff))))
-        settings = {"blend": round(share, 3)} if blends else {}
+        blend = round(share, 3) if blends else None
         return Candidate(
-            self.name, forecast, trial, cutoffs, swept.cutoff, swept.outlook, swept.others, strength, settings
+            self.name,
+            forecast,
+            trial,
+            cutoffs,
+            swept.cutoff,
+            swept.outlook,
+            swept.others,
+            strength,
+            blend=blend,
         )
 
     def _next_strength(self, tried: list[Candidate]) -> float | None:
+        """Return the strength to try after these, or None to stop."""
         last = tried[-1]
         assert last.strength is not None
         if self.ladder:
             return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
-        share, assured = last.settings.get("blend", 1), np.exp(last.outlook.within) > 0.9
+        share, assured = 1 if last.blend is None else last.blend, np.exp(last.outlook.within) > 0.9
         if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
             return None
         strength = round(
@@ -121,6 +181,33 @@ class Method(BaseEstimator):
         )
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None) -> Self:
+        """Train the model, searching for the best that is likely to pass if there are rules.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, features)
+            The features: numbers, categories or dates, with any missing values.
+        y : array of shape (rows,)
+            Booleans or 0/1, with 1 the outcome that helps the person; or numbers, with `regression`.
+        sensitive_features : DataFrame, Series or array, optional
+            Each row's groups, named as in the rules. Only the methods for unlabelled data do without.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from fairness_lib.data.simulation import loans
+        >>> from fairness_lib.mitigation import Reweight
+        >>> rows = loans(rows=3000, historical=1)
+        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+        >>> Reweight(strength=1).fit(X, y, sensitive_features=sex)
+        Reweight(strength=1)
+        """
         rules = [self.rules] if isinstance(self.rules, Rule) else list(self.rules)
         if self.needs_groups and sensitive_features is None:
             raise InputError(f"{self.name} needs sensitive_features.")
@@ -141,27 +228,80 @@ class Method(BaseEstimator):
         return self
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
-        return self._decide(X, sensitive_features, "prediction" if self.regression else "favourable")
+        """Return each row's decision, or its prediction for a regression.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, features)
+            The features that `fit` was given.
+        sensitive_features : DataFrame, Series or array, optional
+            Each row's groups. Only a model that decides by group needs them.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            1 for a favourable decision and 0 otherwise, by the fitted cut-offs; or the predicted numbers.
+
+        Examples
+        --------
+        >>> from fairness_lib.data.simulation import loans
+        >>> from fairness_lib.mitigation import Reweight
+        >>> rows = loans(rows=3000, historical=1)
+        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+        >>> model = Reweight(strength=1).fit(X, y, sensitive_features=sex)
+        >>> sorted(set(model.predict(X).tolist()))
+        [0, 1]
+        """
+        return self._decide(
+            X, sensitive_features, self.kind.pick(yes_or_no="favourable", numeric="prediction")
+        )
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Array:
-        if self.regression:
+        """Return each row's score, as the chances of the two labels. A regression has none.
+
+        `predict` compares the score with the fitted cut-offs, which need not be 0.5.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (rows, features)
+            The features that `fit` was given.
+        sensitive_features : DataFrame, Series or array, optional
+            Each row's groups. Only a model that decides by group needs them.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            One less the score, and the score of the favourable label.
+
+        Examples
+        --------
+        >>> from fairness_lib.data.simulation import loans
+        >>> from fairness_lib.mitigation import Reweight
+        >>> rows = loans(rows=3000, historical=1)
+        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+        >>> model = Reweight(strength=1).fit(X, y, sensitive_features=sex)
+        >>> model.predict_proba(X).shape
+        (3000, 2)
+        """
+        if self.kind is DecisionKind.NUMERIC:
             raise InputError("a regression has no probabilities. Use predict.")
         scores = self._decide(X, sensitive_features, "score")
         return np.column_stack([1 - scores, scores])
 
     @property
-    def thresholds_(self) -> Document:
+    def thresholds_(self) -> Thresholds:
         return self._decider.thresholds
 
     def to_files(self) -> Files:
-        """The fitted model as file names and contents, with no pickle."""
+        """Return the fitted model as file names and contents, with no pickle."""
         check_is_fitted(self, "classes_")
         return self._decider.to_files()
 
     @classmethod
     def from_files(cls, files: Files) -> Self:
+        """Return an estimator that predicts as the one whose `to_files` gave these files."""
         decider = Decider.load(files)
-        method = cls(regression=decider.regression)
+        method = cls(regression=decider.kind.regression)
         method._decider, method.classes_ = decider, np.array([0, 1])
         return method
 
@@ -172,8 +312,11 @@ class Method(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        if self.regression:
-            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-        else:
-            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+        match self.kind:
+            case DecisionKind.YES_OR_NO:
+                tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+            case DecisionKind.NUMERIC:
+                tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            case other:
+                assert_never(other)
         return tags

@@ -17,9 +17,11 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import Blend, Scorer
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import DataFacts
 from fairness_lib.tables.arguments import as_flags, as_groups, as_numbers, as_weights
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, table_from_frame
@@ -33,11 +35,16 @@ LABEL = "the label"
 def problem_of(
     method: Any, X: Any, y: Any, sensitive: Any, weights: Any, rules: list[Rule], *, baseline: bool
 ) -> Problem:
-    """The search aims to pass on a test a quarter the size of these rows."""
-    require_fit(method.name, "decision", regression=method.regression)
+    """Return the search problem for the arguments of `fit`.
+
+    The search aims to pass on a test a quarter the size of these rows.
+    Without `baseline`, no unmitigated model is trained.
+    """
+    kind: DecisionKind = method.kind
+    require_fit(method.name, "decision", kind)
     table = _table(X, Request(others=True))
     features, dates = type_features(table, list(table.frame))
-    labels = (as_numbers if method.regression else as_flags)(y, "y", len(table)).astype(float)
+    labels = kind.pick(yes_or_no=as_flags, numeric=as_numbers)(y, "y", len(table)).astype(float)
     if np.ptp(labels) == 0:
         raise InputError("y has one value only.")
     groups = as_groups([UNKNOWN] * len(table) if sensitive is None else sensitive, len(table))
@@ -46,9 +53,15 @@ def problem_of(
     targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(keys), "key": keys})
     if weights is not None:
         targets["weight"] = as_weights(weights, len(table))
-    facts = {"rows": {"test": len(table) // 4}, "schema": Schema.learn(features, dates).to_document()}
+    facts: DataFacts = {
+        "rows": {"read": len(table), "excluded": 0, "development": len(table), "test": len(table) // 4},
+        "excluded": {},
+        "schema": Schema.learn(features, dates).to_document(),
+        "keyed_by": None,
+        "notes": [],
+    }
     dataset = Dataset(features, targets, groups, groups.add_prefix(STRATUM), facts)
-    development = Development.of(dataset, method.regression)
+    development = Development.of(dataset, kind)
     learner = tuned_learner(policy.model, Path.cwd(), development, method.estimator)
     trial = (
         fit_baseline(development, learner) if baseline else Trial(np.zeros(len(table)), lambda: Blend([], []))
@@ -57,14 +70,15 @@ def problem_of(
 
 
 def plain_decider(problem: Problem, scorer: Scorer) -> Decider:
-    """Cuts where the objective would, if the scores were true chances."""
+    """Return a model with no tuned cut-off: it cuts where the objective would if scores were true chances."""
     sample = problem.sample
     tn, fp, fn, tp = problem.objective.payoffs(sample.labels.mean())
-    cutoffs = None if sample.regression else Cutoffs(float((tn - fp) / (tn - fp + tp - fn)))
+    cutoffs = sample.kind.pick(yes_or_no=Cutoffs(float((tn - fp) / (tn - fp + tp - fn))), numeric=None)
     return Decider(sample.schema, scorer, cutoffs, problem.grouping, make_up_rows(sample.matrix))
 
 
 def decide(decider: Decider, X: Any, sensitive: Any) -> pd.DataFrame:
+    """Return the model's answers for the arguments of `predict`."""
     matrix = decider.schema.encode(_table(X, Request(tuple(decider.schema.names))))
     codes = np.full(len(matrix), -1)
     if decider.reads_groups:
@@ -83,8 +97,8 @@ def _table(X: Any, request: Request) -> Table:
 
 
 def _policy(method: Any, groups: pd.DataFrame, rules: list[Rule]) -> Policy:
-    metric = "mean_prediction" if method.regression else "demographic_parity"
-    outcome = {"better": "higher"} if method.regression else {"favourable": [1]}
+    metric = method.kind.pick(yes_or_no="demographic_parity", numeric="mean_prediction")
+    outcome = method.kind.pick(yes_or_no={"favourable": [1]}, numeric={"better": "higher"})
     return Policy.model_validate(
         {
             "name": method.name,
@@ -99,6 +113,6 @@ def _policy(method: Any, groups: pd.DataFrame, rules: list[Rule]) -> Policy:
 
 
 def _nameless(groups: pd.DataFrame, features: pd.DataFrame) -> Array:
-    """A mark for each row's group that depends on the group's rows, not on its name."""
+    """Return a mark for each row's group that depends on the group's rows, not on its name."""
     codes = divide_rows(groups, list(groups)).codes
     return np.bincount(codes, pd.util.hash_pandas_object(features, index=False).to_numpy() % 2**20)[codes]

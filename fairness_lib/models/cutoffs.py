@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import Name
 from fairness_lib.models.scorer import Scorer, expit, logit
+from fairness_lib.records.model import CutoffRecord, Thresholds
 
 DIGITS = 12
 
 
 def to_scores(margins: Array) -> Array:
-    """Rounded, because the last bits of a matrix product depend on the size of the batch."""
+    """Turn log-odds into chances, rounded because a matrix product's last bits depend on the batch size."""
     return expit(margins).round(DIGITS)
 
 
@@ -25,7 +26,11 @@ def group_chances(guessers: list[Scorer], matrix: Array) -> Array:
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """`common` serves everyone, or else those whose group has no cut-off in `own`, which is by group code."""
+    """The scores from which a decision is favourable.
+
+    `common` serves everyone, or else those whose group has no cut-off in `own`, which is by group code.
+    With `guessers`, the group is inferred from the features.
+    """
 
     common: float
     own: dict[int, float] = field(default_factory=dict)
@@ -36,6 +41,7 @@ class Cutoffs:
         return bool(self.own) and not self.guessers
 
     def of(self, matrix: Array, groups: Array) -> Array:
+        """Return each row's cut-off."""
         if self.guessers:
             return to_scores(group_chances(self.guessers, matrix) @ logit(np.array(list(self.own.values()))))
         cutoffs = np.full(len(groups), self.common)
@@ -43,7 +49,7 @@ class Cutoffs:
             cutoffs[groups == group] = cutoff
         return cutoffs
 
-    def to_document(self, by: list[str], names: list[Name]) -> Document:
+    def to_document(self, by: list[str], names: list[Name]) -> Thresholds:
         rule = "A score at or above the cut-off is favourable. One cut-off serves everyone."
         if self.guessers:
             rule = (
@@ -55,7 +61,9 @@ class Cutoffs:
                 "A score at or above the group's cut-off is favourable. "
                 "Any other group, or an unknown one, gets the fallback and is flagged."
             )
-        listed = [{"group": list(names[group]), "cutoff": cutoff} for group, cutoff in self.own.items()]
+        listed: list[CutoffRecord] = [
+            {"group": list(names[group]), "cutoff": cutoff} for group, cutoff in self.own.items()
+        ]
         return {
             "format": 1,
             "rule": rule,
@@ -66,8 +74,10 @@ class Cutoffs:
         }
 
     @classmethod
-    def from_document(cls, document: Document, names: list[Name], guessers: list[Scorer]) -> "Cutoffs":
+    def from_document(cls, document: Thresholds, names: list[Name], guessers: list[Scorer]) -> "Cutoffs":
         own = {
             names.index(tuple(each["group"])): each["cutoff"] for each in document["cutoffs"] if each["group"]
         }
-        return cls(document["fallback"] if own else document["cutoffs"][0]["cutoff"], own, guessers)
+        common = document["fallback"] if own else document["cutoffs"][0]["cutoff"]
+        assert common is not None
+        return cls(common, own, guessers)

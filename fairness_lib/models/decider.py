@@ -2,19 +2,22 @@
 
 import json
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import Name
 from fairness_lib.data.features import Schema
-from fairness_lib.errors import Refusal
+from fairness_lib.errors import Damaged, Refusal, Unsupported
 from fairness_lib.models.cutoffs import Cutoffs, to_scores
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.models.serialization import as_json, pack, unpack
+from fairness_lib.models.serialization import Content, as_json, pack, unpack
+from fairness_lib.models.shapley import contributions
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute
+from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
 from fairness_lib.tables.grouping import to_groups
 from fairness_lib.tables.reading import Table
@@ -22,7 +25,7 @@ from fairness_lib.text import match_key
 
 MADE_UP_ROWS = 16
 REASONS = 3
-_NO_THRESHOLDS: Document = {
+_NO_THRESHOLDS: Thresholds = {
     "format": 1,
     "rule": "The model predicts a number, so it has no cut-off.",
     "by": [],
@@ -40,6 +43,7 @@ class Grouping:
     names: list[Name]
 
     def codes(self, groups: pd.DataFrame) -> Array:
+        """Return each row's place in `names`, or -1 for any other group."""
         codes = np.full(len(groups), -1)
         keys = [
             np.array([match_key(name) for name in groups[each].cat.categories]) for each in self.attributes
@@ -53,6 +57,7 @@ class Grouping:
         return codes
 
     def read(self, table: Table) -> Array:
+        """Return each row's group code, from the raw sensitive columns."""
         columns = {
             name: to_groups(table[each.column or name], each, lenient=True)
             for name, each in self.attributes.items()
@@ -61,7 +66,7 @@ class Grouping:
 
 
 def make_up_rows(matrix: Array) -> Array:
-    """Each feature's quantiles, shuffled apart: typical values that are nobody's row."""
+    """Return typical rows that are nobody's: each feature's quantiles, shuffled apart."""
     random, levels = np.random.default_rng(0), (np.arange(MADE_UP_ROWS) + 0.5) / MADE_UP_ROWS
     ordered = np.sort(matrix[:: len(matrix) // 50_000 + 1], axis=0)
     return random.permuted(ordered[(levels * len(ordered)).astype(int)], axis=0)
@@ -69,7 +74,11 @@ def make_up_rows(matrix: Array) -> Array:
 
 @dataclass(frozen=True)
 class Decider:
-    """For regression there are no cut-offs, and `better` says which way helps a person."""
+    """A fitted model that turns a table into decisions or predictions.
+
+    A numeric model has no cut-offs, and `better` says which way helps a person. `made_up` holds the rows
+    that check a loaded model, and that reasons are measured against.
+    """
 
     schema: Schema
     scorer: Scorer
@@ -84,7 +93,7 @@ class Decider:
 
     @property
     def regression(self) -> bool:
-        return self.cutoffs is None
+        return self.kind.regression
 
     @property
     def reads_groups(self) -> bool:
@@ -92,33 +101,42 @@ class Decider:
 
     @property
     def columns(self) -> list[str]:
+        """The columns that `decide` needs."""
         attributes = self.grouping.attributes if self.reads_groups else {}
         names = [*self.schema.names, *(each.column or name for name, each in attributes.items())]
         return list({match_key(name): name for name in names}.values())
 
     @property
     def verbatim(self) -> list[str]:
+        """The columns to read as text, so that a category keeps its spelling."""
         return [feature.name for feature in self.schema.features if feature.kind == "category"]
 
     @property
-    def thresholds(self) -> Document:
-        if self.cutoffs is None:
-            return dict(_NO_THRESHOLDS)
+    def thresholds(self) -> Thresholds:
+        if not self.cutoffs:
+            return _NO_THRESHOLDS.copy()
         return self.cutoffs.to_document(list(self.grouping.attributes), self.grouping.names)
 
     def decide(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
+        """Return `score` and `favourable` for each row, or `prediction` for a numeric model.
+
+        A model that reads groups adds `fallback`, which marks rows whose group it has no setting for.
+        """
         return self.decide_coded(*self._coded(table, date_format))
 
     def decide_coded(self, matrix: Array, groups: Array) -> pd.DataFrame:
+        """Return what `decide` does, for rows that are already encoded."""
         margins = self.scorer.margin(matrix, groups)
-        if self.cutoffs is None:
-            decided = {"prediction": margins.astype(np.float32).astype(float)}
-        else:
-            scores = to_scores(margins)
-            decided = {
-                "score": scores,
-                "favourable": (scores >= self.cutoffs.of(matrix, groups)).astype(np.int8),
-            }
+        match self.kind:
+            case DecisionKind.YES_OR_NO:
+                assert self.cutoffs
+                scores = to_scores(margins)
+                favourable = scores >= self.cutoffs.of(matrix, groups)
+                decided = {"score": scores, "favourable": favourable.astype(np.int8)}
+            case DecisionKind.NUMERIC:
+                decided = {"prediction": margins.astype(np.float32).astype(float)}
+            case other:
+                assert_never(other)
         if self.cutoffs and self.cutoffs.reads_groups:
             decided["fallback"] = ~np.isin(groups, list(self.cutoffs.own))
         elif self.reads_groups:
@@ -126,7 +144,10 @@ class Decider:
         return pd.DataFrame(decided, copy=False)
 
     def flips(self, table: Table) -> Array | None:
-        """Whether a row would get another decision with only its group changed."""
+        """Return whether each row would get another decision with only its group changed.
+
+        It is None for a numeric model, and for one that the group cannot enter.
+        """
         matrix, groups = self._coded(table, None)
         variants = [
             (matrix, np.full(len(matrix), g)) for g in range(len(self.grouping.names)) if self.reads_groups
@@ -141,18 +162,16 @@ class Decider:
                 )
                 column = np.arange(matrix.shape[1]) == position
                 variants += [(np.where(column, np.float32(value), matrix), groups) for value in values]
-        if self.regression or not variants:
+        if self.kind is not DecisionKind.YES_OR_NO or not variants:
             return None
         own = self.decide_coded(matrix, groups)["favourable"]
         return np.logical_or.reduce([self.decide_coded(*each)["favourable"] != own for each in variants])
 
     def reasons(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
         """The features that most lowered each unfavourable score, against typical values."""
-        from fairness_lib.models.shapley import contributions
-
         matrix, groups = self._coded(table, date_format)
         wanted = np.ones(len(matrix), bool)
-        if not self.regression:
+        if self.kind is DecisionKind.YES_OR_NO:
             wanted = self.decide_coded(matrix, groups)["favourable"].to_numpy() == 0
         parts = np.zeros(matrix.shape)
         for group in np.unique(groups[wanted]):
@@ -169,6 +188,7 @@ class Decider:
         return pd.DataFrame(names, columns=[f"reason_{rank + 1}" for rank in range(REASONS)], dtype="str")
 
     def to_files(self) -> Files:
+        """Return the model as file names and contents, with no pickle."""
         attributes = {name: each.model_dump(mode="json") for name, each in self.grouping.attributes.items()}
         schema = {
             "format": 1,
@@ -177,7 +197,7 @@ class Decider:
             "groups": self.grouping.names,
             "better": self.better,
         }
-        model = {
+        model: Content = {
             "scorer": self.scorer,
             "guessers": self.cutoffs.guessers if self.cutoffs else [],
             "made_up": self.made_up,
@@ -187,6 +207,7 @@ class Decider:
 
     @classmethod
     def load(cls, files: Files) -> "Decider":
+        """Read a model from its files, and refuse it unless it scores its check rows as it did."""
         try:
             model = unpack(files)
             schema, thresholds = json.loads(files["schema.json"]), json.loads(files["thresholds.json"])
@@ -202,9 +223,9 @@ class Decider:
             raise
         # Each format's parser has errors of its own, and none of them runs what it reads.
         except Exception as error:
-            raise Refusal(f"the model's files are not in a form that fairgate loads: {error}") from None
+            raise Damaged(f"the model's files are not in a form that fairgate loads: {error}") from None
         if not np.allclose(found, model["expected"], rtol=1e-6, atol=1e-6, equal_nan=True):
-            raise Refusal(
+            raise Unsupported(
                 "the model no longer scores its check rows as it did when it was audited. "
                 "Install the library versions in its versions.json, or retrain."
             )

@@ -7,7 +7,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.schema import Policy
-from fairness_lib.policy.training import Costs, Model
+from fairness_lib.policy.training import Costs
 
 # Under this share, the most accurate model gives nearly everyone the same decision.
 RARE_LABEL = 0.2
@@ -15,6 +15,8 @@ RARE_LABEL = 0.2
 
 @dataclass(frozen=True)
 class Objective:
+    """The measure that models are compared by, with any selection rate or cut-off that the policy fixes."""
+
     name: str
     costs: Costs | None = None
     selection_rate: float | None = None
@@ -23,17 +25,14 @@ class Objective:
     @classmethod
     def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
         labels = dataset.targets["label"].to_numpy()[dataset.development]
-        return cls.for_labels(policy.model, labels, regression=policy.regression)
-
-    @classmethod
-    def for_labels(cls, model: Model, labels: Array, *, regression: bool) -> "Objective":
-        if regression:
-            return cls("r2")
-        usual = "balanced_accuracy" if min(labels.mean(), 1 - labels.mean()) < RARE_LABEL else "accuracy"
+        model, rare = policy.model, min(labels.mean(), 1 - labels.mean()) < RARE_LABEL
+        usual = "balanced_accuracy" if rare else "accuracy"
         name = "negative_cost" if model.costs else model.objective or usual
-        return cls(name, model.costs, model.selection_rate, model.cutoff)
+        decisions = cls(name, model.costs, model.selection_rate, model.cutoff)
+        return policy.kind.pick(yes_or_no=decisions, numeric=cls("r2"))
 
     def gains(self, outcomes: Array, labels: Array, weights: Array | None = None) -> Array:
+        """Return each row's part in the objective, which is their mean."""
         labels = labels.astype(float)
         weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
         mean = float(np.mean(weights * labels))
@@ -50,7 +49,7 @@ class Objective:
         return np.array([1.0, 0, 0, 1])
 
     def constant(self, labels: Array, weights: Array | None = None) -> float:
-        """What a model that knows nothing reaches. Under a fixed selection rate, that is a lottery."""
+        """Return the objective of a model that knows nothing: under a fixed selection rate, a lottery."""
         if self.name == "r2":
             return 0.0
         none, everyone = (float(self.gains(np.full(len(labels), d), labels, weights).mean()) for d in (0, 1))

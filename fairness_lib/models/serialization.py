@@ -8,8 +8,8 @@ import numpy as np
 from safetensors import numpy as safetensors
 
 from fairness_lib.arrays import Array
-from fairness_lib.errors import Refusal
-from fairness_lib.models.scorer import Blend, Masked, Part
+from fairness_lib.errors import Damaged, Unsupported
+from fairness_lib.models.scorer import Blend, Masked, Part, Scorer
 from fairness_lib.models.scorers.dense import Dense, Design
 from fairness_lib.models.scorers.repairs import Repair, Residualised, Transported
 from fairness_lib.models.scorers.skops_estimator import Stored
@@ -20,9 +20,11 @@ MODEL_FORMAT = 1
 # Nothing else is ever loaded from a bundle.
 _PARTS = (Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored)
 KINDS: dict[str, type[Part]] = {part.kind: part for part in _PARTS}
+Content = dict[str, Part | Array | list[Scorer]]
 
 
-def pack(content: dict[str, Any]) -> Files:
+def pack(content: Content) -> Files:
+    """Return the files that store these named parts and arrays."""
     files: Files = {}
     arrays: dict[str, Array] = {}
 
@@ -43,10 +45,10 @@ def pack(content: dict[str, Any]) -> Files:
 
 
 def unpack(files: Files) -> dict[str, Any]:
-
+    """Return what `pack` stored. A part of a kind that is not in `KINDS` is refused."""
     document = json.loads(files["model.json"])
     if document.pop("format") > MODEL_FORMAT:
-        raise Refusal("this model was written by a newer fairgate. Upgrade to read it.")
+        raise Unsupported("this model was written by a newer fairgate. Upgrade to read it.")
     arrays = safetensors.load(files["arrays.safetensors"])
 
     def read(value: Any) -> Any:
@@ -57,7 +59,7 @@ def unpack(files: Files) -> dict[str, Any]:
         if "kind" not in value:
             return arrays[value["array"]] if "array" in value else files[value["file"]]
         if value["kind"] not in KINDS:
-            raise Refusal(f"the model holds a part of the untrusted kind {value['kind']!r}.")
+            raise Damaged(f"the model holds a part of the untrusted kind {value['kind']!r}.")
         return KINDS[value["kind"]](**{key: read(item) for key, item in value.items() if key != "kind"})
 
     return {key: read(value) for key, value in document.items()}

@@ -4,6 +4,9 @@ from typing import NotRequired, TypedDict
 
 from fairness_lib.records.audit import AuditRecord, Verdict
 
+# A method's options, or the figures that it notes. Each method has keys of its own.
+Settings = dict[str, object]
+
 
 class Tuning(TypedDict, total=False):
     """The size of the default boosting. Other learners have none."""
@@ -23,8 +26,7 @@ class CandidateRecord(TypedDict):
 
     method: str
     strength: float | None
-    # Each method notes figures of its own.
-    settings: dict[str, object]
+    settings: Settings
     objective: float | None
     accuracy: float | None
     selection_rate: float | None
@@ -52,6 +54,7 @@ class Attempt(TypedDict):
 
     candidates: list[CandidateRecord]
     frontier: list[FrontierPoint]
+    # Whether it needs no second method on top. Absent where it could not be fitted.
     enough: NotRequired[bool]
 
 

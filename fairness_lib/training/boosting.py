@@ -31,6 +31,7 @@ class Boosting:
         return Trees(graph, ranks, centre + scale * booster._baseline_prediction.item(), scale)
 
     def tuned(self, sample: Sample, held_out: Sample) -> "Boosting":
+        """Return a learner with the depth and number of trees that do best on the held-out rows."""
         trials = []
         rate = 0.15 if len(sample) > 10_000 else 0.08
         for depth in DEPTHS:
@@ -40,13 +41,17 @@ class Boosting:
         return max(trials, key=lambda trial: trial[0])[1]
 
     def grow(self, sample: Sample, held_out: Sample | None = None) -> tuple[Any, Ranks]:
+        """Return scikit-learn's fitted booster and its category ranks. `held_out` stops it early."""
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         centre, scale = sample.label_scale()
         ranks = learn_ranks(
             sample.matrix, sample.schema.levels, (sample.labels - centre) / scale, sample.weights
         )
-        booster = (HistGradientBoostingRegressor if sample.regression else HistGradientBoostingClassifier)(
+        make = sample.kind.pick(
+            yes_or_no=HistGradientBoostingClassifier, numeric=HistGradientBoostingRegressor
+        )
+        booster = make(
             max_depth=self.depth,
             max_iter=self.trees,
             learning_rate=self.rate,

@@ -35,7 +35,7 @@ def advantages(margins: Array, sample: Sample, objective: Objective, *, by_group
 
 
 def steps(margins: Array) -> tuple[Array, Array, Array]:
-    """Rows from the highest score down; how many each possible cut-off selects; and those cut-offs."""
+    """Return the rows by falling score, how many each possible cut-off selects, and those cut-offs."""
     order = np.argsort(-margins)
     falling = margins[order]
     ends = np.flatnonzero(falling[:-1] - falling[1:] > TIE) + 1
@@ -44,6 +44,7 @@ def steps(margins: Array) -> tuple[Array, Array, Array]:
 
 
 def running(values: Array, order: Array, selected: Array) -> Array:
+    """Return the sum of `values` over the rows that each cut-off of `steps` selects."""
     return np.r_[0, np.cumsum(values[order])][selected]
 
 
@@ -55,9 +56,15 @@ def cutoffs_at(margins: Array, weights: Array, rates: Array) -> Array:
 
 
 def best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
-    """In log-odds."""
-    if sample.regression:
-        return 0.0
+    """Return the one cut-off, in log-odds, that best serves the objective; 0 for a numeric label."""
+    return sample.kind.pick(yes_or_no=_best_cutoff, numeric=_no_cutoff)(margins, sample, objective)
+
+
+def _no_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
+    return 0.0
+
+
+def _best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
     if objective.cutoff is not None:
         return float(logit(np.array(objective.cutoff)))
     if objective.selection_rate is not None:

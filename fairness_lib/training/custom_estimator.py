@@ -12,9 +12,11 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.models.scorers.dense import learn_design
 from fairness_lib.models.scorers.skops_estimator import Stored, untrusted_types
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import Model
 from fairness_lib.training.sample import Sample
 
@@ -27,7 +29,7 @@ TRIAL_ROWS = 300
 
 
 def build_estimator(model: Model, folder: Path) -> Any:
-    """The estimator's module may also lie beside the policy."""
+    """Import and call `model.estimator` with its parameters. Its module may lie beside the policy."""
     assert model.estimator is not None
     sys.path.append(str(folder))
     try:
@@ -38,14 +40,11 @@ def build_estimator(model: Model, folder: Path) -> Any:
         sys.path.remove(str(folder))
 
 
-def require_usable(estimator: Any, *, regression: bool) -> None:
-    name = type(estimator).__name__
-    if not hasattr(estimator, "__sklearn_tags__") or not (is_regressor if regression else is_classifier)(
-        estimator
-    ):
-        raise InputError(
-            f"model.estimator: {name} is not a scikit-learn {'regressor' if regression else 'classifier'}."
-        )
+def require_usable(estimator: Any, kind: DecisionKind) -> None:
+    """Raise an InputError unless the estimator suits this kind of decision and can be stored safely."""
+    fits, role = kind.pick(yes_or_no=(is_classifier, "classifier"), numeric=(is_regressor, "regressor"))
+    if not hasattr(estimator, "__sklearn_tags__") or not fits(estimator):
+        raise InputError(f"model.estimator: {type(estimator).__name__} is not a scikit-learn {role}.")
     for part in (estimator, *estimator.get_params().values()):
         if type(part).__name__.startswith(_KEEP_ROWS):
             raise InputError(
@@ -71,6 +70,8 @@ def _archive(estimator: Any) -> bytes:
 
 @dataclass(frozen=True)
 class Own:
+    """A learner that fits clones of the user's estimator. `input` is the policy's `model.input`."""
+
     estimator: Any
     seed: int = 0
     input: str | None = None
@@ -80,7 +81,10 @@ class Own:
         return not type(self._last(self.estimator)).__name__.startswith("MLP")
 
     def try_out(self, sample: Sample) -> None:
-        """Some parts exist only once it is fitted, so a few rows show whether it can be stored."""
+        """Fit on a few rows, and raise an InputError if that fails or the result cannot be stored.
+
+        Some parts of an estimator exist only once it is fitted.
+        """
         rare_first = np.argsort(sample.labels != np.round(1 - sample.labels.mean()), kind="stable")
         rows = np.union1d(rare_first[: TRIAL_ROWS // 2], rare_first[-TRIAL_ROWS // 2 :])
         try:
@@ -100,15 +104,15 @@ class Own:
         frame = self.input == "frame" if self.input else type(estimator).__name__.startswith(_READS_FRAMES)
         categories = [list(f.categories) if f.kind == "category" else None for f in sample.schema.features]
         design = None if frame else learn_design(sample.matrix, sample.schema.levels)
-        shell = Stored(b"", sample.regression, design, sample.schema.names, categories)
+        shell = Stored(b"", sample.kind.regression, design, sample.schema.names, categories)
         sample, weights = self._weighted(estimator, sample)
-        labels = sample.labels if sample.regression else sample.labels.astype(int)
+        labels: Array = sample.labels.astype(sample.kind.pick(yes_or_no=int, numeric=float))
         # Standard output is kept for our JSON.
         with contextlib.redirect_stdout(sys.stderr):
             estimator.fit(shell.inputs(sample.matrix), labels, **weights)
         return replace(shell, archive=_archive(estimator))
 
-    def _weighted(self, estimator: Any, sample: Sample) -> tuple[Sample, dict[str, Any]]:
+    def _weighted(self, estimator: Any, sample: Sample) -> tuple[Sample, dict[str, Array]]:
         if (weights := sample.unequal_weights) is None:
             return sample, {}
         if has_fit_parameter(self._last(estimator), "sample_weight"):

@@ -11,6 +11,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.splits import FOLDS
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.tables.reading import Table
 from fairness_lib.training.sample import Sample
 
@@ -33,14 +34,17 @@ class Trial:
 
 @dataclass(frozen=True)
 class Development:
-    """Rows in an order that does not depend on the file's. `positions` are their places in the data set."""
+    """The development rows and their folds, in an order that does not depend on the file's.
+
+    `positions` are their places in the data set.
+    """
 
     sample: Sample
     folds: Array
     positions: Array
 
     @classmethod
-    def of(cls, dataset: Dataset, regression: bool) -> "Development":
+    def of(cls, dataset: Dataset, kind: DecisionKind) -> "Development":
         targets, positions = dataset.targets, dataset.development
         keys, labels = targets["key"].to_numpy()[positions], targets["label"].to_numpy()[positions]
         order = np.argsort(keys)
@@ -58,7 +62,7 @@ class Development:
             weights=targets["weight"].to_numpy()[positions] if "weight" in targets else np.ones(len(keys)),
             groups=np.full(len(keys), -1),
             schema=dataset.schema,
-            regression=regression,
+            kind=kind,
         )
         return cls(sample, folds, positions)
 
@@ -66,11 +70,12 @@ class Development:
         return self.sample.take(self.folds != fold)
 
     def on_first_fold(self, train: Train, most_rows: int | None = None) -> Trial:
+        """Train on the other folds, and return that model with its margins on the first."""
         scorer = train(self.without(0).head(most_rows or len(self.folds)))
         return Trial(self._scored(scorer, 0, np.full(len(self.folds), np.nan)), lambda: scorer)
 
     def cross_validate(self, train: Train, first: Trial | None = None) -> Trial:
-        """Every row gets an out-of-fold margin, and the model is then refitted on all of them."""
+        """Return an out-of-fold margin for every row. The trial's model is refitted on all of them."""
         margins = (first or self.on_first_fold(train)).margins.copy()
         for fold in np.unique(self.folds)[1:]:
             self._scored(train(self.without(fold)), fold, margins)

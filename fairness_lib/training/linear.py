@@ -15,7 +15,7 @@ Penalty = Callable[[Design, Array, Sample], Array]
 
 @dataclass(frozen=True)
 class Linear:
-    """`penalty` gives a matrix P, which adds β'Pβ/2 to the mean loss."""
+    """Learns a logistic or a ridge regression. `penalty` gives a matrix P, adding β'Pβ/2 to the mean loss."""
 
     penalty: Penalty | None = None
     stable = True
@@ -33,7 +33,9 @@ class Linear:
             axes = directions / np.sqrt(sizes)
             values = values @ axes
         centre, scale = sample.label_scale()
-        model = Ridge() if sample.regression else LogisticRegression(solver="newton-cholesky", tol=1e-6)
+        model = sample.kind.pick(
+            yes_or_no=LogisticRegression(solver="newton-cholesky", tol=1e-6), numeric=Ridge()
+        )
         model.fit(values, (sample.labels - centre) / scale, sample_weight=sample.unequal_weights)
         weights = scale * axes @ np.ravel(model.coef_)
         return Dense(design, [weights[:, None]], [centre + scale * np.ravel(model.intercept_)])

@@ -56,7 +56,10 @@ def layers(*widths: int) -> nn.Sequential:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Leaves the caller's random state alone. One thread is fastest for layers this small, and repeatable."""
+    """Run torch from this seed on one thread, and leave the caller's random state alone.
+
+    One thread is fastest for layers this small, and repeatable.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -69,6 +72,8 @@ def seeded(seed: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Network:
+    """Learns a small network. `make_term` gives a fairness term that is added to its loss."""
+
     seed: int = 0
     hidden: tuple[int, ...] = HIDDEN
     make_term: Callable[[Design, Sample], Term] | None = None
@@ -90,22 +95,27 @@ class Network:
         )
 
 
+def _log_loss(margins: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    return margins.sigmoid(), nn.functional.binary_cross_entropy_with_logits(margins, truth, reduction="none")
+
+
+def _squared_loss(margins: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    return margins, (margins - truth) ** 2 / 2
+
+
 def _train(model: nn.Sequential, term: Term | None, design: Design, sample: Sample) -> None:
-    """Leaves the model at the checkpoint with the least loss on held-out rows."""
+    """Train the model in place, and leave it at the checkpoint with the least loss on held-out rows."""
     centre, scale = sample.label_scale()
     inputs, labels = tensor(design.apply(sample.matrix)), tensor((sample.labels - centre) / scale)
     weights, groups = tensor(sample.weights / sample.weights.mean()), tensor(sample.groups).long()
     body, head = model[:-1], model[-1]
+    measure = sample.kind.pick(yes_or_no=_log_loss, numeric=_squared_loss)
 
     def loss(rows: Tensor, ramp: float, held_out: bool) -> Tensor:
         own, truth = inputs[rows], labels[rows]
         hidden = body(own)
         margins = head(hidden)[:, 0]
-        if sample.regression:
-            scores, losses = margins, (margins - truth) ** 2 / 2
-        else:
-            scores = margins.sigmoid()
-            losses = nn.functional.binary_cross_entropy_with_logits(margins, truth, reduction="none")
+        scores, losses = measure(margins, truth)
         total = (weights[rows] * losses).mean()
         step = Step(own, truth, weights[rows], groups[rows], hidden, scores, losses, ramp, held_out)
         return total + term(step) if term else total

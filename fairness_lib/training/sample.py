@@ -8,18 +8,23 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Schema
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.policy.decision_kind import DecisionKind
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows come in an order that their content fixes. Group -1 is unknown."""
+    """Encoded training rows, in an order that their content fixes. Group -1 is unknown."""
 
     matrix: Array
     labels: Array
     weights: Array
     groups: Array
     schema: Schema
-    regression: bool
+    kind: DecisionKind
+
+    def __post_init__(self) -> None:
+        if isinstance(self.kind, bool):
+            object.__setattr__(self, "kind", DecisionKind.of(regression=self.kind))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -29,6 +34,7 @@ class Sample:
         return replace(self, **parts)
 
     def head(self, most: int) -> "Sample":
+        """Return at most this many rows, evenly spaced."""
         if len(self) <= most:
             return self
         return self.take(np.linspace(0, len(self) - 1, most).astype(int))
@@ -39,17 +45,23 @@ class Sample:
 
     @property
     def unequal_weights(self) -> Array | None:
+        """The weights scaled to a mean of 1, or None if all are equal."""
         return None if np.ptp(self.weights) == 0 else self.weights / self.weights.mean()
 
     def label_scale(self) -> tuple[float, float]:
-        """A numeric label is learnt in standard units, so that no setting depends on its own."""
-        if not self.regression:
-            return 0.0, 1.0
-        return float(self.labels.mean()), float(self.labels.std()) or 1.0
+        """Return the centre and scale that standardise a numeric label, or else 0 and 1.
+
+        A number is learnt in standard units, so that no setting depends on its own.
+        """
+        standard = float(self.labels.mean()), float(self.labels.std()) or 1.0
+        return self.kind.pick(yes_or_no=(0.0, 1.0), numeric=standard)
 
 
 class Learner(Protocol):
-    """A stable learner gives much the same model on similar rows, so it may be refitted after measuring."""
+    """Anything that fits a scorer to a sample.
+
+    A stable learner gives much the same model on similar rows, so it may be refitted after measuring.
+    """
 
     @property
     def stable(self) -> bool: ...

@@ -9,7 +9,10 @@ MOST_FACTOR = 50
 
 
 def cell_factors(sample: Sample, strength: float) -> Array:
-    """Each row's P(A)P(Y)/P(A,Y), raised to the strength (Kamiran and Calders 2012). Unknown groups get 1."""
+    """Return the weight factor that parts each row's label from its group (Kamiran and Calders 2012).
+
+    It is P(A)P(Y)/P(A,Y), raised to the strength. Unknown groups get 1.
+    """
     known = sample.groups >= 0
     cells = 2 * sample.groups[known] + sample.labels[known].astype(np.intp)
     joint = np.bincount(cells, sample.weights[known], 2 * sample.group_count).reshape(-1, 2) + 1e-9

@@ -9,13 +9,15 @@ from fairness_lib.training.network import Step
 
 def conditions(problem: Problem) -> list[tuple[int, ...] | None]:
     """The sets of labels within which groups are compared; None is all rows."""
-    if problem.sample.regression:
-        return [None]
-    return [None if len(over) == 2 else over for over in problem.conditioning]
+    by_label = [None if len(over) == 2 else over for over in problem.conditioning]
+    return problem.sample.kind.pick(yes_or_no=by_label, numeric=[None])
 
 
 def inside(step: Step, over: tuple[int, ...] | None) -> Tensor:
-    """With groups known for only some rows, the fairness term is trained on those."""
+    """Return a mask of the batch's rows that have a known group and a label in `over`.
+
+    So with groups known for only some rows, the fairness term is trained on those.
+    """
     known = step.groups >= 0
     return known if over is None else known & (step.labels == over[0])
 
@@ -29,5 +31,5 @@ def group_deviations(values: Tensor, groups: Tensor, weights: Tensor, size: int)
 
 
 def relative(step: Step) -> Tensor:
-    """Scores in units of their own spread, so that flattening them all gains nothing."""
+    """Return the scores in units of their own spread, so that flattening them all gains nothing."""
     return step.scores / (step.scores.std(correction=0) + 1e-3)

@@ -17,7 +17,10 @@ from fairness_lib.training.calibration import best_cutoff
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Unlabelled(Method):
-    """`related` names the features that stand in for the attribute; in a policy, [sensitive] does."""
+    """A method that trains once, at one strength, and never sees a group.
+
+    `related` names the features that stand in for the attribute; in a policy, [sensitive] does.
+    """
 
     related: tuple[str, ...] = ()
 

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods._loss_terms import conditions, inside
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.records.search import Settings
 from fairness_lib.training.development import Train
 from fairness_lib.training.network import HIDDEN, Network, Step, layers
 
@@ -20,7 +21,29 @@ BINS = 8
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Adversarial(Method):
-    """The adversary sees the model's output or its last hidden layer, and the label for error-rate rules."""
+    """Train a torch model against an adversary that tries to tell the group.
+
+    The strength multiplies the adversary's term in the loss. For rules on error rates the adversary also sees
+    the label. `estimator` serves only as the baseline.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    sees : {"output", "representation"}, default "output"
+        What the adversary reads: the model's score, or also its last hidden layer.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Adversarial
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = Adversarial(strength=5).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     sees: Literal["output", "representation"] = "output"
 
@@ -33,7 +56,7 @@ class Adversarial(Method):
         size, compared = problem.sample.group_count, conditions(problem)
         return Network(problem.seed, HIDDEN, lambda *_: _Adversary(size, compared, self.sees, strength)).fit
 
-    def evidence(self, candidate: Candidate) -> Document:
+    def evidence(self, candidate: Candidate) -> Settings:
         forecast = candidate.forecast
         before, groups = forecast.problem.base.margins[forecast.positions], forecast.sample.groups
         return {
@@ -45,7 +68,10 @@ class Adversarial(Method):
 
 
 class _Adversary:
-    """Takes its own step on every batch. One optimiser for both sides would only teach it to be bad."""
+    """The fairness term: a small network that learns to tell the group.
+
+    It takes its own step on every batch. One optimiser for both sides would only teach it to be bad.
+    """
 
     def __init__(self, size: int, compared: list[tuple[int, ...] | None], sees: str, strength: float) -> None:
         self.size, self.compared, self.sees, self.strength = size, compared, sees, strength
@@ -75,7 +101,7 @@ class _Adversary:
         return -(self.network(seen).view(targets.shape).log_softmax(-1) * targets).sum()
 
     def _leak(self, step: Step, rows: Tensor) -> Tensor:
-        """What the best adversary on binned scores learns. Ours may just have been outrun."""
+        """Return what the best adversary on binned scores would learn. Ours may just have been outrun."""
         scores, groups = step.scores[rows], step.groups[rows]
         if not len(scores):
             return scores.sum()

@@ -15,7 +15,24 @@ from fairness_lib.training.sample import Sample
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ARL(Unlabelled):
-    """A linear adversary adds weight where the model errs. It serves the worst-off, and aims at no parity."""
+    """Train a torch model, with no group labels, that gives more weight to the rows where it errs.
+
+    A linear adversary sets the weights. This serves the worst-off, and aims at no parity. The strength
+    multiplies the reweighted loss, and is 1 unless given.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import ARL
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = ARL().fit(X, y)
+    >>> decided = model.predict(X)
+    >>> decided.shape
+    (3000,)
+    """
 
     name = "arl"
 

@@ -21,10 +21,27 @@ from fairness_lib.training.sample import Sample
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Constrained(Method):
-    """Ends in one deterministic model. The strength scales the multipliers.
+    """Refit the model with a price on favouring each group, so that the rules hold.
 
-    The reduction finds its multipliers by dozens of refits. Here they are solved on a stand-in for the
-    refit, a row's expected gain less its expected price, so one refit is usually enough.
+    It needs `rules`, and ends in one deterministic model. The strength scales the prices, which are
+    Lagrange multipliers. The reduction of Agarwal et al. finds them by dozens of refits. Here they are
+    solved on a stand-in for the refit, a row's expected gain less its expected price, so one refit is
+    usually enough.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Constrained
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Constrained(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
     """
 
     name = "constrained"

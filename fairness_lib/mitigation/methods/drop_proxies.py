@@ -5,12 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Masked, mask
 from fairness_lib.models.scorers.dense import Design, learn_design
+from fairness_lib.records.search import Settings
 from fairness_lib.text import match_key
 from fairness_lib.training.development import Train
 from fairness_lib.training.linear import Linear
@@ -21,10 +22,29 @@ MOST_ROWS = 50_000
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DropProxies(Method):
-    """The strength, up to 1, is the share of all proxy strength that is dropped, or the force of shrinking.
+    """Train without the features that most give the group away, or with their part shrunk.
 
-    "shrink" puts an L2 penalty on the proxies' coefficients, and "between" on the variance of the groups'
-    mean scores. Features that the policy calls legitimate are neither dropped nor shrunk.
+    The strength, up to 1, is the share of all proxy strength that is dropped, or the force of shrinking.
+    Features that the policy calls legitimate are neither dropped nor shrunk.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    how : {"drop", "shrink", "between"}, default "drop"
+        "shrink" fits a linear model with an L2 penalty on the proxies' coefficients, and "between" with one
+        on the variance of the groups' mean scores.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import DropProxies
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = DropProxies(strength=0.97).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
     """
 
     how: Literal["drop", "shrink", "between"] = "drop"
@@ -51,7 +71,7 @@ class DropProxies(Method):
 
         return Linear(penalty).fit
 
-    def evidence(self, candidate: Candidate) -> Document:
+    def evidence(self, candidate: Candidate) -> Settings:
         problem = candidate.forecast.problem
         hidden = _dropped(problem, candidate.strength or 0) if self.how == "drop" else []
         return {"how": self.how, "dropped": [problem.sample.schema.names[position] for position in hidden]}

@@ -18,7 +18,26 @@ from fairness_lib.training.calibration import best_cutoff
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class InferredThreshold(Method):
-    """`predict` needs no sensitive column, yet the group enters the decision."""
+    """Keep the model, and give each person a cut-off by the group that their features suggest.
+
+    It needs `rules`, and has no strength. `predict` needs no sensitive column, yet the group enters the
+    decision.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import InferredThreshold
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = InferredThreshold(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     name = "inferred_threshold"
 

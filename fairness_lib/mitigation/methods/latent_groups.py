@@ -25,7 +25,31 @@ NOISE = 0.1
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LatentGroups(Unlabelled):
-    """Encodes the related features, or else all, and applies `penalty` to clusters of the codes."""
+    """Train a torch model, with no group labels, whose scores are alike across clusters of the rows.
+
+    A variational autoencoder encodes the rows, and `Penalty` is applied to clusters of the codes. The
+    strength is 0.3 unless given.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    related : tuple of str, default ()
+        The features that stand in for the attribute. Only these are encoded; if there are none, all are.
+    clusters : int, default 2
+        How many groups to find, from 2 to 20.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import LatentGroups
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = LatentGroups(related=("occupation",)).fit(X, y)
+    >>> decided = model.predict(X)
+    >>> decided.shape
+    (3000,)
+    """
 
     clusters: Annotated[int, Field(ge=2, le=20)] = 2
 

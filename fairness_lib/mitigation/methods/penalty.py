@@ -15,7 +15,30 @@ from fairness_lib.training.network import HIDDEN, Network, Step
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Penalty(Method):
-    """Adds strength × Cov(score, A)², or × the variance of the groups' mean scores, to the loss."""
+    """Train a torch model whose loss also counts how much its scores differ by group.
+
+    The strength multiplies that term. `estimator` serves only as the baseline.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    how : {"variance", "covariance"}, default "variance"
+        The term: the variance of the groups' mean scores, or the squared covariance of score and group.
+    network : {"mlp", "linear"}, default "mlp"
+        Two hidden layers, or none.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Penalty
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = Penalty(strength=2).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     how: Literal["variance", "covariance"] = "variance"
     network: Literal["mlp", "linear"] = "mlp"

@@ -20,7 +20,28 @@ KNOTS = 100
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Quantile(Method):
-    """For regression. Strength 1 gives every group the same distribution. `predict` needs the groups."""
+    """Move each group's numeric predictions toward one common distribution.
+
+    Strength 1 gives every group the same distribution. `predict` needs `sensitive_features`.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    regression : bool, default True
+        This method is for a numeric label only.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import linear
+    >>> from fairness_lib.mitigation import Quantile
+    >>> rows = linear(rows=3000)
+    >>> X, y, group = rows[["xa", "xz"]], rows["y"], rows["a"]
+    >>> model = Quantile(strength=1).fit(X, y, sensitive_features=group)
+    >>> predicted = model.predict(X, sensitive_features=group)
+    >>> print(abs(predicted[group == 1].mean() - predicted[group == 0].mean()) < 0.1)
+    True
+    """
 
     regression: bool = True
 

@@ -13,7 +13,25 @@ from fairness_lib.training.sample import Sample
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Relabel(Method):
-    """Strength 1 makes the label rates equal. The labels that models are scored on never change."""
+    """Train with the least certain labels flipped, toward equal label rates in all groups.
+
+    Strength 1 makes the label rates equal. The labels that models are scored on never change.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Relabel
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Relabel(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     name = "relabel"
     strongest = 2.5

@@ -17,7 +17,29 @@ from fairness_lib.training.sample import Sample
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Related(Unlabelled):
-    """Adds strength × the squared correlation of the score with each related feature to the loss."""
+    """Train a torch model, with no group labels, whose score does not follow the group's stand-ins.
+
+    It adds strength × the squared correlation of the score with each related feature to the loss. The
+    strength is 0.3 unless given.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    related : tuple of str, default ()
+        The features that stand in for the attribute. At least one is needed.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Related
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = Related(related=("income", "occupation"), strength=3).fit(X, y)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     name = "related"
     first = 0.3

@@ -18,7 +18,31 @@ MOST_GROWTH = 3
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Resample(Method):
-    """Strength 1 makes the label rates equal, and more goes beyond. "both" keeps each group's size."""
+    """Train on rows that are repeated or dropped, toward equal label rates in all groups.
+
+    Strength 1 makes the label rates equal, and more goes beyond.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    how : {"both", "over", "under", "smote"}, default "both"
+        "over" only repeats rows, "under" only drops them, and "both" keeps each group's size. "smote" makes
+        up new rows in place of the repeats.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Resample
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Resample(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     how: Literal["both", "over", "under", "smote"] = "both"
 
@@ -51,7 +75,10 @@ class Resample(Method):
 
 
 def _synthetic(cell: Sample, wanted: int, seed: int) -> Array:
-    """SMOTE-NC takes no missing values, so whether a value is missing becomes a category of its own."""
+    """Return new rows like those of one group and label, by SMOTE.
+
+    SMOTE-NC takes no missing values, so whether a value is missing becomes a category of its own.
+    """
     from imblearn.over_sampling import SMOTE, SMOTENC
 
     missing, numeric = np.isnan(cell.matrix), np.array(cell.schema.levels) == 0

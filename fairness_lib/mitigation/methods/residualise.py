@@ -21,8 +21,29 @@ KNOTS = 50
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Residualise(Method):
-    """Moves each group's features to common means ("linear"), distributions ("quantile"), or means and
-    covariances ("whiten"). Strength 1 moves them all the way. `predict` needs the groups."""
+    """Train on features from which the differences between groups are taken out.
+
+    Strength 1 takes them out fully. `predict` needs `sensitive_features`.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    how : {"linear", "quantile", "whiten"}, default "linear"
+        Move each group's features to common means, to common distributions, or to common means and
+        covariances.
+
+    Examples
+    --------
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Residualise
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = Residualise(strength=1).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X, sensitive_features=sex)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     how: Literal["linear", "quantile", "whiten"] = "linear"
 
@@ -43,15 +64,18 @@ class Residualise(Method):
                 )
             schema = Schema(tuple(Feature(name, "number") for name in sample.schema.names))
             repaired = replace(sample, matrix=repair.apply(values, groups).astype(np.float32), schema=schema)
-            return Residualised(ranks, centre, repair, problem.learner.fit(_levelled(repaired, strength)))
+            # Trees can tell the group from a shifted feature's exact values, so labels must not reward it.
+            level = sample.kind.pick(yes_or_no=_level_rates, numeric=_level_means)
+            return Residualised(ranks, centre, repair, problem.learner.fit(level(repaired, strength)))
 
         return train
 
 
-def _levelled(sample: Sample, strength: float) -> Sample:
-    """Trees can tell the group from a shifted feature's exact values, so the label must not reward that."""
-    if not sample.regression:
-        return replace(sample, weights=sample.weights * cell_factors(sample, strength))
+def _level_rates(sample: Sample, strength: float) -> Sample:
+    return replace(sample, weights=sample.weights * cell_factors(sample, strength))
+
+
+def _level_means(sample: Sample, strength: float) -> Sample:
     column = sample.labels[:, None]
     means = toward_barycentre(column, sample.groups, sample.group_count, strength, 1)
     return replace(sample, labels=means.apply(column, sample.groups)[:, 0])

@@ -10,7 +10,25 @@ from fairness_lib.training.development import Train
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Reweight(Method):
-    """Strength 1 makes the label rates equal, and more goes beyond."""
+    """Train on rows that are weighted so that the label no longer depends on the group.
+
+    Strength 1 makes the label rates equal, and more goes beyond.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Reweight
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Reweight(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     name = "reweight"
     first = 1.5

@@ -19,7 +19,31 @@ REFERENCE = "group_cutoffs_for_reference"
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Threshold(Method):
-    """With `by_group`, where the policy lets the attribute enter the decision, `predict` needs the groups."""
+    """Keep the model, and move its cut-off or give each group its own.
+
+    It needs `rules`, and has no strength. In a policy, groups get their own cut-offs only where
+    `attribute_use` lets the attribute enter the decision.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    by_group : bool, default True
+        Give each group a cut-off. `predict` then needs `sensitive_features`.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Threshold
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Threshold(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X, sensitive_features=sex)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
 
     by_group: bool = True
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document, finite_or_none
+from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
 from fairness_lib.training.development import Trial
 
 FRONTIER_POINTS = 12
@@ -15,7 +17,10 @@ FRONTIER_POINTS = 12
 
 @dataclass(frozen=True)
 class Candidate:
-    """`edges` holds the cut-off of each measured row, in log-odds. `others` are the settings passed over."""
+    """A model with its cut-offs, and the forecast of how it will do.
+
+    `edges` holds the cut-off of each measured row, in log-odds. `others` are the settings passed over.
+    """
 
     method: str
     forecast: Forecast
@@ -25,17 +30,21 @@ class Candidate:
     outlook: Outlook
     others: Outlook | None = None
     strength: float | None = None
-    settings: Document = field(default_factory=dict)
+    settings: Settings = field(default_factory=dict)
+    # The retrained model's share, where it is blended with the base model.
+    blend: float | None = None
     # Why it can never be chosen, if so.
     barred: str | None = None
 
     @property
     def merit(self) -> float:
-        """Less a standard error of the objective, or a candidate measured on few rows would win by luck."""
+        """The score that ranks candidates.
+
+        One standard error of the objective is subtracted, so one measured on few rows cannot win by luck.
+        """
         forecast, problem = self.forecast, self.forecast.problem
-        own, baseline = self.margins, problem.baseline.margins[forecast.positions]
-        if not forecast.sample.regression:
-            own, baseline = own >= self.edges, baseline >= problem.baseline_cutoff
+        own = problem.outcomes(self.margins, self.edges)
+        baseline = problem.outcomes(problem.baseline.margins[forecast.positions], problem.baseline_cutoff)
         gains = [
             problem.objective.gains(each, forecast.sample.labels, forecast.sample.weights)
             for each in (own, baseline)
@@ -47,24 +56,26 @@ class Candidate:
     def margins(self) -> Array:
         return self.trial.margins[self.forecast.positions]
 
-    def audit(self) -> Document:
+    def audit(self) -> AuditRecord:
+        """Audit the candidate on the development rows that measured it."""
         return self.forecast.audit(self.margins, self.edges)
 
     def decider(self) -> Decider:
+        """Return the model as it would be published. This may refit it on all development rows."""
         problem = self.forecast.problem
         sample = problem.sample
-        cutoffs = None if sample.regression else self.cutoffs
+        cutoffs = sample.kind.pick(yes_or_no=self.cutoffs, numeric=None)
         made_up = make_up_rows(sample.matrix)
         return Decider(
             sample.schema, self.trial.build(), cutoffs, problem.grouping, made_up, problem.policy.data.better
         )
 
-    def record(self) -> Document:
+    def record(self) -> CandidateRecord:
         audit, outlook = self.audit(), self.outlook
         return {
             "method": self.method,
             "strength": self.strength,
-            "settings": self.settings,
+            "settings": self.settings if self.blend is None else {"blend": self.blend, **self.settings},
             "objective": finite_or_none(float(outlook.objective)),
             "accuracy": audit["accuracy"],
             "selection_rate": audit["selection_rate"],
@@ -78,8 +89,8 @@ class Candidate:
             "reason": self.barred,
         }
 
-    def frontier(self) -> list[Document]:
-        """The settings that no other beats in both the objective and the first rule."""
+    def frontier(self) -> list[FrontierPoint]:
+        """Return the trade-off: the settings that no other beats in both objective and first rule."""
         points = Outlook.stack([self.outlook]) if self.others is None else self.others
         useful = ~self.forecast.collapsed(points) & (points.objective > self.forecast.constant)
         gaps, objectives = points.gaps[useful][:, 0], points.objective[useful]

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import assert_never
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare, panels, row_places
 from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.engine import audit_rows, layout_of
@@ -16,6 +17,8 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import expit
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.records.audit import AuditRecord
 
 # Beyond these chances, of a pass and of being within the limit, no more of the objective is given up.
 LIKELY, SURELY_WITHIN = 0.97, 0.995
@@ -27,7 +30,10 @@ ONE_FOLD_CAUTION = 3
 
 @dataclass(frozen=True)
 class Outlook:
-    """Figures for one candidate, or arrays of them for many. Chances are logarithms."""
+    """The forecast figures of one candidate, or arrays of them for many.
+
+    `passing` and `within` are the log chances of a pass, and of being within the limits at all.
+    """
 
     objective: Array
     accuracy: Array
@@ -45,7 +51,10 @@ class Outlook:
 
 
 class Forecast:
-    """Reads the rows at `positions`. A trial on few rows may be judged as if it had `as_if` of them."""
+    """Forecasts the final audit of any scores, from the development rows at `positions`.
+
+    A trial on few rows may be judged as if it had `as_if` of them.
+    """
 
     def __init__(self, problem: Problem, positions: Array, as_if: int | None = None) -> None:
         self.problem, self.positions, self.rules = problem, positions, problem.policy.rule
@@ -60,7 +69,7 @@ class Forecast:
         self._lay_out(as_if or len(positions))
 
     def _lay_out(self, as_if: int) -> None:
-        """An atom holds the rows that every rule puts in the same stratum and group."""
+        """Divide the rows into atoms: sets that every rule puts in the same stratum and group."""
         self.tallies, places = {}, []
         guess = self.problem.baseline.margins[self.positions] >= self.problem.baseline_cutoff
         for rule in self.rules:
@@ -99,14 +108,14 @@ class Forecast:
         return 2 * self.atoms + self.sample.labels.astype(np.intp)
 
     def cells(self, selected: Array) -> Array:
-        """Confusion counts, from the weight selected in each slot."""
+        """Return each atom's confusion counts, from the weight selected in each slot."""
         refused = np.bincount(self.slots, self.sample.weights, 2 * self.size) - selected
         cells = np.zeros((*selected.shape[:-1], self.size, CELLS))
         cells[..., :4] = np.stack([refused.clip(0), selected], -1).reshape(*cells.shape[:-1], 4)
         return cells
 
     def of_counts(self, cells: Array, *, level: bool = False) -> Outlook:
-        """Covers the rules on rates."""
+        """Return the outlook of these confusion counts, which covers only the rules on rates."""
         totals = cells.sum(-2)
         objective = self.offset + totals[..., :4] @ self.payoffs / totals.sum(-1)
         figures = objective, RATES["accuracy"].of(totals), RATES["selection_rate"].of(totals)
@@ -114,14 +123,20 @@ class Forecast:
         return self._with(self._bare(*figures), chances)
 
     def of(self, margins: Array, cutoffs: Array | float, *, level: bool = False) -> Outlook:
-        """Covers every rule. Margins and cut-offs are log-odds."""
+        """Return the outlook of these scores under every rule. Margins and cut-offs are log-odds.
+
+        With `level`, it is the outlook as if the groups did not differ.
+        """
         rows = self.audited(margins, cutoffs)
-        if self.sample.regression:
-            gains = self.problem.objective.gains(margins, self.sample.labels, self.sample.weights)
-            outlook = self._bare(np.array(self.offset + gains.mean()), np.array(np.nan), np.array(np.nan))
-        else:
-            selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, 2 * self.size)
-            outlook = self.of_counts(self.cells(selected), level=level)
+        match self.sample.kind:
+            case DecisionKind.YES_OR_NO:
+                selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, 2 * self.size)
+                outlook = self.of_counts(self.cells(selected), level=level)
+            case DecisionKind.NUMERIC:
+                gains = self.problem.objective.gains(margins, self.sample.labels, self.sample.weights)
+                outlook = self._bare(np.array(self.offset + gains.mean()), np.array(np.nan), np.array(np.nan))
+            case other:
+                assert_never(other)
         ratio, population = self.problem.test_rows / len(rows), self.problem.population
         chances = [
             (number, measured_chances(rule, each, ratio, self.z, level=level))
@@ -134,18 +149,20 @@ class Forecast:
         return self._with(outlook, chances)
 
     def audited(self, margins: Array, cutoffs: Array | float) -> AuditRows:
-        if self.sample.regression:
-            return replace(self.rows, outcomes=margins)
-        flips = (margins >= np.min(cutoffs)) & (margins < np.max(cutoffs))
-        decided = {"outcomes": margins >= cutoffs, "scores": expit(margins), "flips": flips}
-        return replace(self.rows, neighbours=self._neighbours, **decided)
+        """Return the rows with these scores' outcomes filled in, ready for an audit."""
+        rows = replace(self.rows, outcomes=self.problem.outcomes(margins, cutoffs))
+        if self.sample.kind is DecisionKind.YES_OR_NO:
+            flips = (margins >= np.min(cutoffs)) & (margins < np.max(cutoffs))
+            return replace(rows, neighbours=self._neighbours, scores=expit(margins), flips=flips)
+        return rows
 
-    def audit(self, margins: Array, cutoffs: Array | float) -> Document:
+    def audit(self, margins: Array, cutoffs: Array | float) -> AuditRecord:
         return audit_rows(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
 
     def merit(self, outlook: Outlook, *, smooth: bool = False, doubt: float = 0) -> Array:
-        """The logarithm of: gain over knowing nothing × P(within the limit)³ × (1 + P(pass)) / 2.
+        """Return the score that ranks outlooks, higher being better.
 
+        It is the logarithm of: gain over knowing nothing × P(within the limit)³ × (1 + P(pass)) / 2.
         So certainty is never bought with a useless model, and where no pass is in reach, being within the
         limit comes first. `doubt` is taken off the objective. With `smooth`, the merit has no kink.
         """
@@ -171,6 +188,7 @@ class Forecast:
         return bool(self.baseline - outlook.objective > allowed + 1e-9)
 
     def collapsed(self, outlook: Outlook) -> Array:
+        """Return whether nearly everyone gets the same decision, with no selection rate fixed."""
         lopsided = np.abs(outlook.selection_rate - 0.5) > ONE_DECISION - 0.5
         return lopsided & (self.problem.objective.selection_rate is None)
 
@@ -184,7 +202,7 @@ class Forecast:
 
     @cached_property
     def _neighbours(self) -> Array | None:
-        if all(rule.metric != "individual" for rule in self.rules):
+        if not any(rule.info.needs_features for rule in self.rules):
             return None
         return nearest_neighbours(self.sample.schema.decode(self.sample.matrix))
 

@@ -15,7 +15,7 @@ from fairness_lib.policy.rule import Rule
 
 @dataclass(frozen=True)
 class Chances:
-    """A gap, or 1 − ratio; and the log chances of a pass and of being within the limit."""
+    """One rule's gap (or 1 − ratio), and its log chances of a pass and of being within the limit."""
 
     gap: Array
     passing: Array
@@ -63,7 +63,7 @@ class RateRule:
         return Rates(values, variance * slope**2, rate.scale(high) - values, values - rate.scale(low))
 
     def chances(self, cells: Array, *, level: bool = False) -> Chances:
-        """With `level`, as if every group had the same rate."""
+        """Return the rule's chances for these counts; with `level`, as if all groups had one rate."""
         rule, panel = self.rule, self.panel
         high, low = np.nonzero(_compared(panel))
         main = panel.pairs[high, low]
@@ -95,7 +95,7 @@ class RateRule:
 
 
 def _averaged(parts: list[tuple[Array, Array, Array]], main: Array) -> tuple[Array, Array, Array]:
-    """One rate may use the room that the other leaves."""
+    """Join the two rates of `average_odds`, so that one may use the room that the other leaves."""
     (room, reach, spread), other = parts
     tightest = np.nan_to_num(np.where(main, other[0] - other[1], np.inf), nan=np.inf).argmin(-1)[..., None]
     other_room, other_reach, other_spread = (np.take_along_axis(each, tightest, -1) for each in other)
@@ -103,14 +103,17 @@ def _averaged(parts: list[tuple[Array, Array, Array]], main: Array) -> tuple[Arr
 
 
 def _all_hold(margins: Array) -> Array:
-    """Takes the pairs as independent, which is cautious. An undefined rate is beyond any model's help."""
+    """Return the log chance that every pair holds, given each one's room in standard errors.
+
+    Pairs are taken as independent, which is cautious. An undefined rate is skipped, as no model can help it.
+    """
     return np.where(np.isnan(margins), 0, log_ndtr(margins)).sum(-1)
 
 
 def measured_chances(
     rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
 ) -> Chances:
-    """For a metric that counts cannot give: its noise is read from the audit's own interval."""
+    """Return the chances of a rule that counts cannot give. Its noise is read from the audit's interval."""
     contrast, pairs = comparison.contrasts[0], _compared(comparison.panel)
     observed, main = contrast.observed[pairs], comparison.panel.pairs[pairs]
     with np.errstate(invalid="ignore"):

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.engine import Tallies
+from fairness_lib.audit.engine import Tallies, count_all
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.models.decider import Grouping
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
+from fairness_lib.training.calibration import best_cutoff
 from fairness_lib.training.development import Development, Trial
 from fairness_lib.training.sample import Learner, Sample
 
@@ -20,7 +21,10 @@ MIN_GROUP_ROWS = 20
 
 @dataclass(frozen=True)
 class Problem:
-    """Methods improve on `base`, which is the baseline unless they are being combined."""
+    """All that a method is given: the policy, the development rows, the learner and the baseline.
+
+    Methods improve on `base`, which is the baseline unless they are being combined.
+    """
 
     policy: Policy
     development: Development
@@ -42,7 +46,7 @@ class Problem:
         development = replace(development, sample=replace(development.sample, groups=codes))
         population = _population(dataset, policy)
         objective = Objective.of(policy, dataset)
-        test_rows = dataset.facts["rows"]["test"] or len(dataset)
+        test_rows = dataset.audited_rows
         return cls(
             policy, development, rows, population, grouping, objective, test_rows, learner, baseline, baseline
         )
@@ -57,6 +61,7 @@ class Problem:
 
     @property
     def all_folds(self) -> bool:
+        """Whether the base model has an out-of-fold score for every row, and not for one fold only."""
         return not np.isnan(self.base.margins).any()
 
     @property
@@ -68,29 +73,32 @@ class Problem:
 
     @cached_property
     def baseline_cutoff(self) -> float:
-        from fairness_lib.training.calibration import best_cutoff
-
+        """The baseline's best cut-off for the objective, in log-odds."""
         measured = self.baseline.measured
         return best_cutoff(self.baseline.margins[measured], self.sample.take(measured), self.objective)
 
+    def outcomes(self, margins: Array, cutoffs: Array | float) -> Array:
+        """Return the decisions at these cut-offs, which are log-odds; or, for a number, the predictions."""
+        return self.sample.kind.pick(yes_or_no=margins >= cutoffs, numeric=margins)
+
     def baseline_objective(self, rows: Array) -> float:
-        margins = self.baseline.margins[rows]
-        outcomes = margins if self.sample.regression else margins >= self.baseline_cutoff
+        outcomes = self.outcomes(self.baseline.margins[rows], self.baseline_cutoff)
         return float(
             self.objective.gains(outcomes, self.sample.labels[rows], self.sample.weights[rows]).mean()
         )
 
 
 def _population(dataset: Dataset, policy: Policy) -> Tallies:
-    from fairness_lib.audit.engine import count_all
-
     # Sizes are all that is needed here, so the test rows' labels stay unread.
     rows = replace(dataset.audit_rows(policy), memberships={}, labels=None, weights=None, clusters=None)
     return count_all(rows, policy.rule)
 
 
 def _training_groups(rows: AuditRows, policy: Policy) -> tuple[Grouping, Array]:
-    """The intersection of the rules' attributes, coded by size so that the groups' names change nothing."""
+    """Return the groups that methods work on, and each row's code, which is -1 for none.
+
+    They are the intersection of the rules' attributes, coded by size so that their names change nothing.
+    """
     ruled = dict.fromkeys(name for rule in policy.rule for name in rule.by)
     by = [name for name in ruled if not policy.sensitive[name].related]
     if not by:

@@ -17,6 +17,8 @@ SELECTION_RATES = np.linspace(0, 1, 161)
 
 @dataclass(frozen=True)
 class Swept:
+    """The best share and cut-off with their outlook, and the outlooks of all settings tried."""
+
     share: float
     cutoff: float
     outlook: Outlook
@@ -24,10 +26,16 @@ class Swept:
 
 
 def sweep(forecast: Forecast, start: Array, direction: Array, shares: Array = SHARES) -> Swept:
-    """The best of `start + share·direction >= cutoff`, over the forecast's rows."""
-    if forecast.sample.regression:
-        cutoffs = np.zeros(len(shares))
-        return _best_of(forecast, start, direction, shares, cutoffs)
+    """Return the share and cut-off for which `start + share·direction >= cutoff` has the most merit."""
+    solve = forecast.sample.kind.pick(yes_or_no=_sweep_decisions, numeric=_sweep_predictions)
+    return solve(forecast, start, direction, shares)
+
+
+def _sweep_predictions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
+    return _best_of(forecast, start, direction, shares, np.zeros(len(shares)))
+
+
+def _sweep_decisions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
     tried = [_cutoffs(forecast, start + share * direction) for share in shares]
     selected = np.array(
         [_selected(forecast, start + s * direction, own) for s, own in zip(shares, tried, strict=True)]
@@ -74,7 +82,10 @@ def _selected(forecast: Forecast, margins: Array, falling: Array) -> Array:
 
 
 def _smoothed(selected: Array, rows: int) -> Array:
-    """Averages over more neighbours where rows are fewer. Odd reflection keeps the slopes at the edges."""
+    """Average each setting's counts with its neighbours', over more of them where rows are fewer.
+
+    Odd reflection keeps the slopes at the edges.
+    """
     width = float(np.clip(400 / np.sqrt(rows), 1, 8))
     (shares, cutoffs), reach = selected.shape[:2], int(4 * width)
     pads = [(min(reach, shares - 1),) * 2, (min(reach, cutoffs - 1),) * 2, (0, 0)]

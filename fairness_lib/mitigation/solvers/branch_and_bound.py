@@ -14,8 +14,9 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Window:
-    """For all groups i and j: ratio·rate[i] + room[i] − (rate[j] − room[j]) ≤ limit.
+    """One limit on a rate, as a window that every group's rate must fit.
 
+    For all groups i and j: ratio·rate[i] + room[i] − (rate[j] − room[j]) ≤ limit.
     `rates[g]` holds group g's rate at each of its possible cut-offs.
     """
 
@@ -40,7 +41,7 @@ class Window:
 
 
 def best_cutoffs(gains: list[Array], windows: list[Window], most_boxes: float = np.inf) -> list[int] | None:
-    """Each group's step, for the greatest total gain. None where nothing fits, or the boxes run out."""
+    """Return each group's step for the greatest total gain; None if nothing fits or the boxes run out."""
     queue: list[tuple[float, int, list[tuple[float, float]], list[int]]] = []
     numbers = count()
 

@@ -15,6 +15,7 @@ from fairness_lib.mitigation.solvers.smooth import best_offsets
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
 from fairness_lib.policy.rule import Rule
+from fairness_lib.records.search import Settings
 from fairness_lib.training.calibration import advantages, best_cutoff, running, steps
 
 # Room left inside the limit, in standard errors of the test.
@@ -44,7 +45,10 @@ class Curve:
 def solve(
     curves: list[Curve], rules: list[Rule], rooms: list[list[Array]], most_boxes: float = np.inf
 ) -> Array | None:
-    """Each group's cut-off. `rooms` has, for each rate of each rule, the room that each group leaves."""
+    """Return each group's best cut-off under the rules, or None if none is found.
+
+    `rooms` has, for each rate of each rule, the room that each group leaves inside the limit.
+    """
     windows, gains = [], [curve.gains for curve in curves]
     for rule, own_rooms in zip(rules, rooms, strict=True):
         ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
@@ -64,6 +68,7 @@ def solve(
 
 
 def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
+    """Return the best candidate with a cut-off for each group, from the smooth and the exact solver."""
     problem, sample = forecast.problem, forecast.sample
     margins = problem.base.margins[forecast.positions]
     common = best_cutoff(margins, sample, problem.objective)
@@ -73,7 +78,7 @@ def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
     def candidate(cutoffs: Array, fallback: float, solver: str) -> Candidate:
         edges = fallback + basis @ (cutoffs - fallback)
         own = dict(zip(groups.tolist(), expit(cutoffs).tolist(), strict=True))
-        settings = {"solver": solver, "fallback_groups": len(problem.grouping.names) - len(groups)}
+        settings: Settings = {"solver": solver, "fallback_groups": len(problem.grouping.names) - len(groups)}
         rule = Cutoffs(float(expit(np.array(fallback))), own)
         return Candidate(
             method, forecast, problem.base, rule, edges, forecast.of(margins, edges), settings=settings
@@ -89,7 +94,10 @@ def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
 
 
 def _groups_with_own_cutoff(forecast: Forecast) -> Array:
-    """A group with one kind of label has no error rate to fit, and keeps the fallback."""
+    """Return the groups that get a cut-off of their own.
+
+    A group with one kind of label has no error rate to fit, and keeps the fallback.
+    """
     sample = forecast.sample
     needed = {label for over in forecast.problem.conditioning if len(over) == 1 for label in over}
     usable = [np.unique(sample.groups[sample.labels == label]) for label in needed]

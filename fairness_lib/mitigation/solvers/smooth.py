@@ -15,7 +15,7 @@ RIDGE = 1e-3
 
 
 def best_offsets(forecast: Forecast, scores: Array, basis: Array, start: Array) -> Array:
-    """The θ for which `scores >= basis·θ` has the most merit."""
+    """Return the θ for which `scores >= basis·θ` has the most merit."""
     spread, count = scores.std() or 1.0, len(scores)
     gather = sparse.csr_array(
         (forecast.sample.weights, (forecast.slots, np.arange(count))), (2 * forecast.size, count)

@@ -38,7 +38,10 @@ class Design(Part):
 
 
 def learn_design(matrix: Array, levels: list[int], *, ramps: int = 0) -> Design:
-    """With `ramps`, a number is also cut at its quantiles, which lets a small network bend where it must."""
+    """Return the design that standardises these rows. `levels` has each feature's number of categories.
+
+    With `ramps`, a number is also cut at its quantiles, which lets a small network bend where it must.
+    """
     columns: list[tuple[int, int, float, float]] = []
     for position, size in enumerate(levels):
         values = matrix[:, position].astype(float)

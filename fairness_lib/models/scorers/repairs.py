@@ -33,7 +33,10 @@ class Repair(Part):
 
 
 def toward_barycentre(values: Array, groups: Array, size: int, strength: float, knots: int) -> Repair:
-    """With one knot this moves means; with many, whole distributions (Chzhen et al. 2020)."""
+    """Return the repair that moves each group's values toward those of all (Chzhen et al. 2020).
+
+    With one knot it moves means; with many, whole distributions.
+    """
     levels = (np.arange(knots) + 0.5) / knots
     own = np.zeros((size, values.shape[1], knots))
     sizes = np.zeros((size, values.shape[1], 1))

@@ -10,9 +10,10 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.errors import Refusal, listing
+from fairness_lib.errors import Damaged, Unsupported, listing
 from fairness_lib.models.scorer import Scorer, logit
 from fairness_lib.models.scorers.dense import Design
+from fairness_lib.policy.decision_kind import DecisionKind
 
 # Besides what skops trusts by itself: scikit-learn's estimators, and NumPy's arrays.
 TRUSTED = (
@@ -44,7 +45,10 @@ def untrusted_types(archive: bytes) -> list[str]:
 
 @dataclass(frozen=True)
 class Stored(Scorer):
-    """Without a design, the estimator reads a frame with these names, whose categories are those listed."""
+    """A fitted estimator of the user's, which is loaded from its archive on first use.
+
+    Without a design, it reads a frame with these names, whose categories are those listed.
+    """
 
     kind = "skops"
     suffix = "skops"
@@ -57,15 +61,15 @@ class Stored(Scorer):
     @cached_property
     def estimator(self) -> Any:
         if not zipfile.is_zipfile(BytesIO(self.archive)):
-            raise Refusal("the model's estimator is not a skops archive, so it was not loaded.")
+            raise Damaged("the model's estimator is not a skops archive, so it was not loaded.")
         if untrusted := untrusted_types(self.archive):
-            raise Refusal(f"the model holds the untrusted types {listing(untrusted)}, so it was not loaded.")
+            raise Damaged(f"the model holds the untrusted types {listing(untrusted)}, so it was not loaded.")
         from skops import io
 
         try:
             return io.loads(self.archive, trusted=list(TRUSTED))
         except ImportError as error:
-            raise Refusal(f"this model needs the package {error.name}. Install it.") from None
+            raise Unsupported(f"this model needs the package {error.name}. Install it.") from None
 
     def inputs(self, matrix: Array) -> Any:
         if self.design is not None:
@@ -79,9 +83,11 @@ class Stored(Scorer):
     def margin(self, matrix: Array, groups: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
-        estimator, inputs = self.estimator, self.inputs(matrix)
-        if self.regression:
-            return np.ravel(estimator.predict(inputs)).astype(float)
-        if hasattr(estimator, "predict_proba"):
-            return logit(SUREST + (1 - 2 * SUREST) * estimator.predict_proba(inputs)[:, 1].astype(float))
-        return np.ravel(estimator.decision_function(inputs)).astype(float)
+        kind = DecisionKind.of(regression=self.regression)
+        answer = kind.pick(yes_or_no=self._log_odds, numeric=self.estimator.predict)
+        return np.ravel(answer(self.inputs(matrix))).astype(float)
+
+    def _log_odds(self, inputs: Any) -> Array:
+        if not hasattr(self.estimator, "predict_proba"):
+            return self.estimator.decision_function(inputs)
+        return logit(SUREST + (1 - 2 * SUREST) * self.estimator.predict_proba(inputs)[:, 1].astype(float))

@@ -71,12 +71,12 @@ class Trees(Scorer):
         total = self._session.run(None, {"features": self.ranks.apply(matrix)})[0][:, 0]
         return self.offset + self.scale * total.astype(float)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, bytes | Ranks | float]:
         return {name: value for name, value in vars(self).items() if name != "_session"}
 
 
 def to_onnx(trees: list[Array], width: int) -> bytes:
-    """`trees` are the node tables of a fitted histogram booster."""
+    """Return an ONNX graph that sums these trees, the node tables of a fitted histogram booster."""
     from onnx import TensorProto, helper
 
     nodes = np.concatenate(trees)

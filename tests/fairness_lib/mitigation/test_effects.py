@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression
@@ -10,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from fairness_lib import Rule
 from fairness_lib.data import simulation
-from fairness_lib.mitigation import Adversarial, Reweight, method_class
+from fairness_lib.mitigation import ARL, Adversarial, Reweight, method_class
 from support.training import gap, loans
 
 SEARCH = {"rules": [Rule("demographic_parity", by=["sex"], max_gap=0.08)]}
@@ -87,3 +88,40 @@ def test_regression_methods_halve_the_gap_in_mean_prediction(name):
     predicted = method.predict(new[features], sensitive_features=new[group])
     assert gap(predicted, new[group]) / predicted.std() <= gap(plain, new[group]) / plain.std() / 2
     assert np.corrcoef(predicted, new[target])[0, 1] > 0.15
+
+
+def with_stand_in(seed, rows=4000):
+    """The label favours a group that no model is shown. `district` tells it 95% of the time."""
+    random = np.random.default_rng(seed)
+    group, merit = random.random(rows) < 0.5, random.normal(size=rows)
+    district = np.where(group ^ (random.random(rows) < 0.05), "north", "south")
+    labels = random.logistic(size=rows) < 2 * merit + 2 * group - 1
+    return pd.DataFrame({"merit": merit, "district": district}), labels, group
+
+
+@pytest.mark.parametrize("name", ["related", "latent_groups"])
+def test_a_stand_in_is_enough_to_halve_the_gap_of_a_hidden_group(name):
+    (features, labels, _), (new, truth, group) = with_stand_in(0), with_stand_in(1)
+    plain, mitigated = (
+        method_class(name)(related=("district",), strength=strength).fit(features, labels).predict(new)
+        for strength in (0, 2)
+    )
+    assert gap(plain, group) > 0.2
+    assert gap(mitigated, group) <= gap(plain, group) / 2
+    assert (mitigated == truth).mean() > (plain == truth).mean() - 0.05
+
+
+def test_arl_lowers_the_loss_of_the_worst_predicted_rows():
+    """Those are the rows with the rare label, which a plain model gives up on."""
+    random = np.random.default_rng(0)
+    merit = random.normal(size=(2, 4000, 1))
+    labels, truth = random.logistic(size=(2, 4000)) < 2 * merit[..., 0] - 2.5
+
+    def losses(strength):
+        chances = ARL(strength=strength).fit(merit[0], labels).predict_proba(merit[1])
+        return -np.log(chances[np.arange(len(truth)), truth.astype(int)])
+
+    plain, reweighted = losses(0), losses(1)
+    assert plain[truth].mean() > 3 * plain[~truth].mean()
+    assert reweighted[truth].mean() < 0.9 * plain[truth].mean()
+    assert reweighted.mean() < 1.1 * plain.mean()

@@ -9,7 +9,9 @@ from sklearn.tree import DecisionTreeClassifier
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.data import simulation
 from fairness_lib.mitigation import Threshold
-from fairness_lib.workflows import stages
+from fairness_lib.mitigation.runner import Search
+from fairness_lib.workflows.stage_settings import SearchSettings
+from fairness_lib.workflows.train import cross_fit
 from support.training import PARITY, gap, loans, prepare, train, train_on
 
 BY_GROUP = 'attribute_use = "decision", methods = ["threshold"]'
@@ -104,6 +106,28 @@ def test_methods_are_combined_when_none_is_good_enough_alone(tmp_path, biased, l
     trained = train(tmp_path, biased, mitigation=two, gate=f"max_objective_loss = {loss}")
     methods = [record["method"] for record in trained.choice.record["candidates"]]
     assert [method for method in methods if "+" in method] == combined
+
+
+def combine_with_a_crash(tmp_path, table, monkeypatch, error):
+    def combine(*_):
+        raise error
+
+    monkeypatch.setattr(Search, "combine", combine)
+    two = 'methods = ["reweight", "threshold"], attribute_use = "decision"'
+    return train(tmp_path, table, mitigation=two, gate="max_objective_loss = 0.02")
+
+
+def test_a_combination_that_crashes_is_a_failed_method(tmp_path, biased, monkeypatch):
+    trained = combine_with_a_crash(tmp_path, biased, monkeypatch, RuntimeError("out of memory"))
+    (failed,) = trained.records("reweight+threshold")
+    assert failed["reason"] == "It could not be fitted: out of memory"
+    assert not failed["publishable"]
+    assert trained.choice.record["chosen"] in ("reweight", "threshold")
+
+
+def test_a_combination_that_loses_its_connection_is_left_to_be_retried(tmp_path, biased, monkeypatch):
+    with pytest.raises(ConnectionError):
+        combine_with_a_crash(tmp_path, biased, monkeypatch, ConnectionError("reset"))
 
 
 def test_a_method_of_fixed_strength_is_not_passed_off_as_a_combination(tmp_path, biased):
@@ -221,8 +245,10 @@ def test_cross_fitting_decides_each_row_with_a_model_that_never_saw_it(tmp_path)
     table = simulation.loans(rows=600)
     table["repaid"] = np.random.default_rng(0).choice(["yes", "no"], len(table))
     model = 'estimator = "sklearn.tree.DecisionTreeClassifier", cutoff = 0.5'
-    policy, dataset = prepare(tmp_path, table, model=model, gate='evidence = "cross_fit"')
-    pooled = stages.cross_fit(dataset, policy, []).tables["pooled"]
+    policy, dataset = prepare(
+        tmp_path, table, model=model, mitigation="methods = []", gate='evidence = "cross_fit"'
+    )
+    pooled = cross_fit(dataset, SearchSettings.of(policy)).tables["pooled"]
     assert len(pooled) == len(table)
     assert (pooled["outcome"] == dataset.targets["label"]).mean() == pytest.approx(0.5, abs=0.07)
 

@@ -75,7 +75,5 @@ def test_bad_arguments_are_named():
 
 
 def test_importing_it_loads_nothing_heavier_than_numpy():
-    code = (
-        "import sys, fairness_lib.models.shapley; print({'pandas', 'scipy', 'sklearn'} & set(sys.modules))"
-    )
+    code = "import sys, fairness_lib.models.shapley; print({'pandas', 'scipy', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

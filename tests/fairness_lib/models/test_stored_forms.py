@@ -14,6 +14,7 @@ from fairness_lib import InputError, Refusal
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.models.decider import Decider
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.training.boosting import Boosting
 from fairness_lib.training.linear import Linear
 from fairness_lib.training.sample import Sample
@@ -50,7 +51,9 @@ def sample(regression):
         (Feature("a", "number"), Feature("b", "number"), Feature("c", "category", ("x", "y", "z")))
     )
     labels = 1e6 + 1e4 * signal if regression else (signal > 0).astype(float)
-    return Sample(matrix, labels, np.ones(3000), np.full(3000, -1), schema, regression)
+    return Sample(
+        matrix, labels, np.ones(3000), np.full(3000, -1), schema, DecisionKind.of(regression=regression)
+    )
 
 
 @pytest.mark.parametrize("regression", [False, True])

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.mitigation import method_class
 from fairness_lib.mitigation.planning import tries_for_each
@@ -17,20 +17,24 @@ from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
+from fairness_lib.records.search import Assessment, Attempt, BaselineRecord
 from fairness_lib.tables.reading import Table
 from fairness_lib.training.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
 from fairness_lib.training.development import Development, Trial
 
 
-def train(dataset: Dataset, policy: Policy) -> Output:
-    development = Development.of(dataset, policy.regression)
+def train(dataset: Dataset, policy: Policy) -> Output[BaselineRecord]:
+    """Train the baseline. The output holds its tuning, its out-of-fold margins and its scorer."""
+    development = Development.of(dataset, policy.kind)
     learner = tuned_learner(policy.model, policy.folder, development)
     trial = fit_baseline(development, learner)
     return Output({"tuning": tuning_of(learner)}, _margins(trial), pack({"scorer": trial.build()}))
 
 
-def stored_trial(output: Output) -> Trial:
+def stored_trial(output: Output[BaselineRecord] | Output[Attempt]) -> Trial:
+    """Return the trial that a stage's output holds. Its scorer is unpacked only when it is needed."""
     return Trial(
         output.tables["margins"]["margin"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
     )
@@ -41,7 +45,10 @@ def _margins(trial: Trial) -> dict[str, pd.DataFrame]:
 
 
 def is_good_enough(candidate: Candidate) -> bool:
-    """Likely to pass; or, where the test rows are few, nearly as likely as a model with no gap at all."""
+    """Return whether a candidate is likely enough to pass that the search need go no further.
+
+    Where the test rows are few, it is enough to be nearly as likely to pass as a model with no gap at all.
+    """
     forecast, outlook = candidate.forecast, candidate.outlook
     if forecast.blocked or forecast.loses_too_much(outlook):
         return False
@@ -52,65 +59,73 @@ def is_good_enough(candidate: Candidate) -> bool:
 
 @dataclass(frozen=True)
 class Search:
+    """The stages that follow the baseline, on one data set under one policy."""
+
     problem: Problem
 
     @classmethod
-    def resume(cls, dataset: Dataset, policy: Policy, baseline: Output) -> "Search":
-        development = Development.of(dataset, policy.regression)
+    def resume(cls, dataset: Dataset, policy: Policy, baseline: Output[BaselineRecord]) -> "Search":
+        """Rebuild the search from the stored baseline, so that each stage can run in its own process."""
+        development = Development.of(dataset, policy.kind)
         learner = make_learner(policy.model, policy.folder, baseline.record["tuning"])
         return cls(Problem.of(dataset, policy, development, learner, stored_trial(baseline)))
 
-    def assess(self) -> Output:
+    def assess(self) -> Output[Assessment]:
+        """Measure the baseline as a candidate, and forecast whether it will pass."""
         problem = self.problem
         forecast, edge = Forecast(problem, problem.baseline.measured), problem.baseline_cutoff
         outlook = forecast.of(problem.baseline.margins[forecast.positions], edge)
         cutoffs = Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
         candidate = Candidate("baseline", forecast, problem.baseline, cutoffs, edge, outlook)
         output = self._output([candidate])
-        more = {
+        record: Assessment = {
+            **output.record,
             "audit": candidate.audit(),
             "likely": output.record["enough"],
             "objective": problem.objective.name,
         }
-        return replace(output, record=output.record | more)
+        return Output(record, output.tables, output.files)
 
-    def attempt(self, method: str) -> Output:
+    def attempt(self, method: str) -> Output[Attempt]:
+        """Search with one method, and return its candidates and its best model."""
         return self._output(self._candidates(self.problem, method))
 
-    def combine(self, first: Output, method: str) -> Output:
-        """Applies a second method on top of another's model."""
+    def combine(self, first: Output[Attempt], method: str) -> Output[Attempt]:
+        """Apply a second method on top of another's model, and return the best candidate."""
         earlier = first.record["candidates"][0]["method"]
         best = self._candidates(replace(self.problem, base=stored_trial(first)), method)[0]
         return self._output([replace(best, method=f"{earlier}+{method}")])
 
-    def diagnose(self, dataset: Dataset) -> Document:
+    def diagnose(self, dataset: Dataset) -> Diagnosis:
+        """Explain the baseline's disparity on the development rows."""
         from fairness_lib.diagnosis.development import diagnose_development
 
-        problem, regression = self.problem, self.problem.policy.regression
+        problem = self.problem
         scorer, margins = problem.baseline.build(), problem.baseline.margins
 
         def score(frame: pd.DataFrame) -> Array:
             matrix = problem.sample.schema.encode(Table(frame, "the data"))
             found = scorer.margin(matrix, np.full(len(frame), -1))
-            return found if regression else expit(found)
+            return problem.policy.kind.pick(yes_or_no=expit(found), numeric=found)
 
-        outcomes = margins if regression else margins >= problem.baseline_cutoff
+        outcomes = problem.outcomes(margins, problem.baseline_cutoff)
         in_file_order = outcomes[np.argsort(problem.development.positions)] if problem.all_folds else None
         return diagnose_development(dataset, problem.policy, score=score, decisions=in_file_order)
 
     @staticmethod
     def _candidates(problem: Problem, name: str) -> list[Candidate]:
         policy = problem.policy
-        method = method_class(name)(**policy.mitigation.options.get(name, {}), regression=policy.regression)
+        options = policy.mitigation.options.get(name, {})
+        method = method_class(name)(**options, regression=policy.kind.regression)
         if method.needs_groups and problem.sample.group_count < 2:
             raise ValueError("fewer than two groups have enough development rows.")
         return method.search(problem, tries_for_each(policy))
 
     @staticmethod
-    def _output(candidates: list[Candidate]) -> Output:
-        """The first candidate is the method's own choice, and its model is kept."""
+    def _output(candidates: list[Candidate]) -> Output[Attempt]:
+        """Return the candidates' records, with the model of the first, which is the method's own choice."""
         best = candidates[0]
-        document = {
+        record: Attempt = {
             "candidates": [candidate.record() for candidate in candidates],
             "frontier": [
                 point
@@ -120,4 +135,4 @@ class Search:
             ],
             "enough": is_good_enough(best),
         }
-        return Output(document, _margins(best.trial), best.decider().to_files())
+        return Output(record, _margins(best.trial), best.decider().to_files())

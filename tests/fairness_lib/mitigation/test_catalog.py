@@ -1,0 +1,96 @@
+"""The catalog is the only place that lists methods."""
+
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+from fairness_lib import mitigation
+from fairness_lib.data import simulation
+from fairness_lib.diagnosis.advice import order_methods
+from fairness_lib.mitigation import methods
+from fairness_lib.mitigation.planning import plan_methods
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.methods import METHODS, MethodInfo, ranked
+from support.training import loans, prepare, train_on
+
+NEW_FILE = """
+from dataclasses import dataclass, replace
+
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.methods._cell_weights import cell_factors
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Tilt(Method):
+    pace: float = 1.0
+
+    name = "tilt"
+
+    def trainer(self, problem, strength):
+        return lambda rows: problem.learner.fit(
+            replace(rows, weights=rows.weights * cell_factors(rows, self.pace * strength))
+        )
+"""
+NEW_ENTRY = MethodInfo("Tilt", plan_rank={DecisionKind.YES_OR_NO: 1}, advice_rank=9, suits={"historical": 1})
+
+
+@pytest.fixture
+def tilt(tmp_path, monkeypatch):
+    """One more file in the package of methods, and one more entry in the catalog."""
+    (tmp_path / "tilt.py").write_text(NEW_FILE)
+    with monkeypatch.context() as patch:
+        patch.setattr(methods, "__path__", [*methods.__path__, str(tmp_path)])
+        patch.setitem(METHODS, "tilt", NEW_ENTRY)
+        importlib.reload(mitigation)
+        yield
+    importlib.reload(mitigation)
+    sys.modules.pop(f"{methods.__name__}.tilt", None)
+    vars(methods).pop("tilt", None)
+
+
+@pytest.mark.usefixtures("tilt")
+def test_a_new_method_is_one_file_and_one_entry(tmp_path):
+    table = simulation.loans(rows=10_000, seed=3, historical=1)
+    policy, dataset = prepare(tmp_path, table, mitigation="options = { tilt = { pace = 2 } }, budget = 2")
+    assert plan_methods(policy, None) == ["threshold", "tilt"]
+    assert order_methods([{"source": "historical"}], [], regression=False)[:2] == ["reweight", "tilt"]
+
+    trained = train_on(policy, dataset)
+    (own,), (baseline,) = trained.records("tilt"), trained.records("baseline")
+    assert own["gaps"][0] < baseline["gaps"][0] / 2
+    assert trained.choice.record["chosen"] == "tilt"
+
+    assert "Tilt" in mitigation.__all__
+    features, labels, sex = loans(500)
+    model = mitigation.Tilt(strength=1).fit(features, labels, sensitive_features=sex)
+    assert set(model.predict(features)) == {0, 1}
+
+
+def test_each_file_has_its_entry():
+    files = {module.name for module in pkgutil.iter_modules(methods.__path__) if module.name[0] != "_"}
+    assert files == set(METHODS)
+    for name, info in METHODS.items():
+        assert getattr(mitigation, info.class_name).name == name
+
+
+def test_the_orders():
+    plans = {kind: ranked(lambda info, kind=kind: info.plan_rank.get(kind)) for kind in DecisionKind}
+    assert plans == {
+        DecisionKind.YES_OR_NO: ["threshold", "constrained", "resample", "adversarial"],
+        DecisionKind.NUMERIC: ["quantile", "residualise", "penalty", "adversarial"],
+    }
+    second = ["threshold", "quantile", "constrained", "penalty", "resample", "reweight", "adversarial"]
+    assert ranked(lambda info: info.combine_rank) == second
+    assert order_methods([], [], regression=True) == ["penalty", "adversarial", "drop_proxies"]
+
+
+def test_planning_and_choosing_import_no_model_library():
+    program = """
+import sys
+import fairness_lib.mitigation.planning, fairness_lib.mitigation.search.choice
+print(*{"sklearn", "torch", "scipy", "onnxruntime", "imblearn"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
