@@ -20,7 +20,7 @@ from fairness_lib.data.ingest import ingest
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows import stages
+from fairness_lib.workflows.train import select_model
 
 RESULTS = Path(__file__).parent / "results" / "fairgate.jsonl"
 USES = ("decision", "training")
@@ -40,16 +40,9 @@ def evaluate(name: str, seed: int, folder: Path) -> list[dict]:
     table.assign(side=sides).to_parquet(folder / "rows.parquet")
     policies = {use: parse_policy(POLICY.format(case=case, use=use), folder=folder) for use in USES}
     dataset, _ = ingest(policies["training"], Snapshot.take(["rows.parquet"], folder))
-    baseline = stages.train_baseline(dataset, policies["training"])
-    test, tried, lines = table[sides == "test"], {}, []
+    test, lines = table[sides == "test"], []
     for use, policy in policies.items():
-        assessed = stages.assess_baseline(dataset, policy, baseline)
-        methods = [] if assessed.record["likely"] else stages.plan_methods(policy, None)
-        for method in methods:
-            # Only the thresholds depend on the attribute's use.
-            if method == "threshold" or method not in tried:
-                tried[method] = stages.try_method(dataset, policy, baseline, method)
-        choice = stages.choose(dataset, policy, baseline, assessed, [tried[method] for method in methods])
+        choice = select_model(dataset, policy, diagnose=False).choice
         decisions = Decider.load(choice.files).decide(dataset.inputs(dataset.test))["favourable"]
         audit = audit_decisions(decisions, test[["group"]], labels=test["label"], rules=policy.rule)
         lines.append(

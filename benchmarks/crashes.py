@@ -31,11 +31,11 @@ import sqlalchemy
 from fairgate.deployments import cli
 from fairness_lib import InputError, load_model
 from fairness_lib.data.simulation import loans
-from fairness_lib.registry import approvals
 from fairness_lib.registry.state import changing, model_of
 from fairness_lib.registry.verify import verify_store
 from fairness_lib.storage.entries import Entry, head_of
 from fairness_lib.storage.store import Store
+from support.recorded import publish_run
 
 NAME = "loans"
 DECISION = ("--by", "reviewer", "--reason", "Read the report.")
@@ -70,7 +70,7 @@ def command(arguments: tuple[str, ...], store: Path) -> None:
 
 def publish(run: str, store: Path) -> None:
     try:
-        approvals.publish(Store.open(store), run)
+        publish_run(Store.open(store), run)
     except InputError:
         sys.exit(2)
 

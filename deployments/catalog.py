@@ -26,7 +26,7 @@ class Served:
 
 def load_served(paths: list[Path]) -> list[Served]:
     """Whatever can be found wrong is found now, and not at night by the first run."""
-    from fairness_lib.workflows.stages import check_trainable
+    from fairness_lib.mitigation.planning import check_trainable
 
     served: dict[str, Served] = {}
     for path in paths:

@@ -17,14 +17,17 @@ from fairgate.tasks.review import announce_once
 from fairgate.tasks.runs import PROCESS_LABEL, close_if_decided, has_process, link_to, runs_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.runs import run_document
-from fairness_lib.registry.state import Model, model_of
+from fairness_lib.registry.lifecycle import Model
+from fairness_lib.registry.runs import run_record
+from fairness_lib.registry.state import model_of
 from fairness_lib.storage.store import Store
 
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)
 _ANNOUNCE_EVERY = timedelta(minutes=10)
-_PREAMBLE = re.compile(r"^Flow run encountered an exception: (InputError: |Refusal: )?")
+_PREAMBLE = re.compile(
+    r"^Flow run encountered an exception: ((InputError|NothingToLearn|NotAllowed|Damaged|Unsupported): )?"
+)
 
 
 class Housekeeper:
@@ -70,7 +73,7 @@ class Housekeeper:
                 self._say(f"{model.name}: run {model.waiting.id} waits for approval: {link_to(flow_run.id)}")
             if datetime.now(UTC) > self._announced + _ANNOUNCE_EVERY:
                 self._announced = datetime.now(UTC)
-                document = run_document(self._store, model.waiting.id)
+                document = run_record(self._store, model.waiting.id)
                 announce_once(self._store, self._policy, document, link_to(flow_run.id))
 
     def _restart_abandoned(self, client: SyncPrefectClient) -> None:

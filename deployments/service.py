@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 from uuid import UUID
 
 import httpx
@@ -21,11 +21,26 @@ from fairgate.deployments.housekeeping import Housekeeper
 from fairgate.deployments.local_server import LocalServer
 from fairgate.deployments.watcher import Watcher
 from fairgate.tasks.events import connected
-from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.sources import locate
 from fairness_lib.text import without_secrets
+
+
+class ServedModel(TypedDict):
+    name: str
+    schedule: str | None
+    monitor: str | None
+    watches: list[str]
+
+
+class Summary(TypedDict):
+    """What `serve` prints once it is ready."""
+
+    api: str
+    ui: str
+    store: str
+    models: list[ServedModel]
 
 
 class Service:
@@ -42,7 +57,7 @@ class Service:
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def run(self, port: int, ready: Callable[[Document], None]) -> None:
+    def run(self, port: int, ready: Callable[[Summary], None]) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if self._ledger:
             # Runs inherit it. As a parameter, its password would be on show in the UI.
@@ -159,9 +174,9 @@ class Service:
         self._threads.append(thread)
         thread.start()
 
-    def _summary(self) -> Document:
+    def _summary(self) -> Summary:
         present = settings.get_current_settings()
-        models = [
+        models: list[ServedModel] = [
             {
                 "name": policy.name,
                 "schedule": policy.schedule.cron and f"{policy.schedule.cron} ({policy.schedule.timezone})",
@@ -176,7 +191,7 @@ class Service:
         return {"api": api, "ui": ui, "store": self._location, "models": models}
 
 
-def describe(summary: Document) -> str:
+def describe(summary: Summary) -> str:
     lines = []
     for model in summary["models"]:
         starts = [f"on the schedule {model['schedule']}"] if model["schedule"] else []

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Document = dict[str, Any]
 
 
 def finite_or_none(value: float | np.floating[Any] | None) -> float | None:

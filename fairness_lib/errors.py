@@ -68,11 +68,14 @@ def is_transient(error: BaseException | None) -> bool:
     )
 
 
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """Join the first names, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     """Return the first values, quoted, and a count of the rest."""
-    quoted = [repr(str(value)[:60]) for value in values]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    return first_few([repr(str(value)[:60]) for value in values], most)
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:

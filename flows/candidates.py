@@ -3,9 +3,11 @@
 from importlib.util import find_spec
 from typing import Any
 
-from fairgate.tasks.stage import Job, Result, progress
-from fairgate.tasks.training import is_tried, mitigate, record_crash
+from fairgate.tasks.cache import Result
+from fairgate.tasks.stage import Job, progress
+from fairgate.tasks.training import Baseline, Data, is_tried, mitigate, record_crash
 from fairness_lib.errors import InputError
+from fairness_lib.records.search import Attempt
 
 _LOOPBACK_CLUSTER = {
     "host": "127.0.0.1",
@@ -27,15 +29,20 @@ def require_dask(dask: str | None) -> None:
 
 
 def try_methods(
-    job: Job, data: Result, baseline: Result, methods: list[str], dask: str | None
-) -> list[Result]:
-    """Without Dask they run in turn: each already uses every core, and threads would only fight."""
+    job: Job, data: Data, baseline: Baseline, methods: list[str], dask: str | None
+) -> list[Result[Attempt]]:
+    """Try each method, on Dask if asked.
+
+    Without Dask they run in turn: each already uses every core, and threads would only fight.
+    """
     remote = [method for method in methods if dask and not is_tried(job, data, baseline, method)]
     results = _on_dask(job, data, baseline, remote, dask) if dask and remote else {}
     return [results.get(method) or mitigate(job, data, baseline, method) for method in methods]
 
 
-def _on_dask(job: Job, data: Result, baseline: Result, methods: list[str], dask: str) -> dict[str, Result]:
+def _on_dask(
+    job: Job, data: Data, baseline: Baseline, methods: list[str], dask: str
+) -> dict[str, Result[Attempt]]:
     from distributed import KilledWorker
 
     results = {}

@@ -3,15 +3,15 @@
 from prefect import flow
 
 from fairgate.tasks.monitor import find_windows, judge, sound_alarm
-from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.storage.store import Store
 
 
 @flow(name="monitor")
-def monitor_model(policy: str, store: str = ".fairgate") -> list[Document]:
-    """The documents of the windows that were judged."""
+def monitor_model(policy: str, store: str = ".fairgate") -> list[WindowRecord]:
+    """Judge each new window of rows, and return their records."""
     rules, opened = load_policy(policy), Store.open(store)
     documents, unreadable = [], []
     for window in find_windows(opened, rules):

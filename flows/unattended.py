@@ -19,16 +19,19 @@ from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_se
 from fairgate.tasks.notify import warn
 from fairgate.tasks.review import Answer, announce_once, form_for, record_answer, show_evidence
 from fairgate.tasks.runs import FILES_LABEL, MERGED, link_to, note_process, queued_runs, request_of
-from fairness_lib.arrays import Document
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.approvals import note_waiting
-from fairness_lib.registry.runs import run_document
+from fairness_lib.registry.runs import run_record
 from fairness_lib.registry.state import find_run, models
 from fairness_lib.storage.store import Store
 
 
-def resume(policy_path: str, store_location: str, ledger: str | None = None) -> Document | None:
-    """The outcome, if this flow run already holds a request. The policy is not read: it may have changed."""
+def resume(policy_path: str, store_location: str, ledger: str | None = None) -> RunRecord | None:
+    """Return the outcome, if this flow run already holds a request.
+
+    The policy is not read, since it may have changed.
+    """
     if (flow_run := _deployed_run()) is None:
         return None
     note_process(_client(), flow_run.id)
@@ -38,7 +41,10 @@ def resume(policy_path: str, store_location: str, ledger: str | None = None) -> 
 
 
 def admit(policy: Policy, arrived: str | None) -> None:
-    """An event only starts a run. What is read is always the policy's whole source."""
+    """Wait until the source's files are complete, and merge queued runs into this one.
+
+    An event only starts a run. What is read is always the policy's whole source.
+    """
     if arrived:
         require_in_source(policy, arrived)
     if (flow_run := _deployed_run()) is None:
@@ -52,14 +58,14 @@ def admit(policy: Policy, arrived: str | None) -> None:
 
 
 def _merge_queue_into(flow_run: FlowRun, deployment: UUID) -> None:
-    """A burst of events, or the schedules missed in an outage, make one run."""
+    """Cancel the queued runs that would read the same files, as after a burst of events or an outage."""
     merged = f"Flow run {flow_run.id} reads the same files."
     for other in queued_runs(_client(), deployment):
         if all(other.parameters.get(name) == flow_run.parameters.get(name) for name in ("policy", "store")):
             _client().set_flow_run_state(other.id, Cancelled(name=MERGED, message=merged))
 
 
-def announce_and_wait(store: Store, policy: Policy, document: Document) -> Document:
+def announce_and_wait(store: Store, policy: Policy, document: RunRecord) -> RunRecord:
     flow_run = _deployed_run()
     holds = flow_run is not None and _needs_a_holder(store, document)
     if flow_run:
@@ -74,8 +80,8 @@ def announce_and_wait(store: Store, policy: Policy, document: Document) -> Docum
     return _wait_for_decision(store, document["run"], flow_run)
 
 
-def _needs_a_holder(store: Store, document: Document) -> bool:
-    """One suspended run for each request. If that one was cancelled or deleted, this one takes over."""
+def _needs_a_holder(store: Store, document: RunRecord) -> bool:
+    """Return whether this flow run should wait for the decision: a request has one that does."""
     if document["status"] != "awaiting_approval":
         return False
     holders = find_run(store, document["run"])[1].flow_runs
@@ -90,11 +96,14 @@ def _is_open(flow_run: UUID) -> bool:
     return state is not None and not state.is_final()
 
 
-def _wait_for_decision(store: Store, run: str, flow_run: FlowRun) -> Document:
-    """Only the latest answer is tried: one that was refused must not come to count on a later pass."""
+def _wait_for_decision(store: Store, run: str, flow_run: FlowRun) -> RunRecord:
+    """Suspend until the request is decided.
+
+    Only the latest answer is tried: one that was refused must not come to count on a later pass.
+    """
     attempt = max(len(flow_run.empirical_policy.pause_keys or ()) - 1, 0)
     complaint = None
-    while (document := run_document(store, run))["status"] == "awaiting_approval":
+    while (document := run_record(store, run))["status"] == "awaiting_approval":
         answer = _suspend(document, attempt, complaint)
         if answer is not None:
             complaint = record_answer(store, document, answer)
@@ -108,8 +117,8 @@ def _wait_for_decision(store: Store, run: str, flow_run: FlowRun) -> Document:
     return document
 
 
-def _suspend(document: Document, attempt: int, complaint: str | None) -> Answer | None:
-    """Ends this process. After a resume, the same key returns what was entered in the form."""
+def _suspend(document: RunRecord, attempt: int, complaint: str | None) -> Answer | None:
+    """End this process. After a resume, return what was entered in the form."""
     key = f"{document['hashes']['bundle']}-{attempt}"
     if document["signers"]:
         suspend_flow_run(key=key)

@@ -23,7 +23,7 @@ def settle_seconds(policy: Policy) -> float:
 
 
 def list_files(policy: Policy, sources: Sequence[str]) -> list[SourceFile]:
-    """A file may be renamed or removed in the middle of a listing, which is then taken again."""
+    """List a source's files. A listing is taken again if a file is renamed or removed during it."""
     for _ in range(5):
         with suppress(FileNotFoundError):
             return find_files(sources, policy.folder, required=False)
@@ -31,12 +31,15 @@ def list_files(policy: Policy, sources: Sequence[str]) -> list[SourceFile]:
 
 
 def fingerprint(files: Sequence[SourceFile]) -> str:
-    """Changes when a file comes, goes or is written to. No file is read for it."""
+    """Return a hash that changes when a file comes, goes or is written to. No file is read for it."""
     return hashlib.sha256(repr([(f.name, f.size, f.stamp) for f in files]).encode()).hexdigest()[:32]
 
 
 def unfinished(files: Sequence[SourceFile], settle: float) -> list[str]:
-    """Local files that changed lately or are open for writing. An object store shows only whole objects."""
+    """Return the local files that changed lately or are open for writing.
+
+    An object store shows only whole objects.
+    """
     paths = [os.path.realpath(file.url) for file in files if not is_remote(file.url)]
     recent = [path for path in paths if _seconds_since_change(path) < settle]
     return recent or (sorted(_open_for_writing() & set(paths)) if paths else [])
@@ -51,7 +54,7 @@ def _seconds_since_change(path: str) -> float:
 
 
 def _open_for_writing() -> set[str]:
-    """Only Linux tells a file's mode, and only for processes that this user may inspect."""
+    """Return the files that are open for writing, which only Linux tells, and only of this user's processes."""
     return {
         file.path
         for process in psutil.process_iter(["open_files"])
@@ -79,7 +82,7 @@ def wait_until_settled(
 
 
 def require_in_source(policy: Policy, path: str) -> None:
-    """An event may name a source, one of its files, or a folder within it that holds some."""
+    """Refuse a path that is not a source, one of its files, or a folder within it that holds some."""
     named = _canonical(locate(path, policy.folder))
     sources = [_canonical(locate(source, policy.folder)) for source in policy.data.source]
     files = [_canonical(file.url) for file in list_files(policy, policy.data.source)]

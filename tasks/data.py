@@ -1,74 +1,51 @@
 """The stages that read the data and check it."""
 
-from fairgate.tasks.keys import digest
-from fairgate.tasks.live import Live
-from fairgate.tasks.stage import Job, Result, stage
-from fairness_lib.audit.engine import require_named_groups
-from fairness_lib.checks.profile import profile_of
-from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
-from fairness_lib.data import ingest as reading
-from fairness_lib.data.dataset import TABLES, Dataset
-from fairness_lib.evaluation.training_rows import exposure_of
-from fairness_lib.policy.schema import Policy
+from fairgate.tasks.cache import Result, stage_key
+from fairgate.tasks.stage import Job, stage
+from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.output import Output
 from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.assemble_run import failed
+from fairness_lib.workflows import stages
+from fairness_lib.workflows.live_model import Live
+from fairness_lib.workflows.stage_settings import CheckSettings, IngestSettings
 
-_read_ahead: dict[str, Output] = {}
+_read_ahead: dict[str, Output[DataFacts]] = {}
 
 
 def read_ahead(job: Job, snapshot: Snapshot) -> bool:
-    """Lets a command find bad input before Prefect is up. Tells whether the data is new to the store."""
-    inputs = _ingest_inputs(job.policy, snapshot)
+    """Read new data before Prefect is up, to find bad input early. Return whether the data was new."""
+    settings = IngestSettings.of(job.policy)
     _read_ahead.clear()
-    if job.lookup("ingest", inputs) is None:
-        _read_ahead[digest(inputs)] = _read(job.policy, snapshot)
+    if job.cache.lookup(key := stage_key("ingest", settings, _files(snapshot))) is None:
+        _read_ahead[key] = _read(job, snapshot, settings)
     return bool(_read_ahead)
 
 
 @stage("ingest")
-def ingest(job: Job, snapshot: Snapshot) -> Result:
-    inputs = _ingest_inputs(job.policy, snapshot)
-    return job.cached(
-        "ingest", inputs, lambda: _read_ahead.pop(digest(inputs), None) or _read(job.policy, snapshot)
-    )
+def ingest(job: Job, snapshot: Snapshot) -> Result[DataFacts]:
+    def compute(settings: IngestSettings) -> Output[DataFacts]:
+        early = _read_ahead.pop(stage_key("ingest", settings, _files(snapshot)), None)
+        return early or _read(job, snapshot, settings)
+
+    return job.run("ingest", IngestSettings.of(job.policy), _files(snapshot), compute)
 
 
 @stage("check representation")
-def check_representation(job: Job, data: Result, live: Live | None) -> Result:
-    policy, profile = job.policy, live.profile if live else None
+def check_representation(job: Job, data: Result[DataFacts], live: Live | None) -> Result[Checked]:
+    profile = live.profile if live else None
 
-    def compute() -> Output:
-        dataset = job.dataset(data)
-        checks = run_checks(dataset, policy, profile)
-        return Output({"checks": checks, "profile": None if failed(checks) else profile_of(dataset)})
+    def compute(settings: CheckSettings) -> Output[Checked]:
+        return stages.check(job.cache.dataset(data), settings, profile)
 
-    limits = policy.model_dump(mode="json", include={"rule", "checks", "sensitive"})
-    inputs = [data.ref, limits, policy.gate.standard().model_dump(), policy.gate.evidence, profile]
-    return job.cached("checks", inputs, compute)
+    return job.run("checks", CheckSettings.of(job.policy), [data.ref, profile], compute)
 
 
-def _ingest_inputs(policy: Policy, snapshot: Snapshot) -> list[object]:
+def _files(snapshot: Snapshot) -> list[object]:
     # A file's name says how to read it.
-    names = [file.basename for file in snapshot.files]
-    return [snapshot.digests, names, snapshot.notes, reading.ingest_inputs(policy)]
+    return [snapshot.records(), snapshot.notes]
 
 
-def _read(policy: Policy, snapshot: Snapshot) -> Output:
-    dataset, sides = reading.ingest(policy, snapshot)
-    if len(dataset) and any(rule.must_judge or rule.reference is not None for rule in policy.rule):
-        require_named_groups(dataset.population(policy), policy.rule)
-    if policy.model.estimator:
-        _try_estimator(dataset, policy)
-    tables = {name: getattr(dataset, name) for name in TABLES}
-    return Output(dataset.facts, tables | {"splits": sides, "exposure": exposure_of(dataset)})
-
-
-def _try_estimator(dataset: Dataset, policy: Policy) -> None:
-    """One that cannot fit this data is bad input too. Data that nothing could fit is left to the checks."""
-    from fairness_lib.training.baseline import tuned_learner
-    from fairness_lib.training.development import Development
-
-    labels = dataset.targets["label"].iloc[dataset.development]
-    if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:
-        tuned_learner(policy.model, policy.folder, Development.of(dataset, policy.regression))
+def _read(job: Job, snapshot: Snapshot, settings: IngestSettings) -> Output[DataFacts]:
+    ingested = stages.ingest(snapshot, settings)
+    stages.require_usable(stages.dataset_of(ingested), job.policy)
+    return ingested

@@ -1,62 +1,46 @@
 """The stages that open the test rows. The model is chosen by then."""
 
-import io
-
-import pandas as pd
-
-from fairgate.tasks.live import Live
-from fairgate.tasks.stage import Job, Result, stage
+from fairgate.tasks.cache import Result
+from fairgate.tasks.stage import Job, stage
+from fairness_lib.records.data import DataFacts
+from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Output
-from fairness_lib.storage.bundle import read_bundle
+from fairness_lib.records.search import Assessment, Choice, FoldChoices
+from fairness_lib.workflows import stages
+from fairness_lib.workflows.live_model import Live
+from fairness_lib.workflows.stage_settings import EvaluationSettings
 
 
 @stage("re-audit")
-def reaudit(job: Job, data: Result, audit: Result, choice: Result, pooled: Result | None) -> Result:
-    policy, store = job.policy, job.store
+def reaudit(
+    job: Job,
+    data: Result[DataFacts],
+    audit: Result[Assessment],
+    choice: Result[Choice],
+    folds: Result[FoldChoices] | None,
+) -> Result[Evaluation]:
+    cache = job.cache
 
-    def compute() -> Output:
-        from fairness_lib.evaluation import comparison, final_audit
+    def compute(settings: EvaluationSettings) -> Output[Evaluation]:
+        chosen, baseline = cache.load(choice, tables=False).files, cache.load(audit, tables=False).files
+        pooled = cache.load(folds).tables["pooled"] if folds else None
+        return stages.reaudit(cache.dataset(data), settings, chosen, baseline, pooled)
 
-        dataset, chosen = job.dataset(data), store.load(choice.ref, ()).files
-        if pooled:
-            evidence = final_audit.audit_pooled(
-                dataset, policy, chosen, store.load(pooled.ref).tables["pooled"]
-            )
-        else:
-            evidence = final_audit.audit_on_test_rows(
-                dataset, policy, chosen, store.load(audit.ref, ()).files
-            )
-        incumbent = comparison.against_incumbent(dataset, policy, final_audit.decisions_of(evidence))
-        return Output(evidence.record | {"incumbent": incumbent}, evidence.tables)
-
-    models = [store.parts(result.ref)["files"] for result in (audit, choice)]
-    return job.cached("re-audit", [_judging_inputs(job, data), models, pooled and pooled.ref], compute)
+    models = [cache.store.parts(result.ref)["files"] for result in (audit, choice)]
+    inputs = [cache.content(data), models, folds and folds.ref]
+    return job.run("re-audit", EvaluationSettings.of(job.policy), inputs, compute)
 
 
 @stage("compare with the live model")
-def compare_with_live(job: Job, data: Result, evidence: Result, live: Live) -> Result:
-    store = job.store
+def compare_with_live(
+    job: Job, data: Result[DataFacts], evaluation: Result[Evaluation], live: Live
+) -> Result[LiveComparison]:
+    cache = job.cache
 
-    def compute() -> Output:
-        from fairness_lib.evaluation import comparison, final_audit
-
-        if live.exposure is None:
-            return Output({"version": live.version, **comparison.not_compared(live.damage or "")})
-        candidate, bundle = (
-            final_audit.decisions_of(store.load(evidence.ref)),
-            read_bundle(store, live.bundle),
+    def compute(settings: EvaluationSettings) -> Output[LiveComparison]:
+        return stages.compare_with_live(
+            cache.dataset(data), settings, cache.load(evaluation), cache.store, live
         )
-        exposure = pd.read_parquet(io.BytesIO(store.get(live.exposure)))
-        found = comparison.against_live(job.dataset(data), job.policy, candidate, bundle, exposure)
-        return Output({"version": live.version, **found})
 
-    inputs = [_judging_inputs(job, data), job.document(data)["keyed_by"], evidence.ref, vars(live)]
-    return job.cached("compare with live", inputs, compute)
-
-
-def _judging_inputs(job: Job, data: Result) -> list[object]:
-    gate = {"confidence", "min_group_share", "max_unknown_share", "max_objective_loss", "evidence"}
-    read = {"gate": gate, "data": {"better"}} | dict.fromkeys(
-        ("rule", "sensitive", "model", "decisions"), True
-    )
-    return [job.content(data), job.policy.model_dump(mode="json", include=read)]
+    inputs = [cache.content(data), cache.record(data)["keyed_by"], evaluation.ref, vars(live)]
+    return job.run("compare with live", EvaluationSettings.of(job.policy), inputs, compute)

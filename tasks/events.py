@@ -26,13 +26,13 @@ def resource_id(name: str) -> str:
 
 
 def own_server_address_file() -> Path:
-    """While `fairgate serve` runs a server of its own, this file holds the address."""
+    """Return the file that holds the address of a server that `fairgate serve` runs itself."""
     return get_current_settings().home / "fairgate-server" / "address"
 
 
 @contextmanager
 def connected() -> Iterator[SyncPrefectClient]:
-    """A client of the configured server, or else of the one that `fairgate serve` started."""
+    """Yield a client of the configured server, or else of the one that `fairgate serve` started."""
     address = own_server_address_file()
     url = get_current_settings().api.url or (address.read_text() if address.exists() else None)
     if not url:
@@ -53,7 +53,7 @@ def _trouble(error: httpx.HTTPError) -> str:
 
 
 def post_arrival(name: str, path: str | None = None, reason: str = "new data") -> None:
-    """Posted over HTTP, since Prefect's `emit_event` loses an event silently when the server is away."""
+    """Post the event over HTTP, since Prefect's `emit_event` loses it silently when the server is away."""
     event = {
         "id": str(uuid4()),
         "occurred": datetime.now(UTC).isoformat(),
@@ -92,7 +92,10 @@ def _is_listening(client: SyncPrefectClient, name: str) -> bool:
 
 
 def _triggered_runs(client: SyncPrefectClient, name: str) -> set[UUID]:
-    """The latest ones. The bound leaves out scheduled runs to come, and allows for another clock."""
+    """Return the latest runs that an event started.
+
+    The bound leaves out scheduled runs to come, and allows for another clock.
+    """
     soon = datetime.now(UTC) + timedelta(minutes=30)
     runs = client.read_flow_runs(
         deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [name]}}),

@@ -7,8 +7,8 @@ from prefect.cache_policies import NO_CACHE
 
 from fairgate.tasks.arrival import wait_until_settled
 from fairgate.tasks.notify import raise_alarm
-from fairness_lib.arrays import Document
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.output import Output
 from fairness_lib.registry.loading import open_model
 from fairness_lib.registry.state import model_of
@@ -30,7 +30,10 @@ class Window:
 
 @task(name="find windows", cache_policy=NO_CACHE)
 def find_windows(store: Store, policy: Policy) -> list[Window]:
-    """Files that are new, or whose labels or policy are. A file stays with the version that first saw it."""
+    """Return the files that are new, or whose labels or policy are.
+
+    A file stays with the version that first saw it.
+    """
     if (live := model_of(store, policy.name).live) is None:
         return []
     labels = wait_until_settled(policy, policy.monitor.labels)
@@ -57,7 +60,7 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
     retry_delay_seconds=5,
     retry_condition_fn=lambda _task, _run, state: isinstance(state.data, ConnectionError | TimeoutError),
 )
-def judge(store: Store, policy: Policy, window: Window) -> Document:
+def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
     model = open_model(store, policy.name, window.version)
     document = monitor_window(store, policy, model, window.snapshot, window.labels)
     store.remember(window.key, store.save(Output({})))
@@ -65,5 +68,5 @@ def judge(store: Store, policy: Policy, window: Window) -> Document:
 
 
 @task(name="raise alarm", cache_policy=NO_CACHE)
-def sound_alarm(store: Store, policy: Policy, document: Document) -> None:
+def sound_alarm(store: Store, policy: Policy, document: WindowRecord) -> None:
     raise_alarm(alarm_policy(store, policy, document), document)

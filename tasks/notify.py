@@ -7,11 +7,13 @@ import time
 
 import httpx
 
-from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.records.run import RunRecord
 from fairness_lib.text import count, printable, without_secrets
 
+Message = dict[str, str | bool]
 _LONGEST_LINE = 500
 _MOST_DETAILS = 8
 _RETRY_SECONDS = (1, 3)
@@ -27,7 +29,7 @@ _HEADLINES = {
 
 
 def warn(text: str) -> None:
-    """A flow run's log is where people look when nobody has a terminal."""
+    """Print a warning, and put it in the flow run's log, where people look when nobody has a terminal."""
     text = printable(without_secrets(text))
     print(f"Warning: {text}", file=sys.stderr, flush=True)
     if "prefect" in sys.modules:
@@ -39,7 +41,7 @@ def warn(text: str) -> None:
 
 
 def webhook_of(policy: Policy) -> str | None:
-    """The variable wins over the policy's own address, which is its fallback."""
+    """Return the webhook's address. The variable wins over the policy's own address."""
     notify = policy.notify
     url = os.environ.get(notify.webhook_env or "") or (notify.webhook and notify.webhook.get_secret_value())
     if notify.webhook_env and not url:
@@ -50,7 +52,7 @@ def webhook_of(policy: Policy) -> str | None:
 
 
 def send(policy: Policy, lines: list[str]) -> bool:
-    """Whether the message was delivered."""
+    """Post a message to the policy's webhook, and return whether it was delivered."""
     text = "\n".join(_inert(line) for line in lines if line)
     try:
         if (url := webhook_of(policy)) is None:
@@ -68,8 +70,8 @@ def _inert(line: str) -> str:
     return (line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…").translate(_INERT)
 
 
-def _deliver(url: str, message: Document) -> str | None:
-    """What went wrong, if anything, in words that leave the address out: it is the secret."""
+def _deliver(url: str, message: Message) -> str | None:
+    """Post with retries. Return what went wrong, if anything, without the address, which is the secret."""
     trouble = None
     for pause in (0, *_RETRY_SECONDS):
         time.sleep(pause)
@@ -86,7 +88,7 @@ def _deliver(url: str, message: Document) -> str | None:
     return trouble
 
 
-def _post_unlogged(url: str, message: Document) -> httpx.Response:
+def _post_unlogged(url: str, message: Message) -> httpx.Response:
     def keep(record: logging.LogRecord) -> bool:
         return str(httpx.URL(url)) not in record.getMessage()
 
@@ -98,24 +100,24 @@ def _post_unlogged(url: str, message: Document) -> httpx.Response:
         logger.removeFilter(keep)
 
 
-def announce_run(policy: Policy, document: Document, link: str | None = None) -> bool:
+def announce_run(policy: Policy, document: RunRecord, link: str | None = None) -> bool:
     run, waiting = document["run"], document["status"] == "awaiting_approval"
     lines = [f"fairgate: {document['name']} {_HEADLINES[document['status']]} (run {run})."]
-    lines += [f"Verdict: {document['verdict']}." if document.get("verdict") else "", document["reason"]]
-    rules = (document.get("final") or {}).get("rules", [])
+    lines += [f"Verdict: {document['verdict']}." if document["verdict"] else "", document["reason"]]
+    rules = document["final"]["rules"] if document["final"] else []
     details = [rule["reason"] for rule in rules if rule["verdict"] != "pass"]
-    for finding in (*(document.get("checks") or ()), *(document.get("guards") or ())):
+    for finding in (*document["checks"], *document["guards"]):
         if finding["status"] != "pass":
             details.append(f"{finding['name']}: {finding['detail']}")
     lines += _bullets(details)
     if waiting:
-        lines += [f"It expires at {document['expires']}." if document.get("expires") else ""]
+        lines += [f"It expires at {document['expires']}." if document["expires"] else ""]
         lines += [f"Review it with `fairgate report {run}`; answer with `fairgate approve` or `reject`."]
     return send(policy, [*lines, link or ""])
 
 
-def raise_alarm(policy: Policy, document: Document) -> None:
-    """An alarm may start retraining. What that makes meets the gate like any other candidate."""
+def raise_alarm(policy: Policy, document: WindowRecord) -> None:
+    """Announce an alarm, and ask for retraining if the policy says so. What that makes meets the gate."""
     lines = [
         f"fairgate: alarm on {document['name']}, version {document['version']}, "
         f"in {count(document['rows'], 'new row')}.",

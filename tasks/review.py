@@ -10,16 +10,16 @@ from prefect.input import RunInput
 from pydantic import Field
 
 from fairgate.tasks.notify import announce_run, warn
-from fairness_lib.arrays import Document
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import FairgateError
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
-from fairness_lib.registry.approvals import approve, reject
+from fairness_lib.records.run import RunRecord
 from fairness_lib.storage.store import Store
+from fairness_lib.workflows import review
 
 
 class Answer(RunInput):
-    """With no defaults, a form that is sent untouched decides nothing."""
+    """A reviewer's answer. It has no defaults, so a form that is sent untouched decides nothing."""
 
     decision: Literal["approve", "reject"] = Field(title="Decision", json_schema_extra={"position": 0})
     name: str = Field(
@@ -36,30 +36,30 @@ class Answer(RunInput):
     )
 
 
-def form_for(document: Document, complaint: str | None) -> type[Answer]:
+def form_for(document: RunRecord, complaint: str | None) -> type[Answer]:
     from fairness_lib.report.markdown import inert
 
     parts = [
         f"**The last answer did not count:** {inert(complaint)}" if complaint else "",
         f"Run `{document['run']}` of {inert(document['name'])} has the verdict **{document['verdict']}**. "
         "The evidence is under *Artifacts*.",
-        f"Approving publishes bundle `{document['hashes']['bundle'][:16]}`.",
+        f"Approving publishes bundle `{document['hashes']['bundle']!s:.16}`.",
         "Approving takes a waiver." if document["needs_waiver"] else "",
     ]
     return Answer.with_initial_data(description="\n\n".join(filter(None, parts)))
 
 
 @task(name="show evidence", cache_policy=NO_CACHE)
-def show_evidence(document: Document) -> None:
-    from fairness_lib.report.markdown import review
+def show_evidence(document: RunRecord) -> None:
+    from fairness_lib.report import markdown
 
     # Prefect keeps a history under each key, which may hold only lower-case letters, digits and dashes.
     slug = "-".join(["fairgate", *re.findall("[a-z0-9]+", document["name"].lower()), "review"])
-    create_markdown_artifact(review(document), key=slug, description=f"Run {document['run']}")
+    create_markdown_artifact(markdown.review(document), key=slug, description=f"Run {document['run']}")
 
 
-def announce_once(store: Store, policy: Policy, document: Document, link: str | None) -> None:
-    """A request is announced until the webhook has taken it, since it would otherwise wait unheard of."""
+def announce_once(store: Store, policy: Policy, document: RunRecord, link: str | None) -> None:
+    """Announce a run. A request is announced until the webhook has taken it, or it would wait unheard of."""
     if not (policy.notify.webhook or policy.notify.webhook_env):
         return
     if document["status"] != "awaiting_approval":
@@ -72,19 +72,17 @@ def announce_once(store: Store, policy: Policy, document: Document, link: str | 
 
 
 @task(name="record answer", cache_policy=NO_CACHE)
-def record_answer(store: Store, document: Document, answer: Answer) -> str | None:
-    """The calls that the command line makes. Returns why the answer did not count, if it did not."""
-    from fairness_lib.registry.mlflow_sync import sync
-
+def record_answer(store: Store, document: RunRecord, answer: Answer) -> str | None:
+    """Approve and publish, or reject, as the form says. Return why the answer did not count, if so."""
     if not (answer.name.strip() and answer.reason.strip()):
         return "it needs your name and a reason."
     try:
         if answer.decision == "reject":
-            reject(store, document["run"], answer.name, answer.reason)
-            return None
-        approve(store, document["run"], answer.name, answer.reason, waive=answer.waive)
-    except (InputError, Refusal) as error:
-        return str(error)
-    if trouble := sync(store, document["name"]):
-        warn(trouble)
+            outcome = review.reject(store, document["run"], answer.name, answer.reason)
+        else:
+            outcome = review.approve(store, document["run"], answer.name, answer.reason, waive=answer.waive)
+    except FairgateError as error:
+        return f"{error} Tick Waive to accept that." if "waive" in error.keys else str(error)
+    if outcome.warning:
+        warn(outcome.warning)
     return None

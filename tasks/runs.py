@@ -14,7 +14,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.settings import get_current_settings
 from prefect.states import Completed
 
-from fairness_lib.registry.state import Model, Run
+from fairness_lib.registry.lifecycle import Model, Run
 
 MERGED = "Merged"
 FILES_LABEL = "fairgate.files"
@@ -24,7 +24,7 @@ PROCESS_LABEL = "fairgate.process"
 def runs_of(
     client: SyncPrefectClient, deployment: UUID, *states: StateType, limit: int = 200, **criteria: Any
 ) -> list[FlowRun]:
-    """The latest first."""
+    """Return a deployment's flow runs, the latest first."""
     criteria["deployment_id"] = {"any_": [deployment]}
     if states:
         criteria["state"] = {"type": {"any_": states}}
@@ -34,7 +34,7 @@ def runs_of(
 
 
 def queued_runs(client: SyncPrefectClient, deployment: UUID) -> list[FlowRun]:
-    """Due and never begun. A resumed run is scheduled too, but it has begun."""
+    """Return the runs that are due and never begun. A resumed run is scheduled too, but it has begun."""
     due = {"before_": datetime.now(UTC)}
     runs = runs_of(client, deployment, StateType.SCHEDULED, expected_start_time=due)
     return [run for run in runs if run.start_time is None]
@@ -73,7 +73,7 @@ def has_process(run: FlowRun) -> bool:
 
 
 def _identity(pid: int) -> str:
-    """With the start time, because process numbers are used again."""
+    """Return a process's number with its start time, because numbers are used again."""
     process = psutil.Process(pid)
     ended = process.status() == psutil.STATUS_ZOMBIE
     return "" if ended else f"{pid}@{process.create_time() - psutil.boot_time():.1f}"

@@ -1,5 +1,6 @@
-"""What every stage shares: its job, the cache, retries and progress."""
+"""What every stage's task shares: the run's context, retries and progress."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -10,29 +11,17 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
-from fairgate.tasks.keys import stage_key
-from fairness_lib.arrays import Document
-from fairness_lib.data.dataset import TABLES, Dataset
+from fairgate.tasks.cache import Cache, Result, stage_key
+from fairness_lib.errors import is_transient
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.output import Output
-from fairness_lib.storage.store import Store
+from fairness_lib.records.output import Output, Record
+from fairness_lib.records.run import StageRecord
 from fairness_lib.text import printable, without_secrets
+from fairness_lib.workflows.stage_settings import StageSettings
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-
-
-@dataclass(frozen=True)
-class Result:
-    """Where in the store a stage left its output. Tasks pass these, never frames."""
-
-    name: str
-    ref: str
-    cached: bool
-    seconds: float
-
-    def __str__(self) -> str:
-        return f"{self.name}: {'cached' if self.cached else f'done in {self.seconds:.1f} s'}"
+Settings = TypeVar("Settings", bound=StageSettings)
 
 
 def progress(text: object) -> None:
@@ -40,67 +29,38 @@ def progress(text: object) -> None:
 
 
 class Job:
-    """One run's policy and store. The store is made with the first output, so bad input leaves none."""
+    """One run's policy, author and cache, and the stages that it has finished."""
 
-    def __init__(self, policy: Policy, store: str, ledger: str | None = None) -> None:
-        self.policy, self.store, self._ledger = policy, Store.open(store, ledger), ledger
-        self.results: list[Result] = []
-        self._loaded: tuple[str, Dataset] | None = None
-        self._at_home = True
+    def __init__(self, policy: Policy, author: str, cache: Cache) -> None:
+        self.policy, self.author, self.cache = policy, author, cache
+        self.stages: list[StageRecord] = []
+        self._process = os.getpid()
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A worker on another machine loads the data for itself, and the flow tells of its progress."""
-        return vars(self) | {"results": [], "_loaded": None, "_at_home": False}
-
-    def dataset(self, data: Result) -> Dataset:
-        if self._loaded is None or self._loaded[0] != data.ref:
-            output = self.store.load(data.ref, TABLES)
-            self._loaded = data.ref, Dataset(**output.tables, facts=output.record)
-        return self._loaded[1]
-
-    def document(self, result: Result) -> Document:
-        return self.store.get_json(self.store.parts(result.ref)["document"])
-
-    def content(self, data: Result, tables: tuple[str, ...] = TABLES) -> list[object]:
-        """What a key needs of these tables of the data set."""
-        refs = self.store.parts(data.ref)["tables"]
-        return [self.document(data)["schema"], *(refs[name] for name in tables)]
-
-    def lookup(self, name: str, inputs: object) -> str | None:
-        return self.store.cached(stage_key(name, inputs)) if self.store.exists else None
-
-    def cached(self, name: str, inputs: object, compute: Callable[[], Output]) -> Result:
-        """Computes the output unless the store holds an intact one for these inputs and this code."""
-        started = time.perf_counter()
-        if ref := self.lookup(name, inputs):
-            result = self.finish(Result(name, ref, True, time.perf_counter() - started))
+    def run(
+        self, name: str, settings: Settings, inputs: object, compute: Callable[[Settings], Output[Record]]
+    ) -> Result[Record]:
+        """Compute a stage's output, unless the store holds an intact one for these settings and inputs."""
+        started, key = time.perf_counter(), stage_key(name, settings, inputs)
+        if ref := self.cache.lookup(key):
+            result: Result[Record] = self.finish(Result(name, ref, True, time.perf_counter() - started))
             # Prefect shows the state's name, and `Stage` unwraps it.
-            return cast(Result, Completed(name="Cached", data=result))
-        if self._at_home:
-            progress(f"{name}: running")
-        ref = self.save(compute())
-        self.store.remember(stage_key(name, inputs), ref)
+            return cast(Result[Record], Completed(name="Cached", data=result))
+        self._tell(f"{name}: running")
+        ref = self.cache.save(compute(settings))
+        self.cache.store.remember(key, ref)
         return self.finish(Result(name, ref, False, time.perf_counter() - started))
 
-    def save(self, output: Output) -> str:
-        if not self.store.exists:
-            self.store = Store.open(self.store.location, self._ledger, create=True)
-        return self.store.save(output)
-
-    def finish(self, result: Result) -> Result:
-        self.results.append(result)
-        if self._at_home:
-            progress(result)
+    def finish(self, result: Result[Record]) -> Result[Record]:
+        self.stages.append(
+            {"name": result.name, "cached": result.cached, "seconds": round(result.seconds, 3)}
+        )
+        self._tell(result)
         return result
 
-
-def is_transient(error: BaseException | None) -> bool:
-    """A lost connection may come back. Anything else would only go wrong again."""
-    if error is None:
-        return False
-    return isinstance(error, ConnectionError | TimeoutError) or is_transient(
-        error.__cause__ or error.__context__
-    )
+    def _tell(self, text: object) -> None:
+        """The flow tells of a Dask worker's progress, so the worker stays quiet."""
+        if self._process == os.getpid():
+            progress(text)
 
 
 def _worth_retrying(_task: object, _run: object, state: Any) -> bool:
@@ -112,13 +72,16 @@ class Stage(Generic[Arguments, Returned]):
     task: Task[..., Any]
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        """A plain call would hand back the Cached state itself, and not the result within it."""
+        """Run the task and return its result. A plain call would hand back the Cached state itself."""
         state = cast(Any, self.task)(*args, **kwargs, return_state=True)
         return state.result()
 
 
 def stage(name: str, **options: Any) -> Callable[[Callable[Arguments, Returned]], Stage[Arguments, Returned]]:
-    """Prefect's own cache would go stale with our files and code, so each task asks the store instead."""
+    """Make a function a Prefect task that is retried after a lost connection.
+
+    Prefect's own cache would go stale with our files and code, so each task asks the store instead.
+    """
     as_task = task(
         name=name,
         cache_policy=NO_CACHE,

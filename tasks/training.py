@@ -1,88 +1,96 @@
 """The stages that train and choose. None of them sees a test row."""
 
-from fairgate.tasks.keys import estimator_code
-from fairgate.tasks.stage import Job, Result, is_transient, progress, stage
-from fairness_lib.records.output import Output
-from fairness_lib.workflows import stages
+from collections.abc import Callable
+from functools import partial
+
+from fairgate.tasks.cache import Result, stage_key
+from fairgate.tasks.stage import Job, progress, stage
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.mitigation.search.choice import failed_method
+from fairness_lib.records.data import DataFacts
+from fairness_lib.records.diagnosis import Diagnosis
+from fairness_lib.records.output import Output, Record
+from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice, FoldChoices
+from fairness_lib.workflows import stages, train
+from fairness_lib.workflows.fingerprints import estimator_code
+from fairness_lib.workflows.stage_settings import BaselineSettings, SearchSettings
+
+Data = Result[DataFacts]
+Baseline = Result[BaselineRecord]
 
 
 @stage("train baseline")
-def train_baseline(job: Job, data: Result) -> Result:
-    policy = job.policy
-    inputs = [
-        job.content(data, ("features", "targets")),
-        stages.baseline_inputs(policy),
-        estimator_code(policy),
-    ]
-    return job.cached("baseline", inputs, lambda: stages.train_baseline(job.dataset(data), policy))
+def train_baseline(job: Job, data: Data) -> Baseline:
+    def compute(settings: BaselineSettings) -> stages.Baseline:
+        return stages.train_baseline(job.cache.dataset(data), settings)
+
+    inputs = [job.cache.content(data, ("features", "targets")), estimator_code(job.policy)]
+    return job.run("baseline", BaselineSettings.of(job.policy), inputs, compute)
 
 
 @stage("audit")
-def audit_baseline(job: Job, data: Result, baseline: Result) -> Result:
-    def compute() -> Output:
-        return stages.assess_baseline(job.dataset(data), job.policy, job.store.load(baseline.ref))
-
-    return job.cached("audit", _search_inputs(job, data, baseline), compute)
+def audit_baseline(job: Job, data: Data, baseline: Baseline) -> Result[Assessment]:
+    return _search(job, "audit", data, baseline, stages.assess_baseline)
 
 
 @stage("diagnose")
-def diagnose(job: Job, data: Result, baseline: Result) -> Result:
-    def compute() -> Output:
-        return Output(stages.diagnose_baseline(job.dataset(data), job.policy, job.store.load(baseline.ref)))
-
-    named = [job.policy.data.legitimate, job.policy.model_dump(mode="json", include={"sensitive"})]
-    return job.cached("diagnose", [_search_inputs(job, data, baseline), named], compute)
-
-
-class _MethodCrashed(Exception):
-    """Keeps a method's own fault apart from a fault of the store."""
+def diagnose(job: Job, data: Data, baseline: Baseline) -> Result[Diagnosis]:
+    return _search(job, "diagnose", data, baseline, stages.diagnose)
 
 
 @stage("mitigate", task_run_name="mitigate {method}")
-def mitigate(job: Job, data: Result, baseline: Result, method: str) -> Result:
-    def compute() -> Output:
-        dataset, trained = job.dataset(data), job.store.load(baseline.ref)
-        try:
-            return stages.try_method(dataset, job.policy, trained, method)
-        except Exception as error:
-            if is_transient(error):
-                raise
-            raise _MethodCrashed(error) from error
-
+def mitigate(job: Job, data: Data, baseline: Baseline, method: str) -> Result[Attempt]:
     try:
-        return job.cached(f"mitigate {method}", _search_inputs(job, data, baseline), compute)
-    except _MethodCrashed as crash:
-        return record_crash(job, method, crash.args[0])
+        return _search(job, f"mitigate {method}", data, baseline, partial(stages.try_method, method=method))
+    except stages.MethodCrashed as crash:
+        return record_crash(job, method, crash.__cause__ or crash)
 
 
-def is_tried(job: Job, data: Result, baseline: Result, method: str) -> bool:
-    return job.lookup(f"mitigate {method}", _search_inputs(job, data, baseline)) is not None
+def is_tried(job: Job, data: Data, baseline: Baseline, method: str) -> bool:
+    key = stage_key(f"mitigate {method}", SearchSettings.of(job.policy), _inputs(job, data, baseline))
+    return job.cache.lookup(key) is not None
 
 
-def record_crash(job: Job, method: str, error: Exception) -> Result:
-    """It is not remembered, so the next run tries the method again."""
+def record_crash(job: Job, method: str, error: BaseException) -> Result[Attempt]:
+    """Record a method as failed. That is not cached, so the next run tries the method again."""
     progress(f"mitigate {method}: crashed with {type(error).__name__}: {error}. The other methods go on.")
-    return job.finish(Result(f"mitigate {method}", job.save(stages.failed_method(method, error)), False, 0.0))
+    return job.finish(Result(f"mitigate {method}", job.cache.save(failed_method(method, error)), False, 0.0))
 
 
 @stage("choose")
-def choose(job: Job, data: Result, baseline: Result, audit: Result, tried: list[Result]) -> Result:
-    refs = [result.ref for result in (baseline, audit, *tried)]
+def choose(
+    job: Job, data: Data, baseline: Baseline, audit: Result[Assessment], tried: list[Result[Attempt]]
+) -> Result[Choice]:
+    def compute(dataset: Dataset, settings: SearchSettings, trained: stages.Baseline) -> Output[Choice]:
+        return stages.choose(
+            dataset, settings, trained, job.cache.load(audit), list(map(job.cache.load, tried))
+        )
 
-    def compute() -> Output:
-        trained, assessed, *candidates = map(job.store.load, refs)
-        return stages.choose(job.dataset(data), job.policy, trained, assessed, candidates)
-
-    return job.cached("choose", [_search_inputs(job, data, baseline), refs], compute)
+    return _search(job, "choose", data, baseline, compute, audit.ref, *(each.ref for each in tried))
 
 
 @stage("cross-fit")
-def cross_fit(job: Job, data: Result, baseline: Result) -> Result:
-    # The diagnosis has seen every fold, so it must not pick the methods.
-    methods = stages.plan_methods(job.policy, None)
-    inputs = [_search_inputs(job, data, baseline), methods]
-    return job.cached("cross-fit", inputs, lambda: stages.cross_fit(job.dataset(data), job.policy, methods))
+def cross_fit(job: Job, data: Data, baseline: Baseline) -> Result[FoldChoices]:
+    return _search(
+        job, "cross-fit", data, baseline, lambda dataset, settings, _: train.cross_fit(dataset, settings)
+    )
 
 
-def _search_inputs(job: Job, data: Result, baseline: Result) -> list[object]:
-    return [job.content(data), baseline.ref, stages.search_inputs(job.policy), estimator_code(job.policy)]
+def _search(
+    job: Job,
+    name: str,
+    data: Data,
+    baseline: Baseline,
+    work: Callable[[Dataset, SearchSettings, stages.Baseline], Output[Record]],
+    *refs: str,
+) -> Result[Record]:
+    """Run a stage that reads the development rows and the baseline, and any outputs that `refs` name."""
+
+    def compute(settings: SearchSettings) -> Output[Record]:
+        return work(job.cache.dataset(data), settings, job.cache.load(baseline))
+
+    return job.run(name, SearchSettings.of(job.policy), [*_inputs(job, data, baseline), *refs], compute)
+
+
+def _inputs(job: Job, data: Data, baseline: Baseline) -> list[object]:
+    return [job.cache.content(data), baseline.ref, estimator_code(job.policy)]

@@ -2,12 +2,13 @@
 
 import errno
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 
 import typer
 
 from fairgate.deployments.cli.common import say
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import FairgateError, Refusal
 
 # Each module lists its functions in COMMANDS.
 _MODULES = ("starting", "running", "auditing", "reviewing", "predicting", "reporting", "upkeep", "serving")
@@ -29,14 +30,23 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    app = build()
     try:
-        build()(prog_name="fairgate")
-    except (InputError, Refusal) as error:
+        app(prog_name="fairgate")
+    except FairgateError as error:
         refused = isinstance(error, Refusal)
-        say(f"{'Refused' if refused else 'Error'}: {error}")
+        say(f"{'Refused' if refused else 'Error'}: {error}{_as_options(app, error.keys)}")
         sys.exit(3 if refused else 2)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         say("Error: the disk is full. Free some space (`fairgate gc` may help) and run this again.")
         sys.exit(2)
+
+
+def _as_options(app: typer.Typer, keys: Sequence[str]) -> str:
+    """Return a sentence that names this command's options for the settings at fault, if it has any."""
+    command = getattr(typer.main.get_command(app), "commands", {}).get(sys.argv[1]) if keys else None
+    known = {option for parameter in (command.params if command else ()) for option in parameter.opts}
+    options = [option for key in keys if (option := f"--{key.replace('_', '-')}") in known]
+    return f" Here that is {' or '.join(options)}." if options else ""

@@ -48,7 +48,7 @@ def audit(
 
     page = audit_page(document, policy.record()).encode()
     if ll144 is not None:
-        write_ll144(ll144, document["ll144"])
+        write_ll144(ll144, document["ll144"] or [])
     document["report"] = _keep(page, report, store)
     if as_json:
         show_json(document)

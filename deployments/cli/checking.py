@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -20,6 +20,7 @@ from fairness_lib.text import count
 
 if TYPE_CHECKING:
     from fairness_lib.policy.schema import Policy
+    from fairness_lib.records.data import Profile, Readiness, RuleNeed
 
 _GROUPS_SHOWN = 12
 
@@ -43,11 +44,11 @@ def check(
     raise typer.Exit(0 if document["ready"] else 3)
 
 
-def _tried(policy: "Policy", store: str, ledger: str | None) -> dict[str, Any]:
+def _tried(policy: "Policy", store: str, ledger: str | None) -> "Readiness":
     from fairness_lib.data.ingest import NothingToLearn, ingest
+    from fairness_lib.mitigation.planning import check_trainable
     from fairness_lib.tables.sources import Snapshot
     from fairness_lib.workflows.check_policy import audit_readiness, readiness
-    from fairness_lib.workflows.stages import check_trainable
 
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     try:
@@ -60,7 +61,7 @@ def _tried(policy: "Policy", store: str, ledger: str | None) -> dict[str, Any]:
     return readiness(dataset, policy, _live_profile(policy.name, store, ledger))
 
 
-def _live_profile(name: str, location: str, ledger: str | None) -> dict[str, Any] | None:
+def _live_profile(name: str, location: str, ledger: str | None) -> "Profile | None":
     from fairness_lib.registry.state import model_of
     from fairness_lib.storage.bundle import read_bundle
     from fairness_lib.storage.store import Store
@@ -70,7 +71,7 @@ def _live_profile(name: str, location: str, ledger: str | None) -> dict[str, Any
     return json.loads(read_bundle(store, run.bundle)["profile.json"]) if run and run.bundle else None
 
 
-def _described(document: dict[str, Any]) -> Iterator[str]:
+def _described(document: "Readiness") -> Iterator[str]:
     rows = document["rows"]
     sides = ", ".join(f"{size:,} {side}" for side, size in rows.items() if side != "read" and size)
     yield f"{document['name']}: {count(rows['read'], 'row')} read{f' ({sides})' if sides else ''}"
@@ -96,7 +97,7 @@ def _described(document: dict[str, Any]) -> Iterator[str]:
         yield from (f"  {_enough(rule)}" for rule in document["rules"])
 
 
-def _enough(rule: dict[str, Any]) -> str:
+def _enough(rule: "RuleNeed") -> str:
     needed = rule["rows_needed"]
     needs = f", about {needed:,.0f} needed" if needed else ""
     answer = "yes" if rule["enough"] else "no "

@@ -3,8 +3,9 @@
 import json
 import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -37,5 +38,5 @@ def show(text: str) -> None:
     print(printable(without_secrets(text)))
 
 
-def show_json(document: dict[str, Any]) -> None:
+def show_json(document: Mapping[str, object]) -> None:
     print(json.dumps({"format": 1, **document}, indent=2, allow_nan=False))

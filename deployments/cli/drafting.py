@@ -1,7 +1,6 @@
 """`fairgate init`."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +13,6 @@ from fairness_lib.errors import InputError, listing
 from fairness_lib.text import printable
 
 if TYPE_CHECKING:
-    from fairness_lib.policy.inputs import FileFormat
     from fairness_lib.tables.reading import Table
 
 Names = list[str] | None
@@ -45,24 +43,22 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
+    from fairness_lib.policy.decision_kind import DecisionKind
+    from fairness_lib.policy.loading import parse_file_format
     from fairness_lib.policy.presets import preset_for
     from fairness_lib.tables.sources import Snapshot
     from fairness_lib.tables.writing import refuse_overwrite, write_bytes
     from fairness_lib.workflows import init_policy
 
     refuse_overwrite([output], force=force)
-    question = preset_for(use, regression=better is not None).question
-    spelling = _spelling(
+    question = preset_for(use, DecisionKind.of(regression=better is not None)).question
+    given = dict(  # noqa: C408
         columns=_split(columns), missing=missing, separator=separator, decimal=decimal, encoding=encoding,
         sheet=sheet, skip_rows=skip_rows, comment=comment, date_format=date_format,
     )  # fmt: skip
+    spelling = parse_file_format(**{key: value for key, value in given.items() if value})
     files, named = Snapshot.take(data, Path.cwd()).files, [*filter(None, [label]), *_split(sensitive)]
-    try:
-        table, spelling = init_policy.survey(files, spelling, named, _split(drop))
-    except InputError as error:
-        if not re.search(r"\b([Ss]et|[Dd]rop|Rename) ", str(error)):
-            raise
-        raise InputError(f"{error} For init, keys are options: --columns, --drop and so on.") from None
+    table, spelling = init_policy.survey(files, spelling, named, _split(drop))
     label = label or _ask_label(table)
     if not (favourable or better):
         favourable, better = _ask_what_helps(table, label, question)
@@ -74,7 +70,7 @@ def init(
         favourable=favourable or [],
         better=better,
         sensitive=_split(sensitive) or _ask_sensitive(table, label),
-        preset=preset_for(use, regression=better is not None),
+        preset=preset_for(use, DecisionKind.of(regression=better is not None)),
         dropped=dict.fromkeys(_split(drop), ""),
     )
     draft.complete(table)
@@ -89,18 +85,6 @@ def init(
 
 def _split(given: Names) -> list[str]:
     return [name.strip() for each in given or () for name in each.split(",") if name.strip()]
-
-
-def _spelling(**keys: object) -> "FileFormat":
-    from pydantic import ValidationError
-
-    from fairness_lib.policy.inputs import FileFormat
-    from fairness_lib.policy.loading import explain
-
-    try:
-        return FileFormat.model_validate({key: value for key, value in keys.items() if value})
-    except ValidationError as error:
-        raise InputError("\n".join(f"--{line}" for line in explain(error))) from None
 
 
 def _as_seen_from(policy: Path, source: str) -> str:

@@ -1,9 +1,7 @@
 """The commands that put a published model to work: predict and monitor."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,10 +36,6 @@ SkipRows = Annotated[int | None, typer.Option(help="Lines to pass over at the to
 Comment = Annotated[str | None, typer.Option(help="What starts a comment line in DATA.")]
 Missing = Annotated[list[str] | None, typer.Option(help="One more value that means missing. Repeatable.")]
 Columns = Annotated[str | None, typer.Option(help="Names with commas between, for DATA with no header.")]
-
-_FILE_KEY = re.compile(
-    r"(?:[Ss]et|under|check|Correct) (separator|decimal|encoding|sheet|date_format|skip_rows|missing|columns)"
-)
 
 
 def predict(
@@ -79,9 +73,8 @@ def predict(
     model = load_model(name, store, version=version, ledger=ledger)
     notes: list[str] = []
     totals: Counter[str] = Counter()
-    with _keys_as_options():
-        pieces = model.predict_files(files, stated, notes, reasons=reasons)
-        rows = write_table(output, _counted(pieces, totals))
+    pieces = model.predict_files(files, stated, notes, reasons=reasons)
+    rows = write_table(output, _counted(pieces, totals))
     if totals["fallback"]:
         notes.append(
             f"{count(totals['fallback'], 'row')} of a group that is unknown or new to the model met its "
@@ -89,7 +82,7 @@ def predict(
         )
     for note in notes:
         say(f"Note: {note}")
-    favourable = None if model.decider.regression else totals["favourable"]
+    favourable = model.decider.kind.pick(yes_or_no=totals["favourable"], numeric=None)
     if as_json:
         figures = {"rows": rows, "favourable": favourable, "fallback": totals["fallback"]}
         show_json({"name": name, "version": model.version, "output": str(output), **figures, "notes": notes})
@@ -138,8 +131,7 @@ def monitor(
     _files(data)
     window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
     model = open_model(opened, rules.name, version)
-    with _keys_as_options():
-        document = monitor_window(opened, rules, model, window, label_files, stated)
+    document = monitor_window(opened, rules, model, window, label_files, stated)
     if document["new_alarm"]:
         from fairgate.deployments.prefect.setup import configure
         from fairgate.tasks.notify import raise_alarm
@@ -174,16 +166,6 @@ def _counted(pieces: Iterable["pd.DataFrame"], totals: Counter[str]) -> Iterator
     for piece in pieces:
         totals.update({name: int(piece[name].sum()) for name in ("favourable", "fallback") if name in piece})
         yield piece
-
-
-@contextmanager
-def _keys_as_options() -> Iterator[None]:
-    """The readers' remedies name keys of a policy, and here those are options."""
-    try:
-        yield
-    except InputError as error:
-        options = dict.fromkeys(f"--{key.replace('_', '-')}" for key in _FILE_KEY.findall(str(error)))
-        raise InputError(f"{error} Here that is {' or '.join(options)}." if options else str(error)) from None
 
 
 COMMANDS: list[Callable[..., None]] = [predict, monitor]

@@ -34,7 +34,7 @@ def report(
         raise InputError(f"--output {output}: the name must end in .html, or in .md for a model card.")
 
     from fairness_lib.registry.history import history
-    from fairness_lib.registry.runs import run_document
+    from fairness_lib.registry.runs import run_record
     from fairness_lib.report.html import run_page
     from fairness_lib.report.markdown import model_card
     from fairness_lib.report.sections.run_summary import standing_of
@@ -42,7 +42,7 @@ def report(
     from fairness_lib.tables.writing import write_bytes
 
     opened = Store.open(store, ledger)
-    document = run_document(opened, run)
+    document = run_record(opened, run)
     past = history(opened, document["name"])
     document["live"] = past["live"]
     path = (output or Path(f"report-{document['run']}.html")).absolute()
@@ -50,7 +50,7 @@ def report(
     write_bytes(path, draw(document, past["events"]).encode())
     if as_json:
         keys = ("run", "name", "status", "state", "verdict", "version", "live")
-        show_json({key: document[key] for key in keys} | {"report": str(path)})
+        show_json({key: document.get(key) for key in keys} | {"report": str(path)})
     else:
         show(f"{document['name']}, run {document['run']}: {standing_of(document)}.\nReport: {path}")
 

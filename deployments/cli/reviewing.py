@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,8 +24,10 @@ from fairgate.deployments.cli.common import (
 from fairness_lib.errors import InputError, suggestion
 
 if TYPE_CHECKING:
+    from fairness_lib.records.ledger import Event, ModelStanding
     from fairness_lib.registry.identity import Key
     from fairness_lib.storage.store import Store
+    from fairness_lib.workflows.review import ReviewOutcome
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name, as in its policy.")]
@@ -48,11 +50,10 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Approve a waiting run, and publish it."""
-    from fairness_lib.registry import approvals
+    from fairness_lib.workflows import review
 
     opened = _open(store, ledger)
-    approvals.approve(opened, run, by, reason, waive=waive, key=_key(key))
-    _after_decision(opened, run, as_json)
+    _after_decision(opened, review.approve(opened, run, by, reason, waive=waive, key=_key(key)), as_json)
 
 
 def reject(
@@ -65,11 +66,10 @@ def reject(
     as_json: JsonOption = False,
 ) -> None:
     """Turn a waiting run down."""
-    from fairness_lib.registry import approvals
+    from fairness_lib.workflows import review
 
     opened = _open(store, ledger)
-    approvals.reject(opened, run, by, reason, key=_key(key))
-    _after_decision(opened, run, as_json)
+    _after_decision(opened, review.reject(opened, run, by, reason, key=_key(key)), as_json)
 
 
 def rollback(
@@ -83,13 +83,11 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Make an earlier version live again."""
-    from fairness_lib.registry import approvals
+    from fairness_lib.workflows import review
 
-    opened = _open(store, ledger)
-    version = approvals.rollback(opened, name, by, reason, to=to, key=_key(key))
-    document = {"name": name, "version": version, "live": version}
-    _answer(document, [f"{name}: version {version} is live."], as_json)
-    _mirror(opened, name)
+    outcome = review.rollback(_open(store, ledger), name, by, reason, to=to, key=_key(key))
+    document = {"name": name, "version": outcome.version, "live": outcome.version}
+    _answer(document, [f"{name}: version {outcome.version} is live."], as_json, outcome.warning)
 
 
 def approvers(
@@ -119,9 +117,9 @@ def status(
     from fairness_lib.registry import history as past
 
     opened = _open(store, ledger)
-    document = past.status(opened)
-    lines = [line for model in document["models"] for line in _status_lines(model, store)]
-    _answer(document, lines or [f"Nothing has been run in {opened.location}."], as_json)
+    models = past.status(opened)
+    lines = [line for model in models for line in _status_lines(model, store)]
+    _answer({"models": models}, lines or [f"Nothing has been run in {opened.location}."], as_json)
 
 
 def history(
@@ -161,43 +159,36 @@ def _key(path: Path | None) -> "Key | None":
             return given
         if not sys.stdin.isatty():
             raise InputError(
-                f"--key {path} has a passphrase. Use a terminal, or set FAIRGATE_KEY_PASSPHRASE."
+                f"the key {path} has a passphrase. Use a terminal, or set FAIRGATE_KEY_PASSPHRASE."
             )
         return str(typer.prompt(f"Passphrase for {path}", hide_input=True, err=True))
 
     return None if path is None else read_key(path, passphrase)
 
 
-def _answer(document: dict[str, Any], lines: list[str], as_json: bool) -> None:
+def _answer(
+    document: Mapping[str, object], lines: list[str], as_json: bool, warning: str | None = None
+) -> None:
     if as_json:
         show_json(document)
     else:
         # A line break in a name or a reason must not look like another event.
         show("\n".join(" ".join(line.splitlines()) for line in lines))
     sys.stdout.flush()
+    if warning:
+        say(f"Warning: {warning}")
 
 
-def _after_decision(store: "Store", wanted: str, as_json: bool) -> None:
+def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
     from fairgate.deployments.resuming import close_flow_runs
-    from fairness_lib.registry.state import find_run
 
-    model, run = find_run(store, wanted)
-    told = model.explain(run)
-    document = {"run": run.id, "name": run.name, "status": run.state(), "reason": told}
-    _answer(document | {"version": run.version, "live": model.live}, [f"{run.name}: {told}"], as_json)
-    if run.version:
-        _mirror(store, run.name)
+    document = {"run": outcome.run, "name": outcome.name, "status": outcome.state, "reason": outcome.reason}
+    versions = {"version": outcome.version, "live": outcome.live}
+    _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], as_json, outcome.warning)
     try:
-        close_flow_runs(store, run.id)
+        close_flow_runs(store, outcome.run)
     except Exception as error:  # The decision stands in the ledger, whatever Prefect's client raises.
         say(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
-
-
-def _mirror(store: "Store", name: str) -> None:
-    from fairness_lib.registry.mlflow_sync import sync
-
-    if warning := sync(store, name):
-        say(f"Warning: {warning}")
 
 
 def _moment(text: str) -> datetime:
@@ -218,19 +209,19 @@ def _minute(at: str) -> str:
     return f"{datetime.fromisoformat(at):%Y-%m-%d %H:%M} UTC"
 
 
-def _event_line(event: dict[str, Any]) -> str:
-    marks = ", ".join(filter(None, [event["identity"], event["waived"] and "waived"]))
+def _event_line(event: "Event") -> str:
+    marks = ", ".join(filter(None, [event["identity"], "waived" * event["waived"]]))
     parts = [
         f"{_minute(event['at'])}  {event['kind']:<9}",
         event["run"],
-        event["version"] and _version(event["version"]),
+        _version(event["version"]) if event["version"] else None,
         marks and f"by {event['by']} ({marks})",
-        event["kind"] != "publish" and event["reason"],
+        None if event["kind"] == "publish" else event["reason"],
     ]
     return "  ".join(filter(None, parts))
 
 
-def _status_lines(model: dict[str, Any], store: str) -> list[str]:
+def _status_lines(model: "ModelStanding", store: str) -> list[str]:
     lines = [f"{model['name']}: {_version(model['live'])} is live."]
     if model["approvers"]:
         lines.append(f"  Pinned approvers: {', '.join(model['approvers'])}")
@@ -240,7 +231,7 @@ def _status_lines(model: dict[str, Any], store: str) -> list[str]:
         options = " --waive" * run["needs_waiver"] + " --key FILE" * run["needs_key"]
         options += store_option(store)
         lines += [
-            f"  Run {run['run']} by {run['author']} waits until {_minute(run['expires'])}. {run['reason']}",
+            f"  Run {run['run']} by {run['author']} waits until {_minute(run['expires'] or '')}. {run['reason']}",
             f"  Report: {run['report']}",
             f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}",
         ]

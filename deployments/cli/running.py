@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +16,10 @@ from fairgate.deployments.cli.common import (
     show_json,
     store_option,
 )
+
+if TYPE_CHECKING:
+    from fairness_lib.records.run import RunRecord
+
 
 ByOption = Annotated[
     str | None,
@@ -58,7 +62,7 @@ def run(
     _finish(run_now(policy, store, ledger, by, dask), policy, store, as_json)
 
 
-def _finish(document: dict[str, Any], policy: Path, store: str, as_json: bool) -> None:
+def _finish(document: "RunRecord", policy: Path, store: str, as_json: bool) -> None:
     if as_json:
         show_json(document)
     else:

@@ -36,9 +36,9 @@ def serve(
 
     configure()
     from fairgate.deployments.catalog import load_served
-    from fairgate.deployments.service import Service, describe
+    from fairgate.deployments.service import Service, Summary, describe
 
-    def ready(summary: dict[str, object]) -> None:
+    def ready(summary: Summary) -> None:
         if as_json:
             show_json(summary)
         else:

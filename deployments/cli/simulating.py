@@ -1,7 +1,7 @@
 """`fairgate simulate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -10,6 +10,7 @@ from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOpti
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
+    from fairness_lib.records.evaluation import SweepPoint
     from fairness_lib.workflows.sweep import Sweep
 
 Dial = float | None
@@ -54,13 +55,14 @@ def simulate(
     }  # fmt: skip
     chosen = scenario_named(scenario.replace("-", "_"))
     settings = chosen.settings({name: value for name, value in dials.items() if value is not None})
-    document: dict[str, Any] = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
+    document = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
     if sweep is not None:
         from fairness_lib.workflows.sweep import Sweep
 
         plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
-        document |= _swept(plan, values, output, force=force)
-        text = "\n".join([*map(plan.sentence, document["points"]), f"Chart: {document['chart']}"])
+        points, table, chart = _swept(plan, values, output, force=force)
+        document |= {"sweep": plan.parameter, "points": points, "table": str(table), "chart": str(chart)}
+        text = "\n".join([*map(plan.sentence, points), f"Chart: {chart}"])
     elif values or method or attribute_use:
         raise InputError("--values, --method and --attribute-use go with --sweep.")
     else:
@@ -73,7 +75,9 @@ def simulate(
         show(text)
 
 
-def _swept(plan: "Sweep", values: str | None, folder: Path, *, force: bool) -> dict[str, Any]:
+def _swept(
+    plan: "Sweep", values: str | None, folder: Path, *, force: bool
+) -> tuple[list["SweepPoint"], Path, Path]:
     import pandas as pd
 
     from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
@@ -86,10 +90,10 @@ def _swept(plan: "Sweep", values: str | None, folder: Path, *, force: bool) -> d
     steps = plan.steps(numbers)
     table, chart = (folder / f"{plan.scenario.name}-{plan.parameter}.{kind}" for kind in ("csv", "png"))
     refuse_overwrite([table, chart], force=force)
-    points: list[dict[str, Any]] = []
+    points: list[SweepPoint] = []
     for value in steps:
         say(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
         points.append(plan.measure(value))
     write_table(table, [pd.DataFrame(points)])
     write_bytes(chart, sweep_chart(points, plan.parameter, plan.policy.rule[0]))
-    return {"sweep": plan.parameter, "points": points, "table": str(table), "chart": str(chart)}
+    return points, table, chart

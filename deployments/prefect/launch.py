@@ -4,12 +4,12 @@ from importlib import import_module
 from pathlib import Path
 
 from fairgate.deployments.prefect.setup import any_server
-from fairness_lib.arrays import Document
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.records.run import RunRecord
 from fairness_lib.text import without_secrets
 
 
-def run_now(policy: Path, store: str, ledger: str | None, by: str | None, dask: str | None) -> Document:
+def run_now(policy: Path, store: str, ledger: str | None, by: str | None, dask: str | None) -> RunRecord:
     load_policy(policy)
     with any_server() as wait_for_server:
         from pydantic import SecretStr
@@ -18,14 +18,14 @@ def run_now(policy: Path, store: str, ledger: str | None, by: str | None, dask: 
         from fairgate.tasks.data import read_ahead
         from fairness_lib.tables.sources import Snapshot
 
-        job, author = prepare(str(policy), store, ledger, by, dask)
+        job = prepare(str(policy), store, ledger, by, dask)
         if read_ahead(job, Snapshot.take(job.policy.data.source, job.policy.folder)):
             import_module("great_expectations")
         wait_for_server()
         return retrain(
             str(policy),
             store if store == without_secrets(store) else SecretStr(store),
-            by=author,
+            by=job.author,
             dask=dask,
             ledger=SecretStr(ledger) if ledger else None,
         )

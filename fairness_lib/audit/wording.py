@@ -8,6 +8,7 @@ from fairness_lib.audit.comparisons import Comparison, excess_limit
 from fairness_lib.audit.intervals import beside_each
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, Judgement
+from fairness_lib.errors import first_few
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import StratumFinding
 
@@ -34,7 +35,7 @@ def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) 
         sentences.append(_standing(rule, judgement, rows))
     small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
     if small:
-        sentences.append(f"The verdict covers judged groups only; too small to judge: {_first_five(small)}.")
+        sentences.append(f"The verdict covers judged groups only; too small to judge: {first_few(small)}.")
     else:
         sentences.append("The verdict covers judged groups only; none is too small to judge.")
     return " ".join(filter(None, sentences))
@@ -48,12 +49,8 @@ def reason_within(decisive: StratumFinding, strata: list[StratumFinding]) -> str
         if part is not decisive
         for group in part["unjudged"]
     ]
-    elsewhere = f" Too small to judge elsewhere: {_first_five(small)}." if small else ""
+    elsewhere = f" Too small to judge elsewhere: {first_few(small)}." if small else ""
     return f"In {spoken(decisive['stratum'])}: {decisive['reason']}{elsewhere}"
-
-
-def _first_five(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def advice(rule: Rule, judgement: Judgement) -> str | None:

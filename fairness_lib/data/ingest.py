@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.data import splits
 from fairness_lib.data.columns import (
     audit_columns,
@@ -36,18 +36,6 @@ SIDES = ("development", "test", "excluded")
 
 class NothingToLearn(InputError):
     """There is no label or no feature. The policy may still serve to audit decisions made elsewhere."""
-
-
-def ingest_inputs(policy: Policy) -> Document:
-    """The part of a policy that ingest reads."""
-    return {
-        "data": policy.data.model_dump(mode="json", exclude={"source"}),
-        "sensitive": {name: each.model_dump(mode="json") for name, each in policy.sensitive.items()},
-        "decisions": policy.decisions and policy.decisions.model_dump(mode="json"),
-        "within": sorted({name for rule in policy.rule for name in rule.within}),
-        "given": sorted({name for rule in policy.rule for name in rule.given}),
-        "evidence": policy.gate.evidence,
-    }
 
 
 def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:

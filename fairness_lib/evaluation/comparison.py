@@ -1,40 +1,30 @@
 """The candidate against the live model, and against the decisions made elsewhere, on the same rows."""
 
-import json
 from datetime import date
 
 import numpy as np
-import pandas as pd
 
-from fairness_lib.arrays import Document
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.errors import InputError, Refusal
-from fairness_lib.evaluation.decisions import Decided, decide
+from fairness_lib.errors import InputError
+from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
 from fairness_lib.evaluation.final_audit import gains
 from fairness_lib.evaluation.paired import contest
-from fairness_lib.evaluation.training_rows import never_trained
-from fairness_lib.models.decider import Decider
+from fairness_lib.evaluation.training_rows import TrainingRows, never_trained
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.output import Files
+from fairness_lib.records.evaluation import Comparison, IncumbentComparison
 from fairness_lib.text import count
 
 MIN_SHARED_ROWS = 30
-_FIGURES = ("objective_live", "objective_candidate", "difference", "low", "high", "audit")
 
 
 def against_live(
-    dataset: Dataset, policy: Policy, candidate: Decided, bundle: Files, exposure: pd.DataFrame
-) -> Document:
-    """`exposure` tells which rows trained the live model. Where `difference` is null, a person decides."""
-    try:
-        live = Decider.load(bundle)
-    except Refusal as error:
-        return not_compared(f"The live model cannot be loaded: {error}")
-    if live.regression != policy.regression:
+    dataset: Dataset, policy: Policy, candidate: Decided, live: DecisionMaker, trained_on: TrainingRows
+) -> Comparison:
+    """Compare the candidate with the live model, on audited rows that are known not to have trained it."""
+    if live.kind is not policy.kind:
         return not_compared("The live model predicts another kind of label.")
-    then = json.loads(bundle["policy.json"])["data"]
-    unseen = never_trained(dataset, exposure, then["id"] or then["row_id"], live.schema.names)
+    unseen = never_trained(dataset, trained_on.rows, trained_on.keyed_by, live.schema.names)
     shared = candidate.among(unseen[candidate.positions])
     if len(shared.positions) < MIN_SHARED_ROWS:
         return not_compared(
@@ -48,7 +38,8 @@ def against_live(
     return _compare(dataset, policy, shared, rival, "the live model")
 
 
-def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> Document | None:
+def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> IncumbentComparison | None:
+    """Compare the candidate with the decisions made elsewhere, if the policy names any."""
     if policy.decisions is None:
         return None
     context, until = dataset.context.iloc[candidate.positions], policy.decisions.trained_until
@@ -67,14 +58,17 @@ def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> D
     else:
         rival = Decided(candidate.positions, outcomes).among(known)
         result = _compare(dataset, policy, candidate.among(known), rival, "the incumbent")
-    return result | {"warning": warning}
+    return {**result, "warning": warning}
 
 
-def not_compared(why: str) -> Document:
-    return {"rows": 0, **dict.fromkeys(_FIGURES), "worse": False, "detail": why}
+def not_compared(why: str) -> Comparison:
+    return Comparison(
+        rows=0, objective_live=None, objective_candidate=None, difference=None, low=None, high=None,
+        audit=None, worse=False, detail=why,
+    )  # fmt: skip
 
 
-def _compare(dataset: Dataset, policy: Policy, candidate: Decided, rival: Decided, who: str) -> Document:
+def _compare(dataset: Dataset, policy: Policy, candidate: Decided, rival: Decided, who: str) -> Comparison:
     objective = Objective.of(policy, dataset)
     own, other = candidate.rows(dataset, policy), rival.rows(dataset, policy)
     result = contest(gains(objective, other), gains(objective, own), own.clusters, policy)
@@ -84,7 +78,7 @@ def _compare(dataset: Dataset, policy: Policy, candidate: Decided, rival: Decide
         "clearly worse than"
         if result["worse"]
         else "clearly better than"
-        if result["low"] > 0
+        if (result["low"] or 0) > 0
         else "not clearly different from"
     )
     detail = (
@@ -93,4 +87,4 @@ def _compare(dataset: Dataset, policy: Policy, candidate: Decided, rival: Decide
         f"{result['objective_live']:.4g}."
     )
     needs_scores = rival.scores is None and any(rule.metric == "calibration" for rule in policy.rule)
-    return result | {"audit": None if needs_scores else rival.audit(dataset, policy), "detail": detail}
+    return {**result, "audit": None if needs_scores else rival.audit(dataset, policy), "detail": detail}

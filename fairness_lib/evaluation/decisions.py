@@ -1,21 +1,40 @@
 """A model's decisions on some rows of a data set, and their audit."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol, assert_never
 
 import numpy as np
+import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import audit_rows
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.models.decider import Decider
+from fairness_lib.data.features import Schema
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.tables.reading import Table
+
+
+class DecisionMaker(Protocol):
+    """Anything that decides on rows. It is all that the evaluation knows of a model."""
+
+    @property
+    def kind(self) -> DecisionKind: ...
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def decide(self, table: Table) -> pd.DataFrame: ...
+
+    def flips(self, table: Table) -> Array | None: ...
 
 
 @dataclass(frozen=True)
 class Decided:
-    """`outcomes` are decisions, or predictions of a numeric target."""
+    """A model's answers on the rows at `positions`: decisions, or predictions of a numeric target."""
 
     positions: Array
     outcomes: Array
@@ -27,13 +46,13 @@ class Decided:
         return Decided(self.positions[keep], self.outcomes[keep], scores, flips)
 
     def rows(self, dataset: Dataset, policy: Policy) -> AuditRows:
-        """A number that is not finite counts as 0 here, and a guard refuses the model for it."""
-        outcomes = _finite(self.outcomes) if policy.regression else self.outcomes.astype(bool)
+        """Return these rows for an audit. A number that is not finite counts as 0, and a guard refuses it."""
+        outcomes = policy.kind.pick(yes_or_no=self.outcomes.astype(bool), numeric=_finite(self.outcomes))
         scores = None if self.scores is None else _finite(self.scores)
         rows = dataset.audit_rows(policy, self.positions)
         return replace(rows, outcomes=outcomes, scores=scores, flips=self.flips)
 
-    def audit(self, dataset: Dataset, policy: Policy) -> Document:
+    def audit(self, dataset: Dataset, policy: Policy) -> AuditRecord:
         rows, rules = self.rows(dataset, policy), policy.rule
         if _judges_individuals(policy):
             hidden = [policy.column_of(name) for name in policy.sensitive]
@@ -42,14 +61,19 @@ class Decided:
         return audit_rows(rows, rules, policy.gate.standard(), dataset.population(policy))
 
 
-def decide(decider: Decider, dataset: Dataset, policy: Policy, positions: Array) -> Decided:
-    """Through the code that `predict` uses."""
+def decide(model: DecisionMaker, dataset: Dataset, policy: Policy, positions: Array) -> Decided:
+    """Let a model decide on some rows, through the code that `predict` uses."""
     table = dataset.inputs(positions)
-    answers = decider.decide(table)
-    if decider.regression:
-        return Decided(positions, answers["prediction"].to_numpy(float))
-    flips = decider.flips(table) if _judges_individuals(policy) else None
-    return Decided(positions, answers["favourable"].to_numpy(bool), answers["score"].to_numpy(float), flips)
+    answers = model.decide(table)
+    match model.kind:
+        case DecisionKind.NUMERIC:
+            return Decided(positions, answers["prediction"].to_numpy(float))
+        case DecisionKind.YES_OR_NO:
+            flips = model.flips(table) if _judges_individuals(policy) else None
+            decisions = answers["favourable"].to_numpy(bool)
+            return Decided(positions, decisions, answers["score"].to_numpy(float), flips)
+        case _:
+            assert_never(model.kind)
 
 
 def _judges_individuals(policy: Policy) -> bool:

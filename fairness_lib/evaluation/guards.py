@@ -5,23 +5,26 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.rows import AuditRows, spoken
 from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE
 from fairness_lib.evaluation.paired import mean_with_bounds
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.records.data import CheckResult
+from fairness_lib.records.evaluation import ObjectiveRecord
 from fairness_lib.text import count
 
 MOST_ALIKE = 0.99
 
 
-def _guard(name: str, holds: object, detail: str) -> Document:
+def _guard(name: str, holds: object, detail: str) -> CheckResult:
     return {"name": name, "status": "pass" if holds else "fail", "detail": detail}
 
 
-def finite_scores(scores: Array) -> Document:
+def finite_scores(scores: Array) -> CheckResult:
     broken = int((~np.isfinite(scores)).sum())
     detail = (
         f"The score is not a number for {count(broken, 'row')}." if broken else "Every score is a number."
@@ -29,20 +32,21 @@ def finite_scores(scores: Array) -> Document:
     return _guard("finite_scores", not broken, detail)
 
 
-def varied_decisions(rows: AuditRows, policy: Policy) -> Document:
+def varied_decisions(rows: AuditRows, policy: Policy) -> CheckResult:
     share = np.unique(rows.outcomes, return_counts=True)[1].max() / len(rows)
-    detail = f"The commonest {'prediction' if rows.better else 'decision'} goes to {share:.1%} of people"
+    answer = rows.kind.pick(yes_or_no="decision", numeric="prediction")
+    detail = f"The commonest {answer} goes to {share:.1%} of people"
     rate = policy.model.selection_rate
     if rate is not None and max(rate, 1 - rate) >= MOST_ALIKE - ROUNDING:
         return _guard("varied_decisions", share < 1, f"{detail}; the policy fixes the rate at {rate:.2%}.")
     return _guard("varied_decisions", share <= MOST_ALIKE, f"{detail}; the limit is {MOST_ALIKE:.0%}.")
 
 
-def better_than_chance(rows: AuditRows, policy: Policy) -> Document:
-    name, (figure, low) = (
-        ("R²", _r2(rows, policy)) if rows.better else ("Balanced accuracy", _balance(rows, policy))
+def better_than_chance(rows: AuditRows, policy: Policy) -> CheckResult:
+    name, measure, chance = rows.kind.pick(
+        yes_or_no=("Balanced accuracy", _balance, 0.5), numeric=("R²", _r2, 0.0)
     )
-    chance = 0.0 if rows.better else 0.5
+    figure, low = measure(rows, policy)
     if np.isnan(low):
         return _guard("better_than_chance", False, f"{name} is undefined: the audited labels do not vary.")
     detail = f"{name} is {figure:.3f} and at least {low:.3f}; chance gives {chance:g}."
@@ -50,7 +54,10 @@ def better_than_chance(rows: AuditRows, policy: Policy) -> Document:
 
 
 def _balance(rows: AuditRows, policy: Policy) -> tuple[float, float]:
-    """Balanced accuracy is (1 + TPR − FPR)/2, so it inherits Newcombe's bound on that difference."""
+    """Return balanced accuracy and its lower bound.
+
+    It is (1 + TPR − FPR)/2, so it inherits Newcombe's bound on that difference.
+    """
     everyone = pd.DataFrame({"all": pd.Categorical.from_codes(np.zeros(len(rows), np.int8), ["all"])})
     tally = count_rows(replace(rows, groups=everyone, memberships={}), ["all"])
     z = z_of(policy.gate.confidence or SIDE_CONFIDENCE)
@@ -70,10 +77,11 @@ def _r2(rows: AuditRows, policy: Policy) -> tuple[float, float]:
     return mean_with_bounds(saved, rows.clusters, policy)[:2]
 
 
-def objective_loss(objective: Document, policy: Policy) -> Document:
+def objective_loss(objective: ObjectiveRecord, policy: Policy) -> CheckResult:
+    """Refuse a model that gives up too much of the baseline's gain over a constant decision."""
     name, limit = objective["name"].replace("_", " "), policy.gate.max_objective_loss
-    baseline, final, constant = (objective[key] for key in ("baseline", "final", "constant"))
-    if None in (baseline, final, constant):
+    baseline, final, constant = objective["baseline"], objective["final"], objective["constant"]
+    if baseline is None or final is None or constant is None:
         return _guard("objective_loss", False, f"The objective, {name}, is undefined on the audited rows.")
     gain, loss = baseline - constant, baseline - final
     detail = f"The objective, {name}, is {final:.4g} against the baseline's {baseline:.4g}"
@@ -85,7 +93,7 @@ def objective_loss(objective: Document, policy: Policy) -> Document:
     return _guard("objective_loss", loss <= limit * gain + ROUNDING, f"{detail}: {share}.")
 
 
-def minimum_rates(audit: Document) -> Document:
+def minimum_rates(audit: AuditRecord) -> CheckResult:
     under = [
         f"{spoken(group)} is under {rule['min_rate']:.1%} ({rule['description']})"
         for rule in audit["rules"]

@@ -2,24 +2,26 @@
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document, finite_or_none
+from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.audit.engine import layouts
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.audit.weighted_means import group_means, student
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.evaluation import Contest, GroupChange
 
 
 def mean_with_bounds(values: Array, clusters: Array | None, policy: Policy) -> tuple[float, float, float]:
-    """Each bound is one-sided, at the policy's confidence."""
+    """Return a mean with its lower and upper bounds, each one-sided at the policy's confidence."""
     means = group_means(values, np.zeros(len(values), np.intp), 1, clusters=clusters)
     reach = student(z_of(policy.gate.confidence or SIDE_CONFIDENCE), means.units) * np.sqrt(means.variance)
     return float(means.mean[0]), float((means.mean - reach)[0]), float((means.mean + reach)[0])
 
 
-def contest(rival: Array, candidate: Array, clusters: Array | None, policy: Policy) -> Document:
-    """The arguments are each row's part in the objective."""
+def contest(rival: Array, candidate: Array, clusters: Array | None, policy: Policy) -> Contest:
+    """Compare two models, given each row's part in the objective under each."""
     difference, low, high = mean_with_bounds(candidate - rival, clusters, policy)
     return {
         "rows": len(rival),
@@ -32,11 +34,11 @@ def contest(rival: Array, candidate: Array, clusters: Array | None, policy: Poli
     }
 
 
-def changes(before: AuditRows, after: AuditRows, policy: Policy) -> list[Document]:
-    """Who gained and who lost, in each group. Parity can be reached by only making a group worse off."""
+def changes(before: AuditRows, after: AuditRows, policy: Policy) -> list[GroupChange]:
+    """Count who gained and who lost in each group, since parity can come of only making one worse off."""
     step = after.outcomes.astype(float) - before.outcomes
     benefit = -step if after.better == "lower" else step
-    table = []
+    table: list[GroupChange] = []
     for by, strata in layouts(list(after.groups), policy.rule):
         if strata:
             continue
@@ -52,7 +54,7 @@ def changes(before: AuditRows, after: AuditRows, policy: Policy) -> list[Documen
                 "rows": int(rows[g]),
                 "gained": int(gained[g]),
                 "lost": int(lost[g]),
-                "mean_change": float(total[g] / rows[g]) if after.better else None,
+                "mean_change": float(total[g] / rows[g]) if after.kind is DecisionKind.NUMERIC else None,
             }
             for g, group in enumerate(division.groups)
         ]

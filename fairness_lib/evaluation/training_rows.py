@@ -1,6 +1,7 @@
 """Which rows a run trained on, kept as hashes for later runs to ask about."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,22 @@ from fairness_lib.data.splits import content_keys
 from fairness_lib.text import match_key
 
 
+@dataclass(frozen=True)
+class TrainingRows:
+    """An earlier run's `exposure_of`, and the id column that its keys came from, if any."""
+
+    rows: pd.DataFrame
+    keyed_by: str | None
+
+
 def exposure_of(dataset: Dataset) -> pd.DataFrame:
+    """Return each row's hashes, and whether it trains the model."""
     rows = {"key": dataset.targets["key"].to_numpy(), "trained": ~dataset.targets["test"].to_numpy()}
     return pd.DataFrame(rows | ({} if dataset.facts["keyed_by"] else _halves(dataset.features)))
 
 
 def never_trained(dataset: Dataset, rows: pd.DataFrame, keyed_by: str | None, names: Sequence[str]) -> Array:
-    """For each row, whether it is known not to have trained a model with this exposure, id and features."""
+    """Return, for each row, whether it is known not to have trained a model with this exposure."""
     trained, nobody = rows[rows["trained"]], np.zeros(len(dataset), bool)
     if keyed_by:
         same_ids = match_key(keyed_by) == match_key(dataset.facts["keyed_by"] or "")

@@ -92,10 +92,6 @@ class Decider:
         return DecisionKind.of(regression=self.cutoffs is None)
 
     @property
-    def regression(self) -> bool:
-        return self.kind.regression
-
-    @property
     def reads_groups(self) -> bool:
         return self.scorer.reads_groups or bool(self.cutoffs and self.cutoffs.reads_groups)
 

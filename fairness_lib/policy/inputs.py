@@ -76,9 +76,6 @@ class Data(FileFormat):
     def kind(self) -> DecisionKind:
         return DecisionKind.of(regression=self.better is not None)
 
-    def file_format(self) -> FileFormat:
-        return FileFormat(**{key: getattr(self, key) for key in FileFormat.model_fields})
-
 
 class Attribute(Section):
     """One entry of [sensitive]: how each row's group is read, or estimated."""

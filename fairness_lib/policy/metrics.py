@@ -11,7 +11,7 @@ from fairness_lib.policy.decision_kind import DecisionKind
 RateName = Literal["selection_rate", "tpr", "fpr", "precision", "accuracy", "f1", "label_rate"]
 MeanName = Literal["mean_prediction", "mean_label", "rmse"]
 # The keys of a group's record that hold a rate or a mean.
-FigureName = RateName | MeanName
+FigureName = Literal[RateName, MeanName]
 
 
 @dataclass(frozen=True, kw_only=True)

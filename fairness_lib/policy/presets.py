@@ -52,11 +52,8 @@ _PRESETS = {
 }
 
 
-def preset_for(
-    use: str | None, kind: DecisionKind = DecisionKind.YES_OR_NO, *, regression: bool = False
-) -> Preset:
+def preset_for(use: str | None, kind: DecisionKind) -> Preset:
     """Return the starting rule for a use such as "lending", or the general one for this kind of decision."""
-    kind = DecisionKind.NUMERIC if regression else kind
     if use is None:
         return kind.pick(yes_or_no=_PLAIN, numeric=_NUMERIC)
     if use not in _PRESETS:

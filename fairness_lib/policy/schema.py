@@ -98,10 +98,6 @@ class Policy(Section):
         return self.data.kind
 
     @property
-    def regression(self) -> bool:
-        return self.data.better is not None
-
-    @property
     def folder(self) -> Path:
         """Where the policy file is; its paths are relative to this."""
         return self._folder

@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from fairness_lib.records.audit import AuditRecord, FinalAudit
+from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
 from fairness_lib.records.data import CheckResult
 
 
@@ -25,8 +25,8 @@ class GroupChange(TypedDict):
     mean_change: float | None
 
 
-class Comparison(TypedDict):
-    """The candidate against another model on the same rows. Null figures mean that none could be made."""
+class Contest(TypedDict):
+    """The candidate's objective against another model's on the same rows, with bounds on the difference."""
 
     rows: int
     objective_live: float | None
@@ -35,6 +35,11 @@ class Comparison(TypedDict):
     low: float | None
     high: float | None
     worse: bool
+
+
+class Comparison(Contest):
+    """Null figures mean that no comparison could be made, and `detail` says why."""
+
     audit: AuditRecord | None
     detail: str
 
@@ -54,3 +59,24 @@ class Evaluation(TypedDict):
     changes: list[GroupChange]
     guards: list[CheckResult]
     incumbent: NotRequired[IncumbentComparison | None]
+
+
+class SweepPoint(TypedDict):
+    """The baseline and the chosen model at one value of a simulation's parameter."""
+
+    value: float
+    measure: str
+    baseline_gap: float | None
+    baseline_verdict: Verdict
+    baseline_objective: float | None
+    chosen: str
+    gap: float | None
+    verdict: Verdict
+    objective: float | None
+    price: float | None
+
+
+CROSS_FIT = (
+    "The final audit pools decisions made out-of-fold, with the whole choice repeated in each fold. It is "
+    "evidence about the procedure, not about this bundle, which was trained on every row."
+)

@@ -6,6 +6,7 @@ from fairness_lib.records.audit import Verdict
 from fairness_lib.records.run import Hashes, State
 
 EntryKind = Literal["run", "approve", "reject", "publish", "rollback", "approvers", "wait", "monitor"]
+Identity = Literal["automatic", "signed", "self-declared"]
 
 
 class MLflowRecord(TypedDict):
@@ -91,7 +92,7 @@ class Event(TypedDict):
     reason: str | None
     run: str | None
     version: int | None
-    identity: Literal["automatic", "signed", "self-declared"] | None
+    identity: Identity | None
     waived: bool
 
 
@@ -144,11 +145,14 @@ class Collected(TypedDict):
     dry_run: bool
 
 
-class Exported(TypedDict):
+class ArchiveHead(TypedDict):
     format: int
     name: str
     run: str
     head: str
+
+
+class Exported(ArchiveHead):
     version: int | None
     archive: str
     sha256: str

@@ -73,6 +73,8 @@ class RunDraft(TypedDict):
 
 
 class RunRecord(RunDraft):
+    """A run with the gate's decision."""
+
     run: str
     status: Status
     version: int | None

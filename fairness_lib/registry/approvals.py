@@ -1,7 +1,7 @@
 """Approving, rejecting, publishing and going back. Each is one transaction on the ledger."""
 
-from fairness_lib.arrays import Document
-from fairness_lib.errors import InputError, Refusal, suggestion
+from fairness_lib.errors import Damaged, InputError, NotAllowed, suggestion
+from fairness_lib.records.ledger import DecisionDetails, WaitDetails, WindowDetails, WindowSummary
 from fairness_lib.registry.entry_rules import require_listed_key, require_other_person
 from fairness_lib.registry.identity import Key, person, public_line
 from fairness_lib.registry.integrity import require_bundle, require_evidence
@@ -17,7 +17,7 @@ MAX_NAME, MAX_REASON = 200, 10_000
 def approve(
     store: Store, run_id: str, by: str, reason: str, *, waive: bool = False, key: Key | None = None
 ) -> int:
-    """Approves and publishes, and returns the version. Repeating it changes nothing."""
+    """Approve and publish a run, and return its version. Repeating it changes nothing."""
     by, reason = checked_name(by), _checked_reason(reason)
     _, found = find_run(store, run_id)
     with changing(store, found.name) as change:
@@ -26,7 +26,7 @@ def approve(
             require_listed_key(change.model.keys_for(run), public_line(key) if key else None, by)
             require_other_person(run, by)
         else:
-            details = {"hashes": run.hashes, "waived": waive and run.needs_waiver}
+            details: DecisionDetails = {"hashes": run.hashes, "waived": waive and run.needs_waiver}
             change.add(Entry("approve", run.name, by, reason, run.id, details=details), key)
         return publish_within(store, change, run)
 
@@ -40,15 +40,11 @@ def reject(store: Store, run_id: str, by: str, reason: str, *, key: Key | None =
             change.add(Entry("reject", run.name, by, reason, run.id, details={"hashes": run.hashes}), key)
 
 
-def publish(store: Store, run_id: str) -> int:
-    """Publishes a run that the ledger shows as approved, once. Returns its version."""
-    _, found = find_run(store, run_id)
-    with changing(store, found.name) as change:
-        return publish_within(store, change, change.model.runs[found.id])
-
-
 def publish_within(store: Store, change: Change, run: Run) -> int:
-    """The only way to a new version. Opening the change has re-checked every approval and signature."""
+    """Publish a run within an open transaction, and return its version.
+
+    This is the only way to a new version. Opening the change has re-checked every approval and signature.
+    """
     version = run.version or len(change.model.versions) + 1
     if run.version is None:
         by, reason = (run.decision.by, run.decision.reason) if run.decision else (None, None)
@@ -60,15 +56,15 @@ def publish_within(store: Store, change: Change, run: Run) -> int:
 def rollback(
     store: Store, name: str, by: str, reason: str, *, to: int | None = None, key: Key | None = None
 ) -> int:
-    """Makes a published version live again: by default the one that the live version replaced."""
+    """Make a published version live again: by default, the one that the live version replaced."""
     by, reason = checked_name(by), _checked_reason(reason)
     _known_model(store, name)
     with changing(store, name) as change:
         model = change.model
         if model.live is None:
-            raise Refusal(f"no version of {name!r} is published, so there is none to go back to.")
+            raise NotAllowed(f"no version of {name!r} is published, so there is none to go back to.")
         if (version := model.replaced[model.live] if to is None else to) is None:
-            raise Refusal(f"no version of {name!r} was live before version {model.live}.")
+            raise NotAllowed(f"no version of {name!r} was live before version {model.live}.")
         run = model.run_of(version)
         require_bundle(store.folder.read, run)
         if version != model.live:
@@ -86,7 +82,7 @@ def set_approvers(
 
 
 def published(store: Store, name: str, version: int | None = None) -> tuple[int, Run]:
-    """The live version, or the one asked for, with the run that made it."""
+    """Return the live version, or the one asked for, with the run that made it."""
     model = _known_model(store, name)
     if model.live is None:
         hint = f"Run {model.waiting.id} waits for approval." if model.waiting else "Run its policy first."
@@ -96,46 +92,51 @@ def published(store: Store, name: str, version: int | None = None) -> tuple[int,
 
 
 def note_waiting(store: Store, run_id: str, flow_run: str, server: str) -> None:
-    """Remembers a suspended flow run, so that a decision made elsewhere can resume it."""
+    """Record a suspended flow run, so that a decision made elsewhere can end it."""
     _, found = find_run(store, run_id)
-    details = {"flow_run": str(flow_run), "server": without_secrets(server)}
+    details: WaitDetails = {"flow_run": str(flow_run), "server": without_secrets(server)}
     with changing(store, found.name) as change:
         if details not in change.model.runs[found.id].flow_runs:
             change.add(Entry("wait", found.name, run=found.id, details=details))
 
 
 def record_window(
-    store: Store, name: str, version: int, summary: Document, artifacts: dict[str, str]
+    store: Store, name: str, version: int, summary: WindowSummary, artifacts: dict[str, str]
 ) -> Entry:
     with changing(store, name) as change:
         require_artifacts(store, artifacts)
         run = change.model.run_of(version)
-        reason = "Alarm." if summary.get("alarm") else "No alarm."
-        details = summary | {"artifacts": artifacts}
+        reason = "Alarm." if summary["alarm"] else "No alarm."
+        details: WindowDetails = {**summary, "artifacts": artifacts}
         return change.add(Entry("monitor", name, None, reason, run.id, version, details))
 
 
 def require_artifacts(store: Store, artifacts: dict[str, str]) -> None:
-    """Called under the lock, which `gc` also takes, so no entry refers to something just freed."""
+    """Refuse artifacts that are gone or changed.
+
+    It is called under the lock, which `gc` also takes, so no entry refers to something just freed.
+    """
     for ref in artifacts.values():
         if not store.intact(ref):
-            raise Refusal(f"{store.path(ref)} was removed or changed while it was in use. Run this again.")
+            raise Damaged(f"{store.path(ref)} was removed or changed while it was in use. Run this again.")
 
 
 def checked_name(by: str) -> str:
     if not person(by) or len(by) > MAX_NAME:
-        raise InputError(f"--by must be a person's name, of up to {MAX_NAME} characters.")
+        raise InputError(f"give a person's name, of up to {MAX_NAME} characters.", keys=["by"])
     return _storable(" ".join(by.split()))
 
 
 def _checked_reason(reason: str) -> str:
     if not reason.strip() or len(reason) > MAX_REASON:
-        raise InputError(f"--reason must say why, in up to {MAX_REASON:,} characters. It is kept for good.")
+        raise InputError(
+            f"give a reason, of up to {MAX_REASON:,} characters. It is kept for good.", keys=["reason"]
+        )
     return _storable(reason.strip())
 
 
 def _storable(text: str) -> str:
-    """Bytes that the terminal could not decode would break every page that later shows them."""
+    """Return text without secrets, or bytes that could not be decoded and would break every page."""
     return without_secrets(text).encode(errors="replace").decode()
 
 

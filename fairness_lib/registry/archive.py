@@ -6,14 +6,15 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from fairness_lib.arrays import Document
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import Damaged, InputError
 from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION
+from fairness_lib.records.ledger import Verification
+from fairness_lib.records.output import Files
 from fairness_lib.registry.history import history_of
 from fairness_lib.registry.integrity import checked_artifact, require_bundle, require_documents
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.verify import Findings, checked_head
-from fairness_lib.storage.bundle import Files, bundle_name, checked_bundle
+from fairness_lib.storage.bundle import bundle_name, checked_bundle
 from fairness_lib.storage.entries import Link, hash_of, head_of, require_format, sha256
 from fairness_lib.storage.store import artifact_name
 
@@ -24,7 +25,10 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, Runtime
 
 
 def shared_artifacts(model: Model) -> list[str]:
-    """Documents and reports. Splits and row keys say something of single people, so they stay behind."""
+    """Return the records and reports to export.
+
+    Splits and row keys say something of single people, so they stay behind.
+    """
     pairs = (pair for entry in model.entries for pair in entry.artifacts.items())
     return sorted({ref for label, ref in pairs if label in FEATURED.values()})
 
@@ -33,20 +37,20 @@ def shared_bundles(model: Model, featured: Run) -> list[str]:
     return sorted({run.bundle for run in (*model.versions.values(), featured) if run.bundle})
 
 
-def verify_archive(path: Path, head: str | None = None) -> Document:
+def verify_archive(path: Path, head: str | None = None) -> Verification:
     head, findings = checked_head(head), Findings()
     with findings.noting():
         files = _unpacked(path)
         try:
             _check(findings, files, head)
         except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-            raise Refusal("the archive's manifest, ledger or history is missing or malformed.") from None
+            raise Damaged("the archive's manifest, ledger or history is missing or malformed.") from None
     return findings.document()
 
 
 def _unpacked(path: Path) -> Files:
     if not path.is_file():
-        raise InputError(f"{path}: no such archive. To check a store, use --store.")
+        raise InputError(f"{path}: no such archive. To check a store, name no archive.", keys=["store"])
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path}: not an archive made by `fairgate export`, or cut short.")
     try:
@@ -54,12 +58,12 @@ def _unpacked(path: Path) -> Files:
             members = [member for member in packed.infolist() if not member.filename.endswith("/")]
             most = max(EXPANSION_FLOOR_BYTES, MAX_EXPANSION * path.stat().st_size)
             if sum(member.file_size for member in members) > most:
-                raise Refusal(f"{path} would unpack to more than {most:,} bytes, which no export does.")
+                raise Damaged(f"{path} would unpack to more than {most:,} bytes, which no export does.")
             files = {member.filename: packed.read(member) for member in members}
     except _UNREADABLE as error:
-        raise Refusal(f"{path} is damaged: {error}.") from None
+        raise Damaged(f"{path} is damaged: {error}.") from None
     if len(files) != len(members):
-        raise Refusal(f"{path} holds two files of one name.")
+        raise Damaged(f"{path} holds two files of one name.")
     return files
 
 
@@ -72,19 +76,19 @@ def _check(findings: Findings, files: Files, head: str | None) -> None:
     links = [Link(**json.loads(line)) for line in files[LEDGER].splitlines()]
     findings.check_chain(links, head)
     if head_of(links) != manifest["head"]:
-        raise Refusal("the ledger does not end at the head that the manifest names.")
+        raise Damaged("the ledger does not end at the head that the manifest names.")
     if any(link.body is None and link.name_hash == hash_of(manifest["name"]) for link in links):
-        raise Refusal("an entry of this model was withheld from the ledger.")
+        raise Damaged("an entry of this model was withheld from the ledger.")
     if model := findings.models.get(manifest["name"]):
         _check_against_ledger(files, model, model.runs[manifest["run"]])
     elif not findings.problems:
-        raise Refusal("the ledger says nothing about the model that the manifest names.")
+        raise Damaged("the ledger says nothing about the model that the manifest names.")
     if files.keys() - {MANIFEST} != manifest["files"].keys():
-        raise Refusal("the manifest does not list the archive's files.")
+        raise Damaged("the manifest does not list the archive's files.")
 
 
 def _check_against_ledger(files: Files, model: Model, featured: Run) -> None:
-    """Anyone can rewrite the manifest, so the files are also held against the chain."""
+    """Hold an archive's files against its chain of entries, since anyone can rewrite the manifest."""
     expected = {MANIFEST, LEDGER, HISTORY, CARD, *FEATURED}
     for ref in shared_artifacts(model):
         checked_artifact(files.get, ref)
@@ -98,8 +102,8 @@ def _check_against_ledger(files: Files, model: Model, featured: Run) -> None:
             }
     for name, label in FEATURED.items():
         if sha256(files.get(name, b"")) != featured.artifacts[label][:64]:
-            raise Refusal(f"{name} is not the one that the ledger records for run {featured.id}.")
+            raise Damaged(f"{name} is not the one that the ledger records for run {featured.id}.")
     if json.loads(files[HISTORY]) != {"format": 1, **history_of(model)}:
-        raise Refusal(f"{HISTORY} does not say what the ledger says.")
+        raise Damaged(f"{HISTORY} does not say what the ledger says.")
     if added := sorted(files.keys() - expected):
-        raise Refusal(f"{added[0]} was added to the archive.")
+        raise Damaged(f"{added[0]} was added to the archive.")

@@ -5,37 +5,40 @@ slipped in with correct hashes, but without the right to be there, makes nothing
 """
 
 from collections.abc import Callable
+from typing import cast
 
-from fairness_lib.errors import Refusal, listing
+from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
+from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails
 from fairness_lib.registry.identity import person, signature_holds
-from fairness_lib.registry.lifecycle import Model, Run, obstacle
+from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.storage.entries import Entry
 
 
 def admit(model: Model, entry: Entry) -> None:
+    """Apply an entry to a model, or refuse it."""
     if entry.kind not in _KINDS:
-        raise Refusal(f"this release does not know entries of kind {entry.kind!r}. Upgrade fairgate.")
+        raise Unsupported(f"this release does not know entries of kind {entry.kind!r}. Upgrade fairgate.")
     if (entry.key or entry.signature) and not signature_holds(entry):
-        raise Refusal("its signature does not match it.")
+        raise Damaged("its signature does not match it.")
     _KINDS[entry.kind](model, entry)
     model.entries.append(entry)
 
 
 def require_other_person(run: Run, by: str) -> None:
     if person(by) in map(person, run.authors):
-        raise Refusal(f"{by} started run {run.id} or one just like it, so someone else must approve it.")
+        raise NotAllowed(f"{by} started run {run.id} or one just like it, so someone else must approve it.")
 
 
 def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
     if not keys:
         return
     if key is None:
-        raise Refusal(f"this takes the signature of a pinned approver ({listing(keys)}). Give --key FILE.")
+        raise NotAllowed(f"this takes the signature of a pinned approver ({listing(keys)}).", keys=["key"])
     owner = next((name for name, line in keys.items() if line == key), None)
     if owner is None:
-        raise Refusal(f"this key is not pinned for the model. The approvers are {listing(keys)}.")
+        raise NotAllowed(f"this key is not pinned for the model. The approvers are {listing(keys)}.")
     if person(owner) != person(by):
-        raise Refusal(f"this key belongs to {owner!r}, not to {by!r}. Give that name with --by.")
+        raise NotAllowed(f"this key belongs to {owner!r}, not to {by!r}. Give that name.", keys=["by"])
 
 
 def _vouch(model: Model, keys: dict[str, str], entry: Entry) -> None:
@@ -46,11 +49,12 @@ def _vouch(model: Model, keys: dict[str, str], entry: Entry) -> None:
 
 def _run(model: Model, entry: Entry) -> None:
     if not entry.run or entry.run in model.runs:
-        raise Refusal(f"run {entry.run} is recorded twice.")
-    inputs = entry.details["hashes"]["data"], entry.details["hashes"]["policy"]
+        raise NotAllowed(f"run {entry.run} is recorded twice.")
+    hashes = cast(RunFacts, entry.details)["hashes"]
+    inputs = hashes["data"], hashes["policy"]
     model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
     run = model.runs[entry.run] = Run(entry, model.authors[inputs])
-    if not obstacle(run.facts):
+    if not run.obstacle:
         if model.candidate and model.candidate.state(entry.time) in ("waiting", "approved"):
             model.candidate.superseded_by = run.id
         model.candidate = run
@@ -58,19 +62,19 @@ def _run(model: Model, entry: Entry) -> None:
 
 def _named_run(model: Model, entry: Entry) -> Run:
     if entry.run not in model.runs:
-        raise Refusal(f"run {entry.run} is not recorded for {model.name!r}.")
+        raise NotAllowed(f"run {entry.run} is not recorded for {model.name!r}.")
     return model.runs[entry.run]
 
 
 def _require_same_hashes(run: Run, entry: Entry) -> None:
     if entry.details.get("hashes") != run.hashes:
-        raise Refusal(f"it was made for another bundle, data, policy or audit than those of run {run.id}.")
+        raise NotAllowed(f"it was made for another bundle, data, policy or audit than those of run {run.id}.")
 
 
 def _open_request(model: Model, entry: Entry) -> Run:
     run = _named_run(model, entry)
     if run.state(entry.time) != "waiting" or run is not model.candidate:
-        raise Refusal(f"run {run.id} is not waiting for a decision. {model.explain(run, entry.time)}")
+        raise NotAllowed(f"run {run.id} is not waiting for a decision. {model.explain(run, entry.time)}")
     _require_same_hashes(run, entry)
     _vouch(model, model.keys_for(run), entry)
     return run
@@ -80,12 +84,13 @@ def _approve(model: Model, entry: Entry) -> None:
     run = _open_request(model, entry)
     if entry.details.get("automatic"):
         if run.facts["approval"] != "auto" or run.needs_waiver or run.facts["needs_person"]:
-            raise Refusal(f"run {run.id} needs a person's approval.")
+            raise NotAllowed(f"run {run.id} needs a person's approval.")
     else:
         require_other_person(run, entry.by or "")
         if run.needs_waiver and not entry.details.get("waived"):
-            raise Refusal(
-                f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver (--waive)."
+            raise NotAllowed(
+                f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.",
+                keys=["waive"],
             )
     run.decision = entry
 
@@ -97,34 +102,34 @@ def _reject(model: Model, entry: Entry) -> None:
 def _publish(model: Model, entry: Entry) -> None:
     run = _named_run(model, entry)
     if run.state(entry.time) != "approved" or run.superseded_by:
-        raise Refusal(f"run {run.id} has no approval to publish. {model.explain(run, entry.time)}")
+        raise NotAllowed(f"run {run.id} has no approval to publish. {model.explain(run, entry.time)}")
     _require_same_hashes(run, entry)
     version = len(model.versions) + 1
     if entry.version != version:
-        raise Refusal(f"the next version is {version}, not {entry.version}.")
+        raise NotAllowed(f"the next version is {version}, not {entry.version}.")
     model.versions[version], model.replaced[version] = run, model.live
     model.live = run.version = version
 
 
 def _rollback(model: Model, entry: Entry) -> None:
     if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
-        raise Refusal(f"version {entry.version} of {model.name!r} was never published.")
+        raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
     _vouch(model, model.keys, entry)
     model.live = entry.version
 
 
 def _approvers(model: Model, entry: Entry) -> None:
     _vouch(model, model.keys, entry)
-    model.keys = dict(entry.details["keys"])
+    model.keys = dict(cast(ApproversDetails, entry.details)["keys"])
 
 
 def _wait(model: Model, entry: Entry) -> None:
-    _named_run(model, entry).flow_runs.append(entry.details)
+    _named_run(model, entry).flow_runs.append(cast(WaitDetails, entry.details))
 
 
 def _monitor(model: Model, entry: Entry) -> None:
     if entry.version not in model.versions:
-        raise Refusal(f"version {entry.version} of {model.name!r} was never published.")
+        raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
 
 
 _KINDS: dict[str, Callable[[Model, Entry], None]] = {

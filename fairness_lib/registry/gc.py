@@ -3,7 +3,7 @@
 import re
 import time
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.ledger import Collected
 from fairness_lib.registry.state import replay
 from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import entries_in
@@ -15,8 +15,11 @@ _OURS = re.compile(rf"(cache|artifacts|bundles)/([0-9a-f]{{64}}.*|\.[0-9a-f]{{32
 _DAY = 86_400
 
 
-def collect(store: Store, days: float, *, dry_run: bool = False) -> Document:
-    """Holds the ledger's lock, so that no run is recorded between choosing and removing."""
+def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
+    """Remove what the ledger does not refer to and nothing has used for `days`.
+
+    It holds the ledger's lock, so that no run is recorded between choosing and removing.
+    """
     with store.ledger.writing() as writing:
         keep = set()
         for model in replay(entries_in(writing.links)).values():
@@ -39,7 +42,7 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Document:
 
 
 def _unit(file: Listed) -> str:
-    """A bundle stays or goes as a whole."""
+    """Return the name under which a file is kept or removed: a bundle stays or goes as a whole."""
     return "/".join(file.name.split("/")[:2])
 
 

@@ -2,35 +2,36 @@
 
 from datetime import datetime
 
-from fairness_lib.arrays import Document
+from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.state import model_of, models
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
 
 
-def history(store: Store, name: str, at: datetime | None = None) -> Document:
+def history(store: Store, name: str, at: datetime | None = None) -> History:
     return history_of(model_of(store, name), at)
 
 
-def history_of(model: Model, at: datetime | None = None) -> Document:
+def history_of(model: Model, at: datetime | None = None) -> History:
     entries = [entry for entry in model.entries if entry.kind != "wait" and (at is None or entry.time <= at)]
     moves = [entry.version for entry in entries if entry.kind in ("publish", "rollback")]
     events = [_event(model, entry) for entry in entries]
     return {"name": model.name, "live": moves[-1] if moves else None, "events": events}
 
 
-def status(store: Store) -> Document:
-    return {"models": [_standing(store, model) for _, model in sorted(models(store).items())]}
+def status(store: Store) -> list[ModelStanding]:
+    return [_standing(store, model) for _, model in sorted(models(store).items())]
 
 
-def _event(model: Model, entry: Entry) -> Document:
-    """Exports are checked against this, so another field means another archive format."""
-    fields = {key: getattr(entry, key) for key in ("kind", "at", "by", "reason", "run", "version")}
-    return fields | {"identity": _identity(model, entry), "waived": bool(entry.details.get("waived"))}
+def _event(model: Model, entry: Entry) -> Event:
+    return Event(
+        kind=entry.kind, at=entry.at, by=entry.by, reason=entry.reason, run=entry.run, version=entry.version,
+        identity=_identity(model, entry), waived=bool(entry.details.get("waived")),
+    )  # fmt: skip
 
 
-def _identity(model: Model, entry: Entry) -> str | None:
+def _identity(model: Model, entry: Entry) -> Identity | None:
     if entry.kind in ("publish", "monitor"):
         return None
     if entry.details.get("automatic"):
@@ -38,18 +39,18 @@ def _identity(model: Model, entry: Entry) -> str | None:
     return "signed" if entry.signature in model.vouched else "self-declared"
 
 
-def _standing(store: Store, model: Model) -> Document:
+def _standing(store: Store, model: Model) -> ModelStanding:
     latest = next(reversed(model.runs.values()), None)
     return {
         "name": model.name,
         "live": model.live,
         "approvers": list(model.keys),
-        "waiting": model.waiting and _summary(store, model, model.waiting),
-        "latest": latest and _summary(store, model, latest),
+        "waiting": _summary(store, model, model.waiting) if model.waiting else None,
+        "latest": _summary(store, model, latest) if latest else None,
     }
 
 
-def _summary(store: Store, model: Model, run: Run) -> Document:
+def _summary(store: Store, model: Model, run: Run) -> RunSummary:
     waits = run.state() == "waiting"
     return {
         "run": run.id,

@@ -19,17 +19,17 @@ _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 
 
 def person(name: str) -> str:
-    """A name without case, accents, spacing, punctuation or a mail domain."""
+    """Return a name without case, accents, spacing, punctuation or a mail domain, for comparing."""
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", name).casefold()).strip().lstrip("@")
     return "".join(letter for letter in text.partition("@")[0] if unicodedata.category(letter)[0] in "LMN")
 
 
 def read_key(path: Path, passphrase: Callable[[], str]) -> Key:
-    """An OpenSSH private key. The passphrase is asked for only if the key has one."""
+    """Read an OpenSSH private key. The passphrase is asked for only if the key has one."""
     try:
         content = path.expanduser().read_bytes()
     except OSError as error:
-        raise InputError(f"--key {path}: cannot be read: {error.strerror}.") from None
+        raise InputError(f"the key {path} cannot be read: {error.strerror}.", keys=["key"]) from None
     try:
         key = serialization.load_ssh_private_key(content, None)
     except TypeError:
@@ -37,13 +37,14 @@ def read_key(path: Path, passphrase: Callable[[], str]) -> Key:
         try:
             key = serialization.load_ssh_private_key(content, secret)
         except (TypeError, ValueError):
-            raise InputError(f"--key {path}: the passphrase is wrong.") from None
+            raise InputError(f"{path}: the passphrase is wrong.") from None
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Key):
         raise InputError(
-            f"--key {path}: not an OpenSSH Ed25519 private key. Give the file without .pub, "
-            "as made by `ssh-keygen -t ed25519`."
+            f"{path}: not an OpenSSH Ed25519 private key. Give the file without .pub, "
+            "as made by `ssh-keygen -t ed25519`.",
+            keys=["key"],
         )
     return key
 

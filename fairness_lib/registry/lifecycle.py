@@ -2,35 +2,27 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import cast
 
-from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError
+from fairness_lib.gate.decision import obstacle
+from fairness_lib.records.audit import Verdict
+from fairness_lib.records.ledger import MLflowRecord, RunFacts, WaitDetails
+from fairness_lib.records.run import Hashes, RunIdentity, State
 from fairness_lib.storage.entries import Entry, now
-
-_WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
-
-
-def obstacle(facts: Document) -> str | None:
-    """Why nobody may approve a run with these recorded facts, if that is so."""
-    verdict, waive = facts["verdict"], facts["waive"]
-    if facts["failed_checks"] or not facts["hashes"]["bundle"] or verdict is None:
-        return f"A data check failed: {', '.join(facts['failed_checks']) or 'no model was trained'}."
-    if facts["failed_guards"]:
-        return f"A guard failed, which nobody can waive: {', '.join(facts['failed_guards'])}."
-    if verdict != "pass" and verdict not in _WAIVABLE[waive]:
-        return f'The verdict is {verdict}, and gate.waive = "{waive}" lets nobody approve that.'
-    return None
 
 
 @dataclass
 class Run:
+    """A recorded run, with what has become of it."""
+
     entry: Entry
     # The authors of this run and of every earlier one on the same data and policy.
     authors: list[str]
     decision: Entry | None = None
     version: int | None = None
     superseded_by: str | None = None
-    flow_runs: list[Document] = field(default_factory=list)
+    flow_runs: list[WaitDetails] = field(default_factory=list)
 
     @property
     def id(self) -> str:
@@ -45,20 +37,24 @@ class Run:
         return self.entry.by or ""
 
     @property
-    def facts(self) -> Document:
-        return self.entry.details
+    def facts(self) -> RunFacts:
+        return cast(RunFacts, self.entry.details)
 
     @property
-    def hashes(self) -> Document:
+    def hashes(self) -> Hashes:
         return self.facts["hashes"]
 
     @property
     def bundle(self) -> str:
-        return self.hashes["bundle"]
+        return self.hashes["bundle"] or ""
 
     @property
-    def verdict(self) -> str | None:
+    def verdict(self) -> Verdict | None:
         return self.facts["verdict"]
+
+    @property
+    def obstacle(self) -> str | None:
+        return obstacle(self.facts, self.facts, self.bundle)
 
     @property
     def needs_waiver(self) -> bool:
@@ -69,22 +65,22 @@ class Run:
         return datetime.fromisoformat(self.facts["expires"])
 
     @property
-    def mlflow(self) -> Document | None:
+    def mlflow(self) -> MLflowRecord | None:
         return self.facts["mlflow"]
 
     @property
     def artifacts(self) -> dict[str, str]:
         return self.entry.artifacts
 
-    def repeats(self, hashes: Document) -> bool:
+    def repeats(self, hashes: RunIdentity) -> bool:
         return all(self.hashes.get(part) == hashes.get(part) for part in ("data", "policy", "estimator"))
 
-    def state(self, at: datetime | None = None) -> str:
+    def state(self, at: datetime | None = None) -> State:
         if self.version is not None:
             return "published"
         if self.decision:
             return "approved" if self.decision.kind == "approve" else "rejected"
-        if obstacle(self.facts):
+        if self.obstacle:
             return "stopped" if self.verdict is None else "refused"
         if self.superseded_by:
             return "superseded"
@@ -93,6 +89,8 @@ class Run:
 
 @dataclass
 class Model:
+    """One model's runs and versions, as replaying its entries leaves them."""
+
     name: str
     entries: list[Entry] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
@@ -119,6 +117,10 @@ class Model:
     def windows(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == "monitor"]
 
+    def last_like(self, identity: RunIdentity) -> Run | None:
+        """Return the newest run on the same data, policy and estimator."""
+        return next((run for run in reversed(self.runs.values()) if run.repeats(identity)), None)
+
     def run_of(self, version: int) -> Run:
         if version not in self.versions:
             known = f"The newest is {len(self.versions)}" if self.versions else "None is published"
@@ -126,11 +128,14 @@ class Model:
         return self.versions[version]
 
     def keys_for(self, run: Run) -> dict[str, str]:
-        """A policy that lists approvers is never approved unsigned, even if the pins were lifted."""
+        """Return the keys that may decide on a run.
+
+        A policy that lists approvers is never approved unsigned, even if the pins were lifted.
+        """
         return self.keys or run.facts["approvers"]
 
     def explain(self, run: Run, at: datetime | None = None) -> str:
-        """Where a run stands, in a sentence."""
+        """Return where a run stands, in a sentence."""
         state, decision = run.state(at), run.decision
         if state == "published":
             later = "" if run.version == self.live else f" Version {self.live} has been made live since."

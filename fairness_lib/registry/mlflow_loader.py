@@ -10,7 +10,7 @@ PUBLICATION = "publication.json"
 
 
 def _load_pyfunc(data_path: str) -> PublishedModel:
-    """The folder is laid out as a store is, and its files are checked in the same way."""
+    """Load the model in a folder that is laid out as a store is, checking its files in the same way."""
     folder = Path(data_path)
 
     def read(name: str) -> bytes | None:

@@ -7,8 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fairness_lib.arrays import Document
 from fairness_lib.policy.operations import MLflow
+from fairness_lib.records.audit import AuditRecord
 from fairness_lib.registry.lifecycle import Run
 from fairness_lib.registry.state import model_of
 from fairness_lib.storage.bundle import bundle_name, read_bundle
@@ -29,7 +29,7 @@ _DEFAULTS = {
 
 
 def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
-    """Registers the live version once, and points the alias at it. Returns a warning if it could not.
+    """Register the live version once, and point the alias at it. Return a warning if that failed.
 
     Without `settings`, it uses those of the policy that made the newest version.
     """
@@ -115,8 +115,11 @@ def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
     return scratch / "model"
 
 
-def _figures(audit: Document) -> dict[str, float]:
-    figures = {key: audit.get(key) for key in ("rows", "accuracy", "selection_rate", "r2", "rmse")}
+def _figures(audit: AuditRecord) -> dict[str, float]:
+    overall = ("rows", "accuracy", "selection_rate", "r2", "rmse")
+    figures = {key: audit.get(key) for key in overall}
     for number, rule in enumerate(audit["rules"], 1):
-        figures |= {f"rule_{number}.{rule['metric']}.{key}": rule[key] for key in ("observed", "low", "high")}
-    return {key: value for key, value in figures.items() if value is not None}
+        figures |= {
+            f"rule_{number}.{rule['metric']}.{key}": rule.get(key) for key in ("observed", "low", "high")
+        }
+    return {key: value for key, value in figures.items() if isinstance(value, int | float)}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from fairness_lib.errors import InputError, Refusal, listing
+from fairness_lib.errors import Damaged, InputError, Refusal, listing
 from fairness_lib.registry.entry_rules import admit
 from fairness_lib.registry.identity import Key, signed
 from fairness_lib.registry.lifecycle import Model, Run
@@ -12,19 +12,18 @@ from fairness_lib.storage.entries import Entry, entries_in, head_of, now
 from fairness_lib.storage.ledger import Writing
 from fairness_lib.storage.store import Store
 
-__all__ = ["Change", "Model", "Run", "changing", "find_run", "model_of", "models", "replay"]
-
 SHORTEST_PREFIX = 4
 
 
 def replay(entries: Iterable[Entry]) -> dict[str, Model]:
+    """Return the models that these entries describe, checking each entry against the rules."""
     found: dict[str, Model] = {}
     for entry in entries:
         try:
             admit(found.setdefault(entry.name, Model(entry.name)), entry)
         except (Refusal, KeyError, TypeError, ValueError, AttributeError) as error:
             cause = error if isinstance(error, Refusal) else "its fields are not as fairgate writes them."
-            raise Refusal(
+            raise Damaged(
                 f"the ledger's {entry.kind} entry for {entry.name!r} at {entry.at} is not valid: {cause}"
             ) from None
     return found
@@ -39,7 +38,7 @@ def model_of(store: Store, name: str) -> Model:
 
 
 def find_run(store: Store, wanted: str) -> tuple[Model, Run]:
-    """By its id, or by the start of it."""
+    """Find a run by its id, or by the start of it."""
     prefix, entries = wanted.strip().lower(), entries_in(store.ledger.links())
     names = {entry.run: entry.name for entry in entries if entry.kind == "run" and entry.run}
     matches = [run for run in names if len(prefix) >= SHORTEST_PREFIX and run.startswith(prefix)]
@@ -68,6 +67,6 @@ class Change:
 
 @contextmanager
 def changing(store: Store, name: str) -> Iterator[Change]:
-    """One transaction, with the model as it stands once the lock is held."""
+    """Open one transaction on the ledger, with the model as it stands once the lock is held."""
     with store.ledger.writing() as writing:
         yield Change(replay(entries_in(writing.links, name)).get(name, Model(name)), writing)

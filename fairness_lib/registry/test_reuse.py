@@ -5,8 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from fairness_lib.arrays import Array, Document
+from fairness_lib.arrays import Array
 from fairness_lib.errors import Refusal
+from fairness_lib.records.run import Hashes
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.storage.store import Store
 
@@ -21,8 +22,8 @@ def get_keys(store: Store, ref: str) -> Array:
     return np.load(io.BytesIO(store.get(ref)), allow_pickle=False)
 
 
-def count_looks(store: Store, model: Model, hashes: Document, test_keys: str | None) -> int:
-    """Earlier runs that did not pass, on the same data or on more than half of these test rows."""
+def count_looks(store: Store, model: Model, hashes: Hashes, test_keys: str | None) -> int:
+    """Count the earlier runs that did not pass, on the same data or on over half of these test rows."""
     if test_keys is None:
         return 0
     tested = get_keys(store, test_keys)

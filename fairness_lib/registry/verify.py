@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from fairness_lib.arrays import Document
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import Damaged, InputError, Refusal
+from fairness_lib.records.ledger import Verification
 from fairness_lib.registry.integrity import require_evidence
 from fairness_lib.registry.lifecycle import Model
 from fairness_lib.registry.state import replay
@@ -29,7 +29,7 @@ class Findings:
             self.problems.append(str(refusal))
 
     def check_chain(self, links: list[Link], head: str | None) -> None:
-        """Fills in each model whose entries all keep the rules."""
+        """Check the chain of hashes, and replay each model whose entries all keep the rules."""
         self.links = links
         if head is not None and head not in {head_of(links), *(link.hash for link in links)}:
             self.problems.append(f"the head {head} is not in the ledger: entries were removed or rewritten.")
@@ -42,7 +42,7 @@ class Findings:
                 with self.noting():
                     self.models |= replay(entry for entry in entries if entry.name == name)
 
-    def document(self) -> Document:
+    def document(self) -> Verification:
         entries = [entry for model in self.models.values() for entry in model.entries]
         return {
             "ok": not self.problems,
@@ -59,11 +59,13 @@ class Findings:
 
 def checked_head(head: str | None) -> str | None:
     if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
-        raise InputError("--head must be the 64 hexadecimal digits that `fairgate verify` printed earlier.")
+        raise InputError(
+            "a head is the 64 hexadecimal digits that `fairgate verify` printed earlier.", keys=["head"]
+        )
     return head
 
 
-def verify_store(store: Store, head: str | None = None) -> Document:
+def verify_store(store: Store, head: str | None = None) -> Verification:
     head, findings = checked_head(head), Findings()
     with findings.noting():
         findings.check_chain(store.ledger.links(), head)
@@ -81,9 +83,12 @@ def verify_store(store: Store, head: str | None = None) -> Document:
 
 
 def _require_nothing_added(store: Store, bundle: str) -> None:
-    """fairgate reads only what the manifest lists, but another tool might be pointed at the folder."""
+    """Refuse a file in a bundle's folder that its manifest does not list.
+
+    fairgate would not read it, but another tool might be pointed at the folder.
+    """
     folder = bundle_name(bundle)
     listed = {f"{folder}/{name}" for name in read_bundle(store, bundle)}
     for file in store.folder.files(folder):
         if file.name not in listed and "/." not in file.name:
-            raise Refusal(f"{file.name} is not part of the bundle. Remove it.")
+            raise Damaged(f"{file.name} is not part of the bundle. Remove it.")

@@ -4,20 +4,20 @@ import json
 import re
 from collections.abc import Callable
 
-from fairness_lib.errors import Refusal
+from fairness_lib.errors import Damaged
+from fairness_lib.records.output import Files
 from fairness_lib.storage.entries import require_format, sha256
 from fairness_lib.storage.store import Store, damaged
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-Files = dict[str, bytes]
 Reader = Callable[[str], bytes | None]
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 def bundle_name(bundle: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", bundle):
-        raise Refusal(f"{bundle[:80]!r} is not the hash of a bundle.")
+        raise Damaged(f"{bundle[:80]!r} is not the hash of a bundle.")
     return f"bundles/{bundle}"
 
 
@@ -31,7 +31,10 @@ def manifest_of(files: Files) -> bytes:
 
 
 def write_bundle(store: Store, files: Files) -> str:
-    """Writing the same files again gives the same hash, and repairs any damage."""
+    """Store the files as a bundle, and return its hash.
+
+    Writing the same files again gives the same hash, and repairs any damage.
+    """
     if odd := [name for name in files if not _FILE_NAME.fullmatch(name)]:
         raise ValueError(f"{odd[0]!r} cannot name a file in a bundle")
     manifest = manifest_of(files)
@@ -43,11 +46,13 @@ def write_bundle(store: Store, files: Files) -> str:
 
 
 def read_bundle(store: Store, bundle: str) -> Files:
-    """The files that the manifest lists, and the manifest, with every byte checked."""
+    """Return the manifest and the files that it lists, with every byte checked."""
     return checked_bundle(store.folder.read, bundle)
 
 
 def checked_bundle(read: Reader, bundle: str) -> Files:
+    """Read a bundle as `read_bundle` does, from any place that is laid out as a store."""
+
     def checked(name: str, expected: str) -> bytes:
         path = f"{bundle_name(bundle)}/{name}"
         content = read(path) if _FILE_NAME.fullmatch(name) else None

@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import cast
 
-from fairness_lib.arrays import Document
-from fairness_lib.errors import Refusal
+from fairness_lib.errors import Damaged, Unsupported
+from fairness_lib.records.ledger import DecisionDetails, Details, EntryKind
 
 FORMAT = 1
 GENESIS = "0" * 64
@@ -22,30 +22,36 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def canonical(document: Any) -> str:
+def canonical(document: object) -> str:
+    """Return the one spelling of a JSON value that is hashed and signed."""
     return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
-def hash_of(document: Any) -> str:
+def hash_of(document: object) -> str:
     return sha256(canonical(document).encode())
 
 
 def require_format(found: object, known: int, what: str) -> None:
+    """Refuse a stored format that is newer than this release knows, or that is no format at all."""
     if isinstance(found, int) and found > known:
-        raise Refusal(f"{what} has format {found}, and this release reads up to {known}. Upgrade fairgate.")
+        raise Unsupported(
+            f"{what} has format {found}, and this release reads up to {known}. Upgrade fairgate."
+        )
     if not isinstance(found, int) or found < 1:
-        raise Refusal(f"{what} is damaged: it names no format. Restore it from a backup.")
+        raise Damaged(f"{what} is damaged: it names no format. Restore it from a backup.")
 
 
 @dataclass(frozen=True)
 class Entry:
-    kind: str
+    """One event in a model's life. Its fields are the ledger's format."""
+
+    kind: EntryKind
     name: str
     by: str | None = None
     reason: str | None = None
     run: str | None = None
     version: int | None = None
-    details: Document = field(default_factory=dict)
+    details: Details = field(default_factory=DecisionDetails)
     at: str = ""
     previous: str = ""
     key: str | None = None
@@ -58,13 +64,16 @@ class Entry:
 
     @property
     def artifacts(self) -> dict[str, str]:
-        return self.details.get("artifacts", {})
+        return cast(dict[str, str], self.details.get("artifacts", {}))
 
     def body(self) -> str:
         return canonical(vars(self))
 
     def statement(self) -> bytes:
-        """What is signed. It names the previous hash, so a signature fits one place in one ledger."""
+        """Return the bytes that are signed.
+
+        They name the previous hash, so a signature fits one place in one ledger.
+        """
         return b"fairgate ledger entry\n" + replace(self, signature=None).body().encode()
 
 
@@ -94,6 +103,7 @@ def head_of(links: list[Link]) -> str:
 
 
 def breaks_in(links: Iterable[Link]) -> list[str]:
+    """Return a sentence for each place where the chain of hashes does not hold."""
     problems = []
     number, previous = 0, GENESIS
     for link in links:
@@ -107,9 +117,9 @@ def breaks_in(links: Iterable[Link]) -> list[str]:
 
 
 def entries_in(links: list[Link], name: str | None = None) -> list[Entry]:
-    """The entries of one model, or of all, from a chain that must be whole."""
+    """Return the entries of one model, or of all. A broken chain is refused."""
     if problems := breaks_in(links):
-        raise Refusal(f"{problems[0]}. Run `fairgate verify`, and restore the ledger from a backup.")
+        raise Damaged(f"{problems[0]}. Run `fairgate verify`, and restore the ledger from a backup.")
     wanted = None if name is None else hash_of(name)
     return [
         _parsed(link, links[position - 1].hash if position else GENESIS)
@@ -124,7 +134,7 @@ def _parsed(link: Link, previous: str) -> Entry:
         require_format(fields["format"], FORMAT, f"ledger entry {link.number}")
         entry = Entry(**fields)
     except (ValueError, TypeError, KeyError):
-        raise Refusal(f"ledger entry {link.number} is not one that fairgate wrote.") from None
+        raise Damaged(f"ledger entry {link.number} is not one that fairgate wrote.") from None
     if entry.previous != previous or hash_of(entry.name) != link.name_hash:
-        raise Refusal(f"ledger entry {link.number} was written for another place in a ledger.")
+        raise Damaged(f"ledger entry {link.number} was written for another place in a ledger.")
     return entry

@@ -104,8 +104,9 @@ class Folder:
             raise InputError(
                 without_secrets(
                     f"the store {self.location} cannot be {doing}: {cause}. "
-                    "Check --store, its permissions and its free space (`fairgate gc` frees old cache)."
-                )
+                    "Check its address, its permissions and its free space (`fairgate gc` frees old cache)."
+                ),
+                keys=["store"],
             ) from None
 
 
@@ -131,7 +132,7 @@ def _make_durably(folder: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """The ledger must never outlive, in a power cut, the name of a file that it refers to."""
+    """Flush a folder's names to the disk, so that a power cut cannot lose a file that the ledger names."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import Damaged, InputError, Unsupported
 from fairness_lib.storage.entries import Entry, Link
 
 # Alembic's revisions, oldest first. Listing them here spares every command the import of Alembic.
@@ -33,8 +33,9 @@ def parse_address(address: str) -> sql.URL:
     if url.get_backend_name() == "sqlite" and url.database:
         return sqlite_address(url.database)
     raise InputError(
-        "--ledger must look like postgresql://USER@HOST/DATABASE or sqlite:///FILE, "
-        "with any special characters percent-encoded."
+        "a ledger's address must look like postgresql://USER@HOST/DATABASE or sqlite:///FILE, "
+        "with any special characters percent-encoded.",
+        keys=["ledger"],
     )
 
 
@@ -43,6 +44,7 @@ def sqlite_address(path: str) -> sql.URL:
 
 
 def public_address(url: sql.URL) -> str:
+    """Return a ledger's address without its passwords."""
     options = url.difference_update_query(_SECRET_OPTIONS).query
     bare = sql.URL.create(url.drivername, url.username, None, url.host, url.port, url.database, options)
     return bare.render_as_string()
@@ -93,7 +95,7 @@ class Ledger:
             return None
         revision = connection.scalar(sql.text(f"SELECT version_num FROM {SCHEMA_TABLE}"))
         if revision is not None and revision not in REVISIONS:
-            raise Refusal(
+            raise Unsupported(
                 f"the ledger has schema {revision}, and this release reads up to {REVISIONS[-1]}. "
                 "Upgrade fairgate."
             )
@@ -104,8 +106,8 @@ class Ledger:
             raise self._lost()
         return revision
 
-    def _lost(self) -> Refusal:
-        return Refusal(f"the store's ledger is missing from {public_address(self.url)}. Restore a backup.")
+    def _lost(self) -> Damaged:
+        return Damaged(f"the store's ledger is missing from {public_address(self.url)}. Restore a backup.")
 
     @contextmanager
     def _connected(self, *, lock: bool, create: bool = False) -> Iterator[sql.Connection]:
@@ -130,7 +132,7 @@ class Ledger:
         return locking if lock else []
 
     def _engine(self) -> sql.Engine:
-        """With no pool, so that nothing stays open between transactions or crosses a fork."""
+        """Return an engine with no pool, so that nothing stays open between transactions or crosses a fork."""
         if self._sqlite:
             options = {"timeout": WAIT_SECONDS, "isolation_level": None}
             return sql.create_engine(self.url, poolclass=sql.NullPool, connect_args=options)
@@ -149,9 +151,14 @@ class Ledger:
         cause = str(error.orig).strip().partition("\n")[0]
         address = public_address(self.url)
         if isinstance(error, sql.exc.OperationalError) and "no such" not in cause:
-            needs = "its permissions" if self._sqlite else "--ledger, the password (PGPASSWORD), the server"
-            return InputError(f"the ledger {address} cannot be used: {cause}. Check {needs} and free space.")
-        return Refusal(f"the ledger {address} is damaged or closed to this user: {cause}.")
+            needs = (
+                "its permissions" if self._sqlite else "its address, the password (PGPASSWORD), the server"
+            )
+            return InputError(
+                f"the ledger {address} cannot be used: {cause}. Check {needs} and free space.",
+                keys=[] if self._sqlite else ["ledger"],
+            )
+        return Damaged(f"the ledger {address} is damaged or closed to this user: {cause}.")
 
 
 def _links(connection: sql.Connection) -> list[Link]:

@@ -5,24 +5,29 @@ import json
 import os
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypedDict
 
 from sqlalchemy import URL
 
-from fairness_lib.arrays import Document
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import Damaged, InputError, Refusal
+from fairness_lib.records.output import Output, Record
 from fairness_lib.storage.entries import Link, require_format, sha256
 from fairness_lib.storage.folder import Folder
 from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
 from fairness_lib.text import without_secrets
 
-if TYPE_CHECKING:
-    from fairness_lib.records.output import Output
-
 FORMAT = 1
 MARKER = "store.json"
 REF = re.compile(r"([0-9a-f]{64})(\.\w+)*")
 _OWN_LEDGER = "ledger.sqlite"
+
+
+class Parts(TypedDict):
+    """The artifacts that make up one stage's output."""
+
+    document: str
+    tables: dict[str, str]
+    files: dict[str, str]
 
 
 class Store:
@@ -35,6 +40,7 @@ class Store:
     def open(
         cls, location: str | os.PathLike[str], ledger: str | None = None, *, create: bool = False
     ) -> "Store":
+        """Open the store at a folder or URL. An absent one reads as empty, unless `create` makes it."""
         folder = Folder(os.fspath(location))
         ledger = ledger or os.environ.get("FAIRGATE_LEDGER")
         given = parse_address(ledger) if ledger else None
@@ -63,11 +69,12 @@ class Store:
         return Ledger(self.require())
 
     def require(self) -> URL:
-        """The ledger's address, for work that makes no sense on an absent store."""
+        """Return the ledger's address, or refuse work that makes no sense on an absent store."""
         if self._address is None:
             raise InputError(
                 f"there is no store at {without_secrets(self.location)}. "
-                "Check --store, or make one with `fairgate run`."
+                "Check the address, or make one with `fairgate run`.",
+                keys=["store"],
             )
         return self._address
 
@@ -78,7 +85,10 @@ class Store:
         return self.folder.path(artifact_name(ref))
 
     def put(self, content: bytes, suffix: str = "") -> str:
-        """Always writes, which repairs a damaged copy and tells `gc` that the artifact is in use."""
+        """Store bytes under their hash, and return that reference.
+
+        It always writes, which repairs a damaged copy and tells `gc` that the artifact is in use.
+        """
         ref = sha256(content) + (f".{suffix.lstrip('.')}" if suffix else "")
         self.folder.write(artifact_name(ref), content)
         return ref
@@ -92,27 +102,26 @@ class Store:
     def intact(self, ref: str) -> bool:
         return self.folder.digest(artifact_name(ref)) == ref[:64]
 
-    def put_json(self, document: Document) -> str:
-        return self.put(json.dumps(document, indent=1, allow_nan=False).encode(), ".json")
+    def put_json(self, record: object) -> str:
+        return self.put(json.dumps(record, indent=1, allow_nan=False).encode(), ".json")
 
-    def get_json(self, ref: str) -> Document:
+    def get_json(self, ref: str) -> Any:
         return json.loads(self.get(ref))
 
-    def save(self, output: "Output") -> str:
-        parts = {
+    def save(self, output: Output[Record]) -> str:
+        """Store a stage's output, and return the reference that `load` takes."""
+        parts: Parts = {
             "document": self.put_json(output.record),
             "tables": {name: self.put(rows.to_parquet(), ".parquet") for name, rows in output.tables.items()},
             "files": {name: self.put(content) for name, content in output.files.items()},
         }
         return self.put_json(parts)
 
-    def parts(self, ref: str) -> Document:
+    def parts(self, ref: str) -> Parts:
         return self.get_json(ref)
 
-    def load(self, ref: str, tables: Collection[str] | None = None) -> "Output":
+    def load(self, ref: str, tables: Collection[str] | None = None) -> Output[Any]:
         import pandas as pd
-
-        from fairness_lib.records.output import Output
 
         parts = self.parts(ref)
         wanted = {name: part for name, part in parts["tables"].items() if tables is None or name in tables}
@@ -127,7 +136,7 @@ class Store:
         self.folder.write(name, json.dumps({"key": name, "output": ref}).encode())
 
     def cached(self, key: str) -> str | None:
-        """The output remembered under this key, if every part of it is still whole."""
+        """Return the output remembered under this key, if every part of it is still whole."""
         refs = self.indexed(_index_name(key))
         if not refs or not all(map(self.intact, refs)):
             return None
@@ -135,7 +144,7 @@ class Store:
         return refs[0]
 
     def indexed(self, name: str) -> list[str]:
-        """The output that an index file names, then its parts; nothing if either is damaged."""
+        """Return the output that an index file names, then its parts; nothing if either is damaged."""
         try:
             index = json.loads(self.folder.read(name) or b"")
             parts = self.parts(index["output"])
@@ -147,13 +156,13 @@ class Store:
 
 def artifact_name(ref: str) -> str:
     if not REF.fullmatch(ref):
-        raise Refusal(f"{ref[:80]!r} is not the name of an artifact.")
+        raise Damaged(f"{ref[:80]!r} is not the name of an artifact.")
     return f"artifacts/{ref}"
 
 
-def damaged(name: str, content: bytes | None) -> Refusal:
+def damaged(name: str, content: bytes | None) -> Damaged:
     found = "is missing" if content is None else "was changed"
-    return Refusal(f"{name} {found}. Restore it from a backup, or repeat the run that made it.")
+    return Damaged(f"{name} {found}. Restore it from a backup, or repeat the run that made it.")
 
 
 def _index_name(key: str) -> str:
@@ -161,21 +170,23 @@ def _index_name(key: str) -> str:
 
 
 def _create(folder: Folder, given: URL | None) -> bytes:
-    """The marker comes last, so a store that has one has a ledger."""
+    """Make a new store, and return its marker. That is written last, so a store with a marker has a ledger."""
     if given is None and not folder.local:
         raise InputError(
             f"the store {without_secrets(folder.location)} is not on a disk, so it needs a ledger: "
-            "give --ledger postgresql://USER@HOST/DATABASE."
+            "give one as postgresql://USER@HOST/DATABASE.",
+            keys=["ledger"],
         )
     if given is None:
         folder.make()
     ledger = Ledger(given or sqlite_address(folder.path(_OWN_LEDGER)))
     ledger.create()
-    # A mistyped --store would otherwise publish, to everyone, a bundle that nobody else can find.
+    # A mistyped store would otherwise publish, to everyone, a bundle that nobody else can find.
     if given and ledger.links() and folder.read(MARKER) is None:
         raise InputError(
             f"the ledger {public_address(given)} belongs to another store than "
-            f"{without_secrets(folder.location)}. Check --store, or give this one an empty database."
+            f"{without_secrets(folder.location)}. Check that address, or give it an empty database.",
+            keys=["store"],
         )
     marker = json.dumps({"format": FORMAT, "ledger": given and public_address(given)}, indent=1).encode()
     folder.write(MARKER, marker)
@@ -188,12 +199,13 @@ def _ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
         require_format(settings["format"], FORMAT, f"the store {without_secrets(folder.location)}")
         remembered = settings["ledger"]
     except (ValueError, KeyError, TypeError):
-        raise Refusal(f"{folder.path(MARKER)} is damaged. Restore it from a backup.") from None
+        raise Damaged(f"{folder.path(MARKER)} is damaged. Restore it from a backup.") from None
     own = parse_address(remembered) if remembered else sqlite_address(folder.path(_OWN_LEDGER))
     if given is not None and _database(given) != _database(own):
         raise InputError(
-            f"the store's ledger is {public_address(own)}, not {public_address(given)}. Leave out --ledger "
-            f"and FAIRGATE_LEDGER; if the database has moved, correct {folder.path(MARKER)}."
+            f"the store's ledger is {public_address(own)}, not {public_address(given)}. Name no ledger, "
+            f"in FAIRGATE_LEDGER either; if the database has moved, correct {folder.path(MARKER)}.",
+            keys=["ledger"],
         )
     return given or own
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairness_lib.errors import InputError, suggestion
+from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.tables.cells import as_numbers, clean
 from fairness_lib.tables.delimited import RawTable, open_delimited
@@ -63,9 +63,7 @@ def naming(origin: str) -> Iterator[None]:
 
 
 def origin_of(files: Sequence[SourceFile]) -> str:
-    return ", ".join(file.name for file in files[:3]) + (
-        f" and {len(files) - 3} more" if len(files) > 3 else ""
-    )
+    return first_few([file.name for file in files], 3)
 
 
 def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Request) -> Table:

@@ -22,10 +22,6 @@ class Sample:
     schema: Schema
     kind: DecisionKind
 
-    def __post_init__(self) -> None:
-        if isinstance(self.kind, bool):
-            object.__setattr__(self, "kind", DecisionKind.of(regression=self.kind))
-
     def __len__(self) -> int:
         return len(self.labels)
 

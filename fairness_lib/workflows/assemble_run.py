@@ -1,77 +1,119 @@
-"""Puts the stages' results together as the bundle and the run's document. The ledger adds the status."""
+"""Puts the stages' results together as a bundle and a run's record, ready for the gate."""
 
 import json
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from fairness_lib.arrays import Document
-from fairness_lib.evaluation.final_audit import CROSS_FIT
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import Checked, DataFacts
+from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Files
+from fairness_lib.records.run import Hashes, RunDraft, RunRecord, StageRecord
+from fairness_lib.registry.recording import Submission
+from fairness_lib.registry.test_reuse import put_keys
+from fairness_lib.storage.bundle import write_bundle
+from fairness_lib.storage.entries import hash_of
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.fingerprints import identity_of, library_versions
+from fairness_lib.workflows.train import Selection
 
-_UNTRAINED: Document = {
-    **dict.fromkeys(("baseline", "baseline_test", "final", "objective", "diagnosis", "thresholds")),
-    **dict.fromkeys(("chosen", "choice_reason", "champion", "incumbent")),
-    **dict.fromkeys(("guards", "candidates", "frontier", "changes", "needs_person"), ()),
-}
+
+@dataclass(frozen=True)
+class Origin:
+    """Who started a run, when, and on which files."""
+
+    author: str
+    started: str
+    snapshot: Snapshot
+    stages: list[StageRecord] = field(default_factory=list)
 
 
-def failed(checks: list[Document]) -> list[Document]:
-    return [check for check in checks if check["status"] == "fail"]
+@dataclass(frozen=True)
+class Evidence:
+    """A model's stored files, and what is known of it. Only a model that was searched for has a selection."""
+
+    model: Files
+    evaluation: Evaluation
+    champion: LiveComparison | None
+    selection: Selection | None
 
 
-def bundle_files(
-    policy: Policy, model: Files, *, audit: Document, profile: Document, versions: Mapping[str, str]
-) -> Files:
-    papers = {"policy": policy.record(), "audit": audit, "profile": profile, "versions": versions}
-    return model | {
-        f"{name}.json": json.dumps(paper, indent=1, allow_nan=False).encode()
-        for name, paper in papers.items()
+def assemble_run(
+    store: Store, policy: Policy, origin: Origin, ingested: str, checked: Checked, evidence: Evidence | None
+) -> Submission:
+    """Write the bundle, and return the run for the gate.
+
+    `ingested` refers to the stored output of ingest. With no evidence, the run has stopped at a data check.
+    """
+    data = store.load(ingested, ["exposure"] if evidence else [])
+    draft, tables = about_the_data(policy, origin, data.record, checked), store.parts(ingested)["tables"]
+    if evidence is None:
+        return Submission(draft, {"splits": tables["splits"]}, policy.mlflow, _draw)
+
+    draft = _with_evidence(draft, evidence)
+    bundle = write_bundle(store, _bundle_files(draft, evidence.model, checked))
+    draft["hashes"].update({"bundle": bundle, "audit": hash_of(draft["final"])})
+    rows = data.tables["exposure"]
+    # With no test rows the evidence is cross-fitted, and every row is audited.
+    audited = ~rows["trained"] | rows["trained"].all()
+    artifacts = {
+        "test_keys": put_keys(store, rows["key"][audited]),
+        "training_keys": put_keys(store, rows["key"][rows["trained"]]),
+        "splits": tables["splits"],
+        "exposure": tables["exposure"],
     }
+    return Submission(draft, artifacts, policy.mlflow, _draw)
 
 
-def about_the_data(policy: Policy, facts: Document, checks: list[Document]) -> Document:
-    """The whole document of a run that stopped, and the first part of any other."""
-    reason = " ".join(f"{check['name']}: {check['detail']}" for check in failed(checks))
+def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:
+    """Return the whole record of a run that stopped, which is the first part of any other."""
+    failed = " ".join(f"{c['name']}: {c['detail']}" for c in checked["checks"] if c["status"] == "fail")
+    identity = identity_of(policy, origin.snapshot.digest)
+    hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
+    return RunDraft(
+        format=1,
+        regression=policy.kind.regression,
+        evidence=policy.gate.evidence,
+        reason=failed and f"A data check failed, so nothing was trained. {failed}",
+        rows=facts["rows"], excluded=facts["excluded"], notes=facts["notes"], checks=checked["checks"],
+        baseline=None, baseline_test=None, final=None, objective=None, diagnosis=None, thresholds=None,
+        chosen=None, choice_reason=None, champion=None, incumbent=None,
+        guards=[], candidates=[], frontier=[], changes=[], needs_person=[],
+        author=origin.author, started=origin.started, files=origin.snapshot.records(), stages=origin.stages,
+        hashes={**hashes, **identity}, name=policy.name, policy=policy.record(),
+    )  # fmt: skip
+
+
+def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:
+    thresholds = json.loads(evidence.model["thresholds.json"])
+    draft = {**draft, **evidence.evaluation, "thresholds": thresholds, "champion": evidence.champion}
+    if (selection := evidence.selection) is None:
+        return draft
+    choice = selection.choice.record
     return {
-        "regression": policy.regression,
-        "evidence": policy.gate.evidence,
-        "reason": reason and f"A data check failed, so nothing was trained. {reason}",
-        "rows": facts["rows"],
-        "excluded": facts["excluded"],
-        "notes": facts["notes"],
-        "checks": checks,
-        **{key: [] if empty == () else None for key, empty in _UNTRAINED.items()},
-    }
-
-
-def about_the_model(
-    policy: Policy,
-    model: Files,
-    *,
-    assessed: Document,
-    diagnosis: Document | None,
-    choice: Document,
-    evidence: Document,
-    champion: Document | None,
-) -> Document:
-    return evidence | {
-        "baseline": assessed["audit"],
-        "diagnosis": diagnosis,
+        **draft,
+        "baseline": selection.assessed.record["audit"],
+        "diagnosis": selection.diagnosis,
         "candidates": choice["candidates"],
         "frontier": choice["frontier"],
         "chosen": choice["chosen"],
         "choice_reason": choice["reason"],
-        "thresholds": json.loads(model["thresholds.json"]),
-        "champion": champion,
-        "needs_person": _needs_person(policy, champion),
     }
 
 
-def _needs_person(policy: Policy, champion: Document | None) -> list[str]:
-    """The ledger adds the reasons that it can see for itself: a waiver, drift, looks, a worse model."""
-    reasons = []
-    if policy.gate.evidence == "cross_fit":
-        reasons.append(CROSS_FIT)
-    if champion and champion["difference"] is None:
-        reasons.append(f"It could not be compared with version {champion['version']}. {champion['detail']}")
-    return reasons
+def _bundle_files(draft: RunDraft, model: Files, checked: Checked) -> Files:
+    papers = {
+        "policy.json": draft["policy"],
+        "audit.json": draft["final"],
+        "profile.json": checked["profile"],
+        "versions.json": library_versions(),
+    }
+    return model | {
+        name: json.dumps(each, indent=1, allow_nan=False).encode() for name, each in papers.items()
+    }
+
+
+def _draw(run: RunRecord) -> str:
+    from fairness_lib.report.html import run_page
+
+    return run_page(run)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fairness_lib.arrays import Document
 from fairness_lib.errors import InputError, suggestion
+from fairness_lib.records.ledger import ArchiveHead, Exported
 from fairness_lib.registry import archive
 from fairness_lib.registry.history import history_of
 from fairness_lib.registry.lifecycle import Model, Run
@@ -20,24 +20,24 @@ from fairness_lib.storage.store import Store, artifact_name
 from fairness_lib.tables.writing import replacing
 
 
-def export(store: Store, name: str, output: Path, version: int | None = None) -> Document:
+def export(store: Store, name: str, output: Path, version: int | None = None) -> Exported:
     links = store.ledger.links()
     model = replay(entries_in(links, name)).get(name, Model(name))
     run = _featured(store, model, version)
-    manifest = {"format": archive.FORMAT, "name": name, "run": run.id, "head": head_of(links)}
+    manifest = ArchiveHead(format=archive.FORMAT, name=name, run=run.id, head=head_of(links))
     hashes = {}
     with replacing(output) as partial:
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as packed:
             for member, content in _members(store, links, model, run):
                 packed.writestr(member, content)
                 hashes[member] = sha256(content)
-            packed.writestr(archive.MANIFEST, json.dumps(manifest | {"files": hashes}, indent=1))
+            packed.writestr(archive.MANIFEST, json.dumps({**manifest, "files": hashes}, indent=1))
         digest = sha256(partial.read_bytes())
-    return manifest | {"version": run.version, "archive": str(output), "sha256": digest}
+    return {**manifest, "version": run.version, "archive": str(output), "sha256": digest}
 
 
 def _featured(store: Store, model: Model, version: int | None) -> Run:
-    """The run that the card and the report describe."""
+    """Return the run that the model card and the report describe."""
     if not model.runs:
         known = [name for name, each in models(store).items() if each.runs]
         raise InputError(f"the store has no run of {model.name!r}. {suggestion(model.name, known)}")

@@ -1,80 +1,170 @@
-"""The training stages that the pipeline caches. The model libraries load only when a stage really runs."""
+"""The stages of a run, each a function from its inputs and settings to an output that a store can keep.
 
+Model libraries load only when a stage really runs, so a cached run stays quick.
+"""
+
+import io
+import json
 from typing import TYPE_CHECKING
 
-from fairness_lib.arrays import Document
-from fairness_lib.data.dataset import Dataset
-from fairness_lib.mitigation.planning import check_trainable, plan_methods
-from fairness_lib.mitigation.search.choice import failed_method
+import pandas as pd
+
+from fairness_lib.audit.engine import require_named_groups
+from fairness_lib.checks.profile import profile_of
+from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
+from fairness_lib.data import ingest as reading
+from fairness_lib.data.dataset import TABLES, Dataset
+from fairness_lib.errors import Refusal, is_transient
+from fairness_lib.evaluation import comparison, final_audit
+from fairness_lib.evaluation.training_rows import TrainingRows, exposure_of
+from fairness_lib.mitigation.search.choice import choose_among
+from fairness_lib.models.decider import Decider
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.output import Output
+from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
+from fairness_lib.records.diagnosis import Diagnosis
+from fairness_lib.records.evaluation import Comparison, Evaluation, LiveComparison
+from fairness_lib.records.output import Files, Output
+from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
+from fairness_lib.storage.bundle import read_bundle
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.live_model import Live
+from fairness_lib.workflows.stage_settings import (
+    BaselineSettings,
+    CheckSettings,
+    EvaluationSettings,
+    IngestSettings,
+    SearchSettings,
+)
 
 if TYPE_CHECKING:
-    from fairness_lib.mitigation.candidates import Search
+    from fairness_lib.mitigation.runner import Search
 
-__all__ = [
-    "assess_baseline",
-    "baseline_inputs",
-    "check_trainable",
-    "choose",
-    "cross_fit",
-    "diagnose_baseline",
-    "failed_method",
-    "plan_methods",
-    "search_inputs",
-    "train_baseline",
-    "try_method",
-]
+Baseline = Output[BaselineRecord]
 
 
-def baseline_inputs(policy: Policy) -> Document:
-    read = {"kind", "estimator", "params", "input", "seed"}
-    return policy.model.model_dump(mode="json", include=read) | {"regression": policy.regression}
+class MethodCrashed(Exception):
+    """A mitigation method failed by a fault of its own, which is the cause. The other methods go on."""
 
 
-def search_inputs(policy: Policy) -> Document:
-    record = policy.record()
-    gate = policy.gate.standard().model_dump(mode="json") | {"loss": policy.gate.max_objective_loss}
-    data = {key: record["data"][key] for key in ("better", "legitimate")}
-    return {key: record[key] for key in ("rule", "model", "mitigation", "sensitive")} | {
-        "gate": gate,
-        "data": data,
-    }
+def ingest(snapshot: Snapshot, settings: IngestSettings) -> Output[DataFacts]:
+    """Read and split the files."""
+    dataset, sides = reading.ingest(settings.policy, snapshot)
+    tables = {name: getattr(dataset, name) for name in TABLES}
+    return Output(dataset.facts, tables | {"splits": sides, "exposure": exposure_of(dataset)})
 
 
-def train_baseline(dataset: Dataset, policy: Policy) -> Output:
-    from fairness_lib.mitigation.candidates import train
-
-    return train(dataset, policy)
+def dataset_of(ingested: Output[DataFacts]) -> Dataset:
+    return Dataset(**{name: ingested.tables[name] for name in TABLES}, facts=ingested.record)
 
 
-def assess_baseline(dataset: Dataset, policy: Policy, baseline: Output) -> Output:
-    return _search(dataset, policy, baseline).assess()
+def require_usable(dataset: Dataset, policy: Policy) -> None:
+    """Refuse, as bad input, a rule that names an absent group or an estimator that cannot fit this data.
+
+    Data that nothing could fit is left to the checks.
+    """
+    if len(dataset) and any(rule.must_judge or rule.reference is not None for rule in policy.rule):
+        require_named_groups(dataset.population(policy), policy.rule)
+    if policy.model.estimator:
+        from fairness_lib.training.baseline import tuned_learner
+        from fairness_lib.training.development import Development
+
+        labels = dataset.targets["label"].iloc[dataset.development]
+        if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:
+            tuned_learner(policy.model, policy.folder, Development.of(dataset, policy.kind))
 
 
-def diagnose_baseline(dataset: Dataset, policy: Policy, baseline: Output) -> Document:
-    return _search(dataset, policy, baseline).diagnose(dataset)
+def check(dataset: Dataset, settings: CheckSettings, live: Profile | None) -> Output[Checked]:
+    """Run the representation checks."""
+    checks = run_checks(dataset, settings.policy, live)
+    return Output({"checks": checks, "profile": None if names_with("fail", checks) else profile_of(dataset)})
 
 
-def try_method(dataset: Dataset, policy: Policy, baseline: Output, method: str) -> Output:
-    return _search(dataset, policy, baseline).attempt(method)
+def train_baseline(dataset: Dataset, settings: BaselineSettings) -> Baseline:
+    """Train the unmitigated model, and score the development rows out-of-fold."""
+    from fairness_lib.mitigation.runner import train
+
+    return train(dataset, settings.policy)
+
+
+def assess_baseline(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> Output[Assessment]:
+    """Audit the baseline on development rows, and forecast whether it will pass."""
+    return _search(dataset, settings, baseline).assess()
+
+
+def diagnose(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> Output[Diagnosis]:
+    """Find where the baseline's disparity comes from."""
+    return Output(_search(dataset, settings, baseline).diagnose(dataset))
+
+
+def try_method(
+    dataset: Dataset, settings: SearchSettings, baseline: Baseline, method: str
+) -> Output[Attempt]:
+    """Search one method's settings. Any error but a lost connection is raised as `MethodCrashed`."""
+    try:
+        return _search(dataset, settings, baseline).attempt(method)
+    except Exception as error:
+        if is_transient(error):
+            raise
+        raise MethodCrashed from error
 
 
 def choose(
-    dataset: Dataset, policy: Policy, baseline: Output, assessed: Output, tried: list[Output]
-) -> Output:
-    from fairness_lib.mitigation.search.choice import choose_among
-
-    return choose_among(lambda: _search(dataset, policy, baseline), policy, assessed, tried)
-
-
-def cross_fit(dataset: Dataset, policy: Policy, methods: list[str]) -> Output:
-    from fairness_lib.workflows.train import pool_outer_folds
-
-    return pool_outer_folds(dataset, policy, methods)
+    dataset: Dataset,
+    settings: SearchSettings,
+    baseline: Baseline,
+    assessed: Output[Assessment],
+    tried: list[Output[Attempt]],
+) -> Output[Choice]:
+    """Choose, on development rows, the one model that meets the test rows."""
+    return choose_among(lambda: _search(dataset, settings, baseline), settings.policy, assessed, tried)
 
 
-def _search(dataset: Dataset, policy: Policy, baseline: Output) -> "Search":
-    from fairness_lib.mitigation.candidates import Search
+def reaudit(
+    dataset: Dataset,
+    settings: EvaluationSettings,
+    chosen: Files,
+    baseline: Files,
+    pooled: pd.DataFrame | None,
+) -> Output[Evaluation]:
+    """Audit the chosen model on the test rows, or the `pooled` decisions of a cross-fit.
 
-    return Search.resume(dataset, policy, baseline)
+    Both models are loaded from their stored files, as `predict` would load them.
+    """
+    policy, model = settings.policy, Decider.load(chosen)
+    if pooled is None:
+        evidence = final_audit.audit_on_test_rows(dataset, policy, model, Decider.load(baseline))
+    else:
+        evidence = final_audit.audit_pooled(dataset, policy, model, pooled)
+    incumbent = comparison.against_incumbent(dataset, policy, final_audit.decisions_of(evidence))
+    return Output({**evidence.record, "incumbent": incumbent}, evidence.tables)
+
+
+def compare_with_live(
+    dataset: Dataset, settings: EvaluationSettings, evidence: Output[Evaluation], store: Store, live: Live
+) -> Output[LiveComparison]:
+    """Pair the chosen model with the live one on the same rows."""
+
+    def compared() -> Comparison:
+        if live.exposure is None:
+            return comparison.not_compared(live.damage or "")
+        bundle = read_bundle(store, live.bundle)
+        try:
+            model = Decider.load(bundle)
+        except Refusal as error:
+            return comparison.not_compared(f"The live model cannot be loaded: {error}")
+        then = json.loads(bundle["policy.json"])["data"]
+        rows = TrainingRows(
+            pd.read_parquet(io.BytesIO(store.get(live.exposure))), then["id"] or then["row_id"]
+        )
+        return comparison.against_live(
+            dataset, settings.policy, final_audit.decisions_of(evidence), model, rows
+        )
+
+    return Output({"version": live.version, **compared()})
+
+
+def _search(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> "Search":
+    from fairness_lib.mitigation.runner import Search
+
+    return Search.resume(dataset, settings.policy, baseline)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairness_lib.arrays import Document
 from fairness_lib.policy.rule import Rule
+from fairness_lib.records.evaluation import SweepPoint
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _BEFORE, _AFTER = "#D55E00", "#0072B2"
 
 
-def sweep_chart(points: Sequence[Document], parameter: str, rule: Rule) -> bytes:
+def sweep_chart(points: Sequence[SweepPoint], parameter: str, rule: Rule) -> bytes:
     table = pd.DataFrame(points).astype(dict.fromkeys(["baseline_gap", "gap", "price"], float))
     figure = Figure(figsize=(10, 4), layout="constrained")
     gaps, prices = figure.subplots(1, 2)

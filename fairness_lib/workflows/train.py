@@ -1,6 +1,6 @@
-"""Evidence for small data: the whole choice is repeated without each fold, and then decides that fold."""
+"""The order of the training stages, with no Prefect and no cache. The flow runs the same stages as tasks."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,40 +8,79 @@ import pandas as pd
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.data.splits import FOLDS, uniform
+from fairness_lib.evaluation.decisions import decide
+from fairness_lib.mitigation.planning import plan_methods
+from fairness_lib.mitigation.search.choice import failed_method
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.output import Output
+from fairness_lib.records.diagnosis import Diagnosis
+from fairness_lib.records.evaluation import Evaluation
+from fairness_lib.records.output import Files, Output
+from fairness_lib.records.search import Assessment, Attempt, Choice, FoldChoices
 from fairness_lib.workflows import stages
+from fairness_lib.workflows.stage_settings import BaselineSettings, EvaluationSettings, SearchSettings
 
 
-def pool_outer_folds(dataset: Dataset, policy: Policy, methods: list[str]) -> Output:
-    """Each fold decides for itself whether to mitigate, so nothing learnt from all rows steers it."""
-    outer, parts, chosen = dataset.targets["fold"].to_numpy(), [], []
+@dataclass(frozen=True)
+class Selection:
+    """What the development rows gave: the baseline as a candidate, any diagnosis, and the chosen model."""
+
+    assessed: Output[Assessment]
+    diagnosis: Diagnosis | None
+    choice: Output[Choice]
+
+
+def select_model(dataset: Dataset, policy: Policy, *, diagnose: bool = True) -> Selection:
+    """Train the baseline, mitigate unless it is likely to pass, and choose. No test row is read."""
+    settings = SearchSettings.of(policy)
+    baseline = stages.train_baseline(dataset, BaselineSettings.of(policy))
+    assessed = stages.assess_baseline(dataset, settings, baseline)
+    diagnosis, methods = None, []
+    if not assessed.record["likely"]:
+        diagnosis = stages.diagnose(dataset, settings, baseline).record if diagnose else None
+        methods = plan_methods(policy, diagnosis)
+    tried = [_attempt(dataset, settings, baseline, method) for method in methods]
+    return Selection(assessed, diagnosis, stages.choose(dataset, settings, baseline, assessed, tried))
+
+
+def evaluate(dataset: Dataset, policy: Policy, selection: Selection) -> Output[Evaluation]:
+    """Audit the chosen model on the evidence that the policy asks for."""
+    pooled = None
+    if policy.gate.evidence == "cross_fit":
+        pooled = cross_fit(dataset, SearchSettings.of(policy)).tables["pooled"]
+    chosen, baseline = selection.choice.files, selection.assessed.files
+    return stages.reaudit(dataset, EvaluationSettings.of(policy), chosen, baseline, pooled)
+
+
+def cross_fit(dataset: Dataset, settings: SearchSettings) -> Output[FoldChoices]:
+    """Repeat the whole selection without each fold, and let the chosen model decide on that fold.
+
+    Each fold settles for itself whether to mitigate, so nothing learnt from all rows steers it.
+    """
+    policy, outer, parts, chosen = settings.policy, dataset.targets["fold"].to_numpy(), [], []
     inner = (uniform(dataset.targets["key"].to_numpy(), 6) * FOLDS).astype(np.int8)
     dates = [feature.name for feature in dataset.schema.features if feature.kind == "date"]
     for fold in np.unique(outer):
         schema = Schema.learn(dataset.features, dates, outer != fold).to_document()
         targets = dataset.targets.assign(test=outer == fold, fold=inner)
-        own = replace(dataset, targets=targets, facts=dataset.facts | {"schema": schema})
-        baseline = stages.train_baseline(own, policy)
-        assessed = stages.assess_baseline(own, policy, baseline)
-        tried = (
-            [] if assessed.record["likely"] else [_attempt(own, policy, baseline, name) for name in methods]
-        )
-        choice = stages.choose(own, policy, baseline, assessed, tried)
-        chosen.append(choice.record["chosen"])
-        parts.append(_decided(own, choice).join(_decided(own, assessed).add_prefix("baseline_")))
+        own = replace(dataset, targets=targets, facts={**dataset.facts, "schema": schema})
+        selection = select_model(own, policy, diagnose=False)
+        chosen.append(selection.choice.record["chosen"])
+        final, before = (_decided(own, policy, each.files) for each in (selection.choice, selection.assessed))
+        parts.append(final.join(before.add_prefix("baseline_")))
     return Output({"chosen": chosen}, {"pooled": pd.concat(parts).sort_index().reset_index(drop=True)})
 
 
-def _attempt(dataset: Dataset, policy: Policy, baseline: Output, method: str) -> Output:
+def _attempt(
+    dataset: Dataset, settings: SearchSettings, baseline: stages.Baseline, method: str
+) -> Output[Attempt]:
     try:
-        return stages.try_method(dataset, policy, baseline, method)
-    except (ValueError, ArithmeticError) as error:
-        return stages.failed_method(method, error)
+        return stages.try_method(dataset, settings, baseline, method)
+    except stages.MethodCrashed as crash:
+        return failed_method(method, crash.__cause__ or crash)
 
 
-def _decided(dataset: Dataset, model: Output) -> pd.DataFrame:
-    decided = Decider.load(model.files).decide(dataset.inputs(dataset.test)).set_axis(dataset.test)
-    outcome, score = ("prediction", "prediction") if "prediction" in decided else ("favourable", "score")
-    return pd.DataFrame({"outcome": decided[outcome], "score": decided[score]})
+def _decided(dataset: Dataset, policy: Policy, model: Files) -> pd.DataFrame:
+    decided = decide(Decider.load(model), dataset, policy, dataset.test)
+    scores = decided.outcomes if decided.scores is None else decided.scores
+    return pd.DataFrame({"outcome": decided.outcomes, "score": scores}, index=dataset.test)

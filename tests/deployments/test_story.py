@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from fairness_lib.registry.runs import run_document
+from fairness_lib.registry.runs import run_record
 from fairness_lib.storage.store import Store
 from support.commands import fairgate, fairgate_process
 from support.prefect_server import without_prefect_settings
@@ -60,7 +60,7 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path):
             stream.write(slow[20_000:])
         second = serve.suspended("loans")
         request = serve.model("loans").waiting
-        reviewed = run_document(Store.open(serve.store), request.id)
+        reviewed = run_record(Store.open(serve.store), request.id)
         assert reviewed["rows"]["read"] == 8000
         assert reviewed["champion"]["version"] == 1
         assert request.bundle in serve.artifacts(second)[0]["data"]

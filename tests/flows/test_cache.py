@@ -1,5 +1,6 @@
 """What a run takes from the cache, and what it must not."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import httpx
 import pytest
 
 from support.lending import CUT_OFFS, Project, computed, loans
+from support.reports import make_run
 
 pytestmark = pytest.mark.server
 FRAME = loans(12_000, historical=1)
@@ -83,6 +85,20 @@ def test_changing_a_rule_or_the_groups_does_not_retrain_the_baseline(project):
 def test_changing_how_approval_works_computes_nothing(project):
     run = project.run(mitigation=CUT_OFFS, gate={"approval": "auto"})
     assert (computed(run), run["status"]) == ([], "published")
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [{"confidence": 0.999}, {"max_objective_loss": 0}, {"min_group_share": 0.5}, {"max_unknown_share": 0}],
+)
+def test_a_key_of_the_gate_gives_on_a_warm_cache_what_it_gives_on_a_cold_one(project, tmp_path, gate):
+    policy = project.write(mitigation=CUT_OFFS, gate=gate)
+    warm = project.command("run", policy).json
+    cold = json.loads(json.dumps(make_run(tmp_path / "cold", FRAME, mitigation=CUT_OFFS, gate=gate)))
+    assert computed(warm) == [name for name in STAGES if name not in ("ingest", "baseline")]
+    assert [warm[key] for key in ("checks", "final", "guards")] == [
+        cold[key] for key in ("checks", "final", "guards")
+    ]
 
 
 def test_changing_one_cell_recomputes_everything(project):

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 from fairness_lib import load_model
-from fairness_lib.workflows import stages
+from fairness_lib.mitigation.runner import Search
 from support.lending import AUTO, CUT_OFFS, Project, computed, loans, status_of
+from support.reports import make_run
 
 pytestmark = pytest.mark.server
 FAIR, BIASED = loans(8000, proxy=0), loans(12_000, historical=1)
@@ -165,18 +166,29 @@ def test_the_incumbent_is_compared_on_the_test_rows_with_a_warning(project):
 
 @pytest.mark.parametrize(("fault", "tries"), [(ZeroDivisionError, 1), (ConnectionResetError, 2)])
 def test_a_crash_is_recorded_and_only_a_lost_connection_is_retried(project, monkeypatch, fault, tries):
-    real, calls = stages.try_method, []
+    real, calls = Search.attempt, []
 
-    def breaks_once(dataset, policy, baseline, method):
+    def breaks_once(search, method):
         calls.append(method)
         if calls == ["reweight"]:
             raise fault("out of luck")
-        return real(dataset, policy, baseline, method)
+        return real(search, method)
 
-    monkeypatch.setattr(stages, "try_method", breaks_once)
+    monkeypatch.setattr(Search, "attempt", breaks_once)
     mitigation = CUT_OFFS | {"methods": ["reweight", "threshold"], "budget": 4}
     run = project.run(BIASED, mitigation=mitigation)
     assert calls == ["reweight"] * tries + ["threshold"]
     crashed = [each["method"] for each in run["candidates"] if "out of luck" in each["reason"]]
     assert crashed == (["reweight"] if tries == 1 else [])
     assert ("mitigate reweight" in computed(project.run(mitigation=mitigation))) == bool(crashed)
+
+
+@pytest.mark.parametrize("gate", [AUTO, {"evidence": "cross_fit"}])
+def test_the_flow_and_the_library_run_the_same_stages(project, tmp_path, gate):
+    tables = {"mitigation": CUT_OFFS, "gate": gate, "rule": {"max_gap": 0.2}}
+    for rows in (2500, 3000):
+        path = project.write(BIASED[:rows], **tables)
+        flow = project.command("run", path, "--by", "author").json
+        library = json.loads(json.dumps(make_run(tmp_path / "library", BIASED[:rows], **tables)))
+        differing = {key for key in flow if flow[key] != library[key]}
+        assert differing <= {"run", "started", "stages", "expires", "report", "splits", "bundle"}

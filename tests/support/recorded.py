@@ -12,11 +12,14 @@ from fairness_lib.errors import Refusal
 from fairness_lib.policy.schema import Policy
 from fairness_lib.registry import approvals
 from fairness_lib.registry.identity import public_line
-from fairness_lib.registry.runs import record_run
-from fairness_lib.registry.state import model_of
+from fairness_lib.registry.recording import Submission, commit, propose
+from fairness_lib.registry.state import changing, find_run, model_of
+from fairness_lib.registry.test_reuse import put_keys
 from fairness_lib.storage.bundle import write_bundle
-from fairness_lib.storage.entries import head_of
+from fairness_lib.storage.entries import hash_of, head_of
 from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.assemble_run import Origin, about_the_data
 from support.commands import fairgate
 
 
@@ -27,25 +30,29 @@ def policy_with(name="loans", tables=None, **keys):
     return Policy.model_validate(given | (tables or {}))
 
 
-def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, draw=None, **document):
+def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, draw=None, **found):
     """Each `data` number stands for another data set, with its own model and test rows."""
-    policy = policy or policy_with()
     audit = {"verdict": verdict, "rows": 100, "rules": [], "groups": []} if verdict else None
-    parts = {"policy.json": policy.record(), "audit.json": audit}
     files = files or {"model.json": json.dumps({"data": data}).encode()}
+    keys = np.arange(100) + 1000 * data if rows is None else np.array(rows)
+    return record_model(store, policy or policy_with(), f"data {data}", audit, files, keys, draw, **found)
+
+
+def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, **found):
+    """Brings a whole run record to the gate. Unless `found` says otherwise, it equals the live model."""
+    facts = {"rows": {"read": 100, "excluded": 0, "development": 0, "test": 100}, "excluded": {}, "notes": []}
+    origin = Origin("trainer", "2026-03-01T10:30:00+00:00", Snapshot([], [], []))
+    draft = about_the_data(policy, origin, facts, {"checks": [], "profile": None})
+    papers = {"policy.json": policy.record(), "audit.json": audit}
     bundle = audit and write_bundle(
-        store, files | {name: json.dumps(p).encode() for name, p in parts.items()}
+        store, files | {name: json.dumps(p).encode() for name, p in papers.items()}
     )
     live = model_of(store, policy.name).live
-    given = {"author": "trainer", "final": audit, "champion": live and {"version": live, "worse": False}}
-    keys = np.arange(100) + 1000 * data if rows is None else np.array(rows)
-    return record_run(
-        store,
-        policy,
-        given | {"hashes": {"data": f"data {data}", "bundle": bundle}} | document,
-        draw=draw or (lambda drawn: f"<p>{drawn['run']}</p>"),
-        test_keys=keys if audit else None,
-    )
+    draft |= {"final": audit, "champion": live and {"version": live, "worse": False, "difference": 0}} | found
+    draft["hashes"] |= {"data": data_hash, "bundle": bundle, "audit": audit and hash_of(draft["final"])}
+    artifacts = {"test_keys": put_keys(store, test_keys)} if audit else {}
+    submission = Submission(draft, artifacts, policy.mlflow, draw or (lambda run: f"<p>{run['run']}</p>"))
+    return commit(store, propose(store, submission))
 
 
 def key_file(path, passphrase=None):
@@ -105,3 +112,10 @@ def contend(location, ledger, worker, models, start, results):
             )
             acknowledged.append((kind, run, version, f"w{worker}", reason))
     results.put(acknowledged)
+
+
+def publish_run(store, run_id):
+    """Publishes with no new approval, as a front end with a fault might."""
+    _, found = find_run(store, run_id)
+    with changing(store, found.name) as change:
+        return approvals.publish_within(store, change, change.model.runs[found.id])

@@ -6,10 +6,11 @@ import numpy as np
 
 from fairness_lib.data import simulation
 from fairness_lib.data.ingest import ingest
+from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows import stages
+from fairness_lib.workflows.train import select_model
 
 PARITY = '{ metric = "demographic_parity", by = ["sex"], max_gap = 0.1 }'
 
@@ -73,16 +74,13 @@ def prepare(
         gate = {{ {gate} }}""",
         folder=folder,
     )
-    stages.check_trainable(policy)
+    check_trainable(policy)
     return policy, ingest(policy, Snapshot.take(["rows.parquet"], folder))[0]
 
 
 def train_on(policy, dataset):
-    baseline = stages.train_baseline(dataset, policy)
-    assessed = stages.assess_baseline(dataset, policy, baseline)
-    methods = [] if assessed.record["likely"] else stages.plan_methods(policy, None)
-    tried = [stages.try_method(dataset, policy, baseline, method) for method in methods]
-    return Trained(policy, dataset, assessed, stages.choose(dataset, policy, baseline, assessed, tried))
+    selection = select_model(dataset, policy, diagnose=False)
+    return Trained(policy, dataset, selection.assessed, selection.choice)
 
 
 def train(folder, table, **parts):

@@ -134,7 +134,7 @@ def test_names_in_the_data_cannot_add_keys_to_the_policy():
         (("simulate", "--values", "1"), "--sweep"),
         (("simulate", "--sweep", "proxy", "--values", "0,2"), "from 0 to 1"),
         (("simulate", "--sweep", "proxy", "--values", "a"), "--values"),
-        (("simulate", "--sweep", "proxy", "--rows", "10"), "Raise --rows"),
+        (("simulate", "--sweep", "proxy", "--rows", "10"), "--rows"),
         (("simulate", "--sweep", "proxy", "--method", "treshold"), "Did you mean 'threshold'?"),
     ],
 )

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from fairness_lib.errors import Refusal
-from fairness_lib.registry import approvals, lifecycle, runs, state
-from fairness_lib.registry.runs import run_document
+from fairness_lib.registry import lifecycle, recording, state
+from fairness_lib.registry.runs import run_record
 from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import now
-from support.recorded import Desk, policy_with
+from support.recorded import Desk, policy_with, publish_run
 
 AUTO = policy_with(approval="auto")
 
@@ -27,16 +27,16 @@ def test_approval_publishes_once(desk):
     assert f"fairgate approve {run['run']}" in desk.command("status").out
     for _ in range(2):
         assert desk.decide("approve", run["run"][:6], "--json").json["version"] == 1
-        assert approvals.publish(desk.store, run["run"]) == 1
+        assert publish_run(desk.store, run["run"]) == 1
     assert desk.kinds == ["run", "approve", "publish"]
     assert desk.command("history", "loans", "--json").json["events"][1]["identity"] == "self-declared"
-    assert run_document(desk.store, run["run"])["status"] == "published"
+    assert run_record(desk.store, run["run"])["status"] == "published"
 
 
 def test_nothing_is_published_without_an_approval(desk):
     run = desk.record()
     with pytest.raises(Refusal, match="no approval"):
-        approvals.publish(desk.store, run["run"])
+        publish_run(desk.store, run["run"])
     assert desk.decide("reject", run["run"]).status == 0
     assert desk.decide("approve", run["run"]).status == 3
     assert desk.kinds == ["run", "reject"]
@@ -98,9 +98,10 @@ def test_no_waiver_covers_a_guard_or_a_data_check(desk, part, verdict):
         {"checks": [{"name": "label_rate_drift", "status": "warn"}]},
         {"checks": [{"name": "copied_rows", "status": "warn"}]},
         {"policy": policy_with(approval="auto", confidence="none")},
-        {"champion": {"version": 1, "worse": True}},
+        {"champion": {"version": 1, "worse": True, "difference": -0.1}},
         {"champion": None},
-        {"needs_person": ["The evidence is indirect."]},
+        {"policy": policy_with(approval="auto", evidence="cross_fit")},
+        {"champion": {"version": 1, "worse": False, "difference": None, "detail": "No shared rows."}},
     ],
 )
 def test_automatic_approval_steps_back_from_any_doubt(desk, doubt):
@@ -143,7 +144,7 @@ def test_a_rerun_does_not_undo_a_rollback_or_a_rejection(desk):
     desk.decide("rollback", "loans")
     assert desk.record(2, policy=AUTO)["version"] == 2
     assert desk.decide("approve", second["run"]).status == 3
-    assert approvals.publish(desk.store, second["run"]) == 2
+    assert publish_run(desk.store, second["run"]) == 2
     desk.decide("reject", desk.record(3, policy=AUTO, champion=None)["run"])
     assert desk.record(3, policy=AUTO)["state"] == "rejected"
     assert desk.live == 1
@@ -167,7 +168,7 @@ def test_only_a_newer_candidate_supersedes(desk):
 
 def test_a_request_expires_and_a_rerun_opens_another(desk, monkeypatch):
     first = desk.record()
-    for module in (lifecycle, state, runs):
+    for module in (lifecycle, state, recording):
         monkeypatch.setattr(module, "now", lambda: now() + timedelta(days=14, seconds=1))
     result = desk.decide("approve", first["run"])
     assert (result.status, "expired" in result.err) == (3, True)
@@ -203,7 +204,7 @@ def test_a_bundle_whose_audit_differs_from_the_run_is_not_recorded(desk):
 
 def test_history_says_what_was_live_when(desk, monkeypatch):
     def on(day):
-        for module in (lifecycle, state, runs):
+        for module in (lifecycle, state, recording):
             monkeypatch.setattr(module, "now", lambda: datetime(2020, 3, day, 12, tzinfo=UTC))
 
     for day in (1, 2):

@@ -13,7 +13,7 @@ from fairness_lib.registry.identity import read_key, signed
 from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import Entry, head_of, now
 from support.lending import policy_text
-from support.recorded import Desk, key_file, policy_with
+from support.recorded import Desk, key_file, policy_with, publish_run
 
 
 @pytest.fixture
@@ -121,10 +121,10 @@ def test_an_entry_without_the_right_makes_nothing_live(desk, keys, tmp_path, fau
         slip_in(desk, approval, key=None if fault == "unsigned" else key)
 
     if fault == "none":
-        assert approvals.publish(desk.store, run["run"]) == 1
+        assert publish_run(desk.store, run["run"]) == 1
         return
     with pytest.raises(Refusal):
-        approvals.publish(desk.store, run["run"])
+        publish_run(desk.store, run["run"])
     slip_in(desk, Entry("publish", "loans", run=run["run"], version=1, details={"hashes": run["hashes"]}))
     with pytest.raises(Refusal, match="not valid"):
         approvals.published(desk.store, "loans")

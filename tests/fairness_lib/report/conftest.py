@@ -35,7 +35,7 @@ def _hostile(folder):
     rows = loans(4000, historical=1).rename(columns={"income": HOSTILE[0], "savings": "$x^$"})
     place = np.arange(len(rows)) % (len(HOSTILE) // 2)
     rows["sex"] = np.array(HOSTILE)[2 * place + (rows["sex"] == "male")]
-    return make_run(folder, rows, mitigation=CUT_OFFS, rule={"max_gap": 0.2}, diagnose=True)
+    return make_run(folder, rows, mitigation=CUT_OFFS, rule={"max_gap": 0.2})
 
 
 def _estimated_run(folder):
@@ -48,7 +48,7 @@ def _estimated_run(folder):
 
 
 _RUNS = {
-    "pass": lambda folder: make_run(folder, BIASED, mitigation=CUT_OFFS, diagnose=True),
+    "pass": lambda folder: make_run(folder, BIASED, mitigation=CUT_OFFS),
     "fail": lambda folder: make_run(folder, BIASED, mitigation=THRESHOLD, model={"cutoff": 0.5}),
     "inconclusive": lambda folder: make_run(folder, loans(400), mitigation=THRESHOLD, rule={"max_gap": 0.2}),
     "stopped": lambda folder: make_run(folder, BIASED.assign(sex="female")),

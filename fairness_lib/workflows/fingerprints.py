@@ -1,4 +1,4 @@
-"""What a stage's result depends on, as a hash."""
+"""Hashes of what a result depends on besides its data: the policy, the code and the libraries."""
 
 import hashlib
 import json
@@ -9,8 +9,8 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-import fairness_lib
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.run import RunIdentity
 from fairness_lib.storage.entries import hash_of
 
 LIBRARIES = (
@@ -18,39 +18,35 @@ LIBRARIES = (
     "pandas", "pyarrow", "safetensors", "scikit-learn", "scipy", "skops", "torch",
 )  # fmt: skip
 # These show or keep results, and cannot change one.
-_BYSTANDERS = ("monitoring", "registry", "report")
+_BYSTANDERS = ("gate", "monitoring", "registry", "report", "serving", "storage")
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def stage_key(stage: str, *inputs: object) -> str:
-    return digest(stage, inputs, our_code(), library_versions())
-
-
-def identity_of(policy: Policy, data_hash: str) -> dict[str, str]:
-    """Two runs with these hashes are the same run, so the first one's result stands."""
-    own = estimator_code(policy)
-    return {"data": data_hash, "policy": hash_of(policy.record())} | ({"estimator": own} if own else {})
+def identity_of(policy: Policy, data_hash: str) -> RunIdentity:
+    identity: RunIdentity = {"data": data_hash, "policy": hash_of(policy.record())}
+    return {**identity, "estimator": own} if (own := estimator_code(policy)) else identity
 
 
 @cache
 def library_versions() -> dict[str, str]:
-    """Read from the packages' metadata, so that none is imported."""
+    """Return the libraries' versions, from their metadata so that none is imported."""
     found = {name: each.version for name in LIBRARIES for each in metadata.distributions(name=name)}
     return {"python": platform.python_version(), **found}
 
 
 @cache
 def our_code() -> str:
-    library = Path(fairness_lib.__file__).parent
+    """Hash the source of the parts of this library that can change a stage's result."""
+    library = Path(__file__).parents[1]
     files = [path for path in library.rglob("*.py") if path.relative_to(library).parts[0] not in _BYSTANDERS]
-    return digest(_sources(library, files), _sources(here := Path(__file__).parent, list(here.glob("*.py"))))
+    return _sources(library, files)
 
 
 def estimator_code(policy: Policy) -> str | None:
-    """The source of the module or package of the user's estimator, which may lie beside the policy."""
+    """Hash the source of the module or package of the user's estimator, which may lie beside the policy."""
     package = (policy.model.estimator or "").replace(":", ".").partition(".")[0]
     if package in ("", "sklearn", "lightgbm"):
         return None

@@ -1,0 +1,98 @@
+"""The gate's one decision: from what a run found and what the ledger remembers, to a status with reasons."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.data import names_with
+from fairness_lib.records.evaluation import CROSS_FIT
+from fairness_lib.records.ledger import ApprovalTerms, Outcome
+from fairness_lib.records.run import RunDraft, Status
+from fairness_lib.text import count
+
+_WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
+# Checks whose mere warning leaves the decision to a person.
+_DOUBTS = {
+    "label_rate_drift": "A check warns that the data has drifted.",
+    "copied_rows": "A check warns of copied rows, so the test rows may not be new to the model.",
+}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the ledger knows of a model when a run comes to the gate."""
+
+    live: int | None = None
+    keys_pinned: bool = False
+    # Earlier runs that did not pass on the same test rows.
+    looks: int = 0
+
+
+@dataclass(frozen=True)
+class GateDecision:
+    status: Status
+    reason: str
+    # Why the policy alone may not approve the run.
+    needs_person: tuple[str, ...] = ()
+
+
+def decide(run: RunDraft, memory: Memory) -> GateDecision:
+    """Return whether a run is published, waits for a person, is refused or has stopped."""
+    outcome, terms = outcome_of(run), terms_of(run["policy"])
+    if barred := obstacle(outcome, terms, run["hashes"]["bundle"]):
+        if outcome["verdict"] is None:
+            return GateDecision("stopped", run["reason"] or barred)
+        return GateDecision("refused", barred)
+    if doubts := tuple(_doubts(run, memory)):
+        return GateDecision("awaiting_approval", " ".join(doubts), doubts)
+    if terms["approval"] == "auto":
+        return GateDecision("published", 'It passed, and the policy says approval = "auto".')
+    return GateDecision("awaiting_approval", "It passed, and the policy asks for a person's approval.")
+
+
+def obstacle(outcome: Outcome, terms: ApprovalTerms, bundle: str | None) -> str | None:
+    """Return why nobody may approve a run, if that is so. The ledger asks this again of every entry."""
+    verdict, waive = outcome["verdict"], terms["waive"]
+    if outcome["failed_checks"] or not bundle or verdict is None:
+        return f"A data check failed: {', '.join(outcome['failed_checks']) or 'no model was trained'}."
+    if outcome["failed_guards"]:
+        return f"A guard failed, which nobody can waive: {', '.join(outcome['failed_guards'])}."
+    if verdict != "pass" and verdict not in _WAIVABLE[waive]:
+        return f'The verdict is {verdict}, and gate.waive = "{waive}" lets nobody approve that.'
+    return None
+
+
+def outcome_of(run: RunDraft) -> Outcome:
+    return {
+        "verdict": run["final"]["verdict"] if run["final"] else None,
+        "failed_checks": names_with("fail", run["checks"]),
+        "failed_guards": names_with("fail", run["guards"]),
+    }
+
+
+def terms_of(policy: PolicyRecord) -> ApprovalTerms:
+    gate = policy["gate"]
+    return {"approval": gate["approval"], "waive": gate["waive"], "approvers": gate["approvers"]}
+
+
+def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
+    """Yield each reason why a person must decide, whatever `approval` says."""
+    gate, champion = run["policy"]["gate"], run["champion"]
+    if (verdict := outcome_of(run)["verdict"]) != "pass":
+        yield f"The verdict is {verdict}, so publishing takes a waiver."
+    if memory.looks:
+        yield f"{count(memory.looks, 'earlier run')} did not pass on mostly the same test rows."
+    if gate["confidence"] is None:
+        yield 'With confidence = "none", the verdict makes no allowance for chance.'
+    warned = names_with("warn", run["checks"])
+    yield from (doubt for check, doubt in _DOUBTS.items() if check in warned)
+    if champion and champion["worse"]:
+        yield f"It is clearly worse than the live version {champion['version']}."
+    if memory.live is not None and (not champion or champion["version"] != memory.live):
+        yield f"It was not compared with the live version {memory.live}."
+    if memory.keys_pinned and gate["approval"] == "auto":
+        yield "Approvers' keys are pinned for this model, so one of them must sign."
+    if gate["evidence"] == "cross_fit":
+        yield CROSS_FIT
+    if champion and champion["difference"] is None:
+        yield f"It could not be compared with version {champion['version']}. {champion['detail']}"

@@ -1,0 +1,168 @@
+"""Brings a finished run to the gate, and writes it into the ledger with the gate's decision."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+from urllib.parse import urlsplit
+
+from fairness_lib.errors import Refusal
+from fairness_lib.gate.decision import Memory, decide, outcome_of, terms_of
+from fairness_lib.policy.operations import MLflow
+from fairness_lib.policy.section import duration
+from fairness_lib.records.ledger import DecisionDetails, MLflowRecord, RunFacts
+from fairness_lib.records.run import RunDraft, RunRecord
+from fairness_lib.registry.approvals import publish_within, require_artifacts
+from fairness_lib.registry.integrity import require_evidence
+from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.runs import as_it_stands, with_paths
+from fairness_lib.registry.state import Change, changing, model_of
+from fairness_lib.registry.test_reuse import count_looks
+from fairness_lib.storage.entries import Entry, now
+from fairness_lib.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A finished run. `artifacts` are stored already, and `draw` makes its report."""
+
+    draft: RunDraft
+    artifacts: dict[str, str]
+    mlflow: MLflow | None
+    draw: Callable[[RunRecord], str]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The gate's decision on a submission, not yet in the ledger. A repeated run has no `facts` to add."""
+
+    submission: Submission
+    run: RunRecord
+    facts: RunFacts | None
+    # The state of the model that the decision was made for.
+    position: tuple[object, ...]
+
+    @property
+    def publishes(self) -> bool:
+        return self.run["status"] == "published"
+
+
+def propose(store: Store, submission: Submission) -> Proposal:
+    """Ask the gate and draw the report. That takes seconds, so it holds no lock."""
+    draft = submission.draft
+    model = model_of(store, draft["name"])
+    if earlier := _run_that_stands(store, model, draft):
+        return Proposal(submission, _repeated(store, model, earlier, draft), None, _position(model))
+
+    looks = count_looks(store, model, draft["hashes"], submission.artifacts.get("test_keys"))
+    expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
+    run = _decided(draft, model, looks, expires)
+    report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
+    facts: RunFacts = {
+        **outcome_of(run),
+        **terms_of(run["policy"]),
+        "hashes": run["hashes"],
+        "looks": looks,
+        "artifacts": submission.artifacts | {"document": store.put_json(run), "report": report},
+        "mlflow": _without_password(submission.mlflow) if submission.mlflow else None,
+        "expires": expires,
+        "needs_person": run["needs_person"],
+    }
+    return Proposal(submission, run, facts, _position(model))
+
+
+def commit(store: Store, proposal: Proposal) -> RunRecord:
+    """Record a run, publish it if the gate said so, and return it as it stands.
+
+    Both happen in one transaction. If the model has moved on since the proposal, the gate is asked again.
+    """
+    while proposal.facts is not None:
+        with changing(store, proposal.run["name"]) as change:
+            if _position(change.model) == proposal.position:
+                run = _append(store, change, proposal.run, proposal.facts)
+                return {**as_it_stands(store, change.model, run), "repeated": False}
+        proposal = propose(store, proposal.submission)
+    return proposal.run
+
+
+def _position(model: Model) -> tuple[object, ...]:
+    return len(model.runs), len(model.versions), model.live, model.keys
+
+
+def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
+    """Return the earlier run that this one only repeats, if its result still holds."""
+    run = model.last_like(draft["hashes"])
+    if run is None or run.decision:
+        return run
+    if run.state() in ("expired", "superseded"):
+        return None
+    # Checks also read the clock and the live model, and a refused estimator may have been mended.
+    same = run.hashes["audit"] == draft["hashes"]["audit"] and all(
+        run.facts.get(key) == value for key, value in outcome_of(draft).items()
+    )
+    if run.state() != "waiting" and not same:
+        return None
+    try:
+        require_evidence(store.folder.read, run)
+    except Refusal:
+        return None
+    return run
+
+
+def _repeated(store: Store, model: Model, run: Run, fresh: RunDraft) -> RunRecord:
+    record = as_it_stands(store, model, run)
+    notes = [*record["notes"], f"The data and policy are those of run {run.id}, so its result stands."]
+    if fresh["hashes"]["audit"] != run.hashes["audit"]:
+        notes.append("This run's own result differed. To put it forward, change the policy (model.seed).")
+    return {**record, "stages": fresh["stages"], "notes": notes, "repeated": True}
+
+
+def _decided(draft: RunDraft, model: Model, looks: int, expires: str) -> RunRecord:
+    decision = decide(draft, Memory(model.live, bool(model.keys), looks))
+    approvers, notes = draft["policy"]["gate"]["approvers"], list(draft["notes"])
+    if model.keys and model.keys != approvers:
+        notes.append(
+            f"The policy's approvers differ from the pinned ones ({', '.join(model.keys)}), which count. "
+            "One of those can change the list with `fairgate approvers`."
+        )
+    waits, verdict = decision.status == "awaiting_approval", outcome_of(draft)["verdict"]
+    return {
+        **cast(RunRecord, draft),
+        "run": secrets.token_hex(6),
+        "status": decision.status,
+        "reason": decision.reason,
+        "version": len(model.versions) + 1 if decision.status == "published" else None,
+        "needs_waiver": waits and verdict != "pass",
+        "expires": expires if waits else None,
+        "notes": notes,
+        "signers": list(model.keys or approvers),
+        "verdict": verdict,
+        "looks": looks,
+        "needs_person": list(decision.needs_person),
+        "report": None,
+        "splits": None,
+        "bundle": None,
+    }
+
+
+def _append(store: Store, change: Change, record: RunRecord, facts: RunFacts) -> Run:
+    name, author = record["name"], record["author"]
+    require_artifacts(store, facts["artifacts"])
+    if facts["approvers"] and not change.model.keys:
+        change.add(
+            Entry("approvers", name, author, "Listed in the policy.", details={"keys": facts["approvers"]})
+        )
+    change.add(Entry("run", name, author, record["reason"], record["run"], details=facts))
+    run = change.model.runs[record["run"]]
+    require_evidence(store.folder.read, run)
+    if record["status"] == "published":
+        details: DecisionDetails = {"hashes": run.hashes, "automatic": True}
+        change.add(Entry("approve", name, "policy", record["reason"], run.id, details=details))
+        publish_within(store, change, run)
+    return run
+
+
+def _without_password(settings: MLflow) -> MLflowRecord:
+    if (uri := settings.tracking_uri) and "://" in uri:
+        uri = uri.partition("?")[0].replace(netloc := urlsplit(uri).netloc, netloc.rpartition("@")[2], 1)
+    return {"tracking_uri": uri, "model": settings.model, "alias": settings.alias}

@@ -1,0 +1,59 @@
+"""The published model that a run is measured against."""
+
+import json
+from dataclasses import dataclass
+
+from fairness_lib.errors import Refusal
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import Profile
+from fairness_lib.records.run import RunIdentity
+from fairness_lib.registry.lifecycle import Model
+from fairness_lib.registry.state import model_of
+from fairness_lib.storage.bundle import read_bundle
+from fairness_lib.storage.store import Store
+from fairness_lib.workflows.fingerprints import identity_of
+
+
+@dataclass(frozen=True)
+class Live:
+    """The published model that a run is compared with.
+
+    If its bundle is damaged, `profile` is None and `damage` says why. That must not keep its successor from
+    being trained.
+    """
+
+    version: int
+    bundle: str
+    exposure: str | None
+    profile: Profile | None
+    damage: str | None = None
+
+
+def live_model(store: Store, policy: Policy, data_hash: str) -> Live | None:
+    model = model_of(store, policy.name)
+    version = _version_to_meet(store, model, identity_of(policy, data_hash))
+    if version is None:
+        return None
+    run = model.versions[version]
+    try:
+        profile = json.loads(read_bundle(store, run.bundle)["profile.json"])
+    except Refusal as error:
+        return Live(version, run.bundle, None, None, str(error))
+    exposure = run.artifacts.get("exposure")
+    if exposure and store.intact(exposure):
+        return Live(version, run.bundle, exposure, profile)
+    return Live(version, run.bundle, None, profile, "The record of the rows that trained it is lost.")
+
+
+def _version_to_meet(store: Store, model: Model, hashes: RunIdentity) -> int | None:
+    """Return the version to compare with.
+
+    A repeated run meets the model that it met before, and not itself once it is published.
+    """
+    earlier = model.last_like(hashes)
+    if earlier is None or not (earlier.decision or earlier.state() == "waiting"):
+        return model.live
+    if not store.intact(recorded := earlier.artifacts["document"]):
+        return model.live
+    champion = store.get_json(recorded)["champion"]
+    return champion["version"] if champion else None

@@ -1,0 +1,32 @@
+"""A whole run, from a policy's files to the ledger, with no Prefect and no cache."""
+
+from fairness_lib.policy.schema import Policy
+from fairness_lib.registry.approvals import checked_name
+from fairness_lib.registry.recording import Submission
+from fairness_lib.storage.entries import now
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows import stages
+from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.live_model import live_model
+from fairness_lib.workflows.stage_settings import CheckSettings, EvaluationSettings, IngestSettings
+from fairness_lib.workflows.train import evaluate, select_model
+
+
+def retrain(store: Store, policy: Policy, author: str) -> Submission:
+    """Run every stage, and return the run for `registry.recording` to bring to the gate."""
+    snapshot = Snapshot.take(policy.data.source, policy.folder)
+    origin = Origin(checked_name(author), now().isoformat(timespec="seconds"), snapshot)
+    ingested = stages.ingest(snapshot, IngestSettings.of(policy))
+    dataset, live = stages.dataset_of(ingested), live_model(store, policy, snapshot.digest)
+    stages.require_usable(dataset, policy)
+    checked, evidence = (
+        stages.check(dataset, CheckSettings.of(policy), live.profile if live else None).record,
+        None,
+    )
+    if checked["profile"]:
+        selection = select_model(dataset, policy)
+        audited, settings = evaluate(dataset, policy, selection), EvaluationSettings.of(policy)
+        champion = stages.compare_with_live(dataset, settings, audited, store, live).record if live else None
+        evidence = Evidence(selection.choice.files, audited.record, champion, selection)
+    return assemble_run(store, policy, origin, store.save(ingested), checked, evidence)

@@ -1,0 +1,93 @@
+"""The part of a policy that each stage may read.
+
+A settings record is both a stage's argument and its cache key. Keys that a stage does not declare are removed
+from the policy that it gets, so reading one raises an error and can never make a cached result stale.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeVar
+
+from pydantic import BaseModel
+
+from fairness_lib.policy.schema import Policy
+
+Table = TypeVar("Table", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class AllBut:
+    """Every key of a table, those added later included, except these."""
+
+    keys: frozenset[str] = frozenset()
+
+    def __contains__(self, key: str) -> bool:
+        return key not in self.keys
+
+
+WHOLE = AllBut()
+# They say who may approve and until when, and change no result.
+_APPROVAL_KEYS = frozenset({"approval", "waive", "expires_after", "approvers"})
+Reads = dict[str, AllBut | set[str]]
+_JUDGING: Reads = {"rule": WHOLE, "sensitive": WHOLE, "gate": AllBut(_APPROVAL_KEYS)}
+
+
+@dataclass(frozen=True)
+class StageSettings:
+    # For each table of the policy, the keys that the stage reads.
+    reads: ClassVar[Reads]
+    policy: Policy
+
+    @classmethod
+    def of(cls, policy: Policy) -> Self:
+        narrowed = _only(policy, set(cls.reads))
+        for name, keys in cls.reads.items():
+            table = getattr(policy, name)
+            if keys is not WHOLE:
+                many = isinstance(table, tuple)
+                vars(narrowed)[name] = tuple(_only(t, keys) for t in table) if many else _only(table, keys)
+        return cls(narrowed)
+
+    @property
+    def key(self) -> str:
+        """All that the stage can read, as text."""
+        return json.dumps(self.policy, default=lambda at: vars(at) if isinstance(at, BaseModel) else str(at))
+
+
+class IngestSettings(StageSettings):
+    reads: ClassVar = {
+        "data": AllBut(frozenset({"source"})),
+        "sensitive": WHOLE,
+        "decisions": WHOLE,
+        "rule": {"within", "given"},
+        "gate": {"evidence"},
+    }
+
+    @classmethod
+    def of(cls, policy: Policy) -> Self:
+        """Leave out the rules that name no further column, so that adding one reads nothing again."""
+        stratified = tuple(rule for rule in policy.rule if rule.within or rule.given)
+        return super().of(policy.model_copy(update={"rule": stratified}))
+
+
+class CheckSettings(StageSettings):
+    reads: ClassVar = {**_JUDGING, "data": {"better"}, "checks": WHOLE}
+
+
+class BaselineSettings(StageSettings):
+    reads: ClassVar = {"data": {"better"}, "model": {"kind", "estimator", "params", "input", "seed"}}
+
+
+class SearchSettings(StageSettings):
+    reads: ClassVar = {**_JUDGING, "data": {"better", "legitimate"}, "model": WHOLE, "mitigation": WHOLE}
+
+
+class EvaluationSettings(StageSettings):
+    reads: ClassVar = {**_JUDGING, "data": {"better"}, "model": WHOLE, "decisions": WHOLE}
+
+
+def _only(table: Table, keys: AllBut | set[str]) -> Table:
+    copy = table.model_copy()
+    for key in [key for key in vars(copy) if key not in keys]:
+        del vars(copy)[key]
+    return copy

@@ -1,0 +1,63 @@
+"""The last stages: the gate decides, and the run is published or else only recorded."""
+
+from dataclasses import dataclass, replace
+
+from fairgate.tasks.cache import Result
+from fairgate.tasks.stage import Job, progress, stage
+from fairness_lib.records.data import Checked, DataFacts
+from fairness_lib.records.diagnosis import Diagnosis
+from fairness_lib.records.evaluation import Evaluation, LiveComparison
+from fairness_lib.records.run import RunRecord
+from fairness_lib.records.search import Assessment, Choice
+from fairness_lib.registry.recording import Proposal, propose
+from fairness_lib.workflows import review
+from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.train import Selection
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The results of the stages that made and judged a model."""
+
+    audit: Result[Assessment]
+    diagnosis: Result[Diagnosis] | None
+    choice: Result[Choice]
+    evaluation: Result[Evaluation]
+    champion: Result[LiveComparison] | None
+
+
+@stage("gate")
+def ask_gate(
+    job: Job, origin: Origin, data: Result[DataFacts], checks: Result[Checked], candidate: Candidate | None
+) -> Proposal:
+    """Write the bundle and the report, with the gate's decision. A stopped run has no candidate."""
+    store, evidence = job.cache.store, _evidence(job, candidate) if candidate else None
+    submission = assemble_run(store, job.policy, origin, data.ref, job.cache.record(checks), evidence)
+
+    def draw(run: RunRecord) -> str:
+        progress("report: drawing")
+        return submission.draw(run)
+
+    return propose(store, replace(submission, draw=draw))
+
+
+def _submit(job: Job, proposal: Proposal) -> RunRecord:
+    run, warning = review.submit(job.cache.store, proposal)
+    if warning:
+        progress(warning)
+    return run
+
+
+# Records the run, approves it under the policy and makes it live, in one transaction.
+publish = stage("publish")(_submit)
+# Records a run that waits for a person, was refused or has stopped.
+record = stage("record")(_submit)
+
+
+def _evidence(job: Job, candidate: Candidate) -> Evidence:
+    cache = job.cache
+    choice = cache.load(candidate.choice, tables=False)
+    diagnosis = cache.record(candidate.diagnosis) if candidate.diagnosis else None
+    champion = cache.record(candidate.champion) if candidate.champion else None
+    selection = Selection(cache.load(candidate.audit, tables=False), diagnosis, choice)
+    return Evidence(choice.files, cache.record(candidate.evaluation), champion, selection)
