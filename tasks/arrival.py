@@ -54,7 +54,7 @@ def _seconds_since_change(path: str) -> float:
 
 
 def _open_for_writing() -> set[str]:
-    """Return the files that are open for writing, which only Linux tells, and only of this user's processes."""
+    """Return the files open for writing. Only Linux tells that, and only of this user's processes."""
     return {
         file.path
         for process in psutil.process_iter(["open_files"])

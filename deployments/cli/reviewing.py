@@ -230,8 +230,9 @@ def _status_lines(model: "ModelStanding", store: str) -> list[str]:
     if run := model["waiting"]:
         options = " --waive" * run["needs_waiver"] + " --key FILE" * run["needs_key"]
         options += store_option(store)
+        until = _minute(run["expires"] or "")
         lines += [
-            f"  Run {run['run']} by {run['author']} waits until {_minute(run['expires'] or '')}. {run['reason']}",
+            f"  Run {run['run']} by {run['author']} waits until {until}. {run['reason']}",
             f"  Report: {run['report']}",
             f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}",
         ]

@@ -132,7 +132,7 @@ class Ledger:
         return locking if lock else []
 
     def _engine(self) -> sql.Engine:
-        """Return an engine with no pool, so that nothing stays open between transactions or crosses a fork."""
+        """Return an engine with no pool, so nothing stays open between transactions or crosses a fork."""
         if self._sqlite:
             options = {"timeout": WAIT_SECONDS, "isolation_level": None}
             return sql.create_engine(self.url, poolclass=sql.NullPool, connect_args=options)

@@ -170,7 +170,7 @@ def _index_name(key: str) -> str:
 
 
 def _create(folder: Folder, given: URL | None) -> bytes:
-    """Make a new store, and return its marker. That is written last, so a store with a marker has a ledger."""
+    """Make a new store, and return its marker. That comes last, so a store with one has a ledger."""
     if given is None and not folder.local:
         raise InputError(
             f"the store {without_secrets(folder.location)} is not on a disk, so it needs a ledger: "
