@@ -15,6 +15,8 @@ _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusi
 _DOUBTS = {
     "label_rate_drift": "A check warns that the data has drifted.",
     "copied_rows": "A check warns of copied rows, so the test rows may not be new to the model.",
+    "repeated_people": "A check warns that rows may share a person, so the evidence is less than it seems.",
+    "approved_only": "A check warns that the data may lack the people who were refused.",
 }
 
 

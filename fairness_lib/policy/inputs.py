@@ -49,6 +49,7 @@ class Data(FileFormat):
     exclude: dict[str, Several[Value]] = Field(default_factory=dict)
     id: str | None = None
     row_id: str | None = None
+    cluster: str | None = None
     weight: str | None = None
     time: str | None = None
     window: Duration | None = None

@@ -38,6 +38,7 @@ class DataRecord(TypedDict):
     exclude: dict[str, list[Value]]
     id: str | None
     row_id: str | None
+    cluster: NotRequired[str]
     weight: str | None
     time: str | None
     window: str | None

@@ -86,7 +86,10 @@ class Policy(Section):
     @model_validator(mode="after")
     def _the_label_has_one_job(self) -> Self:
         data = self.data
-        jobs = {f"data.{key}": getattr(data, key) for key in ("id", "row_id", "weight", "time", "split")}
+        jobs = {
+            f"data.{key}": getattr(data, key)
+            for key in ("id", "row_id", "cluster", "weight", "time", "split")
+        }
         jobs |= {f"sensitive.{name}": self.column_of(name) for name in self.sensitive}
         for job, column in jobs.items():
             if data.label and column and match_key(column) == match_key(data.label):
@@ -109,6 +112,9 @@ class Policy(Section):
         """Return what a reviewer signs: every key that can change a result, with defaults filled in."""
         document = self.model_dump(mode="json", exclude=_OPERATIONAL)
         document["data"]["source"] = [without_secrets(source) for source in self.data.source]
+        # A key that the first release lacked is left out unless set, so an unchanged policy keeps its hash.
+        if self.data.cluster is None:
+            del document["data"]["cluster"]
         if self.model.estimator:
             del document["model"]["kind"]
         return cast(PolicyRecord, document)

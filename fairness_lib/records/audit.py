@@ -56,6 +56,15 @@ class GroupRecord(GroupFigures):
     intervals: dict[str, list[float | None]]
 
 
+class UnprovedGroup(TypedDict):
+    """A group that is too small to judge, and whose figure is not proved to be within the limit."""
+
+    by: list[str]
+    group: list[str]
+    # Its figure is observed beyond the limit, though that is not proved either.
+    observed_breach: bool
+
+
 class Finding(TypedDict):
     """What one comparison of groups showed. The figures are gaps, or ratios under `min_ratio`."""
 
@@ -71,6 +80,7 @@ class Finding(TypedDict):
     unjudged: list[list[str]]
     under_min_rate: list[list[str]]
     warnings: list[str]
+    exceptions: NotRequired[list[UnprovedGroup]]
 
 
 class StratumGroups(TypedDict, total=False):
@@ -139,3 +149,8 @@ class FilesAudit(AuditRecord):
     files: list[FileRecord]
     ll144: list[Ll144Table] | None
     report: NotRequired[str]
+
+
+def exceptions_of(audit: AuditRecord) -> list[UnprovedGroup]:
+    """Return the groups that a pass does not cover, rule by rule."""
+    return [group for rule in audit["rules"] for group in rule.get("exceptions", [])]
