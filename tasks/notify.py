@@ -52,11 +52,11 @@ def webhook_of(policy: Policy) -> str | None:
 
 
 def send(policy: Policy, lines: list[str]) -> bool:
-    """Post a message to the policy's webhook, and return whether it was delivered."""
+    """Post a message to the policy's webhook. Return False if there is one, and it did not take it."""
     text = "\n".join(_inert(line) for line in lines if line)
     try:
         if (url := webhook_of(policy)) is None:
-            return False
+            return True
         trouble = _deliver(url, {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False})
     except InputError as error:
         trouble = str(error)
@@ -116,8 +116,11 @@ def announce_run(policy: Policy, document: RunRecord, link: str | None = None) -
     return send(policy, [*lines, link or ""])
 
 
-def raise_alarm(policy: Policy, document: WindowRecord) -> None:
-    """Announce an alarm, and ask for retraining if the policy says so. What that makes meets the gate."""
+def raise_alarm(policy: Policy, document: WindowRecord) -> bool:
+    """Announce an alarm, and ask for retraining if the policy says so. What that makes meets the gate.
+
+    Return whether the notice was delivered, which it is where there is no webhook.
+    """
     lines = [
         f"fairgate: alarm on {document['name']}, version {document['version']}, "
         f"in {count(document['rows'], 'new row')}.",
@@ -127,7 +130,7 @@ def raise_alarm(policy: Policy, document: WindowRecord) -> None:
         lines.append(
             "Retraining was requested." if _request_retraining(policy) else "Retraining did not start."
         )
-    send(policy, lines)
+    return send(policy, lines)
 
 
 def _request_retraining(policy: Policy) -> bool:

@@ -119,5 +119,5 @@ def test_the_address_may_come_from_the_environment(monkeypatch, capsys):
 
 
 def test_with_no_webhook_nothing_is_said(capsys):
-    assert not notify.send(policy_with(""), ["hello"])
+    assert notify.raise_alarm(policy_with(""), alarm("drift"))
     assert capsys.readouterr().err == ""
