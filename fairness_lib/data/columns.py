@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.units import joined_units
 from fairness_lib.data.splits import id_keys, uniform
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.decision_kind import DecisionKind
@@ -31,11 +32,30 @@ def audit_columns(policy: Policy) -> list[str]:
     """Return the columns that every audit under this policy reads, besides labels and decisions."""
     strata = [name for name in strata_names(policy) if name not in policy.sensitive]
     data = policy.data
-    return [*sensitive_columns(policy), *strata, *data.exclude, *filter(None, (data.id, data.weight))]
+    others = filter(None, (data.id, data.cluster, data.weight))
+    return [*sensitive_columns(policy), *strata, *data.exclude, *others]
 
 
 def id_columns(data: Data) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (data.id, data.row_id))))
+
+
+def verbatim_columns(data: Data) -> tuple[str, ...]:
+    """Return the columns whose values are names, so that "007" must not be read as 7."""
+    return tuple(dict.fromkeys(filter(None, (*id_columns(data), data.cluster))))
+
+
+def read_units(table: Table, data: Data) -> Array | None:
+    """Return a code from 0 for each row's independent unit, or None where every row is its own.
+
+    Rows that share an `id` or a `cluster` are one unit, so a person with rows in two clusters joins them.
+    """
+    if data.cluster and (blank := table[data.cluster].isna()).any():
+        raise InputError(
+            f"row {blank.idxmax() + 1:,} has no value in {data.cluster!r}, the cluster. Give it one, or "
+            f'leave such rows out with exclude = {{ "{data.cluster}" = [""] }}.'
+        )
+    return joined_units(*(id_keys(table[name]) for name in (data.id, data.cluster) if name))
 
 
 def require_unique_rows(table: Table, data: Data) -> None:
@@ -175,7 +195,6 @@ def rows_of(
     """Return a table's rows as an audit needs them, with these outcomes, labels and scores."""
     memberships = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships)
-    person = None if policy.data.id is None else pd.factorize(id_keys(table[policy.data.id]))[0]
     return AuditRows(
         outcomes=outcomes.astype(
             policy.kind.pick(yes_or_no=np.dtype(bool), numeric=outcomes.dtype), copy=False
@@ -185,7 +204,7 @@ def rows_of(
         strata=read_strata(table, policy, groups),
         scores=scores,
         weights=read_weights(table, policy.data),
-        clusters=None if person is None or person.max(initial=-1) + 1 == len(person) else person,
+        clusters=read_units(table, policy.data),
         memberships=memberships,
         better=policy.data.better,
     )

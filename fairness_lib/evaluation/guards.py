@@ -69,6 +69,9 @@ def _balance(rows: AuditRows, policy: Policy) -> tuple[float, float]:
 
 def _r2(rows: AuditRows, policy: Policy) -> tuple[float, float]:
     assert rows.labels is not None
+    rows = rows.take(np.flatnonzero(~np.isnan(rows.labels)))
+    if rows.labels is None or not len(rows):
+        return np.nan, np.nan
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     spread = weights * (rows.labels - np.average(rows.labels, weights=weights)) ** 2
     if not spread.any():

@@ -20,8 +20,16 @@ def mean_with_bounds(values: Array, clusters: Array | None, policy: Policy) -> t
     return float(means.mean[0]), float((means.mean - reach)[0]), float((means.mean + reach)[0])
 
 
-def contest(rival: Array, candidate: Array, clusters: Array | None, policy: Policy) -> Contest:
-    """Compare two models, given each row's part in the objective under each."""
+def contest(
+    rival: Array, candidate: Array, clusters: Array | None, policy: Policy, labels: Array | None = None
+) -> Contest:
+    """Compare two models, given each row's part in the objective under each.
+
+    Rows whose label is NaN have no part in it, and are no evidence, so they are left out.
+    """
+    if labels is not None and (known := ~np.isnan(labels)).any():
+        rival, candidate = rival[known] * known.mean(), candidate[known] * known.mean()
+        clusters = None if clusters is None else clusters[known]
     difference, low, high = mean_with_bounds(candidate - rival, clusters, policy)
     return {
         "rows": len(rival),

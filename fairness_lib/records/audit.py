@@ -99,6 +99,8 @@ class RuleResult(RuleRecord, Finding):
     description: str
     estimated: bool
     strata: NotRequired[list[StratumFinding]]
+    # Why the verdict is worse than the figures alone would make it. The reason starts with these.
+    held_back: NotRequired[list[str]]
 
 
 class AuditRecord(TypedDict):

@@ -3,7 +3,7 @@
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName
 from fairness_lib.policy.record import DataRecord, DecisionsRecord, PolicyRecord, RuleRecord
-from fairness_lib.records.audit import AuditRecord, Finding, GroupRecord, RuleResult
+from fairness_lib.records.audit import AuditRecord, Finding, GroupRecord, RuleResult, exceptions_of
 from fairness_lib.report.formatting import beside, group_name, named, percent, some, style_for
 
 MEASURES: dict[FigureName, str] = {
@@ -101,6 +101,20 @@ def left_unjudged(audit: AuditRecord) -> list[str]:
     """Name the groups that were too small to judge, in one sentence or none."""
     names = dict.fromkeys(named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"])
     return [f"Too small to judge, so no pass covers them: {some(list(names))}."] if names else []
+
+
+def pass_except(audit: AuditRecord) -> str | None:
+    """Return "Pass, except for …" with the groups that a pass does not cover; None for any other audit."""
+    groups = sorted(exceptions_of(audit), key=lambda group: not group["observed_breach"])
+    names = list(dict.fromkeys(named(group["by"], group["group"]) for group in groups))
+    return f"Pass, except for {some(names, 3)}" if names and audit["verdict"] == "pass" else None
+
+
+def seen_beyond(audit: AuditRecord) -> list[str]:
+    """Name the unjudged groups that are observed beyond a limit, in one sentence or none."""
+    groups = [group for group in exceptions_of(audit) if group["observed_breach"]]
+    names = list(dict.fromkeys(named(group["by"], group["group"]) for group in groups))
+    return [f"Observed beyond a limit, on too few rows to prove it: {some(names)}."] if names else []
 
 
 def left_unruled(audit: AuditRecord) -> list[str]:

@@ -21,12 +21,12 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
-    id_columns,
     read_decisions,
     read_labels,
     require_unique_rows,
     rows_of,
     strata_names,
+    verbatim_columns,
 )
 from fairness_lib.data.features import type_features
 from fairness_lib.errors import InputError, listing
@@ -122,7 +122,8 @@ def _decisions(policy: Policy) -> Decisions:
 def _can_stream(policy: Policy) -> bool:
     data = policy.data
     return (
-        not (data.id or data.row_id or data.weight or any(a.probabilities for a in policy.sensitive.values()))
+        not (data.id or data.row_id or data.cluster or data.weight)
+        and not any(attribute.probabilities for attribute in policy.sensitive.values())
         and _decisions(policy).favourable_from != "median"
         and all(rule.rates and not rule.given for rule in policy.rule)
     )
@@ -130,7 +131,7 @@ def _can_stream(policy: Policy) -> bool:
 
 def _request(policy: Policy, *more: str | None) -> Request:
     named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
-    return Request(tuple(dict.fromkeys(filter(None, named))), verbatim=id_columns(policy.data))
+    return Request(tuple(dict.fromkeys(filter(None, named))), verbatim=verbatim_columns(policy.data))
 
 
 def _lists(policy: Policy) -> list[tuple[str, str, Sequence[Value]]]:

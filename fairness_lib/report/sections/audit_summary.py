@@ -8,6 +8,8 @@ from fairness_lib.report.explanations import (
     kind_of,
     left_unjudged,
     left_unruled,
+    pass_except,
+    seen_beyond,
     subject_of,
     who_is_affected,
 )
@@ -24,6 +26,10 @@ _ACTIONS = {
     "fail": "Take this to whoever owns the decisions, and ask why the groups differ and what will change.",
     "inconclusive": "Do not treat this as a pass. Ask for the missing evidence, and for a new audit.",
 }
+_EXCEPTIONS_ACTION = (
+    "Decide whether the decisions may stand while nothing is proved for the groups named above. "
+    "To require proof for one, list it under the rule's must_judge."
+)
 _ALARM_ACTIONS = [
     "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",
     "An alarm by itself withdraws nothing.",
@@ -64,7 +70,8 @@ def cautions_of(audit: AuditRecord) -> list[str]:
     """Return what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
     warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
     estimated = [ESTIMATE] if any(rule["estimated"] for rule in audit["rules"]) else []
-    return [*estimated, *left_unjudged(audit), *left_unruled(audit), *dict.fromkeys(warnings)]
+    groups = [*seen_beyond(audit), *left_unjudged(audit), *left_unruled(audit)]
+    return [*estimated, *groups, *dict.fromkeys(warnings)]
 
 
 def rows_wanted(audit: AuditRecord) -> list[str]:
@@ -77,12 +84,13 @@ def rows_wanted(audit: AuditRecord) -> list[str]:
 
 def audit_summary(audit: FilesAudit) -> Summary:
     noun = kind_of(audit).pick(yes_or_no="decision", numeric="prediction")
+    partial = pass_except(audit)
     return Summary(
-        tone=tone_of(audit["verdict"]),
-        headline=HEADLINES[audit["verdict"]],
+        tone="doubt" if partial else tone_of(audit["verdict"]),
+        headline=partial or HEADLINES[audit["verdict"]],
         meaning=meaning_of(audit, count(audit["rows"], noun)),
         affected=who_is_affected(audit),
-        action=[_ACTIONS[audit["verdict"]], *rows_wanted(audit)],
+        action=[_EXCEPTIONS_ACTION if partial else _ACTIONS[audit["verdict"]], *rows_wanted(audit)],
         cautions=list(dict.fromkeys([*cautions_of(audit), *audit["notes"]])),
     )
 
