@@ -52,13 +52,16 @@ def retrain(
     live = live_model(job.cache.store, job.policy, snapshot.digest)
     checks = check_representation(job, data, live)
     stopped = names_with("fail", job.cache.record(checks)["checks"])
-    candidate = None if stopped else _best_candidate(job, data, live, dask)
+    candidate = None if stopped else _best_candidate(job, snapshot, data, live, dask)
+    unattended.take_waiting_answers(job.cache.store, job.policy)
     proposal = ask_gate(job, Origin(job.author, started, snapshot, job.stages), data, checks, candidate)
     run = publish(job, proposal) if proposal.publishes else record(job, proposal)
     return unattended.announce_and_wait(job.cache.store, job.policy, run)
 
 
-def _best_candidate(job: Job, data: Result[DataFacts], live: Live | None, dask: str | None) -> Candidate:
+def _best_candidate(
+    job: Job, snapshot: Snapshot, data: Result[DataFacts], live: Live | None, dask: str | None
+) -> Candidate:
     baseline = train_baseline(job, data)
     audit = audit_baseline(job, data, baseline)
     diagnosis, methods = None, []
@@ -69,7 +72,7 @@ def _best_candidate(job: Job, data: Result[DataFacts], live: Live | None, dask: 
     choice = choose(job, data, baseline, audit, tried)
     folds = cross_fit(job, data, baseline) if job.policy.gate.evidence == "cross_fit" else None
     evaluation = reaudit(job, data, audit, choice, folds)
-    champion = compare_with_live(job, data, evaluation, live) if live else None
+    champion = compare_with_live(job, data, evaluation, live, snapshot) if live else None
     return Candidate(audit, diagnosis, choice, evaluation, champion)
 
 

@@ -6,9 +6,10 @@ from fairness_lib.records.data import DataFacts
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Assessment, Choice, FoldChoices
+from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows import stages
 from fairness_lib.workflows.live_model import Live
-from fairness_lib.workflows.stage_settings import EvaluationSettings
+from fairness_lib.workflows.stage_settings import EvaluationSettings, IngestSettings
 
 
 @stage("re-audit")
@@ -33,14 +34,16 @@ def reaudit(
 
 @stage("compare with the live model")
 def compare_with_live(
-    job: Job, data: Result[DataFacts], evaluation: Result[Evaluation], live: Live
+    job: Job, data: Result[DataFacts], evaluation: Result[Evaluation], live: Live, snapshot: Snapshot
 ) -> Result[LiveComparison]:
     cache = job.cache
 
     def compute(settings: EvaluationSettings) -> Output[LiveComparison]:
+        sides = cache.store.load(data.ref, ["splits"]).tables["splits"]
+        source = stages.Source(snapshot, IngestSettings.of(job.policy), sides)
         return stages.compare_with_live(
-            cache.dataset(data), settings, cache.load(evaluation), cache.store, live
+            cache.dataset(data), settings, cache.load(evaluation), cache.store, live, source
         )
 
-    inputs = [cache.content(data), cache.record(data)["keyed_by"], evaluation.ref, vars(live)]
+    inputs = [data.ref, snapshot.digest, IngestSettings.of(job.policy).key, evaluation.ref, vars(live)]
     return job.run("compare with live", EvaluationSettings.of(job.policy), inputs, compute)

@@ -22,7 +22,9 @@ MIN_COMMON_ROWS = 10
 
 
 def label_table(labels: pd.Series, groups: pd.DataFrame) -> pd.DataFrame:
-    """Rows, and the label's mean and variance, for everyone and each known group."""
+    """Rows, and the label's mean and variance, for everyone and each known group, among labelled rows."""
+    if labels.hasnans:
+        labels, groups = labels.dropna(), groups[labels.notna()]
     everyone = pd.Series(pd.Categorical.from_codes(np.zeros(len(labels), np.int8), [EVERYONE]), labels.index)
     parts = []
     for attribute, column in [("", everyone), *groups.items()]:
@@ -37,10 +39,13 @@ def label_table(labels: pd.Series, groups: pd.DataFrame) -> pd.DataFrame:
 
 def profile_of(dataset: Dataset) -> Profile:
     """Return the summary that later runs compare their data with. It holds no person's row."""
-    return {
+    profile: Profile = {
         "labels": label_table(dataset.targets["label"], dataset.groups).to_dict("records"),
         "features": {feature.name: feature.kind for feature in dataset.schema.features},
     }
+    if "label_values" in dataset.facts:
+        profile["label_values"] = dataset.facts["label_values"]
+    return profile
 
 
 def label_scale(dataset: Dataset, kind: DecisionKind) -> float:
@@ -56,7 +61,7 @@ def drift_table(dataset: Dataset, live: Profile | None, kind: DecisionKind) -> p
 
     A change that is not significant counts as 0.
     """
-    labels, days = dataset.targets["label"], dataset.context["time"]
+    labels, days = dataset.targets["label"], dataset.context["time"].where(dataset.labelled)
     pairs = []
     if live is not None:
         pairs.append(
@@ -109,7 +114,7 @@ def label_leaks(dataset: Dataset, kind: DecisionKind) -> pd.Series:
 def leak_strengths(dataset: Dataset, target: pd.Series, *, numeric: bool = False) -> pd.Series:
     """How well each feature alone gives the target: balanced accuracy on held-out rows, or correlation."""
     draw = uniform(dataset.targets["key"].to_numpy(), 4)
-    use = (draw < LEAK_ROWS / max(len(draw), 1)) & (target != UNKNOWN).to_numpy()
+    use = (draw < LEAK_ROWS / max(len(draw), 1)) & (target.notna() & (target != UNKNOWN)).to_numpy()
     features, target = dataset.features[use], target[use]
     if numeric:
         numbers = features.select_dtypes("number")

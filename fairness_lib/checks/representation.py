@@ -23,6 +23,7 @@ from fairness_lib.text import UNKNOWN, count, match_key
 MIN_DEVELOPMENT_ROWS = 30
 MIN_LABEL_ROWS = 5
 EQUAL = 0.9999
+MOST_APPROVED = 0.97
 Figures = Iterable[tuple[str, float]]
 
 
@@ -77,7 +78,7 @@ def further_checks(dataset: Dataset, policy: Policy, live: Profile | None) -> It
     labels = profile.label_table(dataset.targets["label"], dataset.groups)
     groups = labels[labels["attribute"] != ""]
     yield from _mistakes(dataset, policy, live)
-    yield from _representation(groups, policy, live)
+    yield from _representation(dataset, groups, policy, live)
     yield from _history(dataset, groups, policy, live)
     yield from _measurement(dataset, policy)
     yield from _provability(dataset, policy, population)
@@ -95,8 +96,10 @@ def essential_failures(dataset: Dataset, policy: Policy) -> list[str]:
 
 def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
     rows = dataset.facts["rows"]
-    sides = [(f"{rows['development']} to train on", rows["development"] / MIN_DEVELOPMENT_ROWS)]
-    sides += [(f"{rows['test']} to test on", rows["test"])] if policy.gate.evidence == "test" else []
+    training, testing = (int(dataset.labelled[side].sum()) for side in (dataset.development, dataset.test))
+    labelled = " with a label" if rows.get("unlabelled") else ""
+    sides = [(f"{training}{labelled} to train on", training / MIN_DEVELOPMENT_ROWS)]
+    sides += [(f"{testing}{labelled} to test on", float(testing))] if policy.gate.evidence == "test" else []
     yield Check("rows", sides, f"{count(len(dataset), 'usable row')}.", "Too few rows", low=1)
     labels = dataset.targets["label"].iloc[dataset.development]
     outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
@@ -152,14 +155,25 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterato
         "Remove the copies, or set data.id to the column that names the person.",
         high=MAX_COPIED_SHARE,
     )
-    unlabelled = dataset.facts["excluded"].get("no label", 0)
+    unlabelled = dataset.facts["rows"].get("unlabelled", 0)
     yield Check(
         "missing_labels",
         [(count(unlabelled, "row"), unlabelled)],
         "Every row has a label.",
-        "Left out for want of a label",
+        "Audited, but left out of training for want of a label",
+        remedy="If labels are missing for a reason, figures that need them describe the labelled rows only.",
         high=0,
     )
+    if "incumbent" in dataset.context and policy.kind is DecisionKind.YES_OR_NO:
+        approved = dataset.context["incumbent"].dropna()
+        yield Check(
+            "approved_only",
+            [(f"{approved.mean():.0%} of them", approved.mean())] if len(approved) else [],
+            "The data holds people whom the incumbent refused.",
+            "The incumbent approved nearly every row on file",
+            remedy="A verdict then says little about applicants. Add those who were refused, with no label.",
+            high=MOST_APPROVED,
+        )
     if live is not None:
         old, new = (
             {(match_key(name), kind) for name, kind in each["features"].items()}
@@ -174,8 +188,12 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterato
         )
 
 
-def _representation(groups: pd.DataFrame, policy: Policy, live: Profile | None) -> Iterator[Check]:
+def _representation(
+    dataset: Dataset, labelled: pd.DataFrame, policy: Policy, live: Profile | None
+) -> Iterator[Check]:
     limits = policy.checks
+    # Every row counts toward a group's size, with or without a label.
+    groups = profile.label_table(dataset.targets["label"].fillna(0), dataset.groups).query("attribute != ''")
     sizes = [(f"{row.what} has {row.rows:,}", row.rows) for row in groups.itertuples()]
     yield Check(
         "group_counts",
@@ -187,7 +205,7 @@ def _representation(groups: pd.DataFrame, policy: Policy, live: Profile | None) 
     if policy.kind is DecisionKind.YES_OR_NO:
         cells = [
             (f"{row.what} has {round(share * row.rows)} {kind}", round(share * row.rows))
-            for row in groups.itertuples()
+            for row in labelled.itertuples()
             for kind, share in (("favourable", row.mean), ("unfavourable", 1 - row.mean))
         ]
         yield Check(
@@ -216,7 +234,7 @@ def _representation(groups: pd.DataFrame, policy: Policy, live: Profile | None) 
         )
     if live is not None:
         old = {match_key(row["what"]): row["what"] for row in live["labels"] if row["attribute"]}
-        new = {match_key(what): what for what in groups["what"]}
+        new = {match_key(what): what for what in labelled["what"]}
         changes = [
             (f"{new[key]} appeared" if key in new else f"{old[key]} vanished", 1)
             for key in sorted(old.keys() ^ new.keys())

@@ -47,6 +47,11 @@ class Dataset:
         return np.flatnonzero(~self.targets["test"])
 
     @property
+    def labelled(self) -> Array:
+        """Whether each row has a label. The others train nothing, but are decided on and audited."""
+        return self.targets["label"].notna().to_numpy()
+
+    @property
     def audited_rows(self) -> int:
         """The number of rows in the final audit: the test rows, or all under cross-fitting."""
         return self.facts["rows"]["test"] or len(self)
@@ -70,7 +75,7 @@ class Dataset:
             labels=self.targets["label"].to_numpy(),
             strata=self.part(STRATUM),
             weights=self.targets["weight"].to_numpy() if "weight" in self.targets else None,
-            clusters=self.context["person"].to_numpy() if "person" in self.context else None,
+            clusters=self.context["unit"].to_numpy() if "unit" in self.context else None,
             memberships={
                 name: self.part(f"{CHANCE}{name}:")
                 for name, each in policy.sensitive.items()

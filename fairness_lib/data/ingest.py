@@ -1,5 +1,7 @@
 """From a policy's files to a split data set."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -14,13 +16,16 @@ from fairness_lib.data.columns import (
     read_labels,
     read_memberships,
     read_strata,
+    read_units,
     read_weights,
     require_unique_rows,
     sensitive_columns,
+    verbatim_columns,
 )
 from fairness_lib.data.dataset import CHANCE, RAW, STRATUM, Dataset
 from fairness_lib.data.features import Schema, type_features
-from fairness_lib.errors import InputError, suggestion
+from fairness_lib.errors import InputError, first_few, suggestion
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.records.data import DataFacts
@@ -28,9 +33,10 @@ from fairness_lib.tables.dates import to_days
 from fairness_lib.tables.headers import UNNAMED, Request
 from fairness_lib.tables.reading import Table, naming, read_header, read_table
 from fairness_lib.tables.sources import Snapshot
-from fairness_lib.tables.values import is_numeric
-from fairness_lib.text import count, match_key
+from fairness_lib.tables.values import distinct, is_numeric
+from fairness_lib.text import count, match_key, tidy
 
+MOST_LABEL_VALUES = 100
 SIDES = ("development", "test", "excluded")
 
 
@@ -49,11 +55,41 @@ def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
         return prepare(policy, table)
 
 
+def with_features(
+    dataset: Dataset,
+    sides: pd.DataFrame,
+    policy: Policy,
+    snapshot: Snapshot,
+    names: list[str],
+    codes: list[str],
+) -> Dataset:
+    """Return the data set with these columns too, read again from its files, where they have them.
+
+    Another model may need a column that this policy drops. Those in `codes` are categories.
+    """
+    on_hand = dataset.inputs(np.arange(0))
+    wanted = tuple(name for name in names if name not in on_hand)
+    if not wanted:
+        return dataset
+    # With the columns that ingest read, the same lines count as rows.
+    request = _request(policy)
+    request = replace(
+        request, required=(), optional=(*request.required, *wanted), verbatim=(*request.verbatim, *codes)
+    )
+    sparse = [*filter(None, (policy.data.label, policy.data.split)), *id_columns(policy.data)]
+    table = read_table(snapshot.files, policy.data, request, sparse).take(
+        (sides["side"] != SIDES[2]).to_numpy()
+    )
+    snapshot.require_unchanged()
+    more, _ = type_features(table, [name for name in wanted if name in table], codes, policy.data.date_format)
+    return replace(dataset, features=dataset.features.join(more))
+
+
 def _roles(policy: Policy) -> list[str]:
     """Columns that have another job, and so are not features unless listed."""
     data, decisions = policy.data, policy.decisions
     as_features = {policy.column_of(name) for name, each in policy.sensitive.items() if each.feature}
-    named = [data.label, data.id, data.row_id, data.weight, data.time, data.split]
+    named = [data.label, data.id, data.row_id, data.cluster, data.weight, data.time, data.split]
     named += [decisions.column, decisions.score] if decisions else []
     return [
         *filter(None, named),
@@ -61,7 +97,7 @@ def _roles(policy: Policy) -> list[str]:
     ]
 
 
-def _read(policy: Policy, snapshot: Snapshot) -> Table:
+def _request(policy: Policy) -> Request:
     data = policy.data
     related = [name for each in policy.sensitive.values() for name in each.related]
     required = (
@@ -71,15 +107,32 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
         *data.legitimate,
         *related,
     )
-    request = Request(
+    return Request(
         required=tuple(dict.fromkeys(required)),
         others=data.features is None,
         skip=data.drop,
-        verbatim=(*id_columns(data), *data.categorical),
+        verbatim=(*verbatim_columns(data), *data.categorical),
     )
+
+
+def _read(policy: Policy, snapshot: Snapshot) -> Table:
+    data, request = policy.data, _request(policy)
     headers = [read_header(file, data, request) for file in snapshot.files]
     known = {name.strip() or f"{UNNAMED}{i}" for header in headers for i, name in enumerate(header)}
     known |= {""} if any(name.startswith(UNNAMED) for name in known) else set()
+    # A file of applicants who were refused has no outcome, and often no account's id or side of the split.
+    lacking = {
+        name: [
+            file.basename
+            for file, header in zip(snapshot.files, headers, strict=True)
+            if not _has(header, name)
+        ]
+        for name in filter(None, (data.label, data.split, *id_columns(data)))
+    }
+    sparse = tuple(name for name, files in lacking.items() if 0 < len(files) < len(headers))
+    request = replace(
+        request, required=tuple(n for n in request.required if n not in sparse), optional=sparse
+    )
     request.select(headers[0], snapshot.files[0].name)
     for key in ("drop", "categorical"):
         for name in getattr(data, key):
@@ -88,12 +141,17 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
                     f"{snapshot.files[0].name}: data.{key} names {name!r}, and there is no such column. "
                     f"{suggestion(name, sorted(known))}"
                 )
-    table = read_table(snapshot.files, data, request)
+    table = read_table(snapshot.files, data, request, sparse)
     snapshot.require_unchanged()
     table.notes += snapshot.notes
+    table.notes += [f"There is no column {name!r} in {first_few(lacking[name])}." for name in sparse]
     if "" in known and data.features is None:
         table.notes.append("A column with no name is not a feature.")
     return table
+
+
+def _has(header: list[str], name: str) -> bool:
+    return match_key(name) in map(match_key, header)
 
 
 def _feature_names(policy: Policy, table: Table) -> list[str]:
@@ -115,9 +173,9 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
     return names
 
 
-def _exclusions(policy: Policy, table: Table, labels: Array, days: Array | None) -> dict[str, Array]:
+def _exclusions(policy: Policy, table: Table, days: Array | None) -> dict[str, Array]:
     data = policy.data
-    reasons = {"listed in exclude": excluded_rows(table, data), "no label": np.isnan(labels)}
+    reasons = {"listed in exclude": excluded_rows(table, data)}
     if days is not None and (data.window or data.test == "latest"):
         reasons["no date"] = np.isnan(days)
     if days is not None and data.window:
@@ -133,20 +191,24 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
     labels = read_labels(table, data)
     days = None if data.time is None else to_days(table[data.time], data.date_format)
     usable, excluded = np.ones(read, bool), {}
-    for reason, rows in _exclusions(policy, table, labels, days).items():
+    for reason, rows in _exclusions(policy, table, days).items():
         excluded[reason], usable = int((rows & usable).sum()), usable & ~rows
     if not usable.all():
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
     features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
-    keys = _keys(policy, table, features)
-    test = _test_rows(policy, table, keys, days)
+    table = _with_stand_in_ids(policy, table, features, np.isnan(labels))
+    keys, units = _keys(policy, table, features), read_units(table, data)
+    together = splits.unit_keys(splits.id_keys(table[data.cluster]), units) if data.cluster else keys
+    test = _test_rows(policy, table, keys, together, days, np.isnan(labels))
     memberships = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships, keys)
-    targets = pd.DataFrame({"label": labels, "test": test, "fold": splits.folds_of(keys), "key": keys})
+    targets = pd.DataFrame({"label": labels, "test": test, "fold": splits.folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
     context = _context(policy, table, groups, memberships, keys, days)
+    if units is not None:
+        context["unit"] = units
 
     # Under test = "latest", a tested person's earlier rows would let the model recognise them.
     keep = (
@@ -160,16 +222,40 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
         for part in (features, targets, groups, context)
     ]
     sizes = np.bincount(sides, minlength=3).tolist()
+    unlabelled = int(np.isnan(labels[keep]).sum())
+    if unlabelled:
+        table.notes.append(
+            f"{count(unlabelled, 'row')} with no label: decided on and counted in selection rates, "
+            "but left out of training and of every figure that needs a label."
+        )
     facts: DataFacts = {
-        "rows": {"read": read, "excluded": sizes[2], "development": sizes[0], "test": sizes[1]},
+        "rows": {
+            "read": read,
+            "excluded": sizes[2],
+            "development": sizes[0],
+            "test": sizes[1],
+            "unlabelled": unlabelled,
+        },
         "excluded": {reason: rows for reason, rows in excluded.items() if rows},
         "schema": Schema.learn(tables[0], dates, ~test[keep]).to_document(),
         "keyed_by": data.id or data.row_id,
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
     }
+    if policy.kind is DecisionKind.YES_OR_NO and data.label:
+        facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)
     return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
+
+
+def _with_stand_in_ids(policy: Policy, table: Table, features: pd.DataFrame, unlabelled: Array) -> Table:
+    """Name by its content each unlabelled row that has no id, as a refused applicant has no account."""
+    for name in id_columns(policy.data):
+        if (absent := unlabelled & table[name].isna().to_numpy()).any():
+            ids = table[name].astype(object)
+            ids[absent] = [f"no id {key}" for key in splits.content_keys(features[absent])]
+            table = Table(table.frame.assign(**{ids.name: ids.astype("category")}), table.origin, table.notes)
+    return table
 
 
 def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
@@ -179,15 +265,19 @@ def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
     return splits.id_keys(table[column]) if column else splits.content_keys(features)
 
 
-def _test_rows(policy: Policy, table: Table, keys: Array, days: Array | None) -> Array:
+def _test_rows(
+    policy: Policy, table: Table, keys: Array, together: Array, days: Array | None, unlabelled: Array
+) -> Array:
+    """Return whether each row is a test row. Rows that are equal in `together` are drawn as one."""
     data = policy.data
     if policy.gate.evidence == "cross_fit" or not len(keys):
         return np.zeros(len(keys), bool)
     if data.split:
-        return splits.by_column(table[data.split], keys)
+        stated = ~unlabelled | table[data.split].notna().to_numpy()
+        return splits.by_column(table[data.split], keys, stated)
     if data.test == "latest" and days is not None:
-        return splits.by_time(days, data.test_share)
-    return splits.by_hash(keys, data.test_share)
+        return splits.by_time(days, data.test_share, ~unlabelled)
+    return splits.by_hash(together, data.test_share)
 
 
 def _context(

@@ -60,21 +60,31 @@ def by_hash(keys: Array, share: float) -> Array:
     return uniform(keys, 1) < share
 
 
-def by_column(column: pd.Series, keys: Array) -> Array:
-    """Return a mask of the rows that a column of "train" and "test" marks for testing."""
+def by_column(column: pd.Series, keys: Array, stated: Array) -> Array:
+    """Return the test rows that a column names. Rows that are not `stated` are drawn at the same share."""
     test = is_among(column, ["test"])
-    if (stray := ~test & ~is_among(column, ["train"])).any():
+    if (stray := stated & ~test & ~is_among(column, ["train"])).any():
         raise InputError(
             f'column {column.name!r} must hold "train" or "test", and has {listing(column[stray].unique())}.'
         )
-    if np.isin(keys[test], keys[~test]).any():
+    if np.isin(keys[test], keys[stated & ~test]).any():
         raise InputError(
             f"column {column.name!r} puts rows of one id on both sides. A person's rows stay together."
         )
-    return test
+    if stated.all() or not stated.any():
+        return test
+    # The same share keeps the mix of labelled and unlabelled rows among the test rows.
+    drawn = by_hash(keys, test[stated].mean())
+    return np.where(np.isin(keys, keys[stated]), np.isin(keys, keys[test]), drawn)
 
 
-def by_time(days: Array, share: float) -> Array:
-    """Return a mask of the latest `share` of the rows. Those of one moment stay together."""
-    edge = np.quantile(days, 1 - share, method="higher")
-    return days > edge if edge == days.min() else days >= edge
+def unit_keys(keys: Array, units: Array | None) -> Array:
+    """Give all rows of a unit one key: the least of theirs, so that it does not depend on their order."""
+    return keys if units is None else pd.Series(keys).groupby(units).transform("min").to_numpy()
+
+
+def by_time(days: Array, share: float, labelled: Array) -> Array:
+    """Return the latest rows: that share of the labelled ones, and all others since. A moment stays whole."""
+    known = days[labelled] if labelled.any() else days
+    edge = np.quantile(known, 1 - share, method="higher")
+    return days > edge if edge == known.min() else days >= edge

@@ -23,7 +23,8 @@ def diagnose_development(
 
     `score` and `decisions` are as for `diagnose`. `decisions` has one entry for each development row.
     """
-    rows, features = dataset.development, list(dataset.features)
+    known = dataset.labelled[dataset.development]
+    rows, features = dataset.development[known], list(dataset.features)
     present = [name for name, attribute in policy.sensitive.items() if not attribute.related]
     shares = {
         name: dict(
@@ -41,7 +42,7 @@ def diagnose_development(
         related={n: _as_spelled(a.related, features) for n, a in policy.sensitive.items() if a.related},
         reference_shares=shares,
         score=score,
-        decisions=decisions,
+        decisions=None if decisions is None else decisions[known],
         seed=policy.model.seed,
     )
     diagnosis["caveats"] += [

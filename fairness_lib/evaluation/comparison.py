@@ -26,9 +26,9 @@ def against_live(
         return not_compared("The live model predicts another kind of label.")
     unseen = never_trained(dataset, trained_on.rows, trained_on.keyed_by, live.schema.names)
     shared = candidate.among(unseen[candidate.positions])
-    if len(shared.positions) < MIN_SHARED_ROWS:
+    if (rows := int(dataset.labelled[shared.positions].sum())) < MIN_SHARED_ROWS:
         return not_compared(
-            f"Only {count(len(shared.positions), 'audited row')} can be shown not to have trained the live "
+            f"Only {count(rows, 'audited row')} can be shown not to have trained the live "
             "model. With data.id, rows are recognised even after their features change."
         )
     try:
@@ -53,8 +53,8 @@ def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> I
         else "The incumbent may have been trained on these rows, which would flatter it. It is in the clear "
         "only where every audited row's data.time is later than decisions.trained_until."
     )
-    if known.sum() < MIN_SHARED_ROWS:
-        result = not_compared(f"The incumbent decided only {count(int(known.sum()), 'audited row')}.")
+    if (rows := int((known & dataset.labelled[candidate.positions]).sum())) < MIN_SHARED_ROWS:
+        result = not_compared(f"The incumbent decided only {count(rows, 'audited row')} with a label.")
     else:
         rival = Decided(candidate.positions, outcomes).among(known)
         result = _compare(dataset, policy, candidate.among(known), rival, "the incumbent")
@@ -71,7 +71,7 @@ def not_compared(why: str) -> Comparison:
 def _compare(dataset: Dataset, policy: Policy, candidate: Decided, rival: Decided, who: str) -> Comparison:
     objective = Objective.of(policy, dataset)
     own, other = candidate.rows(dataset, policy), rival.rows(dataset, policy)
-    result = contest(gains(objective, other), gains(objective, own), own.clusters, policy)
+    result = contest(gains(objective, other), gains(objective, own), own.clusters, policy, own.labels)
     if None in result.values():
         return not_compared(f"The objective is undefined on the rows shared with {who}.")
     standing = (

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.audit.holding import hold_back
+from fairness_lib.audit.periods import judge_newest
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation import guards
@@ -13,9 +15,16 @@ from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
 from fairness_lib.evaluation.paired import changes
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import CROSS_FIT, Evaluation, ObjectiveRecord
 from fairness_lib.records.output import Output
+
+_TUNED = "Cross-fitting cannot prove a mitigated model: its folds' errors cancel, and the bundle's do not."
+_BUNDLE_DIFFERS = (
+    "The pooled folds are within the limit, but the bundle itself is not proved so on the same rows."
+)
+_TEST_ROWS = 'Set evidence = "test", with a test_share of up to 0.5, so that the bundle itself is audited.'
 
 
 def audit_on_test_rows(
@@ -23,26 +32,43 @@ def audit_on_test_rows(
 ) -> Output[Evaluation]:
     """Audit the chosen model on the test rows, beside the baseline."""
     final, before = (decide(model, dataset, policy, dataset.test) for model in (chosen, baseline))
-    return weigh(dataset, policy, final, before)
+    evidence = weigh(dataset, policy, final, before)
+    if dataset.context["time"].notna().any():
+        everyone, sealed = np.arange(len(dataset)), dataset.targets["test"].to_numpy()
+        for audit, model in (
+            (evidence.record["final"], chosen),
+            (evidence.record["baseline_test"], baseline),
+        ):
+            _judge_newest(audit, dataset, policy, decide(model, dataset, policy, everyone), sealed)
+    return evidence
 
 
 def audit_pooled(
-    dataset: Dataset, policy: Policy, chosen: DecisionMaker, pooled: pd.DataFrame
+    dataset: Dataset, policy: Policy, chosen: DecisionMaker, pooled: pd.DataFrame, *, mitigated: bool
 ) -> Output[Evaluation]:
-    """Audit the out-of-fold decisions of a cross-fit, which cover every row."""
+    """Audit the out-of-fold decisions of a cross-fit, which cover every row.
+
+    A mitigated model never passes on them. Each fold's model errs in its own direction as it is tuned to the
+    rules, and those errors cancel in the pool, while the bundle keeps its own.
+    """
     everyone = np.arange(len(dataset))
     final, before = (
         Decided(everyone, pooled[f"{prefix}outcome"].to_numpy(), pooled[f"{prefix}score"].to_numpy())
-        for prefix in ("", "baseline_")
+        for prefix in ("" if mitigated else "baseline_", "baseline_")
     )
-    # The bundle has seen these rows, so they prove nothing of its gaps. They can still show it broken.
+    # The bundle has seen these rows, so they prove nothing of its gaps. They can still speak against it.
     bundle = decide(chosen, dataset, policy, everyone)
     evidence = weigh(dataset, policy, replace(final, flips=bundle.flips), before)
+    audit = evidence.record["final"]
+    for index, own in enumerate(bundle.audit(dataset, policy)["rules"]):
+        if audit["rules"][index]["verdict"] == "pass" and (mitigated or own["verdict"] != "pass"):
+            hold_back(audit, index, _TUNED if mitigated else _BUNDLE_DIFFERS, advice=_TEST_ROWS)
+    _judge_newest(audit, dataset, policy, final)
     broken = {
         guard["name"]: guard for guard in _soundness(dataset, policy, bundle) if guard["status"] == "fail"
     }
     evidence.record["guards"] = [broken.get(guard["name"], guard) for guard in evidence.record["guards"]]
-    evidence.record["final"]["warnings"].append(CROSS_FIT)
+    audit["warnings"].append(CROSS_FIT)
     return evidence
 
 
@@ -75,6 +101,13 @@ def gains(objective: Objective, rows: AuditRows) -> Array:
     """Return each row's part in the objective."""
     assert rows.labels is not None
     return objective.gains(rows.outcomes, rows.labels, rows.weights)
+
+
+def _judge_newest(
+    audit: AuditRecord, dataset: Dataset, policy: Policy, everyone: Decided, sealed: Array | None = None
+) -> None:
+    days = dataset.context["time"].to_numpy(float)
+    judge_newest(audit, everyone.rows(dataset, policy), days, policy.rule, policy.gate.standard(), sealed)
 
 
 def _soundness(dataset: Dataset, policy: Policy, decided: Decided) -> list[CheckResult]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.rates import divide
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Costs
@@ -25,16 +26,17 @@ class Objective:
     @classmethod
     def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
         labels = dataset.targets["label"].to_numpy()[dataset.development]
-        model, rare = policy.model, min(labels.mean(), 1 - labels.mean()) < RARE_LABEL
+        model, rare = policy.model, min(rate := np.nanmean(labels), 1 - rate) < RARE_LABEL
         usual = "balanced_accuracy" if rare else "accuracy"
         name = "negative_cost" if model.costs else model.objective or usual
         decisions = cls(name, model.costs, model.selection_rate, model.cutoff)
         return policy.kind.pick(yes_or_no=decisions, numeric=cls("r2"))
 
     def gains(self, outcomes: Array, labels: Array, weights: Array | None = None) -> Array:
-        """Return each row's part in the objective, which is their mean."""
-        labels = labels.astype(float)
-        weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
+        """Return each row's part in the objective, which is their mean. A row with no label has none."""
+        known = ~np.isnan(labels := labels.astype(float))
+        weights = known * (1.0 if weights is None else weights)
+        labels, weights = np.where(known, labels, 0), divide(weights, weights.mean())
         mean = float(np.mean(weights * labels))
         if self.name == "r2":
             return weights * (1 - (outcomes - labels) ** 2 / (np.mean(weights * (labels - mean) ** 2) or 1))

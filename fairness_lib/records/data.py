@@ -1,6 +1,6 @@
 """What ingest and the representation checks found out about a data set."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 FeatureKind = Literal["number", "date", "category"]
 
@@ -18,6 +18,8 @@ class RowsRead(TypedDict):
 class RowCounts(RowsRead):
     development: int
     test: int
+    # Of the development and test rows, those with no label. Runs of the first release left them out.
+    unlabelled: NotRequired[int]
 
 
 class FeatureRecord(TypedDict):
@@ -34,6 +36,7 @@ class DataFacts(TypedDict):
     # The column that identifies rows, if any does.
     keyed_by: str | None
     notes: list[str]
+    label_values: NotRequired[list[str]]
 
 
 class CheckResult(TypedDict):
@@ -58,6 +61,8 @@ class Profile(TypedDict):
 
     labels: list[LabelSummary]
     features: dict[str, FeatureKind]
+    # How a yes-or-no label was spelled.
+    label_values: NotRequired[list[str]]
 
 
 class Checked(TypedDict):

@@ -66,8 +66,13 @@ def origin_of(files: Sequence[SourceFile]) -> str:
     return first_few([file.name for file in files], 3)
 
 
-def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Request) -> Table:
-    """Read the requested columns of these files into one cleaned table."""
+def read_table(
+    files: Sequence[SourceFile], spelling: FileFormat, request: Request, may_lack: Sequence[str] = ()
+) -> Table:
+    """Read the requested columns of these files into one cleaned table.
+
+    A column in `may_lack` is missing in the rows of a file that does not have it.
+    """
     notes: list[str] = []
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
     for number, file in enumerate(files):
@@ -75,6 +80,9 @@ def read_table(files: Sequence[SourceFile], spelling: FileFormat, request: Reque
             with _plain_errors(file, spelling):
                 refuse_too_many_cells(file, request)
         for piece in read_pieces(file, spelling, request, notes):
+            for name in may_lack:
+                if match_key(name) not in map(match_key, piece.column_names):
+                    piece = piece.append_column(name, pa.nulls(len(piece), pa.string()).dictionary_encode())
             own = dict(zip(map(match_key, piece.column_names), piece.column_names, strict=True))
             if number and (odd := sorted(own.keys() ^ columns.keys())):
                 name = own.get(odd[0]) or columns[odd[0]][0]

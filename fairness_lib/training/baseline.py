@@ -31,9 +31,11 @@ def tuned_learner(model: Model, folder: Path, development: Development, estimato
     """Return the learner, ready to train: boosting is sized, and a user's estimator is tried out."""
     learner = make_learner(model, folder, {}, estimator)
     if isinstance(learner, Boosting):
-        return learner.tuned(development.without(0), development.sample.take(development.folds == 0))
+        return learner.tuned(
+            development.without(0), development.sample.take(development.folds == 0).labelled()
+        )
     if hasattr(learner, "try_out"):
-        learner.try_out(development.sample)
+        learner.try_out(development.sample.labelled())
     return learner
 
 

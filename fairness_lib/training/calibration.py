@@ -17,7 +17,7 @@ def advantages(margins: Array, sample: Sample, objective: Objective, *, by_group
     """Each row's expected gain from a favourable decision over an unfavourable one."""
     from sklearn.linear_model import LogisticRegression
 
-    rate = float(np.average(sample.labels, weights=sample.weights))
+    rate = sample.label_rate
     chances = np.full(len(margins), rate)
     if 0 < rate < 1:
         standard = (margins - margins.mean()) / (margins.std() or 1)
@@ -28,7 +28,8 @@ def advantages(margins: Array, sample: Sample, objective: Objective, *, by_group
             member = sample.groups[:, None] == np.arange(min(sample.group_count, 30))
             columns += [0.15 * member, 0.1 * member * standard[:, None]]
         basis = np.hstack(columns)
-        model = LogisticRegression(solver="newton-cholesky").fit(basis, sample.labels, sample.unequal_weights)
+        known, model = sample.labelled(), LogisticRegression(solver="newton-cholesky")
+        model.fit(basis[sample.has_label], known.labels, known.unequal_weights)
         chances = model.predict_proba(basis)[:, 1]
     tn, fp, fn, tp = objective.payoffs(rate)
     return sample.weights * (chances * (tp - fn) + (1 - chances) * (fp - tn))

@@ -67,7 +67,8 @@ class Development:
         return cls(sample, folds, positions)
 
     def without(self, fold: int) -> Sample:
-        return self.sample.take(self.folds != fold)
+        """Return the rows of the other folds that can train a model."""
+        return self.sample.take((self.folds != fold) & self.sample.has_label)
 
     def on_first_fold(self, train: Train, most_rows: int | None = None) -> Trial:
         """Train on the other folds, and return that model with its margins on the first."""
@@ -79,7 +80,7 @@ class Development:
         margins = (first or self.on_first_fold(train)).margins.copy()
         for fold in np.unique(self.folds)[1:]:
             self._scored(train(self.without(fold)), fold, margins)
-        return Trial(margins, cache(lambda: train(self.sample)))
+        return Trial(margins, cache(lambda: train(self.sample.labelled())))
 
     def _scored(self, scorer: Scorer, fold: int, margins: Array) -> Array:
         rows = self.folds == fold

@@ -29,6 +29,19 @@ class Sample:
         parts = {name: getattr(self, name)[rows] for name in ("matrix", "labels", "weights", "groups")}
         return replace(self, **parts)
 
+    @property
+    def has_label(self) -> Array:
+        return ~np.isnan(self.labels)
+
+    def labelled(self) -> "Sample":
+        """Return the rows that have a label, which are all that a learner may be given."""
+        return self if self.has_label.all() else self.take(self.has_label)
+
+    @property
+    def label_rate(self) -> float:
+        known = self.has_label
+        return float(np.average(self.labels[known], weights=self.weights[known]))
+
     def head(self, most: int) -> "Sample":
         """Return at most this many rows, evenly spaced."""
         if len(self) <= most:

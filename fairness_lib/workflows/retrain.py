@@ -27,6 +27,9 @@ def retrain(store: Store, policy: Policy, author: str) -> Submission:
     if checked["profile"]:
         selection = select_model(dataset, policy)
         audited, settings = evaluate(dataset, policy, selection), EvaluationSettings.of(policy)
-        champion = stages.compare_with_live(dataset, settings, audited, store, live).record if live else None
+        source = stages.Source(snapshot, IngestSettings.of(policy), ingested.tables["splits"])
+        champion = (
+            stages.compare_with_live(dataset, settings, audited, store, live, source).record if live else None
+        )
         evidence = Evidence(selection.choice.files, audited.record, champion, selection)
     return assemble_run(store, policy, origin, store.save(ingested), checked, evidence)

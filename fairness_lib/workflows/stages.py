@@ -5,6 +5,7 @@ Model libraries load only when a stage really runs, so a cached run stays quick.
 
 import io
 import json
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -14,7 +15,7 @@ from fairness_lib.checks.profile import profile_of
 from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data import ingest as reading
 from fairness_lib.data.dataset import TABLES, Dataset
-from fairness_lib.errors import Refusal, is_transient
+from fairness_lib.errors import InputError, Refusal, is_transient
 from fairness_lib.evaluation import comparison, final_audit
 from fairness_lib.evaluation.training_rows import TrainingRows, exposure_of
 from fairness_lib.mitigation.search.choice import choose_among
@@ -43,6 +44,15 @@ if TYPE_CHECKING:
 Baseline = Output[BaselineRecord]
 
 
+@dataclass(frozen=True)
+class Source:
+    """The files that a data set came from, how they were read, and the side of each of their rows."""
+
+    snapshot: Snapshot
+    settings: IngestSettings
+    sides: pd.DataFrame
+
+
 class MethodCrashed(Exception):
     """A mitigation method failed by a fault of its own, which is the cause. The other methods go on."""
 
@@ -69,7 +79,7 @@ def require_usable(dataset: Dataset, policy: Policy) -> None:
         from fairness_lib.training.baseline import tuned_learner
         from fairness_lib.training.development import Development
 
-        labels = dataset.targets["label"].iloc[dataset.development]
+        labels = dataset.targets["label"].iloc[dataset.development].dropna()
         if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:
             tuned_learner(policy.model, policy.folder, Development.of(dataset, policy.kind))
 
@@ -135,15 +145,20 @@ def reaudit(
     if pooled is None:
         evidence = final_audit.audit_on_test_rows(dataset, policy, model, Decider.load(baseline))
     else:
-        evidence = final_audit.audit_pooled(dataset, policy, model, pooled)
+        evidence = final_audit.audit_pooled(dataset, policy, model, pooled, mitigated=chosen != baseline)
     incumbent = comparison.against_incumbent(dataset, policy, final_audit.decisions_of(evidence))
     return Output({**evidence.record, "incumbent": incumbent}, evidence.tables)
 
 
 def compare_with_live(
-    dataset: Dataset, settings: EvaluationSettings, evidence: Output[Evaluation], store: Store, live: Live
+    dataset: Dataset,
+    settings: EvaluationSettings,
+    evidence: Output[Evaluation],
+    store: Store,
+    live: Live,
+    source: Source,
 ) -> Output[LiveComparison]:
-    """Pair the chosen model with the live one on the same rows."""
+    """Pair the chosen model with the live one on the same rows. That reads the columns that it needs."""
 
     def compared() -> Comparison:
         if live.exposure is None:
@@ -157,8 +172,14 @@ def compare_with_live(
         rows = TrainingRows(
             pd.read_parquet(io.BytesIO(store.get(live.exposure))), then["id"] or then["row_id"]
         )
+        try:
+            wider = reading.with_features(
+                dataset, source.sides, source.settings.policy, source.snapshot, model.columns, model.verbatim
+            )
+        except InputError as error:
+            return comparison.not_compared(f"The live model's columns cannot be read: {error}")
         return comparison.against_live(
-            dataset, settings.policy, final_audit.decisions_of(evidence), model, rows
+            wider, settings.policy, final_audit.decisions_of(evidence), model, rows
         )
 
     return Output({"version": live.version, **compared()})

@@ -54,9 +54,7 @@ class Constrained(Method):
     def trainer(self, problem: Problem, strength: float) -> Train:
         if not hasattr(self, "_prices"):
             raise InputError("constrained needs rules.")
-        tn, fp, fn, tp = problem.objective.payoffs(
-            np.average(problem.sample.labels, weights=problem.sample.weights)
-        )
+        tn, fp, fn, tp = problem.objective.payoffs(problem.sample.label_rate)
         gains = np.array([fp - tn, tp - fn]) - strength * self._prices
 
         def train(sample: Sample) -> Scorer:
@@ -79,7 +77,7 @@ def _solve_prices(problem: Problem) -> Array:
     if problem.conditioning == [(0, 1)]:
         basis = group_chances(fit_guessers(problem.sample, size, problem.seed), sample.matrix)
     else:
-        guessers = fit_guessers(with_label(problem.sample), size, problem.seed)
+        guessers = fit_guessers(with_label(problem.sample.labelled()), size, problem.seed)
         given = [group_chances(guessers, with_label(sample, label).matrix) for label in (0, 1)]
         joint = np.stack([given[0] * (1 - favourable)[:, None], given[1] * favourable[:, None]], -1)
     rates = np.array([[label in over for label in (0, 1)] for over in problem.conditioning], float)

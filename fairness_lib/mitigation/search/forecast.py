@@ -12,7 +12,7 @@ from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.engine import audit_rows, layout_of
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.neighbours import nearest_neighbours
-from fairness_lib.audit.rates import CELLS, RATES, divide
+from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
@@ -24,6 +24,8 @@ from fairness_lib.records.audit import AuditRecord
 LIKELY, SURELY_WITHIN = 0.97, 0.995
 WITHIN_WEIGHT = 3
 ONE_DECISION = 0.99
+# Unfavourable, favourable and not known.
+LABELS = NO_LABEL + 1
 # The best of several networks, each measured on one fold, owes more to luck than one of them would.
 ONE_FOLD_CAUTION = 3
 
@@ -65,7 +67,7 @@ class Forecast:
         # Pairing with the baseline on the same rows makes figures from different folds comparable.
         self.offset = self.baseline - problem.baseline_objective(positions)
         self.constant = self.offset + problem.objective.constant(self.sample.labels, self.sample.weights)
-        self.payoffs = problem.objective.payoffs(np.average(self.sample.labels, weights=self.sample.weights))
+        self.payoffs = problem.objective.payoffs(self.sample.label_rate)
         self._lay_out(as_if or len(positions))
 
     def _lay_out(self, as_if: int) -> None:
@@ -81,7 +83,7 @@ class Forecast:
         self.atoms = np.zeros(len(self.positions), np.int64)
         for place in places:
             _, first, self.atoms = np.unique(self.atoms * (place.max() + 1) + place, True, True)
-        self.size = len(first)
+        self.size, self.slot_count = len(first), LABELS * len(first)
         self.rate_rules: list[tuple[int, RateRule]] = []
         self.blocked = False
         caution = ONE_FOLD_CAUTION if as_if < len(self.problem.baseline.measured) else 1
@@ -105,19 +107,17 @@ class Forecast:
     @cached_property
     def slots(self) -> Array:
         """Each row's atom and label, as one code."""
-        return 2 * self.atoms + self.sample.labels.astype(np.intp)
+        return LABELS * self.atoms + np.nan_to_num(self.sample.labels, nan=NO_LABEL).astype(np.intp)
 
     def cells(self, selected: Array) -> Array:
         """Return each atom's confusion counts, from the weight selected in each slot."""
-        refused = np.bincount(self.slots, self.sample.weights, 2 * self.size) - selected
-        cells = np.zeros((*selected.shape[:-1], self.size, CELLS))
-        cells[..., :4] = np.stack([refused.clip(0), selected], -1).reshape(*cells.shape[:-1], 4)
-        return cells
+        refused = np.bincount(self.slots, self.sample.weights, self.slot_count) - selected
+        return np.stack([refused.clip(0), selected], -1).reshape(*selected.shape[:-1], self.size, CELLS)
 
     def of_counts(self, cells: Array, *, level: bool = False) -> Outlook:
         """Return the outlook of these confusion counts, which covers only the rules on rates."""
         totals = cells.sum(-2)
-        objective = self.offset + totals[..., :4] @ self.payoffs / totals.sum(-1)
+        objective = self.offset + totals[..., :4] @ self.payoffs / totals[..., :4].sum(-1)
         figures = objective, RATES["accuracy"].of(totals), RATES["selection_rate"].of(totals)
         chances = [(number, rule.chances(cells, level=level)) for number, rule in self.rate_rules]
         return self._with(self._bare(*figures), chances)
@@ -130,7 +130,7 @@ class Forecast:
         rows = self.audited(margins, cutoffs)
         match self.sample.kind:
             case DecisionKind.YES_OR_NO:
-                selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, 2 * self.size)
+                selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, self.slot_count)
                 outlook = self.of_counts(self.cells(selected), level=level)
             case DecisionKind.NUMERIC:
                 gains = self.problem.objective.gains(margins, self.sample.labels, self.sample.weights)

@@ -74,7 +74,7 @@ def _cutoffs(forecast: Forecast, margins: Array) -> Array:
 
 
 def _selected(forecast: Forecast, margins: Array, falling: Array) -> Array:
-    first_selected, slots = np.searchsorted(-falling, -margins), 2 * forecast.size
+    first_selected, slots = np.searchsorted(-falling, -margins), forecast.slot_count
     weights = np.bincount(
         first_selected * slots + forecast.slots, forecast.sample.weights, (len(falling) + 1) * slots
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.rates import CELLS, RATES
+from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.solvers.blend import sweep
@@ -36,7 +36,8 @@ class Curve:
     def of(cls, margins: Array, labels: Array, weights: Array, gains: Array) -> "Curve":
         order, selected, cutoffs = steps(margins)
         cells = np.zeros((len(selected), CELLS), order="F")
-        for label in (0, 1):
+        labels = np.nan_to_num(labels, nan=NO_LABEL)
+        for label in (0, 1, NO_LABEL) if (labels == NO_LABEL).any() else (0, 1):
             chosen = running(weights * (labels == label), order, selected)
             cells[:, 2 * label], cells[:, 2 * label + 1] = chosen[-1] - chosen, chosen
         return cls(cutoffs, running(gains, order, selected), cells)

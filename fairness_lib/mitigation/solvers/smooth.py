@@ -18,7 +18,7 @@ def best_offsets(forecast: Forecast, scores: Array, basis: Array, start: Array) 
     """Return the θ for which `scores >= basis·θ` has the most merit."""
     spread, count = scores.std() or 1.0, len(scores)
     gather = sparse.csr_array(
-        (forecast.sample.weights, (forecast.slots, np.arange(count))), (2 * forecast.size, count)
+        (forecast.sample.weights, (forecast.slots, np.arange(count))), (forecast.slot_count, count)
     )
     wanted_rate = forecast.problem.objective.selection_rate
 

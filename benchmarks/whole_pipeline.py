@@ -1,0 +1,375 @@
+"""How often a whole run passes wrongly, on simulated populations whose truth is known.
+
+    OMP_NUM_THREADS=1 python benchmarks/whole_pipeline.py [--runs 200] [SITUATION ...]
+
+Each run draws a file, ingests and splits it, trains, mitigates where the case allows, and audits. The stored
+model then decides on a large fresh draw of the people whom it would meet, which gives its true figure. A pass
+is wrong when that figure is beyond the limit. The data checks are left out: they can only hold a run back.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+
+from fairness_lib.checks.profile import profile_of
+from fairness_lib.data.ingest import prepare
+from fairness_lib.models.decider import Decider
+from fairness_lib.policy.loading import parse_policy
+from fairness_lib.records.audit import exceptions_of
+from fairness_lib.registry.recording import commit, propose
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import table_from_frame
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows import stages
+from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.stage_settings import IngestSettings
+from fairness_lib.workflows.train import evaluate, select_model
+
+LIMIT, TRUTH_ROWS = 0.1, 400_000
+PARITY = 'metric = "demographic_parity", by = ["sex"], max_gap = 0.1'
+POLICY = """
+name = "case"
+data = {{ source = "rows.parquet", label = "y", favourable = [1], {data} }}
+sensitive = {{ {sensitive} }}
+rule = [{{ {rule} }}]
+model = {{ kind = "logistic", {model} }}
+mitigation = {{ {mitigation} }}
+gate = {{ {gate} }}
+"""
+Draw = Callable[[np.random.Generator, int], pd.DataFrame]
+
+
+def gap_by(*columns: str) -> Callable[[pd.DataFrame], float]:
+    """The widest gap in the last column, within each value of any other."""
+
+    def gap(people: pd.DataFrame) -> float:
+        rates = people.groupby(list(columns))["selected"].mean()
+        return max(map(np.ptp, rates.unstack().to_numpy())) if len(columns) > 1 else np.ptp(rates)
+
+    return gap
+
+
+BY_SEX = gap_by("sex")
+
+
+@dataclass(frozen=True)
+class Situation:
+    title: str
+    draw: Draw
+    rows: int
+    # Whom the model will meet, if not people drawn as the file's were.
+    later: Draw | None = None
+    # The true figure, which is wrong to pass above `limit`.
+    figure: Callable[[pd.DataFrame], float] = BY_SEX
+    limit: float = LIMIT
+    data: str = 'features = ["x"]'
+    sensitive: str = "sex = {}"
+    rule: str = PARITY
+    model: str = "cutoff = 0.5"
+    mitigation: str = "methods = []"
+    gate: str = 'approval = "auto"'
+
+    def policy(self, folder: Path = Path()):
+        return parse_policy(POLICY.format(**vars(self)), folder=folder)
+
+
+def at_rates(random, rates, **columns) -> pd.DataFrame:
+    """People whom a sound model selects at these rates: the label all but follows the sign of x."""
+    x = ndtri(np.clip(rates, 1e-6, 1 - 1e-6)) + random.normal(size=len(rates))
+    return pd.DataFrame({"x": x, "y": (random.random(len(x)) < expit(8 * x)).astype(int), **columns})
+
+
+def sexes(random, rows):
+    woman = random.random(rows) < 0.5
+    return woman, np.where(woman, "F", "M")
+
+
+def plain(gap: float, top: float = 0.55) -> Draw:
+    def draw(random, rows):
+        woman, sex = sexes(random, rows)
+        return at_rates(random, top - gap * woman, sex=sex)
+
+    return draw
+
+
+def applicants(shift: float) -> Draw:
+    def draw(random, rows):
+        woman, sex = sexes(random, rows)
+        x, income = random.normal(size=rows) - shift * woman, random.normal(size=rows)
+        repaid = random.random(rows) < expit(0.7 + 0.9 * x + 1.2 * income)
+        return pd.DataFrame({"sex": sex, "x": x, "income": income, "y": repaid.astype(float)})
+
+    return draw
+
+
+def booked(shift: float) -> Draw:
+    def draw(random, rows):
+        people = applicants(shift)(random, rows)
+        return people.assign(y=people["y"].where(people["x"] > -0.2))
+
+    return draw
+
+
+def periods(*draws: Draw) -> Draw:
+    def draw(random, rows):
+        months = pd.date_range("2022-01-01", periods=len(draws), freq="MS").astype(str)
+        parts = [
+            each(random, rows // len(draws)).assign(day=day) for each, day in zip(draws, months, strict=True)
+        ]
+        return pd.concat(parts, ignore_index=True)
+
+    return draw
+
+
+def six_groups(step: float) -> Draw:
+    def draw(random, rows):
+        group = random.integers(6, size=rows)
+        return at_rates(random, 0.6 - step * group, sex=np.array(list("abcdef"))[group])
+
+    return draw
+
+
+def repeated(times: int) -> Draw:
+    """Each person has a row a month, with a number that the policy drops and does not call an id."""
+
+    def draw(random, rows):
+        people = plain(0.105)(random, rows // times).assign(number=lambda table: table.index + 10_000)
+        table = people.loc[people.index.repeat(times)].reset_index(drop=True)
+        return table.assign(month=table.index % times, x=table["x"] + 0.02 * random.normal(size=len(table)))
+
+    return draw
+
+
+def branches(count: int) -> Draw:
+    def draw(random, rows):
+        (woman, sex), branch = sexes(random, rows), random.integers(count, size=rows)
+        gaps = 0.105 + 0.12 * random.normal(size=count)
+        return at_rates(random, 0.5 + gaps[branch] * (0.5 - woman), sex=sex, branch=branch)
+
+    return draw
+
+
+def one_winner(random, rows):
+    """A man and a woman apply for each job, and one of them is the better."""
+    man_wins = np.repeat(random.random(rows // 2) < 0.5525, 2)
+    woman = np.arange(len(man_wins)) % 2 == 1
+    return at_rates(
+        random, 1.0 * (man_wins != woman), sex=np.where(woman, "F", "M"), job=np.arange(len(woman)) // 2
+    )
+
+
+def unknown_race(random, rows):
+    """The whole gap by sex lies among those whose race is not known."""
+    (woman, sex), unknown = sexes(random, rows), random.random(rows) < 0.24
+    race = np.where(unknown, None, random.choice(["a", "b"], rows))
+    return at_rates(random, 0.5 + 0.44 * unknown * (0.5 - woman), sex=sex, race=race)
+
+
+def small_group(random, rows):
+    group = random.choice(["F", "M", "X"], rows, p=[0.4925, 0.4925, 0.015])
+    return at_rates(random, 0.55 - 0.2 * (group == "X"), sex=group)
+
+
+def opposite_strata(random, rows):
+    (woman, sex), day = sexes(random, rows), random.random(rows) < 0.5
+    return at_rates(random, np.where(woman == day, 0.7, 0.3), sex=sex, job=np.where(day, "day", "night"))
+
+
+LENDING = {"data": 'features = ["x", "income"], test_share = 0.4', "model": "seed = 0"}
+DATED = 'features = ["x"], time = "day"'
+CROSS_FIT = {"gate": 'evidence = "cross_fit"', "model": "seed = 0"}
+SITUATIONS = {
+    "limit": Situation("Independent rows, just over the limit", plain(0.105), 5000),
+    "approved": Situation("Outcomes only for the approved", booked(1.1), 9000, applicants(1.1), **LENDING),
+    "approved_mitigated": Situation(
+        "The same, mitigated",
+        booked(1.1),
+        9000,
+        applicants(1.1),
+        **LENDING,
+        mitigation='attribute_use = "decision", methods = ["threshold"]',
+    ),
+    "newest_quarter": Situation(
+        "A gap opens in the newest quarter",
+        periods(*[applicants(0)] * 3, applicants(0.9)),
+        20_000,
+        applicants(0.9),
+        data='features = ["x", "income"], time = "day"',
+        model="seed = 0",
+    ),
+    "newest_limit": Situation(
+        "It goes from 0.02 to 0.105",
+        periods(*[plain(0.02)] * 3, plain(0.105)),
+        20_000,
+        plain(0.105),
+        data=DATED,
+    ),
+    "newest_creeping": Situation(
+        "It goes from 0.06 to 0.105",
+        periods(*[plain(0.06)] * 3, plain(0.105)),
+        20_000,
+        plain(0.105),
+        data=DATED,
+    ),
+    "newest_month": Situation(
+        "It goes from 0 to 0.20 in the last month of 24",
+        periods(*[plain(0)] * 23, plain(0.2)),
+        24_000,
+        plain(0.2),
+        data=DATED,
+    ),
+    "cross_fit": Situation(
+        "`cross_fit`, cut-offs for 6 groups",
+        six_groups(0.06),
+        1800,
+        **CROSS_FIT,
+        mitigation='attribute_use = "decision", methods = ["threshold"]',
+    ),
+    "cross_fit_plain": Situation("`cross_fit`, not mitigated", plain(0.105), 1800, **CROSS_FIT),
+    "three_rows": Situation(
+        "3 rows a person, no `id`", repeated(3), 6000, plain(0.105), data='drop = ["number", "month"]'
+    ),
+    "twelve_rows": Situation(
+        "12 rows a person, no `id`", repeated(12), 6000, plain(0.105), data='drop = ["number", "month"]'
+    ),
+    "branches": Situation(
+        "40 branches with different gaps, `cluster`",
+        branches(40),
+        12_000,
+        branches(100_000),
+        data='features = ["x"], cluster = "branch"',
+    ),
+    "one_winner": Situation(
+        "One `id` spans groups, with one winner", one_winner, 5000, data='features = ["x"], id = "job"'
+    ),
+    "floor": Situation(
+        "`min_rate` 0.70, true rate 0.69",
+        plain(0.03, top=0.72),
+        3500,
+        limit=-0.7,
+        figure=lambda people: -people.groupby("sex")["selected"].mean().min(),
+        rule=PARITY.replace("0.1", "0.3") + ", min_rate = 0.7",
+    ),
+    "unknown_race": Situation(
+        "By sex and race, with race unknown for 24%",
+        unknown_race,
+        30_000,
+        sensitive="sex = {}, race = {}",
+        rule=PARITY.replace('"sex"', '"sex", "race"'),
+    ),
+    "opposite": Situation(
+        "Under `given`, gaps of +40 and −40 points",
+        opposite_strata,
+        10_000,
+        figure=gap_by("job", "sex"),
+        rule=PARITY + ', given = ["job"]',
+    ),
+    "small_group": Situation("A group of 1.5%, 20 points lower", small_group, 10_000),
+}
+# Fair populations that do not move, each run with and without `time`.
+STABLE = {
+    f"{rows:,} rows, gap {gap}": (rows, gap) for rows, gap in ((5000, 0.0), (5000, 0.03), (20_000, 0.06))
+}
+
+
+def run_once(policy, frame):
+    """Return the chosen model and its final audit."""
+    dataset, _ = prepare(policy, table_from_frame(frame, policy.data, Request(others=True)))
+    selection = select_model(dataset, policy, diagnose=False)
+    return Decider.load(selection.choice.files), evaluate(dataset, policy, selection).record["final"]
+
+
+def truth_of(case: Situation):
+    people = (case.later or case.draw)(np.random.default_rng(2**32), TRUTH_ROWS)
+    table = table_from_frame(people, case.policy().data, Request(others=True))
+    return lambda model: case.figure(people.assign(selected=model.decide(table)["favourable"].to_numpy()))
+
+
+def row(title: str, passed: list[bool], figures: list[float], limit: float) -> str:
+    wrong = np.array(passed) & (np.array(figures) > limit)
+    return f"| {title} | {abs(np.mean(figures)):.3f} | {np.mean(passed):.1%} | {wrong.mean():.1%} |"
+
+
+def measure(case: Situation, runs: int) -> str:
+    truth, policy, passed, figures = truth_of(case), case.policy(), [], []
+    for seed in range(runs):
+        model, audit = run_once(policy, case.draw(np.random.default_rng(seed), case.rows))
+        passed.append(audit["verdict"] == "pass" and not exceptions_of(audit))
+        figures.append(truth(model))
+    return row(case.title, passed, figures, case.limit)
+
+
+def retried(runs: int, windows: int = 12) -> str:
+    """Bring each series to the gate of a real store. Only a publication with no person is a pass."""
+    case = Situation("", plain(0.105), 2500, data='features = ["x"], row_id = "number"')
+    truth, published, lucky, figures = truth_of(case), [], 0, []
+    for seed in range(runs):
+        random = np.random.default_rng(seed)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            store, policy = Store.open(folder / "store", create=True), case.policy(folder)
+            for window in range(windows):
+                numbers = np.arange(case.rows) + window * case.rows
+                case.draw(random, case.rows).assign(number=numbers).to_parquet(folder / "rows.parquet")
+                run, model = to_the_gate(store, policy)
+                if run["verdict"] == "pass":
+                    break
+        lucky += run["verdict"] == "pass"
+        published.append(run["status"] == "published")
+        figures.append(truth(model))
+    title = f"Retried on {windows} fresh windows (some run passes in {lucky / runs:.0%})"
+    return row(title, published, figures, LIMIT)
+
+
+def to_the_gate(store, policy):
+    snapshot = Snapshot.take(policy.data.source, policy.folder)
+    ingested = stages.ingest(snapshot, IngestSettings.of(policy))
+    dataset = stages.dataset_of(ingested)
+    selection = select_model(dataset, policy, diagnose=False)
+    evidence = Evidence(selection.choice.files, evaluate(dataset, policy, selection).record, None, selection)
+    checked = {"checks": [], "profile": profile_of(dataset)}
+    submission = assemble_run(
+        store, policy, Origin("author", "", snapshot), store.save(ingested), checked, evidence
+    )
+    return commit(store, propose(store, replace(submission, draw=lambda run: ""))), Decider.load(
+        evidence.model
+    )
+
+
+def stable(title: str, rows: int, gap: float, runs: int) -> str:
+    case = Situation(title, periods(*[plain(gap)] * 20), rows)
+    shares = [
+        np.mean(
+            [
+                run_once(policy, case.draw(np.random.default_rng(seed), rows))[1]["verdict"] == "pass"
+                for seed in range(runs)
+            ]
+        )
+        for policy in (case.policy(), replace(case, data=DATED).policy())
+    ]
+    return f"| {title} | {shares[0]:.1%} | {shares[1]:.1%} |"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="SITUATION", default=[*SITUATIONS, "retried", "stable"])
+    parser.add_argument("--runs", type=int, default=200)
+    options = parser.parse_args()
+    print("| Situation | True figure | Passes | Wrong passes |")
+    for name in options.names:
+        if name == "stable":
+            print("\n| Stable population | Passes without `time` | With it |")
+            for title, (rows, gap) in STABLE.items():
+                print(stable(title, rows, gap, options.runs), flush=True)
+        else:
+            print(
+                retried(options.runs) if name == "retried" else measure(SITUATIONS[name], options.runs),
+                flush=True,
+            )
