@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.records.audit import UnprovedGroup, exceptions_of
 from fairness_lib.records.data import names_with
-from fairness_lib.records.evaluation import CROSS_FIT
+from fairness_lib.records.evaluation import CROSS_FIT, LiveComparison
 from fairness_lib.records.ledger import ApprovalTerms, Outcome
-from fairness_lib.records.run import RunDraft, Status
+from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, Status
+from fairness_lib.report.formatting import named, some
+from fairness_lib.report.sections.policy_change import in_a_sentence, source_of
 from fairness_lib.text import count
 
 _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
@@ -18,6 +21,18 @@ _DOUBTS = {
     "repeated_people": "A check warns that rows may share a person, so the evidence is less than it seems.",
     "approved_only": "A check warns that the data may lack the people who were refused.",
 }
+# A group's value of each attribute.
+Group = frozenset[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Veto:
+    """A person's no: the rejection of a run, or the rollback of a version."""
+
+    name: str
+    by: str
+    run: str
+    version: int | None
 
 
 @dataclass(frozen=True)
@@ -26,8 +41,15 @@ class Memory:
 
     live: int | None = None
     keys_pinned: bool = False
-    # Earlier runs that did not pass on the same test rows.
+    # Earlier runs that did not pass: since the last one that did, or on the same people.
     looks: int = 0
+    # The newest that no person's approval has followed, under this name or a former one.
+    veto: Veto | None = None
+    policy_change: PolicyChange | None = None
+    # A run whose policy should have been compared with this one's, and could not be read.
+    unread_policy: PolicySource | None = None
+    # The groups that a person accepted as exceptions to the live version's pass.
+    accepted: frozenset[Group] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -77,13 +99,52 @@ def terms_of(policy: PolicyRecord) -> ApprovalTerms:
     return {"approval": gate["approval"], "waive": gate["waive"], "approvers": gate["approvers"]}
 
 
+def group_of(exception: UnprovedGroup) -> Group:
+    return frozenset(zip(exception["by"], exception["group"], strict=True))
+
+
+def qualified(run: RunDraft, memory: Memory) -> LiveComparison | None:
+    """Return the comparison with the live version, with any change of policy beside it.
+
+    A looser limit buys accuracy, so "clearly better" alone would mislead.
+    """
+    champion, change = run["champion"], memory.policy_change
+    if not champion or not change or champion["difference"] is None:
+        return champion
+    caveat = f"That says nothing of fairness. {in_a_sentence(change, run['name'])}"
+    return {**champion, "detail": f"{champion['detail']} {caveat}"}
+
+
+def _remembered(name: str, memory: Memory) -> Iterator[str]:
+    if memory.policy_change:
+        yield in_a_sentence(memory.policy_change, name)
+    if memory.unread_policy:
+        yield f"The policy of {source_of(memory.unread_policy, name)} cannot be read, so it may have changed."
+    if veto := memory.veto:
+        what = source_of({"name": veto.name, "run": veto.run, "version": veto.version}, name)
+        yield f"{veto.by} {'rolled back' if veto.version else 'rejected'} {what}, so a person must approve."
+    if memory.looks:
+        yield (
+            f"{count(memory.looks, 'earlier run')} did not pass, lately or on mostly the same people. "
+            "Each try gives chance another go."
+        )
+
+
+def _unaccepted(run: RunDraft, memory: Memory) -> list[str]:
+    """Name the groups that a pass leaves out, but for those accepted before and not seen beyond a limit."""
+    groups = exceptions_of(run["final"]) if run["final"] else []
+    doubted = [each for each in groups if each["observed_breach"] or group_of(each) not in memory.accepted]
+    return list(dict.fromkeys(named(each["by"], each["group"]) for each in doubted))
+
+
 def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
     """Yield each reason why a person must decide, whatever `approval` says."""
     gate, champion = run["policy"]["gate"], run["champion"]
     if (verdict := outcome_of(run)["verdict"]) != "pass":
         yield f"The verdict is {verdict}, so publishing takes a waiver."
-    if memory.looks:
-        yield f"{count(memory.looks, 'earlier run')} did not pass on mostly the same test rows."
+    elif groups := _unaccepted(run, memory):
+        yield f"It is a pass, except for {some(groups)}: too few to judge, and not proved within the limit."
+    yield from _remembered(run["name"], memory)
     if gate["confidence"] is None:
         yield 'With confidence = "none", the verdict makes no allowance for chance.'
     warned = names_with("warn", run["checks"])

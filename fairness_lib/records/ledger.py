@@ -1,6 +1,6 @@
 """What the ledger's entries hold, and the summaries that are read from it."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.run import Hashes, State
@@ -38,6 +38,10 @@ class RunFacts(Outcome, ApprovalTerms):
     mlflow: MLflowRecord | None
     expires: str
     needs_person: list[str]
+    # The first release recorded neither of these, so the rules that read them leave its entries valid.
+    cannot_approve: NotRequired[list[str]]
+    # The other names whose past the model shared at the time.
+    kin: NotRequired[list[str]]
 
 
 class DecisionDetails(TypedDict, total=False):

@@ -36,6 +36,28 @@ class StageRecord(TypedDict):
     seconds: float
 
 
+class SettingChange(TypedDict):
+    """One setting in two policies. A rule that came or went has the key "rule", and is given in words."""
+
+    key: str
+    # For a rule's setting, the rule's metric and groups.
+    rule: str | None
+    before: object
+    after: object
+
+
+class PolicySource(TypedDict):
+    """The earlier run whose policy a new one is held against."""
+
+    name: str
+    run: str
+    version: int | None
+
+
+class PolicyChange(PolicySource):
+    settings: list[SettingChange]
+
+
 class RunDraft(TypedDict):
     """What the stages found, before the gate decides. For a stopped run, all about the model is empty."""
 
@@ -83,6 +105,10 @@ class RunRecord(RunDraft):
     signers: list[str]
     verdict: Verdict | None
     looks: int
+    # The first release recorded neither of these.
+    policy_change: NotRequired[PolicyChange | None]
+    # Those besides its author who are no second person for it.
+    cannot_approve: NotRequired[list[str]]
     # Paths, which are null in the stored record and worked out on each reading.
     report: str | None
     splits: str | None

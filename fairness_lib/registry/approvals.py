@@ -2,10 +2,15 @@
 
 from fairness_lib.errors import Damaged, InputError, NotAllowed, suggestion
 from fairness_lib.records.ledger import DecisionDetails, WaitDetails, WindowDetails, WindowSummary
-from fairness_lib.registry.entry_rules import require_listed_key, require_other_person
+from fairness_lib.registry.entry_rules import (
+    require_listed_key,
+    require_other_person,
+    require_right_to_restore,
+)
 from fairness_lib.registry.identity import Key, person, public_line
 from fairness_lib.registry.integrity import require_bundle, require_evidence
 from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.memory import shows_the_policy_change
 from fairness_lib.registry.state import Change, changing, find_run, model_of, models
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
@@ -26,6 +31,11 @@ def approve(
             require_listed_key(change.model.keys_for(run), public_line(key) if key else None, by)
             require_other_person(run, by)
         else:
+            if change.model.overtaken(run) and not shows_the_policy_change(store, change.model, run):
+                raise NotAllowed(
+                    f"a rollback has made version {change.model.live} live, and the report of run {run.id} "
+                    "does not show how its policy differs from that version's. Run the policy again."
+                )
             details: DecisionDetails = {"hashes": run.hashes, "waived": waive and run.needs_waiver}
             change.add(Entry("approve", run.name, by, reason, run.id, details=details), key)
         return publish_within(store, change, run)
@@ -68,6 +78,7 @@ def rollback(
         run = model.run_of(version)
         require_bundle(store.folder.read, run)
         if version != model.live:
+            require_right_to_restore(model, version, by)
             change.add(Entry("rollback", name, by, reason, run.id, version, {"from": model.live}), key)
         return version
 

@@ -27,6 +27,24 @@ def admit(model: Model, entry: Entry) -> None:
 def require_other_person(run: Run, by: str) -> None:
     if person(by) in map(person, run.authors):
         raise NotAllowed(f"{by} started run {run.id} or one just like it, so someone else must approve it.")
+    if person(by) in map(person, run.facts.get("cannot_approve", ())):
+        raise NotAllowed(
+            f"{by} started an earlier run with the changed policy of run {run.id}, or one on the same people "
+            "that was turned down, so someone else must approve it."
+        )
+
+
+def require_right_to_restore(model: Model, version: int, by: str) -> None:
+    """Refuse an author who would bring back a version that someone else rolled back.
+
+    The first release allowed that, and its ledgers must replay, so this is asked on writing only.
+    """
+    rollback, run = model.withdrawn.get(version), model.versions[version]
+    if rollback and person(by) != person(rollback.by or "") and person(by) in map(person, run.authors):
+        raise NotAllowed(
+            f"{rollback.by} rolled version {version} back, and {by} started its run, "
+            "so someone else must make it live again."
+        )
 
 
 def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
@@ -53,7 +71,7 @@ def _run(model: Model, entry: Entry) -> None:
     hashes = cast(RunFacts, entry.details)["hashes"]
     inputs = hashes["data"], hashes["policy"]
     model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
-    run = model.runs[entry.run] = Run(entry, model.authors[inputs])
+    run = model.runs[entry.run] = Run(entry, model.authors[inputs], model.live)
     if not run.obstacle:
         if model.candidate and model.candidate.state(entry.time) in ("waiting", "approved"):
             model.candidate.superseded_by = run.id
@@ -92,11 +110,19 @@ def _approve(model: Model, entry: Entry) -> None:
                 f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.",
                 keys=["waive"],
             )
+        model.open_vetoes.clear()
     run.decision = entry
 
 
 def _reject(model: Model, entry: Entry) -> None:
-    _open_request(model, entry).decision = entry
+    run = _open_request(model, entry)
+    run.decision = entry
+    _veto(model, entry, run)
+
+
+def _veto(model: Model, entry: Entry, run: Run) -> None:
+    model.vetoes.append((entry, run))
+    model.open_vetoes.append((entry, run))
 
 
 def _publish(model: Model, entry: Entry) -> None:
@@ -115,6 +141,15 @@ def _rollback(model: Model, entry: Entry) -> None:
     if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
     _vouch(model, model.keys, entry)
+    left = model.live or entry.version
+    _veto(model, entry, model.versions[left])
+    model.withdrawn |= dict.fromkeys(range(entry.version + 1, left + 1), entry)
+    if undone := model.withdrawn.get(entry.version):
+        model.withdrawn = {
+            version: rollback
+            for version, rollback in model.withdrawn.items()
+            if rollback is not undone or version > entry.version
+        }
     model.live = entry.version
 
 

@@ -19,6 +19,8 @@ class Run:
     entry: Entry
     # The authors of this run and of every earlier one on the same data and policy.
     authors: list[str]
+    # The version that was live when it was recorded.
+    live_then: int | None = None
     decision: Entry | None = None
     version: int | None = None
     superseded_by: str | None = None
@@ -59,6 +61,15 @@ class Run:
     @property
     def needs_waiver(self) -> bool:
         return self.verdict != "pass"
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass" and not self.facts["failed_guards"]
+
+    @property
+    def approved_by_a_person(self) -> bool:
+        decision = self.decision
+        return decision is not None and decision.kind == "approve" and not decision.details.get("automatic")
 
     @property
     def expires(self) -> datetime:
@@ -104,6 +115,12 @@ class Model:
     # Signatures by keys that were listed at the time. Any other key proves nothing about a name.
     vouched: set[str | None] = field(default_factory=set)
     authors: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    # Each rejection and rollback, with the run that it turned down or took out of use.
+    vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
+    # Those of them that no person's approval has followed.
+    open_vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
+    # The rollback that went back past each version, unless that has been undone.
+    withdrawn: dict[int, Entry] = field(default_factory=dict)
 
     @property
     def live_run(self) -> Run | None:
@@ -114,12 +131,26 @@ class Model:
         return self.candidate if self.candidate and self.candidate.state() == "waiting" else None
 
     @property
+    def approved_runs(self) -> list[Run]:
+        """The runs that a person approved, oldest first."""
+        return [run for run in self.runs.values() if run.approved_by_a_person]
+
+    @property
     def windows(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == "monitor"]
 
     def last_like(self, identity: RunIdentity) -> Run | None:
         """Return the newest run on the same data, policy and estimator."""
         return next((run for run in reversed(self.runs.values()) if run.repeats(identity)), None)
+
+    def overtaken(self, run: Run, at: datetime | None = None) -> str | None:
+        """Say so if a request still waits, though the version that it was compared with is no longer live."""
+        if run.state(at) != "waiting" or run.live_then == self.live:
+            return None
+        return (
+            f"Version {run.live_then} was live when this run was made, and a rollback has since made it "
+            f"version {self.live}. Run the policy again to compare with that."
+        )
 
     def run_of(self, version: int) -> Run:
         if version not in self.versions:
@@ -146,4 +177,4 @@ class Model:
             return f"The newer run {run.superseded_by} superseded it."
         if state == "expired":
             return f"The request expired at {run.expires:%Y-%m-%d %H:%M} UTC. Run the policy again."
-        return run.entry.reason or ""
+        return " ".join(filter(None, [run.entry.reason, self.overtaken(run, at)]))

@@ -7,7 +7,7 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from fairness_lib.errors import Refusal
-from fairness_lib.gate.decision import Memory, decide, outcome_of, terms_of
+from fairness_lib.gate.decision import decide, outcome_of, qualified, terms_of
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.section import duration
 from fairness_lib.records.ledger import DecisionDetails, MLflowRecord, RunFacts
@@ -15,10 +15,10 @@ from fairness_lib.records.run import RunDraft, RunRecord
 from fairness_lib.registry.approvals import publish_within, require_artifacts
 from fairness_lib.registry.integrity import require_evidence
 from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.memory import Recalled, recall
 from fairness_lib.registry.runs import as_it_stands, with_paths
-from fairness_lib.registry.state import Change, changing, model_of
-from fairness_lib.registry.test_reuse import count_looks
-from fairness_lib.storage.entries import Entry, now
+from fairness_lib.registry.state import Change, changing, replay
+from fairness_lib.storage.entries import Entry, entries_in, head_of, now
 from fairness_lib.storage.store import Store
 
 
@@ -33,14 +33,22 @@ class Submission:
 
 
 @dataclass(frozen=True)
+class Basis:
+    """The ledger as a decision saw it: its head, the model's own state, and what was recalled of all."""
+
+    head: str
+    position: tuple[object, ...]
+    recalled: Recalled
+
+
+@dataclass(frozen=True)
 class Proposal:
-    """The gate's decision on a submission, not yet in the ledger. A repeated run has no `facts` to add."""
+    """The gate's decision on a submission, not yet in the ledger. A repeated run has no facts or basis."""
 
     submission: Submission
     run: RunRecord
-    facts: RunFacts | None
-    # The state of the model that the decision was made for.
-    position: tuple[object, ...]
+    facts: RunFacts | None = None
+    basis: Basis | None = None
 
     @property
     def publishes(self) -> bool:
@@ -49,40 +57,52 @@ class Proposal:
 
 def propose(store: Store, submission: Submission) -> Proposal:
     """Ask the gate and draw the report. That takes seconds, so it holds no lock."""
-    draft = submission.draft
-    model = model_of(store, draft["name"])
+    draft, links = submission.draft, store.links()
+    name = draft["name"]
+    model = replay(entries_in(links, name)).get(name, Model(name))
     if earlier := _run_that_stands(store, model, draft):
-        return Proposal(submission, _repeated(store, model, earlier, draft), None, _position(model))
+        return Proposal(submission, _repeated(store, model, earlier, draft))
 
-    looks = count_looks(store, model, draft["hashes"], submission.artifacts.get("test_keys"))
+    recalled = recall(store, entries_in(links), draft, submission.artifacts)
     expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
-    run = _decided(draft, model, looks, expires)
+    run = _decided(draft, model, recalled, expires)
     report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
     facts: RunFacts = {
         **outcome_of(run),
         **terms_of(run["policy"]),
         "hashes": run["hashes"],
-        "looks": looks,
+        "looks": run["looks"],
         "artifacts": submission.artifacts | {"document": store.put_json(run), "report": report},
         "mlflow": _without_password(submission.mlflow) if submission.mlflow else None,
         "expires": expires,
         "needs_person": run["needs_person"],
+        "cannot_approve": recalled.cannot_approve,
+        "kin": recalled.kin,
     }
-    return Proposal(submission, run, facts, _position(model))
+    return Proposal(submission, run, facts, Basis(head_of(links), _position(model), recalled))
 
 
 def commit(store: Store, proposal: Proposal) -> RunRecord:
     """Record a run, publish it if the gate said so, and return it as it stands.
 
-    Both happen in one transaction. If the model has moved on since the proposal, the gate is asked again.
+    Both happen in one transaction. If what the decision rested on has moved on, the gate is asked again.
     """
-    while proposal.facts is not None:
+    while proposal.facts and proposal.basis:
         with changing(store, proposal.run["name"]) as change:
-            if _position(change.model) == proposal.position:
+            if _still_holds(store, change, proposal.submission, proposal.basis):
                 run = _append(store, change, proposal.run, proposal.facts)
                 return {**as_it_stands(store, change.model, run), "repeated": False}
         proposal = propose(store, proposal.submission)
     return proposal.run
+
+
+def _still_holds(store: Store, change: Change, submission: Submission, basis: Basis) -> bool:
+    """Return whether the ledger, now locked, says what it said. Any model's entry may change that."""
+    if head_of(change.links) == basis.head:
+        return True
+    return _position(change.model) == basis.position and basis.recalled == recall(
+        store, entries_in(change.links), submission.draft, submission.artifacts
+    )
 
 
 def _position(model: Model) -> tuple[object, ...]:
@@ -94,7 +114,7 @@ def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
     run = model.last_like(draft["hashes"])
     if run is None or run.decision:
         return run
-    if run.state() in ("expired", "superseded"):
+    if run.state() in ("expired", "superseded") or model.overtaken(run):
         return None
     # Checks also read the clock and the live model, and a refused estimator may have been mended.
     same = run.hashes["audit"] == draft["hashes"]["audit"] and all(
@@ -117,8 +137,9 @@ def _repeated(store: Store, model: Model, run: Run, fresh: RunDraft) -> RunRecor
     return {**record, "stages": fresh["stages"], "notes": notes, "repeated": True}
 
 
-def _decided(draft: RunDraft, model: Model, looks: int, expires: str) -> RunRecord:
-    decision = decide(draft, Memory(model.live, bool(model.keys), looks))
+def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) -> RunRecord:
+    memory = recalled.memory
+    decision = decide(draft, memory)
     approvers, notes = draft["policy"]["gate"]["approvers"], list(draft["notes"])
     if model.keys and model.keys != approvers:
         notes.append(
@@ -137,7 +158,10 @@ def _decided(draft: RunDraft, model: Model, looks: int, expires: str) -> RunReco
         "notes": notes,
         "signers": list(model.keys or approvers),
         "verdict": verdict,
-        "looks": looks,
+        "looks": memory.looks,
+        "policy_change": memory.policy_change,
+        "cannot_approve": recalled.cannot_approve,
+        "champion": qualified(draft, memory),
         "needs_person": list(decision.needs_person),
         "report": None,
         "splits": None,

@@ -21,13 +21,14 @@ def run_record(store: Store, run_id: str) -> RunRecord:
 def as_it_stands(store: Store, model: Model, run: Run) -> RunRecord:
     """Return a run's stored record, with its present state and paths."""
     stored: RunRecord = store.get_json(run.artifacts["document"])
-    state = run.state()
+    state, overtaken = run.state(), model.overtaken(run)
     return {
         **with_paths(store, stored, run.artifacts),
         "status": _STATUS.get(state, "refused"),
         "state": state,
         "reason": model.explain(run),
         "version": run.version,
+        "notes": [*stored["notes"], *([overtaken] if overtaken else [])],
         "signers": list(model.keys_for(run)),
     }
 

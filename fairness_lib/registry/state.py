@@ -8,7 +8,7 @@ from fairness_lib.errors import Damaged, InputError, Refusal, listing
 from fairness_lib.registry.entry_rules import admit
 from fairness_lib.registry.identity import Key, signed
 from fairness_lib.registry.lifecycle import Model, Run
-from fairness_lib.storage.entries import Entry, entries_in, head_of, now
+from fairness_lib.storage.entries import Entry, Link, entries_in, head_of, now
 from fairness_lib.storage.ledger import Writing
 from fairness_lib.storage.store import Store
 
@@ -55,6 +55,11 @@ def find_run(store: Store, wanted: str) -> tuple[Model, Run]:
 class Change:
     model: Model
     _writing: Writing
+
+    @property
+    def links(self) -> list[Link]:
+        """The whole ledger, of every model."""
+        return self._writing.links
 
     def add(self, entry: Entry, key: Key | None = None) -> Entry:
         at = now().isoformat(timespec="microseconds")

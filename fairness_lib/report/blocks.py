@@ -144,6 +144,8 @@ class Summary:
     subject: str = ""
     cost: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
+    # A changed policy. It comes before the verdict, whose meaning it changes.
+    change: Table | None = None
 
     @property
     def cards(self) -> list[Notes]:

@@ -55,10 +55,11 @@ def review(run: RunRecord) -> str:
     if trouble := [result for result in results if result["status"] != "pass"]:
         parts += _block(results_table("Checks that did not pass", trouble), "##")
     parts += _section(run_record(run))
-    if report := run.get("report"):
-        parts.append(f"The full report is {inert(report)}")
     if state_of(run) == "waiting":
         parts += ["To answer on the command line:", "\n".join(f"    {c}" for c in answer_commands(run))]
+    # A reviewer in Prefect's UI cannot open a file on the server, so the rest of the report follows.
+    rest = [section for section in run_outline(run, ()) if f"## {inert(section.title)}" not in parts]
+    parts += [part for section in rest for part in _section(section)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -87,7 +88,8 @@ def _description(run: TrainedRun) -> list[str]:
 
 
 def _summary(summary: Summary, standing: str, most_cards: int = 3) -> list[str]:
-    parts = [f"## {inert(summary.headline)}", f"**{inert(standing)}.** {inert(summary.meaning)}"]
+    parts = _block(summary.change, "##") if summary.change else []
+    parts += [f"## {inert(summary.headline)}", f"**{inert(standing)}.** {inert(summary.meaning)}"]
     parts += [inert(summary.subject)] if summary.subject else []
     for notes in [*summary.cards[:most_cards], Notes("Also know", summary.cautions)]:
         parts += _block(notes) if notes.sentences else []

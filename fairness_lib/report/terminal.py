@@ -147,6 +147,9 @@ class _Screen:
 
     def verdict(self, name: str, summary: Summary) -> None:
         self.line("")
+        if change := summary.change:
+            self.line(change.title, f"bold {_COLOURS['doubt']}")
+            self.table(change, space=False, most=len(change.rows))
         self.line(f"{SIGNS[summary.tone]} {summary.headline} ({name})", f"bold {_COLOURS[summary.tone]}")
         self.line(summary.meaning)
 
@@ -160,20 +163,20 @@ class _Screen:
                 self.line(table.note)
             self.table(table, space=False)
 
-    def table(self, table: Table, *, space: bool = True) -> None:
+    def table(self, table: Table, *, space: bool = True, most: int = _MOST_ROWS) -> None:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for place, name in enumerate(table.columns):
             figure = table.holds_figures(place)
             grid.add_column(
                 _text(name), justify="right" if figure else "left", no_wrap=figure, overflow="fold"
             )
-        for row in table.rows[:_MOST_ROWS]:
+        for row in table.rows[:most]:
             grid.add_row(*map(_text, row.cells))
         if space:
             self.line("")
         self._console.print(grid)
-        if len(table.rows) > _MOST_ROWS:
-            self.line(f"… and {len(table.rows) - _MOST_ROWS:,} more; --json has them all.")
+        if len(table.rows) > most:
+            self.line(f"… and {len(table.rows) - most:,} more; --json has them all.")
         self.line("")
 
     def item(self, label: str, sentences: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Files
 from fairness_lib.records.run import Hashes, RunDraft, RunRecord, StageRecord
 from fairness_lib.registry.recording import Submission
-from fairness_lib.registry.test_reuse import put_keys
+from fairness_lib.registry.test_reuse import put_keys, put_sketch
 from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
@@ -45,21 +45,21 @@ def assemble_run(
 
     `ingested` refers to the stored output of ingest. With no evidence, the run has stopped at a data check.
     """
-    data = store.load(ingested, ["exposure"] if evidence else [])
+    data = store.load(ingested, ["exposure", "features"])
     draft, tables = about_the_data(policy, origin, data.record, checked), store.parts(ingested)["tables"]
+    rows = data.tables["exposure"]
+    artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, data.tables["features"])}
     if evidence is None:
-        return Submission(draft, {"splits": tables["splits"]}, policy.mlflow, _draw)
+        return Submission(draft, artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow, _draw)
 
     draft = _with_evidence(draft, evidence)
     bundle = write_bundle(store, _bundle_files(draft, evidence.model, checked))
     draft["hashes"].update({"bundle": bundle, "audit": hash_of(draft["final"])})
-    rows = data.tables["exposure"]
     # With no test rows the evidence is cross-fitted, and every row is audited.
     audited = ~rows["trained"] | rows["trained"].all()
-    artifacts = {
+    artifacts |= {
         "test_keys": put_keys(store, rows["key"][audited]),
         "training_keys": put_keys(store, rows["key"][rows["trained"]]),
-        "splits": tables["splits"],
         "exposure": tables["exposure"],
     }
     return Submission(draft, artifacts, policy.mlflow, _draw)

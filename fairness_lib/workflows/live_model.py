@@ -51,7 +51,7 @@ def _version_to_meet(store: Store, model: Model, hashes: RunIdentity) -> int | N
     A repeated run meets the model that it met before, and not itself once it is published.
     """
     earlier = model.last_like(hashes)
-    if earlier is None or not (earlier.decision or earlier.state() == "waiting"):
+    if earlier is None or not (earlier.decision or earlier.state() == "waiting") or model.overtaken(earlier):
         return model.live
     if not store.intact(recorded := earlier.artifacts["document"]):
         return model.live

@@ -84,7 +84,8 @@ def test_changing_a_rule_or_the_groups_does_not_retrain_the_baseline(project):
 
 def test_changing_how_approval_works_computes_nothing(project):
     run = project.run(mitigation=CUT_OFFS, gate={"approval": "auto"})
-    assert (computed(run), run["status"]) == ([], "published")
+    assert (computed(run), run["status"]) == ([], "awaiting_approval")
+    assert [each["key"] for each in run["policy_change"]["settings"]] == ["gate.approval"]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,7 @@ def test_a_pass_after_a_failed_try_on_the_same_rows_needs_a_person(project):
     )
     again = project.run(pd.concat([FAIR, NEWCOMERS[:500]]), gate=AUTO)
     assert (again["verdict"], again["looks"], again["status"]) == ("pass", 1, "awaiting_approval")
+    assert project.approve(again).status == 0
     fresh = project.run(NEWCOMERS, gate=AUTO)
     assert (fresh["looks"], fresh["status"]) == (0, "published")
 

@@ -30,9 +30,9 @@ def policy_with(name="loans", tables=None, **keys):
     return Policy.model_validate(given | (tables or {}))
 
 
-def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, draw=None, **found):
+def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, draw=None, rules=(), **found):
     """Each `data` number stands for another data set, with its own model and test rows."""
-    audit = {"verdict": verdict, "rows": 100, "rules": [], "groups": []} if verdict else None
+    audit = {"verdict": verdict, "rows": 100, "rules": list(rules), "groups": []} if verdict else None
     files = files or {"model.json": json.dumps({"data": data}).encode()}
     keys = np.arange(100) + 1000 * data if rows is None else np.array(rows)
     return record_model(store, policy or policy_with(), f"data {data}", audit, files, keys, draw, **found)
@@ -48,9 +48,10 @@ def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, *
         store, files | {name: json.dumps(p).encode() for name, p in papers.items()}
     )
     live = model_of(store, policy.name).live
-    draft |= {"final": audit, "champion": live and {"version": live, "worse": False, "difference": 0}} | found
+    champion = live and {"version": live, "worse": False, "difference": 0, "detail": "They are equal."}
+    draft |= {"final": audit, "champion": champion} | found
     draft["hashes"] |= {"data": data_hash, "bundle": bundle, "audit": audit and hash_of(draft["final"])}
-    artifacts = {"test_keys": put_keys(store, test_keys)} if audit else {}
+    artifacts = {"test_keys" if audit else "row_keys": put_keys(store, test_keys)}
     submission = Submission(draft, artifacts, policy.mlflow, draw or (lambda run: f"<p>{run['run']}</p>"))
     return commit(store, propose(store, submission))
 

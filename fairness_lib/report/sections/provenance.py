@@ -62,8 +62,17 @@ def run_record(run: RunRecord) -> Section:
         "Rows for the test": whole(run["rows"]["test"]),
     }
     facts |= {f"Rows left out: {why}": whole(rows) for why, rows in run["excluded"].items()}
+    if unlabelled := run["rows"].get("unlabelled"):
+        everyone = run["rows"]["development"] + run["rows"]["test"]
+        facts |= {
+            "Rows with no known outcome": whole(unlabelled),
+            "Counted in selection rates": "Everyone audited, whether their outcome is known or not",
+            "Counted in training, and in figures that need an outcome": (
+                f"Only rows with a known outcome: {whole(everyone - unlabelled)} of {whole(everyone)}"
+            ),
+        }
     if run["looks"]:
-        facts["Earlier runs that did not pass on these test rows"] = whole(run["looks"])
+        facts["Earlier runs that did not pass, lately or on these people"] = whole(run["looks"])
     hashes = {name: str(digest) for name, digest in run["hashes"].items() if digest}
     return record_section(facts, hashes, run["files"])
 

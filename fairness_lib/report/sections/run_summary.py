@@ -9,7 +9,7 @@ from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import GroupChange
 from fairness_lib.records.run import RunRecord, State
 from fairness_lib.report.blocks import Summary, Tone, tone_of
-from fairness_lib.report.explanations import subject_of, who_is_affected
+from fairness_lib.report.explanations import pass_except, subject_of, who_is_affected
 from fairness_lib.report.formatting import (
     Style,
     capital,
@@ -23,6 +23,7 @@ from fairness_lib.report.formatting import (
     words,
 )
 from fairness_lib.report.sections.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
+from fairness_lib.report.sections.policy_change import change_table, in_a_sentence
 from fairness_lib.report.trained_run import TrainedRun, as_trained
 from fairness_lib.text import UNKNOWN, count
 
@@ -47,6 +48,7 @@ def run_summary(run: RunRecord) -> Summary:
         cost=_cost(trained),
         action=_action(run, trained.final),
         cautions=_cautions(run, trained.final),
+        change=change_table(run),
     )
 
 
@@ -101,6 +103,7 @@ def _stopped(run: RunRecord) -> Summary:
         affected=["Nobody. No model was trained, and any live model is unchanged."],
         action=["There is nothing to approve. Ask the model's owner to mend the data and run it again."],
         cautions=[*(run["notes"] or ()), *_warned(run)],
+        change=change_table(run),
     )
 
 
@@ -117,6 +120,8 @@ def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
             "Refused: the model failed a safeguard",
             f"{details} Its fairness verdict is {final['verdict']}.",
         )
+    if partial := pass_except(final):
+        return "doubt", partial, meaning
     return tone_of(final["verdict"]), HEADLINES[final["verdict"]], meaning
 
 
@@ -212,13 +217,16 @@ def _action(run: RunRecord, final: AuditRecord) -> list[str]:
     ]
     if run["needs_waiver"]:
         said.append("It did not pass, so approving it is a waiver, recorded under your name.")
+    if barred := run.get("cannot_approve"):
+        said.append(f"It takes a second person: not {' or '.join([run['author'], *barred])}.")
     return [*said, *rows_wanted(final)]
 
 
 def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
     thresholds, incumbent = run["thresholds"], run["incumbent"]
+    shown = (change := run.get("policy_change")) and in_a_sentence(change, run["name"])
     said = [
-        *run["needs_person"],
+        *(doubt for doubt in run["needs_person"] if doubt != shown),
         *cautions_of(final),
         *([incumbent["warning"]] if incumbent and incumbent["warning"] else []),
     ]

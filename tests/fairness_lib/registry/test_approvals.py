@@ -97,10 +97,8 @@ def test_no_waiver_covers_a_guard_or_a_data_check(desk, part, verdict):
     [
         {"checks": [{"name": "label_rate_drift", "status": "warn"}]},
         {"checks": [{"name": "copied_rows", "status": "warn"}]},
-        {"policy": policy_with(approval="auto", confidence="none")},
         {"champion": {"version": 1, "worse": True, "difference": -0.1}},
         {"champion": None},
-        {"policy": policy_with(approval="auto", evidence="cross_fit")},
         {"champion": {"version": 1, "worse": False, "difference": None, "detail": "No shared rows."}},
     ],
 )
@@ -110,15 +108,20 @@ def test_automatic_approval_steps_back_from_any_doubt(desk, doubt):
     assert desk.live == 1
 
 
+@pytest.mark.parametrize("weak", [{"confidence": "none"}, {"evidence": "cross_fit"}])
+def test_weak_evidence_is_never_approved_automatically(desk, weak):
+    assert desk.record(policy=policy_with(approval="auto", **weak))["status"] == "awaiting_approval"
+
+
 @pytest.mark.parametrize(("shift", "looks"), [(0, 1), (49, 1), (50, 0)])
 def test_retrying_on_mostly_the_same_rows_takes_a_person(desk, shift, looks):
-    desk.record(1, "fail", AUTO, rows=range(100))
+    desk.record(1, "fail", policy_with("trial", approval="auto"), rows=range(100))
     run = desk.record(2, "pass", AUTO, rows=range(shift, 100 + shift))
     assert (run["looks"], desk.live) == (looks, None if looks else 1)
 
 
 def test_another_try_at_the_same_data_is_a_look_whatever_its_keys(desk):
-    desk.record(1, "fail", policy_with(), rows=range(100))
+    desk.record(1, "fail", policy_with("trial"), rows=range(100))
     assert desk.record(1, "pass", AUTO, rows=range(100, 200))["looks"] == 1
 
 
@@ -198,7 +201,7 @@ def test_a_rerun_replaces_a_request_whose_bundle_is_lost(desk):
 
 def test_a_bundle_whose_audit_differs_from_the_run_is_not_recorded(desk):
     with pytest.raises(Refusal, match="disagree on: verdict, audit"):
-        desk.record(verdict="fail", policy=AUTO, final={"verdict": "pass"})
+        desk.record(verdict="fail", policy=AUTO, final={"verdict": "pass", "rules": []})
     assert desk.kinds == []
 
 
@@ -221,7 +224,7 @@ def test_a_rollback_passes_over_a_version_that_was_rolled_back(desk):
     desk.record(1, policy=AUTO)
     assert desk.decide("rollback", "loans").status == 3
     for data in (2, 3):
-        desk.record(data, policy=AUTO)
+        desk.decide("approve", desk.record(data, policy=AUTO)["run"])
         assert desk.decide("rollback", "loans", "--json").json["live"] == 1
     assert desk.decide("rollback", "loans", "--to", 2, "--json").json["live"] == 2
     assert desk.decide("rollback", "loans", "--to", 4).status == 2

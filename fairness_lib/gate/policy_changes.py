@@ -1,0 +1,87 @@
+"""How two policies differ in who is judged, and how strictly.
+
+Every key counts unless it is excused here, so a key that is added later needs no change to this file.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.run import SettingChange
+
+_Path = tuple[str, ...]
+# Where the rows come from and how a model is fitted. The audit judges the result of these.
+_FREE: set[_Path] = {
+    ("name",),
+    ("data", "source"),
+    ("data", "categorical"),
+    ("model",),
+    ("mitigation", "methods"),
+    ("mitigation", "options"),
+    ("mitigation", "budget"),
+}
+# Any other list is a set.
+_ORDERED = ("columns", "by", "reference")
+
+
+def changes_between(before: PolicyRecord, after: PolicyRecord) -> list[SettingChange]:
+    """Return the changes that need a second person. A record that is no valid policy raises `ValueError`.
+
+    Both are read as policies again, which fills in the defaults of keys that an earlier release lacked.
+    """
+    old, new = Policy.model_validate(before), Policy.model_validate(after)
+    free = _FREE | {("rule",)} | _only_narrowed(old, new)
+    return [*_rule_changes(old.rule, new.rule), *_differences((), old.record(), new.record(), free)]
+
+
+def _only_narrowed(old: Policy, new: Policy) -> set[_Path]:
+    """Return the lists of columns that let in nothing that was kept out, and so only steer the model."""
+    then, now = old.data.features, new.data.features
+    narrowed = {
+        "drop": set(old.data.drop) <= set(new.data.drop),
+        "features": then is None or (now is not None and set(now) <= set(then)),
+    }
+    return {("data", key) for key, holds in narrowed.items() if holds}
+
+
+def _rule_changes(old: tuple[Rule, ...], new: tuple[Rule, ...]) -> Iterator[SettingChange]:
+    """Pair each rule that is gone with a new one on the same metric and groups, whatever their order."""
+
+    def edits(rule: Rule, other: Rule) -> list[SettingChange]:
+        return list(_differences(("rule",), rule.record(), other.record(), set(), _subject(rule)))
+
+    added = [rule for rule in new if all(edits(other, rule) for other in old)]
+    for rule in (rule for rule in old if all(edits(rule, other) for other in new)):
+        if heirs := [other for other in added if _subject(other) == _subject(rule)]:
+            added.remove(heir := min(heirs, key=lambda other: len(edits(rule, other))))
+            yield from edits(rule, heir)
+        else:
+            yield {"key": "rule", "rule": _subject(rule), "before": rule.describe(), "after": None}
+    for rule in added:
+        yield {"key": "rule", "rule": _subject(rule), "before": None, "after": rule.describe()}
+
+
+def _subject(rule: Rule) -> str:
+    return f"{rule.metric.replace('_', ' ')} by {' and '.join(rule.by)}"
+
+
+def _differences(
+    path: _Path, before: Any, after: Any, free: set[_Path], rule: str | None = None
+) -> Iterator[SettingChange]:
+    if path in free:
+        return
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        for key in {**before, **after}:
+            yield from _differences((*path, key), before.get(key), after.get(key), free, rule)
+    elif _spelling(path, before) != _spelling(path, after):
+        yield {"key": ".".join(path), "rule": rule, "before": before, "after": after}
+
+
+def _spelling(path: _Path, value: object) -> object:
+    """Return a value as JSON, in which 1 is not true."""
+    if isinstance(value, list) and path[-1] not in _ORDERED:
+        return {json.dumps(each) for each in value}
+    return json.dumps(value)
