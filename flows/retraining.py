@@ -9,7 +9,7 @@ from pydantic import SecretStr
 from fairgate.flows import unattended
 from fairgate.flows.candidates import require_dask, try_methods
 from fairgate.tasks.cache import Cache, Result
-from fairgate.tasks.data import check_representation, ingest
+from fairgate.tasks.data import check_representation, find_files, ingest
 from fairgate.tasks.evaluation import compare_with_live, reaudit
 from fairgate.tasks.publishing import Candidate, ask_gate, publish, record
 from fairgate.tasks.stage import Job
@@ -46,7 +46,7 @@ def retrain(
     job = prepare(policy, location, database, by, dask)
     unattended.admit(job.policy, arrived)
 
-    snapshot = Snapshot.take(job.policy.data.source, job.policy.folder)
+    snapshot = find_files(job)
     started = datetime.now(UTC).isoformat(timespec="seconds")
     data = ingest(job, snapshot)
     live = live_model(job.cache.store, job.policy, snapshot.digest)

@@ -21,6 +21,11 @@ def read_ahead(job: Job, snapshot: Snapshot) -> bool:
     return bool(_read_ahead)
 
 
+@stage("find files")
+def find_files(job: Job) -> Snapshot:
+    return Snapshot.take(job.policy.data.source, job.policy.folder)
+
+
 @stage("ingest")
 def ingest(job: Job, snapshot: Snapshot) -> Result[DataFacts]:
     def compute(settings: IngestSettings) -> Output[DataFacts]:

@@ -155,6 +155,16 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterato
         "Remove the copies, or set data.id to the column that names the person.",
         high=MAX_COPIED_SHARE,
     )
+    found = dataset.facts.get("repeated_people")
+    yield Check(
+        "repeated_people",
+        [(found.rstrip("."), 1)] if found else [],
+        "No sign of one person in several rows, beyond what data.id says.",
+        "Rows seem to share a person",
+        remedy="They were kept on one side of the split, and counted as one in the intervals. "
+        "Set data.id to the column that names the person.",
+        high=0,
+    )
     unlabelled = dataset.facts["rows"].get("unlabelled", 0)
     yield Check(
         "missing_labels",

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.units import joined_units
 from fairness_lib.data import splits
 from fairness_lib.data.columns import (
     audit_columns,
@@ -24,6 +25,7 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.dataset import CHANCE, RAW, STRATUM, Dataset
 from fairness_lib.data.features import Schema, type_features
+from fairness_lib.data.repeated_people import people_in
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -52,7 +54,7 @@ def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
         )
     table = _read(policy, snapshot)
     with naming(table.origin):
-        return prepare(policy, table)
+        return prepare(policy, table, _unused_columns(policy, snapshot, table))
 
 
 def with_features(
@@ -76,8 +78,7 @@ def with_features(
     request = replace(
         request, required=(), optional=(*request.required, *wanted), verbatim=(*request.verbatim, *codes)
     )
-    sparse = [*filter(None, (policy.data.label, policy.data.split)), *id_columns(policy.data)]
-    table = read_table(snapshot.files, policy.data, request, sparse).take(
+    table = read_table(snapshot.files, policy.data, request, _may_lack(policy)).take(
         (sides["side"] != SIDES[2]).to_numpy()
     )
     snapshot.require_unchanged()
@@ -120,14 +121,13 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
     headers = [read_header(file, data, request) for file in snapshot.files]
     known = {name.strip() or f"{UNNAMED}{i}" for header in headers for i, name in enumerate(header)}
     known |= {""} if any(name.startswith(UNNAMED) for name in known) else set()
-    # A file of applicants who were refused has no outcome, and often no account's id or side of the split.
     lacking = {
         name: [
             file.basename
             for file, header in zip(snapshot.files, headers, strict=True)
             if not _has(header, name)
         ]
-        for name in filter(None, (data.label, data.split, *id_columns(data)))
+        for name in _may_lack(policy)
     }
     sparse = tuple(name for name, files in lacking.items() if 0 < len(files) < len(headers))
     request = replace(
@@ -148,6 +148,25 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
     if "" in known and data.features is None:
         table.notes.append("A column with no name is not a feature.")
     return table
+
+
+def _unused_columns(policy: Policy, snapshot: Snapshot, table: Table) -> pd.DataFrame | None:
+    """Read the columns that the policy leaves out, since one of them may name the person."""
+    data = policy.data
+    if data.id or not (data.drop or data.features):
+        return None
+    # The required columns find the header, as they did before.
+    request = Request(optional=_request(policy).required, others=True, skip=tuple(table.frame))
+    try:
+        everything = read_table(snapshot.files, data, request, _may_lack(policy))
+    except InputError:
+        return None  # A column may be dropped just because it cannot be read.
+    return everything.frame[[name for name in everything.frame if name not in table]]
+
+
+def _may_lack(policy: Policy) -> list[str]:
+    """Return what a file of refused applicants need not have: an outcome, an account's id and a side."""
+    return [*filter(None, (policy.data.label, policy.data.split)), *id_columns(policy.data)]
 
 
 def _has(header: list[str], name: str) -> bool:
@@ -185,8 +204,8 @@ def _exclusions(policy: Policy, table: Table, days: Array | None) -> dict[str, A
     return reasons
 
 
-def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
-    """As `ingest`, for a table that is already read."""
+def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) -> tuple[Dataset, pd.DataFrame]:
+    """As `ingest`, for a table that is already read. `unused` holds any other columns of the same rows."""
     data, read = policy.data, len(table)
     labels = read_labels(table, data)
     days = None if data.time is None else to_days(table[data.time], data.date_format)
@@ -199,7 +218,11 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
     features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
     table = _with_stand_in_ids(policy, table, features, np.isnan(labels))
     keys, units = _keys(policy, table, features), read_units(table, data)
-    together = splits.unit_keys(splits.id_keys(table[data.cluster]), units) if data.cluster else keys
+    whole = table if unused is None else Table(table.frame.join(unused), table.origin)
+    if people := people_in(whole, policy, labels):
+        units = people.codes if units is None else joined_units(units, people.codes)
+    drawn_by = splits.id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
+    together = keys if drawn_by is None else splits.unit_keys(drawn_by, units)
     test = _test_rows(policy, table, keys, together, days, np.isnan(labels))
     memberships = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships, keys)
@@ -242,6 +265,8 @@ def prepare(policy: Policy, table: Table) -> tuple[Dataset, pd.DataFrame]:
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
     }
+    if people:
+        facts["repeated_people"] = people.sentence
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)

@@ -36,6 +36,8 @@ class DataFacts(TypedDict):
     # The column that identifies rows, if any does.
     keyed_by: str | None
     notes: list[str]
+    # What showed that rows share a person, where no id says so.
+    repeated_people: NotRequired[str]
     label_values: NotRequired[list[str]]
 
 

@@ -17,5 +17,5 @@ def test_a_metric_compares_rates_or_has_a_method_of_its_own(metric):
 
 def test_every_rate_is_named_and_every_figure_is_in_the_record_of_a_group():
     assert get_args(RateName) == tuple(RATES)
-    figures = {name for names in get_args(FigureName) for name in get_args(names)}
+    figures = set(get_args(FigureName))
     assert set(RATES) < figures <= set(get_type_hints(GroupRecord))

@@ -42,7 +42,7 @@ def slip_in(desk, *entries, key=None):
 def test_only_a_listed_key_of_another_person_approves(desk, keys):
     run = desk.record(policy=listing(keys, "reviewer", "trainer"))["run"]
     refused = {
-        "--key FILE": desk.decide("approve", run),
+        "Here that is --key": desk.decide("approve", run),
         "not pinned": desk.decide("approve", run, "--key", "outsider"),
         "belongs to 'trainer'": desk.decide("approve", run, "--key", "trainer"),
         "someone else": desk.decide("approve", run, "--key", "trainer", by="trainer"),
