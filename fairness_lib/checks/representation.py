@@ -325,7 +325,11 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         )
         for rule, rows in needs
     ]
-    advice = 'Raise test_share, or set evidence = "cross_fit".' if policy.gate.evidence == "test" else ""
+    advice = (
+        'Raise test_share, or for a model that needs no mitigation set evidence = "cross_fit".'
+        if policy.gate.evidence == "test"
+        else ""
+    )
     yield Check(
         "test_rows",
         figures,
