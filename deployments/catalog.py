@@ -5,11 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
+from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
+from fairgate.deployments.schedules import upcoming
+from fairgate.deployments.silence import require_monitor_places
 from fairgate.tasks.events import DATA_ARRIVED, resource_id
 from fairgate.tasks.notify import webhook_of
 from fairness_lib.errors import InputError
@@ -33,8 +37,8 @@ def load_served(paths: list[Path]) -> list[Served]:
         policy = load_policy(path)
         try:
             check_trainable(policy)
-            _schedules(policy.schedule, "schedule")
-            _schedules(policy.monitor, "monitor")
+            upcoming(policy)
+            require_monitor_places(policy)
             webhook_of(policy)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -47,16 +51,43 @@ def load_served(paths: list[Path]) -> list[Served]:
     return list(served.values())
 
 
-def _schedules(schedule: Schedule, table: str) -> list[CronSchedule]:
-    if schedule.cron is None:
-        return []
+@dataclass(frozen=True)
+class Pauses:
+    """What an operator has switched off on the server. Registering a deployment would switch it on."""
+
+    deployment: bool = False
+    schedule: bool = False
+    trigger: bool = False
+
+
+def pauses_of(client: SyncPrefectClient, deployment: RunnerDeployment) -> Pauses:
     try:
-        return [CronSchedule(cron=schedule.cron, timezone=schedule.timezone)]
-    except ValueError:
-        raise InputError(
-            f"{table}.cron: {schedule.cron!r} is not a cron expression. Give the minute, hour, day, "
-            'month and weekday, such as "0 2 * * 1" for Mondays at 02:00.'
-        ) from None
+        present = client.read_deployment_by_name(deployment.full_name)
+    except ObjectNotFound:
+        return Pauses()
+    ours = {trigger.name for trigger in _triggers(deployment)}
+    automations = client.read_resource_related_automations(f"prefect.deployment.{present.id}")
+    return Pauses(
+        deployment=present.paused,
+        schedule=bool(present.schedules) and not any(schedule.active for schedule in present.schedules),
+        trigger=any(automation.name in ours and not automation.enabled for automation in automations),
+    )
+
+
+def keep_pauses(deployment: RunnerDeployment, pauses: Pauses) -> None:
+    deployment.paused = pauses.deployment
+    for schedule in deployment.schedules or ():
+        schedule.active = not pauses.schedule
+    for trigger in _triggers(deployment):
+        trigger.enabled = not pauses.trigger
+
+
+def _triggers(deployment: RunnerDeployment) -> list[DeploymentEventTrigger]:
+    return [trigger for trigger in deployment.triggers if isinstance(trigger, DeploymentEventTrigger)]
+
+
+def _schedules(schedule: Schedule) -> list[CronSchedule]:
+    return [CronSchedule(cron=schedule.cron, timezone=schedule.timezone)] if schedule.cron else []
 
 
 def retraining_deployment(served: Served, store: str, by: str | None) -> RunnerDeployment:
@@ -69,7 +100,7 @@ def retraining_deployment(served: Served, store: str, by: str | None) -> RunnerD
         match={"prefect.resource.id": resource_id(name)},
         parameters={"arrived": {"__prefect_kind": "jinja", "template": "{{ event.payload.path or '' }}"}},
     )
-    schedules = _schedules(served.policy.schedule, "schedule")
+    schedules = _schedules(served.policy.schedule)
     return _deployment(retrain, served, {"store": store, "by": by}, schedules=schedules, triggers=[arrival])
 
 
@@ -77,7 +108,7 @@ def monitoring_deployment(served: Served, store: str) -> RunnerDeployment:
     """Registered even with no schedule, which takes an earlier schedule off the server."""
     from fairgate.flows.monitoring import monitor_model
 
-    schedules = _schedules(served.policy.monitor, "monitor")
+    schedules = _schedules(served.policy.monitor)
     return _deployment(monitor_model, served, {"store": store}, schedules=schedules)
 
 

@@ -12,9 +12,10 @@ from prefect.settings import get_current_settings
 from prefect.states import Scheduled
 
 from fairgate.tasks.events import connected
-from fairgate.tasks.notify import send
-from fairgate.tasks.review import announce_once
-from fairgate.tasks.runs import PROCESS_LABEL, close_if_decided, has_process, link_to, runs_of
+from fairgate.tasks.holders import TOO_LATE_LABEL, close_if_decided, requeue_interrupted, resumed_runs, settle
+from fairgate.tasks.notify import Outbox
+from fairgate.tasks.review import announce_once, update_evidence
+from fairgate.tasks.runs import PROCESS_LABEL, has_process, link_to, runs_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
 from fairness_lib.registry.lifecycle import Model
@@ -24,7 +25,10 @@ from fairness_lib.storage.store import Store
 
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)
+_NO_SLOT = "AwaitingConcurrencySlot"
 _ANNOUNCE_EVERY = timedelta(minutes=10)
+# A run may come to be listed a little after its time of ending.
+_LISTING_DELAY = timedelta(minutes=5)
 _PREAMBLE = re.compile(
     r"^Flow run encountered an exception: ((InputError|NothingToLearn|NotAllowed|Damaged|Unsupported): )?"
 )
@@ -38,7 +42,11 @@ class Housekeeper:
         self._retraining, self._monitoring = retraining, monitoring
         self._began = self._out_of_touch = self._announced = datetime.now(UTC)
         self._waiting: UUID | None = None
-        self._told: set[UUID] = set()
+        self._resumed: set[UUID] = set()
+        self._shown: tuple[int, bool] | None = None
+        self._outbox = Outbox(policy)
+        self._since = dict.fromkeys((retraining, monitoring), self._began)
+        self._told: dict[UUID, set[UUID]] = {retraining: set(), monitoring: set()}
         self._last_failure: dict[UUID, str] = {}
 
     def ticks(self, stop: threading.Event) -> Iterator[None]:
@@ -52,20 +60,35 @@ class Housekeeper:
         except InputError:
             self._out_of_touch = datetime.now(UTC)
             raise
+        finally:
+            self._outbox.flush()
 
     def _tidy(self) -> None:
         with connected() as client:
             self._restart_abandoned(client)
-            self._report_failures(client, self._retraining, "retraining")
+            self._report_endings(client, self._retraining, "retraining")
             if self._policy.monitor.source:
-                self._report_failures(client, self._monitoring, "monitoring")
-            if suspended := runs_of(client, self._retraining, StateType.PAUSED):
-                model = model_of(self._store, self._policy.name)
-                for flow_run in suspended:
-                    self._attend(client, flow_run, model)
+                self._report_endings(client, self._monitoring, "monitoring")
+            suspended = runs_of(client, self._retraining, StateType.PAUSED)
+            model = model_of(self._store, self._policy.name)
+            for flow_run in suspended:
+                self._attend(client, flow_run, model)
+            self._take_answers(client, model)
+            # This also reaches a request that no flow run holds.
+            if self._shown != (standing := (len(model.entries), model.waiting is None)):
+                update_evidence(client, self._store, model)
+                self._shown = standing
+
+    def _take_answers(self, client: SyncPrefectClient, model: Model) -> None:
+        """An answered run that the runner has passed over queues behind training, which may take hours."""
+        resumed = resumed_runs(client, self._retraining)
+        held_up = [run for run in resumed if run.id in self._resumed or run.state_name == _NO_SLOT]
+        self._resumed = {run.id for run in resumed}
+        for outcome in settle(client, self._store, model, [*held_up, *requeue_interrupted(client, model)]):
+            self._say(f"{model.name}: {outcome}")
 
     def _attend(self, client: SyncPrefectClient, flow_run: FlowRun, model: Model) -> None:
-        if outcome := close_if_decided(client, flow_run, model):
+        if outcome := close_if_decided(client, self._store, flow_run, model):
             self._say(f"{model.name}: {outcome}")
         elif model.waiting:
             if flow_run.id != self._waiting:
@@ -87,18 +110,25 @@ class Housekeeper:
                     client.set_flow_run_state(run.id, Scheduled(message="Its process died."), force=True)
                     self._say(f"{self._policy.name}: an interrupted run starts again.")
 
-    def _report_failures(self, client: SyncPrefectClient, deployment: UUID, work: str) -> None:
+    def _report_endings(self, client: SyncPrefectClient, deployment: UUID, work: str) -> None:
         """Nobody watches an unattended run fail. The same failure is announced only once in a row."""
-        ended = runs_of(client, deployment, limit=20, end_time={"after_": self._began})
-        for run in reversed([run for run in ended if run.id not in self._told]):
+        ended = runs_of(client, deployment, end_time={"after_": self._since[deployment]})
+        name, told = self._policy.name, self._told[deployment]
+        for run in sorted(ended, key=lambda run: run.end_time or self._began):
             assert run.state
-            self._told.add(run.id)
+            assert run.end_time
+            self._since[deployment] = max(self._began, run.end_time - _LISTING_DELAY)
+            if run.id in told:
+                continue
+            message, link = _PREAMBLE.sub("", run.state.message or ""), link_to(run.id) or ""
+            if run.labels.get(TOO_LATE_LABEL):
+                self._say(f"Warning: {name}: {message}")
+                self._outbox.add([f"fairgate: an answer on {name} did not count.", message, link])
             if run.state.is_completed():
                 self._last_failure.pop(deployment, None)
             elif not run.state.is_cancelled():
-                cause = _PREAMBLE.sub("", run.state.message or "")
-                self._say(f"{self._policy.name}: {work} failed: {cause} Its log: {link_to(run.id)}")
-                if self._last_failure.get(deployment) != cause:
-                    headline = f"fairgate: {work} of {self._policy.name} failed."
-                    send(self._policy, [headline, cause, link_to(run.id) or ""])
-                self._last_failure[deployment] = cause
+                self._say(f"{name}: {work} failed: {message} Its log: {link}")
+                if self._last_failure.get(deployment) != message:
+                    self._outbox.add([f"fairgate: {work} of {name} failed.", message, link])
+                self._last_failure[deployment] = message
+        self._told[deployment] = {run.id for run in ended}

@@ -7,18 +7,27 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypedDict
 from uuid import UUID
 
 import httpx
 from prefect import settings
-from prefect.deployments.runner import DeploymentApplyError
+from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.runner import Runner
 
-from fairgate.deployments.catalog import Served, monitoring_deployment, retraining_deployment
+from fairgate.deployments.catalog import (
+    Served,
+    keep_pauses,
+    monitoring_deployment,
+    pauses_of,
+    retraining_deployment,
+)
 from fairgate.deployments.housekeeping import Housekeeper
 from fairgate.deployments.local_server import LocalServer
+from fairgate.deployments.schedules import Upcoming, in_words, upcoming
+from fairgate.deployments.silence import SilenceAlarm
 from fairgate.deployments.watcher import Watcher
 from fairgate.tasks.events import connected
 from fairness_lib.errors import InputError
@@ -32,6 +41,7 @@ class ServedModel(TypedDict):
     schedule: str | None
     monitor: str | None
     watches: list[str]
+    next: Upcoming
 
 
 class Summary(TypedDict):
@@ -113,14 +123,24 @@ class Service:
         # Schedules stay active while `serve` is away, so that a missed one is made up for.
         runner = Runner(name="fairgate", pause_on_shutdown=False, prefetch_seconds=0)
 
-        async def register(served: Served) -> tuple[UUID, UUID]:
-            return (
-                await runner.aadd_deployment(retraining_deployment(served, self._location, self._by)),
-                await runner.aadd_deployment(monitoring_deployment(served, self._location)),
-            )
+        def register(deployment: RunnerDeployment, work: str) -> UUID:
+            with connected() as client:
+                pauses = pauses_of(client, deployment)
+            keep_pauses(deployment, pauses)
+            for part in (part for part, paused in asdict(pauses).items() if paused):
+                self._say(
+                    f"{deployment.name}: the {part} for {work} stays paused. Resume it in Prefect's UI."
+                )
+            return asyncio.run(runner.aadd_deployment(deployment))
 
         try:
-            return runner, [asyncio.run(register(served)) for served in self._served]
+            return runner, [
+                (
+                    register(retraining_deployment(served, self._location, self._by), "retraining"),
+                    register(monitoring_deployment(served, self._location), "monitoring"),
+                )
+                for served in self._served
+            ]
         except (DeploymentApplyError, httpx.HTTPError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"the Prefect server refused the deployments. See its log. {cause}") from None
@@ -153,6 +173,9 @@ class Service:
         policy = served.policy
         keeper = Housekeeper(policy, store, retraining, monitoring, self._say)
         self._repeat(policy.name, keeper.step, keeper.ticks(self._stop))
+        if policy.monitor.cron:
+            silence = SilenceAlarm(policy, store, self._say)
+            self._repeat(policy.name, silence.step, silence.ticks(self._stop))
         if policy.trigger and policy.trigger.watch:
             watcher = Watcher(policy, retraining, self._say)
             self._repeat(policy.name, watcher.step, watcher.ticks(self._stop))
@@ -184,6 +207,7 @@ class Service:
                 "watches": [without_secrets(locate(source, policy.folder)) for source in policy.data.source]
                 if policy.trigger and policy.trigger.watch
                 else [],
+                "next": upcoming(policy),
             }
             for policy in (served.policy for served in self._served)
         ]
@@ -194,10 +218,14 @@ class Service:
 def describe(summary: Summary) -> str:
     lines = []
     for model in summary["models"]:
-        starts = [f"on the schedule {model['schedule']}"] if model["schedule"] else []
+        retrains, monitors = (
+            in_words(times) for times in (model["next"]["schedule"], model["next"]["monitor"])
+        )
+        starts = [f"on the schedule {model['schedule']}, next {retrains}"] if model["schedule"] else []
         starts += [f"when files change in {', '.join(model['watches'])}"] if model["watches"] else []
         lines += [f"{model['name']} retrains", *(f"  {start}" for start in [*starts, "on `fairgate notify`"])]
-        lines += [f"  and is monitored on the schedule {model['monitor']}"] if model["monitor"] else []
+        if model["monitor"]:
+            lines.append(f"  and is monitored on the schedule {model['monitor']}, next {monitors}")
     return "\n".join(
         [*lines, f"Store: {summary['store']}", f"Prefect's UI: {summary['ui']}", "Ctrl-C stops it."]
     )

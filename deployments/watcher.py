@@ -18,7 +18,7 @@ from watchfiles import watch
 
 from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
 from fairgate.tasks.events import connected, post_arrival
-from fairgate.tasks.runs import FILES_LABEL, MERGED, queued_runs, runs_of
+from fairgate.tasks.runs import FILES_LABEL, last_begun, queued_runs, runs_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.tables.sources import is_remote, locate
 from fairness_lib.text import count
@@ -82,10 +82,11 @@ class Watcher:
         if self._seen == present or time.monotonic() < max(self._changed + settle, self._next_post):
             return
         with connected() as client:
-            last = self._last_reader(client)
+            last = last_begun(client, self._deployment)
             if last and self._dealt_with(last):
                 self._seen = present
-            if self._seen == present or self._run_is_coming(client, last):
+            paused = client.read_deployment(self._deployment).paused
+            if self._seen == present or paused or self._run_is_coming(client, last):
                 self._next_post = time.monotonic() + 3
                 return
         if not unfinished(files, settle):
@@ -94,11 +95,6 @@ class Watcher:
             self._asked = self._asked or datetime.now(UTC)
             self._next_post = time.monotonic() + self._retry
             self._retry = min(2 * self._retry, _LONGEST_RETRY_SECONDS)
-
-    def _last_reader(self, client: SyncPrefectClient) -> FlowRun | None:
-        unmerged = {"name": {"not_any_": [MERGED]}}
-        begun = runs_of(client, self._deployment, limit=1, start_time={"is_null_": False}, state=unmerged)
-        return begun[0] if begun else None
 
     def _dealt_with(self, run: FlowRun) -> bool:
         """A crash is tried again. A failure or a cancellation is not, until `serve` starts anew."""

@@ -4,26 +4,27 @@ Prefect runs a resumed flow again from the top. The ledger ties a request to its
 run goes straight back to the gate, whatever has become of the data and the policy.
 """
 
+from typing import cast
 from uuid import UUID
 
 from prefect import suspend_flow_run
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import FlowRun
+from prefect.client.schemas import FlowRun, State
 from prefect.context import FlowRunContext, SyncClientContext
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled
-from pydantic import ValidationError
+from prefect.states import Cancelled, Completed
 
+from fairgate.tasks.answers import take_answer
 from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_settled
-from fairgate.tasks.notify import warn
-from fairgate.tasks.review import Answer, announce_once, form_for, record_answer, show_evidence
+from fairgate.tasks.holders import conclude, final_state, requeue_interrupted, resumed_runs, settle
+from fairgate.tasks.review import announce_once, show_evidence, update_evidence
 from fairgate.tasks.runs import FILES_LABEL, MERGED, link_to, note_process, queued_runs, request_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.approvals import note_waiting
 from fairness_lib.registry.runs import run_record
-from fairness_lib.registry.state import find_run, models
+from fairness_lib.registry.state import find_run, model_of, models
 from fairness_lib.storage.store import Store
 
 
@@ -65,19 +66,38 @@ def _merge_queue_into(flow_run: FlowRun, deployment: UUID) -> None:
             _client().set_flow_run_state(other.id, Cancelled(name=MERGED, message=merged))
 
 
+def take_waiting_answers(store: Store, policy: Policy) -> None:
+    """Record the answers that queue behind this run, before its candidate can supersede their request."""
+    if (flow_run := _deployed_run()) is None:
+        return
+    assert flow_run.deployment_id
+    requeue_interrupted(_client(), model := model_of(store, policy.name))
+    settle(_client(), store, model, resumed_runs(_client(), flow_run.deployment_id))
+
+
 def announce_and_wait(store: Store, policy: Policy, document: RunRecord) -> RunRecord:
-    flow_run = _deployed_run()
+    flow_run, repeated = _deployed_run(), document.get("repeated")
     holds = flow_run is not None and _needs_a_holder(store, document)
     if flow_run:
         _client().update_flow_run(flow_run.id, name=f"{document['name']} {document['run']}")
+    model, run = find_run(store, document["run"])
     # Nobody could look at a temporary server's artifacts, and it keeps no log either.
-    if get_current_settings().logging.to_api.enabled and (holds or not document.get("repeated")):
-        show_evidence(document)
+    if get_current_settings().logging.to_api.enabled and (holds or not repeated):
+        show_evidence(store, run.id)
+        update_evidence(_client(), store, model)
     announce_once(store, policy, document, link_to(flow_run.id) if flow_run else None)
-    if not (flow_run and holds):
-        return document
-    note_waiting(store, document["run"], str(flow_run.id), get_current_settings().api.url or "")
-    return _wait_for_decision(store, document["run"], flow_run)
+    if flow_run and holds:
+        note_waiting(store, run.id, str(flow_run.id), get_current_settings().api.url or "")
+        return _wait_for_decision(store, run.id, flow_run)
+    state = final_state(model, run)
+    return _ending(
+        Completed(message=f"Nothing has changed. {state.message}") if repeated else state, document
+    )
+
+
+def _ending(state: State, document: RunRecord) -> RunRecord:
+    """Return what a flow must return to end in this state. Prefect hands its caller the record."""
+    return cast(RunRecord, Completed(name=state.name, message=state.message, data=document))
 
 
 def _needs_a_holder(store: Store, document: RunRecord) -> bool:
@@ -97,36 +117,13 @@ def _is_open(flow_run: UUID) -> bool:
 
 
 def _wait_for_decision(store: Store, run: str, flow_run: FlowRun) -> RunRecord:
-    """Suspend until the request is decided.
-
-    Only the latest answer is tried: one that was refused must not come to count on a later pass.
-    """
-    attempt = max(len(flow_run.empirical_policy.pause_keys or ()) - 1, 0)
-    complaint = None
-    while (document := run_record(store, run))["status"] == "awaiting_approval":
-        answer = _suspend(document, attempt, complaint)
-        if answer is not None:
-            complaint = record_answer(store, document, answer)
-        elif document["signers"]:
-            complaint = "this takes a signature, which only `fairgate approve --key` can give."
+    """Suspend until the request is decided. Suspending ends this process."""
+    while question := take_answer(_client(), store, flow_run.id, run):
+        if form := question.form():
+            suspend_flow_run(wait_for_input=form, key=question.new_key())
         else:
-            complaint = "the run was resumed with no decision."
-        if complaint:
-            warn(f"run {run}: nothing was recorded: {complaint}")
-        attempt += 1
-    return document
-
-
-def _suspend(document: RunRecord, attempt: int, complaint: str | None) -> Answer | None:
-    """End this process. After a resume, return what was entered in the form."""
-    key = f"{document['hashes']['bundle']}-{attempt}"
-    if document["signers"]:
-        suspend_flow_run(key=key)
-        return None
-    try:
-        return suspend_flow_run(wait_for_input=form_for(document, complaint), key=key)
-    except ValidationError:
-        return None
+            suspend_flow_run(key=question.new_key())
+    return _ending(conclude(_client(), store, flow_run.id, run), run_record(store, run))
 
 
 def _deployed_run() -> FlowRun | None:

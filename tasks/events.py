@@ -14,6 +14,8 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.events import EventTrigger, Resource, ResourceSpecification
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
+from fairgate.tasks.loopback import bypass_proxies
+from fairgate.tasks.paging import every
 from fairness_lib.errors import InputError
 from fairness_lib.text import without_secrets
 
@@ -37,6 +39,7 @@ def connected() -> Iterator[SyncPrefectClient]:
     url = get_current_settings().api.url or (address.read_text() if address.exists() else None)
     if not url:
         raise InputError("no Prefect server is known. Start `fairgate serve`, or set PREFECT_API_URL.")
+    bypass_proxies()
     try:
         with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
             yield client
@@ -87,20 +90,20 @@ def _is_listening(client: SyncPrefectClient, name: str) -> bool:
         and automation.enabled
         and DATA_ARRIVED in trigger.expect
         and ResourceSpecification.model_validate(trigger.match).matches(model)
-        for automation in client.read_automations()
+        for automation in every(lambda offset: client.read_automations(offset=offset))
     )
 
 
 def _triggered_runs(client: SyncPrefectClient, name: str) -> set[UUID]:
-    """Return the latest runs that an event started.
-
-    The bound leaves out scheduled runs to come, and allows for another clock.
-    """
-    soon = datetime.now(UTC) + timedelta(minutes=30)
-    runs = client.read_flow_runs(
-        deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [name]}}),
-        flow_run_filter=FlowRunFilter.model_validate({"expected_start_time": {"before_": soon}}),
-        sort=FlowRunSort.EXPECTED_START_TIME_DESC,
-        limit=100,
+    """Return the recent runs that an event started. The margin allows for a server with another clock."""
+    now, margin = datetime.now(UTC), timedelta(hours=1)
+    ours = DeploymentFilter.model_validate({"name": {"any_": [name]}})
+    recent = FlowRunFilter.model_validate(
+        {"expected_start_time": {"after_": now - margin, "before_": now + margin}}
+    )
+    runs = every(
+        lambda offset: client.read_flow_runs(
+            deployment_filter=ours, flow_run_filter=recent, sort=FlowRunSort.ID_DESC, offset=offset
+        )
     )
     return {run.id for run in runs if run.created_by and run.created_by.type == "AUTOMATION"}

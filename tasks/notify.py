@@ -17,6 +17,7 @@ Message = dict[str, str | bool]
 _LONGEST_LINE = 500
 _MOST_DETAILS = 8
 _RETRY_SECONDS = (1, 3)
+_RESEND_SECONDS = (30, 600)
 # Slack reads <...> as a link or mention. Mattermost and others read @all and [text](address) even in
 # plain text, so a zero-width space breaks those up.
 _INERT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "]": "]\u200b"})
@@ -63,6 +64,29 @@ def send(policy: Policy, lines: list[str]) -> bool:
     if trouble:
         warn(f"{policy.name}: the webhook was not delivered: {trouble}")
     return not trouble
+
+
+class Outbox:
+    """Keeps the notices of a long-lived process until the webhook has taken them."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._notices: list[list[str]] = []
+        self._due, self._pause = 0.0, _RESEND_SECONDS[0]
+
+    def add(self, lines: list[str]) -> None:
+        self._notices.append(lines)
+
+    def flush(self) -> None:
+        """Send what waits, in order. After a failure, the pause until the next try doubles."""
+        while self._notices and time.monotonic() >= self._due:
+            if send(self._policy, self._notices[0]):
+                del self._notices[0]
+                self._pause = _RESEND_SECONDS[0]
+            else:
+                self._due = time.monotonic() + self._pause
+                self._pause = min(2 * self._pause, _RESEND_SECONDS[1])
+                return
 
 
 def _inert(line: str) -> str:

@@ -1,61 +1,76 @@
-"""What a reviewer is shown in Prefect, and what becomes of the answer."""
+"""What people are shown of a run in Prefect, and told of it by the webhook."""
 
 import re
-from typing import Literal
 
 from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.input import RunInput
-from pydantic import Field
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import ArtifactUpdate
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.client.schemas.sorting import ArtifactSort
 
-from fairgate.tasks.notify import announce_run, warn
-from fairness_lib.errors import FairgateError
+from fairgate.tasks.notify import announce_run
+from fairgate.tasks.paging import every
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
+from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.runs import as_it_stands
+from fairness_lib.registry.state import find_run
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows import review
 
 
-class Answer(RunInput):
-    """A reviewer's answer. It has no defaults, so a form that is sent untouched decides nothing."""
-
-    decision: Literal["approve", "reject"] = Field(title="Decision", json_schema_extra={"position": 0})
-    name: str = Field(
-        title="Name",
-        description="Recorded as self-declared: Prefect does not know who you are.",
-        json_schema_extra={"position": 1},
+def outcome_of(model: Model, run: Run) -> str:
+    """Say what became of a run, by whose decision, and which version that leaves live."""
+    decision = run.decision
+    if run.state() == "waiting":
+        # A finished flow run keeps its message, so this must stay true after a decision.
+        return f"Run {run.id} was put forward for approval."
+    if run.version is None or decision is None:
+        live = "No version is live." if model.live is None else f"Version {model.live} stays live."
+        return f"Run {run.id} was not published. {live} {model.explain(run)}"
+    waiver = ", with a waiver," if decision.details.get("waived") else ""
+    by = "the policy" if decision.details.get("automatic") else decision.by
+    return (
+        f"Run {run.id} was approved by {by}{waiver} and published as version {run.version}: {decision.reason}"
     )
-    reason: str = Field(title="Reason", description="Kept for good.", json_schema_extra={"position": 2})
-    waive: bool = Field(
-        default=False,
-        title="Waive",
-        description="Publish although the verdict is not a pass.",
-        json_schema_extra={"position": 3},
-    )
-
-
-def form_for(document: RunRecord, complaint: str | None) -> type[Answer]:
-    from fairness_lib.report.markdown import inert
-
-    parts = [
-        f"**The last answer did not count:** {inert(complaint)}" if complaint else "",
-        f"Run `{document['run']}` of {inert(document['name'])} has the verdict **{document['verdict']}**. "
-        "The evidence is under *Artifacts*.",
-        f"Approving publishes bundle `{document['hashes']['bundle']!s:.16}`.",
-        "Approving takes a waiver." if document["needs_waiver"] else "",
-    ]
-    return Answer.with_initial_data(description="\n\n".join(filter(None, parts)))
 
 
 @task(name="show evidence", cache_policy=NO_CACHE)
-def show_evidence(document: RunRecord) -> None:
+def show_evidence(store: Store, run_id: str) -> None:
+    model, run = find_run(store, run_id)
+    create_markdown_artifact(_evidence(store, model, run), key=_key(model), description=_description(run))
+
+
+def update_evidence(client: SyncPrefectClient, store: Store, model: Model) -> None:
+    """Rewrite each artifact that shows a request which no longer waits, whichever flow run made it."""
+    ended = {f"Run {run.id}": run for run in model.runs.values() if run.state() != "waiting"}
+    ours = ArtifactFilter.model_validate({"key": {"any_": [_key(model)]}})
+    for artifact in every(
+        lambda offset: client.read_artifacts(artifact_filter=ours, sort=ArtifactSort.ID_DESC, offset=offset)
+    ):
+        if run := ended.get(artifact.description or ""):
+            rewritten = ArtifactUpdate(data=_evidence(store, model, run), description=_description(run))
+            client.update_artifact(artifact.id, rewritten)
+
+
+def _key(model: Model) -> str:
+    """Prefect keeps a history under each key, which may hold only lower-case letters, digits and dashes."""
+    return "-".join(["fairgate", *re.findall("[a-z0-9]+", model.name.lower()), "review"])
+
+
+def _description(run: Run) -> str:
+    return f"Run {run.id}" if run.state() == "waiting" else f"Run {run.id}: {run.state()}"
+
+
+def _evidence(store: Store, model: Model, run: Run) -> str:
     from fairness_lib.report import markdown
 
-    # Prefect keeps a history under each key, which may hold only lower-case letters, digits and dashes.
-    slug = "-".join(["fairgate", *re.findall("[a-z0-9]+", document["name"].lower()), "review"])
-    create_markdown_artifact(markdown.review(document), key=slug, description=f"Run {document['run']}")
+    # A path on this machine is of no use in a browser.
+    evidence = markdown.review({**as_it_stands(store, model, run), "report": None})
+    outcome = "" if run.state() == "waiting" else f"**Outcome:** {markdown.inert(outcome_of(model, run))}\n\n"
+    return f"{outcome}{evidence}\nFor the report as a page with charts: `fairgate report {run.id}`\n"
 
 
 def announce_once(store: Store, policy: Policy, document: RunRecord, link: str | None) -> None:
@@ -69,20 +84,3 @@ def announce_once(store: Store, policy: Policy, document: RunRecord, link: str |
     key = f"announced {document['run']}"
     if store.cached(key) is None and announce_run(policy, document, link):
         store.remember(key, store.save(Output({"announced": document["run"]})))
-
-
-@task(name="record answer", cache_policy=NO_CACHE)
-def record_answer(store: Store, document: RunRecord, answer: Answer) -> str | None:
-    """Approve and publish, or reject, as the form says. Return why the answer did not count, if so."""
-    if not (answer.name.strip() and answer.reason.strip()):
-        return "it needs your name and a reason."
-    try:
-        if answer.decision == "reject":
-            outcome = review.reject(store, document["run"], answer.name, answer.reason)
-        else:
-            outcome = review.approve(store, document["run"], answer.name, answer.reason, waive=answer.waive)
-    except FairgateError as error:
-        return f"{error} Tick Waive to accept that." if "waive" in error.keys else str(error)
-    if outcome.warning:
-        warn(outcome.warning)
-    return None

@@ -12,8 +12,8 @@ from prefect.client.schemas import FlowRun, StateType
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.settings import get_current_settings
-from prefect.states import Completed
 
+from fairgate.tasks.paging import every
 from fairness_lib.registry.lifecycle import Model, Run
 
 MERGED = "Merged"
@@ -22,15 +22,29 @@ PROCESS_LABEL = "fairgate.process"
 
 
 def runs_of(
-    client: SyncPrefectClient, deployment: UUID, *states: StateType, limit: int = 200, **criteria: Any
+    client: SyncPrefectClient, deployment: UUID, *states: StateType, **criteria: Any
 ) -> list[FlowRun]:
-    """Return a deployment's flow runs, the latest first."""
+    """Return all of a deployment's flow runs that are in these states and meet the criteria."""
     criteria["deployment_id"] = {"any_": [deployment]}
     if states:
         criteria["state"] = {"type": {"any_": states}}
-    return client.read_flow_runs(
-        flow_run_filter=FlowRunFilter(**criteria), sort=FlowRunSort.START_TIME_DESC, limit=limit
+    wanted = FlowRunFilter(**criteria)
+    return every(
+        lambda at: client.read_flow_runs(flow_run_filter=wanted, sort=FlowRunSort.ID_DESC, offset=at)
     )
+
+
+def last_begun(client: SyncPrefectClient, deployment: UUID) -> FlowRun | None:
+    """Return the flow run that began last. One that was merged did nothing, so it is left out."""
+    criteria = {
+        "deployment_id": {"any_": [deployment]},
+        "start_time": {"is_null_": False},
+        "state": {"name": {"not_any_": [MERGED]}},
+    }
+    begun = client.read_flow_runs(
+        flow_run_filter=FlowRunFilter.model_validate(criteria), sort=FlowRunSort.START_TIME_DESC, limit=1
+    )
+    return begun[0] if begun else None
 
 
 def queued_runs(client: SyncPrefectClient, deployment: UUID) -> list[FlowRun]:
@@ -48,16 +62,6 @@ def link_to(flow_run: UUID) -> str | None:
 def request_of(models: Iterable[Model], flow_run: UUID) -> Run | None:
     runs = (run for model in models for run in model.runs.values())
     return next((r for r in runs if any(held["flow_run"] == str(flow_run) for held in r.flow_runs)), None)
-
-
-def close_if_decided(client: SyncPrefectClient, flow_run: FlowRun, model: Model) -> str | None:
-    """Ends a suspended run whose request no longer waits. Returns what became of the request."""
-    request = request_of([model], flow_run.id)
-    if flow_run.state_type != StateType.PAUSED or request is None or request.state() == "waiting":
-        return None
-    outcome = model.explain(request)
-    client.set_flow_run_state(flow_run.id, Completed(name=request.state().capitalize(), message=outcome))
-    return f"run {request.id}: {outcome}"
 
 
 def note_process(client: SyncPrefectClient, flow_run: UUID) -> None:

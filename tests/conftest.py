@@ -7,7 +7,7 @@ import pytest
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
-pytest_plugins = ["support.prefect_server", "support.storage_servers"]
+pytest_plugins = ["support.prefect_server", "support.proxy", "support.storage_servers"]
 
 
 @pytest.fixture(scope="session")

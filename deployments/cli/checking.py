@@ -32,13 +32,22 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Try a policy on its data, without training, and say whether the rows can prove each rule."""
+    from fairgate.deployments.schedules import in_words, upcoming
     from fairness_lib.policy.loading import load_policy
 
-    document = _tried(load_policy(policy), store, ledger)
+    loaded = load_policy(policy)
+    times = upcoming(loaded)
+    document = _tried(loaded, store, ledger)
     if as_json:
-        show_json(document)
+        show_json({**document, "next": times})
     else:
         show("\n".join(line.replace("\n", " ") for line in _described(document)))
+        for work, due, zone in (
+            ("Retraining", times["schedule"], loaded.schedule.timezone),
+            ("Monitoring", times["monitor"], loaded.monitor.timezone),
+        ):
+            if due:
+                show(f"\n{work} is next due {in_words(due)} ({zone}).")
         ready = f"Ready: fairgate {document['command']} {policy}"
         show(f"\n{ready if document['ready'] else 'Not ready: a run would stop at the failed check.'}")
     raise typer.Exit(0 if document["ready"] else 3)

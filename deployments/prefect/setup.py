@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from fairgate.tasks.loopback import bypass_proxies
 from fairness_lib.errors import InputError
 
 NO_TELEMETRY = {
@@ -28,6 +29,7 @@ _START_SECONDS = 300
 def configure(*, quiet: bool = True) -> None:
     """Call before importing Prefect. `quiet` keeps its log off the terminal; a server still receives it."""
     os.environ.update(NO_TELEMETRY)
+    bypass_proxies()
     if quiet:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
 

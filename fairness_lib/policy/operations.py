@@ -32,6 +32,7 @@ class Monitor(Schedule):
     false_alarm_rate: Annotated[Number, Field(gt=0, le=0.5)] = 0.01
     min_change: Share = 0.02
     retrain: bool = False
+    max_silence: Duration | None = None
 
     @model_validator(mode="after")
     def _has_rows_to_watch(self) -> Self:

@@ -63,7 +63,7 @@ def install(requirement, place):
     return place / "bin" / "fairgate"
 
 
-def test_from_a_wheel_on_a_temporary_server_and_again_from_a_git_url(source, folder, tmp_path):
+def test_from_a_wheel_on_a_temporary_server_and_again_from_a_git_url(source, folder, tmp_path, proxy):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Everything"]):
         call(*git, *arguments)
@@ -73,6 +73,7 @@ def test_from_a_wheel_on_a_temporary_server_and_again_from_a_git_url(source, fol
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     alone = without_prefect_settings() | {"PREFECT_HOME": str(tmp_path / "prefect"), "TMPDIR": str(scratch)}
+    alone |= proxy.environment
 
     command = install(next(tmp_path.glob("*.whl")), tmp_path / "from-wheel")
     done = call(command, "demo", "--json", cwd=folder, env=alone)
@@ -86,6 +87,7 @@ def test_from_a_wheel_on_a_temporary_server_and_again_from_a_git_url(source, fol
     command = install(f"git+{source.as_uri()}", tmp_path / "from-git")
     second = json.loads(call(command, "demo", "--json", cwd=folder, env=alone).stdout)
     assert (second["run"], second["version"], computed(second)) == (first["run"], 1, [])
+    assert proxy.received == []
 
 
 def test_a_configured_server_that_is_down_is_named(tmp_path):

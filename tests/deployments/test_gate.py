@@ -93,9 +93,11 @@ def test_only_another_persons_approval_publishes_and_only_what_was_reviewed(serv
     assert serve.model("held").live is None
 
     serve.answer(flow_run, **APPROVAL)
-    serve.wait(lambda: flow_run["id"] in [run["id"] for run in serve.flow_runs("held", "Completed")])
+    serve.wait(lambda: flow_run["id"] in [run["id"] for run in serve.flow_runs("held", "Published")])
     model = serve.model("held")
     assert (model.live, model.live_run.hashes, len(model.runs)) == (1, request.hashes, 1)
+    serve.require_outcome(flow_run, "Published", "approved by reviewer and published as version 1")
+    assert "publish" in serve.task_names(flow_run)
 
 
 def test_a_newer_candidate_supersedes_and_an_answer_stays_with_its_own_bundle(serve):
@@ -109,7 +111,10 @@ def test_a_newer_candidate_supersedes_and_an_answer_stays_with_its_own_bundle(se
     assert serve.answer(older, **APPROVAL) == "ABORT"
     assert decide(serve, "approve", superseded.id) == 3
     serve.answer(newer, decision="reject", name="reviewer", reason="Not now.")
-    assert serve.reach("turned-down", "Completed")["id"] == newer["id"]
+    assert serve.reach("turned-down", "Rejected")["id"] == newer["id"]
+    serve.require_outcome(older, "Superseded", request.id)
+    serve.require_outcome(newer, "Rejected", "No version is live. Rejected by reviewer: Not now.")
+    assert "publish" not in serve.task_names(newer)
     model = serve.model("turned-down")
     assert (model.live, model.runs[request.id].state()) == (None, "rejected")
     assert model.runs[request.id].decision.reason == "Not now."
@@ -128,6 +133,7 @@ def test_where_keys_are_pinned_the_ui_cannot_approve(serve):
     assert serve.model("signed").live is None
     assert decide(serve, "approve", request.id, "--key", serve.folder / "listed") == 0
     assert serve.reach("signed", "Published")["id"] == flow_run["id"]
+    serve.require_outcome(flow_run, "Published", "approved by reviewer and published as version 1")
 
 
 def test_an_event_from_anywhere_cannot_name_data_outside_the_source(serve, hook):
@@ -154,7 +160,7 @@ def test_a_refusal_is_announced_and_group_names_stay_text(serve, hook):
     rows["repaid"] = (rows["income"] + applicants(2)["debt"] > 1.5).astype(int)
     rows.to_csv(serve.folder / "hostile" / "data" / "1.csv", index=False)
     notify(serve, "hostile")
-    flow_run = serve.reach("hostile", "Completed")
+    flow_run = serve.reach("hostile", "Refused")
 
     (announced,) = hook.texts("hostile was refused")
     (artifact,) = serve.artifacts(flow_run)

@@ -51,6 +51,7 @@ def serve(tmp_path_factory, prefect_server, hook):
 def test_a_tick_starts_a_run_whose_request_expires(serve):
     flow_run = serve.reach("nightly", "Expired")
     assert flow_run["auto_scheduled"]
+    serve.require_outcome(flow_run, "Expired", "No version is live. The request expired")
     request = request_of([serve.model("nightly")], flow_run["id"])
     late = fairgate("approve", request.id, "--by", "reviewer", "--reason", "Late.", "--store", serve.store)
     assert (late.status, "expired" in late.err) == (3, True)

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.server
 PASSWORD = "team:correct-horse"
 
 
-def test_from_a_dropped_file_to_a_rollback(tmp_path):
-    environment = without_prefect_settings() | {"PREFECT_HOME": str(tmp_path / "home")}
+def test_from_a_dropped_file_to_a_rollback(tmp_path, proxy):
+    environment = without_prefect_settings() | {"PREFECT_HOME": str(tmp_path / "home")} | proxy.environment
     environment["PREFECT_API_AUTH_STRING"] = PASSWORD
     data, store = tmp_path / "project" / "data", ("--store", tmp_path / "store")
     more = '[trigger]\nsettle = "2 seconds"\n[notify]\nwebhook_env = "HOOK"'
@@ -39,7 +39,7 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path):
         # A file that came while nothing ran is picked up, and its candidate is approved in the form.
         first = serve.suspended("loans")
         assert serve.answer(first, decision="approve", name="reviewer", reason="First.") == "ACCEPT"
-        serve.reach("loans", "Completed")
+        serve.reach("loans", "Published")
         before = predictions()
         assert set(before["version"]) == {1}
 
@@ -70,7 +70,7 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path):
         assert serve.suspended("loans")["id"] == second["id"]
         approval = ("approve", request.id, "--by", "reviewer", "--reason", "Second.", *store)
         assert fairgate_process(*approval, env=environment).status == 0
-        assert serve.reach("loans", "Published")["id"] == second["id"]
+        assert serve.reach("loans", "Published", 2)["id"] == second["id"]
 
         model = serve.model("loans")
         assert (model.live, model.live_run.bundle, len(model.runs)) == (2, request.bundle, 2)
@@ -97,6 +97,7 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path):
         assert serve.process.wait(120) == 0
         assert psutil.wait_procs(children, timeout=60)[1] == []
 
+    assert proxy.received == []
     assert "Traceback" not in serve.log.read_text()
     kept = [serve.log, *serve.store.rglob("*"), *Path(tmp_path / "home").glob("*/*.*")]
     for path in filter(Path.is_file, kept):

@@ -3,11 +3,13 @@
 import socket
 import threading
 import time
+from unittest.mock import patch
 from uuid import uuid4
 
 import pytest
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import StateType
+from prefect.events import AutomationCore, DoNothing, EventTrigger
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Cancelled, Completed, Crashed, Failed, Running
 
@@ -20,6 +22,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.serving import eventually, write_policy
+from support.webhook import Webhook
 
 pytestmark = pytest.mark.server
 
@@ -135,3 +138,45 @@ def test_a_run_whose_process_died_starts_again_and_a_living_one_is_left(client, 
     keeper.step()
     assert [run.id for run in runs_of(client, deployment, StateType.SCHEDULED)] == [dead.id]
     assert [run.id for run in runs_of(client, deployment, StateType.RUNNING)] == [alive.id]
+
+
+def test_a_paused_deployment_gets_no_run_until_it_is_resumed(client, policy):
+    deployment, asked = register(policy), []
+    watching = watcher.Watcher(policy, deployment, asked.append)
+    client.pause_deployment(deployment)
+    for _ in range(4):
+        watching.step()
+        time.sleep(0.2)
+    assert asked == []
+    client.resume_deployment(deployment)
+    eventually(lambda: watching.step() or asked)
+
+
+def test_a_failure_is_announced_however_many_runs_were_merged_into_it(client, tmp_path):
+    with Webhook(404) as hook:
+        name = f"flooded-{uuid4().hex[:6]}"
+        policy = load_policy(write_policy(tmp_path, name, f'[notify]\nwebhook = "{hook.url}"'))
+        deployment = register(policy)
+        keeper = housekeeping.Housekeeper(policy, Store.open(tmp_path), deployment, uuid4(), print)
+        failing = client.create_flow_run_from_deployment(deployment, state=Running())
+        for _ in range(205):
+            client.create_flow_run_from_deployment(deployment, state=Cancelled(name=MERGED))
+        client.set_flow_run_state(failing.id, Failed(message="No such column."))
+        assert len(runs_of(client, deployment)) == 206
+
+        # The webhook turns the first notice away, so it is sent once more, and then no more.
+        with patch.object(keeper._outbox, "_pause", 0):
+            for _ in range(3):
+                keeper.step()
+    assert len(hook.texts()) == len(hook.texts("No such column.")) == 2
+
+
+def test_a_trigger_is_found_among_more_automations_than_a_page_holds(client, policy):
+    idle = {"trigger": EventTrigger(expect={"nothing"}), "actions": [DoNothing()], "enabled": False}
+    others = [client.create_automation(AutomationCore(name=f"A {n}", **idle)) for n in range(202)]
+    try:
+        deployment = register(policy)
+        assert client.read_flow_run(events.request_run(policy.name)).deployment_id == deployment
+    finally:
+        for automation in others:
+            client.delete_automation(automation)

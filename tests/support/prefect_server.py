@@ -54,7 +54,7 @@ class PrefectServer:
         deadline = time.monotonic() + 600
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
-                httpx.get(f"{self.url}/health", timeout=30).raise_for_status()
+                httpx.get(f"{self.url}/health", timeout=30, trust_env=False).raise_for_status()
                 return self
             except httpx.HTTPError:
                 time.sleep(0.3)

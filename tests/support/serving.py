@@ -173,9 +173,23 @@ class Serve:
         """The request that the UI's form sends."""
         return self.post(f"/flow_runs/{flow_run['id']}/resume", {"run_input": form})["status"]
 
-    def form_text(self, flow_run):
-        key = flow_run["state"]["state_details"]["run_input_keyset"]["description"]
+    def form_text(self, flow_run, part="description"):
+        key = flow_run["state"]["state_details"]["run_input_keyset"][part]
         return self.api.get(f"/flow_runs/{flow_run['id']}/input/{key}").raise_for_status().text
+
+    def task_names(self, flow_run):
+        runs = self.post("/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run["id"]]}}})
+        return [run["name"] for run in runs if run["state_type"] == "COMPLETED"]
+
+    def require_outcome(self, flow_run, name, words):
+        """The state, its message and the artifact all tell it."""
+        state = self.api.get(f"/flow_runs/{flow_run['id']}").json()["state"]
+        (artifact,) = self.artifacts(flow_run)
+        assert state["name"] == name
+        assert words in state["message"]
+        assert words in artifact["data"].partition("\n")[0]
+        assert "Waiting" not in artifact["data"]
+        assert str(self.store) not in artifact["data"]
 
     def artifacts(self, flow_run):
         return self.post("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run["id"]]}}})

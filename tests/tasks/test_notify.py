@@ -39,6 +39,7 @@ def test_a_refusal_names_what_failed_and_nothing_that_passed():
         {"verdict": "pass", "reason": "all is well"},
     ]
     document = {"run": "r1", "name": "loans", "status": "refused", "verdict": "fail", "reason": "Too wide."}
+    document["checks"] = []
     document |= {"final": {"rules": rules}, "guards": [{"name": "gain", "status": "fail", "detail": "none"}]}
     with Webhook() as hook:
         assert notify.announce_run(policy_for(hook.url), document)

@@ -1,0 +1,99 @@
+"""Answers that no resumed run is there to take, on a real server. The test plays the flow runs' part."""
+
+from uuid import uuid4
+
+import pytest
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.states import Cancelled, Crashed, Failed, Running, Scheduled
+
+from fairgate.deployments.catalog import Served, retraining_deployment
+from fairgate.deployments.housekeeping import Housekeeper
+from fairgate.flows.retraining import retrain
+from fairgate.tasks.answers import Question, ask_again
+from fairness_lib.registry.approvals import approve, note_waiting
+from fairness_lib.registry.state import model_of
+from fairness_lib.storage.store import Store
+from support.commands import fairgate
+from support.recorded import policy_with, record
+from support.serving import applicants, write_policy
+from support.webhook import Webhook
+
+pytestmark = pytest.mark.server
+
+
+@pytest.fixture
+def client(prefect_server):
+    with get_client(sync_client=True) as opened:
+        yield opened
+
+
+class Answered:
+    """A request that was approved in the form while `serve` was away."""
+
+    def __init__(self, client, folder, hook):
+        self.policy = policy_with(f"answered-{uuid4().hex[:6]}", {"notify": {"webhook": hook.url}})
+        self.client, self.store = client, Store.open(folder, create=True)
+        self.deployment = retraining_deployment(Served(folder, self.policy), "store", None).apply()
+        self.request = record(self.store, policy=self.policy)
+        self.flow_run = client.create_flow_run_from_deployment(self.deployment, state=Running())
+        client.set_flow_run_state(self.flow_run.id, Scheduled(), force=True)
+        note_waiting(self.store, self.request["run"], str(self.flow_run.id), "")
+        ask_again(client, self.flow_run, Question(self.request))
+        client.resume_flow_run(self.flow_run.id, {"decision": "approve", "name": "Ada", "reason": "Read."})
+
+    def end(self):
+        """Returns the flow run's state once `serve` is back."""
+        keeper = Housekeeper(self.policy, self.store, self.deployment, uuid4(), print)
+        for _ in range(4):
+            keeper.step()
+        return self.client.read_flow_run(self.flow_run.id).state
+
+
+@pytest.mark.parametrize("left_as", [Scheduled, Crashed, Failed])
+def test_an_answer_outlives_serve_and_the_run_that_was_to_record_it(client, tmp_path, left_as):
+    with Webhook() as hook:
+        answered = Answered(client, tmp_path, hook)
+        client.set_flow_run_state(answered.flow_run.id, left_as(), force=True)
+        state = answered.end()
+    assert (state.name, hook.texts()) == ("Published", [])
+    assert "approved by Ada and published as version 1" in state.message
+    assert model_of(answered.store, answered.policy.name).live_run.decision.by == "Ada"
+
+
+def test_a_persons_cancellation_stands(client, tmp_path):
+    with Webhook() as hook:
+        answered = Answered(client, tmp_path, hook)
+        client.set_flow_run_state(answered.flow_run.id, Cancelled(), force=True)
+        assert answered.end().is_cancelled()
+    assert model_of(answered.store, answered.policy.name).live is None
+
+
+@pytest.mark.parametrize("outcome", ["Superseded", "Published"])
+def test_an_answer_that_came_too_late_is_announced_with_the_reason(client, tmp_path, outcome):
+    with Webhook() as hook:
+        answered = Answered(client, tmp_path, hook)
+        if outcome == "Superseded":
+            cause = record(answered.store, data=2, policy=answered.policy)["run"]
+        else:
+            approve(answered.store, answered.request["run"], cause := "Grace", "Sooner.")
+        state = answered.end()
+    (notice,) = hook.texts()
+    assert state.name == outcome
+    for text in (state.message, notice):
+        assert "The answer of Ada (approve) was not recorded" in text
+        assert cause in text
+
+
+def test_the_artifact_of_a_run_by_hand_follows_the_command_line(client, tmp_path):
+    def evidence():
+        (artifact,) = client.read_artifacts(artifact_filter=ArtifactFilter(key={"like_": "%by-hand%"}))
+        return artifact.data
+
+    policy, store = write_policy(tmp_path, "by-hand"), tmp_path / "store"
+    applicants(1).to_csv(tmp_path / "data" / "1.csv", index=False)
+    run = retrain(str(policy), str(store), by="trainer")
+    assert (run["status"], "Waiting" in evidence()) == ("awaiting_approval", True)
+    assert fairgate("reject", run["run"], "--by", "Ada", "--reason", "No.", "--store", store).status == 0
+    assert "Rejected by Ada: No." in evidence()
+    assert "Waiting" not in evidence()
