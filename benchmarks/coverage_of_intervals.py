@@ -16,14 +16,15 @@ from scipy import stats
 
 from fairness_lib import Rule
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import compare, excess_limit
+from fairness_lib.audit.comparisons import compare
 from fairness_lib.audit.counts import Tally, count_rows
-from fairness_lib.audit.engine import layout_of
+from fairness_lib.audit.engine import audit_rows, layout_of
+from fairness_lib.audit.findings import find
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, FN, TP
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.verdict import judge
 from fairness_lib.policy.training import Standard
+from fairness_lib.text import UNKNOWN
 
 Random = np.random.Generator
 # Given a generator and the rows in a group: the rows, and a rule whose limit is the true figure.
@@ -32,9 +33,11 @@ SIZES = (50, 400, 2000)
 
 
 def verdict_on(rule: Rule, tally: Tally, rows: AuditRows | None = None) -> str:
-    """The audit's own verdict, without the cost of its tables and sentences."""
+    """The audit's own verdict, without the cost of its tables."""
+    if rows is not None and (rule.within or len(rule.by) > 1):
+        return audit_rows(rows, [rule], Standard())["verdict"]
     (comparison,) = compare(rule, tally, tally, Standard(), rows)
-    return judge(comparison.contrasts, comparison.panel, excess_limit(rule), 0.95, 1).verdict
+    return find(rule, comparison, tally, 0.95, 1)["verdict"]
 
 
 def column(name: str, codes: Array) -> pd.DataFrame:
@@ -145,6 +148,75 @@ def error(freedom: int, key: str, random: Random, size: int) -> tuple[AuditRows,
     return audited, rule("error", 0.25 if key == "max_gap" else 0.8, key)
 
 
+def one_winner(key: str, layout: str, random: Random, size: int) -> tuple[AuditRows, Rule]:
+    """Each job has one applicant of each group, and goes to the first with a chance of 0.55."""
+    first_wins, second = random.random(size) < 0.55, two_groups(size)
+    strata = column("s", np.tile(np.arange(size) % (2 if layout == "given" else 1), 2))
+    jobs = np.tile(np.arange(size), 2)
+    audited = AuditRows(np.r_[first_wins, ~first_wins], column("g", second), strata=strata, clusters=jobs)
+    keys = {key: 0.1 if key == "max_gap" else 0.45 / 0.55} | ({layout: ["s"]} if layout else {})
+    return audited, Rule("demographic_parity", by=["g"], **keys)
+
+
+def opposed(metric: str, random: Random, size: int) -> tuple[AuditRows, Rule]:
+    """Each id has a row in each group, and what raises the figure of one lowers that of the other."""
+    second, pairs = two_groups(size), np.tile(np.arange(size), 2)
+    luck = random.random(size)
+    luck = np.r_[luck, 1 - luck]
+    if metric == "calibration":
+        scores = random.uniform(0.5, 0.7, size)[pairs]
+        labels = luck < scores - np.where(second, 0.1, 0.2)
+        audited = AuditRows(scores > 0.6, column("g", second), labels, scores=scores, clusters=pairs)
+        return audited, rule(metric, 0.1)
+    if metric == "error":
+        residuals = random.choice([-1, 1], 2 * size) * np.sqrt(2 * luck) * np.where(second, 1, 1.25)
+        return predicted(second, residuals, labels=np.zeros(2 * size), clusters=pairs), rule(metric, 0.25)
+    if metric == "distribution":
+        return predicted(second, (luck < np.where(second, 0.45, 0.55)) * 1.0, clusters=pairs), rule(
+            metric, 0.1
+        )
+    values = stats.norm.ppf(luck) + 0.5 * second
+    return predicted(second, values, clusters=pairs), rule(metric, 0.5 / np.sqrt(1 + 0.25 / 4))
+
+
+def branches(
+    count: int, unevenness: float, shared: float, key: str, random: Random, size: int
+) -> tuple[AuditRows, Rule]:
+    """Rates of 0.55 and 0.45. Each branch has its own gap, and its own level, which varies by `shared`.
+
+    Sizes are log-normal, with `unevenness` as their sigma. The key "given" puts branches in two regions.
+    """
+    second, sizes = two_groups(size), random.lognormal(0, unevenness, count)
+    branch = random.choice(count, 2 * size, p=sizes / sizes.sum())
+    level, gap = random.uniform(-shared, shared, count), random.normal(0, 0.1, count)
+    chance = 0.5 + level[branch] + np.where(second, -0.5, 0.5) * (0.1 + gap[branch])
+    audited = AuditRows(
+        random.random(2 * size) < chance, column("g", second), strata=column("s", branch % 2), clusters=branch
+    )
+    if key == "min_ratio":
+        return audited, rule("demographic_parity", 0.45 / 0.55, key)
+    if key == "min_rate":
+        return audited, Rule("demographic_parity", by=["g"], max_gap=0.9, min_rate=0.45)
+    return audited, rule("demographic_parity", 0.1, given=("s",) if key == "given" else ())
+
+
+def floor(random: Random, size: int) -> tuple[AuditRows, Rule]:
+    """One group's true rate is the floor itself."""
+    second = two_groups(size)
+    decisions = random.random(len(second)) < np.where(second, 0.7, 0.9)
+    return AuditRows(decisions, column("g", second)), Rule(
+        "demographic_parity", by=["g"], max_gap=0.9, min_rate=0.7
+    )
+
+
+def attribute_alone(random: Random, size: int) -> tuple[AuditRows, Rule]:
+    """The gap between two groups lies wholly among the fifth of people whose other attribute is unknown."""
+    second, other = two_groups(size), random.choice(3, 2 * size, p=[0.4, 0.4, 0.2])
+    decisions = random.random(2 * size) < np.where(other == 2, np.where(second, 0.25, 0.75), 0.5)
+    groups = column("g", second).assign(h=pd.Categorical.from_codes(other, ["0", "1", UNKNOWN]))
+    return AuditRows(decisions, groups), Rule("demographic_parity", by=["g", "h"], max_gap=0.1)
+
+
 F1 = (1.6 / 2.1, 1.4 / 1.8)
 CASES: dict[str, Case] = {
     "selection rate, ratio": partial(confusion, "demographic_parity", 0.4 / 0.55, "min_ratio"),
@@ -170,7 +242,28 @@ CASES: dict[str, Case] = {
     "error, gap, near normal": partial(error, 100, "max_gap"),
     "error, gap, heavy tails": partial(error, 5, "max_gap"),
     "error, ratio, heavy tails": partial(error, 5, "min_ratio"),
+    "one winner an id, gap": partial(one_winner, "max_gap", ""),
+    "one winner an id, ratio": partial(one_winner, "min_ratio", ""),
+    "one winner an id, given": partial(one_winner, "max_gap", "given"),
+    "one winner an id, within": partial(one_winner, "max_gap", "within"),
+    "opposed ids, calibration": partial(opposed, "calibration"),
+    "opposed ids, mean prediction": partial(opposed, "mean_prediction"),
+    "opposed ids, distribution": partial(opposed, "distribution"),
+    "opposed ids, error": partial(opposed, "error"),
+    "40 clusters": partial(branches, 40, 0, 0, "max_gap"),
+    "40 clusters, uneven, own levels": partial(branches, 40, 1, 0.25, "max_gap"),
+    "8 clusters": partial(branches, 8, 0, 0, "max_gap"),
+    "8 clusters, uneven": partial(branches, 8, 1, 0, "max_gap"),
+    "8 clusters, own levels": partial(branches, 8, 0, 0.25, "max_gap"),
+    "8 clusters, uneven, own levels, ratio": partial(branches, 8, 1, 0.25, "min_ratio"),
+    "8 clusters, uneven, given": partial(branches, 8, 0.5, 0.1, "given"),
+    "3 clusters": partial(branches, 3, 0, 0.1, "max_gap"),
+    "min_rate": floor,
+    "min_rate, 8 clusters": partial(branches, 8, 0.5, 0.25, "min_rate"),
+    "an attribute alone": attribute_alone,
 }
+# A rate that is observed under its floor fails without proof, so only the passes of these cases can be wrong.
+FAIL_AS_OBSERVED = ("min_rate", "min_rate, 8 clusters")
 
 
 def simulate(case: Case, size: int, repeats: int) -> Counter[str]:
@@ -216,7 +309,7 @@ def main(repeats: int = 1000, word: str = "") -> int:
             sizes = SIZES[:2] if "features" in name and "tied" not in name else SIZES
             counts = [simulate(case, size, repeats) for size in sizes]
             shares = [(c["pass"] / repeats, c["fail"] / repeats) for c in counts]
-            worst = max(worst, *map(max, shares))
+            worst = max(worst, *(a if name in FAIL_AS_OBSERVED else max(a, b) for a, b in shares))
             print(f"| {name} |", *(f"{a:.1%} / {b:.1%} |" for a, b in shares), flush=True)
     return int(worst > stats.binom.ppf(0.999, repeats, 0.05) / repeats)
 

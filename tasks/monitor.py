@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-
 from fairgate.tasks.arrival import wait_until_settled
 from fairgate.tasks.notify import raise_alarm
+from fairgate.tasks.stage import stage
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.output import Output
@@ -14,8 +12,9 @@ from fairness_lib.registry.loading import open_model
 from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
+from fairness_lib.tables.places import require_reachable
 from fairness_lib.tables.sources import Snapshot, SourceFile
-from fairness_lib.workflows.monitor import alarm_policy, monitor_window, version_that_saw
+from fairness_lib.workflows.monitor import monitor_window, version_that_saw
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,19 @@ class Window:
     key: str
 
 
-@task(name="find windows", cache_policy=NO_CACHE)
+@stage("open store")
+def open_store(location: str) -> Store:
+    return Store.open(location)
+
+
+@stage("reach sources")
+def reach_sources(policy: Policy) -> None:
+    """Fail on a folder or bucket that is gone or closed, which would look like a quiet day for ever."""
+    for source in (*policy.monitor.source, *policy.monitor.labels):
+        require_reachable(source, policy.folder)
+
+
+@stage("find windows")
 def find_windows(store: Store, policy: Policy) -> list[Window]:
     """Return the files that are new, or whose labels or policy are.
 
@@ -53,13 +64,7 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
     return windows
 
 
-@task(
-    name="judge window",
-    cache_policy=NO_CACHE,
-    retries=2,
-    retry_delay_seconds=5,
-    retry_condition_fn=lambda _task, _run, state: isinstance(state.data, ConnectionError | TimeoutError),
-)
+@stage("judge window")
 def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
     model = open_model(store, policy.name, window.version)
     document = monitor_window(store, policy, model, window.snapshot, window.labels)
@@ -67,6 +72,6 @@ def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
     return document
 
 
-@task(name="raise alarm", cache_policy=NO_CACHE)
-def sound_alarm(store: Store, policy: Policy, document: WindowRecord) -> None:
-    raise_alarm(alarm_policy(store, policy, document), document)
+@stage("raise alarm")
+def sound_alarm(policy: Policy, document: WindowRecord) -> bool:
+    return raise_alarm(policy, document)

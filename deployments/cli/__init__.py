@@ -1,14 +1,19 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import errno
+import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 import typer
 
 from fairgate.deployments.cli.common import say
 from fairness_lib.errors import FairgateError, Refusal
+from fairness_lib.files import remove_unfinished
 
 # Each module lists its functions in COMMANDS.
 _MODULES = ("starting", "running", "auditing", "reviewing", "predicting", "reporting", "upkeep", "serving")
@@ -32,7 +37,8 @@ def build() -> typer.Typer:
 def main() -> None:
     app = build()
     try:
-        app(prog_name="fairgate")
+        with _tidy_on_signals():
+            app(prog_name="fairgate")
     except FairgateError as error:
         refused = isinstance(error, Refusal)
         say(f"{'Refused' if refused else 'Error'}: {error}{_as_options(app, error.keys)}")
@@ -42,6 +48,29 @@ def main() -> None:
             raise
         say("Error: the disk is full. Free some space (`fairgate gc` may help) and run this again.")
         sys.exit(2)
+
+
+@contextmanager
+def _tidy_on_signals() -> Iterator[None]:
+    """Remove half-written files before dying of SIGTERM or SIGHUP. One that `nohup` ignores stays ignored."""
+    known = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    in_main = threading.current_thread() is threading.main_thread()
+    fatal = [number for number in known if in_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, _die)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _die(number: int, _frame: object) -> None:
+    """An exception could be swallowed by a library, or wait for its threads, so this raises none."""
+    remove_unfinished()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # The first process of a container outlives a signal that it does not handle.
 
 
 def _as_options(app: typer.Typer, keys: Sequence[str]) -> str:

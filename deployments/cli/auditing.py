@@ -2,17 +2,27 @@
 
 import hashlib
 import logging
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, PolicyPath, StoreOption, show_json
+from fairgate.deployments.cli.common import (
+    DEFAULT_STORE,
+    ForceOption,
+    JsonOption,
+    PolicyPath,
+    StoreOption,
+    show_json,
+)
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
+    from fairness_lib.records.audit import Ll144Table
     from fairness_lib.workflows.audit_files import Mapper
 
 
@@ -30,16 +40,22 @@ def audit(
     dask: Annotated[
         str | None, typer.Option(metavar="local|ADDRESS", help="Count files and their parts on Dask.")
     ] = None,
+    force: ForceOption = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Audit decisions or scores made elsewhere."""
     from fairness_lib.policy.loading import load_policy
     from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.workflows.audit_files import audit_files, write_ll144
+    from fairness_lib.tables.writing import write_bytes
+    from fairness_lib.workflows import outputs
+    from fairness_lib.workflows.audit_files import audit_files
 
     policy = load_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
+    guard = partial(outputs.require_replaceable, force=force, store=store, inputs=snapshot.files)
+    if report is not None:
+        guard(report, outputs.is_report)
     with _mapper(dask) as mapper:
         document = audit_files(policy, snapshot, mapper, ll144=ll144 is not None)
 
@@ -48,7 +64,11 @@ def audit(
 
     page = audit_page(document, policy.record()).encode()
     if ll144 is not None:
-        write_ll144(ll144, document["ll144"] or [])
+        tables = {ll144 / name: text for name, text in _ll144_files(document["ll144"] or []).items()}
+        for path in tables:
+            guard(path, outputs.is_ll144_table)
+        for path, text in tables.items():
+            write_bytes(path, text)
     document["report"] = _keep(page, report, store)
     if as_json:
         show_json(document)
@@ -56,6 +76,15 @@ def audit(
         print_audit(document, policy=str(policy_path))
     if document["verdict"] != "pass":
         raise typer.Exit(3)
+
+
+def _ll144_files(tables: list["Ll144Table"]) -> dict[str, bytes]:
+    """Return each table's file by its name, so that all can be checked before one is replaced."""
+    from fairness_lib.workflows.audit_files import write_ll144
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_ll144(Path(scratch), tables)
+        return {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
 
 
 def _keep(page: bytes, path: Path | None, store: str) -> str:

@@ -21,6 +21,7 @@ LedgerOption = Annotated[
     str | None,
     typer.Option("--ledger", envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger."),
 ]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that this command did not write.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

@@ -9,6 +9,7 @@ import typer
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
+    ForceOption,
     JsonOption,
     LedgerOption,
     PolicyPath,
@@ -24,6 +25,8 @@ from fairness_lib.text import count
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fairness_lib.policy.schema import Policy
+    from fairness_lib.records.monitoring import WindowRecord
     from fairness_lib.tables.sources import SourceFile
 
 Version = Annotated[int | None, typer.Option("--version", help="A published version. Default: the live one.")]
@@ -55,22 +58,25 @@ def predict(
     comment: Comment = None,
     missing: Missing = None,
     columns: Columns = None,
+    force: ForceOption = False,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Decide on new rows with a published model: one output row for each input row, in order."""
-    from fairness_lib.registry.loading import load_model
+    from fairness_lib.registry.loading import open_model
     from fairness_lib.serving.input_format import stated_format
+    from fairness_lib.storage.store import Store
     from fairness_lib.tables.writing import write_table
+    from fairness_lib.workflows import outputs
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
         skip_rows=skip_rows, comment=comment, missing=missing, columns=columns,
     )  # fmt: skip
-    files = _files([data])
-    _refuse_to_replace(files, output)
-    model = load_model(name, store, version=version, ledger=ledger)
+    files, opened = _files([data]), Store.open(store, ledger)
+    outputs.require_replaceable(output, outputs.is_decisions, force=force, store=opened, inputs=files)
+    model = open_model(opened, name, version)
     notes: list[str] = []
     totals: Counter[str] = Counter()
     pieces = model.predict_files(files, stated, notes, reasons=reasons)
@@ -121,7 +127,7 @@ def monitor(
     from fairness_lib.serving.input_format import stated_format
     from fairness_lib.storage.store import Store
     from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.workflows.monitor import alarm_policy, monitor_window
+    from fairness_lib.workflows.monitor import deliver_notices, monitor_window
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
@@ -132,18 +138,21 @@ def monitor(
     window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
     model = open_model(opened, rules.name, version)
     document = monitor_window(opened, rules, model, window, label_files, stated)
-    if document["new_alarm"]:
-        from fairgate.deployments.prefect.setup import configure
-        from fairgate.tasks.notify import raise_alarm
-
-        configure()
-        raise_alarm(alarm_policy(opened, rules, document), document)
+    deliver_notices(opened, rules, _raise_alarm)
     if as_json:
         show_json(document)
     else:
         print_monitor(document, policy=str(policy), options=store_option(store))
     if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
+
+
+def _raise_alarm(policy: "Policy", document: "WindowRecord") -> bool:
+    from fairgate.deployments.prefect.setup import configure
+    from fairgate.tasks.notify import raise_alarm
+
+    configure()
+    return raise_alarm(policy, document)
 
 
 def _files(sources: list[str]) -> list["SourceFile"]:
@@ -153,13 +162,6 @@ def _files(sources: list[str]) -> list["SourceFile"]:
         if not find_files([source], Path.cwd(), required=False):
             raise InputError(f"{source}: no such data file. Check the path.")
     return find_files(sources, Path.cwd())
-
-
-def _refuse_to_replace(files: list["SourceFile"], output: Path) -> None:
-    from fairness_lib.tables.sources import is_remote
-
-    if output.exists() and any(not is_remote(file.url) and output.samefile(file.url) for file in files):
-        raise InputError(f"{output}: this is the input, and would be overwritten. Choose another --output.")
 
 
 def _counted(pieces: Iterable["pd.DataFrame"], totals: Counter[str]) -> Iterator["pd.DataFrame"]:

@@ -8,6 +8,7 @@ import typer
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
+    ForceOption,
     JsonOption,
     LedgerOption,
     StoreOption,
@@ -25,6 +26,7 @@ def report(
             metavar="FILE", help="An .html file, or .md for a model card. By default, report-RUN.html."
         ),
     ] = None,
+    force: ForceOption = False,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
@@ -40,12 +42,14 @@ def report(
     from fairness_lib.report.sections.run_summary import standing_of
     from fairness_lib.storage.store import Store
     from fairness_lib.tables.writing import write_bytes
+    from fairness_lib.workflows import outputs
 
     opened = Store.open(store, ledger)
     document = run_record(opened, run)
     past = history(opened, document["name"])
     document["live"] = past["live"]
     path = (output or Path(f"report-{document['run']}.html")).absolute()
+    outputs.require_replaceable(path, outputs.is_report, force=force, store=opened)
     draw = model_card if path.suffix.lower() == ".md" else run_page
     write_bytes(path, draw(document, past["events"]).encode())
     if as_json:

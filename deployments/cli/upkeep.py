@@ -9,6 +9,7 @@ import typer
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
+    ForceOption,
     JsonOption,
     LedgerOption,
     StoreOption,
@@ -62,15 +63,18 @@ def export(
     version: Annotated[
         int | None, typer.Option(help="The version to describe; by default the live one.")
     ] = None,
+    force: ForceOption = False,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Pack a model's evidence into one archive for an outside auditor."""
     from fairness_lib.storage.store import Store
-    from fairness_lib.workflows import export
+    from fairness_lib.workflows import export, outputs
 
-    made = export.export(Store.open(store, ledger), name, output or Path(f"{name}-evidence.zip"), version)
+    opened, path = Store.open(store, ledger), output or Path(f"{name}-evidence.zip")
+    outputs.require_replaceable(path, outputs.is_export, force=force, store=opened)
+    made = export.export(opened, name, path, version)
     if as_json:
         show_json(made)
     else:

@@ -26,8 +26,8 @@ class Comparison:
     layers: list[int]
     panel: Panel
     contrasts: list[Contrast]
-    # Each group's label rate less its mean score, for a calibration rule.
-    offsets: Array | None = None
+    # The rows themselves, for a metric that is not a rate.
+    measures: Measures | None = None
 
 
 def excess_limit(rule: Rule) -> float:
@@ -73,16 +73,14 @@ def compare(
     """Yield a rule's comparison in each stratum. A metric that is not a rate needs the `rows`."""
     places = None if rule.rates or rows is None else row_places(rule, rows, tally)
     for stratum, layers, panel in panels(rule, tally, population, standard):
-        obstacles, offsets = list(panel.obstacles), None
+        obstacles, measures = list(panel.obstacles), None
         if rule.rates:
-            contrasts = []
-            for rate in rule.rates:
-                contrast, left_out = _contrast(rule, rate, tally, layers, panel)
-                contrasts.append(contrast)
-                if left_out > MAX_UNJUDGED_SHARE:
-                    obstacles.append(f"{left_out:.0%} of one group has no counterpart in some other group.")
-            if rule.metric == "average_odds":
-                contrasts = averaged(contrasts[0], contrasts[1], panel.pairs)
+            contrasts, left_out = rate_contrasts(rule, tally, layers, panel)
+            obstacles += [
+                f"{share:.0%} of one group has no counterpart in some other group."
+                for share in left_out
+                if share > MAX_UNJUDGED_SHARE
+            ]
         else:
             assert rows is not None
             assert places is not None
@@ -92,20 +90,31 @@ def compare(
             else:
                 measures = Measures(rows, inside, places[1], len(tally.groups))
                 contrasts = [measures.contrast(rule.metric, rule.min_ratio is not None)]
-                if rule.metric == "calibration" and rows.labels is not None and rows.scores is not None:
-                    offsets = measures.means(rows.labels - rows.scores).mean
         selected = tally.counts[layers][..., RATES["selection_rate"].hits]
         if rule.info.kind is DecisionKind.YES_OR_NO and not selected.any():
             obstacles.append("Nobody is selected, so there is nothing to compare.")
-        yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts, offsets)
+        yield Comparison(stratum, layers, replace(panel, obstacles=obstacles), contrasts, measures)
+
+
+def rate_contrasts(
+    rule: Rule, tally: Tally, layers: list[int], panel: Panel
+) -> tuple[list[Contrast], list[float]]:
+    """Return the contrast in each of a rule's rates, and the largest share that `given` leaves out."""
+    contrasts, left_out = zip(
+        *(_contrast(rule, rate, tally, layers, panel) for rate in rule.rates), strict=True
+    )
+    if rule.metric == "average_odds":
+        return averaged(contrasts[0], contrasts[1], panel.pairs), list(left_out)
+    return list(contrasts), list(left_out)
 
 
 def _contrast(rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Panel) -> tuple[Contrast, float]:
     """Return the contrast in one rate, and the largest share of a judged group that `given` leaves out."""
     between, observed = differences if rule.min_ratio is None else ratios, tally.estimates(rate, layers)
     if not rule.given:
-        return between(observed), 0.0
+        return between(replace(observed, covariance=tally.covariance(rate, layers))), 0.0
     adjusted, left_out = tally.standardised(rate, layers, panel.judged)
+    adjusted = replace(adjusted, covariance=tally.covariance(rate, layers, panel.judged))
     most = float(np.fmax.reduce(left_out[panel.pairs], initial=0))
     return replace(between(adjusted), estimates=observed, adjusted=adjusted.values), most
 

@@ -6,10 +6,22 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.covariance import Covariance, covariance_of
 from fairness_lib.audit.intervals import Estimates, wilson
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
-from fairness_lib.audit.weighted_means import effective_trials, group_means
+from fairness_lib.audit.weighted_means import effective_trials, group_means, unit_sums
+
+
+@dataclass(frozen=True)
+class UnitCounts:
+    """The weight of each cluster in each stratum, group and cell where it has any."""
+
+    clusters: Array
+    layers: Array
+    groups: Array
+    cells: Array
+    weights: Array
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Tally:
     estimated: bool = False
     # As `trials`, but for an average over strata, in several of which one person may have rows.
     pooled_trials: dict[str, Array] = field(default_factory=dict)
+    units: UnitCounts | None = None
 
     @property
     def sizes(self) -> Array:
@@ -46,7 +59,13 @@ class Tally:
             return grid
 
         trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))
-        return Tally(strata, groups, move(self.counts), move(self.weighted), trials, self.estimated, pooled)
+        units = self.units and replace(
+            self.units,
+            layers=places[0].ravel()[self.units.layers],
+            groups=places[1].ravel()[self.units.groups],
+        )
+        counts, weighted = move(self.counts), move(self.weighted)
+        return Tally(strata, groups, counts, weighted, trials, self.estimated, pooled, units)
 
     def estimates(self, name: str, layers: Sequence[int] = (0,)) -> Estimates:
         """Return each group's rate, with its bounds, as observed in these strata together."""
@@ -92,6 +111,34 @@ class Tally:
         left_out = divide(sizes.T @ (1 - present), sizes.sum(0)[:, None])
         return replace(self.estimates(name, layers), values=values, bounds=bounds), left_out
 
+    def covariance(self, name: str, layers: Sequence[int], judged: Array | None = None) -> Covariance | None:
+        """Return the covariance of groups' rates in one stratum, or None where rows are independent.
+
+        With `judged`, the rates are those over several strata that `standardised` gives.
+        """
+        if self.units is None:
+            return None
+        rate, units, cells = RATES[name], self.units, self.weighted[list(layers)]
+        place = np.full(len(self.strata), -1)
+        place[list(layers)] = np.arange(len(layers))
+        inside = np.flatnonzero((place[units.layers] >= 0) & np.isin(units.cells, rate.trials))
+        sizes, weights = rate.denominator(cells), units.weights[inside]
+        if judged is not None:
+            sizes = np.where(judged, (sizes > 0) * sizes[:, judged].sum(1, keepdims=True), sizes)
+        found = covariance_of(
+            weights * np.isin(units.cells[inside], rate.hits),
+            weights,
+            units.clusters[inside],
+            place[units.layers[inside]] * len(self.groups) + units.groups[inside],
+            len(self.groups),
+            np.nan_to_num(divide(sizes, sizes.sum(0))),
+        )
+        share = np.nan_to_num(rate.proportion(cells.sum(0)))
+        if len(layers) == 1:
+            rows = rate.denominator(self.counts[layers[0]])
+            found = replace(found, independent=divide(share * (1 - share), rows))
+        return found.scaled(2 / (1 + share) ** 2) if rate.is_f1 else found
+
     def _trials_across(self, name: str, layers: Sequence[int]) -> Array:
         pooled = len(layers) > 1 and self.pooled_trials
         return (self.pooled_trials[name] if pooled else self.trials_of(name))[list(layers)]
@@ -120,9 +167,15 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     if strata and rows.clusters is not None:
         overall = _effective(rows, cells, division.codes % shape[1], shape[1])
         pooled = {name: t * np.fmin(divide(overall[name], t.sum(0)), 1) for name, t in trials.items()}
+    units = None
     if estimated:
         counts = np.rint(weighted * (people / weighted.sum())).astype(np.int64)
-    return Tally(division.strata, division.groups, counts, weighted, trials, bool(estimated), pooled)
+    elif rows.clusters is not None and len(rows):
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        clusters, places, (weights,) = unit_sums(rows.clusters, places, division.size * CELLS, weights)
+        layer, group, cell = np.unravel_index(places, shape)
+        units = UnitCounts(clusters, layer, group, cell, weights)
+    return Tally(division.strata, division.groups, counts, weighted, trials, bool(estimated), pooled, units)
 
 
 def _effective(rows: AuditRows, cells: Array, codes: Array, size: int) -> dict[str, Array]:

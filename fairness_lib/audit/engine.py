@@ -2,21 +2,22 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import assert_never, cast
 
 import numpy as np
 
 from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit import wording
-from fairness_lib.audit.comparisons import Comparison, compare, excess_limit, panels, row_places
+from fairness_lib.audit.comparisons import Comparison, compare, panels, row_places
 from fairness_lib.audit.counts import Tally, count_rows
+from fairness_lib.audit.findings import find, with_attributes_alone
 from fairness_lib.audit.groups import group_table, regression_table
-from fairness_lib.audit.judged_groups import absent_groups
-from fairness_lib.audit.label_coverage import ONE_SIDED, one_sided
+from fairness_lib.audit.judged_groups import absent_groups, attribute_alone
 from fairness_lib.audit.rates import RATES
-from fairness_lib.audit.rows import AuditRows, spoken
-from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE, VERDICTS, Judgement, judge, worst
+from fairness_lib.audit.rows import AuditRows, Name, spoken
+from fairness_lib.audit.verdict import SIDE_CONFIDENCE, VERDICTS, worst
 from fairness_lib.errors import InputError
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.rule import Rule
@@ -80,12 +81,17 @@ def layout_of(rule: Rule) -> Layout:
     return rule.by, rule.within + rule.given
 
 
+def _layouts_alone(rule: Rule) -> list[Layout]:
+    return [((name,), rule.within + rule.given) for name in rule.by if len(rule.by) > 1]
+
+
 def layouts(attributes: Sequence[str], rules: Sequence[Rule]) -> list[Layout]:
     """Return the tallies that an audit needs: by each attribute, by each rule's groups, and in its strata."""
     plain: list[Layout] = [
         (by, ()) for by in [*((name,) for name in attributes), *(rule.by for rule in rules)]
     ]
-    return list(dict.fromkeys([*plain, *map(layout_of, rules)]))
+    alone = [layout for rule in rules for layout in _layouts_alone(rule)]
+    return list(dict.fromkeys([*plain, *map(layout_of, rules), *alone]))
 
 
 def count_all(rows: AuditRows, rules: Sequence[Rule]) -> dict[Layout, Tally]:
@@ -127,10 +133,10 @@ def audit_tallies(
         for rule in rules
     ]
     tries = sum(map(len, comparisons))
-    judged = [
-        _rule_entry(rule, parts, tallies[layout_of(rule)], standard, tries)
-        for rule, parts in zip(rules, comparisons, strict=True)
-    ]
+    judged = []
+    for rule, parts in zip(rules, comparisons, strict=True):
+        findings = _findings(rule, parts, tallies, everyone, standard, rows, tries)
+        judged.append(_rule_entry(rule, parts, findings, tallies[layout_of(rule)], standard))
     whole = next(iter(tallies.values()))
     totals = whole.weighted.sum((0, 1))
     audit: AuditRecord = {
@@ -181,15 +187,35 @@ def _groups(
             assert_never(kind)
 
 
+def _findings(
+    rule: Rule,
+    comparisons: list[Comparison],
+    tallies: Tallies,
+    everyone: Tallies,
+    standard: Standard,
+    rows: AuditRows | None,
+    tries: int,
+) -> list[Finding]:
+    """Return a rule's finding in each stratum. A rule by several attributes also judges each alone."""
+    alone: dict[Name, list[tuple[str, Finding]]] = {each.stratum: [] for each in comparisons}
+    for layout in _layouts_alone(rule):
+        (name,), tally = layout[0], tallies[layout]
+        own = attribute_alone(rule, name, tally.groups)
+        for each in compare(own, tally, everyone[layout], standard, rows):
+            finding = find(own, each, tally, standard.confidence, tries * len(rule.by))
+            # An attribute with one judged group has nothing to prove.
+            if each.panel.pairs.any() or finding["verdict"] == "fail":
+                alone[each.stratum].append((name, finding))
+    tally = tallies[layout_of(rule)]
+    return [
+        with_attributes_alone(rule, find(rule, each, tally, standard.confidence, tries), alone[each.stratum])
+        for each in comparisons
+    ]
+
+
 def _rule_entry(
-    rule: Rule, comparisons: list[Comparison], tally: Tally, standard: Standard, tries: int
+    rule: Rule, comparisons: list[Comparison], findings: list[Finding], tally: Tally, standard: Standard
 ) -> RuleResult:
-    findings = []
-    for comparison in comparisons:
-        judgement = judge(
-            comparison.contrasts, comparison.panel, excess_limit(rule), standard.confidence, tries
-        )
-        findings.append(_finding(rule, comparison, _with_provisos(rule, comparison, judgement, tally), tally))
     head = cast(RuleResult, rule.record()) | {"description": rule.describe(), "estimated": tally.estimated}
     if not rule.within:
         return {**head, **findings[0]}
@@ -206,6 +232,14 @@ def _rule_entry(
     ranks = [(VERDICTS.index(part["verdict"]), sign * (part["observed"] or 0)) for part in parts]
     decisive = ranks.index(max(ranks))
     result: RuleResult = {**head, **findings[decisive]}
+    if "held_back" in result:
+        result["held_back"] = [
+            f"In {spoken(parts[decisive]['stratum'])}: {text}" for text in result["held_back"]
+        ]
+    # Sorted, so that a group observed beyond the limit in any stratum is recorded so.
+    unproved = sorted(
+        (each for part in parts for each in part["exceptions"]), key=itemgetter("observed_breach")
+    )
     return result | {
         "observed": widest((p["observed"] for p in parts if p["observed"] is not None), default=None),
         "low": widest((p["low"] for p in parts if p["low"] is not None), default=None),
@@ -216,52 +250,8 @@ def _rule_entry(
         "unjudged": [
             list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
         ],
+        "exceptions": list({(*each["by"], *each["group"]): each for each in unproved}.values()),
         "strata": parts,
-    }
-
-
-def _with_provisos(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Tally) -> Judgement:
-    """Overrule a verdict where groups are estimated, labels are one-sided or a rate is under `min_rate`."""
-    if tally.estimated:
-        note = "These figures are estimates from group probabilities, not measurements."
-        return replace(judgement, verdict="inconclusive", obstacles=[note, *judgement.obstacles])
-    if rule.info.needs_both_sides and one_sided(tally.counts[comparison.layers].sum(0)):
-        return replace(judgement, verdict="inconclusive", obstacles=[ONE_SIDED, *judgement.obstacles])
-    if rule.min_rate is None:
-        return judgement
-    estimates = comparison.contrasts[0].estimates
-    notes = [
-        f"The {estimates.phrase} of {spoken(tally.groups[g])} is {estimates.values[g]:.1%}, under min_rate."
-        for g in _under_floor(rule, comparison)
-    ]
-    return (
-        replace(judgement, verdict="fail", obstacles=[*notes, *judgement.obstacles]) if notes else judgement
-    )
-
-
-def _under_floor(rule: Rule, comparison: Comparison) -> list[int]:
-    below = comparison.contrasts[0].estimates.values < (rule.min_rate or -np.inf) - ROUNDING
-    return list(np.flatnonzero(below & comparison.panel.judged))
-
-
-def _finding(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Tally) -> Finding:
-    observed, low, high = judgement.observed, judgement.low, judgement.high
-    if rule.min_ratio is not None:
-        observed, low, high = 1 - observed, 1 - high, 1 - low
-    rows, groups = int(tally.sizes[comparison.layers].sum()), comparison.panel.groups
-    return {
-        "observed": finite_or_none(observed),
-        "observed_breach": bool(wording.is_breach(rule, judgement)),
-        "low": finite_or_none(low),
-        "high": finite_or_none(high),
-        "verdict": judgement.verdict,
-        "reason": wording.reason(rule, comparison, judgement, rows),
-        "affected": wording.affected_group(comparison, judgement),
-        "advice": wording.advice(rule, judgement),
-        "more_rows": wording.more_rows(judgement, rows),
-        "unjudged": [list(groups[g]) for g in np.flatnonzero(comparison.panel.unjudged)],
-        "under_min_rate": [list(groups[g]) for g in _under_floor(rule, comparison)],
-        "warnings": wording.cannot_bind(rule, comparison) + wording.opposite_errors(rule, comparison),
     }
 
 

@@ -1,6 +1,7 @@
 """Audits from Python, on arrays and frames."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,12 +10,20 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import Audit, audit_tallies, count_all, require_named_groups
+from fairness_lib.audit.holding import hold_back
+from fairness_lib.audit.indexes import Reordering, reorderings
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.units import joined_units
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord
 from fairness_lib.tables.arguments import as_flags, as_groups, as_numbers, as_weights, require_rising
+
+# The arguments that have a value for each row, by name.
+Arguments = Mapping[str, Any]
+_ALIGN = "Put them in one order with .loc, or pass .to_numpy() if position is what you mean."
 
 
 def audit_decisions(
@@ -27,6 +36,7 @@ def audit_decisions(
     features: pd.DataFrame | None = None,
     weights: Any = None,
     ids: Any = None,
+    clusters: Any = None,
     confidence: float | Literal["none"] | None = 0.95,
     min_group_share: float = 0.02,
     max_unknown_share: float = 0.25,
@@ -53,6 +63,8 @@ def audit_decisions(
         Each row's weight, above zero.
     ids : array-like, optional
         Rows that share a value count as one person.
+    clusters : array-like, optional
+        Rows that share a value, such as a branch, are different people but not independent.
     confidence : float, "none" or None, default 0.95
         How sure a pass or a fail must be. With "none" or None, the observed figure decides.
     min_group_share : float, default 0.02
@@ -70,6 +82,12 @@ def audit_decisions(
     InputError
         If an argument has the wrong length or values, or a rule needs one that is missing.
 
+    Warns
+    -----
+    UserWarning
+        If two arguments' indexes hold the same labels in another order. A rule then passes only if it
+        also passes with the rows matched by index.
+
     Examples
     --------
     >>> import pandas as pd
@@ -81,18 +99,24 @@ def audit_decisions(
     >>> audit.verdict, round(finding["observed"], 2), finding["affected"]
     ('fail', 0.3, ['female'])
     """
-    flags = as_flags(decisions, "decisions")
+    rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
+    arguments = {"decisions": decisions, "groups": groups, "labels": labels, "scores": scores}
+    arguments |= {"features": features, "weights": weights, "ids": ids, "clusters": clusters}
+    return _either_way(lambda each: _audit(_decided(each), each, rules, standard), arguments)
+
+
+def _decided(arguments: Arguments) -> AuditRows:
+    flags = as_flags(arguments["decisions"], "decisions")
+    labels, scores, features = (arguments[name] for name in ("labels", "scores", "features"))
     if features is not None and len(features) != len(flags):
         raise InputError(f"features has {len(features):,} rows, and decisions {len(flags):,}")
-    given = AuditRows(
+    return AuditRows(
         flags,
-        groups,
+        arguments["groups"],
         labels=None if labels is None else as_flags(labels, "labels", len(flags)),
         scores=None if scores is None else as_numbers(scores, "scores", len(flags)),
         neighbours=None if features is None else nearest_neighbours(pd.DataFrame(features)),
     )
-    standard = _standard(confidence, min_group_share, max_unknown_share)
-    return _audit(given, rules, standard, weights, ids)
 
 
 def audit_predictions(
@@ -104,6 +128,7 @@ def audit_predictions(
     labels: Any = None,
     weights: Any = None,
     ids: Any = None,
+    clusters: Any = None,
     confidence: float | Literal["none"] | None = 0.95,
     min_group_share: float = 0.02,
     max_unknown_share: float = 0.25,
@@ -127,6 +152,8 @@ def audit_predictions(
         Each row's weight, above zero.
     ids : array-like, optional
         Rows that share a value count as one person.
+    clusters : array-like, optional
+        Rows that share a value, such as a branch, are different people but not independent.
     confidence : float, "none" or None, default 0.95
         How sure a pass or a fail must be. With "none" or None, the observed figure decides.
     min_group_share : float, default 0.02
@@ -144,6 +171,12 @@ def audit_predictions(
     InputError
         If an argument has the wrong length or values, or a rule needs one that is missing.
 
+    Warns
+    -----
+    UserWarning
+        If two arguments' indexes hold the same labels in another order. A rule then passes only if it
+        also passes with the rows matched by index.
+
     Examples
     --------
     >>> from fairness_lib import Rule, audit_predictions
@@ -156,10 +189,60 @@ def audit_predictions(
     """
     if better not in ("higher", "lower"):
         raise InputError(f'better is "higher" or "lower", not {better!r}')
-    values = as_numbers(predictions, "predictions")
+    rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
+    arguments = {"predictions": predictions, "groups": groups, "labels": labels}
+    arguments |= {"weights": weights, "ids": ids, "clusters": clusters}
+    return _either_way(lambda each: _audit(_predicted(each, better), each, rules, standard), arguments)
+
+
+def _predicted(arguments: Arguments, better: str) -> AuditRows:
+    values, labels = as_numbers(arguments["predictions"], "predictions"), arguments["labels"]
     truth = None if labels is None else as_numbers(labels, "labels", len(values))
-    standard = _standard(confidence, min_group_share, max_unknown_share)
-    return _audit(AuditRows(values, groups, truth, better=better), rules, standard, weights, ids)
+    return AuditRows(values, arguments["groups"], truth, better=better)
+
+
+def _either_way(judge: Callable[[Arguments], AuditRecord], arguments: Arguments) -> Audit:
+    """Judge rows as matched by position, and hold back each pass that matching by index would not give."""
+    audit = judge(arguments)
+    if isinstance(groups := arguments["groups"], Mapping) and any(
+        isinstance(column, pd.Series) for column in groups.values()
+    ):
+        arguments = {**arguments, "groups": pd.DataFrame(groups)}
+    for number, other in enumerate(reorderings(arguments)):
+        mismatch = f"The index of {' and '.join(other.moved)} has the labels of that of {other.anchor}"
+        if not number:
+            warning = f"{mismatch}, in another order. Rows are matched by position. {_ALIGN}"
+            audit["warnings"].append(warning)
+            warnings.warn(warning, stacklevel=3)
+        passed = [index for index, rule in enumerate(audit["rules"]) if rule["verdict"] == "pass"]
+        outcomes = _by_index(judge, other, len(audit["rules"])) if passed else []
+        for index in passed:
+            if outcomes[index]:
+                hold_back(audit, index, f"{mismatch}, in another order. {outcomes[index]}", advice=_ALIGN)
+    return Audit(audit)
+
+
+def _by_index(judge: Callable[[Arguments], AuditRecord], other: Reordering, rules: int) -> list[str | None]:
+    """Return for each rule why it does not pass with the rows matched by index, or None if it does."""
+    if other.arguments is None:
+        return ["Labels repeat, so it is not known which rows belong together."] * rules
+    try:
+        results = judge(other.arguments)["rules"]
+    except InputError as error:
+        return [f"Matched by index, the rows cannot be judged: {error}"] * rules
+    return [
+        None if each["verdict"] == "pass" else f"Matched by index, the verdict is {each['verdict']}."
+        for each in results
+    ]
+
+
+def _listed(given: Any) -> list[Rule]:
+    rules = [given] if isinstance(given, Rule) else list(given or ())
+    if not rules or not all(isinstance(rule, Rule) for rule in rules):
+        raise InputError(
+            'give at least one Rule, such as Rule("demographic_parity", by=["sex"], max_gap=0.1)'
+        )
+    return rules
 
 
 def _standard(confidence: Any, min_group_share: float, max_unknown_share: float) -> Standard:
@@ -168,13 +251,8 @@ def _standard(confidence: Any, min_group_share: float, max_unknown_share: float)
     )
 
 
-def _audit(given: AuditRows, rules: Any, standard: Standard, weights: Any, ids: Any) -> Audit:
+def _audit(given: AuditRows, arguments: Arguments, rules: Sequence[Rule], standard: Standard) -> AuditRecord:
     """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
-    rules = [rules] if isinstance(rules, Rule) else list(rules or ())
-    if not rules or not all(isinstance(rule, Rule) for rule in rules):
-        raise InputError(
-            'give at least one Rule, such as Rule("demographic_parity", by=["sex"], max_gap=0.1)'
-        )
     table = as_groups(given.groups, len(given))
     for rule in rules:
         for name in (*rule.by, *rule.within, *rule.given):
@@ -190,20 +268,24 @@ def _audit(given: AuditRows, rules: Any, standard: Standard, weights: Any, ids: 
     only_strata = {name for rule in rules for name in rule.within + rule.given} - {
         n for rule in rules for n in rule.by
     }
+    weights = arguments["weights"]
+    ids, clusters = (_codes(arguments[name], name, len(given)) for name in ("ids", "clusters"))
     rows = replace(
         given,
         groups=table.drop(columns=list(only_strata)),
         strata=table,
         weights=None if weights is None else as_weights(weights, len(given)),
-        clusters=None if ids is None else _clusters(ids, len(given)),
+        clusters=ids if clusters is None else joined_units(ids, clusters),
     )
     tallies = count_all(rows, rules)
     require_named_groups(tallies, rules)
-    return Audit(audit_tallies(tallies, rules, standard, rows=rows))
+    return audit_tallies(tallies, rules, standard, rows=rows)
 
 
-def _clusters(ids: Any, rows: int) -> Array:
-    codes, _ = pd.factorize(pd.Series(np.ravel(ids)))
+def _codes(values: Any, name: str, rows: int) -> Array | None:
+    if values is None:
+        return None
+    codes, _ = pd.factorize(pd.Series(np.ravel(values)))
     if len(codes) != rows or (codes < 0).any():
-        raise InputError(f"ids needs a value for each of the {rows:,} rows")
+        raise InputError(f"{name} needs a value for each of the {rows:,} rows")
     return codes

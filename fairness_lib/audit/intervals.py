@@ -7,6 +7,8 @@ from statistics import NormalDist
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.covariance import Covariance
+from fairness_lib.audit.rates import divide
 
 Bounds = Callable[[float], tuple[Array, Array]]
 
@@ -39,6 +41,8 @@ class Estimates:
     values: Array
     bounds: Bounds
     higher_is_worse: bool = False
+    # Where rows share a person or a cluster.
+    covariance: Covariance | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,17 @@ def beside_each(figures: Array) -> Array:
     return np.broadcast_to(figures[:, None] if figures.ndim == 1 else figures, (len(figures),) * 2)
 
 
+def _paired_bounds(estimates: Estimates, z: float, slope: Array | float = 1.0) -> tuple[Array, Array]:
+    """Return group i's bounds beside group j, moved so that the two may be combined as if independent."""
+    low, high = map(beside_each, estimates.bounds(z))
+    if estimates.covariance is None:
+        return low, high
+    values = beside_each(estimates.values)
+    up, down = high - values, values - low
+    stretch = estimates.covariance.stretch(z, np.hypot(slope * up, down.T), slope)
+    return values - stretch.T * down, values + stretch * up
+
+
 def differences(estimates: Estimates) -> Contrast:
     """Return the difference of each pair of groups, with Newcombe's interval.
 
@@ -66,7 +81,7 @@ def differences(estimates: Estimates) -> Contrast:
     observed = values - values.T
 
     def bounds(z: float) -> tuple[Array, Array]:
-        low, high = map(beside_each, estimates.bounds(z))
+        low, high = _paired_bounds(estimates, z)
         reach = np.hypot(high - values, (values - low).T)
         return observed - reach.T, observed + reach
 
@@ -81,9 +96,9 @@ def ratios(estimates: Estimates) -> Contrast:
     values = beside_each(estimates.values)
 
     def bounds(z: float) -> tuple[Array, Array]:
-        low, high = map(beside_each, estimates.bounds(z))
+        low, high = _paired_bounds(estimates, z, np.nan_to_num(divide(values.T, values), nan=1))
         product = values * values.T
-        top = (low * (2 * values - low)).T
+        top = (low.clip(0) * (2 * values - low)).T
         bottom = high * (2 * values - high)
         with np.errstate(divide="ignore", invalid="ignore"):
             root = np.sqrt(np.maximum(product**2 - top * bottom, 0))

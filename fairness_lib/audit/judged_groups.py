@@ -48,6 +48,19 @@ def absent_groups(rule: Rule, groups: list[Name]) -> list[str]:
     ]
 
 
+def attribute_alone(rule: Rule, attribute: str, groups: list[Name]) -> Rule:
+    """Return a rule by several attributes as it applies to one of them, whose groups are `groups`."""
+
+    def own(name: GroupName | None) -> list[GroupName]:
+        if isinstance(name, tuple):
+            name = name[rule.by.index(attribute)] if len(name) == len(rule.by) else None
+        return [name] if name is not None and find_group(name, groups).any() else []
+
+    named = tuple(part for name in rule.must_judge for part in own(name))
+    reference = next(iter(own(rule.reference)), None)
+    return rule.model_copy(update={"by": (attribute,), "must_judge": named, "reference": reference})
+
+
 def seat_panel(
     rule: Rule, groups: list[Name], population: Array, audited: Array, overall: Array, standard: Standard
 ) -> Panel:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.covariance import Covariance, covariance_of, overlap
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
 from fairness_lib.audit.neighbours import dependence, unlike_twins
 from fairness_lib.audit.rates import divide
@@ -20,6 +21,10 @@ CALIBRATION_BINS = 10
 DISTRIBUTION_STEPS = 2000
 # Below this, a sample says too little about its own spread for a normal-theory bound.
 MIN_UNITS = 30
+
+
+def score_bins(scores: Array) -> Array:
+    return np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
 
 
 class Measures:
@@ -43,12 +48,34 @@ class Measures:
         weights, clusters = (p if p is None else p[use] for p in (self.rows.weights, self.rows.clusters))
         return group_means(values[use], codes[use], size, weights, clusters)
 
+    def covariance(self, values: Array) -> Covariance | None:
+        """Return the covariance of the groups' means, or None where rows are independent."""
+        if self.rows.clusters is None:
+            return None
+        use = self.inside & ~np.isnan(values)
+        weights = np.ones(use.sum()) if self.rows.weights is None else self.rows.weights[use]
+        return covariance_of(
+            weights * values[use], weights, self.rows.clusters[use], self.codes[use], self.size
+        )
+
+    def signed_error(self, misses: Array) -> Estimates:
+        """Return how far too high each group's scores or predictions are, on average."""
+        means = self.means(misses)
+
+        def bounds(z: float) -> tuple[Array, Array]:
+            reach = np.where(
+                means.rows >= MIN_UNITS, student(z, means.units) * np.sqrt(means.variance), np.inf
+            )
+            return means.mean - reach, means.mean + reach
+
+        return Estimates("signed_error", "mean error", means.mean, bounds, covariance=self.covariance(misses))
+
     def calibration(self) -> Contrast:
         """Return the differences between groups' expected calibration errors, over ten bins of scores."""
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
-        bins = np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        bins = score_bins(scores)
         shape = (self.size, CALIBRATION_BINS)
         miss, outcome = self.means(labels - scores, bins), self.means(labels.astype(float), bins)
         use = self.inside & ~np.isnan(labels)
@@ -64,14 +91,18 @@ class Measures:
         # One person's rows may fall in several bins, whose errors then move together.
         signs = np.sign(miss.mean)[self.codes * CALIBRATION_BINS + bins]
         together = self.means(signs * (labels - scores)).variance
+        covariance = self.covariance(signs * (labels - scores))
         spread = np.sqrt(np.fmax(((shares * noise) ** 2).sum(1) + of_shares, together))
         # Noise can only inflate an absolute error, by at most this much on average.
         inflation = np.minimum((shares * noise).sum(1) * np.sqrt(2 / np.pi), values)
         observed = values[:, None] - values[None, :]
 
         def bounds(z: float) -> tuple[Array, Array]:
+            reach = z * np.hypot(spread[:, None], spread[None, :])
+            if covariance is not None:
+                reach = reach * covariance.stretch(z, reach)
             # A bias adds in full, not in quadrature.
-            reach = z * np.hypot(spread[:, None], spread[None, :]) + inflation[None, :]
+            reach = reach + inflation[None, :]
             return observed - reach.T, observed + reach
 
         def own_bounds(z: float) -> tuple[Array, Array]:
@@ -113,20 +144,24 @@ class Measures:
             return means.mean - total, means.mean + total
 
         phrase = "mean prediction, in standard deviations,"
-        return Estimates("mean_prediction", phrase, means.mean, bounds, self.rows.better == "lower")
+        worse = self.rows.better == "lower"
+        return Estimates("mean_prediction", phrase, means.mean, bounds, worse, self.covariance(standard))
 
     def error(self) -> Estimates:
         """Return each group's root mean square error."""
         if self.rows.labels is None:
             raise InputError("the error metric needs the true values (data.label, or labels=)")
-        means, reach = self._mean_with_reach((self.rows.outcomes - self.rows.labels) ** 2)
+        squares = (self.rows.outcomes - self.rows.labels) ** 2
+        means, reach = self._mean_with_reach(squares)
         values = np.sqrt(means.mean)
+        # Scaled by the slope of the root.
+        covariance = self.covariance(divide(squares, 2 * values[self.codes]))
 
         def bounds(z: float) -> tuple[Array, Array]:
             factor = np.exp(np.minimum(reach(z) / np.maximum(2 * means.mean, 1e-300), 50))
             return values / factor, np.where(np.isinf(reach(z)), np.inf, values * factor)
 
-        return Estimates("error", "root mean square error", values, bounds, higher_is_worse=True)
+        return Estimates("error", "root mean square error", values, bounds, True, covariance)
 
     def _mean_with_reach(self, values: Array) -> tuple[Means, Callable[[float], Array]]:
         """Return the groups' means, and a function from a normal quantile to the distance to their bounds.
@@ -172,11 +207,20 @@ class Measures:
             effect = divide(share * (1 - below) ** 2 + (1 - share) * below**2, below * (1 - below) - 1e-9)
             units = units / np.fmax.reduce(effect, axis=1, initial=1)
         observed = np.array([(below - own).max(1) for own in below])
+        # The correlation differs from step to step, so the worst is assumed that shared units allow.
+        stretch = np.ones_like(observed)
+        if self.rows.clusters is not None:
+            each = np.ones(len(codes)) if weights is None else weights
+            stretch = np.sqrt(1 + overlap(each, self.rows.clusters[self.inside], codes, self.size))
 
         def bounds(z: float) -> tuple[Array, Array]:
             down = before - wilson(before, units[:, None], z)[0]
             up = wilson(below, units[:, None], z)[1] - below
-            high = np.array([(below - before[i] + np.hypot(down[i], up)).max(1) for i in range(self.size)])
-            return observed - np.sqrt(-log_ndtr(-z) / 2 * (1 / units[:, None] + 1 / units[None, :])), high
+            reaches = (stretch[i, :, None] * np.hypot(down[i], up) for i in range(self.size))
+            high = np.array(
+                [(below - own + reach).max(1) for own, reach in zip(before, reaches, strict=True)]
+            )
+            width = np.sqrt(-log_ndtr(-z) / 2 * (1 / units[:, None] + 1 / units[None, :]))
+            return observed - stretch * width, high
 
         return Contrast(replace(self.mean_prediction(), name="distribution"), observed, bounds)

@@ -1,7 +1,7 @@
 """Turns bounds on pairs of groups into pass, fail or inconclusive."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -36,6 +36,12 @@ class Judgement:
     obstacles: list[str]
     # How many times as many rows would settle an inconclusive verdict, if the figures stayed.
     growth: float
+    # Masks of the unjudged groups that are not proved within the limit, and of those observed beyond it.
+    unproved: Array
+    beyond: Array
+    # Why there is no pass, where the figure and its bounds do not show it; and whether it hides a gap.
+    doubts: list[str] = field(default_factory=list)
+    hides: bool = False
 
 
 def judge(
@@ -72,11 +78,15 @@ def judge(
         "fail" if failing.any() else "pass" if proved and not (obstacles or suspect.any()) else "inconclusive"
     )
 
+    unproved = _among(panel, ~((observed if confidence is None else high) <= edge).all(0))
+    unproved |= panel.unjudged & (not panel.judged.any())
+    beyond = _among(panel, (observed > edge).any(0)) & unproved
+
     # A small group's noisy figure is reported only where the verdict rests on it.
     deciding = suspect if not failing.any() else failing & ~(failing & panel.pairs).any()
     counted = (panel.pairs | deciding) & ~np.isnan(observed)
     if not counted.any():
-        return Judgement(verdict, np.nan, np.nan, np.nan, None, obstacles, np.nan)
+        return Judgement(verdict, np.nan, np.nan, np.nan, None, obstacles, np.nan, unproved, beyond)
     widest = np.unravel_index(np.where(counted, observed, -np.inf).argmax(), observed.shape)
     gap = float(observed[widest])
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -93,7 +103,19 @@ def judge(
         pair=(int(widest[0]), int(widest[1]), int(widest[2])),
         obstacles=obstacles,
         growth=float(growth),
+        unproved=unproved,
+        beyond=beyond,
     )
+
+
+def _among(panel: Panel, marked: Array) -> Array:
+    """Return a mask of the unjudged groups that are in a marked pair.
+
+    One that is marked beside a judged group says nothing against the other small ones.
+    """
+    marked = (marked | marked.T) & panel.side_pairs
+    first = panel.unjudged & marked[:, panel.judged].any(1)
+    return first | (panel.unjudged & marked[:, ~first].any(1))
 
 
 def _bounds(contrasts: Sequence[Contrast], z: float) -> tuple[Array, Array]:

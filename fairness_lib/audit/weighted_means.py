@@ -24,7 +24,8 @@ def group_means(
 ) -> Means:
     """Return each group's weighted mean, its variance and its effective sample size.
 
-    The variance is the linearised (sandwich) one, over clusters where there are any.
+    The variance is the linearised (sandwich) one, over clusters where there are any. A large cluster draws
+    the mean to itself and so hides its own residual, which the jackknife puts right.
     """
     weights = np.ones(len(values)) if weights is None else weights
     total = np.bincount(codes, weights, groups)
@@ -32,11 +33,19 @@ def group_means(
     residuals = weights * (values - mean[codes])
     rows = divide(total**2, np.bincount(codes, weights**2, groups))
     if clusters is not None:
-        pairs, unit = np.unique(clusters.astype(np.int64) * groups + codes, return_inverse=True)
-        codes, residuals, weights = pairs % groups, np.bincount(unit, residuals), np.bincount(unit, weights)
+        _, codes, (residuals, weights) = unit_sums(clusters, codes, groups, residuals, weights)
     units = divide(total**2, np.bincount(codes, weights**2, groups))
     variance = divide(np.bincount(codes, residuals**2, groups), total**2) * divide(units, units - 1)
+    if clusters is not None:
+        moves = divide(residuals, total[codes] - weights)
+        variance = np.maximum(variance, np.bincount(codes, moves**2, groups) * (1 - 1 / units))
     return Means(mean, VARIANCE_MARGIN * variance, units, rows)
+
+
+def unit_sums(clusters: Array, codes: Array, size: int, *columns: Array) -> tuple[Array, Array, list[Array]]:
+    """Return each combination of cluster and code that occurs, and each column's sum in it."""
+    pairs, unit = np.unique(clusters.astype(np.int64) * size + codes, return_inverse=True)
+    return pairs // size, pairs % size, [np.bincount(unit, column, len(pairs)) for column in columns]
 
 
 def student(z: float, units: Array) -> Array:

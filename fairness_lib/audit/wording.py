@@ -1,12 +1,14 @@
 """Says in plain words what a verdict means, who is affected and what to try."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import Comparison, excess_limit
 from fairness_lib.audit.intervals import beside_each
-from fairness_lib.audit.rows import spoken
+from fairness_lib.audit.rows import Name, spoken
 from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.errors import first_few
 from fairness_lib.policy.rule import Rule
@@ -29,9 +31,9 @@ def affected_group(comparison: Comparison, judgement: Judgement) -> list[str] | 
 
 def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) -> str:
     """Return the sentences that explain a verdict: obstacles, figures, and who went unjudged."""
-    sentences = list(judgement.obstacles)
+    sentences = [*judgement.doubts, *judgement.obstacles]
     if judgement.pair is not None:
-        sentences.append(_figures(rule, comparison, judgement))
+        sentences.append(figures(rule, comparison, judgement))
         sentences.append(_standing(rule, judgement, rows))
     small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
     if small:
@@ -56,7 +58,11 @@ def reason_within(decisive: StratumFinding, strata: list[StratumFinding]) -> str
 def advice(rule: Rule, judgement: Judgement) -> str | None:
     if judgement.verdict == "pass":
         return None
-    if judgement.verdict == "fail" or is_breach(rule, judgement):
+    if judgement.hides and rule.given:
+        return (
+            "Find out why the gap differs so between strata. To judge each by itself, use within for given."
+        )
+    if judgement.verdict == "fail" or judgement.hides or is_breach(rule, judgement):
         return rule.info.remedy
     if judgement.obstacles:
         return "Gather the missing groups or outcomes, or merge small groups under [sensitive]."
@@ -80,21 +86,32 @@ def cannot_bind(rule: Rule, comparison: Comparison) -> list[str]:
 def opposite_errors(rule: Rule, comparison: Comparison) -> list[str]:
     """Warn where scores are too high for one group and too low for another.
 
-    Ten points too high and ten too low are equal calibration errors, so the rule misses it.
+    Ten points too high and ten too low are equal calibration errors, so the rule's figure misses it.
     """
-    if comparison.offsets is None:
+    measures = comparison.measures
+    if rule.metric != "calibration" or measures is None:
         return []
-    offsets = np.where(comparison.panel.judged, np.nan_to_num(comparison.offsets), 0)
-    over, under, groups = offsets.argmin(), offsets.argmax(), comparison.panel.groups
-    if not offsets[over] < 0 < offsets[under] or np.ptp(offsets) <= rule.limit:
+    assert measures.rows.scores is not None
+    misses = measures.means(measures.rows.scores - measures.rows.labels).mean
+    misses = np.where(comparison.panel.judged, np.nan_to_num(misses), 0)
+    over, under = int(misses.argmax()), int(misses.argmin())
+    if not misses[under] < 0 < misses[over] or np.ptp(misses) <= rule.limit:
         return []
-    return [
-        f"Scores are {-offsets[over]:.1%} too high for {spoken(groups[over])} and {offsets[under]:.1%} "
-        f"too low for {spoken(groups[under])}. The rule compares only the sizes of errors, so it misses this."
-    ]
+    errors = signed_errors(rule, misses, (over, under), comparison.panel.groups)
+    return [f"On average, {errors}. The rule's figure compares only the sizes of errors."]
 
 
-def _figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
+def signed_errors(rule: Rule, misses: Array, pair: Sequence[int], groups: list[Name]) -> str:
+    """Return a clause such as "scores are 5.0% too high for a and 4.0% too low for b"."""
+    what, style = rule.info.kind.pick(yes_or_no=("scores", ".1%"), numeric=("predictions", ".3g"))
+    both = (
+        f"{abs(misses[g]):{style}} too {'high' if misses[g] > 0 else 'low'} for {spoken(groups[g])}"
+        for g in pair
+    )
+    return f"{what} are {' and '.join(both)}"
+
+
+def figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     assert judgement.pair is not None
     contrast, higher, lower = judgement.pair
     estimates, groups = comparison.contrasts[contrast].estimates, comparison.panel.groups
@@ -127,12 +144,14 @@ def _standing(rule: Rule, judgement: Judgement, rows: int) -> str:
         return f"That is {'within' if judgement.verdict == 'pass' else 'beyond'} {limit}."
     if is_breach(rule, judgement):
         text = f"That is an observed breach of {limit}, though not a proved one."
-    elif judgement.obstacles:
+    elif judgement.obstacles or judgement.hides:
         return ""
+    elif judgement.high <= excess_limit(rule) + ROUNDING:
+        text = f"That is within {limit}."
     else:
         text = f"There are too few rows to prove that it is within {limit}."
-    more = more_rows(judgement, rows)
-    return f"{text} About {more:,} more rows would settle it." if more else text
+    more, what = more_rows(judgement, rows), "the rule" if judgement.doubts else "it"
+    return f"{text} About {more:,} more rows would settle {what}." if more else text
 
 
 def more_rows(judgement: Judgement, rows: int) -> int | None:

@@ -87,6 +87,10 @@ class Decider:
     made_up: Array
     better: str | None = None
 
+    def __post_init__(self) -> None:
+        # So that a model decides in memory exactly as it will from its files.
+        object.__setattr__(self, "scorer", self.scorer.stored())
+
     @property
     def kind(self) -> DecisionKind:
         return DecisionKind.of(regression=self.cutoffs is None)

@@ -1,12 +1,16 @@
 """Fitted scoring functions, and their stored form: JSON, with arrays in safetensors."""
 
+import operator
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fairness_lib.arrays import Array
+
+# A forest is often certain, and certainty has no log-odds.
+SUREST = 1e-4
 
 
 class Part:
@@ -15,6 +19,21 @@ class Part:
     kind: ClassVar[str]
     # The ending of the file that holds a field of bytes.
     suffix: ClassVar[str] = "bin"
+    # The first format of `model.json` that has this kind.
+    since: ClassVar[int] = 1
+
+    def stored(self) -> Any:
+        """Return the form that is kept, in which every estimator inside this part has been converted."""
+
+        def kept(value: Any) -> Any:
+            if isinstance(value, list):
+                items = [kept(item) for item in value]
+                return value if all(map(operator.is_, items, value)) else items
+            return value.stored() if isinstance(value, Part) else value
+
+        own = {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
+        changed = {name: new for name, old in own.items() if (new := kept(old)) is not old}
+        return replace(self, **changed) if changed else self  # type: ignore[type-var]
 
 
 class Scorer(Part, ABC):
@@ -67,6 +86,11 @@ def mask(matrix: Array, hidden: list[int]) -> Array:
 
 def expit(margins: Array) -> Array:
     return 1 / (1 + np.exp(-np.clip(margins, -700, 700)))
+
+
+def log_odds(chances: Array) -> Array:
+    """Return the margins for the chances that a user's estimator gives."""
+    return logit(SUREST + (1 - 2 * SUREST) * chances)
 
 
 def logit(chances: Array) -> Array:

@@ -11,26 +11,36 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
 from fairness_lib.models.scorer import Blend, Masked, Part, Scorer
 from fairness_lib.models.scorers.dense import Dense, Design
+from fairness_lib.models.scorers.portable import Columns, Portable, Required
 from fairness_lib.models.scorers.repairs import Repair, Residualised, Transported
 from fairness_lib.models.scorers.skops_estimator import Stored
 from fairness_lib.models.scorers.trees import Ranks, Trees
 from fairness_lib.records.output import Files
 
-MODEL_FORMAT = 1
 # Nothing else is ever loaded from a bundle.
-_PARTS = (Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored)
+_PARTS = (
+    Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored,
+    Columns, Portable, Required,
+)  # fmt: skip
+MODEL_FORMAT = max(part.since for part in _PARTS)
 KINDS: dict[str, type[Part]] = {part.kind: part for part in _PARTS}
 Content = dict[str, Part | Array | list[Scorer]]
 
 
 def pack(content: Content) -> Files:
-    """Return the files that store these named parts and arrays."""
+    """Return the files that store these named parts and arrays.
+
+    They claim the oldest format that has all their kinds, so an older fairgate reads whatever it can.
+    """
+    formats = [1]
     files: Files = {}
     arrays: dict[str, Array] = {}
 
     def written(value: Any, suffix: str) -> Any:
         if isinstance(value, Part):
-            own = {f.name: written(getattr(value, f.name), value.suffix) for f in fields(value)}  # type: ignore[arg-type]
+            value = value.stored()
+            formats.append(value.since)
+            own = {f.name: written(getattr(value, f.name), value.suffix) for f in fields(value)}
             return {"kind": value.kind, **own}
         if isinstance(value, np.ndarray):
             arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
@@ -40,7 +50,8 @@ def pack(content: Content) -> Files:
             return {"file": name}
         return [written(item, suffix) for item in value] if isinstance(value, list) else value
 
-    document = {"format": MODEL_FORMAT} | {key: written(value, "") for key, value in content.items()}
+    entries = {key: written(value, "") for key, value in content.items()}
+    document = {"format": max(formats)} | entries
     return files | {"model.json": as_json(document), "arrays.safetensors": safetensors.save(arrays)}
 
 
@@ -63,6 +74,16 @@ def unpack(files: Files) -> dict[str, Any]:
         return KINDS[value["kind"]](**{key: read(item) for key, item in value.items() if key != "kind"})
 
     return {key: read(value) for key, value in document.items()}
+
+
+def storage_notes(files: Files) -> list[str]:
+    """Return what a reviewer should know about the form in which a model is kept."""
+    if not any(name.endswith(f".{Stored.suffix}") for name in files):
+        return []
+    return [
+        "The estimator is stored with skops, because no ONNX form gave the same scores. Deciding with it "
+        "needs scikit-learn, and a later version of that library may be unable to load it."
+    ]
 
 
 def as_json(document: object) -> bytes:

@@ -20,13 +20,15 @@ class Rule(Section):
     metric : str
         What is compared, such as "demographic_parity" or "equal_opportunity". docs/policy.md lists all.
     by : str or list of str
-        The attributes whose groups are compared. With several, the groups are their intersections.
+        The attributes whose groups are compared. With several, the groups are their intersections,
+        and each attribute is also judged alone.
     max_gap : float, optional
         The widest difference allowed between two groups: 0.1 is ten points of a rate.
     min_ratio : float, optional
         The smallest ratio allowed between two groups' figures. Set this or `max_gap`, not both.
     min_rate : float, optional
-        A floor under each judged group's rate, so that serving everyone badly cannot pass.
+        A floor under each judged group's rate, so that serving everyone badly cannot pass. A pass needs
+        the rate's lower bound to clear it.
     must_judge : list, optional
         Groups that are judged however small they are.
     within : list of str, optional

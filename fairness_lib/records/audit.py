@@ -81,6 +81,8 @@ class Finding(TypedDict):
     under_min_rate: list[list[str]]
     warnings: list[str]
     exceptions: NotRequired[list[UnprovedGroup]]
+    # Why the verdict is worse than the figures alone would make it. The reason has these too.
+    held_back: NotRequired[list[str]]
 
 
 class StratumGroups(TypedDict, total=False):
@@ -99,8 +101,6 @@ class RuleResult(RuleRecord, Finding):
     description: str
     estimated: bool
     strata: NotRequired[list[StratumFinding]]
-    # Why the verdict is worse than the figures alone would make it. The reason starts with these.
-    held_back: NotRequired[list[str]]
 
 
 class AuditRecord(TypedDict):

@@ -1,10 +1,11 @@
 """What a window of new rows showed of a published model."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import AuditRecord, Verdict
 from fairness_lib.records.data import FileRecord
+from fairness_lib.records.run import SettingChange
 
 
 class Alarm(TypedDict):
@@ -48,6 +49,21 @@ class TrendPoint(TypedDict):
     observed: list[float | None]
 
 
+class AlarmLimits(TypedDict):
+    false_alarm_rate: float
+    min_change: float
+
+
+class EditedFindings(TypedDict):
+    """What the policy would find as it now reads. Where it cannot judge the rows, `problem` says why."""
+
+    changes: list[SettingChange]
+    verdict: Verdict | None
+    audit: AuditRecord | None
+    alarms: list[Alarm]
+    problem: str | None
+
+
 class WindowRecord(WindowFindings):
     """A window as it is stored, and as `fairgate monitor` prints it."""
 
@@ -63,3 +79,6 @@ class WindowRecord(WindowFindings):
     files: list[FileRecord]
     policy: PolicyRecord
     report: str | None
+    limits: NotRequired[AlarmLimits]
+    # Null unless the policy differs from the approved one, which is `policy`, in how it judges.
+    edited: NotRequired[EditedFindings | None]

@@ -26,6 +26,8 @@ _DEFAULTS = {
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
+_ALWAYS_NEEDED = ("fsspec", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "sqlalchemy")
+_NEEDED_FOR = {".onnx": ("onnx", "onnxruntime"), ".skops": ("scikit-learn", "scipy", "skops")}
 
 
 def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
@@ -110,9 +112,22 @@ def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
         str(scratch / "model"),
         loader_module=mlflow_loader.__name__,
         data_path=str(data),
-        pip_requirements=[f"fairgate=={metadata.version('fairgate')}"],
+        # The name `fairgate` on a package index is not ours, so the code travels with the model.
+        code_paths=[str(Path(__file__).parents[1])],
+        pip_requirements=_requirements(files),
     )
     return scratch / "model"
+
+
+def _requirements(files: dict[str, bytes]) -> list[str]:
+    """Return what deciding with this bundle needs, pinned to the versions that are in use."""
+    names = set(_ALWAYS_NEEDED)
+    for name, content in files.items():
+        names.update(_NEEDED_FOR.get(ending := Path(name).suffix, ()))
+        if ending == ".skops" and b'"lightgbm.' in content:
+            names.add("lightgbm")
+    # No index has a local build, such as 1.0+cpu.
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
 
 
 def _figures(audit: AuditRecord) -> dict[str, float]:

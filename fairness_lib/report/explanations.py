@@ -91,7 +91,7 @@ def who_is_affected(audit: AuditRecord, before: AuditRecord | None = None, most:
     """Say whom each of the `most` worst rules affects, and count the verdicts of the others."""
     order = ("fail", "inconclusive", "pass")
     pairs = sorted(rule_pairs(audit, before), key=lambda pair: order.index(pair[0]["verdict"]))
-    said = [_account(audit, rule, old) for rule, old in pairs[:most]]
+    said = [" ".join([*rule.get("held_back", []), _account(audit, rule, old)]) for rule, old in pairs[:most]]
     if rest := [rule["verdict"] for rule, _ in pairs[most:]]:
         said.append("Other rules: " + ", ".join(f"{rest.count(v)} {v}" for v in order if v in rest) + ".")
     return said
@@ -128,13 +128,16 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> st
     subject = f"By {' and '.join(rule['by'])}"
     if rule["observed"] is None or rule["affected"] is None:
         obstacles = rule["reason"].partition("The verdict covers")[0]
+        for text in rule.get("held_back", []):
+            obstacles = obstacles.replace(f"{text} ", "")
         return f"{subject}, nobody could be compared. {obstacles}".strip()
     part: Finding = rule
     groups = groups_by(audit, rule["by"])
     if rule["within"]:
-        part = next(
-            s for s in rule["strata"] if rule["reason"].startswith(f"In {group_name(s['stratum'])}: ")
+        quoted = (
+            s for s in rule["strata"] if f"In {group_name(s['stratum'])}: {s['reason']}" in rule["reason"]
         )
+        part = next(quoted, rule["strata"][0])
         subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
     contrast = None if rule["given"] else _contrast(rule, part, groups)
     contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'] or [])}"

@@ -32,7 +32,7 @@ from fairness_lib.report.sections.run import (
     thresholds_section,
 )
 from fairness_lib.report.sections.run_summary import is_estimated
-from fairness_lib.report.sections.trend import alarms_section, shifts_section, trend_section
+from fairness_lib.report.sections.trend import alarms_section, edited_section, shifts_section, trend_section
 from fairness_lib.report.trained_run import as_trained
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
@@ -89,6 +89,7 @@ def monitor_outline(window: WindowRecord) -> list[Section]:
     return filled(
         [
             alarms_section(window),
+            edited_section(window),
             trend_section(window),
             shifts_section(window),
             rules_section(audit, subject="These rows"),

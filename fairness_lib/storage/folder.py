@@ -7,16 +7,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from fairness_lib.errors import InputError
+from fairness_lib.files import PARTIAL as PARTIAL
+from fairness_lib.files import lost_connection, partial_beside, remote_remedy
 from fairness_lib.text import without_secrets
 
-PARTIAL = ".partial"
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
+_LOCAL_REMEDY = "Check its address, its permissions and its free space (`fairgate gc` frees old cache)."
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
@@ -101,26 +102,21 @@ class Folder:
             raise
         except Exception as error:  # Each fsspec back end has its own family of errors.
             cause = getattr(error, "strerror", None) or error
+            remedy = remote_remedy(error) if "://" in self.location else _LOCAL_REMEDY
             raise InputError(
-                without_secrets(
-                    f"the store {self.location} cannot be {doing}: {cause}. "
-                    "Check its address, its permissions and its free space (`fairgate gc` frees old cache)."
-                ),
+                without_secrets(f"the store {self.location} cannot be {doing}: {cause}. {remedy}"),
                 keys=["store"],
-            ) from None
+            ) from lost_connection(error)
 
 
 def _write_durably(path: Path, content: bytes) -> None:
     _make_durably(path.parent)
-    partial = path.with_name(f".{uuid4().hex}{PARTIAL}")
-    try:
+    with partial_beside(path) as partial:
         with partial.open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
 
 

@@ -1,6 +1,6 @@
 """The append-only table of entries, in SQLite or PostgreSQL."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +20,16 @@ _ENTRIES = sql.table(
     "fairgate_entries", *map(sql.column, ("number", "name_hash", "body_hash", "hash", "body"))
 )
 SCHEMA_TABLE = "fairgate_schema"
+_HIDDEN_SCHEMA = sql.text(
+    "SELECT schemaname FROM pg_tables WHERE tablename = :name AND schemaname <> ALL (current_schemas(false))"
+)
+_GRANT_SCHEMA = (
+    "To make its tables, this user needs to own the database, or its owner must run there: "
+    "GRANT USAGE, CREATE ON SCHEMA public TO {user};"
+)
+_GRANT_TABLES = "Reading takes SELECT on fairgate_entries and fairgate_schema, and writing INSERT as well."
+# PostgreSQL's codes for a right that is lacking, and for no schema that may be used.
+_NOT_GRANTED, _NO_SCHEMA, _READ_ONLY = "42501", "3F000", "25006"
 
 
 def parse_address(address: str) -> sql.URL:
@@ -64,8 +74,9 @@ class Writing:
 
 
 class Ledger:
-    def __init__(self, url: sql.URL) -> None:
-        self.url = url
+    def __init__(self, url: sql.URL, confirm: Callable[[list[Link]], None] | None = None) -> None:
+        """`confirm` sees the entries under the lock before every write, and may refuse it."""
+        self.url, self._confirm = url, confirm
         self._sqlite = url.drivername == "sqlite"
 
     def __repr__(self) -> str:
@@ -80,7 +91,7 @@ class Ledger:
         with self._connected(lock=False) as connection:
             if self._required_revision(connection) == REVISIONS[-1]:
                 return _links(connection)
-        with self.writing() as migrated:
+        with Ledger(self.url).writing() as migrated:
             return migrated.links
 
     @contextmanager
@@ -88,7 +99,10 @@ class Ledger:
         with self._connected(lock=True) as connection:
             if self._required_revision(connection) != REVISIONS[-1]:
                 _migrate(connection)
-            yield Writing(connection)
+            writing = Writing(connection)
+            if self._confirm:
+                self._confirm(writing.links)
+            yield writing
 
     def _revision(self, connection: sql.Connection) -> str | None:
         if not sql.inspect(connection).has_table(SCHEMA_TABLE):
@@ -102,9 +116,15 @@ class Ledger:
         return revision
 
     def _required_revision(self, connection: sql.Connection) -> str:
-        if (revision := self._revision(connection)) is None:
-            raise self._lost()
-        return revision
+        if (revision := self._revision(connection)) is not None:
+            return revision
+        if not self._sqlite and (schema := connection.scalar(_HIDDEN_SCHEMA, {"name": SCHEMA_TABLE})):
+            raise InputError(
+                f"the ledger {public_address(self.url)} is in the schema {schema!r}, which this user does "
+                "not see. It needs USAGE on that schema, and the schema in its search_path.",
+                keys=["ledger"],
+            )
+        raise self._lost()
 
     def _lost(self) -> Damaged:
         return Damaged(f"the store's ledger is missing from {public_address(self.url)}. Restore a backup.")
@@ -119,7 +139,7 @@ class Ledger:
                     connection.exec_driver_sql(statement)
                 yield connection
         except DBAPIError as error:
-            raise self._explained(error) from None
+            raise self._explained(error, creating=create) from None
 
     def _opening(self, lock: bool) -> list[str]:
         if self._sqlite:
@@ -142,14 +162,19 @@ class Ledger:
                 poolclass=sql.NullPool,
                 # A stricter level would read a snapshot from before the lock was won.
                 isolation_level="READ COMMITTED",
-                connect_args={"connect_timeout": 15},
+                # In a SQL_ASCII database psycopg would return bytes. Entries are ASCII, so any encoding does.
+                connect_args={"connect_timeout": 15, "client_encoding": "utf8"},
             )
         except ImportError:
             raise InputError("a PostgreSQL ledger needs: pip install 'fairgate[postgres]'") from None
 
-    def _explained(self, error: DBAPIError) -> Exception:
+    def _explained(self, error: DBAPIError, *, creating: bool) -> Exception:
         cause = str(error.orig).strip().partition("\n")[0]
-        address = public_address(self.url)
+        address, code = public_address(self.url), getattr(error.orig, "sqlstate", None)
+        if code in (_NOT_GRANTED, _NO_SCHEMA, _READ_ONLY):
+            grant = _GRANT_SCHEMA.format(user=self.url.username or "USER") if creating else _GRANT_TABLES
+            remedy = "Name the server that takes writes." if code == _READ_ONLY else grant
+            return InputError(f"the ledger {address} cannot be used: {cause}. {remedy}", keys=["ledger"])
         if isinstance(error, sql.exc.OperationalError) and "no such" not in cause:
             needs = (
                 "its permissions" if self._sqlite else "its address, the password (PGPASSWORD), the server"

@@ -5,12 +5,14 @@ import json
 import os
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, TypedDict
 
 from sqlalchemy import URL
 
 from fairness_lib.errors import Damaged, InputError, Refusal
 from fairness_lib.records.output import Output, Record
+from fairness_lib.storage.binding import Binding
 from fairness_lib.storage.entries import Link, require_format, sha256
 from fairness_lib.storage.folder import Folder
 from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
@@ -35,6 +37,7 @@ class Store:
         """Use `Store.open`. With no ledger the store is absent, and reads as empty."""
         self.folder = Folder(location)
         self._address = ledger
+        self._known_original = False
 
     @classmethod
     def open(
@@ -48,6 +51,9 @@ class Store:
             if not create:
                 return cls(folder.location, None)
             marker = _create(folder, given)
+            if given:
+                with cls(folder.location, given).ledger.writing():  # Notes where the store was made.
+                    pass
         return cls(folder.location, _ledger_address(folder, marker, given))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,7 +72,14 @@ class Store:
 
     @property
     def ledger(self) -> Ledger:
-        return Ledger(self.require())
+        address = self.require()
+        return Ledger(address, _binding(self.folder, address).confirm if self._shares_ledger else None)
+
+    @property
+    def _shares_ledger(self) -> bool:
+        """Whether a copy of the folder could write to the same ledger as the original."""
+        own = Path(self.folder.path(_OWN_LEDGER))
+        return _remembered(self.folder, self.folder.read(MARKER) or b"") is not None or own.is_symlink()
 
     def require(self) -> URL:
         """Return the ledger's address, or refuse work that makes no sense on an absent store."""
@@ -110,6 +123,10 @@ class Store:
 
     def save(self, output: Output[Record]) -> str:
         """Store a stage's output, and return the reference that `load` takes."""
+        # The ledger would refuse a copy in the end. This spares it the training.
+        if self._address is not None and not self._known_original and self._shares_ledger:
+            _binding(self.folder, self._address).require_original()
+        self._known_original = True
         parts: Parts = {
             "document": self.put_json(output.record),
             "tables": {name: self.put(rows.to_parquet(), ".parquet") for name, rows in output.tables.items()},
@@ -193,13 +210,29 @@ def _create(folder: Folder, given: URL | None) -> bytes:
     return marker
 
 
-def _ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
+def _binding(folder: Folder, address: URL) -> Binding:
+    def shares(other: Folder) -> bool:
+        marker = other.read(MARKER)
+        return marker is not None and _database(_ledger_address(other, marker, None)) == _database(address)
+
+    # A store from before there were notes is most likely in the folder of its SQLite file, or just below.
+    near = Path(address.database or "").resolve().parent
+    likely = [near, near / Path(folder.location).name] if address.drivername == "sqlite" else []
+    return Binding(folder, public_address(address), shares, list(map(str, likely)))
+
+
+def _remembered(folder: Folder, marker: bytes) -> str | None:
+    """Return the ledger's address in a marker, or None for a ledger in the store's own folder."""
     try:
         settings = json.loads(marker)
         require_format(settings["format"], FORMAT, f"the store {without_secrets(folder.location)}")
-        remembered = settings["ledger"]
+        return settings["ledger"]
     except (ValueError, KeyError, TypeError):
         raise Damaged(f"{folder.path(MARKER)} is damaged. Restore it from a backup.") from None
+
+
+def _ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
+    remembered = _remembered(folder, marker)
     own = parse_address(remembered) if remembered else sqlite_address(folder.path(_OWN_LEDGER))
     if given is not None and _database(given) != _database(own):
         raise InputError(
@@ -211,4 +244,6 @@ def _ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
 
 
 def _database(url: URL) -> tuple[object, ...]:
+    if url.drivername == "sqlite":
+        return url.drivername, os.path.realpath(url.database or "")
     return url.drivername, url.host or url.query.get("host"), url.port or 5432, url.database

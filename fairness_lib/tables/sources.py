@@ -1,6 +1,7 @@
 """Finds the files that a policy names, on a disk or at a URL."""
 
 import hashlib
+import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ from typing import IO
 import fsspec
 from fsspec.utils import infer_compression
 
-from fairness_lib.errors import InputError
+from fairness_lib.errors import FairgateError, InputError
+from fairness_lib.files import lost_connection, remote_remedy
 from fairness_lib.records.data import FileRecord
 from fairness_lib.text import without_secrets
 
@@ -48,9 +50,10 @@ class SourceFile:
 
     @contextmanager
     def open(self, *, unpack: bool = True) -> Iterator[IO[bytes]]:
-        system, path = fsspec.url_to_fs(self.url)
-        with system.open(path, "rb", compression=self.compression if unpack else None) as stream:
-            yield stream
+        with _reaching(self.url, reading=True):
+            system, path = fsspec.url_to_fs(self.url)
+            with system.open(path, "rb", compression=self.compression if unpack else None) as stream:
+                yield stream
 
     def digest(self) -> str:
         try:
@@ -78,10 +81,8 @@ def find_files(sources: Sequence[str], folder: Path, *, required: bool = True) -
     """Return the files in these files, folders and globs, less hidden and half-downloaded ones."""
     files: dict[str, SourceFile] = {}
     for source in sources:
-        try:
+        with _reaching(source):
             found = _matches(url := locate(source, folder))
-        except (ImportError, ValueError, PermissionError, RuntimeError) as error:
-            raise InputError(without_secrets(f"{source}: cannot be opened: {error}")) from None
         if required and not found:
             raise InputError(
                 f"{without_secrets(url)}: no such data file. A policy's paths are relative to it."
@@ -90,12 +91,30 @@ def find_files(sources: Sequence[str], folder: Path, *, required: bool = True) -
     return list(files.values())
 
 
+@contextmanager
+def _reaching(source: str, *, reading: bool = False) -> Iterator[None]:
+    """Turn a file system's error into a message. While `reading`, errors of the content pass untouched."""
+    try:
+        yield
+    except (FairgateError, FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # Each fsspec back end has its own family of errors.
+        lost, remote = lost_connection(error), is_remote(source)
+        of_client = type(error).__module__.startswith("botocore") or isinstance(error, PermissionError)
+        if reading and not (remote and (lost or of_client)):
+            raise
+        remedy = f". {remote_remedy(error)}" if remote and not isinstance(error, ImportError) else ""
+        raise InputError(without_secrets(f"{source}: cannot be opened: {error}{remedy}")) from lost
+
+
 def _matches(url: str) -> list[SourceFile]:
     system, path = fsspec.url_to_fs(url)
     system.invalidate_cache()
     if system.isfile(path):
         return [SourceFile(url, *_size_and_stamp(system, path))]
     if system.isdir(path):
+        if not is_remote(url):
+            _require_listable(path)
         root, names = path, [name for name in system.find(path) if _suffix(name) in _TABLES]
     else:
         root, names = posixpath.dirname(path.split("*")[0]), system.glob(path)
@@ -104,6 +123,17 @@ def _matches(url: str) -> list[SourceFile]:
         for name in sorted(names)
         if _is_finished(name.removeprefix(root)) and system.isfile(name)
     ]
+
+
+def _require_listable(folder: str) -> None:
+    """Raise for a folder within that cannot be listed. fsspec passes over it, and so over its rows."""
+
+    def refuse(error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            raise error
+
+    for _, inner, _ in os.walk(folder, onerror=refuse):
+        inner[:] = [name for name in inner if _is_finished(name) and name != "lost+found"]
 
 
 def _size_and_stamp(system: fsspec.AbstractFileSystem, path: str) -> tuple[int, str]:
@@ -150,7 +180,9 @@ class Snapshot:
 
     def require_unchanged(self) -> None:
         for file in self.files:
-            if _matches(file.url) != [file]:
+            with _reaching(file.url):
+                found = _matches(file.url)
+            if found != [file]:
                 raise InputError(
                     f"{file.name}: changed while it was being read. Run again when it is complete."
                 )

@@ -4,31 +4,28 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from uuid import uuid4
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
 from fairness_lib.errors import InputError
+from fairness_lib.files import partial_beside
 from fairness_lib.tables.cells import NUMBER
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden file to write, which takes the path's place once it is complete and on the disk."""
-    partial = path.with_name(f".{uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("r+b") as stream:
-            os.fsync(stream.fileno())
-        partial.replace(path)
+        with partial_beside(path) as partial:
+            yield partial
+            with partial.open("r+b") as stream:
+                os.fsync(stream.fileno())
+            partial.replace(path)
     except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -61,7 +58,7 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
         try:
             for piece in pieces:
                 if kind == ".parquet":
-                    text = piece.select_dtypes(["category", "object"]).astype("str")
+                    text = piece.select_dtypes(["category", "object", "str"]).astype("str")
                     table = pa.Table.from_pandas(piece.assign(**dict(text.items())), preserve_index=False)
                     writer = writer or parquet.ParquetWriter(stream, table.schema)
                     writer.write_table(table)

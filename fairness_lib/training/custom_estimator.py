@@ -4,6 +4,7 @@ import contextlib
 import pkgutil
 import sys
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
+from fairness_lib.models.conversion.convert import convert, rows_to_check
+from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.scorers.dense import learn_design
-from fairness_lib.models.scorers.skops_estimator import Stored, untrusted_types
+from fairness_lib.models.scorers.skops_estimator import Stored, margins_of, untrusted_types
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import Model
 from fairness_lib.training.sample import Sample
@@ -69,6 +72,33 @@ def _archive(estimator: Any) -> bytes:
 
 
 @dataclass(frozen=True)
+class Fitted(Scorer):
+    """A fitted estimator in memory. The search makes dozens, so only one that is kept is converted.
+
+    `shell` says what it reads, and `rows` are the training rows that a conversion is checked on.
+    """
+
+    estimator: Any
+    shell: Stored
+    rows: Array
+
+    def margin(self, matrix: Array, groups: Array) -> Array:
+        if not len(matrix):
+            return np.empty(0)
+        return margins_of(self.estimator, self.shell.inputs(matrix), regression=self.shell.regression)
+
+    def archived(self) -> Stored:
+        return replace(self.shell, archive=_archive(self.estimator))
+
+    def stored(self) -> Scorer:
+        return self._stored
+
+    @cached_property
+    def _stored(self) -> Scorer:
+        return convert(self.estimator, self.shell, self.rows) or self.archived()
+
+
+@dataclass(frozen=True)
 class Own:
     """A learner that fits clones of the user's estimator. `input` is the policy's `model.input`."""
 
@@ -88,7 +118,7 @@ class Own:
         rare_first = np.argsort(sample.labels != np.round(1 - sample.labels.mean()), kind="stable")
         rows = np.union1d(rare_first[: TRIAL_ROWS // 2], rare_first[-TRIAL_ROWS // 2 :])
         try:
-            self.fit(sample.take(rows)).margin(sample.matrix[:TRIAL_ROWS], sample.groups)
+            self.fit(sample.take(rows)).archived().margin(sample.matrix[:TRIAL_ROWS], sample.groups)
         except InputError:
             raise
         except (ValueError, TypeError, KeyError) as error:
@@ -97,7 +127,7 @@ class Own:
                 '(named columns, with categories and missing values) or "numbers".'
             ) from None
 
-    def fit(self, sample: Sample) -> Stored:
+    def fit(self, sample: Sample) -> Fitted:
         estimator = clone(self.estimator)
         unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
         estimator.set_params(**dict.fromkeys(unseeded, self.seed))
@@ -110,7 +140,7 @@ class Own:
         # Standard output is kept for our JSON.
         with contextlib.redirect_stdout(sys.stderr):
             estimator.fit(shell.inputs(sample.matrix), labels, **weights)
-        return replace(shell, archive=_archive(estimator))
+        return Fitted(estimator, shell, rows_to_check(sample.matrix))
 
     def _weighted(self, estimator: Any, sample: Sample) -> tuple[Sample, dict[str, Array]]:
         if (weights := sample.unequal_weights) is None:

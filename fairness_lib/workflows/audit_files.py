@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
@@ -17,7 +18,9 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
 from fairness_lib.audit.ll144 import ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
+from fairness_lib.audit.periods import judge_newest
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.units import joined_units
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
@@ -29,12 +32,14 @@ from fairness_lib.data.columns import (
     verbatim_columns,
 )
 from fairness_lib.data.features import type_features
-from fairness_lib.errors import InputError, listing
+from fairness_lib.data.repeated_people import People, people_in
+from fairness_lib.errors import InputError, is_transient, listing
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import Value
 from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.tables.arguments import require_rising
+from fairness_lib.tables.dates import to_days
 from fairness_lib.tables.grouping import to_groups, with_unknown
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, origin_of, read_header, read_table, stream_table
@@ -46,6 +51,8 @@ from fairness_lib.text import UNKNOWN, count, match_key, tidy
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 ROW_GROUPS_A_PART = 8
 MOST_VALUES_KEPT = 1000
+# The rows that are searched for repeated people, and the files that they may come from.
+SEARCHED_ROWS, SEARCHED_FILES = 120_000, 12
 LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
 
 
@@ -85,14 +92,20 @@ def audit_files(
     if ll144:
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        rows, reading = (
-            _counted(policy, snapshot, mapper) if _can_stream(policy) else _whole(policy, snapshot)
-        )
+        people, unsearched = _repeated_people(policy, snapshot)
+        if people is None and _can_stream(policy):
+            days, (rows, reading) = None, _counted(policy, snapshot, mapper)
+        else:
+            rows, reading, days = _whole(policy, snapshot, people)
+        reading.notes += unsearched
         snapshot.require_unchanged()
         notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
         tallies = count_all(rows, policy.rule)
         require_named_groups(tallies, policy.rule)
-        return cast(FilesAudit, audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)) | {
+        audit = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
+        if days is not None:
+            judge_newest(audit, rows, days, policy.rule, policy.gate.standard())
+        return cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": reading.excluded,
             "notes": list(dict.fromkeys(notes)),
@@ -122,7 +135,7 @@ def _decisions(policy: Policy) -> Decisions:
 def _can_stream(policy: Policy) -> bool:
     data = policy.data
     return (
-        not (data.id or data.row_id or data.cluster or data.weight)
+        not (data.id or data.row_id or data.cluster or data.weight or data.time)
         and not any(attribute.probabilities for attribute in policy.sensitive.values())
         and _decisions(policy).favourable_from != "median"
         and all(rule.rates and not rule.given for rule in policy.rule)
@@ -132,6 +145,38 @@ def _can_stream(policy: Policy) -> bool:
 def _request(policy: Policy, *more: str | None) -> Request:
     named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
     return Request(tuple(dict.fromkeys(filter(None, named))), verbatim=verbatim_columns(policy.data))
+
+
+def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None, list[str]]:
+    """Search every column of the first rows for people who repeat. Return a note if that cannot be done.
+
+    The audit does not need those columns, so a fault in one of them must not stop it.
+    """
+    if policy.data.id:
+        return None, []
+    files, request = snapshot.files[:SEARCHED_FILES], replace(_request(policy), others=True)
+    try:
+        heads = [_head(file, policy, request, SEARCHED_ROWS // len(files)) for file in files]
+        spelling = {match_key(name): name for head in heads[::-1] for name in head}
+        heads = [head.rename(columns=lambda name: spelling[match_key(name)]) for head in heads]
+        table = Table(pd.concat(heads, join="inner", ignore_index=True), origin_of(files))
+        if not len(table := table.take(~excluded_rows(table, policy.data))):
+            return None, []
+        return people_in(table, policy, read_decisions(table, _decisions(policy), whole=False)), []
+    except InputError as error:
+        if is_transient(error):
+            raise
+        return None, [
+            f"The rows could not be searched for people who repeat; if any do, set data.id. {error}"
+        ]
+
+
+def _head(file: SourceFile, policy: Policy, request: Request, rows: int) -> pd.DataFrame:
+    frames: list[pd.DataFrame] = []
+    with closing(stream_table(file, policy.data, request, [])) as pieces:
+        while (wanted := rows - sum(map(len, frames))) and (piece := next(pieces, None)) is not None:
+            frames.append(piece.frame.iloc[:wanted])
+    return pd.concat(frames)
 
 
 def _lists(policy: Policy) -> list[tuple[str, str, Sequence[Value]]]:
@@ -195,11 +240,15 @@ def _require_rows(rows: int) -> None:
         raise InputError("there is no row to judge. Check the file, and data.exclude.")
 
 
-def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
+def _whole(
+    policy: Policy, snapshot: Snapshot, people: People | None
+) -> tuple[AuditRows, Reading, Array | None]:
+    """Read all rows at once. Return them, what reading showed, and their days if they have any."""
     decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
     features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
-    everyone = read_table(snapshot.files, data, _request(policy, data.row_id, score, *features))
+    request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
+    everyone = read_table(snapshot.files, data, replace(request, optional=(data.time,) if data.time else ()))
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, reading = _read_rows(everyone, policy)
     require_unique_rows(table, data)
@@ -210,7 +259,16 @@ def _whole(policy: Policy, snapshot: Snapshot) -> tuple[AuditRows, Reading]:
     if features:
         typed, _dates = type_features(table, features, data.categorical, data.date_format)
         rows = replace(rows, neighbours=nearest_neighbours(typed))
-    return rows, reading
+    if people:
+        people = people.among(table, rows.groups)
+        rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
+        reading.notes.append(f"{people.sentence} Each counts as one person. To settle it, set data.id.")
+    if data.time and data.time not in table:
+        reading.notes.append(
+            f"There is no column {data.time!r}, so the newest period is not judged by itself."
+        )
+    days = to_days(table[data.time], data.date_format) if data.time and data.time in table else None
+    return rows, reading, days
 
 
 def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:

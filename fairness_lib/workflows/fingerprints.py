@@ -15,7 +15,7 @@ from fairness_lib.storage.entries import hash_of
 
 LIBRARIES = (
     "fairgate", "great-expectations", "imbalanced-learn", "lightgbm", "numpy", "onnx", "onnxruntime",
-    "pandas", "pyarrow", "safetensors", "scikit-learn", "scipy", "skops", "torch",
+    "pandas", "pyarrow", "safetensors", "scikit-learn", "scipy", "skl2onnx", "skops", "torch",
 )  # fmt: skip
 # These show or keep results, and cannot change one.
 _BYSTANDERS = ("gate", "monitoring", "registry", "report", "serving", "storage")
@@ -33,7 +33,8 @@ def identity_of(policy: Policy, data_hash: str) -> RunIdentity:
 @cache
 def library_versions() -> dict[str, str]:
     """Return the libraries' versions, from their metadata so that none is imported."""
-    found = {name: each.version for name in LIBRARIES for each in metadata.distributions(name=name)}
+    # Of two copies on the path, the first is the one that is imported.
+    found = {name: each.version for name in LIBRARIES for each in [*metadata.distributions(name=name)][:1]}
     return {"python": platform.python_version(), **found}
 
 

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from fairness_lib.checks.profile import label_leaks
 from fairness_lib.checks.representation import essential_failures
+from fairness_lib.data.columns import read_labels
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import type_features
 from fairness_lib.data.ingest import prepare
+from fairness_lib.data.repeated_people import people_in
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
@@ -67,6 +69,7 @@ class Draft:
         """Fills in what the table suggests. Raises where the policy would not run."""
         with naming(table.origin):
             self._sort_columns(table)
+            self._find_people(table)
             policy, dataset = self._tried(table)
             if self._drop_leaks(policy, dataset):
                 policy, dataset = self._tried(table)
@@ -98,6 +101,22 @@ class Draft:
                     self.dropped[name] = str(error)
             elif name != self.id:
                 self.dropped[name] = f"{name!r} looks like an id, a name or free text."
+
+    def _find_people(self, table: Table) -> None:
+        """Prefer a column that behaves like a person's id to one that only numbers the rows."""
+        if self.id and not table[self.id].is_unique:
+            return
+        policy = parse_policy(replace(self, id=None).text(), folder=Path())
+        people = people_in(table, policy, read_labels(table, policy.data, whole=False))
+        if people is None:
+            return
+        if self.id:
+            self.dropped[self.id] = f"{self.id!r} names rows, and several rows seem to be of one person."
+        self.id = people.column if people.column and table[people.column].notna().all() else None
+        if self.id:
+            self.dropped.pop(self.id, None)
+        else:
+            self.doubts.append(f"{people.sentence} Set id to a column that names the person in every row.")
 
     def _tried(self, table: Table) -> tuple[Policy, Dataset]:
         policy = parse_policy(self.text(), folder=Path())

@@ -1,24 +1,67 @@
 """Judges a window, and keeps the result in the ledger beside the windows before it."""
 
-from collections.abc import Sequence
+import io
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import cast
 
+import pandas as pd
+
+from fairness_lib.errors import InputError, is_transient
+from fairness_lib.gate.policy_changes import changes_between
 from fairness_lib.monitoring.judging import judge_window
-from fairness_lib.monitoring.window import read_window
+from fairness_lib.monitoring.labels import LateLabels
+from fairness_lib.monitoring.terms import approved_terms, bears_on_a_window
+from fairness_lib.monitoring.window import WindowRows, read_window
+from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import Profile
 from fairness_lib.records.ledger import WindowDetails, WindowSummary
-from fairness_lib.records.monitoring import TrendPoint, WindowFindings, WindowRecord
+from fairness_lib.records.monitoring import (
+    AlarmLimits,
+    EditedFindings,
+    TrendPoint,
+    WindowFindings,
+    WindowRecord,
+)
+from fairness_lib.records.run import SettingChange
 from fairness_lib.registry.approvals import record_window
 from fairness_lib.registry.state import model_of
 from fairness_lib.report.html import monitor_page
+from fairness_lib.report.sections.trend import edited_note
 from fairness_lib.serving.input_format import Stated
 from fairness_lib.serving.published_model import PublishedModel
+from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.entries import Entry, hash_of, now
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.reading import naming, origin_of
 from fairness_lib.tables.sources import Snapshot, SourceFile
 
 TREND_WINDOWS = 100
+_NOTICES = "notices"
+# What a notice's file holds once sending it has been tried, and with that any request for retraining.
+_TRIED = b"tried"
+
+
+@dataclass(frozen=True)
+class _Look:
+    """One look at a window, under any policy."""
+
+    model: PublishedModel
+    window: Snapshot
+    late: LateLabels
+    stated: Stated
+    label_values: list[str] | None
+    limits: AlarmLimits
+
+    def under(self, policy: Policy) -> tuple[WindowRows, WindowFindings]:
+        policy = policy.model_copy(update={"monitor": policy.monitor.model_copy(update=self.limits)})
+        known = self.label_values if policy.data.label == self.model.data.label else None
+        read = read_window(self.model, policy, self.window.files, self.late, self.stated, known)
+        self.window.require_unchanged()
+        with naming(origin_of(self.window.files)):
+            return read, judge_window(read.rows, policy, self.model.audit, self.model.policy)
 
 
 def monitor_window(
@@ -29,26 +72,34 @@ def monitor_window(
     label_files: Sequence[SourceFile] = (),
     stated: Stated | None = None,
 ) -> WindowRecord:
-    """Audit one batch of new rows and record the result.
+    """Audit one batch of new rows by the policy that the model was approved under, and record the result.
 
     A window is known by its data and the model's version. Repeating it adds a ledger entry only if the
-    findings changed, and it never counts twice in the trend.
+    findings changed, and it never counts twice in the trend. A new alarm waits for `deliver_notices`.
     """
-    rows, notes = read_window(model, policy, window.files, label_files, stated or {})
-    window.require_unchanged()
-    with naming(origin_of(window.files)):
-        findings = judge_window(rows, policy, model.audit, model.policy)
-    entries = model_of(store, policy.name).windows
-    own = [entry for entry in entries if _window_of(entry) == (window.digest, model.version)]
-    summary = _summary(findings, window)
-    if own and _details(own[-1])["findings"] == summary["findings"]:
-        artifacts = own[-1].artifacts
-        earlier: WindowRecord = store.get_json(artifacts["document"])
-        return {**earlier, "repeated": True, "new_alarm": False, "report": store.path(artifacts["report"])}
+    standing = model_of(store, policy.name)
+    own = [entry for entry in standing.windows if _window_of(entry) == (window.digest, model.version)]
+    before = own[-1].artifacts if own else {}
+    earlier: WindowRecord | None = store.get_json(before["document"]) if own else None
+    kept = pd.read_parquet(io.BytesIO(store.get(before["labels"]))) if "labels" in before else None
+    label_values = _label_values(store, standing.run_of(model.version).bundle)
+    late, limits = LateLabels(label_files, kept), _limits(policy, earlier)
+    look = _Look(model, window, late, stated or {}, label_values, limits)
+    approved = approved_terms(model, policy, label_values or ())
+    read, findings = look.under(approved)
+    edited = _edited(look, approved, policy)
+    summary = _summary(findings, edited, window)
+    if earlier and (
+        _details(own[-1])["findings"] == summary["findings"]
+        or (not label_files and _only_record_of_labels(earlier, findings, approved))
+    ):
+        return {**earlier, "repeated": True, "new_alarm": False, "report": store.path(before["report"])}
 
-    at, rules = now().isoformat(timespec="seconds"), [rule.describe() for rule in policy.rule]
+    at, rules = now().isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]
     told = {name for entry in own for name in _details(entry)["alarms"]}
-    history = [(entry.at, entry.version, _details(entry)) for entry in entries]
+    history = [(entry.at, entry.version, _details(entry)) for entry in standing.windows]
+    leading = [edited_note(edited, model.version)] if edited else []
+    leading += _loosened(store, standing.windows, limits)
     document: WindowRecord = {
         "format": 1,
         "name": policy.name,
@@ -58,17 +109,46 @@ def monitor_window(
         **findings,
         "new_alarm": not told.issuperset(summary["alarms"]),
         "repeated": False,
-        "notes": [*window.notes, *notes, *findings["notes"]],
+        "notes": [*leading, *window.notes, *read.notes, *findings["notes"]],
         "rules": rules,
         "trend": _trend([*history, (at, model.version, summary)], rules),
         "files": window.records(),
-        "policy": policy.record(),
+        "policy": approved.record(),
         "report": None,
+        "limits": limits,
+        "edited": edited,
     }
     report = store.put(monitor_page(document).encode(), ".html")
     artifacts = {"document": store.put_json(document), "report": report}
+    if read.late_labels is not None:
+        artifacts["labels"] = store.put(read.late_labels.to_parquet(), ".parquet")
+    # The notice comes first, so that the ledger never holds an alarm that nobody will hear of.
+    if document["new_alarm"]:
+        store.folder.write(_notice_name(policy.name, model.version, summary), b"")
     record_window(store, policy.name, model.version, summary, artifacts)
     return {**document, "report": store.path(report)}
+
+
+def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, WindowRecord], bool]) -> None:
+    """Send each of the model's alarms that has not been delivered yet. `send` returns whether it was.
+
+    A notice is removed only afterwards, so a crash may repeat it and cannot lose it.
+    """
+    if not (waiting := {file.name for file in store.folder.files(_NOTICES)}):
+        return
+    model = model_of(store, policy.name)
+    quiet = policy.model_copy(update={"monitor": policy.monitor.model_copy(update={"retrain": False})})
+    entries = {_notice_name(policy.name, entry.version, _details(entry)): entry for entry in model.windows}
+    for name, entry in entries.items():
+        if name in waiting and (content := store.folder.read(name)) is not None:
+            # An alarm on a version that has been replaced is news, but no reason to retrain.
+            acts = entry.version == model.live and content != _TRIED
+            artifacts = entry.artifacts
+            document: WindowRecord = store.get_json(artifacts["document"])
+            if send(policy if acts else quiet, {**document, "report": store.path(artifacts["report"])}):
+                store.folder.remove(name)
+            else:
+                store.folder.write(name, _TRIED)
 
 
 def version_that_saw(store: Store, name: str) -> dict[str, int | None]:
@@ -76,14 +156,58 @@ def version_that_saw(store: Store, name: str) -> dict[str, int | None]:
     return dict(map(_window_of, reversed(model_of(store, name).windows)))
 
 
-def alarm_policy(store: Store, policy: Policy, document: WindowRecord) -> Policy:
-    """Return the policy by which to act on an alarm: with `retrain` off unless the version is live.
+def _notice_name(name: str, version: int | None, summary: WindowSummary) -> str:
+    return f"{_NOTICES}/{hash_of([name, version, summary['data'], summary['alarms']])}"
 
-    An alarm on a version that has been replaced is news, but no reason to retrain.
-    """
-    if document["version"] == model_of(store, policy.name).live:
-        return policy
-    return policy.model_copy(update={"monitor": policy.monitor.model_copy(update={"retrain": False})})
+
+def _label_values(store: Store, bundle: str) -> list[str] | None:
+    profile: Profile | None = json.loads(read_bundle(store, bundle).get("profile.json", b"null"))
+    return profile.get("label_values") if profile else None
+
+
+def _limits(policy: Policy, earlier: WindowRecord | None) -> AlarmLimits:
+    """Return the policy's limits for alarms, but none looser than this window has been held to."""
+    rate, change = policy.monitor.false_alarm_rate, policy.monitor.min_change
+    if earlier and earlier["alarm"] and (then := earlier.get("limits")):
+        rate, change = max(rate, then["false_alarm_rate"]), min(change, then["min_change"])
+    return {"false_alarm_rate": rate, "min_change": change}
+
+
+def _loosened(store: Store, windows: list[Entry], limits: AlarmLimits) -> list[str]:
+    """Return a note if alarms have become harder to raise. [monitor] is no part of what was approved."""
+    if not windows or not store.intact(ref := windows[-1].artifacts["document"]):
+        return []
+    if not (then := cast(WindowRecord, store.get_json(ref)).get("limits")):
+        return []
+    if limits["min_change"] <= then["min_change"] and limits["false_alarm_rate"] >= then["false_alarm_rate"]:
+        return []
+    now_, was = (f"{each['min_change']:g} and {each['false_alarm_rate']:g}" for each in (limits, then))
+    return [f"Alarms are harder to raise than before: min_change and false_alarm_rate are {now_}, not {was}."]
+
+
+def _changes(before: PolicyRecord, after: Policy) -> list[SettingChange]:
+    return [change for change in changes_between(before, after.record()) if bears_on_a_window(change["key"])]
+
+
+def _edited(look: _Look, approved: Policy, present: Policy) -> EditedFindings | None:
+    if not (changes := _changes(approved.record(), present)):
+        return None
+    found = EditedFindings(changes=changes, verdict=None, audit=None, alarms=[], problem=None)
+    if present.kind is not approved.kind:
+        return {**found, "problem": "it is for another kind of label than the model predicts."}
+    try:
+        _, findings = look.under(present)
+    except InputError as error:
+        if is_transient(error):
+            raise
+        return {**found, "problem": str(error)}
+    return {**found, "verdict": findings["verdict"], "audit": findings["audit"], "alarms": findings["alarms"]}
+
+
+def _only_record_of_labels(earlier: WindowRecord, findings: WindowFindings, approved: Policy) -> bool:
+    """Return whether the first release, which kept no labels, judged this window with more of them."""
+    richer = "limits" not in earlier and earlier["labelled"] > findings["labelled"]
+    return richer and not _changes(earlier["policy"], approved)
 
 
 def _details(entry: Entry) -> WindowDetails:
@@ -94,14 +218,14 @@ def _window_of(entry: Entry) -> tuple[str, int | None]:
     return _details(entry)["data"], entry.version
 
 
-def _summary(findings: WindowFindings, window: Snapshot) -> WindowSummary:
+def _summary(findings: WindowFindings, edited: EditedFindings | None, window: Snapshot) -> WindowSummary:
     return {
         "rows": findings["rows"],
         "labelled": findings["labelled"],
         "alarm": findings["alarm"],
         "verdict": findings["verdict"],
         "data": window.digest,
-        "findings": hash_of(findings),
+        "findings": hash_of([findings, edited] if edited else findings),
         "alarms": [hash_of({**alarm, "detail": None})[:16] for alarm in findings["alarms"]],
         "observed": {rule["description"]: rule["observed"] for rule in findings["audit"]["rules"]},
     }

@@ -52,3 +52,31 @@ def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefe
     # The error rates are news, but version 1 has been replaced already.
     assert (len(webhook.texts("true positive rate fell")), len(webhook.texts("Retraining"))) == (1, 1)
     assert len(model_of(live.store, "loans").versions) == 2
+
+
+def test_a_missing_folder_fails_the_run_and_no_notice_is_lost(tmp_path, prefect_server, monkeypatch):
+    from fairgate.flows.monitoring import monitor_model
+    from fairgate.tasks import monitor
+
+    def tick():
+        return monitor_model(str(live.path), live.store.location)
+
+    def crash(*_):
+        raise RuntimeError("crashed")
+
+    rows = loans(rows=3000, seed=5)
+    rows["credit_score"] -= 60 * (rows["sex"] == "female")
+    with Webhook() as webhook:
+        live = publish(tmp_path, more=SETTINGS.format(url=webhook.url).replace("retrain = true", ""))
+        (tmp_path / "outcomes").mkdir()
+        with pytest.raises(InputError, match="decided: there is no folder"):
+            tick()
+        (tmp_path / "decided").mkdir()
+        rows.to_csv(tmp_path / "decided/june.csv", index=False)
+        with monkeypatch.context() as patch:
+            patch.setattr(monitor, "raise_alarm", crash)
+            with pytest.raises(RuntimeError, match="crashed"):
+                tick()
+        assert (webhook.messages, len(model_of(live.store, "loans").windows)) == ([], 1)
+        assert tick() == tick() == []
+    assert len(webhook.texts("selection rate fell")) == 1

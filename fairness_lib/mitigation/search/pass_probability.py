@@ -68,7 +68,8 @@ class RateRule:
         high, low = np.nonzero(_compared(panel))
         main = panel.pairs[high, low]
         ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
-        parts, gaps, floor = [], [], np.zeros(cells.shape[:-2])
+        parts, gaps = [], []
+        floor = proved_floor = np.zeros(cells.shape[:-2])
         for name in rule.rates:
             rates = self.rates(name, cells)
             above, below = rates.values[..., high], rates.values[..., low]
@@ -82,14 +83,16 @@ class RateRule:
             observed = above - below if rule.min_ratio is None else 1 - divide(below, above)
             gaps.append(np.fmax.reduce(observed[..., main], axis=-1, initial=0))
             if rule.min_rate is not None and name == rule.rates[0]:
-                floor = _all_hold(
-                    ((rates.values - rule.min_rate) / np.sqrt(rates.variance))[..., panel.judged]
+                # A pass needs the lower bound to clear the floor.
+                floor, proved_floor = (
+                    _all_hold(((rate - rule.min_rate) / np.sqrt(rates.variance))[..., panel.judged])
+                    for rate in (rates.values, rates.values - rates.down)
                 )
         if rule.metric == "average_odds" and main.any():
             parts, gaps = [_averaged(parts, main)], [np.mean(gaps, axis=0)]
         return Chances(
             np.max(gaps, axis=0),
-            floor + sum(_all_hold((room - reach) / spread) for room, reach, spread in parts),
+            proved_floor + sum(_all_hold((room - reach) / spread) for room, reach, spread in parts),
             floor + sum(_all_hold((room / spread)[..., main[: room.shape[-1]]]) for room, _, spread in parts),
         )
 

@@ -1,5 +1,7 @@
-"""A user's own estimator, stored with skops. Only the types listed here are ever loaded."""
+"""A user's own estimator, stored with skops where it has no portable form. Only listed types are loaded."""
 
+import json
+import warnings
 import zipfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +13,8 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.errors import Damaged, Unsupported, listing
-from fairness_lib.models.scorer import Scorer, logit
+from fairness_lib.models.scorer import Scorer, log_odds
 from fairness_lib.models.scorers.dense import Design
-from fairness_lib.policy.decision_kind import DecisionKind
 
 # Besides what skops trusts by itself: scikit-learn's estimators, and NumPy's arrays.
 TRUSTED = (
@@ -33,14 +34,42 @@ TRUSTED = (
     "sklearn.utils._bunch.Bunch",
     "sklearn.utils.validation.check_array",
 )
-# A forest is often certain, and certainty has no log-odds.
-SUREST = 1e-4
+# Modules that an older scikit-learn knew by another name. Up to 1.8, its compiled losses had no package.
+MOVED = {"_loss": "sklearn._loss._loss"}
+_SCHEMA = "schema.json"
 
 
 def untrusted_types(archive: bytes) -> list[str]:
     from skops import io
 
     return [name for name in io.get_untrusted_types(data=archive) if name not in TRUSTED]
+
+
+def with_present_names(archive: bytes) -> bytes:
+    """Return the archive with each moved module under its present name. Trust is judged after this."""
+
+    def renamed(node: dict[str, Any]) -> dict[str, Any]:
+        module = node.get("__module__")
+        return node | {"__module__": MOVED[module]} if isinstance(module, str) and module in MOVED else node
+
+    with zipfile.ZipFile(BytesIO(archive)) as old:
+        schema = old.read(_SCHEMA)
+        if not any(json.dumps(name).encode() in schema for name in MOVED):
+            return archive
+        with zipfile.ZipFile(rewritten := BytesIO(), "w") as new:
+            new.writestr(_SCHEMA, json.dumps(json.loads(schema, object_hook=renamed)))
+            for name in set(old.namelist()) - {_SCHEMA}:
+                new.writestr(name, old.read(name))
+    return rewritten.getvalue()
+
+
+def margins_of(estimator: Any, inputs: Any, *, regression: bool) -> Array:
+    """Return a fitted estimator's log-odds of the favourable label, or its predictions."""
+    if regression:
+        return np.ravel(estimator.predict(inputs)).astype(float)
+    if not hasattr(estimator, "predict_proba"):
+        return np.ravel(estimator.decision_function(inputs)).astype(float)
+    return log_odds(estimator.predict_proba(inputs)[:, 1].astype(float))
 
 
 @dataclass(frozen=True)
@@ -62,12 +91,18 @@ class Stored(Scorer):
     def estimator(self) -> Any:
         if not zipfile.is_zipfile(BytesIO(self.archive)):
             raise Damaged("the model's estimator is not a skops archive, so it was not loaded.")
-        if untrusted := untrusted_types(self.archive):
-            raise Damaged(f"the model holds the untrusted types {listing(untrusted)}, so it was not loaded.")
-        from skops import io
-
         try:
-            return io.loads(self.archive, trusted=list(TRUSTED))
+            from sklearn.exceptions import InconsistentVersionWarning
+            from skops import io
+
+            if untrusted := untrusted_types(archive := with_present_names(self.archive)):
+                raise Damaged(
+                    f"the model holds the untrusted types {listing(untrusted)}, so it was not loaded. If the "
+                    "libraries have changed, install the versions in its versions.json, or retrain."
+                )
+            # The bundle's check rows show whether another version matters.
+            with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+                return io.loads(archive, trusted=list(TRUSTED))
         except ImportError as error:
             raise Unsupported(f"this model needs the package {error.name}. Install it.") from None
 
@@ -83,11 +118,10 @@ class Stored(Scorer):
     def margin(self, matrix: Array, groups: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
-        kind = DecisionKind.of(regression=self.regression)
-        answer = kind.pick(yes_or_no=self._log_odds, numeric=self.estimator.predict)
-        return np.ravel(answer(self.inputs(matrix))).astype(float)
-
-    def _log_odds(self, inputs: Any) -> Array:
-        if not hasattr(self.estimator, "predict_proba"):
-            return self.estimator.decision_function(inputs)
-        return logit(SUREST + (1 - 2 * SUREST) * self.estimator.predict_proba(inputs)[:, 1].astype(float))
+        try:
+            return margins_of(self.estimator, self.inputs(matrix), regression=self.regression)
+        except AttributeError as error:
+            raise Unsupported(
+                f"the installed libraries cannot run the model's estimator: {error}. "
+                "Install the versions in its versions.json, or retrain."
+            ) from None

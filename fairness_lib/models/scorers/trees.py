@@ -1,14 +1,12 @@
 """Boosted trees in ONNX, which outlives the library that grew them."""
 
-import os
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.models.scorer import Part, Scorer
+from fairness_lib.models.scorers.onnx_graph import RunsGraph, serialized
 
 # Leaves on this grid add up exactly in float32, so a score does not depend on the order of the sum.
 LEAF_STEP = 2.0**-16
@@ -45,7 +43,7 @@ def learn_ranks(matrix: Array, levels: list[int], labels: Array, weights: Array)
 
 
 @dataclass(frozen=True)
-class Trees(Scorer):
+class Trees(RunsGraph, Scorer):
     kind = "trees"
     suffix = "onnx"
     graph: bytes
@@ -53,26 +51,10 @@ class Trees(Scorer):
     offset: float
     scale: float
 
-    @cached_property
-    def _session(self) -> Any:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-            options.intra_op_num_threads = int(threads)
-        return onnxruntime.InferenceSession(self.graph, options, providers=["CPUExecutionProvider"])
-
     def margin(self, matrix: Array, groups: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
-        total = self._session.run(None, {"features": self.ranks.apply(matrix)})[0][:, 0]
-        return self.offset + self.scale * total.astype(float)
-
-    def __getstate__(self) -> dict[str, bytes | Ranks | float]:
-        return {name: value for name, value in vars(self).items() if name != "_session"}
+        return self.offset + self.scale * self.run(self.ranks.apply(matrix))
 
 
 def to_onnx(trees: list[Array], width: int) -> bytes:
@@ -112,5 +94,4 @@ def to_onnx(trees: list[Array], width: int) -> bytes:
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, width])],
         [helper.make_tensor_value_info("total", TensorProto.FLOAT, [None, 1])],
     )
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    return serialized(graph)

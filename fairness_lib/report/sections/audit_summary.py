@@ -44,6 +44,9 @@ _QUIET_ACTIONS = {
 def meaning_of(audit: AuditRecord, rows: str) -> str:
     """Say what the verdict means, and how surely. `rows` is a phrase such as "500 decisions"."""
     if audit["verdict"] == "inconclusive":
+        unsettled = [rule for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
+        if all(rule.get("held_back") for rule in unsettled):
+            return f"On {rows}, not every rule is shown to be met, for the reason below. That is not a pass."
         breach = any(rule["observed_breach"] for rule in audit["rules"])
         return f"On {rows}, " + (
             "there is an observed breach: a figure is beyond its limit, though that is not proved."

@@ -105,8 +105,11 @@ def _explanation(rule: RuleResult) -> str:
         )
     if rule["given"]:
         said.append(f"People are compared only with those alike in {some(rule['given'])}.")
+    if len(rule["by"]) > 1:
+        said.append("Each attribute is also judged alone.")
     if rule["min_rate"] is not None:
-        said.append(f"No group's rate may be under {percent(rule['min_rate'])}.")
+        said.append(f"Each group's rate must be shown to be at least {percent(rule['min_rate'])}.")
+    said += rule.get("held_back", [])
     if rule["advice"]:
         said.append(f"For the model's owner: {rule['advice']}")
     return " ".join(said)

@@ -1,10 +1,14 @@
 """A monitored model's alarms, and its figures from window to window."""
 
+from dataclasses import replace
+
 from fairness_lib.records.audit import RuleResult
-from fairness_lib.records.monitoring import TrendPoint, WindowRecord
+from fairness_lib.records.monitoring import EditedFindings, TrendPoint, WindowRecord
 from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Table, Trend
 from fairness_lib.report.explanations import is_ratio, limit_of, measured, title_of
 from fairness_lib.report.formatting import beside, capital, moment, named, number, percent, span, whole, words
+from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.text import count
 
 _SHIFTS = {
     "selection_rate": "Share selected",
@@ -19,6 +23,31 @@ _SHIFTS = {
 def alarms_section(window: WindowRecord) -> Section:
     rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
     return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows, labels=2)] if rows else [])
+
+
+def edited_note(edited: EditedFindings, version: int) -> str:
+    """Say that the policy has been edited, and what the edited one makes of the same rows."""
+    keys = ", ".join(dict.fromkeys(change["key"] for change in edited["changes"]))
+    alarms = count(len(edited["alarms"]), "alarm") if edited["alarms"] else "no alarm"
+    result = (
+        f"The edited policy cannot judge these rows: {edited['problem']}"
+        if edited["problem"]
+        else f"Under the edited policy the verdict would be {edited['verdict']}, with {alarms}."
+    )
+    return (
+        f"Version {version} is judged by the policy that it was approved under, "
+        f"which has since been edited ({keys}). {result}"
+    )
+
+
+def edited_section(window: WindowRecord) -> Section:
+    """Set the rules as they were approved beside the rules as they now read."""
+    title = "The policy has been edited"
+    if not (edited := window.get("edited")):
+        return Section(title, "", [])
+    audits = {"As approved, which counts": window["audit"], "As edited": edited["audit"]}
+    tables: list[Block] = [replace(rules_table(each), title=name) for name, each in audits.items() if each]
+    return Section(title, edited_note(edited, window["version"]), tables)
 
 
 def shifts_section(window: WindowRecord) -> Section:

@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from fairgate.tasks import notify
 from fairness_lib import load_model
 from fairness_lib.data.simulation import linear, loans
 from fairness_lib.registry.state import model_of
@@ -125,8 +127,7 @@ def test_rules_on_scores_and_neighbours_are_judged(tmp_path):
         f'[[rule]]\nmetric = "{metric}"\nby = ["sex"]\nmax_gap = 0.3\n'
         for metric in ("calibration", "individual")
     )
-    live = publish(tmp_path)
-    live.path.write_text(live.path.read_text() + rules)
+    live = publish(tmp_path, more=rules)
     verdicts = [
         [rule["verdict"] for rule in monitor(live, rows).json["audit"]["rules"]] for rows in (NEW, UNLABELLED)
     ]
@@ -177,3 +178,159 @@ def test_labels_may_be_one_sided_in_one_group_alone(tmp_path):
     document = monitor(live, UNLABELLED, labels=NEW[~hidden]).json
     assert hidden.sum() / refused.sum() < 0.1
     assert (document["verdict"], document["alarm"]) == ("inconclusive", False)
+
+
+@pytest.fixture(scope="module")
+def approved(tmp_path_factory):
+    """One store, for the tests that bring windows of their own and put the policy back."""
+    return publish(tmp_path_factory.mktemp("approved"), data=LOANS + "# data")
+
+
+@pytest.fixture
+def edit(approved):
+    text = approved.path.read_text()
+
+    def replace(old, new):
+        assert old in text
+        approved.path.write_text(text.replace(old, new))
+
+    yield replace
+    approved.path.write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key"),
+    [
+        ("max_gap = 0.1", "max_gap = 0.9", "rule.max_gap"),
+        ("sex = {}", 'sex = { groups = { all = ["female", "male"] } }', "sensitive.sex.groups.all"),
+        ("# data", 'exclude = { sex = ["female"] }', "data.exclude.sex"),
+        ("# data", 'missing = ["female"]', "data.missing"),
+        ("# data", 'weight = "absent"', "data.weight"),
+        ('["yes"]', '["no"]', "data.favourable"),
+        ("[gate]", "[gate]\nmin_group_share = 0.2", "gate.min_group_share"),
+    ],
+)
+def test_an_edited_policy_changes_nothing_that_counts(approved, edit, old, new, key):
+    rows = shifted(NEW.head(2000))
+    before = monitor(approved, rows).json
+    edit(old, new)
+    result = monitor(approved, rows, "--alarm-only")
+    after = result.json
+    assert (result.status, after["verdict"], after["new_alarm"], before["edited"]) == (3, "fail", False, None)
+    assert all(after[part] == before[part] for part in ("audit", "alarms", "policy", "rules"))
+    assert [change["key"] for change in after["edited"]["changes"]] == [key]
+    assert after["trend"][-1] | {"at": ""} == before["trend"][-1] | {"at": ""}
+
+
+def test_the_edited_result_is_shown_beside_the_approved_one(approved, edit):
+    edit("max_gap = 0.1", "max_gap = 0.9")
+    document = monitor(approved, shifted(NEW.head(2001))).json
+    assert (document["verdict"], document["edited"]["verdict"]) == ("fail", "pass")
+    assert document["edited"]["audit"]["rules"][0]["max_gap"] == 0.9
+    printed = fairgate("monitor", approved.path, approved.path.with_name("window.csv"), *approved.options)
+    for shown in (" ".join(printed.out.split()), monitor_page(document)):
+        assert "Under the edited policy the verdict would be pass" in shown
+
+
+def test_spelling_follows_the_present_policy(approved, edit):
+    edit("# data", 'missing = ["withheld"]')
+    rows = NEW.head(900).astype({"income": object})
+    blank, worded = (rows.assign(income=rows["income"].mask(rows.index < 9, v)) for v in (None, "withheld"))
+    document = monitor(approved, worded).json
+    assert (document["audit"], document["edited"]) == (monitor(approved, blank).json["audit"], None)
+
+
+def test_looser_limits_do_not_silence_a_windows_alarm(approved, edit):
+    fewer = NEW[(NEW["sex"] == "male") | (NEW.index % 2 == 0)]
+    before = monitor(approved, fewer).json
+    edit("[gate]", "[monitor]\nmin_change = 0.9\n[gate]")
+    assert monitor(approved, fewer).json["alarms"] == before["alarms"] != []
+    assert "harder to raise" in monitor(approved, fewer[1:]).json["notes"][0]
+
+
+def test_a_window_keeps_its_labels_and_their_alarm(approved):
+    rows, women = UNLABELLED.head(4000), NEW["sex"] == "female"
+    unrelated = np.random.default_rng(0).permutation(NEW["repaid"].to_numpy())
+    labels = NEW.assign(repaid=NEW["repaid"].mask(women, unrelated))
+    assert monitor(approved, rows, labels=labels[:1500]).json["labelled"] == 1500
+    both = monitor(approved, rows, labels=labels[1500:]).json
+    assert both["audit"] == monitor(approved, labels.head(4000)).json["audit"]
+    fairgate("gc", "--older-than", 0, *approved.options)
+    again = monitor(approved, rows)
+    assert (again.status, again.json["labelled"], again.json["repeated"]) == (3, 4000, True)
+    assert ("tpr", "female") in kinds(again)
+
+
+def test_a_window_of_the_first_release_keeps_its_labels_too(approved, monkeypatch):
+    def as_released(store, name, version, summary, artifacts):
+        document = {k: v for k, v in store.get_json(artifacts["document"]).items() if k != "limits"}
+        record(
+            store,
+            name,
+            version,
+            summary,
+            {"document": store.put_json(document), "report": artifacts["report"]},
+        )
+
+    with monkeypatch.context() as patch:
+        record = recording.record_window
+        patch.setattr(recording, "record_window", as_released)
+        monitor(approved, UNLABELLED.head(700), labels=NEW)
+    assert monitor(approved, UNLABELLED.head(700)).json["labelled"] == 700
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_label_that_training_never_saw_is_no_label(approved, late):
+    rows = NEW.head(3000 + late)
+    waiting = (rows["sex"] == "female") & (rows.index % 2 == 0)
+    worded, blank = (rows.assign(repaid=rows["repaid"].mask(waiting, word)) for word in ("Pending", None))
+    document = monitor(
+        approved, *([rows.drop(columns="repaid")] if late else [worded]), labels=worded if late else None
+    ).json
+    assert (document["audit"], document["alarm"]) == (monitor(approved, blank).json["audit"], False)
+    assert any("never saw 'Pending'" in note for note in document["notes"])
+
+
+def test_an_outcome_settles_a_label_that_was_pending(approved):
+    rows = NEW.head(300)
+    labels = pd.concat([rows, rows.assign(repaid="pending")])
+    assert monitor(approved, rows.drop(columns="repaid"), labels=labels).json["labelled"] == 300
+
+
+def test_an_old_bundle_says_what_counted_as_unfavourable(approved, monkeypatch):
+    monkeypatch.setattr(recording, "_label_values", lambda store, bundle: None)
+    rows = NEW.head(400).assign(repaid=lambda rows: rows["repaid"].mask(rows.index < 5, "pending"))
+    assert "unfavourable: 'no', 'pending'" in " ".join(monitor(approved, rows).json["notes"])
+
+
+@pytest.mark.parametrize(
+    ("positions", "numbered"),
+    [
+        (np.tile(np.arange(40), 50), False),
+        (np.r_[np.arange(200), np.zeros(150, int)], False),
+        (np.tile(np.arange(40), 50), True),
+    ],
+    ids=["every row", "one row", "under new ids"],
+)
+def test_copies_are_noted_and_raise_no_alarm(approved, positions, numbered):
+    rows = NEW.iloc[positions].drop(columns="applicant")
+    document = monitor(approved, rows.assign(applicant=range(len(rows))) if numbered else rows).json
+    assert (document["alarm"], document["verdict"]) == (False, "inconclusive")
+    assert f"Copies: {len(positions) - len(set(positions)):,} rows" in " ".join(document["notes"])
+
+
+def test_an_alarm_is_sent_after_a_crash_or_a_refusal_and_then_no_more(tmp_path, monkeypatch):
+    def crash(*_):
+        raise MemoryError
+
+    rows = shifted(UNLABELLED)
+    with Webhook(404) as webhook:
+        live = publish(tmp_path, loans(rows=3000), more=f'[notify]\nwebhook = "{webhook.url}"')
+        with monkeypatch.context() as patch, pytest.raises(MemoryError):  # noqa: PT012
+            patch.setattr(notify, "raise_alarm", crash)
+            monitor(live, rows)
+        sent = []
+        for window in (rows, NEW.head(60), rows):
+            monitor(live, window)
+            sent.append(len(webhook.texts("selection rate fell")))
+    assert sent == [1, 2, 2]

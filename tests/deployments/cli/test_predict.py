@@ -136,7 +136,7 @@ def test_bad_input_exits_2_and_leaves_all_as_it_was(live, tmp_path, monkeypatch,
         return {each: each.read_bytes() for each in files if each.is_file()}
 
     before = everything()
-    result = fairgate("predict", "loans", path, "-o", output, *live.options, *options)
+    result = fairgate("predict", "loans", path, "-o", output, "--force", *live.options, *options)
     assert (result.status, result.out) == (2, "")
     assert named in result.err
     assert everything() == before

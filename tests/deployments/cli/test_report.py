@@ -79,3 +79,14 @@ def test_the_flows_own_report_is_redrawn_alike_from_the_store_alone(project):
     assert redrawn.all("img") == stored.all("img")
     assert [row for row in stored.rows if row not in redrawn.rows] == []
     assert f"{run['final']['rules'][0]['observed']:.3f}" in redrawn.text
+
+
+@pytest.mark.parametrize("name", ["page.html", "card.md"])
+def test_only_a_report_is_replaced_without_force(project, monkeypatch, name):
+    monkeypatch.setattr(html, "draw", lambda plot: "")
+    run = make_run(project.folder, loans(600), **FAIR)["run"]
+    (project.folder / name).write_text("# Model card: loans\n\nMy own notes.")
+    statuses = [
+        project.command("report", run, "--output", name, *more).status for more in ([], ["--force"], [])
+    ]
+    assert statuses == [2, 0, 0]

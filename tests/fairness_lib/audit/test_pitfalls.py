@@ -132,7 +132,9 @@ def test_a_gap_that_cannot_bind_is_pointed_out():
 
 
 def test_parity_at_a_rate_under_the_floor_fails():
-    assert parity({"a": (1500, 5000), "b": (1500, 5000)}, min_rate=0.3)["verdict"] == "pass"
+    assert (
+        parity({"a": (1500, 5000), "b": (1500, 5000)}, min_rate=0.3, confidence="none")["verdict"] == "pass"
+    )
     assert parity({"a": (1500, 5000), "b": (1499, 5000)}, min_rate=0.3)["verdict"] == "fail"
 
 

@@ -1,5 +1,6 @@
 """A stored model scores as the library's own does, and nothing unsafe is loaded."""
 
+import copy
 import json
 import pickle
 from dataclasses import replace
@@ -14,6 +15,7 @@ from fairness_lib import InputError, Refusal
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.serialization import MODEL_FORMAT
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.training.boosting import Boosting
 from fairness_lib.training.linear import Linear
@@ -132,15 +134,19 @@ class Trap:
 
 
 def test_changed_or_unsafe_files_are_refused(tmp_path, table):
-    model = 'estimator = "sklearn.linear_model.LogisticRegression"'
+    model = 'estimator = "sklearn.ensemble.AdaBoostClassifier", params = { n_estimators = 2 }'
     files = train(tmp_path, table, model=model, mitigation="methods = []").choice.files
     other = LogisticRegression().fit(np.eye(Decider.load(files).scorer.estimator.n_features_in_)[:2], [0, 1])
-    newer = json.dumps(json.loads(files["model.json"]) | {"format": 2}).encode()
+    moved, outdated = type("Anything", (), {"__module__": "_loss"})(), copy.copy(other)
+    del outdated.intercept_
+    newer = json.dumps(json.loads(files["model.json"]) | {"format": MODEL_FORMAT + 1}).encode()
     for change, message in [
         ({"model-1.skops": pickle.dumps(Trap(tmp_path / "ran"))}, "not a skops archive"),
         ({"arrays.safetensors": pickle.dumps(Trap(tmp_path / "ran"))}, "not in a form"),
         ({"model-1.skops": io.dumps(FunctionTransformer(json.dumps))}, "untrusted types"),
         ({"model-1.skops": io.dumps(other)}, "no longer scores its check rows"),
+        ({"model-1.skops": io.dumps(moved)}, "untrusted types 'sklearn._loss._loss.Anything'"),
+        ({"model-1.skops": io.dumps(outdated)}, "cannot run the model's estimator"),
         ({"model.json": newer}, "newer fairgate"),
     ]:
         with pytest.raises(Refusal, match=message):

@@ -18,6 +18,7 @@ from support.recorded import policy_with, record
 
 PEOPLE = st.sampled_from(["ann", "bob", "cat"])
 VERDICTS = st.sampled_from(["pass", "pass", "pass", "pass", "inconclusive", "fail"])
+RETRIES = st.sampled_from(["blank line", None, "new people", "new name"])
 
 
 @dataclass
@@ -73,7 +74,7 @@ class AnyHistory(RuleBasedStateMachine):
     def truth(self):
         return self.truths.setdefault(self.name, Truth())
 
-    @initialize(versions=st.integers(0, 2))
+    @initialize(versions=st.sampled_from([2, 1, 0]))
     def start(self, versions):
         for _ in range(versions):
             self.new_data("ann", "pass", fresh=True)
@@ -84,23 +85,29 @@ class AnyHistory(RuleBasedStateMachine):
         self.file, self.cohort = self.file + 1, self.cohort + fresh
         self.run(by, verdict, "none")
 
-    @rule(
-        by=PEOPLE,
-        edit=st.sampled_from([("gap", 0.1), ("gap", 0.35), ("approval", "manual"), ("approval", "auto")]),
-    )
-    def edit_the_policy(self, by, edit):
-        setattr(self, *edit)
+    @rule(by=PEOPLE, key=st.sampled_from(["gap", "gap", "approval"]), then=RETRIES)
+    def edit_the_policy(self, by, key, then):
+        setattr(self, key, {0.1: 0.35, 0.35: 0.1, "auto": "manual", "manual": "auto"}[getattr(self, key)])
         self.run(by, "pass", "none")
+        self.retry(then)
 
-    @rule(by=PEOPLE, name=st.sampled_from("abc"), gap=st.sampled_from([0.1, 0.1, 0.35]))
-    def rename(self, by, name, gap):
-        self.name, self.gap, self.file = name, gap, self.file + 1
-        self.run(by, "pass", "none")
+    @rule(by=PEOPLE, name=st.sampled_from("bca"))
+    def rename(self, by, name):
+        self.name = name
+        self.new_data(by, "pass", fresh=False)
 
-    @rule(by=PEOPLE, verdict=VERDICTS, flaw=st.sampled_from(["none", "exception", "drift"]))
-    def try_another_model(self, by, verdict, flaw):
+    @rule(by=PEOPLE, verdict=VERDICTS, flaw=st.sampled_from(["drift", "exception"]), then=RETRIES)
+    def try_another_model(self, by, verdict, flaw, then):
         self.model_seed += 1
         self.run(by, verdict, flaw)
+        self.retry(then)
+
+    def retry(self, how):
+        """What a keen author does next. Left to chance, few histories would press on a doubt at once."""
+        if how == "new name":
+            self.rename("serve", f"model {self.file}")
+        elif how:
+            self.new_data("serve", "pass", fresh=how == "new people")
 
     def run(self, by, verdict, flaw):
         tables = {"rule": {"metric": "demographic_parity", "by": "sex", "max_gap": self.gap}}
@@ -158,12 +165,15 @@ class AnyHistory(RuleBasedStateMachine):
         return [each for each in self.truth.tries if each not in self.truth.versions and not each.rejected]
 
     @precondition(undecided)
-    @rule(by=PEOPLE, waive=st.booleans(), back=st.sampled_from([1, 1, 1, 2]))
-    def approve(self, by, waive, back):
+    @rule(waive=st.booleans(), back=st.sampled_from([1, 1, 1, 2]))
+    def approve(self, waive, back):
+        """Everyone tries, those who have run the model first."""
         run, truth = self.undecided()[-back:][0], self.truth
-        try:
-            review.approve(self.store, run.id, by, "Read.", waive=waive)
-        except NotAllowed:
+        for by in dict.fromkeys([*(each.author for each in reversed(truth.tries)), "rex"]):
+            with contextlib.suppress(NotAllowed):
+                review.approve(self.store, run.id, by, "Read.", waive=waive)
+                break
+        else:
             return
         assert run.passed or waive
         assert by != run.author
@@ -173,24 +183,26 @@ class AnyHistory(RuleBasedStateMachine):
         truth.vetoed, truth.approved, truth.accepted = False, True, run.exception
         self.went_live(run)
 
-    @precondition(undecided)
-    @rule(by=PEOPLE)
-    def reject(self, by):
+    @rule(by=PEOPLE, then=RETRIES)
+    def reject(self, by, then):
+        if not self.undecided():
+            self.try_another_model("ann", "pass", "drift", None)
         run = self.undecided()[-1]
         with contextlib.suppress(NotAllowed):
             review.reject(self.store, run.id, by, "No.")
-            self.truth.vetoed = True
-            run.rejected = True
+            self.truth.vetoed = run.rejected = True
+        self.retry(then)
 
     @precondition(lambda self: len(self.truth.versions) > 1)
-    @rule(by=PEOPLE, back=st.integers(1, 3))
-    def roll_back(self, by, back):
+    @rule(by=PEOPLE, back=st.sampled_from([2, 1, 3]), then=RETRIES)
+    def roll_back(self, by, back, then):
         truth = self.truth
         run = truth.versions[-back:][0]
         with contextlib.suppress(NotAllowed):
             review.rollback(self.store, self.name, by, "No.", to=truth.versions.index(run) + 1)
             if run is not truth.live:
                 truth.live, truth.vetoed, truth.accepted = run, True, run.exception
+        self.retry(then)
 
     @invariant()
     def nothing_else_is_live(self):
@@ -200,8 +212,8 @@ class AnyHistory(RuleBasedStateMachine):
 
 TestAnyHistory = seed(11)(AnyHistory).TestCase
 TestAnyHistory.settings = settings(
-    max_examples=25,
-    stateful_step_count=14,
+    max_examples=30,
+    stateful_step_count=7,
     deadline=None,
     database=None,
     phases=[Phase.generate],

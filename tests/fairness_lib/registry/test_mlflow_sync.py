@@ -1,15 +1,22 @@
 import json
 import os
 import socket
+import subprocess
+import sys
+from importlib import metadata
 from pathlib import Path
 from unittest.mock import patch
 
 import pandas as pd
 import pytest
+from packaging.requirements import Requirement
+from sklearn.ensemble import AdaBoostClassifier, HistGradientBoostingClassifier
 
+from fairness_lib import load_model
 from fairness_lib.data.simulation import loans
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.registry.mlflow_sync import sync
+from fairness_lib.training.custom_estimator import Own
 from support.commands import fairgate
 from support.published import publish
 
@@ -55,6 +62,50 @@ def test_mlflows_loader_decides_as_predict_does_through_publishing_and_rollback(
         for path in logged.rglob("*")
         if path.is_file() and path.read_bytes()[:1] == b"\x80" and path.suffix != ".safetensors"
     ]
+
+
+def link_installed(requirement, folder):
+    """Lay out a package and all that it requires, as pip would in a new environment."""
+    package = metadata.distribution(requirement.name)
+    assert package.version in requirement.specifier
+    tops = {file.parts[0] for file in package.files} - {"..", "__pycache__"}
+    if new := [top for top in tops if not (folder / top).exists()]:
+        for top in new:
+            (folder / top).symlink_to(package.locate_file(top))
+        for needed in map(Requirement, package.requires or []):
+            if not needed.marker or needed.marker.evaluate({"extra": ""}):
+                link_installed(needed, folder)
+
+
+@pytest.mark.parametrize(
+    "estimator", [HistGradientBoostingClassifier(max_iter=5), AdaBoostClassifier(n_estimators=3)]
+)
+def test_the_model_decides_with_nothing_but_its_own_requirements(tmp_path, estimator):
+    mlflow = pytest.importorskip("mlflow")
+    os.environ["MLFLOW_TRACKING_URI"] = uri = f"sqlite:///{tmp_path}/mlflow.db"
+    live = publish(tmp_path, loans(rows=600), learner=Own(estimator))
+    assert sync(live.store, "loans", MLflow(tracking_uri=uri)) is None
+    client = mlflow.MlflowClient(uri)
+    model = Path(client.download_artifacts(client.search_model_versions()[0].run_id, "model"))
+
+    pinned = {line.partition("==")[0]: line for line in (model / "requirements.txt").read_text().split()}
+    assert all("==" in line for line in pinned.values())
+    assert not {"fairgate", "prefect", "torch"} & set(pinned)
+    assert ("scikit-learn" in pinned) == isinstance(estimator, AdaBoostClassifier)
+    assert "fairgate" not in (model / "conda.yaml").read_text()
+    (packages := tmp_path / "packages").mkdir()
+    for line in pinned.values():
+        link_installed(Requirement(line.replace("mlflow==", "mlflow-skinny==")), packages)
+    loans(rows=200, seed=7).to_parquet("new.parquet")
+    program = f"""
+import importlib.util, mlflow, pandas
+assert not importlib.util.find_spec("fairgate") and not importlib.util.find_spec("fairness_lib")
+mlflow.pyfunc.load_model({str(model)!r}).predict(pandas.read_parquet("new.parquet")).to_parquet("out.parquet")
+"""
+    environment = os.environ | {"PYTHONPATH": str(packages)}
+    subprocess.run([sys.executable, "-S", "-c", program], env=environment, check=True)
+    ours = load_model("loans", live.store.location).predict(pd.read_parquet("new.parquet"))
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), ours, check_exact=True)
 
 
 def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path):

@@ -1,6 +1,7 @@
 """Stores that earlier releases wrote must go on working. Never rewrite one to make this pass."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,15 +9,20 @@ import pandas as pd
 import pytest
 
 from fairness_lib import load_model
+from fairness_lib.models.serialization import KINDS
 from support.commands import fairgate
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
-@pytest.fixture(params=["store-1"])
-def kept(request, tmp_path):
-    store = shutil.copytree(FIXTURES / request.param, tmp_path / "store")
+def copy_of(name, folder):
+    store = shutil.copytree(FIXTURES / name, folder / "store")
     return store, json.loads((store / "expected.json").read_text())
+
+
+@pytest.fixture
+def kept(tmp_path):
+    return copy_of("store-1", tmp_path)
 
 
 def test_it_opens_and_verifies(kept):
@@ -41,3 +47,41 @@ def test_it_decides_as_it_did(kept, version):
     assert answers["favourable"].tolist() == then["favourable"]
     assert set(then["favourable"]) == {0, 1}
     assert answers["score"].tolist() == pytest.approx(then["score"], abs=1e-6)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["store-1-forms", "store-1-sklearn-1.8"])
+def test_every_form_verifies_and_decides_as_it_did(tmp_path, name):
+    store, expected = copy_of(name, tmp_path)
+    assert fairgate("verify", "--head", expected["head"], "--store", store).status == 0
+    for model, then in expected["models"].items():
+        answers = load_model(model, store).predict(pd.DataFrame(then["rows"]))
+        assert answers.get("score", answers.get("prediction")).nunique() > 5
+        pd.testing.assert_frame_equal(
+            answers, pd.DataFrame(then["answers"]), check_dtype=False, rtol=0, atol=1e-6
+        )
+
+
+def test_the_stores_hold_every_kind_of_part_of_format_1_and_an_older_scikit_learn():
+    text = "".join(path.read_text() for path in FIXTURES.glob("store-1-forms/bundles/*/model.json"))
+    assert set(re.findall(r'"kind": "(\w+)"', text)) == {
+        kind for kind, part in KINDS.items() if part.since == 1
+    }
+    older = FIXTURES.glob("store-1-sklearn-1.8/bundles/*/versions.json")
+    assert {json.loads(path.read_text())["scikit-learn"] for path in older} == {"1.8.0"}
+
+
+def test_a_rejection_a_window_and_an_export_are_still_read(tmp_path):
+    store, expected = copy_of("store-1-forms", tmp_path)
+    history = fairgate("history", "boosting", "--store", store, "--json").json
+    assert [e["kind"] for e in history["events"]] == ["run", "approve", "publish", "monitor", "run", "reject"]
+    assert history["live"] == 1
+    assert fairgate("verify", store / "evidence.zip", "--head", expected["head"]).status == 0
+    assert fairgate("export", "boosting", "--output", tmp_path / "new.zip", "--store", store).status == 0
+    assert fairgate("verify", tmp_path / "new.zip").status == 0
+    for run in {event["run"] for event in history["events"] if event["kind"] == "run"}:
+        assert fairgate("report", run, "--output", tmp_path / f"{run}.md", "--store", store).status == 0
+    rejected = history["events"][-1]["run"]
+    assert (
+        fairgate("approve", rejected, "--by", "x", "--reason", "y", "--waive", "--store", store).status == 3
+    )

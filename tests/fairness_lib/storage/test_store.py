@@ -103,7 +103,9 @@ def test_a_ledger_in_use_does_not_start_a_second_store(tmp_path):
 def test_verify_names_any_changed_or_missing_file(desk):
     desk.record(policy=AUTO, files={"model.json": b"{}"})
     desk.record(2, "fail")
-    approvals.record_window(desk.store, "loans", 1, {}, {"report": desk.store.put(b"window", ".html")})
+    approvals.record_window(
+        desk.store, "loans", 1, {"alarm": False}, {"report": desk.store.put(b"window", ".html")}
+    )
     paths = files_in(desk.folder, "artifacts", "bundles")
     assert len(paths) == 15
     for path in paths:
@@ -163,7 +165,7 @@ def test_gc_frees_old_cache_and_nothing_else(desk):
     splits = store.parts(refs[1])["tables"]["rows"]
     desk.record(policy=AUTO)
     desk.record(2, "fail")
-    approvals.record_window(store, "loans", 1, {}, {"splits": splits})
+    approvals.record_window(store, "loans", 1, {"alarm": False}, {"splits": splits})
     orphan = Path(bundle.bundle_path(store, bundle.write_bundle(store, {"model.json": b"unrecorded"})))
     foreign, partial = (desk.folder / "artifacts" / name for name in ("notes.txt", f".{'a' * 32}.partial"))
     for path in (foreign, partial):

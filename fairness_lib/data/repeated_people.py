@@ -1,0 +1,305 @@
+"""Notices rows that share a person though no `id` says so. Counted apart, they overstate the evidence.
+
+The sign of a person is that their groups never change. A postcode or a job holds people of several groups.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.columns import read_groups, sensitive_columns
+from fairness_lib.data.splits import hash_numbers, mix, uniform
+from fairness_lib.errors import listing
+from fairness_lib.policy.schema import Policy
+from fairness_lib.tables.dates import looks_like_dates
+from fairness_lib.tables.reading import Table
+from fairness_lib.tables.values import distinct, is_numeric, spread
+from fairness_lib.text import UNKNOWN, match_key
+
+# The rows that rank the columns; and those, all with some values of one column, that test it.
+HEAD_ROWS, SAMPLE_ROWS = 30_000, 6_000
+MOST_COLUMNS, MOST_IDS = 40, 8
+MIN_PEOPLE, MOST_ROWS_EACH = 20, 60
+# The share of rows that must repeat another. It is higher for a searched set of columns, which may fit luck.
+MIN_REPEATS, MIN_SEARCHED_REPEATS = 0.05, 0.3
+# How often a person's group may change, as a share of how often strangers' differ: for the steadiest
+# attribute, and for any, since people age. Strangers must differ often enough for that to tell.
+STEADY, UNSTEADY, MIN_DIFFERENCES = 0.1, 0.5, 15
+# In standard errors.
+CLEAR = 4.0
+_ID_NAME = re.compile(
+    r"(^|[\W_])(id|no|nr|nbr|number|key|ref|ssn|mrn|person|customer|client|patient|employee|applicant|member"
+    r"|account|user|student|borrower|subject)$"
+)
+
+
+@dataclass(frozen=True)
+class People:
+    """The people found in some rows, and the columns that tell them apart.
+
+    `column` is set where that is one id. Each row's `keys` stay the same as the data grows.
+    """
+
+    column: str | None
+    columns: tuple[str, ...]
+    keys: Array
+
+    @property
+    def codes(self) -> Array:
+        return pd.factorize(self.keys)[0]
+
+    @property
+    def sentence(self) -> str:
+        sizes = f"{len(self.keys):,} rows seem to be of {len(pd.unique(self.keys)):,} people"
+        if self.column:
+            return f"{self.column!r} behaves like a person's id: {sizes}."
+        return f"Rows repeat in {listing(self.columns, 6)} too exactly for chance: {sizes}."
+
+    def among(self, table: Table, traits: pd.DataFrame) -> "People":
+        """Return the people whom the same columns tell apart in other rows."""
+        columns = pd.DataFrame({name: table[name] for name in self.columns})
+        return _people(columns, traits, is_id=self.column is not None)
+
+
+def people_in(table: Table, policy: Policy, outcomes: Array | None = None) -> People | None:
+    """Search every column of a table that has no other job in the policy, unless `id` has settled it."""
+    data = policy.data
+    if data.id:
+        return None
+    jobs = [data.label, data.row_id, data.cluster, data.weight, data.split, *sensitive_columns(policy)]
+    taken = set(map(match_key, filter(None, [*jobs, policy.decisions and policy.decisions.column])))
+    groups = read_groups(Table(table.frame, table.origin), policy, {})
+    return find_people(table.frame[[c for c in table.frame if match_key(c) not in taken]], groups, outcomes)
+
+
+def find_people(
+    candidates: pd.DataFrame, traits: pd.DataFrame, outcomes: Array | None = None
+) -> People | None:
+    """Return the people that the rows share, by an id, by whole rows or by attributes that never change.
+
+    `traits` are the rows' measured groups, and `outcomes` their labels or decisions.
+    """
+    if len(candidates) < 2 * MIN_PEOPLE:
+        return None
+    head = _Sample(candidates, traits, outcomes, np.arange(min(len(candidates), HEAD_ROWS)))
+    ranked = sorted(head.codes, key=lambda name: (-head.values[name], name))
+
+    single = [name for name in ranked if head.values[name] > (1 - MIN_REPEATS) * head.size]
+    # In a file sorted by month, nobody need repeat among the first rows.
+    later = sorted(single, key=lambda name: not _may_name(head.frame[name]))[:MOST_IDS]
+    later = [name for name in later if candidates[name].nunique() <= (1 - MIN_REPEATS) * len(candidates)]
+    repeating = [name for name in ranked if name not in single or name in later]
+
+    def around(seed: str) -> _Sample:
+        kept = uniform(_hashes(candidates[seed]), 4) < SAMPLE_ROWS / len(candidates)
+        half = MOST_COLUMNS // 2
+        names = list(dict.fromkeys([seed, *ranked[:5], *repeating[:half], *repeating[-half:]]))
+        return _Sample(candidates[names], traits, outcomes, np.flatnonzero(kept)[: 4 * SAMPLE_ROWS])
+
+    ids = [name for name in repeating if head.values[name] >= MIN_PEOPLE and _may_name(head.frame[name])]
+    for name in sorted(ids, key=lambda name: not _named_as_id(name))[:MOST_IDS]:
+        if around(name).is_id(name) and _small(people := _people(candidates[[name]], traits, is_id=True)):
+            return people
+
+    repeating = [name for name in repeating if not head.reveals_a_group(name)]
+    rich = [name for name in repeating[:MOST_COLUMNS] if head.values[name] >= MIN_PEOPLE]
+    telling = sorted(rich, key=lambda name: head.mixed(head.codes[name]))
+    samples = {seed: around(seed) for seed in dict.fromkeys([*repeating[:2], *telling[:2]])}
+    for seed, sample in samples.items():
+        names = sample.steadiest(seed, repeating)
+        if sample.is_person(names, MIN_SEARCHED_REPEATS) and sample.is_panel(names):
+            break
+    else:
+        # Plain copies, as from oversampling or a bad join, are equal in every column but a serial number.
+        sample = next(iter(samples.values()), head)
+        names = [name for name in repeating if name in sample.codes]
+        if not sample.is_person(names, MIN_REPEATS):
+            return None
+    people = _people(candidates[names], traits)
+    return people if _small(people) else None
+
+
+def _small(people: People) -> bool:
+    """Whether there are few rows to each, as for people and not for regions."""
+    found = len(pd.unique(people.keys))
+    return found >= MIN_PEOPLE and len(people.keys) / found <= max(MOST_ROWS_EACH, found)
+
+
+def _people(columns: pd.DataFrame, traits: pd.DataFrame, *, is_id: bool = False) -> People:
+    keys = np.zeros(len(columns), np.uint64)
+    for frame in (columns,) if is_id else (columns, traits):
+        for name in sorted(frame, key=match_key):
+            keys = mix(keys, _hashes(frame[name]))
+    if is_id:
+        blank = columns.iloc[:, 0].isna().to_numpy()
+        keys[blank] = mix(keys[blank], np.arange(blank.sum()))
+    return People(columns.columns[0] if is_id else None, tuple(columns), keys)
+
+
+def _hashes(column: pd.Series) -> Array:
+    if is_numeric(column):
+        return hash_numbers(column.to_numpy(float, na_value=np.nan))
+    codes, values = distinct(column)
+    text = values.astype("str").str.lower().to_numpy(object)
+    return spread(pd.util.hash_array(text, categorize=False), codes, 0).astype(np.uint64)
+
+
+def _named_as_id(name: str) -> bool:
+    return bool(_ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _may_name(column: pd.Series) -> bool:
+    """Whether values could be names or serial numbers, as opposed to dates and amounts."""
+    if not is_numeric(column):
+        return not pd.api.types.is_datetime64_any_dtype(column) and not looks_like_dates(column)
+    values = column.dropna().unique().astype(float)
+    serial = np.ptp(values) < 3 * len(values) or values.min() >= 1e6 or _named_as_id(str(column.name))
+    return bool(serial and (values == np.round(values)).all())
+
+
+def _joined(columns: Sequence[Array]) -> Array:
+    codes = columns[0]
+    for column in columns[1:]:
+        codes = pd.factorize(codes * (column.max() + 1) + column)[0]
+    return codes
+
+
+def _pairs_within(codes: Array) -> float:
+    sizes = np.bincount(codes)
+    return float(sizes @ (sizes - 1.0)) / 2
+
+
+def _repeats(key: Array, rows: Array) -> Array:
+    """Return two lines of positions, which pair each of these rows with the next that has its key."""
+    order = rows[np.argsort(key[rows], kind="stable")]
+    return np.array([order[:-1], order[1:]])[:, key[order[1:]] == key[order[:-1]]]
+
+
+class _Sample:
+    """Some rows in a random order, with each column as codes. Those of numbers keep their order."""
+
+    def __init__(
+        self, frame: pd.DataFrame, traits: pd.DataFrame, outcomes: Array | None, rows: Array
+    ) -> None:
+        self.random = np.random.default_rng(0)
+        rows = self.random.permutation(rows)
+        self.frame, self.size = frame.iloc[rows], len(rows)
+        coded = {
+            name: pd.factorize(column, sort=is_numeric(column), use_na_sentinel=False)
+            for name, column in self.frame.items()
+        }
+        self.codes = {name: codes for name, (codes, values) in coded.items() if len(values) > 1}
+        self.values = {name: len(coded[name][1]) for name in self.codes}
+        own = [column.iloc[rows] for _, column in traits.items()]
+        self.traits = [np.where(column == UNKNOWN, 0, pd.factorize(column)[0] + 1) for column in own]
+        self.kind = _joined([np.zeros(len(rows), np.intp), *self.traits]) if len(rows) else rows
+        self.outcomes = None if outcomes is None else pd.factorize(outcomes[rows], sort=True)[0]
+
+    def mixed(self, key: Array) -> float:
+        """Return the share of pairs of rows with one key whose groups differ."""
+        pairs = _pairs_within(key)
+        return 1 - _pairs_within(_joined([key, self.kind])) / pairs if pairs else 1.0
+
+    def reveals_a_group(self, name: str) -> bool:
+        """Whether a column is a group in other words, as age is a band. Its repeats then show nothing."""
+        codes = self.codes[name]
+        pairs = _pairs_within(codes)
+        for trait in self.traits:
+            usual = 1 - _pairs_within(trait) / (self.size * (self.size - 1) / 2)
+            if pairs - _pairs_within(_joined([codes, trait])) < STEADY * usual * pairs:
+                return not self.is_person([name], 0)
+        return False
+
+    def steadiest(self, seed: str, among: list[str]) -> list[str]:
+        """Starting from one column, add those that best keep rows of different groups apart."""
+        if seed not in self.codes:
+            return []
+        names, key = [seed], self.codes[seed]
+        mixed = self.mixed(key)
+        while mixed > 0.005:
+            keys = {name: _joined([key, codes]) for name, codes in self.codes.items() if name in among}
+            most = (1 - MIN_SEARCHED_REPEATS) * self.size
+            options = [(self.mixed(each), name) for name, each in keys.items() if each.max() < most]
+            if not options or min(options)[0] > 0.97 * mixed:
+                break
+            mixed, name = min(options)
+            names, key = [*names, name], keys[name]
+        return names
+
+    def is_person(self, names: list[str], repeats: float) -> bool:
+        """Whether rows equal in these columns keep their groups, while rows that are nearly equal do not.
+
+        That sets apart columns that only reveal the group, as height reveals sex.
+        """
+        if not names:
+            return False
+        finest_last = sorted(names, key=lambda name: (is_numeric(self.frame[name]), self.values[name]))
+        order = np.lexsort([self.codes[name] for name in reversed(finest_last)])
+        key = _joined([self.codes[name] for name in names])[order]
+        same, pairs = key[1:] == key[:-1], np.array([order[:-1], order[1:]])
+        # Each repeat is set against the next row of another key.
+        edges = np.flatnonzero(~same)
+        if same.sum() < repeats * self.size or not len(edges):
+            return False
+        nearest = edges[np.searchsorted(edges, np.flatnonzero(same)).clip(max=len(edges) - 1)]
+        return self._steady(pairs[:, same], pairs[:, nearest], pairs[:, np.unique(nearest)])
+
+    def is_panel(self, names: list[str]) -> bool:
+        """Whether these columns repeat as people's do. Where strangers are alike, most values occur once."""
+        key = _joined([self.codes[name] for name in names])
+        if (np.bincount(key) == 1).mean() < 1 / 3:
+            return True
+        return min(self._likeness(names, _repeats(key, np.arange(self.size))), default=0) < -CLEAR
+
+    def is_id(self, name: str) -> bool:
+        """Whether one column's rows keep their groups, and show some further sign of being one person's.
+
+        A first name keeps its sex, too. The signs are a fixed number of rows, a month that never recurs,
+        or other values that are alike.
+        """
+        if name not in self.codes:
+            return False
+        filled = np.flatnonzero(self.frame[name].notna())
+        key = self.codes[name]
+        pairs = _repeats(key, filled)
+        strangers = np.array([pairs[0], self.random.permutation(pairs[1])])
+        if pairs.shape[1] < MIN_REPEATS * self.size or not self._steady(pairs, strangers, strangers):
+            return False
+        sizes = np.bincount(np.bincount(key[filled]))
+        likeness = list(self._likeness([name], pairs))
+        if sizes[2:].max() > 0.6 * sizes[1:].sum() or min(likeness, default=0) < -CLEAR:
+            return True
+        # Age in years keeps its band, and people of one age are alike.
+        measured = is_numeric(self.frame[name]) and not _named_as_id(name)
+        return max(likeness, default=0) > CLEAR and (not measured or self.is_person([name], MIN_REPEATS))
+
+    def _steady(self, pairs: Array, strangers: Array, unique: Array) -> bool:
+        """Whether pairs keep their groups. `unique` holds each pair of `strangers` once."""
+
+        def differing(trait: Array, rows: Array) -> int:
+            first, second = trait[rows]
+            return int(((first != second) & (first > 0) & (second > 0)).sum())
+
+        shares = [
+            differing(trait, pairs) / differing(trait, strangers)
+            for trait in self.traits
+            if differing(trait, unique) >= MIN_DIFFERENCES
+        ]
+        return bool(shares) and min(shares) <= STEADY and max(shares) <= UNSTEADY
+
+    def _likeness(self, names: list[str], pairs: Array) -> Iterator[float]:
+        """Yield for each other column how much closer pairs are than strangers, in standard errors."""
+        first, second = pairs[:, np.argsort(self.kind[pairs[1]], kind="stable")]
+        other = second[np.lexsort([self.random.random(len(second)), self.kind[second]])]
+        columns = [
+            (codes, is_numeric(self.frame[each])) for each, codes in self.codes.items() if each not in names
+        ]
+        for codes, ordered in columns + ([] if self.outcomes is None else [(self.outcomes, True)]):
+            own, usual = abs(codes[first] - codes[second]), abs(codes[first] - codes[other])
+            for closer in [np.sign(usual) - np.sign(own), *([usual - own] if ordered else [])]:
+                if closer.any():
+                    yield float(closer.sum() / np.sqrt((closer.astype(float) ** 2).sum()))

@@ -1,0 +1,124 @@
+"""People who repeat are found, ordinary codes are left alone, and `audit` and `init` act on it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairness_lib.data.repeated_people import find_people
+from support.commands import fairgate
+
+
+def panel(people=600, rows=3, seed=0):
+    """Each person has `rows` months, or from 1 to 6. Only their balance and overdraft change."""
+    random = np.random.default_rng(seed)
+    person = np.repeat(np.arange(people), rows or random.integers(1, 7, people))
+    constant = pd.DataFrame(
+        {
+            "who": [f"P{n:05}" for n in range(people)],
+            "sex": random.choice(["F", "M"], people),
+            "age": random.integers(20, 70, people),
+            "income": random.normal(size=people).round(2),
+            "region": random.choice(list("abcdefgh"), people),
+        }
+    )
+    frame = constant.iloc[person].reset_index(drop=True)
+    luck = random.normal(size=people)[person] + random.normal(0, 0.5, len(person))
+    return frame.assign(
+        month=frame.groupby("who").cumcount() + 1,
+        balance=random.normal(size=len(person)).round(3),
+        overdraft=random.integers(0, 2, len(person)),
+        y=(frame["income"] + luck > 0) * 1,
+    )
+
+
+def found(frame, traits=("sex",)):
+    groups = frame[list(traits)].astype("category")
+    return find_people(frame.drop(columns=["y", *traits]), groups, frame["y"].to_numpy())
+
+
+@pytest.mark.parametrize("rows", [2, 3, 12, None])
+@pytest.mark.parametrize("kind", ["text", "number", "absent"])
+def test_people_are_found_with_or_without_their_column(rows, kind):
+    frame = panel(rows=rows).sort_values("month")
+    truth = pd.factorize(frame["who"])[0]
+    given = {"text": frame, "number": frame.assign(who=truth), "absent": frame.drop(columns="who")}[kind]
+    people = found(given)
+    assert people.column == (None if kind == "absent" else "who")
+    assert pd.Series(people.codes).groupby(truth).nunique().max() == 1
+    assert people.codes.max() + 1 >= 590
+
+
+def test_people_are_found_in_a_long_file_that_is_sorted_by_month():
+    assert found(panel(35_000, 2).sort_values("month")).column == "who"
+
+
+def test_copies_are_found_whatever_their_serial_numbers():
+    frame = panel(3000, 1).drop(columns="who")
+    frame = pd.concat([frame, frame[:500]]).assign(serial=np.arange(3500))
+    assert found(frame).codes.max() + 1 == 3000
+
+
+@pytest.mark.parametrize("rows", [500, 5000])
+def test_ordinary_codes_are_not_people(rows):
+    random, frame = np.random.default_rng(1), panel(rows, 1).drop(columns=["who", "month"])
+    woman, code = (frame["sex"] == "F").to_numpy(), random.integers(0, 150, rows)
+    frame = frame.assign(
+        zip=10_000 + code,
+        race=np.where((code < 50) ^ (random.random(rows) < 0.1), "b", "w"),
+        occupation=[
+            f"job {n}" for n in random.integers(0, 40, rows) + 40 * (woman ^ (random.random(rows) < 0.1))
+        ],
+        branch_id=random.integers(0, 40, rows),
+        first_name=[f"name {n}" for n in 2 * random.integers(0, 100, rows) + woman],
+        height=(random.normal(size=rows) + 5 * woman).round(2),
+        band=frame["age"] >= 40,
+    )
+    for traits in (["sex"], ["race"], ["band"], ["sex", "race", "band"]):
+        assert found(frame, traits) is None, traits
+
+
+def audited(folder, frame, data=""):
+    frame.to_csv(folder / "rows.csv", index=False)
+    (folder / "policy.toml").write_text(
+        f'name = "x"\n[data]\nsource = "rows.csv"\n{data}\n[sensitive]\nsex = {{}}\n'
+        '[decisions]\ncolumn = "y"\nfavourable = [1]\n'
+        '[[rule]]\nmetric = "demographic_parity"\nby = ["sex"]\nmax_gap = 0.1\n'
+    )
+    return fairgate("audit", folder / "policy.toml", "--json").json
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_an_audit_counts_repeated_people_once_unless_the_policy_settles_it(folder):
+    frame = panel(150, 12).assign(serial=np.arange(1800))
+    frame["y"] = frame.groupby("sex")["who"].transform(lambda who: pd.factorize(who)[0] % 2).astype(int)
+    assert audited(folder, frame, 'id = "serial"')["verdict"] == "pass"
+    rules = audited(folder, frame, 'id = "who"')["rules"]
+    assert rules[0]["verdict"] == "inconclusive"
+    assert audited(folder, frame, 'cluster = "who"')["rules"] == rules
+    audit = audited(folder, frame)
+    assert (audit["rules"], "'who' behaves like a person's id" in audit["notes"][0]) == (rules, True)
+    assert audited(folder, frame.drop(columns="who"))["verdict"] == "inconclusive"
+
+
+def test_an_audit_judges_the_newest_period(folder):
+    place = np.arange(16_000)
+    newest, woman = place >= 12_000, place % 2 == 0
+    frame = pd.DataFrame(
+        {"sex": np.where(woman, "F", "M"), "day": np.where(newest, "2025-09-01", "2025-03-01")}
+    )
+    frame["y"] = (place // 2 % 10 < np.where(newest & woman, 3, 5)) * 1
+    assert [audited(folder, frame, data)["verdict"] for data in ("", 'time = "day"')] == ["pass", "fail"]
+
+
+def test_init_prefers_the_person_to_a_serial_number(folder):
+    panel(200, 12).assign(row_id=np.arange(2400)).to_csv("rows.csv", index=False)
+    result = fairgate("init", "rows.csv", "--label", "y", "--favourable", "1", "--sensitive", "sex")
+    assert result.status == 0, result.err
+    text = next(folder.glob("*.toml")).read_text()
+    assert 'id = "who"' in text
+    assert 'drop = ["row_id"]' in text

@@ -1,0 +1,22 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairness_lib.monitoring.copies import copied_rows
+
+
+@pytest.mark.parametrize(("columns", "levels"), [(2, 3), (5, 4), (3, 20), (14, 3)])
+def test_people_who_are_only_alike_are_no_copies(columns, levels):
+    random = np.random.default_rng(0)
+    common = random.normal(size=(3000, 1))
+    values = (common + random.normal(size=(3000, columns))) * levels / 6 + levels / 2
+    frame = pd.DataFrame(values.clip(0, levels - 1).astype(int))
+    assert frame.duplicated().any()
+    assert copied_rows(frame, random.integers(2, size=3000).astype(float), numbered=False) is None
+
+
+def test_one_row_sent_often_stands_out_with_few_columns():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"score": random.random(500), "sex": random.integers(2, size=500)})
+    codes = copied_rows(frame.iloc[[*range(500), *[7] * 49]], None, numbered=False)
+    assert codes.tolist() == [*range(500), *[7] * 49]
