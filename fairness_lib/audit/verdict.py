@@ -78,9 +78,9 @@ def judge(
         "fail" if failing.any() else "pass" if proved and not (obstacles or suspect.any()) else "inconclusive"
     )
 
-    unproved = _among(panel, ~((observed if confidence is None else high) <= edge).all(0))
+    unproved = _among(panel, ~np.all((observed if confidence is None else high) <= edge, axis=0))
     unproved |= panel.unjudged & (not panel.judged.any())
-    beyond = _among(panel, (observed > edge).any(0)) & unproved
+    beyond = _among(panel, np.any(observed > edge, axis=0)) & unproved
 
     # A small group's noisy figure is reported only where the verdict rests on it.
     deciding = suspect if not failing.any() else failing & ~(failing & panel.pairs).any()

@@ -111,6 +111,9 @@ def find_people(
     samples = {seed: around(seed) for seed in dict.fromkeys([*repeating[:2], *telling[:2]])}
     for seed, sample in samples.items():
         names = sample.steadiest(seed, repeating)
+        # A column that could be an id has had its test, which a first name fails.
+        if names == [seed] and seed in ids:
+            continue
         if sample.is_person(names, MIN_SEARCHED_REPEATS) and sample.is_panel(names):
             break
     else:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from fairness_lib.models.serialization import storage_notes
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
@@ -87,6 +88,7 @@ def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Ch
 def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:
     thresholds = json.loads(evidence.model["thresholds.json"])
     draft = {**draft, **evidence.evaluation, "thresholds": thresholds, "champion": evidence.champion}
+    draft["notes"] = [*draft["notes"], *storage_notes(evidence.model)]
     if (selection := evidence.selection) is None:
         return draft
     choice = selection.choice.record

@@ -96,11 +96,6 @@ def is_policy(path: Path) -> bool:
     return all(re.search(rb"(?m)^\W*%s" % table, head) for table in (rb"data\s*[\].=]", rb"rule\s*[\]=]"))
 
 
-def is_simulated(path: Path) -> bool:
-    """Return whether a file is the policy that `simulate` wrote, or the data beside that."""
-    return _head(path.with_suffix(".toml")).startswith(b"# Simulated data: ")
-
-
 def _never(path: Path, what: str) -> InputError:
     return InputError(f"{path}: this is {what}, which is never overwritten. Choose another name.")
 

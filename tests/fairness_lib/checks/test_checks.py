@@ -35,7 +35,8 @@ def changed(column, rows, value):
 
 def test_sound_data_passes_every_check_there_is():
     data = {"time": "applied"}
-    dataset, policy, _ = ingest_frame(FRAME, data, sensitive=FAIR_SHARES, checks={"max_age": "3 years"})
+    tables = {"checks": {"max_age": "3 years"}, "decisions": {"column": "lent", "favourable": [1]}}
+    dataset, policy, _ = ingest_frame(FRAME.assign(lent=EVERY % 2), data, sensitive=FAIR_SHARES, **tables)
     results = run_checks(dataset, policy, profile(people(6000, seed=1), data))
     assert {each["name"]: each["status"] for each in results} == dict.fromkeys(CHECKS, "pass")
 

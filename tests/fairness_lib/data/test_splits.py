@@ -68,10 +68,11 @@ def test_every_row_read_has_a_side_and_every_exclusion_is_counted():
     frame = FRAME[:700].assign(repaid=FRAME["repaid"].mask(FRAME.index % 10 == 0))
     data = {"time": "applied", "window": "365 days", "exclude": {"town": ["new york"]}}
     dataset, _, sides = ingest_frame(frame, data)
-    out = (frame["town"] == "New York") | frame["repaid"].isna() | (frame.index < 699 - 365)
+    out = (frame["town"] == "New York") | (frame.index < 699 - 365)
     assert (sides == "excluded").tolist() == out.tolist()
     assert sum(dataset.facts["excluded"].values()) == dataset.facts["rows"]["excluded"] == out.sum()
     assert len(dataset) == (~out).sum()
+    assert dataset.facts["rows"]["unlabelled"] == (frame["repaid"].isna() & ~out).sum() > 0
 
 
 def test_roles_are_not_features_and_test_rows_add_no_category():

@@ -54,7 +54,7 @@ _RUNS = {
     "stopped": lambda folder: make_run(folder, BIASED.assign(sex="female")),
     "guard": lambda folder: make_run(folder, BIASED, mitigation=CUT_OFFS, gate={"max_objective_loss": 0}),
     "cross_fit": lambda folder: make_run(
-        folder, loans(1500), mitigation=THRESHOLD, gate={"evidence": "cross_fit"}
+        folder, loans(1500), mitigation=THRESHOLD, rule={"max_gap": 0.2}, gate={"evidence": "cross_fit"}
     ),
     "regression": lambda folder: make_run(
         folder,

@@ -182,7 +182,7 @@ def test_nothing_is_dropped_or_merged_silently(tmp_path):
     frame.loc[1:2, "repaid"], frame.loc[3, "repaid"] = "", "pending"
     frame.loc[5, "sex"] = "male."
     notes = " ".join(read(tmp_path, f"Loans\n{saved(frame)}Total,,9,,,\n,,,,,\n").facts["notes"])
-    for said in ("1 line above", "1 empty row", "FEMALE = female", "3 rows left out: no label", "'pending'"):
+    for said in ("1 line above", "1 empty row", "FEMALE = female", "3 rows with no label", "'pending'"):
         assert said in notes
     assert "the last row starts with 'Total'" in notes
     assert "'male.' are separate groups" in notes
