@@ -9,15 +9,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fairness_lib.audit.from_arrays import audit_decisions, audit_predictions
     from fairness_lib.diagnosis.from_arrays import diagnose
-    from fairness_lib.errors import InputError, Refusal
+    from fairness_lib.errors import InputError, InputWarning, Refusal
     from fairness_lib.policy.rule import Rule
     from fairness_lib.registry.loading import load_model
 
-__all__ = ["InputError", "Refusal", "Rule", "audit_decisions", "audit_predictions", "diagnose", "load_model"]
+__all__ = [
+    "InputError",
+    "InputWarning",
+    "Refusal",
+    "Rule",
+    "audit_decisions",
+    "audit_predictions",
+    "diagnose",
+    "load_model",
+]
 
 # Resolved on first use, so that `fairgate --help` does not wait for pandas.
 _HOMES = {
     "InputError": "errors",
+    "InputWarning": "errors",
     "Refusal": "errors",
     "Rule": "policy.rule",
     "audit_decisions": "audit.from_arrays",

@@ -32,6 +32,20 @@ class InputError(FairgateError, ValueError):
     """
 
 
+class InputWarning(UserWarning):
+    """Values were read, but are unlike those that the model was trained on.
+
+    Examples
+    --------
+    To refuse such rows instead:
+
+    >>> import warnings
+    >>> from fairness_lib import InputWarning
+    >>> with warnings.catch_warnings(action="error", category=InputWarning):
+    ...     answer = model.decide(applicant)  # doctest: +SKIP
+    """
+
+
 class Refusal(FairgateError):
     """The input is understood, and fairgate will not act on it.
 

@@ -1,7 +1,10 @@
 """What a model reads: the kind of each feature, and its place in a matrix of numbers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -9,27 +12,34 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_CATEGORIES
-from fairness_lib.records.data import FeatureKind, FeatureRecord
-from fairness_lib.tables.dates import looks_like_dates, to_days
+from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
+from fairness_lib.tables.dates import DateReader, DateStyle, day_text, looks_like_dates, to_days
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
-from fairness_lib.text import match_key
+from fairness_lib.text import match_key, tidy
 
 # A rarer value teaches nothing, and could name a person in the bundle.
 MIN_CATEGORY_ROWS = 5
+# From this many decimal places on, "1.234" is a natural way to write a value.
+MOST_PLACES = 3
+YES, NO = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
+_SAMPLE_ROWS = 20_000
 
 
 def type_features(
     table: Table, names: Sequence[str], categorical: Sequence[str] = (), date_format: str | None = None
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return these columns as float32 or categories, in name order, and the names of the dates."""
-    codes, columns, dates = set(map(match_key, categorical)), {}, []
+) -> tuple[pd.DataFrame, dict[str, DateStyle]]:
+    """Return these columns as float32 or categories, in name order, and how each date column is written."""
+    codes, columns, dates = set(map(match_key, categorical)), {}, {}
     for name in sorted(names, key=match_key):
         column = table[name]
         free = match_key(name) not in codes
         if free and looks_like_dates(column):
-            columns[name] = to_days(column, date_format).astype(np.float32)
-            dates.append(name)
+            days = (reader := DateReader(date_format)).days(column)
+            columns[name], dates[name] = days.astype(np.float32), reader.learnt_style(days)
+            if reader.short_years:
+                span = " to ".join(day_text(each)[:4] for each in (np.nanmin(days), np.nanmax(days)))
+                table.notes.append(f"In {name!r}, two-digit years were read as {span}.")
         elif free and looks_numeric(column):
             columns[name] = to_numbers(column, "; for codes, list the column under categorical").astype(
                 np.float32
@@ -46,8 +56,48 @@ def type_features(
 
 
 @dataclass(frozen=True)
+class Seen:
+    """What training saw of a feature: the share of rows with no value, its range and its decimal places.
+
+    The range is rounded outward, since the largest income is somebody's.
+    """
+
+    blank: float
+    low: float | None = None
+    high: float | None = None
+    places: int = 0
+
+    @classmethod
+    def of(cls, values: Array, kind: FeatureKind) -> "Seen":
+        present = values[~np.isnan(values)]
+        blank = math.ceil(100 * (len(values) - len(present)) / max(len(values), 1)) / 100
+        if kind == "category" or not len(present):
+            return cls(blank)
+        low, high = float(present.min()), float(present.max())
+        if kind == "date":
+            return cls(blank, 365.0 * math.floor(low / 365), 365.0 * math.ceil(high / 365))
+        sample = present[:: len(present) // _SAMPLE_ROWS + 1]
+        exact = (
+            n
+            for n in range(MOST_PLACES)
+            if (sample.astype(float).round(n).astype(sample.dtype) == sample).all()
+        )
+        return cls(blank, -_rounded_up(-low), _rounded_up(high), next(exact, MOST_PLACES))
+
+    @property
+    def is_flag(self) -> bool:
+        return (self.low, self.high, self.places) == (0, 1, 0)
+
+
+def _rounded_up(number: float) -> float:
+    """Round up to two significant digits."""
+    step = 10.0 ** (math.floor(math.log10(abs(number))) - 1) if number else 1
+    return float(f"{math.ceil(round(number / step, 4)) * step:.2g}")
+
+
+@dataclass(frozen=True)
 class Feature:
-    """One input of a model, and how its values are coded as numbers.
+    """One input of a model: how its values are written, and how they are coded as numbers.
 
     A category is coded by its position; a rare or unseen one takes the next code; missing is NaN.
     """
@@ -55,22 +105,54 @@ class Feature:
     name: str
     kind: FeatureKind
     categories: tuple[str, ...] = ()
+    seen: Seen | None = None
+    decimal: str = "."
+    dates: DateStyle = field(default_factory=DateStyle)
 
-    def encode(self, column: pd.Series, date_format: str | None) -> Array:
+    def encode(self, column: pd.Series) -> Array:
+        """Return the codes of a column whose numbers are spelled plainly. A date may be a count of days."""
         if self.kind == "number":
             return to_numbers(column)
         if self.kind == "date":
-            return to_numbers(column) if is_numeric(column) else to_days(column, date_format)
+            return to_numbers(column) if is_numeric(column) else to_days(column, None)
         codes, values = distinct(column)
+        return spread(np.array([self.code_of(value) for value in values], np.float32), codes, np.nan)
+
+    def code_of(self, value: object) -> int:
+        """Return a category's code."""
+        if (code := self._codes.get(match_key(value))) is not None:
+            return code
+        return self._synonyms.get(tidy(value).casefold(), len(self.categories))
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
         # A spreadsheet strips the zeros from a code such as 02134.
-        places = {
-            match_key(name).lstrip("0") or "0": i for i, name in enumerate(self.categories) if name.isdigit()
-        }
-        places |= {match_key(name): i for i, name in enumerate(self.categories)}
-        other = len(self.categories)
-        return spread(
-            np.array([places.get(match_key(value), other) for value in values], np.float32), codes, np.nan
-        )
+        stripped = {name.lstrip("0") or "0": i for i, name in enumerate(self.categories) if name.isdigit()}
+        return stripped | {match_key(name): i for i, name in enumerate(self.categories)}
+
+    @cached_property
+    def _synonyms(self) -> dict[str, int]:
+        """The other words for yes and no, where the categories are those two and at most one more."""
+        for yes, no in zip(YES, NO, strict=True):
+            if len(self.categories) <= 3 and yes in self._codes and no in self._codes:
+                return dict.fromkeys(YES, self._codes[yes]) | dict.fromkeys(NO, self._codes[no])
+        return {}
+
+    @classmethod
+    def from_document(cls, document: FeatureRecord) -> "Feature":
+        feature = cls(document["name"], document["kind"], tuple(document["categories"]))
+        if "seen" not in document:
+            return feature
+        written = document["written"]
+        dates = DateStyle(written["pattern"], written["order"], written["last_year"])
+        return replace(feature, seen=Seen(**document["seen"]), decimal=written["decimal"], dates=dates)
+
+    def to_document(self) -> FeatureRecord:
+        document: FeatureRecord = {"name": self.name, "kind": self.kind, "categories": list(self.categories)}
+        if self.seen:
+            document["seen"] = cast(SeenRecord, asdict(self.seen))
+            document["written"] = cast(WrittenRecord, {"decimal": self.decimal, **asdict(self.dates)})
+        return document
 
 
 @dataclass(frozen=True)
@@ -81,28 +163,33 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, typed: pd.DataFrame, dates: Sequence[str] = (), rows: Array | slice = slice(None)
+        cls,
+        typed: pd.DataFrame,
+        dates: Mapping[str, DateStyle] | None = None,
+        rows: Array | slice = slice(None),
+        decimal: str | None = None,
     ) -> "Schema":
-        """Return the schema of typed features, with the categories that are common enough in `rows`."""
-        features = []
+        """Return the schema of typed features, with the categories and ranges that `rows` show."""
+        features, dates = [], dates or {}
         for name, column in typed.items():
             if is_numeric(column):
-                features.append(Feature(name, "date" if name in dates else "number"))
+                kind: FeatureKind = "date" if name in dates else "number"
+                seen = Seen.of(column.to_numpy()[rows], kind)
+                features.append(Feature(name, kind, (), seen, decimal or ".", dates.get(name, DateStyle())))
             else:
-                sizes = np.bincount(
-                    column.cat.codes.to_numpy()[rows] + np.intp(1), minlength=len(column.cat.categories) + 1
-                )
-                features.append(
-                    Feature(name, "category", tuple(column.cat.categories[sizes[1:] >= MIN_CATEGORY_ROWS]))
-                )
+                codes = column.cat.codes.to_numpy()[rows]
+                sizes = np.bincount(codes + np.intp(1), minlength=len(column.cat.categories) + 1)
+                common = tuple(column.cat.categories[sizes[1:] >= MIN_CATEGORY_ROWS])
+                seen = Seen.of(np.where(codes < 0, np.float16("nan"), np.float16(0)), "category")
+                features.append(Feature(name, "category", common, seen))
         return cls(tuple(features))
 
     @classmethod
     def from_document(cls, document: list[FeatureRecord]) -> "Schema":
-        return cls(tuple(Feature(each["name"], each["kind"], tuple(each["categories"])) for each in document))
+        return cls(tuple(map(Feature.from_document, document)))
 
     def to_document(self) -> list[FeatureRecord]:
-        return [{"name": f.name, "kind": f.kind, "categories": list(f.categories)} for f in self.features]
+        return [feature.to_document() for feature in self.features]
 
     @property
     def names(self) -> list[str]:
@@ -113,22 +200,15 @@ class Schema:
         """The number of codes of each feature; 0 for a number."""
         return [len(f.categories) + 1 if f.kind == "category" else 0 for f in self.features]
 
-    def encode(self, table: Table, date_format: str | None = None, rows: Array | None = None) -> Array:
+    def encode(self, table: Table, rows: Array | None = None) -> Array:
+        """Return the matrix of a table that training has typed, or `serving.input_reader` has read."""
         matrix = np.empty(
             (len(table) if rows is None else len(rows), len(self.features)), np.float32, order="F"
         )
         for position, feature in enumerate(self.features):
-            values = feature.encode(table[feature.name], date_format)
+            values = feature.encode(table[feature.name])
             matrix[:, position] = values if rows is None else values[rows]
         return matrix
-
-    def unknown_values(self, table: Table) -> dict[str, int]:
-        """For each category feature, the rows whose value has no code of its own."""
-        return {
-            feature.name: int((feature.encode(table[feature.name], None) == len(feature.categories)).sum())
-            for feature in self.features
-            if feature.kind == "category"
-        }
 
     def decode(self, matrix: Array) -> pd.DataFrame:
         columns = {}

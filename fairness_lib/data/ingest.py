@@ -216,7 +216,7 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
     features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
-    table = _with_stand_in_ids(policy, table, features, np.isnan(labels))
+    table = with_stand_in_ids(policy, table, features, np.isnan(labels))
     keys, units = _keys(policy, table, features), read_units(table, data)
     whole = table if unused is None else Table(table.frame.join(unused), table.origin)
     if people := people_in(whole, policy, labels):
@@ -260,7 +260,7 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
             "unlabelled": unlabelled,
         },
         "excluded": {reason: rows for reason, rows in excluded.items() if rows},
-        "schema": Schema.learn(tables[0], dates, ~test[keep]).to_document(),
+        "schema": Schema.learn(tables[0], dates, ~test[keep], table.decimal).to_document(),
         "keyed_by": data.id or data.row_id,
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
@@ -273,13 +273,13 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
     return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
 
 
-def _with_stand_in_ids(policy: Policy, table: Table, features: pd.DataFrame, unlabelled: Array) -> Table:
+def with_stand_in_ids(policy: Policy, table: Table, features: pd.DataFrame, unlabelled: Array) -> Table:
     """Name by its content each unlabelled row that has no id, as a refused applicant has no account."""
     for name in id_columns(policy.data):
-        if (absent := unlabelled & table[name].isna().to_numpy()).any():
+        if name in table and (absent := unlabelled & table[name].isna().to_numpy()).any():
             ids = table[name].astype(object)
             ids[absent] = [f"no id {key}" for key in splits.content_keys(features[absent])]
-            table = Table(table.frame.assign(**{ids.name: ids.astype("category")}), table.origin, table.notes)
+            table = replace(table, frame=table.frame.assign(**{ids.name: ids.astype("category")}))
     return table
 
 

@@ -102,9 +102,13 @@ class Decider:
     @property
     def columns(self) -> list[str]:
         """The columns that `decide` needs."""
+        return list({match_key(name): name for name in (*self.schema.names, *self.group_columns)}.values())
+
+    @property
+    def group_columns(self) -> list[str]:
+        """The sensitive columns that `decide` reads the group from, if it reads one."""
         attributes = self.grouping.attributes if self.reads_groups else {}
-        names = [*self.schema.names, *(each.column or name for name, each in attributes.items())]
-        return list({match_key(name): name for name in names}.values())
+        return [each.column or name for name, each in attributes.items()]
 
     @property
     def verbatim(self) -> list[str]:
@@ -117,15 +121,19 @@ class Decider:
             return _NO_THRESHOLDS.copy()
         return self.cutoffs.to_document(list(self.grouping.attributes), self.grouping.names)
 
-    def decide(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
+    def decide(self, table: Table) -> pd.DataFrame:
         """Return `score` and `favourable` for each row, or `prediction` for a numeric model.
 
         A model that reads groups adds `fallback`, which marks rows whose group it has no setting for.
         """
-        return self.decide_coded(*self._coded(table, date_format))
+        return self.decide_coded(*self.coded(table))
 
     def decide_coded(self, matrix: Array, groups: Array) -> pd.DataFrame:
         """Return what `decide` does, for rows that are already encoded."""
+        return pd.DataFrame(self.answers(matrix, groups), copy=False)
+
+    def answers(self, matrix: Array, groups: Array) -> dict[str, Array]:
+        """Return the columns of `decide_coded` as arrays."""
         margins = self.scorer.margin(matrix, groups)
         match self.kind:
             case DecisionKind.YES_OR_NO:
@@ -141,14 +149,14 @@ class Decider:
             decided["fallback"] = ~np.isin(groups, list(self.cutoffs.own))
         elif self.reads_groups:
             decided["fallback"] = groups < 0
-        return pd.DataFrame(decided, copy=False)
+        return decided
 
     def flips(self, table: Table) -> Array | None:
         """Return whether each row would get another decision with only its group changed.
 
         It is None for a numeric model, and for one that the group cannot enter.
         """
-        matrix, groups = self._coded(table, None)
+        matrix, groups = self.coded(table)
         variants = [
             (matrix, np.full(len(matrix), g)) for g in range(len(self.grouping.names)) if self.reads_groups
         ]
@@ -167,9 +175,8 @@ class Decider:
         own = self.decide_coded(matrix, groups)["favourable"]
         return np.logical_or.reduce([self.decide_coded(*each)["favourable"] != own for each in variants])
 
-    def reasons(self, table: Table, date_format: str | None = None) -> pd.DataFrame:
+    def reasons(self, matrix: Array, groups: Array) -> pd.DataFrame:
         """The features that most lowered each unfavourable score, against typical values."""
-        matrix, groups = self._coded(table, date_format)
         wanted = np.ones(len(matrix), bool)
         if self.kind is DecisionKind.YES_OR_NO:
             wanted = self.decide_coded(matrix, groups)["favourable"].to_numpy() == 0
@@ -236,6 +243,7 @@ class Decider:
         scorers = [self.scorer, *(self.cutoffs.guessers if self.cutoffs else [])]
         return np.array([scorer.margin(self.made_up, groups) for scorer in scorers])
 
-    def _coded(self, table: Table, date_format: str | None) -> tuple[Array, Array]:
+    def coded(self, table: Table) -> tuple[Array, Array]:
+        """Return a typed table's matrix, and each row's group code."""
         groups = self.grouping.read(table) if self.reads_groups else np.full(len(table), -1)
-        return self.schema.encode(table, date_format), groups
+        return self.schema.encode(table), groups

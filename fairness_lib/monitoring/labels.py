@@ -54,12 +54,19 @@ def label_column(
     key = late.columns(data)[-1]
     if late.files:
         given = _given(late.files, data, keys[key], stated, known, table.notes)
-        found = given.set_axis(found.index).fillna(found)
+        found = _newest(given.set_axis(found.index), found, data, known)
     elif found.notna().any():
         table.notes.append(f"{count(int(found.notna().sum()), 'label')} kept from an earlier look.")
     kept = pd.DataFrame({key: keys[key], data.label: found.array}).dropna().reset_index(drop=True)
-    merged = found if own is None else found.fillna(_spelled(own))
+    merged = found if own is None else _newest(found, _spelled(own), data, known)
     return merged.astype("category").rename(data.label), kept if len(kept) else None
+
+
+def _newest(newer: pd.Series, older: pd.Series, data: Data, known: Sequence[str] | None) -> pd.Series:
+    """Return the newer word on each row. One that is no label, such as "pending", replaces none."""
+    if known is not None and data.favourable:
+        newer = newer.where(is_among(newer, (*known, *data.favourable)) | older.isna())
+    return newer.fillna(older)
 
 
 def as_labels(column: pd.Series, data: Data, known: Sequence[str] | None, notes: list[str]) -> Array:
@@ -138,7 +145,7 @@ def _given(
 
 def _read(file: SourceFile, data: Data, stated: Stated, notes: list[str]) -> pd.DataFrame:
     assert data.label is not None
-    request = Request((key := _label_key(data), data.label), verbatim=(key,))
+    request = Request((key := _label_key(data), data.label), verbatim=(key,), decimal=data.decimal)
     shared = {name: value for name, value in stated.items() if name in ("encoding", "missing")}
     table = read_table([file], spelling_of(file, data, shared, request, Schema(()), notes), request)
     with naming(file.name):

@@ -1,12 +1,14 @@
 """Reads a window of new rows, with any labels that came later, and lets the model decide on it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import assert_never
 
 import numpy as np
 import pandas as pd
 
+from fairness_lib.arrays import Array
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.units import joined_units
@@ -17,15 +19,20 @@ from fairness_lib.data.columns import (
     rows_of,
     verbatim_columns,
 )
+from fairness_lib.data.ingest import with_stand_in_ids
+from fairness_lib.data.repeated_people import people_in
 from fairness_lib.errors import InputError
 from fairness_lib.monitoring.copies import copied_rows
 from fairness_lib.monitoring.labels import LateLabels, as_labels, label_column
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.inputs import Data, FileFormat
+from fairness_lib.policy.inputs import Data
 from fairness_lib.policy.schema import Policy
 from fairness_lib.serving.input_format import Stated, spelling_of
+from fairness_lib.serving.input_reader import InputReader
 from fairness_lib.serving.published_model import PublishedModel
-from fairness_lib.tables.reading import Table, naming, read_table
+from fairness_lib.serving.unusual_values import UnusualValues
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import Table, join_tables, naming, read_table
 from fairness_lib.tables.sources import SourceFile
 from fairness_lib.text import count, match_key
 
@@ -57,18 +64,41 @@ def read_window(
         (*verbatim_columns(data), *late.columns(data)),
     )
     trained = data.model_copy(update={"missing": model.data.missing + data.missing})
-    spelling = spelling_of(files[0], trained, stated, request, model.decider.schema, notes)
-    table = read_table(files, spelling, request)
+    table = join_tables([_read(model, file, trained, stated, request, notes) for file in files])
     with naming(table.origin):
-        table = _without_excluded(table, policy)
-        rows = _decided(model, policy, table, spelling)
+        if not len(table):
+            raise InputError("data.exclude leaves no row to judge.")
+        matrix, groups = model.decider.coded(table)
+        (unusual := UnusualValues(model.usual)).add(matrix)
+        table = with_stand_in_ids(policy, table, model.schema.decode(matrix), np.ones(len(table), bool))
+        rows = _decided(model, policy, table, matrix, groups)
     column, kept = label_column(table, data, late, stated, label_values)
     with naming(table.origin):
         if data.row_id and data.row_id in table:
             require_unique_rows(table, data)
         labels = None if column is None else as_labels(column, data, label_values, table.notes)
-    rows = _with_copies_joined(replace(rows, labels=labels), table, data)
-    return WindowRows(rows, list(dict.fromkeys(notes + table.notes)), kept)
+    asked = table.frame[list(request.select(list(table.frame), table.origin))]
+    rows = _with_copies_joined(replace(rows, labels=labels), replace(table, frame=asked), data)
+    if people := people_in(table, policy, rows.outcomes):
+        rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
+        notes.append(f"{people.sentence} Each counts as one person.")
+    return WindowRows(rows, list(dict.fromkeys(notes + table.notes + unusual.notes())), kept)
+
+
+def _read(
+    model: PublishedModel, file: SourceFile, data: Data, stated: Stated, request: Request, notes: list[str]
+) -> Table:
+    """Read one file through the model's schema. With no id, any other column may name the person."""
+    spelling, table = spelling_of(file, data, stated, request, model.schema, notes), None
+    if not data.id:
+        # The audit does not need those columns, so a fault in one of them must not stop it.
+        with suppress(InputError):
+            table = read_table([file], spelling, replace(request, others=True))
+    table = read_table([file], spelling, request) if table is None else table
+    with naming(file.name):
+        table = (reader := InputReader(model.schema, spelling)).typed(_without_excluded(table, data))
+    notes += reader.notes()
+    return table
 
 
 def _with_copies_joined(rows: AuditRows, table: Table, data: Data) -> AuditRows:
@@ -89,38 +119,41 @@ def _with_copies_joined(rows: AuditRows, table: Table, data: Data) -> AuditRows:
     return replace(rows, clusters=joined_units(rows.clusters, codes))
 
 
-def _without_excluded(table: Table, policy: Policy) -> Table:
-    present = {name: values for name, values in policy.data.exclude.items() if name in table}
+def _without_excluded(table: Table, data: Data) -> Table:
+    """Leave out what the policy excludes, but no row for want of a label: the model decided on it too."""
+    present = {
+        name: tuple(each for each in values if each != "" or match_key(name) != match_key(data.label))
+        for name, values in data.exclude.items()
+        if name in table
+    }
     table.notes += [
         f"No column {name!r}, so exclude was not applied to it."
-        for name in policy.data.exclude
+        for name in data.exclude
         if name not in present
     ]
-    excluded = excluded_rows(table, policy.data.model_copy(update={"exclude": present}))
-    if excluded.all():
-        raise InputError("data.exclude leaves no row to judge.")
+    excluded = excluded_rows(table, data.model_copy(update={"exclude": present}))
     if not excluded.any():
         return table
     table.notes.append(f"{count(int(excluded.sum()), 'row')} left out: listed in exclude.")
     return table.take(~excluded)
 
 
-def _decided(model: PublishedModel, policy: Policy, table: Table, spelling: FileFormat) -> AuditRows:
+def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:
     decider = model.decider
-    answers = decider.decide(table, spelling.date_format)
+    answers = decider.answers(matrix, groups)
     if "fallback" in answers and (unlisted := int(answers["fallback"].sum())):
         table.notes.append(
             f"{count(unlisted, 'row')} of a group with no cut-off of its own met the fallback."
         )
     match decider.kind:
         case DecisionKind.YES_OR_NO:
-            outcomes, scores = answers["favourable"].to_numpy(), answers["score"].to_numpy(float)
+            rows = rows_of(table, policy, answers["favourable"], None, answers["score"])
         case DecisionKind.NUMERIC:
-            return rows_of(table, policy, answers["prediction"].to_numpy(float), None, None)
+            return rows_of(table, policy, answers["prediction"], None, None)
         case _:
             assert_never(decider.kind)
-    rows = rows_of(table, policy, outcomes, None, scores)
     if not any(rule.info.needs_features for rule in policy.rule):
         return rows
-    features = decider.schema.decode(decider.schema.encode(table, spelling.date_format))
-    return replace(rows, neighbours=nearest_neighbours(features), flips=decider.flips(table))
+    return replace(
+        rows, neighbours=nearest_neighbours(model.schema.decode(matrix)), flips=decider.flips(table)
+    )

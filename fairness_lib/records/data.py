@@ -22,10 +22,27 @@ class RowCounts(RowsRead):
     unlabelled: NotRequired[int]
 
 
+class SeenRecord(TypedDict):
+    blank: float
+    low: float | None
+    high: float | None
+    places: int
+
+
+class WrittenRecord(TypedDict):
+    decimal: str
+    pattern: str | None
+    order: str | None
+    last_year: int | None
+
+
 class FeatureRecord(TypedDict):
     name: str
     kind: FeatureKind
     categories: list[str]
+    # The first release kept neither.
+    seen: NotRequired[SeenRecord]
+    written: NotRequired[WrittenRecord]
 
 
 class DataFacts(TypedDict):

@@ -5,23 +5,19 @@ from contextlib import closing, suppress
 from itertools import product
 from typing import Any
 
-import pandas as pd
-
 from fairness_lib.data.features import Schema
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data, FileFormat
 from fairness_lib.policy.loading import parse_file_format
-from fairness_lib.tables.cells import decimal_mark
-from fairness_lib.tables.delimited import open_delimited, text_pieces
-from fairness_lib.tables.formats import open_workbook
+from fairness_lib.serving.input_reader import InputReader
+from fairness_lib.tables.delimited import text_pieces
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, stream_table
-from fairness_lib.tables.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
+from fairness_lib.tables.sources import SourceFile
 from fairness_lib.text import match_key
 
 # Those keys of a `FileFormat` that the user gave for a file of new rows.
 Stated = Mapping[str, object]
-_SAMPLE_ROWS = 2000
 
 
 def stated_format(**options: Any) -> Stated:
@@ -37,7 +33,7 @@ def stated_format(**options: Any) -> Stated:
 def spelling_of(
     file: SourceFile, trained: Data, stated: Stated, request: Request, schema: Schema, notes: list[str]
 ) -> FileFormat:
-    """Work out the format of a file of new rows.
+    """Work out the layout of a file of new rows. Its decimal mark and dates are left to `InputReader`.
 
     What is stated counts first, then what the file proves, and then how the training files were saved.
     """
@@ -47,16 +43,16 @@ def spelling_of(
     base = base.model_copy(update={"missing": trained.missing + base.missing})
     readings = list(dict.fromkeys(_readings(base, trained, stated)))
     if len(readings) == 1:
-        return _with_decimal(file, readings[0], trained, request)
+        return readings[0]
     unread: list[InputError] = []
     misread: list[InputError] = []
     for reading in readings:
         errors = unread
         try:
-            first = _first_piece(file, reading := _with_decimal(file, reading, trained, request), request)
+            first = _first_piece(file, reading, request)
             errors = misread
             with naming(file.name):
-                schema.encode(first, reading.date_format)
+                InputReader(schema, reading).typed(first)
         except InputError as error:
             errors.append(error)
             continue
@@ -66,15 +62,6 @@ def spelling_of(
             notes.append(f"{file.basename}: skip_rows = {reading.skip_rows}, as for the training files.")
         return reading
     raise (misread or unread)[0]
-
-
-def spelling_of_frame(frame: pd.DataFrame, trained: Data) -> FileFormat:
-    """Work out the format of a DataFrame's text cells, falling back on that of the training files."""
-    decimal: Any = None
-    if trained.decimal and isinstance(frame, pd.DataFrame):
-        cells = frame.head(_SAMPLE_ROWS).select_dtypes(exclude="number").to_numpy().ravel()
-        decimal = decimal_mark(cell for cell in cells if isinstance(cell, str)) or trained.decimal
-    return FileFormat(missing=trained.missing, decimal=decimal, date_format=trained.date_format)
 
 
 def _readings(base: FileFormat, trained: Data, stated: Stated) -> Iterator[FileFormat]:
@@ -88,7 +75,6 @@ def _readings(base: FileFormat, trained: Data, stated: Stated) -> Iterator[FileF
         "separator": (None, trained.separator),
         "sheet": (trained.sheet, None),
         "columns": (trained.columns, unlabelled),
-        "date_format": (trained.date_format, None),
     }
     unsettled = {key: values for key, values in choices.items() if key not in stated}
     for values in product(*unsettled.values()):
@@ -105,18 +91,6 @@ def _encoding(file: SourceFile, trained: Data) -> str:
             next(pieces, "")
             return "utf-8"
     return trained.encoding
-
-
-def _with_decimal(file: SourceFile, reading: FileFormat, trained: Data, request: Request) -> FileFormat:
-    if reading.decimal or not trained.decimal:
-        return reading
-    proved = "." if file.suffix in JSON_LINES else None
-    if file.suffix not in (*PARQUET, *JSON_LINES):
-        # The reader proper reports a file that cannot be read.
-        _first_piece(file, reading, request)
-        with (open_workbook if file.suffix in WORKBOOKS else open_delimited)(file, reading, request) as raw:
-            proved = raw.decimal
-    return reading.model_copy(update={"decimal": proved or trained.decimal})
 
 
 def _first_piece(file: SourceFile, spelling: FileFormat, request: Request) -> Table:

@@ -1,29 +1,40 @@
 """A published model, ready to decide on new rows."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.extensions import ExtensionArray
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.columns import id_columns
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, InputWarning
 from fairness_lib.models.decider import Decider
-from fairness_lib.policy.inputs import Data
+from fairness_lib.policy.inputs import Data, FileFormat
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import FinalAudit
 from fairness_lib.records.output import Files
-from fairness_lib.serving.input_format import Stated, spelling_of, spelling_of_frame
+from fairness_lib.serving.input_format import Stated, spelling_of
+from fairness_lib.serving.input_reader import InputReader, completed
+from fairness_lib.serving.one_person import REMEMBERED, NotPlain, PersonEncoder
+from fairness_lib.serving.unusual_values import UnusualValues, Usual
+from fairness_lib.tables.arguments import as_frame
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, stream_table, table_from_frame
 from fairness_lib.tables.sources import SourceFile
-from fairness_lib.text import count, match_key
+from fairness_lib.text import match_key
+
+_PERSON = "the person"
 
 
 class PublishedModel:
-    """One version of a model. `predict`, `name` and `version` are public; the rest serves the commands."""
+    """One version of a model. It is safe across threads.
+
+    `predict`, `decide`, `name` and `version` are public; the rest serves the commands.
+    """
 
     def __init__(self, files: Files, name: str, version: int) -> None:
         self.name, self.version = name, version
@@ -32,17 +43,34 @@ class PublishedModel:
         self.audit: FinalAudit = json.loads(files["audit.json"])
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
+        self.schema = completed(self.decider.schema, self.decider.made_up, self.data)
+        self.usual = Usual.of(self.decider.schema)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._encoder = PersonEncoder(self.schema, self.data.missing)
+        self._group_of = lru_cache(REMEMBERED, typed=True)(self._read_group)
+        self._other_keys = lru_cache(REMEMBERED)(self._find_other_keys)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what is remembered, so that a model can be sent to another process."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._prepare()
 
     def __repr__(self) -> str:
         return f"PublishedModel({self.name!r}, version={self.version})"
 
-    def predict(self, frame: pd.DataFrame, *, reasons: bool = False) -> pd.DataFrame:
+    def predict(self, frame: Any, *, reasons: bool = False) -> pd.DataFrame:
         """Decide on new rows.
 
         Parameters
         ----------
         frame : DataFrame
-            The columns that the model reads, in any order. Others are ignored.
+            The columns that the model reads, in any order. Others are ignored. An Arrow or Polars table
+            will do too.
         reasons : bool, default False
             Add the features that most lowered each unfavourable score.
 
@@ -58,6 +86,11 @@ class PublishedModel:
         InputError
             If a column is missing, or holds a value that cannot be read.
 
+        Warns
+        -----
+        InputWarning
+            If values are far from those seen in training, unknown, or blank where they never were.
+
         Examples
         --------
         With a model named "loans" published in the default store:
@@ -68,34 +101,83 @@ class PublishedModel:
         >>> answers[["score", "favourable", "version"]].shape
         (3, 3)
         """
-        spelling = spelling_of_frame(frame, self.data)
-        table = table_from_frame(frame, spelling, self.request())
-        places = Request(optional=self.ids).select(list(map(str, frame.columns)), table.origin)
+        frame, unusual = as_frame(frame), UnusualValues(self.usual)
+        matrix, groups, notes = self._coded(frame)
+        unusual.add(matrix)
+        places = Request(optional=self.ids).select(list(map(str, frame.columns)), "the frame")
         ids = {name: frame.iloc[:, found[0]].array for name, found in places.items()}
-        answers = self._answers(table, ids, spelling.date_format, reasons)
-        answers.index = frame.index
+        answers = pd.DataFrame(self._with_ids(ids, self._answers(matrix, groups, reasons)), index=frame.index)
+        _warn(notes + unusual.notes())
         return answers
+
+    def decide(self, person: Mapping[str, Any], *, reasons: bool = False) -> dict[str, Any]:
+        """Decide on one person, as `predict` would.
+
+        Parameters
+        ----------
+        person : dict
+            A value for each column that the model reads; None for a missing one. Other keys are ignored.
+        reasons : bool, default False
+            Add the features that most lowered an unfavourable score. That takes far longer.
+
+        Returns
+        -------
+        dict
+            The columns of a row of `predict`, as plain Python values.
+
+        Raises
+        ------
+        InputError
+            If a key is absent, or its value cannot be read.
+
+        Warns
+        -----
+        InputWarning
+            As `predict` does.
+
+        Examples
+        --------
+        >>> from fairness_lib import load_model
+        >>> from fairness_lib.data.simulation import loans
+        >>> applicant = loans(rows=3, seed=1).iloc[0].to_dict()
+        >>> load_model("loans").decide(applicant)["favourable"] in (0, 1)
+        True
+        """
+        if not isinstance(person, Mapping | pd.Series):
+            raise InputError(f"expected a dict of one person's values, not {type(person).__name__}.")
+        person, unusual = dict(person), UnusualValues(self.usual)
+        id_keys, group_keys = self._other_keys(tuple(person))
+        try:
+            matrix = self._encoder.encode(person)
+            groups = self._group_of(group_keys, *(person[key] for key in group_keys))
+        # An error of a group's own is raised again, in the words of the other path.
+        except (NotPlain, TypeError, InputError):
+            matrix, groups, _ = self._coded(_frame_of(person), _PERSON)
+        unusual.add(matrix)
+        answers = {name: each.tolist()[0] for name, each in self._answers(matrix, groups, reasons).items()}
+        _warn(unusual.notes())
+        return self._with_ids({key: person[key] for key in id_keys}, answers)
 
     def predict_files(
         self, files: Sequence[SourceFile], stated: Stated, notes: list[str], *, reasons: bool = False
     ) -> Iterator[pd.DataFrame]:
         """Yield the decisions on these files, piece by piece. `notes` is complete after the last."""
         request, present = self.request(optional=self.ids), None
-        unknown: Counter[str] = Counter()
         for file in files:
-            spelling = spelling_of(file, self.data, stated, request, self.decider.schema, notes)
+            spelling = spelling_of(file, self.data, stated, request, self.schema, notes)
+            reader, unusual = InputReader(self.schema, spelling), UnusualValues(self.usual)
             for table in stream_table(file, spelling, request, notes):
                 ids = {name: table[name].array for name in self.ids if name in table}
                 if present is not None and present != list(ids):
                     raise InputError(f"{file.name}: its id columns differ from those of {files[0].name}.")
                 present = list(ids)
-                yield self._answers(table, ids, spelling.date_format, reasons)
-                unknown.update(self.decider.schema.unknown_values(table))
-        notes += [
-            f"Column {name!r} has a value that the model does not know in {count(rows, 'row')}. "
-            "Such a value is read as a rare one."
-            for name, rows in (+unknown).items()
-        ]
+                with naming(table.origin):
+                    matrix, groups = self.decider.coded(reader.typed(table))
+                    answers = self._answers(matrix, groups, reasons)
+                unusual.add(matrix)
+                yield pd.DataFrame(self._with_ids(ids, answers))
+            own = reader.notes() + unusual.notes()
+            notes += [f"{file.basename}: {note}" if len(files) > 1 else note for note in own]
         absent = [name for name in self.ids if name not in (present or ())]
         notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]
 
@@ -103,24 +185,58 @@ class PublishedModel:
         self, required: tuple[str, ...] = (), optional: tuple[str, ...] = (), ids: tuple[str, ...] = ()
     ) -> Request:
         """Return the request for the columns that the model reads, and for these others."""
-        verbatim = (*self.decider.verbatim, *self.ids, *ids)
-        return Request(tuple(dict.fromkeys((*self.decider.columns, *required))), optional, verbatim=verbatim)
+        return Request(
+            tuple(dict.fromkeys((*self.decider.columns, *required))),
+            optional,
+            verbatim=(*self.decider.verbatim, *self.ids, *ids),
+            raw=tuple(self.schema.names),
+            decimal=self.data.decimal,
+        )
 
-    def _answers(
-        self, table: Table, ids: dict[str, ExtensionArray], date_format: str | None, reasons: bool
-    ) -> pd.DataFrame:
-        with naming(table.origin):
-            columns = {name: each.array for name, each in self.decider.decide(table, date_format).items()}
-            if "fallback" in columns:
-                columns["fallback"] = np.asarray(columns["fallback"], np.int8)
-            columns["version"] = np.full(len(table), self.version)
-            if reasons:
-                columns |= {
-                    name: each.array for name, each in self.decider.reasons(table, date_format).items()
-                }
-        own = {match_key(name): name for name in self.ids}
-        named = {own[match_key(name)]: values for name, values in ids.items()}
-        ordered = {
-            f"id_{name}" if name in columns else name: named[name] for name in self.ids if name in named
-        }
-        return pd.DataFrame(ordered | columns)
+    def _table(self, frame: pd.DataFrame, request: Request, origin: str) -> Table:
+        return table_from_frame(frame, FileFormat(missing=self.data.missing), request, origin)
+
+    def _coded(self, frame: pd.DataFrame, origin: str = "the frame") -> tuple[Array, Array, list[str]]:
+        table = self._table(frame, self.request(), origin)
+        with naming(origin):
+            reader = InputReader(self.schema, FileFormat(missing=self.data.missing))
+            return *self.decider.coded(reader.typed(table)), reader.notes()
+
+    def _find_other_keys(self, keys: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+        """Return those of a person's keys that are ids, and those that give the group."""
+        wanted = (set(map(match_key, names)) for names in (self.ids, self.decider.group_columns))
+        return tuple(tuple(key for key in keys if match_key(key) in names) for names in wanted)
+
+    def _read_group(self, keys: tuple[str, ...], *values: object) -> Array:
+        if not (columns := self.decider.group_columns):
+            return np.full(1, -1)
+        request = Request(tuple(columns), verbatim=tuple(self.decider.verbatim), decimal=self.data.decimal)
+        person = dict(zip(keys, values, strict=True))
+        return self.decider.grouping.read(self._table(_frame_of(person), request, _PERSON))
+
+    def _answers(self, matrix: Array, groups: Array, reasons: bool) -> dict[str, Any]:
+        columns: dict[str, Any] = self.decider.answers(matrix, groups)
+        if "fallback" in columns:
+            columns["fallback"] = columns["fallback"].astype(np.int8)
+        columns["version"] = np.full(len(matrix), self.version)
+        if reasons:
+            columns |= {name: each.array for name, each in self.decider.reasons(matrix, groups).items()}
+        return columns
+
+    def _with_ids(self, ids: dict[str, Any], answers: dict[str, Any]) -> dict[str, Any]:
+        """Put the ids first, under their names in the policy."""
+        named = {match_key(name): values for name, values in ids.items()}
+        found = {name: named[match_key(name)] for name in self.ids if match_key(name) in named}
+        return {f"id_{name}" if name in answers else name: each for name, each in found.items()} | answers
+
+
+def _frame_of(person: Mapping[str, object]) -> pd.DataFrame:
+    cells = np.empty((1, len(person)), object)
+    for place, value in enumerate(person.values()):
+        cells[0, place] = value
+    return pd.DataFrame(cells, columns=list(person), dtype=object)
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(note, InputWarning, stacklevel=3)

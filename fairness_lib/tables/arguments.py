@@ -95,3 +95,17 @@ def as_groups(given: Any, rows: int) -> pd.DataFrame:
         merged = pd.Categorical.from_codes(spread(names.codes, codes, -1), names.categories, validate=False)
         columns[str(name)] = with_unknown(merged)
     return pd.DataFrame(columns, copy=False)
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """Return a table of pandas, Arrow, Polars or their kin as a pandas DataFrame."""
+    if isinstance(table, pd.DataFrame):
+        return table
+    import narwhals.stable.v2 as narwhals
+
+    try:
+        return narwhals.from_native(table, eager_only=True).to_pandas()
+    except TypeError:
+        raise InputError(
+            f"expected a pandas DataFrame, or an Arrow or Polars table, not {type(table).__name__}"
+        ) from None

@@ -14,6 +14,7 @@ _GROUPED = r"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
 _WITH_COMMA = rf"^[+-]?(?:{_GROUPED.format(marks='.' + _SPACING)}(?:,\d+)?|\d*,\d+(?:[eE][+-]?\d+)?)$"
 _WITH_POINT = rf"^[+-]?(?:{_GROUPED.format(marks=',' + _SPACING)}(?:\.\d+)?|\d*\.\d+(?:[eE][+-]?\d+)?)$"
 NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
+_THREE_PLACES = re.compile(r"-?\d+[.,]\d{3}")
 _SAMPLE_CELLS = 2048
 _EXACT_BELOW = 1e15
 
@@ -38,7 +39,7 @@ def clean(
     if not verbatim and decimal != "," and _is_varied_text(column):
         column = as_numbers(column, missing)
     listed = [match_key(value) for value in missing]
-    if pa.types.is_dictionary(column.type) and not _is_text(column.type.value_type):
+    if pa.types.is_dictionary(column.type) and not is_text(column.type.value_type):
         column = column.dictionary_decode()
     if pa.types.is_decimal(column.type) and not verbatim:
         column = column.cast(pa.float64())
@@ -49,7 +50,7 @@ def clean(
             column = pc.if_else(absent, None, column)
     if not (
         verbatim
-        or _is_text(column.type)
+        or is_text(column.type)
         or pa.types.is_dictionary(column.type)
         or pa.types.is_null(column.type)
     ):
@@ -58,12 +59,17 @@ def clean(
         column = column.cast(pa.string()).dictionary_encode()
     values = pc.utf8_trim(column.dictionary.cast(pa.string()), " \t\r\n\u00a0\u202f\u200b\ufeff")
     if not verbatim:
-        values = _plain_numbers(values, decimal)
+        values = plain_numbers(values, decimal)
     keys = pc.utf8_lower(values)
     if any(re.match(NUMBER, key) for key in listed):
         keys = pc.replace_substring_regex(keys, r"\.0+$", "")
     absent = pc.is_in(keys, pa.array(["", *listed, *(str(value).strip().lower() for value in missing)]))
     return pc.if_else(absent, None, values).dictionary_encode().take(column.indices)
+
+
+def beyond_doubt(number: str) -> str:
+    """Return the text of a number that was stored as one, spelled so that 1.234 cannot mean 1234."""
+    return f"{number}e0" if _THREE_PLACES.fullmatch(number) else number
 
 
 def as_numbers(column: pa.Array, missing: Sequence[Value] = ()) -> pa.Array:
@@ -87,11 +93,11 @@ def _is_varied_text(column: pa.Array) -> bool:
     )
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
-def _plain_numbers(values: pa.Array, decimal: str | None) -> pa.Array:
+def plain_numbers(values: pa.Array, decimal: str | None) -> pa.Array:
     """Rewrites 1.234,5 and 1,234.5 as 1234.5. Without a known mark, 1,234 stays, for a later error."""
     if decimal != "," and not pc.any(pc.match_substring_regex(values, f"[,−{_SPACING}]")).as_py():
         return values

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from pyarrow import parquet
 from fairness_lib.errors import InputError, listing, suggestion
 from fairness_lib.limits import MAX_CELLS, MAX_WORKBOOK_BYTES
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.tables.cells import decimal_mark
+from fairness_lib.tables.cells import beyond_doubt, decimal_mark
 from fairness_lib.tables.delimited import RawTable, text_pieces
 from fairness_lib.tables.headers import Request, find_start
 from fairness_lib.tables.sources import SourceFile
@@ -109,11 +109,26 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
         cell for row in rows[:2000] for cell in row if isinstance(cell, str)
     )
     columns = [
-        pa.array([_cell_text(cell, decimal) for cell in cells])
-        for cells in zip(*rows[start.first :], strict=True)
+        _as_text(cells, request.treatment(name) == "raw", decimal)
+        for name, cells in zip(start.header, zip(*rows[start.first :], strict=True), strict=False)
     ]
     pieces = [pa.table(columns, names=start.header)] if columns else []
     yield RawTable(start.header, iter(pieces), decimal, notes)
+
+
+class _JsonNumber(str):
+    """A JSON number as it is written, so that a long id loses no digit."""
+
+
+def _as_text(cells: Iterable[object], raw: bool, decimal: str | None = None) -> pa.Array:
+    """Return cells as text. In a `raw` column, what was stored as a number can be read in one way only."""
+    texts = (
+        beyond_doubt(_cell_text(cell, decimal))
+        if raw and isinstance(cell, float | _JsonNumber)
+        else _cell_text(cell, decimal)
+        for cell in cells
+    )
+    return pa.array(texts, pa.string())
 
 
 def _cell_text(cell: object, decimal: str | None = None) -> str:
@@ -123,7 +138,7 @@ def _cell_text(cell: object, decimal: str | None = None) -> str:
 
 
 @contextmanager
-def open_json_lines(file: SourceFile, spelling: FileFormat) -> Iterator[RawTable]:
+def open_json_lines(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
     def records() -> Iterator[list[_JsonObject]]:
         with text_pieces(file, spelling.encoding) as pieces:
             line = 1
@@ -142,7 +157,7 @@ def open_json_lines(file: SourceFile, spelling: FileFormat) -> Iterator[RawTable
         raise InputError(f"{file.name}: the file is empty.")
     pieces = (
         pa.table(
-            [pa.array([_cell_text(record.get(key)) for record in piece], pa.string()) for key in header],
+            [_as_text((each.get(key) for each in piece), request.treatment(key) == "raw") for key in header],
             header,
         )
         for piece in records()
@@ -152,7 +167,7 @@ def open_json_lines(file: SourceFile, spelling: FileFormat) -> Iterator[RawTable
 
 def _record(line: str, origin: str) -> _JsonObject:
     try:
-        record = json.loads(line, parse_float=str, parse_int=str, parse_constant=lambda _: None)
+        record = json.loads(line, parse_float=_JsonNumber, parse_int=str, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.limits import MAX_COLUMNS
@@ -10,6 +12,7 @@ from fairness_lib.text import match_key
 
 UNNAMED = "Unnamed: "
 Row = Sequence[str]
+Treatment = Literal["clean", "verbatim", "raw"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class Request:
     skip: tuple[str, ...] = ()
     # Ids and codes, which are never rewritten as numbers.
     verbatim: tuple[str, ...] = ()
+    # Columns whose text is left as the file has it, for a model's schema to read.
+    raw: tuple[str, ...] = ()
+    # The decimal mark of the other columns, where none is stated and the file proves none.
+    decimal: str | None = None
+
+    def treatment(self, name: str) -> Treatment:
+        return self._treatments.get(match_key(name), "clean")
+
+    @cached_property
+    def _treatments(self) -> dict[str, Treatment]:
+        found: dict[str, Treatment] = {match_key(name): "raw" for name in self.raw}
+        return found | {match_key(name): "verbatim" for name in self.verbatim}
 
     def select(self, header: Sequence[str], origin: str) -> dict[str, list[int]]:
         """Return each wanted column's name and its positions, of which a repeated header has several."""

@@ -6,7 +6,8 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.tables.cells import as_numbers, clean
+from fairness_lib.tables.cells import as_numbers, beyond_doubt, clean, decimal_mark, is_text
 from fairness_lib.tables.delimited import RawTable, open_delimited
 from fairness_lib.tables.formats import (
     open_json_lines,
@@ -27,29 +28,40 @@ from fairness_lib.tables.headers import Request
 from fairness_lib.tables.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
 from fairness_lib.text import count, match_key
 
+# The key under which a piece's metadata holds its file's decimal mark.
+_DECIMAL = b"decimal"
+_PROVING_ROWS = 2000
+
 
 @dataclass
 class Table:
-    """Cleaned columns: text is categorical, and a missing value is NaN. Names match loosely."""
+    """Cleaned columns: text is categorical, and a missing value is NaN. Names match loosely.
+
+    `decimal` is the decimal mark that was stated for the file, or that its first rows prove.
+    """
 
     frame: pd.DataFrame
     origin: str
     notes: list[str] = field(default_factory=list)
+    decimal: str | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def __contains__(self, name: str) -> bool:
-        return match_key(name) in map(match_key, self.frame)
+        return match_key(name) in self._names
 
     def __getitem__(self, name: str) -> pd.Series:
-        for column in self.frame:
-            if match_key(column) == match_key(name):
-                return self.frame[column]
-        raise InputError(f"{self.origin}: no column {name!r}. {suggestion(name, self.frame)}")
+        if name not in self:
+            raise InputError(f"{self.origin}: no column {name!r}. {suggestion(name, self.frame)}")
+        return self.frame[self._names[match_key(name)]]
 
     def take(self, keep: object) -> "Table":
-        return Table(self.frame[keep], self.origin, self.notes)
+        return replace(self, frame=self.frame[keep])
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {match_key(name): name for name in reversed(self.frame.columns)}
 
 
 @contextmanager
@@ -75,14 +87,16 @@ def read_table(
     """
     notes: list[str] = []
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
+    marks: set[str | None] = set()
     for number, file in enumerate(files):
         if file.suffix in PARQUET and file.size:
             with _plain_errors(file, spelling):
                 refuse_too_many_cells(file, request)
         for piece in read_pieces(file, spelling, request, notes):
+            marks.add(_decimal_of(piece))
             for name in may_lack:
                 if match_key(name) not in map(match_key, piece.column_names):
-                    piece = piece.append_column(name, pa.nulls(len(piece), pa.string()).dictionary_encode())
+                    piece = piece.append_column(name, _nulls(len(piece)))
             own = dict(zip(map(match_key, piece.column_names), piece.column_names, strict=True))
             if number and (odd := sorted(own.keys() ^ columns.keys())):
                 name = own.get(odd[0]) or columns[odd[0]][0]
@@ -97,7 +111,34 @@ def read_table(
         name, chunks = columns.pop(next(iter(columns)))
         frame[name] = _joined(chunks).to_pandas(date_as_object=False)
         pa.default_memory_pool().release_unused()
-    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes)
+    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes, _shared(marks))
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """Return the rows of these tables as one. A column that a table lacks is missing in its rows."""
+    if len(tables) == 1:
+        return tables[0]
+    names = {match_key(name): name for table in tables[::-1] for name in table.frame}
+    frame = {
+        name: _joined(
+            [_to_arrow(each[name]) if name in each else _nulls(len(each)) for each in tables]
+        ).to_pandas(date_as_object=False)
+        for name in names.values()
+    }
+    notes = [note for table in tables for note in table.notes]
+    return Table(pd.DataFrame(frame, copy=False), first_few([each.origin for each in tables], 3), notes)
+
+
+def _nulls(rows: int) -> pa.Array:
+    return pa.nulls(rows, pa.string()).dictionary_encode()
+
+
+def _decimal_of(piece: pa.Table) -> str | None:
+    return piece.schema.metadata[_DECIMAL].decode() or None
+
+
+def _shared(marks: set[str | None]) -> str | None:
+    return proved.pop() if len(proved := marks - {None}) == 1 else None
 
 
 def stream_table(
@@ -112,20 +153,28 @@ def stream_table(
     for piece in read_pieces(file, spelling, request, notes, row_groups):
         frame = piece.to_pandas(date_as_object=False, use_threads=False)
         frame.index = pd.RangeIndex(position, position := position + len(frame))
-        yield Table(frame, file.name)
+        yield Table(frame, file.name, decimal=_decimal_of(piece))
 
 
-def table_from_frame(frame: pd.DataFrame, spelling: FileFormat, request: Request) -> Table:
+def table_from_frame(
+    frame: pd.DataFrame, spelling: FileFormat, request: Request, origin: str = "the frame"
+) -> Table:
     """Return the requested columns of a caller's DataFrame, cleaned as a file's would be."""
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"expected a pandas DataFrame, not {type(frame).__name__}")
-    columns = {}
-    verbatim = set(map(match_key, request.verbatim))
-    for name, places in request.select(list(map(str, frame.columns)), "the frame").items():
-        copies = [_to_arrow(frame.iloc[:, place]) for place in places]
-        column = _single(name, copies, spelling, spelling.decimal, match_key(name) in verbatim, "the frame")
-        columns[name] = column.to_pandas(date_as_object=False)
-    return Table(pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False), "the frame")
+    selected = {
+        name: [_to_arrow(frame.iloc[:, place], request.treatment(name) == "raw") for place in places]
+        for name, places in request.select(list(map(str, frame.columns)), origin).items()
+    }
+    proved = spelling.decimal or decimal_mark(
+        cell
+        for name, (column, *_) in selected.items()
+        if request.treatment(name) != "verbatim" and _holds_text(column)
+        for cell in column[:_PROVING_ROWS].drop_null().to_pylist()
+    )
+    columns = {
+        name: _single(name, copies, spelling, proved, request, origin).to_pandas(date_as_object=False)
+        for name, copies in selected.items()
+    }
+    return Table(pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False), origin, decimal=proved)
 
 
 def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> list[str]:
@@ -144,11 +193,10 @@ def read_pieces(
     row_groups: Sequence[int] | None = None,
 ) -> Iterator[pa.Table]:
     """Yield a file's requested columns as cleaned Arrow tables. `notes` is added to after the last."""
-    verbatim = set(map(match_key, request.verbatim))
     rows = blank = 0
     last_row: list[str] = []
     with _plain_errors(file, spelling), _open(file, spelling, request, row_groups) as raw:
-        selected = request.select(raw.header, file.name)
+        selected, decimal = request.select(raw.header, file.name), raw.decimal or spelling.decimal
         for piece in raw.pieces:
             if file.suffix not in PARQUET:
                 before, piece = len(piece), _without_filler(piece, raw.header)
@@ -162,13 +210,13 @@ def read_pieces(
                     name,
                     [piece.column(place).combine_chunks() for place in places],
                     spelling,
-                    raw.decimal or spelling.decimal,
-                    match_key(name) in verbatim,
+                    decimal,
+                    request,
                     file.name,
                 )
                 for name, places in selected.items()
             }
-            yield pa.table(columns)
+            yield pa.table(columns, metadata={_DECIMAL: decimal or ""})
     if not rows and row_groups is None:
         raise InputError(f"{file.name}: the file is empty but for its header.")
     raw.notes += [f"{count(blank, 'empty row')} or repeated header left out."] if blank else []
@@ -202,7 +250,7 @@ def _open(
     if file.suffix in WORKBOOKS:
         return open_workbook(file, spelling, request)
     return (
-        open_json_lines(file, spelling)
+        open_json_lines(file, spelling, request)
         if file.suffix in JSON_LINES
         else open_delimited(file, spelling, request)
     )
@@ -244,9 +292,20 @@ def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:
 
 
 def _single(
-    name: str, copies: list[pa.Array], spelling: FileFormat, decimal: str | None, verbatim: bool, origin: str
+    name: str,
+    copies: list[pa.Array],
+    spelling: FileFormat,
+    decimal: str | None,
+    request: Request,
+    origin: str,
 ) -> pa.Array:
-    first, *others = (clean(copy, spelling.missing, decimal, verbatim=verbatim) for copy in copies)
+    treatment, decimal = request.treatment(name), decimal or request.decimal
+    first, *others = (
+        copy
+        if treatment == "raw" and _holds_text(copy)
+        else clean(copy, spelling.missing, decimal, verbatim=treatment == "verbatim")
+        for copy in copies
+    )
     if any(not other.cast(pa.string()).equals(first.cast(pa.string())) for other in others):
         raise InputError(f"{origin}: the header {name!r} occurs twice, with different values. Rename one.")
     return first
@@ -261,11 +320,20 @@ def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
     return pa.chunked_array(chunks)
 
 
-def _to_arrow(column: pd.Series) -> pa.Array:
+def _holds_text(column: pa.Array) -> bool:
+    return is_text(column.type.value_type if pa.types.is_dictionary(column.type) else column.type)
+
+
+def _to_arrow(column: pd.Series, raw: bool = False) -> pa.Array:
+    """Return a frame's column in Arrow, as text if its cells are of several types."""
+
+    def text(cell: object) -> str:
+        return beyond_doubt(str(cell)) if raw and not isinstance(cell, str) else str(cell)
+
     try:
         array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, TypeError):
         array = None
     if array is None or pa.types.is_nested(array.type):
-        array = pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+        array = pa.array(column.astype(object).map(text, na_action="ignore"), pa.string(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -59,7 +59,7 @@ def cross_fit(dataset: Dataset, settings: SearchSettings) -> Output[FoldChoices]
     """
     policy, outer, parts, chosen = settings.policy, dataset.targets["fold"].to_numpy(), [], []
     inner = (uniform(dataset.targets["key"].to_numpy(), 6) * FOLDS).astype(np.int8)
-    dates = [feature.name for feature in dataset.schema.features if feature.kind == "date"]
+    dates = {each.name: each.dates for each in dataset.schema.features if each.kind == "date"}
     for fold in np.unique(outer):
         schema = Schema.learn(dataset.features, dates, outer != fold).to_document()
         targets = dataset.targets.assign(test=outer == fold, fold=inner)

@@ -1,6 +1,7 @@
 """Boosted trees in ONNX, which outlives the library that grew them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fairness_lib.models.scorers.onnx_graph import RunsGraph, serialized
 
 # Leaves on this grid add up exactly in float32, so a score does not depend on the order of the sum.
 LEAF_STEP = 2.0**-16
+_CHUNK_ROWS = 2**13
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,20 @@ class Ranks(Part):
 
     def apply(self, matrix: Array) -> Array:
         ranked = np.array(matrix, np.float32, order="C")
-        for position, table in enumerate(self.tables):
-            if len(table):
-                codes = np.nan_to_num(matrix[:, position], nan=len(table) - 1)
-                ranked[:, position] = table[codes.astype(np.intp)]
+        positions, starts, lasts, ranks = self._joined
+        for at in range(0, len(ranked) if len(positions) else 0, _CHUNK_ROWS):
+            rows = ranked[at : at + _CHUNK_ROWS]
+            # A missing value takes its table's last entry.
+            rows[:, positions] = ranks[starts + np.fmin(rows[:, positions], lasts).astype(np.intp)]
         return ranked
+
+    @cached_property
+    def _joined(self) -> tuple[Array, Array, Array, Array]:
+        """The categories' positions, where each one's table starts, its last code, and all tables in one."""
+        sizes = np.array([len(table) for table in self.tables])
+        positions = np.flatnonzero(sizes)
+        starts, lasts = (np.cumsum(sizes) - sizes)[positions], (sizes[positions] - 1).astype(np.float32)
+        return positions, starts, lasts, np.concatenate(self.tables)
 
 
 def learn_ranks(matrix: Array, levels: list[int], labels: Array, weights: Array) -> Ranks:
