@@ -5,7 +5,7 @@ import os
 import tempfile
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
@@ -14,6 +14,9 @@ from fairness_lib.registry.state import model_of
 from fairness_lib.storage.bundle import bundle_name, read_bundle
 from fairness_lib.storage.store import Store
 from fairness_lib.text import without_secrets
+
+if TYPE_CHECKING:
+    from fairness_lib.serving.published_model import PublishedModel
 
 EXPERIMENT = "fairgate"
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
@@ -101,6 +104,7 @@ def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
     from mlflow import pyfunc
 
     from fairness_lib.registry import mlflow_loader
+    from fairness_lib.serving.published_model import PublishedModel
 
     data = scratch / "fairgate"
     for name, content in files.items():
@@ -115,8 +119,29 @@ def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
         # The name `fairgate` on a package index is not ours, so the code travels with the model.
         code_paths=[str(Path(__file__).parents[1])],
         pip_requirements=_requirements(files),
+        signature=_signature(PublishedModel(files, run.name, run.version or 0)),
     )
     return scratch / "model"
+
+
+def _signature(model: "PublishedModel") -> Any:
+    """Return the model's columns in and out.
+
+    An input may be of any type. Given one, MLflow would convert or refuse values by its own rules, before the
+    model's schema saw them: it takes no whole numbers for a double, and reads the text 60.000 as 60.
+    """
+    import numpy as np
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType, ColSpec, Schema
+
+    columns = model.decider.columns
+    inputs = [ColSpec(AnyType(), name, name in columns) for name in dict.fromkeys((*model.ids, *columns))]
+    answers = model.decider.answers(model.decider.made_up, np.full(len(model.decider.made_up), -1))
+    outputs = [ColSpec(AnyType(), name, required=False) for name in model.ids if name not in answers]
+    outputs += [
+        ColSpec("double" if each.dtype.kind == "f" else "long", name) for name, each in answers.items()
+    ]
+    return ModelSignature(Schema(inputs), Schema([*outputs, ColSpec("long", "version")]))
 
 
 def _requirements(files: dict[str, bytes]) -> list[str]:

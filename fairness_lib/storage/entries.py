@@ -102,10 +102,10 @@ def head_of(links: list[Link]) -> str:
     return links[-1].hash if links else GENESIS
 
 
-def breaks_in(links: Iterable[Link]) -> list[str]:
-    """Return a sentence for each place where the chain of hashes does not hold."""
+def breaks_in(links: Iterable[Link], after: Link | None = None) -> list[str]:
+    """Return a sentence for each place where the chain of hashes does not hold, from its start or `after`."""
     problems = []
-    number, previous = 0, GENESIS
+    number, previous = (after.number, after.hash) if after else (0, GENESIS)
     for link in links:
         edited = link.body is not None and sha256(link.body.encode()) != link.body_hash
         if link.number != number + 1:
@@ -126,6 +126,13 @@ def entries_in(links: list[Link], name: str | None = None) -> list[Entry]:
         for position, link in enumerate(links)
         if link.body is not None and wanted in (None, link.name_hash)
     ]
+
+
+def entry_between(before: Link | None, link: Link, following: Link | None) -> Entry:
+    """Return one entry, once it is known to hold together with its two neighbours."""
+    if problems := breaks_in(filter(None, (link, following)), before):
+        raise Damaged(f"{problems[0]}.")
+    return _parsed(link, before.hash if before else GENESIS)
 
 
 def _parsed(link: Link, previous: str) -> Entry:

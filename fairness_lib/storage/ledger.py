@@ -10,15 +10,13 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from fairness_lib.errors import Damaged, InputError, Unsupported
 from fairness_lib.storage.entries import Entry, Link
+from fairness_lib.storage.ledger_search import ENTRIES, Search, add_indexes
 
 # Alembic's revisions, oldest first. Listing them here spares every command the import of Alembic.
 REVISIONS = ("0001",)
 WAIT_SECONDS = 120
 _ADVISORY_LOCK = int.from_bytes(b"fairgate")
 _SECRET_OPTIONS = ("password", "sslpassword")
-_ENTRIES = sql.table(
-    "fairgate_entries", *map(sql.column, ("number", "name_hash", "body_hash", "hash", "body"))
-)
 SCHEMA_TABLE = "fairgate_schema"
 _HIDDEN_SCHEMA = sql.text(
     "SELECT schemaname FROM pg_tables WHERE tablename = :name AND schemaname <> ALL (current_schemas(false))"
@@ -69,7 +67,7 @@ class Writing:
 
     def append(self, entry: Entry) -> None:
         link = Link.after(self.links, entry)
-        self._connection.execute(sql.insert(_ENTRIES).values(asdict(link)))
+        self._connection.execute(sql.insert(ENTRIES).values(asdict(link)))
         self.links.append(link)
 
 
@@ -95,6 +93,12 @@ class Ledger:
             return migrated.links
 
     @contextmanager
+    def searching(self, name: str) -> Iterator[Search]:
+        with self._connected(lock=False) as connection:
+            self._required_revision(connection)
+            yield Search(connection, name)
+
+    @contextmanager
     def writing(self) -> Iterator[Writing]:
         with self._connected(lock=True) as connection:
             if self._required_revision(connection) != REVISIONS[-1]:
@@ -102,6 +106,7 @@ class Ledger:
             writing = Writing(connection)
             if self._confirm:
                 self._confirm(writing.links)
+            add_indexes(connection)
             yield writing
 
     def _revision(self, connection: sql.Connection) -> str | None:
@@ -187,7 +192,7 @@ class Ledger:
 
 
 def _links(connection: sql.Connection) -> list[Link]:
-    rows = connection.execute(sql.select(_ENTRIES).order_by(_ENTRIES.c.number))
+    rows = connection.execute(sql.select(ENTRIES).order_by(ENTRIES.c.number))
     return [Link(number, *map(str, texts)) for number, *texts in rows]
 
 

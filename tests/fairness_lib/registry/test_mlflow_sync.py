@@ -1,12 +1,15 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from unittest.mock import patch
 
+import httpx
 import pandas as pd
 import pytest
 from packaging.requirements import Requirement
@@ -18,7 +21,9 @@ from fairness_lib.policy.operations import MLflow
 from fairness_lib.registry.mlflow_sync import sync
 from fairness_lib.training.custom_estimator import Own
 from support.commands import fairgate
+from support.prefect_server import free_port
 from support.published import publish
+from support.serving import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -119,3 +124,45 @@ def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path):
         warning = sync(live.store, "loans", MLflow(tracking_uri=uri))
     assert "MLflow was not updated" in warning
     assert "sesame" not in warning
+
+
+@pytest.mark.server
+def test_mlflows_server_gives_the_answers_of_predict(tmp_path):
+    pytest.importorskip("mlflow")
+    os.environ["MLFLOW_TRACKING_URI"] = uri = f"sqlite:///{tmp_path}/mlflow.db"
+    live = publish(tmp_path, loans(rows=1500), cutoffs={"female": 0.4, "male": 0.6})
+    assert sync(live.store, "loans", MLflow(tracking_uri=uri)) is None
+    rows = loans(rows=50, seed=7)
+    rows.loc[0, "income"], rows.loc[1, "sex"] = None, "other"
+    rows.to_csv("new.csv", index=False)
+    assert fairgate("predict", "loans", "new.csv", "-o", "out.parquet", *live.options).status == 0
+    expected = pd.read_parquet("out.parquet").to_dict("records")
+
+    port, scripts = free_port(), str(Path(sys.executable).parent)
+    command = ["models", "serve", "-m", "models:/loans@champion", "--env-manager", "local", "-p", str(port)]
+    environment = os.environ | {"PATH": os.pathsep.join([scripts, os.environ["PATH"]])}
+    server = subprocess.Popen([f"{scripts}/mlflow", *command], env=environment, start_new_session=True)
+
+    def answering():
+        assert server.poll() is None
+        with suppress(httpx.TransportError):
+            return client.get("/ping").is_success
+
+    def post(records):
+        return client.post("/invocations", json={"dataframe_records": records})
+
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client:
+            eventually(answering)
+            records = json.loads(rows.to_json(orient="records"))
+            assert post(records).json()["predictions"] == expected
+            assert post(records[:1]).json()["predictions"] == expected[:1]
+            as_csv = {"content": Path("new.csv").read_bytes(), "headers": {"Content-Type": "text/csv"}}
+            assert client.post("/invocations", **as_csv).json()["predictions"] == expected
+            refused = post([records[2] | {"income": "60.000"}])
+            assert (refused.status_code, "could be 60 or 60000" in refused.text) == (400, True)
+            del records[0]["income"]
+            assert "missing inputs ['income']" in post(records[:1]).text
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
