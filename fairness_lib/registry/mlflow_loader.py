@@ -2,11 +2,31 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+from mlflow import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
+
+from fairness_lib.errors import InputError
 from fairness_lib.serving.published_model import PublishedModel
 from fairness_lib.storage.bundle import checked_bundle
 
 PUBLICATION = "publication.json"
+
+
+class _BadRows(MlflowException, InputError):
+    """MLflow's server tells its caller the message of its own kind of error, and of no other."""
+
+
+class _ServedModel(PublishedModel):
+    def predict(self, frame: Any, *, reasons: bool = False) -> pd.DataFrame:
+        try:
+            return super().predict(frame, reasons=reasons)
+        except InputError as error:
+            refusal = _BadRows(str(error), error_code=INVALID_PARAMETER_VALUE)
+            refusal.keys = error.keys
+            raise refusal from None
 
 
 def _load_pyfunc(data_path: str) -> PublishedModel:
@@ -18,4 +38,4 @@ def _load_pyfunc(data_path: str) -> PublishedModel:
 
     publication = json.loads((folder / PUBLICATION).read_bytes())
     files = checked_bundle(read, publication["bundle"])
-    return PublishedModel(files, publication["name"], publication["version"])
+    return _ServedModel(files, publication["name"], publication["version"])

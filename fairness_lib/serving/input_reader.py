@@ -17,7 +17,7 @@ from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema, Se
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.serving.unusual_values import usual_range
-from fairness_lib.tables.cells import NUMBER, clean, plain_numbers
+from fairness_lib.tables.cells import as_floats, clean, plain_numbers
 from fairness_lib.tables.dates import DateReader, century_around
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.values import is_numeric, to_numbers
@@ -72,7 +72,7 @@ class InputReader:
 
     def _numbers(self, feature: Feature, column: pd.Series, proved: str | None) -> Array:
         if is_numeric(column):
-            return to_numbers(column)
+            return to_numbers(column, widen=False)
         text = _text(column)
         if feature.seen and feature.seen.is_flag:
             words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
@@ -106,7 +106,7 @@ def _settled(feature: Feature, column: pd.Series, text: pa.Array, proved: str | 
         return text
     cells = pc.utf8_trim_whitespace(text.filter(doubtful)).dictionary_encode()
     plain = {mark: plain_numbers(cells.dictionary, mark) for mark in ".,"}
-    numbers = {mark: _floats(spelled) for mark, spelled in plain.items()}
+    numbers = {mark: as_floats(spelled) for mark, spelled in plain.items()}
     other = "," if feature.decimal == "." else "."
     fixed = fixed_reading(feature, numbers[feature.decimal], numbers[other])
     # What is no number under either mark is refused later, as any other text is.
@@ -124,11 +124,6 @@ def _settled(feature: Feature, column: pd.Series, text: pa.Array, proved: str | 
             keys=("decimal",),
         )
     return pc.replace_with_mask(text, doubtful, plain[proved or feature.decimal].take(cells.indices))
-
-
-def _floats(text: pa.Array) -> Array:
-    numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), pc.utf8_ltrim(text, "+"), None)
-    return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _text(column: pd.Series) -> pa.Array:

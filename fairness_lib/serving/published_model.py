@@ -191,6 +191,7 @@ class PublishedModel:
             verbatim=(*self.decider.verbatim, *self.ids, *ids),
             raw=tuple(self.schema.names),
             decimal=self.data.decimal,
+            numeric=tuple(each.name for each in self.schema.features if each.kind == "number"),
         )
 
     def _table(self, frame: pd.DataFrame, request: Request, origin: str) -> Table:

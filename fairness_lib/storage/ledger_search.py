@@ -37,7 +37,6 @@ class Search:
         self._numbers = sql.select(ENTRIES.c.number).where(ENTRIES.c.name_hash == hash_of(name))
         # Entries are only appended, so stopping here gives every query the same ledger.
         self.length: int = connection.scalar(sql.select(sql.func.max(ENTRIES.c.number))) or 0
-        self._numbers = self._numbers.where(ENTRIES.c.number <= self.length)
 
     def every(self, kind: IndexedKind) -> list[int]:
         return list(self._connection.scalars(self._of_kind(kind)))
@@ -67,4 +66,4 @@ class Search:
         return entry_between(links.get(number - 1), links[number], links.get(number + 1))
 
     def _of_kind(self, kind: IndexedKind) -> "sql.Select[tuple[int]]":
-        return self._numbers.where(sql.text(_is_kind(kind)))
+        return self._numbers.where(sql.text(_is_kind(kind)), ENTRIES.c.number <= self.length)

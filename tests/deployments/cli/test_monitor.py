@@ -334,3 +334,39 @@ def test_an_alarm_is_sent_after_a_crash_or_a_refusal_and_then_no_more(tmp_path, 
             monitor(live, window)
             sent.append(len(webhook.texts("selection rate fell")))
     assert sent == [1, 2, 2]
+
+
+def test_pending_replaces_no_label_that_was_kept(approved):
+    rows = NEW.head(310)
+    monitor(approved, rows.drop(columns="repaid"), labels=rows)
+    later = monitor(approved, rows.drop(columns="repaid"), labels=rows.assign(repaid="pending"))
+    assert later.json["labelled"] == 310
+
+
+def test_the_declined_count_though_they_have_no_label_and_no_id(tmp_path):
+    data = LOANS.replace("row_id", "id") + 'exclude = { repaid = [""] }'
+    live, rows = publish(tmp_path, loans(rows=1000), data=data), NEW.head(1000)
+    declined = rows["credit_score"] < rows["credit_score"].median()
+    blanked = rows.assign(repaid=rows["repaid"].mask(declined), applicant=rows["applicant"].mask(declined))
+    document, everyone = monitor(live, blanked).json, monitor(live, rows).json
+    assert (document["rows"], document["labelled"]) == (1000, (~declined).sum())
+    assert document["audit"]["rules"][0]["high"] == everyone["audit"]["rules"][0]["high"]
+
+
+def test_a_person_with_a_row_a_month_counts_once(approved):
+    people = UNLABELLED.head(200).assign(customer=np.arange(200) + 5000)
+    months = pd.concat([people.assign(month=n, income=people["income"] + 10 * n) for n in range(12)])
+    months["applicant"] = np.arange(len(months))
+    document, once = monitor(approved, months).json, monitor(approved, people).json
+    assert any("'customer' behaves like a person's id" in note for note in document["notes"])
+    assert document["audit"]["rules"][0]["high"] == pytest.approx(once["audit"]["rules"][0]["high"], abs=0.02)
+
+
+def test_files_of_one_window_are_each_read_by_the_schema(approved, tmp_path):
+    rows = NEW.head(600)
+    rows[:300].to_csv(tmp_path / "1.csv", index=False, sep=";", decimal=",")
+    rows[300:].to_parquet(tmp_path / "2.parquet")
+    both = fairgate("monitor", approved.path, tmp_path, *approved.options, "--json").json
+    assert both["audit"] == monitor(approved, rows).json["audit"]
+    odd = monitor(approved, rows.assign(credit_score=rows["credit_score"] * 10)).json
+    assert any("'credit_score' is far outside" in note for note in odd["notes"])
