@@ -20,6 +20,8 @@ _DATE = re.compile(rf"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})(?:[ T,]+\d.*)?", r
 _SHORT_YEAR = re.compile(rf"(?:\d{{1,2}}[-/.]\d{{1,2}}[-/.]|{_DAY_AND_MONTH})\d\d(?!\d)", re.IGNORECASE)
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:-?\d\d(?:\d\d)?)?")
 _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
+_NO_DATE = 'Correct it, list it under missing, or set date_format (such as "%d/%m/%Y").'
+_SET_ORDER = 'Set date_format, such as "%d/%m/%Y" or "%m/%d/%Y".'
 # Two-digit years are past ones, unless they run at most this far ahead and then stop for as many as `_GAP`.
 _YEARS_AHEAD, _GAP = 10, 5
 # The different dates that must prove a file's order, for it to count over the order of the training data.
@@ -69,12 +71,12 @@ class _Dates:
         day, month = (self.first, self.second) if day_first else (self.second, self.first)
         return (day > 12) & (day <= 31) & (month <= 12)
 
-    def refuse(self, wrong: Array, problem: str, keys: tuple[str, ...] = ("date_format",)) -> None:
+    def refuse(self, wrong: Array, advice: str, keys: tuple[str, ...] = ("date_format",)) -> None:
         if wrong.any():
             row = self.column.index[spread(wrong, distinct(self.column)[0], False).argmax()] + 1
             raise InputError(
                 f"column {self.column.name!r} should hold dates, and has {self.text[wrong][0][:60]!r} in row "
-                f'{row:,}. {problem} Set date_format, such as "%d/%m/%Y" or "%m/%d/%Y".',
+                f"{row:,}. {advice}",
                 keys=keys,
             )
 
@@ -125,7 +127,7 @@ class DateReader:
             for leads in set(day_first[rest].tolist()):
                 chosen = rest & (day_first == leads)
                 dates = dates.where(~chosen, _by_pattern(text.where(chosen), "mixed", day_first=leads))
-        found.refuse(dates.isna(), "Is it a date, or one for missing?", ("missing", "date_format"))
+        found.refuse(dates.isna(), _NO_DATE, ("missing", "date_format"))
         short = np.where(fitted, "%y" in (pattern or ""), [bool(_SHORT_YEAR.match(each)) for each in text])
         return self._in_century(found, dates, short) if short.any() else dates
 
@@ -143,11 +145,13 @@ class DateReader:
         order, unclear = (self._style and self._style.order) or "???", rest & found.unclear
         known = unclear & (found.separator == order[1])
         if len(self._proved) != 1:
-            found.refuse(unclear & ~known, "The day or the month could come first.")
+            found.refuse(unclear & ~known, f"The day or the month could come first. {_SET_ORDER}")
         assumed = np.where(known, order[0] == "d", True in self._proved)
         self._taken |= set(assumed[unclear].tolist())
         if self._taken and len(self._taken | self._proved) > 1:
-            problem = "Its day and month are in another order than in other rows, or in training."
+            problem = (
+                f"Its day and month are in another order than in other rows or in training. {_SET_ORDER}"
+            )
             found.refuse(rest & found.proving(True not in self._taken), problem)
             found.refuse(found.unclear, problem)
         return np.where(unclear, assumed, found.first > 12)
@@ -156,7 +160,7 @@ class DateReader:
         self.short_years = True
         last = self._style.last_year if self._style else _last_year(dates.year[short])
         if last is None:
-            found.refuse(short, "Its century is not known, so write the year in full.")
+            found.refuse(short, "Its century is not known. Write the year in full.", ())
         shifts = np.where(short, (last - dates.year) // 100 * 100, 0)
         for years in set(shifts.tolist()) - {0}:
             dates = dates.where(shifts != years, dates.where(shifts == years) + pd.DateOffset(years=years))
