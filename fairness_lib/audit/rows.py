@@ -1,6 +1,6 @@
 """The rows that an audit looks at, and their division into groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
@@ -37,6 +37,8 @@ class AuditRows:
     better: str | None = None
     # How many equal rows each one stands for, where a stream was counted in pieces.
     repeats: Array | None = None
+    # Each attribute's values that seem to mean "unknown", and that the policy does not explain.
+    unknown_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.outcomes)

@@ -82,6 +82,7 @@ class Dataset:
                 if each.probabilities
             },
             better=policy.data.better,
+            unknown_codes=self.facts.get("unknown_codes", {}),
         )
         return rows if positions is None else rows.take(positions)
 

@@ -88,6 +88,9 @@ class Attribute(Section):
     related: Several[str] = ()
     feature: bool = False
     population: dict[str, Share] = Field(default_factory=dict)
+    # The first release lacked these. They are stored only when set, so an unchanged policy keeps its hash.
+    missing: Several[Value] = Field(default=(), exclude_if=lambda values: not values)
+    real: Several[Value] = Field(default=(), exclude_if=lambda values: not values)
 
     @model_validator(mode="after")
     def _one_way_to_group(self) -> Self:
@@ -98,6 +101,10 @@ class Attribute(Section):
         values = [key for members in self.groups.values() for key in set(map(match_key, members))]
         if twice := sorted({value for value in values if values.count(value) > 1}):
             raise ValueError(f"{listing(twice)} is in more than one group")
+        if both := sorted({*values, *map(match_key, self.real)} & set(map(match_key, self.missing))):
+            raise ValueError(f"{listing(both)} cannot be missing, and also real or in a group")
+        if (self.missing or self.real) and not self.measured:
+            raise ValueError("missing and real list values of a column, and this attribute has none")
         if len(self.probabilities) == 1:
             raise ValueError("probabilities needs a column for each of two groups or more")
         if self.feature and not self.measured:

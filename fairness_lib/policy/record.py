@@ -55,6 +55,8 @@ class AttributeRecord(TypedDict):
     related: list[str]
     feature: bool
     population: dict[str, float]
+    missing: NotRequired[list[Value]]
+    real: NotRequired[list[Value]]
 
 
 class DecisionsRecord(TypedDict):

@@ -11,7 +11,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_GROUPS, MAX_STRATA, refuse_too_many
 from fairness_lib.policy.inputs import Attribute
-from fairness_lib.tables.values import distinct, looks_numeric, spread, to_names, to_numbers
+from fairness_lib.tables.values import distinct, is_among, looks_numeric, spread, to_names, to_numbers
 from fairness_lib.text import UNKNOWN, match_key, tidy
 
 # A numeric column with more values than this is a measurement, not a set of codes.
@@ -26,6 +26,8 @@ def to_groups(
 
     With `lenient`, as in serving, an unlisted value is unknown and any number of groups will do.
     """
+    if attribute.missing:
+        column = column.mask(is_among(column, attribute.missing))
     if attribute.cut_at:
         return _bands(to_numbers(column), attribute.cut_at)
     codes, values = distinct(column)
