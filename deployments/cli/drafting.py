@@ -44,43 +44,52 @@ def init(
 ) -> None:
     """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
     from fairness_lib.policy.decision_kind import DecisionKind
+    from fairness_lib.policy.inputs import Attribute
     from fairness_lib.policy.loading import parse_file_format
     from fairness_lib.policy.presets import preset_for
     from fairness_lib.tables.sources import Snapshot
     from fairness_lib.tables.writing import refuse_overwrite, write_bytes
     from fairness_lib.workflows import init_policy
+    from fairness_lib.workflows.outputs import is_policy, require_replaceable
+    from fairness_lib.workflows.policy_draft import CONFIRM, Draft
 
-    refuse_overwrite([output], force=force)
     question = preset_for(use, DecisionKind.of(regression=better is not None)).question
     given = dict(  # noqa: C408
         columns=_split(columns), missing=missing, separator=separator, decimal=decimal, encoding=encoding,
         sheet=sheet, skip_rows=skip_rows, comment=comment, date_format=date_format,
     )  # fmt: skip
     spelling = parse_file_format(**{key: value for key, value in given.items() if value})
-    files, named = Snapshot.take(data, Path.cwd()).files, [*filter(None, [label]), *_split(sensitive)]
+    snapshot = Snapshot.take(data, Path.cwd())
+    files, named = snapshot.files, [*filter(None, [label]), *_split(sensitive)]
+    require_replaceable(output, is_policy, force=True, store=store, inputs=files)
+    refuse_overwrite([output], force=force)
     table, spelling = init_policy.survey(files, spelling, named, _split(drop))
     label = label or _ask_label(table)
     if not (favourable or better):
         favourable, better = _ask_what_helps(table, label, question)
-    draft = init_policy.Draft(
+    draft = Draft(
         name=name or init_policy.name_from(data[0]),
         sources=[_as_seen_from(output, source) for source in data],
         spelling=spelling,
         label=label,
         favourable=favourable or [],
         better=better,
-        sensitive=_split(sensitive) or _ask_sensitive(table, label),
+        sensitive=dict.fromkeys(_split(sensitive) or _ask_sensitive(table, label), Attribute()),
         preset=preset_for(use, DecisionKind.of(regression=better is not None)),
         dropped=dict.fromkeys(_split(drop), ""),
     )
-    draft.complete(table)
+    init_policy.complete(draft, table)
     write_bytes(output, draft.text().encode())
-    notes = [*dict.fromkeys(table.notes), *draft.notes()]
+    to_confirm = draft.to_confirm()
+    notes = [note for note in dict.fromkeys(snapshot.notes + table.notes) if note not in to_confirm]
+    notes += [f"Dropped: {why}" for why in draft.drop_notes()]
     if as_json:
-        show_json({"policy": str(output), "name": draft.name, "rule": draft.preset.why, "notes": notes})
+        written = {"policy": str(output), "name": draft.name, "rule": draft.preset.why}
+        show_json({**written, "notes": notes + to_confirm})
     else:
         head = f"Wrote {output}, with a rule for {listing(draft.sensitive)}.\n{draft.preset.why}"
-        show("\n".join([head, *(f"  {note}" for note in notes), f"Read it, then: fairgate check {output}"]))
+        lines = [head, *(f"  {note}" for note in notes), CONFIRM, *(f"  - {item}" for item in to_confirm)]
+        show("\n".join([*lines, f"Read it, then: fairgate check {output}"]))
 
 
 def _split(given: Names) -> list[str]:

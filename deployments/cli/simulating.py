@@ -60,13 +60,13 @@ def simulate(
         from fairness_lib.workflows.sweep import Sweep
 
         plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
-        points, table, chart = _swept(plan, values, output, force=force)
+        points, table, chart = _swept(plan, values, output, store, force=force)
         document |= {"sweep": plan.parameter, "points": points, "table": str(table), "chart": str(chart)}
         text = "\n".join([*map(plan.sentence, points), f"Chart: {chart}"])
     elif values or method or attribute_use:
         raise InputError("--values, --method and --attribute-use go with --sweep.")
     else:
-        data, policy = chosen.write(output, settings, rows=rows, seed=seed, force=force)
+        data, policy = chosen.write(output, settings, rows=rows, seed=seed, store=store, force=force)
         document |= {"data": str(data), "policy": str(policy)}
         text = f"Wrote {data} and {policy}.\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
     if as_json:
@@ -76,11 +76,12 @@ def simulate(
 
 
 def _swept(
-    plan: "Sweep", values: str | None, folder: Path, *, force: bool
+    plan: "Sweep", values: str | None, folder: Path, store: str, *, force: bool
 ) -> tuple[list["SweepPoint"], Path, Path]:
     import pandas as pd
 
     from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
+    from fairness_lib.workflows.outputs import require_replaceable
     from fairness_lib.workflows.sweep_chart import sweep_chart
 
     try:
@@ -90,6 +91,8 @@ def _swept(
     steps = plan.steps(numbers)
     table, chart = (folder / f"{plan.scenario.name}-{plan.parameter}.{kind}" for kind in ("csv", "png"))
     refuse_overwrite([table, chart], force=force)
+    for path in (table, chart):
+        require_replaceable(path, lambda _: False, force=force, store=store)
     points: list[SweepPoint] = []
     for value in steps:
         say(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")

@@ -140,7 +140,7 @@ def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
             require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
             favourable = is_among(column, data.favourable)
             if whole:
-                table.notes += _other_labels(column[~favourable])
+                table.notes += other_labels(column[~favourable])
             return np.where(column.isna(), np.float32("nan"), favourable)
         case DecisionKind.NUMERIC:
             return to_numbers(column)
@@ -148,7 +148,7 @@ def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
             assert_never(data.kind)
 
 
-def _other_labels(unfavourable: pd.Series) -> list[str]:
+def other_labels(unfavourable: pd.Series) -> list[str]:
     """Return a note if several values count as unfavourable, so that a stray "pending" is seen."""
     values = {match_key(value).rstrip("."): tidy(value) for value in distinct(unfavourable)[1][:1000]}
     if len(values) < 2:

@@ -15,6 +15,8 @@ class Preset:
     why: str
     question: str = "Which values of {label} should get the decision that helps a person"
     age_bands: tuple[int, ...] = (25, 62)
+    # What to ask of a file in which every row has an outcome, where only the accepted can have one.
+    refused: str = ""
 
 
 _PLAIN = Preset(
@@ -33,6 +35,8 @@ _PRESETS = {
         ("max_gap", 0.1),
         "Lending: people who would repay should be approved about equally often in every group: "
         "at most 10 points apart.",
+        refused="Are the declined applicants there? If not, add them to source, with no label: "
+        "a verdict on borrowers says little about applicants.",
     ),
     "hiring": Preset(
         "demographic_parity",
@@ -40,6 +44,8 @@ _PRESETS = {
         "Hiring: each group's selection rate should be at least four-fifths of the highest, "
         "the usual first screen for adverse impact.",
         age_bands=(40,),
+        refused="Are the rejected candidates there? If not, add them to source, with no label: "
+        "a verdict on staff says little about candidates.",
     ),
     "health": Preset(
         "equalized_odds",

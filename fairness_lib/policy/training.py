@@ -15,7 +15,8 @@ CHECKS = (
     "rows", "labels", "groups", "label_leak", "missing_labels", "group_counts", "label_counts",
     "label_rate_by_group", "label_rate_drift", "missingness_by_group",
     "unknown_group_share", "attribute_leak", "population_shares", "group_changes", "schema", "stale_rows",
-    "test_rows", "compatible_rules", "copied_rows", "repeated_people", "approved_only",
+    "test_rows", "compatible_rules", "copied_rows", "repeated_people", "approved_only", "unknown_codes",
+    "protected_features", "excluded_unlabelled", "undeclared_time",
 )  # fmt: skip
 # Training is meaningless when one of these fails, so no policy can soften them.
 FATAL_CHECKS = ("rows", "labels", "groups")

@@ -29,8 +29,12 @@ def setting(key: str, value: object, why: str = "") -> str:
     return f"{toml_key(key)} = {toml_value(value)}" + (f"  # {_one_line(why)}" if why else "")
 
 
-def comment(text: str) -> str:
-    return "\n".join(f"# {line}" for line in textwrap.wrap(_one_line(text), WIDTH, break_on_hyphens=False))
+def comment(text: str, *, bullet: bool = False) -> str:
+    first, rest = ("- ", "  ") if bullet else ("", "")
+    lines = textwrap.wrap(
+        _one_line(text), WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+    return "\n".join(f"# {line}" for line in lines)
 
 
 def _one_line(text: str) -> str:

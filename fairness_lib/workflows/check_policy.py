@@ -1,9 +1,7 @@
 """Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
 
 from fairness_lib.arrays import finite_or_none
-from fairness_lib.audit.engine import Tallies
-from fairness_lib.audit.power import rows_to_prove
-from fairness_lib.checks.representation import run_checks
+from fairness_lib.checks.representation import rows_needed, run_checks
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Profile, Readiness, RuleNeed
@@ -26,7 +24,7 @@ def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readine
             for name, column in dataset.groups.items()
             for group, rows in column.value_counts(sort=False).items()
         ],
-        "rules": rule_needs(policy, dataset.population(policy), dataset.audited_rows) if ready else [],
+        "rules": rule_needs(dataset, policy) if ready else [],
         "checks": checks,
         "notes": dataset.facts["notes"],
     }
@@ -38,6 +36,7 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
     The audit is run, and the rows are enough for each rule that they settle.
     """
     audit = audit_files(policy, snapshot)
+    held_back = [reason for rule in audit["rules"] for reason in rule.get("held_back", [])]
     return {
         "name": policy.name,
         "ready": True,
@@ -55,13 +54,13 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
             for rule in audit["rules"]
         ],
         "checks": [],
-        "notes": audit["notes"],
+        "notes": list(dict.fromkeys([*audit["notes"], *held_back])),
     }
 
 
-def rule_needs(policy: Policy, population: Tallies, available: int) -> list[RuleNeed]:
+def rule_needs(dataset: Dataset, policy: Policy) -> list[RuleNeed]:
     """Return the rows that each rule needs and has. `rows_needed` is null where no number would do."""
-    needs = [rows_to_prove(rule, population, policy.gate.standard()) for rule in policy.rule]
+    needs, available = rows_needed(dataset, policy, dataset.population(policy)), dataset.audited_rows
     return [
         {
             "description": rule.describe(),

@@ -1,35 +1,41 @@
-"""Drafts a policy from a table and a person's answers, and tries the draft on that table."""
+"""Completes a starter policy from a table, and tries it on that table."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from fairness_lib.checks.profile import label_leaks
+from fairness_lib.audit.comparisons import panels
+from fairness_lib.checks.leaks import LeakFinder
+from fairness_lib.checks.protected import trait_of
 from fairness_lib.checks.representation import essential_failures
-from fairness_lib.data.columns import read_labels
+from fairness_lib.data.columns import other_labels, read_labels
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.event_dates import NO_TIME, event_dates
 from fairness_lib.data.features import type_features
-from fairness_lib.data.ingest import prepare
+from fairness_lib.data.ingest import NothingToLearn, prepare
 from fairness_lib.data.repeated_people import people_in
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.policy.presets import Preset
 from fairness_lib.policy.schema import Policy
-from fairness_lib.policy.writing import comment, setting
+from fairness_lib.tables.dates import looks_like_dates
+from fairness_lib.tables.grouping import to_groups
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, read_header, read_table
 from fairness_lib.tables.sources import SourceFile
 from fairness_lib.tables.values import distinct
-from fairness_lib.text import match_key, tidy
+from fairness_lib.text import UNKNOWN, match_key, tidy
 from fairness_lib.workflows import column_roles
 from fairness_lib.workflows.check_policy import rule_needs
+from fairness_lib.workflows.policy_draft import Draft
 
 # A feature that alone gives the label this well is worth a second look.
 _SUSPICIOUS = 0.85
+# This is enough where its name, too, says that it comes after the decision.
+_SUSPICIOUS_AFTERMATH = 0.65
 
 
 def survey(
@@ -46,134 +52,188 @@ def survey(
     return table, spelling
 
 
-@dataclass
-class Draft:
-    """A starter policy: a person's answers, and what `complete` adds from the table."""
+def complete(draft: Draft, table: Table) -> None:
+    """Fill in what the table suggests. Raise where the policy would not run."""
+    with naming(table.origin):
+        _read_answers(draft, table)
+        _drop_protected(draft, table)
+        _drop_unusable(draft, table)
+        _find_people(draft, table)
+        policy, dataset = _tried(draft, table)
+        finder = LeakFinder(dataset)
+        _drop_twins(draft, table, policy, finder)
+        _drop_leaks(draft, policy, finder)
+        _find_time(draft, table, dataset)
+        _judge_small_groups(draft, dataset)
+        policy, dataset = _tried(draft, table)
+    _doubt_the_data(draft, table, dataset)
+    _doubt_the_rules(draft, policy, dataset)
 
-    name: str
-    sources: list[str]
-    spelling: FileFormat
-    label: str
-    favourable: list[str]
-    better: str | None
-    sensitive: list[str]
-    preset: Preset
-    id: str | None = None
-    cuts: dict[str, list[float]] = field(default_factory=dict)
-    dropped: dict[str, str] = field(default_factory=dict)
-    also_sensitive: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)
-    too_small: bool = False
 
-    def complete(self, table: Table) -> None:
-        """Fills in what the table suggests. Raises where the policy would not run."""
-        with naming(table.origin):
-            self._sort_columns(table)
-            self._find_people(table)
-            policy, dataset = self._tried(table)
-            if self._drop_leaks(policy, dataset):
-                policy, dataset = self._tried(table)
-        needs = rule_needs(policy, dataset.population(policy), dataset.audited_rows)
-        self.too_small = not all(need["enough"] for need in needs)
-        ruled_out = {*self.dropped, self.id, self.label, *self.sensitive}
-        for name in column_roles.likely_sensitive(table):
-            if name not in ruled_out:
-                cuts = column_roles.cut_points(table[name], self.preset.age_bands)
-                self.also_sensitive[name] = {"cut_at": cuts} if cuts else {}
+def _read_answers(draft: Draft, table: Table) -> None:
+    draft.label = table[draft.label].name
+    draft.favourable = _with_full_stops(draft.favourable, table[draft.label])
+    draft.sensitive = {
+        table[name].name: column_roles.attribute_for(table[name], draft.preset.age_bands)
+        for name in draft.sensitive
+    }
+    if draft.label in draft.sensitive:
+        raise InputError(f"{draft.label!r} cannot be both the label and a sensitive attribute.")
 
-    def _sort_columns(self, table: Table) -> None:
-        self.label = table[self.label].name
-        self.sensitive = list(dict.fromkeys(table[name].name for name in self.sensitive))
-        if self.label in self.sensitive:
-            raise InputError(f"{self.label!r} cannot be both the label and a sensitive attribute.")
-        self.favourable = _with_full_stops(self.favourable, table[self.label])
-        self.cuts = {
-            name: column_roles.cut_points(table[name], self.preset.age_bands) for name in self.sensitive
-        }
-        others = [name for name in table.frame if name not in (self.label, *self.sensitive)]
-        naming_rows = [name for name in others if column_roles.names_rows(table[name])]
-        self.id = column_roles.likely_id(table, naming_rows)
-        for name in others:
-            if name not in naming_rows:
-                try:
-                    type_features(table, [name], date_format=self.spelling.date_format)
-                except InputError as error:
-                    self.dropped[name] = str(error)
-            elif name != self.id:
-                self.dropped[name] = f"{name!r} looks like an id, a name or free text."
 
-    def _find_people(self, table: Table) -> None:
-        """Prefer a column that behaves like a person's id to one that only numbers the rows."""
-        if self.id and not table[self.id].is_unique:
-            return
-        policy = parse_policy(replace(self, id=None).text(), folder=Path())
-        people = people_in(table, policy, read_labels(table, policy.data, whole=False))
-        if people is None:
-            return
-        if self.id:
-            self.dropped[self.id] = f"{self.id!r} names rows, and several rows seem to be of one person."
-        self.id = people.column if people.column and table[people.column].notna().all() else None
-        if self.id:
-            self.dropped.pop(self.id, None)
-        else:
-            self.doubts.append(f"{people.sentence} Set id to a column that names the person in every row.")
+def _undecided(draft: Draft, table: Table) -> list[str]:
+    return [name for name in table.frame if name not in (draft.label, *draft.sensitive, *draft.dropped)]
 
-    def _tried(self, table: Table) -> tuple[Policy, Dataset]:
-        policy = parse_policy(self.text(), folder=Path())
+
+def _drop_protected(draft: Draft, table: Table) -> None:
+    traits: dict[str, list[str]] = {}
+    for name in _undecided(draft, table):
+        if trait := trait_of(table[name]):
+            traits.setdefault(trait, []).append(name)
+    for trait, names in traits.items():
+        why = f"{listing(names, 40)} {'looks' if len(names) == 1 else 'look'} sensitive ({trait})."
+        draft.dropped |= dict.fromkeys(names, why)
+    covered = {trait_of(table[name]) for name in draft.sensitive}
+    draft.unprotected = [trait for trait in traits if trait not in covered]
+    for name in column_roles.likely_sensitive(table):
+        if name in draft.dropped and trait_of(table[name]) not in covered:
+            draft.also_sensitive[name] = column_roles.attribute_for(table[name], draft.preset.age_bands)
+
+
+def _drop_unusable(draft: Draft, table: Table) -> None:
+    others = _undecided(draft, table)
+    naming_rows = [name for name in others if column_roles.names_rows(table[name])]
+    draft.id = column_roles.likely_id(table, naming_rows)
+    for name in others:
+        if name not in naming_rows:
+            try:
+                type_features(table, [name], date_format=draft.spelling.date_format)
+            except InputError as error:
+                draft.dropped[name] = str(error)
+        elif name != draft.id:
+            draft.dropped[name] = f"{name!r} looks like an id, a name or free text."
+
+
+def _find_people(draft: Draft, table: Table) -> None:
+    """Prefer a column that behaves like a person's id to one that only numbers the rows."""
+    if draft.id and not table[draft.id].is_unique:
+        return
+    policy = parse_policy(replace(draft, id=None).text(), folder=Path())
+    people = people_in(table, policy, read_labels(table, policy.data, whole=False))
+    if people is None:
+        return
+    if draft.id:
+        draft.dropped[draft.id] = f"{draft.id!r} names rows, and several rows seem to be of one person."
+    draft.id = people.column if people.column and table[people.column].notna().all() else None
+    if draft.id:
+        draft.dropped.pop(draft.id, None)
+    else:
+        draft.doubts.append(f"{people.sentence} Set id to a column that names the person in every row.")
+
+
+def _tried(draft: Draft, table: Table) -> tuple[Policy, Dataset]:
+    policy = parse_policy(draft.text(), folder=Path())
+    try:
         dataset, _ = prepare(policy, table)
-        for problem in essential_failures(dataset, policy):
-            raise InputError(f"no model could be trained. {problem}")
-        return policy, dataset
+    except NothingToLearn:
+        raise InputError(" ".join(["no column is left to learn from.", *draft.drop_notes()])) from None
+    for problem in essential_failures(dataset, policy):
+        raise InputError(f"no model could be trained. {problem}")
+    return policy, dataset
 
-    def _drop_leaks(self, policy: Policy, dataset: Dataset) -> bool:
-        strengths = label_leaks(dataset, policy.kind)
-        leaks = strengths[strengths > policy.checks.max_leak]
-        leaks = leaks if len(leaks) < dataset.features.shape[1] else leaks[:0]
-        for name, strength in strengths[strengths > _SUSPICIOUS].items():
-            finding = f"{name!r} alone gives the label ({strength:.0%})"
-            if name in leaks:
-                self.dropped[name] = f"{finding}, so it is probably known only afterwards."
-            else:
-                self.doubts.append(f"{finding}. Drop it if it is known only afterwards.")
-        return bool(len(leaks))
 
-    def notes(self) -> list[str]:
-        """What a person should look at before relying on the policy."""
-        notes = [f"Dropped: {why}" for why in self.dropped.values() if why] + self.doubts
-        notes += [f"{self.id!r} is taken to be a person's id."] if self.id else []
-        notes += [f"{name!r} looks sensitive, and is still a feature." for name in self.also_sensitive]
-        notes += [f"{name!r} is cut into groups at {cuts}." for name, cuts in self.cuts.items() if cuts]
-        if self.too_small:
-            notes.append("The test rows are too few to prove every rule. `fairgate check` says how many do.")
-        return notes
+def _drop_twins(draft: Draft, table: Table, policy: Policy, finder: LeakFinder) -> None:
+    """Drop each feature that gives away a sensitive attribute, or a protected column that was dropped."""
+    found = finder.of_groups(policy)
+    for name in draft.dropped:
+        if name in table and trait_of(column := table[name]) and column.notna().mean() > 0.5:
+            try:
+                if looks_like_dates(column):
+                    column = type_features(table, [name], date_format=draft.spelling.date_format)[0][name]
+                attribute = column_roles.attribute_for(column, draft.preset.age_bands)
+                groups = pd.Series(to_groups(column, attribute))
+            except InputError:
+                continue  # What cannot be read as groups has no twin to find.
+            found[name] = finder.of_column(groups, column if attribute.cut_at else None)
+    limit = policy.checks.max_leak
+    for name, twins in found.items():
+        for twin in twins:
+            if twin.exceeds(limit):
+                why = f"{twin.feature!r} all but equals {name!r} ({twin.evidence(limit)})."
+                draft.dropped.setdefault(twin.feature, why)
 
-    def text(self) -> str:
-        lines = [setting("name", self.name), "\n[data]", *self._data(), "\n[sensitive]  # never features"]
-        lines += [setting(name, {"cut_at": cuts} if cuts else {}) for name, cuts in self.cuts.items()]
-        lines += [
-            f"# {setting(name, keys, 'looks sensitive; a feature until it is listed here')}"
-            for name, keys in self.also_sensitive.items()
-        ]
-        for place, name in enumerate(self.sensitive):
-            lines += ["", *([] if place else [comment(self.preset.why)]), "[[rule]]"]
-            lines += [setting("metric", self.preset.metric), setting("by", [name])]
-            lines.append(setting(*self.preset.limit))
-        if self.too_small:
-            lines += ["\n[gate]", f"# {setting('evidence', 'cross_fit', 'audits every row, for small data')}"]
-        return "\n".join(lines) + "\n"
 
-    def _data(self) -> list[str]:
-        lines = [setting("source", self.sources, "relative to this file")]
-        lines += [setting(*pair) for pair in self.spelling.model_dump(exclude_defaults=True).items()]
-        lines.append(setting("label", self.label))
-        if self.better:
-            lines.append(setting("better", self.better, "the direction that helps a person"))
-        if self.favourable:
-            lines.append(setting("favourable", self.favourable, "who should get the decision that helps"))
-        if self.id:
-            lines.append(setting("id", self.id, "rows of one id stay on one side of the split"))
-        lines += [comment(why) for why in (*self.dropped.values(), *self.doubts) if why]
-        return [*lines, setting("drop", list(self.dropped), "every other column is a feature")]
+def _drop_leaks(draft: Draft, policy: Policy, finder: LeakFinder) -> None:
+    limit = policy.checks.max_leak
+    measured = [leak for leak in finder.of_label(policy) if leak.feature not in draft.dropped]
+    leaks = [
+        leak
+        for leak in measured
+        if leak.exceeds(limit)
+        or (leak.strength > _SUSPICIOUS_AFTERMATH and column_roles.sounds_like_aftermath(leak.feature))
+    ]
+    for leak in measured:
+        finding = f"{leak.feature!r} alone gives the label ({leak.evidence(limit)})"
+        if leak in leaks and len(leaks) < len(measured):
+            draft.dropped[leak.feature] = f"{finding}, so it is probably known only afterwards."
+        elif leak in leaks or leak.strength > _SUSPICIOUS:
+            draft.doubts.append(f"{finding}. Drop it if it is known only afterwards.")
+    for leak in (leak for leak in leaks if leak.strength > limit and leak.feature in draft.dropped):
+        for name in finder.beside(leak):
+            draft.dropped.setdefault(name, f"{name!r} goes with {leak.feature!r}, which gives the label.")
+
+
+def _find_time(draft: Draft, table: Table, dataset: Dataset) -> None:
+    """Take a date as the rows' time, and drop its copies, unless no other feature would be left."""
+    left = [feature for feature in dataset.schema.features if feature.name not in draft.dropped]
+    dates = [feature.name for feature in left if feature.kind == "date"]
+    events = event_dates({name: dataset.features[name].to_numpy(float) for name in dates})
+    if time := column_roles.likely_time(table, events):
+        same = [name for name in dates if dataset.features[name].equals(dataset.features[time])]
+        if len(same) < len(left):
+            draft.time = time
+            draft.dropped |= {name: f"{name!r} repeats {time!r}." for name in same if name != time}
+    if events and not draft.time:
+        draft.doubts.append(f"There are dates in {listing(events)}. {NO_TIME}")
+
+
+def _judge_small_groups(draft: Draft, dataset: Dataset) -> None:
+    """Name the second group of an attribute whose rule would otherwise have nothing to compare."""
+    for name, groups in dataset.groups.items():
+        if len(large := column_roles.large_groups(groups)) < 2:
+            largest = groups.value_counts().drop(UNKNOWN, errors="ignore").index[:2]
+            draft.must_judge[str(name)] = [group for group in largest if group not in large]
+
+
+def _doubt_the_data(draft: Draft, table: Table, dataset: Dataset) -> None:
+    features = dataset.schema.names
+    draft.doubts.append(
+        "Every feature is known when the decision is made, and may lawfully be used: "
+        f"{listing(features, 30)}."
+    )
+    if late := [name for name in features if column_roles.sounds_like_aftermath(name)]:
+        draft.doubts.append(f"By the name, {listing(late)} may be known only afterwards.")
+    if draft.favourable:
+        draft.doubts += other_labels(table[draft.label][(dataset.targets["label"] == 0).to_numpy()])
+    if draft.preset.refused and dataset.labelled.all():
+        draft.doubts.append(f"Every row has an outcome. {draft.preset.refused}")
+    for name, attribute in draft.sensitive.items():
+        groups = [group for group in dataset.groups[name].cat.categories if group != UNKNOWN]
+        if len(groups) > 2 and not attribute.cut_at and all(group.isdigit() for group in groups):
+            draft.doubts.append(f'{name!r} holds codes. List under its missing any that means "unknown".')
+
+
+def _doubt_the_rules(draft: Draft, policy: Policy, dataset: Dataset) -> None:
+    population, needs = dataset.population(policy), rule_needs(dataset, policy)
+    draft.too_small = any(need["rows_needed"] and not need["enough"] for need in needs)
+    for rule in policy.rule:
+        tally = population[rule.by, ()]
+        for _, _, panel in panels(rule, tally, tally, policy.gate.standard()):
+            if panel.obstacles:
+                draft.doubts.append(
+                    f"The rule by {rule.by[0]!r} can fail, but not pass. {' '.join(panel.obstacles)} "
+                    "Record the group for more people, join small groups, or waive the rule at approval."
+                )
 
 
 def name_from(source: str) -> str:

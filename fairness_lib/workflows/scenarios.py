@@ -1,6 +1,7 @@
 """The simulator's scenarios, each with a policy that fits its columns."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,9 @@ from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.section import Value
 from fairness_lib.policy.writing import comment, setting
 from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
+from fairness_lib.workflows.outputs import require_replaceable
+
+_SIMULATED = "Simulated data:"
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Scenario:
     def policy_text(self, source: str, settings: Mapping[str, float]) -> str:
         described = ", ".join(f"{name} {value}" for name, value in settings.items())
         lines = [
-            comment(f"Simulated data: {described}."),
+            comment(f"{_SIMULATED} {described}."),
             setting("name", self.name),
             "\n[data]",
             setting("source", source),
@@ -60,15 +64,37 @@ class Scenario:
         return "\n".join(lines) + "\n"
 
     def write(
-        self, folder: Path, given: Mapping[str, float], *, rows: int, seed: int, force: bool = False
+        self,
+        folder: Path,
+        given: Mapping[str, float],
+        *,
+        rows: int,
+        seed: int,
+        store: str,
+        force: bool = False,
     ) -> tuple[Path, Path]:
         """Write simulated data and a policy for it into a folder, and return their paths."""
         settings = {"rows": rows, "seed": seed, **self.settings(given)}
         data, policy = folder / f"{self.name}.csv", folder / f"{self.name}.toml"
         refuse_overwrite([data, policy], force=force)
-        write_table(data, [self.generate(**settings)])
+        frame = self.generate(**settings)
+        require_replaceable(data, lambda path: _has_columns_of(frame, path), force=force, store=store)
+        require_replaceable(policy, _is_simulated_policy, force=force, store=store)
+        write_table(data, [frame])
         write_bytes(policy, self.policy_text(data.name, settings).encode())
         return data, policy
+
+
+def _has_columns_of(frame: pd.DataFrame, path: Path) -> bool:
+    """Return whether a file has a simulated frame's columns, however many of the numbered ones."""
+    ours, theirs = (
+        {re.sub(r"\d+$", "", name) for name in each} for each in (frame, pd.read_csv(path, nrows=0))
+    )
+    return ours == theirs
+
+
+def _is_simulated_policy(path: Path) -> bool:
+    return path.read_bytes().startswith(f"# {_SIMULATED}".encode())
 
 
 _LOANS = {"label": "repaid", "favourable": ["yes"], "row_id": "applicant"}

@@ -65,13 +65,14 @@ def test_init_turns_an_untidy_file_into_a_policy_that_check_accepts():
         "label": "repaid",
         "favourable": ["yes"],
         "id": "CustomerID",
-        "drop": ["remark", "written_off"],
+        "time": "applied",
+        "drop": ["race", "remark", "written_off"],
     }
     assert policy["sensitive"] == {"sex": {}, "age": {"cut_at": [25, 62]}}
     assert "'race' looks sensitive" in done.out
     checked = fairgate("check", "policies/loans.toml", "--json")
     assert checked.status == 0
-    assert [each["name"] for each in checked.json["features"]] == ["applied", "income", "race", "town"]
+    assert [each["name"] for each in checked.json["features"]] == ["income", "town"]
     assert not Path(".fairgate").exists()
 
 

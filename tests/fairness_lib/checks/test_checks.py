@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fairness_lib.checks.drift import drift_table
 from fairness_lib.checks.expectations import Validator
-from fairness_lib.checks.profile import drift_table, profile_of
+from fairness_lib.checks.profile import profile_of
 from fairness_lib.checks.representation import run_checks
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import CHECKS
@@ -60,7 +61,7 @@ def test_what_makes_training_meaningless_fails(name, frame, data):
 def test_each_fault_of_representation_warns():
     frame = changed("sex", EVERY < 30, "other").assign(title=lambda each: each["sex"].str.upper())
     frame["repaid"] = frame["repaid"].mask(FEMALE & (EVERY % 2 == 0), "no").mask(EVERY >= 5990)
-    frame["income"] = frame["income"].mask(FEMALE & (EVERY % 4 == 0))
+    frame["income"] = frame["income"].mask(FEMALE & (EVERY % 4 == 1))
     found = troubles(frame, live=profile(FRAME), sensitive={"sex": {"population": {"female": 0.7}}})
     said = {
         "group_counts": "sex other has 30",
@@ -72,6 +73,7 @@ def test_each_fault_of_representation_warns():
         "missingness_by_group": "missing for female, 0% for male",
         "missing_labels": "10 rows",
         "attribute_leak": "title gives sex",
+        "protected_features": "title (sex)",
         "schema": "title (category) is new",
     }
     assert found.keys() == said.keys()
