@@ -15,8 +15,8 @@ MAX_EXPANSION = 200
 EXPANSION_FLOOR_BYTES = 2**28
 # Of a Parquet file that is read whole. A few megabytes can hold billions of equal cells.
 MAX_CELLS = 2 * 10**9
-# A workbook cannot be streamed, so it is read whole.
-MAX_WORKBOOK_BYTES = 2**30
+# Of a file that cannot be read in pieces, such as a workbook.
+MAX_WHOLE_BYTES = 2**30
 
 
 def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:

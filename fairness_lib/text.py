@@ -6,6 +6,8 @@ import unicodedata
 UNKNOWN = "(unknown)"
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?")
+# Full-width letters, digits and signs, and half-width kana, as East Asian keyboards type them.
+OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
 _TRUTH = {"true": "1", "false": "0"}
 _URL_SECRET = re.compile(r"(?<=://)([^/\s:@]*):[^/\s]*@")
 _URL_QUERY = re.compile(r"(\w://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
@@ -21,8 +23,19 @@ def tidy(value: object) -> str:
     return text
 
 
+def usual_width(text: str) -> str:
+    """Return text with "Ｆ" as "F". Other look-alikes, such as "²" and "2", stay apart."""
+    return OTHER_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+
+
 def match_key(value: object) -> str:
-    """Return the key by which names and values match: case and spacing aside, and true equal to 1."""
+    """Return the key by which names and values match: case, spacing and width aside, and true equal to 1."""
+    text = str(value)
+    return stable_key(text if text.isascii() else usual_width(text))
+
+
+def stable_key(value: object) -> str:
+    """Return `match_key` with widths kept apart. Rows are split by its hash, so it must never change."""
     key = tidy(value).casefold()
     return _TRUTH.get(key, key)
 

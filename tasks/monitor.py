@@ -13,7 +13,7 @@ from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.places import require_reachable
-from fairness_lib.tables.sources import Snapshot, SourceFile
+from fairness_lib.tables.sources import Snapshot, SourceFile, with_rows
 from fairness_lib.workflows.monitor import monitor_window, version_that_saw
 
 
@@ -47,8 +47,8 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
     """
     if (live := model_of(store, policy.name).live) is None:
         return []
-    labels = wait_until_settled(policy, policy.monitor.labels)
-    files = [file for file in wait_until_settled(policy, policy.monitor.source) if file not in labels]
+    labels = with_rows(wait_until_settled(policy, policy.monitor.labels))
+    files = with_rows([f for f in wait_until_settled(policy, policy.monitor.source) if f not in labels])
     shared = {
         "labels": [file.digest() for file in labels],
         "policy": policy.record(),

@@ -1,22 +1,51 @@
-"""The tables of New York City's Local Law 144 (6 RCNY 5-301), from plain counts of people."""
+"""The tables of New York City's Local Law 144 (6 RCNY 5-301), from counts of people."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
-from fairness_lib.arrays import finite_or_none
-from fairness_lib.audit.counts import Tally, count_rows
+from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.audit.judged_groups import find_group
-from fairness_lib.audit.rates import RATES, divide
-from fairness_lib.audit.rows import AuditRows, Name, is_known, spoken
+from fairness_lib.audit.rates import divide
+from fairness_lib.audit.rows import AuditRows, Division, Name, is_known, spoken
 from fairness_lib.errors import InputError
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import Ll144Row, Ll144Table
+from fairness_lib.text import tidy
 
 # The law lets a category under this share be left out of the ratios.
 MAY_LEAVE_OUT = 0.02
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What the tables need to know beyond the audited rows.
+
+    `ids` has a key for each row's person. `weights` are as the file has them, not scaled.
+    """
+
+    ids: Array | None = None
+    weights: Array | None = None
+    median: float | None = None
+
+    def notes(self) -> list[str]:
+        """Return sentences on how the figures were counted."""
+        notes = []
+        if self.median is not None:
+            of = "the rows" if self.weights is None else "the rows, unweighted"
+            notes.append(f"Selected means a score above {tidy(f'{self.median:.12g}')}, the median of {of}.")
+        if self.ids is not None:
+            notes.append("A person counts once in a category, and as selected if any of their rows there is.")
+        if self.weights is not None:
+            each = "row" if self.ids is None else "person"
+            notes.append(
+                f"The figures are weighted: each {each} stands for as many people as the weight says."
+            )
+        return notes
 
 
 def require_countable(policy: Policy) -> None:
@@ -33,49 +62,65 @@ def require_countable(policy: Policy) -> None:
             )
 
 
-def ll144_tables(rows: AuditRows, policy: Policy) -> list[Ll144Table]:
+def ll144_tables(rows: AuditRows, policy: Policy, basis: Basis) -> list[Ll144Table]:
     """Return tables of selection rates and impact ratios, by each attribute and each pair of them.
 
     Those for everyone come first, then those in each stratum that a rule is within.
     """
     names = list(policy.sensitive)
-    scoring = policy.decisions is not None and policy.decisions.favourable_from == "median"
     return [
         {
-            "title": f"{'Scoring' if scoring else 'Selection'} rates by {' and '.join(by)}"
+            "title": f"{'Selection' if basis.median is None else 'Scoring'} rates by {' and '.join(by)}"
             + (f", {spoken(within)}: {spoken(stratum)}" if within else ""),
             "by": list(by),
             "stratum": list(stratum),
             "rows": lines,
             "unknown": unknown,
+            "median": basis.median,
+            "notes": basis.notes(),
         }
         for within in dict.fromkeys([(), *(rule.within for rule in policy.rule)])
         for by in [*combinations(names, 1), *combinations(names, 2)]
         if not set(by) & set(within)
-        for stratum, lines, unknown in _tables(count_rows(rows, by, within), by, policy)
+        for stratum, lines, unknown in _tables(rows, basis, by, within, policy)
     ]
 
 
-def _tables(tally: Tally, by: tuple[str, ...], policy: Policy) -> Iterator[tuple[Name, list[Ll144Row], int]]:
+def _people(rows: AuditRows, basis: Basis, division: Division) -> tuple[Array, Array]:
+    """Return the numbers of people and of those selected, indexed [stratum, group]."""
+    places, chosen = division.codes, rows.outcomes
+    weights = rows.repeats if basis.weights is None else basis.weights
+    if basis.ids is not None:
+        table = pd.DataFrame({"chosen": chosen, "weight": 1.0 if weights is None else weights})
+        each = table.groupby([places, basis.ids]).agg({"chosen": "max", "weight": "mean"})
+        places = each.index.get_level_values(0).to_numpy()
+        chosen, weights = each["chosen"].to_numpy(), each["weight"].to_numpy()
+    counts = np.bincount(2 * places + chosen, weights, 2 * division.size).reshape(len(division.strata), -1, 2)
+    return counts.sum(2), counts[..., 1]
+
+
+def _tables(
+    audited: AuditRows, basis: Basis, by: tuple[str, ...], within: tuple[str, ...], policy: Policy
+) -> Iterator[tuple[Name, list[Ll144Row], int]]:
     """Yield each stratum, the lines of its table, and its number of people of unknown category."""
-    named = np.zeros(len(tally.groups), bool)
+    division = audited.divide(by, within)
+    named = np.zeros(len(division.groups), bool)
     for name in (name for rule in policy.rule if rule.by == by for name in rule.must_judge):
-        named |= find_group(name, tally.groups)
-    least, known = min(policy.gate.min_group_share, MAY_LEAVE_OUT), is_known(tally.groups)
-    for stratum, counts in zip(tally.strata, tally.counts, strict=True):
-        sizes, selected = counts.sum(1), counts[:, RATES["selection_rate"].hits].sum(1)
+        named |= find_group(name, division.groups)
+    least, known = min(policy.gate.min_group_share, MAY_LEAVE_OUT), is_known(division.groups)
+    for stratum, sizes, selected in zip(division.strata, *_people(audited, basis, division), strict=True):
         rates, present = divide(selected, sizes), known & (sizes > 0)
         kept = present & (named | (sizes >= least * sizes.sum() * (1 - 1e-12)))
         ratios = divide(rates, rates[kept].max(initial=0))
         rows: list[Ll144Row] = [
             {
-                "group": list(tally.groups[g]),
-                "rows": int(sizes[g]),
-                "selected": int(selected[g]),
+                "group": list(division.groups[g]),
+                "rows": round(sizes[g]),
+                "selected": round(selected[g]),
                 "rate": float(rates[g]),
                 "impact_ratio": finite_or_none(ratios[g]) if kept[g] else None,
                 "excluded": not kept[g],
             }
             for g in np.flatnonzero(present)
         ]
-        yield stratum, rows, int(sizes[~known].sum())
+        yield stratum, rows, round(sizes[~known].sum())

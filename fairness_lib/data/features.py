@@ -16,7 +16,7 @@ from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, Wr
 from fairness_lib.tables.dates import DateReader, DateStyle, day_text, looks_like_dates, to_days
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
-from fairness_lib.text import match_key, tidy
+from fairness_lib.text import match_key, stable_key, tidy
 
 # A rarer value teaches nothing, and could name a person in the bundle.
 MIN_CATEGORY_ROWS = 5
@@ -41,9 +41,8 @@ def type_features(
                 span = " to ".join(day_text(each)[:4] for each in (np.nanmin(days), np.nanmax(days)))
                 table.notes.append(f"In {name!r}, two-digit years were read as {span}.")
         elif free and looks_numeric(column):
-            columns[name] = to_numbers(column, "; for codes, list the column under categorical").astype(
-                np.float32
-            )
+            remedy = "; for codes, list the column under categorical"
+            columns[name] = to_numbers(column, remedy, widen=False).astype(np.float32)
         elif (found := len(distinct(column)[1])) > MAX_CATEGORIES:
             raise InputError(
                 f"column {name!r} has {found:,} different values, and the limit is {MAX_CATEGORIES:,}. "
@@ -112,15 +111,15 @@ class Feature:
     def encode(self, column: pd.Series) -> Array:
         """Return the codes of a column whose numbers are spelled plainly. A date may be a count of days."""
         if self.kind == "number":
-            return to_numbers(column)
+            return to_numbers(column, widen=False)
         if self.kind == "date":
-            return to_numbers(column) if is_numeric(column) else to_days(column, None)
+            return to_numbers(column, widen=False) if is_numeric(column) else to_days(column, None)
         codes, values = distinct(column)
         return spread(np.array([self.code_of(value) for value in values], np.float32), codes, np.nan)
 
     def code_of(self, value: object) -> int:
         """Return a category's code."""
-        if (code := self._codes.get(match_key(value))) is not None:
+        if (code := self._codes.get(stable_key(value), self._codes.get(match_key(value)))) is not None:
             return code
         return self._synonyms.get(tidy(value).casefold(), len(self.categories))
 
@@ -128,7 +127,9 @@ class Feature:
     def _codes(self) -> dict[str, int]:
         # A spreadsheet strips the zeros from a code such as 02134.
         stripped = {name.lstrip("0") or "0": i for i, name in enumerate(self.categories) if name.isdigit()}
-        return stripped | {match_key(name): i for i, name in enumerate(self.categories)}
+        # A model of the first release may know "Ａ" and "A" as two categories.
+        keyed = {key(name): i for key in (match_key, stable_key) for i, name in enumerate(self.categories)}
+        return stripped | keyed
 
     @cached_property
     def _synonyms(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.tables.values import distinct, is_among, is_numeric, spread
-from fairness_lib.text import match_key
+from fairness_lib.text import stable_key
 
 FOLDS = 5
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -39,13 +39,13 @@ def id_keys(column: pd.Series) -> Array:
 def content_keys(features: pd.DataFrame) -> Array:
     """Return a key for each row, hashed from its features and the number of equal rows before it."""
     keys = np.zeros(len(features), np.uint64)
-    for name in sorted(features, key=match_key):
+    for name in sorted(features, key=stable_key):
         if is_numeric(column := features[name]):
             keys = mix(keys, hash_numbers(column.to_numpy()))
         else:
             codes, values = distinct(column)
             keys = mix(
-                keys, spread(pd.util.hash_array(np.array(list(map(match_key, values)), object)), codes, 0)
+                keys, spread(pd.util.hash_array(np.array(list(map(stable_key, values)), object)), codes, 0)
             )
     copies, repeated = np.zeros(len(keys), np.int64), pd.Series(keys).duplicated().to_numpy()
     copies[repeated] = pd.Series(keys[repeated]).groupby(keys[repeated], sort=False).cumcount() + 1

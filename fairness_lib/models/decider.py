@@ -48,7 +48,8 @@ class Grouping:
         keys = [
             np.array([match_key(name) for name in groups[each].cat.categories]) for each in self.attributes
         ]
-        for code, name in enumerate(self.names):
+        # A model of the first release may have "F" and then "Ｆ". The first stands for both.
+        for code, name in reversed(list(enumerate(self.names))):
             matches = (
                 (own == match_key(part))[groups[each].cat.codes]
                 for each, own, part in zip(self.attributes, keys, name, strict=True)

@@ -11,7 +11,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import Refusal
 from fairness_lib.registry.lifecycle import Run
 from fairness_lib.storage.store import Store
-from fairness_lib.text import match_key
+from fairness_lib.text import stable_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,7 +96,7 @@ def _views(features: "pd.DataFrame") -> Iterator[tuple[Array, Array]]:
     """Yield a hash of some columns' names with the rows' hashes in them. Sums let one column be taken out."""
     from pandas.util import hash_array, hash_pandas_object
 
-    names = hash_array(np.array([match_key(name) for name in features], object))
+    names = hash_array(np.array([stable_key(name) for name in features], object))
 
     def cells(place: int) -> Array:
         return hash_array(hash_pandas_object(features.iloc[:, place], index=False).to_numpy() ^ names[place])

@@ -6,14 +6,21 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairness_lib.arrays import Array
 from fairness_lib.policy.section import Value
-from fairness_lib.text import match_key
+from fairness_lib.text import OTHER_WIDTH, match_key, usual_width
 
 _SPACING = " \u00a0\u202f'’"
+_PERCENT = "(?:[ \u00a0\u202f]?%)?"
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
-_WITH_COMMA = rf"^[+-]?(?:{_GROUPED.format(marks='.' + _SPACING)}(?:,\d+)?|\d*,\d+(?:[eE][+-]?\d+)?)$"
-_WITH_POINT = rf"^[+-]?(?:{_GROUPED.format(marks=',' + _SPACING)}(?:\.\d+)?|\d*\.\d+(?:[eE][+-]?\d+)?)$"
+_WITH_COMMA = (
+    rf"^[+-]?(?:{_GROUPED.format(marks='.' + _SPACING)}(?:,\d+)?|\d*,\d+(?:[eE][+-]?\d+)?){_PERCENT}$"
+)
+_WITH_POINT = (
+    rf"^[+-]?(?:{_GROUPED.format(marks=',' + _SPACING)}(?:\.\d+)?|\d*\.\d+(?:[eE][+-]?\d+)?){_PERCENT}$"
+)
 NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
+_QUANTITY = f"{NUMBER[:-1]}{_PERCENT}$"
 _THREE_PLACES = re.compile(r"-?\d+[.,]\d{3}")
 _SAMPLE_CELLS = 2048
 _EXACT_BELOW = 1e15
@@ -46,7 +53,10 @@ def clean(
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         codes = [float(key) for key in listed if re.match(NUMBER, key)]
         if codes or pa.types.is_floating(column.type):
-            absent = pc.is_in(column.cast(pa.float64(), safe=False), pa.array([*codes, float("nan")]))
+            # A code is rounded as the column's own numbers were.
+            stored = pa.array([*codes, float("nan")])
+            stored = stored.cast(column.type, safe=False) if pa.types.is_floating(column.type) else stored
+            absent = pc.is_in(column.cast(pa.float64(), safe=False), stored.cast(pa.float64()))
             column = pc.if_else(absent, None, column)
     if not (
         verbatim
@@ -60,7 +70,7 @@ def clean(
     values = pc.utf8_trim(column.dictionary.cast(pa.string()), " \t\r\n\u00a0\u202f\u200b\ufeff")
     if not verbatim:
         values = plain_numbers(values, decimal)
-    keys = pc.utf8_lower(values)
+    keys = pc.utf8_lower(_usual_width(values) if listed else values)
     if any(re.match(NUMBER, key) for key in listed):
         keys = pc.replace_substring_regex(keys, r"\.0+$", "")
     absent = pc.is_in(keys, pa.array(["", *listed, *(str(value).strip().lower() for value in missing)]))
@@ -70,6 +80,40 @@ def clean(
 def beyond_doubt(number: str) -> str:
     """Return the text of a number that was stored as one, spelled so that 1.234 cannot mean 1234."""
     return f"{number}e0" if _THREE_PLACES.fullmatch(number) else number
+
+
+class WrittenNumber(str):
+    """A number as JSON has it, so that a long one loses no digit."""
+
+
+def cells_as_text(cells: Iterable[object], raw: bool, decimal: str | None = None) -> pa.Array:
+    """Return cells as text. In a `raw` column, what was stored as a number can be read in one way only."""
+    texts = (
+        beyond_doubt(cell_text(cell, decimal))
+        if raw and isinstance(cell, float | WrittenNumber)
+        else cell_text(cell, decimal)
+        for cell in cells
+    )
+    return pa.array(texts, pa.string())
+
+
+def cell_text(cell: object, decimal: str | None = None) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal or ".")
+    return "" if cell is None else str(cell)
+
+
+def as_floats(text: pa.Array) -> Array:
+    """Return plainly spelled numbers as floats, and NaN for any other text. 70.5% is 70.5."""
+    text = _usual_width(text)
+    numbers = pc.if_else(pc.match_substring_regex(text, _QUANTITY), text, None)
+    return pc.utf8_trim(numbers, f"+%{_SPACING}").cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _usual_width(text: pa.Array) -> pa.Array:
+    if not pc.any(pc.match_substring_regex(text, OTHER_WIDTH.pattern)).as_py():
+        return text
+    return pa.array([cell and usual_width(cell) for cell in text.to_pylist()], pa.string())
 
 
 def as_numbers(column: pa.Array, missing: Sequence[Value] = ()) -> pa.Array:

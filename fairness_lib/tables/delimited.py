@@ -17,7 +17,7 @@ from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION, MAX_LINE_B
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.tables.cells import decimal_mark
 from fairness_lib.tables.headers import Request, Start, find_start
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.text import count
 
 _SEPARATORS = ",;\t| "
@@ -31,12 +31,21 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * _PIECE))
 
 @dataclass
 class RawTable:
-    """A file's header, and its rows in pieces. The notes are complete once the pieces are used up."""
+    """A file's header, and its rows in pieces. The notes are complete once the pieces are used up.
+
+    Pieces are text, with a column for each name of the header. `typed` ones name theirs, and may leave out
+    what was not asked for.
+    """
 
     header: list[str]
     pieces: Iterator[pa.Table]
     decimal: str | None
     notes: list[str]
+    typed: bool = False
+
+
+def codec_of(encoding: str) -> str:
+    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 @contextmanager
@@ -68,7 +77,7 @@ def text_pieces(file: SourceFile, encoding: str) -> Iterator[Iterator[str]]:
             yield piece
 
     with file.open() as stream:
-        yield pieces(io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding))
+        yield pieces(io.TextIOWrapper(stream, encoding=codec_of(encoding)))
 
 
 def _until_quote_closes(text: io.TextIOWrapper) -> str:

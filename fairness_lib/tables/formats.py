@@ -1,175 +1,114 @@
-"""Reads Parquet, workbooks and JSON Lines."""
+"""Opens a file by its ending, and names a format that fairgate does not read."""
 
-import io
-import json
+import csv
+import lzma
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import pyarrow as pa
-from pyarrow import parquet
 
-from fairness_lib.errors import InputError, listing, suggestion
-from fairness_lib.limits import MAX_CELLS, MAX_WORKBOOK_BYTES
+from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.tables.cells import beyond_doubt, decimal_mark
-from fairness_lib.tables.delimited import RawTable, text_pieces
-from fairness_lib.tables.headers import Request, find_start
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.columnar import open_arrow, open_parquet
+from fairness_lib.tables.delimited import RawTable, open_delimited
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.json_rows import open_json
+from fairness_lib.tables.source_file import ARROW, JSON, PARQUET, STATISTICAL, WORKBOOKS, SourceFile
+from fairness_lib.tables.statistical import open_statistical
+from fairness_lib.tables.workbooks import open_workbook
 from fairness_lib.text import count
 
-BATCH_ROWS = 2**19
-_JsonObject = dict[str, object]
+# Each format's endings, and how its files start. The start only words a refusal, and never picks a reader.
+_READ = {
+    "Parquet": (".parquet", b"PAR1"),
+    "Arrow": (".arrow", b"ARROW1"),
+    "ORC": (".orc", b"ORC"),
+    "SPSS": (".sav", b"$FL"),
+    "Stata": (".dta", b"<stata_dta>"),
+    "gzip": (".gz", b"\x1f\x8b"),
+    "a workbook or an archive": (".xlsx or .zip", b"PK\x03\x04"),
+    "a workbook": (".xls", b"\xd0\xcf\x11\xe0"),
+}
+_NOT_READ = {
+    "Avro": ((".avro",), (b"Obj\x01",)),
+    "R's data format": ((".rds", ".rda", ".rdata"), (b"RDX", b"X\n\0")),
+    "a Python pickle": ((".pkl", ".pickle", ".joblib"), (b"\x80\x04", b"\x80\x05")),
+    "HDF5": ((".h5", ".hdf", ".hdf5"), (b"\x89HDF",)),
+    "NumPy's format": ((".npy", ".npz"), (b"\x93NUMPY",)),
+    "a database": ((".sqlite", ".sqlite3", ".duckdb", ".mdb", ".accdb", ".dbf"), (b"SQLite format",)),
+    "a document": ((".pdf", ".docx", ".numbers", ".html", ".htm", ".xml"), (b"%PDF",)),
+    "an archive": ((".tar", ".tgz", ".7z", ".rar"), (b"7z\xbc\xaf", b"Rar!")),
+}
+_DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
 @contextmanager
-def open_parquet(
-    file: SourceFile, request: Request, row_groups: Sequence[int] | None = None
+def open_table(
+    file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None = None
 ) -> Iterator[RawTable]:
-    with file.open() as stream:
-        schema = parquet.read_schema(stream)
-        names = [name for name in schema.names if not name.startswith("__index_level_")]
-        used = list(
-            dict.fromkeys(names[i] for places in request.select(names, file.name).values() for i in places)
-        )
-        header = [name for wanted in used for name in schema.names if name == wanted]
-        for field in schema:
-            if field.name in used and pa.types.is_nested(field.type):
-                raise InputError(
-                    f"{file.name}: column {field.name!r} holds lists or records. Flatten or drop it.",
-                    keys=("drop",),
-                )
-        texts = [f.name for f in schema if f.name in used and f.type in (pa.string(), pa.large_string())]
-        reader = parquet.ParquetFile(stream, read_dictionary=texts, pre_buffer=False, buffer_size=2**20)
-        batches = (
-            batch
-            for group in (range(reader.num_row_groups) if row_groups is None else row_groups)
-            for batch in reader.iter_batches(BATCH_ROWS, [group], used, use_threads=False)
-        )
-        yield RawTable(header, (pa.Table.from_batches([batch]) for batch in batches), None, [])
+    """Open a file of any format. While it is open, a library's error becomes a message."""
+    with plain_errors(file, spelling), _reader(file, spelling, request, row_groups) as raw:
+        yield raw
 
 
-def parquet_header(file: SourceFile) -> tuple[list[str], int]:
-    """Column names, and the number of row groups."""
-    with file.open() as stream:
-        reader = parquet.ParquetFile(stream)
-        return reader.schema_arrow.names, reader.num_row_groups
-
-
-def refuse_too_many_cells(file: SourceFile, request: Request) -> None:
-    with file.open() as stream:
-        reader = parquet.ParquetFile(stream)
-        cells = reader.metadata.num_rows * len(request.select(reader.schema_arrow.names, file.name))
-    if cells > MAX_CELLS:
-        raise InputError(
-            f"{file.name}: {cells:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
-        )
-
-
-@contextmanager
-def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    with file.open() as stream:
-        content = io.BytesIO(stream.read(MAX_WORKBOOK_BYTES + 1))
-    size = len(content.getbuffer())
-    if zipfile.is_zipfile(content):
-        size = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
-    if size > MAX_WORKBOOK_BYTES:
-        raise InputError(f"{file.name}: a workbook may unpack to 1 GiB at most. Save it as CSV or Parquet.")
-    content.seek(0)
-    try:
-        book = CalamineWorkbook.from_filelike(content)
-        if spelling.sheet is not None and spelling.sheet not in book.sheet_names:
+def _reader(
+    file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None
+) -> AbstractContextManager[RawTable]:
+    if not file.size and "://" not in file.url:
+        raise InputError(f"{file.name}: the file is empty.")
+    for name, (endings, _) in _NOT_READ.items():
+        if file.suffix in endings:
+            raise _not_read(file, name)
+    if file.compression == "zip":
+        with file.open(unpack=False) as stream:
+            members = [m for m in zipfile.ZipFile(stream).namelist() if not m.startswith("__MACOSX")]
+        if len(members) != 1:
             raise InputError(
-                f"{file.name}: no sheet {spelling.sheet!r}. {suggestion(spelling.sheet, book.sheet_names)}"
+                f"{file.name}: the archive holds {count(len(members), 'file')}, not one. Unpack it."
             )
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)[spelling.skip_rows :]
-            for name in ([spelling.sheet] if spelling.sheet else book.sheet_names)
-        }
-    except CalamineError as error:
-        raise InputError(f"{file.name}: not a workbook that can be read: {error}") from None
-    starts = {
-        name: start
-        for name, rows in sheets.items()
-        if (start := find_start([list(map(_cell_text, row)) for row in rows[:60]], request, spelling.columns))
-    }
-    if not starts:
-        raise InputError(f"{file.name}: the file is empty.")
-    best = max(start.fit[0] for start in starts.values())
-    fitting = [name for name, start in starts.items() if start.fit[0] == best]
-    if len(fitting) > 1:
-        raise InputError(
-            f"{file.name}: sheets {listing(fitting)} could each be the table. Set sheet.", keys=("sheet",)
-        )
-    start, rows = starts[fitting[0]], sheets[fitting[0]]
-    notes = [f"{count(start.skipped, 'row')} above the table left out."] if start.skipped else []
-    decimal = spelling.decimal or decimal_mark(
-        cell for row in rows[:2000] for cell in row if isinstance(cell, str)
-    )
-    columns = [
-        _as_text(cells, request.treatment(name) == "raw", decimal)
-        for name, cells in zip(start.header, zip(*rows[start.first :], strict=True), strict=False)
-    ]
-    pieces = [pa.table(columns, names=start.header)] if columns else []
-    yield RawTable(start.header, iter(pieces), decimal, notes)
-
-
-class _JsonNumber(str):
-    """A JSON number as it is written, so that a long id loses no digit."""
-
-
-def _as_text(cells: Iterable[object], raw: bool, decimal: str | None = None) -> pa.Array:
-    """Return cells as text. In a `raw` column, what was stored as a number can be read in one way only."""
-    texts = (
-        beyond_doubt(_cell_text(cell, decimal))
-        if raw and isinstance(cell, float | _JsonNumber)
-        else _cell_text(cell, decimal)
-        for cell in cells
-    )
-    return pa.array(texts, pa.string())
-
-
-def _cell_text(cell: object, decimal: str | None = None) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", decimal or ".")
-    return "" if cell is None else str(cell)
+    if file.suffix in PARQUET:
+        return open_parquet(file, request, row_groups)
+    readers = {ARROW: open_arrow, STATISTICAL: open_statistical, WORKBOOKS: open_workbook, JSON: open_json}
+    reader = next((each for endings, each in readers.items() if file.suffix in endings), open_delimited)
+    return reader(file, spelling, request)
 
 
 @contextmanager
-def open_json_lines(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
-    def records() -> Iterator[list[_JsonObject]]:
-        with text_pieces(file, spelling.encoding) as pieces:
-            line = 1
-            for piece in pieces:
-                lines = piece.split("\n")
-                yield [
-                    _record(text, f"{file.name}: line {line + i:,}")
-                    for i, text in enumerate(lines)
-                    if text.strip()
-                ]
-                line += len(lines) - 1
-
-    # A key may first appear on the last line, so the header takes a pass of its own.
-    header = list(dict.fromkeys(key for piece in records() for record in piece for key in record))
-    if not header:
-        raise InputError(f"{file.name}: the file is empty.")
-    pieces = (
-        pa.table(
-            [_as_text((each.get(key) for each in piece), request.treatment(key) == "raw") for key in header],
-            header,
-        )
-        for piece in records()
-    )
-    yield RawTable(header, pieces, None, [])
-
-
-def _record(line: str, origin: str) -> _JsonObject:
+def plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
     try:
-        record = json.loads(line, parse_float=_JsonNumber, parse_int=str, parse_constant=lambda _: None)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise InputError(f"{origin} is not one JSON object. JSON Lines holds one whole object on each line.")
-    return record
+        yield
+    except UnicodeError:
+        raise _other_format(file) or InputError(
+            f"{file.name}: this is not {spelling.encoding} text. "
+            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").',
+            keys=("encoding",),
+        ) from None
+    except InputError as error:
+        if error.keys == ("encoding",) and (named := _other_format(file)):
+            raise named from None
+        raise
+    except (ConnectionError, TimeoutError):
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{file.name}: cannot be read; is it damaged or incomplete? ({error})") from None
+
+
+def _other_format(file: SourceFile) -> InputError | None:
+    """Return an error that says what a file is, where it has turned out to be no text."""
+    start = b""
+    with suppress(*_DAMAGE):
+        start = file.head(16)
+    for name, (ending, signature) in _READ.items():
+        if start.startswith(signature):
+            return InputError(f"{file.name}: this is {name}, not text. Give it the ending {ending}.")
+    return next(
+        (_not_read(file, name) for name, (_, own) in _NOT_READ.items() if start.startswith(own)), None
+    )
+
+
+def _not_read(file: SourceFile, name: str) -> InputError:
+    return InputError(
+        f"{file.name}: this is {name}, which fairgate does not read. Save it as CSV or Parquet."
+    )

@@ -29,6 +29,25 @@ class Request:
     raw: tuple[str, ...] = ()
     # The decimal mark of the other columns, where none is stated and the file proves none.
     decimal: str | None = None
+    # Columns that a model reads as numbers, though a file may have labels for their values.
+    numeric: tuple[str, ...] = ()
+
+    def wants(self, name: str) -> bool:
+        key, (named, skipped) = match_key(name), self._keys
+        return key in named or (
+            self.others and key not in skipped and bool(key) and not name.startswith(UNNAMED)
+        )
+
+    def is_numeric(self, name: str) -> bool:
+        return match_key(name) in self._numeric
+
+    @cached_property
+    def _keys(self) -> tuple[set[str], set[str]]:
+        return set(map(match_key, self.required + self.optional)), set(map(match_key, self.skip))
+
+    @cached_property
+    def _numeric(self) -> set[str]:
+        return set(map(match_key, self.numeric))
 
     def treatment(self, name: str) -> Treatment:
         return self._treatments.get(match_key(name), "clean")
@@ -53,13 +72,7 @@ class Request:
             raise InputError(
                 f"{problem} With no header, set columns; else check separator.", keys=("columns", "separator")
             )
-        wanted, skipped = set(map(match_key, self.required + self.optional)), set(map(match_key, self.skip))
-        return {
-            names[places[0]]: places
-            for key, places in positions.items()
-            if key in wanted
-            or (self.others and key not in skipped and not names[places[0]].startswith(UNNAMED))
-        }
+        return {names[places[0]]: places for places in positions.values() if self.wants(names[places[0]])}
 
 
 @dataclass(frozen=True)

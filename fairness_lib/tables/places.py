@@ -7,6 +7,7 @@ import fsspec
 
 from fairness_lib.errors import InputError
 from fairness_lib.tables.sources import find_files, is_remote, locate
+from fairness_lib.tables.walking import fixed_part
 from fairness_lib.text import without_secrets
 
 
@@ -40,8 +41,6 @@ def require_reachable(source: str, folder: Path) -> None:
 
 def _folder_of(path: str) -> str:
     """Return the folder that a pattern or a file's name lies in. Any other name is itself a folder's."""
-    fixed = path
-    while any(wildcard in fixed for wildcard in "*?["):
-        fixed = posixpath.dirname(fixed)
+    fixed = fixed_part(path)
     is_file = fixed == path and posixpath.splitext(path)[1][1:2].isalpha()
     return posixpath.dirname(path) if is_file else fixed

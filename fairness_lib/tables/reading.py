@@ -1,11 +1,7 @@
 """One way in for every table, whatever its format."""
 
-import csv
-import lzma
-import zipfile
-import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,16 +12,10 @@ import pyarrow.compute as pc
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.tables.cells import as_numbers, beyond_doubt, clean, decimal_mark, is_text
-from fairness_lib.tables.delimited import RawTable, open_delimited
-from fairness_lib.tables.formats import (
-    open_json_lines,
-    open_parquet,
-    open_workbook,
-    parquet_header,
-    refuse_too_many_cells,
-)
+from fairness_lib.tables.columnar import refuse_too_many_cells
+from fairness_lib.tables.formats import open_table, plain_errors
 from fairness_lib.tables.headers import Request
-from fairness_lib.tables.sources import JSON_LINES, PARQUET, WORKBOOKS, SourceFile
+from fairness_lib.tables.source_file import PARQUET, SourceFile
 from fairness_lib.text import count, match_key
 
 # The key under which a piece's metadata holds its file's decimal mark.
@@ -90,7 +80,7 @@ def read_table(
     marks: set[str | None] = set()
     for number, file in enumerate(files):
         if file.suffix in PARQUET and file.size:
-            with _plain_errors(file, spelling):
+            with plain_errors(file, spelling):
                 refuse_too_many_cells(file, request)
         for piece in read_pieces(file, spelling, request, notes):
             marks.add(_decimal_of(piece))
@@ -178,11 +168,15 @@ def table_from_frame(
 
 
 def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> list[str]:
-    with _plain_errors(file, spelling):
-        if file.suffix in PARQUET:
-            return parquet_header(file)[0]
-        with _open(file, spelling, request, None) as raw:
-            return raw.header
+    with open_table(file, spelling, request) as raw:
+        return [*raw.header, *_constants(file, raw.header)]
+
+
+def _constants(file: SourceFile, header: Sequence[str]) -> dict[str, str | None]:
+    """Return the columns that a file has from its place in a table, and their values."""
+    own = set(map(match_key, header))
+    given = dict.fromkeys(file.table_columns) | dict(file.partition)
+    return {name: value for name, value in given.items() if match_key(name) not in own}
 
 
 def read_pieces(
@@ -195,20 +189,24 @@ def read_pieces(
     """Yield a file's requested columns as cleaned Arrow tables. `notes` is added to after the last."""
     rows = blank = 0
     last_row: list[str] = []
-    with _plain_errors(file, spelling), _open(file, spelling, request, row_groups) as raw:
-        selected, decimal = request.select(raw.header, file.name), raw.decimal or spelling.decimal
+    with open_table(file, spelling, request, row_groups) as raw:
+        constants, decimal = _constants(file, raw.header), raw.decimal or spelling.decimal
+        selected = request.select([*raw.header, *constants], file.name)
         for piece in raw.pieces:
-            if file.suffix not in PARQUET:
+            if not raw.typed:
                 before, piece = len(piece), _without_filler(piece, raw.header)
                 blank += before - len(piece)
                 last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
             if not len(piece):
                 continue
             rows += len(piece)
+            if raw.typed:
+                selected = request.select([*piece.column_names, *constants], file.name)
+            cells = [*piece.columns, *constants.values()]
             columns = {
                 name: _single(
                     name,
-                    [piece.column(place).combine_chunks() for place in places],
+                    [_array(cells[i], len(piece)) for i in places],
                     spelling,
                     decimal,
                     request,
@@ -224,6 +222,17 @@ def read_pieces(
         ["numbers were read with a decimal comma."] if raw.decimal == "," and not spelling.decimal else []
     )
     notes += [f"{file.basename}: {note}" for note in (*raw.notes, *_total_row(last_row))]
+    notes += file.search_notes
+
+
+def _array(cells: pa.ChunkedArray | str | None, rows: int) -> pa.Array:
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.combine_chunks()
+    return (
+        _nulls(rows)
+        if cells is None
+        else pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows), [cells])
+    )
 
 
 def _total_row(cells: Sequence[str]) -> list[str]:
@@ -231,53 +240,6 @@ def _total_row(cells: Sequence[str]) -> list[str]:
     if first.casefold().rstrip(":") not in ("total", "totals", "grand total", "sum", "average", "mean"):
         return []
     return [f"the last row starts with {first!r}, and was read as a person. If it is none, remove it."]
-
-
-def _open(
-    file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None
-) -> AbstractContextManager[RawTable]:
-    if not file.size and "://" not in file.url:
-        raise InputError(f"{file.name}: the file is empty.")
-    if file.compression == "zip":
-        with file.open(unpack=False) as stream:
-            members = [m for m in zipfile.ZipFile(stream).namelist() if not m.startswith("__MACOSX")]
-        if len(members) != 1:
-            raise InputError(
-                f"{file.name}: the archive holds {count(len(members), 'file')}, not one. Unpack it."
-            )
-    if file.suffix in PARQUET:
-        return open_parquet(file, request, row_groups)
-    if file.suffix in WORKBOOKS:
-        return open_workbook(file, spelling, request)
-    return (
-        open_json_lines(file, spelling, request)
-        if file.suffix in JSON_LINES
-        else open_delimited(file, spelling, request)
-    )
-
-
-@contextmanager
-def _plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError:
-        raise InputError(
-            f"{file.name}: this is not {spelling.encoding} text. "
-            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").',
-            keys=("encoding",),
-        ) from None
-    except (ConnectionError, TimeoutError):
-        raise
-    except (
-        OSError,
-        EOFError,
-        csv.Error,
-        zlib.error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        pa.ArrowException,
-    ) as error:
-        raise InputError(f"{file.name}: cannot be read; is it damaged or incomplete? ({error})") from None
 
 
 def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:

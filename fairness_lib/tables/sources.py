@@ -3,71 +3,35 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from urllib.parse import unquote
 
 import fsspec
-from fsspec.utils import infer_compression
 
-from fairness_lib.errors import FairgateError, InputError
-from fairness_lib.files import lost_connection, remote_remedy
+from fairness_lib.errors import InputError, first_few
 from fairness_lib.records.data import FileRecord
-from fairness_lib.text import without_secrets
+from fairness_lib.tables.empty_parts import empty_parts
+from fairness_lib.tables.source_file import (
+    PARQUET,
+    TABLES,
+    Partition,
+    SourceFile,
+    is_remote,
+    reaching,
+    size_and_stamp,
+    suffix_of,
+)
+from fairness_lib.tables.table_logs import Logs
+from fairness_lib.tables.walking import Walk, fixed_part
+from fairness_lib.text import count, without_secrets
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-PARQUET = (".parquet", ".pq")
-JSON_LINES = (".jsonl", ".ndjson", ".json")
-_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", *PARQUET, *JSON_LINES, *WORKBOOKS)
-_UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".filepart", ".swp", "~")
+__all__ = ["Snapshot", "SourceFile", "find_files", "is_remote", "locate", "with_rows"]
 
-
-@dataclass(frozen=True)
-class SourceFile:
-    """A data file as it was when found. `stamp` is its time of change, or its ETag."""
-
-    url: str
-    size: int
-    stamp: str
-
-    @property
-    def name(self) -> str:
-        return without_secrets(self.url)
-
-    @property
-    def basename(self) -> str:
-        return posixpath.basename(self.name)
-
-    @property
-    def compression(self) -> str | None:
-        return infer_compression(self.url.lower())
-
-    @property
-    def suffix(self) -> str:
-        return _suffix(self.url)
-
-    @contextmanager
-    def open(self, *, unpack: bool = True) -> Iterator[IO[bytes]]:
-        with _reaching(self.url, reading=True):
-            system, path = fsspec.url_to_fs(self.url)
-            with system.open(path, "rb", compression=self.compression if unpack else None) as stream:
-                yield stream
-
-    def digest(self) -> str:
-        try:
-            with self.open(unpack=False) as stream:
-                digest = hashlib.sha256()
-                while block := stream.read(2**22):
-                    digest.update(block)
-                return digest.hexdigest()
-        except (FileNotFoundError, PermissionError) as error:
-            raise InputError(f"{self.name}: cannot be read: {error.strerror or 'it is gone'}") from None
-
-
-def is_remote(source: str) -> bool:
-    return "://" in source and not source.startswith("file://")
+# The formats in which tables with a log keep their rows.
+_LOGGED = (*PARQUET, ".orc", ".avro")
 
 
 def locate(source: str, folder: Path) -> str:
@@ -78,78 +42,97 @@ def locate(source: str, folder: Path) -> str:
 
 
 def find_files(sources: Sequence[str], folder: Path, *, required: bool = True) -> list[SourceFile]:
-    """Return the files in these files, folders and globs, less hidden and half-downloaded ones."""
+    """Return the data files in these files, folders and globs. The first has notes on what was left out.
+
+    With `required` off, as for a watcher, a source may hold nothing yet, and no data file is opened.
+    """
     files: dict[str, SourceFile] = {}
+    notes: list[str] = []
     for source in sources:
-        with _reaching(source):
-            found = _matches(url := locate(source, folder))
+        with reaching(source):
+            found, own = _matches(url := locate(source, folder))
         if required and not found:
-            raise InputError(
-                f"{without_secrets(url)}: no such data file. A policy's paths are relative to it."
-            )
-        files |= {file.url: file for file in found}
-    return list(files.values())
+            advice = " ".join(own) or "A policy's paths are relative to it."
+            raise InputError(without_secrets(f"{url}: no such data file. {advice}"))
+        files |= {file.url: file for file in (with_rows(found) if required else found)}
+        notes += own
+    # A loose file may lie beside partitions, and then has no value for their columns.
+    keys = tuple(dict.fromkeys(key for file in files.values() for key, _ in file.partition))
+    return _noted([replace(file, table_columns=file.table_columns + keys) for file in files.values()], notes)
 
 
-@contextmanager
-def _reaching(source: str, *, reading: bool = False) -> Iterator[None]:
-    """Turn a file system's error into a message. While `reading`, errors of the content pass untouched."""
-    try:
-        yield
-    except (FairgateError, FileNotFoundError, MemoryError):
-        raise
-    except Exception as error:  # Each fsspec back end has its own family of errors.
-        lost, remote = lost_connection(error), is_remote(source)
-        of_client = type(error).__module__.startswith("botocore") or isinstance(error, PermissionError)
-        if reading and not (remote and (lost or of_client)):
-            raise
-        remedy = f". {remote_remedy(error)}" if remote and not isinstance(error, ImportError) else ""
-        raise InputError(without_secrets(f"{source}: cannot be opened: {error}{remedy}")) from lost
+def with_rows(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Return the files of a folder or glob, less the parts that hold no rows."""
+    empty = dict.fromkeys(empty_parts(files))
+    notes = [f"No rows in {first_few([file.basename for file in empty])}."] if empty else []
+    return _noted([file for file in files if file not in empty], [*_notes_of(list(empty)), *notes])
 
 
-def _matches(url: str) -> list[SourceFile]:
+def _notes_of(files: Sequence[SourceFile]) -> list[str]:
+    return [note for file in files for note in file.search_notes]
+
+
+def _noted(files: list[SourceFile], notes: list[str]) -> list[SourceFile]:
+    return [replace(file, search_notes=(*file.search_notes, *notes)) for file in files[:1]] + files[1:]
+
+
+def _matches(url: str) -> tuple[list[SourceFile], list[str]]:
+    """Return a source's files, and notes on what else is in it."""
     system, path = fsspec.url_to_fs(url)
     system.invalidate_cache()
-    if system.isfile(path):
-        return [SourceFile(url, *_size_and_stamp(system, path))]
-    if system.isdir(path):
-        if not is_remote(url):
-            _require_listable(path)
-        root, names = path, [name for name in system.find(path) if _suffix(name) in _TABLES]
+    is_local, is_file = not is_remote(url), system.isfile(path)
+    if is_file:
+        # A web server has no folders to look in.
+        if suffix_of(url) not in _LOGGED or url.startswith("http"):
+            return [SourceFile(url, *size_and_stamp(system, path))], []
+        root, paths, notes = posixpath.dirname(path), [path], list[str]()
     else:
-        root, names = posixpath.dirname(path.split("*")[0]), system.glob(path)
-    return [
-        SourceFile(system.unstrip_protocol(name) if is_remote(url) else name, *_size_and_stamp(system, name))
-        for name in sorted(names)
-        if _is_finished(name.removeprefix(root)) and system.isfile(name)
-    ]
+        root = path if system.isdir(path) else fixed_part(path)
+        if not system.isdir(root):
+            return [], []
+        walk = Walk(system, root, is_local)
+        paths = walk.files(path.removeprefix(root).strip("/") or None)
+        notes = walk.notes()
+
+    logs, files, outdated = Logs(system, is_local), [], Counter[str]()
+    for each in paths:
+        own = url if is_file else each if is_local else system.unstrip_protocol(each)
+        if (version := logs.around(real := logs.real(each))) is None:
+            partition = _hive_partition(posixpath.dirname(each).removeprefix(root))
+            files.append(SourceFile(own, *size_and_stamp(system, each), partition))
+        elif real in version.files:
+            files.append(SourceFile(own, *size_and_stamp(system, each), version.files[real], version.columns))
+        else:
+            outdated[f"version {version.number} of the Delta table {posixpath.basename(version.folder)}"] += 1
+    notes += [f"Not read: {count(number, 'file')} outside {version}." for version, number in outdated.items()]
+    return files, notes + _twins(files)
 
 
-def _require_listable(folder: str) -> None:
-    """Raise for a folder within that cannot be listed. fsspec passes over it, and so over its rows."""
+def _hive_partition(folders: str) -> Partition:
+    """Return the columns and values that folders such as `year=2024/sex=F` stand for."""
+    keys = [key for folder in folders.split("/") if "=" in folder and (key := folder.partition("=")[0])]
+    if not keys:
+        return ()
+    import pyarrow as pa
+    from pyarrow import dataset
 
-    def refuse(error: OSError) -> None:
-        if isinstance(error, PermissionError):
-            raise error
-
-    for _, inner, _ in os.walk(folder, onerror=refuse):
-        inner[:] = [name for name in inner if _is_finished(name) and name != "lost+found"]
-
-
-def _size_and_stamp(system: fsspec.AbstractFileSystem, path: str) -> tuple[int, str]:
-    info = system.info(path)
-    return info["size"] or 0, str(info.get("mtime") or info.get("ETag") or "")
+    schema = pa.schema(dict.fromkeys(map(unquote, keys), pa.string()))
+    values = dataset.get_partition_keys(dataset.HivePartitioning(schema).parse(f"{folders}/"))
+    return tuple((name, values.get(name)) for name in schema.names)
 
 
-def _is_finished(relative: str) -> bool:
-    hidden = any(part.startswith((".", "_", "~$")) for part in relative.split("/"))
-    return not hidden and not relative.lower().endswith(_UNFINISHED)
-
-
-def _suffix(url: str) -> str:
-    name = url.split("?")[0].lower() if is_remote(url) else url.lower()
-    stem, suffix = posixpath.splitext(name)
-    return (posixpath.splitext(stem)[1] or ".csv") if infer_compression(name) else suffix
+def _twins(files: Sequence[SourceFile]) -> list[str]:
+    """Return a note on files whose names differ only in the ending, as one table saved twice would."""
+    named: dict[str, list[str]] = {}
+    for file in files:
+        if file.suffix in TABLES:
+            named.setdefault(file.url.lower().rpartition(file.suffix)[0] or file.url, []).append(
+                file.basename
+            )
+    twins = [" and ".join(names) for names in named.values() if len(names) > 1]
+    return [f"All of these were read: {first_few(twins)}. If they hold the same rows, keep one."] * bool(
+        twins
+    )
 
 
 @dataclass(frozen=True)
@@ -162,17 +145,19 @@ class Snapshot:
 
     @classmethod
     def take(cls, sources: Sequence[str], folder: Path) -> "Snapshot":
-        kept: dict[str, SourceFile] = {}
-        notes = []
-        for file in find_files(sources, folder):
+        files = find_files(sources, folder)
+        kept: dict[tuple[str, Partition], SourceFile] = {}
+        notes = _notes_of(files)
+        for file in (replace(file, search_notes=()) for file in files):
             # A second copy would double the evidence without adding any.
-            if (first := kept.setdefault(file.digest(), file)) is not file:
+            if (first := kept.setdefault((file.digest(), file.partition), file)) is not file:
                 notes.append(f"{file.basename} is a copy of {first.basename}, so it was read once.")
-        return cls(list(kept.values()), list(kept), notes)
+        return cls(list(kept.values()), [digest for digest, _ in kept], notes)
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(" ".join(self.digests).encode()).hexdigest()
+        parts = (file.partition_path + own for file, own in zip(self.files, self.digests, strict=True))
+        return hashlib.sha256(os.fsencode(" ".join(parts))).hexdigest()
 
     def records(self) -> list[FileRecord]:
         """Return each file's name and hash."""
@@ -180,9 +165,11 @@ class Snapshot:
 
     def require_unchanged(self) -> None:
         for file in self.files:
-            with _reaching(file.url):
-                found = _matches(file.url)
-            if found != [file]:
+            with reaching(file.url):
+                system, path = fsspec.url_to_fs(file.url)
+                system.invalidate_cache()
+                same = system.isfile(path) and size_and_stamp(system, path) == (file.size, file.stamp)
+            if not same:
                 raise InputError(
                     f"{file.name}: changed while it was being read. Run again when it is complete."
                 )

@@ -10,14 +10,17 @@ import pyarrow.compute as pc
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.section import Value
-from fairness_lib.tables.cells import NUMBER
+from fairness_lib.tables.cells import NUMBER, as_floats
 from fairness_lib.text import match_key, tidy
 
-_NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' ]*[%$€£)]?$"
+_NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' \xa0\x{202f}]*[%$€£)]?$"
 
 
 def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
     """Return each row's code and the distinct values that the codes point to. -1 is missing."""
+    if _is_narrow(column):
+        codes, values = pd.factorize(column.to_numpy())
+        return codes, pd.Index(_widened(values.astype(column.dtype)))
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return pd.factorize(column)
     codes, values = column.cat.codes.to_numpy(), column.cat.categories
@@ -26,6 +29,18 @@ def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
     if used[:-1].all():
         return codes, values
     return spread(np.cumsum(used[:-1]) - 1, codes, -1), values[used[:-1]]
+
+
+def _is_narrow(column: pd.Series) -> bool:
+    return column.dtype in (np.float32, np.float16)
+
+
+def _widened(numbers: Array) -> Array:
+    """Return narrow floats as the decimals that they stand for. A plain cast makes 0.7 into 0.69999999."""
+    if numbers.dtype == np.float16:
+        values, codes = np.unique(numbers, return_inverse=True)
+        return values.astype(str).astype(float)[codes]
+    return pa.array(numbers).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False).copy()
 
 
 def spread(per_value: object, codes: Array, missing: object) -> Array:
@@ -45,20 +60,25 @@ def is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column)
 
 
-def to_numbers(column: pd.Series, remedy: str = "") -> Array:
-    """Return a column as floats, or raise at the first cell that is no number, adding `remedy`."""
-    if is_numeric(column):
+def to_numbers(column: pd.Series, remedy: str = "", *, widen: bool = True) -> Array:
+    """Return a column as floats, or raise at the first cell that is no number, adding `remedy`.
+
+    A 32-bit 0.7 becomes 0.7, and so equals a policy's. That is slow, and needless for a feature, which ends
+    as 32 bits again: with `widen` off, such a column stays as it is.
+    """
+    if _is_narrow(column):
+        numbers = _widened(column.to_numpy()) if widen else column.to_numpy(np.float32)
+    elif is_numeric(column):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         codes, values = distinct(column)
-        text = as_text(values)
-        valid = pc.match_substring_regex(text, NUMBER).to_numpy(zero_copy_only=False)
+        valid = ~np.isnan(floats := as_floats(as_text(values)))
         if not valid.all():
             truth = [match_key(value) for value in values[~valid][:3]]
             if len(values) <= 6 and all(key in ("0", "1") for key in truth):
                 return spread([float(match_key(value)) for value in values], codes, np.nan)
             raise _not_a_number(column, spread(~valid, codes, False), remedy)
-        numbers = spread(pc.utf8_ltrim(text, "+").cast(pa.float64()).to_numpy(), codes, np.nan)
+        numbers = spread(floats, codes, np.nan)
     if (huge := np.abs(numbers) > 1e38).any():
         raise _not_a_number(column, huge, remedy)
     return numbers
@@ -67,7 +87,7 @@ def to_numbers(column: pd.Series, remedy: str = "") -> Array:
 def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
     position = int(wrong.argmax())
     value = str(column.iloc[position])
-    if value.lstrip("+-").replace(",", "").isdigit() and "," in value:
+    if value.lstrip("+-").rstrip(" %").replace(",", "").isdigit() and "," in value:
         key, advice = "decimal", 'Its comma is ambiguous: set decimal = "," or "."'
     else:
         key, advice = "missing", f"Correct it, or list it under missing{remedy}"

@@ -12,15 +12,15 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from pyarrow import parquet
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
-from fairness_lib.audit.ll144 import ll144_tables, require_countable
+from fairness_lib.audit.ll144 import Basis, ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.periods import judge_newest
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.units import joined_units
+from fairness_lib.audit.unsettled_codes import doubt, hold_back_codes
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
@@ -33,17 +33,22 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.features import type_features
 from fairness_lib.data.repeated_people import People, people_in
+from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.splits import id_keys
 from fairness_lib.errors import InputError, is_transient, listing
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import Value
 from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.tables.arguments import require_rising
+from fairness_lib.tables.columnar import rows_by_group
 from fairness_lib.tables.dates import to_days
 from fairness_lib.tables.grouping import to_groups, with_unknown
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, origin_of, read_header, read_table, stream_table
-from fairness_lib.tables.sources import PARQUET, Snapshot, SourceFile
+from fairness_lib.tables.source_file import PARQUET, WORKBOOKS, suffix_of
+from fairness_lib.tables.sources import Snapshot, SourceFile
+from fairness_lib.tables.unknown_codes import Census
 from fairness_lib.tables.values import distinct, require_listed, to_names, to_numbers
 from fairness_lib.tables.writing import write_table
 from fairness_lib.text import UNKNOWN, count, match_key, tidy
@@ -63,10 +68,15 @@ class Reading:
     excluded: int = 0
     notes: list[str] = field(default_factory=list)
     seen: dict[str, set[object]] = field(default_factory=dict)
+    # The table, where it was read whole.
+    table: Table | None = field(default=None, kw_only=True)
+    censuses: dict[str, Census] = field(default_factory=dict)
 
     def add(self, other: "Reading") -> None:
         self.excluded += other.excluded
         self.notes += other.notes
+        for name, census in other.censuses.items():
+            self.censuses.setdefault(name, Census()).update(census)
         for column, values in other.seen.items():
             if len(own := self.seen.setdefault(column, set())) < MOST_VALUES_KEPT:
                 own |= values
@@ -93,11 +103,13 @@ def audit_files(
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
         people, unsearched = _repeated_people(policy, snapshot)
-        if people is None and _can_stream(policy):
-            days, (rows, reading) = None, _counted(policy, snapshot, mapper)
-        else:
-            rows, reading, days = _whole(policy, snapshot, people)
-        reading.notes += unsearched
+        rows, reading, days = _read(policy, snapshot, mapper, people)
+        # Only the whole data tells a code from a real number, so bands that took one in are cut again.
+        codes = unexplained_codes(reading.censuses, policy)
+        if (amended := outside_bands(policy, codes)) is not policy:
+            rows, reading, days = _read(amended, snapshot, mapper, people)
+        ruled = {name for rule in policy.rule for name in rule.by}
+        reading.notes += unsearched + [doubt(name, codes[name]) for name in codes if name not in ruled]
         snapshot.require_unchanged()
         notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
         tallies = count_all(rows, policy.rule)
@@ -105,23 +117,41 @@ def audit_files(
         audit = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
         if days is not None:
             judge_newest(audit, rows, days, policy.rule, policy.gate.standard())
+        hold_back_codes(audit, policy.rule, codes)
+        basis = _basis(reading.table, policy) if ll144 else None
+        notes += [f"Local Law 144 tables: {' '.join(basis.notes())}"] if basis and basis.notes() else []
         return cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": reading.excluded,
             "notes": list(dict.fromkeys(notes)),
             "files": snapshot.records(),
-            "ll144": ll144_tables(rows, policy) if ll144 else None,
+            "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
+
+
+def _basis(table: Table | None, policy: Policy) -> Basis:
+    if table is None:
+        return Basis()
+    data, decisions = policy.data, _decisions(policy)
+    by_median = decisions.favourable_from == "median"
+    return Basis(
+        id_keys(table[data.id]) if data.id else None,
+        to_numbers(table[data.weight]) if data.weight else None,
+        float(np.median(to_numbers(table[decisions.column]))) if by_median else None,
+    )
 
 
 def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
     """Write a CSV file for each table. Its last line counts the people of unknown category."""
     for number, table in enumerate(tables, 1):
         rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
+        taken = LL144_FIGURES + ["median"] * (table["median"] is not None)
         names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
-        names = names.rename(columns=lambda name: f"{name} (group)" if name in LL144_FIGURES else name)
+        names = names.rename(columns={name: f"{name} (group)" for name in taken})
         figures = pd.DataFrame(rows, columns=LL144_FIGURES)
         figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
+        if table["median"] is not None:
+            figures["median"] = table["median"]
         words = "-".join(re.findall(r"\w+", table["title"].lower())).encode()[:120].decode(errors="ignore")
         write_table(folder / f"{number:02}-{words}.csv", [names.join(figures)])
 
@@ -130,6 +160,14 @@ def _decisions(policy: Policy) -> Decisions:
     if policy.decisions is None:
         raise InputError("the policy has no [decisions] table. Name there the column of decisions or scores.")
     return policy.decisions
+
+
+def _read(
+    policy: Policy, snapshot: Snapshot, mapper: Mapper, people: People | None
+) -> tuple[AuditRows, Reading, Array | None]:
+    if people is None and _can_stream(policy):
+        return *_counted(policy, snapshot, mapper), None
+    return _whole(policy, snapshot, people)
 
 
 def _can_stream(policy: Policy) -> bool:
@@ -194,14 +232,16 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Readi
     table = everyone.take(~excluded_rows(everyone, data)) if data.exclude else everyone
     outcomes = read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
     if (undecided := np.isnan(outcomes)).any():
+        in_workbook = suffix_of(table.origin) in WORKBOOKS
+        what = "a blank, an error or an uncalculated formula" if in_workbook else "no value"
         raise InputError(
-            f"row {table.frame.index[undecided.argmax()] + 1:,} has no value in {decisions.column!r}. "
+            f"row {table.frame.index[undecided.argmax()] + 1:,} has {what} in {decisions.column!r}. "
             f'To leave such rows out, and count them, set exclude = {{ "{decisions.column}" = [""] }}.'
         )
     labels = read_labels(table, data, whole=False) if data.label else None
     seen = {column: set(distinct(table[column])[1][:MOST_VALUES_KEPT]) for column, _, _ in _lists(policy)}
     rows = rows_of(table, policy, outcomes, labels, None)
-    return table, rows, Reading(len(everyone) - len(table), table.notes, seen)
+    return table, rows, Reading(len(everyone) - len(table), table.notes, seen, take_census(table, policy))
 
 
 def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
@@ -251,6 +291,7 @@ def _whole(
     everyone = read_table(snapshot.files, data, replace(request, optional=(data.time,) if data.time else ()))
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, reading = _read_rows(everyone, policy)
+    reading.table = table
     require_unique_rows(table, data)
     if score:
         scores = to_numbers(table[score])
@@ -307,10 +348,8 @@ def _parts(file: SourceFile, policy: Policy) -> list[Part]:
     request.select(read_header(file, policy.data, request), file.name)
     if file.suffix not in PARQUET:
         return [Part(file)]
-    with file.open() as stream:
-        metadata = parquet.read_metadata(stream)
-    groups = range(metadata.num_row_groups)
-    firsts = [0, *accumulate(metadata.row_group(group).num_rows for group in groups)]
+    sizes = rows_by_group(file)
+    groups, firsts = range(len(sizes)), [0, *accumulate(sizes)]
     starts = groups[::ROW_GROUPS_A_PART]
     return [Part(file, groups[i : i + ROW_GROUPS_A_PART], firsts[i]) for i in starts] or [Part(file)]
 

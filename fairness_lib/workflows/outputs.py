@@ -87,7 +87,7 @@ def is_decisions(path: Path) -> bool:
 
 
 def is_ll144_table(path: Path) -> bool:
-    return _columns(path)[-len(_LL144_FIGURES) :] == _LL144_FIGURES
+    return ",".join(_columns(path)).removesuffix(",median").endswith(",".join(_LL144_FIGURES))
 
 
 def is_policy(path: Path) -> bool:

@@ -15,7 +15,7 @@ from fairness_lib.checks.profile import profile_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables import delimited, formats
+from fairness_lib.tables import columnar, delimited, source_file
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import read_table
 from fairness_lib.tables.sources import find_files
@@ -53,7 +53,7 @@ def test_a_file_that_unpacks_too_far(tmp_path, monkeypatch):
 
 def test_a_workbook_that_unpacks_too_far(tmp_path, monkeypatch):
     FRAME.to_excel(tmp_path / "a.xlsx")
-    monkeypatch.setattr(formats, "MAX_WORKBOOK_BYTES", (tmp_path / "a.xlsx").stat().st_size + 1)
+    monkeypatch.setattr(source_file, "MAX_WHOLE_BYTES", (tmp_path / "a.xlsx").stat().st_size + 1)
     with pytest.raises(InputError, match="Save it as CSV or Parquet"):
         ingest_files(tmp_path, {"source": "a.xlsx"})
 
@@ -156,7 +156,7 @@ def test_no_damaged_bytes_end_in_a_traceback(tmp_path, name):
 def test_a_parquet_file_with_too_many_cells_is_refused_unread(tmp_path, monkeypatch):
     pd.DataFrame({"a": range(60), "b": range(60)}).to_parquet(tmp_path / "rows.parquet")
     files = find_files(["rows.parquet"], tmp_path)
-    monkeypatch.setattr(formats, "MAX_CELLS", 100)
+    monkeypatch.setattr(columnar, "MAX_CELLS", 100)
     assert len(read_table(files, FileFormat(), Request(("a",)))) == 60
     with pytest.raises(InputError, match="120 cells to read, and the limit is 100"):
         read_table(files, FileFormat(), Request(others=True))

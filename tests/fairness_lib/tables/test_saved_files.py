@@ -125,7 +125,10 @@ def test_a_folder_of_mixed_files_with_a_copy_and_a_download_in_progress(tmp_path
     (tmp_path / "4.csv.part").write_text("person,se")
     dataset = ingest_files(tmp_path, {"source": "."})
     assert_same(dataset, clean)
-    assert dataset.facts["notes"] == ["3.csv is a copy of 1.csv, so it was read once."]
+    assert dataset.facts["notes"] == [
+        "Not read: 4.csv.part (named as unfinished).",
+        "3.csv is a copy of 1.csv, so it was read once.",
+    ]
 
 
 @pytest.mark.parametrize(
