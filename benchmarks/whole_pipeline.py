@@ -128,6 +128,14 @@ def periods(*draws: Draw) -> Draw:
     return draw
 
 
+def stale_declined(shift: float) -> Draw:
+    def draw(random, rows):
+        people = periods(*[booked(shift)] * 20)(random, rows)
+        return people[people["y"].notna() | (people["day"] < "2023-07-01")]
+
+    return draw
+
+
 def six_groups(step: float) -> Draw:
     def draw(random, rows):
         group = random.integers(6, size=rows)
@@ -224,6 +232,14 @@ SITUATIONS = {
         24_000,
         plain(0.2),
         data=DATED,
+    ),
+    "stale_declined": Situation(
+        'The extract of the refused ends halfway through the test, `test = "latest"`',
+        stale_declined(1.1),
+        20_000,
+        applicants(1.1),
+        data='features = ["x", "income"], time = "day", test = "latest"',
+        model="seed = 0",
     ),
     "cross_fit": Situation(
         "`cross_fit`, cut-offs for 6 groups",

@@ -11,7 +11,8 @@ from fairness_lib.audit.comparisons import Comparison, excess_limit
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.hidden_gaps import hidden_gap
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import ONE_SIDED, one_sided
+from fairness_lib.audit.label_coverage import labels_follow_outcomes, one_sided, one_sided_text
+from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE, VERDICTS, Judgement, judge
 from fairness_lib.policy.rule import Rule
@@ -24,8 +25,9 @@ def find(rule: Rule, comparison: Comparison, tally: Tally, confidence: float | N
     if tally.estimated:
         note = "These figures are estimates from group probabilities, not measurements."
         judgement = replace(judgement, verdict="inconclusive", obstacles=[note, *judgement.obstacles])
-    elif rule.info.needs_both_sides and one_sided(tally.counts[comparison.layers].sum(0)):
-        judgement = replace(judgement, verdict="inconclusive", obstacles=[ONE_SIDED, *judgement.obstacles])
+    elif rule.info.needs_both_sides and _labels_are_one_sided(rule, comparison, tally):
+        obstacles = [one_sided_text(rule.info.kind), *judgement.obstacles]
+        judgement = replace(judgement, verdict="inconclusive", obstacles=obstacles)
     else:
         judgement = _with_floor(rule, comparison, judgement, confidence)
         if judgement.verdict != "fail" and (
@@ -33,7 +35,23 @@ def find(rule: Rule, comparison: Comparison, tally: Tally, confidence: float | N
         ):
             doubts = [gap, *judgement.doubts]
             judgement = replace(judgement, verdict="inconclusive", doubts=doubts, growth=np.inf, hides=True)
-    return _written(rule, comparison, judgement, tally)
+    return _written(rule, comparison, _with_few_units(judgement, comparison, tally), tally)
+
+
+def _labels_are_one_sided(rule: Rule, comparison: Comparison, tally: Tally) -> bool:
+    if (measures := comparison.measures) is None:
+        return one_sided(tally.counts[comparison.layers].sum(0))
+    return labels_follow_outcomes(measures.rows.take(np.flatnonzero(measures.inside)), rule.by)
+
+
+def _with_few_units(judgement: Judgement, comparison: Comparison, tally: Tally) -> Judgement:
+    """Ask for more clusters, and for no number of rows, where a few large ones leave a rule unproved."""
+    if tally.units is None or judgement.verdict != "inconclusive" or judgement.obstacles:
+        return judgement
+    units = len(np.unique(tally.units.clusters[np.isin(tally.units.layers, comparison.layers)]))
+    if units >= MIN_UNITS or tally.sizes[comparison.layers].sum() < 2 * MIN_UNITS:
+        return judgement
+    return replace(judgement, few_units=units, growth=np.inf)
 
 
 def _with_floor(

@@ -1,32 +1,68 @@
 """Finds labels that are known more often after one decision than after the other."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import assert_never
+
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.rates import FN, FP, REFUSED_UNLABELLED, SELECTED_UNLABELLED, TN, TP, divide
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.policy.decision_kind import DecisionKind
 
 # Labels are one-sided when one decision has under this share of the other's coverage.
 EVEN_COVERAGE = 0.9
 FALSE_ALARMS = 0.01
 ONE_SIDED = "Labels are known more often after one decision than after the other, which distorts error rates."
+ONE_SIDED_NUMBERS = "Labels are known more often for some predictions than for others, which distorts errors."
+SELECTED_LABELS = (
+    "Outcomes are known mostly for people whom earlier decisions favoured, so a figure that needs them says "
+    "little about the others."
+)
+LABEL_FREE = (
+    "Use a rule that needs no labels, such as demographic_parity, or learn outcomes for a random sample."
+)
+# The quantiles at which numeric predictions are cut in two.
+CUTS = (0.1, 0.5, 0.9)
 
 
-def one_sided(counts: Array) -> bool:
+def one_sided_text(kind: DecisionKind) -> str:
+    return kind.pick(yes_or_no=ONE_SIDED, numeric=ONE_SIDED_NUMBERS)
+
+
+def one_sided(counts: Array, tries: int = 1) -> bool:
     """Return whether labels are one-sided, for everyone or in any group. Counts are indexed [group, cell].
 
     A lender learns who repays only among those it lent to; every true positive rate is then 1.
     """
-    return _uneven(counts.sum(0, keepdims=True)) or _uneven(counts)
+    return _uneven(counts.sum(0, keepdims=True), tries) or _uneven(counts, tries)
 
 
-def _uneven(cells: Array) -> bool:
+def labels_follow_outcomes(rows: AuditRows, by: Sequence[str]) -> bool:
+    """As `one_sided`, for rows. Numeric predictions count as decisions at each of a few cut-offs."""
+    if rows.labels is None or not len(rows) or not (unlabelled := np.isnan(rows.labels)).any():
+        return False
+    match rows.kind:
+        case DecisionKind.YES_OR_NO:
+            return one_sided(count_rows(rows, by).counts.sum(0))
+        case DecisionKind.NUMERIC:
+            plain = AuditRows(rows.outcomes, rows.groups, np.where(unlabelled, np.nan, 0))
+            cut = (replace(plain, outcomes=rows.outcomes > at) for at in np.quantile(rows.outcomes, CUTS))
+            return any(one_sided(count_rows(each, by).counts.sum(0), len(CUTS)) for each in cut)
+        case _:
+            assert_never(rows.kind)
+
+
+def _uneven(cells: Array, tries: int) -> bool:
     labelled = cells[:, [TN, FP]] + cells[:, [FN, TP]]
     rows = labelled + cells[:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]]
     coverage = divide(labelled, rows)
     order = coverage.argsort(1)
     coverage, rows = (np.take_along_axis(table, order, 1) for table in (coverage, rows))
-    low, high = wilson(coverage, rows, -z_of(FALSE_ALARMS / 2 / len(cells)))
+    low, high = wilson(coverage, rows, -z_of(FALSE_ALARMS / 2 / len(cells) / tries))
     fewer, more = coverage.T
     clear = more - fewer > np.hypot(more - low[:, 1], high[:, 0] - fewer)
     none_on_one_side = len(cells) == 1 and fewer[0] == 0 < more[0]

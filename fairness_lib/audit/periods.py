@@ -1,26 +1,50 @@
 """Judges the newest rows by themselves. A model meets tomorrow's people, and old rows can hide a new gap."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import Tallies, audit_rows, count_all
 from fairness_lib.audit.holding import hold_back
-from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.rows import AuditRows, is_known, spoken
+from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, RuleResult
 from fairness_lib.tables.dates import day_text
+from fairness_lib.text import count
 
 # The shares of the rows that are looked at as "the newest period". Rows of one moment stay together.
-SHARES = (1 / 4, 1 / 16, 1 / 64)
-# How sure a widening must be. The three periods together then hold back about 1 stable model in 100.
-SURE = 0.995
-ADVICE = (
-    'The population has moved. Train on recent rows with data.window, and test on them with test = "latest".'
-)
+SHARES = (1 / 4, 1 / 12, 1 / 24, 1 / 64)
+# How sure a widening must be: in any period, and in the longest if its bound also reaches past the limit.
+# Together they hold back about 3 in 100 stable models.
+SURE, LIKELY = 0.98, 0.75
+# A group has dropped out of a period where under this part of it is left.
+GROUP_KEPT = 1 / 3
+_GIVE_DATES = "Give every row its date in the column that data.time names."
+
+
+@dataclass(frozen=True)
+class _Period:
+    inside: Array
+    # None for the rows with no date, which may be the newest.
+    start: float | None
+    longest: bool = False
+
+    @property
+    def label(self) -> str:
+        return "with no date" if self.start is None else f"from {day_text(self.start)}"
+
+    @property
+    def subject(self) -> str:
+        rows = f"the {count(int(self.inside.sum()), 'row')} {self.label}"
+        return (
+            f"In {rows}, which may be the newest" if self.start is None else f"In the newest period, {rows}"
+        )
 
 
 def judge_newest(
@@ -31,73 +55,137 @@ def judge_newest(
     standard: Standard,
     sealed: Array | None = None,
 ) -> None:
-    """Hold back each rule whose gap is wider in the newest period, unless it is proved there too.
+    """Hold back each rule that the newest period gives cause to doubt, unless it is proved there too.
 
-    `rows` are all that have a decision, and `days` their times. All of them may show that a gap has widened,
-    since that can only withhold a pass. Only the `sealed` ones, by default all, can prove a verdict.
+    `rows` are all that have a decision, and `days` their times. All of them may raise a doubt, since that can
+    only withhold a pass. Where a model was trained, only the `sealed` ones can prove a verdict.
     """
-    sealed = np.ones(len(rows), bool) if sealed is None else sealed
     for index, rule in enumerate(rules):
         if audit["rules"][index]["verdict"] == "fail" or rule.info.needs_features:
             continue
-        dated = ~np.isnan(days)
+        usable = np.ones(len(rows), bool)
         if rule.info.needs_labels and rows.labels is not None:
             # Outcomes take time, so the newest period of such a rule is the newest that has any.
-            dated &= ~np.isnan(rows.labels)
-        if found := _worst_period(_Periods(rows, rule, standard), days, dated, sealed):
-            reason, proof = found
-            hold_back(audit, index, reason, proof["verdict"], ADVICE)
+            usable = ~np.isnan(rows.labels)
+        if not usable.any():
+            continue
+        if (undated := np.isnan(days[usable]).mean()) > standard.max_unknown_share:
+            reason = f"{undated:.0%} of rows have no date, so nothing shows which are the newest."
+            hold_back(audit, index, reason, advice=_GIVE_DATES)
+            continue
+        judge = _Judge(rows, usable, rule, standard)
+        for period in _periods(days, usable):
+            gone = judge.dropped_out(period)
+            if doubt := gone or judge.widening(period):
+                proof = judge.audit(period.inside if sealed is None else period.inside & sealed)
+                if proof["verdict"] != "pass":
+                    advice = "Record them in the newest rows too." if gone else _advice(period, days, sealed)
+                    _hold(audit, index, period, doubt, proof, advice)
+                    break
 
 
-class _Periods:
+def _periods(days: Array, usable: Array) -> Iterator[_Period]:
+    """Yield the newest periods, the longest first, and then the rows with no date."""
+    known = days[usable & ~np.isnan(days)]
+    if len(later := known[known > known.min(initial=np.inf)]):
+        starts = [max(np.quantile(known, 1 - share, method="higher"), later.min()) for share in SHARES]
+        for start in dict.fromkeys(starts):
+            yield _Period(usable & (days >= start), float(start), longest=start == starts[0])
+    if (undated := usable & np.isnan(days)).any():
+        yield _Period(undated, None)
+
+
+class _Judge:
     """Audits one rule on parts of the rows, always with the groups that all rows make judged."""
 
-    def __init__(self, rows: AuditRows, rule: Rule, standard: Standard) -> None:
-        self.rows, self.rule, self.standard = rows, rule, standard
+    def __init__(self, rows: AuditRows, usable: Array, rule: Rule, standard: Standard) -> None:
+        self.rows, self.usable, self.rule, self.standard = rows, usable, rule, standard
         self._population: Tallies = count_all(rows, [rule])
+        self._division = rows.divide(rule.by, rule.within + rule.given)
 
-    def audit(self, inside: Array, confidence: float | None) -> RuleResult:
-        standard = self.standard.model_copy(update={"confidence": confidence})
+    def audit(self, inside: Array, confidence: float | None = None) -> RuleResult:
+        """Audit these rows, by default at the policy's confidence."""
+        standard = self.standard.model_copy(update={"confidence": confidence or self.standard.confidence})
         rows = self.rows.take(np.flatnonzero(inside))
         return audit_rows(rows, [self.rule], standard, self._population)["rules"][0]
 
-    def widened(self, newest: RuleResult, earlier: RuleResult) -> bool:
-        """Return whether the newest figure is clearly worse than the one observed before."""
+    def dropped_out(self, period: _Period) -> str | None:
+        """Say so if a period lacks the people to compare. No evidence of a gap is no evidence against one."""
+        division, groups = self._division, self._division.groups
+        now, then = (
+            np.bincount(division.codes[part], minlength=division.size).reshape(-1, len(groups))
+            for part in (period.inside, self.usable & ~period.inside)
+        )
+        known = np.outer(is_known(division.strata), is_known(groups))
+        if not then.any():
+            return None
+        unknown = now[~known].sum() / now.sum()
+        if unknown > self.standard.max_unknown_share and falls_short(
+            now[known].sum(), now.sum(), then[known].sum() / then.sum()
+        ):
+            columns = " or ".join(self.rule.by + self.rule.within + self.rule.given)
+            return f"{columns} is unknown for {unknown:.0%}"
+        for g in np.flatnonzero(is_known(groups)):
+            found, share = now[:, g].sum(), then[:, g].sum() / then.sum()
+            if share >= self.standard.min_group_share and falls_short(found, now.sum(), share, GROUP_KEPT):
+                return f"{spoken(groups[g])} makes up {found / now.sum():.1%} against {share:.1%} elsewhere"
+        return None
+
+    def widening(self, period: _Period) -> str | None:
+        """Give a period's figure beside that of the other rows, if it is cause for doubt."""
+        newest = self.audit(period.inside, SURE)
+        earlier = self.audit(self.usable & ~period.inside, SIDE_CONFIDENCE)
+        doubted = newest["verdict"] == "fail" or self._widened(newest, earlier)
+        # In the shorter periods, chance alone would often put a fair model's figure near the limit.
+        if period.longest and not doubted:
+            doubted = newest["observed_breach"] or bool(newest["under_min_rate"])
+            likely = self.audit(period.inside, LIKELY)
+            doubted |= likely["verdict"] != "pass" and self._widened(likely, earlier)
+        if not doubted:
+            return None
+        figure = "gap" if self.rule.min_ratio is None else "ratio"
+        floor = ", and a group is under min_rate" if newest["under_min_rate"] else ""
+        return f"the {figure} is {_figure(newest)} against {_figure(earlier)} in the other rows{floor}"
+
+    def _widened(self, newest: RuleResult, earlier: RuleResult) -> bool:
+        """Return whether the newest figure's whole range is worse than the figure observed before."""
         before, bound = earlier["observed"], newest["low" if self.rule.min_ratio is None else "high"]
         if before is None or bound is None:
             return False
         return bound > before if self.rule.min_ratio is None else bound < before
 
 
-def _worst_period(
-    periods: _Periods, days: Array, dated: Array, sealed: Array
-) -> tuple[str, RuleResult] | None:
-    """Return why the first period that gives cause for doubt cannot pass, with its audit on sealed rows."""
-    if not dated.any():
-        return None
-    known = days[dated]
-    starts = [np.quantile(known, 1 - share, method="higher") for share in SHARES]
-    later = known[known > known.min()]
-    for number, start in enumerate(dict.fromkeys(max(s, later.min()) for s in starts) if len(later) else ()):
-        inside = dated & (days >= start)
-        newest, earlier = periods.audit(inside, SURE), periods.audit(dated & ~inside, SIDE_CONFIDENCE)
-        # In the shorter periods, chance alone would often put a fair model's figure beyond the limit.
-        breach = number == 0 and (newest["observed_breach"] or bool(newest["under_min_rate"]))
-        if not (breach or newest["verdict"] == "fail" or periods.widened(newest, earlier)):
-            continue
-        proof = periods.audit(inside & sealed, periods.standard.confidence)
-        if proof["verdict"] != "pass":
-            return _reason(periods.rule, start, int(inside.sum()), newest, earlier), proof
-    return None
-
-
-def _reason(rule: Rule, start: float, rows: int, newest: RuleResult, earlier: RuleResult) -> str:
-    figure = "gap" if rule.min_ratio is None else "ratio"
-    now, then = (
-        "undefined" if each["observed"] is None else f"{each['observed']:.3f}" for each in (newest, earlier)
+def _hold(
+    audit: AuditRecord, index: int, period: _Period, doubt: str, proof: RuleResult, advice: str
+) -> None:
+    rule = audit["rules"][index]
+    rule["period"] = {
+        "label": period.label,
+        "observed": proof["observed"],
+        "low": proof["low"],
+        "high": proof["high"],
+        "verdict": proof["verdict"],
+        "pooled_verdict": rule["verdict"],
+        "pooled_reason": rule["reason"],
+    }
+    rule["reason"] = f"Over all periods together, which does not decide it: {rule['reason']}"
+    outcome = "broken" if proof["verdict"] == "fail" else "not proved"
+    hold_back(
+        audit, index, f"{period.subject}, {doubt}. The rule is {outcome} there.", proof["verdict"], advice
     )
-    floor = ", and a group is under min_rate" if newest["under_min_rate"] else ""
+
+
+def _advice(period: _Period, days: Array, sealed: Array | None) -> str:
+    if period.start is None:
+        return _GIVE_DATES
+    if sealed is None:
+        return f"Find out what changed around {day_text(period.start)}, and audit again as more rows come."
+    span = count(max(math.ceil(np.nanmax(days) - period.start), 1), "day")
     return (
-        f"In the newest period, the {rows:,} rows from {day_text(start)}, the {figure} is {now} against "
-        f"{then} before{floor}. The rule is not proved for that period. What follows pools all periods."
+        f'The population has moved. Set data.window = "{span}", so that the model is fitted, mitigated and '
+        "tested on that period alone. If those rows are too few, raise test_share or wait for more."
     )
+
+
+def _figure(result: RuleResult) -> str:
+    return "undefined" if result["observed"] is None else f"{result['observed']:.3f}"

@@ -42,6 +42,8 @@ class Judgement:
     # Why there is no pass, where the figure and its bounds do not show it; and whether it hides a gap.
     doubts: list[str] = field(default_factory=list)
     hides: bool = False
+    # The number of clusters, where it is they that are too few, and not the rows.
+    few_units: int | None = None
 
 
 def judge(

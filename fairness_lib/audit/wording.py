@@ -13,6 +13,7 @@ from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.errors import first_few
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import StratumFinding
+from fairness_lib.text import count
 
 
 def is_breach(rule: Rule, judgement: Judgement) -> bool:
@@ -62,6 +63,8 @@ def advice(rule: Rule, judgement: Judgement) -> str | None:
         return (
             "Find out why the gap differs so between strata. To judge each by itself, use within for given."
         )
+    if judgement.few_units and not judgement.hides:
+        return "Gather rows from more clusters or people. More rows from the same ones add little."
     if judgement.verdict == "fail" or judgement.hides or is_breach(rule, judgement):
         return rule.info.remedy
     if judgement.obstacles:
@@ -148,6 +151,9 @@ def _standing(rule: Rule, judgement: Judgement, rows: int) -> str:
         return ""
     elif judgement.high <= excess_limit(rule) + ROUNDING:
         text = f"That is within {limit}."
+    elif judgement.few_units:
+        units = count(judgement.few_units, "cluster")
+        text = f"The rows come from {units}: too few to prove that it is within {limit}."
     else:
         text = f"There are too few rows to prove that it is within {limit}."
     more, what = more_rows(judgement, rows), "the rule" if judgement.doubts else "it"

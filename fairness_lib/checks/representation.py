@@ -1,6 +1,6 @@
 """The representation checks: is this data fit to train on, and what should a reviewer know about it?"""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,11 +8,19 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.audit.engine import Tallies, conflicting_rules, require_named_groups
+from fairness_lib.audit.label_coverage import EVEN_COVERAGE, LABEL_FREE, SELECTED_LABELS
 from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.audit.shortfall import falls_short
+from fairness_lib.audit.unsettled_codes import in_a_policy, unsettled
 from fairness_lib.checks import profile
+from fairness_lib.checks.drift import drift_table
 from fairness_lib.checks.duplicates import MAX_COPIED_SHARE, copied_share
 from fairness_lib.checks.expectations import Validator
+from fairness_lib.checks.leaks import LeakFinder
+from fairness_lib.checks.protected import protected_features
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.event_dates import NO_TIME, event_dates
+from fairness_lib.errors import listing
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
@@ -24,6 +32,8 @@ MIN_DEVELOPMENT_ROWS = 30
 MIN_LABEL_ROWS = 5
 EQUAL = 0.9999
 MOST_APPROVED = 0.97
+# Labels follow earlier decisions if one feature tells who has one with this balanced accuracy.
+SELECTIVE = 0.65
 Figures = Iterable[tuple[str, float]]
 
 
@@ -42,6 +52,8 @@ class Check:
     high: float | None = None
     severity: Literal["warn", "fail"] = "warn"
     remedy: str = ""
+    # A lasting name for each figure, where the gate must tell a new warning from a known one.
+    subjects: Sequence[str] = ()
 
 
 def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) -> list[CheckResult]:
@@ -58,17 +70,21 @@ def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) ->
 
 def _validated(check: Check, validator: Validator, policy: Policy) -> CheckResult:
     figures = pd.DataFrame(list(check.figures), columns=["what", "value"])
-    wrong = figures["what"].iloc[validator.outside(figures["value"], check.low, check.high)].tolist()
+    outside = validator.outside(figures["value"], check.low, check.high)
+    wrong = figures["what"].iloc[outside].tolist()
     if not wrong:
         return {"name": check.name, "status": "pass", "detail": check.passed}
     status = policy.checks.severity.get(check.name, check.severity)
     more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
     detail = f"{check.problem}: {'; '.join(wrong[:5])}{more}. {check.remedy}"
-    return {
+    result: CheckResult = {
         "name": check.name,
         "status": "fail" if check.name in FATAL_CHECKS else status,
         "detail": detail.rstrip(),
     }
+    if check.subjects:
+        result["about"] = pd.Series(check.subjects).iloc[outside].tolist()
+    return result
 
 
 def further_checks(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
@@ -77,6 +93,7 @@ def further_checks(dataset: Dataset, policy: Policy, live: Profile | None) -> It
     require_named_groups(population, policy.rule)
     labels = profile.label_table(dataset.targets["label"], dataset.groups)
     groups = labels[labels["attribute"] != ""]
+    yield from _leaks(dataset, policy)
     yield from _mistakes(dataset, policy, live)
     yield from _representation(dataset, groups, policy, live)
     yield from _history(dataset, groups, policy, live)
@@ -120,31 +137,46 @@ def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
     )
 
 
-def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
-    limit = policy.checks.max_leak
-    leaks = profile.label_leaks(dataset, policy.kind)
+def _leaks(dataset: Dataset, policy: Policy) -> Iterator[Check]:
+    limit, finder = policy.checks.max_leak, LeakFinder(dataset)
+    leaks = finder.of_label(policy)
     yield Check(
         "label_leak",
-        ((f"{name} ({strength:.1%})", strength) for name, strength in leaks.items()),
+        [
+            (f"{leak.feature} ({leak.evidence(limit)})", leak.exceeds(limit) or leak.strength > EQUAL)
+            for leak in leaks
+        ],
         "No feature gives the label away.",
-        "A feature all but equals the label",
+        "A feature gives the label away",
         remedy="List it in data.drop if it is known only after the outcome.",
-        high=min(limit, EQUAL),
-        severity="fail" if leaks.max() > EQUAL else "warn",
+        high=0,
+        severity="fail" if any(leak.strength > EQUAL for leak in leaks) else "warn",
+        subjects=[leak.feature for leak in leaks],
     )
-    proxies = [
-        (f"{feature} gives {name} ({strength:.1%})", strength)
-        for name, attribute in policy.sensitive.items()
-        if attribute.measured and not attribute.feature
-        for feature, strength in profile.leak_strengths(dataset, dataset.groups[name]).items()
-    ]
+    proxies = [(name, leak) for name, twins in finder.of_groups(policy).items() for leak in twins]
     yield Check(
         "attribute_leak",
-        proxies,
+        [
+            (f"{leak.feature} gives {name} ({leak.evidence(limit)})", leak.exceeds(limit))
+            for name, leak in proxies
+        ],
         "No feature gives a group away.",
         "A feature all but equals a sensitive attribute",
-        high=limit,
+        remedy="List it in data.drop.",
+        high=0,
+        subjects=[f"{leak.feature} for {name}" for name, leak in proxies],
     )
+    yield Check(
+        "protected_features",
+        [(f"{name} ({trait})", 1) for name, trait in protected_features(dataset, policy).items()],
+        "No feature looks like a protected trait.",
+        "The model would read what looks like a protected trait",
+        remedy="List it in data.drop or under [sensitive]; in data.legitimate if it may be used.",
+        high=0,
+    )
+
+
+def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
     copied = copied_share(dataset)
     yield Check(
         "copied_rows",
@@ -174,6 +206,17 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterato
         remedy="If labels are missing for a reason, figures that need them describe the labelled rows only.",
         high=0,
     )
+    if shares := dataset.facts.get("unlabelled"):
+        lost = falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"])
+        yield Check(
+            "excluded_unlabelled",
+            [(f"they are {shares['read']:.0%} of those read and {shares['wanted']:.0%} of those kept", lost)],
+            "The policy keeps the rows with no label.",
+            "data.exclude leaves out rows with no label",
+            remedy="If they are people who were refused, a verdict says little about applicants.",
+            high=0,
+            subjects=["data.exclude"],
+        )
     if "incumbent" in dataset.context and policy.kind is DecisionKind.YES_OR_NO:
         approved = dataset.context["incumbent"].dropna()
         yield Check(
@@ -268,7 +311,7 @@ def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profi
         "Label rates differ",
         high=limits.max_label_rate_gap,
     )
-    drift = profile.drift_table(dataset, live, policy.kind)
+    drift = drift_table(dataset, live, policy.kind)
     calm = (
         "Label rates are steady."
         if len(drift)
@@ -281,6 +324,11 @@ def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profi
         "Label rates moved",
         high=limits.max_drift - 1e-9 if limits.max_drift else 0,
     )
+    if not dataset.facts.get("timed"):
+        dates = [feature.name for feature in dataset.schema.features if feature.kind == "date"]
+        if names := event_dates({name: dataset.features[name].to_numpy() for name in dates}):
+            figures = [(repr(name), 1) for name in names]
+            yield Check("undeclared_time", figures, "", "Rows seem to have a date", remedy=NO_TIME, high=0)
     days = dataset.context["time"].dropna()
     if limits.max_age and len(days):
         stale = int((days < days.max() - duration(limits.max_age).total_seconds() / 86400).sum())
@@ -312,11 +360,40 @@ def _measurement(dataset: Dataset, policy: Policy) -> Iterator[Check]:
         "The group is unknown",
         high=policy.gate.max_unknown_share,
     )
+    codes = unsettled(dataset.facts.get("unknown_codes", {}), policy.rule)
+    yield Check(
+        "unknown_codes",
+        [(f"{name!r} holds {listing(values)}", 1) for name, values in codes.items()],
+        'No group looks like a code for "unknown".',
+        'No rule passes on values that may mean "unknown"',
+        remedy=" ".join(in_a_policy(*each) for each in codes.items()),
+        high=0,
+    )
+
+
+def rows_needed(dataset: Dataset, policy: Policy, population: Tallies) -> list[float]:
+    """Return the audited rows that each rule needs. No number will do where labels will be one-sided."""
+    selective = any(rule.info.needs_labels for rule in policy.rule) and _labels_are_selective(dataset)
+    return [
+        np.inf
+        if selective and rule.info.needs_labels
+        else rows_to_prove(rule, population, policy.gate.standard())
+        for rule in policy.rule
+    ]
+
+
+def _labels_are_selective(dataset: Dataset) -> bool:
+    """Foresee one-sided labels, with no model yet: a feature other than a date tells who has a label."""
+    if dataset.labelled.mean() > EVEN_COVERAGE:
+        return False
+    dates = {feature.name for feature in dataset.schema.features if feature.kind == "date"}
+    leaks = LeakFinder(dataset).of_column(pd.Series(dataset.labelled).astype(str))
+    return any(leak.strength > SELECTIVE for leak in leaks if leak.feature not in dates)
 
 
 def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Iterator[Check]:
     have = dataset.audited_rows
-    needs = [(rule, rows_to_prove(rule, population, policy.gate.standard())) for rule in policy.rule]
+    needs = list(zip(policy.rule, rows_needed(dataset, policy, population), strict=True))
     figures = [
         (
             f"{rule.describe()} "
@@ -330,6 +407,10 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         if policy.gate.evidence == "test"
         else ""
     )
+    if any(rule.info.needs_labels and np.isinf(rows) for rule, rows in needs) and _labels_are_selective(
+        dataset
+    ):
+        advice = f"{SELECTED_LABELS} {LABEL_FREE}"
     yield Check(
         "test_rows",
         figures,

@@ -26,6 +26,8 @@ from fairness_lib.data.columns import (
 from fairness_lib.data.dataset import CHANCE, RAW, STRATUM, Dataset
 from fairness_lib.data.features import Schema, type_features
 from fairness_lib.data.repeated_people import people_in
+from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -212,9 +214,11 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
     usable, excluded = np.ones(read, bool), {}
     for reason, rows in _exclusions(policy, table, days).items():
         excluded[reason], usable = int((rows & usable).sum()), usable & ~rows
+    shares = unlabelled_shares(labels, days, ~excluded_rows(table, data), usable)
     if not usable.all():
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
+    policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
     features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
     table = with_stand_in_ids(policy, table, features, np.isnan(labels))
     keys, units = _keys(policy, table, features), read_units(table, data)
@@ -265,8 +269,14 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
     }
+    if shares:
+        facts["unlabelled"] = shares
+    if days is not None:
+        facts["timed"] = True
     if people:
         facts["repeated_people"] = people.sentence
+    if codes:
+        facts["unknown_codes"] = codes
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)

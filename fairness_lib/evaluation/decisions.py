@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.engine import audit_rows
 from fairness_lib.audit.holding import hold_back
-from fairness_lib.audit.label_coverage import one_sided
+from fairness_lib.audit.label_coverage import LABEL_FREE, SELECTED_LABELS, labels_follow_outcomes
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.unsettled_codes import hold_back_codes
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.policy.decision_kind import DecisionKind
@@ -20,14 +20,6 @@ from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.tables.reading import Table
-
-SELECTED_LABELS = (
-    "Outcomes are known mostly for people whom earlier decisions favoured, so a figure that needs them says "
-    "little about the others."
-)
-_LABEL_FREE = (
-    "Use a rule that needs no labels, such as demographic_parity, or learn outcomes for a random sample."
-)
 
 
 class DecisionMaker(Protocol):
@@ -73,7 +65,8 @@ class Decided:
         audit = audit_rows(rows, rules, policy.gate.standard(), dataset.population(policy))
         for index, rule in enumerate(rules):
             if rule.info.needs_labels and _labels_were_selected(dataset, policy, rows, rule):
-                hold_back(audit, index, SELECTED_LABELS, advice=_LABEL_FREE)
+                hold_back(audit, index, SELECTED_LABELS, advice=LABEL_FREE)
+        hold_back_codes(audit, rules, rows.unknown_codes)
         return audit
 
 
@@ -97,16 +90,14 @@ def _labels_were_selected(dataset: Dataset, policy: Policy, rows: AuditRows, rul
 
     The audit excuses precision, which is right for the decisions that earned the labels and not for new ones.
     """
-    if policy.kind is not DecisionKind.YES_OR_NO or dataset.labelled.all():
+    if dataset.labelled.all():
         return False
     views = [rows]
     if "incumbent" in dataset.context:
         earlier = dataset.context["incumbent"].to_numpy()
         known = np.flatnonzero(~np.isnan(earlier))
-        views += (
-            [replace(dataset.audit_rows(policy, known), outcomes=earlier[known] == 1)] if len(known) else []
-        )
-    return any(one_sided(count_rows(each, rule.by).counts.sum(0)) for each in views)
+        views.append(replace(dataset.audit_rows(policy, known), outcomes=earlier[known]))
+    return any(labels_follow_outcomes(each, rule.by) for each in views)
 
 
 def _judges_individuals(policy: Policy) -> bool:

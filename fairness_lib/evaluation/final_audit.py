@@ -13,6 +13,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation import guards
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
 from fairness_lib.evaluation.paired import changes
+from fairness_lib.evaluation.unlabelled import require_the_unlabelled
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
@@ -33,7 +34,8 @@ def audit_on_test_rows(
     """Audit the chosen model on the test rows, beside the baseline."""
     final, before = (decide(model, dataset, policy, dataset.test) for model in (chosen, baseline))
     evidence = weigh(dataset, policy, final, before)
-    if dataset.context["time"].notna().any():
+    require_the_unlabelled(evidence.record["final"], dataset, policy, final, chosen)
+    if dataset.facts.get("timed"):
         everyone, sealed = np.arange(len(dataset)), dataset.targets["test"].to_numpy()
         for audit, model in (
             (evidence.record["final"], chosen),
@@ -63,7 +65,9 @@ def audit_pooled(
     for index, own in enumerate(bundle.audit(dataset, policy)["rules"]):
         if audit["rules"][index]["verdict"] == "pass" and (mitigated or own["verdict"] != "pass"):
             hold_back(audit, index, _TUNED if mitigated else _BUNDLE_DIFFERS, advice=_TEST_ROWS)
-    _judge_newest(audit, dataset, policy, final)
+    require_the_unlabelled(audit, dataset, policy, final, chosen)
+    if dataset.facts.get("timed"):
+        _judge_newest(audit, dataset, policy, final, np.ones(len(dataset), bool))
     broken = {
         guard["name"]: guard for guard in _soundness(dataset, policy, bundle) if guard["status"] == "fail"
     }
@@ -104,7 +108,7 @@ def gains(objective: Objective, rows: AuditRows) -> Array:
 
 
 def _judge_newest(
-    audit: AuditRecord, dataset: Dataset, policy: Policy, everyone: Decided, sealed: Array | None = None
+    audit: AuditRecord, dataset: Dataset, policy: Policy, everyone: Decided, sealed: Array
 ) -> None:
     days = dataset.context["time"].to_numpy(float)
     judge_newest(audit, everyone.rows(dataset, policy), days, policy.rule, policy.gate.standard(), sealed)

@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fairness_lib.gate.precedents import Precedent, departures
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import UnprovedGroup, exceptions_of
 from fairness_lib.records.data import names_with
 from fairness_lib.records.evaluation import CROSS_FIT, LiveComparison
 from fairness_lib.records.ledger import ApprovalTerms, Outcome
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, Status
-from fairness_lib.report.formatting import named, some
+from fairness_lib.report.formatting import named, sentence, some
 from fairness_lib.report.sections.policy_change import in_a_sentence, source_of
 from fairness_lib.text import count
 
 _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
+DRIFT = "label_rate_drift"
 # Checks whose mere warning leaves the decision to a person.
 _DOUBTS = {
-    "label_rate_drift": "A check warns that the data has drifted.",
+    DRIFT: "A check warns that the data has drifted.",
     "copied_rows": "A check warns of copied rows, so the test rows may not be new to the model.",
     "repeated_people": "A check warns that rows may share a person, so the evidence is less than it seems.",
     "approved_only": "A check warns that the data may lack the people who were refused.",
@@ -33,6 +35,7 @@ class Veto:
     by: str
     run: str
     version: int | None
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,15 @@ class Memory:
     keys_pinned: bool = False
     # Earlier runs that did not pass: since the last one that did, or on the same people.
     looks: int = 0
-    # The newest that no person's approval has followed, under this name or a former one.
+    # The newest that stands, under this name or a former one.
     veto: Veto | None = None
     policy_change: PolicyChange | None = None
     # A run whose policy should have been compared with this one's, and could not be read.
     unread_policy: PolicySource | None = None
     # The groups that a person accepted as exceptions to the live version's pass.
     accepted: frozenset[Group] = frozenset()
+    # What the live version and those before it were judged on, back to the last that a person approved.
+    precedents: tuple[Precedent, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,8 @@ def _remembered(name: str, memory: Memory) -> Iterator[str]:
         yield f"The policy of {source_of(memory.unread_policy, name)} cannot be read, so it may have changed."
     if veto := memory.veto:
         what = source_of({"name": veto.name, "run": veto.run, "version": veto.version}, name)
-        yield f"{veto.by} {'rolled back' if veto.version else 'rejected'} {what}, so a person must approve."
+        did = "rolled back" if veto.version else "rejected"
+        yield f"{veto.by} {did} {what}, so a person must approve. The reason given: {sentence(veto.reason)}"
     if memory.looks:
         yield (
             f"{count(memory.looks, 'earlier run')} did not pass, lately or on mostly the same people. "
@@ -149,6 +155,7 @@ def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
         yield 'With confidence = "none", the verdict makes no allowance for chance.'
     warned = names_with("warn", run["checks"])
     yield from (doubt for check, doubt in _DOUBTS.items() if check in warned)
+    yield from departures(run, memory.precedents)
     if champion and champion["worse"]:
         yield f"It is clearly worse than the live version {champion['version']}."
     if memory.live is not None and (not champion or champion["version"] != memory.live):

@@ -10,7 +10,9 @@ from typing import Any
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.training import Model
 from fairness_lib.records.run import SettingChange
+from fairness_lib.report.sections.policy_change import subject_of
 
 _Path = tuple[str, ...]
 # Where the rows come from and how a model is fitted. The audit judges the result of these.
@@ -18,7 +20,8 @@ _FREE: set[_Path] = {
     ("name",),
     ("data", "source"),
     ("data", "categorical"),
-    ("model",),
+    # The objective and the costs are the yardstick against the baseline and the live model.
+    *(("model", key) for key in Model.model_fields if key not in ("objective", "costs")),
     ("mitigation", "methods"),
     ("mitigation", "options"),
     ("mitigation", "budget"),
@@ -65,7 +68,7 @@ def _rule_changes(old: tuple[Rule, ...], new: tuple[Rule, ...]) -> Iterator[Sett
 
 
 def _subject(rule: Rule) -> str:
-    return f"{rule.metric.replace('_', ' ')} by {' and '.join(rule.by)}"
+    return subject_of(rule.metric, rule.by)
 
 
 def _differences(

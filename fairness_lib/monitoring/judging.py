@@ -6,8 +6,9 @@ import numpy as np
 
 from fairness_lib.audit.engine import Tallies, audit_tallies, count_all
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import ONE_SIDED, one_sided
+from fairness_lib.audit.label_coverage import labels_follow_outcomes, one_sided_text
 from fairness_lib.audit.rows import AuditRows, spoken
+from fairness_lib.audit.unsettled_codes import hold_back_codes
 from fairness_lib.audit.verdict import worst
 from fairness_lib.monitoring.changes import compare_audits, describe, figure_of
 from fairness_lib.policy.metrics import FigureName
@@ -29,14 +30,15 @@ def judge_window(
     if rows.labels is None:
         rows = replace(rows, labels=np.full(len(rows), np.nan))
     tallies = count_all(rows, policy.rule)
-    uneven = any(one_sided(tally.counts.sum(0)) for tally in tallies.values())
-    obstacle = "No row has a label yet." if not labelled else ONE_SIDED if uneven else None
+    uneven = any(labels_follow_outcomes(rows, by) for by, strata in tallies if not strata)
+    obstacle = "No row has a label yet." if not labelled else one_sided_text(rows.kind) if uneven else None
     waiting = [bool(obstacle) and _needs_labels(rule, labelled) for rule in policy.rule]
     audit = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
     for entry, waits in zip(audit["rules"], waiting, strict=True):
         if waits:
             _set_aside(entry, str(obstacle))
     audit["verdict"] = worst(entry["verdict"] for entry in audit["rules"])
+    hold_back_codes(audit, policy.rule, rows.unknown_codes)
 
     same = [
         name
@@ -80,7 +82,7 @@ def judge_window(
 
 def _grouped_alike(now: AttributeRecord, before: AttributeRecord | None) -> bool:
     return before is not None and all(
-        now[key] == before[key] for key in ("cut_at", "groups", "probabilities", "related")
+        now.get(key) == before.get(key) for key in ("cut_at", "groups", "probabilities", "related", "missing")
     )
 
 

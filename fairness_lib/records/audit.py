@@ -95,12 +95,26 @@ class StratumFinding(Finding, StratumGroups):
     stratum: list[str]
 
 
+class DecidingPeriod(TypedDict):
+    """A rule's figure on the audited rows of the period that holds it back, and the pooled rows' verdict."""
+
+    # As in "from 2025-09-01" or "with no date".
+    label: str
+    observed: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    pooled_verdict: Verdict
+    pooled_reason: str
+
+
 class RuleResult(RuleRecord, Finding):
     """A rule with its finding. Under `within`, that sums up the findings in `strata`."""
 
     description: str
     estimated: bool
     strata: NotRequired[list[StratumFinding]]
+    period: NotRequired[DecidingPeriod]
 
 
 class AuditRecord(TypedDict):
@@ -119,10 +133,21 @@ class AuditRecord(TypedDict):
     rmse: NotRequired[float | None]
 
 
+class Unlabelled(TypedDict):
+    """The audited rows that are old enough to have a label, and those of them that have none."""
+
+    rows: int
+    of: int
+    # Whether having a label goes with the model's decisions, so that the labelled alone would mislead.
+    one_sided: bool
+
+
 class FinalAudit(AuditRecord):
     """The audit that an approval is bound to."""
 
     evidence: Literal["test", "cross_fit"]
+    # Where some rows are still unlabelled though later ones have a label, as the refused are.
+    unlabelled: NotRequired[Unlabelled]
 
 
 class Ll144Row(TypedDict):
@@ -140,6 +165,8 @@ class Ll144Table(TypedDict):
     stratum: list[str]
     rows: list[Ll144Row]
     unknown: int
+    median: float | None
+    notes: list[str]
 
 
 class FilesAudit(AuditRecord):

@@ -45,6 +45,14 @@ class FeatureRecord(TypedDict):
     written: NotRequired[WrittenRecord]
 
 
+class UnlabelledShares(TypedDict):
+    read: float
+    wanted: float
+    # The rows that `wanted` is a share of, and the unlabelled among them that were left out all the same.
+    rows: int
+    left_out: int
+
+
 class DataFacts(TypedDict):
     rows: RowCounts
     # The number of rows left out, by reason.
@@ -55,7 +63,13 @@ class DataFacts(TypedDict):
     notes: list[str]
     # What showed that rows share a person, where no id says so.
     repeated_people: NotRequired[str]
+    # Each attribute's values that seem to mean "unknown", and that its entry in the policy does not explain.
+    unknown_codes: NotRequired[dict[str, list[str]]]
     label_values: NotRequired[list[str]]
+    # Where any row has no label: their share of those old enough to have one, before and after `exclude`.
+    unlabelled: NotRequired[UnlabelledShares]
+    # Whether the policy names a `time` column, even if it is blank.
+    timed: NotRequired[bool]
 
 
 class CheckResult(TypedDict):
@@ -64,6 +78,8 @@ class CheckResult(TypedDict):
     name: str
     status: Literal["pass", "warn", "fail"]
     detail: str
+    # The features or columns at fault, where the gate tells a new warning from a known one.
+    about: NotRequired[list[str]]
 
 
 class LabelSummary(TypedDict):
@@ -82,6 +98,10 @@ class Profile(TypedDict):
     features: dict[str, FeatureKind]
     # How a yes-or-no label was spelled.
     label_values: NotRequired[list[str]]
+    # The time of the newest labelled row, in days from 1970.
+    newest_day: NotRequired[float]
+    # Added on reading: the `newest_day` of the last version that a person approved in spite of drift.
+    drift_accepted_until: NotRequired[float]
 
 
 class Checked(TypedDict):

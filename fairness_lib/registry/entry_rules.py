@@ -39,12 +39,16 @@ def require_right_to_restore(model: Model, version: int, by: str) -> None:
 
     The first release allowed that, and its ledgers must replay, so this is asked on writing only.
     """
-    rollback, run = model.withdrawn.get(version), model.versions[version]
-    if rollback and person(by) != person(rollback.by or "") and person(by) in map(person, run.authors):
-        raise NotAllowed(
-            f"{rollback.by} rolled version {version} back, and {by} started its run, "
-            "so someone else must make it live again."
-        )
+    for rollback in model.withdrawn.get(version, ()):
+        if _overrules(by, rollback, model.versions[version]):
+            raise NotAllowed(
+                f"{rollback.by} rolled version {version} back, and {by} started its run, "
+                "so someone else must make it live again."
+            )
+
+
+def _overrules(by: str, rollback: Entry, run: Run) -> bool:
+    return person(by) != person(rollback.by or "") and person(by) in map(person, run.authors)
 
 
 def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
@@ -143,13 +147,14 @@ def _rollback(model: Model, entry: Entry) -> None:
     _vouch(model, model.keys, entry)
     left = model.live or entry.version
     _veto(model, entry, model.versions[left])
-    model.withdrawn |= dict.fromkeys(range(entry.version + 1, left + 1), entry)
-    if undone := model.withdrawn.get(entry.version):
-        model.withdrawn = {
-            version: rollback
-            for version, rollback in model.withdrawn.items()
-            if rollback is not undone or version > entry.version
-        }
+    for version in range(entry.version + 1, left + 1):
+        model.withdrawn.setdefault(version, []).append(entry)
+    # Restoring a version undoes its rollbacks, for the versions before it too, unless they are one's own.
+    undone = model.withdrawn.pop(entry.version, [])
+    for version, rollbacks in model.withdrawn.items():
+        if version < entry.version:
+            run = model.versions[version]
+            rollbacks[:] = [r for r in rollbacks if r not in undone or _overrules(entry.by or "", r, run)]
     model.live = entry.version
 
 

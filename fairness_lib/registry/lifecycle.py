@@ -1,5 +1,6 @@
 """What the ledger says about a run and about a model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import cast
@@ -119,8 +120,8 @@ class Model:
     vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
     # Those of them that no person's approval has followed.
     open_vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
-    # The rollback that went back past each version, unless that has been undone.
-    withdrawn: dict[int, Entry] = field(default_factory=dict)
+    # The rollbacks that went back past each version, but for those that have been undone.
+    withdrawn: dict[int, list[Entry]] = field(default_factory=dict)
 
     @property
     def live_run(self) -> Run | None:
@@ -138,6 +139,12 @@ class Model:
     @property
     def windows(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == "monitor"]
+
+    def lineage(self, version: int | None) -> Iterator[Run]:
+        """Yield a version's run, then that of the version which it replaced, and so on."""
+        while version is not None:
+            yield self.versions[version]
+            version = self.replaced[version]
 
     def last_like(self, identity: RunIdentity) -> Run | None:
         """Return the newest run on the same data, policy and estimator."""

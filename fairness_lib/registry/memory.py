@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from fairness_lib.errors import Refusal
 from fairness_lib.gate.decision import Group, Memory, Veto, group_of
 from fairness_lib.gate.policy_changes import changes_between
+from fairness_lib.gate.precedents import Precedent
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import exceptions_of
+from fairness_lib.records.output import Files
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, RunRecord, SettingChange
 from fairness_lib.registry.identity import person
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.state import replay
 from fairness_lib.registry.test_reuse import People
+from fairness_lib.storage.bundle import MANIFEST, read_bundle
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
+
+# The files of a bundle that describe its model, and decide nothing.
+_PAPERS = (MANIFEST, "policy.json", "audit.json", "profile.json", "versions.json")
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ def recall(store: Store, entries: list[Entry], draft: RunDraft, artifacts: dict[
         policy_change=change,
         unread_policy=unread,
         accepted=past.accepted(),
+        precedents=tuple(past.precedents()),
     )
     names = [*(past.authors_of(change) if change else ()), *past.overruled(vetoes)]
     others = {person(name): name for name in names if person(name) != person(draft["author"])}
@@ -78,7 +85,42 @@ class _Past:
         return [each for each in others if each.name in names | {other.name for other in met}]
 
     def vetoes(self) -> list[tuple[Entry, Run]]:
-        return [*(veto for each in self.kin for veto in each.vetoes), *self.model.open_vetoes]
+        """Return the vetoes that stand: all that no approval has followed, and any of this same model."""
+        model = self.model
+        followed = model.vetoes[: len(model.vetoes) - len(model.open_vetoes)]
+        return [
+            *(veto for each in self.kin for veto in each.vetoes),
+            *(veto for veto in followed if self._returns(*veto)),
+            *model.open_vetoes,
+        ]
+
+    def _returns(self, veto: Entry, vetoed: Run) -> bool:
+        """Return whether this run brings back what was turned down, and no person has approved since.
+
+        That is the same fitted model. Since one row more changes every weight, it is also any model of the
+        same people, and after an approval on those people, any with the settings that were turned down.
+        """
+        model, store = self.model, self._store
+        if any(run is vetoed for run in model.lineage(model.live)) or not self._people.mostly_in(vetoed):
+            return False
+        since = {entry.run for entry in model.entries[model.entries.index(veto) :] if entry.kind == "approve"}
+        theirs = People(store, vetoed.hashes["data"], vetoed.artifacts)
+        approved = [run for run in model.approved_runs if run.id in since and theirs.mostly_in(run)]
+        if (fitted := _fitted(store, vetoed.bundle)) and fitted == _fitted(
+            store, self._draft["hashes"]["bundle"]
+        ):
+            return all(_fitted(store, run.bundle) != fitted for run in approved)
+        if (settings := _settings(self._document(vetoed))) == _settings(self._draft):
+            return all(_settings(self._document(run)) != settings for run in approved)
+        return not approved
+
+    def precedents(self) -> Iterator[Precedent]:
+        """Yield the live version and those before it, so that small steps cannot add up unseen."""
+        for run in self.model.lineage(self.model.live):
+            if run.version and (document := self._document(run)) and document["final"]:
+                yield Precedent(run.version, document["checks"], document["final"])
+            if run.approved_by_a_person:
+                return
 
     def overruled(self, vetoes: list[tuple[Entry, Run]]) -> Iterator[str]:
         """Yield the authors whose model of these people another turned down, unless that one ran this."""
@@ -148,16 +190,14 @@ class _Past:
 
     def accepted(self) -> frozenset[Group]:
         """Return the exceptions that a person last approved, and that every version since has had."""
-        kept, version = [], self.model.live
-        while version is not None:
-            run = self.model.versions[version]
+        kept = []
+        for run in self.model.lineage(self.model.live):
             final = document["final"] if run.passed and (document := self._document(run)) else None
             if not final or not (groups := frozenset(map(group_of, exceptions_of(final)))):
                 break
             kept.append(groups)
             if run.approved_by_a_person:
                 return frozenset.intersection(*kept)
-            version = self.model.replaced[version]
         return frozenset()
 
     def _after(self, run: Run | None) -> list[Run]:
@@ -170,7 +210,21 @@ class _Past:
 
 
 def _veto(entry: Entry, run: Run) -> Veto:
-    return Veto(run.name, entry.by or "", run.id, run.version)
+    return Veto(run.name, entry.by or "", run.id, run.version, entry.reason or "")
+
+
+def _fitted(store: Store, bundle: str | None) -> Files | None:
+    """Return the files of a bundle that make its decisions, or None if they cannot be read."""
+    try:
+        files = read_bundle(store, bundle) if bundle else {}
+    except Refusal:
+        return None
+    return {name: content for name, content in files.items() if name not in _PAPERS}
+
+
+def _settings(run: RunDraft | None) -> object:
+    """Return how a run's model was fitted, but for its seed."""
+    return run and ({**run["policy"]["model"], "seed": 0}, run["policy"]["mitigation"])
 
 
 def _document(store: Store, run: Run) -> RunRecord | None:

@@ -1,22 +1,20 @@
 """Says what a rule measures and whom it affects, for a reader who knows no statistics."""
 
+from fairness_lib.audit.rates import RATES
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName
 from fairness_lib.policy.record import DataRecord, DecisionsRecord, PolicyRecord, RuleRecord
 from fairness_lib.records.audit import AuditRecord, Finding, GroupRecord, RuleResult, exceptions_of
 from fairness_lib.report.formatting import beside, group_name, named, percent, some, style_for
+from fairness_lib.text import count
 
-MEASURES: dict[FigureName, str] = {
-    "selection_rate": "share who get the favourable decision",
-    "tpr": "share favoured among those whose real outcome was favourable",
-    "fpr": "share favoured among those whose real outcome was unfavourable",
-    "precision": "share of favourable decisions that were borne out",
-    "accuracy": "share of decisions that were right",
-    "f1": "F1 score",
-    "mean_prediction": "average prediction",
-    "rmse": "typical error",
-}
+_MEANS = {"mean_prediction": "average prediction", "mean_label": "average outcome", "rmse": "typical error"}
 ESTIMATE = "These figures are estimates from each person's probable group, not measurements."
+
+
+def measure_of(key: FigureName) -> str:
+    """Name a group's rate or mean in plain words."""
+    return RATES[key].plain or RATES[key].phrase if key in RATES else _MEANS[key]
 
 
 def kind_of(audit: AuditRecord) -> DecisionKind:
@@ -94,7 +92,7 @@ def who_is_affected(audit: AuditRecord, before: AuditRecord | None = None, most:
     said = [" ".join([*rule.get("held_back", []), _account(audit, rule, old)]) for rule, old in pairs[:most]]
     if rest := [rule["verdict"] for rule, _ in pairs[most:]]:
         said.append("Other rules: " + ", ".join(f"{rest.count(v)} {v}" for v in order if v in rest) + ".")
-    return said
+    return [*excepted_groups(audit), *said]
 
 
 def left_unjudged(audit: AuditRecord) -> list[str]:
@@ -108,6 +106,29 @@ def pass_except(audit: AuditRecord) -> str | None:
     groups = sorted(exceptions_of(audit), key=lambda group: not group["observed_breach"])
     names = list(dict.fromkeys(named(group["by"], group["group"]) for group in groups))
     return f"Pass, except for {some(names, 3)}" if names and audit["verdict"] == "pass" else None
+
+
+def excepted_groups(audit: AuditRecord, most: int = 3) -> list[str]:
+    """Give the size and the figure of each group that a pass does not cover, the worst first."""
+    said = {}
+    for rule in audit["rules"] if audit["verdict"] == "pass" else ():
+        for each in rule.get("exceptions", []):
+            groups = groups_by(audit, each["by"])
+            if own := next((group for group in groups if group["group"] == each["group"]), None):
+                said[_exception(rule, own, groups)] = each["observed_breach"]
+    return sorted(said, key=lambda text: not said[text])[:most]
+
+
+def _exception(rule: RuleResult, own: GroupRecord, groups: list[GroupRecord]) -> str:
+    who = f"{' and '.join(own['by'])} “{group_name(own['group'])}”, with {count(own['rows'], 'audited row')}"
+    figures = []
+    for key in METRICS[rule["metric"]].figures:
+        others = [value for group in groups if group["judged"] and (value := group[key]) is not None]
+        if own[key] is not None and others:
+            style = percent if key in RATES else style_for([own[key], *others])
+            ends = " to ".join(dict.fromkeys(map(style, (min(others), max(others)))))
+            figures.append(f" The {measure_of(key)} is {style(own[key])}, against {ends} in judged groups.")
+    return f"Not covered: {who}.{''.join(figures)}"
 
 
 def seen_beyond(audit: AuditRecord) -> list[str]:
@@ -125,9 +146,10 @@ def left_unruled(audit: AuditRecord) -> list[str]:
 
 
 def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> str:
-    subject = f"By {' and '.join(rule['by'])}"
+    subject = f"{'Over all periods together, by' if 'period' in rule else 'By'} {' and '.join(rule['by'])}"
     if rule["observed"] is None or rule["affected"] is None:
-        obstacles = rule["reason"].partition("The verdict covers")[0]
+        reason = rule["period"]["pooled_reason"] if "period" in rule else rule["reason"]
+        obstacles = reason.partition("The verdict covers")[0]
         for text in rule.get("held_back", []):
             obstacles = obstacles.replace(f"{text} ", "")
         return f"{subject}, nobody could be compared. {obstacles}".strip()
@@ -141,7 +163,7 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> st
         subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
     contrast = None if rule["given"] else _contrast(rule, part, groups)
     contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'] or [])}"
-    was = "" if old is None or rule["within"] else f" (before adjustment, {_size(rule, old['observed'])})"
+    was = "" if old is None or rule["within"] else _before(rule, old)
     limit = f"{_scale(rule) * limit_of(rule):g}"
     among = f" among people alike in {some(rule['given'])}" if rule["given"] else ""
     floor = [named(rule["by"], group) for group in part["under_min_rate"]]
@@ -151,6 +173,14 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> st
         + (f"the policy requires at least {limit}." if is_ratio(rule) else f"the policy allows {limit}.")
         + (f" Under the policy's floor of {percent(rule['min_rate'])}: {some(floor)}." if floor else "")
     )
+
+
+def _before(rule: RuleResult, old: RuleResult) -> str:
+    """Give the figure before adjustment, and name its group where that is not the one just named."""
+    size = _size(rule, old["observed"])
+    if old["affected"] in (None, rule["affected"]):
+        return f" (before adjustment, {size})"
+    return f" (before adjustment it was {size}, for another group: {named(old['by'], old['affected'] or [])})"
 
 
 def _scale(rule: RuleResult) -> int:
@@ -189,7 +219,7 @@ def _contrast(rule: RuleResult, part: Finding, groups: list[GroupRecord]) -> str
     key, other, ours, theirs = max(options, key=lambda each: (each[1]["judged"], abs(each[2] - each[3])))
     style = percent if metric.rates else style_for([ours, theirs])
     return (
-        f"the {'estimated ' if rule['estimated'] else ''}{MEASURES[key]} is "
+        f"the {'estimated ' if rule['estimated'] else ''}{measure_of(key)} is "
         f"{style(ours)} for {named(rule['by'], own['group'])} "
         f"and {style(theirs)} for {named(rule['by'], other['group'])}"
     )

@@ -150,6 +150,8 @@ class _Screen:
         if change := summary.change:
             self.line(change.title, f"bold {_COLOURS['doubt']}")
             self.table(change, space=False, most=len(change.rows))
+            self.line(change.note)
+            self.line("")
         self.line(f"{SIGNS[summary.tone]} {summary.headline} ({name})", f"bold {_COLOURS[summary.tone]}")
         self.line(summary.meaning)
 

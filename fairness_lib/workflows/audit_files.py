@@ -31,6 +31,7 @@ from fairness_lib.data.columns import (
     strata_names,
     verbatim_columns,
 )
+from fairness_lib.data.event_dates import undeclared_time
 from fairness_lib.data.features import type_features
 from fairness_lib.data.repeated_people import People, people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
@@ -186,7 +187,7 @@ def _request(policy: Policy, *more: str | None) -> Request:
 
 
 def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None, list[str]]:
-    """Search every column of the first rows for people who repeat. Return a note if that cannot be done.
+    """Search every column of the first rows for people who repeat. Return notes on what else it showed.
 
     The audit does not need those columns, so a fault in one of them must not stop it.
     """
@@ -200,7 +201,8 @@ def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None,
         table = Table(pd.concat(heads, join="inner", ignore_index=True), origin_of(files))
         if not len(table := table.take(~excluded_rows(table, policy.data))):
             return None, []
-        return people_in(table, policy, read_decisions(table, _decisions(policy), whole=False)), []
+        people = people_in(table, policy, read_decisions(table, _decisions(policy), whole=False))
+        return people, [] if policy.data.time else undeclared_time(table, policy.data.date_format)
     except InputError as error:
         if is_transient(error):
             raise

@@ -1,13 +1,15 @@
 """The published model that a run is measured against."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fairness_lib.errors import Refusal
+from fairness_lib.gate.decision import DRIFT
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.data import Profile
+from fairness_lib.records.data import Profile, names_with
 from fairness_lib.records.run import RunIdentity
-from fairness_lib.registry.lifecycle import Model
+from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.state import model_of
 from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.store import Store
@@ -36,13 +38,30 @@ def live_model(store: Store, policy: Policy, data_hash: str) -> Live | None:
         return None
     run = model.versions[version]
     try:
-        profile = json.loads(read_bundle(store, run.bundle)["profile.json"])
+        profile = _profile(store, run)
     except Refusal as error:
         return Live(version, run.bundle, None, None, str(error))
+    if profile and (day := _drift_accepted_until(store, model, version)) is not None:
+        profile["drift_accepted_until"] = day
     exposure = run.artifacts.get("exposure")
     if exposure and store.intact(exposure):
         return Live(version, run.bundle, exposure, profile)
     return Live(version, run.bundle, None, profile, "The record of the rows that trained it is lost.")
+
+
+def _profile(store: Store, run: Run) -> Profile:
+    return json.loads(read_bundle(store, run.bundle)["profile.json"])
+
+
+def _drift_accepted_until(store: Store, model: Model, version: int) -> float | None:
+    """Return the newest day in the data of the last version that a person approved in spite of drift."""
+    with suppress(Refusal):
+        for run in model.lineage(version):
+            if run.approved_by_a_person and DRIFT in names_with(
+                "warn", store.get_json(run.artifacts["document"])["checks"]
+            ):
+                return _profile(store, run).get("newest_day")
+    return None
 
 
 def _version_to_meet(store: Store, model: Model, hashes: RunIdentity) -> int | None:

@@ -63,8 +63,9 @@ def meaning_of(audit: AuditRecord, rows: str) -> str:
     failed = [rule for rule in audit["rules"] if rule["verdict"] == "fail"]
     share = "the rule is" if len(audit["rules"]) == 1 else f"{len(failed)} of {len(audit['rules'])} rules"
     verb = "" if len(audit["rules"]) == 1 else " is" if len(failed) == 1 else " are"
+    where = " in the newest period" if all("period" in rule for rule in failed) else ""
     # A floor is compared with the observed rate, so no confidence goes with it.
-    return f"On {rows}, {share}{verb} broken" + (
+    return f"On {rows}, {share}{verb} broken{where}" + (
         "." if any(rule["under_min_rate"] for rule in failed) else f", {surely}."
     )
 

@@ -9,7 +9,7 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName, RateName
 from fairness_lib.records.audit import AuditRecord, GroupRecord, Ll144Table, SignificanceTests
 from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table, trimmed
-from fairness_lib.report.explanations import ESTIMATE, MEASURES, groups_by, kind_of
+from fairness_lib.report.explanations import ESTIMATE, groups_by, kind_of, measure_of
 from fairness_lib.report.formatting import (
     BLANK,
     capital,
@@ -77,7 +77,7 @@ def rate_chart(groups: list[GroupRecord], earlier: list[GroupRecord], key: Figur
         value, *bounds = _estimate(group, key)
         cells = [style(was), between(low, high), style(value), between(*bounds)]
         rows.append(Row([_label(group), _size(group), *cells]))
-    measure = capital(("estimated " if estimated else "") + MEASURES[key])
+    measure = capital(("estimated " if estimated else "") + measure_of(key))
     now = ["After", "Range after"] if old else ["Value", "Range"]
     columns = [capital(by), "Rows", "Before", "Range before", *now]
     table = Table(f"{measure}, by {by}", columns, rows, note=_key(groups))
@@ -243,7 +243,7 @@ def _ll144_table(table: Ll144Table) -> Table:
         )
         for row in table["rows"]
     ]
-    note = f"People of unknown category: {table['unknown']:,}."
+    note = " ".join([f"People of unknown category: {table['unknown']:,}.", *table["notes"]])
     if any(row["excluded"] for row in table["rows"]):
         note += " A category that is too small keeps its count and rate, and is left out of the ratios."
     return Table(table["title"], ["Category", "People", "Selected", "Rate", "Impact ratio"], rows, note=note)

@@ -1,8 +1,10 @@
 """A changed policy, as a plain before-and-after."""
 
+from collections.abc import Iterator, Sequence
+
 from fairness_lib.records.run import PolicyChange, PolicySource, RunRecord, SettingChange
 from fairness_lib.report.blocks import Row, Table
-from fairness_lib.report.formatting import capital, some, words
+from fairness_lib.report.formatting import beside, capital, some, words
 
 # Any other setting is shown by its key alone.
 _PLAIN = {
@@ -22,6 +24,10 @@ _PLAIN = {
     "data.features": "columns that the model may use",
     "data.weight": "column that weights the rows",
     "data.window": "how far back the rows go",
+    "data.test": "how the test rows are chosen",
+    "data.time": "column that dates the rows",
+    "model.objective": "what the model is measured by",
+    "model.costs": "costs of mistakes",
     "data.test_share": "share of rows kept for the test",
     "sensitive": "groups",
     "mitigation.attribute_use": "use allowed of a person's group",
@@ -40,11 +46,38 @@ def change_table(run: RunRecord) -> Table | None:
     if not (change := run.get("policy_change")):
         return None
     rows = [
-        Row([capital(_name(each)), _shown(each["before"]), _shown(each["after"])])
-        for each in change["settings"]
+        Row([_heading(each), _shown(each["before"]), _shown(each["after"])]) for each in change["settings"]
     ]
     note = "This run was judged by the new settings. Approving it approves them too."
+    note = " ".join([*_under_the_old_limits(run, change), note])
     return Table(title_of(change, run["name"]), ["Setting", "Before", "Now"], rows, labels=3, note=note)
+
+
+def _under_the_old_limits(run: RunRecord, change: PolicyChange) -> Iterator[str]:
+    """Say where a rule passes only because its limit was loosened."""
+    for each in change["settings"]:
+        if each["key"] not in ("rule.max_gap", "rule.min_ratio") or not isinstance(
+            old := each["before"], int | float
+        ):
+            continue
+        gap = each["key"] == "rule.max_gap"
+        for rule in run["final"]["rules"] if run["final"] else ():
+            same = subject_of(rule["metric"], rule["by"]) == each["rule"]
+            if not same or rule["max_gap" if gap else "min_ratio"] != each["after"]:
+                continue
+            plain = run["policy"]["gate"]["confidence"] is None
+            bound = rule["observed"] if plain else rule["high" if gap else "low"]
+            if rule["verdict"] == "pass" and bound is not None and (bound > old if gap else bound < old):
+                reach = "" if plain else f" and may be {beside(bound, old)}"
+                yield (
+                    f"It would not pass the old limit of {old:g} for {each['rule']}: "
+                    f"the {'gap' if gap else 'ratio'} is {beside(rule['observed'], old)}{reach}."
+                )
+
+
+def subject_of(metric: str, by: Sequence[str]) -> str:
+    """Name a rule by what stays the same when its settings change."""
+    return f"{words(metric)} by {' and '.join(by)}"
 
 
 def title_of(change: PolicyChange, name: str) -> str:
@@ -64,6 +97,11 @@ def in_a_sentence(change: PolicyChange, name: str) -> str:
         for each in change["settings"]
     ]
     return f"{title_of(change, name)}: {some(moves, 3)}."
+
+
+def _heading(change: SettingChange) -> str:
+    """Return a setting's name with a capital, unless it is a bare key, which must stay as it is typed."""
+    return name if (name := _name(change)) == change["key"] else capital(name)
 
 
 def _name(change: SettingChange) -> str:

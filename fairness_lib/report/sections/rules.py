@@ -1,9 +1,10 @@
 """Each rule against its limit, and what the audit could not judge."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fairness_lib.policy.metrics import METRICS
-from fairness_lib.records.audit import AuditRecord, Finding, RuleResult
+from fairness_lib.records.audit import AuditRecord, DecidingPeriod, Finding, RuleResult, Verdict
 from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, Row, Section, Table
 from fairness_lib.report.explanations import (
     ESTIMATE,
@@ -15,10 +16,21 @@ from fairness_lib.report.explanations import (
     rule_pairs,
     title_of,
 )
-from fairness_lib.report.formatting import beside, capital, group_name, named, percent, some, span, whole
+from fairness_lib.report.formatting import (
+    BLANK,
+    beside,
+    capital,
+    group_name,
+    named,
+    percent,
+    some,
+    span,
+    whole,
+)
 from fairness_lib.text import UNKNOWN
 
 BEFORE, AFTER = "Before adjustment", "This model"
+POOLED = "all periods together"
 MOST_PLOTTED = 14
 
 
@@ -37,28 +49,32 @@ def rules_section(audit: AuditRecord, before: AuditRecord | None = None, subject
 
 def rules_table(audit: AuditRecord, before: AuditRecord | None = None) -> Table:
     """Return all rules in a few columns, for the terminal and for Markdown."""
-    rows = [
-        Row(
-            [
-                title_of(rule) + (" (estimated)" if rule["estimated"] else ""),
-                f"{'ratio ≥' if is_ratio(rule) else 'gap ≤'} {limit_of(rule):g}",
-                *([_figure(old, old)] if old else []),
-                _figure(rule, rule),
-                _range(rule, rule),
-                Badge(rule["verdict"]),
-            ]
-        )
-        for rule, old in rule_pairs(audit, before)
-    ]
+    rows = []
+    for rule, old in rule_pairs(audit, before):
+        title = title_of(rule) + (" (estimated)" if rule["estimated"] else "")
+        limit = f"{'ratio ≥' if is_ratio(rule) else 'gap ≤'} {limit_of(rule):g}"
+        was = [_figure(old, old)] if old else []
+        if period := rule.get("period"):
+            pooled = _cells(rule, rule, period["pooled_verdict"])
+            rows.append(
+                Row([f"{title}: rows {period['label']}", limit, *[BLANK] * len(was), *_cells(rule, period)])
+            )
+            rows.append(Row([f"{title}: {POOLED}", limit, *was, *pooled]))
+        else:
+            rows.append(Row([title, limit, *was, *_cells(rule, rule)]))
     figures = ["Before", "After"] if before else ["Found"]
     return Table("The rules", ["Rule", "Limit", *figures, "Range", "Verdict"], rows)
 
 
-def _figure(rule: RuleResult, part: Finding) -> str:
+def _cells(rule: RuleResult, part: Finding | DecidingPeriod, verdict: Verdict | None = None) -> list[str]:
+    return [_figure(rule, part), _range(rule, part), Badge(verdict or part["verdict"])]
+
+
+def _figure(rule: RuleResult, part: Finding | DecidingPeriod) -> str:
     return beside(part["observed"], limit_of(rule))
 
 
-def _range(rule: RuleResult, part: Finding) -> str:
+def _range(rule: RuleResult, part: Finding | DecidingPeriod) -> str:
     return span(part["low"], part["high"], lambda value: beside(value, limit_of(rule)))
 
 
@@ -70,11 +86,21 @@ def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str) -> Block
     strata = [group_name(part["stratum"]) for part in rule["strata"]] if "strata" in rule else [""]
     rows = []
     for place, stratum in enumerate(strata):
-        for name in versions:
+        for name, version in versions.items():
             each = parts[name][place]
             label = f"{stratum}: {name.lower()}" if stratum and old else stratum or name
-            cells = [label, _figure(rule, each), _range(rule, each), Badge(each["verdict"])]
-            rows.append(Row(cells, each["reason"] if name == subject else ""))
+            verdict, reason = each["verdict"], each["reason"]
+            if not stratum and (pooled := version.get("period")):
+                label, verdict, reason = (
+                    f"{label}: {POOLED}",
+                    pooled["pooled_verdict"],
+                    pooled["pooled_reason"],
+                )
+            rows.append(Row([label, *_cells(rule, each, verdict)], reason if name == subject else ""))
+    if period := rule.get("period"):
+        rows.append(
+            Row([f"{subject}: rows {period['label']}", *_cells(rule, period)], "These decide the rule.")
+        )
     table = Table(
         capital(title_of(rule)),
         [capital(" and ".join(rule["within"])) or "Of", capital(measured(rule)), "Range", "Verdict"],
@@ -93,6 +119,13 @@ def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str) -> Block
         limit=limit_of(rule),
         limit_is_floor=is_ratio(rule),
     )
+    if period:
+        series = {
+            name: [*each, _estimate(period) if name == subject else (None, None, None)]
+            for name, each in plot.series.items()
+        }
+        labels = [*(label or capital(POOLED) for label in plot.labels), f"Rows {period['label']}"]
+        plot = replace(plot, labels=labels, series=series)
     return Chart(plot, table, f"The {len(shown)} that did worst." if len(shown) < len(places) else "")
 
 
@@ -115,7 +148,7 @@ def _explanation(rule: RuleResult) -> str:
     return " ".join(said)
 
 
-def _estimate(part: Finding) -> Estimate:
+def _estimate(part: Finding | DecidingPeriod) -> Estimate:
     return part["observed"], part["low"], part["high"]
 
 

@@ -243,7 +243,9 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
 
 
 def _warned(run: RunRecord, most: int = 3) -> list[str]:
-    warned = with_status(run["checks"], "warn")
+    # The run's notes already count the rows with no label, unless the first release recorded it.
+    noted = ("missing_labels",) if run["rows"].get("unlabelled") else ()
+    warned = [check for check in with_status(run["checks"], "warn") if check["name"] not in noted]
     rest = some([words(check["name"]) for check in warned[most:]], len(warned))
     said = [f"Data check: {sentence(check['detail'])}" for check in warned[:most]]
     return [*said, f"These data checks also warned: {rest}."] if rest else said

@@ -38,6 +38,7 @@ JUDGEMENTS = {
     "sensitive.sex.column": "gender", "sensitive.sex.groups.all": ["f", "m"], "sensitive.age": {},
     "mitigation.attribute_use": "decision", "checks.max_leak": 1, "checks.severity.label_leak": "warn",
     "gate.approval": "auto", "gate.waive": "any", "gate.confidence": "none", "gate.min_group_share": 0.5,
+    "model.objective": "balanced_accuracy", "model.costs": {"false_positive": 1, "false_negative": 6},
     "decisions": {"column": "old", "favourable": [1]},
 }  # fmt: skip
 

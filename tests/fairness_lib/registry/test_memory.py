@@ -254,3 +254,66 @@ def test_a_small_unproved_group_is_in_every_headline(tmp_path, capsys):
     print_run(run)
     for text in (run_page(run), markdown_review(run), capsys.readouterr().out):
         assert "Pass, except for nonbinary" in text
+
+
+def test_an_authors_own_rollback_does_not_erase_the_reviewers(team):
+    team.run(), team.run()
+    team.rollback()
+    team.approve(team.run())
+    team.rollback("ann")
+    with pytest.raises(NotAllowed, match="rex rolled version 2 back"):
+        team.rollback("ann", to=2)
+    assert team.rollback("ann", to=3).live == 3
+
+
+@pytest.mark.parametrize("same_weights", [True, False])
+def test_a_veto_stands_for_its_own_model_after_another_was_approved(team, same_weights):
+    bad = {"rows": EVERYONE, "found": {"files": {"model.json": b"{}"}} if same_weights else {}}
+    team.run(), team.run(**bad)
+    team.rollback()
+    team.approve(team.run(rows=EVERYONE if same_weights else None))
+    assert team.run()["status"] == PUBLISHED
+    again = team.run(**bad, author="serve")
+    assert again["needs_person"] == [
+        "rex rolled back version 2, so a person must approve. The reason given: No."
+    ]
+    assert again["cannot_approve"] == ["ann"]
+    team.approve(again)
+    assert team.run(**bad)["status"] == PUBLISHED
+
+
+@pytest.mark.parametrize("check", ["label_leak", "attribute_leak", "excluded_unlabelled"])
+def test_a_leak_needs_a_person_unless_the_live_version_had_it(team, check):
+    def run(*features):
+        return team.run(found={"checks": [{"name": check, "status": "warn", "about": list(features)}]})
+
+    team.run()
+    assert (first := run("arrears"))["status"] == WAITS
+    team.approve(first)
+    assert run("arrears")["status"] == PUBLISHED
+    assert run("arrears", "title")["reason"].endswith(": title.")
+
+
+def audit_of(sizes, unlabelled=0, one_sided=True):
+    groups = [{"by": ["sex"], "group": [name], "rows": n, "judged": True} for name, n in sizes.items()]
+    rows = sum(sizes.values())
+    final = {"verdict": "pass", "rows": rows, "rules": [{"by": ["sex"]}], "groups": groups}
+    return {"final": final | {"unlabelled": {"rows": unlabelled, "of": rows, "one_sided": one_sided}}}
+
+
+@pytest.mark.parametrize(
+    ("steps", "status"), [([0], WAITS), ([100], WAITS), ([500], PUBLISHED), ([400, 300, 220], WAITS)]
+)
+def test_a_judged_group_may_not_vanish_at_once_or_by_steps(team, steps, status):
+    for left in [600, *steps]:
+        sizes = {"a": 1700, "b": 1700, "c": left, "(unknown)": 600 - left}
+        run = team.run(found=audit_of({name: rows for name, rows in sizes.items() if rows}))
+    assert run["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("left", "one_sided", "status"), [(0, True, WAITS), (1900, True, PUBLISHED), (0, False, PUBLISHED)]
+)
+def test_the_refused_may_not_vanish_but_late_outcomes_may_come_in(team, left, one_sided, status):
+    team.run(found=audit_of({"a": 2000, "b": 2000}, 2000, one_sided))
+    assert team.run(found=audit_of({"a": 2000, "b": 2000}, left))["status"] == status
