@@ -24,8 +24,8 @@ MIN_COMMON_ROWS = 10
 EXCEPTIONS = 0.02
 # The evidence for that, as minus the log of its probability by chance.
 MIN_SURPRISE = 15
-# A safe grade may hold no default by luck, so values that settle the commoner class need this many expected.
-MIN_EXPECTED_EXCEPTIONS = 50
+# A safe grade may hold no default by luck, so values that settle a dominant class need this many expected.
+DOMINANT, MIN_EXPECTED_EXCEPTIONS = 0.7, 50
 # The share of a label's rows, and of all people's groups, that some values must settle to be a leak.
 SETTLED_LABELS, SETTLED_GROUPS = 0.1, 0.5
 # The correlation above which two columns measure one thing.
@@ -55,6 +55,13 @@ class Levels:
 
     def __init__(self, column: pd.Series) -> None:
         self.column = column
+
+    @property
+    def are_codes(self) -> bool:
+        """Whether the values are names, or a few numbers of which most rows hold one ("not applicable")."""
+        return not is_numeric(self.column) or (
+            self.column.nunique() <= BINS and 2 * np.bincount(self.fine, minlength=1).max() > len(self.fine)
+        )
 
     @cached_property
     def fine(self) -> Array:
@@ -87,20 +94,17 @@ class LeakFinder:
         self._rows = np.flatnonzero(uniform(keys, 4) < SAMPLE_ROWS / max(len(keys), 1))
         self._draw = uniform(keys[self._rows], 5)
         self._learn = self._draw < 0.5
-        self._features = {str(name): Levels(each) for name, each in dataset.features.iloc[self._rows].items()}
+        self.features = {str(name): Levels(each) for name, each in dataset.features.iloc[self._rows].items()}
 
     def of_label(self, policy: Policy) -> list[Leak]:
         """Return how well each feature gives the label: held-out balanced accuracy, or correlation."""
         labels = self._dataset.targets["label"].to_numpy(float)[self._rows]
         measure = policy.kind.pick(yes_or_no=self._of_classes, numeric=self._of_numbers)
-        return [measure(name, labels) for name in self._features]
+        return [measure(name, labels) for name in self.features]
 
-    def beside(self, leak: Leak) -> list[str]:
-        """Return the features that some values tie to a leak, as an offence's details to having offended."""
-        classes = pd.factorize(self._features[leak.feature].coarse)[0]
-        if classes.max() != 1:
-            return []
-        return [name for name in self._features if self._of_classes(name, classes.astype(float)).through]
+    def settling(self, flags: Array) -> list[str]:
+        """Return the features some of whose values settle a flag, given as 0, 1 or NaN for every row."""
+        return [name for name in self.features if self._of_classes(name, flags[self._rows]).through]
 
     def of_groups(self, policy: Policy) -> dict[str, list[Leak]]:
         """Return, for each attribute that the model may not read, how well each feature gives it."""
@@ -124,13 +128,13 @@ class LeakFinder:
             numbers = np.where(classes < 0, np.nan, numbers.to_numpy(float))
         # Ties are shuffled, or a feature that follows the order of the file would seem to follow the group.
         order = np.lexsort((self._draw, classes if numbers is None else numbers))
-        return [self._twin(name, classes, numbers, order[classes[order] >= 0]) for name in self._features]
+        return [self._twin(name, classes, numbers, order[classes[order] >= 0]) for name in self.features]
 
     def _of_classes(self, name: str, labels: Array) -> Leak:
-        levels, classes = self._features[name], np.nan_to_num(labels, nan=-1).astype(int)
+        levels, classes = self.features[name], np.nan_to_num(labels, nan=-1).astype(int)
         strength = max(self._recall(grain, classes) for grain in (levels.fine, levels.coarse))
         # The far end of a good score may hold one label only, so a measurement's bins do not count.
-        grains = [levels.coarse] if is_numeric(levels.column) else [levels.coarse, levels.fine]
+        grains = [levels.coarse, levels.fine] if levels.are_codes else [levels.coarse]
         shares = np.max([_settled(grain, classes, 2) for grain in grains], axis=0)
         shares = shares / np.maximum(np.bincount(classes + 1, minlength=3)[1:], 1)
         if shares.max() < SETTLED_LABELS:
@@ -140,7 +144,7 @@ class LeakFinder:
         return Leak(name, strength, f"{how} settle {shares.max():.0%} of {kind} labels")
 
     def _of_numbers(self, name: str, labels: Array) -> Leak:
-        levels = self._features[name]
+        levels = self.features[name]
         known = ~np.isnan(labels)
         strength = self._explained(levels.coarse if is_numeric(levels.column) else levels.fine, labels)
         if is_numeric(levels.column) and levels.column[known].nunique() > 1:
@@ -149,7 +153,7 @@ class LeakFinder:
         return Leak(name, strength)
 
     def _twin(self, name: str, classes: Array, numbers: Array | None, order: Array) -> Leak:
-        levels = self._features[name].fine
+        levels = self.features[name].fine
         strength, settled = self._recall(levels, classes), _settled(levels, classes, classes.max() + 1)
         if (settled > 0).sum() > 1 and (share := settled.sum() / len(order)) >= SETTLED_GROUPS:
             return Leak(name, strength, f"some of its values settle the group of {share:.0%} of rows")
@@ -193,7 +197,7 @@ def _settled(levels: Array, classes: Array, count: int) -> Array:
     expected = sizes * (1 - shares)
     pure = (sizes - table <= EXCEPTIONS * expected) & (table > 0)
     surprising = -table * np.log(shares.clip(1e-12)) >= MIN_SURPRISE
-    beyond_luck = (shares <= 0.5) | (expected >= MIN_EXPECTED_EXCEPTIONS)
+    beyond_luck = (shares <= DOMINANT) | (expected >= MIN_EXPECTED_EXCEPTIONS)
     return (table * (pure & surprising & beyond_luck)).sum(0)
 
 

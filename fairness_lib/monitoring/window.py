@@ -21,6 +21,7 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.ingest import with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
+from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
 from fairness_lib.errors import InputError
 from fairness_lib.monitoring.copies import copied_rows
 from fairness_lib.monitoring.labels import LateLabels, as_labels, label_column
@@ -71,7 +72,9 @@ def read_window(
         matrix, groups = model.decider.coded(table)
         (unusual := UnusualValues(model.usual)).add(matrix)
         table = with_stand_in_ids(policy, table, model.schema.decode(matrix), np.ones(len(table), bool))
-        rows = _decided(model, policy, table, matrix, groups)
+        codes = unexplained_codes(take_census(table, policy), policy)
+        rows = _decided(model, outside_bands(policy, codes), table, matrix, groups)
+        rows = replace(rows, unknown_codes=codes)
     column, kept = label_column(table, data, late, stated, label_values)
     with naming(table.origin):
         if data.row_id and data.row_id in table:

@@ -32,6 +32,7 @@ _PHRASE = (
     r"|free form text only|keine angabe|unbekannt|inconnue?|non renseigné|desconocid[oa]|no consta|onbekend"
 )
 _WORDS = re.compile(rf"^(?:{_WHOLE_VALUE})$|\b(?:{_PHRASE})\b")
+_PUNCTUATION = re.compile(r"""[-\u2013\u2014_?.,;:!*#/\\()\[\]'\u2019"]|(?<=\w)>|<(?=[a-z])""")
 # Where "None" is an answer.
 _MAY_BE_NONE = ("religion", "disability", "veteran status", "pregnancy")
 
@@ -43,7 +44,7 @@ _NEGATIVE = {-number for number in _USUAL | _AMONG_SMALL_CODES | set(range(1, 10
 _KEPT = sorted(_USUAL | _AMONG_SMALL_CODES | _NEGATIVE | {0})
 # The numbers kept from each end of a column, and the rows that make a heap on one value.
 _EXTREMES, _HEAP = 16, 5
-_MANY_VALUES = 10
+_MANY_VALUES, _STRAYS = 10, 5
 
 
 def census_of(column: pd.Series) -> Census:
@@ -80,7 +81,7 @@ def unknown_codes(name: str, census: Mapping[str, int]) -> list[str]:
 
 def is_unknown_word(text: str) -> bool:
     """Return whether a text says that there is no answer. Bare punctuation, such as "?", does."""
-    return bool(_WORDS.search(" ".join(re.findall(r"[^\W_]+|[+<>]", text.casefold()))))
+    return bool(_WORDS.search(" ".join(_PUNCTUATION.sub(" ", text.casefold()).split())))
 
 
 def _as_numbers(values: pd.Index) -> Array:
@@ -94,8 +95,9 @@ def _far_numbers(rows: Mapping[float, int], *, among_text: bool, is_age: bool) -
     if not rest and (among_text or not rows):
         return rows.keys() & (_USUAL | _NEGATIVE)
     rest = rest or [min(rows, key=abs)]
-    far = _strays(rest, rows)
-    rest = [number for number in rest if number not in far]
+    # A heap out there is a code whatever its digits. A lone slip is none, but must not hide one.
+    rest = _without_strays(rest)
+    far = {number for number in rows.keys() - likely if number > rest[-1] and rows[number] >= _HEAP}
     low, high = rest[0], rest[-1]
     if low >= 0 and not _is_a_scale(rows):
         far |= rows.keys() & _NEGATIVE
@@ -114,13 +116,12 @@ def _far_numbers(rows: Mapping[float, int], *, among_text: bool, is_age: bool) -
     return far
 
 
-def _strays(ordered: list[float], rows: Mapping[float, int]) -> set[float]:
-    """Return any heaps, whatever their digits, that lie far beyond a measurement: 255 among ages."""
-    for kept in range(max(_MANY_VALUES, len(ordered) - 3), len(ordered)):
-        far = ordered[kept] - ordered[kept - 1] > 2 * (ordered[kept - 1] - ordered[0])
-        if far and all(rows[number] >= _HEAP for number in ordered[kept:]):
-            return set(ordered[kept:])
-    return set()
+def _without_strays(ordered: list[float]) -> list[float]:
+    """Return a measurement without the few top values that lie far beyond it: 255 or 1985 among ages."""
+    for kept in range(max(_MANY_VALUES, len(ordered) - _STRAYS), len(ordered)):
+        if ordered[kept] - ordered[kept - 1] > 2 * (ordered[kept - 1] - ordered[0]):
+            return ordered[:kept]
+    return ordered
 
 
 def _is_a_scale(rows: Mapping[float, int]) -> bool:

@@ -51,9 +51,19 @@ def likely_sensitive(table: Table) -> list[str]:
     chosen = set()
     for trait, names in traits.items():
         flags = [name for name in names if looks_numeric(table[name]) and table[name].nunique() == 2]
-        best = min(names, key=lambda n: (looks_numeric(table[n]) != (trait == "age"), len(words_of(n))))
+        best = min(names, key=lambda name: _rank(table[name], trait))
         chosen |= set(names) if flags == names else {best}
     return [name for name in table.frame if name in chosen]
+
+
+def _rank(column: pd.Series, trait: str) -> tuple[bool, bool, int]:
+    """Put an age before a year of birth, years before bands, words before codes, and short names first."""
+    is_age = trait == "age"
+    return (
+        is_age and not mentions(column.name, "age"),
+        looks_numeric(column) != is_age,
+        len(words_of(column.name)),
+    )
 
 
 def _can_be_judged(column: pd.Series) -> bool:

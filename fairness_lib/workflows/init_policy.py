@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from fairness_lib.audit.comparisons import panels
-from fairness_lib.checks.leaks import LeakFinder
+from fairness_lib.checks.leaks import LeakFinder, Levels
 from fairness_lib.checks.protected import trait_of
-from fairness_lib.checks.representation import essential_failures
+from fairness_lib.checks.representation import EQUAL, essential_failures
 from fairness_lib.data.columns import other_labels, read_labels
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.event_dates import NO_TIME, event_dates
@@ -36,6 +37,7 @@ from fairness_lib.workflows.policy_draft import Draft
 _SUSPICIOUS = 0.85
 # This is enough where its name, too, says that it comes after the decision.
 _SUSPICIOUS_AFTERMATH = 0.65
+_COMMON_OUTCOME = 0.05
 
 
 def survey(
@@ -62,7 +64,8 @@ def complete(draft: Draft, table: Table) -> None:
         policy, dataset = _tried(draft, table)
         finder = LeakFinder(dataset)
         _drop_twins(draft, table, policy, finder)
-        _drop_leaks(draft, policy, finder)
+        leaks = _drop_leaks(draft, policy, finder)
+        _drop_details(draft, table, finder, leaks)
         _find_time(draft, table, dataset)
         _judge_small_groups(draft, dataset)
         policy, dataset = _tried(draft, table)
@@ -136,7 +139,10 @@ def _tried(draft: Draft, table: Table) -> tuple[Policy, Dataset]:
     try:
         dataset, _ = prepare(policy, table)
     except NothingToLearn:
-        raise InputError(" ".join(["no column is left to learn from.", *draft.drop_notes()])) from None
+        remedy = "Add a column that may be used, or write the policy by hand."
+        raise InputError(
+            " ".join(["no column is left to learn from.", *draft.drop_notes(), remedy])
+        ) from None
     for problem in essential_failures(dataset, policy):
         raise InputError(f"no model could be trained. {problem}")
     return policy, dataset
@@ -163,7 +169,8 @@ def _drop_twins(draft: Draft, table: Table, policy: Policy, finder: LeakFinder) 
                 draft.dropped.setdefault(twin.feature, why)
 
 
-def _drop_leaks(draft: Draft, policy: Policy, finder: LeakFinder) -> None:
+def _drop_leaks(draft: Draft, policy: Policy, finder: LeakFinder) -> list[str]:
+    """Drop each feature that gives the label away, and return those that all but equal it."""
     limit = policy.checks.max_leak
     measured = [leak for leak in finder.of_label(policy) if leak.feature not in draft.dropped]
     leaks = [
@@ -174,13 +181,35 @@ def _drop_leaks(draft: Draft, policy: Policy, finder: LeakFinder) -> None:
     ]
     for leak in measured:
         finding = f"{leak.feature!r} alone gives the label ({leak.evidence(limit)})"
-        if leak in leaks and len(leaks) < len(measured):
+        # The last feature is kept, with a doubt, unless the checks would stop a run for it.
+        if leak in leaks and (len(leaks) < len(measured) or leak.strength > EQUAL):
             draft.dropped[leak.feature] = f"{finding}, so it is probably known only afterwards."
         elif leak in leaks or leak.strength > _SUSPICIOUS:
             draft.doubts.append(f"{finding}. Drop it if it is known only afterwards.")
-    for leak in (leak for leak in leaks if leak.strength > limit and leak.feature in draft.dropped):
-        for name in finder.beside(leak):
-            draft.dropped.setdefault(name, f"{name!r} goes with {leak.feature!r}, which gives the label.")
+    return [leak.feature for leak in leaks if leak.strength > limit]
+
+
+def _drop_details(draft: Draft, table: Table, finder: LeakFinder, leaks: list[str]) -> None:
+    """Drop what is recorded only for one kind of outcome, such as a reason for "denied" but not "withdrawn".
+
+    The kinds are the label's own values, and those of a leak that has two: an offence's date goes with
+    having offended, even where the label counts only the first two years.
+    """
+    labels = table[draft.label]
+    shares = labels.value_counts(normalize=True)
+    kinds = {
+        f"{tidy(value)!r} in {draft.label!r}": np.where(labels.isna(), np.nan, labels == value)
+        for value in shares.index[shares >= _COMMON_OUTCOME]
+        if draft.favourable and len(shares) > 2
+    }
+    for name in leaks:
+        if (sides := pd.factorize(Levels(table[name]).coarse)[0]).max() == 1:
+            kinds[repr(name)] = sides.astype(float)
+    for kind, flags in kinds.items():
+        details = [name for name in finder.settling(flags) if name not in draft.dropped]
+        if len(details) < len(set(finder.features) - draft.dropped.keys()):
+            why = f"gives away {kind}, so it is probably known only afterwards."
+            draft.dropped |= {name: f"{name!r} {why}" for name in details}
 
 
 def _find_time(draft: Draft, table: Table, dataset: Dataset) -> None:

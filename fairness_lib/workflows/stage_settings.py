@@ -71,7 +71,7 @@ class IngestSettings(StageSettings):
 
 
 class CheckSettings(StageSettings):
-    reads: ClassVar = {**_JUDGING, "data": {"better"}, "checks": WHOLE}
+    reads: ClassVar = {**_JUDGING, "data": {"better", "legitimate"}, "checks": WHOLE}
 
 
 class BaselineSettings(StageSettings):

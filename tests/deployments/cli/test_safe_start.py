@@ -21,6 +21,7 @@ DAYS = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(RANDOM.integers(0,
 LEAKS = {
     "gone_on": DAYS.where(BAD),
     "why": np.where(BAD & SOME, RANDOM.choice(["debt", "history"], ROWS), "nothing"),
+    "code": np.where(BAD & SOME, RANDOM.choice([1, 3], ROWS), np.where(PLAIN.index % 9, 10, 1111)),
     "collected": np.where(BAD & SOME, RANDOM.uniform(1, 900, ROWS).round(2), 0),
 }
 TWINS = {
@@ -75,6 +76,18 @@ def test_the_checks_name_the_same_columns():
         if check.name in ("label_leak", "attribute_leak", "protected_features")
     }
     assert found == {"label_leak": {*LEAKS}, "attribute_leak": {*TWINS}, "protected_features": {*PROTECTED}}
+
+
+def test_init_drops_what_is_recorded_for_one_of_several_outcomes():
+    outcome = PLAIN["repaid"].mask(BAD & SOME, "sold")
+    frame = PLAIN.assign(repaid=outcome, buyer=np.where(outcome == "no", 0, RANDOM.integers(9, size=ROWS)))
+    assert drafted(frame)[0]["data"]["drop"] == ["buyer"]
+
+
+def test_init_refuses_a_file_whose_only_feature_is_the_outcome():
+    PLAIN[["sex", "repaid"]].assign(gone_on=LEAKS["gone_on"]).to_csv("d.csv", index=False)
+    done = fairgate("init", "d.csv", "--label", "repaid", "--favourable", "yes")
+    assert (done.status, "'gone_on' alone gives the label" in done.err) == (2, True)
 
 
 def test_a_blank_gives_away_a_numeric_label_too():

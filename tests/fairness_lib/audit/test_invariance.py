@@ -15,12 +15,16 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.metrics import METRICS
 from fairness_lib.tables.sources import Snapshot
+from fairness_lib.tables.unknown_codes import unknown_codes
 from fairness_lib.text import UNKNOWN, match_key
 from fairness_lib.workflows.audit_files import audit_files
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
 NAMES = st.lists(
-    st.text(min_size=1, max_size=8).filter(lambda name: match_key(name) not in ("", UNKNOWN)),
+    st.text(min_size=1, max_size=8).filter(
+        # A name such as "?" or 9 does change the verdict, on purpose.
+        lambda name: match_key(name) not in ("", UNKNOWN) and not unknown_codes("g", {"1": 9, name: 9})
+    ),
     min_size=4,
     max_size=4,
     unique_by=match_key,

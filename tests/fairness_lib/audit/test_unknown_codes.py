@@ -19,7 +19,7 @@ from support.tables import ingest_frame, people, policy_text
 AGES = list(range(18, 71))
 WORDS = [
     "Not Available", "N/A", "NA", "#N/A", "n.a.", "UNKNOWN", "Other/Unknown", "Prefer not to say", "Declined",
-    "Refused", "Not provided", "Sex Not Available", "Free Form Text Only", "?", "-", "None", "NULL", "nan",
+    "Refused", "Not provided", "Sex Not Available", "Free Form Text Only", "?", "-", "None", "NULL", "<NA>",
     "I don't wish to answer", "Decline to self-identify", "not_reported", "U", "9999", "-1",
     "Information not provided by applicant in mail, Internet, or telephone application",
 ]  # fmt: skip
@@ -38,7 +38,7 @@ def test_a_word_for_no_answer_is_found(word):
     ("name", "values", "expected"),
     [
         ("g", ["Not Hispanic or Latino", "Other", "Joint", "Non-binary", "X", "No", "Not married"], []),
-        ("g", ["I do not identify as a veteran", "Native", "<25", ">74", "65+"], []),
+        ("g", ["I do not identify as a veteran", "Native", "♀", "<25", ">74", "65+"], []),
         ("religion", ["Hindu", "None"], []),
         ("g", [1, 2, 99], ["99"]),
         ("g", [1, 2, 7, 9], ["7", "9"]),
@@ -58,6 +58,10 @@ def test_a_word_for_no_answer_is_found(word):
 )
 def test_codes_are_told_from_real_values(name, values, expected):
     assert codes_in(values, name) == expected
+
+
+def test_one_slip_of_the_keyboard_does_not_hide_a_code():
+    assert unknown_codes("age", census_of(pd.Series([*AGES, 999, 1985]))) == ["999"]
 
 
 def decided(cells):
