@@ -206,17 +206,19 @@ def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterato
         remedy="If labels are missing for a reason, figures that need them describe the labelled rows only.",
         high=0,
     )
+    lost = []
     if shares := dataset.facts.get("unlabelled"):
-        lost = falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"])
-        yield Check(
-            "excluded_unlabelled",
-            [(f"they are {shares['read']:.0%} of those read and {shares['wanted']:.0%} of those kept", lost)],
-            "The policy keeps the rows with no label.",
-            "data.exclude leaves out rows with no label",
-            remedy="If they are people who were refused, a verdict says little about applicants.",
-            high=0,
-            subjects=["data.exclude"],
-        )
+        short = falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"])
+        lost = [(f"they are {shares['read']:.0%} of those read, {shares['wanted']:.0%} of those kept", short)]
+    yield Check(
+        "excluded_unlabelled",
+        lost,
+        "The policy leaves out no large part of any rows with no label.",
+        "data.exclude leaves out rows with no label",
+        remedy="If they are people who were refused, a verdict says little about applicants.",
+        high=0,
+        subjects=["data.exclude"],
+    )
     if "incumbent" in dataset.context and policy.kind is DecisionKind.YES_OR_NO:
         approved = dataset.context["incumbent"].dropna()
         yield Check(
@@ -324,11 +326,18 @@ def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profi
         "Label rates moved",
         high=limits.max_drift - 1e-9 if limits.max_drift else 0,
     )
-    if not dataset.facts.get("timed"):
-        dates = [feature.name for feature in dataset.schema.features if feature.kind == "date"]
-        if names := event_dates({name: dataset.features[name].to_numpy() for name in dates}):
-            figures = [(repr(name), 1) for name in names]
-            yield Check("undeclared_time", figures, "", "Rows seem to have a date", remedy=NO_TIME, high=0)
+    dates = [] if dataset.facts.get("timed") else _date_features(dataset)
+    yield Check(
+        "undeclared_time",
+        [
+            (repr(name), 1)
+            for name in event_dates({name: dataset.features[name].to_numpy() for name in dates})
+        ],
+        "No feature seems to date rows that data.time does not.",
+        "Rows seem to have a date",
+        remedy=NO_TIME,
+        high=0,
+    )
     days = dataset.context["time"].dropna()
     if limits.max_age and len(days):
         stale = int((days < days.max() - duration(limits.max_age).total_seconds() / 86400).sum())
@@ -339,6 +348,10 @@ def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profi
             f"Over {limits.max_age} older than the newest row",
             high=0,
         )
+
+
+def _date_features(dataset: Dataset) -> list[str]:
+    return [feature.name for feature in dataset.schema.features if feature.kind == "date"]
 
 
 def _measurement(dataset: Dataset, policy: Policy) -> Iterator[Check]:
@@ -386,7 +399,7 @@ def _labels_are_selective(dataset: Dataset) -> bool:
     """Foresee one-sided labels, with no model yet: a feature other than a date tells who has a label."""
     if dataset.labelled.mean() > EVEN_COVERAGE:
         return False
-    dates = {feature.name for feature in dataset.schema.features if feature.kind == "date"}
+    dates = _date_features(dataset)
     leaks = LeakFinder(dataset).of_column(pd.Series(dataset.labelled).astype(str))
     return any(leak.strength > SELECTIVE for leak in leaks if leak.feature not in dates)
 

@@ -60,7 +60,7 @@ def _lost_groups(final: FinalAudit, earlier: Precedent) -> str | None:
     ]
     if not lost:
         return None
-    return f"Version {earlier.version} was judged on {some(lost)}, whose share of the audited rows has collapsed."
+    return f"Version {earlier.version} was judged on {some(lost)}, whose share has since collapsed."
 
 
 def _is_ruled(by: list[str], audit: FinalAudit) -> bool:

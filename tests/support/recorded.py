@@ -30,9 +30,24 @@ def policy_with(name="loans", tables=None, **keys):
     return Policy.model_validate(given | (tables or {}))
 
 
-def record(store, data=1, verdict="pass", policy=None, rows=None, files=None, draw=None, rules=(), **found):
+def record(
+    store,
+    data=1,
+    verdict="pass",
+    policy=None,
+    rows=None,
+    files=None,
+    draw=None,
+    rules=(),
+    audited=(),
+    **found,
+):
     """Each `data` number stands for another data set, with its own model and test rows."""
-    audit = {"verdict": verdict, "rows": 100, "rules": list(rules), "groups": []} if verdict else None
+    audit = (
+        {"verdict": verdict, "rows": 100, "rules": list(rules), "groups": [], **dict(audited)}
+        if verdict
+        else None
+    )
     files = files or {"model.json": json.dumps({"data": data}).encode()}
     keys = np.arange(100) + 1000 * data if rows is None else np.array(rows)
     return record_model(store, policy or policy_with(), f"data {data}", audit, files, keys, draw, **found)

@@ -74,6 +74,7 @@ def test_each_fault_of_representation_warns():
         "missing_labels": "10 rows",
         "attribute_leak": "title gives sex",
         "protected_features": "title (sex)",
+        "undeclared_time": "'applied'",
         "schema": "title (category) is new",
     }
     assert found.keys() == said.keys()
@@ -125,7 +126,10 @@ def test_rules_that_cannot_hold_together():
 def test_a_numeric_label_is_checked_too():
     rule = [{"metric": "mean_prediction", "by": "sex", "max_gap": 0.3}]
     frame = FRAME.assign(repaid=2 * FRAME["income"] + 1)
-    assert troubles(frame, {"favourable": None, "better": "higher"}, rule=rule).keys() == {"label_leak"}
+    assert troubles(frame, {"favourable": None, "better": "higher"}, rule=rule).keys() == {
+        "label_leak",
+        "undeclared_time",
+    }
 
 
 def test_an_undefined_figure_is_not_within_its_limits():

@@ -288,7 +288,8 @@ def test_a_leak_needs_a_person_unless_the_live_version_had_it(team, check):
         return team.run(found={"checks": [{"name": check, "status": "warn", "about": list(features)}]})
 
     team.run()
-    assert (first := run("arrears"))["status"] == WAITS
+    first = run("arrears")
+    assert first["status"] == WAITS
     team.approve(first)
     assert run("arrears")["status"] == PUBLISHED
     assert run("arrears", "title")["reason"].endswith(": title.")
@@ -297,8 +298,8 @@ def test_a_leak_needs_a_person_unless_the_live_version_had_it(team, check):
 def audit_of(sizes, unlabelled=0, one_sided=True):
     groups = [{"by": ["sex"], "group": [name], "rows": n, "judged": True} for name, n in sizes.items()]
     rows = sum(sizes.values())
-    final = {"verdict": "pass", "rows": rows, "rules": [{"by": ["sex"]}], "groups": groups}
-    return {"final": final | {"unlabelled": {"rows": unlabelled, "of": rows, "one_sided": one_sided}}}
+    final = {"rows": rows, "rules": [{"by": ["sex"]}], "groups": groups}
+    return {"audited": final | {"unlabelled": {"rows": unlabelled, "of": rows, "one_sided": one_sided}}}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib import Rule, audit_predictions
 from fairness_lib.checks.drift import drift_table
 from fairness_lib.checks.profile import profile_of
 from fairness_lib.checks.representation import further_checks
@@ -77,7 +76,7 @@ def test_no_pass_where_the_refused_drop_out_of_the_test_rows(route):
 def test_checks_name_an_exclusion_of_the_refused_an_undeclared_date_and_one_sided_labels():
     table, refused = applicants()
     table["repaid"] = table["repaid"].mask(refused)
-    assert raised(table, "excluded_unlabelled", data=DATED | {"exclude": {"repaid": [""]}})
+    assert raised(table, "excluded_unlabelled", more='[data.exclude]\nrepaid = [""]\n', data=DATED)
     assert not raised(table, "excluded_unlabelled", data=DATED)
     table["born"] = days(-np.arange(len(table)) * 5)
     assert [what for what, _ in raised(table, "undeclared_time", data={"row_id": None})] == ["'day'"]
@@ -87,12 +86,14 @@ def test_checks_name_an_exclusion_of_the_refused_an_undeclared_date_and_one_side
 
 
 @pytest.mark.parametrize(("known", "verdict"), [("upper half", "inconclusive"), ("at random", "pass")])
-def test_an_error_rule_needs_outcomes_for_all_kinds_of_prediction(known, verdict):
+def test_an_error_rule_needs_outcomes_for_all_kinds_of_prediction(tmp_path, known, verdict):
     predictions, noise, luck = np.random.default_rng(0).normal(size=(3, 4000))
     labels = np.where((predictions if known == "upper half" else luck) > 0, predictions + noise, np.nan)
-    groups, rule = pd.DataFrame({"sex": ["F", "M"] * 2000}), Rule("error", by=["sex"], min_ratio=0.8)
-    audit = audit_predictions(predictions, groups, labels=labels, better="higher", rules=[rule])
-    assert audit.verdict == verdict
+    table = pd.DataFrame({"sex": ["F", "M"] * 2000, "y": predictions, "paid": labels})
+    text = AUDIT.replace("favourable = [1]", "").replace("demographic_parity", "error")
+    audit, _ = make_audit(tmp_path, table, f'label = "paid"\nbetter = "higher"{text}')
+    assert audit["verdict"] == verdict
+    assert ("for some predictions" in audit["rules"][0]["reason"]) == (verdict != "pass")
 
 
 @pytest.mark.parametrize(("until", "drifts"), [(None, True), (360, False), (20, True)])
