@@ -23,6 +23,7 @@ from fairness_lib.diagnosis.subgroups import worst_subgroup
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, Diagnosis
+from fairness_lib.tables.arguments import in_pandas
 
 
 def diagnose(
@@ -45,11 +46,11 @@ def diagnose(
 
     Parameters
     ----------
-    features : pandas.DataFrame
+    features : table of pandas, Arrow or Polars
         Numbers and categoricals, with NaN for missing. Rows match the other arguments by position.
     target : array-like
         0 or 1, where 1 is favourable; any number if `regression`.
-    groups : pandas.DataFrame
+    groups : table of pandas, Arrow or Polars
         One column for each sensitive attribute. "(unknown)" and NaN are left out of comparisons.
     regression : bool, default False
         Whether the target is a number rather than a yes or no.
@@ -94,6 +95,7 @@ def diagnose(
     """
     related, reference_shares = related or {}, reference_shares or {}
     kind = DecisionKind.of(regression=regression)
+    features, groups = in_pandas(features), in_pandas(groups)
     sample = draw_sample(features, target, groups, decisions=decisions, kind=kind, seed=seed)
     _check_names(sample, legitimate, related, reference_shares)
     design = build_design(sample.features)

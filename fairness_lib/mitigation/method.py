@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, ClassVar, Self, assert_never
+from typing import Any, ClassVar, Literal, Self, assert_never
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
@@ -27,6 +30,7 @@ from fairness_lib.records.search import Settings
 from fairness_lib.training.development import LARGE, Train, Trial
 
 MOST_TRIES = 3
+_WANTS_GROUPS = {"sensitive_features": True}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -43,11 +47,14 @@ class Method(BaseEstimator):
         The rules to pass, on a test a quarter the size of the rows given.
     estimator : scikit-learn estimator, optional
         The model to train, in place of the default boosting.
+    input : {"frame", "numbers"}, optional
+        What `estimator` is given: named columns with categories and missing values, or standardised numbers.
+        By default that goes by what it can read.
     objective : {"accuracy", "balanced_accuracy"}, optional
         What to be good at. The default is accuracy, or balanced accuracy where a label is under 20%.
     regression : bool, default False
         Whether the label is a number. The objective is then R².
-    random_state : int, default 0
+    random_state : int, RandomState or None, default 0
         The seed. The same seed and rows give the same model, in any order of the rows.
 
     Attributes
@@ -56,6 +63,12 @@ class Method(BaseEstimator):
         After a search, the figures of each candidate. The first is the one that was kept.
     thresholds_ : dict
         The fitted cut-offs.
+    classes_ : ndarray
+        0 and 1, of which 1 is the decision that helps the person. A regression has none.
+    n_features_in_ : int
+        The number of columns that `fit` was given.
+    feature_names_in_ : ndarray
+        Their names, if all are strings.
 
     Examples
     --------
@@ -74,9 +87,14 @@ class Method(BaseEstimator):
     strength: float | None = None
     rules: Any = ()
     estimator: Any = field(default=None)
+    input: Literal["frame", "numbers"] | None = None
     objective: str | None = None
     regression: bool = False
-    random_state: int = 0
+    random_state: int | np.random.RandomState | None = 0
+
+    # With metadata routing on, the groups arrive with no call to `set_fit_request` and its kin.
+    __metadata_request__fit = __metadata_request__score = _WANTS_GROUPS
+    __metadata_request__predict = __metadata_request__predict_proba = _WANTS_GROUPS
 
     name: ClassVar[str]
     # Where the search starts and must stop.
@@ -86,6 +104,8 @@ class Method(BaseEstimator):
     ladder: ClassVar[tuple[float, ...]] = ()
     is_network: ClassVar[bool] = False
     needs_groups: ClassVar[bool] = True
+    # Whether its model holds a setting for each group, and so can serve only one set of groups.
+    sets_by_group: ClassVar[bool] = False
 
     @property
     def kind(self) -> DecisionKind:
@@ -101,6 +121,17 @@ class Method(BaseEstimator):
     def evidence(self, candidate: Candidate) -> Settings:
         """Return further figures for the record of the method's best candidate."""
         return {}
+
+    def candidates(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
+        """Search on each set of groups that the method can serve, and return the best search's candidates."""
+        first, *others = (self.search(each, tries) for each in self._problems(problem))
+        return max(first, *others, key=lambda found: [each.merit for each in found]) if others else first
+
+    def _problems(self, problem: Problem) -> list[Problem]:
+        problems = problem.with_one_grouping() if self.sets_by_group else [problem]
+        if not problems:
+            raise InputError("the intersection of the rules' attributes is too thin for a setting by group.")
+        return problems
 
     def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
         """Return every candidate measured, the best first.
@@ -185,8 +216,9 @@ class Method(BaseEstimator):
 
         Parameters
         ----------
-        X : DataFrame or array of shape (rows, features)
-            The features: numbers, categories or dates, with any missing values.
+        X : table, array or sparse matrix of shape (rows, features)
+            The features: numbers, categories or dates, with any missing values. A table may be of pandas,
+            Arrow or Polars.
         y : array of shape (rows,)
             Booleans or 0/1, with 1 the outcome that helps the person; or numbers, with `regression`.
         sensitive_features : DataFrame, Series or array, optional
@@ -198,6 +230,11 @@ class Method(BaseEstimator):
         -------
         self
             The fitted estimator.
+
+        Warns
+        -----
+        UserWarning
+            If there are no two groups large enough to even out. The model is then not mitigated.
 
         Examples
         --------
@@ -213,19 +250,35 @@ class Method(BaseEstimator):
             raise InputError(f"{self.name} needs sensitive_features.")
         if self.needs_groups and not rules and self.strength is None:
             raise InputError("give rules to search by, or a strength.")
-        searching = self.needs_groups and bool(rules)
+        searching, features = self.needs_groups and bool(rules), sklearn_adapter.as_features(X)
         problem = sklearn_adapter.problem_of(
-            self, X, y, sensitive_features, sample_weight, rules, baseline=searching
+            self, features, y, sensitive_features, sample_weight, rules, baseline=searching
         )
+        if self.needs_groups:
+            sklearn_adapter.warn_of_lone_groups(problem)
+        mitigating = problem.has_groups or not self.needs_groups
         if searching:
-            candidates = self.search(problem)
+            candidates = self.candidates(problem) if mitigating else [Candidate.baseline(problem)]
+            self._keep(candidates[0].decider(), features.columns)
             self.candidates_ = [candidate.record() for candidate in candidates]
-            self._decider = candidates[0].decider()
-        else:
+            return self
+        train: Train = problem.learner.fit
+        if mitigating:
+            problem = self._problems(problem)[0]
             train = self.trainer(problem, self.first if self.strength is None else self.strength)
-            self._decider = sklearn_adapter.plain_decider(problem, train(problem.sample))
-        self.classes_ = np.array([0, 1])
+        self._keep(sklearn_adapter.plain_decider(problem, train(problem.sample)), features.columns)
         return self
+
+    def _keep(self, decider: Decider, columns: pd.Index | None) -> None:
+        """Replace all that an earlier fit left. `columns` are those of X, in their order, where known."""
+        for name in ("candidates_", "classes_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        self._decider, self._columns = decider, columns
+        self.n_features_in_ = len(decider.schema.names if columns is None else columns)
+        if columns is not None and all(isinstance(name, str) for name in columns):
+            self.feature_names_in_ = np.asarray(columns, dtype=object)
+        if decider.kind is DecisionKind.YES_OR_NO:
+            self.classes_ = np.array([0, 1])
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Return each row's decision, or its prediction for a regression.
@@ -256,6 +309,7 @@ class Method(BaseEstimator):
             X, sensitive_features, self.kind.pick(yes_or_no="favourable", numeric="prediction")
         )
 
+    @available_if(lambda self: not self.regression)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Return each row's score, as the chances of the two labels. A regression has none.
 
@@ -283,18 +337,34 @@ class Method(BaseEstimator):
         >>> model.predict_proba(X).shape
         (3000, 2)
         """
-        if self.kind is DecisionKind.NUMERIC:
-            raise InputError("a regression has no probabilities. Use predict.")
         scores = self._decide(X, sensitive_features, "score")
         return np.column_stack([1 - scores, scores])
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None) -> float:
+        """Return the accuracy of `predict`, or its R² for a regression. It says nothing of fairness.
+
+        Examples
+        --------
+        >>> from fairness_lib.data.simulation import loans
+        >>> from fairness_lib.mitigation import Reweight
+        >>> rows = loans(rows=3000, historical=1)
+        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+        >>> Reweight(strength=1).fit(X, y, sensitive_features=sex).score(X, y) > 0.6
+        True
+        """
+        predicted = self.predict(X, sensitive_features=sensitive_features)
+        labels = sklearn_adapter.as_labels(y, self.kind, len(predicted))
+        measure = self.kind.pick(yes_or_no=accuracy_score, numeric=r2_score)
+        return float(measure(labels, predicted, sample_weight=sample_weight))
+
     @property
     def thresholds_(self) -> Thresholds:
+        check_is_fitted(self)
         return self._decider.thresholds
 
     def to_files(self) -> Files:
         """Return the fitted model as file names and contents, with no pickle."""
-        check_is_fitted(self, "classes_")
+        check_is_fitted(self)
         return self._decider.to_files()
 
     @classmethod
@@ -302,16 +372,32 @@ class Method(BaseEstimator):
         """Return an estimator that predicts as the one whose `to_files` gave these files."""
         decider = Decider.load(files)
         method = cls(regression=decider.kind.regression)
-        method._decider, method.classes_ = decider, np.array([0, 1])
+        method._keep(decider, None)
         return method
 
     def _decide(self, X: Any, sensitive_features: Any, column: str) -> Array:
-        check_is_fitted(self, "classes_")
-        return sklearn_adapter.decide(self._decider, X, sensitive_features)[column].to_numpy()
+        check_is_fitted(self)
+        return sklearn_adapter.decide(self._decider, self._named(X), sensitive_features)[column].to_numpy()
+
+    def _named(self, X: Any) -> pd.DataFrame:
+        """Return X under the names that `fit` saw. Where either has none, columns are matched by position."""
+        features = sklearn_adapter.as_features(X)
+        if self._columns is None:
+            return features
+        if hasattr(self, "feature_names_in_"):
+            by_position = isinstance(features.columns, pd.RangeIndex)
+        else:
+            known = self._columns.astype(str).isin(features.columns.astype(str)).all()
+            by_position = isinstance(features.columns, pd.RangeIndex) or not known
+        if not by_position:
+            return features
+        validate_data(self, features, reset=False, skip_check_array=True)
+        return features.set_axis(self._columns, axis=1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.string = tags.target_tags.required = True
         match self.kind:
             case DecisionKind.YES_OR_NO:
                 tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)

@@ -14,7 +14,9 @@ from fairness_lib.policy.training import AttributeUse
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.search import Settings
 
-_SET_BY_POLICY = ("rules", "estimator", "objective", "regression", "random_state")
+# A group with fewer development rows takes no part in mitigation.
+MIN_GROUP_ROWS = 20
+_SET_BY_POLICY = ("rules", "estimator", "input", "objective", "regression", "random_state")
 
 
 def objection(method: str, use: AttributeUse, kind: DecisionKind) -> str | None:

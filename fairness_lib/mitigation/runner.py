@@ -11,9 +11,10 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.mitigation import method_class
 from fairness_lib.mitigation.planning import tries_for_each
 from fairness_lib.mitigation.search.candidate import Candidate
-from fairness_lib.mitigation.search.forecast import LIKELY, Forecast
+from fairness_lib.mitigation.search.choice import NO_GROUPS, without_model
+from fairness_lib.mitigation.search.forecast import LIKELY
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.policy.schema import Policy
@@ -72,28 +73,31 @@ class Search:
 
     def assess(self) -> Output[Assessment]:
         """Measure the baseline as a candidate, and forecast whether it will pass."""
-        problem = self.problem
-        forecast, edge = Forecast(problem, problem.baseline.measured), problem.baseline_cutoff
-        outlook = forecast.of(problem.baseline.margins[forecast.positions], edge)
-        cutoffs = Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
-        candidate = Candidate("baseline", forecast, problem.baseline, cutoffs, edge, outlook)
+        candidate = Candidate.baseline(self.problem)
         output = self._output([candidate])
         record: Assessment = {
             **output.record,
             "audit": candidate.audit(),
             "likely": output.record["enough"],
-            "objective": problem.objective.name,
+            "objective": self.problem.objective.name,
         }
         return Output(record, output.tables, output.files)
 
     def attempt(self, method: str) -> Output[Attempt]:
         """Search with one method, and return its candidates and its best model."""
+        if method_class(method).needs_groups and not self.problem.has_groups:
+            return without_model(method, NO_GROUPS)
         return self._output(self._candidates(self.problem, method))
 
     def combine(self, first: Output[Attempt], method: str) -> Output[Attempt]:
         """Apply a second method on top of another's model, and return the best candidate."""
         earlier = first.record["candidates"][0]["method"]
-        best = self._candidates(replace(self.problem, base=stored_trial(first)), method)[0]
+        problem = replace(self.problem, base=stored_trial(first))
+        if problem.rule_groupings and (model := Decider.load(first.files)).reads_groups:
+            # A model has one grouping, so the second method must keep to the one that the first reads.
+            by = list(model.grouping.attributes)
+            problem = next(e for e in problem.with_one_grouping() if list(e.grouping.attributes) == by)
+        best = self._candidates(problem, method)[0]
         return self._output([replace(best, method=f"{earlier}+{method}")])
 
     def diagnose(self, dataset: Dataset) -> Diagnosis:
@@ -117,9 +121,7 @@ class Search:
         policy = problem.policy
         options = policy.mitigation.options.get(name, {})
         method = method_class(name)(**options, regression=policy.kind.regression)
-        if method.needs_groups and problem.sample.group_count < 2:
-            raise ValueError("fewer than two groups have enough development rows.")
-        return method.search(problem, tries_for_each(policy))
+        return method.candidates(problem, tries_for_each(policy))
 
     @staticmethod
     def _output(candidates: list[Candidate]) -> Output[Attempt]:

@@ -1,5 +1,7 @@
 """Checks the arrays and frames that callers pass from Python."""
 
+import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,9 @@ from fairness_lib.limits import MAX_STRATA, refuse_too_many
 from fairness_lib.tables.grouping import with_unknown
 from fairness_lib.tables.values import spread, to_names
 from fairness_lib.text import tidy
+
+# A sparse matrix is made dense, at 8 bytes a cell.
+MAX_SPARSE_CELLS = 10**8
 
 
 def _column(given: Any, name: str, rows: int | None) -> Array:
@@ -73,7 +78,7 @@ def as_weights(given: Any, rows: int) -> Array:
 
 def as_groups(given: Any, rows: int) -> pd.DataFrame:
     """A categorical column for each attribute, in which missing and blank values are (unknown)."""
-    table = pd.DataFrame(given)
+    table = as_table(given, "groups")
     if len(table) != rows or not table.shape[1] or not table.columns.is_unique:
         raise InputError(
             f"groups needs {rows:,} rows and columns with distinct names; its shape is {table.shape}"
@@ -95,6 +100,34 @@ def as_groups(given: Any, rows: int) -> pd.DataFrame:
         merged = pd.Categorical.from_codes(spread(names.codes, codes, -1), names.categories, validate=False)
         columns[str(name)] = with_unknown(merged)
     return pd.DataFrame(columns, copy=False)
+
+
+def in_pandas(given: Any) -> Any:
+    """Return a table or column of Arrow, Polars or their kin in pandas, and anything else as it is."""
+    return given.to_pandas() if hasattr(type(given), "to_pandas") else given
+
+
+def as_table(given: Any, name: str) -> pd.DataFrame:
+    """Return any table, column, mapping of columns, array or sparse matrix as a dense DataFrame."""
+    # Nobody holds a sparse matrix before SciPy is imported, and importing it would slow every audit.
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(given):
+        if (cells := math.prod(given.shape)) > MAX_SPARSE_CELLS:
+            raise InputError(
+                f"{name} is sparse and would have {cells:,} cells when made dense. The limit is "
+                f"{MAX_SPARSE_CELLS:,}: select or reduce its columns first."
+            )
+        given = given.toarray()
+    given = in_pandas(given)
+    if hasattr(given, "__array__") and not hasattr(given, "__len__"):
+        given = np.asarray(given)
+    try:
+        table = pd.DataFrame(given)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must be a table or an array in memory, not {type(given).__name__}: {error}"
+        ) from None
+    sparse_columns = {c: kind.subtype for c, kind in table.dtypes.items() if isinstance(kind, pd.SparseDtype)}
+    return table.astype(sparse_columns) if sparse_columns else table
 
 
 def as_frame(table: Any) -> pd.DataFrame:

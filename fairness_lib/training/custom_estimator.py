@@ -1,6 +1,7 @@
 """Trains a user's own scikit-learn-compatible estimator."""
 
 import contextlib
+import copy
 import pkgutil
 import sys
 from dataclasses import dataclass, replace
@@ -9,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
@@ -21,12 +21,12 @@ from fairness_lib.models.scorers.dense import learn_design
 from fairness_lib.models.scorers.skops_estimator import Stored, margins_of, untrusted_types
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import Model
+from fairness_lib.training.estimator_parts import last_step, parts_of, reads_frames, settled, weight_key
 from fairness_lib.training.sample import Sample
 
-_READS_FRAMES = ("Pipeline", "LGBM", "HistGradientBoosting")
 _KEEP_ROWS = (
-    "GaussianProcess", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading", "NuSV",
-    "Nystroem", "RadiusNeighbors", "SVC", "SVR",
+    "GaussianProcess", "Isomap", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading",
+    "LocallyLinearEmbedding", "NuSV", "Nystroem", "RadiusNeighbors", "SVC", "SVR",
 )  # fmt: skip
 TRIAL_ROWS = 300
 
@@ -48,12 +48,12 @@ def require_usable(estimator: Any, kind: DecisionKind) -> None:
     fits, role = kind.pick(yes_or_no=(is_classifier, "classifier"), numeric=(is_regressor, "regressor"))
     if not hasattr(estimator, "__sklearn_tags__") or not fits(estimator):
         raise InputError(f"model.estimator: {type(estimator).__name__} is not a scikit-learn {role}.")
-    for part in (estimator, *estimator.get_params().values()):
+    for part in (parts := list(parts_of(estimator))):
         if type(part).__name__.startswith(_KEEP_ROWS):
             raise InputError(
                 f"model.estimator: {type(part).__name__} keeps training rows, and a bundle holds none."
             )
-    _archive(estimator)
+    _archive([settled(copy.deepcopy(part)) for part in parts])
 
 
 def _archive(estimator: Any) -> bytes:
@@ -108,7 +108,7 @@ class Own:
 
     @property
     def stable(self) -> bool:
-        return not type(self._last(self.estimator)).__name__.startswith("MLP")
+        return not type(last_step(self.estimator)).__name__.startswith("MLP")
 
     def try_out(self, sample: Sample) -> None:
         """Fit on a few rows, and raise an InputError if that fails or the result cannot be stored.
@@ -131,27 +131,22 @@ class Own:
         estimator = clone(self.estimator)
         unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
         estimator.set_params(**dict.fromkeys(unseeded, self.seed))
-        frame = self.input == "frame" if self.input else type(estimator).__name__.startswith(_READS_FRAMES)
+        frame = self.input == "frame" if self.input else reads_frames(estimator, sample.schema)
         categories = [list(f.categories) if f.kind == "category" else None for f in sample.schema.features]
         design = None if frame else learn_design(sample.matrix, sample.schema.levels)
         shell = Stored(b"", sample.kind.regression, design, sample.schema.names, categories)
         sample, weights = self._weighted(estimator, sample)
         labels: Array = sample.labels.astype(sample.kind.pick(yes_or_no=int, numeric=float))
-        # Standard output is kept for our JSON.
-        with contextlib.redirect_stdout(sys.stderr):
+        # Standard output is kept for our JSON. The weights are addressed by name, which routing would refuse.
+        with contextlib.redirect_stdout(sys.stderr), config_context(enable_metadata_routing=False):
             estimator.fit(shell.inputs(sample.matrix), labels, **weights)
-        return Fitted(estimator, shell, rows_to_check(sample.matrix))
+        return Fitted(settled(estimator), shell, rows_to_check(sample.matrix))
 
     def _weighted(self, estimator: Any, sample: Sample) -> tuple[Sample, dict[str, Array]]:
         if (weights := sample.unequal_weights) is None:
             return sample, {}
-        if has_fit_parameter(self._last(estimator), "sample_weight"):
-            step = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
-            return sample, {f"{step}sample_weight": weights}
+        if key := weight_key(estimator):
+            return sample, {key: weights}
         # An estimator that takes no weights gets each row about as often as it weighs.
         copies = np.floor(weights + np.random.default_rng(self.seed).random(len(weights))).astype(int)
         return sample.take(np.repeat(np.arange(len(sample)), copies)), {}
-
-    @staticmethod
-    def _last(estimator: Any) -> Any:
-        return estimator[-1] if isinstance(estimator, Pipeline) else estimator

@@ -25,7 +25,10 @@ WARM_UP, FULL = 0.1, 0.4
 
 @dataclass(frozen=True)
 class Step:
-    """What a fairness term sees of one batch. `ramp` rises from 0 to 1; held-out rows train nothing."""
+    """What a fairness term sees of one batch. `ramp` rises from 0 to 1; held-out rows train nothing.
+
+    `groups` has a column of codes for each of the sample's divisions.
+    """
 
     inputs: Tensor
     labels: Tensor
@@ -107,7 +110,8 @@ def _train(model: nn.Sequential, term: Term | None, design: Design, sample: Samp
     """Train the model in place, and leave it at the checkpoint with the least loss on held-out rows."""
     centre, scale = sample.label_scale()
     inputs, labels = tensor(design.apply(sample.matrix)), tensor((sample.labels - centre) / scale)
-    weights, groups = tensor(sample.weights / sample.weights.mean()), tensor(sample.groups).long()
+    weights = tensor(sample.weights / sample.weights.mean())
+    groups = tensor(np.column_stack([division.groups for division in sample.divisions()])).long()
     body, head = model[:-1], model[-1]
     measure = sample.kind.pick(yes_or_no=_log_loss, numeric=_squared_loss)
 

@@ -13,7 +13,11 @@ from fairness_lib.policy.decision_kind import DecisionKind
 
 @dataclass(frozen=True)
 class Sample:
-    """Encoded training rows, in an order that their content fixes. Group -1 is unknown."""
+    """Encoded training rows, in an order that their content fixes. Group -1 is unknown.
+
+    `groups` is the intersection of the rules' attributes. Where that is too thin to work on, `rule_groups`
+    has the codes of each rule's own groups.
+    """
 
     matrix: Array
     labels: Array
@@ -21,13 +25,22 @@ class Sample:
     groups: Array
     schema: Schema
     kind: DecisionKind
+    rule_groups: tuple[Array, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Array | slice) -> "Sample":
         parts = {name: getattr(self, name)[rows] for name in ("matrix", "labels", "weights", "groups")}
-        return replace(self, **parts)
+        return replace(self, **parts, rule_groups=tuple(codes[rows] for codes in self.rule_groups))
+
+    def grouped(self, codes: Array) -> "Sample":
+        """Return the same rows, in these groups and no others."""
+        return replace(self, groups=codes, rule_groups=())
+
+    def divisions(self) -> list["Sample"]:
+        """Return the rows once for each set of groups that a method should even out."""
+        return [self.grouped(codes) for codes in self.rule_groups] or [self]
 
     @property
     def has_label(self) -> Array:

@@ -1,16 +1,30 @@
 """Pieces that the torch methods' fairness terms share."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.training.network import Step
+from fairness_lib.training.network import Step, Term
 
 
 def conditions(problem: Problem) -> list[tuple[int, ...] | None]:
     """The sets of labels within which groups are compared; None is all rows."""
     by_label = [None if len(over) == 2 else over for over in problem.conditioning]
     return problem.sample.kind.pick(yes_or_no=by_label, numeric=[None])
+
+
+def summed_over_divisions(problem: Problem, make_term: Callable[[int], Term]) -> Term:
+    """Return the sum of a term for each set of groups. Each is made from its number of groups."""
+    terms = [make_term(division.group_count) for division in problem.sample.divisions()]
+
+    def total(step: Step) -> Tensor:
+        first, *others = (term(replace(step, groups=step.groups[:, at])) for at, term in enumerate(terms))
+        return sum(others, first)
+
+    return total
 
 
 def inside(step: Step, over: tuple[int, ...] | None) -> Tensor:

@@ -1,6 +1,7 @@
 """A torch encoder and head, trained against an adversary that tries to tell the group."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.methods._loss_terms import conditions, inside
+from fairness_lib.mitigation.methods._loss_terms import conditions, inside, summed_over_divisions
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.records.search import Settings
@@ -53,12 +54,15 @@ class Adversarial(Method):
     is_network = True
 
     def trainer(self, problem: Problem, strength: float) -> Train:
-        size, compared = problem.sample.group_count, conditions(problem)
-        return Network(problem.seed, HIDDEN, lambda *_: _Adversary(size, compared, self.sees, strength)).fit
+        adversary = partial(_Adversary, compared=conditions(problem), sees=self.sees, strength=strength)
+        return Network(problem.seed, HIDDEN, lambda *_: summed_over_divisions(problem, adversary)).fit
 
     def evidence(self, candidate: Candidate) -> Settings:
         forecast = candidate.forecast
-        before, groups = forecast.problem.base.margins[forecast.positions], forecast.sample.groups
+        before, groups = (
+            forecast.problem.base.margins[forecast.positions],
+            forecast.sample.divisions()[0].groups,
+        )
         return {
             "fresh_adversary_auc": {
                 "before": fresh_auc(before, groups),

@@ -1,5 +1,6 @@
 """Cost-sensitive refits with a Lagrange multiplier for each group and rate (Agarwal et al. 2018)."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,41 +49,53 @@ class Constrained(Method):
     strongest = 3.0
 
     def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
-        self._prices = _solve_prices(problem)
-        return super().search(problem, tries)
+        # The prices belong to this problem, so they must not outlive it on the caller's estimator.
+        priced = copy(self)
+        priced._prices = _solve_prices(problem)
+        return Method.search(priced, problem, tries)
 
     def trainer(self, problem: Problem, strength: float) -> Train:
         if not hasattr(self, "_prices"):
             raise InputError("constrained needs rules.")
         tn, fp, fn, tp = problem.objective.payoffs(problem.sample.label_rate)
-        gains = np.array([fp - tn, tp - fn]) - strength * self._prices
+        first, *others = (strength * prices for prices in self._prices)
+        gains = [np.array([fp - tn, tp - fn]) - first, *(-prices for prices in others)]
 
         def train(sample: Sample) -> Scorer:
-            groups = np.where(sample.groups < len(gains) - 1, sample.groups, -1)
-            own = gains[groups, sample.labels.astype(np.intp)]
-            weights = sample.weights * np.maximum(np.abs(own), 1e-3 * np.abs(gains).mean())
+            own, labels = np.zeros(len(sample)), sample.labels.astype(np.intp)
+            for table, division in zip(gains, sample.divisions(), strict=True):
+                own += table[np.where(division.groups < len(table) - 1, division.groups, -1), labels]
+            weights = sample.weights * np.maximum(np.abs(own), 1e-3 * np.abs(gains[0]).mean())
             return problem.learner.fit(replace(sample, labels=(own > 0).astype(float), weights=weights))
 
         return train
 
 
-def _solve_prices(problem: Problem) -> Array:
-    """The price of a favourable decision, indexed [group, label]. The last row is for unknown groups."""
-    forecast, size = Forecast(problem, problem.base.measured), min(problem.sample.group_count, MOST_GROUPS)
+def _solve_prices(problem: Problem) -> list[Array]:
+    """Return for each set of groups the price of a favourable decision, indexed [group, label].
+
+    A table's last row is for unknown groups. A row pays the sum of its prices.
+    """
+    forecast = Forecast(problem, problem.base.measured)
     sample = forecast.sample
     tn, fp, fn, tp = forecast.payoffs
     gains = advantages(problem.base.margins[forecast.positions], sample, problem.objective) / sample.weights
     favourable = (gains - (fp - tn)) / (tp - fn + tn - fp)
+    rates = np.array([[label in over for label in (0, 1)] for over in problem.conditioning], float)
+
     # These small models hardly overfit, and they only set a direction that out-of-fold scores then measure.
-    if problem.conditioning == [(0, 1)]:
-        basis = group_chances(fit_guessers(problem.sample, size, problem.seed), sample.matrix)
-    else:
-        guessers = fit_guessers(with_label(problem.sample.labelled()), size, problem.seed)
+    def chances(division: Sample) -> Array:
+        size = min(division.group_count, MOST_GROUPS)
+        if problem.conditioning == [(0, 1)]:
+            return group_chances(fit_guessers(division, size, problem.seed), sample.matrix)
+        guessers = fit_guessers(with_label(division.labelled()), size, problem.seed)
         given = [group_chances(guessers, with_label(sample, label).matrix) for label in (0, 1)]
         joint = np.stack([given[0] * (1 - favourable)[:, None], given[1] * favourable[:, None]], -1)
-    rates = np.array([[label in over for label in (0, 1)] for over in problem.conditioning], float)
-    if problem.conditioning != [(0, 1)]:
-        basis = (joint @ rates.T).reshape(len(sample), -1)
-    basis = np.column_stack([basis, np.ones(len(sample))])
+        return (joint @ rates.T).reshape(len(sample), -1)
+
+    parts = [chances(division) for division in problem.sample.divisions()]
+    basis = np.column_stack([*parts, np.ones(len(sample))])
     solved = best_offsets(forecast, gains, basis, np.zeros(basis.shape[1]))
-    return np.vstack([solved[:-1].reshape(size, -1) @ rates, np.zeros(2)]) + solved[-1]
+    *multipliers, common = np.split(solved, np.cumsum([part.shape[1] for part in parts]))
+    first, *others = (np.vstack([own.reshape(-1, len(rates)) @ rates, np.zeros(2)]) for own in multipliers)
+    return [first + common, *others]

@@ -79,6 +79,10 @@ class DropProxies(Method):
 
 def _between(values: Array, sample: Sample) -> Array:
     """A row for each group: its mean less everyone's, times the root of its share."""
+    return np.vstack([_deviations(values, division) for division in sample.divisions()])
+
+
+def _deviations(values: Array, sample: Sample) -> Array:
     member = sample.groups[:, None] == np.arange(sample.group_count)
     sizes = member.sum(0)[:, None]
     means = member.T @ values / np.maximum(sizes, 1)

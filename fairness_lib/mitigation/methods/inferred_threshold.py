@@ -40,6 +40,7 @@ class InferredThreshold(Method):
     """
 
     name = "inferred_threshold"
+    sets_by_group = True
 
     def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
         if problem.objective.cutoff is not None:

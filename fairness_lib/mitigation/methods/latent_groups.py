@@ -66,7 +66,7 @@ class LatentGroups(Unlabelled):
             matrix, levels = sample.matrix[:, positions], [sample.schema.levels[at] for at in positions]
             codes = _encode(learn_design(matrix, levels).apply(matrix), problem.seed)
             groups = KMeans(self.clusters, n_init=3, random_state=problem.seed).fit_predict(codes)
-            found = replace(sample, groups=groups.astype(np.intp))
+            found = sample.grouped(groups.astype(np.intp))
             own = replace(problem, development=replace(problem.development, sample=found))
             return Penalty().trainer(own, strength)(found)
 

@@ -1,13 +1,20 @@
 """A torch model whose loss also counts how much its scores differ by group."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.methods._loss_terms import conditions, group_deviations, inside, relative
+from fairness_lib.mitigation.methods._loss_terms import (
+    conditions,
+    group_deviations,
+    inside,
+    relative,
+    summed_over_divisions,
+)
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.training.development import Train
 from fairness_lib.training.network import HIDDEN, Network, Step
@@ -49,9 +56,9 @@ class Penalty(Method):
     is_network = True
 
     def trainer(self, problem: Problem, strength: float) -> Train:
-        size, compared = problem.sample.group_count, conditions(problem)
+        compared = conditions(problem)
 
-        def term(step: Step) -> Tensor:
+        def term(size: int, step: Step) -> Tensor:
             scores, total = relative(step), torch.zeros((), device=step.scores.device)
             for over in compared:
                 rows = torch.nonzero(inside(step, over))[:, 0]
@@ -65,4 +72,5 @@ class Penalty(Method):
                 total = total + (weights * first * second).sum()
             return strength * step.ramp * total
 
-        return Network(problem.seed, HIDDEN if self.network == "mlp" else (), lambda *_: term).fit
+        summed = summed_over_divisions(problem, lambda size: partial(term, size))
+        return Network(problem.seed, HIDDEN if self.network == "mlp" else (), lambda *_: summed).fit

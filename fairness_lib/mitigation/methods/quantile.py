@@ -46,6 +46,7 @@ class Quantile(Method):
     regression: bool = True
 
     name = "quantile"
+    sets_by_group = True
 
     def trainer(self, problem: Problem, strength: float) -> Train:
         def train(sample: Sample) -> Scorer:

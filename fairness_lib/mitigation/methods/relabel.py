@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.training.development import Train
@@ -42,12 +43,20 @@ class Relabel(Method):
 
 def relabelled(sample: Sample, strength: float) -> Sample:
     margins = Linear().fit(sample).margin(sample.matrix, sample.groups)
+    labels = sample.labels
+    for division in sample.divisions():
+        labels = _flipped(replace(division, labels=labels), margins, strength, labels == sample.labels)
+    return replace(sample, labels=labels)
+
+
+def _flipped(sample: Sample, margins: Array, strength: float, free: Array) -> Array:
+    """Return the labels with some `free` ones flipped. So one set of groups cannot undo another's flips."""
     labels, known = sample.labels.copy(), sample.groups >= 0
     rate = np.average(labels[known], weights=sample.weights[known])
     for group in range(sample.group_count):
         own = sample.groups == group
         shortfall = strength * (sample.weights[own] * (rate - labels[own])).sum()
-        rows = np.flatnonzero(own & (labels == (shortfall < 0)))
+        rows = np.flatnonzero(own & free & (labels == (shortfall < 0)))
         rows = rows[np.argsort(-np.sign(shortfall) * margins[rows], kind="stable")]
         labels[rows[np.cumsum(sample.weights[rows]) <= abs(shortfall)]] = shortfall > 0
-    return replace(sample, labels=labels)
+    return labels

@@ -54,19 +54,23 @@ class Resample(Method):
 
     def resampled(self, sample: Sample, strength: float, seed: int) -> Sample:
         factors = cell_factors(sample, strength)
-        for group in range(sample.group_count) if self.how != "both" else ():
-            if (rows := sample.groups == group).any():
+        # Groups that overlap cannot each be scaled, so then all rows are scaled together.
+        scaled = np.zeros(len(sample), int) if sample.rule_groups else sample.groups
+        for group in range(scaled.max() + 1) if self.how != "both" else ():
+            if (rows := scaled == group).any():
                 factors[rows] /= factors[rows].max() if self.how == "under" else factors[rows].min()
         if factors.mean() > MOST_GROWTH:
             factors *= MOST_GROWTH / factors.mean()
         # Systematic sampling: each cell gets its share to within a row.
-        order = np.lexsort((sample.labels, sample.groups))
+        codes = np.column_stack([division.groups for division in sample.divisions()])
+        groups = np.unique(codes, axis=0, return_inverse=True)[1] if sample.rule_groups else sample.groups
+        order = np.lexsort((sample.labels, groups))
         reached = np.floor(np.random.default_rng(seed).random() + np.r_[0, np.cumsum(factors[order])])
         copies = np.diff(reached).astype(int)[np.argsort(order)]
         resampled = sample.take(origin := np.repeat(np.arange(len(sample)), copies))
         if self.how != "smote":
             return resampled
-        matrix, cells = resampled.matrix.copy(), 2 * sample.groups + sample.labels
+        matrix, cells = resampled.matrix.copy(), 2 * groups + sample.labels
         for cell in np.unique(cells[copies > 1]):
             repeats = np.flatnonzero((cells[origin] == cell) & np.r_[False, np.diff(origin) == 0])
             if (cells == cell).sum() > NEIGHBOURS and not all(sample.schema.levels):

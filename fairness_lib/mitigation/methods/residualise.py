@@ -48,6 +48,7 @@ class Residualise(Method):
     how: Literal["linear", "quantile", "whiten"] = "linear"
 
     name = "residualise"
+    sets_by_group = True
     strongest = 1.0
 
     def trainer(self, problem: Problem, strength: float) -> Train:

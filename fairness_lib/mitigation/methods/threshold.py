@@ -48,6 +48,7 @@ class Threshold(Method):
     by_group: bool = True
 
     name = "threshold"
+    sets_by_group = True
 
     def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
         if problem.objective.cutoff is not None:

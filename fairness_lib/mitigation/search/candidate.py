@@ -6,8 +6,10 @@ import numpy as np
 
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
+from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
+from fairness_lib.models.scorer import expit
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
 from fairness_lib.training.development import Trial
@@ -35,6 +37,14 @@ class Candidate:
     blend: float | None = None
     # Why it can never be chosen, if so.
     barred: str | None = None
+
+    @classmethod
+    def baseline(cls, problem: Problem) -> "Candidate":
+        """Return the unmitigated model, at the cut-off that is best for the objective."""
+        forecast, edge = Forecast(problem, problem.baseline.measured), problem.baseline_cutoff
+        outlook = forecast.of(problem.baseline.margins[forecast.positions], edge)
+        cutoffs = Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
+        return cls("baseline", forecast, problem.baseline, cutoffs, edge, outlook)
 
     @property
     def merit(self) -> float:

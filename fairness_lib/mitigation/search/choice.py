@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from fairness_lib.errors import is_transient
-from fairness_lib.mitigation.planning import has_no_groups, objection, plan_methods
+from fairness_lib.mitigation.planning import MIN_GROUP_ROWS, has_no_groups, objection, plan_methods
 from fairness_lib.policy.methods import METHODS, allows, ranked
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
@@ -14,6 +14,7 @@ from fairness_lib.text import without_secrets
 # A mitigated model must beat the baseline by more than this share to be worth its complexity.
 WORTHWHILE = 0.005
 LIKELY = 0.9
+NO_GROUPS = f"No rule has two groups with {MIN_GROUP_ROWS} or more development rows, so nothing is mitigated."
 
 
 class Combiner(Protocol):
@@ -48,6 +49,8 @@ def choose_among(
             best = _best([output for output in outputs if output.files])
     winner = _own(best)
     reason = _why_chosen(policy, winner, bool(tried))
+    if best is assessed and {_own(each)["reason"] for each in tried} == {NO_GROUPS}:
+        reason = NO_GROUPS
 
     def judged(record: CandidateRecord) -> CandidateRecord:
         why = reason if record is winner else _why_lost(policy, record, winner)
@@ -132,7 +135,13 @@ def _figures(record: CandidateRecord) -> tuple[float, float]:
 
 
 def failed_method(method: str, error: BaseException | str) -> Output[Attempt]:
-    """Return the result of a method that could not be fitted: one candidate, with no figures and no model."""
+    """Return the result of a method that could not be fitted."""
+    cause = without_secrets(str(error) or type(error).__name__)[:300]
+    return without_model(method, f"It could not be fitted: {cause}")
+
+
+def without_model(method: str, reason: str) -> Output[Attempt]:
+    """Return the result of a method that gave no model: one candidate, with no figures."""
     record: CandidateRecord = {
         "method": method,
         "strength": None,
@@ -147,6 +156,6 @@ def failed_method(method: str, error: BaseException | str) -> Output[Attempt]:
         "gaps": [],
         "publishable": False,
         "chosen": False,
-        "reason": f"It could not be fitted: {without_secrets(str(error) or type(error).__name__)[:300]}",
+        "reason": reason,
     }
     return Output({"candidates": [record], "frontier": []})

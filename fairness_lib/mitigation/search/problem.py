@@ -7,23 +7,26 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import Tallies, count_all
-from fairness_lib.audit.rows import AuditRows, is_known
+from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.mitigation.search.groups import training_groups
 from fairness_lib.models.decider import Grouping
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
+from fairness_lib.text import match_key
 from fairness_lib.training.calibration import best_cutoff
 from fairness_lib.training.development import Development, Trial
 from fairness_lib.training.sample import Learner, Sample
 
-MIN_GROUP_ROWS = 20
+MOST_GROUPINGS = 2
 
 
 @dataclass(frozen=True)
 class Problem:
     """All that a method is given: the policy, the development rows, the learner and the baseline.
 
-    Methods improve on `base`, which is the baseline unless they are being combined.
+    Methods improve on `base`, which is the baseline unless they are being combined. `grouping` names the
+    sample's `groups`, and `rule_groupings` its `rule_groups`.
     """
 
     policy: Policy
@@ -36,20 +39,58 @@ class Problem:
     learner: Learner
     baseline: Trial
     base: Trial
+    rule_groupings: tuple[Grouping, ...] = ()
 
     @classmethod
     def of(
         cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Trial
     ) -> "Problem":
         rows = replace(dataset.audit_rows(policy, development.positions), memberships={})
-        grouping, codes = _training_groups(rows, policy)
-        development = replace(development, sample=replace(development.sample, groups=codes))
-        population = _population(dataset, policy)
-        objective = Objective.of(policy, dataset)
-        test_rows = dataset.audited_rows
+        joint, own = training_groups(rows, policy)
+        sample = replace(development.sample, groups=joint.codes, rule_groups=tuple(e.codes for e in own))
         return cls(
-            policy, development, rows, population, grouping, objective, test_rows, learner, baseline, baseline
+            policy=policy,
+            development=replace(development, sample=sample),
+            rows=rows,
+            population=_population(dataset, policy),
+            grouping=joint.grouping,
+            objective=Objective.of(policy, dataset),
+            test_rows=dataset.audited_rows,
+            learner=learner,
+            baseline=baseline,
+            base=baseline,
+            rule_groupings=tuple(each.grouping for each in own),
         )
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether there are two groups large enough to be evened out."""
+        return len(self.grouping.names) > 1 or bool(self.rule_groupings)
+
+    def with_one_grouping(self) -> list["Problem"]:
+        """Return the problem once for each grouping that a model could keep its settings by, best first.
+
+        Each costs a search, so only those are offered whose groups differ most in their labels.
+        A model's flips are counted over the attributes of its grouping, so that must hold every attribute
+        which is also a feature.
+        """
+        features = set(map(match_key, self.sample.schema.names))
+        read = {n for n, each in self.grouping.attributes.items() if match_key(each.column or n) in features}
+        groupings, codes = (
+            (self.grouping, *self.rule_groupings),
+            (self.sample.groups, *self.sample.rule_groups),
+        )
+        problems = [
+            replace(
+                self,
+                development=replace(self.development, sample=self.sample.grouped(own)),
+                grouping=grouping,
+                rule_groupings=(),
+            )
+            for grouping, own in zip(groupings, codes, strict=True)
+            if len(grouping.names) > 1 and read <= set(grouping.attributes)
+        ]
+        return sorted(problems, key=lambda each: -_unevenness(each.sample))[:MOST_GROUPINGS]
 
     @property
     def sample(self) -> Sample:
@@ -88,26 +129,14 @@ class Problem:
         )
 
 
+def _unevenness(sample: Sample) -> float:
+    """Return the labels' sum of squares between the groups."""
+    known = sample.has_label & (sample.groups >= 0)
+    groups, deviations = sample.groups[known], sample.labels[known] - sample.label_rate
+    return float((np.bincount(groups, deviations) ** 2 / np.bincount(groups).clip(1)).sum())
+
+
 def _population(dataset: Dataset, policy: Policy) -> Tallies:
     # Sizes are all that is needed here, so the test rows' labels stay unread.
     rows = replace(dataset.audit_rows(policy), memberships={}, labels=None, weights=None, clusters=None)
     return count_all(rows, policy.rule)
-
-
-def _training_groups(rows: AuditRows, policy: Policy) -> tuple[Grouping, Array]:
-    """Return the groups that methods work on, and each row's code, which is -1 for none.
-
-    They are the intersection of the rules' attributes, coded by size so that their names change nothing.
-    """
-    ruled = dict.fromkeys(name for rule in policy.rule for name in rule.by)
-    by = [name for name in ruled if not policy.sensitive[name].related]
-    if not by:
-        return Grouping({}, []), np.full(len(rows), -1)
-    division = rows.divide(by)
-    _, first, sizes = np.unique(division.codes, return_index=True, return_counts=True)
-    usable = is_known(division.groups) & (sizes >= MIN_GROUP_ROWS)
-    kept = [group for group in np.lexsort((first, -sizes)) if usable[group]]
-    codes = np.full(len(sizes), -1)
-    codes[kept] = np.arange(len(kept))
-    grouping = Grouping({name: policy.sensitive[name] for name in by}, [division.groups[g] for g in kept])
-    return grouping, codes[division.codes]

@@ -33,7 +33,7 @@ def rows_to_check(matrix: Array) -> Array:
 
 def convert(estimator: Any, shell: Stored, rows: Array) -> Portable | None:
     """Return the estimator's portable form, or None if none scores as it does. `shell` says what it reads."""
-    conversion = _Conversion(getattr(estimator, "best_estimator_", estimator), shell, rows)
+    conversion = _Conversion(estimator, shell, rows)
     with warnings.catch_warnings(action="ignore"):
         for way in conversion.ways():
             # Converters and the runtime raise errors of their own for whatever they do not support.
@@ -115,8 +115,7 @@ class _Conversion:
 
     @cached_property
     def _steps(self) -> list[Any]:
-        steps = [step for _, step in getattr(self.estimator, "steps", [("", self.estimator)])]
-        return [*steps[:-1], getattr(steps[-1], "best_estimator_", steps[-1])]
+        return [step for _, step in getattr(self.estimator, "steps", [("", self.estimator)])]
 
     @cached_property
     def _known(self) -> list[int | None]:
