@@ -1,6 +1,7 @@
 """The final audit: the one meeting of the chosen model with the sealed test rows."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from fairness_lib.evaluation.paired import changes
 from fairness_lib.evaluation.unlabelled import require_the_unlabelled
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.audit import AuditRecord
+from fairness_lib.records.audit import AuditRecord, FinalAudit
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import CROSS_FIT, Evaluation, ObjectiveRecord
 from fairness_lib.records.output import Output
@@ -82,7 +83,7 @@ def weigh(dataset: Dataset, policy: Policy, final: Decided, baseline: Decided) -
     audit = final.audit(dataset, policy)
     objective = _objective(Objective.of(policy, dataset), before, after)
     record: Evaluation = {
-        "final": {**audit, "evidence": policy.gate.evidence},
+        "final": cast(FinalAudit, audit) | {"evidence": policy.gate.evidence},
         "baseline_test": baseline.audit(dataset, policy),
         "objective": objective,
         "changes": changes(before, after, policy),

@@ -37,7 +37,7 @@ def departures(run: RunDraft, precedents: Sequence[Precedent]) -> Iterator[str]:
             yield f"{doubt}: {some(new)}."
     if final := run["final"]:
         for compare in (_lost_groups, _lost_unlabelled):
-            yield from [doubt for earlier in precedents if (doubt := compare(final, earlier))][:1]
+            yield from [loss for earlier in precedents if (loss := compare(final, earlier))][:1]
 
 
 def _warned_of(checks: list[CheckResult], name: str) -> list[str]:
