@@ -52,7 +52,8 @@ def test_commands_parse_and_links_resolve(page):
 
 
 @pytest.mark.parametrize("name", ["auditing", "diagnosis", "mitigation", "python"])
-def test_programs_run(name):
+def test_programs_run(name, monkeypatch):
+    monkeypatch.setattr("fairness_lib.training.boosting.MOST_TREES", 40)
     programs = blocks(ROOT / "docs" / f"{name}.md", "python")
     assert programs
     for program in programs:

@@ -5,6 +5,8 @@ import pkgutil
 
 import pytest
 
+from support.training import shorten_training
+
 LIBRARY = "Rule audit_decisions audit_predictions diagnose load_model InputError Refusal"
 METHODS = (
     "ARL Adversarial Constrained DropProxies InferredThreshold LatentGroups Penalty Quantile Related Relabel "
@@ -31,6 +33,8 @@ def test_entry_points_stay_where_they_were(name):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_imports_and_its_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # An adversary needs all its steps.
+    shorten_training(monkeypatch, steps=700 if name.endswith("Adversarial") else 245)
     test = doctest.DocTestParser().get_doctest(pkgutil.resolve_name(name).__doc__, {}, name, None, 0)
     assert test.examples
     assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test).failed == 0

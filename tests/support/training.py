@@ -20,6 +20,13 @@ def loans(rows, seed=0, **bias):
     return table.drop(columns=["applicant", "sex", "repaid"]), table["repaid"] == "yes", table["sex"]
 
 
+def shorten_training(monkeypatch, steps=245, trees=40):
+    """Train networks and boosters for less time. The simulated signals are simple enough for that."""
+    monkeypatch.setattr("fairness_lib.training.network.STEPS", steps)
+    monkeypatch.setattr("fairness_lib.mitigation.methods.latent_groups.STEPS", steps // 2)
+    monkeypatch.setattr("fairness_lib.training.boosting.MOST_TREES", trees)
+
+
 def gap(values, groups):
     values, groups = np.asarray(values, float), np.asarray(groups)
     return np.ptp([values[groups == name].mean() for name in np.unique(groups)])

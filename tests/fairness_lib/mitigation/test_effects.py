@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from fairness_lib import Rule
 from fairness_lib.data import simulation
 from fairness_lib.mitigation import ARL, Adversarial, Reweight, method_class
-from support.training import gap, loans
+from support.training import gap, loans, shorten_training
 
 SEARCH = {"rules": [Rule("demographic_parity", by=["sex"], max_gap=0.08)]}
 TIGHT = {"rules": [Rule("demographic_parity", by=["sex"], max_gap=0.06)]}
@@ -32,6 +32,11 @@ CASES = [
     ("penalty", {"strength": 2}, "historical"),
     ("adversarial", {"strength": 15}, "historical"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def short_training(monkeypatch):
+    shorten_training(monkeypatch)
 
 
 @cache
@@ -111,8 +116,9 @@ def test_a_stand_in_is_enough_to_halve_the_gap_of_a_hidden_group(name):
     assert (mitigated == truth).mean() > (plain == truth).mean() - 0.05
 
 
-def test_arl_lowers_the_loss_of_the_worst_predicted_rows():
+def test_arl_lowers_the_loss_of_the_worst_predicted_rows(monkeypatch):
     """Those are the rows with the rare label, which a plain model gives up on."""
+    shorten_training(monkeypatch, steps=700)
     random = np.random.default_rng(0)
     merit = random.normal(size=(2, 4000, 1))
     labels, truth = random.logistic(size=(2, 4000)) < 2 * merit[..., 0] - 2.5

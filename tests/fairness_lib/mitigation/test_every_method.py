@@ -10,8 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from fairness_lib import Rule
 from fairness_lib.mitigation import METHODS, method_class
-from fairness_lib.training import network
-from support.training import loans
+from support.training import loans, shorten_training
 
 RULES = [Rule("demographic_parity", by=["group"], max_gap=0.15)]
 SETTINGS = {
@@ -32,9 +31,7 @@ VARIANTS = [(name, {}) for name in METHODS] + [
 @pytest.fixture(autouse=True)
 def short_training(monkeypatch):
     """What is checked here does not depend on how well a model has learnt."""
-    monkeypatch.setattr(network, "STEPS", 35)
-    monkeypatch.setattr("fairness_lib.mitigation.methods.latent_groups.STEPS", 20)
-    monkeypatch.setattr("fairness_lib.training.boosting.MOST_TREES", 5)
+    shorten_training(monkeypatch, steps=35, trees=5)
 
 
 @cache

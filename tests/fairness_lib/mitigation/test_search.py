@@ -12,9 +12,14 @@ from fairness_lib.mitigation import Threshold
 from fairness_lib.mitigation.runner import Search
 from fairness_lib.workflows.stage_settings import SearchSettings
 from fairness_lib.workflows.train import cross_fit
-from support.training import PARITY, gap, loans, prepare, train, train_on
+from support.training import PARITY, gap, loans, prepare, shorten_training, train, train_on
 
 BY_GROUP = 'attribute_use = "decision", methods = ["threshold"]'
+
+
+@pytest.fixture(autouse=True)
+def short_training(monkeypatch):
+    shorten_training(monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +64,7 @@ def test_rules_hold_on_the_test_rows(tmp_path, biased, rules, mitigation):
 
 def test_the_test_rows_change_nothing(tmp_path, biased):
     policy, dataset = prepare(
-        tmp_path, biased[:5000], model="", mitigation='methods = ["threshold", "resample"]'
+        tmp_path, biased[:2000], model="", mitigation='methods = ["threshold", "resample"]'
     )
     test = dataset.targets["test"]
     targets = dataset.targets.assign(

@@ -20,7 +20,7 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.training.boosting import Boosting
 from fairness_lib.training.linear import Linear
 from fairness_lib.training.sample import Sample
-from support.training import prepare, train
+from support.training import prepare, shorten_training, train
 
 FACTORIES = """
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -102,7 +102,8 @@ def table():
         'kind = "mlp"',
     ],
 )
-def test_other_models_are_mitigated_and_stored(tmp_path, table, model):
+def test_other_models_are_mitigated_and_stored(tmp_path, table, model, monkeypatch):
+    shorten_training(monkeypatch, steps=105)
     (tmp_path / "factories_beside_policy.py").write_text(FACTORIES)
     trained = train(tmp_path, table, model=model, mitigation='methods = ["reweight"], budget = 1')
     assert trained.records("reweight")[0]["gaps"][0] < trained.records("baseline")[0]["gaps"][0]
