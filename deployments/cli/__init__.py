@@ -7,8 +7,9 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -36,6 +37,11 @@ def build() -> typer.Typer:
     return app
 
 
+@cache
+def _commands() -> Any:
+    return typer.main.get_command(build())
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib import metadata
@@ -53,13 +59,12 @@ def _options(
 
 
 def main() -> None:
-    app = build()
     try:
         with _tidy_on_signals():
-            app(prog_name="fairgate")
+            _commands()(prog_name="fairgate")
     except FairgateError as error:
         refused = isinstance(error, Refusal)
-        say(f"{'Refused' if refused else 'Error'}: {error}{_as_options(app, error.keys)}")
+        say(f"{'Refused' if refused else 'Error'}: {error}{_as_options(error.keys)}")
         sys.exit(3 if refused else 2)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -91,9 +96,9 @@ def _die(number: int, _frame: object) -> None:
     os._exit(128 + number)  # The first process of a container outlives a signal that it does not handle.
 
 
-def _as_options(app: typer.Typer, keys: Sequence[str]) -> str:
+def _as_options(keys: Sequence[str]) -> str:
     """Return a sentence that names this command's options for the settings at fault, if it has any."""
-    command = getattr(typer.main.get_command(app), "commands", {}).get(sys.argv[1]) if keys else None
+    command = _commands().commands.get(sys.argv[1]) if keys else None
     known = {option for parameter in (command.params if command else ()) for option in parameter.opts}
     options = [option for key in keys if (option := f"--{key.replace('_', '-')}") in known]
     return f" Here that is {' or '.join(options)}." if options else ""

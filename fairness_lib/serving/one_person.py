@@ -71,7 +71,8 @@ class PersonEncoder:
 
     def _number(self, feature: Feature, value: object) -> float:
         if type(value) in _NUMBER_TYPES:
-            number = float(value)  # type: ignore[arg-type]
+            # A float32 0.7 means 0.7, as it does in a file.
+            number = float(str(value) if type(value) is np.float32 else value)  # type: ignore[arg-type]
         elif value == "":
             return np.nan
         elif type(value) is str and _NUMBER.match(value):
