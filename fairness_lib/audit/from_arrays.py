@@ -9,17 +9,27 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.engine import Audit, audit_tallies, count_all, require_named_groups
 from fairness_lib.audit.holding import hold_back
 from fairness_lib.audit.indexes import Reordering, reorderings
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.units import joined_units
+from fairness_lib.audit.unsettled_codes import hold_back_codes, in_python
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord
-from fairness_lib.tables.arguments import as_flags, as_groups, as_numbers, as_weights, require_rising
+from fairness_lib.tables.arguments import (
+    as_flags,
+    as_groups,
+    as_numbers,
+    as_table,
+    as_weights,
+    require_rising,
+)
+from fairness_lib.tables.unknown_codes import unknown_codes
 
 # The arguments that have a value for each row, by name.
 Arguments = Mapping[str, Any]
@@ -49,7 +59,8 @@ def audit_decisions(
         True or 1 is the decision that helps the person.
     groups : DataFrame
         A column for each attribute, and for each name that a rule is `within` or `given`.
-        Missing and blank values form the group "(unknown)".
+        Missing and blank values form the group "(unknown)". No rule passes on a value such as "N/A"
+        or 9999 until it is replaced by None, or a rule names it in `must_judge` or `reference`.
     rules : Rule or list of Rule
         The limits to judge by.
     labels : array-like of bool or 0/1, optional
@@ -108,6 +119,7 @@ def audit_decisions(
 def _decided(arguments: Arguments) -> AuditRows:
     flags = as_flags(arguments["decisions"], "decisions")
     labels, scores, features = (arguments[name] for name in ("labels", "scores", "features"))
+    features = None if features is None else as_table(features, "features")
     if features is not None and len(features) != len(flags):
         raise InputError(f"features has {len(features):,} rows, and decisions {len(flags):,}")
     return AuditRows(
@@ -115,7 +127,7 @@ def _decided(arguments: Arguments) -> AuditRows:
         arguments["groups"],
         labels=None if labels is None else as_flags(labels, "labels", len(flags)),
         scores=None if scores is None else as_numbers(scores, "scores", len(flags)),
-        neighbours=None if features is None else nearest_neighbours(pd.DataFrame(features)),
+        neighbours=None if features is None else nearest_neighbours(features),
     )
 
 
@@ -141,7 +153,8 @@ def audit_predictions(
         One finite number for each row.
     groups : DataFrame
         A column for each attribute, and for each name that a rule is `within` or `given`.
-        Missing and blank values form the group "(unknown)".
+        Missing and blank values form the group "(unknown)". No rule passes on a value such as "N/A"
+        or 9999 until it is replaced by None, or a rule names it in `must_judge` or `reference`.
     rules : Rule or list of Rule
         Limits on "mean_prediction", "distribution" or "error".
     better : {"higher", "lower"}
@@ -279,7 +292,15 @@ def _audit(given: AuditRows, arguments: Arguments, rules: Sequence[Rule], standa
     )
     tallies = count_all(rows, rules)
     require_named_groups(tallies, rules)
-    return audit_tallies(tallies, rules, standard, rows=rows)
+    audit = audit_tallies(tallies, rules, standard, rows=rows)
+    codes = {name: _unknown_codes(name, tallies[(name,), ()]) for name in rows.groups}
+    hold_back_codes(audit, rules, codes, in_python)
+    return audit
+
+
+def _unknown_codes(name: str, tally: Tally) -> list[str]:
+    sizes = zip(tally.groups, tally.sizes[0], strict=True)
+    return unknown_codes(name, {group: int(size) for (group,), size in sizes})
 
 
 def _codes(values: Any, name: str, rows: int) -> Array | None:
