@@ -13,7 +13,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_CATEGORIES
 from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
-from fairness_lib.tables.dates import DateReader, DateStyle, day_text, looks_like_dates, to_days
+from fairness_lib.tables.dates import DateReader, DateStyle, day_text, looks_like_dates
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
 from fairness_lib.text import match_key, stable_key, tidy
@@ -113,7 +113,9 @@ class Feature:
         if self.kind == "number":
             return to_numbers(column, widen=False)
         if self.kind == "date":
-            return to_numbers(column, widen=False) if is_numeric(column) else to_days(column, None)
+            if is_numeric(column):
+                return to_numbers(column, widen=False)
+            return DateReader(style=self.dates if self.seen else None).days(column)
         codes, values = distinct(column)
         return spread(np.array([self.code_of(value) for value in values], np.float32), codes, np.nan)
 

@@ -272,7 +272,7 @@ class Method(BaseEstimator):
     def _keep(self, decider: Decider, columns: pd.Index | None) -> None:
         """Replace all that an earlier fit left. `columns` are those of X, in their order, where known."""
         for name in ("candidates_", "classes_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._decider, self._columns = decider, columns
         self.n_features_in_ = len(decider.schema.names if columns is None else columns)
         if columns is not None and all(isinstance(name, str) for name in columns):

@@ -18,15 +18,17 @@ PUBLICATION = "publication.json"
 class _BadRows(MlflowException, InputError):
     """MLflow's server tells its caller the message of its own kind of error, and of no other."""
 
+    def __init__(self, error: InputError | str) -> None:
+        MlflowException.__init__(self, str(error), error_code=INVALID_PARAMETER_VALUE)
+        self.keys = getattr(error, "keys", ())
+
 
 class _ServedModel(PublishedModel):
     def predict(self, frame: Any, *, reasons: bool = False) -> pd.DataFrame:
         try:
             return super().predict(frame, reasons=reasons)
         except InputError as error:
-            refusal = _BadRows(str(error), error_code=INVALID_PARAMETER_VALUE)
-            refusal.keys = error.keys
-            raise refusal from None
+            raise _BadRows(error) from None
 
 
 def _load_pyfunc(data_path: str) -> PublishedModel:

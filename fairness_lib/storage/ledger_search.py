@@ -65,5 +65,5 @@ class Search:
         links = {at: Link(at, *map(str, texts)) for at, *texts in rows}
         return entry_between(links.get(number - 1), links[number], links.get(number + 1))
 
-    def _of_kind(self, kind: IndexedKind) -> "sql.Select[tuple[int]]":
+    def _of_kind(self, kind: IndexedKind) -> "sql.Select[int]":
         return self._numbers.where(sql.text(_is_kind(kind)), ENTRIES.c.number <= self.length)
