@@ -110,6 +110,13 @@ def as_floats(text: pa.Array) -> Array:
     return pc.utf8_trim(numbers, f"+%{_SPACING}").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def in_percent(text: pa.Array) -> Array:
+    """Return a mask of the plainly spelled numbers that end in a percent sign."""
+    text = _usual_width(text)
+    signed = pc.and_(pc.ends_with(text, "%"), pc.match_substring_regex(text, _QUANTITY))
+    return signed.fill_null(False).to_numpy(zero_copy_only=False)
+
+
 def _usual_width(text: pa.Array) -> pa.Array:
     if not pc.any(pc.match_substring_regex(text, OTHER_WIDTH.pattern)).as_py():
         return text

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.section import Value
-from fairness_lib.tables.cells import NUMBER, as_floats
+from fairness_lib.tables.cells import NUMBER, as_floats, in_percent
 from fairness_lib.text import match_key, tidy
 
 _NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' \xa0\x{202f}]*[%$€£)]?$"
@@ -58,6 +58,11 @@ def as_text(values: pd.Index) -> pa.Array:
 
 def is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column)
+
+
+def is_in_percent(column: pd.Series) -> bool:
+    """Return whether a cleaned column holds a number with a percent sign, so that 80 in it means 80%."""
+    return not is_numeric(column) and bool(in_percent(as_text(distinct(column)[1])).any())
 
 
 def to_numbers(column: pd.Series, remedy: str = "", *, widen: bool = True) -> Array:
