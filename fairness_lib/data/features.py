@@ -1,6 +1,7 @@
 """What a model reads: the kind of each feature, and its place in a matrix of numbers."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -8,14 +9,24 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_CATEGORIES
 from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
+from fairness_lib.tables.cells import plain_numbers
 from fairness_lib.tables.dates import DateReader, DateStyle, day_text, looks_like_dates
 from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import distinct, is_numeric, looks_numeric, spread, to_names, to_numbers
+from fairness_lib.tables.values import (
+    distinct,
+    is_in_percent,
+    is_numeric,
+    looks_numeric,
+    spread,
+    to_names,
+    to_numbers,
+)
 from fairness_lib.text import match_key, stable_key, tidy
 
 # A rarer value teaches nothing, and could name a person in the bundle.
@@ -24,6 +35,7 @@ MIN_CATEGORY_ROWS = 5
 MOST_PLACES = 3
 YES, NO = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
 _SAMPLE_ROWS = 20_000
+_MARKED_NUMBER = re.compile(r"\W?\d*(?:\W\d+)+\W*")
 
 
 def type_features(
@@ -107,6 +119,8 @@ class Feature:
     seen: Seen | None = None
     decimal: str = "."
     dates: DateStyle = field(default_factory=DateStyle)
+    # Whether training's numbers had percent signs, so that 85 means 85%.
+    percent: bool = False
 
     def encode(self, column: pd.Series) -> Array:
         """Return the codes of a column whose numbers are spelled plainly. A date may be a count of days."""
@@ -123,6 +137,13 @@ class Feature:
         """Return a category's code."""
         if (code := self._codes.get(stable_key(value), self._codes.get(match_key(value)))) is not None:
             return code
+        # Training spelled a number among words plainly, as 0.5 for "0,5".
+        if _MARKED_NUMBER.fullmatch(text := str(value).strip()):
+            for mark in (self.decimal, None):
+                if (
+                    code := self._codes.get(match_key(plain_numbers(pa.array([text]), mark)[0].as_py()))
+                ) is not None:
+                    return code
         return self._synonyms.get(tidy(value).casefold(), len(self.categories))
 
     @cached_property
@@ -148,13 +169,21 @@ class Feature:
             return feature
         written = document["written"]
         dates = DateStyle(written["pattern"], written["order"], written["last_year"])
-        return replace(feature, seen=Seen(**document["seen"]), decimal=written["decimal"], dates=dates)
+        return replace(
+            feature,
+            seen=Seen(**document["seen"]),
+            decimal=written["decimal"],
+            dates=dates,
+            percent=written["percent"],
+        )
 
     def to_document(self) -> FeatureRecord:
         document: FeatureRecord = {"name": self.name, "kind": self.kind, "categories": list(self.categories)}
         if self.seen:
             document["seen"] = cast(SeenRecord, asdict(self.seen))
-            document["written"] = cast(WrittenRecord, {"decimal": self.decimal, **asdict(self.dates)})
+            document["written"] = cast(
+                WrittenRecord, {"decimal": self.decimal, "percent": self.percent, **asdict(self.dates)}
+            )
         return document
 
 
@@ -170,21 +199,25 @@ class Schema:
         typed: pd.DataFrame,
         dates: Mapping[str, DateStyle] | None = None,
         rows: Array | slice = slice(None),
-        decimal: str | None = None,
+        source: Table | None = None,
     ) -> "Schema":
-        """Return the schema of typed features, with the categories and ranges that `rows` show."""
-        features, dates = [], dates or {}
+        """Return the schema of typed features, with the categories and ranges that `rows` show.
+
+        `source` is the table that they were typed from, which tells how numbers are written.
+        """
+        features, dates, decimal = [], dates or {}, (source is not None and source.decimal) or "."
         for name, column in typed.items():
             if is_numeric(column):
                 kind: FeatureKind = "date" if name in dates else "number"
                 seen = Seen.of(column.to_numpy()[rows], kind)
-                features.append(Feature(name, kind, (), seen, decimal or ".", dates.get(name, DateStyle())))
+                percent = source is not None and kind == "number" and is_in_percent(source[name])
+                features.append(Feature(name, kind, (), seen, decimal, dates.get(name, DateStyle()), percent))
             else:
                 codes = column.cat.codes.to_numpy()[rows]
                 sizes = np.bincount(codes + np.intp(1), minlength=len(column.cat.categories) + 1)
                 common = tuple(column.cat.categories[sizes[1:] >= MIN_CATEGORY_ROWS])
                 seen = Seen.of(np.where(codes < 0, np.float16("nan"), np.float16(0)), "category")
-                features.append(Feature(name, "category", common, seen))
+                features.append(Feature(name, "category", common, seen, decimal))
         return cls(tuple(features))
 
     @classmethod

@@ -264,7 +264,7 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
             "unlabelled": unlabelled,
         },
         "excluded": {reason: rows for reason, rows in excluded.items() if rows},
-        "schema": Schema.learn(tables[0], dates, ~test[keep], table.decimal).to_document(),
+        "schema": Schema.learn(tables[0], dates, ~test[keep], table).to_document(),
         "keyed_by": data.id or data.row_id,
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],

@@ -31,6 +31,7 @@ class SeenRecord(TypedDict):
 
 class WrittenRecord(TypedDict):
     decimal: str
+    percent: bool
     pattern: str | None
     order: str | None
     last_year: int | None

@@ -45,6 +45,8 @@ class InputReader:
     def __init__(self, schema: Schema, spelling: FileFormat) -> None:
         self._schema, self._spelling = schema, spelling
         self._dates: dict[str, DateReader] = {}
+        # For each feature in percent, the first row that may hold a fraction.
+        self._fractions: dict[str, int] = {}
 
     def typed(self, table: Table) -> Table:
         """Return the table with the features' raw columns as numbers, and dates as days."""
@@ -53,7 +55,11 @@ class InputReader:
             if feature.kind != "category":
                 column = table[feature.name]
                 read = self._days if feature.kind == "date" else self._numbers
-                columns[column.name] = read(feature, column, table.decimal)
+                columns[column.name] = values = read(feature, column, table.decimal)
+                if feature.percent:
+                    signed = column.astype("str").str.contains("%").to_numpy(bool, na_value=False)
+                    if (bare := ~signed & could_be_fraction(values)).any():
+                        self._fractions.setdefault(feature.name, column.index[bare.argmax()] + 1)
         return replace(table, frame=pd.DataFrame(columns, index=table.frame.index, copy=False))
 
     def notes(self) -> list[str]:
@@ -62,6 +68,10 @@ class InputReader:
             "A row such as 03/04/2025 would be read otherwise alone. Write dates as 2025-04-03."
             for name, reader in self._dates.items()
             if reader.other_order
+        ] + [
+            f"Column {name!r} was in percent in training, and row {row:,} has a number under 1 with no sign. "
+            "It is read as under 1%. If it is a fraction, as workbooks store, multiply the column by 100."
+            for name, row in self._fractions.items()
         ]
 
     def _days(self, feature: Feature, column: pd.Series, _proved: str | None) -> Array:
@@ -84,6 +94,10 @@ class InputReader:
         if not self._spelling.decimal:
             text = _settled(feature, column, text, proved)
         return to_numbers(_like(column, clean(text, self._spelling.missing, self._spelling.decimal)))
+
+
+def could_be_fraction(numbers: Array | float) -> Array:
+    return np.not_equal(numbers, 0) & (np.abs(numbers) < 1)
 
 
 def fixed_reading(feature: Feature, own: Array, other: Array) -> Array:

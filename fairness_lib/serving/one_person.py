@@ -14,7 +14,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.policy.section import Value
-from fairness_lib.serving.input_reader import TWO_READINGS, fixed_reading
+from fairness_lib.serving.input_reader import TWO_READINGS, could_be_fraction, fixed_reading
 from fairness_lib.tables.cells import NUMBER
 from fairness_lib.text import match_key
 
@@ -83,7 +83,7 @@ class PersonEncoder:
                 raise NotPlain
         else:
             raise NotPlain
-        if number in self._codes or abs(number) > _LARGEST:
+        if number in self._codes or abs(number) > _LARGEST or (feature.percent and could_be_fraction(number)):
             raise NotPlain
         return number
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import id_columns
-from fairness_lib.errors import InputError, InputWarning
+from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.inputs import Data, FileFormat
 from fairness_lib.policy.record import PolicyRecord
@@ -28,6 +28,7 @@ from fairness_lib.tables.sources import SourceFile
 from fairness_lib.text import match_key
 
 _PERSON = "the person"
+_IN_PYTHON = "From Python, pass numbers as numbers, dates as in 2025-03-31, and None for no value."
 
 
 class PublishedModel:
@@ -147,15 +148,19 @@ class PublishedModel:
             raise InputError(f"expected a dict of one person's values, not {type(person).__name__}.")
         person, unusual = dict(person), UnusualValues(self.usual)
         id_keys, group_keys = self._other_keys(tuple(person))
+        notes: list[str] = []
         try:
             matrix = self._encoder.encode(person)
             groups = self._group_of(group_keys, *(person[key] for key in group_keys))
         # An error of a group's own is raised again, in the words of the other path.
         except (NotPlain, TypeError, InputError):
-            matrix, groups, _ = self._coded(_frame_of(person), _PERSON)
+            given = set(map(match_key, person))
+            if absent := [name for name in self.decider.columns if match_key(name) not in given]:
+                raise InputError(f"{_PERSON} has no {listing(absent)}. Give None for no value.") from None
+            matrix, groups, notes = self._coded(_frame_of(person), _PERSON)
         unusual.add(matrix)
         answers = {name: each.tolist()[0] for name, each in self._answers(matrix, groups, reasons).items()}
-        _warn(unusual.notes())
+        _warn(notes + unusual.notes())
         return self._with_ids({key: person[key] for key in id_keys}, answers)
 
     def predict_files(
@@ -199,9 +204,11 @@ class PublishedModel:
 
     def _coded(self, frame: pd.DataFrame, origin: str = "the frame") -> tuple[Array, Array, list[str]]:
         table = self._table(frame, self.request(), origin)
-        with naming(origin):
-            reader = InputReader(self.schema, FileFormat(missing=self.data.missing))
+        reader = InputReader(self.schema, FileFormat(missing=self.data.missing))
+        try:
             return *self.decider.coded(reader.typed(table)), reader.notes()
+        except InputError as error:
+            raise InputError(f"{origin}: {error} {_IN_PYTHON}", keys=error.keys) from None
 
     def _find_other_keys(self, keys: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
         """Return those of a person's keys that are ids, and those that give the group."""

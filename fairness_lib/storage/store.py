@@ -78,8 +78,13 @@ class Store:
     @property
     def _shares_ledger(self) -> bool:
         """Whether a copy of the folder could write to the same ledger as the original."""
-        own = Path(self.folder.path(_OWN_LEDGER))
-        return _remembered(self.folder, self.folder.read(MARKER) or b"") is not None or own.is_symlink()
+        if (marker := self.folder.read(MARKER)) is None:
+            raise InputError(
+                f"the store {without_secrets(self.location)} is no longer there.", keys=["store"]
+            )
+        return (
+            _remembered(self.folder, marker) is not None or Path(self.folder.path(_OWN_LEDGER)).is_symlink()
+        )
 
     def require(self) -> URL:
         """Return the ledger's address, or refuse work that makes no sense on an absent store."""

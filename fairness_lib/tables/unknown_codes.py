@@ -20,19 +20,22 @@ from fairness_lib.text import UNKNOWN, match_key, tidy
 Census = Counter[str]
 
 _WHOLE_VALUE = (
-    r"|n ?[ar]|n [dk]|nan|nil|null|un?k|unkn|dk|ref|pnts|tbd|blank|empty|exempt|invalid|error|x{2,}|k a"
+    r"|n ?[ar]|n [dk]|nan|nil|null|un?k|unkn|dk|ref|pnts|tbd|blank|empty|exempt|invalid|error|x{2,}|xna|k a"
 )
 _PHRASE = (
     r"unknown|missing|refus(ed?|al)|declined?|declines|withheld|redacted|suppressed|masked|unsure|unidentified"
-    r"|un(available|disclosed|specified|reported|recorded|declared|stated|answered|determined|defined)"
+    r"|un(available|disclosed|specified|reported|recorded|declared|stated|answered|determined|defined|assigned)"
     r"|not (\w+ )?(avail\w*|applicable|provided|known|stated|specified|reported|recorded|disclosed|given"
-    r"|asked|answered|collected|declared|determined|ascertained|obtained|indicated|identified|listed|set|sure)"
+    r"|asked|answered|collected|declared|determined|ascertained|obtained|indicated|identified|listed|set|sure"
+    r"|captured|entered|selected|supplied|found|universe)|did ?n[o ]?t|opt(ed)? out"
     r"|(prefer\w*|rather|choose|chose) (to )?not|(not|don ?t) (know|wish|want|answer|disclose|say)|unable to"
-    r"|no (answer|response|reply|data|info\w*|record|value|entry|co ?applicant)|non ?response"
+    r"|no (answer|response|reply|data|info\w*|record|value|entry|selection|co ?applicant)|non ?response"
     r"|free form text only|keine angabe|unbekannt|inconnue?|non renseigné|desconocid[oa]|no consta|onbekend"
 )
 _WORDS = re.compile(rf"^(?:{_WHOLE_VALUE})$|\b(?:{_PHRASE})\b")
 _PUNCTUATION = re.compile(r"""[-\u2013\u2014_?.,;:!*#/\\()\[\]'\u2019"]|(?<=\w)>|<(?=[a-z])""")
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_SEXES = {"m", "f", "male", "female", "man", "woman"}
 # Where "None" is an answer.
 _MAY_BE_NONE = ("religion", "disability", "veteran status", "pregnancy")
 
@@ -45,6 +48,8 @@ _KEPT = sorted(_USUAL | _AMONG_SMALL_CODES | _NEGATIVE | {0})
 # The numbers kept from each end of a column, and the rows that make a heap on one value.
 _EXTREMES, _HEAP = 16, 5
 _MANY_VALUES, _STRAYS = 10, 5
+# A heap of people older than this comes of a code, or of a birth date such as 1900-01-01.
+_OLDEST = 110
 
 
 def census_of(column: pd.Series) -> Census:
@@ -67,21 +72,26 @@ def unknown_codes(name: str, census: Mapping[str, int]) -> list[str]:
     spelled = sorted(value for value in census if value != UNKNOWN)
     numbers = dict(zip(spelled, _as_numbers(pd.Index(spelled, dtype=object)), strict=True))
     texts = {match_key(value) for value, number in numbers.items() if np.isnan(number)}
-    words = {text for text in texts if is_unknown_word(text)}
-    words |= texts & {"u"} if {"m", "f"} & texts and len(texts) <= 5 else set()
+    words = texts & {match_key(value) for value in spelled if is_unknown_word(value)}
+    words |= texts & {"u"} if _SEXES & texts and len(texts) <= 5 else set()
     words |= texts & {"none"} if trait_named(name) not in _MAY_BE_NONE else set()
     rows = Counter[float]()
     for value, number in numbers.items():
         if not np.isnan(number):
             rows[number] += census[value]
     far = _far_numbers(rows, among_text=bool(texts - words), is_age=trait_named(name) == "age")
+    if set(rows) == {0} and _SEXES & texts:
+        far.add(0)
     found = [value for value in spelled if match_key(value) in words or numbers[value] in far]
     return list({match_key(value): value for value in found[::-1]}.values())[::-1]
 
 
 def is_unknown_word(text: str) -> bool:
     """Return whether a text says that there is no answer. Bare punctuation, such as "?", does."""
-    return bool(_WORDS.search(" ".join(_PUNCTUATION.sub(" ", text.casefold()).split())))
+    spellings = {text.casefold(), _CAMEL_CASE.sub(" ", text).casefold()}
+    return r"\n" in spellings or any(
+        _WORDS.search(" ".join(_PUNCTUATION.sub(" ", each).split())) for each in spellings
+    )
 
 
 def _as_numbers(values: pd.Index) -> Array:
@@ -97,6 +107,8 @@ def _far_numbers(rows: Mapping[float, int], *, among_text: bool, is_age: bool) -
     rest = rest or [min(rows, key=abs)]
     # A heap out there is a code whatever its digits. A lone slip is none, but must not hide one.
     rest = _without_strays(rest)
+    if is_age and rest[0] <= _OLDEST and sum(number > _OLDEST for number in rest) <= _STRAYS:
+        rest = [number for number in rest if number <= _OLDEST]
     far = {number for number in rows.keys() - likely if number > rest[-1] and rows[number] >= _HEAP}
     low, high = rest[0], rest[-1]
     if low >= 0 and not _is_a_scale(rows):

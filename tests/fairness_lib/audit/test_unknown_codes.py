@@ -169,3 +169,28 @@ def test_a_live_model_gives_a_missing_code_the_fallback_and_monitor_finds_a_new_
     result = watched(rows.replace({"sex": {999: 8888}}))
     assert result["verdict"] == "inconclusive"
     assert "'8888'" in result["audit"]["rules"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        r"\N",
+        "XNA",
+        "NotAvailable",
+        "PreferNotToSay",
+        "Did not self-identify",
+        "Didn't say",
+        "Opted out",
+        "U",
+        "0",
+    ],
+)
+def test_what_databases_and_forms_write_is_found(word):
+    assert codes_in(["Female", "Male", word]) == [word]
+
+
+@pytest.mark.parametrize("code", [118, 125, 200, 255])
+def test_a_heap_of_impossible_ages_is_found(code):
+    ages = dict.fromkeys(map(str, range(18, 101)), 50)
+    assert unknown_codes("age", ages | {str(code): 1000}) == [str(code)]
+    assert unknown_codes("age", dict.fromkeys(map(str, range(18, 400)), 50)) == []

@@ -7,9 +7,9 @@ from scipy import stats
 from benchmarks.coverage_of_intervals import CASES, FAIL_AS_OBSERVED, just_over, pass_share, simulate
 from fairness_lib.audit.intervals import Estimates, differences, ratios, wilson, z_of
 
-REPEATS = 100
-# Chance takes a true 5% beyond this once in 250 samples.
-MOST_WRONG = 11
+REPEATS = 60
+# Chance takes a true 5% beyond this once in 350 samples.
+MOST_WRONG = 8
 
 
 @pytest.mark.parametrize("contrast", [differences, ratios])

@@ -121,4 +121,4 @@ def test_init_prefers_the_person_to_a_serial_number(folder):
     assert result.status == 0, result.err
     text = next(folder.glob("*.toml")).read_text()
     assert 'id = "who"' in text
-    assert 'drop = ["row_id"]' in text
+    assert 'drop = ["age", "row_id"]' in text

@@ -115,6 +115,10 @@ def test_a_following_model_takes_up_publications_and_rollbacks(tmp_path, monkeyp
     assert prompt.decide(person) == first
 
     # A ledger that is away stops nothing, and one that is damaged stops everything.
+    (tmp_path / "store").rename(tmp_path / "unmounted")
+    with pytest.warns(RuntimeWarning, match="is no longer there"):
+        assert prompt.decide(person) == first
+    (tmp_path / "unmounted").rename(tmp_path / "store")
     ledger = tmp_path / "store/ledger.sqlite"
     ledger.rename(tmp_path / "away")
     ledger.mkdir()

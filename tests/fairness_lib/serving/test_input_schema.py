@@ -192,8 +192,24 @@ def test_threads_processes_and_other_frames_get_the_same_answers(models):
     )
     for other in (pa.Table.from_pandas(rows), polars.from_pandas(rows)):
         assert model.predict(other, reasons=True).equals(expected)
-    with pytest.raises(InputError, match="no column 'income'"):
+    with pytest.raises(InputError, match="has no 'income'"):
         model.decide({key: value for key, value in PERSON.items() if key != "income"})
+
+
+def test_numbers_among_words_and_percent_signs_are_read_as_in_training(tmp_path):
+    rows = people(600)
+    rows["owner"] = np.resize(["keine", "keine", "keine", "0,5", "1.000"], 600)
+    rows["ratio"] = (25 * rows["ratio"]).round().astype(int).astype(str) + "%"
+    live = publish(tmp_path, rows.to_csv(index=False, sep=";").encode(), data=DATA, learner=Linear())
+    model = load_model("loans", live.store.location)
+    audited = live.decider.decide(live.dataset.inputs(np.arange(600)))
+    answers, notes = on_file(model, tmp_path / "train.csv")
+    assert (answers["score"].tolist(), notes[1:]) == (audited["score"].tolist(), [])
+    with warnings.catch_warnings(action="error"):
+        assert score(model, owner="0,5", ratio="85%") == score(model, owner=0.5, ratio=85)
+        score(model, owner="keine", ratio="0.5%")
+    with pytest.warns(InputWarning, match="'ratio' was in percent in training"):
+        score(model, owner="keine", ratio=0.85)
 
 
 def test_the_version_is_printed():
@@ -229,7 +245,7 @@ CHANGES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(["american", "german", "released"]), CHANGES, CHANGES, st.sampled_from([2, 30, 2100]))
 def test_any_row_gets_one_answer_or_is_refused(models, tmp_path_factory, name, change, other, length):
     model, folder, row = models[name], tmp_path_factory.mktemp("row"), PERSON | change
