@@ -11,11 +11,13 @@ from fairness_lib.audit.units import joined_units
 from fairness_lib.data.splits import id_keys, uniform
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.inputs import Data, Decisions
+from fairness_lib.policy.inputs import Attribute, Data, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.tables.grouping import to_groups, to_strata
+from fairness_lib.tables.headers import Listed
+from fairness_lib.tables.percent import Scale
 from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import distinct, is_among, require_listed, to_numbers
+from fairness_lib.tables.values import distinct, is_among, require_listed, scale_of, to_numbers
 from fairness_lib.text import UNKNOWN, match_key, tidy
 
 
@@ -34,6 +36,19 @@ def audit_columns(policy: Policy) -> list[str]:
     data = policy.data
     others = filter(None, (data.id, data.cluster, data.weight))
     return [*sensitive_columns(policy), *strata, *data.exclude, *others]
+
+
+def listed_values(policy: Policy) -> tuple[Listed, ...]:
+    """Return each list of a column's values in a policy."""
+    data, decisions = policy.data, policy.decisions
+    lists: list[Listed] = [(column, "data.exclude", tuple(own)) for column, own in data.exclude.items()]
+    lists += [(data.label, "data.favourable", tuple(data.favourable))] if data.label else []
+    lists += [(decisions.column, "decisions.favourable", tuple(decisions.favourable))] if decisions else []
+    for name, each in policy.sensitive.items():
+        members = [value for group in each.groups.values() for value in group]
+        for key, values in (("missing", each.missing), ("real", each.real), ("groups", members)):
+            lists.append((policy.column_of(name), f"sensitive.{name}.{key}", tuple(values)))
+    return tuple(entry for entry in lists if entry[2])
 
 
 def id_columns(data: Data) -> tuple[str, ...]:
@@ -74,6 +89,39 @@ def excluded_rows(table: Table, data: Data) -> Array:
     return excluded
 
 
+def exclusions_met(table: Table, data: Data) -> set[tuple[str, str]]:
+    """Return each column and value of `exclude` that some row has."""
+    return {
+        (column, key)
+        for column, values in data.exclude.items()
+        for key in set(map(match_key, values)).intersection(map(match_key, distinct(table[column])[1]))
+    }
+
+
+def idle_exclusions(data: Data, met: set[tuple[str, str]]) -> list[str]:
+    """Return notes on values of `exclude` that no row has. A misspelt one lets its rows count."""
+    return [
+        f"exclude lists {listing(idle)} for {column!r}, which no row has."
+        for column, values in data.exclude.items()
+        if (
+            idle := [tidy(value) for value in values if value != "" and (column, match_key(value)) not in met]
+        )
+    ]
+
+
+def cut_scales(table: Table, policy: Policy) -> list[Scale]:
+    """Return the scale of each column that an audit cuts at a number, for comparing the parts of the data."""
+    cut = [(policy.column_of(name), each) for name, each in policy.sensitive.items() if each.cut_at]
+    scales = [_known_scale(table[name].rename(name), each) for name, each in cut]
+    if (decisions := policy.decisions) and not decisions.favourable:
+        scales.append(scale_of(table[decisions.column].rename(decisions.column)))
+    return scales
+
+
+def _known_scale(column: pd.Series, attribute: Attribute) -> Scale:
+    return scale_of(column[~is_among(column, attribute.missing)] if attribute.missing else column)
+
+
 def read_memberships(table: Table, policy: Policy) -> dict[str, pd.DataFrame]:
     """Return each row's chance of being in each group, for the attributes that have probabilities.
 
@@ -106,7 +154,12 @@ def read_groups(
     columns = {}
     for name, attribute in policy.sensitive.items():
         if attribute.measured:
-            columns[name] = to_groups(table[policy.column_of(name)], attribute, table.notes)
+            column = table[policy.column_of(name)]
+            if attribute.cut_at:
+                _known_scale(column, attribute).require_comparable(
+                    f"sensitive.{name}.cut_at", attribute.cut_at
+                )
+            columns[name] = to_groups(column, attribute, table.notes)
         elif name in memberships and keys is not None:
             chances = memberships[name]
             drawn = (chances.to_numpy().cumsum(1)[:, :-1] <= uniform(keys, 3)[:, None]).sum(1)
@@ -169,10 +222,12 @@ def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) ->
         return np.where(column.isna(), np.float32("nan"), is_among(column, decisions.favourable))
     numbers = to_numbers(column)
     if decisions.favourable_below is not None:
+        scale_of(column).require_comparable("decisions.favourable_below", [decisions.favourable_below])
         chosen = numbers < decisions.favourable_below
     elif decisions.favourable_from == "median":
         chosen = numbers > pd.Series(numbers).dropna().median()
     elif decisions.favourable_from is not None:
+        scale_of(column).require_comparable("decisions.favourable_from", [decisions.favourable_from])
         chosen = numbers >= decisions.favourable_from
     else:
         return numbers

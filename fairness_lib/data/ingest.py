@@ -11,7 +11,10 @@ from fairness_lib.data import splits
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
+    exclusions_met,
     id_columns,
+    idle_exclusions,
+    listed_values,
     read_decisions,
     read_groups,
     read_labels,
@@ -115,6 +118,7 @@ def _request(policy: Policy) -> Request:
         others=data.features is None,
         skip=data.drop,
         verbatim=(*verbatim_columns(data), *data.categorical),
+        listed=listed_values(policy),
     )
 
 
@@ -145,7 +149,7 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
                 )
     table = read_table(snapshot.files, data, request, sparse)
     snapshot.require_unchanged()
-    table.notes += snapshot.notes
+    table.notes += snapshot.notes + idle_exclusions(data, exclusions_met(table, data))
     table.notes += [f"There is no column {name!r} in {first_few(lacking[name])}." for name in sparse]
     if "" in known and data.features is None:
         table.notes.append("A column with no name is not a feature.")

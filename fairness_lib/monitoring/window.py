@@ -15,6 +15,7 @@ from fairness_lib.audit.units import joined_units
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
+    listed_values,
     require_unique_rows,
     rows_of,
     verbatim_columns,
@@ -64,6 +65,7 @@ def read_window(
         (*filter(None, [data.label, data.row_id]), *data.exclude),
         (*verbatim_columns(data), *late.columns(data)),
     )
+    request = replace(request, listed=listed_values(policy))
     trained = data.model_copy(update={"missing": model.data.missing + data.missing})
     table = join_tables([_read(model, file, trained, stated, request, notes) for file in files])
     with naming(table.origin):

@@ -21,6 +21,8 @@ _WITH_POINT = (
 )
 NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
 _QUANTITY = f"{NUMBER[:-1]}{_PERCENT}$"
+_WITH_DECIMALS = r"^[+-]?\d*\.\d+$"
+_PADDED = r"^[+-]?0\d"
 _THREE_PLACES = re.compile(r"-?\d+[.,]\d{3}")
 _SAMPLE_CELLS = 2048
 _EXACT_BELOW = 1e15
@@ -71,9 +73,12 @@ def clean(
     if not verbatim:
         values = plain_numbers(values, decimal)
     keys = pc.utf8_lower(_usual_width(values) if listed else values)
-    if any(re.match(NUMBER, key) for key in listed):
-        keys = pc.replace_substring_regex(keys, r"\.0+$", "")
     absent = pc.is_in(keys, pa.array(["", *listed, *(str(value).strip().lower() for value in missing)]))
+    if unpadded := [float(key) for key in listed if re.match(NUMBER, key) and not re.match(_PADDED, key)]:
+        # Padded numbers are names, and so is an id such as 1e3.
+        plain = pc.match_substring_regex(keys, _WITH_DECIMALS if verbatim else NUMBER)
+        plain = pc.and_not(plain, pc.match_substring_regex(keys, _PADDED))
+        absent = pc.or_(absent, pc.is_in(pc.if_else(plain, as_floats(keys), None), pa.array(unpadded)))
     return pc.if_else(absent, None, values).dictionary_encode().take(column.indices)
 
 
@@ -112,8 +117,9 @@ def as_floats(text: pa.Array) -> Array:
 
 def in_percent(text: pa.Array) -> Array:
     """Return a mask of the plainly spelled numbers that end in a percent sign."""
-    text = _usual_width(text)
-    signed = pc.and_(pc.ends_with(text, "%"), pc.match_substring_regex(text, _QUANTITY))
+    signed = pc.or_(pc.ends_with(text, "%"), pc.ends_with(text, "％"))
+    if pc.any(signed).as_py():
+        signed = pc.and_(signed, pc.match_substring_regex(_usual_width(text), _QUANTITY))
     return signed.fill_null(False).to_numpy(zero_copy_only=False)
 
 

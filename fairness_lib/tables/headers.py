@@ -8,11 +8,14 @@ from typing import Literal
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.limits import MAX_COLUMNS
+from fairness_lib.policy.section import Value
 from fairness_lib.text import match_key
 
 UNNAMED = "Unnamed: "
 Row = Sequence[str]
 Treatment = Literal["clean", "verbatim", "raw"]
+# A column, the key of a policy that lists some of its values, and those values.
+Listed = tuple[str, str, tuple[Value, ...]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Request:
     decimal: str | None = None
     # Columns that a model reads as numbers, though a file may have labels for their values.
     numeric: tuple[str, ...] = ()
+    # The values that will be looked for, which a file with value labels must not read as something else.
+    listed: tuple[Listed, ...] = ()
 
     def wants(self, name: str) -> bool:
         key, (named, skipped) = match_key(name), self._keys

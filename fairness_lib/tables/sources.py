@@ -13,6 +13,7 @@ import fsspec
 
 from fairness_lib.errors import InputError, first_few
 from fairness_lib.records.data import FileRecord
+from fairness_lib.tables.copied_files import find_copies
 from fairness_lib.tables.empty_parts import empty_parts
 from fairness_lib.tables.source_file import (
     PARQUET,
@@ -146,13 +147,11 @@ class Snapshot:
     @classmethod
     def take(cls, sources: Sequence[str], folder: Path) -> "Snapshot":
         files = find_files(sources, folder)
-        kept: dict[tuple[str, Partition], SourceFile] = {}
-        notes = _notes_of(files)
-        for file in (replace(file, search_notes=()) for file in files):
-            # A second copy would double the evidence without adding any.
-            if (first := kept.setdefault((file.digest(), file.partition), file)) is not file:
-                notes.append(f"{file.basename} is a copy of {first.basename}, so it was read once.")
-        return cls(list(kept.values()), [digest for digest, _ in kept], notes)
+        notes, files = _notes_of(files), [replace(file, search_notes=()) for file in files]
+        digests = {file: file.digest() for file in files}
+        copies, said = find_copies(digests)
+        kept = [file for file in files if file not in copies]
+        return cls(kept, [digests[file] for file in kept], notes + said)
 
     @property
     def digest(self) -> str:

@@ -1,8 +1,7 @@
 """Reads the files of SPSS, Stata and SAS, with their value labels."""
 
 import io
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -11,10 +10,11 @@ import pyarrow as pa
 
 from fairness_lib.errors import InputError, first_few, listing
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.tables.cells import NUMBER, beyond_doubt
+from fairness_lib.tables.cells import beyond_doubt
 from fairness_lib.tables.delimited import RawTable
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.source_file import SourceFile
+from fairness_lib.tables.value_labels import Labels, is_measurement, require_listed_as_read
 from fairness_lib.text import match_key, tidy
 
 _READERS = {
@@ -47,24 +47,33 @@ def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
             raise InputError(f"{file.name}: not a file of {program} that can be read: {error}") from None
 
-    header = read(metadataonly=True)[1].column_names
+    # SPSS's missing codes are told only on request. Stata's and SAS's are letters.
+    declared = read(metadataonly=True, **({"user_missing": True} if reader == "read_sav" else {}))[1]
+    header = declared.column_names
     notes: list[str] = []
 
     def pieces() -> Iterator[pa.Table]:
         frame, facts = read(usecols=list(filter(request.wants, header)) or header[:1])
         columns, named = {}, []
         for name, column in frame.items():
-            columns[name] = _stored(column, facts.readstat_variable_types[name])
-            if labels := _labels_present(column, facts.variable_value_labels.get(name, {})):
-                if _is_measurement(name, column, labels, request):
-                    pairs = first_few([f"{tidy(code)} = {label!r}" for code, label in labels.items()])
-                    notes.append(
-                        f"{name!r} was read as numbers, though some have labels: {pairs}. "
-                        "List under missing any that means no answer."
-                    )
-                else:
-                    columns[name] = _labelled(column, labels, spelling, request.is_numeric(name))
-                    named.append(name)
+            kind, given = facts.readstat_variable_types[name], facts.variable_value_labels.get(name, {})
+            labels = _answers(given, kind, declared.missing_ranges.get(name, ()), spelling)
+            if no_answers := [code for code in given if code not in labels and given[code].strip()]:
+                column = column.mask(column.isin(no_answers))
+            columns[name] = _stored(column, kind)
+            if not (present := _labels_present(column, labels)):
+                continue
+            if is_measurement(column, labels, request):
+                require_listed_as_read(file.name, name, [(b, a) for a, b in present.items()], request)
+                pairs = first_few([f"{tidy(code)} = {label!r}" for code, label in present.items()])
+                notes.append(
+                    f"{name!r} was read as numbers, though some have labels: {pairs}. "
+                    "List under missing any that means no answer."
+                )
+            else:
+                require_listed_as_read(file.name, name, list(present.items()), request)
+                columns[name] = _labelled(column, labels, spelling, request.is_numeric(name))
+                named.append(name)
         notes.extend([f"codes were read as their value labels in {listing(named, 6)}."] if named else [])
         yield pa.table(columns)
 
@@ -82,24 +91,25 @@ def _stored(column: pd.Series, kind: str) -> pa.Array:
     return array
 
 
-def _labels_present(column: pd.Series, labels: Mapping[object, str]) -> dict[object, str]:
+def _answers(labels: Labels, kind: str, ranges: Sequence[Mapping[str, Any]], spelling: FileFormat) -> Labels:
+    """Return a column's labels, less those that the file or the policy declares as missing."""
+    missing = set(map(match_key, spelling.missing))
+    return {
+        code: label
+        for code, label in labels.items()
+        if label.strip()
+        and isinstance(code, str) == (kind == "string")
+        and not missing & {match_key(code), match_key(label)}
+        and not any(each["lo"] <= code <= each["hi"] for each in ranges)
+    }
+
+
+def _labels_present(column: pd.Series, labels: Labels) -> Labels:
     present = set(column.dropna().unique()) if labels else set()
-    return {code: label for code, label in labels.items() if code in present and label.strip()}
+    return {code: label for code, label in labels.items() if code in present}
 
 
-def _is_measurement(name: str, column: pd.Series, labels: Mapping[object, str], request: Request) -> bool:
-    """Return whether labels only mark a few points of a scale, as "89 or older" does among ages.
-
-    A model knows which of its features are numbers, so its rows do not depend on what else is in the file.
-    """
-    if request.is_numeric(name):
-        return not all(re.match(NUMBER, label.strip().rstrip("%")) for label in labels.values())
-    return request.treatment(name) == "clean" and column.nunique() > 2 * len(labels)
-
-
-def _labelled(
-    column: pd.Series, labels: Mapping[object, str], spelling: FileFormat, numeric: bool
-) -> pa.Array:
+def _labelled(column: pd.Series, labels: Labels, spelling: FileFormat, numeric: bool) -> pa.Array:
     missing = set(map(match_key, spelling.missing))
     codes, values = pd.factorize(column)
     names = ["" if match_key(code) in missing else labels.get(code) or tidy(code) for code in values]

@@ -54,9 +54,17 @@ class Logs:
     _versions: dict[str, DeltaVersion | None] = field(default_factory=dict)
 
     def real(self, path: str) -> str:
-        """Return the path by which a log would know a file."""
+        """Return the path by which a log would know a file.
+
+        A link is followed only as far as a table, since a table's own files may be links into a cache.
+        """
+        if not self.is_local:
+            return path
         folder, name = posixpath.split(path)
-        return posixpath.join(os.path.realpath(folder), name) if self.is_local else path
+        path = posixpath.join(folder := os.path.realpath(folder), name)
+        if os.path.islink(path) and self.around(path) is None:
+            return self.real(posixpath.join(folder, os.readlink(path)))
+        return path
 
     def around(self, path: str) -> DeltaVersion | None:
         """Return the Delta table in or under whose folder a real path lies. Refuse any other with a log."""

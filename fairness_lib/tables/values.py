@@ -11,6 +11,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.section import Value
 from fairness_lib.tables.cells import NUMBER, as_floats, in_percent
+from fairness_lib.tables.percent import Scale
 from fairness_lib.text import match_key, tidy
 
 _NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' \xa0\x{202f}]*[%$€£)]?$"
@@ -65,6 +66,14 @@ def is_in_percent(column: pd.Series) -> bool:
     return not is_numeric(column) and bool(in_percent(as_text(distinct(column)[1])).any())
 
 
+def scale_of(column: pd.Series) -> Scale:
+    """Return whether a cleaned column holds percentages or fractions. Raise if it holds both."""
+    if is_numeric(column):
+        return Scale.of(str(column.name), column.to_numpy(dtype=float, na_value=np.nan))
+    text = as_text(distinct(column)[1])
+    return Scale.of(str(column.name), as_floats(text), text)
+
+
 def to_numbers(column: pd.Series, remedy: str = "", *, widen: bool = True) -> Array:
     """Return a column as floats, or raise at the first cell that is no number, adding `remedy`.
 
@@ -77,12 +86,13 @@ def to_numbers(column: pd.Series, remedy: str = "", *, widen: bool = True) -> Ar
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         codes, values = distinct(column)
-        valid = ~np.isnan(floats := as_floats(as_text(values)))
+        valid = ~np.isnan(floats := as_floats(text := as_text(values)))
         if not valid.all():
             truth = [match_key(value) for value in values[~valid][:3]]
             if len(values) <= 6 and all(key in ("0", "1") for key in truth):
                 return spread([float(match_key(value)) for value in values], codes, np.nan)
             raise _not_a_number(column, spread(~valid, codes, False), remedy)
+        Scale.of(str(column.name), floats, text)  # Refuses 80% beside 0.8.
         numbers = spread(floats, codes, np.nan)
     if (huge := np.abs(numbers) > 1e38).any():
         raise _not_a_number(column, huge, remedy)

@@ -98,6 +98,8 @@ class Walk:
             name = posixpath.join(folder, base)
             matches = glob is None or re.match(glob_translate(glob), name)
             if not (matches or (is_folder is not False and _may_hold(glob, name))):
+                if not _HIDDEN.fullmatch(base) and _fits_in_any_case(glob or "", name, bool(is_folder)):
+                    self._pass_over(name, "its letter case is not the pattern's")
                 continue
             if is_folder and _PARTITION.fullmatch(base):
                 yield name, True
@@ -136,6 +138,11 @@ def _may_hold(glob: str | None, folder: str) -> bool:
         if not fnmatchcase(part, pattern):
             return False
     return len(wanted) > len(parts)
+
+
+def _fits_in_any_case(glob: str, name: str, is_folder: bool) -> bool:
+    glob, name = glob.lower(), name.lower()
+    return bool(re.match(glob_translate(glob), name)) or (is_folder and _may_hold(glob, name))
 
 
 def _refuse_odd(path: str) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -53,6 +53,8 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
         )
     start, rows = starts[sheet], sheets[sheet]
     notes = [f"{count(start.skipped, 'row')} above the table left out."] if start.skipped else []
+    if unread := [name for name in starts if name != sheet and _has_rows(sheets[name][starts[name].first :])]:
+        notes.append(f"sheet {sheet!r} was read, and not {listing(unread)}. To choose, set sheet.")
     decimal = spelling.decimal or decimal_mark(
         cell for row in rows[:2000] for cell in row if isinstance(cell, str)
     )
@@ -69,3 +71,8 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
             notes.extend(cell_notes(packed, sheet, used, spelling.skip_rows + start.first))
 
     yield RawTable(start.header, pieces(), decimal, notes)
+
+
+def _has_rows(rows: Sequence[Sequence[object]]) -> bool:
+    """Return whether what lies below a sheet's header could be a table, rather than lines of prose."""
+    return any(sum(cell != "" for cell in row) > 1 for row in rows)

@@ -23,7 +23,11 @@ from fairness_lib.audit.units import joined_units
 from fairness_lib.audit.unsettled_codes import doubt, hold_back_codes
 from fairness_lib.data.columns import (
     audit_columns,
+    cut_scales,
     excluded_rows,
+    exclusions_met,
+    idle_exclusions,
+    listed_values,
     read_decisions,
     read_labels,
     require_unique_rows,
@@ -46,6 +50,7 @@ from fairness_lib.tables.columnar import rows_by_group
 from fairness_lib.tables.dates import to_days
 from fairness_lib.tables.grouping import to_groups, with_unknown
 from fairness_lib.tables.headers import Request
+from fairness_lib.tables.percent import Scale
 from fairness_lib.tables.reading import Table, naming, origin_of, read_header, read_table, stream_table
 from fairness_lib.tables.source_file import PARQUET, WORKBOOKS, suffix_of
 from fairness_lib.tables.sources import Snapshot, SourceFile
@@ -72,10 +77,15 @@ class Reading:
     # The table, where it was read whole.
     table: Table | None = field(default=None, kw_only=True)
     censuses: dict[str, Census] = field(default_factory=dict)
+    exclusions_met: set[tuple[str, str]] = field(default_factory=set)
+    scales: list[Scale] = field(default_factory=list)
 
     def add(self, other: "Reading") -> None:
         self.excluded += other.excluded
         self.notes += other.notes
+        self.exclusions_met |= other.exclusions_met
+        pairs = zip(self.scales or other.scales, other.scales or self.scales, strict=True)
+        self.scales = [own.joined(theirs) for own, theirs in pairs]
         for name, census in other.censuses.items():
             self.censuses.setdefault(name, Census()).update(census)
         for column, values in other.seen.items():
@@ -183,7 +193,11 @@ def _can_stream(policy: Policy) -> bool:
 
 def _request(policy: Policy, *more: str | None) -> Request:
     named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
-    return Request(tuple(dict.fromkeys(filter(None, named))), verbatim=verbatim_columns(policy.data))
+    return Request(
+        tuple(dict.fromkeys(filter(None, named))),
+        verbatim=verbatim_columns(policy.data),
+        listed=listed_values(policy),
+    )
 
 
 def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None, list[str]]:
@@ -243,12 +257,15 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Readi
     labels = read_labels(table, data, whole=False) if data.label else None
     seen = {column: set(distinct(table[column])[1][:MOST_VALUES_KEPT]) for column, _, _ in _lists(policy)}
     rows = rows_of(table, policy, outcomes, labels, None)
-    return table, rows, Reading(len(everyone) - len(table), table.notes, seen, take_census(table, policy))
+    reading = Reading(len(everyone) - len(table), table.notes, seen, take_census(table, policy))
+    reading.exclusions_met, reading.scales = exclusions_met(everyone, data), cut_scales(table, policy)
+    return table, rows, reading
 
 
 def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
     """Checks the lists of favourable values against the whole data, and says what did not count plainly."""
     notes = [f"{count(reading.excluded, 'row')} left out: listed in exclude."] if reading.excluded else []
+    notes += idle_exclusions(policy.data, reading.exclusions_met)
     for column, key, values in _lists(policy):
         require_listed(column, key, values, reading.seen[column])
         spellings = sorted(map(tidy, reading.seen[column]))

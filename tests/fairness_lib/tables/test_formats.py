@@ -100,7 +100,7 @@ def test_a_narrow_float_is_compared_at_its_own_precision(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("high", "low"), [("70.5%", "10%"), ("70,5 %", "-1,25\xa0%"), ("1,070.5%", "+.5%"), ("７０．５％", "１")]
+    ("high", "low"), [("70.5%", "10%"), ("70,5 %", "-1,25\xa0%"), ("1,070.5%", "+.5%"), ("７０．５％", "２")]
 )
 def test_a_percentage_is_its_number(tmp_path, high, low):
     DECIDED.assign(d=np.where(DECIDED["d"], high, low)).to_csv(tmp_path / "a.csv", index=False)
