@@ -96,7 +96,9 @@ def compare(size: str, rows: pd.DataFrame, folder: Path) -> None:
         ),
         "CSV to CSV, against a script": (
             lambda: subprocess.run(command, check=True, capture_output=True),
-            lambda: subprocess.run([sys.executable, "-c", BARE_SCRIPT, bare, data, output], check=True),
+            lambda: subprocess.run(
+                [sys.executable, "-c", BARE_SCRIPT, bare, data, f"{bare}.csv"], check=True
+            ),
         ),
     }
     for name, works in cases.items():
