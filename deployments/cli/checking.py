@@ -63,7 +63,7 @@ def _tried(policy: "Policy", store: str, ledger: str | None) -> "Readiness":
     try:
         dataset, _ = ingest(policy, snapshot)
     except NothingToLearn:
-        if policy.decisions is None:
+        if policy.incumbent is None:
             raise
         return audit_readiness(policy, snapshot)
     check_trainable(policy)

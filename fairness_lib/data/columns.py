@@ -40,7 +40,7 @@ def audit_columns(policy: Policy) -> list[str]:
 
 def listed_values(policy: Policy) -> tuple[Listed, ...]:
     """Return each list of a column's values in a policy."""
-    data, decisions = policy.data, policy.decisions
+    data, decisions = policy.data, policy.incumbent
     lists: list[Listed] = [(column, "data.exclude", tuple(own)) for column, own in data.exclude.items()]
     lists += [(data.label, "data.favourable", tuple(data.favourable))] if data.label else []
     lists += [(decisions.column, "decisions.favourable", tuple(decisions.favourable))] if decisions else []
@@ -113,7 +113,7 @@ def cut_scales(table: Table, policy: Policy) -> list[Scale]:
     """Return the scale of each column that an audit cuts at a number, for comparing the parts of the data."""
     cut = [(policy.column_of(name), each) for name, each in policy.sensitive.items() if each.cut_at]
     scales = [_known_scale(table[name].rename(name), each) for name, each in cut]
-    if (decisions := policy.decisions) and not decisions.favourable:
+    if (decisions := policy.incumbent) and not decisions.favourable:
         scales.append(scale_of(table[decisions.column].rename(decisions.column)))
     return scales
 

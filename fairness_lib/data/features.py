@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -38,12 +38,32 @@ _SAMPLE_ROWS = 20_000
 _MARKED_NUMBER = re.compile(r"\W?\d*(?:\W\d+)+\W*")
 
 
+@dataclass(frozen=True)
+class ModelInput:
+    """A feature of a model fitted elsewhere. `kind` is None where the file does not tell.
+
+    `categories` are the values that the file lists, as text. The data may add others.
+    """
+
+    name: str
+    kind: Literal["number", "category"] | None = None
+    categories: tuple[str, ...] = ()
+
+
 def type_features(
-    table: Table, names: Sequence[str], categorical: Sequence[str] = (), date_format: str | None = None
+    table: Table,
+    names: Sequence[str],
+    categorical: Sequence[str] = (),
+    date_format: str | None = None,
+    *,
+    in_order: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, DateStyle]]:
-    """Return these columns as float32 or categories, in name order, and how each date column is written."""
+    """Return these columns as float32 or categories, and how each date column is written.
+
+    Unless `in_order`, they are sorted by name, so that the order of a file's columns changes no model.
+    """
     codes, columns, dates = set(map(match_key, categorical)), {}, {}
-    for name in sorted(names, key=match_key):
+    for name in names if in_order else sorted(names, key=match_key):
         column = table[name]
         free = match_key(name) not in codes
         if free and looks_like_dates(column):

@@ -93,7 +93,7 @@ def with_features(
 
 def _roles(policy: Policy) -> list[str]:
     """Columns that have another job, and so are not features unless listed."""
-    data, decisions = policy.data, policy.decisions
+    data, decisions = policy.data, policy.incumbent
     as_features = {policy.column_of(name) for name, each in policy.sensitive.items() if each.feature}
     named = [data.label, data.id, data.row_id, data.cluster, data.weight, data.time, data.split]
     named += [decisions.column, decisions.score] if decisions else []
@@ -337,6 +337,6 @@ def _context(
         context |= {f"{CHANCE}{name}:{group}": column for group, column in chances.items()}
     if policy.data.id and len(people_seen := pd.unique(keys)) < len(keys):
         context["person"] = pd.Index(people_seen).get_indexer(keys)
-    if policy.decisions:
-        context["incumbent"] = read_decisions(table, policy.decisions)
+    if policy.incumbent:
+        context["incumbent"] = read_decisions(table, policy.incumbent)
     return pd.DataFrame(context, copy=False)

@@ -40,9 +40,9 @@ def against_live(
 
 def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> IncumbentComparison | None:
     """Compare the candidate with the decisions made elsewhere, if the policy names any."""
-    if policy.decisions is None:
+    if policy.incumbent is None:
         return None
-    context, until = dataset.context.iloc[candidate.positions], policy.decisions.trained_until
+    context, until = dataset.context.iloc[candidate.positions], policy.incumbent.trained_until
     outcomes = context["incumbent"].to_numpy()
     known = ~np.isnan(outcomes)
     # The data's times count days from 1970.

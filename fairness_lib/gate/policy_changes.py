@@ -20,8 +20,8 @@ _FREE: set[_Path] = {
     ("name",),
     ("data", "source"),
     ("data", "categorical"),
-    # The objective and the costs are the yardstick against the baseline and the live model.
-    *(("model", key) for key in Model.model_fields if key not in ("objective", "costs")),
+    # The objective and the costs are the yardstick against other models, and the other two are guards.
+    *(("model", key) for key in Model.model_fields if key not in ("objective", "costs", "monotone", "keep")),
     ("mitigation", "methods"),
     ("mitigation", "options"),
     ("mitigation", "budget"),

@@ -45,6 +45,13 @@ class Scorer(Part, ABC):
     def reads_groups(self) -> bool:
         return False
 
+    def attributions(self, matrix: Array) -> Array | None:
+        """Return each feature's exact part in each row's margin, or None where the library gives none.
+
+        A row's parts add up to its margin, less a constant.
+        """
+        return None
+
 
 @dataclass(frozen=True)
 class Blend(Scorer):

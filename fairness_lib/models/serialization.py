@@ -11,7 +11,9 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
 from fairness_lib.models.scorer import Blend, Masked, Part, Scorer
 from fairness_lib.models.scorers.dense import Dense, Design
+from fairness_lib.models.scorers.native import External
 from fairness_lib.models.scorers.portable import Columns, Portable, Required
+from fairness_lib.models.scorers.recalibrated import Curve, Recalibrated
 from fairness_lib.models.scorers.repairs import Repair, Residualised, Transported
 from fairness_lib.models.scorers.skops_estimator import Stored
 from fairness_lib.models.scorers.trees import Ranks, Trees
@@ -21,6 +23,7 @@ from fairness_lib.records.output import Files
 _PARTS = (
     Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored,
     Columns, Portable, Required,
+    Curve, Recalibrated, External,
 )  # fmt: skip
 MODEL_FORMAT = max(part.since for part in _PARTS)
 KINDS: dict[str, type[Part]] = {part.kind: part for part in _PARTS}

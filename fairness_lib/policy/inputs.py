@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import listing
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value
+from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value, later_key
 from fairness_lib.text import match_key
 
 
@@ -56,6 +56,7 @@ class Data(FileFormat):
     split: str | None = None
     test: Literal["hash", "latest"] = "hash"
     test_share: Annotated[Number, Field(gt=0, lt=1)] = 0.2
+    test_from: date | None = later_key(None)
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -69,6 +70,8 @@ class Data(FileFormat):
             raise ValueError("set features or drop, not both")
         if self.time is None and (self.window or self.test == "latest"):
             raise ValueError('window and test = "latest" need a time column')
+        if self.test_from and self.test != "latest":
+            raise ValueError('test_from is the first day of a test on the newest rows: set test = "latest"')
         if self.split and self.test == "latest":
             raise ValueError('set split or test = "latest", not both')
         return self
@@ -88,9 +91,8 @@ class Attribute(Section):
     related: Several[str] = ()
     feature: bool = False
     population: dict[str, Share] = Field(default_factory=dict)
-    # The first release lacked these. They are stored only when set, so an unchanged policy keeps its hash.
-    missing: Several[Value] = Field(default=(), exclude_if=lambda values: not values)
-    real: Several[Value] = Field(default=(), exclude_if=lambda values: not values)
+    missing: Several[Value] = later_key(())
+    real: Several[Value] = later_key(())
 
     @model_validator(mode="after")
     def _one_way_to_group(self) -> Self:
@@ -118,9 +120,12 @@ class Attribute(Section):
 
 
 class Decisions(Section):
-    """[decisions]: a column of decisions or scores made elsewhere, and which are favourable."""
+    """[decisions]: a column of decisions or scores made elsewhere, and which are favourable.
 
-    column: str
+    With a fitted model, the table may hold `trained_until` alone.
+    """
+
+    column: str = ""
     favourable: Several[Value] = ()
     favourable_below: Number | None = None
     favourable_from: Number | Literal["median"] | None = None
@@ -131,6 +136,8 @@ class Decisions(Section):
     def _one_reading(self) -> Self:
         if self.readings > 1:
             raise ValueError("set only one of favourable, favourable_below and favourable_from")
+        if not self.column and (self.readings or self.score or not self.trained_until):
+            raise ValueError("column is required")
         return self
 
     @property

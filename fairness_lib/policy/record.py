@@ -45,6 +45,7 @@ class DataRecord(TypedDict):
     split: str | None
     test: Literal["hash", "latest"]
     test_share: float
+    test_from: NotRequired[str]
 
 
 class AttributeRecord(TypedDict):
@@ -78,6 +79,10 @@ class ModelRecord(TypedDict):
     selection_rate: float | None
     cutoff: float | None
     seed: int
+    fitted: NotRequired[str]
+    high_score: NotRequired[Literal["favourable", "unfavourable"]]
+    monotone: NotRequired[dict[str, str]]
+    keep: NotRequired[list[str]]
 
 
 class MitigationRecord(TypedDict):
@@ -97,6 +102,7 @@ class GateRecord(TypedDict):
     evidence: Literal["test", "cross_fit"]
     expires_after: str
     approvers: dict[str, str]
+    max_auc_loss: NotRequired[float]
 
 
 class ChecksRecord(TypedDict):
@@ -111,6 +117,17 @@ class ChecksRecord(TypedDict):
     severity: dict[str, Literal["warn", "fail"]]
 
 
+class ReasonCodeRecord(TypedDict):
+    code: str
+    text: str
+
+
+class ReasonsRecord(TypedDict):
+    count: int
+    reference: Literal["approved", "near_cutoff", "everyone"]
+    codes: dict[str, ReasonCodeRecord]
+
+
 class PolicyRecord(TypedDict):
     name: str
     data: DataRecord
@@ -121,3 +138,4 @@ class PolicyRecord(TypedDict):
     checks: ChecksRecord
     gate: GateRecord
     decisions: DecisionsRecord | None
+    reasons: NotRequired[ReasonsRecord]

@@ -1,7 +1,7 @@
 """A whole policy, and what must hold between its tables."""
 
 from pathlib import Path
-from typing import Annotated, Self, cast
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -10,9 +10,10 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
 from fairness_lib.policy.metrics import metrics_for
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
+from fairness_lib.policy.reasons import Reasons
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.rule import Rule
-from fairness_lib.policy.section import Section, Several
+from fairness_lib.policy.section import Section, Several, later_key
 from fairness_lib.policy.training import Checks, Gate, Mitigation, Model
 from fairness_lib.text import match_key, without_secrets
 
@@ -32,12 +33,22 @@ class Policy(Section):
     checks: Checks = Checks()
     gate: Gate = Gate()
     decisions: Decisions | None = None
+    reasons: Reasons | None = later_key(None)
     schedule: Schedule = Schedule()
     trigger: Trigger | None = None
     monitor: Monitor = Monitor()
     notify: Notify = Notify()
     mlflow: MLflow | None = None
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_fitted_model_is_only_judged(cls, given: Any) -> Any:
+        """Spell out that without [mitigation] nothing is trained, so that the policy's record says so."""
+        model = given.get("model") if isinstance(given, dict) else None
+        if isinstance(model, dict) and model.get("fitted") and "mitigation" not in given:
+            return {**given, "mitigation": {"budget": 0}}
+        return given
 
     @model_validator(mode="after")
     def _rules_fit_the_data(self) -> Self:
@@ -74,13 +85,34 @@ class Policy(Section):
         if self.data.label is not None and match_key(self.data.label) in listed:
             raise ValueError("the label cannot be among data.features")
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
-        if self.decisions and yes_or_no and not self.decisions.readings:
+        if self.incumbent and yes_or_no and not self.incumbent.readings:
             raise ValueError("[decisions] needs favourable, favourable_below or favourable_from")
         model = self.model
-        if not yes_or_no and (model.objective or model.costs or model.selection_rate or model.cutoff):
+        if not yes_or_no and (model.objective or model.costs or model.fixes_cutoff):
             raise ValueError("objective, costs, selection_rate and cutoff are for a yes-or-no label")
+        if not yes_or_no and self.gate.max_auc_loss is not None:
+            raise ValueError("gate.max_auc_loss is for a yes-or-no label")
         if self.gate.approvers and self.gate.approval == "auto":
             raise ValueError('with gate.approvers only a signature counts, so approval cannot be "auto"')
+        return self
+
+    @model_validator(mode="after")
+    def _a_fitted_model_is_described(self) -> Self:
+        model, data = self.model, self.data
+        if not model.fitted:
+            if self.decisions and not self.incumbent:
+                raise ValueError("decisions.column is required, unless the table describes model.fitted")
+            if not self.mitigation.budget:
+                raise ValueError("mitigation.budget = 0 trains nothing, so it needs model.fitted")
+            return self
+        if self.gate.evidence == "cross_fit":
+            raise ValueError('a fitted model cannot be refitted for each fold: set gate.evidence = "test"')
+        if self.decisions and self.decisions.trained_until and not data.time:
+            raise ValueError("decisions.trained_until needs data.time, to tell which rows came later")
+        if not data.better and not model.fixes_cutoff:
+            raise ValueError("model.fitted needs cutoff, on that model's own scale, or selection_rate")
+        if data.better and (data.better == "higher") != (model.high_score == "favourable"):
+            raise ValueError("a fitted model predicts the label itself, so high_score must agree with better")
         return self
 
     @model_validator(mode="after")
@@ -101,6 +133,16 @@ class Policy(Section):
         return self.data.kind
 
     @property
+    def incumbent(self) -> Decisions | None:
+        """[decisions], where it names a column of decisions made elsewhere."""
+        return self.decisions if self.decisions and self.decisions.column else None
+
+    @property
+    def trains(self) -> bool:
+        """Whether a run trains anything. A fitted model with no search is only judged."""
+        return self.mitigation.budget > 0
+
+    @property
     def folder(self) -> Path:
         """Where the policy file is; its paths are relative to this."""
         return self._folder
@@ -115,6 +157,8 @@ class Policy(Section):
         # A key that the first release lacked is left out unless set, so an unchanged policy keeps its hash.
         if self.data.cluster is None:
             del document["data"]["cluster"]
+        if self.model.fitted:
+            document["model"]["fitted"] = without_secrets(self.model.fitted)
         if self.model.estimator:
             del document["model"]["kind"]
         return cast(PolicyRecord, document)

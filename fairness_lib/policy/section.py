@@ -56,3 +56,11 @@ Value = bool | int | float | str
 Number = Annotated[float, BeforeValidator(_not_a_boolean)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Duration = Annotated[str, AfterValidator(_checked_duration)]
+
+
+def later_key(default: Any, **limits: Any) -> Any:
+    """Declare a key that the first release lacked.
+
+    It is stored only when set, so that an unchanged policy keeps its hash.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default, **limits)

@@ -6,9 +6,11 @@ from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
-from fairness_lib.policy.section import Duration, Number, Section, Several, Share
+from fairness_lib.policy.section import Duration, Number, Section, Several, Share, later_key
+from fairness_lib.text import match_key
 
 AttributeUse = Literal["audit", "training", "decision"]
+HighScore = Literal["favourable", "unfavourable"]
 Positive = Annotated[Number, Field(gt=0)]
 
 CHECKS = (
@@ -35,8 +37,12 @@ class Model(Section):
     objective: Literal["accuracy", "balanced_accuracy"] | None = None
     costs: Costs | None = None
     selection_rate: Annotated[Number, Field(gt=0, lt=1)] | None = None
-    cutoff: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    cutoff: Number | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    fitted: Annotated[str, Field(min_length=1)] | None = later_key(None)
+    high_score: HighScore | None = later_key(None)
+    monotone: dict[str, Literal["increasing", "decreasing"]] = later_key({})
+    keep: Several[str] = later_key(())
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -46,16 +52,32 @@ class Model(Section):
             raise ValueError("params and input describe your own estimator, so set estimator")
         if self.objective and self.costs:
             raise ValueError("set objective or costs, not both")
-        if self.selection_rate and self.cutoff:
+        if self.selection_rate and self.cutoff is not None:
             raise ValueError("set selection_rate or cutoff, not both")
+        if self.cutoff is not None and not self.fitted and not 0 < self.cutoff < 1:
+            raise ValueError("cutoff is a chance, so it must be greater than 0 and less than 1")
+        if self.fitted and not self.high_score:
+            raise ValueError(
+                'fitted needs high_score: "unfavourable" if the model scores risk, or else "favourable"'
+            )
+        if self.high_score and not self.fitted:
+            raise ValueError("high_score describes a model fitted elsewhere, so set fitted")
+        if len(set(map(match_key, self.monotone))) < len(self.monotone):
+            raise ValueError("monotone names a feature twice")
+        if self.monotone and self.kind == "mlp":
+            raise ValueError('a network cannot be held monotone: set kind = "boosting" or "logistic"')
         return self
+
+    @property
+    def fixes_cutoff(self) -> bool:
+        return self.cutoff is not None or self.selection_rate is not None
 
 
 class Mitigation(Section):
     attribute_use: AttributeUse = "training"
     methods: Several[str] | None = None
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    budget: Annotated[int, Field(ge=1, le=1000)] = 24
+    budget: Annotated[int, Field(ge=0, le=1000)] = 24
 
 
 class Checks(Section):
@@ -100,6 +122,7 @@ class Gate(Standard):
     evidence: Literal["test", "cross_fit"] = "test"
     expires_after: Duration = "14 days"
     approvers: dict[str, str] = Field(default_factory=dict)
+    max_auc_loss: Annotated[Number, Field(ge=0, le=0.5)] | None = later_key(None)
 
     @field_validator("approvers", mode="before")
     @classmethod

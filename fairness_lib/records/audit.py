@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from fairness_lib.policy.record import RuleRecord
-from fairness_lib.records.data import FileRecord
+from fairness_lib.records.data import FileRecord, Period
 
 Verdict = Literal["pass", "inconclusive", "fail"]
 
@@ -148,6 +148,8 @@ class FinalAudit(AuditRecord):
     evidence: Literal["test", "cross_fit"]
     # Where some rows are still unlabelled though later ones have a label, as the refused are.
     unlabelled: NotRequired[Unlabelled]
+    # The dates of the audited rows, where they have any.
+    period: NotRequired[Period]
 
 
 class Ll144Row(TypedDict):

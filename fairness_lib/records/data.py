@@ -54,6 +54,23 @@ class UnlabelledShares(TypedDict):
     left_out: int
 
 
+class FittedRecord(TypedDict):
+    """A model that was fitted elsewhere, and what the policy declares of the rows that trained it."""
+
+    source: str
+    format: str
+    sha256: str
+    # The rows kept out of the test as declared to have trained it. Null where nothing is declared.
+    trained_rows: int | None
+
+
+class Period(TypedDict):
+    """The first and the last day, as ISO dates."""
+
+    first: str
+    last: str
+
+
 class DataFacts(TypedDict):
     rows: RowCounts
     # The number of rows left out, by reason.
@@ -71,6 +88,7 @@ class DataFacts(TypedDict):
     unlabelled: NotRequired[UnlabelledShares]
     # Whether the policy names a `time` column, even if it is blank.
     timed: NotRequired[bool]
+    fitted: NotRequired[FittedRecord]
 
 
 class CheckResult(TypedDict):

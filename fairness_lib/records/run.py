@@ -4,11 +4,11 @@ from typing import Literal, NotRequired, TypedDict
 
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
-from fairness_lib.records.data import CheckResult, FileRecord, RowCounts
+from fairness_lib.records.data import CheckResult, FileRecord, FittedRecord, RowCounts
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import GroupChange, IncumbentComparison, LiveComparison, ObjectiveRecord
 from fairness_lib.records.model import Thresholds
-from fairness_lib.records.search import CandidateRecord, FrontierPoint
+from fairness_lib.records.search import Alternatives, CandidateRecord, FrontierPoint
 
 Status = Literal["published", "awaiting_approval", "refused", "stopped"]
 State = Literal["published", "approved", "rejected", "stopped", "refused", "superseded", "expired", "waiting"]
@@ -21,6 +21,8 @@ class RunIdentity(TypedDict):
     policy: str
     # Of the source of the user's own estimator.
     estimator: NotRequired[str]
+    # Of the file of a model fitted elsewhere.
+    fitted: NotRequired[str]
 
 
 class Hashes(RunIdentity):
@@ -92,6 +94,10 @@ class RunDraft(TypedDict):
     hashes: Hashes
     name: str
     policy: PolicyRecord
+    fitted: NotRequired[FittedRecord]
+    alternatives: NotRequired[Alternatives]
+    # The features that the chosen model does without, though the baseline reads them.
+    dropped: NotRequired[list[str]]
 
 
 class RunRecord(RunDraft):

@@ -66,12 +66,39 @@ class Assessment(Attempt):
     objective: str
 
 
+class Alternative(TypedDict):
+    """One model in the record of alternatives. One that could not be fitted has null figures."""
+
+    method: str
+    # How it differs from the baseline, in words.
+    changed: str
+    dropped: list[str]
+    objective: float | None
+    auc: float | None
+    selection_rate: float | None
+    unfavourable_among_selected: float | None
+    gaps: list[float | None]
+    publishable: bool
+    chosen: bool
+    reason: str
+
+
+class Alternatives(TypedDict):
+    """The baseline and every alternative, on the same development rows and at the same selection rate."""
+
+    rows: int
+    selection_rate: float | None
+    models: list[Alternative]
+
+
 class Choice(TypedDict):
     chosen: str
     reason: str
     candidates: list[CandidateRecord]
     frontier: list[FrontierPoint]
     objective: str
+    # Absent where no method was tried.
+    alternatives: NotRequired[Alternatives]
 
 
 class FoldChoices(TypedDict):

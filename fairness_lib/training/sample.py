@@ -1,6 +1,7 @@
 """The rows that a model is trained on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -26,6 +27,8 @@ class Sample:
     schema: Schema
     kind: DecisionKind
     rule_groups: tuple[Array, ...] = ()
+    # By feature's name: 1 where the margin must rise with it, and -1 where it must fall.
+    monotone: Mapping[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -41,6 +44,11 @@ class Sample:
     def divisions(self) -> list["Sample"]:
         """Return the rows once for each set of groups that a method should even out."""
         return [self.grouped(codes) for codes in self.rule_groups] or [self]
+
+    @property
+    def directions(self) -> list[int]:
+        """For each column of the matrix, its entry in `monotone`, or 0 where it is free."""
+        return [self.monotone.get(name, 0) for name in self.schema.names]
 
     @property
     def has_label(self) -> Array:

@@ -168,9 +168,9 @@ def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
 
 
 def _decisions(policy: Policy) -> Decisions:
-    if policy.decisions is None:
+    if policy.incumbent is None:
         raise InputError("the policy has no [decisions] table. Name there the column of decisions or scores.")
-    return policy.decisions
+    return policy.incumbent
 
 
 def _read(
