@@ -51,7 +51,13 @@ def panels(
     unplaced = np.fmax.reduce(divide(by_layer[:, unknown].sum(1), by_layer.sum(1)))
     for stratum, layers in layers_of.items():
         panel = seat_panel(
-            rule, tally.groups, everyone[:, layers].sum(1), audited[:, layers].sum(1), overall, standard
+            rule,
+            tally.groups,
+            everyone[:, layers].sum(1),
+            audited[:, layers].sum(1),
+            overall,
+            standard,
+            lower_is_better=tally.lower_is_better,
         )
         # Rows of unknown stratum are pooled, and gaps in opposite directions cancel among them.
         if unknown[layers].any() and unplaced > standard.max_unknown_share + ROUNDING:
@@ -115,7 +121,7 @@ def _contrast(rule: Rule, rate: str, tally: Tally, layers: list[int], panel: Pan
         return between(replace(observed, covariance=tally.covariance(rate, layers))), 0.0
     adjusted, left_out = tally.standardised(rate, layers, panel.judged)
     adjusted = replace(adjusted, covariance=tally.covariance(rate, layers, panel.judged))
-    most = float(np.fmax.reduce(left_out[panel.pairs], initial=0))
+    most = float(np.fmax.reduce(left_out[panel.pairs | panel.pairs.T], initial=0))
     return replace(between(adjusted), estimates=observed, adjusted=adjusted.values), most
 
 

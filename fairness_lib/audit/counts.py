@@ -40,6 +40,8 @@ class Tally:
     # As `trials`, but for an average over strata, in several of which one person may have rows.
     pooled_trials: dict[str, Array] = field(default_factory=dict)
     units: UnitCounts | None = None
+    # Of numeric predictions, where it is the lower one that helps a person.
+    lower_is_better: bool = False
 
     @property
     def sizes(self) -> Array:
@@ -65,7 +67,9 @@ class Tally:
             groups=places[1].ravel()[self.units.groups],
         )
         counts, weighted = move(self.counts), move(self.weighted)
-        return Tally(strata, groups, counts, weighted, trials, self.estimated, pooled, units)
+        return Tally(
+            strata, groups, counts, weighted, trials, self.estimated, pooled, units, self.lower_is_better
+        )
 
     def estimates(self, name: str, layers: Sequence[int] = (0,)) -> Estimates:
         """Return each group's rate, with its bounds, as observed in these strata together."""
@@ -156,8 +160,9 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     places = division.codes * CELLS
     places += cells
     counts = np.bincount(places, rows.repeats, division.size * CELLS).astype(np.int64).reshape(shape)
+    plain = Tally(division.strata, division.groups, counts, counts, lower_is_better=rows.better == "lower")
     if rows.weights is None and rows.clusters is None:
-        return Tally(division.strata, division.groups, counts, counts)
+        return plain
     weighted = np.bincount(places, rows.weights, division.size * CELLS).reshape(shape)
     trials = {
         name: table.reshape(shape[:2])
@@ -175,7 +180,15 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
         clusters, places, (weights,) = unit_sums(rows.clusters, places, division.size * CELLS, weights)
         layer, group, cell = np.unravel_index(places, shape)
         units = UnitCounts(clusters, layer, group, cell, weights)
-    return Tally(division.strata, division.groups, counts, weighted, trials, bool(estimated), pooled, units)
+    return replace(
+        plain,
+        counts=counts,
+        weighted=weighted,
+        trials=trials,
+        estimated=bool(estimated),
+        pooled_trials=pooled,
+        units=units,
+    )
 
 
 def _effective(rows: AuditRows, cells: Array, codes: Array, size: int) -> dict[str, Array]:

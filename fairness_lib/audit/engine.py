@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from operator import itemgetter
 from typing import assert_never, cast
 
@@ -14,9 +15,10 @@ from fairness_lib.audit.comparisons import Comparison, compare, panels, row_plac
 from fairness_lib.audit.counts import Tally, count_rows
 from fairness_lib.audit.findings import find, with_attributes_alone
 from fairness_lib.audit.groups import group_table, regression_table
-from fairness_lib.audit.judged_groups import absent_groups, attribute_alone
+from fairness_lib.audit.judged_groups import absent_groups, attribute_alone, find_group
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows, Name, spoken
+from fairness_lib.audit.scores import ScoredRows
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE, VERDICTS, worst
 from fairness_lib.errors import InputError
 from fairness_lib.policy.decision_kind import DecisionKind
@@ -27,6 +29,7 @@ from fairness_lib.records.audit import (
     Finding,
     GroupRecord,
     RuleResult,
+    ScoreFigures,
     StratumFinding,
     StratumGroups,
     Verdict,
@@ -159,7 +162,18 @@ def audit_tallies(
     if rows is not None and rows.kind is DecisionKind.NUMERIC:
         audit["accuracy"] = audit["balanced_accuracy"] = audit["selection_rate"] = None
         audit["r2"], audit["rmse"] = _r2_and_rmse(rows)
+    elif rows is not None and rows.scores is not None and rows.labels is not None:
+        _add_scores(audit, ScoredRows(rows))
     return audit
+
+
+def _add_scores(audit: AuditRecord, scored: ScoredRows) -> None:
+    cast(ScoreFigures, audit).update(scored.overall())
+    for by, table in groupby(audit["groups"], key=itemgetter("by")):
+        entries = list(table)
+        figures = scored.by_group(by, [tuple(entry["group"]) for entry in entries])
+        for entry, own in zip(entries, figures, strict=True):
+            cast(ScoreFigures, entry).update(own)
 
 
 def _groups(
@@ -277,7 +291,9 @@ def conflicting_rules(rules: Sequence[Rule], tallies: Tallies) -> list[str]:
     """
     warnings = []
     for by in dict.fromkeys(rule.by for rule in rules):
-        metrics = {rule.metric for rule in rules if rule.by == by}
+        own = [rule for rule in rules if rule.by == by]
+        # A one-sided rule on errors lets a group's rates rise until the other rule holds.
+        metrics = {rule.metric for rule in own if not rule.one_sided}
         both_errors = (
             metrics & {"equalized_odds", "average_odds"}
             or {"equal_opportunity", "false_positive_rate"} <= metrics
@@ -286,11 +302,20 @@ def conflicting_rules(rules: Sequence[Rule], tallies: Tallies) -> list[str]:
             continue
         tally = tallies[by, ()]
         low, high = tally.estimates("label_rate").bounds(1.96)
-        if np.fmax.reduce(low) > np.fmin.reduce(high):
-            warnings += [
-                f"Label rates differ by {' and '.join(by)}, so {text} exactly. "
-                "Tight limits on both may be out of reach."
-                for metric, text in _CONFLICTS.items()
-                if metric in metrics
-            ]
+        ahead = low > np.fmin.reduce(high)
+        strained = {
+            rule.metric
+            for rule in own
+            if (
+                ahead[find_group(rule.reference, tally.groups)]
+                if rule.one_sided and rule.reference is not None
+                else ahead
+            ).any()
+        }
+        warnings += [
+            f"Label rates differ by {' and '.join(by)}, so {text} exactly. "
+            "Tight limits on both may be out of reach."
+            for metric, text in _CONFLICTS.items()
+            if metric in strained
+        ]
     return warnings

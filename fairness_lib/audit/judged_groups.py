@@ -21,10 +21,12 @@ class Panel:
     groups: list[Name]
     judged: Array
     unjudged: Array
-    # Ordered pairs of judged groups; and those in which one group, or both, is unjudged.
+    # Pairs [i, j] of judged groups in which the rule limits how far i stands above j; and those in which one
+    # group, or both, is unjudged. A one-sided rule has a pair in one order only.
     pairs: Array
     side_pairs: Array
     obstacles: list[str]
+    one_sided: bool = False
 
 
 def find_group(wanted: GroupName, groups: list[Name]) -> Array:
@@ -58,11 +60,21 @@ def attribute_alone(rule: Rule, attribute: str, groups: list[Name]) -> Rule:
 
     named = tuple(part for name in rule.must_judge for part in own(name))
     reference = next(iter(own(rule.reference)), None)
-    return rule.model_copy(update={"by": (attribute,), "must_judge": named, "reference": reference})
+    one_sided = rule.one_sided and reference is not None
+    return rule.model_copy(
+        update={"by": (attribute,), "must_judge": named, "reference": reference, "one_sided": one_sided}
+    )
 
 
 def seat_panel(
-    rule: Rule, groups: list[Name], population: Array, audited: Array, overall: Array, standard: Standard
+    rule: Rule,
+    groups: list[Name],
+    population: Array,
+    audited: Array,
+    overall: Array,
+    standard: Standard,
+    *,
+    lower_is_better: bool,
 ) -> Panel:
     """Decide which groups a rule judges, which pairs it compares, and what bars a pass.
 
@@ -82,7 +94,8 @@ def seat_panel(
     if rule.reference is not None:
         reference = known & find_group(rule.reference, groups)
         judged |= reference
-        compared &= reference[:, None] | reference[None, :]
+        above, below = reference[:, None], reference[None, :]
+        compared &= (below if lower_is_better else above) if rule.one_sided else above | below
     unjudged = present & ~judged
     pairs = compared & np.outer(judged, judged)
     side_pairs = compared & np.outer(judged | unjudged, judged | unjudged) & ~pairs
@@ -98,7 +111,7 @@ def seat_panel(
         obstacles.append("Fewer than two groups can be judged.")
     elif (small := _shares(population * known)[:, unjudged].sum(1).max()) > MAX_UNJUDGED_SHARE + 1e-12:
         obstacles.append(f"{small:.0%} of people are in groups too small to judge, over the 15% allowed.")
-    return Panel(groups, judged, unjudged, pairs, side_pairs, obstacles)
+    return Panel(groups, judged, unjudged, pairs, side_pairs, obstacles, rule.one_sided)
 
 
 def _shares(sizes: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -99,7 +99,9 @@ class _Judge:
     """Audits one rule on parts of the rows, always with the groups that all rows make judged."""
 
     def __init__(self, rows: AuditRows, usable: Array, rule: Rule, standard: Standard) -> None:
-        self.rows, self.usable, self.rule, self.standard = rows, usable, rule, standard
+        self.usable, self.rule, self.standard = usable, rule, standard
+        # Every audit of rows with scores sorts them.
+        self.rows = rows if rule.info.needs_scores else replace(rows, scores=None)
         self._population: Tallies = count_all(rows, [rule])
         self._division = rows.divide(rule.by, rule.within + rule.given)
 

@@ -25,7 +25,8 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 class Judgement:
     """The verdict on one comparison, with the figure that decided it and its bounds.
 
-    Figures are gaps, or 1 − ratio. `pair` is (contrast, higher group, lower group) of the widest.
+    Figures are gaps, or 1 − ratio, and negative where a one-sided rule finds every group better off than
+    the reference. `pair` is (contrast, higher group, lower group) of the widest.
     """
 
     verdict: Verdict
@@ -89,7 +90,7 @@ def judge(
     counted = (panel.pairs | deciding) & ~np.isnan(observed)
     if not counted.any():
         return Judgement(verdict, np.nan, np.nan, np.nan, None, obstacles, np.nan, unproved, beyond)
-    widest = np.unravel_index(np.where(counted, observed, -np.inf).argmax(), observed.shape)
+    widest = tuple(np.argwhere(counted)[observed[counted].argmax()])
     gap = float(observed[widest])
     with np.errstate(divide="ignore", invalid="ignore"):
         if gap > edge:
@@ -100,7 +101,7 @@ def judge(
     return Judgement(
         verdict=verdict,
         observed=gap,
-        low=float(np.fmax.reduce(low[counted], initial=0)),
+        low=float(np.fmax.reduce(low[counted], initial=-np.inf if panel.one_sided else 0)),
         high=float(high[counted].max()),
         pair=(int(widest[0]), int(widest[1]), int(widest[2])),
         obstacles=obstacles,
@@ -115,7 +116,8 @@ def _among(panel: Panel, marked: Array) -> Array:
 
     One that is marked beside a judged group says nothing against the other small ones.
     """
-    marked = (marked | marked.T) & panel.side_pairs
+    marked = marked & panel.side_pairs
+    marked = marked | marked.T
     first = panel.unjudged & marked[:, panel.judged].any(1)
     return first | (panel.unjudged & marked[:, ~first].any(1))
 

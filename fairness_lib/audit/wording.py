@@ -22,7 +22,7 @@ def is_breach(rule: Rule, judgement: Judgement) -> bool:
 
 
 def affected_group(comparison: Comparison, judgement: Judgement) -> list[str] | None:
-    if judgement.pair is None:
+    if judgement.pair is None or judgement.observed < 0:
         return None
     contrast, higher, lower = judgement.pair
     return list(
@@ -36,6 +36,8 @@ def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) 
     if judgement.pair is not None:
         sentences.append(figures(rule, comparison, judgement))
         sentences.append(_standing(rule, judgement, rows))
+        if judgement.observed < 0:
+            sentences.append("No judged group does worse than the reference.")
     small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
     if small:
         sentences.append(f"The verdict covers judged groups only; too small to judge: {first_few(small)}.")
@@ -126,14 +128,17 @@ def figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     own = f"{opening} {estimates.phrase} is {values[first, second]:{style}} for {spoken(groups[first])}"
     if rule.metric == "individual":
         return f"{own}."
-    size = (
-        f"a gap of {judgement.observed:.3f}"
-        if rule.min_ratio is None
-        else f"a ratio of {1 - judgement.observed:.3f}"
-    )
+    if rule.min_ratio is None:
+        size = f"a gap of {judgement.observed:.3f}"
+    else:
+        size = (
+            f"a ratio of {1 - judgement.observed:.3f}" if judgement.observed > -np.inf else "no finite ratio"
+        )
     if rule.metric == "distribution":
-        pair = f"{spoken(groups[first])} and {spoken(groups[second])}"
-        return f"Predictions for {pair} are {judgement.observed:.3f} apart."
+        worse, better, distance = spoken(groups[first]), spoken(groups[second]), f"{judgement.observed:.3f}"
+        if rule.one_sided:
+            return f"Predictions for {worse} are worse than for {better} by a distance of {distance}."
+        return f"Predictions for {worse} and {better} are {distance} apart."
     if rule.metric == "average_odds":
         size = f"an average gap of {judgement.observed:.3f}"
     return f"{own} and {values[second, first]:{style}} for {spoken(groups[second])}: {size}."

@@ -34,6 +34,8 @@ class MetricInfo:
     gap_is_share: bool = True
     # Whether it can be estimated from each person's probabilities of belonging to the groups.
     estimable: bool = False
+    # Whether one side of a gap is plainly the worse for a person, so that a rule may be `one_sided`.
+    has_worse_side: bool = False
 
     @property
     def figures(self) -> tuple[FigureName, ...]:
@@ -64,18 +66,21 @@ METRICS: dict[str, MetricInfo] = {
         rates=("selection_rate",),
         labels="none",
         estimable=True,
+        has_worse_side=True,
     ),
     "equal_opportunity": MetricInfo(
         question="Among people whose outcome was favourable, are groups favoured equally often?",
         remedy=_ERROR_RATE_REMEDY,
         rates=("tpr",),
         estimable=True,
+        has_worse_side=True,
     ),
     "equalized_odds": MetricInfo(
         question="Are both kinds of mistake equally common in every group?",
         remedy=_ERROR_RATE_REMEDY,
         rates=("tpr", "fpr"),
         estimable=True,
+        has_worse_side=True,
     ),
     "average_odds": MetricInfo(
         question="On average, are the two kinds of mistake equally common in every group?",
@@ -87,6 +92,7 @@ METRICS: dict[str, MetricInfo] = {
         question="Among people whose outcome was unfavourable, are groups favoured equally often?",
         remedy=_ERROR_RATE_REMEDY,
         rates=("fpr",),
+        has_worse_side=True,
     ),
     "predictive_parity": MetricInfo(
         question="Is a favourable decision borne out equally often in every group?",
@@ -126,6 +132,7 @@ METRICS: dict[str, MetricInfo] = {
         labels="none",
         takes_ratio=False,
         gap_is_share=False,
+        has_worse_side=True,
     ),
     "distribution": MetricInfo(
         question="Are predictions spread alike in every group?",
@@ -133,6 +140,7 @@ METRICS: dict[str, MetricInfo] = {
         kind=DecisionKind.NUMERIC,
         labels="none",
         takes_ratio=False,
+        has_worse_side=True,
     ),
     "error": MetricInfo(
         question="Are predictions equally close to the truth in every group?",

@@ -15,6 +15,7 @@ class RuleRecord(TypedDict):
     within: list[str]
     given: list[str]
     reference: Value | list[Value] | None
+    one_sided: NotRequired[bool]
 
 
 class DataRecord(TypedDict):

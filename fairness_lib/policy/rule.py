@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.metrics import METRICS, MetricInfo, RateName
 from fairness_lib.policy.record import RuleRecord
-from fairness_lib.policy.section import Number, Section, Several, Share, Value
+from fairness_lib.policy.section import Number, Section, Several, Share, Value, later_key
 
 GroupName = Value | tuple[Value, ...]
 
@@ -37,6 +37,9 @@ class Rule(Section):
         Legitimate factors. Groups' rates are compared at the same mix of these.
     reference : str or tuple, optional
         The group that every other is compared with. By default, every pair is compared.
+    one_sided : bool, optional
+        Count only doing worse than `reference`. A ratio may then be above 1, and a gap negative. With
+        "demographic_parity" and `min_ratio`, this is the adverse impact ratio.
 
     Raises
     ------
@@ -59,6 +62,7 @@ class Rule(Section):
     within: Several[str] = ()
     given: Several[str] = ()
     reference: GroupName | None = None
+    one_sided: bool = later_key(False)
 
     def __init__(self, metric: str | None = None, /, **keys: Any) -> None:
         super().__init__(**keys, **({} if metric is None else {"metric": metric}))
@@ -87,6 +91,18 @@ class Rule(Section):
             raise ValueError("a name occurs twice among by, within and given")
         return self
 
+    @model_validator(mode="after")
+    def _has_a_worse_side(self) -> Self:
+        if self.one_sided and self.reference is None:
+            raise ValueError("one_sided needs reference: the group that no other may do worse than")
+        if self.one_sided and not self.info.has_worse_side:
+            usable = ", ".join(name for name, info in METRICS.items() if info.has_worse_side)
+            raise ValueError(
+                f"under {self.metric}, neither side of a gap is plainly the worse for a person. "
+                f"Leave one_sided out, or use one of {usable}"
+            )
+        return self
+
     @property
     def limit(self) -> float:
         """`max_gap` or `min_ratio`, whichever is set."""
@@ -105,11 +121,11 @@ class Rule(Section):
 
     def describe(self) -> str:
         """Return the rule in words. Stored records also use this text to tell rules apart."""
-        limit = (
-            f"gap at most {self.max_gap:g}"
-            if self.min_ratio is None
-            else f"ratio at least {self.min_ratio:g}"
-        )
+        figure, bound = ("gap", "at most") if self.min_ratio is None else ("ratio", "at least")
+        if self.one_sided:
+            parts = self.reference if isinstance(self.reference, tuple) else (self.reference,)
+            figure = f"one-sided {figure} to {' / '.join(map(str, parts))}"
+        limit = f"{figure} {bound} {self.limit:g}"
         within = f" within each {' and '.join(self.within)}" if self.within else ""
         given = f" given {' and '.join(self.given)}" if self.given else ""
         return f"{self.metric.replace('_', ' ')} by {' and '.join(self.by)}{within}{given}, {limit}"

@@ -47,7 +47,31 @@ class GroupFigures(TypedDict):
     rmse: NotRequired[float | None]
 
 
-class GroupRecord(GroupFigures):
+class CalibrationPoint(TypedDict):
+    """About a tenth of the labelled rows: their mean score, and the share whose label was favourable."""
+
+    score: float
+    label_rate: float
+    rows: int
+
+
+class ScoreFigures(TypedDict, total=False):
+    """Figures of the labelled rows, in an audit that has scores and labels.
+
+    Scores that are not chances have no `brier`, `mean_score` or calibration curve.
+    """
+
+    auc: float | None
+    ks: float | None
+    brier: float | None
+    mean_score: float | None
+    unfavourable_among_selected: float | None
+    calibration_curve: list[CalibrationPoint]
+    # Points [fpr, tpr], of everyone together only.
+    roc_curve: list[list[float]]
+
+
+class GroupRecord(GroupFigures, ScoreFigures):
     by: list[str]
     group: list[str]
     rows: int
@@ -117,7 +141,7 @@ class RuleResult(RuleRecord, Finding):
     period: NotRequired[DecidingPeriod]
 
 
-class AuditRecord(TypedDict):
+class AuditRecord(ScoreFigures):
     format: int
     verdict: Verdict
     confidence: float | None
