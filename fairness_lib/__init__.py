@@ -7,11 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairness_lib.audit.from_arrays import audit_decisions, audit_predictions
     from fairness_lib.diagnosis.from_arrays import diagnose
     from fairness_lib.errors import InputError, InputWarning, Refusal
     from fairness_lib.policy.rule import Rule
     from fairness_lib.registry.loading import load_model
+    from fairness_lib.workflows.audit_arrays import audit_decisions, audit_predictions
+    from fairness_lib.workflows.trial import run_policy
 
 __all__ = [
     "InputError",
@@ -22,6 +23,7 @@ __all__ = [
     "audit_predictions",
     "diagnose",
     "load_model",
+    "run_policy",
 ]
 
 # Resolved on first use, so that `fairgate --help` does not wait for pandas.
@@ -30,10 +32,11 @@ _HOMES = {
     "InputWarning": "errors",
     "Refusal": "errors",
     "Rule": "policy.rule",
-    "audit_decisions": "audit.from_arrays",
-    "audit_predictions": "audit.from_arrays",
+    "audit_decisions": "workflows.audit_arrays",
+    "audit_predictions": "workflows.audit_arrays",
     "diagnose": "diagnosis.from_arrays",
     "load_model": "registry.loading",
+    "run_policy": "workflows.trial",
 }
 
 

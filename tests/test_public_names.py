@@ -7,7 +7,7 @@ import pytest
 
 from support.training import shorten_training
 
-LIBRARY = "Rule audit_decisions audit_predictions diagnose load_model InputError Refusal"
+LIBRARY = "Rule audit_decisions audit_predictions diagnose load_model run_policy InputError Refusal"
 METHODS = (
     "ARL Adversarial Constrained DropProxies InferredThreshold LatentGroups Penalty Quantile Related Relabel "
     "Resample Residualise Reweight Threshold"

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import Tally
-from fairness_lib.audit.engine import Audit, audit_tallies, count_all, require_named_groups
+from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
 from fairness_lib.audit.holding import hold_back
 from fairness_lib.audit.indexes import Reordering, reorderings
 from fairness_lib.audit.neighbours import nearest_neighbours
@@ -30,6 +30,7 @@ from fairness_lib.tables.arguments import (
     require_rising,
 )
 from fairness_lib.tables.unknown_codes import unknown_codes
+from fairness_lib.workflows.results import AuditResult
 
 # The arguments that have a value for each row, by name.
 Arguments = Mapping[str, Any]
@@ -50,7 +51,7 @@ def audit_decisions(
     confidence: float | Literal["none"] | None = 0.95,
     min_group_share: float = 0.02,
     max_unknown_share: float = 0.25,
-) -> Audit:
+) -> AuditResult:
     """Judge yes-or-no decisions by fairness rules. The arguments' rows are matched by position.
 
     Parameters
@@ -85,8 +86,9 @@ def audit_decisions(
 
     Returns
     -------
-    Audit
-        The overall verdict, each rule's finding and each group's figures.
+    AuditResult
+        It has `verdict`, the DataFrames `rules` and `groups`, `to_dict()` and `save_report(path)`.
+        A notebook shows it as the report.
 
     Raises
     ------
@@ -109,11 +111,16 @@ def audit_decisions(
     >>> finding = audit.to_dict()["rules"][0]
     >>> audit.verdict, round(finding["observed"], 2), finding["affected"]
     ('fail', 0.3, ['female'])
+    >>> audit.groups[["group", "rows", "selection_rate"]]
+        group  rows  selection_rate
+    0  female   200             0.3
+    1    male   200             0.6
     """
     rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     arguments = {"decisions": decisions, "groups": groups, "labels": labels, "scores": scores}
     arguments |= {"features": features, "weights": weights, "ids": ids, "clusters": clusters}
-    return _either_way(lambda each: _audit(_decided(each), each, rules, standard), arguments)
+    audit = _either_way(lambda each: _audit(_decided(each), each, rules, standard), arguments)
+    return AuditResult(audit, standard)
 
 
 def _decided(arguments: Arguments) -> AuditRows:
@@ -144,7 +151,7 @@ def audit_predictions(
     confidence: float | Literal["none"] | None = 0.95,
     min_group_share: float = 0.02,
     max_unknown_share: float = 0.25,
-) -> Audit:
+) -> AuditResult:
     """Judge numeric predictions by fairness rules. The arguments' rows are matched by position.
 
     Parameters
@@ -176,8 +183,9 @@ def audit_predictions(
 
     Returns
     -------
-    Audit
-        The overall verdict, each rule's finding and each group's figures.
+    AuditResult
+        It has `verdict`, the DataFrames `rules` and `groups`, `to_dict()` and `save_report(path)`.
+        A notebook shows it as the report.
 
     Raises
     ------
@@ -205,7 +213,8 @@ def audit_predictions(
     rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     arguments = {"predictions": predictions, "groups": groups, "labels": labels}
     arguments |= {"weights": weights, "ids": ids, "clusters": clusters}
-    return _either_way(lambda each: _audit(_predicted(each, better), each, rules, standard), arguments)
+    audit = _either_way(lambda each: _audit(_predicted(each, better), each, rules, standard), arguments)
+    return AuditResult(audit, standard)
 
 
 def _predicted(arguments: Arguments, better: str) -> AuditRows:
@@ -214,7 +223,7 @@ def _predicted(arguments: Arguments, better: str) -> AuditRows:
     return AuditRows(values, arguments["groups"], truth, better=better)
 
 
-def _either_way(judge: Callable[[Arguments], AuditRecord], arguments: Arguments) -> Audit:
+def _either_way(judge: Callable[[Arguments], AuditRecord], arguments: Arguments) -> AuditRecord:
     """Judge rows as matched by position, and hold back each pass that matching by index would not give."""
     audit = judge(arguments)
     if isinstance(groups := arguments["groups"], Mapping) and any(
@@ -232,7 +241,7 @@ def _either_way(judge: Callable[[Arguments], AuditRecord], arguments: Arguments)
         for index in passed:
             if outcomes[index]:
                 hold_back(audit, index, f"{mismatch}, in another order. {outcomes[index]}", advice=_ALIGN)
-    return Audit(audit)
+    return audit
 
 
 def _by_index(judge: Callable[[Arguments], AuditRecord], other: Reordering, rules: int) -> list[str | None]:
