@@ -55,7 +55,7 @@ def _without_live_model(section: Section, run: RunRecord) -> Section:
 
 def arrays_page(record: AuditRecord, standard: Standard) -> str:
     """Return the report of an audit of arrays. Its rules and standard are all the policy that it has."""
-    audit: FilesAudit = {**record, "name": "Audit", "excluded": 0, "notes": [], "files": [], "ll144": None}
+    audit = cast(FilesAudit, {**record, "name": "", "excluded": 0, "notes": [], "files": [], "ll144": None})
     rules = [{k: v for k, v in rule.items() if k in RuleRecord.__annotations__} for rule in record["rules"]]
     policy = cast(PolicyRecord, {"rule": rules, "sensitive": {}, "gate": standard.model_dump(mode="json")})
     return _page("Fairness audit", ["From Python"], audit_summary(audit), audit_outline(audit, policy))

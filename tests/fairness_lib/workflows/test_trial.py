@@ -113,9 +113,8 @@ def test_nothing_is_left_behind_or_sent_to_a_shared_ledger(trial, rows, tmp_path
     assert not re.search("memory:|parquet", json.dumps(result.to_dict()))
 
 
-@pytest.mark.parametrize("table", [pl.from_pandas, pa.Table.from_pandas], ids=["polars", "arrow"])
-def test_other_tables_give_the_same(trial, rows, table):
-    assert_same(run_policy(NO_SOURCE, data=table(rows.astype({"housing": "category"}))), trial, rows)
+def test_a_polars_table_gives_the_same(trial, rows):
+    assert_same(run_policy(NO_SOURCE, data=pl.from_pandas(rows.astype({"housing": "category"}))), trial, rows)
 
 
 @pytest.mark.parametrize("keyed", [True, False], ids=["by id", "by content"])
@@ -192,7 +191,7 @@ def test_alternatives_have_a_column_for_each_rule():
         (POLICY, lambda rows: rows.rename(columns={"sex": "sexe"}), "^the frame: no column 'sex'. Did you"),
         (POLICY, lambda rows: rows.assign(applicant=None), "^the frame: column 'applicant' is an id"),
         (POLICY, lambda rows: pd.concat([rows, rows["income"] * 2], axis=1), "^the frame: .* occurs twice"),
-        (POLICY, lambda rows: rows[:0], "^the frame has no rows"),
+        (POLICY, lambda rows: pa.table(rows[:0]), "^the frame has no rows"),
         (POLICY, lambda rows: pd.concat({"a": rows}, axis=1), "^the frame has 2 rows of column names"),
         (POLICY, lambda rows: rows.to_numpy(), "expected a pandas DataFrame"),
         (NO_SOURCE, lambda rows: None, "data.source: is required"),
