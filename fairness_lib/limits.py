@@ -17,6 +17,9 @@ EXPANSION_FLOOR_BYTES = 2**28
 MAX_CELLS = 2 * 10**9
 # Of a file that cannot be read in pieces, such as a workbook.
 MAX_WHOLE_BYTES = 2**30
+# Of a model fitted elsewhere, unpacked, and of the rows of a scorecard.
+MAX_MODEL_BYTES = 2**29
+MAX_BINS = 20_000
 
 
 def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:

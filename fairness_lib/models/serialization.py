@@ -10,11 +10,14 @@ from safetensors import numpy as safetensors
 from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
 from fairness_lib.models.scorer import Blend, Masked, Part, Scorer
+from fairness_lib.models.scorers.boosters import CatBoost, LightGBM, XGBoost
 from fairness_lib.models.scorers.dense import Dense, Design
+from fairness_lib.models.scorers.foreign import Estimator, Graph, Tensor
 from fairness_lib.models.scorers.native import External
 from fairness_lib.models.scorers.portable import Columns, Portable, Required
 from fairness_lib.models.scorers.recalibrated import Curve, Recalibrated
 from fairness_lib.models.scorers.repairs import Repair, Residualised, Transported
+from fairness_lib.models.scorers.scorecard import Points, Scorecard
 from fairness_lib.models.scorers.skops_estimator import Stored
 from fairness_lib.models.scorers.trees import Ranks, Trees
 from fairness_lib.records.output import Files
@@ -24,6 +27,7 @@ _PARTS = (
     Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored,
     Columns, Portable, Required,
     Curve, Recalibrated, External,
+    LightGBM, XGBoost, CatBoost, Graph, Tensor, Estimator, Scorecard, Points,
 )  # fmt: skip
 MODEL_FORMAT = max(part.since for part in _PARTS)
 KINDS: dict[str, type[Part]] = {part.kind: part for part in _PARTS}
@@ -83,8 +87,10 @@ def storage_notes(files: Files) -> list[str]:
     """Return what a reviewer should know about the form in which a model is kept."""
     if not any(name.endswith(f".{Stored.suffix}") for name in files):
         return []
+    as_given = f'"kind": "{Estimator.kind}"'.encode() in files["model.json"]
+    reason = "as it was given" if as_given else "because no ONNX form gave the same scores"
     return [
-        "The estimator is stored with skops, because no ONNX form gave the same scores. Deciding with it "
+        f"The estimator is stored with skops, {reason}. Deciding with it "
         "needs scikit-learn, and a later version of that library may be unable to load it."
     ]
 

@@ -64,7 +64,7 @@ class Preparation:
     def edges(self, columns: Array, thresholds: Array) -> Array:
         """Return, for each column of numbers and threshold, the largest feature value at or below it.
 
-        Features are float32, so halving finds it exactly, and no rounding can send a row the other way.
+        Halving among all floats finds it exactly, so no rounding can send a row the other way.
         A falling column is treated as a rising one of the negated feature.
         """
         positions, signs = self.columns.source[columns], np.copysign(1, self.columns.slope[columns])
@@ -77,7 +77,7 @@ class Preparation:
             for start in range(0, turns.max(initial=-1) + 1, step):
                 asked = (start <= turns) & (turns < start + step)
                 places = turns[asked] - start
-                rows = np.repeat(self.rows[:1], places.max() + 1, axis=0)
+                rows = np.repeat(self.rows[:1].astype(float), places.max() + 1, axis=0)
                 rows[places, positions[asked]] = (signs * values)[asked]
                 found[asked] = self.steps(rows)[places, columns[asked]]
             return found <= thresholds
@@ -85,8 +85,9 @@ class Preparation:
         extremes = np.nan_to_num([np.fmin.reduce(self.rows), np.fmax.reduce(self.rows)])
         least, most = np.sort(signs * extremes[:, positions], axis=0)
         low, high = _places(least), _places(most)
-        while (high - low > 1).any():
-            middle = (low + high) // 2
+        while (low + 1 < high).any():
+            # Their mean, rounded down. Their sum could overflow.
+            middle = (low & high) + ((low ^ high) >> 1)
             stays = below(_values(middle))
             low, high = np.where(stays, middle, low), np.where(stays, high, middle)
         return np.select([below(most), below(least)], [np.inf, _values(low)], -np.inf)
@@ -103,9 +104,9 @@ def probes(values: Array, known: int | None) -> Array:
 
 
 def _places(values: Array) -> Array:
-    """Number the float32 values in their order."""
-    return np.sign(values).astype(np.int64) * np.abs(values).astype(np.float32).view(np.int32)
+    """Number the floats in their order."""
+    return np.sign(values).astype(np.int64) * np.abs(values).astype(float).view(np.int64)
 
 
 def _values(places: Array) -> Array:
-    return np.sign(places) * np.abs(places).astype(np.int32).view(np.float32).astype(float)
+    return np.sign(places) * np.abs(places).view(float)

@@ -24,21 +24,26 @@ class RunsGraph:
 
     @cached_property
     def _session(self) -> Any:
-        require_self_contained(self.graph)
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        # Otherwise the same bytes could be read in the runtime's own format, which was not checked.
-        options.add_session_config_entry("session.load_model_format", "ONNX")
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-            options.intra_op_num_threads = int(threads)
-        return onnxruntime.InferenceSession(self.graph, options, providers=["CPUExecutionProvider"])
+        threads = os.environ.get("OMP_NUM_THREADS", "")
+        return start_session(self.graph, threads=int(threads) if threads.isdigit() else 0)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_session"}
+
+
+def start_session(graph: bytes, *, threads: int) -> Any:
+    """Check a graph, and return the runtime's session for it. With 0 threads, the runtime chooses."""
+    require_self_contained(graph)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Otherwise the same bytes could be read in the runtime's own format, which was not checked.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def serialized(graph: Any) -> bytes:

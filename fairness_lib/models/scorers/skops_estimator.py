@@ -1,8 +1,11 @@
 """A user's own estimator, stored with skops where it has no portable form. Only listed types are loaded."""
 
 import json
+import re
 import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
@@ -15,6 +18,7 @@ from fairness_lib.data.features import Feature, Schema
 from fairness_lib.errors import Damaged, Unsupported, listing
 from fairness_lib.models.scorer import Scorer, log_odds
 from fairness_lib.models.scorers.dense import Design
+from fairness_lib.models.scorers.library import how_to_install
 
 # Besides what skops trusts by itself: scikit-learn's estimators, and NumPy's arrays.
 TRUSTED = (
@@ -52,7 +56,15 @@ TRUSTED = (
     "sklearn.tree._tree.Tree",
     "sklearn.utils._bunch.Bunch",
     "sklearn.utils.validation.check_array",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.XGBClassifier",
+    "xgboost.sklearn.XGBRegressor",
 )
+# How the names start of the classes that keep training rows, of which a bundle holds none.
+KEEP_ROWS = (
+    "GaussianProcess", "Isomap", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading",
+    "LocallyLinearEmbedding", "NuSV", "Nystroem", "RadiusNeighbors", "SVC", "SVR",
+)  # fmt: skip
 # Modules that an older scikit-learn knew by another name. Up to 1.8, its compiled losses had no package.
 MOVED = {"_loss": "sklearn._loss._loss"}
 _SCHEMA = "schema.json"
@@ -62,6 +74,12 @@ def untrusted_types(archive: bytes) -> list[str]:
     from skops import io
 
     return [name for name in io.get_untrusted_types(data=archive) if name not in TRUSTED]
+
+
+def classes_in(archive: bytes) -> set[str]:
+    """Return the names of the classes in an archive, without loading it."""
+    with zipfile.ZipFile(BytesIO(archive)) as opened:
+        return set(re.findall(r'"__class__":\s*"(\w+)"', opened.read(_SCHEMA).decode()))
 
 
 def with_present_names(archive: bytes) -> bytes:
@@ -80,6 +98,39 @@ def with_present_names(archive: bytes) -> bytes:
             for name in set(old.namelist()) - {_SCHEMA}:
                 new.writestr(name, old.read(name))
     return rewritten.getvalue()
+
+
+def load_archive(archive: bytes) -> Any:
+    """Return the estimator in a skops archive, if it holds only trusted types."""
+    if not zipfile.is_zipfile(BytesIO(archive)):
+        raise Damaged("the model's estimator is not a skops archive, so it was not loaded.")
+    try:
+        from sklearn.exceptions import InconsistentVersionWarning
+        from skops import io
+
+        if untrusted := untrusted_types(archive := with_present_names(archive)):
+            raise Damaged(
+                f"the model holds the untrusted types {listing(untrusted)}, so it was not loaded. If the "
+                "libraries have changed, install the versions in its versions.json, or retrain."
+            )
+        # The bundle's check rows show whether another version matters.
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            return io.loads(archive, trusted=list(TRUSTED))
+    except ImportError as error:
+        package = str(error.name).partition(".")[0]
+        raise Unsupported(f"this model needs the package {package}. {how_to_install(package)}") from None
+
+
+@contextmanager
+def running_estimator() -> Iterator[None]:
+    """Explain the error of an estimator that another version of its library stored."""
+    try:
+        yield
+    except AttributeError as error:
+        raise Unsupported(
+            f"the installed libraries cannot run the model's estimator: {error}. "
+            "Install the versions in its versions.json, or retrain."
+        ) from None
 
 
 def margins_of(estimator: Any, inputs: Any, *, regression: bool) -> Array:
@@ -108,22 +159,7 @@ class Stored(Scorer):
 
     @cached_property
     def estimator(self) -> Any:
-        if not zipfile.is_zipfile(BytesIO(self.archive)):
-            raise Damaged("the model's estimator is not a skops archive, so it was not loaded.")
-        try:
-            from sklearn.exceptions import InconsistentVersionWarning
-            from skops import io
-
-            if untrusted := untrusted_types(archive := with_present_names(self.archive)):
-                raise Damaged(
-                    f"the model holds the untrusted types {listing(untrusted)}, so it was not loaded. If the "
-                    "libraries have changed, install the versions in its versions.json, or retrain."
-                )
-            # The bundle's check rows show whether another version matters.
-            with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
-                return io.loads(archive, trusted=list(TRUSTED))
-        except ImportError as error:
-            raise Unsupported(f"this model needs the package {error.name}. Install it.") from None
+        return load_archive(self.archive)
 
     def inputs(self, matrix: Array) -> Any:
         if self.design is not None:
@@ -137,10 +173,5 @@ class Stored(Scorer):
     def margin(self, matrix: Array, groups: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
-        try:
+        with running_estimator():
             return margins_of(self.estimator, self.inputs(matrix), regression=self.regression)
-        except AttributeError as error:
-            raise Unsupported(
-                f"the installed libraries cannot run the model's estimator: {error}. "
-                "Install the versions in its versions.json, or retrain."
-            ) from None

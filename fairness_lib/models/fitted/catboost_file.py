@@ -1,0 +1,93 @@
+"""Reads CatBoost's binary and JSON formats."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairness_lib.data.features import Feature, ModelInput, Schema
+from fairness_lib.errors import InputError, listing
+from fairness_lib.models.fitted.reader import Reader, saved, several_scores
+from fairness_lib.models.scorers.boosters import CatBoost, catboost_pool, load_catboost
+from fairness_lib.models.scorers.dense import Design
+from fairness_lib.models.scorers.library import UNSEEN, library, recoding
+from fairness_lib.models.scorers.portable import Columns
+from fairness_lib.text import match_key
+
+# CatBoost refuses a missing category, so people fill in one of these before they train.
+_FILLERS = ("nan", "None", "", "<NA>", "NA", "N/A", "NaN", "null", "missing", "Missing", "MISSING")
+_TRUTHS = {"1": ("True", "1", "true", "TRUE"), "0": ("False", "0", "false", "FALSE")}
+
+
+def catboost_scorer(
+    content: bytes, model: Any, columns: Columns | Design, texts: list[list[str] | None]
+) -> CatBoost:
+    """Return the scorer of a saved model, which predicts as CatBoostClassifier or CatBoostRegressor does."""
+    row = catboost_pool(np.zeros((1, len(texts))), texts)
+    if (scores := model.predict(row, prediction_type="RawFormulaVal").size) > 1:
+        raise several_scores(scores)
+    loss = str(model.get_all_params().get("loss_function")) if "params" in model.get_metadata() else ""
+    if len(model.classes_) or loss.startswith(("Logloss", "CrossEntropy")):
+        return CatBoost(content, columns, "logistic", texts, "Probability")
+    if loss.startswith(("Poisson", "Tweedie")):
+        return CatBoost(content, columns, "other", texts, "Exponent")
+    return CatBoost(content, columns, "identity", texts, "RawFormulaVal")
+
+
+class CatBoostFile(Reader):
+    """The file holds hashes of its categories and not their names, so those come from the data."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content if content.startswith(b"CBM1") else _from_json(content)
+        self._model = model = load_catboost(self._content)
+        names = model.feature_names_
+        if free := [*model.get_text_feature_indices(), *model.get_embedding_feature_indices()]:
+            raise InputError(
+                f"the model reads {listing(names[at] for at in free)} as free text or embeddings, and "
+                "fairgate gives it only numbers and categories. Fit it without them."
+            )
+        coded = model.get_cat_feature_indices()
+        self.named = all(names) and names != [str(at) for at in range(len(names))]
+        self.inputs = [ModelInput(n, "category" if at in coded else "number") for at, n in enumerate(names)]
+        self.classes = list(model.classes_) or None
+        self._unseen: list[list[str] | None] = [[UNSEEN] if at in coded else None for at in range(len(names))]
+        self._scorer(self._unseen)
+
+    def native(self, schema: Schema) -> CatBoost:
+        features = enumerate(schema.features)
+        return self._scorer([self._texts(at, each) if self._unseen[at] else None for at, each in features])
+
+    def _scorer(self, texts: list[list[str] | None]) -> CatBoost:
+        return catboost_scorer(self._content, self._model, recoding([None] * len(texts)), texts)
+
+    def _texts(self, position: int, feature: Feature) -> list[str]:
+        """Return the spelling that the model knows of each category, then of an unseen and a missing one."""
+        taken = set(map(match_key, feature.categories))
+        options = [*map(_ways_to_spell, feature.categories), [UNSEEN]]
+        options.append([UNSEEN, *(text for text in _FILLERS if match_key(text) not in taken)])
+        known = self._known(position, [text for own in options for text in own])
+        return [next((text for text in own if text in known), own[0]) for own in options]
+
+    def _known(self, position: int, texts: Sequence[str]) -> set[str]:
+        """Return the texts that lead to other leaves than an unseen one does."""
+        tried = [UNSEEN, *dict.fromkeys(texts)]
+        rows = np.zeros((len(tried), len(self.inputs)))
+        rows[:, position] = range(len(tried))
+        spelling = [tried if at == position else own for at, own in enumerate(self._unseen)]
+        leaves = self._model.calc_leaf_indexes(catboost_pool(rows, spelling))
+        return {text for text, own in zip(tried, leaves, strict=True) if (own != leaves[0]).any()}
+
+
+def _ways_to_spell(text: str) -> list[str]:
+    """Return a category's text, and the likely others that fairgate reads as the same value."""
+    decimal = [f"{text}.0"] if text.lstrip("-").isdigit() else []
+    cases = [text.lower(), text.upper(), text.title(), text.capitalize()]
+    return [text, *_TRUTHS.get(match_key(text), ()), *decimal, *cases, f" {text}", f"{text} "]
+
+
+def _from_json(content: bytes) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "model.json")).write_bytes(content)
+        return saved(library("catboost").CatBoost().load_model(str(path), format="json"), "cbm")

@@ -1,0 +1,112 @@
+"""Reads LightGBM's text format."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from fairness_lib.data.features import Feature, ModelInput, Schema
+from fairness_lib.errors import InputError, listing
+from fairness_lib.models.fitted.reader import Reader, as_codes, category, positions_in, several_scores
+from fairness_lib.models.scorers.boosters import LightGBM, Link, lightgbm_text
+from fairness_lib.models.scorers.library import library, recoding
+from fairness_lib.text import match_key
+
+_LOGISTIC = ("binary", "cross_entropy")
+_BENT = {"poisson", "gamma", "tweedie", "cross_entropy_lambda", "sqrt"}
+# For each list of categories, the position of its feature.
+Placing = tuple[int, ...]
+
+
+class LightGBMFile(Reader):
+    """The file lists the categories of a frame's columns in order, but does not say whose each list is.
+
+    That is worked out from the codes that each feature took in training, and failing that from the data.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        text = lightgbm_text(content)
+        if "\nend of trees" not in text or ("\nparameters:" in text and "\nend of parameters" not in text):
+            raise InputError("the file is cut short. Copy or save it again.")
+        head = re.split(r"\nTree=|\nend of trees", text, maxsplit=1)[0]
+        self._header = {key: value for key, _, value in (line.partition("=") for line in head.split("\n"))}
+        if (scores := int(self._header["num_class"])) > 1:
+            raise several_scores(scores)
+        booster = library("lightgbm").Booster(model_str=text)
+        self._content, self._trees, self._linear = content, booster.num_trees(), "\nis_linear=1" in text
+        self._names: list[str] = booster.feature_name()
+        self._infos = self._header["feature_infos"].split(" ")
+        self._lists = [list(map(str, each)) for each in booster.pandas_categorical or ()]
+        declared = re.search(r"\n\[categorical_feature: ([\d,]+)\]", text)
+        self._categorical = {int(each) for each in declared[1].split(",")} if declared else set()
+        self._categorical |= {at for at, info in enumerate(self._infos) if re.match(r"-?\d", info)}
+        self._placings = self._best_placings(lambda position, values: True)
+        self.named = self._names != [f"Column_{at}" for at in range(len(self._names))]
+        self.inputs = [self._input(position) for position in range(len(self._names))]
+
+    def _input(self, position: int) -> ModelInput:
+        name = self._names[position]
+        if len(self._placings) != 1 and any(self._fit(position, values) for values in self._lists):
+            return ModelInput(name)
+        if len(self._placings) == 1 and position in self._placings[0]:
+            return category(name, self._lists[self._placings[0].index(position)])
+        if position in self._categorical:
+            return category(name, sorted(int(code) for code in self._codes(position) if code >= 0))
+        return ModelInput(name, "number")
+
+    def _codes(self, position: int) -> list[float]:
+        """Return the codes that a categorical feature took in training, or any other's least and greatest."""
+        info = self._infos[position]
+        return [] if info == "none" else [float(each) for each in info.strip("[]").split(":")]
+
+    def _fit(self, position: int, values: Sequence[str]) -> int:
+        """Return how well a list of categories suits a feature, from 0, where it cannot be its own, to 3."""
+        codes = self._codes(position)
+        if any(code >= len(values) or code % 1 for code in codes):
+            return 0
+        if position in self._categorical:
+            return 3
+        # An ordered category is trained on as a number.
+        return 0 if min(codes, default=0) < 0 else 1 + (codes == [0, len(values) - 1])
+
+    def _best_placings(self, allowed: Callable[[int, Sequence[str]], bool]) -> list[Placing]:
+        """Return the best way to give the lists to features in order, or two ways if there is a tie."""
+        # By the number of lists that have been placed: the best total fit, and the ways that reach it.
+        best: dict[int, tuple[int, list[Placing]]] = {0: (0, [()])}
+        for position in range(len(self._names)):
+            for placed in sorted(best.keys() - {len(self._lists)}, reverse=True):
+                values = self._lists[placed]
+                if (fit := self._fit(position, values)) and allowed(position, values):
+                    total, ways = best[placed][0] + fit, [(*way, position) for way in best[placed][1]]
+                    rival, others = best.get(placed + 1, (0, []))
+                    if total >= rival:
+                        best[placed + 1] = total, (ways + others * (total == rival))[:2]
+        return best.get(len(self._lists), (0, []))[1]
+
+    def native(self, schema: Schema) -> LightGBM:
+        def in_data(position: int, values: Sequence[str]) -> bool:
+            return set(map(match_key, values)) <= set(map(match_key, schema.features[position].categories))
+
+        placings = self._placings if len(self._placings) == 1 else self._best_placings(in_data)
+        if len(placings) != 1:
+            raise InputError(
+                "LightGBM does not record which columns have the categories "
+                f"{'; '.join(listing(values, 4) for values in self._lists[:4])}, and the data does not "
+                "show it. List those columns under categorical, or fit the model with every category unordered.",
+                keys=("categorical",),
+            )
+        lists = dict(zip(placings[0], self._lists, strict=True))
+        tables = [self._table(feature, lists.get(at)) for at, feature in enumerate(schema.features)]
+        objective = self._header.get("objective", "custom").split(" ")
+        link: Link = "logistic" if objective[0] in _LOGISTIC else "identity"
+        scale = next((float(each.partition(":")[2]) for each in objective if each.startswith("sigmoid:")), 1)
+        scale /= self._trees if "average_output" in self._header else 1
+        return LightGBM(
+            self._content,
+            recoding(tables),
+            "other" if _BENT & set(objective) else link,
+            None if self._linear else scale,
+        )
+
+    def _table(self, feature: Feature, listed: list[str] | None) -> list[float] | None:
+        if feature.kind != "category":
+            return None
+        return as_codes(feature) if listed is None else positions_in(listed, feature)

@@ -1,0 +1,261 @@
+"""Reads a points scorecard: a table with one row for each bin."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import BytesIO
+from itertools import pairwise
+from typing import IO
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.data.features import Feature, ModelInput, Schema
+from fairness_lib.errors import InputError, listing
+from fairness_lib.limits import MAX_BINS
+from fairness_lib.models.fitted import bins
+from fairness_lib.models.fitted.reader import Reader, positions_in
+from fairness_lib.models.scorers.scorecard import Points, Scorecard
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import Table, read_table
+from fairness_lib.tables.source_file import SourceFile
+from fairness_lib.tables.values import to_numbers
+from fairness_lib.text import match_key
+
+# The headers that each column may have, the likeliest first.
+_FEATURE = ("feature", "variable", "characteristic", "predictor", "predictors")
+_BIN = ("bin", "attribute", "range")
+_POINTS = ("points", "score")
+_COUNT = "count"
+_BASE = (
+    "basepoints",
+    "base points",
+    "base_points",
+    "base",
+    "base score",
+    "intercept",
+    "(intercept)",
+    "constant",
+)
+_MOST_PLACES = 6
+_LARGEST_FRACTION = 2
+
+
+@dataclass(frozen=True)
+class _Row:
+    feature: str
+    bin: str
+    points: float
+    # How many training rows fell in the bin, where the table says.
+    count: float | None
+
+
+@dataclass(frozen=True)
+class _Held(SourceFile):
+    """A table whose bytes have been fetched already."""
+
+    held: bytes = field(default=b"", repr=False)
+
+    @contextmanager
+    def open(self, *, unpack: bool = True) -> Iterator[IO[bytes]]:
+        yield BytesIO(self.held)
+
+
+class ScorecardFile(Reader):
+    def __init__(self, content: bytes) -> None:
+        table = _table(content)
+        rows = _rows(table)
+        self._content, self._points = content, np.array([row.points for row in rows])
+        base = [row for row in rows if _is_base(row)]
+        if len(base) > 1:
+            raise InputError("the scorecard gives base points twice. Keep one row.")
+        self._base = base[0].points if base else 0.0
+        joined = any(bins.JOINER in row.bin or row.feature == "basepoints" for row in rows)
+        features: dict[str, list[_Row]] = {}
+        for row in self._without_special([row for row in rows if row not in base]):
+            features.setdefault(match_key(row.feature), []).append(row)
+        if not features:
+            raise InputError("the scorecard has no bins.")
+        texts = (each for row in rows for each in row.bin.split(bins.JOINER))
+        decimal = bins.mark_of_edges(texts, table.decimal)
+        self._features = [_Bins(own, joined, decimal) for own in features.values()]
+        self.inputs = [each.input for each in self._features]
+
+    def _without_special(self, rows: list[_Row]) -> list[_Row]:
+        """Leave out the row that optbinning gives each feature for special codes, which it does not list."""
+        special = [row for row in rows if row.bin == "Special"]
+        if len(special) < len({row.feature for row in rows}):
+            return rows
+        # Unused rows all have the points of no evidence, give or take their rounding.
+        usual = np.median([row.points for row in special])
+        if used := [
+            r.feature for r in special if (abs(r.points - usual) > 1 if r.count is None else r.count)
+        ]:
+            raise InputError(
+                f"the bin 'Special' of {listing(used)} does not say which values it holds. "
+                "Write the codes in its place, as in '-9; -8', or remove the row if there are none."
+            )
+        if any(row.count is None for row in special):
+            self.notes = [
+                "The scorecard's 'Special' rows list no codes, and were left out. "
+                "If it was built with special codes, write them in those rows."
+            ]
+        return [row for row in rows if row.bin != "Special" or row not in special]
+
+    def native(self, schema: Schema) -> Scorecard:
+        features = [own.points(feature) for own, feature in zip(self._features, schema.features, strict=True)]
+        short = (self._points.round(_MOST_PLACES) == self._points).all()
+        return Scorecard(self._content, self._base, features, _MOST_PLACES if short else None)
+
+
+def _table(content: bytes) -> Table:
+    request = Request(optional=(*_FEATURE, *_BIN, *_POINTS, _COUNT), verbatim=(*_FEATURE, *_BIN))
+    try:
+        table = read_table([_Held("the table", len(content), "", held=content)], FileFormat(), request)
+    except InputError as error:
+        # The policy's settings for data files do not reach this one, so they are no remedy.
+        if "encoding" in error.keys:
+            raise InputError(
+                "a scorecard must be UTF-8 text. In a spreadsheet, save it as CSV UTF-8."
+            ) from None
+        if "separator" in error.keys:
+            problem = str(error).partition(". ")[0]
+            raise InputError(f"{problem}. Put quotation marks around a bin that has a comma in it.") from None
+        raise
+    if len(table) > MAX_BINS:
+        raise InputError(f"the scorecard has {len(table):,} rows, and the limit is {MAX_BINS:,}.")
+    return table
+
+
+def _column(table: Table, headers: Sequence[str]) -> pd.Series:
+    if (header := next((each for each in headers if each in table), None)) is None:
+        raise InputError(
+            f"a scorecard has the columns feature, bin and points, and this has no {headers[0]!r}."
+        )
+    return table[header]
+
+
+def _rows(table: Table) -> list[_Row]:
+    # A spreadsheet with merged cells names a feature only in its first row.
+    features = _column(table, _FEATURE).astype(object).ffill().fillna("")
+    texts, points = _column(table, _BIN).astype(object).fillna(""), _column(table, _POINTS)
+    try:
+        numbers = to_numbers(points)
+    except InputError as error:
+        raise InputError(f"{str(error).rpartition('. ')[0]}. Write the points as a plain number.") from None
+    counts = to_numbers(table[_COUNT]) if _COUNT in table else [None] * len(table)
+    rows = list(map(_Row, features, texts, map(float, numbers), counts))
+    for number, row in enumerate(rows, 1):
+        if np.isnan(row.points) or not (_is_base(row) or (row.feature and row.bin)):
+            raise InputError(f"row {number} of the scorecard needs a feature, a bin and its points.")
+    return rows
+
+
+def _is_base(row: _Row) -> bool:
+    return bins.is_word(row.feature, _BASE) and bins.is_word(row.bin, ("", "-", "na", "nan", "all", *_BASE))
+
+
+class _Bins:
+    """The bins of one feature."""
+
+    def __init__(self, rows: list[_Row], joined: bool, decimal: str | None) -> None:
+        self._name, self._decimal = rows[0].feature, decimal
+        lists = any(bins.is_printed_list(row.bin) for row in rows)
+        members = [
+            (text, row)
+            for row in rows
+            for text in bins.members(row.bin, joined=joined, lists=lists, decimal=decimal)
+        ]
+        ranged = any(bins.is_range(text) for text, _ in members)
+        missing = bins.MISSING + bins.MISSING_NUMBER * ranged
+        others = bins.CATCH_ALL + bins.OTHER_NUMBER * ranged
+        self._other = self._only(members, others, np.nan)
+        self._missing = self._only(members, missing, self._other)
+        self._members = [(text, row) for text, row in members if not bins.is_word(text, missing + others)]
+        self.input = self._input(ranged)
+
+    def _only(self, members: list[tuple[str, _Row]], words: Sequence[str], default: float) -> float:
+        """Return the points of the one bin that has any of these words."""
+        if (
+            len(rows := list({id(row): row for text, row in members if bins.is_word(text, words)}.values()))
+            > 1
+        ):
+            raise self._overlap(*rows[:2])
+        return rows[0].points if rows else default
+
+    def _input(self, ranged: bool) -> ModelInput:
+        texts = [text for text, _ in self._members]
+        words = [text for text in texts if not bins.is_numeric(text)]
+        if any(map(bins.is_interval, texts)):
+            if words:
+                raise InputError(
+                    f"in {self._name!r}, the bin {words[0]!r} is no range or number, as the others are. "
+                    "Write it as in '[25, 40)', '<25', '-9', 'Missing' or 'else'."
+                )
+            self._ranges()
+            return ModelInput(self._name, "number")
+        # The data may hold numbers, or bands such as "25-34" as text.
+        if not words and (ranged or not texts):
+            return ModelInput(self._name)
+        return ModelInput(self._name, "category", tuple(self._categories()))
+
+    def _categories(self) -> dict[str, float]:
+        found: dict[str, tuple[str, _Row]] = {}
+        for text, row in self._members:
+            if (first := found.setdefault(match_key(text), (text, row))[1]) is not row:
+                raise self._overlap(first, row)
+        return {text: row.points for text, row in found.values()}
+
+    def _ranges(self) -> list[tuple[bins.Range, _Row]]:
+        """Return the ranges, then the single values. Those may lie in an open-ended range, as codes do."""
+        found = [(bins.range_of(text, self._decimal), row) for text, row in self._members]
+        found.sort(key=lambda each: each[0].start)
+        wide = [each for each in found if not each[0].is_one_value]
+        for rivals in (wide, [each for each in found if not each[0].is_open_ended]):
+            for (lower, first), (upper, second) in pairwise(rivals):
+                if upper.start < lower.end:
+                    raise self._overlap(first, second)
+        return wide + [each for each in found if each[0].is_one_value]
+
+    def _overlap(self, first: _Row, second: _Row) -> InputError:
+        return InputError(
+            f"in {self._name!r}, the bins {first.bin[:60]!r} and {second.bin[:60]!r} overlap. "
+            "Each value needs one bin; '[25, 40)' holds 25 and not 40."
+        )
+
+    def points(self, feature: Feature) -> Points:
+        if feature.kind == "category":
+            own = self._categories()
+            listed = list(own.values())
+            points = [
+                listed[int(at)]
+                if at >= 0
+                else self._missing
+                if bins.is_word(text, bins.MISSING)
+                else self._other
+                for text, at in zip(feature.categories, positions_in(list(own), feature), strict=True)
+            ]
+            starts = np.arange(len(points) + 1.0)
+            return Points(
+                feature.name,
+                starts,
+                np.array([*points, self._other, self._missing]),
+                list(feature.categories),
+            )
+        self._require_same_scale(feature)
+        ranges = self._ranges()
+        starts = np.unique([-np.inf, *(edge for each, _ in ranges for edge in (each.start, each.end))])
+        steps = np.full(len(starts), self._other)
+        for each, row in ranges:
+            steps[(each.start <= starts) & (starts < each.end)] = row.points
+        return Points(feature.name, starts, np.append(steps, self._missing), None)
+
+    def _require_same_scale(self, feature: Feature) -> None:
+        highest = feature.seen.high if feature.seen else None
+        in_percent = any("%" in text for text, _ in self._members)
+        if in_percent and not feature.percent and highest is not None and highest <= _LARGEST_FRACTION:
+            raise InputError(
+                f"the bins of {self._name!r} are in percent, and the column seems to hold fractions. "
+                "Write the bins as the data is written."
+            )
