@@ -12,6 +12,9 @@ from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
 from fairness_lib.audit.weighted_means import effective_trials, group_means, unit_sums
 
+# The attributes of a table of counts, and the columns that it is stratified by.
+Layout = tuple[tuple[str, ...], tuple[str, ...]]
+
 
 @dataclass(frozen=True)
 class UnitCounts:

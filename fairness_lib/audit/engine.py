@@ -12,10 +12,11 @@ import numpy as np
 from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit import wording
 from fairness_lib.audit.comparisons import Comparison, compare, panels, row_places
-from fairness_lib.audit.counts import Tally, count_rows
+from fairness_lib.audit.counts import Layout, Tally, count_rows
 from fairness_lib.audit.findings import find, with_attributes_alone
 from fairness_lib.audit.groups import group_table, regression_table
 from fairness_lib.audit.judged_groups import absent_groups, attribute_alone, find_group
+from fairness_lib.audit.power import at_least_planned, rounded_up, rows_to_prove
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows, Name, spoken
 from fairness_lib.audit.scores import ScoredRows
@@ -35,8 +36,6 @@ from fairness_lib.records.audit import (
     Verdict,
 )
 
-# The attributes of a table of counts, and the columns that it is stratified by.
-Layout = tuple[tuple[str, ...], tuple[str, ...]]
 Tallies = Mapping[Layout, Tally]
 
 
@@ -139,7 +138,12 @@ def audit_tallies(
     judged = []
     for rule, parts in zip(rules, comparisons, strict=True):
         findings = _findings(rule, parts, tallies, everyone, standard, rows, tries)
-        judged.append(_rule_entry(rule, parts, findings, tallies[layout_of(rule)], standard))
+        tally = tallies[layout_of(rule)]
+        entry = _rule_entry(rule, parts, findings, tally, standard)
+        if population and (more := entry["more_rows"]):
+            planned = rows_to_prove(rule, population, standard)
+            entry["more_rows"] = at_least_planned(more, int(tally.sizes.sum()), planned)
+        judged.append(entry)
     whole = next(iter(tallies.values()))
     totals = whole.weighted.sum((0, 1))
     audit: AuditRecord = {
@@ -261,12 +265,23 @@ def _rule_entry(
         "observed_breach": any(part["observed_breach"] for part in parts),
         "warnings": [f"In {spoken(p['stratum'])}: {text}" for p in parts for text in p["warnings"]][:5],
         "reason": wording.reason_within(parts[decisive], parts),
+        "more_rows": result["more_rows"] and _more_rows_overall(findings, comparisons, tally),
         "unjudged": [
             list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
         ],
         "exceptions": list({(*each["by"], *each["group"]): each for each in unproved}.values()),
         "strata": parts,
     }
+
+
+def _more_rows_overall(findings: list[Finding], comparisons: list[Comparison], tally: Tally) -> int | None:
+    """Return how many more rows, of all strata at their present shares, would settle every open stratum."""
+    needs = [
+        (finding["more_rows"] or 0) * tally.sizes.sum() / max(tally.sizes[each.layers].sum(), 1)
+        for finding, each in zip(findings, comparisons, strict=True)
+        if finding["verdict"] == "inconclusive"
+    ]
+    return rounded_up(max(needs)) if all(needs) else None
 
 
 def _r2_and_rmse(rows: AuditRows) -> tuple[float | None, float | None]:

@@ -11,23 +11,33 @@ from fairness_lib.audit.comparisons import Comparison, excess_limit
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.hidden_gaps import hidden_gap
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import labels_follow_outcomes, one_sided, one_sided_text
+from fairness_lib.audit.label_coverage import LABEL_FREE, labels_follow_outcomes, one_sided, one_sided_text
 from fairness_lib.audit.measures import MIN_UNITS
+from fairness_lib.audit.power import more_rows
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE, VERDICTS, Judgement, judge
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import Finding
 
+_ESTIMATED = "These figures are estimates from group probabilities, not measurements, so they prove no rule."
+_RECORD_GROUPS = "Record each person's own group. No number of rows makes an estimate pass."
+_RECORD_MORE = (
+    "Record the group for more people: more rows like these will not help. If the unknown are like the "
+    "others, the policy can allow more of them with gate.max_unknown_share."
+)
+
 
 def find(rule: Rule, comparison: Comparison, tally: Tally, confidence: float | None, tries: int) -> Finding:
     """Return what a comparison shows. `tries` counts the comparisons in which a failure is looked for."""
     judgement = judge(comparison.contrasts, comparison.panel, excess_limit(rule), confidence, tries)
+    if comparison.panel.too_many_unknown:
+        judgement = replace(judgement, remedy=_RECORD_MORE)
     if tally.estimated:
-        note = "These figures are estimates from group probabilities, not measurements."
-        judgement = replace(judgement, verdict="inconclusive", obstacles=[note, *judgement.obstacles])
+        obstacles = [_ESTIMATED, *judgement.obstacles]
+        judgement = replace(judgement, verdict="inconclusive", obstacles=obstacles, remedy=_RECORD_GROUPS)
     elif rule.info.needs_both_sides and _labels_are_one_sided(rule, comparison, tally):
         obstacles = [one_sided_text(rule.info.kind), *judgement.obstacles]
-        judgement = replace(judgement, verdict="inconclusive", obstacles=obstacles)
+        judgement = replace(judgement, verdict="inconclusive", obstacles=obstacles, remedy=LABEL_FREE)
     else:
         judgement = _with_floor(rule, comparison, judgement, confidence)
         if judgement.verdict != "fail" and (
@@ -106,10 +116,10 @@ def _written(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Ta
         "low": finite_or_none(low),
         "high": finite_or_none(high),
         "verdict": judgement.verdict,
-        "reason": wording.reason(rule, comparison, judgement, rows),
+        "reason": wording.reason(rule, comparison, judgement),
         "affected": wording.affected_group(comparison, judgement),
         "advice": wording.advice(rule, judgement),
-        "more_rows": wording.more_rows(judgement, rows),
+        "more_rows": more_rows(judgement, rows),
         "unjudged": names(panel.unjudged),
         "under_min_rate": names(_under_floor(rule, comparison) & panel.judged),
         "warnings": wording.cannot_bind(rule, comparison) + wording.opposite_errors(rule, comparison),
@@ -122,8 +132,8 @@ def _written(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Ta
             for g in np.flatnonzero(judgement.unproved)
         ],
     }
-    if judgement.doubts:
-        finding["held_back"] = judgement.doubts
+    if causes := judgement.doubts + (judgement.obstacles if judgement.verdict == "inconclusive" else []):
+        finding["held_back"] = causes
     return finding
 
 

@@ -27,6 +27,8 @@ class Panel:
     side_pairs: Array
     obstacles: list[str]
     one_sided: bool = False
+    # Whether one obstacle is that too many people's group is unknown.
+    too_many_unknown: bool = False
 
 
 def find_group(wanted: GroupName, groups: list[Name]) -> Array:
@@ -102,7 +104,7 @@ def seat_panel(
 
     obstacles = absent_groups(rule, groups)
     unknown = _shares(np.vstack([population, audited]))[:, ~known].sum(1).max()
-    if unknown > standard.max_unknown_share + 1e-12:
+    if too_many_unknown := bool(unknown > standard.max_unknown_share + 1e-12):
         obstacles.append(
             f"The group is unknown for {unknown:.0%} of rows, "
             f"over the {standard.max_unknown_share:.0%} allowed."
@@ -111,7 +113,7 @@ def seat_panel(
         obstacles.append("Fewer than two groups can be judged.")
     elif (small := _shares(population * known)[:, unjudged].sum(1).max()) > MAX_UNJUDGED_SHARE + 1e-12:
         obstacles.append(f"{small:.0%} of people are in groups too small to judge, over the 15% allowed.")
-    return Panel(groups, judged, unjudged, pairs, side_pairs, obstacles, rule.one_sided)
+    return Panel(groups, judged, unjudged, pairs, side_pairs, obstacles, rule.one_sided, too_many_unknown)
 
 
 def _shares(sizes: Array) -> Array:

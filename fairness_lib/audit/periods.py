@@ -76,11 +76,14 @@ def judge_newest(
         judge = _Judge(rows, usable, rule, standard)
         for period in _periods(days, usable):
             gone = judge.dropped_out(period)
-            if doubt := gone or judge.widening(period):
-                proof = judge.audit(period.inside if sealed is None else period.inside & sealed)
+            audited = period.inside if sealed is None else period.inside & sealed
+            all_audited = bool((audited == period.inside).all())
+            if doubt := gone or judge.widening(period, with_figures=all_audited):
+                proof = judge.audit(audited)
                 if proof["verdict"] != "pass":
                     advice = "Record them in the newest rows too." if gone else _advice(period, days, sealed)
-                    _hold(audit, index, period, doubt, proof, advice)
+                    where = "there" if all_audited else f"on the {audited.sum():,} of them that are test rows"
+                    _hold(audit, index, period, doubt, proof, where, advice)
                     break
 
 
@@ -133,8 +136,11 @@ class _Judge:
                 return f"{spoken(groups[g])} makes up {found / now.sum():.1%} against {share:.1%} elsewhere"
         return None
 
-    def widening(self, period: _Period) -> str | None:
-        """Give a period's figure beside that of the other rows, if it is cause for doubt."""
+    def widening(self, period: _Period, *, with_figures: bool) -> str | None:
+        """Say how a period differs from the other rows, if it is cause for doubt.
+
+        Figures that count training rows are left out, since the report gives those of the test rows.
+        """
         newest = self.audit(period.inside, SURE)
         earlier = self.audit(self.usable & ~period.inside, SIDE_CONFIDENCE)
         doubted = newest["verdict"] == "fail" or self._widened(newest, earlier)
@@ -147,7 +153,11 @@ class _Judge:
             return None
         figure = "gap" if self.rule.min_ratio is None else "ratio"
         floor = ", and a group is under min_rate" if newest["under_min_rate"] else ""
-        return f"the {figure} is {_figure(newest)} against {_figure(earlier)} in the other rows{floor}"
+        if with_figures:
+            return f"the {figure} is {_figure(newest)} against {_figure(earlier)} in the other rows{floor}"
+        if newest["observed_breach"]:
+            return f"the {figure} is beyond the limit{floor}"
+        return "a group is under min_rate" if floor else f"the {figure} is worse than in the other rows"
 
     def _widened(self, newest: RuleResult, earlier: RuleResult) -> bool:
         """Return whether the newest figure's whole range is worse than the figure observed before."""
@@ -158,7 +168,7 @@ class _Judge:
 
 
 def _hold(
-    audit: AuditRecord, index: int, period: _Period, doubt: str, proof: RuleResult, advice: str
+    audit: AuditRecord, index: int, period: _Period, doubt: str, proof: RuleResult, where: str, advice: str
 ) -> None:
     rule = audit["rules"][index]
     rule["period"] = {
@@ -173,7 +183,7 @@ def _hold(
     rule["reason"] = f"Over all periods together, which does not decide it: {rule['reason']}"
     outcome = "broken" if proof["verdict"] == "fail" else "not proved"
     hold_back(
-        audit, index, f"{period.subject}, {doubt}. The rule is {outcome} there.", proof["verdict"], advice
+        audit, index, f"{period.subject}, {doubt}. The rule is {outcome} {where}.", proof["verdict"], advice
     )
 
 
@@ -184,8 +194,8 @@ def _advice(period: _Period, days: Array, sealed: Array | None) -> str:
         return f"Find out what changed around {day_text(period.start)}, and audit again as more rows come."
     span = count(max(math.ceil(np.nanmax(days) - period.start), 1), "day")
     return (
-        f'The population has moved. Set data.window = "{span}", so that the model is fitted, mitigated and '
-        "tested on that period alone. If those rows are too few, raise test_share or wait for more."
+        f'The population has moved. Set data.window = "{span}", so that the run uses that period alone. '
+        "If those rows are too few, wait for more."
     )
 
 

@@ -103,8 +103,9 @@ class ScoredRows:
     def __init__(self, rows: AuditRows) -> None:
         assert rows.scores is not None
         assert rows.labels is not None
-        self._rows = rows.take(_rising(rows.scores, rows.labels))
-        self._are_chances = not ((rows.scores < 0) | (rows.scores > 1)).any()
+        order = _rising(rows.scores, rows.labels)
+        self._rows, scores = rows.take(order), rows.scores[order]
+        self._are_chances = bool(((scores >= 0) & (scores <= 1)).all())
 
     def overall(self) -> ScoreFigures:
         return self._figures(self._rows, slice(None), roc=True)

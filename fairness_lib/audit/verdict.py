@@ -45,6 +45,8 @@ class Judgement:
     hides: bool = False
     # The number of clusters, where it is they that are too few, and not the rows.
     few_units: int | None = None
+    # What to do about an obstacle that neither more rows nor another model would remove.
+    remedy: str = ""
 
 
 def judge(

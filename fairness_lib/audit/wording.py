@@ -1,6 +1,5 @@
 """Says in plain words what a verdict means, who is affected and what to try."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,12 +29,12 @@ def affected_group(comparison: Comparison, judgement: Judgement) -> list[str] | 
     )
 
 
-def reason(rule: Rule, comparison: Comparison, judgement: Judgement, rows: int) -> str:
+def reason(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     """Return the sentences that explain a verdict: obstacles, figures, and who went unjudged."""
     sentences = [*judgement.doubts, *judgement.obstacles]
     if judgement.pair is not None:
         sentences.append(figures(rule, comparison, judgement))
-        sentences.append(_standing(rule, judgement, rows))
+        sentences.append(_standing(rule, judgement))
         if judgement.observed < 0:
             sentences.append("No judged group does worse than the reference.")
     small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
@@ -61,6 +60,8 @@ def reason_within(decisive: StratumFinding, strata: list[StratumFinding]) -> str
 def advice(rule: Rule, judgement: Judgement) -> str | None:
     if judgement.verdict == "pass":
         return None
+    if judgement.verdict == "inconclusive" and judgement.remedy:
+        return judgement.remedy
     if judgement.hides and rule.given:
         return (
             "Find out why the gap differs so between strata. To judge each by itself, use within for given."
@@ -71,20 +72,24 @@ def advice(rule: Rule, judgement: Judgement) -> str | None:
         return rule.info.remedy
     if judgement.obstacles:
         return "Gather the missing groups or outcomes, or merge small groups under [sensitive]."
-    return 'Gather more rows; when training, raise test_share or set evidence = "cross_fit".'
+    return "Gather more rows."
 
 
 def cannot_bind(rule: Rule, comparison: Comparison) -> list[str]:
-    """Warn where rates are so near 0 or 1 that the limit means little: a gap of 0.10 allows 10% and 3%."""
+    """Warn where rates are so low or so high that the limit means little: a gap of 0.10 allows 10% and 3%."""
     warnings = []
     for contrast in comparison.contrasts if rule.rates and rule.max_gap else ():
-        rates = contrast.estimates.values[comparison.panel.judged]
-        if len(rates) and min(rates.max(), 1 - rates.min()) <= 1.5 * rule.limit:
-            end, remedy = (0, " Consider min_ratio.") if rates.max() < 0.5 else (100, "")
-            warnings.append(
-                f"The {contrast.estimates.phrase} is near {end}% in every group, "
-                f"so a gap of {rule.limit:g} can hardly bind.{remedy}"
-            )
+        rates, phrase = contrast.estimates.values[comparison.panel.judged], contrast.estimates.phrase
+        if not len(rates) or not min(top := rates.max(), 1 - (bottom := rates.min())) <= 1.5 * rule.limit:
+            continue
+        if top <= 1 - bottom:
+            bound, allowed, remedy = "most", (max(top - rule.limit, 0), top), " Consider min_ratio."
+        else:
+            bound, allowed, remedy = "least", (min(bottom + rule.limit, 1), bottom), ""
+        warnings.append(
+            f"The {phrase} is at {bound} {allowed[1]:.1%} in every judged group, so a gap of "
+            f"{rule.limit:g} asks little: it would allow {allowed[0]:.1%} beside {allowed[1]:.1%}.{remedy}"
+        )
     return warnings
 
 
@@ -144,31 +149,19 @@ def figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     return f"{own} and {values[second, first]:{style}} for {spoken(groups[second])}: {size}."
 
 
-def _standing(rule: Rule, judgement: Judgement, rows: int) -> str:
+def _standing(rule: Rule, judgement: Judgement) -> str:
     limit = f"the limit of {rule.limit:g}"
     if judgement.verdict == "fail" and not is_breach(rule, judgement):
         return ""
     if judgement.verdict != "inconclusive":
         return f"That is {'within' if judgement.verdict == 'pass' else 'beyond'} {limit}."
     if is_breach(rule, judgement):
-        text = f"That is an observed breach of {limit}, though not a proved one."
-    elif judgement.obstacles or judgement.hides:
+        return f"That is an observed breach of {limit}, though not a proved one."
+    if judgement.obstacles or judgement.hides:
         return ""
-    elif judgement.high <= excess_limit(rule) + ROUNDING:
-        text = f"That is within {limit}."
-    elif judgement.few_units:
+    if judgement.high <= excess_limit(rule) + ROUNDING:
+        return f"That is within {limit}."
+    if judgement.few_units:
         units = count(judgement.few_units, "cluster")
-        text = f"The rows come from {units}: too few to prove that it is within {limit}."
-    else:
-        text = f"There are too few rows to prove that it is within {limit}."
-    more, what = more_rows(judgement, rows), "the rule" if judgement.doubts else "it"
-    return f"{text} About {more:,} more rows would settle {what}." if more else text
-
-
-def more_rows(judgement: Judgement, rows: int) -> int | None:
-    """Return about how many more rows would settle an inconclusive verdict, or None if rows would not."""
-    if judgement.verdict != "inconclusive" or judgement.obstacles or not 1 < judgement.growth < 1e9:
-        return None
-    needed = math.ceil(rows * (judgement.growth - 1))
-    step = 10 ** max(len(str(needed)) - 2, 0)
-    return int(math.ceil(needed / step) * step)
+        return f"The rows come from {units}: too few to prove that it is within {limit}."
+    return f"There are too few rows to prove that it is within {limit}."

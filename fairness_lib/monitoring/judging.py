@@ -95,7 +95,7 @@ def _set_aside(entry: RuleResult, reason: str) -> None:
     for part in (entry, *entry.get("strata", ())):
         part.update({"observed": None, "low": None, "high": None, "affected": None, "more_rows": None})
         part.update({"verdict": "inconclusive", "observed_breach": False})
-        part.update({"reason": reason, "under_min_rate": []})
+        part.update({"reason": reason, "held_back": [reason], "under_min_rate": []})
 
 
 def _rows_per_person(rows: AuditRows) -> float:

@@ -17,6 +17,8 @@ class Preset:
     age_bands: tuple[int, ...] = (25, 62)
     # What to ask of a file in which every row has an outcome, where only the accepted can have one.
     refused: str = ""
+    # Whether to offer the adverse impact ratio beside the rule.
+    offers_impact_ratio: bool = False
 
 
 _PLAIN = Preset(
@@ -37,6 +39,7 @@ _PRESETS = {
         "at most 10 points apart.",
         refused="Are the declined applicants there? If not, add them to source, with no label: "
         "a verdict on borrowers says little about applicants.",
+        offers_impact_ratio=True,
     ),
     "hiring": Preset(
         "demographic_parity",

@@ -110,7 +110,17 @@ class Trend:
     limit_is_floor: bool
 
 
-Plot = Ranges | Bars | Frontier | Trend
+@dataclass(frozen=True)
+class Curves:
+    """Lines of one share against another, beside the diagonal. `marked` shows each point."""
+
+    x_axis: str
+    y_axis: str
+    series: dict[str, list[Point]]
+    marked: bool = False
+
+
+Plot = Ranges | Bars | Frontier | Trend | Curves
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fairness_lib.report.blocks import Bars, Frontier, Plot, Point, Ranges, Trend
+from fairness_lib.report.blocks import Bars, Curves, Frontier, Plot, Point, Ranges, Trend
 from fairness_lib.text import printable
 
 # Okabe and Ito's palette. Shape tells the series apart as well, for black-and-white print.
 BLUE, ORANGE, VERMILION, GREY, INK = "#0072B2", "#E69F00", "#D55E00", "#6B7280", "#1F2933"
-WIDTH = 4.8
+WIDTH = 4.2
+_LINES = ((BLUE, "o", "-"), (ORANGE, "s", "--"), (VERMILION, "^", "-."), (INK, "D", ":"))
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -58,8 +59,12 @@ def draw(plot: Plot) -> str:
                 _frontier(axes, plot)
             case Trend():
                 _trend(axes, plot)
-        if axes.get_legend_handles_labels()[0]:
-            figure.legend(loc="outside upper center", ncols=3)
+            case Curves():
+                _curves(axes, plot)
+        handles, labels = axes.get_legend_handles_labels()
+        if handles:
+            columns = 3 if sum(map(len, labels[:3])) <= 30 else 2
+            figure.legend(handles, labels, loc="outside upper center", ncols=columns)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return svg.getvalue()
@@ -67,8 +72,8 @@ def draw(plot: Plot) -> str:
 
 def _height(plot: Plot) -> float:
     if isinstance(plot, Ranges | Bars):
-        return 1.0 + 0.38 * max(len(plot.labels), 1.6)
-    return 3.4 if isinstance(plot, Frontier) else 2.7
+        return 1.15 + 0.38 * max(len(plot.labels), 1.6)
+    return 3.4 if isinstance(plot, Frontier | Curves) else 2.7
 
 
 def _fit(text: str, width: int) -> str:
@@ -80,7 +85,7 @@ def _by_rows(axes: Axes, plot: Ranges | Bars) -> None:
     axes.set_ylim(max(len(plot.labels), 1) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    axes.set_xlabel(_fit(plot.axis, 40), fontsize=9)
+    axes.set_xlabel(_fit(plot.axis, 34), fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
     if plot.percent:
@@ -108,7 +113,12 @@ def _limit(axes: Axes, limit: float, is_floor: bool) -> None:
     """Draw the limit, and shade what the policy does not allow."""
     axes.axvline(limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {limit:g}")
     low, high = axes.get_xlim()
-    low, high = (max(min(low, limit - 0.1), 0), 1.0) if is_floor else (0.0, max(high, 1.25 * limit))
+    # Only a one-sided rule's figures go past 1, or under 0.
+    least, most = axes.dataLim.intervalx
+    if is_floor:
+        low, high = max(min(low, limit - 0.1), 0), high if most > 1 else 1.0
+    else:
+        low, high = low if least < 0 else 0.0, max(high, 1.25 * limit)
     axes.axvspan(*((low, limit) if is_floor else (limit, high)), color=VERMILION, alpha=0.08, linewidth=0)
     axes.set_xlim(low, high)
 
@@ -145,9 +155,37 @@ def _trend(axes: Axes, plot: Trend) -> None:
     if len(alarms):
         axes.plot(alarms, values[alarms], "^", color=VERMILION, markersize=10, clip_on=False, label="Alarm")
     axes.axhline(plot.limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {plot.limit:g}")
-    ticks = np.unique(np.linspace(0, len(values) - 1, 4).round().astype(int))
-    axes.set_xticks(ticks, [plot.labels[at].replace(", ", "\n") for at in ticks], fontsize=8)
+    ticks = np.unique(np.linspace(0, len(values) - 1, 3).round().astype(int))
+    axes.set_xticks(ticks, [plot.labels[at].replace(", ", "\n") for at in ticks], fontsize=9)
     axes.set_xlim(-0.5, len(values) - 0.5)
-    axes.set_ylim(0, 1 if plot.limit_is_floor else 1.15 * max(np.nanmax(values), plot.limit) or 1)
+    highest = max(np.nanmax(values), plot.limit)
+    top = 1 if plot.limit_is_floor and highest <= 1 else 1.15 * highest or 1
+    axes.set_ylim(min(1.15 * np.nanmin(values), 0), top)
     axes.set_ylabel(plot.axis, fontsize=9)
     axes.grid(axis="y")
+
+
+def _curves(axes: Axes, plot: Curves) -> None:
+    # The last series is the one judged, so it gets the first colour.
+    for (name, points), (colour, shape, dashes) in zip(
+        plot.series.items(), _LINES[: len(plot.series)][::-1], strict=True
+    ):
+        line = np.array([(point.x, point.y) for point in points]).T
+        # The space keeps a name that starts with an underscore in the legend.
+        label = f" {_fit(name, 20)}" if len(plot.series) > 1 else None
+        axes.plot(
+            *line,
+            color=colour,
+            linestyle=dashes,
+            marker=shape if plot.marked else "",
+            markersize=4,
+            label=label,
+        )
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    ends = max(min(left, bottom), -0.01), min(max(right, top), 1.01)
+    axes.plot(ends, ends, color=GREY, linewidth=0.8, zorder=1)
+    axes.set(xlim=ends, ylim=ends)
+    axes.set_xlabel(_fit(plot.x_axis, 48), fontsize=9)
+    axes.set_ylabel(_fit(plot.y_axis, 36), fontsize=9)
+    axes.locator_params(nbins=5)
+    axes.grid()

@@ -1,14 +1,23 @@
 """Says what a rule measures and whom it affects, for a reader who knows no statistics."""
 
+import re
+
+from fairness_lib.audit.judged_groups import find_group
 from fairness_lib.audit.rates import RATES
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName
 from fairness_lib.policy.record import DataRecord, DecisionsRecord, PolicyRecord, RuleRecord
 from fairness_lib.records.audit import AuditRecord, Finding, GroupRecord, RuleResult, exceptions_of
 from fairness_lib.report.formatting import beside, group_name, named, percent, some, style_for
+from fairness_lib.report.trained_run import BEFORE
 from fairness_lib.text import count
 
 _MEANS = {"mean_prediction": "average prediction", "mean_label": "average outcome", "rmse": "typical error"}
+_METHODS = {
+    "tilt": "a regression on the label, with a price for each rule's groups",
+    "drop_feature": "one feature left out",
+    "retune": "other settings and seeds",
+}
 ESTIMATE = "These figures are estimates from each person's probable group, not measurements."
 
 
@@ -73,7 +82,19 @@ def measured(rule: RuleResult) -> str:
 
 def title_of(rule: RuleResult) -> str:
     """Return a rule's description without its limit."""
-    return rule["description"].rpartition(", ")[0]
+    title = re.split(r", (?=(?:one-sided )?(?:gap|ratio) (?:to|at) )", rule["description"])[0]
+    return f"{title}, against {reference_of(rule)}" if rule.get("one_sided") else title
+
+
+def reference_of(rule: RuleRecord) -> str:
+    parts = rule["reference"] if isinstance(rule["reference"], list) else [rule["reference"]]
+    return group_name(list(map(str, parts)))
+
+
+def method_in_words(method: str) -> str:
+    """Name a mitigation method, with what it does where its name does not say."""
+    glosses = [_METHODS[name] for name in re.findall(r"\w+", method) if name in _METHODS]
+    return method.replace("_", " ") + (f" ({'; '.join(glosses)})" if glosses else "")
 
 
 def groups_by(audit: AuditRecord, by: list[str]) -> list[GroupRecord]:
@@ -85,11 +106,22 @@ def rule_pairs(audit: AuditRecord, before: AuditRecord | None) -> list[tuple[Rul
     return list(zip(audit["rules"], before["rules"] if before else [None] * len(audit["rules"]), strict=True))
 
 
-def who_is_affected(audit: AuditRecord, before: AuditRecord | None = None, most: int = 2) -> list[str]:
-    """Say whom each of the `most` worst rules affects, and count the verdicts of the others."""
+def who_is_affected(
+    audit: AuditRecord, before: AuditRecord | None = None, most: int = 2, earlier: str = BEFORE
+) -> list[str]:
+    """Say whom each of the `most` worst rules affects, and count the verdicts of the others.
+
+    A rule that is held back comes before one that only lacks rows, and its cause before its figures.
+    """
     order = ("fail", "inconclusive", "pass")
-    pairs = sorted(rule_pairs(audit, before), key=lambda pair: order.index(pair[0]["verdict"]))
-    said = [" ".join([*rule.get("held_back", []), _account(audit, rule, old)]) for rule, old in pairs[:most]]
+    pairs = sorted(
+        rule_pairs(audit, before),
+        key=lambda pair: (order.index(pair[0]["verdict"]), "held_back" not in pair[0]),
+    )
+    said = [
+        " ".join([*rule.get("held_back", []), _account(audit, rule, old, earlier)])
+        for rule, old in pairs[:most]
+    ]
     if rest := [rule["verdict"] for rule, _ in pairs[most:]]:
         said.append("Other rules: " + ", ".join(f"{rest.count(v)} {v}" for v in order if v in rest) + ".")
     return [*excepted_groups(audit), *said]
@@ -145,14 +177,16 @@ def left_unruled(audit: AuditRecord) -> list[str]:
     return [f"No rule covers {some(names, 12)}: those figures are shown, and not judged."] if names else []
 
 
-def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> str:
+def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None, earlier: str) -> str:
     subject = f"{'Over all periods together, by' if 'period' in rule else 'By'} {' and '.join(rule['by'])}"
-    if rule["observed"] is None or rule["affected"] is None:
+    if rule["observed"] is None:
         reason = rule["period"]["pooled_reason"] if "period" in rule else rule["reason"]
         obstacles = reason.partition("The verdict covers")[0]
         for text in rule.get("held_back", []):
-            obstacles = obstacles.replace(f"{text} ", "")
-        return f"{subject}, nobody could be compared. {obstacles}".strip()
+            # Under `within`, the reason names the stratum once, and each cause names it again.
+            obstacles = obstacles.replace(f"{text} ", "").replace(f"{text.partition(': ')[2] or text} ", "")
+        outcome = "there is no figure" if rule["verdict"] == "pass" else "nobody could be compared"
+        return f"{subject}, {outcome}. {obstacles}".strip()
     part: Finding = rule
     groups = groups_by(audit, rule["by"])
     if rule["within"]:
@@ -162,8 +196,10 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> st
         part = next(quoted, rule["strata"][0])
         subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
     contrast = None if rule["given"] else _contrast(rule, part, groups)
+    if part["affected"] is None:
+        contrast = f"no judged group does worse than {reference_of(rule)}"
     contrast = contrast or f"the group served worst is {named(rule['by'], part['affected'] or [])}"
-    was = "" if old is None or rule["within"] else _before(rule, old)
+    was = "" if old is None or rule["within"] else _before(rule, old, earlier)
     limit = f"{_scale(rule) * limit_of(rule):g}"
     among = f" among people alike in {some(rule['given'])}" if rule["given"] else ""
     floor = [named(rule["by"], group) for group in part["under_min_rate"]]
@@ -175,12 +211,15 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None) -> st
     )
 
 
-def _before(rule: RuleResult, old: RuleResult) -> str:
+def _before(rule: RuleResult, old: RuleResult, earlier: str) -> str:
     """Give the figure before adjustment, and name its group where that is not the one just named."""
-    size = _size(rule, old["observed"])
+    size, then = (
+        _size(rule, old["observed"]),
+        earlier.lower() if earlier == BEFORE else f"with {earlier.lower()}",
+    )
     if old["affected"] in (None, rule["affected"]):
-        return f" (before adjustment, {size})"
-    return f" (before adjustment it was {size}, for another group: {named(old['by'], old['affected'] or [])})"
+        return f" ({then}, {size})"
+    return f" ({then} it was {size}, for another group: {named(old['by'], old['affected'] or [])})"
 
 
 def _scale(rule: RuleResult) -> int:
@@ -211,7 +250,8 @@ def _contrast(rule: RuleResult, part: Finding, groups: list[GroupRecord]) -> str
         (key, other, ours, theirs)
         for key in metric.figures
         for other in groups
-        if own and other is not own and (ours := own[key]) is not None and (theirs := other[key]) is not None
+        if own and other is not own and _are_compared(rule, own, other)
+        if (ours := own[key]) is not None and (theirs := other[key]) is not None
         if not metric.rates or rule["metric"] == "average_odds" or _gives(rule, part, ours, theirs)
     ]
     if own is None or not options:
@@ -223,6 +263,14 @@ def _contrast(rule: RuleResult, part: Finding, groups: list[GroupRecord]) -> str
         f"{style(ours)} for {named(rule['by'], own['group'])} "
         f"and {style(theirs)} for {named(rule['by'], other['group'])}"
     )
+
+
+def _are_compared(rule: RuleResult, own: GroupRecord, other: GroupRecord) -> bool:
+    if (reference := rule["reference"]) is None:
+        return True
+    wanted = tuple(reference) if isinstance(reference, list) else reference
+    is_own, is_other = find_group(wanted, [tuple(own["group"]), tuple(other["group"])])
+    return bool(is_other or (is_own and not rule.get("one_sided")))
 
 
 def _gives(rule: RuleResult, part: Finding, own: float, other: float) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 BLANK = "–"
 Style = Callable[[float | None], str]
@@ -62,6 +62,12 @@ def moment(stamp: str) -> str:
     return f"{time.day} {time:%b %Y, %H:%M} UTC"
 
 
+def day(iso: str) -> str:
+    """Write an ISO date as in "1 Mar 2026"."""
+    when = date.fromisoformat(iso)
+    return f"{when.day} {when:%b %Y}"
+
+
 def group_name(parts: Sequence[str]) -> str:
     return " / ".join(parts)
 
@@ -81,7 +87,7 @@ def some(names: Sequence[str], most: int = 4) -> str:
 
 
 def words(key: str) -> str:
-    return key.replace("_", " ")
+    return " ".join("AUC" if word == "auc" else word for word in key.split("_"))
 
 
 def capital(text: str) -> str:

@@ -14,13 +14,14 @@ from fairness_lib.records.audit import FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Section, Summary, Table, tone_of
+from fairness_lib.report.blocks import SIGNS, Badge, Chart, Notes, Plot, Section, Summary, Table, tone_of
 from fairness_lib.report.charts import draw
 from fairness_lib.report.explanations import subject_of
 from fairness_lib.report.formatting import moment
 from fairness_lib.report.outline import audit_outline, monitor_outline, run_outline
 from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary
 from fairness_lib.report.sections.run_summary import answer_commands, run_summary, standing_of, state_of
+from fairness_lib.report.settings import for_a_reviewer
 from fairness_lib.text import printable, without_secrets
 
 # Past this many, a chart's table stands alone: drawing is what makes a page slow.
@@ -76,11 +77,14 @@ def _page(
 ) -> str:
     environment = _environment()
     style = environment.get_template("page.css").render()
+    if reworded := [text for text in (summary.meaning, *summary.cautions) if for_a_reviewer(text) != text]:
+        lead = "Notes from the first screen in full, with the policy's keys."
+        sections = [*sections, Section("For the model's owner", lead, [Notes("", reworded)])]
     plots = [block.plot for section in sections for block in section.blocks if isinstance(block, Chart)]
     return environment.get_template("page.html").render(
         name=name,
         facts=facts,
-        summary=summary,
+        summary=_in_plain_words(summary),
         sections=sections,
         standing=standing,
         answer=answer,
@@ -88,6 +92,12 @@ def _page(
         style=Markup(style),
         style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
     )
+
+
+def _in_plain_words(summary: Summary) -> Summary:
+    """Take the policy's keys off the first screen. A later section keeps the remedies that name them."""
+    affected, cautions = (list(map(for_a_reviewer, each)) for each in (summary.affected, summary.cautions))
+    return replace(summary, meaning=for_a_reviewer(summary.meaning), affected=affected, cautions=cautions)
 
 
 def _worth_drawing(plots: list[Plot]) -> list[Plot]:

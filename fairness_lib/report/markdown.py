@@ -7,19 +7,22 @@ from collections.abc import Sequence
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Block, Chart, Notes, Section, Summary, Table
+from fairness_lib.report.explanations import method_in_words
 from fairness_lib.report.formatting import some
 from fairness_lib.report.outline import run_outline
+from fairness_lib.report.sections.fitted import origin_of
 from fairness_lib.report.sections.groups import groups_section
 from fairness_lib.report.sections.provenance import run_record
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run import comparison_section, results_table
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
+    checks_of,
     run_summary,
     standing_of,
     state_of,
 )
-from fairness_lib.report.trained_run import TrainedRun, as_trained
+from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup, and what would open a list at the start of a line.
@@ -50,8 +53,11 @@ def review(run: RunRecord) -> str:
     if trained := as_trained(run):
         final, before = trained.final, trained.before
         parts += _block(rules_table(final, before), "##")
-        parts += [*_section(groups_section(final, before)), *_section(comparison_section(trained))]
-    results = [*run["checks"], *(run["guards"] or ())]
+        parts += [
+            *_section(groups_section(final, before, trained.earlier)),
+            *_section(comparison_section(trained)),
+        ]
+    results = [*checks_of(run), *(run["guards"] or ())]
     if trouble := [result for result in results if result["status"] != "pass"]:
         parts += _block(results_table("Checks that did not pass", trouble), "##")
     parts += _section(run_record(run))
@@ -78,11 +84,24 @@ def model_card(run: RunRecord, events: Sequence[Event]) -> str:
 def _description(run: TrainedRun) -> list[str]:
     policy = run.record["policy"]
     model = policy["model"]
-    adjusted = "not adjusted" if run.chosen == "baseline" else f"adjusted by {run.chosen}"
+    unchanged, method = run.chosen == "baseline", method_in_words(run.chosen)
+    if fitted := run.record.get("fitted"):
+        origin = origin_of(fitted)
+        what = (
+            f"It was {origin}, and is unchanged."
+            if unchanged
+            else f"It is an alternative to a model {origin}, found by {method}."
+        )
+    else:
+        adjusted = "not adjusted" if unchanged else f"adjusted by {method}"
+        what = f"The baseline is {model['estimator'] or model['kind']}, {adjusted}."
+    attributes = f"Sensitive attributes ({some(list(policy['sensitive']), 40)})"
+    use = _USES[policy["mitigation"]["attribute_use"]]
     return [
-        f"The baseline is {model['estimator'] or model['kind']}, {adjusted}.",
-        f"Sensitive attributes ({some(list(policy['sensitive']), 40)}) may be used "
-        f"{_USES[policy['mitigation']['attribute_use']]}.",
+        what,
+        f"{attributes} may be used {use}."
+        if trains(run.record)
+        else f"{attributes} were used to measure it.",
         "The evidence holds for people like those in its data. It has not been tried on others.",
     ]
 

@@ -32,8 +32,9 @@ from fairness_lib.report.sections.run import (
     thresholds_section,
 )
 from fairness_lib.report.sections.run_summary import is_estimated
+from fairness_lib.report.sections.scores import scores_section
 from fairness_lib.report.sections.trend import alarms_section, edited_section, shifts_section, trend_section
-from fairness_lib.report.trained_run import as_trained
+from fairness_lib.report.trained_run import as_trained, trains
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
 
@@ -42,16 +43,17 @@ def run_outline(run: RunRecord, events: Sequence[Event]) -> list[Section]:
     record = [events_section(events_of(run, events)), policy_section(run["policy"]), run_record(run)]
     if (trained := as_trained(run)) is None:
         return filled([checks_section(run), *record])
-    final, before = trained.final, trained.before
+    final, before, earlier = trained.final, trained.before, trained.earlier
     estimated = [name for name in run["policy"]["sensitive"] if is_estimated(run, [name])]
     return filled(
         [
-            rules_section(final, before),
-            groups_section(final, before),
+            rules_section(final, before, earlier=earlier),
+            groups_section(final, before, earlier),
+            scores_section(final, before, earlier),
             changes_section(trained),
-            alternatives_section(trained),
+            *([alternatives_section(trained)] if trains(run) else []),
             checks_section(run),
-            diagnosis_section(run["diagnosis"], estimated),
+            *([diagnosis_section(run["diagnosis"], estimated)] if trains(run) else []),
             thresholds_section(run),
             comparison_section(trained),
             unjudged_section(final, [_UNTESTED] if run["evidence"] == "cross_fit" else []),
@@ -68,6 +70,7 @@ def audit_outline(audit: FilesAudit, policy: PolicyRecord) -> list[Section]:
         [
             rules_section(audit, subject="These decisions"),
             groups_section(audit),
+            scores_section(audit, subject="These scores"),
             significance_section(audit),
             ll144_section(audit["ll144"]),
             outcomes_section(audit),
@@ -94,6 +97,7 @@ def monitor_outline(window: WindowRecord) -> list[Section]:
             shifts_section(window),
             rules_section(audit, subject="These rows"),
             groups_section(audit),
+            scores_section(audit, subject="These rows"),
             outcomes_section(audit),
             unjudged_section(audit),
             policy_section(window["policy"], ("rule", "sensitive", "gate")),

@@ -13,7 +13,7 @@ from fairness_lib.records.diagnosis import Attribution, Diagnosis
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of, trimmed
-from fairness_lib.report.explanations import groups_by
+from fairness_lib.report.explanations import groups_by, method_in_words
 from fairness_lib.report.formatting import BLANK, decimal, some
 from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary, rows_wanted
 from fairness_lib.report.sections.diagnosis import findings_of
@@ -24,7 +24,9 @@ from fairness_lib.report.sections.run_summary import (
     run_summary,
     standing_of,
     state_of,
+    ways_to_more_rows,
 )
+from fairness_lib.report.sections.scores import scores_in_a_line
 from fairness_lib.report.trained_run import as_trained
 from fairness_lib.text import count, printable, without_secrets
 
@@ -46,11 +48,12 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "") -> N
         screen.line("")
     screen.item("Affected", summary.affected)
     screen.item("Cost", summary.cost)
+    screen.item("Scores", scores_in_a_line(trained.final, trained.before) if trained else [])
     methods = [each["method"] for each in run["candidates"] if each["publishable"]]
-    if len(tried := list(dict.fromkeys(methods))) > 1:
-        screen.item("Chosen", [f"{run['chosen']}, from {some(tried, 12)}."])
+    if trained and len(tried := list(dict.fromkeys(methods))) > 1:
+        screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
     screen.item("Note", summary.cautions)
-    screen.item("Advice", _advice(trained.final) if trained else [])
+    screen.item("Advice", [*_advice(trained.final), *ways_to_more_rows(run)] if trained else [])
     screen.item("Status", [f"{standing_of(run)} (run {run['run']})."])
     screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options))
 
@@ -74,6 +77,7 @@ def print_audit(audit: FilesAudit, *, policy: str = "POLICY") -> None:
     screen.verdict(audit["name"], summary)
     screen.audit(audit)
     screen.item("Affected", summary.affected)
+    screen.item("Scores", scores_in_a_line(audit))
     screen.item("Note", summary.cautions)
     screen.item("Advice", _advice(audit))
     labelled = audit["accuracy"] is not None or audit.get("rmse") is not None
@@ -87,6 +91,7 @@ def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str 
     screen.verdict(window["name"], summary)
     screen.audit(window["audit"])
     screen.item("Affected", summary.affected)
+    screen.item("Scores", scores_in_a_line(window["audit"]))
     screen.item("Note", summary.cautions)
     retrain = f"fairgate run {shlex.quote(policy)}{options}"
     screen.ending(window.get("report"), retrain if window["alarm"] else None)
@@ -127,7 +132,8 @@ def _carriers(attribute: str, attribution: Attribution) -> str:
 
 
 def _advice(audit: AuditRecord) -> list[str]:
-    advice = dict.fromkeys(rule["advice"] for rule in audit["rules"] if rule["advice"])
+    rules = sorted(audit["rules"], key=lambda rule: "held_back" not in rule)
+    advice = dict.fromkeys(rule["advice"] for rule in rules if rule["advice"])
     return [*advice, *rows_wanted(audit)]
 
 

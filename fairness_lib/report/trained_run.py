@@ -7,6 +7,8 @@ from fairness_lib.records.audit import AuditRecord, FinalAudit
 from fairness_lib.records.evaluation import ObjectiveRecord
 from fairness_lib.records.run import RunRecord
 
+BEFORE, FITTED = "Before adjustment", "The fitted model"
+
 
 @dataclass(frozen=True)
 class TrainedRun:
@@ -21,13 +23,23 @@ class TrainedRun:
     chosen: str
     choice_reason: str
 
+    @property
+    def earlier(self) -> str:
+        """The baseline's name, as a heading."""
+        return FITTED if "fitted" in self.record else BEFORE
+
+
+def trains(run: RunRecord) -> bool:
+    """Return whether a run may train anything. A fitted model with no search is only judged."""
+    return run["policy"]["mitigation"]["budget"] > 0
+
 
 def as_trained(run: RunRecord) -> TrainedRun | None:
     """Return the run with its model's results, or None if a failed check stopped it before training."""
     final, baseline, objective, chosen = run["final"], run["baseline_test"], run["objective"], run["chosen"]
-    if final is None or baseline is None or objective is None or chosen is None:
+    if final is None or objective is None or chosen is None:
         return None
-    same = chosen == "baseline" and baseline["groups"] == final["groups"]
+    same = baseline is None or (chosen == "baseline" and baseline["groups"] == final["groups"])
     kind = DecisionKind.of(regression=run["regression"])
     return TrainedRun(
         run, kind, final, None if same else baseline, objective, chosen, run["choice_reason"] or ""

@@ -58,6 +58,7 @@ from fairness_lib.tables.unknown_codes import Census
 from fairness_lib.tables.values import distinct, require_listed, to_names, to_numbers
 from fairness_lib.tables.writing import write_table
 from fairness_lib.text import UNKNOWN, count, match_key, tidy
+from fairness_lib.workflows import audit_scores
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 ROW_GROUPS_A_PART = 8
@@ -79,10 +80,15 @@ class Reading:
     censuses: dict[str, Census] = field(default_factory=dict)
     exclusions_met: set[tuple[str, str]] = field(default_factory=set)
     scales: list[Scale] = field(default_factory=list)
+    # Why the scores could not be read; and whether a stream's were rounded.
+    unscored: str | None = None
+    rounded: bool = False
 
     def add(self, other: "Reading") -> None:
         self.excluded += other.excluded
         self.notes += other.notes
+        self.unscored = self.unscored or other.unscored
+        self.rounded |= other.rounded
         self.exclusions_met |= other.exclusions_met
         pairs = zip(self.scales or other.scales, other.scales or self.scales, strict=True)
         self.scales = [own.joined(theirs) for own, theirs in pairs]
@@ -177,8 +183,17 @@ def _read(
     policy: Policy, snapshot: Snapshot, mapper: Mapper, people: People | None
 ) -> tuple[AuditRows, Reading, Array | None]:
     if people is None and _can_stream(policy):
-        return *_counted(policy, snapshot, mapper), None
-    return _whole(policy, snapshot, people)
+        (rows, reading), days = _counted(policy, snapshot, mapper), None
+    else:
+        rows, reading, days = _whole(policy, snapshot, people)
+    if rows.scores is None or any(rule.info.needs_scores for rule in policy.rule):
+        return rows, reading, days
+    if reading.unscored:
+        reading.notes.append(reading.unscored)
+        return replace(rows, scores=None), reading, days
+    reading.notes += [audit_scores.ROUNDED] * reading.rounded
+    scores = audit_scores.rising(rows.scores, rows.outcomes, rows.repeats, policy, reading.notes)
+    return replace(rows, scores=scores), reading, days
 
 
 def _can_stream(policy: Policy) -> bool:
@@ -194,7 +209,8 @@ def _can_stream(policy: Policy) -> bool:
 def _request(policy: Policy, *more: str | None) -> Request:
     named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
     return Request(
-        tuple(dict.fromkeys(filter(None, named))),
+        required := tuple(dict.fromkeys(filter(None, named))),
+        optional=tuple(name for name in [audit_scores.score_column(policy)] if name and name not in required),
         verbatim=verbatim_columns(policy.data),
         listed=listed_values(policy),
     )
@@ -258,6 +274,9 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Readi
     seen = {column: set(distinct(table[column])[1][:MOST_VALUES_KEPT]) for column, _, _ in _lists(policy)}
     rows = rows_of(table, policy, outcomes, labels, None)
     reading = Reading(len(everyone) - len(table), table.notes, seen, take_census(table, policy))
+    if labels is not None and (column := audit_scores.score_column(policy)):
+        scores, reading.unscored = audit_scores.labelled_scores(table, column, labels)
+        rows = replace(rows, scores=scores)
     reading.exclusions_met, reading.scales = exclusions_met(everyone, data), cut_scales(table, policy)
     return table, rows, reading
 
@@ -307,7 +326,8 @@ def _whole(
     features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
     request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
-    everyone = read_table(snapshot.files, data, replace(request, optional=(data.time,) if data.time else ()))
+    request = replace(request, optional=(*request.optional, *filter(None, [data.time])))
+    everyone = read_table(snapshot.files, data, request)
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, reading = _read_rows(everyone, policy)
     reading.table = table
@@ -334,7 +354,7 @@ def _whole(
 def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:
     """Return a part's distinct rows with how often each occurs, and what reading it showed.
 
-    The columns, by position, are groups, strata and the cell of the confusion matrix.
+    The columns, by position, are groups, strata and the cell of the confusion matrix; then any "score".
     """
     counts, reading = pd.DataFrame(), Reading()
     for piece in stream_table(
@@ -349,17 +369,29 @@ def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:
                 column for frame in (rows.groups, rows.strata) for _, column in pd.DataFrame(frame).items()
             ]
             table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
-            counts = _added(
-                [counts, table.groupby(list(table), observed=True).size().reset_index(name="rows")]
-            )
+            if rows.scores is not None:
+                table["score"] = audit_scores.rounded(rows.scores) if reading.rounded else rows.scores
+            sizes = table.groupby(list(table), observed=True, dropna=False).size()
+            counts = _bounded([counts, sizes.reset_index(name="rows")], reading)
     reading.notes += notes
     return counts, reading
+
+
+def _bounded(tables: list[pd.DataFrame], reading: Reading) -> pd.DataFrame:
+    """Add up tables of counts. Once scores would make them grow with the file, round all scores."""
+    table = _added(tables)
+    if "score" not in table or not (reading.rounded or len(table) > audit_scores.MOST_EXACT_ROWS):
+        return table
+    reading.rounded, scores = True, audit_scores.rounded(table["score"].to_numpy())
+    if np.array_equal(scores, table["score"], equal_nan=True):
+        return table
+    return _added([table.assign(score=scores)])
 
 
 def _added(tables: list[pd.DataFrame]) -> pd.DataFrame:
     joined = pd.concat([table for table in tables if table.shape[1]] or tables)
     keys = [name for name in joined if name != "rows"]
-    return joined.groupby(keys, observed=True, as_index=False)["rows"].sum() if keys else joined
+    return joined.groupby(keys, observed=True, dropna=False, as_index=False)["rows"].sum() if keys else joined
 
 
 def _parts(file: SourceFile, policy: Policy) -> list[Part]:
@@ -377,9 +409,10 @@ def _counted(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditR
     parts = [part for file in snapshot.files for part in _parts(file, policy)]
     table, reading = pd.DataFrame(), Reading()
     for counts, own in mapper(partial(count_part, policy), parts):
-        table = _added([table, counts])
         reading.add(own)
+        table = _bounded([table, counts], reading)
     _require_rows(len(table))
+    scores = table.pop("score").to_numpy() if "score" in table else None
     repeats, cells = table.pop("rows").to_numpy(), table.iloc[:, -1].to_numpy()
     names = [*policy.sensitive, *strata_names(policy)]
     merged = {
@@ -389,7 +422,7 @@ def _counted(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditR
     columns = pd.DataFrame(merged)
     labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
     return AuditRows(
-        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, repeats=repeats
+        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
     ), reading
 
 

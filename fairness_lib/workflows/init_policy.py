@@ -1,7 +1,7 @@
 """Completes a starter policy from a table, and tries it on that table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +38,13 @@ _SUSPICIOUS = 0.85
 # This is enough where its name, too, says that it comes after the decision.
 _SUSPICIOUS_AFTERMATH = 0.65
 _COMMON_OUTCOME = 0.05
+# The groups that lending examiners compare others with, best match first.
+_CONTROL_GROUPS = (
+    r"(non|not)[- ]hispanic,? white|white,? (non|not)[- ]hispanic",
+    r"white|caucasian",
+    r"(non|not)[- ]hispanic( or latino)?",
+    r"male|men|man|m",
+)
 
 
 def survey(
@@ -69,6 +76,8 @@ def complete(draft: Draft, table: Table) -> None:
         _find_time(draft, table, dataset)
         _judge_small_groups(draft, dataset)
         policy, dataset = _tried(draft, table)
+    if draft.preset.offers_impact_ratio:
+        draft.references = dict(_references(dataset))
     _doubt_the_data(draft, table, dataset)
     _doubt_the_rules(draft, policy, dataset)
 
@@ -232,6 +241,17 @@ def _judge_small_groups(draft: Draft, dataset: Dataset) -> None:
         if len(large := column_roles.large_groups(groups)) < 2:
             largest = groups.value_counts().drop(UNKNOWN, errors="ignore").index[:2]
             draft.must_judge[str(name)] = [group for group in largest if group not in large]
+
+
+def _references(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield each attribute with its usual control group, or else with its largest group."""
+    for name, groups in dataset.groups.items():
+        large = column_roles.large_groups(groups)
+        usual = [
+            group for word in _CONTROL_GROUPS for group in large if re.fullmatch(word, group, re.IGNORECASE)
+        ]
+        if large:
+            yield str(name), (usual or large)[0]
 
 
 def _doubt_the_data(draft: Draft, table: Table, dataset: Dataset) -> None:

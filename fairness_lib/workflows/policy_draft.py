@@ -8,6 +8,10 @@ from fairness_lib.policy.presets import Preset
 from fairness_lib.policy.writing import comment, setting
 
 CONFIRM = "Before you rely on this policy, confirm:"
+_IMPACT_RATIO = (
+    "Examiners also ask for the adverse impact ratio: each group's approval rate over a reference group's. "
+    "To require four-fifths, check each reference, and uncomment these rules."
+)
 
 
 @dataclass
@@ -30,6 +34,8 @@ class Draft:
     unprotected: list[str] = field(default_factory=list)
     also_sensitive: dict[str, Attribute] = field(default_factory=dict)
     must_judge: dict[str, list[str]] = field(default_factory=dict)
+    # Each attribute's reference group, where the adverse impact ratio is offered.
+    references: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
     too_small: bool = False
 
@@ -69,9 +75,22 @@ class Draft:
             lines.append(setting(*self.preset.limit))
             if name in self.must_judge:
                 lines.append(setting("must_judge", self.must_judge[name], "too small to be judged otherwise"))
+        for place, name in enumerate(self.references):
+            lines += ["", *([] if place else [comment(_IMPACT_RATIO)]), *self._impact_ratio(name)]
         if self.too_small:
             lines += ["\n[gate]", f"# {setting('evidence', 'cross_fit', 'audits every row, for small data')}"]
         return "\n".join(lines) + "\n"
+
+    def _impact_ratio(self, name: str) -> list[str]:
+        lines = ["[[rule]]", setting("metric", "demographic_parity"), setting("by", [name])]
+        lines.append(setting("reference", self.references[name]))
+        lines += [
+            setting("one_sided", True, "only doing worse than the reference counts"),
+            setting("min_ratio", 0.8),
+        ]
+        if name in self.must_judge:
+            lines.append(setting("must_judge", self.must_judge[name]))
+        return [f"# {line}" for line in lines]
 
     def _data(self) -> list[str]:
         lines = [setting("source", self.sources, "relative to this file")]

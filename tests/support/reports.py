@@ -75,3 +75,7 @@ class Parsed(HTMLParser):
 
     def all(self, wanted):
         return [attributes for tag, attributes in self.tags if tag == wanted]
+
+
+def first_screen(page):
+    return Parsed(page.partition("<nav")[0])

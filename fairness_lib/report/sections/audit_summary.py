@@ -28,7 +28,7 @@ _ACTIONS = {
 }
 _EXCEPTIONS_ACTION = (
     "Decide whether the decisions may stand while nothing is proved for the groups named above. "
-    "To require proof for one, list it under the rule's must_judge."
+    "To require proof for one, ask the policy's owner to have it judged however small it is."
 )
 _ALARM_ACTIONS = [
     "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",

@@ -22,7 +22,8 @@ from fairness_lib.report.formatting import (
     style_for,
     whole,
 )
-from fairness_lib.report.sections.rules import AFTER, BEFORE, MOST_PLOTTED
+from fairness_lib.report.sections.rules import AFTER, MOST_PLOTTED
+from fairness_lib.report.trained_run import BEFORE
 from fairness_lib.text import UNKNOWN
 
 _MISTAKES: dict[Literal["tp", "fp", "fn", "tn"], str] = {
@@ -45,13 +46,15 @@ def groupings(audit: AuditRecord) -> list[list[str]]:
     return [list(by) for by in dict.fromkeys(every) if groups_by(audit, list(by))]
 
 
-def groups_section(audit: AuditRecord, before: AuditRecord | None = None) -> Section:
+def groups_section(audit: AuditRecord, before: AuditRecord | None = None, earlier: str = BEFORE) -> Section:
     level = 100 * (audit["confidence"] or 0.95)
     lead = (
         f"Each range is a {level:g}% confidence interval. Small groups have wide ones. A dash is undefined."
     )
+    if before and earlier != BEFORE:
+        lead += f" “Before” is {earlier.lower()}."
     blocks = [
-        rate_chart(groups_by(audit, by), groups_by(before, by) if before else [], key)
+        rate_chart(groups_by(audit, by), groups_by(before, by) if before else [], key, earlier)
         for by in groupings(audit)
         for key in shown_measures(audit, by)
     ]
@@ -65,12 +68,14 @@ def shown_measures(audit: AuditRecord, by: list[str]) -> list[FigureName]:
     return list(dict.fromkeys([*ruled, always]))
 
 
-def rate_chart(groups: list[GroupRecord], earlier: list[GroupRecord], key: FigureName) -> Chart:
-    """Chart one figure of each group, beside the `earlier` one from before adjustment."""
+def rate_chart(
+    groups: list[GroupRecord], before: list[GroupRecord], key: FigureName, earlier: str = BEFORE
+) -> Chart:
+    """Chart one figure of each group, beside that under the baseline, which `earlier` names."""
     by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
-    style = percent if key in RATES else style_for(group[key] for group in (*groups, *earlier))
+    style = percent if key in RATES else style_for(group[key] for group in (*groups, *before))
     between = share_span if style is percent else partial(span, style=style)
-    old = {tuple(group["group"]): group for group in earlier}
+    old = {tuple(group["group"]): group for group in before}
     rows = []
     for group in groups:
         was, low, high = _estimate(old.get(tuple(group["group"])), key)
@@ -82,7 +87,7 @@ def rate_chart(groups: list[GroupRecord], earlier: list[GroupRecord], key: Figur
     columns = [capital(by), "Rows", "Before", "Range before", *now]
     table = Table(f"{measure}, by {by}", columns, rows, note=_key(groups))
     shown = _extremes(groups, key)
-    series = {BEFORE: [_estimate(old.get(tuple(group["group"])), key) for group in shown]} if old else {}
+    series = {earlier: [_estimate(old.get(tuple(group["group"])), key) for group in shown]} if old else {}
     plot = Ranges(
         axis=measure,
         labels=[_label(group) for group in shown],
@@ -163,10 +168,10 @@ def _outcome_table(groups: list[GroupRecord], kind: DecisionKind) -> Table:
 
 def significance_section(audit: AuditRecord) -> Section:
     lead = (
-        "Each group's selection rate beside a reference group's. The impact ratio is its rate over the "
-        "highest judged rate. A p-value under 0.05 says that chance alone seldom gives such a difference; "
-        "these are not corrected for the number of groups, and do not decide the verdict. The shortfall is "
-        "how many more people would be selected at the two groups' common rate."
+        "Each group's impact ratio is its selection rate over the reference's: the group that a rule names, "
+        "or else the judged group with the highest rate. A p-value under 0.05 says that chance alone seldom "
+        "gives such a difference; these are not corrected for the number of groups, and do not decide the "
+        "verdict. The shortfall is how many more people would be selected at the two groups' common rate."
     )
     return Section("Impact ratios and tests", lead, list(_significance_tables(audit)))
 
@@ -187,7 +192,9 @@ def _significance_table(
     by: list[str], within: list[str], entries: list[tuple[list[str], GroupRecord]]
 ) -> Table:
     estimated, rows = entries[0][1]["estimated"], []
+    references = {tuple(s): each["reference"] for s, group in entries if (each := group["against_reference"])}
     for stratum, group in entries:
+        is_reference = references.get(tuple(stratum)) == group["group"]
         against = group["against_reference"]
         test: SignificanceTests = against or {}
         cells = [
@@ -196,8 +203,8 @@ def _significance_table(
             _size(group),
             BLANK if estimated else whole(group["selected"]),
             percent(group["selection_rate"]),
-            decimal(group["impact_ratio"]),
-            group_name(against["reference"]) if against else BLANK,
+            group_name(references[tuple(stratum)]) if against or is_reference else BLANK,
+            decimal(against["ratio"] if against else 1 if is_reference and group["selection_rate"] else None),
             p_value(test.get("fisher_p")),
             BLANK if test.get("z") is None else f"{test['z']:z.2f}",
             p_value(test.get("z_p")),
@@ -209,8 +216,8 @@ def _significance_table(
         "Rows",
         "Selected",
         "Rate",
-        "Impact ratio",
         "Reference",
+        "Impact ratio",
         "Fisher p",
         "z",
         "z-test p",
@@ -224,8 +231,9 @@ def _significance_table(
 
 def ll144_section(tables: list[Ll144Table] | None) -> Section:
     lead = (
-        "The tables that New York City's Local Law 144 asks for. The law sets no pass mark, and these tables "
-        "do not make this an independent bias audit."
+        "The tables that New York City's Local Law 144 asks for. Under that law, each ratio here is over the "
+        "highest rate in its table. It sets no pass mark, and these tables do not make this an independent "
+        "bias audit."
     )
     return Section("Local Law 144 tables", lead, [_ll144_table(table) for table in tables or ()])
 

@@ -5,49 +5,13 @@ from collections.abc import Iterator, Sequence
 from fairness_lib.records.run import PolicyChange, PolicySource, RunRecord, SettingChange
 from fairness_lib.report.blocks import Row, Table
 from fairness_lib.report.formatting import beside, capital, some, words
-
-# Any other setting is shown by its key alone.
-_PLAIN = {
-    "rule": "the rule",
-    "rule.max_gap": "widest gap allowed",
-    "rule.min_ratio": "lowest ratio allowed",
-    "rule.min_rate": "lowest rate allowed",
-    "rule.must_judge": "groups judged however small",
-    "rule.within": "judged separately for each",
-    "rule.given": "differences excused by",
-    "rule.reference": "group that others are compared with",
-    "data.label": "the outcome that is predicted",
-    "data.favourable": "outcomes that count as favourable",
-    "data.missing": "values read as missing",
-    "data.exclude": "rows left out",
-    "data.drop": "columns kept from the model",
-    "data.features": "columns that the model may use",
-    "data.weight": "column that weights the rows",
-    "data.window": "how far back the rows go",
-    "data.test": "how the test rows are chosen",
-    "data.time": "column that dates the rows",
-    "model.objective": "what the model is measured by",
-    "model.costs": "costs of mistakes",
-    "data.test_share": "share of rows kept for the test",
-    "sensitive": "groups",
-    "mitigation.attribute_use": "use allowed of a person's group",
-    "checks": "data check",
-    "gate.approval": "approval of a pass",
-    "gate.approvers": "who may sign",
-    "gate.waive": "verdicts that a reviewer may waive",
-    "gate.confidence": "confidence required",
-    "gate.min_group_share": "smallest group that is judged",
-    "gate.max_unknown_share": "largest share of unknown group",
-    "gate.max_objective_loss": "largest loss allowed for fairness",
-}
+from fairness_lib.report.settings import PLAIN, plain_name
 
 
 def change_table(run: RunRecord) -> Table | None:
     if not (change := run.get("policy_change")):
         return None
-    rows = [
-        Row([_heading(each), _shown(each["before"]), _shown(each["after"])]) for each in change["settings"]
-    ]
+    rows = [Row([_heading(each), *_both(each)]) for each in change["settings"]]
     note = "This run was judged by the new settings. Approving it approves them too."
     note = " ".join([*_under_the_old_limits(run, change), note])
     return Table(title_of(change, run["name"]), ["Setting", "Before", "Now"], rows, labels=3, note=note)
@@ -92,24 +56,29 @@ def source_of(source: PolicySource, name: str) -> str:
 
 
 def in_a_sentence(change: PolicyChange, name: str) -> str:
-    moves = [
-        f"{_name(each)} from {_shown(each['before'])} to {_shown(each['after'])}"
-        for each in change["settings"]
-    ]
+    moves = [f"{_name(each)} from {' to '.join(_both(each))}" for each in change["settings"]]
     return f"{title_of(change, name)}: {some(moves, 3)}."
 
 
 def _heading(change: SettingChange) -> str:
     """Return a setting's name with a capital, unless it is a bare key, which must stay as it is typed."""
-    return name if (name := _name(change)) == change["key"] else capital(name)
+    name = _name(change) if change["rule"] else plain_name(change["key"])
+    return name if name == change["key"] else capital(name)
 
 
 def _name(change: SettingChange) -> str:
-    key, parts = change["key"], change["key"].split(".")
-    plain = _PLAIN.get(".".join(parts[:2])) or _PLAIN.get(parts[0])
+    key = change["key"]
     if change["rule"]:
-        return f"{_PLAIN.get(key, words(parts[-1]))} for {change['rule']}"
-    return f"{plain} ({key})" if plain else key
+        return f"{PLAIN.get(key, words(key.rpartition('.')[2]))} for {change['rule']}"
+    return key if plain_name(key) == key else f"{plain_name(key).partition(':')[0]} ({key})"
+
+
+def _both(change: SettingChange) -> list[str]:
+    """Write a setting before and after. A switch that is not set is off."""
+    values = [change["before"], change["after"]]
+    if any(isinstance(value, bool) for value in values):
+        return ["yes" if value else "no" for value in values]
+    return list(map(_shown, values))
 
 
 def _shown(value: object) -> str:

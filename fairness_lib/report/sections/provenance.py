@@ -7,11 +7,15 @@ from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.data import FileRecord
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Row, Section, Table
-from fairness_lib.report.formatting import capital, moment, whole, words
+from fairness_lib.report.blocks import Block, Notes, Row, Section, Table
+from fairness_lib.report.formatting import capital, day, moment, whole, words
+from fairness_lib.report.sections.fitted import origin_of, terms_in_words
+from fairness_lib.report.trained_run import trains
 
 # Any table of a policy. Its keys are listed without being understood.
 _Settings = Mapping[str, object]
+# Defaults that have no effect where a fitted model is only judged.
+_OF_TRAINING = {"data": ("test_share",), "model": ("kind", "seed")}
 
 
 def policy_section(policy: PolicyRecord, tables: Sequence[str] | None = None) -> Section:
@@ -19,7 +23,9 @@ def policy_section(policy: PolicyRecord, tables: Sequence[str] | None = None) ->
     names = tables or [name for name in policy if name != "name"]
     rows = [Row([label, _settings(keys)]) for name in names for label, keys in _tables(policy, name).items()]
     lead = "The settings, with defaults filled in. People chose these limits; the data did not."
-    return Section("The policy", lead, [Table("", ["Table", "Settings"], rows, labels=2)])
+    terms = [] if tables else list(terms_in_words(policy))
+    blocks: list[Block] = [Notes("", terms)] if terms else []
+    return Section("The policy", lead, [*blocks, Table("", ["Table", "Settings"], rows, labels=2)])
 
 
 def _tables(policy: PolicyRecord, name: str) -> dict[str, _Settings]:
@@ -30,11 +36,14 @@ def _tables(policy: PolicyRecord, name: str) -> dict[str, _Settings]:
         return {f"sensitive.{attribute}": keys for attribute, keys in policy["sensitive"].items()}
     if name == "rule":
         return {f"rule {number}": keys for number, keys in enumerate(policy["rule"], 1)}
-    return {name: keys} if isinstance(keys := policy.get(name), dict) and keys else {}
+    if not isinstance(keys := policy.get(name), dict) or not keys:
+        return {}
+    idle = _OF_TRAINING.get(name, ()) if policy.get("mitigation", {}).get("budget") == 0 else ()
+    return {name: {key: value for key, value in keys.items() if key not in idle}}
 
 
 def _settings(keys: _Settings) -> str:
-    given = {key: value for key, value in keys.items() if value not in (None, [], {})}
+    given = {key: value for key, value in keys.items() if value not in (None, "", [], {})}
     return "; ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items())
 
 
@@ -58,16 +67,24 @@ def run_record(run: RunRecord) -> Section:
     facts |= {
         "Rows read": whole(run["rows"]["read"]),
         "Rows left out": whole(run["rows"]["excluded"]),
-        "Rows for development": whole(run["rows"]["development"]),
-        "Rows for the test": whole(run["rows"]["test"]),
     }
+    if trains(run):
+        facts["Rows for development"] = whole(run["rows"]["development"])
+    facts["Rows for the test"] = whole(run["rows"]["test"])
+    if period := run["final"] and run["final"].get("period"):
+        facts["Dates of the test"] = f"{day(period['first'])} to {day(period['last'])}"
+    if fitted := run.get("fitted"):
+        facts["The fitted model"] = capital(origin_of(fitted))
+        facts["Rows declared to have trained it"] = (
+            "Not declared" if fitted["trained_rows"] is None else whole(fitted["trained_rows"])
+        )
     facts |= {f"Rows left out: {why}": whole(rows) for why, rows in run["excluded"].items()}
     if unlabelled := run["rows"].get("unlabelled"):
         everyone = run["rows"]["development"] + run["rows"]["test"]
         facts |= {
             "Rows with no known outcome": whole(unlabelled),
             "Counted in selection rates": "Everyone audited, whether their outcome is known or not",
-            "Counted in training, and in figures that need an outcome": (
+            f"Counted in {'training, and in ' * trains(run)}figures that need an outcome": (
                 f"Only rows with a known outcome: {whole(everyone - unlabelled)} of {whole(everyone)}"
             ),
         }

@@ -13,6 +13,7 @@ from fairness_lib.report.explanations import (
     limit_in_words,
     limit_of,
     measured,
+    reference_of,
     rule_pairs,
     title_of,
 )
@@ -27,15 +28,18 @@ from fairness_lib.report.formatting import (
     span,
     whole,
 )
+from fairness_lib.report.trained_run import BEFORE
 from fairness_lib.text import UNKNOWN
 
-BEFORE, AFTER = "Before adjustment", "This model"
+AFTER = "This model"
 POOLED = "all periods together"
 MOST_PLOTTED = 14
 
 
-def rules_section(audit: AuditRecord, before: AuditRecord | None = None, subject: str = AFTER) -> Section:
-    """Chart each rule against its limit. `subject` names what was audited."""
+def rules_section(
+    audit: AuditRecord, before: AuditRecord | None = None, subject: str = AFTER, earlier: str = BEFORE
+) -> Section:
+    """Chart each rule against its limit. `subject` and `earlier` name what the two audits judged."""
     lead = (
         "The policy compares the observed figures with the limits, and makes no allowance for chance."
         if audit["confidence"] is None
@@ -43,7 +47,7 @@ def rules_section(audit: AuditRecord, before: AuditRecord | None = None, subject
         "range is within the limit, and fails when the whole range is beyond it. Anything else is "
         "inconclusive."
     )
-    blocks = [_rule_chart(rule, old, subject) for rule, old in rule_pairs(audit, before)]
+    blocks = [_rule_chart(rule, old, subject, earlier) for rule, old in rule_pairs(audit, before)]
     return Section("The rules", lead, blocks)
 
 
@@ -78,8 +82,8 @@ def _range(rule: RuleResult, part: Finding | DecidingPeriod) -> str:
     return span(part["low"], part["high"], lambda value: beside(value, limit_of(rule)))
 
 
-def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str) -> Block:
-    versions = {BEFORE: old, subject: rule} if old else {subject: rule}
+def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str, earlier: str) -> Block:
+    versions = {earlier: old, subject: rule} if old else {subject: rule}
     parts: dict[str, Sequence[Finding]] = {
         name: each.get("strata", [each]) for name, each in versions.items()
     }
@@ -113,7 +117,8 @@ def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str) -> Block
     places = sorted(range(len(parts[subject])), key=lambda at: order.index(parts[subject][at]["verdict"]))
     shown = sorted(places[:MOST_PLOTTED])
     plot = Ranges(
-        axis=f"{capital(measured(rule))} between groups",
+        axis=capital(measured(rule))
+        + (f" to {reference_of(rule)}" if rule.get("one_sided") else " between groups"),
         labels=[strata[at] for at in shown],
         series={name: [_estimate(each[at]) for at in shown] for name, each in parts.items()},
         limit=limit_of(rule),
@@ -131,11 +136,11 @@ def _rule_chart(rule: RuleResult, old: RuleResult | None, subject: str) -> Block
 
 def _explanation(rule: RuleResult) -> str:
     said = [METRICS[rule["metric"]].question, f"The {measured(rule)} must be {limit_in_words(rule)}."]
-    if (reference := rule["reference"]) is not None:
-        parts = reference if isinstance(reference, list) else [reference]
-        said.append(
-            f"Groups are compared with {group_name(list(map(str, parts)))} only, not with each other."
-        )
+    if rule.get("one_sided"):
+        beyond = "a ratio may be above 1" if is_ratio(rule) else "a gap may be negative"
+        said.append(f"Only doing worse than {reference_of(rule)} counts, so {beyond}.")
+    elif rule["reference"] is not None:
+        said.append(f"Groups are compared with {reference_of(rule)} only, in both directions.")
     if rule["given"]:
         said.append(f"People are compared only with those alike in {some(rule['given'])}.")
     if len(rule["by"]) > 1:

@@ -19,13 +19,14 @@ from fairness_lib.report.blocks import (
 )
 from fairness_lib.report.formatting import BLANK, capital, group_name, sentence, span, style_for, whole, words
 from fairness_lib.report.sections.rules import MOST_PLOTTED, rules_table
-from fairness_lib.report.sections.run_summary import is_estimated, objective_of
+from fairness_lib.report.sections.run_summary import checks_of, is_estimated, objective_of
 from fairness_lib.report.trained_run import TrainedRun
 
 
 def changes_section(run: TrainedRun) -> Section:
+    earlier = "the fitted model" if "fitted" in run.record else "the model before adjustment"
     lead = (
-        "The same people, decided by the model before adjustment and by this one. A gap can be closed by "
+        f"The same people, decided by {earlier} and by this one. A gap can be closed by "
         "only making one group worse off, so look at both sides."
     )
     by_grouping: dict[tuple[str, ...], list[GroupChange]] = {}
@@ -71,10 +72,10 @@ def _changes_chart(changes: list[GroupChange], kind: DecisionKind) -> Chart:
 
 def checks_section(run: RunRecord) -> Section:
     lead = (
-        "Data checks run before training, and include drift since the live model. A failed one stops the "
+        "Data checks come first, and include drift since the live model. A failed one stops the "
         "run. Safeguards refuse a useless model whatever its gaps, and cannot be waived."
     )
-    tables = [results_table("Data checks", run["checks"]), results_table("Safeguards", run["guards"])]
+    tables = [results_table("Data checks", checks_of(run)), results_table("Safeguards", run["guards"])]
     return Section("Checks and drift", lead, [table for table in tables if table.rows])
 
 
@@ -89,6 +90,13 @@ def thresholds_section(run: RunRecord) -> Section:
     thresholds = run["thresholds"]
     if not thresholds:
         return Section("How it decides", "")
+    if own := thresholds.get("model_cutoff"):
+        cutoff = f"{own['cutoff']:.10g}"
+        side = f"{cutoff} or more" if own["high_score"] == "favourable" else f"under {cutoff}"
+        lead = f"The decision is favourable where the fitted model's own score is {side}."
+        return Section(
+            "How it decides", lead, [Table("Cut-offs", ["For", "Cut-off"], [Row(["Everyone", cutoff])])]
+        )
     rows = [
         Row([group_name(each["group"]) or "Everyone", _cutoff(each["cutoff"])])
         for each in thresholds["cutoffs"]
@@ -108,22 +116,28 @@ def comparison_section(run: TrainedRun) -> Section:
     """Set the model beside the live one, and beside any decisions made elsewhere."""
     champion, incumbent, blocks = run.record["champion"], run.record["incumbent"], []
     if champion:
-        blocks += _comparison(run, champion, f"The live model, version {champion['version']}")
+        blocks += _comparison(
+            run, champion, f"The live model, version {champion['version']}", f"Version {champion['version']}"
+        )
     if incumbent:
-        blocks += _comparison(run, incumbent, "The decisions made elsewhere", incumbent["warning"])
+        blocks += _comparison(
+            run, incumbent, "The decisions made elsewhere", "The incumbent", incumbent["warning"]
+        )
     first = [Notes("", ["No model was live under this name when this run was made."])] * (not champion)
     lead = "Both are scored on the same rows." if blocks else ""
     return Section("Against the live model", lead, [*first, *blocks])
 
 
-def _comparison(run: TrainedRun, other: Comparison, title: str, warning: str | None = None) -> list[Block]:
+def _comparison(
+    run: TrainedRun, other: Comparison, title: str, rival: str, warning: str | None = None
+) -> list[Block]:
     name, style = objective_of(run)
     said = [sentence(text) for text in (other["detail"], warning) if text]
     if other["objective_live"] is None:
         return [Notes(title, said)]
     figures = map(style, (other["objective_live"], other["objective_candidate"], other["difference"]))
     row = Row([capital(name), whole(other["rows"]), *figures, span(other["low"], other["high"], style)])
-    columns = ["Measure", "Rows", "That model", "This model", "Difference", "Range"]
+    columns = ["Measure", "Rows", rival, "This model", "Difference", "Range"]
     blocks: list[Block] = [Table(title, columns, [row], note=" ".join(said))]
     if other["audit"]:
         rules = rules_table(other["audit"])

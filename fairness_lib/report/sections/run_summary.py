@@ -13,6 +13,7 @@ from fairness_lib.report.explanations import pass_except, subject_of, who_is_aff
 from fairness_lib.report.formatting import (
     Style,
     capital,
+    day,
     decimal,
     moment,
     named,
@@ -23,10 +24,13 @@ from fairness_lib.report.formatting import (
     words,
 )
 from fairness_lib.report.sections.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
+from fairness_lib.report.sections.fitted import unknown_training
 from fairness_lib.report.sections.policy_change import change_table, in_a_sentence
-from fairness_lib.report.trained_run import TrainedRun, as_trained
+from fairness_lib.report.sections.scores import what_became_of_scores
+from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
 from fairness_lib.text import UNKNOWN, count
 
+_FORECAST = "test_rows"
 _CLOSED = {
     "rejected": "Nothing. A reviewer rejected this model, and it was not published.",
     "expired": "Nothing. The request expired unanswered; a new run makes a new one.",
@@ -43,7 +47,7 @@ def run_summary(run: RunRecord) -> Summary:
         tone=tone,
         headline=headline,
         meaning=meaning,
-        affected=who_is_affected(trained.final, trained.before),
+        affected=who_is_affected(trained.final, trained.before, earlier=trained.earlier),
         subject=subject_of(run["policy"], trained=True),
         cost=_cost(trained),
         action=_action(run, trained.final),
@@ -85,6 +89,21 @@ def answer_commands(run: RunRecord, options: str = "") -> list[str]:
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
 
 
+def ways_to_more_rows(run: RunRecord) -> list[str]:
+    """Tell the model's owner how to audit more of the rows at hand, where that could settle the verdict."""
+    if not (trains(run) and run["evidence"] == "test" and run["final"] and rows_wanted(run["final"])):
+        return []
+    pooling = ', or set evidence = "cross_fit"' * (run["chosen"] == "baseline" and "fitted" not in run)
+    return [f"To audit more of the rows at hand, {_more_test_rows(run)}{pooling}."]
+
+
+def _more_test_rows(run: RunRecord) -> str:
+    data = run["policy"]["data"]
+    if data["split"]:
+        return f"mark more as test rows in {data['split']!r}"
+    return "set an earlier test_from" if "test_from" in data else "raise test_share"
+
+
 def is_estimated(run: RunRecord, attributes: list[str]) -> bool:
     """Return whether the groups of any of these attributes are known only as probabilities."""
     return any(run["policy"]["sensitive"][name]["probabilities"] for name in attributes)
@@ -92,6 +111,18 @@ def is_estimated(run: RunRecord, attributes: list[str]) -> bool:
 
 def with_status(results: list[CheckResult] | None, status: str) -> list[CheckResult]:
     return [result for result in results or () if result["status"] == status]
+
+
+def checks_of(run: RunRecord) -> list[CheckResult]:
+    """Return the data checks. A verdict's figure for the rows needed replaces their forecast."""
+    if (final := run["final"]) is None:
+        return run["checks"]
+    outcome = rows_wanted(final) or [f"The verdict, {final['verdict']}, replaces that forecast."]
+    detail = f"Beforehand, these rows did not look able to prove every rule. {outcome[0]}"
+    return [
+        {**check, "detail": detail} if check["name"] == _FORECAST and check["status"] != "pass" else check
+        for check in run["checks"]
+    ]
 
 
 def _stopped(run: RunRecord) -> Summary:
@@ -109,7 +140,11 @@ def _stopped(run: RunRecord) -> Summary:
 
 def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
     final, pooled = run.final, run.record["evidence"] == "cross_fit"
-    rows = count(final["rows"], "row") + (" held out in turn" if pooled else " kept back from training")
+    rows = count(final["rows"], "row")
+    if period := final.get("period"):
+        rows += f" dated {day(period['first'])} to {day(period['last'])}"
+    if "fitted" not in run.record:
+        rows += (" and" if period else "") + (" held out in turn" if pooled else " kept back from training")
     meaning = meaning_of(final, rows)
     if pooled:
         meaning += " This judges the training procedure, not the stored model itself."
@@ -143,21 +178,30 @@ def _cost(run: TrainedRun) -> list[str]:
     )
     if run.before is None:
         said = [
-            f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}.{floor}"
+            f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}.{floor}",
+            *what_became_of_scores(run.final, None),
         ]
     else:
         verb = "went"
         if before is not None and after is not None and style(before) != style(after):
             verb = "fell" if after < before else "rose"
-        said = [
-            f"With the adjustment for fairness, {name} {verb} from {style(before)} to {style(after)}.{floor}",
-            *_who_lost(run),
-        ]
+        opening = "Against the fitted model" if "fitted" in run.record else "With the adjustment for fairness"
+        moved = f"{opening}, {name} {verb} from {style(before)} to {style(after)}.{floor}"
+        said = [" ".join([moved, *what_became_of_scores(run.final, run.before)]), *_who_lost(run)]
+    if dropped := run.record.get("dropped"):
+        baseline = "the fitted model" if "fitted" in run.record else "the unadjusted model"
+        said.append(f"It does without {some(dropped, 6)}, which {baseline} reads.")
     if (champion := run.record["champion"]) and champion["difference"] is not None:
         live, own = figures(champion["objective_live"], champion["objective_candidate"])
         said.append(
             f"On the same rows, version {champion['version']}, then live, has {style(live)} "
             f"and this model {style(own)}" + (", which is clearly worse." if champion["worse"] else ".")
+        )
+    if (incumbent := run.record["incumbent"]) and incumbent["worse"]:
+        theirs, own = figures(incumbent["objective_live"], incumbent["objective_candidate"])
+        said.append(
+            "It is clearly worse than the incumbent, the decisions made elsewhere: "
+            f"{name} is {style(own)} against {style(theirs)}."
         )
     return said
 
@@ -225,7 +269,9 @@ def _action(run: RunRecord, final: AuditRecord) -> list[str]:
 def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
     thresholds, incumbent = run["thresholds"], run["incumbent"]
     shown = (change := run.get("policy_change")) and in_a_sentence(change, run["name"])
+    fitted = run.get("fitted")
     said = [
+        *([unknown_training(fitted, is_baseline=run["chosen"] != "baseline")] if fitted else []),
         *(doubt for doubt in run["needs_person"] if doubt != shown),
         *cautions_of(final),
         *([incumbent["warning"]] if incumbent and incumbent["warning"] else []),
@@ -245,7 +291,9 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
 def _warned(run: RunRecord, most: int = 3) -> list[str]:
     # The run's notes already count the rows with no label, unless the first release recorded it.
     noted = ("missing_labels",) if run["rows"].get("unlabelled") else ()
-    warned = [check for check in with_status(run["checks"], "warn") if check["name"] not in noted]
+    # A verdict says more than the forecast of one.
+    known = (*noted, _FORECAST) if run["final"] else noted
+    warned = [check for check in with_status(run["checks"], "warn") if check["name"] not in known]
     rest = some([words(check["name"]) for check in warned[most:]], len(warned))
     said = [f"Data check: {sentence(check['detail'])}" for check in warned[:most]]
     return [*said, f"These data checks also warned: {rest}."] if rest else said

@@ -114,6 +114,18 @@ def test_the_policy_of_the_page_would_block_a_script_and_a_request(visit, run_of
     assert "1" not in trouble
 
 
+def test_verdicts_are_in_view_on_a_phone_and_charts_are_legible_in_print(visit, run_of):
+    page, _ = visit(run_page(run_of("challenger")))
+    page.set_viewport_size({"width": 340, "height": 700})
+    edges = page.eval_on_selector_all(".badge", "all => all.map(each => each.getBoundingClientRect().right)")
+    assert max(edges) <= 340
+    page.set_viewport_size({"width": 680, "height": 1000})
+    page.emulate_media(media="print")
+    scales = page.eval_on_selector_all("img", "all => all.map(each => each.width / each.naturalWidth)")
+    # The smallest letters are drawn at 9 points.
+    assert 9 * min(scales) >= 7
+
+
 def test_an_audit_is_sound(visit, audit_of):
     assert_sound(*visit(audit_page(*audit_of("strata"))))
 

@@ -30,6 +30,14 @@ def test_a_mark_lies_at_its_value_on_the_axis():
     assert marks == pytest.approx([ticks["20%"], ticks["60%"]])
 
 
+@pytest.mark.parametrize(("value", "limit", "is_floor"), [(1.3, 0.8, True), (-0.2, 0.1, False)])
+def test_a_one_sided_figure_is_inside_the_axes(value, limit, is_floor):
+    plot = Ranges("", [""], {"": [(value, value - 0.05, value + 0.05)]}, limit=limit, limit_is_floor=is_floor)
+    texts = [element.text for element in ElementTree.fromstring(draw(plot)).iter(f"{SVG}text")]
+    ticks = [float(text.replace("−", "-")) for text in texts if not text.startswith("Limit")]
+    assert (max(ticks) > 1) if is_floor else (min(ticks) < 0)
+
+
 def test_a_plot_is_the_same_whatever_the_callers_settings():
     plot = ranges(["a"], [0.5])
     with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black"}):

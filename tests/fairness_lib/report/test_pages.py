@@ -8,7 +8,7 @@ from fairness_lib.report import html
 from fairness_lib.report.html import audit_page, monitor_page, run_page
 from fairness_lib.report.markdown import model_card, review
 from fairness_lib.report.terminal import print_run
-from support.reports import Parsed
+from support.reports import Parsed, first_screen
 
 KINDS = {
     "pass": ("good", "Pass:", "Approve or reject"),
@@ -25,10 +25,6 @@ KINDS = {
 @pytest.fixture(autouse=True)
 def _no_drawing(monkeypatch):
     monkeypatch.setattr(html, "draw", lambda plot: "")
-
-
-def first_screen(page):
-    return Parsed(page.partition("<nav")[0])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -85,7 +81,9 @@ def test_rivals_are_shown_beside_the_candidate(run_of):
     for rival in (run["champion"], run["incumbent"]):
         figures = [f"{rival[key]:.1%}" for key in ("objective_live", "objective_candidate", "difference")]
         assert ["Accuracy", f"{rival['rows']:,}", *figures] in [row[:5] for row in page.rows]
-    assert run["incumbent"]["warning"] in first_screen(run_page(run)).text
+    assert run["incumbent"]["warning"] in page.text
+    assert "row's date of decision is later than the last day of" in first_screen(run_page(run)).text
+    assert {"Version 1", "The incumbent"} <= {cell for row in page.rows for cell in row}
 
 
 def test_strata_have_their_verdicts_tests_and_law_tables(audit_of):

@@ -1,0 +1,208 @@
+"""What a reader is told is true, comes once, and has its real cause first."""
+
+import re
+
+import pytest
+
+from fairness_lib import Rule
+from fairness_lib.audit.engine import audit_rows, count_all
+from fairness_lib.audit.periods import judge_newest
+from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.policy.training import Standard
+from fairness_lib.report import html
+from fairness_lib.report.explanations import title_of, who_is_affected
+from fairness_lib.report.html import run_page
+from fairness_lib.report.markdown import model_card, review
+from fairness_lib.report.sections.groups import significance_section
+from fairness_lib.report.sections.policy_change import change_table
+from fairness_lib.report.settings import for_a_reviewer
+from fairness_lib.report.terminal import print_run
+from support.audits import parity, selections
+from support.reports import Parsed, first_screen
+
+PARITY = Rule("demographic_parity", by="g", max_gap=0.1)
+FITTED = {"source": "champion.txt", "format": "LightGBM", "sha256": "0" * 64, "trained_rows": None}
+
+
+@pytest.fixture
+def forms(capsys, monkeypatch):
+    """A run's page, review, model card and terminal output, as text."""
+    monkeypatch.setattr(html, "draw", lambda plot: "")
+
+    def texts(run):
+        print_run(run)
+        markdown = [text.replace("\\", "") for text in (review(run), model_card(run, []))]
+        return [Parsed(run_page(run)).text, *markdown, " ".join(capsys.readouterr().out.split())]
+
+    return texts
+
+
+def rows_of(**groups):
+    decisions, names = selections(**groups)
+    return AuditRows(decisions, names.astype("category"))
+
+
+@pytest.mark.parametrize(
+    ("rates", "limit", "said"),
+    [
+        ((280, 520), 0.35, "at most 52.0% in every judged group, .* 17.0% beside 52.0%"),
+        ((920, 990), 0.1, "at least 92.0% in every judged group, .* 100.0% beside 92.0%"),
+    ],
+)
+def test_a_loose_gap_is_described_by_the_rates_found(rates, limit, said):
+    (warning,) = parity({"a": (rates[0], 1000), "b": (rates[1], 1000)}, max_gap=limit)["rules"][0]["warnings"]
+    assert re.search(said, warning)
+
+
+def test_the_table_divides_by_the_reference_that_it_names():
+    audit = parity(
+        {"a": (700, 1000), "b": (500, 1000), "White": (600, 1000)}, min_ratio=0.8, reference="White"
+    )
+    (table,) = significance_section(audit).blocks
+    at = table.columns.index("Reference")
+    found = {row.cells[0]: row.cells[at : at + 2] for row in table.rows}
+    assert found == {"a": ["White", "1.167"], "b": ["White", "0.833"], "White": ["White", "1.000"]}
+    assert audit["rules"][0]["observed"] == pytest.approx(5 / 6)
+
+
+def test_a_one_sided_rule_is_told_against_its_reference():
+    keys = {"min_ratio": 0.8, "reference": "White, not Hispanic", "one_sided": True}
+    audit = parity({"a": (660, 1000), keys["reference"]: (600, 1000)}, **keys)
+    assert title_of(audit["rules"][0]) == "demographic parity by g, against White, not Hispanic"
+    assert (
+        "no judged group does worse than White, not Hispanic. The ratio is 1.100" in who_is_affected(audit)[0]
+    )
+
+
+def test_a_verdict_asks_for_no_fewer_rows_than_the_check_did():
+    test, population = (
+        rows_of(a=(70, 140), b=(70, 140)),
+        count_all(rows_of(a=(300, 600), b=(300, 600)), [PARITY]),
+    )
+    alone, in_a_run = (
+        audit_rows(test, [PARITY], Standard(), each)["rules"][0] for each in (None, population)
+    )
+    assert alone["more_rows"] < 50
+    assert 280 + in_a_run["more_rows"] == rows_to_prove(PARITY, population, Standard()) == 860
+
+
+def test_an_inconclusive_run_shows_one_figure_for_the_rows_needed(run_of, forms):
+    run = run_of("inconclusive")
+    assert any("needs about" in check["detail"] for check in run["checks"])
+    for text in forms(run):
+        figures = set(re.findall(r"(?:About|needs about) ([\d,]+)", text))
+        assert figures == {f"{run['final']['rules'][0]['more_rows']:,}"}
+
+
+def test_the_rows_asked_for_within_strata_are_rows_of_all_strata():
+    rows = rows_of(a=(100, 200), b=(110, 200), c=(2400, 4800), d=(2400, 4800))
+    names = rows.groups["g"].astype(str)
+    groups, strata = (names.isin(each).astype(str).astype("category") for each in (["a", "c"], ["a", "b"]))
+    rule = Rule("demographic_parity", by="g", within="s", max_gap=0.1)
+    found = audit_rows(
+        AuditRows(rows.outcomes, groups.to_frame(), strata=strata.to_frame("s")), [rule], Standard()
+    )
+    result = found["rules"][0]
+    assert result["more_rows"] == pytest.approx(25 * result["strata"][1]["more_rows"], rel=0.05)
+
+
+def test_unknown_groups_are_the_cause_given_first():
+    audit = parity({"a": (50, 100), "b": (50, 100), "(unknown)": (100, 200)})
+    assert who_is_affected(audit)[0].startswith("The group is unknown for 50% of rows")
+    assert audit["rules"][0]["advice"].startswith("Record the group for more people")
+
+
+def test_estimated_groups_are_the_cause_given_first(run_of, forms):
+    *_, terminal = texts = forms(run_of("estimated"))
+    assert "Affected These figures are estimates" in terminal
+    assert "Advice Record each person's own group" in terminal
+    assert not any(re.search("aise test_share", text) for text in texts)
+
+
+def test_a_period_has_only_the_figure_of_its_test_rows():
+    rows = rows_of(a=(2000, 4000), b=(2000, 4000))
+    # The last quarter of b is never selected, and the first quarter of a always is.
+    days, sealed = rows.groups["g"].cat.codes.to_numpy() * 0.0, rows.outcomes | True
+    days[:1000] = days[7000:] = 1
+    sealed[::2] = False
+    audit = audit_rows(rows, [PARITY], Standard())
+    judge_newest(audit, rows, days, [PARITY], Standard(), sealed)
+    (cause,) = audit["rules"][0]["held_back"]
+    assert cause.endswith("beyond the limit. The rule is broken on the 1,000 of them that are test rows.")
+
+
+def test_dropped_features_a_better_incumbent_and_the_scores_are_on_the_first_screen(run_of, forms):
+    run = run_of("challenger")
+    final = run["final"] | {"auc": 0.61, "mean_score": 0.2}
+    run = run | {"dropped": ["savings"], "incumbent": run["incumbent"] | {"worse": True}, "final": final}
+    before = run["baseline_test"]
+    said = [
+        "It does without savings",
+        "clearly worse than the incumbent",
+        f"AUC fell from {before['auc']:.3f} to 0.610",
+        f"the mean score fell from {before['mean_score']:.3f} to 0.200",
+    ]
+    for text in (*forms(run)[1:], first_screen(run_page(run)).text):
+        assert [each for each in said if each not in text] == []
+
+
+def test_the_scores_are_shown_overall_and_by_group(run_of, forms):
+    run = run_of("pass")
+    rows, (before, after) = Parsed(run_page(run)).rows, (run[key] for key in ("baseline_test", "final"))
+    assert ["Brier score", f"{before['brier']:.3f}", f"{after['brier']:.3f}"] in rows
+    for old, new in zip(before["groups"], after["groups"], strict=True):
+        cells = [*new["group"], *(f"{old[key]:.3f} → {new[key]:.3f}" for key in ("auc", "ks"))]
+        assert cells in [row[:3] for row in rows]
+    assert all(f"{after['ks']:.3f}" in text for text in forms(run))
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("Rows repeat. To settle it, set data.id.", "Rows repeat."),
+        ("It is 5%, under min_rate.", "It is 5%, under the lowest rate allowed."),
+        ('With confidence = "none", chance is ignored.', 'With confidence set to "none", chance is ignored.'),
+        ("Read 'data.id' from data.csv. Set aside: 3.", "Read 'data.id' from data.csv. Set aside: 3."),
+    ],
+)
+def test_a_reviewer_is_shown_no_keys(text, plain):
+    assert for_a_reviewer(text) == plain
+
+
+def test_changed_keys_are_named_in_plain_words(run_of):
+    settings = [
+        {"key": "rule.one_sided", "rule": "parity by race", "before": None, "after": True},
+        {"key": "model.monotone.income", "rule": None, "before": "increasing", "after": None},
+    ]
+    change = {"name": "loans", "run": "r", "version": 1, "settings": settings}
+    assert [row.cells for row in change_table(run_of("pass") | {"policy_change": change}).rows] == [
+        ["Only doing worse than the reference counts for parity by race", "no", "yes"],
+        ["Direction in which a feature may move the score: income", "increasing", "none"],
+    ]
+
+
+def test_a_fitted_model_that_is_only_judged_is_never_said_to_be_trained(run_of, forms):
+    run = run_of("inconclusive")
+    policy, final = run["policy"], run["final"] | {"period": {"first": "2025-07-01", "last": "2025-12-31"}}
+    model = policy["model"] | {"fitted": "champion.txt", "high_score": "unfavourable", "keep": ["income"]}
+    run = run | {
+        "policy": policy | {"model": model, "mitigation": policy["mitigation"] | {"budget": 0}},
+        "thresholds": run["thresholds"] | {"model_cutoff": {"cutoff": 0.3, "high_score": "unfavourable"}},
+        "fitted": FITTED, "chosen": "baseline", "final": final, "baseline_test": final,
+        "baseline": None, "diagnosis": None, "candidates": [], "frontier": [],
+    }  # fmt: skip
+    page, *_ = texts = forms(run)
+    for text in (*texts, first_screen(run_page(run)).text):
+        assert "fitted elsewhere (LightGBM, from champion.txt). fairgate cannot know which rows" in text
+        assert "dated 1 Jul 2025 to 31 Dec 2025" in text
+        assert not re.search(r"from training|before training|development|test_share|cross_fit", text)
+    assert "own score is under 0.3." in page
+    assert "No method may drop income." in page
+
+
+def test_a_fitted_baseline_is_called_the_fitted_model(run_of, forms):
+    page, *_ = forms(run_of("pass") | {"fitted": FITTED | {"trained_rows": 1200}, "diagnosis": None})
+    assert "which keeps 1,200 rows out of the test" in page
+    assert "(with the fitted model" in page
+    assert "before adjustment" not in page.lower()
