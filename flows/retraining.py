@@ -10,15 +10,17 @@ from fairgate.flows import unattended
 from fairgate.flows.candidates import require_dask, try_methods
 from fairgate.tasks.cache import Cache, Result
 from fairgate.tasks.data import check_representation, find_files, ingest
-from fairgate.tasks.evaluation import compare_with_live, reaudit
-from fairgate.tasks.publishing import Candidate, ask_gate, publish, record
+from fairgate.tasks.evaluation import adopt, compare_with_live, reaudit
+from fairgate.tasks.publishing import Candidate, Searched, ask_gate, publish, record
 from fairgate.tasks.stage import Job
-from fairgate.tasks.training import audit_baseline, choose, cross_fit, diagnose, train_baseline
+from fairgate.tasks.training import Baseline, audit_baseline, choose, cross_fit, diagnose, train_baseline
 from fairness_lib.errors import InputError
-from fairness_lib.mitigation.planning import check_trainable, plan_methods
+from fairness_lib.mitigation.planning import check_trainable, plan_methods, seeks_alternatives
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.records.data import DataFacts, names_with
+from fairness_lib.records.model import Thresholds
 from fairness_lib.records.run import RunRecord
+from fairness_lib.records.search import Choice
 from fairness_lib.registry.approvals import checked_name
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.assemble_run import Origin
@@ -49,7 +51,7 @@ def retrain(
     snapshot = find_files(job)
     started = datetime.now(UTC).isoformat(timespec="seconds")
     data = ingest(job, snapshot)
-    live = live_model(job.cache.store, job.policy, snapshot.digest)
+    live = live_model(job.cache.store, job.policy, snapshot.digest, job.cache.record(data))
     checks = check_representation(job, data, live)
     stopped = names_with("fail", job.cache.record(checks)["checks"])
     candidate = None if stopped else _best_candidate(job, snapshot, data, live, dask)
@@ -62,18 +64,27 @@ def retrain(
 def _best_candidate(
     job: Job, snapshot: Snapshot, data: Result[DataFacts], live: Live | None, dask: str | None
 ) -> Candidate:
-    baseline = train_baseline(job, data)
+    model: Result[Choice | Thresholds]
+    if job.policy.trains:
+        baseline = train_baseline(job, data)
+        searched = _search(job, data, baseline, dask)
+        folds = cross_fit(job, data, baseline) if job.policy.gate.evidence == "cross_fit" else None
+        model, evaluation = searched.choice, reaudit(job, data, searched.audit, searched.choice, folds)
+    else:
+        searched, model = None, adopt(job, data)
+        evaluation = reaudit(job, data, model, model, None)
+    champion = compare_with_live(job, data, evaluation, live, snapshot) if live else None
+    return Candidate(model, evaluation, champion, searched)
+
+
+def _search(job: Job, data: Result[DataFacts], baseline: Baseline, dask: str | None) -> Searched:
     audit = audit_baseline(job, data, baseline)
     diagnosis, methods = None, []
-    if not job.cache.record(audit)["likely"]:
+    if not job.cache.record(audit)["likely"] or seeks_alternatives(job.policy):
         diagnosis = diagnose(job, data, baseline)
         methods = plan_methods(job.policy, job.cache.record(diagnosis))
     tried = try_methods(job, data, baseline, methods, dask)
-    choice = choose(job, data, baseline, audit, tried)
-    folds = cross_fit(job, data, baseline) if job.policy.gate.evidence == "cross_fit" else None
-    evaluation = reaudit(job, data, audit, choice, folds)
-    champion = compare_with_live(job, data, evaluation, live, snapshot) if live else None
-    return Candidate(audit, diagnosis, choice, evaluation, champion)
+    return Searched(audit, diagnosis, choose(job, data, baseline, audit, tried))
 
 
 def prepare(policy: str, store: str, ledger: str | None, by: str | None, dask: str | None) -> Job:

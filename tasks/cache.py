@@ -61,5 +61,6 @@ class Cache:
 
     def content(self, data: Result[DataFacts], tables: tuple[str, ...] = TABLES) -> list[object]:
         """Return what a key needs of these tables of the data set."""
-        refs = self.store.parts(data.ref)["tables"]
-        return [self.record(data)["schema"], *(refs[name] for name in tables)]
+        parts, facts = self.store.parts(data.ref), self.record(data)
+        refs = [parts["tables"][name] for name in tables]
+        return [facts["schema"], facts.get("fitted"), facts.get("judged_only"), parts["files"], *refs]

@@ -2,6 +2,8 @@
 
 from fairgate.tasks.cache import Result, stage_key
 from fairgate.tasks.stage import Job, stage
+from fairness_lib.data.features import Schema
+from fairness_lib.models.fitted.source import ModelFile
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.output import Output
 from fairness_lib.tables.sources import Snapshot
@@ -14,10 +16,12 @@ _read_ahead: dict[str, Output[DataFacts]] = {}
 
 def read_ahead(job: Job, snapshot: Snapshot) -> bool:
     """Read new data before Prefect is up, to find bad input early. Return whether the data was new."""
-    settings = IngestSettings.of(job.policy)
+    settings, fitted = IngestSettings.of(job.policy), stages.fetch_fitted(job.policy)
     _read_ahead.clear()
-    if job.cache.lookup(key := stage_key("ingest", settings, _files(snapshot))) is None:
-        _read_ahead[key] = _read(job, snapshot, settings)
+    if ref := job.cache.lookup(key := stage_key("ingest", settings, _files(snapshot, fitted))):
+        _require_named_features(job, Result("ingest", ref, True, 0.0))
+    else:
+        _read_ahead[key] = _read(job, snapshot, settings, fitted)
     return bool(_read_ahead)
 
 
@@ -28,16 +32,20 @@ def find_files(job: Job) -> Snapshot:
 
 @stage("ingest")
 def ingest(job: Job, snapshot: Snapshot) -> Result[DataFacts]:
-    def compute(settings: IngestSettings) -> Output[DataFacts]:
-        early = _read_ahead.pop(stage_key("ingest", settings, _files(snapshot)), None)
-        return early or _read(job, snapshot, settings)
+    fitted = stages.fetch_fitted(job.policy)
+    inputs = _files(snapshot, fitted)
 
-    return job.run("ingest", IngestSettings.of(job.policy), _files(snapshot), compute)
+    def compute(settings: IngestSettings) -> Output[DataFacts]:
+        early = _read_ahead.pop(stage_key("ingest", settings, inputs), None)
+        return early or _read(job, snapshot, settings, fitted)
+
+    return job.run("ingest", IngestSettings.of(job.policy), inputs, compute)
 
 
 @stage("check representation")
 def check_representation(job: Job, data: Result[DataFacts], live: Live | None) -> Result[Checked]:
     profile = live.profile if live else None
+    _require_named_features(job, data)
 
     def compute(settings: CheckSettings) -> Output[Checked]:
         return stages.check(job.cache.dataset(data), settings, profile)
@@ -45,12 +53,19 @@ def check_representation(job: Job, data: Result[DataFacts], live: Live | None) -
     return job.run("checks", CheckSettings.of(job.policy), [data.ref, profile], compute)
 
 
-def _files(snapshot: Snapshot) -> list[object]:
+def _require_named_features(job: Job, data: Result[DataFacts]) -> None:
+    """The data may come from the cache, though the policy now names other features."""
+    stages.require_named_features(Schema.from_document(job.cache.record(data)["schema"]), job.policy)
+
+
+def _files(snapshot: Snapshot, fitted: ModelFile | None) -> list[object]:
     # A file's name says how to read it.
-    return [snapshot.records(), snapshot.notes]
+    return [snapshot.records(), snapshot.notes, fitted and fitted.sha256]
 
 
-def _read(job: Job, snapshot: Snapshot, settings: IngestSettings) -> Output[DataFacts]:
-    ingested = stages.ingest(snapshot, settings)
+def _read(
+    job: Job, snapshot: Snapshot, settings: IngestSettings, fitted: ModelFile | None
+) -> Output[DataFacts]:
+    ingested = stages.ingest(snapshot, settings, fitted)
     stages.require_usable(stages.dataset_of(ingested), job.policy)
     return ingested

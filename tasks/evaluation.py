@@ -4,6 +4,7 @@ from fairgate.tasks.cache import Result
 from fairgate.tasks.stage import Job, stage
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
+from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Assessment, Choice, FoldChoices
 from fairness_lib.tables.sources import Snapshot
@@ -12,12 +13,20 @@ from fairness_lib.workflows.live_model import Live
 from fairness_lib.workflows.stage_settings import EvaluationSettings, IngestSettings
 
 
+@stage("adopt the fitted model")
+def adopt(job: Job, data: Result[DataFacts]) -> Result[Thresholds]:
+    def compute(settings: EvaluationSettings) -> Output[Thresholds]:
+        return stages.adopt(job.cache.dataset(data), settings)
+
+    return job.run("fitted model", EvaluationSettings.of(job.policy), job.cache.content(data), compute)
+
+
 @stage("re-audit")
 def reaudit(
     job: Job,
     data: Result[DataFacts],
-    audit: Result[Assessment],
-    choice: Result[Choice],
+    audit: Result[Assessment | Thresholds],
+    choice: Result[Choice | Thresholds],
     folds: Result[FoldChoices] | None,
 ) -> Result[Evaluation]:
     cache = job.cache

@@ -7,6 +7,8 @@ from fairgate.tasks.stage import Job, progress, stage
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
+from fairness_lib.records.model import Thresholds
+from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
 from fairness_lib.records.search import Assessment, Choice
 from fairness_lib.registry.recording import Proposal, propose
@@ -16,14 +18,22 @@ from fairness_lib.workflows.train import Selection
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """The results of the stages that made and judged a model."""
+class Searched:
+    """The results of the stages that trained and chose."""
 
     audit: Result[Assessment]
     diagnosis: Result[Diagnosis] | None
     choice: Result[Choice]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The results of the stages that made and judged a model. `model` holds its files."""
+
+    model: Result[Choice | Thresholds]
     evaluation: Result[Evaluation]
     champion: Result[LiveComparison] | None
+    searched: Searched | None
 
 
 @stage("gate")
@@ -55,9 +65,15 @@ record = stage("record")(_submit)
 
 
 def _evidence(job: Job, candidate: Candidate) -> Evidence:
-    cache = job.cache
-    choice = cache.load(candidate.choice, tables=False)
-    diagnosis = cache.record(candidate.diagnosis) if candidate.diagnosis else None
+    cache, selection = job.cache, None
+    if searched := candidate.searched:
+        diagnosis = cache.record(searched.diagnosis) if searched.diagnosis else None
+        selection = Selection(
+            Output(cache.record(searched.audit)), diagnosis, Output(cache.record(searched.choice))
+        )
+    model, evaluation = (
+        cache.load(candidate.model, tables=False),
+        cache.load(candidate.evaluation, tables=False),
+    )
     champion = cache.record(candidate.champion) if candidate.champion else None
-    selection = Selection(cache.load(candidate.audit, tables=False), diagnosis, choice)
-    return Evidence(choice.files, cache.record(candidate.evaluation), champion, selection)
+    return Evidence(model.files | evaluation.files, evaluation.record, champion, selection)

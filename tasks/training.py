@@ -24,7 +24,9 @@ def train_baseline(job: Job, data: Data) -> Baseline:
     def compute(settings: BaselineSettings) -> stages.Baseline:
         return stages.train_baseline(job.cache.dataset(data), settings)
 
-    inputs = [job.cache.content(data, ("features", "targets")), estimator_code(job.policy)]
+    # A fitted model reads its numbers in full, from the context.
+    tables = ("features", "targets", "context") if job.policy.model.fitted else ("features", "targets")
+    inputs = [job.cache.content(data, tables), estimator_code(job.policy)]
     return job.run("baseline", BaselineSettings.of(job.policy), inputs, compute)
 
 

@@ -54,19 +54,21 @@ def check(
 
 
 def _tried(policy: "Policy", store: str, ledger: str | None) -> "Readiness":
-    from fairness_lib.data.ingest import NothingToLearn, ingest
+    from fairness_lib.data.ingest import NothingToLearn
     from fairness_lib.mitigation.planning import check_trainable
     from fairness_lib.tables.sources import Snapshot
     from fairness_lib.workflows.check_policy import audit_readiness, readiness
+    from fairness_lib.workflows.stages import read_dataset, require_named_features
 
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     try:
-        dataset, _ = ingest(policy, snapshot)
+        dataset = read_dataset(policy, snapshot)
     except NothingToLearn:
         if policy.incumbent is None:
             raise
         return audit_readiness(policy, snapshot)
     check_trainable(policy)
+    require_named_features(dataset.schema, policy)
     return readiness(dataset, policy, _live_profile(policy.name, store, ledger))
 
 

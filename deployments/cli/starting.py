@@ -18,13 +18,13 @@ from fairgate.deployments.cli.simulating import simulate
 
 def diagnose(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Explain where a disparity comes from, on the development rows."""
-    from fairness_lib.data.ingest import ingest
     from fairness_lib.diagnosis.development import diagnose_development
     from fairness_lib.policy.loading import load_policy
     from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.workflows.stages import read_dataset
 
     loaded = load_policy(policy)
-    dataset, _ = ingest(loaded, Snapshot.take(loaded.data.source, loaded.folder))
+    dataset = read_dataset(loaded, Snapshot.take(loaded.data.source, loaded.folder))
     for note in dataset.facts["notes"]:
         say(note)
     document = diagnose_development(dataset, loaded)

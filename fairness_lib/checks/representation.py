@@ -116,17 +116,16 @@ def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
     training, testing = (int(dataset.labelled[side].sum()) for side in (dataset.development, dataset.test))
     labelled = " with a label" if rows.get("unlabelled") else ""
     sides = [(f"{training}{labelled} to train on", training / MIN_DEVELOPMENT_ROWS)]
+    sides = [] if dataset.facts.get("judged_only") else sides
     sides += [(f"{testing}{labelled} to test on", float(testing))] if policy.gate.evidence == "test" else []
     yield Check("rows", sides, f"{count(len(dataset), 'usable row')}.", "Too few rows", low=1)
-    labels = dataset.targets["label"].iloc[dataset.development]
+    labels = dataset.targets["label"].iloc[dataset.studied]
     outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
     kinds = policy.kind.pick(
         yes_or_no=[(f"{n} {name}", n) for name, n in outcomes.items()],
         numeric=[("the label never varies", (labels.nunique() > 1) * MIN_LABEL_ROWS)],
     )
-    yield Check(
-        "labels", kinds, "The label varies.", "Too few training labels of one kind", low=MIN_LABEL_ROWS
-    )
+    yield Check("labels", kinds, "The label varies.", "Too few labels of one kind", low=MIN_LABEL_ROWS)
     ruled = dict.fromkeys(
         name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related
     )
@@ -420,6 +419,8 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         if policy.gate.evidence == "test"
         else ""
     )
+    if "fitted" in dataset.facts:
+        advice = "Gather more rows." if dataset.facts.get("judged_only") else "Raise test_share."
     if any(rule.info.needs_labels and np.isinf(rows) for rule, rows in needs) and _labels_are_selective(
         dataset
     ):

@@ -1,6 +1,6 @@
 """Ingested data, as the tables that the later stages read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,12 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.features import Schema
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts
+from fairness_lib.records.output import Files
 from fairness_lib.tables.reading import Table
 
 TABLES = ("features", "targets", "groups", "context")
 # Prefixes of the columns in `context`.
-STRATUM, RAW, CHANCE = "stratum:", "raw:", "chance:"
+STRATUM, RAW, CHANCE, EXACT = "stratum:", "raw:", "chance:", "exact:"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Dataset:
     groups: pd.DataFrame
     context: pd.DataFrame
     facts: DataFacts
+    # The stored scorer of a model fitted elsewhere, which fixed what the features are.
+    fitted: Files = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -45,6 +48,15 @@ class Dataset:
     @property
     def development(self) -> Array:
         return np.flatnonzero(~self.targets["test"])
+
+    @property
+    def studied(self) -> Array:
+        """The rows that may be described before the audit: all of them, where nothing is trained."""
+        return np.arange(len(self)) if self.facts.get("judged_only") else self.development
+
+    @property
+    def weights(self) -> Array:
+        return self.targets["weight"].to_numpy() if "weight" in self.targets else np.ones(len(self))
 
     @property
     def labelled(self) -> Array:
@@ -63,9 +75,18 @@ class Dataset:
 
     def inputs(self, positions: Array) -> Table:
         """Return these rows with the columns that `predict` would be given."""
-        raw = self.part(RAW)
-        columns = self.features.join(raw[[name for name in raw if name not in self.features]])
+        raw, features = self.part(RAW), self._exact_features()
+        columns = features.join(raw[[name for name in raw if name not in features]])
         return Table(columns.iloc[positions], "the data")
+
+    def matrix(self, positions: Array) -> Array:
+        """Return these rows' features as the schema encodes them."""
+        return self.schema.encode(Table(self._exact_features(), "the data"), rows=positions)
+
+    def _exact_features(self) -> pd.DataFrame:
+        """Rows are recognised by their 32-bit features, so a fitted model's 64-bit ones are kept apart."""
+        exact = self.part(EXACT)
+        return pd.DataFrame({**self.features, **exact}, copy=False) if exact.shape[1] else self.features
 
     def audit_rows(self, policy: Policy, positions: Array | None = None) -> AuditRows:
         """Return all rows, or those at `positions`, for an audit. The caller fills in the outcomes."""

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairness_lib.arrays import Array
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, suggestion
 from fairness_lib.limits import MAX_CATEGORIES
 from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
 from fairness_lib.tables.cells import plain_numbers
@@ -75,15 +75,20 @@ def type_features(
         elif free and looks_numeric(column):
             remedy = "; for codes, list the column under categorical"
             columns[name] = to_numbers(column, remedy, widen=False).astype(np.float32)
-        elif (found := len(distinct(column)[1])) > MAX_CATEGORIES:
-            raise InputError(
-                f"column {name!r} has {found:,} different values, and the limit is {MAX_CATEGORIES:,}. "
-                "If it names people, set it as id; otherwise drop it.",
-                keys=("drop",),
-            )
         else:
-            columns[name] = to_names(column, table.notes)
+            columns[name] = to_categories(column, table.notes)
     return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), dates
+
+
+def to_categories(column: pd.Series, notes: list[str]) -> pd.Categorical:
+    """Return a feature's values as categories, or raise if there are too many."""
+    if (found := len(distinct(column)[1])) > MAX_CATEGORIES:
+        raise InputError(
+            f"column {column.name!r} has {found:,} different values, and the limit is {MAX_CATEGORIES:,}. "
+            "If it names people, set it as id; otherwise drop it.",
+            keys=("drop",),
+        )
+    return to_names(column, notes)
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,8 @@ class Feature:
     dates: DateStyle = field(default_factory=DateStyle)
     # Whether training's numbers had percent signs, so that 85 means 85%.
     percent: bool = False
+    # Whether a number keeps all 64 bits. A model fitted elsewhere may split between two that 32 bits merge.
+    exact: bool = False
 
     def encode(self, column: pd.Series) -> Array:
         """Return the codes of a column whose numbers are spelled plainly. A date may be a count of days."""
@@ -195,6 +202,7 @@ class Feature:
             decimal=written["decimal"],
             dates=dates,
             percent=written["percent"],
+            exact=document.get("exact", False),
         )
 
     def to_document(self) -> FeatureRecord:
@@ -204,6 +212,8 @@ class Feature:
             document["written"] = cast(
                 WrittenRecord, {"decimal": self.decimal, "percent": self.percent, **asdict(self.dates)}
             )
+        if self.exact:
+            document["exact"] = True
         return document
 
 
@@ -251,6 +261,18 @@ class Schema:
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 
+    @cached_property
+    def dtype(self) -> type[np.floating]:
+        """The type of the matrix's numbers."""
+        return np.float64 if any(feature.exact for feature in self.features) else np.float32
+
+    def named(self, name: str, key: str) -> Feature:
+        """Return the feature that the policy's `key` names, or raise if there is none."""
+        for feature in self.features:
+            if match_key(feature.name) == match_key(name):
+                return feature
+        raise InputError(f"{key} names {name!r}, which is not a feature. {suggestion(name, self.names)}")
+
     @property
     def levels(self) -> list[int]:
         """The number of codes of each feature; 0 for a number."""
@@ -259,7 +281,7 @@ class Schema:
     def encode(self, table: Table, rows: Array | None = None) -> Array:
         """Return the matrix of a table that training has typed, or `serving.input_reader` has read."""
         matrix = np.empty(
-            (len(table) if rows is None else len(rows), len(self.features)), np.float32, order="F"
+            (len(table) if rows is None else len(rows), len(self.features)), self.dtype, order="F"
         )
         for position, feature in enumerate(self.features):
             values = feature.encode(table[feature.name])

@@ -1,5 +1,6 @@
 """From a policy's files to a split data set."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,17 +27,19 @@ from fairness_lib.data.columns import (
     sensitive_columns,
     verbatim_columns,
 )
-from fairness_lib.data.dataset import CHANCE, RAW, STRATUM, Dataset
-from fairness_lib.data.features import Schema, type_features
+from fairness_lib.data.dataset import CHANCE, EXACT, RAW, STRATUM, Dataset
+from fairness_lib.data.features import ModelInput, Schema, type_features
+from fairness_lib.data.model_inputs import as_in_the_data, fitted_schema, reading_these, type_inputs
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.sides import choose_sides
 from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.records.data import DataFacts
-from fairness_lib.tables.dates import to_days
+from fairness_lib.tables.dates import DateStyle, to_days
 from fairness_lib.tables.headers import UNNAMED, Request
 from fairness_lib.tables.reading import Table, naming, read_header, read_table
 from fairness_lib.tables.sources import Snapshot
@@ -51,15 +54,26 @@ class NothingToLearn(InputError):
     """There is no label or no feature. The policy may still serve to audit decisions made elsewhere."""
 
 
-def ingest(policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
-    """Read and split the policy's data. Return the data set, and the side on which each row read fell."""
+def ingest(
+    policy: Policy, snapshot: Snapshot, inputs: Sequence[ModelInput] = ()
+) -> tuple[Dataset, pd.DataFrame]:
+    """Read and split the policy's data. Return the data set, and the side on which each row read fell.
+
+    `inputs` are the features of a model fitted elsewhere.
+    """
     if policy.data.label is None:
         raise NothingToLearn(
             "training needs data.label. To judge decisions made elsewhere, use `fairgate audit`."
         )
+    if inputs:
+        first = snapshot.files[0]
+        header = read_header(first, policy.data, Request(tuple(_roles(policy)), others=True))
+        with naming(first.name):
+            inputs = as_in_the_data(inputs, header)
+        policy = reading_these(policy, inputs)
     table = _read(policy, snapshot)
     with naming(table.origin):
-        return prepare(policy, table, _unused_columns(policy, snapshot, table))
+        return prepare(policy, table, _unused_columns(policy, snapshot, table), inputs)
 
 
 def with_features(
@@ -210,7 +224,9 @@ def _exclusions(policy: Policy, table: Table, days: Array | None) -> dict[str, A
     return reasons
 
 
-def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) -> tuple[Dataset, pd.DataFrame]:
+def prepare(
+    policy: Policy, table: Table, unused: pd.DataFrame | None = None, inputs: Sequence[ModelInput] = ()
+) -> tuple[Dataset, pd.DataFrame]:
     """As `ingest`, for a table that is already read. `unused` holds any other columns of the same rows."""
     data, read = policy.data, len(table)
     labels = read_labels(table, data)
@@ -223,7 +239,7 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
     policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
-    features, dates = type_features(table, _feature_names(policy, table), data.categorical, data.date_format)
+    features, dates, exact = _features(policy, table, inputs)
     table = with_stand_in_ids(policy, table, features, np.isnan(labels))
     keys, units = _keys(policy, table, features), read_units(table, data)
     whole = table if unused is None else Table(table.frame.join(unused), table.origin)
@@ -231,20 +247,17 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
         units = people.codes if units is None else joined_units(units, people.codes)
     drawn_by = splits.id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
     together = keys if drawn_by is None else splits.unit_keys(drawn_by, units)
-    test = _test_rows(policy, table, keys, together, days, np.isnan(labels))
+    chosen = choose_sides(policy, table, keys, together, days, np.isnan(labels))
+    test, keep = chosen.test, chosen.kept
     memberships = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships, keys)
     targets = pd.DataFrame({"label": labels, "test": test, "fold": splits.folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
-    context = _context(policy, table, groups, memberships, keys, days)
+    context = _context(policy, table, groups, memberships, keys, days).join(exact.add_prefix(EXACT))
     if units is not None:
         context["unit"] = units
 
-    # Under test = "latest", a tested person's earlier rows would let the model recognise them.
-    keep = (
-        test | ~np.isin(keys, keys[test]) if data.id and data.test == "latest" else np.ones(len(keys), bool)
-    )
     excluded["earlier rows of a tested id"] = int((~keep).sum())
     sides = np.full(read, 2, np.int8)
     sides[usable] = np.where(keep, test, 2)
@@ -259,6 +272,9 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
             f"{count(unlabelled, 'row')} with no label: decided on and counted in selection rates, "
             "but left out of training and of every figure that needs a label."
         )
+    schema = Schema.learn(tables[0], dates, ~test[keep] if policy.trains else slice(None), table)
+    if inputs:
+        schema = fitted_schema(schema, inputs, tables[0], table.notes)
     facts: DataFacts = {
         "rows": {
             "read": read,
@@ -268,11 +284,15 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
             "unlabelled": unlabelled,
         },
         "excluded": {reason: rows for reason, rows in excluded.items() if rows},
-        "schema": Schema.learn(tables[0], dates, ~test[keep], table).to_document(),
+        "schema": schema.to_document(),
         "keyed_by": data.id or data.row_id,
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
     }
+    if not policy.trains:
+        facts["judged_only"] = True
+    if chosen.trained is not None:
+        facts["trained_rows"] = int(chosen.trained.sum())
     if shares:
         facts["unlabelled"] = shares
     if days is not None:
@@ -285,6 +305,21 @@ def prepare(policy: Policy, table: Table, unused: pd.DataFrame | None = None) ->
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)
     return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
+
+
+def _features(
+    policy: Policy, table: Table, inputs: Sequence[ModelInput]
+) -> tuple[pd.DataFrame, dict[str, DateStyle], pd.DataFrame]:
+    """Return the features, how their dates are written, and a fitted model's numbers in full."""
+    data, names = policy.data, _feature_names(policy, table)
+    if inputs:
+        typed = type_inputs(table, inputs, data.categorical)
+        exact = typed.select_dtypes("number")
+        return typed.astype(dict.fromkeys(exact, np.float32)), {}, exact
+    # A user's estimator may have settings that go by a column's position.
+    in_order = policy.model.estimator is not None
+    features, dates = type_features(table, names, data.categorical, data.date_format, in_order=in_order)
+    return features, dates, features[[]]
 
 
 def with_stand_in_ids(policy: Policy, table: Table, features: pd.DataFrame, unlabelled: Array) -> Table:
@@ -302,21 +337,6 @@ def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
     require_unique_rows(table, data)
     column = data.id or data.row_id
     return splits.id_keys(table[column]) if column else splits.content_keys(features)
-
-
-def _test_rows(
-    policy: Policy, table: Table, keys: Array, together: Array, days: Array | None, unlabelled: Array
-) -> Array:
-    """Return whether each row is a test row. Rows that are equal in `together` are drawn as one."""
-    data = policy.data
-    if policy.gate.evidence == "cross_fit" or not len(keys):
-        return np.zeros(len(keys), bool)
-    if data.split:
-        stated = ~unlabelled | table[data.split].notna().to_numpy()
-        return splits.by_column(table[data.split], keys, stated)
-    if data.test == "latest" and days is not None:
-        return splits.by_time(days, data.test_share, ~unlabelled)
-    return splits.by_hash(together, data.test_share)
 
 
 def _context(

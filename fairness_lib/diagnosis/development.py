@@ -23,8 +23,8 @@ def diagnose_development(
 
     `score` and `decisions` are as for `diagnose`. `decisions` has one entry for each development row.
     """
-    known = dataset.labelled[dataset.development]
-    rows, features = dataset.development[known], list(dataset.features)
+    known = dataset.labelled[dataset.studied]
+    rows, features = dataset.studied[known], list(dataset.features)
     present = [name for name, attribute in policy.sensitive.items() if not attribute.related]
     shares = {
         name: dict(

@@ -1,10 +1,9 @@
 """The candidate against the live model, and against the decisions made elsewhere, on the same rows."""
 
-from datetime import date
-
 import numpy as np
 
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.sides import day_number
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
 from fairness_lib.evaluation.final_audit import gains
@@ -45,8 +44,7 @@ def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> I
     context, until = dataset.context.iloc[candidate.positions], policy.incumbent.trained_until
     outcomes = context["incumbent"].to_numpy()
     known = ~np.isnan(outcomes)
-    # The data's times count days from 1970.
-    later = until is not None and (context["time"][known] >= (until - date(1970, 1, 1)).days + 1).all()
+    later = until is not None and (context["time"][known] >= day_number(until) + 1).all()
     warning = (
         None
         if later

@@ -13,6 +13,7 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation import guards
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
+from fairness_lib.evaluation.memorised import doubt_memorised
 from fairness_lib.evaluation.paired import changes
 from fairness_lib.evaluation.unlabelled import require_the_unlabelled
 from fairness_lib.models.objective import Objective
@@ -21,6 +22,7 @@ from fairness_lib.records.audit import AuditRecord, FinalAudit
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import CROSS_FIT, Evaluation, ObjectiveRecord
 from fairness_lib.records.output import Output
+from fairness_lib.tables.dates import day_text
 
 _TUNED = "Cross-fitting cannot prove a mitigated model: its folds' errors cancel, and the bundle's do not."
 _BUNDLE_DIFFERS = (
@@ -36,6 +38,8 @@ def audit_on_test_rows(
     final, before = (decide(model, dataset, policy, dataset.test) for model in (chosen, baseline))
     evidence = weigh(dataset, policy, final, before)
     require_the_unlabelled(evidence.record["final"], dataset, policy, final, chosen)
+    if (fitted := dataset.facts.get("fitted")) and fitted["trained_rows"] is None:
+        doubt_memorised(evidence.record, policy)
     if dataset.facts.get("timed"):
         everyone, sealed = np.arange(len(dataset)), dataset.targets["test"].to_numpy()
         for audit, model in (
@@ -80,11 +84,13 @@ def audit_pooled(
 def weigh(dataset: Dataset, policy: Policy, final: Decided, baseline: Decided) -> Output[Evaluation]:
     """Audit two sets of decisions on the same rows, and apply the guards to the final ones."""
     after, before = final.rows(dataset, policy), baseline.rows(dataset, policy)
-    audit = final.audit(dataset, policy)
-    objective = _objective(Objective.of(policy, dataset), before, after)
+    audit, baseline_audit = final.audit(dataset, policy), baseline.audit(dataset, policy)
+    objective = _objective(
+        Objective.of(policy, dataset).beside(before.outcomes, before.weights), before, after
+    )
     record: Evaluation = {
         "final": cast(FinalAudit, audit) | {"evidence": policy.gate.evidence},
-        "baseline_test": baseline.audit(dataset, policy),
+        "baseline_test": baseline_audit,
         "objective": objective,
         "changes": changes(before, after, policy),
         "guards": [
@@ -94,6 +100,10 @@ def weigh(dataset: Dataset, policy: Policy, final: Decided, baseline: Decided) -
             guards.minimum_rates(audit),
         ],
     }
+    if (limit := policy.gate.max_auc_loss) is not None:
+        record["guards"].append(guards.auc_loss(baseline_audit, audit, limit))
+    if len(days := dataset.context["time"].iloc[final.positions].dropna()):
+        record["final"]["period"] = {"first": day_text(days.min()), "last": day_text(days.max())}
     return Output(record, {"decisions": pd.DataFrame({"row": final.positions, "outcome": after.outcomes})})
 
 

@@ -20,7 +20,7 @@ from fairness_lib.text import count
 MOST_ALIKE = 0.99
 
 
-def _guard(name: str, holds: object, detail: str) -> CheckResult:
+def guard(name: str, holds: object, detail: str) -> CheckResult:
     return {"name": name, "status": "pass" if holds else "fail", "detail": detail}
 
 
@@ -29,7 +29,7 @@ def finite_scores(scores: Array) -> CheckResult:
     detail = (
         f"The score is not a number for {count(broken, 'row')}." if broken else "Every score is a number."
     )
-    return _guard("finite_scores", not broken, detail)
+    return guard("finite_scores", not broken, detail)
 
 
 def varied_decisions(rows: AuditRows, policy: Policy) -> CheckResult:
@@ -38,8 +38,8 @@ def varied_decisions(rows: AuditRows, policy: Policy) -> CheckResult:
     detail = f"The commonest {answer} goes to {share:.1%} of people"
     rate = policy.model.selection_rate
     if rate is not None and max(rate, 1 - rate) >= MOST_ALIKE - ROUNDING:
-        return _guard("varied_decisions", share < 1, f"{detail}; the policy fixes the rate at {rate:.2%}.")
-    return _guard("varied_decisions", share <= MOST_ALIKE, f"{detail}; the limit is {MOST_ALIKE:.0%}.")
+        return guard("varied_decisions", share < 1, f"{detail}; the policy fixes the rate at {rate:.2%}.")
+    return guard("varied_decisions", share <= MOST_ALIKE, f"{detail}; the limit is {MOST_ALIKE:.0%}.")
 
 
 def better_than_chance(rows: AuditRows, policy: Policy) -> CheckResult:
@@ -48,9 +48,11 @@ def better_than_chance(rows: AuditRows, policy: Policy) -> CheckResult:
     )
     figure, low = measure(rows, policy)
     if np.isnan(low):
-        return _guard("better_than_chance", False, f"{name} is undefined: the audited labels do not vary.")
+        return guard("better_than_chance", False, f"{name} is undefined: the audited labels do not vary.")
     detail = f"{name} is {figure:.3f} and at least {low:.3f}; chance gives {chance:g}."
-    return _guard("better_than_chance", low > chance, detail)
+    if policy.model.fitted and figure < chance:
+        detail += " Check that model.high_score is not the wrong way round."
+    return guard("better_than_chance", low > chance, detail)
 
 
 def _balance(rows: AuditRows, policy: Policy) -> tuple[float, float]:
@@ -85,15 +87,24 @@ def objective_loss(objective: ObjectiveRecord, policy: Policy) -> CheckResult:
     name, limit = objective["name"].replace("_", " "), policy.gate.max_objective_loss
     baseline, final, constant = objective["baseline"], objective["final"], objective["constant"]
     if baseline is None or final is None or constant is None:
-        return _guard("objective_loss", False, f"The objective, {name}, is undefined on the audited rows.")
+        return guard("objective_loss", False, f"The objective, {name}, is undefined on the audited rows.")
     gain, loss = baseline - constant, baseline - final
     detail = f"The objective, {name}, is {final:.4g} against the baseline's {baseline:.4g}"
     if loss <= ROUNDING:
-        return _guard("objective_loss", True, f"{detail}: nothing is lost.")
+        return guard("objective_loss", True, f"{detail}: nothing is lost.")
     if gain <= 0:
-        return _guard("objective_loss", False, f"{detail}, and a constant decision gives {constant:.4g}.")
+        return guard("objective_loss", False, f"{detail}, and a constant decision gives {constant:.4g}.")
     share = f"{loss / gain:.0%} of its gain over a constant decision is lost; the limit is {limit:.0%}"
-    return _guard("objective_loss", loss <= limit * gain + ROUNDING, f"{detail}: {share}.")
+    return guard("objective_loss", loss <= limit * gain + ROUNDING, f"{detail}: {share}.")
+
+
+def auc_loss(before: AuditRecord, after: AuditRecord, limit: float) -> CheckResult:
+    """Refuse a model that ranks people too much worse than the baseline does."""
+    baseline, final = before.get("auc"), after.get("auc")
+    if baseline is None or final is None:
+        return guard("auc_loss", False, "AUC is undefined on the audited rows.")
+    detail = f"AUC is {final:.3f} against the baseline's {baseline:.3f}; it may be {limit:g} lower."
+    return guard("auc_loss", baseline - final <= limit + ROUNDING, detail)
 
 
 def minimum_rates(audit: AuditRecord) -> CheckResult:
@@ -104,4 +115,4 @@ def minimum_rates(audit: AuditRecord) -> CheckResult:
         for group in part["under_min_rate"]
     ]
     detail = f"{'; '.join(dict.fromkeys(under))}." if under else "No judged group is under a rule's min_rate."
-    return _guard("min_rate", not under, detail)
+    return guard("min_rate", not under, detail)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairness_lib.gate.precedents import Precedent, departures
+from fairness_lib.policy.metrics import METRICS
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import UnprovedGroup, exceptions_of
 from fairness_lib.records.data import names_with
@@ -151,6 +152,12 @@ def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
     elif groups := _unaccepted(run, memory):
         yield f"It is a pass, except for {some(groups)}: too few to judge, and not proved within the limit."
     yield from _remembered(run["name"], memory)
+    undeclared = (fitted := run.get("fitted")) and fitted["trained_rows"] is None
+    if undeclared and any(METRICS[rule["metric"]].needs_labels for rule in run["policy"]["rule"]):
+        yield (
+            "The policy does not say which rows trained the fitted model, and a rule on its errors is too "
+            "easily met on those."
+        )
     if gate["confidence"] is None:
         yield 'With confidence = "none", the verdict makes no allowance for chance.'
     warned = names_with("warn", run["checks"])

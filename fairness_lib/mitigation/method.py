@@ -21,13 +21,16 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.mitigation.solvers.blend import SHARES, WHOLE, sweep
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.scorer import Blend, expit
+from fairness_lib.models.scorer import Blend, Scorer, expit
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
 from fairness_lib.records.search import Settings
+from fairness_lib.training.boosting import Boosting
 from fairness_lib.training.development import LARGE, Train, Trial
+from fairness_lib.training.recalibration import fit_curve, recalibrated
+from fairness_lib.training.sample import Sample
 
 MOST_TRIES = 3
 _WANTS_GROUPS = {"sensitive_features": True}
@@ -103,6 +106,8 @@ class Method(BaseEstimator):
     # A method with a ladder tries those strengths, and its model is never blended with the baseline.
     ladder: ClassVar[tuple[float, ...]] = ()
     is_network: ClassVar[bool] = False
+    # Whether it only varies the baseline, with no aim at the rules. Its models are never blended either.
+    is_plain: ClassVar[bool] = False
     needs_groups: ClassVar[bool] = True
     # Whether its model holds a setting for each group, and so can serve only one set of groups.
     sets_by_group: ClassVar[bool] = False
@@ -124,8 +129,9 @@ class Method(BaseEstimator):
 
     def candidates(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
         """Search on each set of groups that the method can serve, and return the best search's candidates."""
-        first, *others = (self.search(each, tries) for each in self._problems(problem))
-        return max(first, *others, key=lambda found: [each.merit for each in found]) if others else first
+        searches = [[each.vetted() for each in self.search(own, tries)] for own in self._problems(problem)]
+        best, *others = max(searches, key=lambda found: found[0].merit)
+        return [best.recalibrated(), *others]
 
     def _problems(self, problem: Problem) -> list[Problem]:
         problems = problem.with_one_grouping() if self.sets_by_group else [problem]
@@ -151,7 +157,7 @@ class Method(BaseEstimator):
         if self.strength is not None:
             strength, tries = self.strength, 1
         while strength is not None and len(probes) < tries:
-            train = self.trainer(problem, strength)
+            train = self._monotone_trainer(problem, strength)
             trial = development.on_first_fold(train, LARGE)
             probes.append((self._finish(forecast, trial, strength), train, trial))
             strength = self._next_strength([probe[0] for probe in probes])
@@ -162,19 +168,37 @@ class Method(BaseEstimator):
         else:
             final = best
         barred = "A trial of strength, on one fold; another strength did better."
-        others = [replace(probe[0], barred=barred) for probe in probes if probe[0] is not best]
+        others = [replace(probe[0], barred=barred, probe=True) for probe in probes if probe[0] is not best]
         return [replace(final, settings=final.settings | self.evidence(final)), *others]
+
+    def _monotone_trainer(self, problem: Problem, strength: float) -> Train:
+        """Return `trainer`. A network cannot be held monotone, so monotone trees then learn its margins."""
+        train = self.trainer(problem, strength)
+        if not (self.is_network and problem.sample.monotone):
+            return train
+
+        def imitate(sample: Sample) -> Scorer:
+            margins = train(sample).margin(sample.matrix, sample.groups)
+            pupil = Boosting(problem.seed, depth=5, trees=60)
+            return pupil.fit(replace(sample, labels=margins, kind=DecisionKind.NUMERIC))
+
+        return imitate
 
     def _finish(self, forecast: Forecast, trial: Trial, strength: float | None) -> Candidate:
         """Return the trial as a candidate, with its cut-off and its blend with the base model tuned.
 
         Blending tunes the strength finely, at no cost in training.
         """
-        base, rows = forecast.problem.base, forecast.positions
-        blends = not self.ladder and self.strength is None
-        swept = sweep(
-            forecast, base.margins[rows], (trial.margins - base.margins)[rows], SHARES if blends else WHOLE
-        )
+        problem, rows = forecast.problem, forecast.positions
+        base = problem.base
+        if problem.reads_scores:
+            trial = recalibrated(trial, fit_curve(trial.margins, problem.sample))
+        blends = not (self.ladder or self.is_plain or problem.base_is_barred) and self.strength is None
+        start, direction = base.margins[rows], (trial.margins - base.margins)[rows]
+        # Beyond a share of 1 the base model counts negatively, and would undo `monotone`.
+        shares = (np.linspace(0, 1, 31) if problem.sample.monotone else SHARES) if blends else WHOLE
+        allowed = [share for share in shares if forecast.keeps_auc(start + share * direction)]
+        swept = sweep(forecast, start, direction, np.array(allowed) if allowed else shares)
         share, own = swept.share, trial
         if not np.isclose(share, 1):
             build = cache(lambda: Blend([base.build(), own.build()], [1 - share, share]))
@@ -200,6 +224,9 @@ class Method(BaseEstimator):
         if self.ladder:
             return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
         share, assured = 1 if last.blend is None else last.blend, np.exp(last.outlook.within) > 0.9
+        if last.forecast.sample.monotone and last.blend == 1:
+            # A monotone blend stops at 1, where a free one would have gone on.
+            share = SHARES[-1]
         if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
             return None
         strength = round(

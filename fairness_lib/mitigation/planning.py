@@ -45,6 +45,14 @@ def has_no_groups(policy: Policy) -> bool:
     return all(policy.sensitive[name].related for rule in policy.rule for name in rule.by)
 
 
+def seeks_alternatives(policy: Policy) -> bool:
+    """Return whether a search runs even where the baseline would pass, and also tries plain variants of it.
+
+    An examiner asks for that of a lender's own model, and under an adverse impact rule.
+    """
+    return policy.model.fitted is not None or any(rule.one_sided for rule in policy.rule)
+
+
 def check_trainable(policy: Policy) -> None:
     """Raise an InputError if the policy names a method, an option or an estimator that it cannot use."""
     mitigation = policy.mitigation
@@ -54,6 +62,8 @@ def check_trainable(policy: Policy) -> None:
         require_fit(name, mitigation.attribute_use, policy.kind)
         if METHODS[name].reads_groups and not groups_are_measured(policy):
             raise InputError(f"{name} needs each person's group, which the data lacks.")
+        if policy.model.monotone and not METHODS[name].keeps_monotone:
+            raise InputError(f"{name} cannot keep to model.monotone. Leave it out of [mitigation].")
         if METHODS[name].needs_related and not any(each.related for each in policy.sensitive.values()):
             raise InputError(
                 f"the {name} method needs an attribute with related = [features] under [sensitive]."
@@ -95,16 +105,19 @@ def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[str]:
     usual = [*ranked(lambda info: info.plan_rank.get(policy.kind)), *mitigation.options]
     if mitigation.attribute_use == "audit":
         usual += [name for name, info in METHODS.items() if info.planned_under_audit]
+    if seeks_alternatives(policy):
+        usual += [name for name, info in METHODS.items() if info.planned_for_examiners]
     allowed = [
         name
         for name in dict.fromkeys(usual)
         if not objection(name, mitigation.attribute_use, policy.kind)
         and (groups_are_measured(policy) or not METHODS[name].reads_groups)
+        and (METHODS[name].keeps_monotone or not policy.model.monotone)
     ]
     advised = diagnosis["methods"] if diagnosis else []
-    return sorted(allowed, key=lambda name: advised.index(name) if name in advised else -1)[
-        : mitigation.budget
-    ]
+    allowed.sort(key=lambda name: advised.index(name) if name in advised else -1)
+    # The plain variants are there for the record, so a small budget goes to the others.
+    return sorted(allowed, key=lambda name: METHODS[name].planned_for_examiners)[: mitigation.budget]
 
 
 def tries_for_each(policy: Policy) -> int:

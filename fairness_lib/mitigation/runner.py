@@ -8,8 +8,10 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.errors import InputError
 from fairness_lib.mitigation import method_class
 from fairness_lib.mitigation.planning import tries_for_each
+from fairness_lib.mitigation.search.alternatives import compare_all, entries_of, measurements
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.choice import NO_GROUPS, without_model
 from fairness_lib.mitigation.search.forecast import LIKELY
@@ -20,29 +22,36 @@ from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
-from fairness_lib.records.search import Assessment, Attempt, BaselineRecord
+from fairness_lib.records.search import Alternatives, Assessment, Attempt, BaselineRecord, CandidateRecord
 from fairness_lib.tables.reading import Table
 from fairness_lib.training.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
 from fairness_lib.training.development import Development, Trial
+from fairness_lib.training.fitted import fitted_scorer
 
 
 def train(dataset: Dataset, policy: Policy) -> Output[BaselineRecord]:
-    """Train the baseline. The output holds its tuning, its out-of-fold margins and its scorer."""
-    development = Development.of(dataset, policy.kind)
+    """Train the baseline. The output holds its tuning, its out-of-fold margins and its scorer.
+
+    A fitted model is only scored, and the learner is tuned for its alternatives.
+    """
+    development = Development.of(dataset, policy)
     learner = tuned_learner(policy.model, policy.folder, development)
-    trial = fit_baseline(development, learner)
-    return Output({"tuning": tuning_of(learner)}, _margins(trial), pack({"scorer": trial.build()}))
+    if dataset.fitted:
+        scorer, sample = fitted_scorer(dataset), development.sample
+        trial = Trial(scorer.margin(sample.matrix, sample.groups), lambda: scorer)
+        if not np.isfinite(trial.margins).all():
+            raise InputError("the fitted model gives a score that is not a number, so no search can start.")
+    else:
+        trial = fit_baseline(development, learner)
+    margins = pd.DataFrame({"margin 0": trial.margins})
+    return Output({"tuning": tuning_of(learner)}, {"margins": margins}, pack({"scorer": trial.build()}))
 
 
 def stored_trial(output: Output[BaselineRecord] | Output[Attempt]) -> Trial:
     """Return the trial that a stage's output holds. Its scorer is unpacked only when it is needed."""
     return Trial(
-        output.tables["margins"]["margin"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
+        output.tables["margins"]["margin 0"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
     )
-
-
-def _margins(trial: Trial) -> dict[str, pd.DataFrame]:
-    return {"margins": pd.DataFrame({"margin": trial.margins})}
 
 
 def is_good_enough(candidate: Candidate) -> bool:
@@ -51,7 +60,7 @@ def is_good_enough(candidate: Candidate) -> bool:
     Where the test rows are few, it is enough to be nearly as likely to pass as a model with no gap at all.
     """
     forecast, outlook = candidate.forecast, candidate.outlook
-    if forecast.blocked or forecast.loses_too_much(outlook):
+    if candidate.barred or forecast.blocked or forecast.loses_too_much(outlook):
         return False
     ceiling = np.exp(forecast.of(candidate.margins, candidate.edges, level=True).passing)
     wanted = LIKELY - 0.02 - 2 * (1 - ceiling)
@@ -67,7 +76,7 @@ class Search:
     @classmethod
     def resume(cls, dataset: Dataset, policy: Policy, baseline: Output[BaselineRecord]) -> "Search":
         """Rebuild the search from the stored baseline, so that each stage can run in its own process."""
-        development = Development.of(dataset, policy.kind)
+        development = Development.of(dataset, policy)
         learner = make_learner(policy.model, policy.folder, baseline.record["tuning"])
         return cls(Problem.of(dataset, policy, development, learner, stored_trial(baseline)))
 
@@ -99,6 +108,12 @@ class Search:
             problem = next(e for e in problem.with_one_grouping() if list(e.grouping.attributes) == by)
         best = self._candidates(problem, method)[0]
         return self._output([replace(best, method=f"{earlier}+{method}")])
+
+    def compare(self, outputs: list[Output[Attempt]], winner: CandidateRecord, why: str) -> Alternatives:
+        """Return the record of alternatives."""
+        return compare_all(
+            self.problem, [each for output in outputs for each in entries_of(output)], winner, why
+        )
 
     def diagnose(self, dataset: Dataset) -> Diagnosis:
         """Explain the baseline's disparity on the development rows."""
@@ -137,4 +152,4 @@ class Search:
             ],
             "enough": is_good_enough(best),
         }
-        return Output(record, _margins(best.trial), best.decider().to_files())
+        return Output(record, {"margins": measurements(candidates)}, best.decider().to_files())

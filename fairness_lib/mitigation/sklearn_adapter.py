@@ -90,7 +90,7 @@ def problem_of(
     kind: DecisionKind = method.kind
     require_fit(method.name, "decision", kind)
     table = _table(X, Request(others=True))
-    features, dates = type_features(table, list(table.frame))
+    features, dates = type_features(table, list(table.frame), in_order=method.estimator is not None)
     labels = as_labels(y, kind, len(table))
     if np.ptp(labels) == 0:
         raise InputError("y has one value only: one class, or 1 sample.")
@@ -111,7 +111,7 @@ def problem_of(
         "notes": [],
     }
     dataset = Dataset(features, targets, groups, groups.add_prefix(STRATUM), facts)
-    development = Development.of(dataset, kind)
+    development = Development.of(dataset, policy)
     model = policy.model.model_copy(update={"input": method.input})
     learner = tuned_learner(model, Path.cwd(), development, method.estimator)
     trial = (

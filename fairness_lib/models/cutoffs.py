@@ -7,7 +7,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import Name
 from fairness_lib.models.scorer import Scorer, expit, logit
-from fairness_lib.records.model import CutoffRecord, Thresholds
+from fairness_lib.records.model import CutoffRecord, ModelCutoff, Thresholds
 
 DIGITS = 12
 
@@ -15,6 +15,14 @@ DIGITS = 12
 def to_scores(margins: Array) -> Array:
     """Turn log-odds into chances, rounded because a matrix product's last bits depend on the batch size."""
     return expit(margins).round(DIGITS)
+
+
+def clears(outputs: Array, cutoff: ModelCutoff) -> Array:
+    """Return whether a fitted model's outputs are favourable. One equal to the cut-off counts as high.
+
+    NumPy compares at the outputs' precision, so a 32-bit 0.3 equals a cut-off of 0.3.
+    """
+    return outputs >= cutoff["cutoff"] if cutoff["high_score"] == "favourable" else outputs < cutoff["cutoff"]
 
 
 def group_chances(guessers: list[Scorer], matrix: Array) -> Array:
@@ -29,12 +37,14 @@ class Cutoffs:
     """The scores from which a decision is favourable.
 
     `common` serves everyone, or else those whose group has no cut-off in `own`, which is by group code.
-    With `guessers`, the group is inferred from the features.
+    With `guessers`, the group is inferred from the features. A fitted model decides by `model_cutoff`,
+    on its own scale, and `common` is then the same point as a chance.
     """
 
     common: float
     own: dict[int, float] = field(default_factory=dict)
     guessers: list[Scorer] = field(default_factory=list)
+    model_cutoff: ModelCutoff | None = None
 
     @property
     def reads_groups(self) -> bool:
@@ -61,10 +71,13 @@ class Cutoffs:
                 "A score at or above the group's cut-off is favourable. "
                 "Any other group, or an unknown one, gets the fallback and is flagged."
             )
+        elif self.model_cutoff:
+            side = "at or above" if self.model_cutoff["high_score"] == "favourable" else "below"
+            rule = f"The fitted model's own score is favourable {side} {self.model_cutoff['cutoff']:.6g}."
         listed: list[CutoffRecord] = [
             {"group": list(names[group]), "cutoff": cutoff} for group, cutoff in self.own.items()
         ]
-        return {
+        document: Thresholds = {
             "format": 1,
             "rule": rule,
             "by": by if self.own else [],
@@ -72,6 +85,7 @@ class Cutoffs:
             "cutoffs": listed or [{"group": [], "cutoff": self.common}],
             "fallback": self.common,
         }
+        return {**document, "model_cutoff": self.model_cutoff} if self.model_cutoff else document
 
     @classmethod
     def from_document(cls, document: Thresholds, names: list[Name], guessers: list[Scorer]) -> "Cutoffs":
@@ -80,4 +94,4 @@ class Cutoffs:
         }
         common = document["fallback"] if own else document["cutoffs"][0]["cutoff"]
         assert common is not None
-        return cls(common, own, guessers)
+        return cls(common, own, guessers, document.get("model_cutoff"))

@@ -11,10 +11,11 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import Name
 from fairness_lib.data.features import Schema
 from fairness_lib.errors import Damaged, Refusal, Unsupported
-from fairness_lib.models.cutoffs import Cutoffs, to_scores
+from fairness_lib.models.cutoffs import Cutoffs, clears, to_scores
+from fairness_lib.models.reasons import Explainer
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.scorers.native import External
 from fairness_lib.models.serialization import Content, as_json, pack, unpack
-from fairness_lib.models.shapley import contributions
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute
 from fairness_lib.records.model import Thresholds
@@ -24,7 +25,6 @@ from fairness_lib.tables.reading import Table
 from fairness_lib.text import match_key
 
 MADE_UP_ROWS = 16
-REASONS = 3
 _NO_THRESHOLDS: Thresholds = {
     "format": 1,
     "rule": "The model predicts a number, so it has no cut-off.",
@@ -78,7 +78,7 @@ class Decider:
     """A fitted model that turns a table into decisions or predictions.
 
     A numeric model has no cut-offs, and `better` says which way helps a person. `made_up` holds the rows
-    that check a loaded model, and that reasons are measured against.
+    that check a loaded model. Reasons are measured against them, unless a policy gave it an `explainer`.
     """
 
     schema: Schema
@@ -87,6 +87,7 @@ class Decider:
     grouping: Grouping
     made_up: Array
     better: str | None = None
+    explainer: Explainer | None = None
 
     def __post_init__(self) -> None:
         # So that a model decides in memory exactly as it will from its files.
@@ -126,6 +127,7 @@ class Decider:
         """Return `score` and `favourable` for each row, or `prediction` for a numeric model.
 
         A model that reads groups adds `fallback`, which marks rows whose group it has no setting for.
+        One fitted elsewhere adds `model_score`, its own output.
         """
         return self.decide_coded(*self.coded(table))
 
@@ -135,12 +137,20 @@ class Decider:
 
     def answers(self, matrix: Array, groups: Array) -> dict[str, Array]:
         """Return the columns of `decide_coded` as arrays."""
-        margins = self.scorer.margin(matrix, groups)
+        outputs = None
+        if isinstance(self.scorer, External):
+            outputs = self.scorer.model.output(matrix)
+            margins = self.scorer.margin_of(outputs)
+        else:
+            margins = self.scorer.margin(matrix, groups)
         match self.kind:
             case DecisionKind.YES_OR_NO:
                 assert self.cutoffs
                 scores = to_scores(margins)
-                favourable = scores >= self.cutoffs.of(matrix, groups)
+                if outputs is not None and self.cutoffs.model_cutoff:
+                    favourable = clears(outputs, self.cutoffs.model_cutoff)
+                else:
+                    favourable = scores >= self.cutoffs.of(matrix, groups)
                 decided = {"score": scores, "favourable": favourable.astype(np.int8)}
             case DecisionKind.NUMERIC:
                 decided = {"prediction": margins.astype(np.float32).astype(float)}
@@ -150,6 +160,8 @@ class Decider:
             decided["fallback"] = ~np.isin(groups, list(self.cutoffs.own))
         elif self.reads_groups:
             decided["fallback"] = groups < 0
+        if outputs is not None:
+            decided["model_score"] = outputs.astype(float)
         return decided
 
     def flips(self, table: Table) -> Array | None:
@@ -177,23 +189,15 @@ class Decider:
         return np.logical_or.reduce([self.decide_coded(*each)["favourable"] != own for each in variants])
 
     def reasons(self, matrix: Array, groups: Array) -> pd.DataFrame:
-        """The features that most lowered each unfavourable score, against typical values."""
+        """Return the features that most lowered each unfavourable score, against the reference population."""
         wanted = np.ones(len(matrix), bool)
         if self.kind is DecisionKind.YES_OR_NO:
-            wanted = self.decide_coded(matrix, groups)["favourable"].to_numpy() == 0
+            wanted = self.answers(matrix, groups)["favourable"] == 0
+        explainer = self.explainer or Explainer.of(self.scorer, self.made_up)
         parts = np.zeros(matrix.shape)
-        for group in np.unique(groups[wanted]):
-
-            def score(points: Array, group: int = group) -> Array:
-                return self.scorer.margin(points, np.full(len(points), group))
-
-            rows = wanted & (groups == group)
-            parts[rows] = contributions(score, matrix[rows], self.made_up, permutations=MADE_UP_ROWS, seed=0)
-        parts = np.pad(-parts if self.better == "lower" else parts, ((0, 0), (0, REASONS))).round(9)
-        order = np.argsort(parts, axis=1, kind="stable")[:, :REASONS]
-        names = np.array([*self.schema.names, *[""] * REASONS], object)[order]
-        names[np.take_along_axis(parts, order, axis=1) >= 0] = ""
-        return pd.DataFrame(names, columns=[f"reason_{rank + 1}" for rank in range(REASONS)], dtype="str")
+        if wanted.any():
+            parts[wanted] = explainer.parts(self.scorer, matrix[wanted], groups[wanted])
+        return explainer.reasons(-parts if self.better == "lower" else parts, self.schema.names)
 
     def to_files(self) -> Files:
         """Return the model as file names and contents, with no pickle."""
@@ -225,7 +229,10 @@ class Decider:
             if thresholds["cutoffs"]:
                 cutoffs = Cutoffs.from_document(thresholds, grouping.names, model["guessers"])
             features = Schema.from_document(schema["features"])
-            decider = cls(features, model["scorer"], cutoffs, grouping, model["made_up"], schema["better"])
+            explainer = Explainer.load(files, features)
+            decider = cls(
+                features, model["scorer"], cutoffs, grouping, model["made_up"], schema["better"], explainer
+            )
             found = decider._made_up_margins()
         except Refusal:
             raise

@@ -1,6 +1,6 @@
 """What a model is meant to be good at. Higher is better, and it is a mean over rows, so models pair up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,15 +22,26 @@ class Objective:
     costs: Costs | None = None
     selection_rate: float | None = None
     cutoff: float | None = None
+    # Whether every model must select the share that a fitted model does at its own cut-off.
+    follows_baseline: bool = False
 
     @classmethod
     def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
-        labels = dataset.targets["label"].to_numpy()[dataset.development]
+        labels = dataset.targets["label"].to_numpy()[dataset.studied]
         model, rare = policy.model, min(rate := np.nanmean(labels), 1 - rate) < RARE_LABEL
         usual = "balanced_accuracy" if rare else "accuracy"
         name = "negative_cost" if model.costs else model.objective or usual
-        decisions = cls(name, model.costs, model.selection_rate, model.cutoff)
+        own_scale = model.fitted is not None and model.cutoff is not None
+        decisions = cls(
+            name, model.costs, model.selection_rate, None if own_scale else model.cutoff, own_scale
+        )
         return policy.kind.pick(yes_or_no=decisions, numeric=cls("r2"))
+
+    def beside(self, baseline: Array, weights: Array | None) -> "Objective":
+        """Return the objective of models that compete with these decisions of the baseline."""
+        if not self.follows_baseline:
+            return self
+        return replace(self, selection_rate=float(np.average(baseline, weights=weights)))
 
     def gains(self, outcomes: Array, labels: Array, weights: Array | None = None) -> Array:
         """Return each row's part in the objective, which is their mean. A row with no label has none."""

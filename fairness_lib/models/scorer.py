@@ -45,6 +45,11 @@ class Scorer(Part, ABC):
     def reads_groups(self) -> bool:
         return False
 
+    @property
+    def ignored(self) -> set[int]:
+        """The positions of the features that are hidden from it."""
+        return set()
+
     def attributions(self, matrix: Array) -> Array | None:
         """Return each feature's exact part in each row's margin, or None where the library gives none.
 
@@ -72,6 +77,19 @@ class Blend(Scorer):
     def reads_groups(self) -> bool:
         return any(part.reads_groups for part in self.parts)
 
+    @property
+    def ignored(self) -> set[int]:
+        hidden = [part.ignored for share, part in zip(self.shares, self.parts, strict=True) if share]
+        return set.intersection(*hidden) if hidden else set()
+
+    def attributions(self, matrix: Array) -> Array | None:
+        total = np.zeros(matrix.shape)
+        for share, part in zip(self.shares, self.parts, strict=True):
+            if (own := part.attributions(matrix)) is None:
+                return None
+            total += share * own
+        return total
+
 
 @dataclass(frozen=True)
 class Masked(Scorer):
@@ -83,6 +101,13 @@ class Masked(Scorer):
 
     def margin(self, matrix: Array, groups: Array) -> Array:
         return self.inner.margin(mask(matrix, self.hidden), groups)
+
+    @property
+    def ignored(self) -> set[int]:
+        return set(self.hidden) | self.inner.ignored
+
+    def attributions(self, matrix: Array) -> Array | None:
+        return self.inner.attributions(mask(matrix, self.hidden))
 
 
 def mask(matrix: Array, hidden: list[int]) -> Array:

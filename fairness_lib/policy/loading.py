@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -10,6 +11,7 @@ from fairness_lib.limits import MAX_POLICY_BYTES
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.schema import Policy
 
+Schema = TypeVar("Schema", bound=Policy)
 _PATTERNS_IN_WORDS = {
     "name": "use a letter or digit, then up to 99 letters, digits, spaces, dots, dashes or underscores",
     "separator": r'give one character, such as ";" or "\t"',
@@ -20,6 +22,15 @@ _PATTERNS_IN_WORDS = {
 
 def load_policy(path: str | Path) -> Policy:
     path = Path(path)
+    return validated(read_document(path), Policy, path.absolute().parent, str(path))
+
+
+def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
+    """Return the policy in TOML text. Its paths are relative to `folder`; `origin` names it in errors."""
+    return validated(parse_document(text, origin), Policy, folder, origin)
+
+
+def read_document(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_POLICY_BYTES:
             raise InputError(
@@ -30,17 +41,19 @@ def load_policy(path: str | Path) -> Policy:
         raise InputError(f"{path}: {error.strerror}. `fairgate init DATA` writes a policy.") from None
     except UnicodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Save the policy as UTF-8.") from None
-    return parse_policy(text, folder=path.absolute().parent, origin=str(path))
+    return parse_document(text, str(path))
 
 
-def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
-    """Return the policy in TOML text. Its paths are relative to `folder`; `origin` names it in errors."""
+def parse_document(text: str, origin: str) -> dict[str, Any]:
     try:
-        document = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f'{origin}: not valid TOML: {error}. Text goes in "straight quotes".') from None
+
+
+def validated(document: dict[str, Any], schema: type[Schema], folder: Path, origin: str) -> Schema:
     try:
-        policy = Policy.model_validate(document)
+        policy = schema.model_validate(document)
     except ValidationError as error:
         raise InputError("\n".join(f"{origin}: {line}" for line in explain(error))) from None
     policy._folder = folder

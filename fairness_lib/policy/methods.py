@@ -13,6 +13,9 @@ from fairness_lib.policy.training import AttributeUse
 # What a diagnosis can point to: a source of bias, features that give the group away, or one such feature.
 Sign = Literal["historical", "representation", "measurement", "aggregation", "leak", "lone proxy"]
 
+# What stands for a method where a cut-off for each group is shown, though the policy bars it.
+REFERENCE = "group_cutoffs_for_reference"
+
 _YES_OR_NO, _NUMERIC = DecisionKind.YES_OR_NO, DecisionKind.NUMERIC
 _BOTH = (_YES_OR_NO, _NUMERIC)
 
@@ -26,6 +29,8 @@ class MethodInfo:
     """
 
     class_name: str
+    # What it does to the baseline, for the record of alternatives.
+    change: str = ""
     kinds: tuple[DecisionKind, ...] = (_YES_OR_NO,)
     # The least `attribute_use` that allows it.
     use: AttributeUse = "training"
@@ -35,9 +40,13 @@ class MethodInfo:
     needs_related: bool = False
     # Whether it trains a model, and does not just adjust cut-offs or output. Only then can another follow it.
     retrains: bool = True
-    # Its place in the plan of a policy that lists no methods; and whether it ends that plan under "audit".
+    # Whether its decisions follow the policy's `monotone` features, as long as its learner does.
+    keeps_monotone: bool = True
+    # Its place in the plan of a policy that lists no methods; and whether it ends that plan under "audit",
+    # or where a record of alternatives is sought.
     plan_rank: Mapping[DecisionKind, int] = field(default_factory=dict)
     planned_under_audit: bool = False
+    planned_for_examiners: bool = False
     # Its place in a diagnosis's advice when nothing speaks for one method, and its place for each sign.
     advice_rank: int | None = None
     suits: Mapping[Sign, int] = field(default_factory=dict)
@@ -49,6 +58,7 @@ class MethodInfo:
 METHODS: dict[str, MethodInfo] = {
     "threshold": MethodInfo(
         "Threshold",
+        "The same scores, with the cut-off tuned for the rules",
         use="audit",
         retrains=False,
         plan_rank={_YES_OR_NO: 1},
@@ -60,6 +70,7 @@ METHODS: dict[str, MethodInfo] = {
     ),
     "constrained": MethodInfo(
         "Constrained",
+        "Retrained with a price on favouring each group",
         plan_rank={_YES_OR_NO: 2},
         advice_rank=3,
         suits={"measurement": 1, "aggregation": 1, "leak": 1},
@@ -67,23 +78,43 @@ METHODS: dict[str, MethodInfo] = {
     ),
     "resample": MethodInfo(
         "Resample",
+        "Retrained on rows repeated or dropped to even the groups' outcomes",
         plan_rank={_YES_OR_NO: 3},
         advice_rank=4,
         suits={"historical": 3, "representation": 1},
         combine_rank=5,
     ),
     "reweight": MethodInfo(
-        "Reweight", advice_rank=2, suits={"historical": 1, "representation": 2}, combine_rank=6
+        "Reweight",
+        "Retrained on rows weighted to even the groups' outcomes",
+        advice_rank=2,
+        suits={"historical": 1, "representation": 2},
+        combine_rank=6,
     ),
-    "relabel": MethodInfo("Relabel", advice_rank=7, suits={"historical": 2}),
+    "relabel": MethodInfo(
+        "Relabel", "Retrained with the least certain outcomes flipped", advice_rank=7, suits={"historical": 2}
+    ),
     "drop_proxies": MethodInfo(
-        "DropProxies", _BOTH, use="audit", planned_under_audit=True, advice_rank=8, suits={"lone proxy": 1}
+        "DropProxies",
+        "Retrained with less of the features that give the group away",
+        _BOTH,
+        use="audit",
+        planned_under_audit=True,
+        advice_rank=8,
+        suits={"lone proxy": 1},
     ),
     "residualise": MethodInfo(
-        "Residualise", _BOTH, use="decision", reads_groups=True, plan_rank={_NUMERIC: 2}
+        "Residualise",
+        "Retrained with the group taken out of each feature",
+        _BOTH,
+        use="decision",
+        reads_groups=True,
+        keeps_monotone=False,
+        plan_rank={_NUMERIC: 2},
     ),
     "penalty": MethodInfo(
         "Penalty",
+        "A network, penalised for differences between groups",
         _BOTH,
         plan_rank={_NUMERIC: 3},
         advice_rank=5,
@@ -92,15 +123,23 @@ METHODS: dict[str, MethodInfo] = {
     ),
     "adversarial": MethodInfo(
         "Adversarial",
+        "A network, trained so that the group cannot be told from it",
         _BOTH,
         plan_rank={_YES_OR_NO: 4, _NUMERIC: 4},
         advice_rank=6,
         suits={"aggregation": 2, "leak": 2},
         combine_rank=7,
     ),
-    "inferred_threshold": MethodInfo("InferredThreshold", use="decision", retrains=False),
+    "inferred_threshold": MethodInfo(
+        "InferredThreshold",
+        "The same scores, with cut-offs for groups inferred from the features",
+        use="decision",
+        retrains=False,
+        keeps_monotone=False,
+    ),
     "quantile": MethodInfo(
         "Quantile",
+        "The same model, with each group's predictions moved together",
         (_NUMERIC,),
         use="decision",
         reads_groups=True,
@@ -108,9 +147,15 @@ METHODS: dict[str, MethodInfo] = {
         plan_rank={_NUMERIC: 1},
         combine_rank=2,
     ),
-    "related": MethodInfo("Related", _BOTH, use="audit", needs_related=True),
-    "latent_groups": MethodInfo("LatentGroups", _BOTH, use="audit"),
-    "arl": MethodInfo("ARL", _BOTH, use="audit"),
+    "drop_feature": MethodInfo("DropFeature", "Retrained", _BOTH, use="audit", planned_for_examiners=True),
+    "retune": MethodInfo("Retune", "Retrained", _BOTH, use="audit", planned_for_examiners=True),
+    "related": MethodInfo(
+        "Related", "A network, penalised for following the stand-ins", _BOTH, use="audit", needs_related=True
+    ),
+    "latent_groups": MethodInfo(
+        "LatentGroups", "A network that evens out clusters of people", _BOTH, use="audit"
+    ),
+    "arl": MethodInfo("ARL", "A network that weighs up the rows it predicts worst", _BOTH, use="audit"),
 }
 
 

@@ -44,6 +44,7 @@ class FeatureRecord(TypedDict):
     # The first release kept neither.
     seen: NotRequired[SeenRecord]
     written: NotRequired[WrittenRecord]
+    exact: NotRequired[bool]
 
 
 class UnlabelledShares(TypedDict):
@@ -89,6 +90,10 @@ class DataFacts(TypedDict):
     # Whether the policy names a `time` column, even if it is blank.
     timed: NotRequired[bool]
     fitted: NotRequired[FittedRecord]
+    # Whether a fitted model is only judged, so that no row is needed for training.
+    judged_only: NotRequired[bool]
+    # The rows that the policy declares to have trained it. Absent where it declares nothing.
+    trained_rows: NotRequired[int]
 
 
 class CheckResult(TypedDict):

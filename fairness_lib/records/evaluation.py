@@ -59,6 +59,8 @@ class Evaluation(TypedDict):
     changes: list[GroupChange]
     guards: list[CheckResult]
     incumbent: NotRequired[IncumbentComparison | None]
+    # The features that the model does without, if any.
+    dropped: NotRequired[list[str]]
 
 
 class SweepPoint(TypedDict):

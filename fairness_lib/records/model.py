@@ -2,6 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.policy.record import ReasonCodeRecord
+
 
 class CutoffRecord(TypedDict):
     group: list[str]
@@ -13,6 +15,19 @@ class ModelCutoff(TypedDict):
 
     cutoff: float
     high_score: Literal["favourable", "unfavourable"]
+
+
+class ReasonsFile(TypedDict):
+    """A bundle's reasons.json. It holds no person's row."""
+
+    format: int
+    count: int
+    # By feature.
+    codes: dict[str, ReasonCodeRecord]
+    # Made-up rows that are typical of the reference population. Null is a missing value.
+    background: list[list[float | None]]
+    # That population's mean attributions, where the model's library gives exact ones.
+    centre: list[float] | None
 
 
 class Thresholds(TypedDict):

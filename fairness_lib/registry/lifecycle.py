@@ -85,7 +85,7 @@ class Run:
         return self.entry.artifacts
 
     def repeats(self, hashes: RunIdentity) -> bool:
-        return all(self.hashes.get(part) == hashes.get(part) for part in ("data", "policy", "estimator"))
+        return all(self.hashes.get(part) == hashes.get(part) for part in RunIdentity.__annotations__)
 
     def state(self, at: datetime | None = None) -> State:
         if self.version is not None:
@@ -147,7 +147,7 @@ class Model:
             version = self.replaced[version]
 
     def last_like(self, identity: RunIdentity) -> Run | None:
-        """Return the newest run on the same data, policy and estimator."""
+        """Return the newest run on the same data, policy, estimator and fitted model."""
         return next((run for run in reversed(self.runs.values()) if run.repeats(identity)), None)
 
     def overtaken(self, run: Run, at: datetime | None = None) -> str | None:

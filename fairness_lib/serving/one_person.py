@@ -60,7 +60,7 @@ class PersonEncoder:
         # A list cannot be remembered, and 31 February is no date.
         except (TypeError, ValueError, OverflowError):
             raise NotPlain from None
-        return np.array([codes], np.float32)
+        return np.array([codes], self._schema.dtype)
 
     def _feature_places(self, keys: tuple[str, ...]) -> list[int]:
         places = {match_key(key): place for place, key in enumerate(keys)}
@@ -72,7 +72,8 @@ class PersonEncoder:
     def _number(self, feature: Feature, value: object) -> float:
         if type(value) in _NUMBER_TYPES:
             # A float32 0.7 means 0.7, as it does in a file.
-            number = float(str(value) if type(value) is np.float32 else value)  # type: ignore[arg-type]
+            narrow = type(value) is np.float32 and not feature.exact
+            number = float(str(value) if narrow else value)  # type: ignore[arg-type]
         elif value == "":
             return np.nan
         elif type(value) is str and _NUMBER.match(value):

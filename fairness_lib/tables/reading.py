@@ -296,6 +296,11 @@ def _to_arrow(column: pd.Series, raw: bool = False) -> pa.Array:
         array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         array = None
-    if array is None or pa.types.is_nested(array.type):
+    if array is None or pa.types.is_nested(array.type) or _is_pandas_own(array.type):
         array = pa.array(column.astype(object).map(text, na_action="ignore"), pa.string(), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _is_pandas_own(kind: pa.DataType) -> bool:
+    """Return whether this stands for pandas' intervals or periods, whose stored numbers mean nothing."""
+    return isinstance(getattr(kind, "value_type", kind), pa.BaseExtensionType)

@@ -59,6 +59,7 @@ class Boosting:
             l2_regularization=1.0,
             early_stopping=held_out is not None,
             n_iter_no_change=20,
+            monotonic_cst=sample.directions if sample.monotone else None,
             random_state=self.seed,
         )
         watched = held_out and {

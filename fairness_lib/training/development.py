@@ -10,9 +10,9 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.splits import FOLDS
+from fairness_lib.models.monotonicity import directions_of
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.tables.reading import Table
+from fairness_lib.policy.schema import Policy
 from fairness_lib.training.sample import Sample
 
 # With more development rows than this, one fold validates, and at most this many of its rows.
@@ -44,7 +44,7 @@ class Development:
     positions: Array
 
     @classmethod
-    def of(cls, dataset: Dataset, kind: DecisionKind) -> "Development":
+    def of(cls, dataset: Dataset, policy: Policy) -> "Development":
         targets, positions = dataset.targets, dataset.development
         keys, labels = targets["key"].to_numpy()[positions], targets["label"].to_numpy()[positions]
         order = np.argsort(keys)
@@ -57,12 +57,13 @@ class Development:
             folds = np.unique(folds, return_inverse=True)[1]
         folds = np.where((folds == 0) & (np.cumsum(folds == 0) > LARGE), 1, folds)
         sample = Sample(
-            matrix=dataset.schema.encode(Table(dataset.features, "the data"), rows=positions),
+            matrix=dataset.matrix(positions),
             labels=labels[order].astype(float),
-            weights=targets["weight"].to_numpy()[positions] if "weight" in targets else np.ones(len(keys)),
+            weights=dataset.weights[positions],
             groups=np.full(len(keys), -1),
             schema=dataset.schema,
-            kind=kind,
+            kind=policy.kind,
+            monotone=directions_of(policy, dataset.schema),
         )
         return cls(sample, folds, positions)
 

@@ -16,8 +16,8 @@ from fairness_lib.policy.decision_kind import DecisionKind
 class Sample:
     """Encoded training rows, in an order that their content fixes. Group -1 is unknown.
 
-    `groups` is the intersection of the rules' attributes. Where that is too thin to work on, `rule_groups`
-    has the codes of each rule's own groups.
+    `groups` is the intersection of the rules' attributes. Where the rules differ in those, `rule_groups`
+    has the codes of each one's own groups.
     """
 
     matrix: Array

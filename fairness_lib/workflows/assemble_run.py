@@ -3,6 +3,8 @@
 import json
 from dataclasses import dataclass, field
 
+from fairness_lib.data.features import Schema
+from fairness_lib.evaluation.reference import uncoded_features
 from fairness_lib.models.serialization import storage_notes
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts
@@ -17,6 +19,8 @@ from fairness_lib.storage.store import Store
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.fingerprints import identity_of, library_versions
 from fairness_lib.workflows.train import Selection
+
+_AS_IT_IS = "The fitted model is judged as it is. Nothing was trained, and no alternative was sought."
 
 
 @dataclass(frozen=True)
@@ -69,20 +73,22 @@ def assemble_run(
 def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:
     """Return the whole record of a run that stopped, which is the first part of any other."""
     failed = " ".join(f"{c['name']}: {c['detail']}" for c in checked["checks"] if c["status"] == "fail")
-    identity = identity_of(policy, origin.snapshot.digest)
+    identity = identity_of(policy, origin.snapshot.digest, facts.get("fitted"))
     hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
-    return RunDraft(
+    notes = facts["notes"] + uncoded_features(policy.reasons, Schema.from_document(facts["schema"]))
+    draft = RunDraft(
         format=1,
         regression=policy.kind.regression,
         evidence=policy.gate.evidence,
         reason=failed and f"A data check failed, so nothing was trained. {failed}",
-        rows=facts["rows"], excluded=facts["excluded"], notes=facts["notes"], checks=checked["checks"],
+        rows=facts["rows"], excluded=facts["excluded"], notes=notes, checks=checked["checks"],
         baseline=None, baseline_test=None, final=None, objective=None, diagnosis=None, thresholds=None,
         chosen=None, choice_reason=None, champion=None, incumbent=None,
         guards=[], candidates=[], frontier=[], changes=[], needs_person=[],
         author=origin.author, started=origin.started, files=origin.snapshot.records(), stages=origin.stages,
         hashes={**hashes, **identity}, name=policy.name, policy=policy.record(),
     )  # fmt: skip
+    return {**draft, "fitted": facts["fitted"]} if "fitted" in facts else draft
 
 
 def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:
@@ -90,8 +96,10 @@ def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:
     draft = {**draft, **evidence.evaluation, "thresholds": thresholds, "champion": evidence.champion}
     draft["notes"] = [*draft["notes"], *storage_notes(evidence.model)]
     if (selection := evidence.selection) is None:
-        return draft
+        return {**draft, "chosen": "baseline", "choice_reason": _AS_IT_IS} if "fitted" in draft else draft
     choice = selection.choice.record
+    if "alternatives" in choice:
+        draft["alternatives"] = choice["alternatives"]
     return {
         **draft,
         "baseline": selection.assessed.record["audit"],

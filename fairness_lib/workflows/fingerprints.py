@@ -10,12 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import FittedRecord
 from fairness_lib.records.run import RunIdentity
 from fairness_lib.storage.entries import hash_of
 
 LIBRARIES = (
-    "fairgate", "great-expectations", "imbalanced-learn", "lightgbm", "numpy", "onnx", "onnxruntime",
-    "pandas", "pyarrow", "safetensors", "scikit-learn", "scipy", "skl2onnx", "skops", "torch",
+    "catboost", "fairgate", "great-expectations", "imbalanced-learn", "lightgbm", "numpy", "onnx",
+    "onnxruntime", "pandas", "pyarrow", "safetensors", "scikit-learn", "scipy", "skl2onnx", "skops", "torch",
+    "xgboost",
 )  # fmt: skip
 # These show or keep results, and cannot change one.
 _BYSTANDERS = ("gate", "monitoring", "registry", "report", "serving", "storage")
@@ -25,9 +27,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def identity_of(policy: Policy, data_hash: str) -> RunIdentity:
+def identity_of(policy: Policy, data_hash: str, fitted: FittedRecord | None = None) -> RunIdentity:
     identity: RunIdentity = {"data": data_hash, "policy": hash_of(policy.record())}
-    return {**identity, "estimator": own} if (own := estimator_code(policy)) else identity
+    if own := estimator_code(policy):
+        identity["estimator"] = own
+    if fitted:
+        identity["fitted"] = fitted["sha256"]
+    return identity
 
 
 @cache
@@ -49,7 +55,7 @@ def our_code() -> str:
 def estimator_code(policy: Policy) -> str | None:
     """Hash the source of the module or package of the user's estimator, which may lie beside the policy."""
     package = (policy.model.estimator or "").replace(":", ".").partition(".")[0]
-    if package in ("", "sklearn", "lightgbm"):
+    if package in ("", "sklearn", "catboost", "lightgbm", "xgboost"):
         return None
     spec = find_spec(package) or PathFinder.find_spec(package, [str(policy.folder)])
     if spec is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fairness_lib.errors import Refusal
 from fairness_lib.gate.decision import DRIFT
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.data import Profile, names_with
+from fairness_lib.records.data import DataFacts, Profile, names_with
 from fairness_lib.records.run import RunIdentity
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.state import model_of
@@ -31,9 +31,9 @@ class Live:
     damage: str | None = None
 
 
-def live_model(store: Store, policy: Policy, data_hash: str) -> Live | None:
+def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -> Live | None:
     model = model_of(store, policy.name)
-    version = _version_to_meet(store, model, identity_of(policy, data_hash))
+    version = _version_to_meet(store, model, identity_of(policy, data_hash, facts.get("fitted")))
     if version is None:
         return None
     run = model.versions[version]

@@ -27,7 +27,9 @@ _OF_A_STORE = re.compile(
     r"(store|binding)\.json|ledger\.sqlite(-\w+)?|(artifacts|bundles|cache|audits|notices)/[0-9a-f]{16}.*"
 )
 # Up to two ids, and then what a model answers.
-_DECISIONS = re.compile(r"([^\n]*\n){0,2}(score\nfavourable|prediction)(\nfallback)?\nversion(\nreason_\d+)*")
+_DECISIONS = re.compile(
+    r"([^\n]*\n){0,2}(score\nfavourable|prediction)(\nfallback)?(\nmodel_score)?\nversion(\nreason_\w+)*"
+)
 _LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, RecursionError, csv.Error, zipfile.BadZipFile)
 

@@ -17,19 +17,23 @@ def retrain(store: Store, policy: Policy, author: str) -> Submission:
     """Run every stage, and return the run for `registry.recording` to bring to the gate."""
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     origin = Origin(checked_name(author), now().isoformat(timespec="seconds"), snapshot)
-    ingested = stages.ingest(snapshot, IngestSettings.of(policy))
-    dataset, live = stages.dataset_of(ingested), live_model(store, policy, snapshot.digest)
+    ingested = stages.ingest(snapshot, IngestSettings.of(policy), stages.fetch_fitted(policy))
+    dataset, live = stages.dataset_of(ingested), live_model(store, policy, snapshot.digest, ingested.record)
     stages.require_usable(dataset, policy)
     checked, evidence = (
         stages.check(dataset, CheckSettings.of(policy), live.profile if live else None).record,
         None,
     )
     if checked["profile"]:
-        selection = select_model(dataset, policy)
-        audited, settings = evaluate(dataset, policy, selection), EvaluationSettings.of(policy)
+        settings = EvaluationSettings.of(policy)
+        if selection := select_model(dataset, policy) if policy.trains else None:
+            model, audited = selection.choice.files, evaluate(dataset, policy, selection)
+        else:
+            model = stages.adopt(dataset, settings).files
+            audited = stages.reaudit(dataset, settings, model, model, None)
         source = stages.Source(snapshot, IngestSettings.of(policy), ingested.tables["splits"])
         champion = (
             stages.compare_with_live(dataset, settings, audited, store, live, source).record if live else None
         )
-        evidence = Evidence(selection.choice.files, audited.record, champion, selection)
+        evidence = Evidence(model | audited.files, audited.record, champion, selection)
     return assemble_run(store, policy, origin, store.save(ingested), checked, evidence)

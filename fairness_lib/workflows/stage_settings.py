@@ -61,13 +61,23 @@ class IngestSettings(StageSettings):
         "decisions": WHOLE,
         "rule": {"within", "given"},
         "gate": {"evidence"},
+        "model": {"estimator", "fitted", "high_score"},
+        "mitigation": {"budget"},
     }
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
-        """Leave out the rules that name no further column, so that adding one reads nothing again."""
-        stratified = tuple(rule for rule in policy.rule if rule.within or rule.given)
-        return super().of(policy.model_copy(update={"rule": stratified}))
+        """Reduce the policy to what changes the reading, so that other edits read nothing again.
+
+        That is the rules that name a further column, and only whether there is an estimator or a search.
+        """
+        model, budget = policy.model, min(policy.mitigation.budget, 1)
+        reduced = {
+            "rule": tuple(rule for rule in policy.rule if rule.within or rule.given),
+            "model": model.model_copy(update={"estimator": model.estimator and "any"}),
+            "mitigation": policy.mitigation.model_copy(update={"budget": budget}),
+        }
+        return super().of(policy.model_copy(update=reduced))
 
 
 class CheckSettings(StageSettings):
@@ -75,7 +85,10 @@ class CheckSettings(StageSettings):
 
 
 class BaselineSettings(StageSettings):
-    reads: ClassVar = {"data": {"better"}, "model": {"kind", "estimator", "params", "input", "seed"}}
+    reads: ClassVar = {
+        "data": {"better"},
+        "model": {"kind", "estimator", "params", "input", "seed", "monotone"},
+    }
 
 
 class SearchSettings(StageSettings):
@@ -83,7 +96,7 @@ class SearchSettings(StageSettings):
 
 
 class EvaluationSettings(StageSettings):
-    reads: ClassVar = {**_JUDGING, "data": {"better"}, "model": WHOLE, "decisions": WHOLE}
+    reads: ClassVar = {**_JUDGING, "data": {"better"}, "model": WHOLE, "decisions": WHOLE, "reasons": WHOLE}
 
 
 def _only(table: Table, keys: AllBut | set[str]) -> Table:

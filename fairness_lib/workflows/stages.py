@@ -6,6 +6,7 @@ Model libraries load only when a stage really runs, so a cached run stays quick.
 import io
 import json
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -15,15 +16,21 @@ from fairness_lib.checks.profile import profile_of
 from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data import ingest as reading
 from fairness_lib.data.dataset import TABLES, Dataset
+from fairness_lib.data.features import Schema
 from fairness_lib.errors import InputError, Refusal, is_transient
 from fairness_lib.evaluation import comparison, final_audit
+from fairness_lib.evaluation.constraints import constraint_guards, dropped_features
+from fairness_lib.evaluation.reference import codes_of, explainer_for
 from fairness_lib.evaluation.training_rows import TrainingRows, exposure_of
 from fairness_lib.mitigation.search.choice import choose_among
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.fitted.source import ModelFile, fetch
+from fairness_lib.models.monotonicity import directions_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Comparison, Evaluation, LiveComparison
+from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
 from fairness_lib.storage.bundle import read_bundle
@@ -57,37 +64,75 @@ class MethodCrashed(Exception):
     """A mitigation method failed by a fault of its own, which is the cause. The other methods go on."""
 
 
-def ingest(snapshot: Snapshot, settings: IngestSettings) -> Output[DataFacts]:
-    """Read and split the files."""
-    dataset, sides = reading.ingest(settings.policy, snapshot)
+def fetch_fitted(policy: Policy) -> ModelFile | None:
+    """Return the file of the policy's fitted model. It is read once, so a run cannot meet two versions."""
+    if policy.model.fitted is None:
+        return None
+    return fetch(policy.model.fitted, policy.folder, policy.mlflow.tracking_uri if policy.mlflow else None)
+
+
+def ingest(
+    snapshot: Snapshot, settings: IngestSettings, fitted: ModelFile | None = None
+) -> Output[DataFacts]:
+    """Read and split the files. With a fitted model, its features are read, and its scorer is kept too."""
+    if fitted:
+        from fairness_lib.workflows.fitted_model import ingest_for
+
+        dataset, sides = ingest_for(fitted, settings.policy, snapshot)
+    else:
+        dataset, sides = reading.ingest(settings.policy, snapshot)
     tables = {name: getattr(dataset, name) for name in TABLES}
-    return Output(dataset.facts, tables | {"splits": sides, "exposure": exposure_of(dataset)})
+    return Output(dataset.facts, tables | {"splits": sides, "exposure": exposure_of(dataset)}, dataset.fitted)
 
 
 def dataset_of(ingested: Output[DataFacts]) -> Dataset:
-    return Dataset(**{name: ingested.tables[name] for name in TABLES}, facts=ingested.record)
+    tables = {name: ingested.tables[name] for name in TABLES}
+    return Dataset(**tables, facts=ingested.record, fitted=ingested.files)
+
+
+def read_dataset(policy: Policy, snapshot: Snapshot) -> Dataset:
+    """Return the data set that a run of this policy would have."""
+    return dataset_of(ingest(snapshot, IngestSettings.of(policy), fetch_fitted(policy)))
+
+
+def require_named_features(schema: Schema, policy: Policy) -> None:
+    """Refuse a policy that constrains, keeps or gives a reason for something that is no feature."""
+    directions_of(policy, schema)
+    for name in policy.model.keep:
+        schema.named(name, "model.keep")
+    if policy.reasons:
+        codes_of(policy.reasons, schema)
 
 
 def require_usable(dataset: Dataset, policy: Policy) -> None:
-    """Refuse, as bad input, a rule that names an absent group or an estimator that cannot fit this data.
+    """Refuse, as bad input, a policy that names what is absent, or an estimator that cannot fit this data.
 
     Data that nothing could fit is left to the checks.
     """
+    require_named_features(dataset.schema, policy)
     if len(dataset) and any(rule.must_judge or rule.reference is not None for rule in policy.rule):
         require_named_groups(dataset.population(policy), policy.rule)
-    if policy.model.estimator:
+    if policy.model.estimator and policy.trains:
         from fairness_lib.training.baseline import tuned_learner
         from fairness_lib.training.development import Development
 
         labels = dataset.targets["label"].iloc[dataset.development].dropna()
         if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:
-            tuned_learner(policy.model, policy.folder, Development.of(dataset, policy.kind))
+            tuned_learner(policy.model, policy.folder, Development.of(dataset, policy))
 
 
 def check(dataset: Dataset, settings: CheckSettings, live: Profile | None) -> Output[Checked]:
     """Run the representation checks."""
     checks = run_checks(dataset, settings.policy, live)
     return Output({"checks": checks, "profile": None if names_with("fail", checks) else profile_of(dataset)})
+
+
+def adopt(dataset: Dataset, settings: EvaluationSettings) -> Output[Thresholds]:
+    """Give a fitted model its cut-off, in place of every stage that trains."""
+    from fairness_lib.training.fitted import as_it_is
+
+    model = as_it_is(dataset, settings.policy)
+    return Output(model.thresholds, files=model.to_files())
 
 
 def train_baseline(dataset: Dataset, settings: BaselineSettings) -> Baseline:
@@ -127,7 +172,7 @@ def choose(
     tried: list[Output[Attempt]],
 ) -> Output[Choice]:
     """Choose, on development rows, the one model that meets the test rows."""
-    return choose_among(lambda: _search(dataset, settings, baseline), settings.policy, assessed, tried)
+    return choose_among(cache(lambda: _search(dataset, settings, baseline)), settings.policy, assessed, tried)
 
 
 def reaudit(
@@ -139,7 +184,8 @@ def reaudit(
 ) -> Output[Evaluation]:
     """Audit the chosen model on the test rows, or the `pooled` decisions of a cross-fit.
 
-    Both models are loaded from their stored files, as `predict` would load them.
+    Both models are loaded from their stored files, as `predict` would load them. The output's files are
+    what the chosen model needs to give the policy's reasons.
     """
     policy, model = settings.policy, Decider.load(chosen)
     if pooled is None:
@@ -147,7 +193,12 @@ def reaudit(
     else:
         evidence = final_audit.audit_pooled(dataset, policy, model, pooled, mitigated=chosen != baseline)
     incumbent = comparison.against_incumbent(dataset, policy, final_audit.decisions_of(evidence))
-    return Output({**evidence.record, "incumbent": incumbent}, evidence.tables)
+    record: Evaluation = {**evidence.record, "incumbent": incumbent}
+    record["guards"] += constraint_guards(model, dataset, policy)
+    if dropped := dropped_features(model):
+        record["dropped"] = dropped
+    reasons = explainer_for(model, dataset, policy.reasons).to_files() if policy.reasons else {}
+    return Output(record, evidence.tables, reasons)
 
 
 def compare_with_live(

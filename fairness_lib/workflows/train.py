@@ -9,7 +9,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.data.splits import FOLDS, uniform
 from fairness_lib.evaluation.decisions import decide
-from fairness_lib.mitigation.planning import plan_methods
+from fairness_lib.mitigation.planning import plan_methods, seeks_alternatives
 from fairness_lib.mitigation.search.choice import failed_method
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.schema import Policy
@@ -31,12 +31,12 @@ class Selection:
 
 
 def select_model(dataset: Dataset, policy: Policy, *, diagnose: bool = True) -> Selection:
-    """Train the baseline, mitigate unless it is likely to pass, and choose. No test row is read."""
+    """Train the baseline, search unless it is likely to pass, and choose. No test row is read."""
     settings = SearchSettings.of(policy)
     baseline = stages.train_baseline(dataset, BaselineSettings.of(policy))
     assessed = stages.assess_baseline(dataset, settings, baseline)
     diagnosis, methods = None, []
-    if not assessed.record["likely"]:
+    if not assessed.record["likely"] or seeks_alternatives(policy):
         diagnosis = stages.diagnose(dataset, settings, baseline).record if diagnose else None
         methods = plan_methods(policy, diagnosis)
     tried = [_attempt(dataset, settings, baseline, method) for method in methods]

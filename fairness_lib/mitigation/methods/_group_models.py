@@ -16,7 +16,7 @@ MOST_ROWS = 60_000
 
 def fit_guessers(sample: Sample, groups: int, seed: int) -> list[Scorer]:
     """Fit a scorer of membership for each group but the largest, as `group_chances` reads them."""
-    known = sample.take(sample.groups >= 0).head(MOST_ROWS)
+    known = replace(sample, monotone={}).take(sample.groups >= 0).head(MOST_ROWS)
     learner = Boosting(seed, depth=3, trees=40, rate=0.3 if len(known) > 10_000 else 0.12)
     return [
         learner.fit(replace(known, labels=(known.groups == group).astype(float), kind=DecisionKind.YES_OR_NO))

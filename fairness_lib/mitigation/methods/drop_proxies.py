@@ -1,23 +1,20 @@
 """Drops the features that most give the group away, or shrinks their part in a linear model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.methods._proxies import between_groups, proxy_strengths, strongest_first, without
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.models.scorer import Masked, mask
-from fairness_lib.models.scorers.dense import Design, learn_design
+from fairness_lib.models.scorers.dense import Design
 from fairness_lib.records.search import Settings
-from fairness_lib.text import match_key
 from fairness_lib.training.development import Train
 from fairness_lib.training.linear import Linear
 from fairness_lib.training.sample import Sample
-
-MOST_ROWS = 50_000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -25,7 +22,7 @@ class DropProxies(Method):
     """Train without the features that most give the group away, or with their part shrunk.
 
     The strength, up to 1, is the share of all proxy strength that is dropped, or the force of shrinking.
-    Features that the policy calls legitimate are neither dropped nor shrunk.
+    Features that the policy keeps, or calls legitimate, are neither dropped nor shrunk.
 
     `Method` documents the parameters that all methods share.
 
@@ -55,18 +52,15 @@ class DropProxies(Method):
 
     def trainer(self, problem: Problem, strength: float) -> Train:
         if self.how == "drop":
-            hidden = _dropped(problem, strength)
-            return lambda rows: Masked(
-                problem.learner.fit(replace(rows, matrix=mask(rows.matrix, hidden))), hidden
-            )
+            return without(problem, _dropped(problem, strength))
         if problem.policy.mitigation.attribute_use == "audit":
             raise ValueError('shrinking shapes the loss by group, so it needs attribute_use = "training".')
-        force, strengths = 10 ** (4 * min(strength, 1.5) - 2), _proxy_strengths(problem)
+        force, strengths = 10 ** (4 * min(strength, 1.5) - 2), proxy_strengths(problem)
 
         def penalty(design: Design, values: Array, sample: Sample) -> Array:
             if self.how == "shrink":
                 return np.diag(force * strengths[design.source] * values.var(0))
-            deviations = _between(values, sample)
+            deviations = between_groups(values, sample)
             return force * deviations.T @ deviations
 
         return Linear(penalty).fit
@@ -77,32 +71,8 @@ class DropProxies(Method):
         return {"how": self.how, "dropped": [problem.sample.schema.names[position] for position in hidden]}
 
 
-def _between(values: Array, sample: Sample) -> Array:
-    """A row for each group: its mean less everyone's, times the root of its share."""
-    return np.vstack([_deviations(values, division) for division in sample.divisions()])
-
-
-def _deviations(values: Array, sample: Sample) -> Array:
-    member = sample.groups[:, None] == np.arange(sample.group_count)
-    sizes = member.sum(0)[:, None]
-    means = member.T @ values / np.maximum(sizes, 1)
-    return (means - (sizes * means).sum(0) / sizes.sum()) * np.sqrt(sizes / sizes.sum())
-
-
-def _proxy_strengths(problem: Problem) -> Array:
-    """For each feature, the share of its variance that lies between groups."""
-    sample = problem.sample.head(MOST_ROWS)
-    design = learn_design(sample.matrix, sample.schema.levels)
-    values, width = design.apply(sample.matrix), sample.matrix.shape[1]
-    between, total = (
-        np.bincount(design.source, v, width) for v in ((_between(values, sample) ** 2).sum(0), values.var(0))
-    )
-    kept = set(map(match_key, problem.policy.data.legitimate))
-    return between / np.maximum(total, 1e-12) * [match_key(name) not in kept for name in sample.schema.names]
-
-
 def _dropped(problem: Problem, strength: float) -> list[int]:
-    strengths = _proxy_strengths(problem)
-    order = np.argsort(-strengths, kind="stable")
+    strengths = proxy_strengths(problem)
+    order = strongest_first(strengths)
     before = np.cumsum(strengths[order]) - strengths[order]
-    return order[(before < strength * strengths.sum()) & (strengths[order] > 0)][: len(order) - 1].tolist()
+    return order[before < strength * strengths.sum()].tolist()

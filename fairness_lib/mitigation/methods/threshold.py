@@ -13,8 +13,7 @@ from fairness_lib.mitigation.solvers.blend import WHOLE, sweep
 from fairness_lib.mitigation.solvers.group_cutoffs import group_cutoffs
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
-
-REFERENCE = "group_cutoffs_for_reference"
+from fairness_lib.policy.methods import REFERENCE
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,18 +1,21 @@
 """One way of deciding that the search has measured, and its entry in the record of alternatives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.errors import listing
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import expit
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
 from fairness_lib.training.development import Trial
+from fairness_lib.training.recalibration import fit_curve, recalibrated
 
 FRONTIER_POINTS = 12
 
@@ -37,14 +40,43 @@ class Candidate:
     blend: float | None = None
     # Why it can never be chosen, if so.
     barred: str | None = None
+    # Whether it is only a step in a search over strengths, which the record of alternatives leaves out.
+    probe: bool = False
 
     @classmethod
     def baseline(cls, problem: Problem) -> "Candidate":
         """Return the unmitigated model, at the cut-off that is best for the objective."""
         forecast, edge = Forecast(problem, problem.baseline.measured), problem.baseline_cutoff
         outlook = forecast.of(problem.baseline.margins[forecast.positions], edge)
-        cutoffs = Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
-        return cls("baseline", forecast, problem.baseline, cutoffs, edge, outlook)
+        cutoffs = problem.fitted_cutoffs or Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
+        return cls("baseline", forecast, problem.baseline, cutoffs, edge, outlook).vetted()
+
+    def vetted(self) -> "Candidate":
+        """Return the candidate, barred if it breaks a constraint or a rule that the baseline meets."""
+        forecast, problem = self.forecast, self.forecast.problem
+        why = None
+        if problem.base_is_barred and self.trial.margins is problem.base.margins:
+            why = f"Its score does not follow {listing(problem.not_monotone)} as the policy requires."
+        elif (broken := forecast.broken(self.outlook)).any():
+            why = f"It breaks rule {broken.argmax() + 1}, which the baseline meets."
+        elif not forecast.keeps_auc(self.margins):
+            limit = problem.policy.gate.max_auc_loss
+            why = f"It loses too much AUC to be sure of the limit of {limit:g}."
+        return replace(self, barred=self.barred or why)
+
+    def recalibrated(self) -> "Candidate":
+        """Return the candidate with scores that are true chances again, and with the same decisions.
+
+        The curve is fitted on margins from models that did not train on their rows.
+        """
+        problem = self.forecast.problem
+        untouched = self.trial.margins is problem.base.margins
+        if untouched or problem.reads_scores or problem.sample.kind is not DecisionKind.YES_OR_NO:
+            return self
+        curve = fit_curve(self.trial.margins, problem.sample)
+        edge = float(curve(np.array(self.edges)))
+        cutoffs = Cutoffs(float(expit(np.array(edge))))
+        return replace(self, trial=recalibrated(self.trial, curve), cutoffs=cutoffs, edges=edge)
 
     @property
     def merit(self) -> float:

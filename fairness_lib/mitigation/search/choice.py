@@ -8,7 +8,7 @@ from fairness_lib.mitigation.planning import MIN_GROUP_ROWS, has_no_groups, obje
 from fairness_lib.policy.methods import METHODS, allows, ranked
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
-from fairness_lib.records.search import Assessment, Attempt, CandidateRecord, Choice
+from fairness_lib.records.search import Alternatives, Assessment, Attempt, CandidateRecord, Choice
 from fairness_lib.text import without_secrets
 
 # A mitigated model must beat the baseline by more than this share to be worth its complexity.
@@ -18,9 +18,11 @@ NO_GROUPS = f"No rule has two groups with {MIN_GROUP_ROWS} or more development r
 
 
 class Combiner(Protocol):
-    """What the choice needs of a search: to apply a second method on top of another's model."""
+    """What the choice needs of a search: to apply a method on top of another, and to compare them all."""
 
     def combine(self, first: Output[Attempt], method: str) -> Output[Attempt]: ...
+
+    def compare(self, outputs: list[Output[Attempt]], winner: CandidateRecord, why: str) -> Alternatives: ...
 
 
 def choose_among(
@@ -28,13 +30,15 @@ def choose_among(
 ) -> Output[Choice]:
     """Return the best candidate's model, with the reason why each candidate won or lost.
 
-    If the best is not good enough, two methods are combined first; only then is `search` called. A
-    combination that crashes is recorded as a failed method, unless the error may not happen on another try.
+    If the best is not good enough, two methods are combined first. A combination that crashes is recorded
+    as a failed method, unless the error may not happen on another try. `search` is called only if needed.
     """
     outputs: list[Output[Attempt]] = [assessed, *tried]
-    usable = [output for output in tried if output.files]
+    usable = [output for output in tried if _own(output)["publishable"]]
     if has_no_groups(policy):
         best = usable[0] if usable else assessed
+    elif assessed.record["likely"]:
+        best = assessed
     else:
         best = _best([assessed, *usable])
         if not best.record["enough"] and (pair := _pair(policy, usable)):
@@ -48,7 +52,7 @@ def choose_among(
                 outputs.append(failed_method(f"{_own(pair[0])['method']}+{pair[1]}", error))
             best = _best([output for output in outputs if output.files])
     winner = _own(best)
-    reason = _why_chosen(policy, winner, bool(tried))
+    reason = _why_chosen(policy, winner, bool(tried), stays=assessed.record["likely"])
     if best is assessed and {_own(each)["reason"] for each in tried} == {NO_GROUPS}:
         reason = NO_GROUPS
 
@@ -65,6 +69,8 @@ def choose_among(
         "frontier": [point for output in outputs for point in output.record["frontier"]],
         "objective": assessed.record["objective"],
     }
+    if any(output.files for output in tried) and not has_no_groups(policy):
+        choice["alternatives"] = search().compare(outputs, winner, reason)
     return Output(choice, files=best.files)
 
 
@@ -73,10 +79,10 @@ def _own(output: Output[Attempt]) -> CandidateRecord:
 
 
 def _best(outputs: list[Output[Attempt]]) -> Output[Attempt]:
-    def merit(output: Output[Attempt]) -> tuple[float, str]:
+    def merit(output: Output[Attempt]) -> tuple[bool, float, str]:
         record = _own(output)
         found = -1e300 if record["merit"] is None else record["merit"]
-        return found + WORTHWHILE * (record["method"] == "baseline"), record["method"]
+        return record["publishable"], found + WORTHWHILE * (record["method"] == "baseline"), record["method"]
 
     return max(outputs, key=merit)
 
@@ -97,13 +103,15 @@ def _pair(policy: Policy, usable: list[Output[Attempt]]) -> tuple[Output[Attempt
     return None
 
 
-def _why_chosen(policy: Policy, winner: CandidateRecord, mitigated: bool) -> str:
+def _why_chosen(policy: Policy, winner: CandidateRecord, mitigated: bool, *, stays: bool) -> str:
     if has_no_groups(policy):
         return "No group is recorded, so nothing could be measured. This is the first method that ran."
     assert winner["chance"] is not None
     chance = f"Its chance of passing was forecast at {winner['chance']:.0%}."
     if not mitigated:
         return f"No mitigation was tried. {chance}"
+    if stays:
+        return f"The baseline is likely to pass, so it stays. The others were tried for the record. {chance}"
     if winner["chance"] >= LIKELY:
         return f"It has the best objective among the candidates likely to pass. {chance}"
     return f"No useful candidate is sure to pass. This one best weighs the objective against that. {chance}"

@@ -7,13 +7,15 @@ from typing import assert_never
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import compare, panels, row_places
+from fairness_lib.audit.comparisons import compare, excess_limit, panels, row_places
 from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.engine import audit_rows, layout_of
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES, divide
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.scores import auc
+from fairness_lib.audit.verdict import ROUNDING
 from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import expit
@@ -28,6 +30,8 @@ ONE_DECISION = 0.99
 LABELS = NO_LABEL + 1
 # The best of several networks, each measured on one fold, owes more to luck than one of them would.
 ONE_FOLD_CAUTION = 3
+# The search spends this share of `max_auc_loss`, since the loss on the test rows will differ a little.
+AUC_ROOM = 0.9
 
 
 @dataclass(frozen=True)
@@ -179,8 +183,21 @@ class Forecast:
             WITHIN_WEIGHT * np.clip(within, -1e5, 0) + np.logaddexp(0, np.minimum(passing, 0)) - np.log(2)
         )
         gain = np.log(np.maximum(share, 1e-3)) + 1e-6 * np.minimum(share, 0)
-        # A guard refuses one decision for nearly everyone, so that wins only where nothing else is left.
-        return gain + assurance - 1e6 * self.collapsed(outlook)
+        # One decision for nearly everyone, or a broken rule, wins only where nothing else is left.
+        return gain + assurance - 1e6 * (self.collapsed(outlook) | self.broken(outlook).any(-1))
+
+    def broken(self, outlook: Outlook) -> Array:
+        """Return, for each rule, whether the baseline is within its limit and this outlook is not."""
+        return outlook.gaps > self._widest_allowed + ROUNDING
+
+    def auc_lost(self, margins: Array) -> float:
+        """Return how much lower the AUC of these margins is than the baseline's, on the same rows."""
+        return self._baseline_auc - auc(margins, self.sample.labels, self.sample.weights)
+
+    def keeps_auc(self, margins: Array) -> bool:
+        """Return whether the `auc_loss` guard is expected to accept these margins."""
+        limit = self.problem.policy.gate.max_auc_loss
+        return limit is None or not self.auc_lost(margins) > AUC_ROOM * limit + ROUNDING
 
     def loses_too_much(self, outlook: Outlook) -> bool:
         """Whether the `objective_loss` guard is expected to refuse it."""
@@ -192,13 +209,32 @@ class Forecast:
         lopsided = np.abs(outlook.selection_rate - 0.5) > ONE_DECISION - 0.5
         return lopsided & (self.problem.objective.selection_rate is None)
 
+    def _of_baseline(self, *, level: bool = False) -> Outlook:
+        return self.of(
+            self.problem.baseline.margins[self.positions], self.problem.baseline_cutoff, level=level
+        )
+
+    @cached_property
+    def _whole(self) -> "Forecast":
+        """The forecast from every row that measured the baseline."""
+        rows = self.problem.baseline.measured
+        return self if len(rows) == len(self.positions) else Forecast(self.problem, rows)
+
     @cached_property
     def _ceiling(self) -> float:
         """The log chance of being within the limits, for the baseline with its gaps taken away."""
-        problem = self.problem
-        rows = problem.baseline.measured
-        whole = self if len(rows) == len(self.positions) else Forecast(problem, rows)
-        return float(whole.of(problem.baseline.margins[rows], problem.baseline_cutoff, level=True).within)
+        return float(self._whole._of_baseline(level=True).within)
+
+    @cached_property
+    def _widest_allowed(self) -> Array:
+        """Each rule's limit, if the baseline meets it. On fewer rows, the baseline's own gap is allowed."""
+        limits = np.array([excess_limit(rule) for rule in self.rules])
+        met = self._whole._of_baseline().gaps <= limits + ROUNDING
+        return np.where(met, np.maximum(limits, self._of_baseline().gaps), np.inf)
+
+    @cached_property
+    def _baseline_auc(self) -> float:
+        return auc(self.problem.baseline.margins[self.positions], self.sample.labels, self.sample.weights)
 
     @cached_property
     def _neighbours(self) -> Array | None:

@@ -1,4 +1,4 @@
-"""The groups that methods work on: the intersection of the rules' attributes, or else each rule's own."""
+"""The groups that methods work on: each rule's own, and the intersection of the rules' attributes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,11 +44,17 @@ class Grouped:
 
 
 def training_groups(rows: AuditRows, policy: Policy) -> tuple[Grouped, list[Grouped]]:
-    """Return the intersection of the rules' attributes and, only if that is too thin, each rule's groups."""
+    """Return the intersection of the rules' attributes and, if the rules differ in those, each one's groups.
+
+    A term for each rule does better than terms for the intersection, whose cells are small.
+    """
     joint = Grouped.by([name for rule in policy.rule for name in rule.by], rows, policy)
     distinct = {frozenset(rule.by): rule.by for rule in policy.rule}.values()
     if len(distinct) == 1:
         return joint, []
-    own = [each for by in distinct if (each := Grouped.by(by, rows, policy)).comparable]
-    thin = any(np.mean(joint.codes[each.codes >= 0] < 0) > MOST_LEFT_OUT for each in own)
-    return joint, own if thin or not joint.comparable else []
+    return joint, [each for by in distinct if (each := Grouped.by(by, rows, policy)).comparable]
+
+
+def is_thin(joint: Array, own: Sequence[Array]) -> bool:
+    """Return whether the intersection has no place for many of the rows that some rule's groups hold."""
+    return any(np.mean(joint[codes >= 0] < 0) > MOST_LEFT_OUT for codes in own)

@@ -9,13 +9,17 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.engine import Tallies, count_all
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.mitigation.search.groups import training_groups
+from fairness_lib.mitigation.search.groups import is_thin, training_groups
+from fairness_lib.models.cutoffs import Cutoffs, clears
 from fairness_lib.models.decider import Grouping
+from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.objective import Objective
+from fairness_lib.models.scorers.native import External
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import match_key
 from fairness_lib.training.calibration import best_cutoff
 from fairness_lib.training.development import Development, Trial
+from fairness_lib.training.fitted import fitted_cutoffs
 from fairness_lib.training.sample import Learner, Sample
 
 MOST_GROUPINGS = 2
@@ -40,6 +44,9 @@ class Problem:
     baseline: Trial
     base: Trial
     rule_groupings: tuple[Grouping, ...] = ()
+    # The cut-off of a baseline that was fitted elsewhere, and the features that it fails to follow.
+    fitted_cutoffs: Cutoffs | None = None
+    not_monotone: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -48,7 +55,7 @@ class Problem:
         rows = replace(dataset.audit_rows(policy, development.positions), memberships={})
         joint, own = training_groups(rows, policy)
         sample = replace(development.sample, groups=joint.codes, rule_groups=tuple(e.codes for e in own))
-        return cls(
+        problem = cls(
             policy=policy,
             development=replace(development, sample=sample),
             rows=rows,
@@ -61,6 +68,35 @@ class Problem:
             base=baseline,
             rule_groupings=tuple(each.grouping for each in own),
         )
+        return problem._for_fitted(dataset) if dataset.fitted else problem
+
+    def _for_fitted(self, dataset: Dataset) -> "Problem":
+        """Return the problem with a fitted model's own cut-off, whose selection rate all must keep."""
+        scorer, sample, objective = self.baseline.build(), self.sample, self.objective
+        assert isinstance(scorer, External)
+        cutoffs = fitted_cutoffs(scorer, dataset, self.policy)
+        if cutoffs and cutoffs.model_cutoff and objective.follows_baseline:
+            decisions = clears(scorer.model.output(sample.matrix), cutoffs.model_cutoff)
+            objective = objective.beside(decisions, sample.weights)
+        wrong = breaches(scorer.margin, sample.matrix, sample.groups, sample.schema, sample.monotone)
+        return replace(self, objective=objective, fitted_cutoffs=cutoffs, not_monotone=tuple(wrong))
+
+    @property
+    def base_is_barred(self) -> bool:
+        """Whether no part of the base model can be published, since it breaks `monotone`."""
+        return bool(self.not_monotone) and self.base is self.baseline
+
+    @property
+    def droppable(self) -> Array:
+        """For each feature, whether a method may drop it."""
+        kept = set(map(match_key, (*self.policy.data.legitimate, *self.policy.model.keep)))
+        return np.array([match_key(name) not in kept for name in self.sample.schema.names])
+
+    @property
+    def reads_scores(self) -> bool:
+        """Whether the policy takes a score for a chance, so that it is calibrated before it is judged."""
+        by_calibration = any(rule.metric == "calibration" for rule in self.policy.rule)
+        return by_calibration or self.objective.cutoff is not None
 
     @property
     def has_groups(self) -> bool:
@@ -70,7 +106,8 @@ class Problem:
     def with_one_grouping(self) -> list["Problem"]:
         """Return the problem once for each grouping that a model could keep its settings by, best first.
 
-        Each costs a search, so only those are offered whose groups differ most in their labels.
+        That is the intersection, unless it is thin. Each costs a search, so of the others only those are
+        offered whose groups differ most in their labels.
         A model's flips are counted over the attributes of its grouping, so that must hold every attribute
         which is also a feature.
         """
@@ -80,6 +117,8 @@ class Problem:
             (self.grouping, *self.rule_groupings),
             (self.sample.groups, *self.sample.rule_groups),
         )
+        if len(self.grouping.names) > 1 and not is_thin(self.sample.groups, self.sample.rule_groups):
+            groupings, codes = groupings[:1], codes[:1]
         problems = [
             replace(
                 self,

@@ -10,7 +10,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
 from fairness_lib.models.scorer import Part
-from fairness_lib.models.scorers.library import LoadsOnUse, cannot_score, spelled
+from fairness_lib.models.scorers.library import LoadsOnUse, Texts, cannot_score, library, spelled
 from fairness_lib.models.scorers.native import Native
 from fairness_lib.models.scorers.onnx_graph import start_session
 from fairness_lib.models.scorers.portable import Columns
@@ -41,7 +41,7 @@ class Graph(LoadsOnUse, Native):
     content: bytes
     tensors: list[Tensor]
     names: list[str]
-    texts: list[list[str] | None]
+    texts: Texts
     answer: str
     chances: bool
     # Whether the graph was exported for batches of exactly one row.
@@ -130,7 +130,7 @@ class Estimator(LoadsOnUse, Native):
     names: list[str]
     framed: bool
     columns: Columns
-    texts: list[list[str] | None]
+    texts: Texts
     # The features whose encoders know a missing value as None, and not as NaN.
     with_none: list[int]
 
@@ -140,20 +140,15 @@ class Estimator(LoadsOnUse, Native):
 
     @cached_property
     def _model(self) -> Any:
-        estimator = load_archive(self.content)
-        # A forest adds up its trees in the order in which its threads finish.
-        threaded = [key for key in estimator.get_params() if key.rpartition("__")[2] == "n_jobs"]
-        for key in threaded:
-            path = key.rpartition("__")[0]
-            (estimator.get_params()[path] if path else estimator).n_jobs = 1
-        return estimator
+        return load_archive(self.content)
 
     def output(self, matrix: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
         method, inputs = getattr(self._model, self.method), self._inputs(matrix)
         try:
-            with running_estimator():
+            # With threads, a forest adds up its trees in the order in which they finish.
+            with running_estimator(), library("joblib").parallel_config("sequential"):
                 found = np.asarray(method(inputs)).reshape(len(matrix), -1)
         except (ValueError, TypeError, KeyError) as error:
             raise cannot_score(error, self.names, matrix) from None

@@ -18,6 +18,8 @@ EXTRAS = ("catboost", "lightgbm", "mlflow", "xgboost")
 FEW_ROWS = 256
 # What a model that reads text is given for an unseen category. No model was trained on it.
 UNSEEN = "(unseen by fairgate)"
+# For each column, how its categories are spelled, or None if it holds numbers.
+Texts = list[list[str] | None]
 
 
 def how_to_install(package: str) -> str:

@@ -37,6 +37,10 @@ class Recalibrated(Scorer):
     def reads_groups(self) -> bool:
         return self.inner.reads_groups
 
+    @property
+    def ignored(self) -> set[int]:
+        return self.inner.ignored
+
     def attributions(self, matrix: Array) -> Array | None:
         """Return the parts of the margin before the curve, which ranks reasons as it ranks people."""
         return self.inner.attributions(matrix)

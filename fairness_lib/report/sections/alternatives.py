@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fairness_lib.records.search import CandidateRecord, FrontierPoint
+from fairness_lib.records.search import Alternative, Alternatives, CandidateRecord, FrontierPoint
 from fairness_lib.report.blocks import Block, Chart, Frontier, Point, Row, Section, Table, trimmed
 from fairness_lib.report.explanations import is_ratio, limit_of, measured, title_of
-from fairness_lib.report.formatting import BLANK, capital, decimal, percent, sentence, words
+from fairness_lib.report.formatting import BLANK, capital, decimal, percent, sentence, whole, words
 from fairness_lib.report.sections.run_summary import objective_of
 from fairness_lib.report.trained_run import TrainedRun
 
@@ -24,12 +24,62 @@ class Option:
 
 
 def alternatives_section(run: TrainedRun) -> Section:
+    fitted = "fitted" in run.record
     lead = (
-        f"Chosen: {words(run.chosen)}. {sentence(run.choice_reason)} These figures come from the "
+        f"Chosen: {_name(run.chosen, fitted)}. {sentence(run.choice_reason)} These figures come from the "
         "development rows, each scored by a model that did not train on it. They are not the verdict."
     )
-    blocks: list[Block] = [*_frontier(run), _candidates(run)]
+    if fitted:
+        lead += " The fitted model alone may have trained on them, which would flatter it."
+    if not run.record["candidates"]:
+        return Section("The alternatives", lead, [])
+    record = run.record.get("alternatives")
+    blocks: list[Block] = [_on_one_basis(run, record) if record else _candidates(run), *_frontier(run)]
     return Section("The alternatives", lead, blocks)
+
+
+def _name(method: str, fitted: bool) -> str:
+    return "the fitted model" if fitted and method == "baseline" else words(method)
+
+
+def _rule_columns(run: TrainedRun) -> tuple[list[str], str]:
+    """Return a heading for each rule's figure, and the key to them."""
+    rules = run.final["rules"]
+    if len(rules) == 1:
+        return [capital(measured(rules[0]))], ""
+    key = " ".join(f"Rule {number}: {title_of(rule)}." for number, rule in enumerate(rules, 1))
+    return [f"Rule {number} {measured(rule)}" for number, rule in enumerate(rules, 1)], key
+
+
+def _on_one_basis(run: TrainedRun, record: Alternatives) -> Table:
+    (name, style), (gaps, key) = objective_of(run), _rule_columns(run)
+
+    def row(model: Alternative) -> Row:
+        cells = [
+            capital(_name(model["method"], "fitted" in run.record)) + (", chosen" if model["chosen"] else ""),
+            style(model["objective"]),
+            decimal(model["auc"]),
+            percent(model["selection_rate"]),
+            percent(model["unfavourable_among_selected"]),
+            *(decimal(gap) for gap in model["gaps"] or [None] * len(gaps)),
+            f"{model['changed']} {'Chosen.' if model['chosen'] else 'Not chosen: ' + _lower(model['reason'])}",
+        ]
+        return Row(cells, marked=model["chosen"])
+
+    models = sorted(record["models"], key=lambda each: (each["method"] != "baseline", not each["chosen"]))
+    rate = record["selection_rate"]
+    basis = f"Every model is measured on the same {whole(record['rows'])} rows"
+    basis += "." if rate is None else f", with its cut-off moved to select {percent(rate)} of them."
+    columns = ["Model", capital(name), "AUC", "Selected", "Unfavourable among them", *gaps]
+    columns.append("What changed, and why it lost")
+    note = f"{basis} {key}".strip()
+    return trimmed(
+        Table("Every alternative", columns, list(map(row, models)), note=note, ends_in_words=True), BLANK
+    )
+
+
+def _lower(reason: str) -> str:
+    return sentence(reason[:1].lower() + reason[1:])
 
 
 def _method(record: CandidateRecord | FrontierPoint) -> str:
@@ -38,6 +88,7 @@ def _method(record: CandidateRecord | FrontierPoint) -> str:
 
 
 def _candidates(run: TrainedRun) -> Table:
+    """List the candidates of a run that has no record of alternatives, each as it was measured."""
     (name, style), rules = objective_of(run), run.final["rules"]
     rows = [
         Row(
@@ -53,10 +104,7 @@ def _candidates(run: TrainedRun) -> Table:
         )
         for record in sorted(run.record["candidates"], key=lambda record: not record["chosen"])
     ]
-    gaps, key = [capital(measured(rules[0]))], ""
-    if len(rules) > 1:
-        gaps = [f"Rule {number} {measured(rule)}" for number, rule in enumerate(rules, 1)]
-        key = " ".join(f"Rule {number}: {title_of(rule)}." for number, rule in enumerate(rules, 1))
+    gaps, key = _rule_columns(run)
     columns = ["Method (strength)", capital(name), *gaps, "Selected", "Chance of passing", "Why it lost"]
     return trimmed(Table("Every candidate", columns, rows, note=key, ends_in_words=True), BLANK)
 

@@ -145,7 +145,7 @@ def test_a_frame_of_any_types_gives_what_its_csv_gives(rows, tmp_path, keyed):
     (tmp_path / "policy.toml").write_text(POLICY if keyed else POLICY.replace('id = "applicant"', ""))
     before = frame.copy()
     from_frame, from_file = (run_policy(tmp_path / "policy.toml", data) for data in (frame, None))
-    assert_same(from_frame, from_file, frame.astype({"savings": str, "quarter": str}))
+    assert_same(from_frame, from_file, frame)
     pd.testing.assert_frame_equal(frame, before)
 
 

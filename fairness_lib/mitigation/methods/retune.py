@@ -1,0 +1,57 @@
+"""Trains with other settings and seeds. Models that are about as good can differ in their gaps."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.mitigation.methods._variants import Variants
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.records.search import Settings
+from fairness_lib.training.boosting import Boosting
+from fairness_lib.training.development import Train
+from fairness_lib.training.sample import Learner
+
+DEPTHS = (1, 2, 3, 5, 7)
+# A seed draws this share of the rows, since many learners have no other use for one.
+DRAWN = 0.8
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Retune(Variants):
+    """Train with other seeds and, for the default boosting, other depths, and keep the best.
+
+    It needs `rules`, and has no strength.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Retune
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> model = Retune(rules=[Rule("demographic_parity", by=["sex"], max_gap=0.1)])
+    >>> candidates = model.fit(X, y, sensitive_features=sex).candidates_
+    >>> sorted({key for each in candidates for key in each["settings"]})
+    ['depth', 'seed']
+    """
+
+    name = "retune"
+
+    def variants(self, problem: Problem, most: int) -> list[tuple[Settings, Train]]:
+        learner = problem.learner
+        found: list[tuple[Settings, Train]] = []
+        if isinstance(learner, Boosting):
+            # A fitted baseline was not made by this learner, so the learner's own depth is a variant too.
+            depths = [depth for depth in DEPTHS if depth != learner.depth or problem.policy.model.fitted]
+            depths.sort(key=lambda depth: abs(depth - learner.depth))
+            found += [
+                ({"depth": depth}, replace(learner, depth=depth).fit) for depth in depths[: -(-most // 2)]
+            ]
+        seeds = range(problem.seed + 1, problem.seed + 1 + most - len(found))
+        return found + [({"seed": seed}, _on_a_draw(learner, seed)) for seed in seeds]
+
+
+def _on_a_draw(learner: Learner, seed: int) -> Train:
+    return lambda rows: learner.fit(rows.take(np.random.default_rng(seed).random(len(rows)) < DRAWN))

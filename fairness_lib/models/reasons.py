@@ -1,0 +1,99 @@
+"""The reasons for a refusal: the features that most lowered a score, against a reference population."""
+
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.data.features import Schema
+from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.serialization import as_json
+from fairness_lib.models.shapley import contributions
+from fairness_lib.policy.record import ReasonCodeRecord
+from fairness_lib.records.model import ReasonsFile
+from fairness_lib.records.output import Files
+
+FILE = "reasons.json"
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """What a score is compared with, and how the differences are worded.
+
+    Where the model's library gives exact attributions, `centre` is their mean in the reference population.
+    Otherwise Shapley values are estimated against `background`.
+    """
+
+    background: Array
+    centre: Array | None
+    count: int = 3
+    codes: dict[str, ReasonCodeRecord] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, scorer: Scorer, background: Array, population: Array | None = None) -> "Explainer":
+        """Return the explainer for a population, of which `background` holds typical rows."""
+        exact = scorer.attributions(background if population is None else population)
+        return cls(background, None if exact is None else exact.mean(0))
+
+    def parts(self, scorer: Scorer, matrix: Array, groups: Array) -> Array:
+        """Return what each feature adds to each row's margin, beyond what it adds in the population."""
+        if self.centre is not None and (exact := scorer.attributions(matrix)) is not None:
+            return exact - self.centre
+        parts = np.zeros(matrix.shape)
+        for group in np.unique(groups):
+
+            def score(points: Array, group: int = group) -> Array:
+                return scorer.margin(points, np.full(len(points), group))
+
+            rows, rounds = groups == group, len(self.background)
+            parts[rows] = contributions(score, matrix[rows], self.background, permutations=rounds, seed=0)
+        return parts
+
+    def reasons(self, parts: Array, names: list[str]) -> pd.DataFrame:
+        """Return each row's features with the most negative parts, and any codes and texts of theirs."""
+        parts = np.pad(self._pooled(parts, names), ((0, 0), (0, self.count))).round(9)
+        order = np.argsort(parts, axis=1, kind="stable")[:, : self.count]
+        order[np.take_along_axis(parts, order, axis=1) >= 0] = len(names)
+        words = {"": names}
+        if self.codes:
+            own = [self.codes.get(name, ReasonCodeRecord(code="", text="")) for name in names]
+            words |= {"_code": [each["code"] for each in own], "_text": [each["text"] for each in own]}
+        columns = {
+            f"reason_{rank + 1}{ending}": np.array([*each, ""], object)[order[:, rank]]
+            for rank in range(self.count)
+            for ending, each in words.items()
+        }
+        return pd.DataFrame(columns, dtype="str")
+
+    def _pooled(self, parts: Array, names: list[str]) -> Array:
+        """Give the sum for features that share a code to the worst of them, so that no code comes twice."""
+        pooled = parts.copy()
+        for code in {each["code"] for each in self.codes.values()}:
+            sharing = np.array([names.index(n) for n, each in self.codes.items() if each["code"] == code])
+            own = parts[:, sharing]
+            pooled[:, sharing] = 0
+            pooled[np.arange(len(parts)), sharing[own.argmin(1)]] = own.sum(1)
+        return pooled
+
+    def to_files(self) -> Files:
+        document: ReasonsFile = {
+            "format": 1,
+            "count": self.count,
+            "codes": self.codes,
+            "background": [list(map(finite_or_none, row)) for row in self.background.tolist()],
+            "centre": None if self.centre is None else self.centre.tolist(),
+        }
+        return {FILE: as_json(document)}
+
+    @classmethod
+    def load(cls, files: Files, schema: Schema) -> "Explainer | None":
+        """Return the explainer among a model's files, if its policy had [reasons]."""
+        if FILE not in files:
+            return None
+        document: ReasonsFile = json.loads(files[FILE])
+        centre = None if document["centre"] is None else np.array(document["centre"])
+        return cls(
+            np.array(document["background"], schema.dtype), centre, document["count"], document["codes"]
+        )
