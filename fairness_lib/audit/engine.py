@@ -167,6 +167,7 @@ def audit_tallies(
         audit["accuracy"] = audit["balanced_accuracy"] = audit["selection_rate"] = None
         audit["r2"], audit["rmse"] = _r2_and_rmse(rows)
     elif rows is not None and rows.scores is not None and rows.labels is not None:
+        audit["label_rate"] = finite_or_none(float(RATES["label_rate"].of(totals)))
         _add_scores(audit, ScoredRows(rows))
     return audit
 

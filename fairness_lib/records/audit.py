@@ -23,30 +23,6 @@ class AgainstReference(SignificanceTests):
     ratio: float | None
 
 
-class GroupFigures(TypedDict):
-    """One group's counts, rates and means. An undefined figure is null."""
-
-    tp: int | None
-    fp: int | None
-    fn: int | None
-    tn: int | None
-    selection_rate: float | None
-    tpr: float | None
-    fpr: float | None
-    precision: float | None
-    accuracy: float | None
-    f1: float | None
-    label_rate: float | None
-    # Of yes-or-no decisions.
-    estimated: NotRequired[bool]
-    selected: NotRequired[int]
-    against_reference: NotRequired[AgainstReference | None]
-    # Of numeric predictions.
-    mean_prediction: NotRequired[float | None]
-    mean_label: NotRequired[float | None]
-    rmse: NotRequired[float | None]
-
-
 class CalibrationPoint(TypedDict):
     """About a tenth of the labelled rows: their mean score, and the share whose label was favourable."""
 
@@ -71,7 +47,31 @@ class ScoreFigures(TypedDict, total=False):
     roc_curve: list[list[float]]
 
 
-class GroupRecord(GroupFigures, ScoreFigures):
+class GroupFigures(ScoreFigures):
+    """One group's counts, rates and means. An undefined figure is null."""
+
+    tp: int | None
+    fp: int | None
+    fn: int | None
+    tn: int | None
+    selection_rate: float | None
+    tpr: float | None
+    fpr: float | None
+    precision: float | None
+    accuracy: float | None
+    f1: float | None
+    label_rate: float | None
+    # Of yes-or-no decisions.
+    estimated: NotRequired[bool]
+    selected: NotRequired[int]
+    against_reference: NotRequired[AgainstReference | None]
+    # Of numeric predictions.
+    mean_prediction: NotRequired[float | None]
+    mean_label: NotRequired[float | None]
+    rmse: NotRequired[float | None]
+
+
+class GroupRecord(GroupFigures):
     by: list[str]
     group: list[str]
     rows: int
@@ -152,6 +152,8 @@ class AuditRecord(ScoreFigures):
     rules: list[RuleResult]
     groups: list[GroupRecord]
     warnings: list[str]
+    # Beside the figures of scores: the share of favourable labels, which `mean_score` should be near.
+    label_rate: NotRequired[float | None]
     # Of numeric predictions.
     r2: NotRequired[float | None]
     rmse: NotRequired[float | None]

@@ -81,16 +81,16 @@ def rate_chart(
         was, low, high = _estimate(old.get(tuple(group["group"])), key)
         value, *bounds = _estimate(group, key)
         cells = [style(was), between(low, high), style(value), between(*bounds)]
-        rows.append(Row([_label(group), _size(group), *cells]))
+        rows.append(Row([label_of(group), size_of(group), *cells]))
     measure = capital(("estimated " if estimated else "") + measure_of(key))
     now = ["After", "Range after"] if old else ["Value", "Range"]
     columns = [capital(by), "Rows", "Before", "Range before", *now]
-    table = Table(f"{measure}, by {by}", columns, rows, note=_key(groups))
+    table = Table(f"{measure}, by {by}", columns, rows, note=key_to(groups))
     shown = _extremes(groups, key)
     series = {earlier: [_estimate(old.get(tuple(group["group"])), key) for group in shown]} if old else {}
     plot = Ranges(
         axis=measure,
-        labels=[_label(group) for group in shown],
+        labels=[label_of(group) for group in shown],
         series=series | {AFTER: [_estimate(group, key) for group in shown]},
         percent=style is percent,
     )
@@ -119,16 +119,16 @@ def _is_small(group: GroupRecord) -> bool:
     return not group["judged"] and UNKNOWN not in group["group"]
 
 
-def _label(group: GroupRecord) -> str:
+def label_of(group: GroupRecord) -> str:
     return group_name(group["group"]) + (" †" if _is_small(group) else "")
 
 
-def _key(groups: list[GroupRecord]) -> str:
+def key_to(groups: list[GroupRecord]) -> str:
     said = [ESTIMATE] if groups[0].get("estimated") else []
     return " ".join([*said, *(["† Too small to judge."] if any(map(_is_small, groups)) else [])])
 
 
-def _size(group: GroupRecord) -> str:
+def size_of(group: GroupRecord) -> str:
     """Write a group's rows, or a dash if it is estimated, since nobody was counted into it."""
     return BLANK if group.get("estimated") else whole(group["rows"])
 
@@ -199,8 +199,8 @@ def _significance_table(
         test: SignificanceTests = against or {}
         cells = [
             *([group_name(stratum)] if within else []),
-            _label(group),
-            _size(group),
+            label_of(group),
+            size_of(group),
             BLANK if estimated else whole(group["selected"]),
             percent(group["selection_rate"]),
             group_name(references[tuple(stratum)]) if against or is_reference else BLANK,
@@ -225,7 +225,7 @@ def _significance_table(
     ]
     title = f"{'Estimated, by' if estimated else 'By'} {' and '.join(by)}"
     title += f", within each {' and '.join(within)}" if within else ""
-    note = _key([group for _, group in entries])
+    note = key_to([group for _, group in entries])
     return trimmed(Table(title, [*names, *figures], rows, len(names), note), BLANK)
 
 

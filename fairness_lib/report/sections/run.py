@@ -91,7 +91,7 @@ def thresholds_section(run: RunRecord) -> Section:
     if not thresholds:
         return Section("How it decides", "")
     if own := thresholds.get("model_cutoff"):
-        cutoff = f"{own['cutoff']:.10g}"
+        cutoff = _cutoff(own["cutoff"])
         side = f"{cutoff} or more" if own["high_score"] == "favourable" else f"under {cutoff}"
         lead = f"The decision is favourable where the fitted model's own score is {side}."
         return Section(

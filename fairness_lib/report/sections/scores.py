@@ -1,13 +1,13 @@
 """Whether the scores can be used: how well they rank people, and whether they can be read as chances."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 from fairness_lib.records.audit import AuditRecord, CalibrationPoint, GroupRecord, ScoreFigures
 from fairness_lib.report.blocks import Block, Chart, Curves, Point, Row, Section, Table, trimmed
 from fairness_lib.report.explanations import groups_by
 from fairness_lib.report.formatting import BLANK, Style, capital, decimal, group_name, percent
-from fairness_lib.report.sections.groups import groupings
+from fairness_lib.report.sections.groups import groupings, key_to, label_of, size_of
 from fairness_lib.report.sections.rules import AFTER
 from fairness_lib.report.trained_run import BEFORE
 
@@ -42,6 +42,8 @@ def scores_section(
     lead = "Measured on the rows whose outcome is known. Other people may differ."
     if audit["mean_score"] is None:
         lead += " The scores are not chances, so only their order is measured."
+    elif before and before["brier"] != audit["brier"]:
+        lead += " After mitigation, scores are recalibrated out of fold, which changes no decision."
     blocks: list[Block] = [_overall(versions)]
     blocks += _calibration("Scores against outcomes", versions)
     blocks += [_by_group(groups_by(audit, by), before, earlier) for by in groupings(audit)]
@@ -93,6 +95,9 @@ def _overall(versions: Mapping[str, AuditRecord]) -> Block:
         for key, (name, style) in _FIGURES.items()
         if any(each[key] is not None for each in versions.values())
     ]
+    rows.append(
+        Row(["Favourable outcomes", *(percent(each.get("label_rate")) for each in versions.values())])
+    )
     table = Table("Everyone", ["Figure", *versions], rows, note=_MEANINGS)
     if not all(each["roc_curve"] for each in versions.values()):
         return table
@@ -101,19 +106,19 @@ def _overall(versions: Mapping[str, AuditRecord]) -> Block:
     return Chart(plot, table, "The ROC curve: who would be selected at every cut-off.")
 
 
-def _by_group(groups: Sequence[GroupRecord], before: AuditRecord | None, earlier: str) -> Table:
+def _by_group(groups: list[GroupRecord], before: AuditRecord | None, earlier: str) -> Table:
     by = groups[0]["by"]
     old = {tuple(group["group"]): group for group in groups_by(before, by)} if before else {}
     rows = []
     for group in groups:
         figures = [_moved(group, old.get(tuple(group["group"])), key) for key in _FIGURES]
         rows.append(
-            Row([group_name(group["group"]), *figures[:-1], percent(group["label_rate"]), figures[-1]])
+            Row([label_of(group), size_of(group), *figures[:-1], percent(group["label_rate"]), figures[-1]])
         )
     *names, last = (name for name, _ in _FIGURES.values())
     title = f"{'Estimated, by' if groups[0].get('estimated') else 'By'} {' and '.join(by)}"
-    note = f"{earlier} → {AFTER.lower()}." if old else ""
-    columns = [capital(" and ".join(by)), *names, "Favourable outcomes", last]
+    note = (f"{earlier} → {AFTER.lower()}. " * bool(old) + key_to(groups)).strip()
+    columns = [capital(" and ".join(by)), "Rows", *names, "Favourable outcomes", last]
     return trimmed(Table(title, columns, rows, note=note), BLANK)
 
 

@@ -8,6 +8,10 @@ from scipy import stats
 from fairness_lib import Rule, audit_decisions, audit_predictions
 from fairness_lib.audit.comparisons import compare, excess_limit
 from fairness_lib.audit.counts import Tally
+from fairness_lib.audit.engine import audit_rows, count_all
+from fairness_lib.audit.periods import judge_newest
+from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.policy.training import Standard
 from support.audits import parity, selections
@@ -135,3 +139,32 @@ def test_only_a_one_sided_rule_says_so_in_its_text_and_record():
 def test_one_sided_needs_a_reference_and_a_worse_side(metric, keys, cause):
     with pytest.raises(ValueError, match=cause):
         Rule(metric, by="g", max_gap=0.1, one_sided=True, **keys)
+
+
+@pytest.mark.parametrize(("newest", "verdict"), [(900, "pass"), (350, "fail")])
+def test_the_newest_period_counts_only_where_a_group_does_worse(newest, verdict):
+    decisions, names = selections(r0=(3000, 6000), a0=(3600, 6000), r1=(1000, 2000), a1=(2 * newest, 2000))
+    rows = AuditRows(decisions, names.g.str[0].astype("category").to_frame())
+    rules = [Rule("demographic_parity", by="g", min_ratio=0.8, **AGAINST_R)]
+    audit = audit_rows(rows, rules, Standard())
+    assert audit["verdict"] == "pass"
+    judge_newest(audit, rows, names.g.str[1].to_numpy(float), rules, Standard())
+    assert audit["verdict"] == verdict
+
+
+def test_a_fair_model_passes_four_times_in_five_on_the_rows_asked_for():
+    rule, (decisions, names) = (
+        Rule("demographic_parity", by="g", max_gap=0.1, **AGAINST_R),
+        selections(r=(50, 100), a=(50, 100)),
+    )
+    size = int(
+        rows_to_prove(rule, count_all(AuditRows(decisions, names.astype("category")), [rule]), Standard()) / 2
+    )
+    chances = stats.binom.pmf(np.arange(size + 1), size, 0.5)
+    # The widest lead of the reference that passes, and then the chance of no wider one.
+    lead = max(
+        k
+        for k in range(0, 24, 2)
+        if rule_on({"r": ((size + k) // 2, size), "a": ((size - k) // 2, size)})["verdict"] == "pass"
+    )
+    assert np.convolve(chances, chances)[: size + lead + 1].sum() == pytest.approx(0.8, abs=0.06)

@@ -115,3 +115,10 @@ def test_an_audit_gives_back_the_precision_of_its_counts():
     entry = audit["groups"][0]
     counted = proportion(entry["tpr"], entry["tp"] + entry["fn"])
     assert figure_of(audit, entry, "tpr").reach(3) == pytest.approx(counted.reach(3), rel=1e-5)
+
+
+@pytest.mark.parametrize(("rates", "alarmed"), [((0.3, 0.6), [["f"]]), ((0.9, 0.6), [])])
+def test_a_one_sided_rule_alarms_only_for_a_group_that_does_worse(rates, alarmed):
+    random, policy = np.random.default_rng(0), policy_with(reference="m", one_sided=True)
+    found = judged(policy, drawn(random, 2000, (0.6, 0.6)), drawn(random, 2000, rates))
+    assert [alarm["group"] for alarm in found["alarms"] if alarm["kind"] == "rule"] == alarmed

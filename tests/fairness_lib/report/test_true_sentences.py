@@ -152,8 +152,12 @@ def test_the_scores_are_shown_overall_and_by_group(run_of, forms):
     rows, (before, after) = Parsed(run_page(run)).rows, (run[key] for key in ("baseline_test", "final"))
     assert ["Brier score", f"{before['brier']:.3f}", f"{after['brier']:.3f}"] in rows
     for old, new in zip(before["groups"], after["groups"], strict=True):
-        cells = [*new["group"], *(f"{old[key]:.3f} → {new[key]:.3f}" for key in ("auc", "ks"))]
-        assert cells in [row[:3] for row in rows]
+        cells = [
+            *new["group"],
+            str(new["rows"]),
+            *(f"{old[key]:.3f} → {new[key]:.3f}" for key in ("auc", "ks")),
+        ]
+        assert cells in [row[:4] for row in rows]
     assert all(f"{after['ks']:.3f}" in text for text in forms(run))
 
 
