@@ -17,17 +17,28 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.models.conversion.convert import convert, rows_to_check
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.models.scorers.dense import learn_design
-from fairness_lib.models.scorers.skops_estimator import Stored, margins_of, untrusted_types
+from fairness_lib.models.scorers.dense import Design, learn_design
+from fairness_lib.models.scorers.library import EXTRAS, how_to_install
+from fairness_lib.models.scorers.skops_estimator import KEEP_ROWS, Stored, margins_of, untrusted_types
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import Model
-from fairness_lib.training.estimator_parts import last_step, parts_of, reads_frames, settled, weight_key
+from fairness_lib.training.estimator_constraints import constrain
+from fairness_lib.training.estimator_parts import (
+    last_step,
+    library_of,
+    parts_of,
+    reads_frames,
+    settled,
+    weight_key,
+)
+from fairness_lib.training.native_boosters import (
+    allow_categories,
+    fit_catboost,
+    require_plain,
+    stored_xgboost,
+)
 from fairness_lib.training.sample import Sample
 
-_KEEP_ROWS = (
-    "GaussianProcess", "Isomap", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading",
-    "LocallyLinearEmbedding", "NuSV", "Nystroem", "RadiusNeighbors", "SVC", "SVR",
-)  # fmt: skip
 TRIAL_ROWS = 300
 
 
@@ -38,7 +49,9 @@ def build_estimator(model: Model, folder: Path) -> Any:
     try:
         return pkgutil.resolve_name(model.estimator)(**model.params)
     except Exception as error:
-        raise InputError(f"model.estimator {model.estimator!r} cannot be made: {error}") from None
+        absent = error.name if isinstance(error, ModuleNotFoundError) else None
+        remedy = f". {how_to_install(absent)}" if absent and absent in EXTRAS else ""
+        raise InputError(f"model.estimator {model.estimator!r} cannot be made: {error}{remedy}") from None
     finally:
         sys.path.remove(str(folder))
 
@@ -49,11 +62,13 @@ def require_usable(estimator: Any, kind: DecisionKind) -> None:
     if not hasattr(estimator, "__sklearn_tags__") or not fits(estimator):
         raise InputError(f"model.estimator: {type(estimator).__name__} is not a scikit-learn {role}.")
     for part in (parts := list(parts_of(estimator))):
-        if type(part).__name__.startswith(_KEEP_ROWS):
+        if type(part).__name__.startswith(KEEP_ROWS):
             raise InputError(
                 f"model.estimator: {type(part).__name__} keeps training rows, and a bundle holds none."
             )
-    _archive([settled(copy.deepcopy(part)) for part in parts])
+    require_plain(estimator)
+    if library_of(estimator) != "catboost":
+        _archive([settled(copy.deepcopy(part)) for part in parts])
 
 
 def _archive(estimator: Any) -> bytes:
@@ -66,9 +81,17 @@ def _archive(estimator: Any) -> bytes:
     if untrusted:
         raise InputError(
             f"model.estimator holds {listing(untrusted)}, which cannot be stored safely. "
-            "Build it from scikit-learn's and LightGBM's own classes."
+            "Build it from scikit-learn's, LightGBM's and XGBoost's own classes."
         )
     return archive
+
+
+def _features_first(design: Design) -> Design:
+    """Return the design with a column of each feature in that feature's place, and the others after them."""
+    flags_last = np.argsort(design.role == Design.MISSING, kind="stable")
+    leading = flags_last[np.unique(design.source[flags_last], return_index=True)[1]]
+    order = np.append(leading, np.setdiff1d(np.arange(len(design.source)), leading))
+    return Design(design.source[order], design.role[order], design.low[order], design.span[order])
 
 
 @dataclass(frozen=True)
@@ -118,29 +141,44 @@ class Own:
         rare_first = np.argsort(sample.labels != np.round(1 - sample.labels.mean()), kind="stable")
         rows = np.union1d(rare_first[: TRIAL_ROWS // 2], rare_first[-TRIAL_ROWS // 2 :])
         try:
-            self.fit(sample.take(rows)).archived().margin(sample.matrix[:TRIAL_ROWS], sample.groups)
+            fitted = self.fit(sample.take(rows))
+            stored = fitted.archived() if isinstance(fitted, Fitted) else fitted
+            stored.margin(sample.matrix[:TRIAL_ROWS], sample.groups)
         except InputError:
             raise
-        except (ValueError, TypeError, KeyError) as error:
+        except Exception as error:  # Each library has its own family of errors.
             raise InputError(
                 f'model.estimator fails on this data: {error}\nmodel.input chooses what it is given: "frame" '
                 '(named columns, with categories and missing values) or "numbers".'
             ) from None
 
-    def fit(self, sample: Sample) -> Fitted:
-        estimator = clone(self.estimator)
-        unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
-        estimator.set_params(**dict.fromkeys(unseeded, self.seed))
+    def fit(self, sample: Sample) -> Scorer:
+        estimator = self._fresh()
         frame = self.input == "frame" if self.input else reads_frames(estimator, sample.schema)
         categories = [list(f.categories) if f.kind == "category" else None for f in sample.schema.features]
-        design = None if frame else learn_design(sample.matrix, sample.schema.levels)
+        design = None if frame else _features_first(learn_design(sample.matrix, sample.schema.levels))
         shell = Stored(b"", sample.kind.regression, design, sample.schema.names, categories)
         sample, weights = self._weighted(estimator, sample)
         labels: Array = sample.labels.astype(sample.kind.pick(yes_or_no=int, numeric=float))
         # Standard output is kept for our JSON. The weights are addressed by name, which routing would refuse.
         with contextlib.redirect_stdout(sys.stderr), config_context(enable_metadata_routing=False):
+            constrain(estimator, shell, sample)
+            if library_of(estimator) == "catboost":
+                return fit_catboost(estimator, shell, sample.matrix, labels, weights, self.seed)
             estimator.fit(shell.inputs(sample.matrix), labels, **weights)
-        return Fitted(settled(estimator), shell, rows_to_check(sample.matrix))
+        if library_of(estimator := settled(estimator)) == "xgboost":
+            return stored_xgboost(estimator, shell)
+        return Fitted(estimator, shell, rows_to_check(sample.matrix))
+
+    def _fresh(self) -> Any:
+        """Return an unfitted copy of the estimator, with our seed wherever it has none."""
+        if library_of(self.estimator) == "catboost":
+            # It copies a list among its parameters, for which scikit-learn refuses to clone it.
+            return type(self.estimator)(**self.estimator.get_params())
+        estimator = clone(self.estimator)
+        allow_categories(estimator)
+        unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
+        return estimator.set_params(**dict.fromkeys(unseeded, self.seed))
 
     def _weighted(self, estimator: Any, sample: Sample) -> tuple[Sample, dict[str, Array]]:
         if (weights := sample.unequal_weights) is None:

@@ -12,8 +12,13 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fairness_lib.data.features import Schema
 
-_READS_FRAMES = ("LGBM", "HistGradientBoosting")
+_READS_FRAMES = ("CatBoost", "HistGradientBoosting", "LGBM", "XGB")
 _PREPARES_COLUMNS = ("ColumnTransformer", "FunctionTransformer", "Encoder")
+
+
+def library_of(estimator: Any) -> str:
+    """Return the name of the package that an estimator's class comes from."""
+    return type(estimator).__module__.partition(".")[0]
 
 
 def parts_of(value: Any) -> Iterator[Any]:

@@ -52,7 +52,7 @@ def ensemble_of(model: Any, *, regression: bool) -> Ensemble | None:
         dumped = model.booster_.dump_model()
         share = 1 / len(dumped["tree_info"]) if dumped["average_output"] else 1
         trees = [_lightgbm_tree(each["tree_structure"], share) for each in dumped["tree_info"]]
-        return Ensemble(trees, _with_codes, 0, boosted)
+        return Ensemble(trees, with_codes, 0, boosted)
     if name.startswith("GradientBoosting"):
         trees = [_plain_tree(each.tree_, model.learning_rate) for each in model.estimators_[:, 0]]
         offset = model._raw_predict_init(np.zeros((1, model.n_features_in_))).item()
@@ -72,7 +72,7 @@ def _as_float32(rows: Any) -> Array:
     return as_numbers(rows).astype(np.float32).astype(float)
 
 
-def _with_codes(rows: Any) -> Array:
+def with_codes(rows: Any) -> Array:
     if isinstance(rows, pd.DataFrame):
         categories = rows.select_dtypes("category").items()
         rows = rows.assign(**{name: each.cat.codes.where(each.notna()) for name, each in categories})

@@ -20,7 +20,7 @@ JOINER = "%,%"
 
 _SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "−": "-", "–": "-", "∞": "inf", "$": "", "€": "", "£": ""})
 _DIGITS = r"(?:\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?"
-_EDGE = rf"[+-]?(?:{_DIGITS} ?%?|inf(?:inity)?)|low|high"
+_EDGE = rf"[+-]?(?:{_DIGITS}(?: ?%)?|inf(?:inity)?)|low|high"
 _LOW, _HIGH = rf"(?P<low>{_EDGE})", rf"(?P<high>{_EDGE})"
 _OPENS, _CLOSES = r"(?P<opens>[\[(\]])", r"(?P<closes>[\])\[])"
 _RANGES = [
@@ -35,7 +35,7 @@ _RANGES = [
         rf"{_LOW} ?(?P<opens><=?) ?[a-z_]\w* ?(?P<closes><=?) ?{_HIGH}",
         rf"(?P<opens>>=?)? ?{_LOW} ?(?:-|to) ?(?P<closes><=?)? ?{_HIGH}",
         rf"(?P<opens>>=?) ?{_LOW} ?(?:and|&|,) ?(?P<closes><=?) ?{_HIGH}",
-        rf"(?:= ?)?(?P<low>(?P<high>[+-]?{_DIGITS} ?%?))",
+        rf"(?:= ?)?(?P<low>(?P<high>[+-]?{_DIGITS}(?: ?%)?))",
     )
 ]
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
@@ -87,15 +87,16 @@ def is_interval(text: str) -> bool:
     return is_numeric(text) and text[0] in "[(]" and text[0] + text[-1] != "[]"
 
 
-def mark_of_edges(texts: Iterable[str], of_file: str | None) -> str | None:
+def mark_of_edges(texts: Iterable[str], of_points: str | None) -> str | None:
     """Return the decimal mark of the bins. A spreadsheet changes only that of the points."""
-    matches = filter(None, map(_match, texts))
+    # A lone "1,2" proves nothing, since it may be a list.
+    matches = filter(None, map(_match, filter(is_range, texts)))
     edges = [edge for match in matches for end in ("low", "high") if (edge := match.groupdict().get(end))]
     if mark := decimal_mark(edges):
         return mark
-    if of_file == "," and (unsure := next((edge for edge in edges if "." in edge), None)):
+    if of_points == "," and (unsure := next((edge for edge in edges if "." in edge), None)):
         raise InputError(f"{unsure!r} in a bin is ambiguous beside decimal commas. Write it with no point.")
-    return of_file
+    return of_points
 
 
 def range_of(text: str, decimal: str | None) -> Range:

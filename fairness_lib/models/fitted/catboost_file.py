@@ -1,5 +1,6 @@
 """Reads CatBoost's binary and JSON formats."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,28 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from fairness_lib.data.features import Feature, ModelInput, Schema
+from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError, listing
-from fairness_lib.models.fitted.reader import Reader, saved, several_scores
+from fairness_lib.models.fitted.reader import Reader, are_names, saved, several_scores
 from fairness_lib.models.scorers.boosters import CatBoost, catboost_pool, load_catboost
 from fairness_lib.models.scorers.dense import Design
-from fairness_lib.models.scorers.library import UNSEEN, library, recoding
+from fairness_lib.models.scorers.library import UNSEEN, Texts, library, recoding
 from fairness_lib.models.scorers.portable import Columns
 from fairness_lib.text import match_key
 
 # CatBoost refuses a missing category, so people fill in one of these before they train.
 _FILLERS = ("nan", "None", "", "<NA>", "NA", "N/A", "NaN", "null", "missing", "Missing", "MISSING")
 _TRUTHS = {"1": ("True", "1", "true", "TRUE"), "0": ("False", "0", "false", "FALSE")}
+_SETTINGS, _TEXTS_AT_ONCE = 8, 500
 
 
-def catboost_scorer(
-    content: bytes, model: Any, columns: Columns | Design, texts: list[list[str] | None]
-) -> CatBoost:
+def catboost_scorer(content: bytes, model: Any, columns: Columns | Design, texts: Texts) -> CatBoost:
     """Return the scorer of a saved model, which predicts as CatBoostClassifier or CatBoostRegressor does."""
     row = catboost_pool(np.zeros((1, len(texts))), texts)
     if (scores := model.predict(row, prediction_type="RawFormulaVal").size) > 1:
         raise several_scores(scores)
-    loss = str(model.get_all_params().get("loss_function")) if "params" in model.get_metadata() else ""
+    params = json.loads(dict(model.get_metadata()).get("params", "{}"))
+    loss = params.get("loss_function", {}).get("type", "")
     if len(model.classes_) or loss.startswith(("Logloss", "CrossEntropy")):
         return CatBoost(content, columns, "logistic", texts, "Probability")
     if loss.startswith(("Poisson", "Tweedie")):
@@ -49,34 +50,45 @@ class CatBoostFile(Reader):
                 "fairgate gives it only numbers and categories. Fit it without them."
             )
         coded = model.get_cat_feature_indices()
-        self.named = all(names) and names != [str(at) for at in range(len(names))]
+        self.named = are_names(names)
         self.inputs = [ModelInput(n, "category" if at in coded else "number") for at, n in enumerate(names)]
         self.classes = list(model.classes_) or None
-        self._unseen: list[list[str] | None] = [[UNSEEN] if at in coded else None for at in range(len(names))]
-        self._scorer(self._unseen)
+        self._scorer([[UNSEEN] if at in coded else None for at in range(len(names))])
+        if coded:
+            self.notes = [
+                "CatBoost's file does not name its categories. One that the audited data does not hold will "
+                "be scored as one that the model has never seen."
+            ]
 
     def native(self, schema: Schema) -> CatBoost:
-        features = enumerate(schema.features)
-        return self._scorer([self._texts(at, each) if self._unseen[at] else None for at, each in features])
+        plain = [[*each.categories, UNSEEN] if each.kind == "category" else None for each in schema.features]
+        return self._scorer([own and self._texts(at, plain) for at, own in enumerate(plain)])
 
-    def _scorer(self, texts: list[list[str] | None]) -> CatBoost:
+    def _scorer(self, texts: Texts) -> CatBoost:
         return catboost_scorer(self._content, self._model, recoding([None] * len(texts)), texts)
 
-    def _texts(self, position: int, feature: Feature) -> list[str]:
+    def _texts(self, position: int, plain: Texts) -> list[str]:
         """Return the spelling that the model knows of each category, then of an unseen and a missing one."""
-        taken = set(map(match_key, feature.categories))
-        options = [*map(_ways_to_spell, feature.categories), [UNSEEN]]
+        *categories, _ = plain[position] or ()
+        taken = set(map(match_key, categories))
+        options = [*map(_ways_to_spell, categories), [UNSEEN]]
         options.append([UNSEEN, *(text for text in _FILLERS if match_key(text) not in taken)])
-        known = self._known(position, [text for own in options for text in own])
+        tried, known = list(dict.fromkeys(text for own in options for text in own)), set[str]()
+        for start in range(0, len(tried), _TEXTS_AT_ONCE):
+            known |= self._known(position, tried[start : start + _TEXTS_AT_ONCE], plain)
         return [next((text for text in own if text in known), own[0]) for own in options]
 
-    def _known(self, position: int, texts: Sequence[str]) -> set[str]:
-        """Return the texts that lead to other leaves than an unseen one does."""
-        tried = [UNSEEN, *dict.fromkeys(texts)]
-        rows = np.zeros((len(tried), len(self.inputs)))
-        rows[:, position] = range(len(tried))
-        spelling = [tried if at == position else own for at, own in enumerate(self._unseen)]
-        leaves = self._model.calc_leaf_indexes(catboost_pool(rows, spelling))
+    def _known(self, position: int, texts: Sequence[str], plain: Texts) -> set[str]:
+        """Return the texts that lead to other leaves than an unseen one does.
+
+        Each is tried beside several values of the other categories, since a split may read two together.
+        """
+        tried = [UNSEEN, *texts]
+        beside = np.arange(float(_SETTINGS))[:, None] % [len(own) if own else 1 for own in plain]
+        rows = np.tile(beside, (len(tried), 1))
+        rows[:, position] = np.repeat(range(len(tried)), _SETTINGS)
+        spelling = [tried if at == position else own for at, own in enumerate(plain)]
+        leaves = self._model.calc_leaf_indexes(catboost_pool(rows, spelling)).reshape(len(tried), -1)
         return {text for text, own in zip(tried, leaves, strict=True) if (own != leaves[0]).any()}
 
 

@@ -5,7 +5,14 @@ from collections.abc import Callable, Sequence
 
 from fairness_lib.data.features import Feature, ModelInput, Schema
 from fairness_lib.errors import InputError, listing
-from fairness_lib.models.fitted.reader import Reader, as_codes, category, positions_in, several_scores
+from fairness_lib.models.fitted.reader import (
+    Reader,
+    are_names,
+    as_codes,
+    category,
+    positions_in,
+    several_scores,
+)
 from fairness_lib.models.scorers.boosters import LightGBM, Link, lightgbm_text
 from fairness_lib.models.scorers.library import library, recoding
 from fairness_lib.text import match_key
@@ -39,7 +46,9 @@ class LightGBMFile(Reader):
         self._categorical = {int(each) for each in declared[1].split(",")} if declared else set()
         self._categorical |= {at for at, info in enumerate(self._infos) if re.match(r"-?\d", info)}
         self._placings = self._best_placings(lambda position, values: True)
-        self.named = self._names != [f"Column_{at}" for at in range(len(self._names))]
+        if len(self._placings) == 1:
+            self.levels = dict(zip(self._placings[0], booster.pandas_categorical or (), strict=True))
+        self.named = are_names(self._names, "Column_")
         self.inputs = [self._input(position) for position in range(len(self._names))]
 
     def _input(self, position: int) -> ModelInput:
@@ -90,7 +99,7 @@ class LightGBMFile(Reader):
             raise InputError(
                 "LightGBM does not record which columns have the categories "
                 f"{'; '.join(listing(values, 4) for values in self._lists[:4])}, and the data does not "
-                "show it. List those columns under categorical, or fit the model with every category unordered.",
+                "show it. List those columns under categorical, or fit it with every category unordered.",
                 keys=("categorical",),
             )
         lists = dict(zip(placings[0], self._lists, strict=True))

@@ -1,7 +1,11 @@
 """Finds the model's own file in an MLflow model. None of the model's code is run."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fairness_lib.errors import InputError, Unsupported, listing
 from fairness_lib.files import lost_connection
@@ -18,11 +22,27 @@ _FLAVOURS = {
     "onnx": "data",
     "sklearn": "pickled_model",
 }
+_POINTING = threading.Lock()
+_NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+_DEFAULTS = {
+    # MLflow's own settings would hold up a command for minutes when its server is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    # Standard output is kept for our JSON.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_UV_AUTO_DETECT": "false",
+}
+
+
+def prepare_environment() -> None:
+    """Make MLflow quiet and quick to give up, and turn off its telemetry. Call this before importing it."""
+    os.environ.update(_DEFAULTS | dict(os.environ) | _NO_TELEMETRY)
 
 
 def download(uri: str, tracking_uri: str | None, scratch: Path) -> Path:
     """Copy a model, or one file of a run, into `scratch`, and return its path."""
-    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")
+    prepare_environment()
     try:
         mlflow = library("mlflow")
     except Unsupported as error:
@@ -31,14 +51,23 @@ def download(uri: str, tracking_uri: str | None, scratch: Path) -> Path:
     if tracking_uri is None and not mlflow.is_tracking_uri_set():
         raise InputError("say where MLflow is: set MLFLOW_TRACKING_URI, or tracking_uri under [mlflow].")
     try:
-        return Path(
-            mlflow.artifacts.download_artifacts(
-                uri, dst_path=str(scratch), tracking_uri=tracking_uri, registry_uri=tracking_uri
-            )
-        )
+        with _pointed_at(mlflow, tracking_uri):
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(scratch)))
     except Exception as error:  # Each of MLflow's stores has its own family of errors.
         cause = without_secrets(str(error))[:300]
         raise InputError(f"MLflow could not give this model: {cause}") from lost_connection(error)
+
+
+@contextmanager
+def _pointed_at(mlflow: Any, tracking_uri: str | None) -> Iterator[None]:
+    """Set MLflow's own address for a while. It looks up a model's version there, whatever a call says."""
+    with _POINTING:
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        mlflow.set_tracking_uri(tracking_uri or before)
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(before)
 
 
 def model_file(folder: Path) -> Path:

@@ -3,8 +3,9 @@
 import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,18 @@ class Reader(ABC):
     # Whether the inputs' names are those of columns, and not made up by the library.
     named: bool = True
     classes: Sequence[object] | None = None
+    # By position, the values of the inputs that a booster was given as pandas' categories.
+    levels: Mapping[int, list[Any]] = MappingProxyType({})
     notes: Sequence[str] = ()
 
     @abstractmethod
     def native(self, schema: Schema) -> Native:
         """Return the model as a scorer of matrices in this schema, whose features are the inputs."""
+
+
+def are_names(names: Sequence[str], prefix: str = "") -> bool:
+    """Return whether these are names of columns, and not their positions, bare or after `prefix`."""
+    return any(name.removeprefix(prefix) not in ("", str(at)) for at, name in enumerate(names))
 
 
 def category(name: str, values: Iterable[object]) -> ModelInput:

@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fairness_lib.data.features import Feature, ModelInput, Schema
 from fairness_lib.errors import InputError, listing
@@ -17,6 +18,7 @@ from fairness_lib.models.fitted import bins
 from fairness_lib.models.fitted.reader import Reader, positions_in
 from fairness_lib.models.scorers.scorecard import Points, Scorecard
 from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.tables.cells import decimal_mark, plain_numbers
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, read_table
 from fairness_lib.tables.source_file import SourceFile
@@ -65,7 +67,7 @@ class _Held(SourceFile):
 class ScorecardFile(Reader):
     def __init__(self, content: bytes) -> None:
         table = _table(content)
-        rows = _rows(table)
+        rows, decimal = _rows(table)
         self._content, self._points = content, np.array([row.points for row in rows])
         base = [row for row in rows if _is_base(row)]
         if len(base) > 1:
@@ -77,8 +79,6 @@ class ScorecardFile(Reader):
             features.setdefault(match_key(row.feature), []).append(row)
         if not features:
             raise InputError("the scorecard has no bins.")
-        texts = (each for row in rows for each in row.bin.split(bins.JOINER))
-        decimal = bins.mark_of_edges(texts, table.decimal)
         self._features = [_Bins(own, joined, decimal) for own in features.values()]
         self.inputs = [each.input for each in self._features]
 
@@ -110,7 +110,7 @@ class ScorecardFile(Reader):
 
 
 def _table(content: bytes) -> Table:
-    request = Request(optional=(*_FEATURE, *_BIN, *_POINTS, _COUNT), verbatim=(*_FEATURE, *_BIN))
+    request = Request(optional=(*_FEATURE, *_BIN, *_POINTS, _COUNT), verbatim=(*_FEATURE, *_BIN, *_POINTS))
     try:
         table = read_table([_Held("the table", len(content), "", held=content)], FileFormat(), request)
     except InputError as error:
@@ -136,12 +136,18 @@ def _column(table: Table, headers: Sequence[str]) -> pd.Series:
     return table[header]
 
 
-def _rows(table: Table) -> list[_Row]:
+def _rows(table: Table) -> tuple[list[_Row], str | None]:
+    """Return the table's rows, and the decimal mark of its bins."""
     # A spreadsheet with merged cells names a feature only in its first row.
     features = _column(table, _FEATURE).astype(object).ffill().fillna("")
     texts, points = _column(table, _BIN).astype(object).fillna(""), _column(table, _POINTS)
+    of_points = decimal_mark(points.dropna())
+    decimal = bins.mark_of_edges((each for text in texts for each in text.split(bins.JOINER)), of_points)
+    plain = plain_numbers(
+        pa.array(points.astype(object), pa.string(), from_pandas=True), of_points or decimal
+    )
     try:
-        numbers = to_numbers(points)
+        numbers = to_numbers(plain.to_pandas().rename(points.name))
     except InputError as error:
         raise InputError(f"{str(error).rpartition('. ')[0]}. Write the points as a plain number.") from None
     counts = to_numbers(table[_COUNT]) if _COUNT in table else [None] * len(table)
@@ -149,7 +155,7 @@ def _rows(table: Table) -> list[_Row]:
     for number, row in enumerate(rows, 1):
         if np.isnan(row.points) or not (_is_base(row) or (row.feature and row.bin)):
             raise InputError(f"row {number} of the scorecard needs a feature, a bin and its points.")
-    return rows
+    return rows, decimal
 
 
 def _is_base(row: _Row) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,18 @@ from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError, listing
 from fairness_lib.models.fitted.lightgbm_file import LightGBMFile
 from fairness_lib.models.fitted.pickles import SAVING
-from fairness_lib.models.fitted.reader import Reader, as_codes, category, saved, several_scores, spellings
+from fairness_lib.models.fitted.reader import (
+    Reader,
+    as_codes,
+    category,
+    positions_in,
+    saved,
+    several_scores,
+    spellings,
+)
 from fairness_lib.models.fitted.xgboost_file import XGBoostFile
 from fairness_lib.models.scorers.foreign import Estimator
-from fairness_lib.models.scorers.library import UNSEEN, recoding
+from fairness_lib.models.scorers.library import UNSEEN, Texts, recoding
 from fairness_lib.models.scorers.skops_estimator import (
     KEEP_ROWS,
     classes_in,
@@ -28,13 +37,13 @@ _UNSEEN_CODE = -(2.0**31)
 
 def open_skops(content: bytes) -> Reader:
     """Open an archive. A booster that is alone in it is read in its own format, which outlives versions."""
+    if keeping := sorted(name for name in classes_in(content) if name.startswith(KEEP_ROWS)):
+        raise InputError(f"{keeping[0]} keeps training rows, and a bundle holds none. Use another estimator.")
     if untrusted := untrusted_types(with_present_names(content)):
         remedy = "Use scikit-learn's own classes, or export it to ONNX. Of a search, save best_estimator_."
         if any(name.startswith("catboost.") for name in untrusted):
             remedy = f"Save a CatBoost model by itself, with:\n{SAVING['CatBoost']}"
         raise InputError(f"the model holds the untrusted types {listing(untrusted)}. {remedy}")
-    if keeping := sorted(name for name in classes_in(content) if name.startswith(KEEP_ROWS)):
-        raise InputError(f"{keeping[0]} keeps training rows, and a bundle holds none. Use another estimator.")
     estimator = load_archive(content)
     if (reader := _booster_in(estimator)) is None:
         return SkopsFile(content, estimator)
@@ -49,6 +58,19 @@ def _booster_in(estimator: Any) -> Reader | None:
     if package == "xgboost" and np.isnan(getattr(estimator, "missing", np.nan)):
         return XGBoostFile(saved(estimator, "ubj"))
     return None
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """The values of a column that an encoder lists, or a booster."""
+
+    values: list[Any]
+    by_booster: bool = False
+
+    def input(self, name: str) -> ModelInput:
+        """Return the input. An encoder takes numbers as they are, so the data may say what those are."""
+        own = [value for value in self.values if self.by_booster or isinstance(value, str)]
+        return category(name, own) if own else ModelInput(name)
 
 
 class SkopsFile(Reader):
@@ -66,31 +88,39 @@ class SkopsFile(Reader):
         unnamed = [f"x{at}" for at in range(estimator.n_features_in_)]
         names = list(map(str, getattr(estimator, "feature_names_in_", unnamed)))
         # The first step that lists a column's values is the one that reads them as the data has them.
-        self._lists = dict(reversed(list(_categories_in(estimator, names))))
-        self.inputs = [self._input(name) for name in names]
-
-    def _input(self, name: str) -> ModelInput:
-        texts = [value for value in self._lists.get(name, ()) if isinstance(value, str)]
-        return category(name, texts) if texts else ModelInput(name)
+        found = dict(reversed(list(_categories_in(estimator, names))))
+        self._listed = [found.get(name, _Listed([])) for name in names]
+        self.inputs = [own.input(name) for name, own in zip(names, self._listed, strict=True)]
 
     def native(self, schema: Schema) -> Estimator:
-        tables: list[list[float] | None] = []
-        texts: list[list[str] | None] = []
-        for own, feature in zip(self.inputs, schema.features, strict=True):
-            coded = feature.kind == "category"
-            # An encoder may know by numbers what the policy lists as categorical.
-            as_numbers = coded and not own.categories and own.name in self._lists
-            tables.append([*as_codes(feature), _UNSEEN_CODE] if as_numbers else None)
-            texts.append([*spellings(own.categories, feature), UNSEEN] if coded and not as_numbers else None)
-        names = [own.name for own in self.inputs] if self.named else schema.names
-        with_none = [at for at, own in enumerate(self.inputs) if None in self._lists.get(own.name, ())]
-        return Estimator(self._content, self._method, names, self.named, recoding(tables), texts, with_none)
+        tables: list[list[float] | None] = [None] * len(self.inputs)
+        texts: Texts = [None] * len(self.inputs)
+        for at, (own, feature) in enumerate(zip(self.inputs, schema.features, strict=True)):
+            if feature.kind != "category":
+                continue
+            if self._listed[at].by_booster:
+                tables[at] = positions_in(own.categories, feature)
+            elif self._listed[at].values and not own.categories:
+                # An encoder knows by numbers what the policy lists as categorical.
+                tables[at] = [*as_codes(feature), _UNSEEN_CODE]
+            else:
+                texts[at] = [*spellings(own.categories, feature), UNSEEN]
+        return Estimator(
+            self._content,
+            self._method,
+            names=[own.name for own in self.inputs] if self.named else schema.names,
+            framed=self.named,
+            columns=recoding(tables),
+            texts=texts,
+            with_none=[at for at, own in enumerate(self._listed) if None in own.values],
+            levels=[own.values if own.by_booster else None for own in self._listed],
+        )
 
 
-def _categories_in(step: Any, names: Sequence[str]) -> Iterator[tuple[str, list[object]]]:
+def _categories_in(step: Any, names: Sequence[str]) -> Iterator[tuple[str, _Listed]]:
     """Yield the columns whose values a fitted step lists, with those values. It reads the columns `names`."""
     if hasattr(step, "categories_"):
-        yield from zip(names, (values.tolist() for values in step.categories_), strict=False)
+        yield from zip(names, (_Listed(values.tolist()) for values in step.categories_), strict=False)
     elif hasattr(step, "steps"):
         for _, each in step.steps:
             yield from _categories_in(each, names)
@@ -100,11 +130,8 @@ def _categories_in(step: Any, names: Sequence[str]) -> Iterator[tuple[str, list[
         for name, each, _ in step.transformers_:
             positions = step._transformer_to_input_indices.get(name, ()) if names else ()
             yield from _categories_in(each, [names[at] for at in positions])
-    elif names and (booster := _booster_in(step)):
-        for name, own in zip(names, booster.inputs, strict=False):
-            # A booster lists even its codes as text.
-            if not all(text.lstrip("-").isdigit() for text in own.categories):
-                yield name, list(own.categories)
+    elif len(names) == getattr(step, "n_features_in_", None) and (booster := _booster_in(step)):
+        yield from ((names[at], _Listed(values, by_booster=True)) for at, values in booster.levels.items())
     else:
         for each in _inner(step):
             yield from _categories_in(each, names)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.models.scorers.dense import Design
-from fairness_lib.models.scorers.library import FEW_ROWS, LoadsOnUse, by_feature, library, spelled
+from fairness_lib.models.scorers.library import FEW_ROWS, LoadsOnUse, Texts, by_feature, library, spelled
 from fairness_lib.models.scorers.native import Native
 from fairness_lib.models.scorers.portable import Columns
 
@@ -81,19 +81,22 @@ def load_xgboost(content: bytes) -> Any:
 
 @dataclass(frozen=True)
 class XGBoost(Booster):
-    """`rounds` is the number of boosting rounds that count, or 0 for all."""
+    """`rounds` is the number of boosting rounds that count, or 0 for all.
+
+    The library predicts `in_place` or through a DMatrix, and for some boosters the last digits differ.
+    """
 
     kind = "xgboost"
     suffix = "model"
     rounds: int
-    linear: bool
+    in_place: bool
 
     @cached_property
     def _model(self) -> Any:
         return load_xgboost(self.content)
 
     def _predict(self, values: Array) -> Array:
-        if self.linear:
+        if not self.in_place:
             return self._through_matrix(values)
         return self._model.inplace_predict(values, iteration_range=(0, self.rounds), validate_features=False)
 
@@ -109,7 +112,7 @@ def load_catboost(content: bytes) -> Any:
     return library("catboost").CatBoost().load_model(blob=content)
 
 
-def catboost_pool(values: Array, texts: list[list[str] | None], **more: object) -> Any:
+def catboost_pool(values: Array, texts: Texts, **more: object) -> Any:
     """Return rows as CatBoost reads them, with each category as its text."""
     coded = [position for position, own in enumerate(texts) if own is not None]
     cells = values.astype(object) if coded else values
@@ -124,7 +127,7 @@ class CatBoost(Booster):
 
     kind = "catboost"
     suffix = "cbm"
-    texts: list[list[str] | None]
+    texts: Texts
     prediction_type: str
 
     @cached_property

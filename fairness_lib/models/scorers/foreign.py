@@ -133,6 +133,8 @@ class Estimator(LoadsOnUse, Native):
     texts: Texts
     # The features whose encoders know a missing value as None, and not as NaN.
     with_none: list[int]
+    # Where a booster reads a feature as pandas' categories, those. `columns` then gives positions in them.
+    levels: list[list[Any] | None]
 
     @property
     def gives_chances(self) -> bool:
@@ -160,11 +162,14 @@ class Estimator(LoadsOnUse, Native):
 
     def _inputs(self, matrix: Array) -> Any:
         numbers = self.columns.apply(matrix)
-        if not self.framed and not any(self.texts):
+        if not (self.framed or any(self.texts)):
             return numbers
         columns: dict[str, Any] = {}
         for at, (name, texts) in enumerate(zip(self.names, self.texts, strict=True)):
-            if texts is None:
+            if levels := self.levels[at]:
+                codes = np.nan_to_num(numbers[:, at], nan=-1).astype(int)
+                columns[name] = pd.Categorical.from_codes(codes, levels)
+            elif texts is None:
                 columns[name] = numbers[:, at]
             elif at in self.with_none:
                 columns[name] = pd.Series(spelled(matrix[:, at], [*texts, None]), dtype=object)
