@@ -53,7 +53,7 @@ def run_outline(run: RunRecord, events: Sequence[Event]) -> list[Section]:
             changes_section(trained),
             *([alternatives_section(trained)] if trains(run) else []),
             checks_section(run),
-            *([diagnosis_section(run["diagnosis"], estimated)] if trains(run) else []),
+            *([diagnosis_section(run["diagnosis"], estimated, trained.baseline)] if trains(run) else []),
             thresholds_section(run),
             comparison_section(trained),
             unjudged_section(final, [_UNTESTED] if run["evidence"] == "cross_fit" else []),

@@ -21,10 +21,10 @@ from fairness_lib.report.sections.groups import rate_chart, shown_measures
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
+    owners_options,
     run_summary,
     standing_of,
     state_of,
-    ways_to_more_rows,
 )
 from fairness_lib.report.sections.scores import scores_in_a_line
 from fairness_lib.report.trained_run import as_trained
@@ -53,7 +53,7 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "") -> N
     if trained and len(tried := list(dict.fromkeys(methods))) > 1:
         screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
     screen.item("Note", summary.cautions)
-    screen.item("Advice", [*_advice(trained.final), *ways_to_more_rows(run)] if trained else [])
+    screen.item("Advice", [*_advice(trained.final), *owners_options(run)] if trained else [])
     screen.item("Status", [f"{standing_of(run)} (run {run['run']})."])
     screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options))
 

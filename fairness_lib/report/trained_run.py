@@ -28,6 +28,11 @@ class TrainedRun:
         """The baseline's name, as a heading."""
         return FITTED if "fitted" in self.record else BEFORE
 
+    @property
+    def baseline(self) -> str:
+        """The baseline's name, in a sentence."""
+        return "the fitted model" if "fitted" in self.record else "the model before adjustment"
+
 
 def trains(run: RunRecord) -> bool:
     """Return whether a run may train anything. A fitted model with no search is only judged."""

@@ -37,13 +37,13 @@ def findings_of(diagnosis: Diagnosis) -> list[str]:
     return [*(said or ["The data shows none of the four sources of bias."]), *subgroup]
 
 
-def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str]) -> Section:
+def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str], baseline: str) -> Section:
     """Show a run's diagnosis. `estimated` names the attributes whose groups are only probable."""
     title = "Where the disparity comes from"
     if diagnosis is None:
         return Section(title, "", [Notes("", ["This run made no diagnosis."])])
     lead = (
-        "This describes the data, and the model before adjustment. "
+        f"This describes the data, and {baseline}. "
         "Four sources are looked for: historical (recorded outcomes differ), representation (a group is "
         "scarce), measurement (a group is recorded worse) and aggregation (one model does not suit all "
         "groups)."
@@ -51,7 +51,9 @@ def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str]) -> Sect
     if estimated:
         lead += f" Figures by {some(estimated)} are estimates: groups were drawn from their probabilities."
     blocks: list[Block] = [Notes("Findings", findings_of(diagnosis))]
-    blocks += [_attribution(e, e["attribution"]) for e in diagnosis["attributes"] if e["attribution"]]
+    blocks += [
+        _attribution(e, e["attribution"], baseline) for e in diagnosis["attributes"] if e["attribution"]
+    ]
     blocks += [figures_table(diagnosis), Notes("What the data cannot show", diagnosis["caveats"])]
     return Section(title, lead, blocks)
 
@@ -72,7 +74,7 @@ def _strongest_proxy(entry: AttributeFigures) -> str:
     return next((f"{each['feature']} ({decimal(each['strength'])})" for each in entry["proxies"]), BLANK)
 
 
-def _attribution(entry: AttributeFigures, attribution: Attribution) -> Chart:
+def _attribution(entry: AttributeFigures, attribution: Attribution, baseline: str) -> Chart:
     strengths = {each["feature"]: each["strength"] for each in entry["proxies"]}
     ranked = sorted(attribution["features"], key=lambda each: -abs(each["share"]))
     parts = [(str(each["feature"]), each["share"], strengths.get(each["feature"])) for each in ranked]
@@ -88,7 +90,7 @@ def _attribution(entry: AttributeFigures, attribution: Attribution) -> Chart:
         f"What carries the gap by {entry['attribute']}",
         ["Feature", "Part of the gap", "Share", "Reveals the group (AUC)"],
         rows,
-        note=f"Before adjustment, the average score of {high} is {decimal(gap)} above that of {low}.",
+        note=f"Under {baseline}, the average score of {high} is {decimal(gap)} above that of {low}.",
     )
     plot = Bars(
         "Part of the gap in average score", [part[0] for part in parts], {"": [part[1] for part in parts]}

@@ -24,9 +24,8 @@ from fairness_lib.report.trained_run import TrainedRun
 
 
 def changes_section(run: TrainedRun) -> Section:
-    earlier = "the fitted model" if "fitted" in run.record else "the model before adjustment"
     lead = (
-        f"The same people, decided by {earlier} and by this one. A gap can be closed by "
+        f"The same people, decided by {run.baseline} and by this one. A gap can be closed by "
         "only making one group worse off, so look at both sides."
     )
     by_grouping: dict[tuple[str, ...], list[GroupChange]] = {}

@@ -89,9 +89,12 @@ def answer_commands(run: RunRecord, options: str = "") -> list[str]:
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
 
 
-def ways_to_more_rows(run: RunRecord) -> list[str]:
-    """Tell the model's owner how to audit more of the rows at hand, where that could settle the verdict."""
-    if not (trains(run) and run["evidence"] == "test" and run["final"] and rows_wanted(run["final"])):
+def owners_options(run: RunRecord) -> list[str]:
+    """Tell the model's owner which setting could turn this run into a pass."""
+    if not trains(run):
+        breached = any(rule["observed_breach"] for rule in run["final"]["rules"]) if run["final"] else False
+        return ["To search for less discriminatory alternatives, add a [mitigation] table."] * breached
+    if not (run["evidence"] == "test" and run["final"] and rows_wanted(run["final"])):
         return []
     pooling = ', or set evidence = "cross_fit"' * (run["chosen"] == "baseline" and "fitted" not in run)
     return [f"To audit more of the rows at hand, {_more_test_rows(run)}{pooling}."]
@@ -189,8 +192,7 @@ def _cost(run: TrainedRun) -> list[str]:
         moved = f"{opening}, {name} {verb} from {style(before)} to {style(after)}.{floor}"
         said = [" ".join([moved, *what_became_of_scores(run.final, run.before)]), *_who_lost(run)]
     if dropped := run.record.get("dropped"):
-        baseline = "the fitted model" if "fitted" in run.record else "the unadjusted model"
-        said.append(f"It does without {some(dropped, 6)}, which {baseline} reads.")
+        said.append(f"It does without {some(dropped, 6)}, which {run.baseline} reads.")
     if (champion := run.record["champion"]) and champion["difference"] is not None:
         live, own = figures(champion["objective_live"], champion["objective_candidate"])
         said.append(

@@ -206,7 +206,7 @@ def test_a_fitted_model_that_is_only_judged_is_never_said_to_be_trained(run_of, 
 
 
 def test_a_fitted_baseline_is_called_the_fitted_model(run_of, forms):
-    page, *_ = forms(run_of("pass") | {"fitted": FITTED | {"trained_rows": 1200}, "diagnosis": None})
+    page, *_ = forms(run_of("pass") | {"fitted": FITTED | {"trained_rows": 1200}})
     assert "which keeps 1,200 rows out of the test" in page
     assert "(with the fitted model" in page
     assert "before adjustment" not in page.lower()
