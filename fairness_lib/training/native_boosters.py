@@ -11,7 +11,7 @@ from fairness_lib.models.fitted.catboost_file import catboost_scorer
 from fairness_lib.models.fitted.reader import saved
 from fairness_lib.models.fitted.xgboost_file import xgboost_scorer
 from fairness_lib.models.scorers.boosters import CatBoost, XGBoost, catboost_pool, load_xgboost
-from fairness_lib.models.scorers.library import UNSEEN, recoding
+from fairness_lib.models.scorers.library import UNSEEN, Texts, recoding
 from fairness_lib.models.scorers.skops_estimator import Stored
 from fairness_lib.training.estimator_parts import library_of, parts_of
 
@@ -64,8 +64,10 @@ def fit_catboost(
         params["logging_level"] = "Silent"
     model = type(estimator)(**params | {"allow_writing_files": False})
     columns = shell.design or recoding([None] * len(shell.names))
-    texts = [None if own is None else [*own, UNSEEN, "nan"] for own in shell.categories]
-    texts, names = ([None] * len(columns.source), None) if shell.design else (texts, shell.names)
+    texts: Texts = [None] * len(columns.source)
+    if shell.design is None:
+        texts = [None if own is None else [*own, UNSEEN, "nan"] for own in shell.categories]
+    names = None if shell.design else shell.names
     weight = weights.get("sample_weight")
     model.fit(catboost_pool(columns.apply(matrix), texts, label=labels, weight=weight, feature_names=names))
     for key in set(_UNSTEADY) & set(metadata := model.get_metadata()):

@@ -77,6 +77,10 @@ def is_range(text: str) -> bool:
     return (match := _match(text)) is not None and match.re is not _RANGES[-1]
 
 
+def is_value(text: str) -> bool:
+    return is_numeric(text) and not is_range(text)
+
+
 def is_printed_list(text: str) -> bool:
     """Return whether the text is a list in square brackets that could not also be a range."""
     return bool(_PRINTED.fullmatch(text)) and not is_numeric(text)

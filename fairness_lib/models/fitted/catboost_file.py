@@ -69,7 +69,7 @@ class CatBoostFile(Reader):
 
     def _texts(self, position: int, plain: Texts) -> list[str]:
         """Return the spelling that the model knows of each category, then of an unseen and a missing one."""
-        *categories, _ = plain[position] or ()
+        categories = (plain[position] or [])[:-1]
         taken = set(map(match_key, categories))
         options = [*map(_ways_to_spell, categories), [UNSEEN]]
         options.append([UNSEEN, *(text for text in _FILLERS if match_key(text) not in taken)])

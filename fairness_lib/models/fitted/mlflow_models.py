@@ -72,8 +72,7 @@ def _pointed_at(mlflow: Any, tracking_uri: str | None) -> Iterator[None]:
 
 def model_file(folder: Path) -> Path:
     """Return the file that one of the model's flavours stores."""
-    import yaml
-
+    yaml = library("yaml")
     if not (manifest := folder / MANIFEST).is_file():
         raise InputError(f"this folder has no {MANIFEST} file. Name the model's own file.")
     try:

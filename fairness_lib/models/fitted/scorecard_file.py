@@ -73,7 +73,11 @@ class ScorecardFile(Reader):
         if len(base) > 1:
             raise InputError("the scorecard gives base points twice. Keep one row.")
         self._base = base[0].points if base else 0.0
-        joined = any(bins.JOINER in row.bin or row.feature == "basepoints" for row in rows)
+        # scorecardpy names its base points so, and writes no catch-all.
+        joined = any(bins.JOINER in row.bin for row in rows) or (
+            any(row.feature == "basepoints" for row in base)
+            and not any(bins.is_word(row.bin, bins.CATCH_ALL) for row in rows)
+        )
         features: dict[str, list[_Row]] = {}
         for row in self._without_special([row for row in rows if row not in base]):
             features.setdefault(match_key(row.feature), []).append(row)
@@ -192,19 +196,21 @@ class _Bins:
 
     def _input(self, ranged: bool) -> ModelInput:
         texts = [text for text, _ in self._members]
-        words = [text for text in texts if not bins.is_numeric(text)]
         if any(map(bins.is_interval, texts)):
-            if words:
-                raise InputError(
-                    f"in {self._name!r}, the bin {words[0]!r} is no range or number, as the others are. "
-                    "Write it as in '[25, 40)', '<25', '-9', 'Missing' or 'else'."
-                )
+            self._require_numeric()
             self._ranges()
             return ModelInput(self._name, "number")
         # The data may hold numbers, or bands such as "25-34" as text.
-        if not words and (ranged or not texts):
+        if all(map(bins.is_numeric, texts)) and (ranged or not texts):
             return ModelInput(self._name)
         return ModelInput(self._name, "category", tuple(self._categories()))
+
+    def _require_numeric(self) -> None:
+        if words := [row.bin for text, row in self._members if not bins.is_numeric(text)]:
+            raise InputError(
+                f"in {self._name!r}, the bin {words[0][:60]!r} is no range or number, as the others are. "
+                "Write it as in '[25, 40)', '<25', '-9', 'Missing' or 'else'."
+            )
 
     def _categories(self) -> dict[str, float]:
         found: dict[str, tuple[str, _Row]] = {}
@@ -231,24 +237,23 @@ class _Bins:
         )
 
     def points(self, feature: Feature) -> Points:
-        if feature.kind == "category":
-            own = self._categories()
-            listed = list(own.values())
-            points = [
-                listed[int(at)]
-                if at >= 0
-                else self._missing
-                if bins.is_word(text, bins.MISSING)
-                else self._other
-                for text, at in zip(feature.categories, positions_in(list(own), feature), strict=True)
-            ]
-            starts = np.arange(len(points) + 1.0)
-            return Points(
-                feature.name,
-                starts,
-                np.array([*points, self._other, self._missing]),
-                list(feature.categories),
-            )
+        return self._by_category(feature) if feature.kind == "category" else self._by_number(feature)
+
+    def _by_category(self, feature: Feature) -> Points:
+        listed = self._categories()
+        # A value with a comma in it may be a whole bin, which was read as a list.
+        whole = {match_key(row.bin): row.points for _, row in self._members}
+        unlisted = dict.fromkeys(bins.MISSING, self._missing) | whole
+        own, points = list(listed.values()), []
+        for text, at in zip(feature.categories, positions_in(list(listed), feature), strict=True):
+            if np.isnan(at) and bins.is_value(text) and any(map(bins.is_range, listed)):
+                self._require_numeric()
+                raise InputError(f"the bins of {self._name!r} are ranges, so it cannot be categorical.")
+            points.append(unlisted.get(match_key(text), self._other) if np.isnan(at) else own[int(at)])
+        steps = np.array([*points, self._other, self._missing])
+        return Points(feature.name, np.arange(len(points) + 1.0), steps, list(feature.categories))
+
+    def _by_number(self, feature: Feature) -> Points:
         self._require_same_scale(feature)
         ranges = self._ranges()
         starts = np.unique([-np.inf, *(edge for each, _ in ranges for edge in (each.start, each.end))])

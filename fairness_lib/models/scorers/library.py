@@ -65,7 +65,7 @@ def spelled(codes: Array, texts: Sequence[object]) -> Array:
 
 def cannot_score(cause: object, names: Sequence[str], matrix: Array) -> InputError:
     """Return the error for rows that a model gives no score. Missing values are the usual reason."""
-    blank = [name for name, missing in zip(names, np.isnan(matrix).any(axis=0), strict=True) if missing]
+    blank = [names[int(at)] for at in np.flatnonzero(np.isnan(matrix).any(axis=0))]
     where = f" Values are missing in {listing(blank)}." if blank else ""
     return InputError(
         f"the model cannot score these rows: {str(cause).strip().splitlines()[0][:300].rstrip('.')}.{where} "

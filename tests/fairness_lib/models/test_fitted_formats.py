@@ -206,9 +206,8 @@ def test_lightgbms_objectives(tmp_path, table, numbers, params, chances, explain
 @pytest.mark.parametrize("codes", [[3, 7, 10, 42], [0, 1, 2, 3]])
 def test_lightgbms_categories_find_their_columns(tmp_path, table, codes):
     """An ordered category has a list and is no categorical feature. A column of codes is the reverse."""
-    grades = pd.Categorical.from_codes(
-        table[LABEL] + np.arange(len(table)) % 2, ["C", "A", "B"], ordered=True
-    )
+    ranks = table[LABEL] * (np.arange(len(table)) % 3 == 0) + np.arange(len(table)) % 2
+    grades = pd.Categorical.from_codes(ranks, ["C", "A", "B"], ordered=True)
     frame = as_categories(table).assign(branch=table["branch"].replace([3, 7, 10, 42], codes), grade=grades)
     dataset = lightgbm.Dataset(frame, table[LABEL], categorical_feature=["region", "branch"])
     booster = lightgbm.train({"objective": "binary", "verbose": -1, "min_data_per_group": 5}, dataset, 8)
@@ -547,6 +546,7 @@ def card(*bins):
         (["-9; -8", "(-inf, 25) or missing", "[25, inf)"], [-9, -8.5, -8, None, 30], [1, 2, 1, 2, 3]),
         (["<25", "25-34", ">34"], ["<25", "25-34", ">34"], [1, 2, 3]),
         (["own, rent", "'a, b' | NA", "Other", "*"], ["Rent", "a, b", "NA", "other", "z"], [1, 2, 2, 3, 4]),
+        (["yes, by post", "else"], ["yes, by post", "no"], [1, 2]),
         (["1,2", "3", "007"], ["2", "3", "007"], [1, 2, 3]),
         (["[1 2]", "[3, 5]", "[4.]"], [2, 5, 4], [1, 2, 3]),
     ],
@@ -565,6 +565,7 @@ def test_the_ways_to_write_a_bin(tmp_path, bins, values, expected):
         (["<1", "Missing", "missing"], [0], "overlap"),
         (["[40, 25)"], [30], "holds no number"),
         (["[0, 25)", "[25, 4o)"], [1], "is no range or number"),
+        (["<25", "25 to 4o", "else"], [1], "'25 to 4o' is no range or number"),
         (["<1,000", ">=1,000"], [1], "ambiguous"),
         (["['a' 'b' ... 'z']"], ["a"], "was shortened"),
         (["[0, 25)", "[30, 40)"], [1, 27.5], "column 'x' has the value 27.5, which no bin"),
