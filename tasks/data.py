@@ -9,6 +9,7 @@ from fairness_lib.records.output import Output
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows import stages
 from fairness_lib.workflows.live_model import Live
+from fairness_lib.workflows.share_to_test import ingest_settings
 from fairness_lib.workflows.stage_settings import CheckSettings, IngestSettings
 
 _read_ahead: dict[str, Output[DataFacts]] = {}
@@ -16,7 +17,8 @@ _read_ahead: dict[str, Output[DataFacts]] = {}
 
 def read_ahead(job: Job, snapshot: Snapshot) -> bool:
     """Read new data before Prefect is up, to find bad input early. Return whether the data was new."""
-    settings, fitted = IngestSettings.of(job.policy), stages.fetch_fitted(job.policy)
+    settings = ingest_settings(job.cache.store, job.policy, snapshot.digest)
+    fitted = stages.fetch_fitted(job.policy)
     _read_ahead.clear()
     if ref := job.cache.lookup(key := stage_key("ingest", settings, _files(snapshot, fitted))):
         _require_named_features(job, Result("ingest", ref, True, 0.0))
@@ -39,7 +41,13 @@ def ingest(job: Job, snapshot: Snapshot) -> Result[DataFacts]:
         early = _read_ahead.pop(stage_key("ingest", settings, inputs), None)
         return early or _read(job, snapshot, settings, fitted)
 
-    return job.run("ingest", IngestSettings.of(job.policy), inputs, compute)
+    def as_kept(facts: DataFacts) -> IngestSettings:
+        """The next run keeps the share that this one planned, and should find the same output."""
+        share = facts.get("test_share", job.policy.data.test_share)
+        return IngestSettings.of(job.policy.with_test_share(share))
+
+    settings = ingest_settings(job.cache.store, job.policy, snapshot.digest)
+    return job.run("ingest", settings, inputs, compute, also_as=as_kept)
 
 
 @stage("check representation")

@@ -37,17 +37,26 @@ class Job:
         self._process = os.getpid()
 
     def run(
-        self, name: str, settings: Settings, inputs: object, compute: Callable[[Settings], Output[Record]]
+        self,
+        name: str,
+        settings: Settings,
+        inputs: object,
+        compute: Callable[[Settings], Output[Record]],
+        also_as: Callable[[Record], Settings] | None = None,
     ) -> Result[Record]:
-        """Compute a stage's output, unless the store holds an intact one for these settings and inputs."""
+        """Compute a stage's output, unless the store holds an intact one for these settings and inputs.
+
+        `also_as` gives other settings that would have led to the same output.
+        """
         started, key = time.perf_counter(), stage_key(name, settings, inputs)
         if ref := self.cache.lookup(key):
             result: Result[Record] = self.finish(Result(name, ref, True, time.perf_counter() - started))
             # Prefect shows the state's name, and `Stage` unwraps it.
             return cast(Result[Record], Completed(name="Cached", data=result))
         self._tell(f"{name}: running")
-        ref = self.cache.save(compute(settings))
-        self.cache.store.remember(key, ref)
+        ref = self.cache.save(output := compute(settings))
+        for each in {key, stage_key(name, also_as(output.record), inputs)} if also_as else {key}:
+            self.cache.store.remember(each, ref)
         return self.finish(Result(name, ref, False, time.perf_counter() - started))
 
     def finish(self, result: Result[Record]) -> Result[Record]:

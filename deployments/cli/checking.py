@@ -21,6 +21,7 @@ from fairness_lib.text import count
 if TYPE_CHECKING:
     from fairness_lib.policy.schema import Policy
     from fairness_lib.records.data import Profile, Readiness, RuleNeed
+    from fairness_lib.storage.store import Store
 
 _GROUPS_SHOWN = 12
 
@@ -56,28 +57,33 @@ def check(
 def _tried(policy: "Policy", store: str, ledger: str | None) -> "Readiness":
     from fairness_lib.data.ingest import NothingToLearn
     from fairness_lib.mitigation.planning import check_trainable
+    from fairness_lib.storage.store import Store
     from fairness_lib.tables.sources import Snapshot
     from fairness_lib.workflows.check_policy import audit_readiness, readiness
+    from fairness_lib.workflows.share_to_test import explained, ingest_settings, is_left_open
     from fairness_lib.workflows.stages import read_dataset, require_named_features
 
     snapshot = Snapshot.take(policy.data.source, policy.folder)
+    opened = Store.open(store, ledger)
+    settings = ingest_settings(opened, policy, snapshot.digest)
     try:
-        dataset = read_dataset(policy, snapshot)
+        dataset = read_dataset(policy, snapshot, settings)
     except NothingToLearn:
         if policy.incumbent is None:
             raise
         return audit_readiness(policy, snapshot)
     check_trainable(policy)
     require_named_features(dataset.schema, policy)
-    return readiness(dataset, policy, _live_profile(policy.name, store, ledger))
+    document = readiness(dataset, policy, _live_profile(policy.name, opened))
+    if is_left_open(policy) and document["rules"]:
+        document["test_share"] = explained(dataset, policy, settings)
+    return document
 
 
-def _live_profile(name: str, location: str, ledger: str | None) -> "Profile | None":
+def _live_profile(name: str, store: "Store") -> "Profile | None":
     from fairness_lib.registry.state import model_of
     from fairness_lib.storage.bundle import read_bundle
-    from fairness_lib.storage.store import Store
 
-    store = Store.open(location, ledger)
     run = model_of(store, name).live_run
     return json.loads(read_bundle(store, run.bundle)["profile.json"]) if run and run.bundle else None
 
@@ -106,6 +112,8 @@ def _described(document: "Readiness") -> Iterator[str]:
     if document["rules"]:
         yield from ("", "Are there enough rows?")
         yield from (f"  {_enough(rule)}" for rule in document["rules"])
+    if plan := document.get("test_share"):
+        yield f"  The test share is {plan['share']:.0%}. {plan['reason']}"
 
 
 def _enough(rule: "RuleNeed") -> str:

@@ -6,6 +6,7 @@ from fairgate.deployments.cli.checking import check
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
     JsonOption,
+    LedgerOption,
     PolicyPath,
     StoreOption,
     say,
@@ -16,15 +17,25 @@ from fairgate.deployments.cli.drafting import init
 from fairgate.deployments.cli.simulating import simulate
 
 
-def diagnose(policy: PolicyPath, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+def diagnose(
+    policy: PolicyPath,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Explain where a disparity comes from, on the development rows."""
     from fairness_lib.diagnosis.development import diagnose_development
     from fairness_lib.policy.loading import load_policy
+    from fairness_lib.storage.store import Store
     from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.workflows.share_to_test import ingest_settings
     from fairness_lib.workflows.stages import read_dataset
 
     loaded = load_policy(policy)
-    dataset = read_dataset(loaded, Snapshot.take(loaded.data.source, loaded.folder))
+    snapshot = Snapshot.take(loaded.data.source, loaded.folder)
+    dataset = read_dataset(
+        loaded, snapshot, ingest_settings(Store.open(store, ledger), loaded, snapshot.digest)
+    )
     for note in dataset.facts["notes"]:
         say(note)
     document = diagnose_development(dataset, loaded)

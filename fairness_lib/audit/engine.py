@@ -63,6 +63,10 @@ class Audit:
 
     _record: AuditRecord
 
+    def __setstate__(self, state: dict[str, AuditRecord]) -> None:
+        """The first release pickled the record under another name."""
+        vars(self)["_record"] = state.get("_record") or state["_document"]
+
     @property
     def verdict(self) -> Verdict:
         return self._record["verdict"]

@@ -20,6 +20,7 @@ from fairness_lib.checks.leaks import LeakFinder
 from fairness_lib.checks.protected import protected_features
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.event_dates import NO_TIME, event_dates
+from fairness_lib.data.planned_share import MOST_TESTED
 from fairness_lib.errors import listing
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -414,13 +415,7 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         )
         for rule, rows in needs
     ]
-    advice = (
-        'Raise test_share, or for a model that needs no mitigation set evidence = "cross_fit".'
-        if policy.gate.evidence == "test"
-        else ""
-    )
-    if "fitted" in dataset.facts:
-        advice = "Gather more rows." if dataset.facts.get("judged_only") else "Raise test_share."
+    advice = _more_test_rows(dataset, policy) if any(have < rows < np.inf for _, rows in needs) else ""
     if any(rule.info.needs_labels and np.isinf(rows) for rule, rows in needs) and _labels_are_selective(
         dataset
     ):
@@ -441,3 +436,13 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         "Rules conflict",
         high=0,
     )
+
+
+def _more_test_rows(dataset: Dataset, policy: Policy) -> str:
+    """Say how more rows could be audited."""
+    ways = ["gather more rows"]
+    if dataset.facts.get("test_share", 1) < MOST_TESTED:
+        ways.append("raise test_share")
+    if policy.gate.evidence == "test" and "fitted" not in dataset.facts:
+        ways.append('for a model that needs no mitigation set evidence = "cross_fit"')
+    return f"{', or '.join(ways).capitalize()}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -30,12 +31,14 @@ from fairness_lib.data.columns import (
 from fairness_lib.data.dataset import CHANCE, EXACT, RAW, STRATUM, Dataset
 from fairness_lib.data.features import ModelInput, Schema, type_features
 from fairness_lib.data.model_inputs import as_in_the_data, fitted_schema, reading_these, type_inputs
+from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
 from fairness_lib.data.sides import choose_sides
 from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.records.data import DataFacts
@@ -247,16 +250,18 @@ def prepare(
         units = people.codes if units is None else joined_units(units, people.codes)
     drawn_by = splits.id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
     together = keys if drawn_by is None else splits.unit_keys(drawn_by, units)
-    chosen = choose_sides(policy, table, keys, together, days, np.isnan(labels))
-    test, keep = chosen.test, chosen.kept
     memberships = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships, keys)
-    targets = pd.DataFrame({"label": labels, "test": test, "fold": splits.folds_of(together), "key": keys})
+    targets = pd.DataFrame({"label": labels, "test": False, "fold": splits.folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
     context = _context(policy, table, groups, memberships, keys, days).join(exact.add_prefix(EXACT))
     if units is not None:
         context["unit"] = units
+    share = _test_share(policy, Dataset(features, targets, groups, context, cast(DataFacts, {})))
+    chosen = choose_sides(policy, table, keys, together, days, np.isnan(labels), share)
+    test, keep = chosen.test, chosen.kept
+    targets["test"] = test
 
     excluded["earlier rows of a tested id"] = int((~keep).sum())
     sides = np.full(read, 2, np.int8)
@@ -289,6 +294,8 @@ def prepare(
         "notes": table.notes
         + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
     }
+    if policy.draws_a_share:
+        facts["test_share"] = share
     if not policy.trains:
         facts["judged_only"] = True
     if chosen.trained is not None:
@@ -305,6 +312,14 @@ def prepare(
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)
     return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
+
+
+def _test_share(policy: Policy, unsplit: Dataset) -> float:
+    if (share := policy.data.test_share) != "auto":
+        return share
+    if not policy.draws_a_share or not len(unsplit):
+        return USUAL_TEST_SHARE
+    return plan_test_share(unsplit.population(policy), len(unsplit), policy).share
 
 
 def _features(

@@ -86,7 +86,13 @@ def fitted_schema(
             return replace(feature, exact=True)
         column = features[feature.name]
         feature = replace(feature, categories=listed or tuple(column.cat.categories))
-        if (strange := feature.encode(column) == len(feature.categories)).any():
+        codes = feature.encode(column)
+        if (strange := codes == len(feature.categories)).any():
+            if not (codes < len(feature.categories)).any():
+                raise InputError(
+                    f"column {feature.name!r} holds {listing(column.cat.categories)}, and the fitted model "
+                    f"knows only {listing(feature.categories)}. Code it as the model was trained."
+                )
             notes.append(
                 f"In {feature.name!r}, {count(int(strange.sum()), 'row')} of {len(column):,} hold a value "
                 f"that the fitted model does not list. It lists {listing(feature.categories)}."

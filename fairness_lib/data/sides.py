@@ -30,10 +30,19 @@ def day_number(day: date) -> int:
 
 
 def choose_sides(
-    policy: Policy, table: Table, keys: Array, together: Array, days: Array | None, unlabelled: Array
+    policy: Policy,
+    table: Table,
+    keys: Array,
+    together: Array,
+    days: Array | None,
+    unlabelled: Array,
+    share: float,
 ) -> Sides:
     """Divide the rows. Those that are equal in `together` are drawn as one."""
-    test, trained = _drawn(policy, table, keys, together, days, unlabelled), _trained(policy, table, days)
+    test, trained = (
+        _drawn(policy, table, keys, together, days, unlabelled, share),
+        _trained(policy, table, days),
+    )
     if trained is not None:
         test = test & ~trained
     by_date = policy.data.test == "latest" or trained is not None
@@ -44,7 +53,13 @@ def choose_sides(
 
 
 def _drawn(
-    policy: Policy, table: Table, keys: Array, together: Array, days: Array | None, unlabelled: Array
+    policy: Policy,
+    table: Table,
+    keys: Array,
+    together: Array,
+    days: Array | None,
+    unlabelled: Array,
+    share: float,
 ) -> Array:
     data = policy.data
     if policy.gate.evidence == "cross_fit" or not len(keys):
@@ -55,8 +70,8 @@ def _drawn(
     if data.test == "latest" and days is not None:
         if data.test_from:
             return days >= day_number(data.test_from)
-        return splits.by_time(days, data.test_share, ~unlabelled)
-    return splits.by_hash(together, data.test_share) if policy.trains else np.ones(len(keys), bool)
+        return splits.by_time(days, share, ~unlabelled)
+    return splits.by_hash(together, share) if policy.trains else np.ones(len(keys), bool)
 
 
 def _trained(policy: Policy, table: Table, days: Array | None) -> Array | None:

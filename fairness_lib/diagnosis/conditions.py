@@ -56,5 +56,5 @@ def condition_in_words(condition: Condition) -> str:
     if "equals" in condition:
         return f"{condition['feature']} is {condition['equals']}"
     bounds = (("over", condition["above"]), ("at most", condition["at_most"]))
-    limits = [f"{word} {edge:,.10g}" for word, edge in bounds if edge is not None]
+    limits = [f"{word} {float(f'{edge:.7g}'):,.10g}" for word, edge in bounds if edge is not None]
     return f"{condition['feature']} is {' and '.join(limits)}"

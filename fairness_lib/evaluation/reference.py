@@ -28,9 +28,9 @@ def codes_of(reasons: Reasons, schema: Schema) -> dict[str, ReasonCodeRecord]:
     }
 
 
-def uncoded_features(reasons: Reasons | None, schema: Schema) -> list[str]:
+def uncoded_features(reasons: Reasons, schema: Schema) -> list[str]:
     """Return a note if some features have a code and others do not."""
-    codes = codes_of(reasons, schema) if reasons else {}
+    codes = codes_of(reasons, schema)
     lacking = [name for name in schema.names if name not in codes]
     note = f"[reasons] has no code for {listing(lacking)}, so a refusal may be given a reason that has none."
     return [note] if codes and lacking else []

@@ -1,6 +1,7 @@
 """The tables of a policy that describe the data: [data], [sensitive] and [decisions]."""
 
 import codecs
+from collections.abc import Callable
 from datetime import date
 from typing import Annotated, Literal, Self
 
@@ -10,6 +11,8 @@ from fairness_lib.errors import listing
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value, later_key
 from fairness_lib.text import match_key
+
+USUAL_TEST_SHARE = 0.2
 
 
 class FileFormat(Section):
@@ -55,8 +58,17 @@ class Data(FileFormat):
     window: Duration | None = None
     split: str | None = None
     test: Literal["hash", "latest"] = "hash"
-    test_share: Annotated[Number, Field(gt=0, lt=1)] = 0.2
+    test_share: Annotated[Number, Field(gt=0, lt=1)] | Literal["auto"] = USUAL_TEST_SHARE
     test_from: date | None = later_key(None)
+    labels_missing_at_random: bool = later_key(False)
+
+    @field_validator("test_share", mode="wrap")
+    @classmethod
+    def _a_share_or_auto(cls, given: object, validate: Callable[[object], object]) -> object:
+        try:
+            return validate(given)
+        except ValueError:
+            raise ValueError('give a share between 0 and 1, such as 0.3, or "auto"') from None
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -93,6 +105,7 @@ class Attribute(Section):
     population: dict[str, Share] = Field(default_factory=dict)
     missing: Several[Value] = later_key(())
     real: Several[Value] = later_key(())
+    random_sample: str | None = later_key(None)
 
     @model_validator(mode="after")
     def _one_way_to_group(self) -> Self:

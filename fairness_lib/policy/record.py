@@ -45,8 +45,10 @@ class DataRecord(TypedDict):
     window: str | None
     split: str | None
     test: Literal["hash", "latest"]
-    test_share: float
+    # Unset, it is recorded as 0.2, and the run's `test_share` says what was planned.
+    test_share: float | Literal["auto"]
     test_from: NotRequired[str]
+    labels_missing_at_random: NotRequired[bool]
 
 
 class AttributeRecord(TypedDict):
@@ -59,6 +61,7 @@ class AttributeRecord(TypedDict):
     population: dict[str, float]
     missing: NotRequired[list[Value]]
     real: NotRequired[list[Value]]
+    random_sample: NotRequired[str]
 
 
 class DecisionsRecord(TypedDict):
@@ -104,6 +107,8 @@ class GateRecord(TypedDict):
     expires_after: str
     approvers: dict[str, str]
     max_auc_loss: NotRequired[float]
+    walk: NotRequired[bool]
+    max_looks: NotRequired[int]
 
 
 class ChecksRecord(TypedDict):

@@ -1,7 +1,7 @@
 """A whole policy, and what must hold between its tables."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -141,6 +141,18 @@ class Policy(Section):
     def trains(self) -> bool:
         """Whether a run trains anything. A fitted model with no search is only judged."""
         return self.mitigation.budget > 0
+
+    @property
+    def draws_a_share(self) -> bool:
+        """Whether `test_share` decides which rows are tested."""
+        return (
+            self.gate.evidence == "test"
+            and not (self.data.split or self.data.test_from)
+            and (self.trains or self.data.test == "latest")
+        )
+
+    def with_test_share(self, share: float | Literal["auto"]) -> Self:
+        return self.model_copy(update={"data": self.data.model_copy(update={"test_share": share})})
 
     @property
     def folder(self) -> Path:

@@ -123,6 +123,8 @@ class Gate(Standard):
     expires_after: Duration = "14 days"
     approvers: dict[str, str] = Field(default_factory=dict)
     max_auc_loss: Annotated[Number, Field(ge=0, le=0.5)] | None = later_key(None)
+    walk: bool = later_key(True)
+    max_looks: Annotated[int, Field(ge=1, le=100)] = later_key(1)
 
     @field_validator("approvers", mode="before")
     @classmethod

@@ -168,6 +168,35 @@ class Unlabelled(TypedDict):
     one_sided: bool
 
 
+class WalkStep(TypedDict):
+    """One candidate of the path, as the test rows judged it."""
+
+    # How much of the chosen method's correction it has: 0 is the baseline, and 1 that method's own model.
+    correction: float
+    # In a two-ended walk, the end that it was reached from, and whose half of the comparisons it met.
+    end: Literal["corrected", "baseline"]
+    passed: bool
+    observed: list[float | None]
+
+
+class WalkRecord(TypedDict):
+    """A walk along candidates whose order was frozen before any test row was read.
+
+    It proves that the published one is within the limits. Its figures are optimistic, since the walk stopped
+    where they were still good, and their intervals do not have the usual meaning.
+    """
+
+    kind: Literal["back", "two-ended"]
+    # The hash of the path: its two models, and each candidate's share of them and cut-offs.
+    path: str
+    method: str
+    candidates: int
+    steps: list[WalkStep]
+    # That of the audited model, and whether the walk proved it.
+    correction: float
+    proved: bool
+
+
 class FinalAudit(AuditRecord):
     """The audit that an approval is bound to."""
 
@@ -176,6 +205,7 @@ class FinalAudit(AuditRecord):
     unlabelled: NotRequired[Unlabelled]
     # The dates of the audited rows, where they have any.
     period: NotRequired[Period]
+    walk: NotRequired[WalkRecord]
 
 
 class Ll144Row(TypedDict):

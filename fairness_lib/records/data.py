@@ -72,6 +72,13 @@ class Period(TypedDict):
     last: str
 
 
+class TestShare(TypedDict):
+    """The share of rows that is tested on, where the policy leaves it to be planned, and why it is so."""
+
+    share: float
+    reason: str
+
+
 class DataFacts(TypedDict):
     rows: RowCounts
     # The number of rows left out, by reason.
@@ -89,6 +96,8 @@ class DataFacts(TypedDict):
     unlabelled: NotRequired[UnlabelledShares]
     # Whether the policy names a `time` column, even if it is blank.
     timed: NotRequired[bool]
+    # Where a share of the rows was drawn for the test.
+    test_share: NotRequired[float]
     fitted: NotRequired[FittedRecord]
     # Whether a fitted model is only judged, so that no row is needed for training.
     judged_only: NotRequired[bool]
@@ -166,6 +175,7 @@ class Readiness(TypedDict):
     features: list[FeatureSummary]
     groups: list[GroupSize]
     rules: list[RuleNeed]
+    test_share: NotRequired[TestShare]
     checks: list[CheckResult]
     notes: list[str]
 

@@ -23,6 +23,8 @@ class RunIdentity(TypedDict):
     estimator: NotRequired[str]
     # Of the file of a model fitted elsewhere.
     fitted: NotRequired[str]
+    # A planned test share, where the policy's record does not give it.
+    test_share: NotRequired[str]
 
 
 class Hashes(RunIdentity):
@@ -94,6 +96,8 @@ class RunDraft(TypedDict):
     hashes: Hashes
     name: str
     policy: PolicyRecord
+    # The share that was drawn for the test, where the policy left it to be planned.
+    test_share: NotRequired[float]
     fitted: NotRequired[FittedRecord]
     alternatives: NotRequired[Alternatives]
     # The features that the chosen model does without, though the baseline reads them.

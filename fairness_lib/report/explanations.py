@@ -14,7 +14,6 @@ from fairness_lib.text import count
 
 _MEANS = {"mean_prediction": "average prediction", "mean_label": "average outcome", "rmse": "typical error"}
 _METHODS = {
-    "tilt": "a regression on the label, with a price for each rule's groups",
     "drop_feature": "one feature left out",
     "retune": "other settings and seeds",
 }

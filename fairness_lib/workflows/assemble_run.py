@@ -18,6 +18,7 @@ from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.fingerprints import identity_of, library_versions
+from fairness_lib.workflows.share_to_test import is_left_open
 from fairness_lib.workflows.train import Selection
 
 _AS_IT_IS = "The fitted model is judged as it is. Nothing was trained, and no alternative was sought."
@@ -73,9 +74,11 @@ def assemble_run(
 def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:
     """Return the whole record of a run that stopped, which is the first part of any other."""
     failed = " ".join(f"{c['name']}: {c['detail']}" for c in checked["checks"] if c["status"] == "fail")
-    identity = identity_of(policy, origin.snapshot.digest, facts.get("fitted"))
+    identity = identity_of(policy, origin.snapshot.digest, facts)
     hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
-    notes = facts["notes"] + uncoded_features(policy.reasons, Schema.from_document(facts["schema"]))
+    notes = list(facts["notes"])
+    if policy.reasons:
+        notes += uncoded_features(policy.reasons, Schema.from_document(facts["schema"]))
     draft = RunDraft(
         format=1,
         regression=policy.kind.regression,
@@ -88,7 +91,11 @@ def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Ch
         author=origin.author, started=origin.started, files=origin.snapshot.records(), stages=origin.stages,
         hashes={**hashes, **identity}, name=policy.name, policy=policy.record(),
     )  # fmt: skip
-    return {**draft, "fitted": facts["fitted"]} if "fitted" in facts else draft
+    if "fitted" in facts:
+        draft["fitted"] = facts["fitted"]
+    if "test_share" in facts and is_left_open(policy):
+        draft["test_share"] = facts["test_share"]
+    return draft
 
 
 def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:

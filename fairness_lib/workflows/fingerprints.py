@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.data import FittedRecord
+from fairness_lib.records.data import DataFacts
 from fairness_lib.records.run import RunIdentity
 from fairness_lib.storage.entries import hash_of
 
@@ -27,12 +27,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def identity_of(policy: Policy, data_hash: str, fitted: FittedRecord | None = None) -> RunIdentity:
+def identity_of(policy: Policy, data_hash: str, facts: DataFacts) -> RunIdentity:
     identity: RunIdentity = {"data": data_hash, "policy": hash_of(policy.record())}
     if own := estimator_code(policy):
         identity["estimator"] = own
-    if fitted:
+    if fitted := facts.get("fitted"):
         identity["fitted"] = fitted["sha256"]
+    if (share := facts.get("test_share")) not in (None, policy.data.test_share):
+        identity["test_share"] = digest(share)
     return identity
 
 

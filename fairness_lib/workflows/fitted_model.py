@@ -7,7 +7,7 @@ import pandas as pd
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import ingest
 from fairness_lib.errors import InputError
-from fairness_lib.models.fitted.reading import inputs_of, native_of
+from fairness_lib.models.fitted.reading import inputs_of, native_of, notes_of
 from fairness_lib.models.fitted.source import ModelFile
 from fairness_lib.models.serialization import pack
 from fairness_lib.policy.schema import Policy
@@ -30,6 +30,7 @@ def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dat
         # So that `check` finds a model that cannot score these rows.
         model.output(dataset.matrix(dataset.test[:TRIAL_ROWS]))
         scorer, notes = on_our_scale(model, dataset, policy)
+    notes += notes_of(file)
     record: FittedRecord = {
         "source": without_secrets(file.source),
         "format": file.format,

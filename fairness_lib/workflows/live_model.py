@@ -33,7 +33,7 @@ class Live:
 
 def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -> Live | None:
     model = model_of(store, policy.name)
-    version = _version_to_meet(store, model, identity_of(policy, data_hash, facts.get("fitted")))
+    version = _version_to_meet(store, model, identity_of(policy, data_hash, facts))
     if version is None:
         return None
     run = model.versions[version]

@@ -9,7 +9,8 @@ from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows import stages
 from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
 from fairness_lib.workflows.live_model import live_model
-from fairness_lib.workflows.stage_settings import CheckSettings, EvaluationSettings, IngestSettings
+from fairness_lib.workflows.share_to_test import ingest_settings
+from fairness_lib.workflows.stage_settings import CheckSettings, EvaluationSettings
 from fairness_lib.workflows.train import evaluate, select_model
 
 
@@ -17,7 +18,8 @@ def retrain(store: Store, policy: Policy, author: str) -> Submission:
     """Run every stage, and return the run for `registry.recording` to bring to the gate."""
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     origin = Origin(checked_name(author), now().isoformat(timespec="seconds"), snapshot)
-    ingested = stages.ingest(snapshot, IngestSettings.of(policy), stages.fetch_fitted(policy))
+    reading = ingest_settings(store, policy, snapshot.digest)
+    ingested = stages.ingest(snapshot, reading, stages.fetch_fitted(policy))
     dataset, live = stages.dataset_of(ingested), live_model(store, policy, snapshot.digest, ingested.record)
     stages.require_usable(dataset, policy)
     checked, evidence = (
@@ -31,7 +33,7 @@ def retrain(store: Store, policy: Policy, author: str) -> Submission:
         else:
             model = stages.adopt(dataset, settings).files
             audited = stages.reaudit(dataset, settings, model, model, None)
-        source = stages.Source(snapshot, IngestSettings.of(policy), ingested.tables["splits"])
+        source = stages.Source(snapshot, reading, ingested.tables["splits"])
         champion = (
             stages.compare_with_live(dataset, settings, audited, store, live, source).record if live else None
         )

@@ -59,8 +59,8 @@ class IngestSettings(StageSettings):
         "data": AllBut(frozenset({"source"})),
         "sensitive": WHOLE,
         "decisions": WHOLE,
-        "rule": {"within", "given"},
-        "gate": {"evidence"},
+        "rule": WHOLE,
+        "gate": AllBut(_APPROVAL_KEYS),
         "model": {"estimator", "fitted", "high_score"},
         "mitigation": {"budget"},
     }
@@ -69,14 +69,18 @@ class IngestSettings(StageSettings):
     def of(cls, policy: Policy) -> Self:
         """Reduce the policy to what changes the reading, so that other edits read nothing again.
 
-        That is the rules that name a further column, and only whether there is an estimator or a search.
+        That is only whether there is an estimator or a search; and, unless the test share is to be planned,
+        the columns that the rules name and the kind of evidence.
         """
         model, budget = policy.model, min(policy.mitigation.budget, 1)
-        reduced = {
-            "rule": tuple(rule for rule in policy.rule if rule.within or rule.given),
+        reduced: dict[str, object] = {
             "model": model.model_copy(update={"estimator": model.estimator and "any"}),
             "mitigation": policy.mitigation.model_copy(update={"budget": budget}),
         }
+        if policy.data.test_share != "auto":
+            stratified = (rule for rule in policy.rule if rule.within or rule.given)
+            reduced["rule"] = tuple(_only(rule, {"within", "given"}) for rule in stratified)
+            reduced["gate"] = _only(policy.gate, {"evidence"})
         return super().of(policy.model_copy(update=reduced))
 
 

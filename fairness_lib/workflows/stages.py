@@ -90,9 +90,9 @@ def dataset_of(ingested: Output[DataFacts]) -> Dataset:
     return Dataset(**tables, facts=ingested.record, fitted=ingested.files)
 
 
-def read_dataset(policy: Policy, snapshot: Snapshot) -> Dataset:
-    """Return the data set that a run of this policy would have."""
-    return dataset_of(ingest(snapshot, IngestSettings.of(policy), fetch_fitted(policy)))
+def read_dataset(policy: Policy, snapshot: Snapshot, settings: IngestSettings) -> Dataset:
+    """Return the data set that a run with these settings would have."""
+    return dataset_of(ingest(snapshot, settings, fetch_fitted(policy)))
 
 
 def require_named_features(schema: Schema, policy: Policy) -> None:

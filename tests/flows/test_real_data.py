@@ -68,7 +68,7 @@ def test_adult_goes_from_failing_to_published(adult, real_data, use, accuracy, w
 BANK = """
 name = "deposit"
 data = { source = "bank.csv", label = "y", favourable = ["yes"], drop = ["duration"] }
-sensitive = { marital = {} }
+sensitive = { marital = { missing = ["unknown"] } }
 rule = [{ metric = "demographic_parity", by = ["marital"], max_gap = 0.5 }]
 model = { kind = "logistic" }
 gate = { approval = "auto" }

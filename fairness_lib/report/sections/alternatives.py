@@ -62,7 +62,7 @@ def _on_one_basis(run: TrainedRun, record: Alternatives) -> Table:
             percent(model["selection_rate"]),
             percent(model["unfavourable_among_selected"]),
             *(decimal(gap) for gap in model["gaps"] or [None] * len(gaps)),
-            f"{model['changed']} {'Chosen.' if model['chosen'] else 'Not chosen: ' + _lower(model['reason'])}",
+            model["changed"] + ("" if model["chosen"] else f" Not chosen: {_lower(model['reason'])}"),
         ]
         return Row(cells, marked=model["chosen"])
 

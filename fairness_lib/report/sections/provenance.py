@@ -71,6 +71,8 @@ def run_record(run: RunRecord) -> Section:
     if trains(run):
         facts["Rows for development"] = whole(run["rows"]["development"])
     facts["Rows for the test"] = whole(run["rows"]["test"])
+    if share := run.get("test_share"):
+        facts["Test share, as planned for this model"] = f"{share:.0%}"
     if period := run["final"] and run["final"].get("period"):
         facts["Dates of the test"] = f"{day(period['first'])} to {day(period['last'])}"
     if fitted := run.get("fitted"):
@@ -90,7 +92,7 @@ def run_record(run: RunRecord) -> Section:
         }
     if run["looks"]:
         facts["Earlier runs that did not pass, lately or on these people"] = whole(run["looks"])
-    hashes = {name: str(digest) for name, digest in run["hashes"].items() if digest}
+    hashes = {name: str(digest) for name, digest in run["hashes"].items() if digest and name != "test_share"}
     return record_section(facts, hashes, run["files"])
 
 

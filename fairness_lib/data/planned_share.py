@@ -1,0 +1,38 @@
+"""Plans the share of rows to test on, before training, from the groups' sizes and label rates alone."""
+
+import math
+from dataclasses import dataclass
+
+from fairness_lib.audit.engine import Tallies
+from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.policy.inputs import USUAL_TEST_SHARE
+from fairness_lib.policy.schema import Policy
+
+MOST_TESTED = 0.5
+# In twentieths, so that a little more data seldom moves rows across the split.
+STEPS = 20
+# A model with half the allowed gap needs four times the rows of one with none.
+HEADROOM = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    share: float
+    reason: str
+
+
+def plan_test_share(population: Tallies, rows: int, policy: Policy) -> Plan:
+    """Return the least share, from 20% to 50%, on which a model well within every limit should pass."""
+    needs = [
+        (HEADROOM * rows_to_prove(rule, population, policy.gate.standard()), rule) for rule in policy.rule
+    ]
+    if not rows or not (finite := [each for each in needs if 0 < each[0] < math.inf]):
+        return Plan(USUAL_TEST_SHARE, "More test rows would not help any rule.")
+    needed, rule = max(finite, key=lambda each: each[0])
+    share = min(max(math.ceil(STEPS * needed / rows) / STEPS, USUAL_TEST_SHARE), MOST_TESTED)
+    aim = f"a model at half the limit of {rule.describe()}"
+    if share == USUAL_TEST_SHARE:
+        return Plan(share, f"That is the least, and enough to prove {aim}.")
+    if needed > MOST_TESTED * rows:
+        return Plan(share, f"That is the most, and still too few to be sure of proving {aim}.")
+    return Plan(share, f"That is enough to prove {aim}.")
