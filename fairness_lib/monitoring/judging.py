@@ -33,7 +33,7 @@ def judge_window(
     uneven = any(labels_follow_outcomes(rows, by) for by, strata in tallies if not strata)
     obstacle = "No row has a label yet." if not labelled else one_sided_text(rows.kind) if uneven else None
     waiting = [bool(obstacle) and _needs_labels(rule, labelled) for rule in policy.rule]
-    audit = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
+    audit = audit_tallies(tallies, policy.rule, policy.gate.plain_standard(), rows=rows)
     for entry, waits in zip(audit["rules"], waiting, strict=True):
         if waits:
             _set_aside(entry, str(obstacle))
@@ -112,7 +112,7 @@ def _rule_alarms(
     """
     floors = [rule for rule in rules if rule.min_rate is not None]
     chance = policy.monitor.false_alarm_rate / (4 if floors else 2)
-    standard = policy.gate.standard().model_copy(update={"confidence": 1 - chance})
+    standard = policy.gate.plain_standard().model_copy(update={"confidence": 1 - chance})
     limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
     strict = audit_tallies(tallies, limits, standard, rows=rows)
     waived = {each["description"]: each for each in published["rules"] if each["verdict"] == "fail"}

@@ -24,6 +24,8 @@ class Schedule(Section):
 class Trigger(Section):
     watch: bool = True
     settle: Duration = "10 seconds"
+    # Whether new data goes to an inconclusive candidate's evidence, in place of retraining.
+    extend: bool = False
 
 
 class Monitor(Schedule):

@@ -1,8 +1,9 @@
 """The tables of a policy that steer training and its gate: [model], [mitigation], [checks] and [gate]."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
@@ -125,11 +126,48 @@ class Gate(Standard):
     max_auc_loss: Annotated[Number, Field(ge=0, le=0.5)] | None = later_key(None)
     walk: bool = later_key(True)
     max_looks: Annotated[int, Field(ge=1, le=100)] = later_key(1)
+    _later_look: float | None = PrivateAttr(default=None)
 
     @field_validator("approvers", mode="before")
     @classmethod
     def _public_keys(cls, approvers: Any) -> dict[str, str]:
         return named_keys(approvers)
 
-    def standard(self) -> Standard:
+    @model_validator(mode="after")
+    def _looks_can_add_up(self) -> Self:
+        if self.max_looks > 1 and self.confidence is None:
+            raise ValueError('max_looks spreads the chance of an error, so confidence cannot be "none"')
+        if self.max_looks > 1 and self.evidence == "cross_fit":
+            raise ValueError('max_looks adds to the test rows of one frozen model: set evidence = "test"')
+        return self
+
+    def plain_standard(self) -> Standard:
+        """Return the standard as the policy writes it, for rows that are judged once."""
         return Standard(**{key: getattr(self, key) for key in Standard.model_fields})
+
+    def standard(self) -> Standard:
+        """Return the standard that a candidate must meet: that of its first look, or the one set by `at`."""
+        if self.max_looks == 1:
+            return self.plain_standard()
+        confidence = self._later_look or confidence_for(self.spent_by(1))
+        return self.plain_standard().model_copy(update={"confidence": confidence})
+
+    def spent_by(self, look: int) -> float:
+        """Return the chance of a wrong pass that the looks up to this one may use together.
+
+        This is Lan and DeMets's (1983) function of Pocock's type, on the share of the looks taken.
+        """
+        assert self.confidence is not None
+        return (1 - self.confidence) * math.log1p((math.e - 1) * look / self.max_looks)
+
+    def at(self, confidence: float) -> Self:
+        """Return the gate of a later look, whose `standard` has this confidence."""
+        gate = self.model_copy()
+        gate._later_look = confidence
+        return gate
+
+
+def confidence_for(chance: float) -> float:
+    """Return 1 − chance, with the chance rounded down to three digits so that a report can print it."""
+    places = 2 - math.floor(math.log10(chance))
+    return round(1 - math.floor(chance * 10**places) / 10**places, places)

@@ -131,9 +131,9 @@ def audit_files(
         notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
         tallies = count_all(rows, policy.rule)
         require_named_groups(tallies, policy.rule)
-        audit = audit_tallies(tallies, policy.rule, policy.gate.standard(), rows=rows)
+        audit = audit_tallies(tallies, policy.rule, policy.gate.plain_standard(), rows=rows)
         if days is not None:
-            judge_newest(audit, rows, days, policy.rule, policy.gate.standard())
+            judge_newest(audit, rows, days, policy.rule, policy.gate.plain_standard())
         hold_back_codes(audit, policy.rule, codes)
         basis = _basis(reading.table, policy) if ll144 else None
         notes += [f"Local Law 144 tables: {' '.join(basis.notes())}"] if basis and basis.notes() else []
