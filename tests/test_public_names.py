@@ -10,7 +10,7 @@ from support.training import shorten_training
 LIBRARY = "Rule audit_decisions audit_predictions diagnose load_model run_policy InputError Refusal"
 METHODS = (
     "ARL Adversarial Constrained DropProxies InferredThreshold LatentGroups Penalty Quantile Related Relabel "
-    "Resample Residualise Reweight Threshold"
+    "Resample Residualise Reweight Threshold BalanceGroups DropFeature DropMismeasured GroupModels Retune"
 )
 PUBLIC = [
     *(f"fairness_lib:{name}" for name in LIBRARY.split()),

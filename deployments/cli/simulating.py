@@ -10,7 +10,7 @@ from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOpti
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
-    from fairness_lib.records.evaluation import SweepPoint
+    from fairness_lib.records.sweep import ComparedPoint
     from fairness_lib.workflows.sweep import Sweep
 
 Dial = float | None
@@ -66,9 +66,13 @@ def simulate(
     elif values or method or attribute_use:
         raise InputError("--values, --method and --attribute-use go with --sweep.")
     else:
-        data, policy = chosen.write(output, settings, rows=rows, seed=seed, store=store, force=force)
-        document |= {"data": str(data), "policy": str(policy)}
-        text = f"Wrote {data} and {policy}.\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
+        paths = chosen.write(output, settings, rows=rows, seed=seed, store=store, force=force)
+        document |= {name: str(path) for name, path in paths.items()}
+        policy = paths["policy"]
+        text = f"Wrote {paths['data']} and {policy}."
+        if "unbiased" in paths:
+            text += f" The labels as they would be without bias are in {paths['unbiased']}."
+        text += f"\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
     if as_json:
         show_json(document)
     else:
@@ -77,7 +81,7 @@ def simulate(
 
 def _swept(
     plan: "Sweep", values: str | None, folder: Path, store: str, *, force: bool
-) -> tuple[list["SweepPoint"], Path, Path]:
+) -> tuple[list["ComparedPoint"], Path, Path]:
     import pandas as pd
 
     from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
@@ -93,7 +97,7 @@ def _swept(
     refuse_overwrite([table, chart], force=force)
     for path in (table, chart):
         require_replaceable(path, lambda _: False, force=force, store=store)
-    points: list[SweepPoint] = []
+    points: list[ComparedPoint] = []
     for value in steps:
         say(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
         points.append(plan.measure(value))

@@ -172,6 +172,7 @@ def loans(
     measurement: float = 0.0,
     aggregation: float = 0.0,
     proxy: float = 0.6,
+    unbiased: bool = False,
 ) -> pd.DataFrame:
     """Simulate past loans, with known sources of bias against women.
 
@@ -194,6 +195,9 @@ def loans(
         After career breaks women have less tenure and savings, and only savings tell who repays.
     proxy : float, default 0.6
         The chance, from 0 to 1, that `occupation` follows sex. It has no effect on repayment.
+    unbiased : bool, default False
+        Add `repaid_unbiased`: whether the same person, with the same luck, would have repaid with no bias.
+        It differs from `repaid` only under `historical`. It is for judging models, so train none on it.
 
     Returns
     -------
@@ -225,9 +229,11 @@ def loans(
     turn = female * min(aggregation, 1.0) * math.pi / 2
     log_odds = _LOAN_INTERCEPT + traits @ weights
     log_odds += weights[3] * ((np.cos(turn) - 1) * tenure + np.sin(turn) * savings)
+    luck = random.random(rows)
+    repaid_unbiased = luck < _sigmoid(log_odds)
     earnings_gap = 0.7 * historical * female
     log_odds -= weights[0] * earnings_gap + 0.85 * historical * female
-    repaid = random.random(rows) < _sigmoid(log_odds)
+    repaid = luck < _sigmoid(log_odds)
 
     recorded_income = income - earnings_gap - 1.2 * measurement * female
     recorded_tenure = tenure - 1.8 * aggregation * female
@@ -235,7 +241,7 @@ def loans(
     no_credit_score = random.random(rows) < 0.02 + 0.3 * measurement * female
     typically_female = np.where(random.random(rows) < proxy, female, random.random(rows) < 0.5)
     job = random.integers(len(_FEMALE_TYPICAL), size=rows)
-    return pd.DataFrame(
+    frame = pd.DataFrame(
         {
             "applicant": [f"A{number:07d}" for number in range(1, rows + 1)],
             "sex": np.where(female, "female", "male"),
@@ -251,6 +257,7 @@ def loans(
             "repaid": np.where(repaid, "yes", "no"),
         }
     )
+    return frame.assign(repaid_unbiased=np.where(repaid_unbiased, "yes", "no")) if unbiased else frame
 
 
 def _borderline_or_strong(random: np.random.Generator, rows: int, weights: Array) -> Array:

@@ -1,7 +1,7 @@
 """The order in which to try mitigation methods, given what was found."""
 
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.methods import METHODS, Sign, ranked
+from fairness_lib.policy.methods import METHODS, Sign, ranked, remedies_for
 from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding
 
 _LEAKING_AUC = 0.7
@@ -13,7 +13,8 @@ def order_methods(
 ) -> list[str]:
     """Return the methods that apply, the most suited first.
 
-    Each sign gives its first method one vote, its second a half, and so on.
+    The remedies for the findings lead. Among the rest, each sign gives its first method one vote, its second
+    a half, and so on.
     """
     weights: dict[Sign, float] = {finding["source"]: 1.0 for finding in findings}
     for entry in attributes:
@@ -30,4 +31,7 @@ def order_methods(
 
     kind = DecisionKind.of(regression=regression)
     usual = ranked(lambda info: info.advice_rank if kind in info.kinds else None)
-    return sorted(usual, key=lambda method: -votes(method))
+    remedies = [
+        name for each in findings for name in remedies_for(each["source"]) if kind in METHODS[name].kinds
+    ]
+    return list(dict.fromkeys([*remedies, *sorted(usual, key=lambda method: -votes(method))]))

@@ -7,6 +7,9 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.diagnosis.from_arrays import diagnose
+from fairness_lib.diagnosis.remedies import choose_remedies
+from fairness_lib.policy.allowed_methods import obstacle
+from fairness_lib.policy.methods import METHODS
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.text import match_key
@@ -21,6 +24,7 @@ def diagnose_development(
 ) -> Diagnosis:
     """Diagnose the development rows, with the policy's attributes, legitimate features and seed.
 
+    It also chooses each finding's remedy, and advises no method that the policy bars.
     `score` and `decisions` are as for `diagnose`. `decisions` has one entry for each development row.
     """
     known = dataset.labelled[dataset.studied]
@@ -50,6 +54,13 @@ def diagnose_development(
         for name, attribute in policy.sensitive.items()
         if attribute.probabilities
     ]
+    diagnosis["remedies"] = choose_remedies(diagnosis["findings"], policy)
+    chosen = [name for remedy in diagnosis["remedies"] for name in remedy["methods"]]
+    # A remedy with no rank is advised only as a remedy.
+    general = [
+        name for name in diagnosis["methods"] if METHODS[name].advice_rank and not obstacle(name, policy)
+    ]
+    diagnosis["methods"] = list(dict.fromkeys([*chosen, *general]))
     return diagnosis
 
 

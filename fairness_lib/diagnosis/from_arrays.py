@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.advice import order_methods
@@ -98,7 +99,21 @@ def diagnose(
     features, groups = in_pandas(features), in_pandas(groups)
     sample = draw_sample(features, target, groups, decisions=decisions, kind=kind, seed=seed)
     _check_names(sample, legitimate, related, reference_shares)
-    design = build_design(sample.features)
+    # On so few rows, the threads of boosting wait for each other longer than they work.
+    with threadpool_limits(1, "openmp"):
+        return _of_sample(sample, len(features), legitimate, related, reference_shares, score, seed)
+
+
+def _of_sample(
+    sample: Sample,
+    rows: int,
+    legitimate: Sequence[str],
+    related: Mapping[str, Sequence[str]],
+    reference_shares: Mapping[str, Mapping[str, float]],
+    score: Callable[[pd.DataFrame], Array] | None,
+    seed: int,
+) -> Diagnosis:
+    kind, design = sample.kind, build_design(sample.features)
     model = fit_quick_model(sample)
     predictions = model.out_of_fold
     scorer = model.score if score is None else _on_matrix(score, sample)
@@ -121,18 +136,18 @@ def diagnose(
         if name not in entries or entries[name]["attribution"] is None:
             entries[name] = _figures_without_groups(name, sample, design, predictions, stand_ins)
             caveats.append(f"Figures for {name} describe its related features, and measure no group.")
-    caveats += limits_of_method(sample, design, len(features), own_model=score is None or decisions is None)
+    caveats += limits_of_method(sample, design, rows, own_model=score is None or sample.decisions is None)
 
     own_decisions = kind.pick(yes_or_no=(predictions >= 0.5).astype(float), numeric=predictions)
     return {
         "format": 1,
-        "rows": len(features),
-        "sampled_rows": len(sample) if len(sample) < len(features) else None,
+        "rows": rows,
+        "sampled_rows": len(sample) if len(sample) < rows else None,
         "attributes": list(entries.values()),
         "subgroup": worst_subgroup(sample, own_decisions if sample.decisions is None else sample.decisions),
         "findings": findings,
         "caveats": caveats,
-        "methods": order_methods(findings, list(entries.values()), regression=regression),
+        "methods": order_methods(findings, list(entries.values()), regression=kind.regression),
     }
 
 
@@ -151,6 +166,9 @@ def _blank(name: str) -> AttributeFigures:
         "mahalanobis": None,
         "bayes_accuracy": None,
         "measured_accuracy": None,
+        "largest_share": None,
+        "overall_bayes_accuracy": None,
+        "overall_measured_accuracy": None,
         "attribution": None,
         "related": None,
         "proxies": [],
@@ -200,7 +218,7 @@ def _findings(
     results = (
         find_historical(sample, design, attribute, legitimate),
         find_representation(attribute, reference),
-        find_measurement(sample, attribute, predictions, slopes_differ=aggregation is not None),
+        find_measurement(sample, design, attribute, predictions, slopes_differ=aggregation is not None),
         aggregation,
     )
     return [result for result in results if result]

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from fairness_lib.arrays import Array
-from fairness_lib.diagnosis.design import Design, invert, within_groups
+from fairness_lib.diagnosis.design import Design
+from fairness_lib.diagnosis.equal_factors import at_equal_factors
 from fairness_lib.diagnosis.findings import difference, finding, in_words, number, spoken
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
 from fairness_lib.diagnosis.sample import Attribute, Sample
@@ -19,10 +17,8 @@ def find_historical(
     least = LEAST_EFFECT * float(sample.target.std())
     gap = clearest_gap(sample.target, attribute, least=least)
     if gap and legitimate:
-        adjusted, variance = _at_equal_factors(
-            design.matrix[:, design.columns_of(legitimate)], sample, attribute
-        )
-        gap = clearest_gap(adjusted, attribute, least=least, extra_variance=variance)
+        fit = at_equal_factors(design.matrix[:, design.columns_of(legitimate)], sample, attribute)
+        gap = clearest_gap(fit.adjusted, attribute, least=least, extra_variance=fit.variance)
     if gap is None:
         return None
 
@@ -45,21 +41,3 @@ def find_historical(
     }
     summary += ". A model trained on these records will tend to repeat the difference."
     return finding("historical", attribute.name, summary, evidence)
-
-
-def _at_equal_factors(factors: Array, sample: Sample, attribute: Attribute) -> tuple[Array, Array]:
-    """Return the target less the factors' effect, and the variance that this adds to each gap.
-
-    This is an analysis of covariance. Slopes are fitted within groups, or the factors would take the credit
-    for the group's own effect.
-    """
-    known = attribute.codes >= 0
-    joint = np.column_stack([factors, sample.target - sample.target.mean()])
-    means, within = within_groups(joint[known], attribute.codes[known])
-    precision = invert(within[:-1, :-1])[0]
-    slopes = precision @ within[:-1, -1]
-    noise = (within[-1, -1] - slopes @ within[:-1, -1]) / known.sum()
-    centres = means[attribute.comparable, :-1]
-    products = centres @ precision @ centres.T
-    distances = np.add.outer(np.diag(products), np.diag(products)) - 2 * products
-    return sample.target - factors @ slopes, noise * distances

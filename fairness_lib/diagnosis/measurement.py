@@ -3,7 +3,9 @@
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.diagnosis.findings import difference, finding, spoken
+from fairness_lib.diagnosis.design import Design, covariance, invert
+from fairness_lib.diagnosis.equal_factors import at_equal_factors
+from fairness_lib.diagnosis.findings import difference, finding, in_words, spoken
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
 from fairness_lib.diagnosis.sample import Attribute, Sample
 from fairness_lib.records.diagnosis import (
@@ -18,7 +20,7 @@ _MOST_UNKNOWN_SHARE = 0.10
 
 
 def find_measurement(
-    sample: Sample, attribute: Attribute, predictions: Array, *, slopes_differ: bool
+    sample: Sample, design: Design, attribute: Attribute, predictions: Array, *, slopes_differ: bool
 ) -> BiasFinding | None:
     """Return a finding if values are missing unevenly, a group is understated, or many have no group."""
     missing = _uneven_missingness(sample, attribute)
@@ -46,8 +48,45 @@ def find_measurement(
         "missing": missing,
         "understated": understated,
         "unknown_share": attribute.unknown_share,
+        "features": (features := recorded_differently(sample, design, attribute)),
     }
-    return finding("measurement", attribute.name, " ".join(sentences[:2]), evidence)
+    named = [f"Recorded differently: {in_words(features)}."] if len(features) > len(missing) else []
+    return finding("measurement", attribute.name, " ".join([*sentences[:2], *named]), evidence)
+
+
+def recorded_differently(sample: Sample, design: Design, attribute: Attribute) -> list[str]:
+    """Return the features that understate a group, and then those that are missing unevenly.
+
+    It fits no trees and draws nothing, so the remedy can repeat it cheaply and name the same features.
+    """
+    missing = [entry["feature"] for entry in _uneven_missingness(sample, attribute)]
+    return list(dict.fromkeys([*_understating(sample, design, attribute), *missing]))
+
+
+def _understating(sample: Sample, design: Design, attribute: Attribute) -> list[str]:
+    """Return the features that lower a group whose outcomes are better than its features foretell.
+
+    A feature must count in each of the two groups alone. One that counts in only one is aggregation bias.
+    """
+    if len(attribute.comparable) == 0:
+        return []
+    least = LEAST_EFFECT * float(sample.target.std())
+    fit = at_equal_factors(design.matrix, sample, attribute)
+    gap = clearest_gap(fit.adjusted, attribute, least=least, extra_variance=fit.variance)
+    if gap is None or (shortfall := fit.means[gap.low] - fit.means[gap.high]) @ fit.slopes < least:
+        return []
+    slopes = [fit.slopes, *(_own_slopes(sample, design, attribute.codes == g) for g in (gap.high, gap.low))]
+    parts = {
+        name: min(float((shortfall * each)[design.columns_of([name])].sum()) for each in slopes)
+        for name in dict.fromkeys(design.owners)
+    }
+    enough = max(least, *parts.values()) / 2
+    return sorted((name for name in parts if parts[name] >= enough), key=lambda name: -parts[name])
+
+
+def _own_slopes(sample: Sample, design: Design, rows: Array) -> Array:
+    joint = covariance(np.column_stack([design.matrix[rows], sample.target[rows] - sample.target.mean()]))
+    return invert(joint[:-1, :-1])[0] @ joint[:-1, -1]
 
 
 def _uneven_missingness(sample: Sample, attribute: Attribute) -> list[UnevenMissingness]:

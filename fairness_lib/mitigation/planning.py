@@ -7,8 +7,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.mitigation import method_class
+from fairness_lib.policy.allowed_methods import objection as objection
+from fairness_lib.policy.allowed_methods import obstacle
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.methods import METHODS, MethodInfo, allows, ranked
+from fairness_lib.policy.methods import METHODS, ranked
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import AttributeUse
 from fairness_lib.records.diagnosis import Diagnosis
@@ -19,25 +21,10 @@ MIN_GROUP_ROWS = 20
 _SET_BY_POLICY = ("rules", "estimator", "input", "objective", "regression", "random_state")
 
 
-def objection(method: str, use: AttributeUse, kind: DecisionKind) -> str | None:
-    """Return why a method cannot serve under this `attribute_use` and kind of decision, or None if it can."""
-    info = METHODS.get(method, MethodInfo(method))
-    if kind not in info.kinds:
-        return f"{method} does not handle a {kind.value} label."
-    if not allows(use, info.use):
-        return f'{method} needs attribute_use = "{info.use}".'
-    return None
-
-
 def require_fit(method: str, use: AttributeUse, kind: DecisionKind) -> None:
     """Raise any objection to a method as an InputError."""
     if problem := objection(method, use, kind):
         raise InputError(problem)
-
-
-def groups_are_measured(policy: Policy) -> bool:
-    """Return whether the data records each person's group, for every attribute that a rule is by."""
-    return all(policy.sensitive[name].measured for rule in policy.rule for name in rule.by)
 
 
 def has_no_groups(policy: Policy) -> bool:
@@ -59,11 +46,8 @@ def check_trainable(policy: Policy) -> None:
     for name in (*(mitigation.methods or ()), *mitigation.options):
         if name not in METHODS:
             raise InputError(f"mitigation: unknown method {name!r}. {suggestion(name, METHODS)}")
-        require_fit(name, mitigation.attribute_use, policy.kind)
-        if METHODS[name].reads_groups and not groups_are_measured(policy):
-            raise InputError(f"{name} needs each person's group, which the data lacks.")
-        if policy.model.monotone and not METHODS[name].keeps_monotone:
-            raise InputError(f"{name} cannot keep to model.monotone. Leave it out of [mitigation].")
+        if problem := obstacle(name, policy):
+            raise InputError(problem)
         if METHODS[name].needs_related and not any(each.related for each in policy.sensitive.values()):
             raise InputError(
                 f"the {name} method needs an attribute with related = [features] under [sensitive]."
@@ -95,31 +79,56 @@ def _check_options(name: str, options: Settings) -> None:
 def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[str]:
     """Return the methods to try, in order and within the budget.
 
-    That is the policy's own list, or else one method of each stage, ordered as the diagnosis suggests.
+    That is the policy's own list. Or else it is the remedy for each source of bias that the diagnosis
+    found, and then one method of each stage, in the order that it suggests.
     """
     mitigation = policy.mitigation
     if mitigation.methods is not None:
         return list(dict.fromkeys(mitigation.methods))[: mitigation.budget]
     if has_no_groups(policy):
         return [name for name, info in METHODS.items() if info.needs_related][: mitigation.budget]
+    usual = _usual_methods(policy, diagnosis["methods"] if diagnosis else [])
+    remedies = (
+        [each["methods"] for each in diagnosis.get("remedies", []) if each["methods"]] if diagnosis else []
+    )
+    return _with_remedies(policy, usual, remedies) if remedies else usual[: mitigation.budget]
+
+
+def _usual_methods(policy: Policy, advised: list[str]) -> list[str]:
+    """Return the methods that the policy allows and tries where no source of bias calls for another."""
+    mitigation = policy.mitigation
     usual = [*ranked(lambda info: info.plan_rank.get(policy.kind)), *mitigation.options]
     if mitigation.attribute_use == "audit":
         usual += [name for name, info in METHODS.items() if info.planned_under_audit]
     if seeks_alternatives(policy):
         usual += [name for name, info in METHODS.items() if info.planned_for_examiners]
-    allowed = [
-        name
-        for name in dict.fromkeys(usual)
-        if not objection(name, mitigation.attribute_use, policy.kind)
-        and (groups_are_measured(policy) or not METHODS[name].reads_groups)
-        and (METHODS[name].keeps_monotone or not policy.model.monotone)
-    ]
-    advised = diagnosis["methods"] if diagnosis else []
+    allowed = [name for name in dict.fromkeys(usual) if not obstacle(name, policy)]
     allowed.sort(key=lambda name: advised.index(name) if name in advised else -1)
     # The plain variants are there for the record, so a small budget goes to the others.
-    return sorted(allowed, key=lambda name: METHODS[name].planned_for_examiners)[: mitigation.budget]
+    return sorted(allowed, key=lambda name: METHODS[name].planned_for_examiners)
+
+
+def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]]) -> list[str]:
+    """Return the plan with the remedies at its head, in the places of the methods that give way.
+
+    It grows only where the sources outnumber those places. A source's second remedy needs a free place.
+    """
+    mitigation = policy.mitigation
+    firsts, seconds = [each[0] for each in remedies], [name for each in remedies for name in each[1:]]
+    spare = [
+        name
+        for name in ranked(lambda info: info.plan_rank.get(policy.kind))
+        if name in usual and policy.kind in METHODS[name].gives_way and name not in mitigation.options
+    ]
+    needed = list(dict.fromkeys([*firsts, *(name for name in usual if name not in spare)]))
+    wanted = list(dict.fromkeys([*needed, *seconds, *spare]))
+    kept = wanted[: min(max(len(needed), len(usual)), mitigation.budget)]
+    return [name for name in dict.fromkeys([*firsts, *seconds, *usual]) if name in kept]
 
 
 def tries_for_each(policy: Policy) -> int:
-    """Return how many strengths each method may train. A share of the budget is kept for combining."""
+    """Return how many strengths each method may train. A share of the budget is kept for combining.
+
+    A method runs without the diagnosis, so the shares are those of the usual plan.
+    """
     return max(policy.mitigation.budget // (len(plan_methods(policy, None)) + 1), 1)

@@ -11,6 +11,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
 from fairness_lib.models.scorer import Blend, Masked, Part, Scorer
 from fairness_lib.models.scorers.boosters import CatBoost, LightGBM, XGBoost
+from fairness_lib.models.scorers.by_group import ByGroup
 from fairness_lib.models.scorers.dense import Dense, Design
 from fairness_lib.models.scorers.foreign import Estimator, Graph, Tensor
 from fairness_lib.models.scorers.native import External
@@ -26,7 +27,7 @@ from fairness_lib.records.output import Files
 _PARTS = (
     Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored,
     Columns, Portable, Required,
-    Curve, Recalibrated, External,
+    Curve, Recalibrated, External, ByGroup,
     LightGBM, XGBoost, CatBoost, Graph, Tensor, Estimator, Scorecard, Points,
 )  # fmt: skip
 MODEL_FORMAT = max(part.since for part in _PARTS)

@@ -47,6 +47,10 @@ class MethodInfo:
     plan_rank: Mapping[DecisionKind, int] = field(default_factory=dict)
     planned_under_audit: bool = False
     planned_for_examiners: bool = False
+    # The source of bias that it answers. Where that is found, it is tried first; of two, the earlier entry.
+    remedy_for: Sign | None = None
+    # The kinds of decision in whose plan it gives up its place to a remedy.
+    gives_way: tuple[DecisionKind, ...] = ()
     # Its place in a diagnosis's advice when nothing speaks for one method, and its place for each sign.
     advice_rank: int | None = None
     suits: Mapping[Sign, int] = field(default_factory=dict)
@@ -80,6 +84,7 @@ METHODS: dict[str, MethodInfo] = {
         "Resample",
         "Retrained on rows repeated or dropped to even the groups' outcomes",
         plan_rank={_YES_OR_NO: 3},
+        gives_way=(_YES_OR_NO,),
         advice_rank=4,
         suits={"historical": 3, "representation": 1},
         combine_rank=5,
@@ -87,12 +92,35 @@ METHODS: dict[str, MethodInfo] = {
     "reweight": MethodInfo(
         "Reweight",
         "Retrained on rows weighted to even the groups' outcomes",
+        remedy_for="historical",
         advice_rank=2,
         suits={"historical": 1, "representation": 2},
         combine_rank=6,
     ),
     "relabel": MethodInfo(
-        "Relabel", "Retrained with the least certain outcomes flipped", advice_rank=7, suits={"historical": 2}
+        "Relabel",
+        "Retrained with the least certain outcomes flipped",
+        remedy_for="historical",
+        advice_rank=7,
+        suits={"historical": 2},
+    ),
+    "balance_groups": MethodInfo(
+        "BalanceGroups", "Retrained with more weight on the scarce groups", _BOTH, remedy_for="representation"
+    ),
+    "drop_mismeasured": MethodInfo(
+        "DropMismeasured",
+        "Retrained with less of the features that are recorded differently",
+        _BOTH,
+        use="audit",
+        remedy_for="measurement",
+    ),
+    "group_models": MethodInfo(
+        "GroupModels",
+        "Retrained as a model for each group",
+        _BOTH,
+        use="decision",
+        reads_groups=True,
+        remedy_for="aggregation",
     ),
     "drop_proxies": MethodInfo(
         "DropProxies",
@@ -126,6 +154,7 @@ METHODS: dict[str, MethodInfo] = {
         "A network, trained so that the group cannot be told from it",
         _BOTH,
         plan_rank={_YES_OR_NO: 4, _NUMERIC: 4},
+        gives_way=(_YES_OR_NO,),
         advice_rank=6,
         suits={"aggregation": 2, "leak": 2},
         combine_rank=7,
@@ -163,6 +192,11 @@ def ranked(rank_of: Callable[[MethodInfo], int | None]) -> list[str]:
     """Return the names of the methods that have this rank, in its order."""
     ranks = {name: rank for name, info in METHODS.items() if (rank := rank_of(info)) is not None}
     return sorted(ranks, key=lambda name: ranks[name])
+
+
+def remedies_for(source: Sign) -> list[str]:
+    """Return the names of the methods that answer a source of bias, in the order to try them."""
+    return [name for name, info in METHODS.items() if info.remedy_for == source]
 
 
 def allows(use: AttributeUse, needed: AttributeUse) -> bool:

@@ -15,6 +15,9 @@ AttributeFigure = Literal[
     "mahalanobis",
     "bayes_accuracy",
     "measured_accuracy",
+    "largest_share",
+    "overall_bayes_accuracy",
+    "overall_measured_accuracy",
 ]
 
 
@@ -31,12 +34,16 @@ class ProxyStrengths(TypedDict):
 
 
 class Separation(TypedDict):
-    """How far apart the two closest groups lie in feature space."""
+    """How far apart the two closest groups lie in feature space, and how well all can be told apart."""
 
     closest_groups: list[str] | None
     mahalanobis: float | None
     bayes_accuracy: float | None
     measured_accuracy: float | None
+    # The accuracy of guessing among all groups, at their real shares: by naming the largest, and at best.
+    largest_share: NotRequired[float | None]
+    overall_bayes_accuracy: NotRequired[float | None]
+    overall_measured_accuracy: NotRequired[float | None]
 
 
 class CorrelatedPair(TypedDict):
@@ -133,6 +140,8 @@ class MeasurementEvidence(TypedDict):
     missing: list[UnevenMissingness]
     understated: UnderstatedGroup | None
     unknown_share: float
+    # The features that are recorded differently, the most harmful first.
+    features: NotRequired[list[str]]
 
 
 class SlopeGain(TypedDict):
@@ -164,6 +173,15 @@ class BiasFinding(TypedDict):
     attribute: str
     summary: str
     evidence: Evidence
+
+
+class Remedy(TypedDict):
+    """The methods that answer one finding. Where the policy lets none run, `barred` says why."""
+
+    source: Source
+    attribute: str
+    methods: list[str]
+    barred: str | None
 
 
 class Condition(TypedDict):
@@ -206,3 +224,5 @@ class Diagnosis(TypedDict):
     caveats: list[str]
     # Every mitigation method that applies, the most suited first.
     methods: list[str]
+    # One for each finding, where the diagnosis was made under a policy.
+    remedies: NotRequired[list[Remedy]]

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +21,10 @@ _SIMULATED = "Simulated data:"
 
 @dataclass(frozen=True)
 class Scenario:
-    """A simulator, with the [data] keys and the one rule of a policy for its output."""
+    """A simulator, with the [data] keys and the one rule of a policy for its output.
+
+    `unbiased_label` names the column that it adds on request, if it knows the label without bias.
+    """
 
     name: str
     generate: Callable[..., pd.DataFrame]
@@ -28,12 +32,15 @@ class Scenario:
     attribute: str
     metric: str
     max_gap: float
+    unbiased_label: str | None = None
 
     @property
     def defaults(self) -> dict[str, float]:
-        """The parameters other than rows and seed."""
+        """The parameters that shape the population."""
         listed = inspect.signature(self.generate).parameters
-        return {name: each.default for name, each in listed.items() if name not in ("rows", "seed")}
+        return {
+            name: each.default for name, each in listed.items() if name not in ("rows", "seed", "unbiased")
+        }
 
     def settings(self, given: Mapping[str, float]) -> dict[str, float]:
         """Return every parameter's value: the one given, or else its default."""
@@ -45,6 +52,13 @@ class Scenario:
         # A swept count arrives as 3.0.
         whole = {n for n in given if isinstance(self.defaults[n], int) and float(given[n]).is_integer()}
         return self.defaults | {name: int(value) if name in whole else value for name, value in given.items()}
+
+    def draw(self, settings: Mapping[str, float]) -> tuple[pd.DataFrame, pd.Series | None]:
+        """Return simulated rows and, apart from them so that nothing learns from it, any unbiased label."""
+        if self.unbiased_label is None:
+            return self.generate(**settings), None
+        frame = self.generate(**settings, unbiased=True)
+        return frame, frame.pop(self.unbiased_label)
 
     def policy_text(self, source: str, settings: Mapping[str, float]) -> str:
         described = ", ".join(f"{name} {value}" for name, value in settings.items())
@@ -72,17 +86,25 @@ class Scenario:
         seed: int,
         store: str,
         force: bool = False,
-    ) -> tuple[Path, Path]:
-        """Write simulated data and a policy for it into a folder, and return their paths."""
+    ) -> dict[str, Path]:
+        """Write simulated `data`, a `policy` for it and any `unbiased` labels, and return their paths."""
         settings = {"rows": rows, "seed": seed, **self.settings(given)}
         data, policy = folder / f"{self.name}.csv", folder / f"{self.name}.toml"
-        refuse_overwrite([data, policy], force=force)
-        frame = self.generate(**settings)
-        require_replaceable(data, lambda path: _has_columns_of(frame, path), force=force, store=store)
+        paths = {"data": data, "policy": policy}
+        if self.unbiased_label:
+            paths["unbiased"] = folder / f"{self.name}-unbiased.csv"
+        refuse_overwrite(list(paths.values()), force=force)
+        frame, truth = self.draw(settings)
+        tables = {data: frame}
+        if truth is not None:
+            tables[paths["unbiased"]] = frame[[self.data["row_id"]]].join(truth)
+        for path, table in tables.items():
+            require_replaceable(path, partial(_has_columns_of, table), force=force, store=store)
         require_replaceable(policy, _is_simulated_policy, force=force, store=store)
-        write_table(data, [frame])
+        for path, table in tables.items():
+            write_table(path, [table])
         write_bytes(policy, self.policy_text(data.name, settings).encode())
-        return data, policy
+        return paths
 
 
 def _has_columns_of(frame: pd.DataFrame, path: Path) -> bool:
@@ -99,7 +121,7 @@ def _is_simulated_policy(path: Path) -> bool:
 
 _LOANS = {"label": "repaid", "favourable": ["yes"], "row_id": "applicant"}
 _SCENARIOS = (
-    Scenario("loans", simulation.loans, _LOANS, "sex", "demographic_parity", 0.1),
+    Scenario("loans", simulation.loans, _LOANS, "sex", "demographic_parity", 0.1, "repaid_unbiased"),
     Scenario("linear", simulation.linear, {"label": "y", "better": "higher"}, "a", "mean_prediction", 0.2),
     Scenario(
         "gaussian_groups",

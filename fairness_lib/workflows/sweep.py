@@ -6,18 +6,23 @@ from functools import cached_property
 from pathlib import Path
 
 from fairness_lib.checks.representation import essential_failures
+from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import prepare
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation.planning import check_trainable
+from fairness_lib.models.decider import Decider
+from fairness_lib.models.objective import Objective
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.writing import setting
-from fairness_lib.records.evaluation import SweepPoint
+from fairness_lib.records.sweep import ComparedPoint
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import table_from_frame
 from fairness_lib.workflows.scenarios import Scenario
-from fairness_lib.workflows.train import evaluate, select_model
+from fairness_lib.workflows.train import Selection, evaluate, select_model
 
+# Models meet the unbiased label on this many new rows, which neither trained nor stopped them.
+_NEW_ROWS = 50_000
 _USUAL_STEPS = (0, 0.5, 1, 1.5, 2)
 _OWN_STEPS: dict[str, Sequence[float]] = {
     "proxy": (0, 0.25, 0.5, 0.75, 1),
@@ -53,7 +58,7 @@ class Sweep:
         check_trainable(self.policy)
         return steps
 
-    def measure(self, value: float) -> SweepPoint:
+    def measure(self, value: float) -> ComparedPoint:
         """Simulate at one value, train as a run would, and audit the baseline and the choice on test rows."""
         policy = self.policy
         frame = self.scenario.generate(rows=self.rows, seed=self.seed, **self._at(value))
@@ -66,7 +71,7 @@ class Sweep:
         selection = select_model(dataset, policy)
         found = evaluate(dataset, policy, selection).record
         before, after = found["objective"]["baseline"], found["objective"]["final"]
-        return {
+        point: ComparedPoint = {
             "value": value,
             "measure": found["objective"]["name"],
             "baseline_gap": found["baseline_test"]["rules"][0]["observed"],
@@ -78,16 +83,41 @@ class Sweep:
             "objective": after,
             "price": None if before is None or after is None else before - after,
         }
+        if self.scenario.unbiased_label:
+            before, after = self._against_unbiased(value, dataset, selection)
+            point["unbiased_baseline_objective"], point["unbiased_objective"] = before, after
+            point["unbiased_price"] = before - after
+        return point
 
-    def sentence(self, point: SweepPoint) -> str:
+    def _against_unbiased(self, value: float, dataset: Dataset, selection: Selection) -> list[float]:
+        """Return the objectives of the baseline and the choice, against the label as it is without bias."""
+        frame, truth = self.scenario.draw({"rows": _NEW_ROWS, "seed": self.seed + 1, **self._at(value)})
+        assert truth is not None
+        table = table_from_frame(frame, self.policy.data, Request(others=True))
+        labels, objective = (
+            truth.isin(self.policy.data.favourable).to_numpy(),
+            Objective.of(self.policy, dataset),
+        )
+        models = (Decider.load(each.files) for each in (selection.assessed, selection.choice))
+        return [
+            float(objective.gains(m.decide(table)["favourable"].to_numpy(), labels).mean()) for m in models
+        ]
+
+    def sentence(self, point: ComparedPoint) -> str:
         shown = {
             key: "undefined" if x is None else f"{x:.3f}"
             for key, x in point.items()
             if not isinstance(x, str)
         }
+        truth = (
+            f", and of {shown['unbiased_price']} against the unbiased label"
+            if "unbiased_price" in shown
+            else ""
+        )
         return (
             f"{self.parameter} {point['value']:g}: gap {shown['baseline_gap']} to {shown['gap']} "
             f"({point['chosen']}, {point['verdict']}), at a price of {shown['price']} in {point['measure']}"
+            f"{truth}"
         )
 
     def _at(self, value: float) -> dict[str, float]:

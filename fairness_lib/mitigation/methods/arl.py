@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairness_lib.mitigation.methods._without_groups import Unlabelled
+from fairness_lib.mitigation.methods._unaimed import Unaimed
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorers.dense import Design
 from fairness_lib.training.development import Train
@@ -14,11 +14,12 @@ from fairness_lib.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ARL(Unlabelled):
+class ARL(Unaimed):
     """Train a torch model, with no group labels, that gives more weight to the rows where it errs.
 
     A linear adversary sets the weights. This serves the worst-off, and aims at no parity. The strength
-    multiplies the reweighted loss, and is 1 unless given.
+    multiplies the reweighted loss, and is 1 unless given. It can widen the gap between groups, so `fit`
+    warns if it does, or if it has no `sensitive_features` to check that by.
 
     `Method` documents the parameters that all methods share.
 

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 
 from fairness_lib.arrays import Array
-from fairness_lib.mitigation.methods._without_groups import Unlabelled
+from fairness_lib.mitigation.methods._unaimed import Unaimed
 from fairness_lib.mitigation.methods.penalty import Penalty
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
@@ -24,11 +24,12 @@ NOISE = 0.1
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LatentGroups(Unlabelled):
+class LatentGroups(Unaimed):
     """Train a torch model, with no group labels, whose scores are alike across clusters of the rows.
 
     A variational autoencoder encodes the rows, and `Penalty` is applied to clusters of the codes. The
-    strength is 0.3 unless given.
+    strength is 0.3 unless given. It can widen the gap between groups, so `fit` warns if it does, or if it has
+    no `sensitive_features` to check that by.
 
     `Method` documents the parameters that all methods share.
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness_lib.mitigation.method import MOST_TRIES, Method
-from fairness_lib.mitigation.planning import groups_are_measured
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
@@ -13,6 +12,7 @@ from fairness_lib.mitigation.solvers.blend import WHOLE, sweep
 from fairness_lib.mitigation.solvers.group_cutoffs import group_cutoffs
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
+from fairness_lib.policy.allowed_methods import groups_are_measured
 from fairness_lib.policy.methods import REFERENCE
 
 

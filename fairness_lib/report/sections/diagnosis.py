@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis
+from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis, Remedy
 from fairness_lib.report.blocks import Bars, Block, Chart, Notes, Row, Section, Table, trimmed
 from fairness_lib.report.formatting import BLANK, capital, decimal, number, percent, some
 
@@ -16,6 +16,9 @@ _FIGURES: dict[AttributeFigure, str] = {
     "mahalanobis": "Distance between the closest groups (Mahalanobis)",
     "bayes_accuracy": "Accuracy of telling them apart, in theory",
     "measured_accuracy": "…and as measured",
+    "overall_bayes_accuracy": "Accuracy of guessing among all groups, at their real shares, in theory",
+    "overall_measured_accuracy": "…as measured",
+    "largest_share": "…and by always naming the largest group",
 }
 _SPLIT: dict[Literal["total", "from_proxies", "from_others", "cross_covariance", "recoverable"], str] = {
     "total": "Variance of the linear fit",
@@ -28,13 +31,21 @@ _MOST_FEATURES = 8
 
 
 def findings_of(diagnosis: Diagnosis) -> list[str]:
-    """Return a sentence for each finding, and one for the worst-served subgroup."""
+    """Return a line for each finding, with its remedy, and one for the worst-served subgroup."""
+    remedies = {(each["source"], each["attribute"]): _remedy(each) for each in diagnosis.get("remedies", [])}
     said = [
         f"{capital(each['source'])}, by {each['attribute']}: {each['summary']}"
+        + remedies.get((each["source"], each["attribute"]), "")
         for each in diagnosis["findings"]
     ]
     subgroup = [f"Served worst: {diagnosis['subgroup']['summary']}"] if diagnosis["subgroup"] else []
     return [*(said or ["The data shows none of the four sources of bias."]), *subgroup]
+
+
+def _remedy(remedy: Remedy) -> str:
+    if not remedy["methods"]:
+        return f" No remedy is tried for it, because {remedy['barred']}"
+    return f" Its remedy is {' or '.join(remedy['methods'])}."
 
 
 def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str], baseline: str) -> Section:
@@ -60,7 +71,7 @@ def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str], baselin
 
 def figures_table(diagnosis: Diagnosis) -> Table:
     entries = diagnosis["attributes"]
-    lines = [[label, *(decimal(entry[key]) for entry in entries)] for key, label in _FIGURES.items()]
+    lines = [[label, *(decimal(entry.get(key)) for entry in entries)] for key, label in _FIGURES.items()]
     lines.insert(1, ["Feature that reveals it most", *map(_strongest_proxy, entries)])
     splits = [entry["variance_split"] for entry in entries]
     lines += [[label, *(number(s[key]) if s else BLANK for s in splits)] for key, label in _SPLIT.items()]

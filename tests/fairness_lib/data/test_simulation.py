@@ -71,6 +71,15 @@ def test_each_source_works_against_women_and_only_history_changes_their_labels(s
     assert accuracy_and_parity_gap(data)[1] == pytest.approx(parity_gap, abs=0.03)
 
 
+def test_the_unbiased_label_is_what_the_same_people_would_have_had_with_no_history():
+    others = {"rows": 2_000, "seed": 4, "representation": 0.5, "measurement": 1, "aggregation": 1}
+    data = loans(**others, historical=1, unbiased=True)
+    pd.testing.assert_frame_equal(data.drop(columns="repaid_unbiased"), loans(**others, historical=1))
+    assert data.repaid_unbiased.equals(loans(**others).repaid)
+    changed = data[data.repaid != data.repaid_unbiased]
+    assert set(zip(changed.sex, changed.repaid, strict=True)) == {("female", "no")}
+
+
 @pytest.mark.parametrize("proxy", [0, 0.6, 1])
 def test_occupation_reveals_sex_as_far_as_asked(proxy):
     data = loans(rows=10_000, seed=0, proxy=proxy)

@@ -21,9 +21,9 @@ def sources(result):
     ("source", "first_method"),
     [
         ("historical", "reweight"),
-        ("representation", "resample"),
-        ("measurement", "constrained"),
-        ("aggregation", "constrained"),
+        ("representation", "balance_groups"),
+        ("measurement", "drop_mismeasured"),
+        ("aggregation", "group_models"),
     ],
 )
 def test_a_source_switched_on_alone_is_the_only_one_named(source, first_method, seed):
@@ -68,6 +68,22 @@ def test_a_feature_that_understates_a_group_is_measurement_bias_with_nothing_mis
     [finding] = diagnose_loans(data)["findings"]
     assert finding["evidence"]["missing"] == []
     assert finding["evidence"]["understated"]["groups"] == ["female", "male"]
+
+
+@pytest.mark.parametrize(
+    ("bias", "features"),
+    [
+        ({}, ["income", "credit_score"]),
+        # Tenure and savings are lower for women too, but each counts in only one group.
+        ({"aggregation": 1}, ["income", "credit_score"]),
+        ({"measurement": 0.3, "historical": 1}, ["credit_score"]),
+    ],
+)
+def test_measurement_names_the_features_that_are_recorded_differently(bias, features):
+    findings = diagnose_loans(loans(rows=5_000, seed=0, **{"measurement": 1, **bias}))["findings"]
+    assert [each["evidence"]["features"] for each in findings if each["source"] == "measurement"] == [
+        features
+    ]
 
 
 def test_uneven_missingness_is_reported_with_its_rates():

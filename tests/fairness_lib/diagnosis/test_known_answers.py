@@ -110,6 +110,26 @@ def test_the_distance_is_that_of_the_closest_groups_without_the_noise_of_many_co
     assert entry["mahalanobis"] < 0.25
 
 
+@pytest.mark.parametrize("shares", [(0.88, 0.12), (0.6, 0.3, 0.1), (0.1, 0.5, 0.15, 0.25)])
+def test_the_accuracy_of_guessing_among_all_groups_matches_an_integral(shares):
+    random = np.random.default_rng(0)
+    centres = np.array([[0, 0], [2, 0], [0.5, 1.5], [3, 2]])[: len(shares)]
+    member = random.choice(len(shares), 8_000, p=shares)
+    x = pd.DataFrame(
+        (centres[member] + random.normal(size=(8_000, 2))) @ [[1, 0.5], [0, 3]], columns=["u", "v"]
+    )
+    [entry] = diagnose(x, x.u > 0, pd.DataFrame({"group": member}))["attributes"]
+
+    grid = np.arange(-6, 9, 0.05)
+    densities = [
+        p * np.outer(norm.pdf(grid, u), norm.pdf(grid, v)) for p, (u, v) in zip(shares, centres, strict=True)
+    ]
+    best = np.max(densities, axis=0).sum() * 0.05**2
+    assert entry["largest_share"] == pytest.approx(np.bincount(member).max() / 8_000)
+    assert entry["overall_bayes_accuracy"] == pytest.approx(best, abs=0.012)
+    assert entry["overall_measured_accuracy"] == pytest.approx(best, abs=0.012)
+
+
 def test_features_that_reveal_the_group_only_together_are_noticed():
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(2_000, 2)), columns=["u", "v"])
     [entry] = diagnose(x, x.u > 0, pd.DataFrame({"side": x.u * x.v > 0}))["attributes"]

@@ -56,7 +56,11 @@ def test_a_new_method_is_one_file_and_one_entry(tmp_path):
     table = simulation.loans(rows=10_000, seed=3, historical=1)
     policy, dataset = prepare(tmp_path, table, mitigation="options = { tilt = { pace = 2 } }, budget = 2")
     assert plan_methods(policy, None) == ["threshold", "tilt"]
-    assert order_methods([{"source": "historical"}], [], regression=False)[:2] == ["reweight", "tilt"]
+    assert order_methods([{"source": "historical"}], [], regression=False)[:3] == [
+        "reweight",
+        "relabel",
+        "tilt",
+    ]
 
     trained = train_on(policy, dataset)
     (own,), (baseline,) = trained.records("tilt"), trained.records("baseline")

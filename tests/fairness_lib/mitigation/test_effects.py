@@ -29,9 +29,14 @@ CASES = [
     ("drop_proxies", {"strength": 0.9}, "historical"),
     ("drop_proxies", {"strength": 0.9, "how": "shrink"}, "historical"),
     ("drop_proxies", {"strength": 0.9, "how": "between"}, "historical"),
+    ("drop_mismeasured", {"strength": 0.5}, "measurement"),
+    ("group_models", {"strength": 1}, "aggregation"),
     ("penalty", {"strength": 2}, "historical"),
     ("adversarial", {"strength": 15}, "historical"),
 ]
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* aims at no known group")
 
 
 @pytest.fixture(autouse=True)

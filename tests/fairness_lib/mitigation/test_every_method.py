@@ -17,6 +17,8 @@ SETTINGS = {
     "threshold": {"rules": RULES},
     "inferred_threshold": {"rules": RULES},
     "constrained": {"rules": RULES, "strength": 1},
+    "drop_feature": {"rules": RULES},
+    "retune": {"rules": RULES},
     "related": {"related": ("region",)},
 }
 VARIANTS = [(name, {}) for name in METHODS] + [
@@ -36,18 +38,20 @@ def short_training(monkeypatch):
 
 @cache
 def rows():
-    """Three groups and some unknown, missing values of both kinds, equal rows and a repeated index."""
+    """Three groups and some unknown, missing values, some uneven, equal rows and a repeated index."""
     features, labels, sex = loans(600, historical=1)
     random = np.random.default_rng(1)
     features = features.select_dtypes("number").iloc[:, :3]
     features["region"] = np.where(random.random(600) < np.where(sex == sex[0], 0.8, 0.3), "north", "south")
     features = features.mask(random.random(features.shape) < 0.05)
+    features["debt_ratio"] = features["debt_ratio"].mask((sex == sex[0]) & (np.arange(600) % 4 == 0))
     features.iloc[:30] = features.iloc[30:60].to_numpy()
     groups = pd.DataFrame({"group": np.where(random.random(600) < 0.2, "other", sex)})
     groups = groups.mask(random.random(groups.shape) < 0.05)
     return features.set_axis(np.arange(600) // 2), labels.to_numpy(), groups
 
 
+@pytest.mark.filterwarnings("ignore:.* widens the gap")
 @pytest.mark.parametrize(
     ("name", "options"),
     VARIANTS,
