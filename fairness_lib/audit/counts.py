@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.correction import Corrected
 from fairness_lib.audit.covariance import Covariance, covariance_of
 from fairness_lib.audit.intervals import Estimates, wilson
 from fairness_lib.audit.rates import CELLS, RATES, divide
@@ -28,6 +29,17 @@ class UnitCounts:
 
 
 @dataclass(frozen=True)
+class Proxy:
+    """What the probabilities of groups say by themselves."""
+
+    # Each row counted toward each group by its probability; and the cells that a regression on them gives.
+    weighted: "Tally"
+    regressed: Array
+    # For each two groups, the share of their gap's variance that the probabilities should remove.
+    explained: Array
+
+
+@dataclass(frozen=True)
 class Tally:
     """Confusion counts, plain and weighted, in arrays indexed [stratum, group, cell].
 
@@ -45,10 +57,24 @@ class Tally:
     units: UnitCounts | None = None
     # Of numeric predictions, where it is the lower one that helps a person.
     lower_is_better: bool = False
+    # Where groups are estimated. `sample` counts the rows whose true group is known, if there are any.
+    proxy: Proxy | None = None
+    sample: "Tally | None" = None
+    # The rates that gain from rows whose label or group is only predicted.
+    corrected: dict[str, Corrected] = field(default_factory=dict)
+    labels_at_random: bool = False
+    # What having a label, or being in the sample, goes with, though it was declared random.
+    labels_go_with: str | None = None
+    sample_goes_with: str | None = None
 
     @property
     def sizes(self) -> Array:
         return self.counts.sum(-1)
+
+    @property
+    def has_random_sample(self) -> bool:
+        """Whether estimated groups are corrected by a sample that looks random."""
+        return self.sample is not None and not self.sample_goes_with
 
     def trials_of(self, rate: str) -> Array:
         return self.trials[rate] if self.trials else RATES[rate].denominator(self.counts)
@@ -69,16 +95,53 @@ class Tally:
             layers=places[0].ravel()[self.units.layers],
             groups=places[1].ravel()[self.units.groups],
         )
-        counts, weighted = move(self.counts), move(self.weighted)
-        return Tally(
-            strata, groups, counts, weighted, trials, self.estimated, pooled, units, self.lower_is_better
+
+        def move_pairs(table: Array) -> Array:
+            grid, columns = np.zeros((*table.shape[:-2], len(groups), len(groups))), places[1].ravel()
+            grid[..., columns[:, None], columns] = table
+            return grid
+
+        def move_rate(rate: Corrected) -> Corrected:
+            correlation = None
+            if rate.correlation is not None:
+                correlation = np.zeros((len(strata), len(groups), len(groups)))
+                correlation[places[0].ravel()] = move_pairs(rate.correlation)
+            present = move(np.ones_like(rate.used))
+            proportion = np.where(present, move(rate.proportion), np.nan)
+            return Corrected(move(rate.used), proportion, move(rate.trials), move(rate.units), correlation)
+
+        proxy = self.proxy and Proxy(
+            self.proxy.weighted.arranged(strata, groups),
+            move(self.proxy.regressed),
+            move_pairs(self.proxy.explained),
         )
+        return replace(
+            self,
+            strata=strata,
+            groups=groups,
+            counts=move(self.counts),
+            weighted=move(self.weighted),
+            trials=trials,
+            pooled_trials=pooled,
+            units=units,
+            proxy=proxy,
+            sample=self.sample and self.sample.arranged(strata, groups),
+            corrected={name: move_rate(rate) for name, rate in self.corrected.items()},
+        )
+
+    def correction(self, name: str, layers: Sequence[int]) -> Corrected | None:
+        """Return a rate's corrected figures, if these layers are one stratum and any group there has one."""
+        found = self.corrected.get(name)
+        return found if found and len(layers) == 1 and found.used[layers[0]].any() else None
 
     def estimates(self, name: str, layers: Sequence[int] = (0,)) -> Estimates:
         """Return each group's rate, with its bounds, as observed in these strata together."""
-        rate = RATES[name]
-        proportion = rate.proportion(self.weighted[list(layers)].sum(0))
-        trials = self._trials_across(name, layers).sum(0)
+        rate, measured = RATES[name], self.sample or self
+        if corrected := self.correction(name, layers):
+            proportion, trials = corrected.proportion[layers[0]], corrected.trials[layers[0]]
+        else:
+            proportion = rate.proportion(measured.weighted[list(layers)].sum(0))
+            trials = measured._trials_across(name, layers).sum(0)
 
         def bounds(z: float) -> tuple[Array, Array]:
             low, high = wilson(proportion, trials, z)
@@ -93,7 +156,10 @@ class Tally:
         """Group i's rate over the strata that it shares with group j, and the share of i left out.
 
         Judged groups are compared at the mix of all judged groups, and an unjudged group at its own.
+        Only measured rows count: strata are seldom large enough for predictions to add anything.
         """
+        if self.sample:
+            return self.sample.standardised(name, layers, judged)
         rate, cells, trials = RATES[name], self.weighted[list(layers)], self._trials_across(name, layers)
         sizes, proportion = rate.denominator(cells), rate.proportion(cells)
         present, each = (sizes > 0).astype(float), rate.scale(proportion)
@@ -123,6 +189,12 @@ class Tally:
 
         With `judged`, the rates are those over several strata that `standardised` gives.
         """
+        if judged is None and (corrected := self.correction(name, layers)):
+            related = corrected.covariance(layers[0])
+            slopes = 2 / (1 + np.nan_to_num(corrected.proportion[layers[0]])) ** 2
+            return related.scaled(slopes) if related and RATES[name].is_f1 else related
+        if self.sample:
+            return self.sample.covariance(name, layers, judged)
         if self.units is None:
             return None
         rate, units, cells = RATES[name], self.units, self.weighted[list(layers)]

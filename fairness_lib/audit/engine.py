@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import assert_never, cast
@@ -12,13 +12,14 @@ import numpy as np
 from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit import wording
 from fairness_lib.audit.comparisons import Comparison, compare, panels, row_places
-from fairness_lib.audit.counts import Layout, Tally, count_rows
+from fairness_lib.audit.counts import Layout, Tally
 from fairness_lib.audit.findings import find, with_attributes_alone
 from fairness_lib.audit.groups import group_table, regression_table
 from fairness_lib.audit.judged_groups import absent_groups, attribute_alone, find_group
-from fairness_lib.audit.power import at_least_planned, rounded_up, rows_to_prove
+from fairness_lib.audit.power import at_least_planned, random_sample, rounded_up, rows_to_prove
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows, Name, spoken
+from fairness_lib.audit.sampled import count_layouts
 from fairness_lib.audit.scores import ScoredRows
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE, VERDICTS, worst
 from fairness_lib.errors import InputError
@@ -102,7 +103,7 @@ def layouts(attributes: Sequence[str], rules: Sequence[Rule]) -> list[Layout]:
 
 def count_all(rows: AuditRows, rules: Sequence[Rule]) -> dict[Layout, Tally]:
     """Return every tally that an audit of these rules needs."""
-    return {layout: count_rows(rows, *layout) for layout in layouts(list(rows.groups), rules)}
+    return count_layouts(rows, layouts(list(rows.groups), rules))
 
 
 def require_named_groups(tallies: Tallies, rules: Sequence[Rule]) -> None:
@@ -131,30 +132,32 @@ def audit_tallies(
 ) -> AuditRecord:
     """As `audit_rows`, for rows that are already counted. A metric that is not a rate also needs `rows`."""
     everyone = population or tallies
-    tallies = {
-        key: tally.arranged(everyone[key].strata, everyone[key].groups) for key, tally in tallies.items()
-    }
+    tallies = {key: _among(tally, everyone[key]) for key, tally in tallies.items()}
     comparisons = [
         list(compare(rule, tallies[layout_of(rule)], everyone[layout_of(rule)], standard, rows))
         for rule in rules
     ]
     tries = sum(map(len, comparisons))
+    whole = next(iter(tallies.values()))
+    audited = len(rows) if rows is not None and rows.repeats is None else int(whole.counts.sum())
     judged = []
     for rule, parts in zip(rules, comparisons, strict=True):
         findings = _findings(rule, parts, tallies, everyone, standard, rows, tries)
         tally = tallies[layout_of(rule)]
         entry = _rule_entry(rule, parts, findings, tally, standard)
-        if population and (more := entry["more_rows"]):
+        if tally.proxy and rule.rates:
+            everybody = population[layout_of(rule)] if population else None
+            _ask_for_sample(entry, rule, tally, everybody, standard, audited)
+        elif population and (more := entry["more_rows"]):
             planned = rows_to_prove(rule, population, standard)
             entry["more_rows"] = at_least_planned(more, int(tally.sizes.sum()), planned)
         judged.append(entry)
-    whole = next(iter(tallies.values()))
     totals = whole.weighted.sum((0, 1))
     audit: AuditRecord = {
         "format": 1,
         "verdict": worst(entry["verdict"] for entry in judged),
         "confidence": standard.confidence,
-        "rows": len(rows) if rows is not None and rows.repeats is None else int(whole.counts.sum()),
+        "rows": audited,
         "accuracy": finite_or_none(float(RATES["accuracy"].of(totals))),
         "balanced_accuracy": finite_or_none((RATES["tpr"].of(totals) + 1 - RATES["fpr"].of(totals)) / 2),
         "selection_rate": finite_or_none(float(RATES["selection_rate"].of(totals))),
@@ -167,6 +170,8 @@ def audit_tallies(
         ],
         "warnings": conflicting_rules(rules, tallies),
     }
+    if whole.labels_go_with and any(rule.info.needs_labels for rule in rules):
+        audit["warnings"].append(wording.labels_not_at_random(whole.labels_go_with))
     if rows is not None and rows.kind is DecisionKind.NUMERIC:
         audit["accuracy"] = audit["balanced_accuracy"] = audit["selection_rate"] = None
         audit["r2"], audit["rmse"] = _r2_and_rmse(rows)
@@ -174,6 +179,28 @@ def audit_tallies(
         audit["label_rate"] = finite_or_none(float(RATES["label_rate"].of(totals)))
         _add_scores(audit, ScoredRows(rows))
     return audit
+
+
+def _among(tally: Tally, everyone: Tally) -> Tally:
+    """Return a tally on the grid of all rows, which may show better that its sample is not random."""
+    tally = tally.arranged(everyone.strata, everyone.groups)
+    return replace(tally, sample_goes_with=tally.sample_goes_with or everyone.sample_goes_with)
+
+
+def _ask_for_sample(
+    entry: RuleResult, rule: Rule, tally: Tally, population: Tally | None, standard: Standard, audited: int
+) -> None:
+    """Record the sample of a rule on estimated groups. The size that it needs replaces "more rows"."""
+    more, entry["more_rows"] = entry["more_rows"], None
+    entry["random_sample"] = sample = random_sample(rule, tally, population, standard, audited, more)
+    if entry["verdict"] != "inconclusive" or (sample["trusted"] and not more):
+        sample["needed"] = None
+    elif sample["needed"]:
+        entry["reason"] += f" {wording.settled_by(sample)}"
+        if not sample["trusted"]:
+            entry["held_back"] = [*entry.get("held_back", []), wording.settled_by(sample)]
+        elif not entry["observed_breach"]:
+            entry["advice"] = "Learn the true group of more people, drawn at random."
 
 
 def _add_scores(audit: AuditRecord, scored: ScoredRows) -> None:
@@ -255,6 +282,8 @@ def _rule_entry(
     ranks = [(VERDICTS.index(part["verdict"]), sign * (part["observed"] or 0)) for part in parts]
     decisive = ranks.index(max(ranks))
     result: RuleResult = {**head, **findings[decisive]}
+    if used := sum(part.get("unlabelled_used", 0) for part in parts):
+        result["unlabelled_used"] = used
     if "held_back" in result:
         result["held_back"] = [
             f"In {spoken(parts[decisive]['stratum'])}: {text}" for text in result["held_back"]

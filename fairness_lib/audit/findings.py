@@ -14,13 +14,13 @@ from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.label_coverage import LABEL_FREE, labels_follow_outcomes, one_sided, one_sided_text
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.power import more_rows
+from fairness_lib.audit.probable_groups import is_beyond, proxy_estimates, with_probable_groups
+from fairness_lib.audit.rates import REFUSED_UNLABELLED, SELECTED_UNLABELLED
 from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE, VERDICTS, Judgement, judge
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import Finding
 
-_ESTIMATED = "These figures are estimates from group probabilities, not measurements, so they prove no rule."
-_RECORD_GROUPS = "Record each person's own group. No number of rows makes an estimate pass."
 _RECORD_MORE = (
     "Record the group for more people: more rows like these will not help. If the unknown are like the "
     "others, the policy can allow more of them with gate.max_unknown_share."
@@ -32,9 +32,8 @@ def find(rule: Rule, comparison: Comparison, tally: Tally, confidence: float | N
     judgement = judge(comparison.contrasts, comparison.panel, excess_limit(rule), confidence, tries)
     if comparison.panel.too_many_unknown:
         judgement = replace(judgement, remedy=_RECORD_MORE)
-    if tally.estimated:
-        obstacles = [_ESTIMATED, *judgement.obstacles]
-        judgement = replace(judgement, verdict="inconclusive", obstacles=obstacles, remedy=_RECORD_GROUPS)
+    if tally.estimated and not tally.has_random_sample:
+        judgement = with_probable_groups(rule, comparison, tally, judgement)
     elif rule.info.needs_both_sides and _labels_are_one_sided(rule, comparison, tally):
         obstacles = [one_sided_text(rule.info.kind), *judgement.obstacles]
         judgement = replace(judgement, verdict="inconclusive", obstacles=obstacles, remedy=LABEL_FREE)
@@ -50,12 +49,14 @@ def find(rule: Rule, comparison: Comparison, tally: Tally, confidence: float | N
 
 def _labels_are_one_sided(rule: Rule, comparison: Comparison, tally: Tally) -> bool:
     if (measures := comparison.measures) is None:
-        return one_sided(tally.counts[comparison.layers].sum(0))
+        views = (tally.proxy.weighted, tally.sample) if tally.proxy and tally.sample else (tally,)
+        return any(one_sided(each.counts[comparison.layers].sum(0), len(views)) for each in views)
     return labels_follow_outcomes(measures.rows.take(np.flatnonzero(measures.inside)), rule.by)
 
 
 def _with_few_units(judgement: Judgement, comparison: Comparison, tally: Tally) -> Judgement:
     """Ask for more clusters, and for no number of rows, where a few large ones leave a rule unproved."""
+    tally = tally.sample or tally
     if tally.units is None or judgement.verdict != "inconclusive" or judgement.obstacles:
         return judgement
     units = len(np.unique(tally.units.clusters[np.isin(tally.units.layers, comparison.layers)]))
@@ -134,7 +135,22 @@ def _written(rule: Rule, comparison: Comparison, judgement: Judgement, tally: Ta
     }
     if causes := judgement.doubts + (judgement.obstacles if judgement.verdict == "inconclusive" else []):
         finding["held_back"] = causes
+    if tally.proxy and not tally.sample:
+        finding["proxy_estimates"] = estimates = proxy_estimates(rule, comparison, tally)
+        finding["observed_breach"] |= is_beyond(rule, estimates["regression"])
+    elif unlabelled := _unlabelled_used(rule, comparison, tally):
+        finding["unlabelled_used"] = unlabelled
+        finding["reason"] += f" {wording.unlabelled_evidence(unlabelled)}"
     return finding
+
+
+def _unlabelled_used(rule: Rule, comparison: Comparison, tally: Tally) -> int:
+    if not tally.labels_at_random or rule.given:
+        return 0
+    layer, used = comparison.layers[0], np.zeros(len(tally.groups), bool)
+    for rate in rule.rates:
+        used |= tally.corrected[rate].used[layer] if rate in tally.corrected else False
+    return int(tally.counts[layer, used][:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]].sum())
 
 
 def with_attributes_alone(rule: Rule, joint: Finding, alone: Sequence[tuple[str, Finding]]) -> Finding:

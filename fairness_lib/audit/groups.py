@@ -14,7 +14,7 @@ from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.audit.significance import against_reference
 from fairness_lib.policy.rule import GroupName
-from fairness_lib.records.audit import GroupFigures, GroupRecord, SignificanceTests
+from fairness_lib.records.audit import GroupFigures, GroupRecord, SignificanceTests, WeightedFigures
 
 _CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}
 
@@ -25,7 +25,11 @@ def group_table(
     """Return each group's counts, rates and intervals in one stratum, for yes-or-no decisions."""
     counts, known = tally.counts[layer], is_known(tally.groups)
     estimates = {name: tally.estimates(name, [layer]) for name in RATES}
-    intervals = {name: each.bounds(z_of((1 + confidence) / 2)) for name, each in estimates.items()}
+    z, blank = z_of((1 + confidence) / 2), np.full((2, len(counts)), np.nan)
+    # Probabilities alone bias the rates, so no interval around them holds the truth.
+    unbounded = tally.estimated and not tally.has_random_sample
+    intervals = {name: blank if unbounded else each.bounds(z) for name, each in estimates.items()}
+    weighted = _weighted(tally.proxy.weighted, layer, z) if tally.proxy else []
     rates, sizes = estimates["selection_rate"].values, counts.sum(1)
     selected = counts[:, RATES["selection_rate"].hits].sum(1)
     eligible = panel.judged & (sizes > 0)
@@ -51,6 +55,10 @@ def group_table(
             "intervals": {name: [finite_or_none(end[g]) for end in pair] for name, pair in intervals.items()},
             "against_reference": None,
         }
+        if weighted:
+            entry["weighted"] = weighted[g]
+        if tally.sample or any(rate.used[layer, g] for rate in tally.corrected.values()):
+            entry["corrected"] = True
         if base is not None and known[g] and sizes[g] and g != base:
             both = map(int, (selected[g], sizes[g], selected[base], sizes[base]))
             # The exact tests assume independent, equal rows.
@@ -59,6 +67,19 @@ def group_table(
             entry["against_reference"] = {"reference": list(tally.groups[base]), "ratio": ratio, **tests}
         table.append(entry)
     return table
+
+
+def _weighted(tally: Tally, layer: int, z: float) -> list[WeightedFigures]:
+    estimates = {name: tally.estimates(name, [layer]) for name in RATES}
+    intervals = {name: each.bounds(z) for name, each in estimates.items()}
+    return [
+        {
+            "rows": int(cells.sum()),
+            **_figures(cells, {name: each.values[g] for name, each in estimates.items()}),
+            "intervals": {name: [finite_or_none(end[g]) for end in pair] for name, pair in intervals.items()},
+        }
+        for g, cells in enumerate(tally.counts[layer])
+    ]
 
 
 def _figures(cells: Array | None, rates: Mapping[str, float]) -> GroupFigures:

@@ -39,6 +39,11 @@ class AuditRows:
     repeats: Array | None = None
     # Each attribute's values that seem to mean "unknown", and that the policy does not explain.
     unknown_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # For attributes of `memberships`, the true group of a random sample, with NaN for the other rows.
+    reported: pd.DataFrame | None = None
+    # Whether the policy declares that chance alone decides which rows have a label.
+    labels_at_random: bool = False
+    days: Array | None = None
 
     def __len__(self) -> int:
         return len(self.outcomes)

@@ -11,7 +11,7 @@ from fairness_lib.audit.rows import Name, spoken
 from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.errors import first_few
 from fairness_lib.policy.rule import Rule
-from fairness_lib.records.audit import StratumFinding
+from fairness_lib.records.audit import RandomSample, StratumFinding
 from fairness_lib.text import count
 
 
@@ -43,6 +43,34 @@ def reason(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     else:
         sentences.append("The verdict covers judged groups only; none is too small to judge.")
     return " ".join(filter(None, sentences))
+
+
+def unlabelled_evidence(rows: int) -> str:
+    return (
+        f"The evidence includes {count(rows, 'row')} with no label, which is right only if labels are "
+        "missing at random, as the policy declares."
+    )
+
+
+def labels_not_at_random(tied_to: str) -> str:
+    return (
+        f"The policy declares labels missing at random, but having one goes with {tied_to}. So the "
+        "declaration is set aside, and rows with no label are no evidence for a rule that needs labels."
+    )
+
+
+def sample_wanted(sample: RandomSample) -> str:
+    """Say how large a random sample of true groups a rule needs."""
+    needed, audited = sample["needed"] or 0, sample["of"]
+    if needed > audited:
+        size = f"about {needed:,} audited rows, and there are only {audited:,}"
+    else:
+        size = f"about {needed:,} of the {audited:,} audited rows ({needed / audited:.0%}), drawn at random"
+    return f"the true group of {size}; it is known for {sample['rows']:,}"
+
+
+def settled_by(sample: RandomSample) -> str:
+    return f"Settling it takes {sample_wanted(sample)}."
 
 
 def reason_within(decisive: StratumFinding, strata: list[StratumFinding]) -> str:

@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fairness_lib.audit.engine import Tallies, conflicting_rules, require_named_groups
+from fairness_lib.audit import wording
+from fairness_lib.audit.engine import Tallies, conflicting_rules, count_all, layout_of, require_named_groups
 from fairness_lib.audit.label_coverage import EVEN_COVERAGE, LABEL_FREE, SELECTED_LABELS
-from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.audit.power import random_sample, rows_to_prove
 from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.audit.unsettled_codes import in_a_policy, unsettled
 from fairness_lib.checks import profile
@@ -23,6 +24,7 @@ from fairness_lib.data.event_dates import NO_TIME, event_dates
 from fairness_lib.data.planned_share import MOST_TESTED
 from fairness_lib.errors import listing
 from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.policy.training import FATAL_CHECKS
@@ -408,14 +410,11 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
     have = dataset.audited_rows
     needs = list(zip(policy.rule, rows_needed(dataset, policy, population), strict=True))
     figures = [
-        (
-            f"{rule.describe()} "
-            + (f"needs about {rows:,.0f}" if np.isfinite(rows) else "cannot pass on any number"),
-            min(rows, 1e18),
-        )
+        (f"{rule.describe()} {_need_in_words(rule, rows, dataset, policy, population)}", min(rows, 1e18))
         for rule, rows in needs
     ]
-    advice = _more_test_rows(dataset, policy) if any(have < rows < np.inf for _, rows in needs) else ""
+    short = [population[layout_of(rule)].estimated for rule, rows in needs if have < rows < np.inf]
+    advice = "" if all(short) else _more_test_rows(dataset, policy)
     if any(rule.info.needs_labels and np.isinf(rows) for rule, rows in needs) and _labels_are_selective(
         dataset
     ):
@@ -436,6 +435,18 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         "Rules conflict",
         high=0,
     )
+
+
+def _need_in_words(rule: Rule, rows: float, dataset: Dataset, policy: Policy, population: Tallies) -> str:
+    everyone = population[layout_of(rule)]
+    if everyone.sample and everyone.sample_goes_with:
+        return f"cannot pass, since being in the random sample goes with {everyone.sample_goes_with}"
+    if everyone.proxy and not (rule.info.needs_labels and _labels_are_selective(dataset)):
+        audited = dataset.audit_rows(policy, dataset.test if len(dataset.test) else None)
+        tally = count_all(audited, [rule])[layout_of(rule)]
+        if (sample := random_sample(rule, tally, everyone, policy.gate.standard(), len(audited)))["needed"]:
+            return f"needs {wording.sample_wanted(sample)}"
+    return f"needs about {rows:,.0f}" if np.isfinite(rows) else "cannot pass on any number"
 
 
 def _more_test_rows(dataset: Dataset, policy: Policy) -> str:

@@ -8,7 +8,8 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.units import joined_units
-from fairness_lib.data.splits import id_keys, uniform
+from fairness_lib.data.splits import id_keys
+from fairness_lib.data.true_groups import draw_groups, read_sample
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
@@ -27,7 +28,8 @@ def strata_names(policy: Policy) -> list[str]:
 
 def sensitive_columns(policy: Policy) -> list[str]:
     measured = [policy.column_of(name) for name, attribute in policy.sensitive.items() if attribute.measured]
-    return measured + [column for each in policy.sensitive.values() for column in each.probabilities.values()]
+    hints = ((*each.probabilities.values(), each.random_sample) for each in policy.sensitive.values())
+    return measured + [column for columns in hints for column in columns if column]
 
 
 def audit_columns(policy: Policy) -> list[str]:
@@ -47,7 +49,9 @@ def listed_values(policy: Policy) -> tuple[Listed, ...]:
     for name, each in policy.sensitive.items():
         members = [value for group in each.groups.values() for value in group]
         for key, values in (("missing", each.missing), ("real", each.real), ("groups", members)):
-            lists.append((policy.column_of(name), f"sensitive.{name}.{key}", tuple(values)))
+            lists.append(
+                (each.random_sample or policy.column_of(name), f"sensitive.{name}.{key}", tuple(values))
+            )
     return tuple(entry for entry in lists if entry[2])
 
 
@@ -122,12 +126,12 @@ def _known_scale(column: pd.Series, attribute: Attribute) -> Scale:
     return scale_of(column[~is_among(column, attribute.missing)] if attribute.missing else column)
 
 
-def read_memberships(table: Table, policy: Policy) -> dict[str, pd.DataFrame]:
-    """Return each row's chance of being in each group, for the attributes that have probabilities.
+def read_memberships(table: Table, policy: Policy) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
+    """Return each row's chance of being in each group, and the true groups of any random sample.
 
-    What a row's probabilities leave of 1 goes to (unknown).
+    What a row's probabilities leave of 1 goes to (unknown). A group that only the sample names has no chance.
     """
-    memberships = {}
+    memberships, reported = {}, {}
     for name, attribute in policy.sensitive.items():
         if attribute.probabilities:
             chances = pd.DataFrame(
@@ -141,15 +145,22 @@ def read_memberships(table: Table, policy: Policy) -> dict[str, pd.DataFrame]:
             memberships[name] = chances.div(total.clip(lower=1), axis=0).assign(
                 **{UNKNOWN: (1 - total).clip(lower=0).round(6)}
             )
-    return memberships
+            if column := attribute.random_sample:
+                reported[name] = told = read_sample(table[column], name, attribute, memberships[name])
+                memberships[name] = memberships[name].reindex(columns=told.categories, fill_value=0.0)
+    return memberships, pd.DataFrame(reported, pd.RangeIndex(len(table)))
 
 
 def read_groups(
-    table: Table, policy: Policy, memberships: dict[str, pd.DataFrame], keys: Array | None = None
+    table: Table,
+    policy: Policy,
+    memberships: dict[str, pd.DataFrame],
+    keys: Array | None = None,
+    reported: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Return each row's group under each sensitive attribute.
 
-    With probabilities, training sees one group drawn for each row by its key; audits weigh them all.
+    With probabilities, training sees one group for each row, `reported` or drawn; audits weigh them all.
     """
     columns = {}
     for name, attribute in policy.sensitive.items():
@@ -161,9 +172,9 @@ def read_groups(
                 )
             columns[name] = to_groups(column, attribute, table.notes)
         elif name in memberships and keys is not None:
-            chances = memberships[name]
-            drawn = (chances.to_numpy().cumsum(1)[:, :-1] <= uniform(keys, 3)[:, None]).sum(1)
-            columns[name] = pd.Categorical.from_codes(drawn, chances.columns)
+            columns[name] = draw_groups(
+                memberships[name], keys, None if reported is None else reported.get(name)
+            )
         else:
             columns[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [UNKNOWN])
     return pd.DataFrame(columns, copy=False)
@@ -248,7 +259,7 @@ def rows_of(
     table: Table, policy: Policy, outcomes: Array, labels: Array | None, scores: Array | None
 ) -> AuditRows:
     """Return a table's rows as an audit needs them, with these outcomes, labels and scores."""
-    memberships = read_memberships(table, policy)
+    memberships, reported = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships)
     return AuditRows(
         outcomes=outcomes.astype(
@@ -262,4 +273,5 @@ def rows_of(
         clusters=read_units(table, policy.data),
         memberships=memberships,
         better=policy.data.better,
+        reported=reported if reported.shape[1] else None,
     )

@@ -16,7 +16,7 @@ from fairness_lib.tables.reading import Table
 
 TABLES = ("features", "targets", "groups", "context")
 # Prefixes of the columns in `context`.
-STRATUM, RAW, CHANCE, EXACT = "stratum:", "raw:", "chance:", "exact:"
+STRATUM, RAW, CHANCE, REPORTED, EXACT = "stratum:", "raw:", "chance:", "reported:", "exact:"
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,16 @@ class Dataset:
 
     def audit_rows(self, policy: Policy, positions: Array | None = None) -> AuditRows:
         """Return all rows, or those at `positions`, for an audit. The caller fills in the outcomes."""
+        memberships = {
+            name: self.part(f"{CHANCE}{name}:")
+            for name, each in policy.sensitive.items()
+            if each.probabilities
+        }
+        # A stored column may keep only the categories that occur.
+        reported = {
+            name: pd.Categorical(told.astype(object), memberships[name].columns)
+            for name, told in self.part(REPORTED).items()
+        }
         rows = AuditRows(
             outcomes=np.zeros(len(self), bool),
             groups=self.groups,
@@ -97,13 +107,12 @@ class Dataset:
             strata=self.part(STRATUM),
             weights=self.targets["weight"].to_numpy() if "weight" in self.targets else None,
             clusters=self.context["unit"].to_numpy() if "unit" in self.context else None,
-            memberships={
-                name: self.part(f"{CHANCE}{name}:")
-                for name, each in policy.sensitive.items()
-                if each.probabilities
-            },
+            memberships=memberships,
             better=policy.data.better,
             unknown_codes=self.facts.get("unknown_codes", {}),
+            reported=pd.DataFrame(reported) if reported else None,
+            labels_at_random=self.facts.get("labels_missing_at_random", False),
+            days=self.context["time"].to_numpy(float) if self.facts.get("timed") else None,
         )
         return rows if positions is None else rows.take(positions)
 

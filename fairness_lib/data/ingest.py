@@ -28,13 +28,14 @@ from fairness_lib.data.columns import (
     sensitive_columns,
     verbatim_columns,
 )
-from fairness_lib.data.dataset import CHANCE, EXACT, RAW, STRATUM, Dataset
+from fairness_lib.data.dataset import CHANCE, EXACT, RAW, REPORTED, STRATUM, Dataset
 from fairness_lib.data.features import ModelInput, Schema, type_features
 from fairness_lib.data.model_inputs import as_in_the_data, fitted_schema, reading_these, type_inputs
 from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
 from fairness_lib.data.sides import choose_sides
+from fairness_lib.data.true_groups import draw_groups, refined
 from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
@@ -77,6 +78,12 @@ def ingest(
     table = _read(policy, snapshot)
     with naming(table.origin):
         return prepare(policy, table, _unused_columns(policy, snapshot, table), inputs)
+
+
+def read_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table, pd.DataFrame | None]:
+    """Return what `prepare` is given: the policy's columns, and any others that may name the person."""
+    table = _read(policy, snapshot)
+    return table, _unused_columns(policy, snapshot, table)
 
 
 def with_features(
@@ -250,18 +257,26 @@ def prepare(
         units = people.codes if units is None else joined_units(units, people.codes)
     drawn_by = splits.id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
     together = keys if drawn_by is None else splits.unit_keys(drawn_by, units)
-    memberships = read_memberships(table, policy)
-    groups = read_groups(table, policy, memberships, keys)
+    memberships, reported = read_memberships(table, policy)
+    groups = read_groups(table, policy, memberships, keys, reported)
     targets = pd.DataFrame({"label": labels, "test": False, "fold": splits.folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
     context = _context(policy, table, groups, memberships, keys, days).join(exact.add_prefix(EXACT))
+    context = context.join(reported.add_prefix(REPORTED))
     if units is not None:
         context["unit"] = units
-    share = _test_share(policy, Dataset(features, targets, groups, context, cast(DataFacts, {})))
+    declared = cast(DataFacts, {})
+    if days is not None:
+        declared["timed"] = True
+    if data.labels_missing_at_random:
+        declared["labels_missing_at_random"] = True
+    share = _test_share(policy, Dataset(features, targets, groups, context, declared))
     chosen = choose_sides(policy, table, keys, together, days, np.isnan(labels), share)
     test, keep = chosen.test, chosen.kept
     targets["test"] = test
+    if policy.trains:
+        groups = _drawn_again(groups, memberships, reported, features, targets, np.flatnonzero(keep & ~test))
 
     excluded["earlier rows of a tested id"] = int((~keep).sum())
     sides = np.full(read, 2, np.int8)
@@ -275,7 +290,11 @@ def prepare(
     if unlabelled:
         table.notes.append(
             f"{count(unlabelled, 'row')} with no label: decided on and counted in selection rates, "
-            "but left out of training and of every figure that needs a label."
+            + (
+                "and left out of training."
+                if data.labels_missing_at_random
+                else "but left out of training and of every figure that needs a label."
+            )
         )
     schema = Schema.learn(tables[0], dates, ~test[keep] if policy.trains else slice(None), table)
     if inputs:
@@ -302,8 +321,7 @@ def prepare(
         facts["trained_rows"] = int(chosen.trained.sum())
     if shares:
         facts["unlabelled"] = shares
-    if days is not None:
-        facts["timed"] = True
+    facts.update(declared)
     if people:
         facts["repeated_people"] = people.sentence
     if codes:
@@ -312,6 +330,24 @@ def prepare(
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)
     return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
+
+
+def _drawn_again(
+    groups: pd.DataFrame,
+    memberships: dict[str, pd.DataFrame],
+    reported: pd.DataFrame,
+    features: pd.DataFrame,
+    targets: pd.DataFrame,
+    development: Array,
+) -> pd.DataFrame:
+    """Draw the development rows' estimated groups by what their own sample shows. No test row takes part."""
+    for name, told in reported.iloc[development].items():
+        known = pd.concat([features, targets["label"]], axis=1).iloc[development]
+        chances = refined(memberships[name].iloc[development], told, known)
+        column = groups[name].array.copy()
+        column[development] = draw_groups(chances, targets["key"].to_numpy()[development], told)
+        groups = groups.assign(**{name: column})
+    return groups
 
 
 def _test_share(policy: Policy, unsplit: Dataset) -> float:

@@ -42,6 +42,7 @@ def reading_these(policy: Policy, inputs: Sequence[ModelInput]) -> Policy:
         elif attribute.feature and match_key(policy.column_of(name)) not in read:
             raise InputError(f"sensitive.{name}.feature is set, and the fitted model does not read it.")
         barred |= dict.fromkeys(attribute.probabilities.values(), f"it estimates the sensitive {name!r}")
+        barred |= dict.fromkeys(filter(None, [attribute.random_sample]), f"it holds the sensitive {name!r}")
     for name, why in barred.items():
         if match_key(name) in read:
             raise InputError(f"the fitted model reads {read[match_key(name)]!r}, and {why}.")

@@ -13,6 +13,7 @@ from fairness_lib.audit.label_coverage import LABEL_FREE, SELECTED_LABELS, label
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.unsettled_codes import hold_back_codes
+from fairness_lib.audit.wording import labels_not_at_random
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.policy.decision_kind import DecisionKind
@@ -62,10 +63,20 @@ class Decided:
             hidden = [policy.column_of(name) for name in policy.sensitive]
             features = dataset.features.drop(columns=hidden, errors="ignore").iloc[self.positions]
             rows = replace(rows, neighbours=nearest_neighbours(features))
-        audit = audit_rows(rows, rules, policy.gate.standard(), dataset.population(policy))
-        for index, rule in enumerate(rules):
-            if rule.info.needs_labels and _labels_were_selected(dataset, policy, rows, rule):
-                hold_back(audit, index, SELECTED_LABELS, advice=LABEL_FREE)
+        selected = [
+            index
+            for index, rule in enumerate(rules)
+            if rule.info.needs_labels and _labels_were_selected(dataset, policy, rows, rule)
+        ]
+        # The test rows alone may be too few to show what all rows do.
+        population, tied = dataset.population(policy), None
+        if rows.labels_at_random and any(rule.info.needs_labels for rule in rules):
+            tied = "earlier decisions" if selected else next(iter(population.values())).labels_go_with
+        rows = replace(rows, labels_at_random=rows.labels_at_random and not tied)
+        audit = audit_rows(rows, rules, policy.gate.standard(), population)
+        audit["warnings"] += [labels_not_at_random(tied)] if tied else []
+        for index in selected:
+            hold_back(audit, index, SELECTED_LABELS, advice=LABEL_FREE)
         hold_back_codes(audit, rules, rows.unknown_codes)
         return audit
 

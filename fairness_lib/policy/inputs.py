@@ -78,6 +78,8 @@ class Data(FileFormat):
             raise ValueError("list in favourable the label values that help a person, or set better")
         if self.favourable and self.label is None:
             raise ValueError("favourable lists values of the label, so set label")
+        if self.labels_missing_at_random and not self.favourable:
+            raise ValueError("labels_missing_at_random is for a yes-or-no label: set label and favourable")
         if self.features is not None and self.drop:
             raise ValueError("set features or drop, not both")
         if self.time is None and (self.window or self.test == "latest"):
@@ -118,7 +120,15 @@ class Attribute(Section):
             raise ValueError(f"{listing(twice)} is in more than one group")
         if both := sorted({*values, *map(match_key, self.real)} & set(map(match_key, self.missing))):
             raise ValueError(f"{listing(both)} cannot be missing, and also real or in a group")
-        if (self.missing or self.real) and not self.measured:
+        if self.random_sample and not self.probabilities:
+            raise ValueError(
+                "random_sample corrects probabilities, so set those too. With none, name the column in column"
+            )
+        if self.random_sample and match_key(self.random_sample) in map(
+            match_key, self.probabilities.values()
+        ):
+            raise ValueError("random_sample is a column of true groups, and cannot also hold probabilities")
+        if (self.missing or self.real) and not (self.measured or self.random_sample):
             raise ValueError("missing and real list values of a column, and this attribute has none")
         if len(self.probabilities) == 1:
             raise ValueError("probabilities needs a column for each of two groups or more")

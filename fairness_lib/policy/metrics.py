@@ -32,7 +32,8 @@ class MetricInfo:
     # Whether its limit may be a `min_ratio`, and whether a `max_gap` must be under 1.
     takes_ratio: bool = True
     gap_is_share: bool = True
-    # Whether it can be estimated from each person's probabilities of belonging to the groups.
+    # Whether it can be estimated from each person's probabilities of belonging to the groups alone.
+    # With a random sample of true groups, every rate can.
     estimable: bool = False
     # Whether one side of a gap is plainly the worse for a person, so that a rule may be `one_sided`.
     has_worse_side: bool = False

@@ -70,8 +70,10 @@ class Policy(Section):
                 )
             if self.data.label is None and rule.info.needs_labels:
                 raise ValueError(f"{rule.metric} needs the true outcomes: set data.label")
-            if not rule.info.estimable and any(self.sensitive[name].probabilities for name in rule.by):
-                raise ValueError(f"{rule.metric} cannot be estimated from group probabilities")
+            for each in (self.sensitive[name] for name in rule.by):
+                if each.probabilities and not (rule.info.estimable or (rule.rates and each.random_sample)):
+                    alone = " with no random_sample" if rule.rates else ""
+                    raise ValueError(f"{rule.metric} cannot be estimated from group probabilities{alone}")
         return self
 
     @model_validator(mode="after")
@@ -82,6 +84,8 @@ class Policy(Section):
                 raise ValueError(f'sensitive.{name}.feature needs mitigation.attribute_use = "decision"')
             if match_key(self.column_of(name)) in listed and not attribute.feature:
                 raise ValueError(f"{name!r} is sensitive, so it is a feature only with feature = true")
+            if attribute.random_sample and match_key(attribute.random_sample) in listed:
+                raise ValueError(f"{attribute.random_sample!r} holds {name!r}, so it cannot be a feature")
         if self.data.label is not None and match_key(self.data.label) in listed:
             raise ValueError("the label cannot be among data.features")
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
@@ -123,6 +127,9 @@ class Policy(Section):
             for key in ("id", "row_id", "cluster", "weight", "time", "split")
         }
         jobs |= {f"sensitive.{name}": self.column_of(name) for name in self.sensitive}
+        jobs |= {
+            f"sensitive.{name}.random_sample": each.random_sample for name, each in self.sensitive.items()
+        }
         for job, column in jobs.items():
             if data.label and column and match_key(column) == match_key(data.label):
                 raise ValueError(f"{column!r} cannot be both data.label and {job}")

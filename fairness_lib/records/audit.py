@@ -71,6 +71,16 @@ class GroupFigures(ScoreFigures):
     rmse: NotRequired[float | None]
 
 
+class WeightedFigures(GroupFigures):
+    """A group's figures with each row counted by its probability.
+
+    The intervals are those of that blend of groups. They show a change over time, and not the true rates.
+    """
+
+    rows: int
+    intervals: dict[str, list[float | None]]
+
+
 class GroupRecord(GroupFigures):
     by: list[str]
     group: list[str]
@@ -78,6 +88,9 @@ class GroupRecord(GroupFigures):
     judged: bool
     impact_ratio: float | None
     intervals: dict[str, list[float | None]]
+    # Where a random sample, of groups or of labels, corrects the rates that are predicted for all rows.
+    corrected: NotRequired[bool]
+    weighted: NotRequired[WeightedFigures]
 
 
 class UnprovedGroup(TypedDict):
@@ -87,6 +100,23 @@ class UnprovedGroup(TypedDict):
     group: list[str]
     # Its figure is observed beyond the limit, though that is not proved either.
     observed_breach: bool
+
+
+class ProxyEstimates(TypedDict):
+    """A rule's figure from group probabilities alone. Each rests on an assumption that is seldom true."""
+
+    weighted: float | None
+    regression: float | None
+
+
+class RandomSample(TypedDict):
+    """The audited rows whose true group is known, and about how many would settle an inconclusive rule."""
+
+    rows: int
+    of: int
+    needed: int | None
+    # Whether there is a sample, and it looks random.
+    trusted: bool
 
 
 class Finding(TypedDict):
@@ -107,6 +137,10 @@ class Finding(TypedDict):
     exceptions: NotRequired[list[UnprovedGroup]]
     # Why the verdict is worse than the figures alone would make it. The reason has these too.
     held_back: NotRequired[list[str]]
+    # Where groups are estimated, and no sample corrects them.
+    proxy_estimates: NotRequired[ProxyEstimates]
+    # The rows with no label that narrowed the bounds.
+    unlabelled_used: NotRequired[int]
 
 
 class StratumGroups(TypedDict, total=False):
@@ -139,6 +173,7 @@ class RuleResult(RuleRecord, Finding):
     estimated: bool
     strata: NotRequired[list[StratumFinding]]
     period: NotRequired[DecidingPeriod]
+    random_sample: NotRequired[RandomSample]
 
 
 class AuditRecord(ScoreFigures):

@@ -4,6 +4,7 @@ import re
 
 from fairness_lib.audit.judged_groups import find_group
 from fairness_lib.audit.rates import RATES
+from fairness_lib.audit.wording import unlabelled_evidence
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName
 from fairness_lib.policy.record import DataRecord, DecisionsRecord, PolicyRecord, RuleRecord
@@ -18,6 +19,21 @@ _METHODS = {
     "retune": "other settings and seeds",
 }
 ESTIMATE = "These figures are estimates from each person's probable group, not measurements."
+CORRECTED = (
+    "Groups are estimated from probabilities, and corrected by the people whose own group is known. That is "
+    "right only if those were drawn at random."
+)
+
+
+def assumptions_of(audit: AuditRecord) -> list[str]:
+    """Say what the figures rest on besides measurement: estimated groups, and rows with no label."""
+    said = [
+        CORRECTED if "random_sample" in rule and rule["random_sample"]["rows"] else ESTIMATE
+        for rule in audit["rules"]
+        if rule["estimated"]
+    ]
+    unlabelled = max(rule.get("unlabelled_used", 0) for rule in audit["rules"])
+    return [*dict.fromkeys(said), *([unlabelled_evidence(unlabelled)] if unlabelled else [])]
 
 
 def measure_of(key: FigureName) -> str:

@@ -196,11 +196,16 @@ def _read(
     return replace(rows, scores=scores), reading, days
 
 
+def _uses_unlabelled(policy: Policy) -> bool:
+    return policy.data.labels_missing_at_random and any(rule.info.needs_labels for rule in policy.rule)
+
+
 def _can_stream(policy: Policy) -> bool:
     data = policy.data
     return (
         not (data.id or data.row_id or data.cluster or data.weight or data.time)
         and not any(attribute.probabilities for attribute in policy.sensitive.values())
+        and not _uses_unlabelled(policy)
         and _decisions(policy).favourable_from != "median"
         and all(rule.rates and not rule.given for rule in policy.rule)
     )
@@ -275,7 +280,9 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Readi
     rows = rows_of(table, policy, outcomes, labels, None)
     reading = Reading(len(everyone) - len(table), table.notes, seen, take_census(table, policy))
     if labels is not None and (column := audit_scores.score_column(policy)):
-        scores, reading.unscored = audit_scores.labelled_scores(table, column, labels)
+        scores, reading.unscored = audit_scores.wanted_scores(
+            table, column, ~np.isnan(labels) | _uses_unlabelled(policy)
+        )
         rows = replace(rows, scores=scores)
     reading.exclusions_met, reading.scales = exclusions_met(everyone, data), cut_scales(table, policy)
     return table, rows, reading
@@ -292,7 +299,7 @@ def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
         others = {key: value for key, value in others.items() if key not in set(map(match_key, values))}
         if len(others) > 1:
             notes.append(f"In {column!r}, these all count as unfavourable: {listing(others.values(), 6)}.")
-    if rows.labels is not None and (missing := np.isnan(rows.labels)).any():
+    if rows.labels is not None and not rows.labels_at_random and (missing := np.isnan(rows.labels)).any():
         unlabelled = int(missing.sum() if rows.repeats is None else rows.repeats[missing].sum())
         notes.append(f"{count(unlabelled, 'row')} with no label: left out of every figure that needs one.")
     return notes
@@ -348,7 +355,7 @@ def _whole(
             f"There is no column {data.time!r}, so the newest period is not judged by itself."
         )
     days = to_days(table[data.time], data.date_format) if data.time and data.time in table else None
-    return rows, reading, days
+    return replace(rows, days=days, labels_at_random=_uses_unlabelled(policy)), reading, days
 
 
 def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:

@@ -25,13 +25,13 @@ def score_column(policy: Policy) -> str | None:
     return decisions.score or (None if decisions.favourable else decisions.column)
 
 
-def labelled_scores(table: Table, column: str, labels: Array) -> tuple[Array, str | None]:
-    """Return the scores of the labelled rows, with NaN for the others, and why if they cannot be read.
+def wanted_scores(table: Table, column: str, wanted: Array) -> tuple[Array, str | None]:
+    """Return the scores of the `wanted` rows, with NaN for the others, and why if they cannot be read.
 
     No rule needs them, so a fault in their column must not stop the audit.
     """
     try:
-        return np.where(np.isnan(labels), np.nan, to_numbers(table[column])), None
+        return np.where(wanted, to_numbers(table[column]), np.nan), None
     except InputError as error:
         return np.full(len(table), np.nan), f"The scores are not measured: {error}"
 

@@ -1,10 +1,11 @@
 """The first screen of an audit and of a monitoring window."""
 
+from fairness_lib.audit.wording import settled_by
 from fairness_lib.records.audit import AuditRecord, FilesAudit
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.report.blocks import Summary, tone_of
 from fairness_lib.report.explanations import (
-    ESTIMATE,
+    assumptions_of,
     kind_of,
     left_unjudged,
     left_unruled,
@@ -73,15 +74,20 @@ def meaning_of(audit: AuditRecord, rows: str) -> str:
 def cautions_of(audit: AuditRecord) -> list[str]:
     """Return what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
     warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
-    estimated = [ESTIMATE] if any(rule["estimated"] for rule in audit["rules"]) else []
     groups = [*seen_beyond(audit), *left_unjudged(audit), *left_unruled(audit)]
-    return [*estimated, *groups, *dict.fromkeys(warnings)]
+    return [*assumptions_of(audit), *groups, *dict.fromkeys(warnings)]
 
 
 def rows_wanted(audit: AuditRecord) -> list[str]:
     """Say how many more rows would settle an inconclusive audit, if every open rule has such a number."""
-    needs = [rule["more_rows"] or 0 for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
-    if audit["verdict"] != "inconclusive" or not needs or not all(needs):
+    unsettled = [rule for rule in audit["rules"] if rule["verdict"] == "inconclusive"]
+    if audit["verdict"] != "inconclusive" or not unsettled:
+        return []
+    # With no random sample yet, its size is said with the cause.
+    samples = [each for rule in unsettled if (each := rule.get("random_sample")) and each["trusted"]]
+    if len(samples) == len(unsettled) and all(each["needed"] for each in samples):
+        return [settled_by(max(samples, key=lambda each: each["needed"] or 0))]
+    if not all(needs := [rule["more_rows"] or 0 for rule in unsettled]):
         return []
     return [f"About {max(needs):,} more audited rows would settle it, if the figures stay as they are."]
 

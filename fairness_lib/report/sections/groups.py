@@ -9,7 +9,7 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName, RateName
 from fairness_lib.records.audit import AuditRecord, GroupRecord, Ll144Table, SignificanceTests
 from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table, trimmed
-from fairness_lib.report.explanations import ESTIMATE, groups_by, kind_of, measure_of
+from fairness_lib.report.explanations import CORRECTED, ESTIMATE, groups_by, kind_of, measure_of
 from fairness_lib.report.formatting import (
     BLANK,
     capital,
@@ -38,6 +38,7 @@ _OUTCOME_RATES: dict[RateName, str] = {
     "fpr": "FPR",
     "accuracy": "Accuracy",
 }
+_WITH_UNLABELLED = "The counts are of labelled rows. The rates also draw on the rows with no label."
 
 
 def groupings(audit: AuditRecord) -> list[list[str]]:
@@ -124,7 +125,7 @@ def label_of(group: GroupRecord) -> str:
 
 
 def key_to(groups: list[GroupRecord]) -> str:
-    said = [ESTIMATE] if groups[0].get("estimated") else []
+    said = [CORRECTED if groups[0].get("corrected") else ESTIMATE] if groups[0].get("estimated") else []
     return " ".join([*said, *(["† Too small to judge."] if any(map(_is_small, groups)) else [])])
 
 
@@ -161,9 +162,9 @@ def _outcome_table(groups: list[GroupRecord], kind: DecisionKind) -> Table:
         case _:
             assert_never(kind)
     rows = [Row([group_name(group["group"]), *cells]) for group, cells in zip(groups, figures, strict=True)]
-    return trimmed(
-        Table(f"{'Estimated, by' if estimated else 'By'} {by}", [capital(by), *columns], rows), BLANK
-    )
+    title = f"{'Estimated, by' if estimated else 'By'} {by}"
+    note = _WITH_UNLABELLED if not estimated and any(group.get("corrected") for group in groups) else ""
+    return trimmed(Table(title, [capital(by), *columns], rows, note=note), BLANK)
 
 
 def significance_section(audit: AuditRecord) -> Section:

@@ -7,7 +7,7 @@ from fairness_lib.policy.metrics import METRICS
 from fairness_lib.records.audit import AuditRecord, DecidingPeriod, Finding, RuleResult, Verdict
 from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, Row, Section, Table
 from fairness_lib.report.explanations import (
-    ESTIMATE,
+    assumptions_of,
     is_ratio,
     left_unruled,
     limit_in_words,
@@ -172,8 +172,7 @@ def unjudged_section(audit: AuditRecord, extra: list[str] | None = None) -> Sect
                 f"Rows whose {group['by'][0]} is unknown are in no comparison: {whole(group['rows'])}."
             )
     said += left_unruled(audit)
-    if any(rule["estimated"] for rule in audit["rules"]):
-        said.append(ESTIMATE)
+    said += assumptions_of(audit)
     if audit["accuracy"] is None and audit.get("rmse") is None:
         said.append("True outcomes are not known, so nothing here says whether the decisions were right.")
     lead = (
