@@ -40,6 +40,8 @@ def load_served(paths: list[Path]) -> list[Served]:
             upcoming(policy)
             require_monitor_places(policy)
             webhook_of(policy)
+            if policy.trigger and policy.trigger.extend and policy.gate.max_looks == 1:
+                raise InputError("trigger.extend needs looks to spend: set gate.max_looks above 1.")
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         if policy.name in served:

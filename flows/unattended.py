@@ -20,12 +20,16 @@ from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_se
 from fairgate.tasks.holders import conclude, final_state, requeue_interrupted, resumed_runs, settle
 from fairgate.tasks.review import announce_once, show_evidence, update_evidence
 from fairgate.tasks.runs import FILES_LABEL, MERGED, link_to, note_process, queued_runs, request_of
+from fairgate.tasks.shadow import extend_evidence
+from fairgate.tasks.stage import Job
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.approvals import note_waiting
 from fairness_lib.registry.runs import run_record
 from fairness_lib.registry.state import find_run, model_of, models
 from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.shadow import in_the_shadow
 
 
 def resume(policy_path: str, store_location: str, ledger: str | None = None) -> RunRecord | None:
@@ -73,6 +77,17 @@ def take_waiting_answers(store: Store, policy: Policy) -> None:
     assert flow_run.deployment_id
     requeue_interrupted(_client(), model := model_of(store, policy.name))
     settle(_client(), store, model, resumed_runs(_client(), flow_run.deployment_id))
+
+
+def extend_the_shadow(job: Job, source: Snapshot) -> RunRecord | None:
+    """Give the source's new rows to a candidate that waits for evidence. None means: train a new one."""
+    store = job.cache.store
+    if _deployed_run() is None or in_the_shadow(store, job.policy) is None:
+        return None
+    take_waiting_answers(store, job.policy)
+    if (run := in_the_shadow(store, job.policy)) is None:
+        return None
+    return announce_and_wait(store, job.policy, extend_evidence(job, run, source))
 
 
 def announce_and_wait(store: Store, policy: Policy, document: RunRecord) -> RunRecord:

@@ -18,7 +18,17 @@ from fairness_lib.errors import FairgateError, Refusal
 from fairness_lib.files import remove_unfinished
 
 # Each module lists its functions in COMMANDS.
-_MODULES = ("starting", "running", "auditing", "reviewing", "predicting", "reporting", "upkeep", "serving")
+_MODULES = (
+    "starting",
+    "running",
+    "extending",
+    "auditing",
+    "reviewing",
+    "predicting",
+    "reporting",
+    "upkeep",
+    "serving",
+)
 
 
 def build() -> typer.Typer:

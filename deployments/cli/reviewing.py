@@ -180,13 +180,18 @@ def _answer(
 
 
 def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
-    from fairgate.deployments.resuming import close_flow_runs
-
     document = {"run": outcome.run, "name": outcome.name, "status": outcome.state, "reason": outcome.reason}
     versions = {"version": outcome.version, "live": outcome.live}
     _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], as_json, outcome.warning)
+    close_holders(store, outcome.run)
+
+
+def close_holders(store: "Store", run: str) -> None:
+    """End the flow runs that held a request which no longer waits."""
+    from fairgate.deployments.resuming import close_flow_runs
+
     try:
-        close_flow_runs(store, outcome.run)
+        close_flow_runs(store, run)
     except Exception as error:  # The decision stands in the ledger, whatever Prefect's client raises.
         say(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
 
@@ -236,6 +241,8 @@ def _status_lines(model: "ModelStanding", store: str) -> list[str]:
             f"  Report: {run['report']}",
             f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}",
         ]
+    extendable = {run["run"] for run in (model["waiting"], latest) if run and run.get("extendable")}
+    lines += [f"  fairgate extend {run} DATA{store_option(store)}" for run in sorted(extendable)]
     return lines
 
 

@@ -42,7 +42,7 @@ def demo(
 
     policy = write_demo(folder)
     say(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
-    _finish(run_now(policy, store, ledger, by, None), policy, store, as_json)
+    finish(run_now(policy, store, ledger, by, None), policy, store, as_json)
 
 
 def run(
@@ -59,10 +59,10 @@ def run(
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
     from fairgate.deployments.prefect.launch import run_now
 
-    _finish(run_now(policy, store, ledger, by, dask), policy, store, as_json)
+    finish(run_now(policy, store, ledger, by, dask), policy, store, as_json)
 
 
-def _finish(document: "RunRecord", policy: Path, store: str, as_json: bool) -> None:
+def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
     if as_json:
         show_json(document)
     else:

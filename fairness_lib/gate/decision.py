@@ -10,7 +10,7 @@ from fairness_lib.records.audit import UnprovedGroup, exceptions_of
 from fairness_lib.records.data import names_with
 from fairness_lib.records.evaluation import CROSS_FIT, LiveComparison
 from fairness_lib.records.ledger import ApprovalTerms, Outcome
-from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, Status
+from fairness_lib.records.run import LookPlace, PolicyChange, PolicySource, RunDraft, Status
 from fairness_lib.report.formatting import named, sentence, some
 from fairness_lib.report.sections.policy_change import in_a_sentence, source_of
 from fairness_lib.text import count
@@ -98,6 +98,11 @@ def outcome_of(run: RunDraft) -> Outcome:
         "failed_checks": names_with("fail", run["checks"]),
         "failed_guards": names_with("fail", run["guards"]),
     }
+
+
+def place_of(run: RunDraft) -> LookPlace | None:
+    look = run.get("look")
+    return {"number": look["number"], "of": look["of"], "extends": look["extends"]} if look else None
 
 
 def terms_of(policy: PolicyRecord) -> ApprovalTerms:

@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from fairness_lib.records.audit import Verdict
-from fairness_lib.records.run import Hashes, State
+from fairness_lib.records.run import Hashes, LookPlace, State
 
 EntryKind = Literal["run", "approve", "reject", "publish", "rollback", "approvers", "wait", "monitor"]
 Identity = Literal["automatic", "signed", "self-declared"]
@@ -42,6 +42,7 @@ class RunFacts(Outcome, ApprovalTerms):
     cannot_approve: NotRequired[list[str]]
     # The other names whose past the model shared at the time.
     kin: NotRequired[list[str]]
+    look: NotRequired[LookPlace]
 
 
 class DecisionDetails(TypedDict, total=False):
@@ -76,6 +77,8 @@ class WindowSummary(TypedDict):
     alarms: list[str]
     # Each rule's figure, by the rule's description.
     observed: dict[str, float | None]
+    # The same, pooled with the windows before it.
+    pooled: NotRequired[dict[str, float | None]]
 
 
 class WindowDetails(WindowSummary):
@@ -117,6 +120,9 @@ class RunSummary(TypedDict):
     needs_waiver: bool
     needs_key: bool
     report: str
+    # Where the policy allows more than one look: which this is, and whether another may follow.
+    look: NotRequired[LookPlace]
+    extendable: NotRequired[bool]
 
 
 class ModelStanding(TypedDict):

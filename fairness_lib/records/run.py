@@ -62,6 +62,29 @@ class PolicyChange(PolicySource):
     settings: list[SettingChange]
 
 
+class LookPlace(TypedDict):
+    """Which of a frozen candidate's looks a run is, and the run whose evidence it adds to."""
+
+    number: int
+    of: int
+    extends: str | None
+
+
+class LookStep(TypedDict):
+    """One look: the rows that it added, and the verdict on all rows up to it."""
+
+    rows: int
+    left_out: dict[str, int]
+    # The least share of its rows that a compared figure had at the look before. It fixes the confidence.
+    overlap: float | None
+    confidence: float | None
+    verdict: Verdict
+
+
+class LookRecord(LookPlace):
+    steps: list[LookStep]
+
+
 class RunDraft(TypedDict):
     """What the stages found, before the gate decides. For a stopped run, all about the model is empty."""
 
@@ -102,6 +125,8 @@ class RunDraft(TypedDict):
     alternatives: NotRequired[Alternatives]
     # The features that the chosen model does without, though the baseline reads them.
     dropped: NotRequired[list[str]]
+    # Where the policy allows more than one look.
+    look: NotRequired[LookRecord]
 
 
 class RunRecord(RunDraft):

@@ -1,5 +1,7 @@
 """Approving, rejecting, publishing and going back. Each is one transaction on the ledger."""
 
+import getpass
+
 from fairness_lib.errors import Damaged, InputError, NotAllowed, suggestion
 from fairness_lib.records.ledger import DecisionDetails, WaitDetails, WindowDetails, WindowSummary
 from fairness_lib.registry.entry_rules import (
@@ -136,6 +138,14 @@ def checked_name(by: str) -> str:
     if not person(by) or len(by) > MAX_NAME:
         raise InputError(f"give a person's name, of up to {MAX_NAME} characters.", keys=["by"])
     return _storable(" ".join(by.split()))
+
+
+def author_or_user(by: str | None) -> str:
+    """Return a run's author: the name given, or else the system user's."""
+    try:
+        return checked_name(getpass.getuser() if by is None else by)
+    except (KeyError, OSError):
+        raise InputError("the system user has no name, so give the run's author with --by.") from None
 
 
 def _checked_reason(reason: str) -> str:

@@ -11,6 +11,7 @@ from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
 from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails
 from fairness_lib.registry.identity import person, signature_holds
 from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.looks import require_extendable
 from fairness_lib.storage.entries import Entry
 
 
@@ -75,11 +76,27 @@ def _run(model: Model, entry: Entry) -> None:
     hashes = cast(RunFacts, entry.details)["hashes"]
     inputs = hashes["data"], hashes["policy"]
     model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
-    run = model.runs[entry.run] = Run(entry, model.authors[inputs], model.live)
+    run = Run(entry, model.authors[inputs], model.live)
+    if run.extends or run.facts.get("look", {"number": 1})["number"] != 1:
+        _take_over(model, run)
+    model.runs[entry.run] = run
     if not run.obstacle:
         if model.candidate and model.candidate.state(entry.time) in ("waiting", "approved"):
             model.candidate.superseded_by = run.id
         model.candidate = run
+
+
+def _take_over(model: Model, run: Run) -> None:
+    """Let a later look replace the run that it extends, whatever its own verdict."""
+    if (earlier := model.runs.get(run.extends or "")) is None:
+        raise NotAllowed(f"run {run.id} extends no run that is recorded for {model.name!r}.")
+    require_extendable(model, earlier, run.entry.time)
+    then, now = earlier.facts["look"], run.facts["look"]
+    follows = (now["number"], now["of"]) == (then["number"] + 1, then["of"])
+    if not follows or run.hashes["policy"] != earlier.hashes["policy"]:
+        raise NotAllowed(f"run {run.id} is not the next look of run {earlier.id}, under the same policy.")
+    earlier.extended_by = earlier.superseded_by = run.id
+    run.authors = [*earlier.authors, *run.authors]
 
 
 def _named_run(model: Model, entry: Entry) -> Run:

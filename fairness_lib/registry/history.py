@@ -4,6 +4,7 @@ from datetime import datetime
 
 from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
 from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.looks import why_not_extendable
 from fairness_lib.registry.state import model_of, models
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
@@ -52,7 +53,7 @@ def _standing(store: Store, model: Model) -> ModelStanding:
 
 def _summary(store: Store, model: Model, run: Run) -> RunSummary:
     waits = run.state() == "waiting"
-    return {
+    summary: RunSummary = {
         "run": run.id,
         "state": run.state(),
         "reason": model.explain(run),
@@ -64,3 +65,6 @@ def _summary(store: Store, model: Model, run: Run) -> RunSummary:
         "needs_key": waits and bool(model.keys_for(run)),
         "report": store.path(run.artifacts["report"]),
     }
+    if "look" in run.facts:
+        summary |= {"look": run.facts["look"], "extendable": not why_not_extendable(model, run)}
+    return summary

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from fairness_lib.errors import Damaged
-from fairness_lib.gate.decision import outcome_of, terms_of
+from fairness_lib.gate.decision import outcome_of, place_of, terms_of
 from fairness_lib.registry.lifecycle import Run
 from fairness_lib.storage.bundle import Reader, checked_bundle
 from fairness_lib.storage.entries import hash_of, sha256
@@ -34,7 +34,7 @@ def require_documents(read: Reader, run: Run) -> None:
     checked_artifact(read, run.artifacts["report"])
     document = json.loads(checked_artifact(read, run.artifacts["document"]))
     found = {**outcome_of(document), **{key: document[key] for key in ("hashes", "needs_person")}}
-    _require_same(run, found, "document")
+    _require_same(run, found | {"look": place_of(document)}, "document")
 
 
 def require_evidence(read: Reader, run: Run) -> None:
@@ -45,6 +45,6 @@ def require_evidence(read: Reader, run: Run) -> None:
 
 
 def _require_same(run: Run, found: Mapping[str, object], where: str) -> None:
-    recorded = {"name": run.name, **run.facts, **run.hashes}
+    recorded = {"name": run.name, "look": None, **run.facts, **run.hashes}
     if differing := [key for key in found if found[key] != recorded[key]]:
         raise Damaged(f"the ledger and the {where} of run {run.id} disagree on: {', '.join(differing)}.")

@@ -25,6 +25,8 @@ class Run:
     decision: Entry | None = None
     version: int | None = None
     superseded_by: str | None = None
+    # The run that added rows to its evidence, and so took its place.
+    extended_by: str | None = None
     flow_runs: list[WaitDetails] = field(default_factory=list)
 
     @property
@@ -54,6 +56,10 @@ class Run:
     @property
     def verdict(self) -> Verdict | None:
         return self.facts["verdict"]
+
+    @property
+    def extends(self) -> str | None:
+        return self.facts["look"]["extends"] if "look" in self.facts else None
 
     @property
     def obstacle(self) -> str | None:
@@ -92,7 +98,7 @@ class Run:
             return "published"
         if self.decision:
             return "approved" if self.decision.kind == "approve" else "rejected"
-        if self.obstacle:
+        if self.obstacle and not self.extended_by:
             return "stopped" if self.verdict is None else "refused"
         if self.superseded_by:
             return "superseded"
@@ -150,6 +156,12 @@ class Model:
         """Return the newest run on the same data, policy, estimator and fitted model."""
         return next((run for run in reversed(self.runs.values()) if run.repeats(identity)), None)
 
+    def last_look(self, run: Run) -> Run:
+        """Return the run that holds all the evidence on this one's candidate."""
+        while run.extended_by:
+            run = self.runs[run.extended_by]
+        return run
+
     def overtaken(self, run: Run, at: datetime | None = None) -> str | None:
         """Say so if a request still waits, though the version that it was compared with is no longer live."""
         if run.state(at) != "waiting" or run.live_then == self.live:
@@ -180,6 +192,8 @@ class Model:
             return f"Published as version {run.version}.{later}"
         if decision:
             return f"{state.capitalize()} by {decision.by}: {decision.reason}"
+        if run.extended_by:
+            return f"Run {run.extended_by} added rows to its evidence, and took its place."
         if state == "superseded":
             return f"The newer run {run.superseded_by} superseded it."
         if state == "expired":

@@ -20,7 +20,7 @@ from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
 
 # The files of a bundle that describe its model, and decide nothing.
-_PAPERS = (MANIFEST, "policy.json", "audit.json", "profile.json", "versions.json")
+PAPERS = (MANIFEST, "policy.json", "audit.json", "profile.json", "versions.json")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ def recall(store: Store, entries: list[Entry], draft: RunDraft, artifacts: dict[
         precedents=tuple(past.precedents()),
     )
     names = [*(past.authors_of(change) if change else ()), *past.overruled(vetoes)]
+    if past.extended:
+        names += [*past.extended.authors, *past.extended.facts.get("cannot_approve", ())]
     others = {person(name): name for name in names if person(name) != person(draft["author"])}
     return Recalled(memory, [each.name for each in past.kin], list(others.values()))
 
@@ -70,6 +72,7 @@ class _Past:
         self._runs = [self._models[e.name].runs[e.run] for e in entries if e.kind == "run" and e.run]
         self._documents: dict[str, RunRecord | None] = {}
         self.kin = self._kin()
+        self.extended = self.model.runs.get(draft["look"]["extends"] or "") if "look" in draft else None
 
     def _kin(self) -> list[Model]:
         """Return the models that this one may be under a new name, until a person has approved it.
@@ -130,7 +133,10 @@ class _Past:
                 yield run.author
 
     def looks(self) -> int:
-        """Count the runs that did not pass: lately, whatever their rows, or on the same people."""
+        """Count the runs that did not pass: lately, whatever their rows, or on the same people.
+
+        A candidate's looks share one chance of an error. So they count once, and not against each other.
+        """
         lately = {run.id for each in (self.model, *self.kin) for run in self._since_a_pass(each)}
         settled = next((run for run in reversed(self.model.approved_runs) if run.passed), None)
         unsettled = {run.id for run in self._after(settled)}
@@ -138,6 +144,7 @@ class _Past:
             run.id in lately or (run.id in unsettled and self._same_question(run))
             for run in self._runs
             if run.verdict and not run.passed and run.hashes != self._draft["hashes"]
+            if not run.extended_by and run is not self.extended
         )
 
     def _since_a_pass(self, model: Model) -> Iterator[Run]:
@@ -219,7 +226,7 @@ def _fitted(store: Store, bundle: str | None) -> Files | None:
         files = read_bundle(store, bundle) if bundle else {}
     except Refusal:
         return None
-    return {name: content for name, content in files.items() if name not in _PAPERS}
+    return {name: content for name, content in files.items() if name not in PAPERS}
 
 
 def _settings(run: RunDraft | None) -> object:

@@ -27,7 +27,7 @@ def publication(store: Store, name: str, version: int | None = None) -> tuple[in
 
 
 def _from_its_own_entries(search: Search, name: str, version: int | None) -> tuple[int, Run]:
-    """Replay a version's run, decision and publication, the pinned keys, and any rollback to it."""
+    """Replay a version's run with its earlier looks, its decision and publication, the keys and rollbacks."""
     numbers = search.every("approvers")
     if version is None:
         numbers.append(last := max(filter(None, [search.newest("publish"), search.newest("rollback")])))
@@ -35,8 +35,12 @@ def _from_its_own_entries(search: Search, name: str, version: int | None) -> tup
     if version is None or not 0 < version <= search.length or not (number := search.nth("publish", version)):
         raise KeyError(version)
     run = search.entry(number).run or ""
-    model = Model(name)
-    for entry in map(search.entry, sorted({*numbers, *search.about(run, number)})):
+    model, look = Model(name), run
+    while look:
+        numbers += (own := search.about(look, number))
+        number = min(own, default=0)
+        look = Run(search.entry(number), []).extends or ""
+    for entry in map(search.entry, sorted(set(numbers))):
         if entry.kind == "publish" and not model.versions:
             # The earlier versions are not read, and only their count matters here.
             model.versions = dict.fromkeys(range(1, version), model.runs[run])

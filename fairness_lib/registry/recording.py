@@ -7,7 +7,7 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from fairness_lib.errors import Refusal
-from fairness_lib.gate.decision import decide, outcome_of, qualified, terms_of
+from fairness_lib.gate.decision import decide, outcome_of, place_of, qualified, terms_of
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.section import duration
 from fairness_lib.records.ledger import DecisionDetails, MLflowRecord, RunFacts
@@ -15,11 +15,13 @@ from fairness_lib.records.run import RunDraft, RunRecord
 from fairness_lib.registry.approvals import publish_within, require_artifacts
 from fairness_lib.registry.integrity import require_evidence
 from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.looks import require_extendable
 from fairness_lib.registry.memory import Recalled, recall
 from fairness_lib.registry.runs import as_it_stands, with_paths
 from fairness_lib.registry.state import Change, changing, replay
 from fairness_lib.storage.entries import Entry, entries_in, head_of, now
 from fairness_lib.storage.store import Store
+from fairness_lib.text import count
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,10 @@ def propose(store: Store, submission: Submission) -> Proposal:
     draft, links = submission.draft, store.links()
     name = draft["name"]
     model = replay(entries_in(links, name)).get(name, Model(name))
-    if earlier := _run_that_stands(store, model, draft):
+    look = place_of(draft)
+    if look and look["extends"]:
+        require_extendable(model, model.runs[look["extends"]])
+    elif earlier := _run_that_stands(store, model, draft):
         return Proposal(submission, _repeated(store, model, earlier, draft))
 
     recalled = recall(store, entries_in(links), draft, submission.artifacts)
@@ -79,6 +84,8 @@ def propose(store: Store, submission: Submission) -> Proposal:
         "cannot_approve": recalled.cannot_approve,
         "kin": recalled.kin,
     }
+    if look:
+        facts["look"] = look
     return Proposal(submission, run, facts, Basis(head_of(links), _position(model), recalled))
 
 
@@ -106,7 +113,7 @@ def _still_holds(store: Store, change: Change, submission: Submission, basis: Ba
 
 
 def _position(model: Model) -> tuple[object, ...]:
-    return len(model.runs), len(model.versions), model.live, model.keys
+    return len(model.runs), len(model.versions), len(model.vetoes), model.live, model.keys
 
 
 def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
@@ -114,6 +121,10 @@ def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
     run = model.last_like(draft["hashes"])
     if run is None or run.decision:
         return run
+    if run.extended_by:
+        # A new first look at the same rows would forget what the later ones showed.
+        run = model.last_look(run)
+        return None if run.state() in ("expired", "superseded") or model.overtaken(run) else run
     if run.state() in ("expired", "superseded") or model.overtaken(run):
         return None
     # Checks also read the clock and the live model, and a refused estimator may have been mended.
@@ -131,8 +142,9 @@ def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
 
 def _repeated(store: Store, model: Model, run: Run, fresh: RunDraft) -> RunRecord:
     record = as_it_stands(store, model, run)
-    notes = [*record["notes"], f"The data and policy are those of run {run.id}, so its result stands."]
-    if fresh["hashes"]["audit"] != run.hashes["audit"]:
+    same = f"the first look of run {run.id}" if run.extends else f"run {run.id}"
+    notes = [*record["notes"], f"The data and policy are those of {same}, so its result stands."]
+    if not run.extends and fresh["hashes"]["audit"] != run.hashes["audit"]:
         notes.append("This run's own result differed. To put it forward, change the policy (model.seed).")
     return {**record, "stages": fresh["stages"], "notes": notes, "repeated": True}
 
@@ -151,7 +163,7 @@ def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) ->
         **cast(RunRecord, draft),
         "run": secrets.token_hex(6),
         "status": decision.status,
-        "reason": decision.reason,
+        "reason": f"{_which_look(draft)}{decision.reason}",
         "version": len(model.versions) + 1 if decision.status == "published" else None,
         "needs_waiver": waits and verdict != "pass",
         "expires": expires if waits else None,
@@ -167,6 +179,13 @@ def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) ->
         "splits": None,
         "bundle": None,
     }
+
+
+def _which_look(draft: RunDraft) -> str:
+    if (look := draft.get("look")) is None:
+        return ""
+    added = f", which adds {count(look['steps'][-1]['rows'], 'row')} to run {look['extends']}"
+    return f"Look {look['number']} of {look['of']}{added if look['extends'] else ''}. "
 
 
 def _append(store: Store, change: Change, record: RunRecord, facts: RunFacts) -> Run:

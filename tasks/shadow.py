@@ -1,0 +1,15 @@
+"""The stage that gives arriving data to a candidate in the shadow, in place of retraining."""
+
+from fairgate.tasks.stage import Job, progress, stage
+from fairness_lib.records.run import RunRecord
+from fairness_lib.registry.lifecycle import Run
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.shadow import extend_with_new_files
+
+
+@stage("extend the evidence")
+def extend_evidence(job: Job, run: Run, source: Snapshot) -> RunRecord:
+    document, warning = extend_with_new_files(job.cache.store, run, source, job.author)
+    if warning:
+        progress(warning)
+    return document
