@@ -1,6 +1,5 @@
 """The retraining flow: from a policy and its files to a published model, a request for approval, or a no."""
 
-import getpass
 from datetime import UTC, datetime
 
 from prefect import flow
@@ -13,15 +12,22 @@ from fairgate.tasks.data import check_representation, find_files, ingest
 from fairgate.tasks.evaluation import adopt, compare_with_live, reaudit
 from fairgate.tasks.publishing import Candidate, Searched, ask_gate, publish, record
 from fairgate.tasks.stage import Job
-from fairgate.tasks.training import Baseline, audit_baseline, choose, cross_fit, diagnose, train_baseline
-from fairness_lib.errors import InputError
+from fairgate.tasks.training import (
+    Baseline,
+    audit_baseline,
+    choose,
+    cross_fit,
+    diagnose,
+    train_baseline,
+    walk,
+)
 from fairness_lib.mitigation.planning import check_trainable, plan_methods, seeks_alternatives
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.records.data import DataFacts, names_with
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.run import RunRecord
 from fairness_lib.records.search import Choice
-from fairness_lib.registry.approvals import checked_name
+from fairness_lib.registry.approvals import author_or_user
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.assemble_run import Origin
 from fairness_lib.workflows.live_model import Live, live_model
@@ -49,6 +55,8 @@ def retrain(
     unattended.admit(job.policy, arrived)
 
     snapshot = find_files(job)
+    if (extended := unattended.extend_the_shadow(job, snapshot)) is not None:
+        return extended
     started = datetime.now(UTC).isoformat(timespec="seconds")
     data = ingest(job, snapshot)
     live = live_model(job.cache.store, job.policy, snapshot.digest, job.cache.record(data))
@@ -69,7 +77,8 @@ def _best_candidate(
         baseline = train_baseline(job, data)
         searched = _search(job, data, baseline, dask)
         folds = cross_fit(job, data, baseline) if job.policy.gate.evidence == "cross_fit" else None
-        model, evaluation = searched.choice, reaudit(job, data, searched.audit, searched.choice, folds)
+        model, walked = searched.choice, job.cache.record(searched.choice).get("walk")
+        evaluation = reaudit(job, data, searched.audit, model, folds, walked)
     else:
         searched, model = None, adopt(job, data)
         evaluation = reaudit(job, data, model, model, None)
@@ -84,7 +93,10 @@ def _search(job: Job, data: Result[DataFacts], baseline: Baseline, dask: str | N
         diagnosis = diagnose(job, data, baseline)
         methods = plan_methods(job.policy, job.cache.record(diagnosis))
     tried = try_methods(job, data, baseline, methods, dask)
-    return Searched(audit, diagnosis, choose(job, data, baseline, audit, tried))
+    choice = choose(job, data, baseline, audit, tried)
+    if "path" in job.cache.record(choice):
+        choice = walk(job, data, baseline, audit, choice)
+    return Searched(audit, diagnosis, choice)
 
 
 def prepare(policy: str, store: str, ledger: str | None, by: str | None, dask: str | None) -> Job:
@@ -92,11 +104,4 @@ def prepare(policy: str, store: str, ledger: str | None, by: str | None, dask: s
     loaded = load_policy(policy)
     check_trainable(loaded)
     require_dask(dask)
-    return Job(loaded, checked_name(_system_user() if by is None else by), Cache(store, ledger))
-
-
-def _system_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise InputError("the system user has no name, so give the run's author with --by.") from None
+    return Job(loaded, author_or_user(by), Cache(store, ledger))

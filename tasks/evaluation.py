@@ -2,6 +2,7 @@
 
 from fairgate.tasks.cache import Result
 from fairgate.tasks.stage import Job, stage
+from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.model import Thresholds
@@ -28,16 +29,17 @@ def reaudit(
     audit: Result[Assessment | Thresholds],
     choice: Result[Choice | Thresholds],
     folds: Result[FoldChoices] | None,
+    walked: WalkRecord | None = None,
 ) -> Result[Evaluation]:
     cache = job.cache
 
     def compute(settings: EvaluationSettings) -> Output[Evaluation]:
         chosen, baseline = cache.load(choice, tables=False).files, cache.load(audit, tables=False).files
         pooled = cache.load(folds).tables["pooled"] if folds else None
-        return stages.reaudit(cache.dataset(data), settings, chosen, baseline, pooled)
+        return stages.reaudit(cache.dataset(data), settings, chosen, baseline, pooled, walked)
 
     models = [cache.store.parts(result.ref)["files"] for result in (audit, choice)]
-    inputs = [cache.content(data), models, folds and folds.ref]
+    inputs = [cache.content(data), models, folds and folds.ref, walked]
     return job.run("re-audit", EvaluationSettings.of(job.policy), inputs, compute)
 
 

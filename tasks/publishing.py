@@ -69,7 +69,7 @@ def _evidence(job: Job, candidate: Candidate) -> Evidence:
     if searched := candidate.searched:
         diagnosis = cache.record(searched.diagnosis) if searched.diagnosis else None
         selection = Selection(
-            Output(cache.record(searched.audit)), diagnosis, Output(cache.record(searched.choice))
+            cache.load(searched.audit, tables=False), diagnosis, Output(cache.record(searched.choice))
         )
     model, evaluation = (
         cache.load(candidate.model, tables=False),

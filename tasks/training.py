@@ -1,4 +1,4 @@
-"""The stages that train and choose. None of them sees a test row."""
+"""The stages that train and choose. Only the walk sees a test row, once its path is frozen."""
 
 from collections.abc import Callable
 from functools import partial
@@ -69,6 +69,17 @@ def choose(
         )
 
     return _search(job, "choose", data, baseline, compute, audit.ref, *(each.ref for each in tried))
+
+
+@stage("walk")
+def walk(
+    job: Job, data: Data, baseline: Baseline, audit: Result[Assessment], choice: Result[Choice]
+) -> Result[Choice]:
+    def compute(dataset: Dataset, settings: SearchSettings, trained: stages.Baseline) -> Output[Choice]:
+        unmitigated = job.cache.load(audit, tables=False).files
+        return stages.walk(dataset, settings, trained, unmitigated, job.cache.load(choice))
+
+    return _search(job, "walk", data, baseline, compute, audit.ref, choice.ref)
 
 
 @stage("cross-fit")

@@ -17,8 +17,8 @@ from fairness_lib.errors import InputError
 from fairness_lib.mitigation import sklearn_adapter
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
-from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.mitigation.solvers.blend import SHARES, WHOLE, sweep
+from fairness_lib.mitigation.search.problem import SHARES, Problem
+from fairness_lib.mitigation.solvers.blend import WHOLE, sweep
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import Blend, Scorer, expit
@@ -195,8 +195,7 @@ class Method(BaseEstimator):
             trial = recalibrated(trial, fit_curve(trial.margins, problem.sample))
         blends = not (self.ladder or self.is_plain or problem.base_is_barred) and self.strength is None
         start, direction = base.margins[rows], (trial.margins - base.margins)[rows]
-        # Beyond a share of 1 the base model counts negatively, and would undo `monotone`.
-        shares = (np.linspace(0, 1, 31) if problem.sample.monotone else SHARES) if blends else WHOLE
+        shares = problem.blend_shares if blends else WHOLE
         allowed = [share for share in shares if forecast.keeps_auc(start + share * direction)]
         swept = sweep(forecast, start, direction, np.array(allowed) if allowed else shares)
         share, own = swept.share, trial
@@ -224,9 +223,9 @@ class Method(BaseEstimator):
         if self.ladder:
             return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
         share, assured = 1 if last.blend is None else last.blend, np.exp(last.outlook.within) > 0.9
-        if last.forecast.sample.monotone and last.blend == 1:
-            # A monotone blend stops at 1, where a free one would have gone on.
-            share = SHARES[-1]
+        if last.blend is not None:
+            # As if the blend had the whole range that a free one has.
+            share *= SHARES[-1] / last.forecast.problem.blend_shares[-1]
         if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
             return None
         strength = round(

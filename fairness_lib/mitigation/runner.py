@@ -11,7 +11,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation import method_class
 from fairness_lib.mitigation.planning import tries_for_each
-from fairness_lib.mitigation.search.alternatives import compare_all, entries_of, measurements
+from fairness_lib.mitigation.search.alternatives import measurements
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.choice import NO_GROUPS, without_model
 from fairness_lib.mitigation.search.forecast import LIKELY
@@ -22,7 +22,7 @@ from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
-from fairness_lib.records.search import Alternatives, Assessment, Attempt, BaselineRecord, CandidateRecord
+from fairness_lib.records.search import Assessment, Attempt, BaselineRecord
 from fairness_lib.tables.reading import Table
 from fairness_lib.training.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
 from fairness_lib.training.development import Development, Trial
@@ -108,12 +108,6 @@ class Search:
             problem = next(e for e in problem.with_one_grouping() if list(e.grouping.attributes) == by)
         best = self._candidates(problem, method)[0]
         return self._output([replace(best, method=f"{earlier}+{method}")])
-
-    def compare(self, outputs: list[Output[Attempt]], winner: CandidateRecord, why: str) -> Alternatives:
-        """Return the record of alternatives."""
-        return compare_all(
-            self.problem, [each for output in outputs for each in entries_of(output)], winner, why
-        )
 
     def diagnose(self, dataset: Dataset) -> Diagnosis:
         """Explain the baseline's disparity on the development rows."""

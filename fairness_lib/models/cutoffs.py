@@ -1,5 +1,6 @@
 """The decision rule: a score at or above the cut-off is favourable, so equal scores share one decision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -58,6 +59,11 @@ class Cutoffs:
         for group, cutoff in self.own.items():
             cutoffs[groups == group] = cutoff
         return cutoffs
+
+    def mapped(self, move: Callable[[Array], Array]) -> "Cutoffs":
+        """Return the cut-offs after this function of their log-odds."""
+        common, *own = expit(move(logit(np.array([self.common, *self.own.values()])))).tolist()
+        return Cutoffs(common, dict(zip(self.own, own, strict=True)), self.guessers)
 
     def to_document(self, by: list[str], names: list[Name]) -> Thresholds:
         rule = "A score at or above the cut-off is favourable. One cut-off serves everyone."

@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from fairness_lib.records.audit import AuditRecord, Verdict
+from fairness_lib.records.audit import AuditRecord, Verdict, WalkRecord
 
 # A method's options, or the figures that it notes. Each method has keys of its own.
 Settings = dict[str, object]
@@ -91,6 +91,30 @@ class Alternatives(TypedDict):
     models: list[Alternative]
 
 
+class PairName(TypedDict):
+    """One comparison of a rule, by its place in the policy: how far one group's rate is above another's."""
+
+    rule: int
+    rate: str
+    high: list[str]
+    low: list[str]
+
+
+class PathRecord(TypedDict):
+    """Candidates between the baseline and a method's model, and beyond it, the least corrected first."""
+
+    method: str
+    # Whether the method has scores of its own, and not only cut-offs.
+    rescores: bool
+    corrections: list[float]
+    # What is added to each one's blended cut-offs, in log-odds.
+    offsets: list[float]
+    # The position of the one that is audited if the walk proves none.
+    fallback: int
+    # For a two-ended walk, the comparisons that more correction helps. Null for a walk back.
+    closing: list[PairName] | None
+
+
 class Choice(TypedDict):
     chosen: str
     reason: str
@@ -99,6 +123,9 @@ class Choice(TypedDict):
     objective: str
     # Absent where no method was tried.
     alternatives: NotRequired[Alternatives]
+    # Until the walk, the frozen path; after it, what the test rows made of that.
+    path: NotRequired[PathRecord]
+    walk: NotRequired[WalkRecord]
 
 
 class FoldChoices(TypedDict):

@@ -1,12 +1,12 @@
 """Mirrors the live model into MLflow's registry. The ledger stays in charge, so a failure only warns."""
 
 import json
-import os
 import tempfile
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fairness_lib.models.fitted.mlflow_models import prepare_environment
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.registry.lifecycle import Run
@@ -19,18 +19,14 @@ if TYPE_CHECKING:
     from fairness_lib.serving.published_model import PublishedModel
 
 EXPERIMENT = "fairgate"
-_NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
-_DEFAULTS = {
-    # MLflow's own settings would hold up an approval for minutes when its server is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
-    # Standard output is kept for our JSON.
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
-    "MLFLOW_UV_AUTO_DETECT": "false",
-}
 _ALWAYS_NEEDED = ("fsspec", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "sqlalchemy")
-_NEEDED_FOR = {".onnx": ("onnx", "onnxruntime"), ".skops": ("scikit-learn", "scipy", "skops")}
+_NEEDED_FOR = {
+    ".cbm": ("catboost",),
+    ".model": ("xgboost",),
+    ".onnx": ("onnx", "onnxruntime"),
+    ".skops": ("scikit-learn", "scipy", "skops"),
+    ".txt": ("lightgbm",),
+}
 
 
 def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
@@ -44,7 +40,7 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
     recorded = model.versions[max(model.versions)].mlflow
     if (settings := settings or (None if recorded is None else MLflow(**recorded))) is None:
         return None
-    os.environ.update(_DEFAULTS | dict(os.environ) | _NO_TELEMETRY)
+    prepare_environment()
     try:
         _mirror(store, name, settings)
     # MLflow passes on the errors of whichever database, client or storage it was pointed at.
@@ -149,8 +145,8 @@ def _requirements(files: dict[str, bytes]) -> list[str]:
     names = set(_ALWAYS_NEEDED)
     for name, content in files.items():
         names.update(_NEEDED_FOR.get(ending := Path(name).suffix, ()))
-        if ending == ".skops" and b'"lightgbm.' in content:
-            names.add("lightgbm")
+        if ending == ".skops":
+            names.update(name for name in ("lightgbm", "xgboost") if f'"{name}.'.encode() in content)
     # No index has a local build, such as 1.0+cpu.
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
 

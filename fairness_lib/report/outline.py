@@ -11,12 +11,14 @@ from fairness_lib.report.blocks import Section
 from fairness_lib.report.formatting import moment, whole
 from fairness_lib.report.sections.alternatives import alternatives_section
 from fairness_lib.report.sections.diagnosis import diagnosis_section
+from fairness_lib.report.sections.drift import drift_section
 from fairness_lib.report.sections.groups import (
     groups_section,
     ll144_section,
     outcomes_section,
     significance_section,
 )
+from fairness_lib.report.sections.looks import looks_section
 from fairness_lib.report.sections.provenance import (
     events_of,
     events_section,
@@ -34,6 +36,7 @@ from fairness_lib.report.sections.run import (
 from fairness_lib.report.sections.run_summary import is_estimated
 from fairness_lib.report.sections.scores import scores_section
 from fairness_lib.report.sections.trend import alarms_section, edited_section, shifts_section, trend_section
+from fairness_lib.report.sections.walk import walk_section
 from fairness_lib.report.trained_run import as_trained, trains
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
@@ -48,10 +51,12 @@ def run_outline(run: RunRecord, events: Sequence[Event]) -> list[Section]:
     return filled(
         [
             rules_section(final, before, earlier=earlier),
+            looks_section(run),
             groups_section(final, before, earlier),
             scores_section(final, before, earlier),
             changes_section(trained),
             *([alternatives_section(trained)] if trains(run) else []),
+            walk_section(trained),
             checks_section(run),
             *([diagnosis_section(run["diagnosis"], estimated, trained.baseline)] if trains(run) else []),
             thresholds_section(run),
@@ -95,6 +100,7 @@ def monitor_outline(window: WindowRecord) -> list[Section]:
             edited_section(window),
             trend_section(window),
             shifts_section(window),
+            drift_section(window),
             rules_section(audit, subject="These rows"),
             groups_section(audit),
             scores_section(audit, subject="These rows"),

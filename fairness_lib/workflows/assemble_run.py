@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from fairness_lib.data.distributions import distributions_of
 from fairness_lib.data.features import Schema
 from fairness_lib.evaluation.reference import uncoded_features
 from fairness_lib.models.serialization import storage_notes
@@ -18,6 +19,7 @@ from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.fingerprints import identity_of, library_versions
+from fairness_lib.workflows.kept_rows import first_look
 from fairness_lib.workflows.share_to_test import is_left_open
 from fairness_lib.workflows.train import Selection
 
@@ -59,6 +61,9 @@ def assemble_run(
         return Submission(draft, artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow, _draw)
 
     draft = _with_evidence(draft, evidence)
+    if profile := checked["profile"]:
+        spread = distributions_of(Schema.from_document(data.record["schema"]), data.tables["features"])
+        checked = {**checked, "profile": {**profile, "distributions": spread}}
     bundle = write_bundle(store, _bundle_files(draft, evidence.model, checked))
     draft["hashes"].update({"bundle": bundle, "audit": hash_of(draft["final"])})
     # With no test rows the evidence is cross-fitted, and every row is audited.
@@ -68,6 +73,8 @@ def assemble_run(
         "training_keys": put_keys(store, rows["key"][rows["trained"]]),
         "exposure": tables["exposure"],
     }
+    baseline = evidence.selection.assessed.files if evidence.selection else evidence.model
+    artifacts |= first_look(store, policy, origin.snapshot, ingested, draft, baseline)
     return Submission(draft, artifacts, policy.mlflow, _draw)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import ingest
 from fairness_lib.errors import InputError
-from fairness_lib.models.fitted.reading import inputs_of, native_of, notes_of
+from fairness_lib.models.fitted.reading import classes_of, inputs_of, native_of, notes_of
 from fairness_lib.models.fitted.source import ModelFile
 from fairness_lib.models.serialization import pack
 from fairness_lib.policy.schema import Policy
@@ -31,6 +31,8 @@ def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dat
         model.output(dataset.matrix(dataset.test[:TRIAL_ROWS]))
         scorer, notes = on_our_scale(model, dataset, policy)
     notes += notes_of(file)
+    if classes := classes_of(file):
+        notes.append(f"A high score of the fitted model means its class {classes[1]!r}, not {classes[0]!r}.")
     record: FittedRecord = {
         "source": without_secrets(file.source),
         "format": file.format,

@@ -96,7 +96,12 @@ class BaselineSettings(StageSettings):
 
 
 class SearchSettings(StageSettings):
-    reads: ClassVar = {**_JUDGING, "data": {"better", "legitimate"}, "model": WHOLE, "mitigation": WHOLE}
+    reads: ClassVar = {
+        **_JUDGING,
+        "data": {"better", "legitimate", "labels_missing_at_random"},
+        "model": WHOLE,
+        "mitigation": WHOLE,
+    }
 
 
 class EvaluationSettings(StageSettings):

@@ -19,14 +19,16 @@ from fairness_lib.data.dataset import TABLES, Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.errors import InputError, Refusal, is_transient
 from fairness_lib.evaluation import comparison, final_audit
+from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.constraints import constraint_guards, dropped_features
 from fairness_lib.evaluation.reference import codes_of, explainer_for
 from fairness_lib.evaluation.training_rows import TrainingRows, exposure_of
-from fairness_lib.mitigation.search.choice import choose_among
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.fitted.source import ModelFile, fetch
 from fairness_lib.models.monotonicity import directions_of
+from fairness_lib.models.path import Path
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Comparison, Evaluation, LiveComparison
@@ -171,8 +173,21 @@ def choose(
     assessed: Output[Assessment],
     tried: list[Output[Attempt]],
 ) -> Output[Choice]:
-    """Choose, on development rows, the one model that meets the test rows."""
+    """Choose, on development rows, the one model or the one path that meets the test rows."""
+    from fairness_lib.mitigation.choosing import choose_among
+
     return choose_among(cache(lambda: _search(dataset, settings, baseline)), settings.policy, assessed, tried)
+
+
+def walk(
+    dataset: Dataset, settings: SearchSettings, baseline: Baseline, unmitigated: Files, choice: Output[Choice]
+) -> Output[Choice]:
+    """Walk the choice's frozen path over the test rows, and return the choice of where that stopped."""
+    from fairness_lib.mitigation.walk.finishing import finish
+
+    path = Path.load(choice.record["path"], unmitigated, choice.files)
+    walked = walking.walk(dataset, settings.policy, path)
+    return finish(_search(dataset, settings, baseline).problem, choice, unmitigated, path, walked)
 
 
 def reaudit(
@@ -181,6 +196,7 @@ def reaudit(
     chosen: Files,
     baseline: Files,
     pooled: pd.DataFrame | None,
+    walked: WalkRecord | None = None,
 ) -> Output[Evaluation]:
     """Audit the chosen model on the test rows, or the `pooled` decisions of a cross-fit.
 
@@ -192,6 +208,8 @@ def reaudit(
         evidence = final_audit.audit_on_test_rows(dataset, policy, model, Decider.load(baseline))
     else:
         evidence = final_audit.audit_pooled(dataset, policy, model, pooled, mitigated=chosen != baseline)
+    if walked:
+        walking.record_walk(evidence.record["final"], walked)
     incumbent = comparison.against_incumbent(dataset, policy, final_audit.decisions_of(evidence))
     record: Evaluation = {**evidence.record, "incumbent": incumbent}
     record["guards"] += constraint_guards(model, dataset, policy)

@@ -23,7 +23,7 @@ from fairness_lib.workflows.stage_settings import BaselineSettings, EvaluationSe
 
 @dataclass(frozen=True)
 class Selection:
-    """What the development rows gave: the baseline as a candidate, any diagnosis, and the chosen model."""
+    """What the search gave: the baseline as a candidate, any diagnosis, and the chosen model."""
 
     assessed: Output[Assessment]
     diagnosis: Diagnosis | None
@@ -31,7 +31,10 @@ class Selection:
 
 
 def select_model(dataset: Dataset, policy: Policy, *, diagnose: bool = True) -> Selection:
-    """Train the baseline, search unless it is likely to pass, and choose. No test row is read."""
+    """Train the baseline, search unless it is likely to pass, and choose.
+
+    Test rows are read only by the walk, once its path is frozen.
+    """
     settings = SearchSettings.of(policy)
     baseline = stages.train_baseline(dataset, BaselineSettings.of(policy))
     assessed = stages.assess_baseline(dataset, settings, baseline)
@@ -40,7 +43,10 @@ def select_model(dataset: Dataset, policy: Policy, *, diagnose: bool = True) -> 
         diagnosis = stages.diagnose(dataset, settings, baseline).record if diagnose else None
         methods = plan_methods(policy, diagnosis)
     tried = [_attempt(dataset, settings, baseline, method) for method in methods]
-    return Selection(assessed, diagnosis, stages.choose(dataset, settings, baseline, assessed, tried))
+    choice = stages.choose(dataset, settings, baseline, assessed, tried)
+    if "path" in choice.record:
+        choice = stages.walk(dataset, settings, baseline, assessed.files, choice)
+    return Selection(assessed, diagnosis, choice)
 
 
 def evaluate(dataset: Dataset, policy: Policy, selection: Selection) -> Output[Evaluation]:
@@ -49,7 +55,8 @@ def evaluate(dataset: Dataset, policy: Policy, selection: Selection) -> Output[E
     if policy.gate.evidence == "cross_fit":
         pooled = cross_fit(dataset, SearchSettings.of(policy)).tables["pooled"]
     chosen, baseline = selection.choice.files, selection.assessed.files
-    return stages.reaudit(dataset, EvaluationSettings.of(policy), chosen, baseline, pooled)
+    walked = selection.choice.record.get("walk")
+    return stages.reaudit(dataset, EvaluationSettings.of(policy), chosen, baseline, pooled, walked)
 
 
 def cross_fit(dataset: Dataset, settings: SearchSettings) -> Output[FoldChoices]:

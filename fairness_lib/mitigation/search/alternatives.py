@@ -52,12 +52,42 @@ def entries_of(output: Output[Attempt]) -> list[Entry]:
     ]
 
 
+def shared_rows(entries: list[Entry]) -> Array:
+    """Return a mask of the development rows that measured every entry."""
+    return np.all([~np.isnan(each.edges) for each in entries if each.edges is not None], axis=0)
+
+
+def with_eased(
+    problem: Problem, record: Alternatives, shared: Array, entry: Entry, correction: float
+) -> Alternatives:
+    """Return the record with the candidate at which a walk stopped as the chosen one."""
+    why = "The walk over the test rows stopped here."
+    if correction:
+        eased = _measured(Forecast(problem, shared), entry, record["selection_rate"])
+        eased["changed"] += f" Then moved to {correction:.0%} of that correction."
+        eased["dropped"] = []
+        added: list[Alternative] = [{**eased, "chosen": True, "reason": why}]
+    else:
+        added = []
+
+    def after(model: Alternative) -> Alternative:
+        if model["chosen"]:
+            return {**model, "chosen": False, "reason": "The walk along its path stopped elsewhere."}
+        return (
+            {**model, "chosen": True, "reason": why}
+            if model["method"] == "baseline" and not correction
+            else model
+        )
+
+    return {**record, "models": [*map(after, record["models"]), *added]}
+
+
 def compare_all(problem: Problem, entries: list[Entry], winner: CandidateRecord, why: str) -> Alternatives:
     """Measure every entry on the rows that measured them all, at one selection rate.
 
     That rate is the policy's, or else the winner's own. `why` is the reason for choosing the winner.
     """
-    shared = np.flatnonzero(np.all([~np.isnan(e.edges) for e in entries if e.edges is not None], axis=0))
+    shared = np.flatnonzero(shared_rows(entries))
     forecast, chosen = Forecast(problem, shared), next(each for each in entries if each.record is winner)
     assert chosen.margins is not None
     assert chosen.edges is not None

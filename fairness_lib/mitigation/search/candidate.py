@@ -84,15 +84,8 @@ class Candidate:
 
         One standard error of the objective is subtracted, so one measured on few rows cannot win by luck.
         """
-        forecast, problem = self.forecast, self.forecast.problem
-        own = problem.outcomes(self.margins, self.edges)
-        baseline = problem.outcomes(problem.baseline.margins[forecast.positions], problem.baseline_cutoff)
-        gains = [
-            problem.objective.gains(each, forecast.sample.labels, forecast.sample.weights)
-            for each in (own, baseline)
-        ]
-        doubt = np.std(gains[0] - gains[1]) / np.sqrt(len(own))
-        return float(forecast.merit(self.outlook, doubt=doubt))
+        outcomes = self.forecast.problem.outcomes(self.margins, self.edges)
+        return float(self.forecast.merit(self.outlook, doubt=self.forecast.doubt(outcomes)))
 
     @property
     def margins(self) -> Array:

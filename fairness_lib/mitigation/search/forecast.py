@@ -18,6 +18,7 @@ from fairness_lib.audit.scores import auc
 from fairness_lib.audit.verdict import ROUNDING
 from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.search.walking import walks
 from fairness_lib.models.scorer import expit
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord
@@ -32,6 +33,8 @@ LABELS = NO_LABEL + 1
 ONE_FOLD_CAUTION = 3
 # The search spends this share of `max_auc_loss`, since the loss on the test rows will differ a little.
 AUC_ROOM = 0.9
+# A monotone path cannot go beyond its model, and the walk wins back what that gives up. So gain counts less.
+WALKED_BACK = 0.2
 
 
 @dataclass(frozen=True)
@@ -183,8 +186,17 @@ class Forecast:
             WITHIN_WEIGHT * np.clip(within, -1e5, 0) + np.logaddexp(0, np.minimum(passing, 0)) - np.log(2)
         )
         gain = np.log(np.maximum(share, 1e-3)) + 1e-6 * np.minimum(share, 0)
+        if self.sample.monotone and walks(self.problem.policy):
+            gain = gain * WALKED_BACK
         # One decision for nearly everyone, or a broken rule, wins only where nothing else is left.
         return gain + assurance - 1e6 * (self.collapsed(outlook) | self.broken(outlook).any(-1))
+
+    def doubt(self, outcomes: Array) -> float:
+        """Return the standard error of the difference in the objective from the baseline's outcomes."""
+        problem, sample = self.problem, self.sample
+        baseline = problem.outcomes(problem.baseline.margins[self.positions], problem.baseline_cutoff)
+        own, other = (problem.objective.gains(e, sample.labels, sample.weights) for e in (outcomes, baseline))
+        return float(np.std(own - other) / np.sqrt(len(own)))
 
     def broken(self, outlook: Outlook) -> Array:
         """Return, for each rule, whether the baseline is within its limit and this outlook is not."""

@@ -62,6 +62,16 @@ class RateRule:
         values, slope = rate.scale(share), 2 / (1 + share) ** 2 if rate.is_f1 else 1
         return Rates(values, variance * slope**2, rate.scale(high) - values, values - rate.scale(low))
 
+    def excess(self, cells: Array) -> Array:
+        """Return how far a test with these rates would bound each pair beyond the limit, rate by rate."""
+        rule, (high, low) = self.rule, np.nonzero(self.panel.pairs)
+        ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
+        parts = []
+        for rates in (self.rates(name, cells) for name in rule.rates):
+            reach = np.hypot(ratio * rates.up[..., high], rates.down[..., low])
+            parts.append(ratio * rates.values[..., high] - rates.values[..., low] + reach - limit)
+        return np.concatenate(parts, -1)
+
     def chances(self, cells: Array, *, level: bool = False) -> Chances:
         """Return the rule's chances for these counts; with `level`, as if all groups had one rate."""
         rule, panel = self.rule, self.panel

@@ -23,6 +23,7 @@ from fairness_lib.training.fitted import fitted_cutoffs
 from fairness_lib.training.sample import Learner, Sample
 
 MOST_GROUPINGS = 2
+SHARES = np.linspace(0, 1.4, 43)
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,14 @@ class Problem:
     def base_is_barred(self) -> bool:
         """Whether no part of the base model can be published, since it breaks `monotone`."""
         return bool(self.not_monotone) and self.base is self.baseline
+
+    @property
+    def blend_shares(self) -> Array:
+        """The shares that a retrained model may have in a blend with the base model.
+
+        Beyond 1 the base model counts negatively, and would undo `monotone`.
+        """
+        return SHARES / SHARES[-1] if self.sample.monotone else SHARES
 
     @property
     def droppable(self) -> Array:

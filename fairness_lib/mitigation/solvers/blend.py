@@ -7,10 +7,10 @@ from scipy.ndimage import gaussian_filter
 
 from fairness_lib.arrays import Array
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
+from fairness_lib.mitigation.search.problem import SHARES
 from fairness_lib.models.scorer import logit
 from fairness_lib.training.calibration import cutoffs_at
 
-SHARES = np.linspace(0, 1.4, 43)
 WHOLE = np.ones(1)
 SELECTION_RATES = np.linspace(0, 1, 161)
 

@@ -17,6 +17,10 @@ class Curve(Part):
     knots: Array
     heights: Array
 
+    @property
+    def inverse(self) -> "Curve":
+        return Curve(self.heights, self.knots)
+
     def __call__(self, margins: Array) -> Array:
         piece = np.searchsorted(self.knots[1:-1], margins)
         slopes = np.diff(self.heights) / np.diff(self.knots)

@@ -42,7 +42,7 @@ def _name(method: str, fitted: bool) -> str:
     return "the fitted model" if fitted and method == "baseline" else words(method)
 
 
-def _rule_columns(run: TrainedRun) -> tuple[list[str], str]:
+def rule_columns(run: TrainedRun) -> tuple[list[str], str]:
     """Return a heading for each rule's figure, and the key to them."""
     rules = run.final["rules"]
     if len(rules) == 1:
@@ -52,7 +52,7 @@ def _rule_columns(run: TrainedRun) -> tuple[list[str], str]:
 
 
 def _on_one_basis(run: TrainedRun, record: Alternatives) -> Table:
-    (name, style), (gaps, key) = objective_of(run), _rule_columns(run)
+    (name, style), (gaps, key) = objective_of(run), rule_columns(run)
 
     def row(model: Alternative) -> Row:
         cells = [
@@ -104,7 +104,7 @@ def _candidates(run: TrainedRun) -> Table:
         )
         for record in sorted(run.record["candidates"], key=lambda record: not record["chosen"])
     ]
-    gaps, key = _rule_columns(run)
+    gaps, key = rule_columns(run)
     columns = ["Method (strength)", capital(name), *gaps, "Selected", "Chance of passing", "Why it lost"]
     return trimmed(Table("Every candidate", columns, rows, note=key, ends_in_words=True), BLANK)
 

@@ -93,6 +93,8 @@ def run_record(run: RunRecord) -> Section:
     if run["looks"]:
         facts["Earlier runs that did not pass, lately or on these people"] = whole(run["looks"])
     hashes = {name: str(digest) for name, digest in run["hashes"].items() if digest and name != "test_share"}
+    if walk := run["final"] and run["final"].get("walk"):
+        hashes["path of the walk"] = walk["path"]
     return record_section(facts, hashes, run["files"])
 
 

@@ -31,6 +31,10 @@ from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
 from fairness_lib.text import UNKNOWN, count
 
 _FORECAST = "test_rows"
+_WALKED = (
+    "The correction was eased for as long as the audit still passed. So what is proved is that the model is "
+    "within the limits: its figures and their ranges are a little flattering."
+)
 _CLOSED = {
     "rejected": "Nothing. A reviewer rejected this model, and it was not published.",
     "expired": "Nothing. The request expired unanswered; a new run makes a new one.",
@@ -151,6 +155,8 @@ def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
     meaning = meaning_of(final, rows)
     if pooled:
         meaning += " This judges the training procedure, not the stored model itself."
+    if "walk" in final and final["verdict"] == "pass":
+        meaning += f" {_WALKED}"
     if guards := with_status(run.record["guards"], "fail"):
         details = " ".join(sentence(guard["detail"]) for guard in guards)
         return (

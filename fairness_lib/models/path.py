@@ -1,0 +1,67 @@
+"""A frozen path of candidates, from the baseline through a method's model and perhaps beyond it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.decider import Decider
+from fairness_lib.models.scorer import Blend, Scorer, logit
+from fairness_lib.models.scorers.recalibrated import Recalibrated
+from fairness_lib.records.output import Files
+from fairness_lib.records.search import PathRecord
+
+
+def before_recalibration(model: Decider) -> Decider:
+    """Return the model with the margins that its method gave. It decides just the same."""
+    if not isinstance(model.scorer, Recalibrated) or not model.cutoffs or model.cutoffs.own:
+        return model
+    return replace(model, scorer=model.scorer.inner, cutoffs=model.cutoffs.mapped(model.scorer.curve.inverse))
+
+
+def retrained_share(scorer: Scorer, method: str) -> float | None:
+    """Return the retrained model's share, if this is one method's blend of it with the baseline."""
+    return scorer.shares[1] if isinstance(scorer, Blend) and "+" not in method else None
+
+
+@dataclass(frozen=True)
+class Path:
+    """Candidate k has the baseline's margins and cut-offs, moved by `corrections[k]` toward `far`'s."""
+
+    record: PathRecord
+    baseline: Decider
+    far: Decider
+    digest: str
+
+    @classmethod
+    def load(cls, record: PathRecord, baseline: Files, far: Files) -> "Path":
+        models = [{name: hashlib.sha256(each[name]).hexdigest() for name in each} for each in (baseline, far)]
+        digest = hashlib.sha256(json.dumps([record, models], sort_keys=True).encode()).hexdigest()
+        return cls(record, Decider.load(baseline), before_recalibration(Decider.load(far)), digest)
+
+    def __len__(self) -> int:
+        return len(self.record["corrections"])
+
+    def margins(self, step: int, baseline: Array, far: Array) -> Array:
+        """Return a candidate's margins, given those of the two models."""
+        return baseline + self.record["corrections"][step] * (far - baseline)
+
+    def model(self, step: int) -> Decider:
+        if not (correction := self.record["corrections"][step]):
+            return self.baseline
+        scorer = self.far.scorer
+        if (share := retrained_share(scorer, self.record["method"])) is not None:
+            assert isinstance(scorer, Blend)
+            scorer = Blend(scorer.parts, [1 - correction * share, correction * share])
+        elif self.record["rescores"] and correction != 1:
+            scorer = Blend([self.baseline.scorer, scorer], [1 - correction, correction])
+        return replace(self.far, scorer=scorer, cutoffs=self.cutoffs(step))
+
+    def cutoffs(self, step: int) -> Cutoffs | None:
+        if not self.far.cutoffs or not self.baseline.cutoffs:
+            return None
+        start, offset = logit(np.array(self.baseline.cutoffs.common)), self.record["offsets"][step]
+        return self.far.cutoffs.mapped(lambda edges: self.margins(step, start, edges) + offset)
