@@ -1,6 +1,6 @@
 """What the remedy for each source of bias does on simulated loans, judged by the label without bias.
 
-OMP_NUM_THREADS=1 python benchmarks/remedies.py [--seeds 10] [--plans]
+OMP_NUM_THREADS=1 python benchmarks/remedies.py [SOURCE ...] [--seeds 10] [--plans]
 
 Models train under a rule of demographic parity within 0.10, and are measured on new rows. With --plans, whole
 searches are compared instead: the plan that the diagnosis chooses against the plan with no diagnosis.
@@ -93,8 +93,9 @@ def plans(source: str, seeds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="*", default=SOURCES)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--plans", action="store_true")
     arguments = parser.parse_args()
-    for source in SOURCES:
+    for source in arguments.sources:
         (plans if arguments.plans else remedies)(source, arguments.seeds)

@@ -33,8 +33,7 @@ class GroupModels(Method):
     >>> rows = loans(rows=3000, aggregation=1)
     >>> X, y, sex = rows[["income", "years_employed", "savings"]], rows["repaid"] == "yes", rows["sex"]
     >>> model = GroupModels(strength=1).fit(X, y, sensitive_features=sex)
-    >>> decided = model.predict(X, sensitive_features=sex)
-    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    >>> model.score(X, y, sensitive_features=sex) > 0.7
     True
     """
 

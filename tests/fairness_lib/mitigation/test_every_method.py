@@ -1,5 +1,6 @@
 """One suite that every method must pass."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from fairness_lib import Rule
 from fairness_lib.mitigation import METHODS, method_class
+from fairness_lib.training.boosting import Boosting
 from support.training import loans, shorten_training
 
 RULES = [Rule("demographic_parity", by=["group"], max_gap=0.15)]
@@ -34,6 +36,8 @@ VARIANTS = [(name, {}) for name in METHODS] + [
 def short_training(monkeypatch):
     """What is checked here does not depend on how well a model has learnt."""
     shorten_training(monkeypatch, steps=35, trees=5)
+    tuned = Boosting.tuned
+    monkeypatch.setattr(Boosting, "tuned", lambda *given: replace(tuned(*given), trees=6, rate=0.4))
 
 
 @cache

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 
 from fairness_lib import Rule
 from fairness_lib.data import simulation
@@ -19,6 +19,7 @@ from fairness_lib.models.decider import Decider
 from fairness_lib.policy.given import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.diagnosis import findings_of
+from fairness_lib.training.linear import Linear
 from support.training import PARITY, gap, loans, prepare, shorten_training
 
 REMEDIES = {
@@ -120,22 +121,25 @@ def test_the_very_features_that_the_diagnosis_names_are_dropped_unless_kept(tmp_
     assert {model.schema.names[at] for at in model.scorer.ignored} == set(expected)
 
 
+@pytest.fixture
+def linear(monkeypatch):
+    monkeypatch.setattr("fairness_lib.mitigation.sklearn_adapter.tuned_learner", lambda *_: Linear())
+
+
+@pytest.mark.usefixtures("linear")
 def test_a_blend_shrinks_a_feature_and_does_not_claim_to_drop_it():
     features, labels, sex = loans(6_000, measurement=1)
-    method = DropMismeasured(
-        rules=[Rule("demographic_parity", by=["sex"], max_gap=0.12)], estimator=LogisticRegression()
-    )
+    method = DropMismeasured(rules=[Rule("demographic_parity", by=["sex"], max_gap=0.12)])
     settings = method.fit(features, labels, sensitive_features=sex).candidates_[0]["settings"]
     assert 0 < settings["blend"] < 1
     assert (settings["dropped"], settings["shrunk"]) == ([], ["income"])
 
 
+@pytest.mark.usefixtures("linear")
 def test_a_real_difference_in_income_is_not_dropped():
     features, labels, sex = loans(3_000, historical=1)
     with pytest.warns(UserWarning, match="no feature"):
-        model = DropMismeasured(strength=1, estimator=LogisticRegression()).fit(
-            features, labels, sensitive_features=sex
-        )
+        model = DropMismeasured(strength=1).fit(features, labels, sensitive_features=sex)
     assert (model.predict(features.assign(income=0)) != model.predict(features)).any()
 
 

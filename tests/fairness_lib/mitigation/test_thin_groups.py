@@ -38,7 +38,11 @@ def rules_in_toml(metric):
     )
 
 
-@pytest.mark.parametrize("name", [n for n, info in METHODS.items() if method_class(n).needs_groups])
+# These change the features or the model, and aim at no gap.
+UNAIMED = ("drop_feature", "retune", "balance_groups", "drop_mismeasured", "group_models")
+
+
+@pytest.mark.parametrize("name", [n for n in METHODS if method_class(n).needs_groups and n not in UNAIMED])
 def test_every_method_works_on_each_rules_own_groups(name, monkeypatch):
     monkeypatch.setattr("fairness_lib.mitigation.sklearn_adapter.tuned_learner", lambda *_: Linear())
     monkeypatch.setattr(network, "STEPS", 420 if name == "adversarial" else 105)
