@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy.optimize import brentq
@@ -14,7 +15,7 @@ from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.audit.weighted_means import student
 from fairness_lib.policy.metrics import FigureName
-from fairness_lib.records.audit import AuditRecord, GroupRecord
+from fairness_lib.records.audit import AuditRecord, FinalAudit, GroupRecord
 from fairness_lib.records.monitoring import FigureChange
 from fairness_lib.text import match_key
 
@@ -84,7 +85,7 @@ def compare_audits(
     All comparisons share the rate of false alarms. A mean's change counts in units of `scale`.
     """
     pairs = list(_pairs(before, now, kinds, attributes, rows_per_person))
-    z = -z_of(false_alarm_rate / 2 / max(len(pairs), 1))
+    z = -z_of(false_alarm_rate / 2 / max(len(pairs), 1) / candidates_audited(before))
     changes: list[FigureChange] = []
     for kind, entry, old, new in pairs:
         low, high = difference_bounds(old, new, z)
@@ -105,6 +106,15 @@ def compare_audits(
     return changes
 
 
+def candidates_audited(audit: AuditRecord) -> int:
+    """Return how many candidates the audited model was picked from, on the audit's own rows.
+
+    A walk stops where the figures still look good. Bounds that hold for its whole path hold there too.
+    """
+    walk = cast(FinalAudit, audit).get("walk")
+    return max(walk["candidates"], 1) if walk else 1
+
+
 def describe(change: FigureChange) -> str:
     style = ".4g" if change["kind"] == "mean_prediction" else ".1%"
     return (
@@ -122,7 +132,7 @@ def _pairs(
     clumping: float,
 ) -> Iterator[tuple[str, GroupRecord, Figure, Figure]]:
     old, new = (
-        {(tuple(entry["by"]), tuple(map(match_key, entry["group"]))): entry for entry in audit["groups"]}
+        {(tuple(each["by"]), tuple(map(match_key, each["group"]))): _steady(each) for each in audit["groups"]}
         for audit in (before, now)
     )
     shared = {by for by, _ in old} & {by for by, _ in new}
@@ -139,12 +149,17 @@ def _pairs(
                 yield kind, entry, was, is_now
 
 
+def _steady(entry: GroupRecord) -> GroupRecord:
+    """Return an estimated group's figures as its probabilities weigh them, which needs no sample."""
+    return cast(GroupRecord, {**entry, **entry.get("weighted", {})})
+
+
 def _share(audit: AuditRecord, entry: GroupRecord | None, clumping: float) -> Figure:
     return proportion(entry["rows"] / audit["rows"] if entry else 0.0, audit["rows"] / clumping)
 
 
 def _design_effect(audit: AuditRecord) -> float:
-    largest = max(audit["groups"], key=lambda entry: entry["rows"])
+    largest = max(map(_steady, audit["groups"]), key=lambda entry: entry["rows"])
     if (rate := largest["selection_rate"]) is None or (width := _width(largest, "selection_rate")) is None:
         return 1.0
     return largest["rows"] / _trials(audit, rate, width)

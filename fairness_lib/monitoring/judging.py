@@ -20,11 +20,12 @@ from fairness_lib.records.monitoring import Alarm, WindowFindings
 
 
 def judge_window(
-    rows: AuditRows, policy: Policy, published: AuditRecord, published_policy: PolicyRecord
+    rows: AuditRows, policy: Policy, published: AuditRecord, published_policy: PolicyRecord, chance: float
 ) -> WindowFindings:
     """Audit a window's rows, and raise alarms for broken rules and for changes since the model's audit.
 
-    `published` is the audit in the bundle. Half the false alarms go to the rules, and half to changes.
+    `published` is the audit in the bundle. Half the `chance` of a false alarm goes to the rules, and half
+    to changes.
     """
     labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
     if rows.labels is None:
@@ -51,14 +52,14 @@ def judge_window(
         audit,
         kinds=policy.kind.pick(yes_or_no=rates, numeric=["mean_prediction"]),
         attributes=same,
-        false_alarm_rate=policy.monitor.false_alarm_rate / 2,
+        false_alarm_rate=chance / 2,
         min_change=policy.monitor.min_change,
         # Two standard deviations: the span of an even yes-or-no decision.
         scale=2 * float(np.std(rows.outcomes)),
         rows_per_person=1.0 if rows.clusters is None else _rows_per_person(rows),
     )
     rules = [rule for rule, waits in zip(policy.rule, waiting, strict=True) if not waits]
-    alarms = _rule_alarms(rows, tallies, rules, policy, published) if rules else []
+    alarms = _rule_alarms(rows, tallies, rules, policy, published, chance / 2) if rules else []
     alarms += [
         _alarm(each["kind"], each["by"], each["group"], describe(each)) for each in changes if each["alarm"]
     ]
@@ -104,25 +105,25 @@ def _rows_per_person(rows: AuditRows) -> float:
 
 
 def _rule_alarms(
-    rows: AuditRows, tallies: Tallies, rules: list[Rule], policy: Policy, published: AuditRecord
+    rows: AuditRows,
+    tallies: Tallies,
+    rules: list[Rule],
+    policy: Policy,
+    published: AuditRecord,
+    chance: float,
 ) -> list[Alarm]:
     """Return an alarm for each rule that is proved broken, and worse than any breach that was waived.
 
     The gate may compare observed values; an alarm needs proof, or noise would raise it.
     """
     floors = [rule for rule in rules if rule.min_rate is not None]
-    chance = policy.monitor.false_alarm_rate / (4 if floors else 2)
+    chance /= 2 if floors else 1
     standard = policy.gate.plain_standard().model_copy(update={"confidence": 1 - chance})
     limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
     strict = audit_tallies(tallies, limits, standard, rows=rows)
     waived = {each["description"]: each for each in published["rules"] if each["verdict"] == "fail"}
     alarms = [
-        _alarm(
-            "rule",
-            entry["by"],
-            entry["affected"] or [],
-            f"The rule on {entry['description']} is broken. {entry['reason']}",
-        )
+        rule_alarm(entry["description"], entry["by"], entry["affected"] or [], entry["reason"])
         for entry in strict["rules"]
         if entry["verdict"] == "fail" and _worse_than_waived(entry, waived.get(entry["description"]))
     ]
@@ -147,16 +148,20 @@ def _floor_alarms(audit: AuditRecord, rules: list[Rule], chance: float) -> list[
         if (figure := figure_of(audit, entry, rule.rates[0]))
     ]
     return [
-        _alarm(
-            "rule",
+        rule_alarm(
+            rule.describe(),
             entry["by"],
             entry["group"],
-            f"The rule on {rule.describe()} is broken: "
             f"{spoken(entry['group'])} has {figure.value:.1%}, under min_rate.",
         )
         for rule, entry, figure in rates
         if figure.value + figure.reach(-z_of(chance / len(rates)))[1] < (rule.min_rate or 0)
     ]
+
+
+def rule_alarm(rule: str, by: list[str], group: list[str], finding: str) -> Alarm:
+    """Return the alarm on the rule with this description."""
+    return _alarm("rule", by, group, f"The rule on {rule} is broken. {finding}") | {"rule": rule}
 
 
 def _alarm(kind: str, by: list[str], group: list[str], detail: str) -> Alarm:

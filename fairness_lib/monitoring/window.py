@@ -26,6 +26,8 @@ from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexpl
 from fairness_lib.errors import InputError
 from fairness_lib.monitoring.copies import copied_rows
 from fairness_lib.monitoring.labels import LateLabels, as_labels, label_column
+from fairness_lib.monitoring.pool import RowKeys
+from fairness_lib.monitoring.row_keys import row_keys
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Data
 from fairness_lib.policy.schema import Policy
@@ -41,11 +43,16 @@ from fairness_lib.text import count, match_key
 
 @dataclass(frozen=True)
 class WindowRows:
-    """A window's rows for an audit, notes on how they were read, and its late labels for `LateLabels`."""
+    """A window's rows for an audit, notes on how they were read, and its late labels for `LateLabels`.
+
+    `matrix` holds the features as the model read them.
+    """
 
     rows: AuditRows
     notes: list[str]
     late_labels: pd.DataFrame | None
+    keys: RowKeys
+    matrix: Array
 
 
 def read_window(
@@ -87,7 +94,9 @@ def read_window(
     if people := people_in(table, policy, rows.outcomes):
         rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
         notes.append(f"{people.sentence} Each counts as one person.")
-    return WindowRows(rows, list(dict.fromkeys(notes + table.notes + unusual.notes())), kept)
+    with naming(table.origin):
+        keys = row_keys(table, data, model.schema, matrix, rows.groups, people)
+    return WindowRows(rows, list(dict.fromkeys(notes + table.notes + unusual.notes())), kept, keys, matrix)
 
 
 def _read(

@@ -31,7 +31,8 @@ class Trigger(Section):
 class Monitor(Schedule):
     source: Several[str] = ()
     labels: Several[str] = ()
-    false_alarm_rate: Annotated[Number, Field(gt=0, le=0.5)] = 0.01
+    # The chance of any false alarm in a year of windows.
+    false_alarm_rate: Annotated[Number, Field(gt=0, le=0.5)] = 0.05
     min_change: Share = 0.02
     retrain: bool = False
     max_silence: Duration | None = None

@@ -96,6 +96,7 @@ class DataFacts(TypedDict):
     unlabelled: NotRequired[UnlabelledShares]
     # Whether the policy names a `time` column, even if it is blank.
     timed: NotRequired[bool]
+    labels_missing_at_random: NotRequired[bool]
     # Where a share of the rows was drawn for the test.
     test_share: NotRequired[float]
     fitted: NotRequired[FittedRecord]
@@ -124,6 +125,15 @@ class LabelSummary(TypedDict):
     what: str
 
 
+class Distribution(TypedDict):
+    """One feature in the training data, as `bin_counts` counts it by these edges or categories' codes."""
+
+    feature: str
+    edges: list[float]
+    codes: list[int]
+    counts: list[int]
+
+
 class Profile(TypedDict):
     """What later runs compare their data with. It holds no person's row."""
 
@@ -131,6 +141,8 @@ class Profile(TypedDict):
     features: dict[str, FeatureKind]
     # How a yes-or-no label was spelled.
     label_values: NotRequired[list[str]]
+    # Added in the bundle, for monitoring.
+    distributions: NotRequired[list[Distribution]]
     # The time of the newest labelled row, in days from 1970.
     newest_day: NotRequired[float]
     # Added on reading: the `newest_day` of the last version that a person approved in spite of drift.

@@ -13,6 +13,10 @@ class Alarm(TypedDict):
     by: list[str]
     group: list[str]
     detail: str
+    # The description of the rule that is broken.
+    rule: NotRequired[str]
+    # When an earlier window first raised it, if it has lasted.
+    since: NotRequired[str]
 
 
 class FigureChange(TypedDict):
@@ -39,6 +43,30 @@ class WindowFindings(TypedDict):
     notes: list[str]
 
 
+class PooledFindings(TypedDict):
+    """The newest windows of one version together: each rule's figure, and the changes since approval."""
+
+    windows: int
+    rows: int
+    observed: list[float | None]
+    changes: list[FigureChange]
+    # Signs of a breach that fall short of an alarm, or why the windows could not be pooled.
+    warnings: list[str]
+
+
+class FeatureDrift(TypedDict):
+    """A feature's population stability index, and what sampling `noise` alone would make it on average."""
+
+    feature: str
+    psi: float
+    noise: float
+    drifted: bool
+    # The bin that adds most to the index, and its share of rows in training and in the window.
+    values: str
+    before: float
+    now: float
+
+
 class TrendPoint(TypedDict):
     at: str
     version: int | None
@@ -47,11 +75,14 @@ class TrendPoint(TypedDict):
     alarm: bool
     verdict: Verdict
     observed: list[float | None]
+    pooled: NotRequired[list[float | None]]
 
 
 class AlarmLimits(TypedDict):
     false_alarm_rate: float
     min_change: float
+    # The part of the yearly rate that the window spent on itself. Without it, the whole rate was spent.
+    window_rate: NotRequired[float]
 
 
 class EditedFindings(TypedDict):
@@ -80,5 +111,7 @@ class WindowRecord(WindowFindings):
     policy: PolicyRecord
     report: str | None
     limits: NotRequired[AlarmLimits]
+    pooled: NotRequired[PooledFindings]
+    drift: NotRequired[list[FeatureDrift]]
     # Null unless the policy differs from the approved one, which is `policy`, in how it judges.
     edited: NotRequired[EditedFindings | None]

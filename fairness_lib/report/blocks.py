@@ -108,6 +108,8 @@ class Trend:
     alarms: list[bool]
     limit: float
     limit_is_floor: bool
+    # The figure of each window together with those before it.
+    pooled: Sequence[float | None] = ()
 
 
 @dataclass(frozen=True)

@@ -151,14 +151,17 @@ def _frontier(axes: Axes, plot: Frontier) -> None:
 
 def _trend(axes: Axes, plot: Trend) -> None:
     values, alarms = np.array(plot.values, dtype=float), np.flatnonzero(plot.alarms)
-    axes.plot(values, "o-", color=BLUE, markersize=4, clip_on=False)
+    pooled = np.array(plot.pooled, dtype=float)
+    axes.plot(values, "o", color=GREY, markersize=3.5, clip_on=False, label="One window")
+    if np.isfinite(pooled).any():
+        axes.plot(pooled, color=BLUE, linewidth=2, clip_on=False, label="Pooled")
     if len(alarms):
-        axes.plot(alarms, values[alarms], "^", color=VERMILION, markersize=10, clip_on=False, label="Alarm")
+        axes.plot(alarms, values[alarms], "^", color=VERMILION, markersize=8, clip_on=False, label="Alarm")
     axes.axhline(plot.limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {plot.limit:g}")
     ticks = np.unique(np.linspace(0, len(values) - 1, 3).round().astype(int))
     axes.set_xticks(ticks, [plot.labels[at].replace(", ", "\n") for at in ticks], fontsize=9)
     axes.set_xlim(-0.5, len(values) - 0.5)
-    highest = max(np.nanmax(values), plot.limit)
+    highest = np.nanmax([*values, *pooled, plot.limit])
     top = 1 if plot.limit_is_floor and highest <= 1 else 1.15 * highest or 1
     axes.set_ylim(min(1.15 * np.nanmin(values), 0), top)
     axes.set_ylabel(plot.axis, fontsize=9)

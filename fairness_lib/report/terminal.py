@@ -17,7 +17,9 @@ from fairness_lib.report.explanations import groups_by, method_in_words
 from fairness_lib.report.formatting import BLANK, decimal, some
 from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary, rows_wanted
 from fairness_lib.report.sections.diagnosis import findings_of
+from fairness_lib.report.sections.drift import drift_lines
 from fairness_lib.report.sections.groups import rate_chart, shown_measures
+from fairness_lib.report.sections.looks import how_to_extend, which_look
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
@@ -27,6 +29,7 @@ from fairness_lib.report.sections.run_summary import (
     state_of,
 )
 from fairness_lib.report.sections.scores import scores_in_a_line
+from fairness_lib.report.sections.trend import pooled_lines
 from fairness_lib.report.trained_run import as_trained
 from fairness_lib.text import count, printable, without_secrets
 
@@ -54,6 +57,7 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "") -> N
         screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
     screen.item("Note", summary.cautions)
     screen.item("Advice", [*_advice(trained.final), *owners_options(run)] if trained else [])
+    screen.item("Evidence", [*which_look(run), *how_to_extend(run, options)])
     screen.item("Status", [f"{standing_of(run)} (run {run['run']})."])
     screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options))
 
@@ -91,6 +95,8 @@ def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str 
     screen.verdict(window["name"], summary)
     screen.audit(window["audit"])
     screen.item("Affected", summary.affected)
+    screen.item("Pooled", pooled_lines(window))
+    screen.item("Drift", drift_lines(window))
     screen.item("Scores", scores_in_a_line(window["audit"]))
     screen.item("Note", summary.cautions)
     retrain = f"fairgate run {shlex.quote(policy)}{options}"

@@ -10,8 +10,12 @@ import pandas as pd
 
 from fairness_lib.errors import InputError, is_transient
 from fairness_lib.gate.policy_changes import changes_between
+from fairness_lib.monitoring.drift import feature_drift, rough_distributions
+from fairness_lib.monitoring.evidence import window_rate
 from fairness_lib.monitoring.judging import judge_window
 from fairness_lib.monitoring.labels import LateLabels
+from fairness_lib.monitoring.pool import contribution, pool_of
+from fairness_lib.monitoring.pooling import alarm_name, dated, is_among, judge_pool
 from fairness_lib.monitoring.terms import approved_terms, bears_on_a_window
 from fairness_lib.monitoring.window import WindowRows, read_window
 from fairness_lib.policy.record import PolicyRecord
@@ -21,6 +25,7 @@ from fairness_lib.records.ledger import WindowDetails, WindowSummary
 from fairness_lib.records.monitoring import (
     AlarmLimits,
     EditedFindings,
+    PooledFindings,
     TrendPoint,
     WindowFindings,
     WindowRecord,
@@ -37,8 +42,12 @@ from fairness_lib.storage.entries import Entry, hash_of, now
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.reading import naming, origin_of
 from fairness_lib.tables.sources import Snapshot, SourceFile
+from fairness_lib.text import count
+from fairness_lib.workflows.window_history import ROWS, WindowHistory, history_before
 
 TREND_WINDOWS = 100
+# What the first release, which recorded no limits, spent on each window by default.
+_RELEASED_RATE = 0.01
 _NOTICES = "notices"
 # What a notice's file holds once sending it has been tried, and with that any request for retraining.
 _TRIED = b"tried"
@@ -56,12 +65,35 @@ class _Look:
     limits: AlarmLimits
 
     def under(self, policy: Policy) -> tuple[WindowRows, WindowFindings]:
-        policy = policy.model_copy(update={"monitor": policy.monitor.model_copy(update=self.limits)})
+        """Read the window, and judge it alone."""
+        policy, chance = self._limited(policy), self.limits["window_rate"]
         known = self.label_values if policy.data.label == self.model.data.label else None
         read = read_window(self.model, policy, self.window.files, self.late, self.stated, known)
         self.window.require_unchanged()
         with naming(origin_of(self.window.files)):
-            return read, judge_window(read.rows, policy, self.model.audit, self.model.policy)
+            return read, judge_window(read.rows, policy, self.model.audit, self.model.policy, chance)
+
+    def pooled(
+        self, policy: Policy, read: WindowRows, alone: WindowFindings, history: WindowHistory
+    ) -> tuple[WindowFindings, PooledFindings, pd.DataFrame]:
+        """Return the window's findings with the pool's alarms, the pool's figures, and the rows to keep."""
+        own, repeats = contribution(read.rows, read.keys, history.frames)
+        pool, model = pool_of([*history.frames, own], history.shares, policy.data.better), self.model
+        pooled, more = judge_pool(
+            pool, alone, self._limited(policy), model.audit, model.policy, self.limits["window_rate"]
+        )
+        alarms = [dated(alarm, history.first_seen, history.raised) for alarm in alone["alarms"] + more]
+        notes = [*pooled["warnings"], *alone["notes"], *history.notes]
+        if repeats:
+            notes.append(f"{count(repeats, 'row')} came in an earlier window too. Each is pooled once.")
+        return {**alone, "alarm": bool(alarms), "alarms": alarms, "notes": notes}, pooled, own
+
+    def _limited(self, policy: Policy) -> Policy:
+        limits = {
+            "false_alarm_rate": self.limits["false_alarm_rate"],
+            "min_change": self.limits["min_change"],
+        }
+        return policy.model_copy(update={"monitor": policy.monitor.model_copy(update=limits)})
 
 
 def monitor_window(
@@ -75,31 +107,39 @@ def monitor_window(
     """Audit one batch of new rows by the policy that the model was approved under, and record the result.
 
     A window is known by its data and the model's version. Repeating it adds a ledger entry only if the
-    findings changed, and it never counts twice in the trend. A new alarm waits for `deliver_notices`.
+    findings changed, and it never counts twice in the trend. It is also pooled with the version's windows
+    before it. A new alarm waits for `deliver_notices`.
     """
     standing = model_of(store, policy.name)
     own = [entry for entry in standing.windows if _window_of(entry) == (window.digest, model.version)]
     before = own[-1].artifacts if own else {}
     earlier: WindowRecord | None = store.get_json(before["document"]) if own else None
     kept = pd.read_parquet(io.BytesIO(store.get(before["labels"]))) if "labels" in before else None
-    label_values = _label_values(store, standing.run_of(model.version).bundle)
-    late, limits = LateLabels(label_files, kept), _limits(policy, earlier)
+    profile = _profile(store, standing.run_of(model.version).bundle)
+    label_values, moment = profile.get("label_values") if profile else None, now()
+    of_version = [entry for entry in standing.windows if entry.version == model.version]
+    past = history_before(store, of_version, window.digest, moment)
+    late, limits = LateLabels(label_files, kept), _limits(policy, earlier, float(past.shares[-1]))
     look = _Look(model, window, late, stated or {}, label_values, limits)
     approved = approved_terms(model, policy, label_values or ())
-    read, findings = look.under(approved)
+    read, alone = look.under(approved)
+    findings, pooled, rows = look.pooled(approved, read, alone, past)
     edited = _edited(look, approved, policy)
-    summary = _summary(findings, edited, window)
+    summary = _summary(findings, pooled, edited, window)
     if earlier and (
         _details(own[-1])["findings"] == summary["findings"]
         or (not label_files and _only_record_of_labels(earlier, findings, approved))
     ):
         return {**earlier, "repeated": True, "new_alarm": False, "report": store.path(before["report"])}
 
-    at, rules = now().isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]
-    told = {name for entry in own for name in _details(entry)["alarms"]}
+    at, rules = moment.isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]
+    told = [name for entry in own for name in _details(entry)["alarms"]]
     history = [(entry.at, entry.version, _details(entry)) for entry in standing.windows]
     leading = [edited_note(edited, model.version)] if edited else []
     leading += _loosened(store, standing.windows, limits)
+    training = profile.get("distributions") if profile else None
+    if training is None:
+        training = rough_distributions(model.schema, model.decider.made_up)
     document: WindowRecord = {
         "format": 1,
         "name": policy.name,
@@ -107,7 +147,7 @@ def monitor_window(
         "at": at,
         "data": window.digest,
         **findings,
-        "new_alarm": not told.issuperset(summary["alarms"]),
+        "new_alarm": any("since" not in each and not is_among(each, told) for each in findings["alarms"]),
         "repeated": False,
         "notes": [*leading, *window.notes, *read.notes, *findings["notes"]],
         "rules": rules,
@@ -117,9 +157,12 @@ def monitor_window(
         "report": None,
         "limits": limits,
         "edited": edited,
+        "pooled": pooled,
+        "drift": feature_drift(model.schema, read.matrix, training),
     }
     report = store.put(monitor_page(document).encode(), ".html")
     artifacts = {"document": store.put_json(document), "report": report}
+    artifacts[ROWS] = store.put(rows.to_parquet(), ".parquet")
     if read.late_labels is not None:
         artifacts["labels"] = store.put(read.late_labels.to_parquet(), ".parquet")
     # The notice comes first, so that the ledger never holds an alarm that nobody will hear of.
@@ -160,17 +203,19 @@ def _notice_name(name: str, version: int | None, summary: WindowSummary) -> str:
     return f"{_NOTICES}/{hash_of([name, version, summary['data'], summary['alarms']])}"
 
 
-def _label_values(store: Store, bundle: str) -> list[str] | None:
-    profile: Profile | None = json.loads(read_bundle(store, bundle).get("profile.json", b"null"))
-    return profile.get("label_values") if profile else None
+def _profile(store: Store, bundle: str) -> Profile | None:
+    return cast(Profile | None, json.loads(read_bundle(store, bundle).get("profile.json", b"null")))
 
 
-def _limits(policy: Policy, earlier: WindowRecord | None) -> AlarmLimits:
+def _limits(policy: Policy, earlier: WindowRecord | None, share: float) -> AlarmLimits:
     """Return the policy's limits for alarms, but none looser than this window has been held to."""
     rate, change = policy.monitor.false_alarm_rate, policy.monitor.min_change
-    if earlier and earlier["alarm"] and (then := earlier.get("limits")):
+    chance = window_rate(rate, share)
+    if earlier and earlier["alarm"]:
+        then = earlier.get("limits") or AlarmLimits(false_alarm_rate=_RELEASED_RATE, min_change=change)
+        chance = max(chance, then.get("window_rate", then["false_alarm_rate"]))
         rate, change = max(rate, then["false_alarm_rate"]), min(change, then["min_change"])
-    return {"false_alarm_rate": rate, "min_change": change}
+    return {"false_alarm_rate": rate, "min_change": change, "window_rate": chance}
 
 
 def _loosened(store: Store, windows: list[Entry], limits: AlarmLimits) -> list[str]:
@@ -218,16 +263,22 @@ def _window_of(entry: Entry) -> tuple[str, int | None]:
     return _details(entry)["data"], entry.version
 
 
-def _summary(findings: WindowFindings, edited: EditedFindings | None, window: Snapshot) -> WindowSummary:
+def _summary(
+    findings: WindowFindings, pooled: PooledFindings, edited: EditedFindings | None, window: Snapshot
+) -> WindowSummary:
+    rules, alarms = findings["audit"]["rules"], list(map(alarm_name, findings["alarms"]))
+    # Labels for an earlier window move the pooled figures of all later ones. Only an alarm makes that news.
+    own = {**findings, "alarms": alarms, "notes": None}
     return {
         "rows": findings["rows"],
         "labelled": findings["labelled"],
         "alarm": findings["alarm"],
         "verdict": findings["verdict"],
         "data": window.digest,
-        "findings": hash_of([findings, edited] if edited else findings),
-        "alarms": [hash_of({**alarm, "detail": None})[:16] for alarm in findings["alarms"]],
-        "observed": {rule["description"]: rule["observed"] for rule in findings["audit"]["rules"]},
+        "findings": hash_of([own, edited] if edited else own),
+        "alarms": alarms,
+        "observed": {rule["description"]: rule["observed"] for rule in rules},
+        "pooled": {rule["description"]: each for rule, each in zip(rules, pooled["observed"], strict=True)},
     }
 
 
@@ -244,5 +295,6 @@ def _trend(history: list[tuple[str, int | None, WindowSummary]], rules: list[str
             "alarm": summary["alarm"],
             "verdict": summary["verdict"],
             "observed": [summary["observed"].get(rule) for rule in rules],
+            "pooled": [summary.get("pooled", {}).get(rule) for rule in rules],
         }
     return list(points.values())[-TREND_WINDOWS:]

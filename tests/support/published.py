@@ -8,6 +8,7 @@ import numpy as np
 
 from fairness_lib.checks.profile import profile_of
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.distributions import distributions_of
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.simulation import loans
 from fairness_lib.evaluation.decisions import decide
@@ -72,7 +73,8 @@ def publish_policy(path, location, *, learner=None, cutoffs=None, change=lambda 
     dataset, _ = ingest(policy, snapshot)
     decider = _fit(dataset, policy, learner or Boosting(trees=30), cutoffs or {})
     audit = decide(decider, dataset, policy, dataset.test).audit(dataset, policy)
-    files = change(decider.to_files()) | {"profile.json": json.dumps(profile_of(dataset)).encode()}
+    profile = profile_of(dataset) | {"distributions": distributions_of(dataset.schema, dataset.features)}
+    files = change(decider.to_files()) | {"profile.json": json.dumps(profile).encode()}
     keys = dataset.targets["key"].to_numpy()[dataset.test]
     run = record_model(store, policy, snapshot.digest, audit, files, keys)
     version = approve(store, run["run"], "reviewer", "For a test.", waive=True)

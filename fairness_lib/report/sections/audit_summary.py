@@ -111,6 +111,8 @@ def monitor_summary(window: WindowRecord) -> Summary:
     quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
     moved = any(alarm["kind"] != "rule" for alarm in window["alarms"])
     changed = "A group's figures have moved since the model was approved. " if moved else ""
+    if window["verdict"] != "fail" and any(alarm["kind"] == "rule" for alarm in window["alarms"]):
+        changed += "Together, the latest windows show that a rule is broken. "
     model = f"version {window['version']}"
     return Summary(
         tone="bad" if alarms else tone_of(window["verdict"]),

@@ -71,26 +71,47 @@ def shifts_section(window: WindowRecord) -> Section:
     return Section("Since the model was approved", lead, [table] if rows else [])
 
 
+def pooled_lines(window: WindowRecord) -> list[str]:
+    """Return each rule's figure over the latest windows together, where there are several."""
+    if not (pooled := window.get("pooled")) or pooled["windows"] < 2:
+        return []
+    return [
+        f"{capital(title_of(rule))}: {beside(figure, limit_of(rule))} over the last "
+        f"{pooled['windows']} windows ({count(pooled['rows'], 'row')})."
+        for rule, figure in zip(window["audit"]["rules"], pooled["observed"], strict=True)
+        if figure is not None
+    ]
+
+
 def trend_section(window: WindowRecord) -> Section:
     blocks = [_trend(rule, place, window["trend"]) for place, rule in enumerate(window["audit"]["rules"])]
-    return Section("Over time", "Each row is one batch of new rows, oldest first.", blocks)
+    lead = "Each row is one window of new rows, oldest first."
+    if pooled := window.get("pooled"):
+        lead += (
+            " A small window's figure is mostly noise. The pooled figure is that of the version's latest "
+            f"windows together: now {whole(pooled['windows'])}, with {count(pooled['rows'], 'row')}."
+        )
+    return Section("Over time", lead, blocks)
 
 
 def _trend(rule: RuleResult, place: int, trend: list[TrendPoint]) -> Block:
+    versions = ["Version"] if len({each["version"] for each in trend}) > 1 else []
+    pooled = [each["pooled"][place] if "pooled" in each else None for each in trend]
     rows = [
         Row(
             [
                 moment(each["at"]),
-                str(each["version"]),
+                *([str(each["version"])] if versions else []),
                 whole(each["rows"]),
                 beside(each["observed"][place], limit_of(rule)),
-                Badge(each["verdict"]),
+                beside(together, limit_of(rule)),
                 Badge("alarm") if each["alarm"] else "no",
+                Badge(each["verdict"]),
             ]
         )
-        for each in trend
+        for each, together in zip(trend, pooled, strict=True)
     ]
-    columns = ["When", "Version", "Rows", capital(measured(rule)), "Verdict on all rules", "Alarm"]
+    columns = ["When", *versions, "Rows", capital(measured(rule)), "Pooled", "Alarm", "Verdict on all rules"]
     table = Table(capital(title_of(rule)), columns, rows)
     values = [each["observed"][place] for each in trend]
     if all(value is None for value in values):
@@ -102,5 +123,6 @@ def _trend(rule: RuleResult, place: int, trend: list[TrendPoint]) -> Block:
         alarms=[each["alarm"] for each in trend],
         limit=limit_of(rule),
         limit_is_floor=is_ratio(rule),
+        pooled=pooled,
     )
     return Chart(plot, table)

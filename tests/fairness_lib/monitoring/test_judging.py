@@ -33,7 +33,8 @@ def test_trained_models_alarm_on_shifted_windows_and_rarely_on_unchanged_ones(tm
     def alarms(rows, sizes):
         windows = (rows.take(random.integers(len(rows), size=size)) for size in sizes)
         return [
-            judge_window(each, live.policy, live.audit, live.policy.record())["alarm"] for each in windows
+            judge_window(each, live.policy, live.audit, live.policy.record(), 0.01)["alarm"]
+            for each in windows
         ]
 
     assert np.mean(alarms(decided(live, frame), [200, 1000, 5000] * 25)) <= 0.05
@@ -55,7 +56,9 @@ def drawn(random, people, rates=(0.5, 0.5), copies=1):
 
 
 def judged(policy, before, now):
-    return judge_window(now, policy, audit_rows(before, policy.rule, policy.gate.standard()), policy.record())
+    return judge_window(
+        now, policy, audit_rows(before, policy.rule, policy.gate.standard()), policy.record(), 0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_groups_defined_anew_are_not_compared():
     record = policy.record()
     record["sensitive"]["sex"]["cut_at"] = [1]
     published = audit_rows(drawn(random, 2000, (0.2, 0.2)), policy.rule, policy.gate.standard())
-    document = judge_window(drawn(random, 2000), policy, published, record)
+    document = judge_window(drawn(random, 2000), policy, published, record, 0.01)
     assert (document["changes"], document["alarm"]) == ([], False)
     assert "did not group 'sex'" in document["notes"][-1]
 

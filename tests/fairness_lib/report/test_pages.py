@@ -159,7 +159,7 @@ def test_a_window_shows_its_alarms_and_the_trend(windows):
     page = monitor_page(moved)
     assert "Alarm: version 1" in first_screen(page).text
     assert moved["alarms"][0]["detail"] in first_screen(page).text
-    trend = [(row[3], row[5]) for row in Parsed(page).rows if row[0].endswith("UTC")]
+    trend = [(row[2], row[4]) for row in Parsed(page).rows if row[0].endswith("UTC")]
     gaps = [f"{window['audit']['rules'][0]['observed']:.3f}" for window in windows]
     assert trend == list(zip(gaps, ["no", "✗ alarm"], strict=True))
 

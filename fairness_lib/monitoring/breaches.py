@@ -1,0 +1,176 @@
+"""Looks for a lasting breach of each rule in the pooled windows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.comparisons import Comparison, compare, excess_limit
+from fairness_lib.audit.counts import count_rows
+from fairness_lib.audit.engine import layout_of
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.judged_groups import attribute_alone
+from fairness_lib.audit.label_coverage import labels_follow_outcomes
+from fairness_lib.audit.rows import AuditRows, Name, spoken
+from fairness_lib.audit.verdict import SIDE_CONFIDENCE
+from fairness_lib.monitoring.changes import candidates_audited
+from fairness_lib.monitoring.evidence import REACH, breach_evidence, breach_that_matters, spans_of
+from fairness_lib.monitoring.pool import Pool
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.text import count
+
+# How far under `min_rate` a rate is when the test is most sensitive to it.
+_FLOOR_BREACH = 0.05
+# The chance that a waived breach was truly wider than the bound that the model is then held to.
+_WAIVED_BEYOND = 0.001
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The strongest sign that a rule is broken. An `evidence` of 1 or more is an alarm."""
+
+    rule: Rule
+    by: tuple[str, ...]
+    group: Name
+    evidence: float
+    # The figure, and the span of windows that speaks most against it.
+    finding: str
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """Some comparisons under one limit, in every span. The arrays are indexed [comparison, span]."""
+
+    rule: Rule
+    by: tuple[str, ...]
+    stratum: Name
+    phrase: str
+    # The group that is worse off, and the one that it is compared with, which a floor lacks.
+    groups: list[tuple[Name, Name | None]]
+    figures: Array
+    excess: Array
+    error: Array
+    breach: float
+    # How many of the comparisons can be at the limit at once.
+    tries: int
+
+
+def find_breaches(
+    pool: Pool, rules: Sequence[Rule], standard: Standard, published: AuditRecord, rate: float
+) -> list[Breach]:
+    """Return the strongest sign of a breach for each rule that has one. All comparisons share `rate`."""
+    lengths, weights = spans_of(pool.shares)
+    spans = [pool.newest(length) for length in lengths]
+    watched = [each for rule in rules for each in _watch(rule, spans, standard, published) if each.groups]
+    tries = sum(each.tries for each in watched)
+    strongest: dict[str, Breach] = {}
+    for each in watched:
+        evidence = breach_evidence(each.excess, each.error, weights, each.breach, rate / tries)
+        place = int(evidence.sum(1).argmax())
+        span, total = int(evidence[place].argmax()), float(evidence[place].sum())
+        name = each.rule.describe()
+        if each.excess[place, span] > 0 and total > (strongest[name].evidence if name in strongest else 0):
+            finding = _finding(each, place, span, int(lengths[span]), len(spans[span]))
+            strongest[name] = Breach(each.rule, each.by, each.groups[place][0], total, finding)
+    return list(strongest.values())
+
+
+def _watch(
+    rule: Rule, spans: list[AuditRows], standard: Standard, published: AuditRecord
+) -> Iterator[_Watched]:
+    """Yield what a rule compares: its groups in each stratum, and each of several attributes alone."""
+    whole = spans[-1]
+    # Where labels are one-sided in the whole pool, a short span only lacks the rows to show it.
+    if rule.info.needs_both_sides and labels_follow_outcomes(whole, rule.by):
+        return
+    usable = [len(rows) > 0 and _has_labels_for(rule, rows) for rows in spans]
+    if not usable[-1]:
+        return
+    alone = [attribute_alone(rule, name, whole.divide([name]).groups) for name in rule.by if len(rule.by) > 1]
+    limit, floor = _limits(rule, published)
+    for own in (rule, *alone):
+        everyone = count_rows(whole, *layout_of(own))
+        compared = []
+        for rows, is_usable in zip(spans, usable, strict=True):
+            # A span that is of no use is computed as the whole, and then masked.
+            rows = rows if is_usable else whole
+            tally = count_rows(rows, *layout_of(own)).arranged(everyone.strata, everyone.groups)
+            compared.append(list(compare(own, tally, everyone, standard, rows)))
+        mask = np.where(usable, 0, np.nan)
+        for stratum in zip(*compared, strict=True):
+            yield from _gaps(rule, own.by, stratum, limit, mask)
+            if floor is not None:
+                yield _floors(rule, own.by, stratum, floor, mask)
+
+
+def _has_labels_for(rule: Rule, rows: AuditRows) -> bool:
+    if not rule.info.needs_labels:
+        return True
+    if rows.labels is None or np.isnan(rows.labels).all():
+        return False
+    return not (rule.info.needs_both_sides and labels_follow_outcomes(rows, rule.by))
+
+
+def _limits(rule: Rule, published: AuditRecord) -> tuple[float, float | None]:
+    """Return the limit and the floor that alarms go by. A breach that was waived must have grown."""
+    limit = excess_limit(rule)
+    entry = next((each for each in published["rules"] if each["description"] == rule.describe()), None)
+    if entry is None or entry["verdict"] != "fail":
+        return limit, rule.min_rate
+    observed, bound = entry["observed"], entry["high" if rule.min_ratio is None else "low"]
+    if observed is not None and bound is not None:
+        z = -z_of(_WAIVED_BEYOND / candidates_audited(published))
+        bound = observed + (bound - observed) * z / z_of(published["confidence"] or SIDE_CONFIDENCE)
+        limit = max(limit, bound if rule.min_ratio is None else 1 - bound)
+    return limit, None if entry["under_min_rate"] else rule.min_rate
+
+
+def _gaps(
+    rule: Rule, by: tuple[str, ...], spans: Sequence[Comparison], limit: float, mask: Array
+) -> Iterator[_Watched]:
+    whole = spans[-1]
+    names, pairs = whole.panel.groups, whole.panel.pairs | whole.panel.side_pairs
+    breach = breach_that_matters(excess_limit(rule))
+    # A gap cannot be at its limit in both directions, unless that limit is next to nothing.
+    tries = int(np.triu(pairs | pairs.T).sum() if limit >= breach else pairs.sum())
+    for place, contrast in enumerate(whole.contrasts):
+        with np.errstate(invalid="ignore"):
+            observed = np.array([each.contrasts[place].observed[pairs] for each in spans]).T + mask
+            low = np.array([each.contrasts[place].bounds(REACH)[0][pairs] for each in spans]).T
+            error = (observed - low) / REACH
+        higher_first = contrast.estimates.higher_is_worse
+        groups: list[tuple[Name, Name | None]] = [
+            (names[high], names[other]) if higher_first else (names[other], names[high])
+            for high, other in np.argwhere(pairs)
+        ]
+        figures, phrase = observed if rule.min_ratio is None else 1 - observed, contrast.estimates.phrase
+        yield _Watched(
+            rule, by, whole.stratum, phrase, groups, figures, observed - limit, error, breach, tries
+        )
+
+
+def _floors(
+    rule: Rule, by: tuple[str, ...], spans: Sequence[Comparison], floor: float, mask: Array
+) -> _Watched:
+    panel, rates = spans[-1].panel, [each.contrasts[0].estimates for each in spans]
+    values = np.array([each.values[panel.judged] for each in rates]).T + mask
+    error = (np.array([each.bounds(REACH)[1][panel.judged] for each in rates]).T - values) / REACH
+    groups: list[tuple[Name, Name | None]] = [(panel.groups[g], None) for g in np.flatnonzero(panel.judged)]
+    stratum, phrase = spans[-1].stratum, rates[-1].phrase
+    return _Watched(
+        rule, by, stratum, phrase, groups, values, floor - values, error, _FLOOR_BREACH, len(groups)
+    )
+
+
+def _finding(watched: _Watched, place: int, span: int, windows: int, rows: int) -> str:
+    (group, other), figure = watched.groups[place], watched.figures[place, span]
+    where = f" in {spoken(watched.stratum)}" if watched.stratum else ""
+    pooled = "In this window" if windows == 1 else f"Over the last {windows:,} windows"
+    start = f"{pooled} ({count(rows, 'row')})"
+    if other is None:
+        return f"{start}, the {watched.phrase} of {spoken(group)}{where} is {figure:.1%}, under min_rate."
+    measure = "gap" if watched.rule.min_ratio is None else "ratio"
+    return f"{start}, the {measure} between {spoken(group)} and {spoken(other)}{where} is {figure:.3f}."
