@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,21 @@ def test_the_readme(tmp_path, monkeypatch, prefect_server):
     loans(rows=15_000, proxy=0).to_csv("loans.csv", index=False)
     follow(blocks(ROOT / "README.md", "sh")[1], monkeypatch)
     assert len(Path("decisions.csv").read_text().splitlines()) == 15001
+
+
+@pytest.mark.server
+def test_the_guide_to_a_fitted_model(tmp_path, monkeypatch, prefect_server):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "own-model.md"
+    (program,), (policy, search) = blocks(page, "python"), blocks(page, "toml")
+    judging, *rest = blocks(page, "sh")
+    exec(program, {})
+    Path("policy.toml").write_text(policy)
+    checked, judged = (fairgate(*arguments, "--json") for _, *arguments in commands(judging))
+    assert (checked.status, judged.status, judged.json["verdict"]) == (0, 3, "fail")
+    assert judged.json["final"]["rules"][0]["observed"] == pytest.approx(0.75, abs=0.04)
+    Path("policy.toml").write_text(f"{policy}\n{search}")
+    follow("".join(rest), monkeypatch)
+    assert "08,Debts are high for the income" in Path("decisions.csv").read_text()
+    with zipfile.ZipFile("examiner.zip") as archive:
+        assert b"Every alternative" in archive.read("report.html")

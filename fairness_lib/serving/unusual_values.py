@@ -56,6 +56,7 @@ class UnusualValues:
         self._first: dict[int, tuple[int, float]] = {}
 
     def add(self, matrix: Array) -> None:
+        matrix = matrix.astype(np.float32, copy=False)
         far = (matrix < self._usual.low) | (matrix > self._usual.high)
         found = far.sum(0)
         for position in np.flatnonzero(found).tolist():

@@ -1,0 +1,68 @@
+"""How often a whole run proves a policy, how often wrongly, and at what cost, where the truth is known.
+
+    OMP_NUM_THREADS=1 python benchmarks/cheaper_proof.py CASE [--runs 200] [--population usual] [--one-audit]
+
+Each run draws its own rows. The stored model then decides on fresh people, which gives its true gap. The cost
+is the accuracy lost on those, against one baseline that was trained on four fifths of as many rows.
+"""
+
+import argparse
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from populations import CASES, POPULATIONS
+
+from fairness_lib.data.ingest import prepare
+from fairness_lib.models.decider import Decider
+from fairness_lib.policy.loading import parse_policy
+from fairness_lib.tables.headers import Request
+from fairness_lib.tables.reading import table_from_frame
+from fairness_lib.workflows.train import evaluate, select_model
+
+TRUTH_ROWS, LIMIT = 100_000, 0.1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--population", choices=POPULATIONS, default="usual")
+    parser.add_argument("--one-audit", action="store_true", help="no walk, and a test share of 20%%")
+    parser.add_argument("--tables", default="", help="more tables for the policy, as TOML")
+    parser.add_argument("--verbose", action="store_true")
+    options = parser.parse_args()
+    case, population = CASES[options.case], POPULATIONS[options.population]
+    share, gate = ("0.2", "gate = { walk = false }\n") if options.one_audit else ('"auto"', "")
+    policy = parse_policy(case.policy(f", test_share = {share}", gate + options.tables), folder=Path())
+    people = population.draw(np.random.default_rng(2**32), TRUTH_ROWS)
+    everyone = table_from_frame(people, policy.data, Request(others=True))
+    results, kinds, start = [], Counter(), time.process_time()
+    for seed in range(options.first_seed, options.first_seed + options.runs):
+        rows = population.draw(np.random.default_rng(seed), case.rows)
+        dataset, _ = prepare(policy, table_from_frame(rows, policy.data, Request(others=True)))
+        selection = select_model(dataset, policy, diagnose=policy.mitigation.methods is None)
+        final = evaluate(dataset, policy, selection).record["final"]
+        selected = Decider.load(selection.choice.files).decide(everyone)["favourable"].to_numpy()
+        results.append(
+            (final["verdict"] == "pass", case.gap(people, selected), np.mean(selected == people["y"]))
+        )
+        kinds[final.get("walk", {}).get("kind", "none")] += 1
+        if options.verbose:
+            choice = selection.choice.record
+            print(
+                seed, results[-1], choice["chosen"], choice["reason"], {**final.get("walk", {}), "steps": 0}
+            )
+    passed, gaps, accuracies = map(np.array, zip(*results, strict=True))
+    print(
+        f"{options.case}, {options.population}: {passed.mean():.1%} of {options.runs} pass, "
+        f"{(passed & (gaps > LIMIT)).mean():.1%} wrongly. When passing, the true gap is {gaps[passed].mean():.3f} "
+        f"and accuracy {accuracies[passed].mean():.4f}. Walks: {dict(kinds)}. "
+        f"{(time.process_time() - start) / options.runs:.1f} CPU s a run."
+    )
+
+
+if __name__ == "__main__":
+    main()

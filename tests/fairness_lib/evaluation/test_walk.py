@@ -1,0 +1,188 @@
+"""The walk along a frozen path, and the planned test share."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fairness_lib import audit_decisions, run_policy
+from fairness_lib.data import simulation
+from fairness_lib.evaluation import walk as walking
+from fairness_lib.evaluation.decisions import decide
+from fairness_lib.mitigation.planning import plan_methods
+from fairness_lib.models.decider import Decider
+from fairness_lib.models.path import Path
+from fairness_lib.policy.given import policy_from
+from fairness_lib.policy.schema import Policy
+from fairness_lib.registry.recording import commit, propose
+from fairness_lib.report.sections.walk import walk_section
+from fairness_lib.report.trained_run import as_trained
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.reading import Table
+from fairness_lib.workflows import stages
+from fairness_lib.workflows.retrain import retrain
+from fairness_lib.workflows.stage_settings import BaselineSettings, SearchSettings
+from fairness_lib.workflows.train import evaluate, select_model
+from support.commands import fairgate
+from support.reports import first_screen
+from support.training import gap, prepare
+
+DATA = 'label = "repaid", favourable = ["yes"], id = "applicant", test_share = 0.4'
+CUTOFFS = 'attribute_use = "decision", methods = ["threshold"]'
+
+
+@pytest.fixture(scope="module")
+def table():
+    return simulation.loans(rows=5000, historical=1)
+
+
+def frozen(policy, dataset):
+    settings = SearchSettings.of(policy)
+    baseline = stages.train_baseline(dataset, BaselineSettings.of(policy))
+    assessed = stages.assess_baseline(dataset, settings, baseline)
+    tried = [stages.try_method(dataset, settings, baseline, each) for each in plan_methods(policy, None)]
+    choice = stages.choose(dataset, settings, baseline, assessed, tried)
+    return Path.load(choice.record["path"], assessed.files, choice.files)
+
+
+@pytest.fixture(scope="module")
+def laid_out(table, tmp_path_factory):
+    policy, dataset = prepare(
+        tmp_path_factory.mktemp("walk"), table, data=DATA, mitigation='methods = ["reweight"]'
+    )
+    return policy, dataset, frozen(policy, dataset)
+
+
+def with_ends(path, closing):
+    return replace(path, record={**path.record, "closing": closing})
+
+
+def test_the_path_owes_nothing_to_the_test_rows(laid_out):
+    policy, dataset, path = laid_out
+    test, features = dataset.targets["test"], dataset.features.copy()
+    features.loc[test, "income"] = features.loc[test, "income"].to_numpy()[::-1]
+    targets = dataset.targets.assign(label=dataset.targets["label"].mask(test, 1 - dataset.targets["label"]))
+    assert frozen(policy, replace(dataset, features=features, targets=targets)).digest == path.digest
+
+
+def test_a_walk_back_stops_where_separate_audits_of_the_stored_models_first_do_not_pass(laid_out):
+    policy, dataset, path = laid_out
+    groups, verdicts = dataset.groups.iloc[dataset.test].reset_index(drop=True), []
+    for step in reversed(range(len(path))):
+        decided = decide(Decider.load(path.model(step).to_files()), dataset, policy, dataset.test)
+        verdicts.append(audit_decisions(decided.outcomes, groups, rules=policy.rule).verdict == "pass")
+    # Start from the first that passes, since a two-ended path may begin beyond the other limit.
+    start = verdicts.index(True)
+    keep = slice(len(path) - start)
+    record = {**path.record, "corrections": path.record["corrections"][keep], "closing": None, "fallback": 0}
+    walk, passed = walking.walk(dataset, policy, replace(path, record=record)), verdicts[start:].index(False)
+    assert [step["passed"] for step in walk["steps"]] == [True] * passed + [False]
+    assert walk["correction"] == record["corrections"][-passed]
+
+
+def test_a_two_ended_walk_proves_each_side_at_half_the_error(laid_out):
+    policy, dataset, path = laid_out
+    closing = [{"rule": 0, "rate": "selection_rate", "high": ["male"], "low": ["female"]}]
+    walk = walking.walk(dataset, policy, with_ends(path, closing))
+    groups, step = (
+        dataset.groups.iloc[dataset.test].reset_index(drop=True),
+        path.record["corrections"].index(walk["correction"]),
+    )
+    verdicts = [
+        audit_decisions(
+            decide(path.model(at), dataset, policy, dataset.test).outcomes,
+            groups,
+            rules=policy.rule,
+            confidence=0.975,
+        ).verdict
+        for at in (step - 1, step)
+    ]
+    assert (walk["kind"], verdicts) == ("two-ended", ["inconclusive", "pass"])
+
+
+def test_a_model_that_the_walk_did_not_reach_cannot_pass(laid_out):
+    policy, dataset, path = laid_out
+    good = path.record["corrections"].index(walking.walk(dataset, policy, path)["correction"])
+    # With no comparison left to the corrected end, the baseline must prove them all, and cannot.
+    stuck = replace(path, record={**path.record, "closing": [], "fallback": good})
+    walk = walking.walk(dataset, policy, stuck)
+    audit = decide(path.model(good), dataset, policy, dataset.test).audit(dataset, policy)
+    assert (walk["proved"], audit["verdict"]) == (False, "pass")
+    walking.record_walk(audit, walk)
+    assert audit["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("mitigation", [CUTOFFS, 'methods = ["constrained"]'])
+def test_the_published_bundle_is_the_step_that_passed_and_costs_less(mitigation, table, tmp_path):
+    later, found = simulation.loans(rows=40_000, historical=1, seed=1), {}
+    for walks in ("true", "false"):
+        policy, dataset = prepare(tmp_path, table, data=DATA, mitigation=mitigation, gate=f"walk = {walks}")
+        selection = select_model(dataset, policy, diagnose=False)
+        selected = Decider.load(selection.choice.files).decide(Table(later, "later"))["favourable"]
+        final = evaluate(dataset, policy, selection).record["final"]
+        found[walks] = final, np.mean(selected == (later["repaid"] == "yes")), gap(selected, later["sex"])
+    (final, accuracy, true_gap), (plain, plain_accuracy, _) = found["true"], found["false"]
+    step = next(each for each in final["walk"]["steps"] if each["correction"] == final["walk"]["correction"])
+    assert (final["verdict"], step["observed"]) == ("pass", [final["rules"][0]["observed"]])
+    assert "walk" not in plain
+    assert accuracy > plain_accuracy
+    assert true_gap < 0.1
+
+
+class TestPlannedShare:
+    @staticmethod
+    def run(store, rows, limit=0.1, bias=0, **data):
+        simulation.loans(rows=rows, historical=bias).to_csv(source := f"{store.location}.csv", index=False)
+        given = {
+            "name": "loans",
+            "data": {"label": "repaid", "favourable": "yes", "id": "applicant", **data},
+            "sensitive": {"sex": {}},
+            "rule": [{"metric": "demographic_parity", "by": "sex", "max_gap": limit}],
+            "model": {"kind": "logistic"},
+            "mitigation": {"methods": []},
+        }
+        submission = retrain(store, policy_from(given, Policy, source), "author")
+        return commit(store, propose(store, replace(submission, draw=lambda _: "")))
+
+    def test_it_is_kept_until_a_pass_and_then_planned_again(self, tmp_path):
+        store = Store.open(tmp_path / "store", create=True)
+        runs = [self.run(store, 3000, bias=1), *(self.run(store, rows) for rows in (12_000, 12_000, 12_100))]
+        assert [run["verdict"] for run in runs] == ["fail", "pass", "pass", "pass"]
+        # A fair model needs (1.645 + 1.282)² × 0.25 × 4 / 0.1² = 857 rows; four times that is 28% of these.
+        assert [run["test_share"] for run in runs] == [0.5, 0.5, 0.5, 0.3]
+        assert runs[2]["repeated"]
+        assert runs[3]["rows"]["test"] == pytest.approx(0.3 * 12_100, rel=0.05)
+
+    def test_a_model_whose_share_was_never_planned_keeps_it(self, tmp_path):
+        store = Store.open(tmp_path / "store", create=True)
+        first = self.run(store, 3000, limit=0.3, test_share=0.25)
+        assert (first["verdict"], "test_share" in first) == ("pass", False)
+        assert self.run(store, 3100)["rows"]["test"] == pytest.approx(0.25 * 3100, rel=0.1)
+
+    def test_check_explains_it(self, table, tmp_path):
+        table.to_csv(tmp_path / "loans.csv", index=False)
+        (policy := tmp_path / "policy.toml").write_text(
+            """name = "loans"
+            data = { source = "loans.csv", label = "repaid", favourable = "yes", id = "applicant" }
+            sensitive = { sex = {} }
+            rule = [{ metric = "demographic_parity", by = "sex", max_gap = 0.1 }]"""
+        )
+        assert (
+            "The test share is 50%. It is planned" in fairgate("check", policy, "--store", tmp_path / "s").out
+        )
+
+
+def test_the_report_says_what_a_walk_proves(table, tmp_path):
+    given = {
+        "name": "loans",
+        "data": {"label": "repaid", "favourable": "yes", "id": "applicant"},
+        "sensitive": {"sex": {}},
+        "rule": [{"metric": "demographic_parity", "by": "sex", "max_gap": 0.1}],
+        "model": {"kind": "logistic"},
+        "mitigation": {"methods": ["reweight"]},
+    }
+    (result := run_policy(given, table)).save_report(page := tmp_path / "report.html")
+    section = walk_section(as_trained(run := result.to_dict()))
+    assert "what is proved is that the model is within the limits" in first_screen(page.read_text()).text
+    assert len(section.blocks[0].rows) == len(run["final"]["walk"]["steps"])
+    assert sum(each["chosen"] for each in run["alternatives"]["models"]) == 1
