@@ -99,8 +99,8 @@ def diagnose(
     features, groups = in_pandas(features), in_pandas(groups)
     sample = draw_sample(features, target, groups, decisions=decisions, kind=kind, seed=seed)
     _check_names(sample, legitimate, related, reference_shares)
-    # On so few rows, the threads of boosting wait for each other longer than they work.
-    with threadpool_limits(1, "openmp"):
+    # On so few rows, threads wait for each other longer than they work, and far longer on a busy machine.
+    with threadpool_limits(1):
         return _of_sample(sample, len(features), legitimate, related, reference_shares, score, seed)
 
 
