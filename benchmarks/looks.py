@@ -99,7 +99,7 @@ if __name__ == "__main__":
     for name, sizes in DESIGNS.items():
         rates = pass_rate(sizes, 0.05), pass_rate(sizes, LIMIT), pass_rate(sizes, LIMIT, spend=False)
         print(f"| {name} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |")
-    for most in (2, 5):
+    for most in (2, 3, 5):
         print(f"{most} looks, sizes chosen, at the limit: {pass_rate_when_sizes_are_chosen(most, LIMIT):.1%}")
     passes = sum(passes_whole_audit(seed, 0.05) for seed in range(WHOLE_RUNS))
     print(f"Whole audit, 24 of 200, gap 0.05: {passes} of {WHOLE_RUNS} pass")

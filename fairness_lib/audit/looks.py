@@ -19,7 +19,9 @@ from fairness_lib.policy.training import Gate, confidence_for
 
 # A rate of fewer rows proves nothing, so an earlier look cannot have passed on it.
 MIN_ROWS = 10
-_LOWEST_Z, _POINTS = -7.0, 600
+# A batch is of the usual size within this factor of the mean so far. Any other keeps this much of its error.
+USUAL, LEAST_SPENT = 1.25, 0.3
+_LOWEST_Z, _POINTS = -7.0, 300
 _CELLS = np.eye(6)
 
 
@@ -58,9 +60,10 @@ def confidences(gate: Gate, overlaps: Sequence[float]) -> list[float]:
     from scipy.special import ndtr
 
     found = [confidence_for(gate.spent_by(1))]
-    used, (grid, widths) = 1 - found[0], _grid_below(z_of(found[0]))
+    grid, widths = _grid_below(z_of(found[0]))
     mass = widths * _density(grid)
     for look, shared in enumerate(overlaps, 2):
+        allowed = (gate.spent_by(look) - gate.spent_by(look - 1)) * _share_spent(look, shared)
         # A token batch must not buy a lower bar for the rows that were already seen.
         shared = min(shared, (look - 1) / look)
         centres, spread = np.sqrt(shared) * grid, np.sqrt(1 - shared)
@@ -68,13 +71,23 @@ def confidences(gate: Gate, overlaps: Sequence[float]) -> list[float]:
         def crossing(z: float, mass: Array = mass, centres: Array = centres, spread: float = spread) -> float:
             return float(mass @ ndtr((centres - z) / spread))
 
-        allowed = gate.spent_by(look) - used
         boundary = brentq(lambda z, allowed=allowed: crossing(z) - allowed, -3, 9)
         found.append(confidence_for(NormalDist().cdf(-boundary)))
-        used += crossing(z := z_of(found[-1]))
-        grid, widths = _grid_below(z)
+        grid, widths = _grid_below(z_of(found[-1]))
         mass = widths * (_density((grid[:, None] - centres) / spread) @ mass) / spread
     return found
+
+
+def _share_spent(look: int, shared: float) -> float:
+    """Return how much of its part of the error a look may use: all of it, for a batch of the usual size.
+
+    Another size may have been chosen to suit the last result, which raises the chance of a wrong pass
+    (Proschan and Hunsberger 1995). Gathering the "more rows" that a verdict asks for is such a choice.
+    """
+    if not shared:
+        return 1.0  # Looks that are taken as independent are already held to a far higher bar.
+    size = max(1 / shared - 1, 1e-9) * (look - 1)
+    return float(np.clip(USUAL * min(size, 1 / size), LEAST_SPENT, 1))
 
 
 def _grid_below(z: float) -> tuple[Array, Array]:

@@ -72,7 +72,7 @@ def propose(store: Store, submission: Submission) -> Proposal:
     expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
     run = _decided(draft, model, recalled, expires)
     report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
-    facts: RunFacts = {
+    facts: RunFacts = {  # type: ignore[typeddict-item]  # The optional "look" is added below.
         **outcome_of(run),
         **terms_of(run["policy"]),
         "hashes": run["hashes"],

@@ -98,7 +98,7 @@ def pool(frozen: Frozen, files: Sequence[SourceFile], stated: Stated) -> Pool:
 def _for_kept_rows(frozen: Frozen) -> Policy:
     """Return the policy as it applies to kept rows, which are already typed, filtered and given a side."""
     policy, schema = frozen.policy, Schema.from_document(frozen.facts["schema"])
-    settled = {
+    settled: dict[str, object] = {
         "features": tuple(schema.names),
         "categorical": tuple(each.name for each in schema.features if each.kind == "category"),
         "favourable": (1,) if policy.data.favourable else (),
