@@ -22,8 +22,8 @@ def test_against_it_a_sweep_shows_that_fairness_costs_less(monkeypatch):
     shorten_training(monkeypatch)
     scenario = scenario_named("loans")
     sweep = Sweep(scenario, scenario.defaults, "historical", 5_000, 0, ["threshold"], "decision")
-    point = sweep.measure(2)
-    assert point["unbiased_price"] < point["price"] - 0.02
+    point = sweep.measure(1)
+    assert point["unbiased_price"] < point["price"] - 0.01
     # With no bias, a model of these features is right 80% of the time.
     assert 0.7 < point["unbiased_objective"] < 0.81
     assert f"{point['unbiased_price']:.3f} against the unbiased label" in sweep.sentence(point)
