@@ -15,18 +15,18 @@ from pathlib import Path
 import numpy as np
 from datasets import CASES, TEST_FROM, draw, load, measure
 
-from fairness_lib import audit_decisions
 from fairness_lib.data.ingest import ingest
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.loading import parse_policy
+from fairness_lib.tables.reading import Table
 from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.train import select_model
+from fairness_lib.workflows.train import evaluate, select_model
 
 RESULTS = Path(__file__).parent / "results" / "fairgate.jsonl"
 USES = ("decision", "training")
 POLICY = """
 name = "benchmark"
-data = {{ source = "rows.parquet", label = "label", favourable = [1], split = "side" }}
+data = {{ source = "rows.parquet", label = "label", favourable = [1], row_id = "number", {split} }}
 sensitive = {{ group = {{}} }}
 rule = [{{ metric = "{case.metric}", by = ["group"], max_gap = {case.limit} }}]
 model = {{ objective = "accuracy" }}
@@ -34,25 +34,22 @@ mitigation = {{ attribute_use = "{use}" }}
 """
 
 
-def evaluate(name: str, seed: int, folder: Path) -> list[dict]:
+def measured(name: str, seed: int, folder: Path, uses: list[str], planned: bool) -> list[dict]:
+    """With `planned`, the peers' test rows are never seen, and the run plans its own test among the rest."""
     case, table = CASES[name], load(CASES[name].dataset)
-    sides = np.where(draw(len(table), seed) >= TEST_FROM, "test", "train")
-    table.assign(side=sides).to_parquet(folder / "rows.parquet")
-    policies = {use: parse_policy(POLICY.format(case=case, use=use), folder=folder) for use in USES}
-    dataset, _ = ingest(policies["training"], Snapshot.take(["rows.parquet"], folder))
-    test, lines = table[sides == "test"], []
-    for use, policy in policies.items():
-        choice = select_model(dataset, policy, diagnose=False).choice
-        decisions = Decider.load(choice.files).decide(dataset.inputs(dataset.test))["favourable"]
-        audit = audit_decisions(decisions, test[["group"]], labels=test["label"], rules=policy.rule)
+    held = draw(len(table), seed) >= TEST_FROM
+    rows = table[~held] if planned else table.assign(side=np.where(held, "test", "train"))
+    rows.assign(number=rows.index + seed * len(table)).to_parquet(folder / "rows.parquet")
+    split, test, lines = 'test_share = "auto"' if planned else 'split = "side"', table[held], []
+    for use in uses:
+        policy = parse_policy(POLICY.format(case=case, use=use, split=split), folder=folder)
+        dataset, _ = ingest(policy, Snapshot.take(["rows.parquet"], folder))
+        selection = select_model(dataset, policy)
+        choice, final = selection.choice, evaluate(dataset, policy, selection).record["final"]
+        decisions = Decider.load(choice.files).decide(Table(test, "the test"))["favourable"]
         lines.append(
-            {
-                "case": name,
-                "use": use,
-                "seed": seed,
-                "chosen": choice.record["chosen"],
-                "verdict": audit.verdict,
-            }
+            {"case": name, "use": use, "seed": seed, "chosen": choice.record["chosen"]}
+            | {"verdict": final["verdict"], "test_share": dataset.facts.get("test_share")}
             | measure(decisions, test["label"], test["group"], case.metric, case.limit)
             | {"candidates": choice.record["candidates"]}
         )
@@ -64,6 +61,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
     parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--uses", nargs="+", choices=USES, default=USES)
+    parser.add_argument("--planned", action="store_true", help="plan the test share; give other --results")
     arguments = parser.parse_args()
     arguments.results.parent.mkdir(exist_ok=True)
     arguments.results.touch()
@@ -74,7 +73,7 @@ def main() -> None:
         for seed in (seed for seed in arguments.seeds if (name, seed) not in done):
             start = time.process_time()
             with tempfile.TemporaryDirectory() as folder:
-                lines = evaluate(name, seed, Path(folder))
+                lines = measured(name, seed, Path(folder), arguments.uses, arguments.planned)
             with arguments.results.open("a") as results:
                 results.writelines(f"{json.dumps(line)}\n" for line in lines)
             print(f"{name}: seed {seed} took {time.process_time() - start:.0f} CPU s", flush=True)

@@ -2,8 +2,8 @@
 
     OMP_NUM_THREADS=1 python benchmarks/cheaper_proof.py CASE [--runs 200] [--population usual] [--one-audit]
 
-Each run draws its own rows. The stored model then decides on fresh people, which gives its true gap. The cost
-is the accuracy lost on those, against one baseline that was trained on four fifths of as many rows.
+Each run draws its own rows. The stored model then decides on fresh people, which gives its true gap and
+accuracy. `--one-audit --tables "mitigation = { methods = [] }"` gives the accuracy of the baseline.
 """
 
 import argparse
@@ -52,16 +52,13 @@ def main() -> None:
         kinds[final.get("walk", {}).get("kind", "none")] += 1
         if options.verbose:
             choice = selection.choice.record
-            print(
-                seed, results[-1], choice["chosen"], choice["reason"], {**final.get("walk", {}), "steps": 0}
-            )
-    passed, gaps, accuracies = map(np.array, zip(*results, strict=True))
+            wrong, seconds = passed & (gaps > LIMIT), (time.process_time() - start) / options.runs
+    print(f"{options.case}, {options.population}: {passed.mean():.1%} pass, {wrong.mean():.1%} wrongly.")
     print(
-        f"{options.case}, {options.population}: {passed.mean():.1%} of {options.runs} pass, "
-        f"{(passed & (gaps > LIMIT)).mean():.1%} wrongly. When passing, the true gap is {gaps[passed].mean():.3f} "
-        f"and accuracy {accuracies[passed].mean():.4f}. Walks: {dict(kinds)}. "
-        f"{(time.process_time() - start) / options.runs:.1f} CPU s a run."
+        f"When passing, the true gap is {gaps[passed].mean():.3f}; accuracy {accuracies[passed].mean():.4f}."
     )
+    print(f"Over all runs, {gaps.mean():.3f} and {accuracies.mean():.4f}.")
+    print(f"{options.runs} runs of {seconds:.1f} CPU s. Walks: {dict(kinds)}.")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from fairness_lib.data.ingest import prepare
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.records.audit import exceptions_of
+from fairness_lib.records.data import names_with
 from fairness_lib.registry.recording import commit, propose
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.headers import Request
@@ -29,6 +31,7 @@ from fairness_lib.tables.reading import table_from_frame
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows import stages
 from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.extend import next_look
 from fairness_lib.workflows.stage_settings import IngestSettings
 from fairness_lib.workflows.train import evaluate, select_model
 
@@ -191,6 +194,11 @@ def opposite_strata(random, rows):
 
 
 LENDING = {"data": 'features = ["x", "income"], test_share = 0.4', "model": "seed = 0"}
+WALKED = {
+    "data": 'features = ["x", "income"], test_share = "auto"',
+    "model": "seed = 0",
+    "mitigation": 'attribute_use = "decision", methods = ["threshold"]',
+}
 DATED = 'features = ["x"], time = "day"'
 CROSS_FIT = {"gate": 'evidence = "cross_fit"', "model": "seed = 0"}
 SITUATIONS = {
@@ -203,6 +211,20 @@ SITUATIONS = {
         applicants(1.1),
         **LENDING,
         mitigation='attribute_use = "decision", methods = ["threshold"]',
+    ),
+    "walk": Situation("A walk, with cut-offs for each group", applicants(1.1), 8000, **WALKED),
+    "walk_blind": Situation(
+        "A walk, with no attribute at decision time",
+        applicants(1.1),
+        8000,
+        **WALKED | {"mitigation": 'methods = ["reweight"], budget = 2'},
+    ),
+    "walk_drifting": Situation(
+        "A walk, while the gap widens in the newest quarter",
+        periods(*[applicants(1.0)] * 3, applicants(1.2)),
+        16_000,
+        applicants(1.2),
+        **WALKED | {"data": 'features = ["x", "income"], time = "day", test_share = "auto"'},
     ),
     "newest_quarter": Situation(
         "A gap opens in the newest quarter",
@@ -359,6 +381,35 @@ def to_the_gate(store, policy):
     )
 
 
+def extended(runs: int, looks: int = 4, rows: int = 1200, batch: int = 500) -> str:
+    """Walk on few rows, and add batches to an inconclusive run until it is settled or out of looks."""
+    data, gate = 'features = ["x", "income"], id = "number"', f"max_looks = {looks}"
+    case = Situation("", applicants(1.1), rows, **WALKED | {"data": data, "gate": gate})
+    truth, passed, figures, first = truth_of(case), [], [], 0
+    for seed in range(runs):
+        people = (
+            case.draw(np.random.default_rng(seed), rows + looks * batch).rename_axis("number").reset_index()
+        )
+        with (
+            tempfile.TemporaryDirectory() as name,
+            patch("fairness_lib.workflows.extend.run_checks", return_value=[]),
+        ):
+            folder = Path(name)
+            store = Store.open(folder / "store", create=True)
+            people[:rows].to_parquet(folder / "rows.parquet")
+            run, model = to_the_gate(store, case.policy(folder).with_test_share(0.5))
+            first += run["verdict"] == "pass"
+            for start in range(rows, rows + (looks - 1) * batch, batch):
+                if run["verdict"] != "inconclusive" or names_with("fail", run["guards"]):
+                    break
+                people[start : start + batch].to_parquet(folder / "more.parquet")
+                submission = next_look(store, run["run"], Snapshot.take(["more.parquet"], folder), "author")
+                run = commit(store, propose(store, replace(submission, draw=lambda run: "")))
+        passed.append(run["verdict"] == "pass")
+        figures.append(truth(model))
+    return row(f"A walk, then `extend` ({first / runs:.0%} pass at the first look)", passed, figures, LIMIT)
+
+
 def stable(title: str, rows: int, gap: float, runs: int) -> str:
     case = Situation(title, periods(*[plain(gap)] * 20), rows)
     shares = [
@@ -373,9 +424,11 @@ def stable(title: str, rows: int, gap: float, runs: int) -> str:
     return f"| {title} | {shares[0]:.1%} | {shares[1]:.1%} |"
 
 
+SERIES = {"retried": retried, "extended": extended}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="SITUATION", default=[*SITUATIONS, "retried", "stable"])
+    parser.add_argument("names", nargs="*", metavar="SITUATION", default=[*SITUATIONS, *SERIES, "stable"])
     parser.add_argument("--runs", type=int, default=200)
     options = parser.parse_args()
     print("| Situation | True figure | Passes | Wrong passes |")
@@ -386,6 +439,6 @@ if __name__ == "__main__":
                 print(stable(title, rows, gap, options.runs), flush=True)
         else:
             print(
-                retried(options.runs) if name == "retried" else measure(SITUATIONS[name], options.runs),
+                SERIES[name](options.runs) if name in SERIES else measure(SITUATIONS[name], options.runs),
                 flush=True,
             )

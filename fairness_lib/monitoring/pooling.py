@@ -54,7 +54,7 @@ def judge_pool(
     try:
         together = judge_window(recent, policy.model_copy(update={"rule": rules}), published, record, chance)
         breaches = find_breaches(
-            pool, rules, policy.gate.standard(), published, policy.monitor.false_alarm_rate
+            pool, rules, policy.gate.plain_standard(), published, policy.monitor.false_alarm_rate
         )
     except InputError as error:
         # Together the windows may have more groups or strata than an audit takes. Each is still judged.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from fairness_lib.arrays import Array
 from fairness_lib.models.scorers.trees import Ranks, Trees, learn_ranks, to_onnx
 from fairness_lib.training.sample import Sample
 
@@ -14,6 +15,8 @@ MOST_TREES = 300
 TUNING_ROWS = 100_000
 # Below this, threads wait for each other longer than they work, and far longer on a busy machine.
 THREADED_ROWS = 150_000
+# As in scikit-learn.
+BINS, BINNED_FROM_ROWS = 255, 200_000
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,13 @@ class Boosting:
     stable = True
 
     def fit(self, sample: Sample) -> Trees:
-        booster, ranks = self.grow(sample)
+        # scikit-learn finds weighted bins one at a time, which takes longer than growing the trees.
+        edges = {} if sample.unequal_weights is None else _bin_edges(sample)
+        booster, ranks = self.grow(replace(sample, matrix=_binned(sample.matrix, edges)))
         centre, scale = sample.label_scale()
-        graph = to_onnx([each[0].nodes for each in booster._predictors], sample.matrix.shape[1])
+        graph = to_onnx(
+            [_unbinned(each[0].nodes, edges) for each in booster._predictors], sample.matrix.shape[1]
+        )
         return Trees(graph, ranks, centre + scale * booster._baseline_prediction.item(), scale)
 
     def tuned(self, sample: Sample, held_out: Sample) -> "Boosting":
@@ -73,3 +80,31 @@ class Boosting:
         with threadpool_limits(None if len(sample) > THREADED_ROWS else 1, "openmp"):
             booster.fit(matrix, (sample.labels - centre) / scale, sample.unequal_weights, **(watched or {}))
         return booster, ranks
+
+
+def _bin_edges(sample: Sample) -> dict[int, Array]:
+    """Return, by position, the quantiles of each number that has more values than there are bins."""
+    matrix, edges = sample.head(BINNED_FROM_ROWS).matrix, {}
+    for position in np.flatnonzero(np.equal(sample.schema.levels, 0)).tolist():
+        values = matrix[:, position][~np.isnan(matrix[:, position])].astype(np.float32).astype(float)
+        if len(np.unique(values)) > BINS:
+            edges[position] = np.unique(np.quantile(values, np.arange(1, BINS) / BINS, method="midpoint"))
+    return edges
+
+
+def _binned(matrix: Array, edges: dict[int, Array]) -> Array:
+    binned = matrix.astype(np.float32) if edges else matrix
+    for position, own in edges.items():
+        column = binned[:, position]
+        column[:] = np.where(np.isnan(column), np.nan, np.searchsorted(own, column))
+    return binned
+
+
+def _unbinned(nodes: Array, edges: dict[int, Array]) -> Array:
+    """Return a tree's nodes with each split between two bins moved to the edge between them."""
+    nodes = nodes.copy()
+    # An infinite threshold parts the missing values from all others.
+    for node in np.flatnonzero((nodes["is_leaf"] == 0) & np.isfinite(nodes["num_threshold"])).tolist():
+        if (own := edges.get(int(nodes["feature_idx"][node]))) is not None:
+            nodes["num_threshold"][node] = own[int(nodes["num_threshold"][node])]
+    return nodes

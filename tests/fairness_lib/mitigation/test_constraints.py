@@ -17,6 +17,7 @@ from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.scorer import Masked
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.tables.reading import Table
+from fairness_lib.training import boosting
 from fairness_lib.training.linear import Linear
 from fairness_lib.training.recalibration import fit_curve
 from fairness_lib.training.sample import Sample
@@ -187,3 +188,14 @@ def test_a_method_that_cannot_be_monotone_is_refused(table, tmp_path):
             model=MONOTONE,
             mitigation='attribute_use = "decision", methods = ["inferred_threshold"]',
         )
+
+
+def test_weighted_boosting_scores_as_the_booster_on_its_bins_does():
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(2000, 3)).astype(np.float32).round(3)
+    labels = (random.random(2000) < expit(matrix @ [1, -1, 0.5])).astype(float)
+    matrix[(labels == 1) & (random.random(2000) < 0.2), 0] = np.nan
+    sample = replace(sample_of(matrix, labels), weights=random.random(2000) + 0.5)
+    bins = boosting._binned(matrix, boosting._bin_edges(sample))
+    expected = boosting.Boosting().grow(replace(sample, matrix=bins))[0].decision_function(bins)
+    assert boosting.Boosting().fit(sample).margin(matrix, None) == pytest.approx(expected, abs=1e-3)
