@@ -1,15 +1,18 @@
 """Wrong passes and passes where labels, or true groups, are known for a random sample only.
 
-Each draw is taken from a population of known gap, and judged twice: at a limit just under that gap, where a
-pass is wrong, and at a limit with room to spare. "Alone" judges the sampled rows by themselves.
+Each draw is taken from a population of known gap, and judged twice: at a one-sided limit just under that gap,
+where a pass is wrong, and at a limit with room to spare.
+"Alone" judges the sampled rows by themselves.
 
-    python benchmarks/random_samples.py [--draws 1000] [--only TEXT] [--hmda FILE]
+    python benchmarks/random_samples.py [--draws 1000] [--only PATTERN] [--hmda FILE]
 """
 
 import argparse
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,7 @@ from scipy.special import expit
 from fairness_lib.audit.comparisons import compare
 from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.findings import find
+from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.sampled import count_layouts
 from fairness_lib.policy.rule import Rule
@@ -62,7 +66,6 @@ def lending(cutoff=0.0, scores="calibrated", *, weights=False, clusters=False):
         "calibrated": expit(merit),
         "miscalibrated": expit(3 * merit + 4 * minor - 2),
         "noise": random.random(PEOPLE),
-        "none": None,
     }[scores]
     return dependent(
         AuditRows(merit > cutoff, grouped(minor), 1.0 * labels, scores=shown), random, weights, clusters
@@ -107,7 +110,6 @@ def cases(path) -> Iterator[Case]:
     yield labels("labels: calibrated scores", lending)
     yield labels("labels: miscalibrated scores", partial(lending, scores="miscalibrated"))
     yield labels("labels: scores of noise", partial(lending, scores="noise"))
-    yield labels("labels: no scores", partial(lending, scores="none"))
     yield labels("labels: 300 labelled", lending, rows=3300, sampled=300, room=0.2)
     yield labels("labels: rates near 95%", partial(lending, -1.3), room=0.05)
     yield labels("labels: weights", partial(lending, weights=True), rows=5000)
@@ -159,7 +161,9 @@ def measure(case, draws):
     )
     truth = 1 - rates.min() / rates.max() if case.ratio else np.ptp(rates)
     tight, loose = rule_at(case, truth - 1e-9), rule_at(case, truth + case.room)
-    results = []
+    # With few rows, the other side of a gap would bar every pass, and hide a bound that is too tight.
+    higher = population.groups["g"].cat.categories[rates.argmax()]
+    tight, results = tight.model_copy(update={"reference": higher, "one_sided": True}), []
     for _ in range(draws):
         rows, alone = draw(case, population, random)
         tally, own = count_layouts(rows, [LAYOUT])[LAYOUT], count_rows(alone, *LAYOUT)
@@ -178,5 +182,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     print("| Case | Sampled | Truth | Room | Wrong passes | Passes | Passes alone | Sample doubted |")
     for each in cases(options.hmda):
-        if options.only in each.name:
-            print(measure(each, options.draws), flush=True)
+        # Each rate is worked out by itself, so leaving out the others only saves time.
+        wanted = {name: RATES[name] for name in ("selection_rate", *rule_at(each, 0.1).rates)}
+        if re.search(options.only, each.name):
+            with mock.patch.dict(RATES, wanted, clear=True):
+                print(measure(each, options.draws), flush=True)

@@ -14,7 +14,13 @@ from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.audit.significance import against_reference
 from fairness_lib.policy.rule import GroupName
-from fairness_lib.records.audit import GroupFigures, GroupRecord, SignificanceTests, WeightedFigures
+from fairness_lib.records.audit import (
+    Estimation,
+    GroupFigures,
+    GroupRecord,
+    SignificanceTests,
+    WeightedFigures,
+)
 
 _CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}
 
@@ -43,6 +49,9 @@ def group_table(
     labelled = bool(tally.counts[..., list(_CELLS.values())].any())
     table = []
     for g in np.flatnonzero((sizes > 0) | panel.judged):
+        estimation: Estimation = {"weighted": weighted[g]} if weighted else {}
+        if tally.sample or any(rate.used[layer, g] for rate in tally.corrected.values()):
+            estimation["corrected"] = True
         entry: GroupRecord = {
             "by": list(by),
             "group": list(tally.groups[g]),
@@ -54,11 +63,8 @@ def group_table(
             "impact_ratio": finite_or_none(impact[g]) if known[g] else None,
             "intervals": {name: [finite_or_none(end[g]) for end in pair] for name, pair in intervals.items()},
             "against_reference": None,
+            **estimation,
         }
-        if weighted:
-            entry["weighted"] = weighted[g]
-        if tally.sample or any(rate.used[layer, g] for rate in tally.corrected.values()):
-            entry["corrected"] = True
         if base is not None and known[g] and sizes[g] and g != base:
             both = map(int, (selected[g], sizes[g], selected[base], sizes[base]))
             # The exact tests assume independent, equal rows.
@@ -109,6 +115,7 @@ def regression_table(
             "rows": int(sizes[g]),
             "judged": bool(panel.judged[g]),
             **_figures(None, {}),
+            **Estimation(),
             "impact_ratio": None,
             "mean_prediction": finite_or_none(means.mean[g]),
             "mean_label": finite_or_none(labels[g]),

@@ -81,16 +81,19 @@ class WeightedFigures(GroupFigures):
     intervals: dict[str, list[float | None]]
 
 
-class GroupRecord(GroupFigures):
+class Estimation(TypedDict, total=False):
+    # Where a random sample, of groups or of labels, corrects the rates that are predicted for all rows.
+    corrected: bool
+    weighted: WeightedFigures
+
+
+class GroupRecord(GroupFigures, Estimation):
     by: list[str]
     group: list[str]
     rows: int
     judged: bool
     impact_ratio: float | None
     intervals: dict[str, list[float | None]]
-    # Where a random sample, of groups or of labels, corrects the rates that are predicted for all rows.
-    corrected: NotRequired[bool]
-    weighted: NotRequired[WeightedFigures]
 
 
 class UnprovedGroup(TypedDict):
