@@ -51,7 +51,8 @@ def main() -> None:
         )
         kinds[final.get("walk", {}).get("kind", "none")] += 1
         if options.verbose:
-            choice = selection.choice.record
+            print(seed, results[-1], selection.choice.record["chosen"], selection.choice.record["reason"])
+    passed, gaps, accuracies = map(np.array, zip(*results, strict=True))
             wrong, seconds = passed & (gaps > LIMIT), (time.process_time() - start) / options.runs
     print(f"{options.case}, {options.population}: {passed.mean():.1%} pass, {wrong.mean():.1%} wrongly.")
     print(

@@ -7,8 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.mitigation import method_class
-from fairness_lib.policy.allowed_methods import objection as objection
-from fairness_lib.policy.allowed_methods import obstacle
+from fairness_lib.policy.allowed_methods import objection, obstacle
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.methods import METHODS, ranked
 from fairness_lib.policy.schema import Policy

@@ -112,6 +112,8 @@ def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:
     if (selection := evidence.selection) is None:
         return {**draft, "chosen": "baseline", "choice_reason": _AS_IT_IS} if "fitted" in draft else draft
     choice = selection.choice.record
+    settings = (candidate["settings"] for candidate in choice["candidates"])
+    draft["notes"] += [str(each["warning"]) for each in settings if "warning" in each]
     if "alternatives" in choice:
         draft["alternatives"] = choice["alternatives"]
     return {

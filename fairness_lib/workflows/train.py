@@ -71,7 +71,7 @@ def cross_fit(dataset: Dataset, settings: SearchSettings) -> Output[FoldChoices]
         schema = Schema.learn(dataset.features, dates, outer != fold).to_document()
         targets = dataset.targets.assign(test=outer == fold, fold=inner)
         own = replace(dataset, targets=targets, facts={**dataset.facts, "schema": schema})
-        selection = select_model(own, policy, diagnose=False)
+        selection = select_model(own, policy, diagnose=policy.mitigation.methods is None)
         chosen.append(selection.choice.record["chosen"])
         final, before = (_decided(own, policy, each.files) for each in (selection.choice, selection.assessed))
         parts.append(final.join(before.add_prefix("baseline_")))

@@ -1,6 +1,7 @@
 """Ranks the methods' models, and says why each other candidate lost."""
 
-from fairness_lib.mitigation.planning import MIN_GROUP_ROWS, has_no_groups, objection, plan_methods
+from fairness_lib.mitigation.planning import MIN_GROUP_ROWS, has_no_groups, plan_methods
+from fairness_lib.policy.allowed_methods import objection
 from fairness_lib.policy.methods import METHODS, allows, ranked
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
