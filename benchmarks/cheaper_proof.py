@@ -53,12 +53,12 @@ def main() -> None:
         if options.verbose:
             print(seed, results[-1], selection.choice.record["chosen"], selection.choice.record["reason"])
     passed, gaps, accuracies = map(np.array, zip(*results, strict=True))
-            wrong, seconds = passed & (gaps > LIMIT), (time.process_time() - start) / options.runs
+    wrong, seconds = passed & (gaps > LIMIT), (time.process_time() - start) / options.runs
     print(f"{options.case}, {options.population}: {passed.mean():.1%} pass, {wrong.mean():.1%} wrongly.")
-    print(
-        f"When passing, the true gap is {gaps[passed].mean():.3f}; accuracy {accuracies[passed].mean():.4f}."
-    )
-    print(f"Over all runs, {gaps.mean():.3f} and {accuracies.mean():.4f}.")
+    for name, among in (("When passing", passed), ("In all", np.ones(len(passed), bool))):
+        print(
+            f"{name}, the true gap is {gaps[among].mean():.3f}, and accuracy {accuracies[among].mean():.4f}."
+        )
     print(f"{options.runs} runs of {seconds:.1f} CPU s. Walks: {dict(kinds)}.")
 
 

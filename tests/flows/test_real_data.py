@@ -47,7 +47,7 @@ def test_adult_goes_from_failing_to_published(adult, real_data, use, accuracy, w
     assert (done.status, run["rows"]["read"], run["status"]) == (0, 48_842, "awaiting_approval")
     assert run["baseline"]["verdict"] == "fail"
     assert run["baseline"]["rules"][0]["observed"] == pytest.approx(0.18, abs=0.015)
-    assert {"resample", "adversarial", "threshold"} <= {each["method"] for each in run["candidates"]}
+    assert {"reweight", "constrained", "threshold"} <= {each["method"] for each in run["candidates"]}
     assert run["final"]["verdict"] == "pass"
     assert run["final"]["accuracy"] >= accuracy
     assert computed(adult.command("run", policy).json) == []
