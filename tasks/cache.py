@@ -63,4 +63,6 @@ class Cache:
         """Return what a key needs of these tables of the data set."""
         parts, facts = self.store.parts(data.ref), self.record(data)
         refs = [parts["tables"][name] for name in tables]
-        return [facts["schema"], facts.get("fitted"), facts.get("judged_only"), parts["files"], *refs]
+        # Any fact but the notes can change a verdict. Training reads only the schema.
+        read = {**facts, "notes": []} if tables == TABLES else facts["schema"]
+        return [read, parts["files"], *refs]

@@ -24,12 +24,11 @@ def diagnose(
     as_json: JsonOption = False,
 ) -> None:
     """Explain where a disparity comes from, on the development rows."""
-    from fairness_lib.diagnosis.development import diagnose_development
     from fairness_lib.policy.loading import load_policy
     from fairness_lib.storage.store import Store
     from fairness_lib.tables.sources import Snapshot
     from fairness_lib.workflows.share_to_test import ingest_settings
-    from fairness_lib.workflows.stages import read_dataset
+    from fairness_lib.workflows.stages import diagnose_alone, read_dataset
 
     loaded = load_policy(policy)
     snapshot = Snapshot.take(loaded.data.source, loaded.folder)
@@ -38,7 +37,7 @@ def diagnose(
     )
     for note in dataset.facts["notes"]:
         say(note)
-    document = diagnose_development(dataset, loaded)
+    document = diagnose_alone(dataset, loaded)
     if as_json:
         show_json(document)
     else:

@@ -38,6 +38,9 @@ def reason(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
         if judgement.observed < 0:
             sentences.append("No judged group does worse than the reference.")
     small = [spoken(comparison.panel.groups[group]) for group in np.flatnonzero(comparison.panel.unjudged)]
+    if judgement.pair and (deciding := [g for g in judgement.pair[1:] if comparison.panel.unjudged[g]]):
+        names = first_few([spoken(comparison.panel.groups[group]) for group in deciding])
+        sentences.append(f"{names} is too small to be proved fair, but differs clearly enough to bar a pass.")
     if small:
         sentences.append(f"The verdict covers judged groups only; too small to judge: {first_few(small)}.")
     else:

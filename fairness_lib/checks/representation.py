@@ -423,7 +423,7 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
         "test_rows",
         figures,
         f"{have:,} audited rows can prove every rule for a fair model.",
-        f"{have:,} audited rows are too few to prove even a fair model",
+        f"{have:,} audited rows are too few for even a fair model to pass reliably",
         remedy=advice,
         high=have,
     )

@@ -30,9 +30,6 @@ def plan_test_share(population: Tallies, rows: int, policy: Policy) -> Plan:
         return Plan(USUAL_TEST_SHARE, "More test rows would not help any rule.")
     needed, rule = max(finite, key=lambda each: each[0])
     share = min(max(math.ceil(STEPS * needed / rows) / STEPS, USUAL_TEST_SHARE), MOST_TESTED)
-    aim = f"a model at half the limit of {rule.describe()}"
-    if share == USUAL_TEST_SHARE:
-        return Plan(share, f"That is the least, and enough to prove {aim}.")
-    if needed > MOST_TESTED * rows:
-        return Plan(share, f"That is the most, and still too few to be sure of proving {aim}.")
-    return Plan(share, f"That is enough to prove {aim}.")
+    rank = {USUAL_TEST_SHARE: "That is the least.", MOST_TESTED: "That is the most."}.get(share, "")
+    aim = f"A model at half its limit needs about {needed:,.0f} test rows, four times what a fair one does"
+    return Plan(share, f"{aim} ({rule.describe()}). {rank}".strip())

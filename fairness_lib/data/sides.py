@@ -44,9 +44,10 @@ def choose_sides(
         _trained(policy, table, days),
     )
     if trained is not None:
+        # A fitted model would recognise these people in their later rows too.
+        trained = np.isin(keys, keys[trained])
         test = test & ~trained
-    by_date = policy.data.test == "latest" or trained is not None
-    if policy.data.id and by_date and policy.trains:
+    if policy.data.id and policy.data.test == "latest" and policy.trains:
         # A tested person's earlier rows would let the model recognise them.
         return Sides(test, test | ~np.isin(keys, keys[test]), trained)
     return Sides(test, np.ones(len(keys), bool), trained)

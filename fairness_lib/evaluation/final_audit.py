@@ -38,8 +38,8 @@ def audit_on_test_rows(
     final, before = (decide(model, dataset, policy, dataset.test) for model in (chosen, baseline))
     evidence = weigh(dataset, policy, final, before)
     require_the_unlabelled(evidence.record["final"], dataset, policy, final, chosen)
-    if (fitted := dataset.facts.get("fitted")) and fitted["trained_rows"] is None:
-        doubt_memorised(evidence.record, policy)
+    if fitted := dataset.facts.get("fitted"):
+        doubt_memorised(evidence.record, policy, declared=fitted["trained_rows"] is not None)
     if dataset.facts.get("timed"):
         everyone, sealed = np.arange(len(dataset)), dataset.targets["test"].to_numpy()
         for audit, model in (

@@ -11,10 +11,11 @@ _ADVICE = (
 )
 
 
-def doubt_memorised(evaluation: Evaluation, policy: Policy) -> None:
-    """Hold back every rule if the fitted model is nearly perfect on these rows.
+def doubt_memorised(evaluation: Evaluation, policy: Policy, *, declared: bool) -> None:
+    """Hold back the rules if the fitted model is nearly perfect on these rows.
 
-    On its own training rows a model errs for no group, and selects each at its label rate.
+    On its own training rows a model errs for no group, and selects each at its label rate. A declaration of
+    those rows may be out of date, so it excuses only the rules that need no labels.
     """
     baseline = evaluation["baseline_test"]
     name, figure = policy.kind.pick(
@@ -22,5 +23,6 @@ def doubt_memorised(evaluation: Evaluation, policy: Policy) -> None:
     )
     if figure is not None and figure > NEARLY_PERFECT:
         reason = f"The fitted model's {name} is {figure:.3f} on these rows, so they may have trained it."
-        for index in range(len(policy.rule)):
-            hold_back(evaluation["final"], index, reason, advice=_ADVICE)
+        for index, rule in enumerate(policy.rule):
+            if rule.info.needs_labels or not declared:
+                hold_back(evaluation["final"], index, reason, advice=_ADVICE)

@@ -1,5 +1,6 @@
 """The gate's one decision: from what a run found and what the ledger remembers, to a status with reasons."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,8 @@ _DOUBTS = {
     "repeated_people": "A check warns that rows may share a person, so the evidence is less than it seems.",
     "approved_only": "A check warns that the data may lack the people who were refused.",
 }
+# Beyond chance, the share selected may be this far from `selection_rate`.
+RATE_TOLERANCE = 0.03
 # A group's value of each attribute.
 Group = frozenset[tuple[str, str]]
 
@@ -149,6 +152,18 @@ def _unaccepted(run: RunDraft, memory: Memory) -> list[str]:
     return list(dict.fromkeys(named(each["by"], each["group"]) for each in doubted))
 
 
+def _missed_rate(run: RunDraft) -> Iterator[str]:
+    """Say so if the share selected is far from the policy's, as tied scores can make it."""
+    wanted, final = run["policy"]["model"]["selection_rate"], run["final"]
+    if wanted is None or not final or (found := final["selection_rate"]) is None:
+        return
+    if abs(found - wanted) > RATE_TOLERANCE + 3 * math.sqrt(wanted * (1 - wanted) / final["rows"]):
+        yield (
+            f"It selects {found:.1%} of the audited rows, where the policy asks for {wanted:.1%}, so the "
+            "verdict is not about that rate. Many equal scores, or a changed population, can cause this."
+        )
+
+
 def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
     """Yield each reason why a person must decide, whatever `approval` says."""
     gate, champion = run["policy"]["gate"], run["champion"]
@@ -163,6 +178,7 @@ def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
             "The policy does not say which rows trained the fitted model, and a rule on its errors is too "
             "easily met on those."
         )
+    yield from _missed_rate(run)
     if gate["confidence"] is None:
         yield 'With confidence = "none", the verdict makes no allowance for chance.'
     warned = names_with("warn", run["checks"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.records.audit import FinalAudit
-from fairness_lib.records.data import CheckResult
+from fairness_lib.records.data import CheckResult, names_with
 from fairness_lib.records.run import RunDraft
 from fairness_lib.report.formatting import named, some
 from fairness_lib.text import UNKNOWN, match_key
@@ -27,6 +27,7 @@ class Precedent:
     version: int
     checks: list[CheckResult]
     final: FinalAudit
+    run: RunDraft
 
 
 def departures(run: RunDraft, precedents: Sequence[Precedent]) -> Iterator[str]:
@@ -35,9 +36,23 @@ def departures(run: RunDraft, precedents: Sequence[Precedent]) -> Iterator[str]:
         known = {match_key(each) for earlier in precedents for each in _warned_of(earlier.checks, name)}
         if new := [each for each in _warned_of(run["checks"], name) if match_key(each) not in known]:
             yield f"{doubt}: {some(new)}."
+    if precedents and "fitted" in run:
+        yield from _of_a_new_file(run, precedents[0])
     if final := run["final"]:
         for compare in (_lost_groups, _lost_unlabelled):
             yield from [loss for earlier in precedents if (loss := compare(final, earlier))][:1]
+
+
+def _of_a_new_file(run: RunDraft, live: Precedent) -> Iterator[str]:
+    """Yield what a new fitted model changes that, in the policy, would need a second person."""
+    if "schema" in names_with("warn", run["checks"]):
+        yield f"The fitted model reads other features than version {live.version} does."
+    until, before = ((each["policy"]["decisions"] or {}).get("trained_until") for each in (run, live.run))
+    if until and until == before and run["hashes"].get("fitted") != live.run["hashes"].get("fitted"):
+        yield (
+            f"The fitted model is not that of version {live.version}, but the policy still says that its "
+            f"training ended on {until}. If it did not, these rows flatter it."
+        )
 
 
 def _warned_of(checks: list[CheckResult], name: str) -> list[str]:

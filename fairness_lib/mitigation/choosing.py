@@ -22,6 +22,7 @@ from fairness_lib.mitigation.search.choice import (
 from fairness_lib.mitigation.search.walking import walks
 from fairness_lib.mitigation.walk.planning import frozen, plan_for
 from fairness_lib.mitigation.walk.rehearsal import Plan
+from fairness_lib.policy.allowed_methods import groups_are_measured
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Assessment, Attempt, CandidateRecord, Choice
@@ -62,7 +63,9 @@ def choose_among(
     reason = why_chosen(policy, winner, bool(tried), stays=assessed.record["likely"])
     if best.plan and best.plan.chance:
         chance = "over 99%" if best.plan.chance > 0.99 else f"{best.plan.chance:.0%}"
-        reason = f"Its walk was expected to cost the least. The chance of a pass was forecast at {chance}."
+        reason = "Its walk was expected to cost the least."
+        # The forecast takes estimated groups for known ones.
+        reason += f" The chance of a pass was forecast at {chance}." * groups_are_measured(policy)
     if best.output is assessed and {own_record(each)["reason"] for each in tried} == {NO_GROUPS}:
         reason = NO_GROUPS
 
@@ -99,9 +102,10 @@ def _with_plans(
 
 
 def _best(finalists: list[Finalist]) -> Finalist:
-    """Return the one whose rehearsed walk is worth the most, or else the one with the most merit."""
-    if rehearsed := [(each.plan.worth, each) for each in finalists if each.plan and each.plan.chance]:
-        return max(rehearsed, key=lambda pair: pair[0])[1]
+    """Return the one whose rehearsed walk is worth the most. If that aims at no pass, merit decides."""
+    rehearsed = [(each.plan, each) for each in finalists if each.plan and each.plan.worth is not None]
+    if rehearsed and (best := max(rehearsed, key=lambda pair: pair[0].worth or 0))[0].chance:
+        return best[1]
     first = by_merit([each.output for each in finalists])[0]
     return next(each for each in finalists if each.output is first)
 

@@ -11,7 +11,7 @@ from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.engine import layout_of
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.judged_groups import attribute_alone
-from fairness_lib.audit.label_coverage import labels_follow_outcomes
+from fairness_lib.audit.label_coverage import EVEN_COVERAGE, labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows, Name, spoken
 from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.monitoring.changes import candidates_audited
@@ -83,11 +83,11 @@ def _watch(
 ) -> Iterator[_Watched]:
     """Yield what a rule compares: its groups in each stratum, and each of several attributes alone."""
     whole = spans[-1]
-    # Where labels are one-sided in the whole pool, a short span only lacks the rows to show it.
-    if rule.info.needs_both_sides and labels_follow_outcomes(whole, rule.by):
-        return
     usable = [len(rows) > 0 and _has_labels_for(rule, rows) for rows in spans]
-    if not usable[-1]:
+    if rule.info.needs_both_sides and labels_follow_outcomes(whole, rule.by):
+        # A short span may only lack the rows to show that, unless nearly all of it has labels.
+        usable = [fit and _is_labelled(rows) for fit, rows in zip(usable, spans, strict=True)]
+    if not any(usable):
         return
     alone = [attribute_alone(rule, name, whole.divide([name]).groups) for name in rule.by if len(rule.by) > 1]
     limit, floor = _limits(rule, published)
@@ -104,6 +104,10 @@ def _watch(
             yield from _gaps(rule, own.by, stratum, limit, mask)
             if floor is not None:
                 yield _floors(rule, own.by, stratum, floor, mask)
+
+
+def _is_labelled(rows: AuditRows) -> bool:
+    return rows.labels is not None and bool(np.isnan(rows.labels).mean() < (1 - EVEN_COVERAGE) / 2)
 
 
 def _has_labels_for(rule: Rule, rows: AuditRows) -> bool:

@@ -56,14 +56,14 @@ class MetricInfo:
 _BETTER_DATA = "Gather more rows or better features for that group."
 _ERROR_RATE_REMEDY = (
     "Check the labels and features of that group. "
-    "To retrain, try the constrained, adversarial or threshold method."
+    "To retrain, try the constrained, adversarial or threshold method, if the run has not."
 )
 
 METRICS: dict[str, MetricInfo] = {
     "demographic_parity": MetricInfo(
         question="Do groups get the favourable decision equally often?",
         remedy="Look for proxies for the group. "
-        "To retrain, try the resample, constrained or threshold method.",
+        "To retrain, try the resample, constrained or threshold method, if the run has not.",
         rates=("selection_rate",),
         labels="none",
         estimable=True,

@@ -104,9 +104,14 @@ class _Past:
         same people, and after an approval on those people, any with the settings that were turned down.
         """
         model, store = self.model, self._store
-        if any(run is vetoed for run in model.lineage(model.live)) or not self._people.mostly_in(vetoed):
+        if any(run is vetoed for run in model.lineage(model.live)):
             return False
         since = {entry.run for entry in model.entries[model.entries.index(veto) :] if entry.kind == "approve"}
+        # A file from elsewhere is the same model on anyone's rows.
+        if (file := vetoed.hashes.get("fitted")) and file == self._draft["hashes"].get("fitted"):
+            return all(run.hashes.get("fitted") != file for run in model.approved_runs if run.id in since)
+        if not self._people.mostly_in(vetoed):
+            return False
         theirs = People(store, vetoed.hashes["data"], vetoed.artifacts)
         approved = [run for run in model.approved_runs if run.id in since and theirs.mostly_in(run)]
         if (fitted := _fitted(store, vetoed.bundle)) and fitted == _fitted(
@@ -121,7 +126,7 @@ class _Past:
         """Yield the live version and those before it, so that small steps cannot add up unseen."""
         for run in self.model.lineage(self.model.live):
             if run.version and (document := self._document(run)) and document["final"]:
-                yield Precedent(run.version, document["checks"], document["final"])
+                yield Precedent(run.version, document["checks"], document["final"], document)
             if run.approved_by_a_person:
                 return
 

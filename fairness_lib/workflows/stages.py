@@ -37,6 +37,7 @@ from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
 from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.store import Store
+from fairness_lib.tables.reading import Table
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.live_model import Live
 from fairness_lib.workflows.stage_settings import (
@@ -152,6 +153,23 @@ def assess_baseline(dataset: Dataset, settings: SearchSettings, baseline: Baseli
 def diagnose(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> Output[Diagnosis]:
     """Find where the baseline's disparity comes from."""
     return Output(_search(dataset, settings, baseline).diagnose(dataset))
+
+
+def diagnose_alone(dataset: Dataset, policy: Policy) -> Diagnosis:
+    """Find where a disparity comes from, outside a run: in a fitted model, or else in a stand-in."""
+    from fairness_lib.diagnosis.development import diagnose_development
+    from fairness_lib.training.fitted import as_it_is
+
+    if not dataset.fitted:
+        return diagnose_development(dataset, policy)
+    model = as_it_is(dataset, policy)
+    score, outcome = policy.kind.pick(yes_or_no=("score", "favourable"), numeric=("prediction",) * 2)
+    return diagnose_development(
+        dataset,
+        policy,
+        score=lambda frame: model.decide(Table(frame, "the data"))[score].to_numpy(),
+        decisions=model.decide(dataset.inputs(dataset.studied))[outcome].to_numpy(),
+    )
 
 
 def try_method(

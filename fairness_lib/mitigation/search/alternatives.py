@@ -64,7 +64,8 @@ def with_eased(
     why = "The walk over the test rows stopped here."
     if correction:
         eased = _measured(Forecast(problem, shared), entry, record["selection_rate"])
-        eased["changed"] += f" Then moved to {correction:.0%} of that correction."
+        how = "eased" if correction < 1 else "strengthened"
+        eased["changed"] = f"The other model of this method, with its change {how} to {correction:.0%}."
         eased["dropped"] = []
         added: list[Alternative] = [{**eased, "chosen": True, "reason": why}]
     else:
@@ -152,7 +153,7 @@ def _changed(problem: Problem, record: CandidateRecord) -> str:
     if record["strength"] is not None:
         parts.append(f", at strength {record['strength']:.3g}")
     if isinstance(share := settings.get("blend"), float) and share != 1:
-        parts.append(f", and blended with the model before it, at a share of {share:.0%}")
+        parts.append(f", and applied at {share:.0%}")
     return f"{''.join(parts)}."
 
 

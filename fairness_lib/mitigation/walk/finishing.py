@@ -14,7 +14,7 @@ from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Attempt, CandidateRecord, Choice
 from fairness_lib.training.recalibration import fit_curve
 
-_BASELINE = "The baseline was not likely to pass, but the walk over the test rows reached it and proved it."
+_BASELINE = "The walk over the test rows ended at the baseline, with no correction."
 
 
 def finish(
@@ -50,4 +50,4 @@ def finish(
 def _for_the_baseline(record: CandidateRecord) -> CandidateRecord:
     if record["method"] == "baseline":
         return {**record, "chosen": True, "reason": _BASELINE}
-    return {**record, "chosen": False, "reason": "The baseline passed."} if record["chosen"] else record
+    return {**record, "chosen": False, "reason": _BASELINE} if record["chosen"] else record

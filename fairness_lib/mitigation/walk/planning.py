@@ -1,5 +1,7 @@
 """Chooses the path that the test rows will walk, on development rows alone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fairness_lib.mitigation.search.problem import Problem
@@ -15,16 +17,20 @@ WORTH_AIMING = 0.4
 def plan_for(problem: Problem, attempt: Output[Attempt]) -> Plan | None:
     """Return the best walk along this method's line, or None if there is none to take.
 
-    Where no walk can be rehearsed, or is likely to pass, it goes back from the method's own model.
+    Where no walk can be rehearsed, or the best is unlikely to pass at its only look, it goes
+    back from the method's own model.
     """
     if problem.not_monotone:
         return None
     line = Line.of(problem, attempt)
     if line.forecast.blocked or np.array_equal(line.outcomes[0], line.outcomes[STEPS]):
         return None
-    if can_rehearse(line.forecast) and (plan := best_plan(line)).chance >= WORTH_AIMING:
-        return plan
-    return Plan(line, int(np.argmax(line.objectives[: STEPS + 1])), STEPS, STEPS)
+    back = Plan(line, int(np.argmax(line.objectives[: STEPS + 1])), STEPS, STEPS)
+    if not can_rehearse(line.forecast):
+        return back
+    plan = best_plan(line)
+    aims = plan.chance >= WORTH_AIMING or problem.policy.gate.max_looks > 1
+    return plan if aims else replace(back, worth=plan.worth)
 
 
 def frozen(plan: Plan) -> PathRecord:

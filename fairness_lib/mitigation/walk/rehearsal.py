@@ -18,6 +18,9 @@ DRAWS = 200
 SCATTERED_ROWS, MOST_ATOMS = 10_000, 200
 # What a walk that passes at no cost is worth is 1. A two-ended one must be this much better to be used.
 WORTHWHILE = 0.005
+# A model that is within the limits and not proved counts for this share of a proved one, as in the search;
+# or for the second, where later looks may still prove it.
+UNPROVED, EXTENDABLE = 0.5, 0.9
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Plan:
     fallback: int
     closing: list[PairName] | None = None
     chance: float = 0.0
-    worth: float = 0.0
+    # None where it was not rehearsed.
+    worth: float | None = None
 
 
 def can_rehearse(forecast: Forecast) -> bool:
@@ -52,18 +56,19 @@ def may_have_two_ends(policy: Policy) -> bool:
 
 
 def best_plan(line: Line) -> Plan:
-    """Return the walk that is expected to keep the most of the baseline's gain. Not passing keeps none."""
+    """Return the walk that is expected to keep the most of the baseline's gain, a pass counting in full."""
     forecast = line.forecast
     cells, drawn = _counts(line)
     excess = _excess(forecast, drawn, forecast.z)
     passes, gains = (excess <= 0).all(-1), _gains(line, cells)
-    likeliest = int(np.argmax(passes.mean(0) * gains))
+    within = (_excess(forecast, drawn, 0.0) <= 0).all(-1).mean(0)
+    unproved = gains * within * (UNPROVED if forecast.problem.policy.gate.max_looks == 1 else EXTENDABLE)
+    likeliest = int(np.argmax(passes.mean(0) * (gains - unproved) + unproved))
     first = int(np.argmax(line.objectives[: likeliest + 1]))
 
     def rated(plan: Plan, stops: Array, proved: Array) -> Plan:
-        worth = np.mean(proved * gains[np.minimum(stops, plan.last)]) - WORTHWHILE * (
-            plan.closing is not None
-        )
+        worth = np.where(proved, gains[np.minimum(stops, plan.last)], unproved[plan.fallback]).mean()
+        worth -= WORTHWHILE * (plan.closing is not None)
         return replace(plan, chance=float(proved.mean()), worth=float(worth))
 
     def plans() -> Iterator[Plan]:
@@ -86,7 +91,7 @@ def best_plan(line: Line) -> Plan:
                 Plan(line, first, last, likeliest, closing), stops, stops <= np.minimum(furthest, last)
             )
 
-    return max(plans(), key=lambda plan: plan.worth)
+    return max(plans(), key=lambda plan: plan.worth or 0)
 
 
 def _reached_from_the_end(passes: Array, first: int, last: int) -> Array:

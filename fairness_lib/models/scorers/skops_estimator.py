@@ -22,6 +22,7 @@ from fairness_lib.models.scorers.library import how_to_install
 
 # Besides what skops trusts by itself: scikit-learn's estimators, and NumPy's arrays.
 TRUSTED = (
+    "builtins.object",
     "collections.OrderedDict",
     "collections.defaultdict",
     "functools.partial",
@@ -30,6 +31,7 @@ TRUSTED = (
     "lightgbm.sklearn.LGBMRegressor",
     "numpy.dtype",
     "numpy.mean",
+    "numpy.number",
     "scipy._lib.array_api_compat.numpy._aliases.asarray",
     "scipy.interpolate._bsplines.BSpline",
     "sklearn._loss.loss.HalfTweedieLoss",

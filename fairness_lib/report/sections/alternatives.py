@@ -124,9 +124,21 @@ def unbeaten(options: list[Option], *, ratio: bool) -> list[Option]:
     return edge
 
 
-def _frontier(run: TrainedRun) -> list[Chart]:
-    """Chart the objective against the first rule's figure, if there are two options to compare."""
-    rule, (name, style) = run.final["rules"][0], objective_of(run)
+def _options(run: TrainedRun) -> tuple[list[Option], list[Option]]:
+    """Return the models to plot, and the further settings. A record of alternatives gives both."""
+    if record := run.record.get("alternatives"):
+        models = [
+            Option(
+                _name(each["method"], "fitted" in run.record),
+                each["gaps"][0],
+                each["objective"],
+                each["publishable"],
+                each["chosen"],
+            )
+            for each in record["models"]
+            if each["gaps"] and each["gaps"][0] is not None and each["objective"] is not None
+        ]
+        return models, [each for each in models if not each.publishable and not each.chosen]
     candidates = [
         Option(_method(each), gap, each["objective"], each["publishable"], each["chosen"])
         for each in run.record["candidates"]
@@ -137,6 +149,13 @@ def _frontier(run: TrainedRun) -> list[Chart]:
         for each in run.record["frontier"]
         if each["gap"] is not None and each["objective"] is not None
     ]
+    return candidates, settings
+
+
+def _frontier(run: TrainedRun) -> list[Chart]:
+    """Chart the objective against the first rule's figure, if there are two options to compare."""
+    rule, (name, style) = run.final["rules"][0], objective_of(run)
+    candidates, settings = _options(run)
     options = [each for each in (*candidates, *settings) if each.publishable or each.chosen]
     edge = unbeaten(options, ratio=is_ratio(rule))
     barred = unbeaten([each for each in settings if not each.publishable], ratio=is_ratio(rule))
@@ -165,10 +184,10 @@ def _frontier(run: TrainedRun) -> list[Chart]:
     ]
     table = Table(
         f"The trade-off between {name} and fairness",
-        ["Method (strength)", capital(measured(rule)), capital(name)],
+        ["Model", capital(measured(rule)), capital(name)],
         rows,
-        note="The line joins the best settings found, and the table gives points along it. The search aims "
-        "inside the limit, because a model tuned right up to it lands beyond it about half the time.",
+        note="The line joins the best that were found. A model is chosen for its chance of passing on other "
+        "rows too, so it need not be the best on these.",
     )
     return [Chart(plot, table)]
 

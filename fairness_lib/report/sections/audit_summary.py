@@ -105,8 +105,15 @@ def audit_summary(audit: FilesAudit) -> Summary:
     )
 
 
+_WEIGHTED = (
+    "Changes are measured on counts weighted by each group's probability, with no random sample. So they may "
+    "differ from the figures of the rules."
+)
+
+
 def monitor_summary(window: WindowRecord) -> Summary:
-    audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in window["alarms"]]
+    rules_first = sorted(window["alarms"], key=lambda alarm: alarm["kind"] != "rule")
+    audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in rules_first]
     more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
     quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
     moved = any(alarm["kind"] != "rule" for alarm in window["alarms"])
@@ -114,6 +121,7 @@ def monitor_summary(window: WindowRecord) -> Summary:
     if window["verdict"] != "fail" and any(alarm["kind"] == "rule" for alarm in window["alarms"]):
         changed += "Together, the latest windows show that a rule is broken. "
     model = f"version {window['version']}"
+    estimates = [_WEIGHTED] if moved and any(rule["estimated"] for rule in audit["rules"]) else []
     return Summary(
         tone="bad" if alarms else tone_of(window["verdict"]),
         headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
@@ -121,5 +129,5 @@ def monitor_summary(window: WindowRecord) -> Summary:
         affected=[*alarms[:3], *more] or who_is_affected(audit),
         subject=subject_of(window["policy"], trained=True),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],
-        cautions=list(dict.fromkeys([*cautions_of(audit), *window["notes"]])),
+        cautions=list(dict.fromkeys([*estimates, *cautions_of(audit), *window["notes"]])),
     )

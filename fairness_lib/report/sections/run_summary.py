@@ -1,7 +1,7 @@
 """The first screen of a run: the verdict, who is affected, what it cost and what the reviewer must do."""
 
 import shlex
-from typing import assert_never
+from typing import Final, assert_never
 
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord
@@ -30,10 +30,11 @@ from fairness_lib.report.sections.scores import what_became_of_scores
 from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
 from fairness_lib.text import UNKNOWN, count
 
+_OF_THE_SELECTED: Final = ("selection_rate", "unfavourable_among_selected")
 _FORECAST = "test_rows"
 _WALKED = (
-    "The correction was eased for as long as the audit still passed. So what is proved is that the model is "
-    "within the limits: its figures and their ranges are a little flattering."
+    "Of a series of models, each adjusted less than the last, it is the one at which the audit stopped. So "
+    "what is proved is that the model is within the limits: its figures and ranges are a little flattering."
 )
 _CLOSED = {
     "rejected": "Nothing. A reviewer rejected this model, and it was not published.",
@@ -99,6 +100,10 @@ def owners_options(run: RunRecord) -> list[str]:
         breached = any(rule["observed_breach"] for rule in run["final"]["rules"]) if run["final"] else False
         return ["To search for less discriminatory alternatives, add a [mitigation] table."] * breached
     if not (run["evidence"] == "test" and run["final"] and rows_wanted(run["final"])):
+        return []
+    more = max(rule["more_rows"] or 0 for rule in run["final"]["rules"])
+    # The rows at hand are too few, or a new run would throw away the looks so far.
+    if more > run["rows"]["development"] or ("look" in run and run["look"]["number"] > 1):
         return []
     pooling = ', or set evidence = "cross_fit"' * (run["chosen"] == "baseline" and "fitted" not in run)
     return [f"To audit more of the rows at hand, {_more_test_rows(run)}{pooling}."]
@@ -197,6 +202,7 @@ def _cost(run: TrainedRun) -> list[str]:
         opening = "Against the fitted model" if "fitted" in run.record else "With the adjustment for fairness"
         moved = f"{opening}, {name} {verb} from {style(before)} to {style(after)}.{floor}"
         said = [" ".join([moved, *what_became_of_scores(run.final, run.before)]), *_who_lost(run)]
+        said += _who_is_selected(run.before, run.final)
     if dropped := run.record.get("dropped"):
         said.append(f"It does without {some(dropped, 6)}, which {run.baseline} reads.")
     if (champion := run.record["champion"]) and champion["difference"] is not None:
@@ -212,6 +218,17 @@ def _cost(run: TrainedRun) -> list[str]:
             f"{name} is {style(own)} against {style(theirs)}."
         )
     return said
+
+
+def _who_is_selected(before: AuditRecord, after: AuditRecord) -> list[str]:
+    """Give the share selected and their outcomes, since a gap can be closed by selecting many more."""
+    rates, bad = ([audit.get(key) for audit in (before, after)] for key in _OF_THE_SELECTED)
+    if None in rates or None in bad:
+        return []
+    return [
+        f"It selects {percent(rates[1])} against {percent(rates[0])} before. Of those, {percent(bad[1])} "
+        f"have the unfavourable outcome, against {percent(bad[0])}."
+    ]
 
 
 def _who_lost(run: TrainedRun) -> list[str]:

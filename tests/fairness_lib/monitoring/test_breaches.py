@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +87,11 @@ def test_changes_allow_for_the_walk():
         return [each["low"] for each in compare_audits(audit, now, false_alarm_rate=rate, **options)]
 
     assert lows(before | {"walk": {"candidates": 20}}, 0.01) == pytest.approx(lows(before, 0.01 / 20))
+
+
+def test_an_old_window_with_one_sided_labels_does_not_hide_a_breach():
+    random, rule = np.random.default_rng(0), parity("equal_opportunity")
+    booked, approved = people(random, (0.5, 0.5), 1000), people(random, (0.5, 0.5), 4000)
+    booked = replace(booked, labels=np.where(booked.outcomes, booked.labels, np.nan))
+    assert alarmed(rule, [booked, *(people(random, (0.3, 0.6), 400) for _ in range(6))], approved)
+    assert not alarmed(rule, [booked], approved)

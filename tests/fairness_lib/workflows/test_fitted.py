@@ -7,7 +7,7 @@ import pytest
 from fairness_lib import InputError, load_model, run_policy
 from fairness_lib.policy.given import policy_from
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.approvals import approve
+from fairness_lib.registry.approvals import approve, reject
 from fairness_lib.registry.recording import commit, propose
 from fairness_lib.report.html import run_page
 from fairness_lib.storage.store import Store
@@ -274,3 +274,54 @@ def test_a_champion_on_hmda_fails_the_adverse_impact_ratio(real_data, tmp_path):
     assert found["verdict"] == "fail"
     assert found["observed"] == pytest.approx(min(rates[["Black", "Hispanic"]]) / rates["White"], abs=0.002)
     assert found["observed"] == pytest.approx(0.75, abs=0.03)
+
+
+class TestANewFile:
+    """With `approval = "auto"`, and no edit of the policy."""
+
+    @pytest.fixture
+    def live(self, rows, tmp_path):
+        store, champion = Store.open(tmp_path / "store", create=True), champions.lightgbm(tmp_path, rows)
+        given = policy(champion, {"selection_rate": 0.8}, {"time": "day"}, gate={"approval": "auto"})
+        given["checks"] = {"max_drift": 1}
+        return store, given, champion.path
+
+    def test_it_does_not_inherit_the_date_on_which_training_ended(self, live, rows, tmp_path):
+        store, given, _ = live
+        given["decisions"] = {"trained_until": "2024-06-30"}
+        assert submit(store, rows, given)["status"] == "published"
+        champions.lightgbm(tmp_path, rows, num_leaves=40)
+        assert "still says that its training ended" in submit(store, rows, given)["reason"]
+
+    def test_one_that_reads_more_needs_a_person(self, live, rows):
+        import lightgbm
+
+        store, given, path = live
+        submit(store, rows, given)
+        wider = rows.assign(age=np.random.default_rng(0).integers(20, 80, len(rows)))
+        data = lightgbm.Dataset(wider[[*champions.NUMBERS, "age"]], rows[champions.LABEL])
+        lightgbm.train({"objective": "binary", "verbose": -1}, data, 10).save_model(path)
+        assert "reads other features" in submit(store, wider, given)["reason"]
+
+    def test_one_that_was_rejected_does_not_return_on_other_rows(self, live, rows, tmp_path):
+        store, given, path = live
+        given["gate"]["approval"], turned_down = "manual", path.read_bytes()
+        reject(store, submit(store, rows[:1500], given)["run"], "reviewer", "Never this one.")
+        champions.lightgbm(tmp_path, rows, num_leaves=20)
+        approve(store, submit(store, rows[:1500], given)["run"], "officer", "Better.")
+        path.write_bytes(turned_down)
+        assert "Never this one" in submit(store, rows[1500:], given)["reason"]
+
+
+def test_people_who_trained_it_are_not_audited_in_their_later_rows(rows, booster):
+    given = policy(booster, data={"time": "day", "id": "person"}, decisions={"trained_until": "2024-12-31"})
+    early = int((rows["day"] <= "2024-12-31").sum())
+    person = np.r_[np.arange(early), np.arange(len(rows) - early) + early - 500]
+    assert run_policy(given, rows.assign(person=person)).to_dict()["final"]["rows"] == len(rows) - early - 500
+
+
+def test_a_selection_rate_that_ties_put_out_of_reach_needs_a_person(rows, tmp_path):
+    (path := tmp_path / "card.csv").write_text("feature,bin,points\ninsured,TRUE,8\ninsured,FALSE,-8\n")
+    model = {"selection_rate": 0.7, "high_score": "favourable"}
+    result = run_policy(policy(champions.Champion(path, None, None), model, gate={"approval": "auto"}), rows)
+    assert f"selects {rows['insured'].mean():.1%} of the audited rows" in result.reason
