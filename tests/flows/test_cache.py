@@ -15,7 +15,17 @@ from support.reports import make_run
 
 pytestmark = pytest.mark.server
 FRAME = loans(12_000, historical=1)
-STAGES = ["ingest", "checks", "baseline", "audit", "diagnose", "mitigate threshold", "choose", "re-audit"]
+STAGES = [
+    "ingest",
+    "checks",
+    "baseline",
+    "audit",
+    "diagnose",
+    "mitigate threshold",
+    "choose",
+    "walk",
+    "re-audit",
+]
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +90,17 @@ def test_changing_a_rule_or_the_groups_does_not_retrain_the_baseline(project):
     assert computed(run) == [name for name in STAGES if name not in ("ingest", "baseline")]
     renamed = project.run(FRAME.assign(sex=FRAME["sex"].str[0]), mitigation=CUT_OFFS)
     assert computed(renamed) == [name for name in STAGES if name != "baseline"]
+
+
+def test_a_run_that_keeps_a_planned_share_computes_nothing(tmp_path, prefect_server):
+    fresh, tables = Project(tmp_path), {"data": {"test_share": None}, "mitigation": CUT_OFFS}
+    first, again = fresh.run(FRAME, **tables), fresh.run(**tables)
+    assert (first["test_share"], again["run"], computed(again)) == (0.5, first["run"], [])
+
+
+def test_a_fact_of_the_data_that_changes_a_verdict_is_part_of_the_key(project):
+    run = project.run(mitigation=CUT_OFFS, data={"labels_missing_at_random": True})
+    assert {"audit", "re-audit"} <= set(computed(run))
 
 
 def test_changing_how_approval_works_computes_nothing(project):

@@ -15,7 +15,13 @@ from support.commands import fairgate
 def policy_text(**tables):
     """Keys given for a table are added to its defaults; None removes one."""
     defaults = {
-        "data": {"source": "loans.csv", "label": "repaid", "favourable": ["yes"], "row_id": "applicant"},
+        "data": {
+            "source": "loans.csv",
+            "label": "repaid",
+            "favourable": ["yes"],
+            "row_id": "applicant",
+            "test_share": 0.2,
+        },
         "rule": {"metric": "demographic_parity", "by": ["sex"], "max_gap": 0.1},
         "model": {"kind": "logistic"},
     }

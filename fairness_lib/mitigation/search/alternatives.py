@@ -65,7 +65,7 @@ def with_eased(
     if correction:
         eased = _measured(Forecast(problem, shared), entry, record["selection_rate"])
         how = "eased" if correction < 1 else "strengthened"
-        eased["changed"] = f"The other model of this method, with its change {how} to {correction:.0%}."
+        eased["changed"] = f"The other model of this method, with its change {how} to {correction:.1%}."
         eased["dropped"] = []
         added: list[Alternative] = [{**eased, "chosen": True, "reason": why}]
     else:

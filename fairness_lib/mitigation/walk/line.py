@@ -21,6 +21,8 @@ from fairness_lib.training.calibration import cutoffs_at
 # Candidates from the baseline to the method's model. The line goes on to twice that correction.
 STEPS = 24
 FURTHEST = 2.0
+# Candidates are spaced on a grid that is this many times finer, by so many rows.
+FINER, SPACING_ROWS = 6, 5000
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,32 @@ class Line:
 
     @cached_property
     def corrections(self) -> Array:
-        return np.arange(int(self.furthest * STEPS + 1e-9) + 1) / STEPS
+        """The candidates' places. Candidate `STEPS` is the method's own model."""
+        beyond = int((self.furthest - 1) * STEPS + 1e-9)
+        return np.r_[0, self._spaced(0, 1, STEPS), self._spaced(1, self.furthest, beyond)]
+
+    def _spaced(self, start: float, end: float, count: int) -> Array:
+        """Return places after `start` and up to `end`, between which about equally many decisions change.
+
+        Where one model's margins are far narrower than the other's, most change within a short stretch.
+        """
+        if not count:
+            return np.empty(0)
+        grid = np.linspace(start, end, FINER * count + 1)
+        changes = np.ones(len(grid) - 1)
+        if self.forecast.sample.kind is DecisionKind.YES_OR_NO:
+            some = slice(None, None, len(self.margins[0]) // SPACING_ROWS + 1)
+            first, last = self._leads(0)[some], self._leads(1)[some]
+            leads = first + grid[:, None] * (last - first)
+            if self.forecast.problem.objective.cutoff is None:
+                rates = np.clip(np.mean(first >= 0) + grid * (np.mean(last >= 0) - np.mean(first >= 0)), 0, 1)
+                leads -= np.array(
+                    [np.quantile(own, 1 - rate) for own, rate in zip(leads, rates, strict=True)]
+                )[:, None]
+            changed = np.diff(leads >= 0, axis=0).sum(1)
+            changes = changed + (changed.mean() or 1) / 5
+        travelled = np.r_[0, changes.cumsum()] / changes.sum()
+        return np.r_[np.interp(np.arange(1, count) / count, travelled, grid).round(4), end]
 
     def margins_at(self, correction: float) -> Array:
         return self.margins[0] + correction * (self.margins[1] - self.margins[0])
@@ -99,7 +126,8 @@ class Line:
         found = [
             self.forecast.offset + gains(each, sample.labels, sample.weights).mean() for each in self.outcomes
         ]
-        return np.polynomial.Polynomial.fit(self.corrections, found, 3)(self.corrections)
+        steps = np.arange(len(found))
+        return np.polynomial.Polynomial.fit(steps, found, 3)(steps)
 
     def _leads(self, correction: float) -> Array:
         return self.margins_at(correction) - self.edges_at(correction)

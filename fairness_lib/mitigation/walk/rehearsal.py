@@ -9,7 +9,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.rates import CELLS
 from fairness_lib.mitigation.search.forecast import Forecast
-from fairness_lib.mitigation.walk.line import Line
+from fairness_lib.mitigation.walk.line import STEPS, Line
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.search import PairName
 
@@ -80,7 +80,7 @@ def best_plan(line: Line) -> Plan:
         if not may_have_two_ends(forecast.problem.policy):
             return
         assert forecast.standard.confidence is not None
-        closes = np.polyfit(line.corrections, np.nan_to_num(_excess(forecast, cells, 0.0)), 1)[0] < 0
+        closes = np.polyfit(np.arange(len(cells)), np.nan_to_num(_excess(forecast, cells, 0.0)), 1)[0] < 0
         holds = _excess(forecast, drawn, z_of((1 + forecast.standard.confidence) / 2)) <= 0
         closed, still_within = holds[..., closes].all(-1), holds[..., ~closes].all(-1)
         furthest = first + still_within[:, first:].cumprod(1).sum(1) - 1
@@ -139,7 +139,7 @@ def _gains(line: Line, cells: Array) -> Array:
     """Return the share of the baseline's gain that each candidate keeps; 0 if a guard would refuse it."""
     forecast, outlook = line.forecast, line.forecast.of_counts(cells)
     # As in the search, one measured on few rows must not win by luck.
-    doubt = forecast.doubt(line.outcomes[min(len(cells) - 1, int(np.searchsorted(line.corrections, 1)))])
+    doubt = forecast.doubt(line.outcomes[STEPS])
     kept = (line.objectives - doubt - forecast.constant) / max(forecast.baseline - forecast.constant, 1e-9)
     sound = [
         not forecast.loses_too_much(replace(outlook[step], objective=line.objectives[step]))

@@ -17,7 +17,7 @@ def walk_section(run: TrainedRun) -> Section:
 
     def row(step: WalkStep) -> Row:
         end = [_ENDS[step["end"]]] * two_ended
-        cells = [*end, f"{step['correction']:.0%}", *map(decimal, step["observed"])]
+        cells = [*end, f"{step['correction']:.1%}", *map(decimal, step["observed"])]
         outcome = "Proved" if step["passed"] else "Not proved, so the walk stopped"
         return Row([*cells, outcome], marked=step["correction"] == walk["correction"])
 
@@ -38,9 +38,9 @@ def _lead(walk: WalkRecord) -> str:
         "chance of error, and stopped at its first doubt."
     )
     outcome = (
-        f"The model in this report has {walk['correction']:.0%} of the correction."
+        f"The model in this report has {walk['correction']:.1%} of the correction."
         if walk["proved"]
-        else f"None was proved. This report is of the one named beforehand, at {walk['correction']:.0%}."
+        else f"None was proved. This report is of the one named beforehand, at {walk['correction']:.1%}."
     )
     return (
         f"Before any test row was read, {walk['candidates']} candidates were put in order, by how much they "

@@ -18,7 +18,7 @@ from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.scenarios import scenario_named
 from support.commands import fairgate
 from support.published import publish
-from support.tables import ingest_files, people, policy_text
+from support.tables import people, policy_text
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 ANSWERS = ("--label", "repaid", "--favourable", "yes", "--sensitive", "sex")
@@ -177,8 +177,12 @@ def test_check_compares_with_the_live_model(folder):
 
 
 def test_diagnose_never_reads_test_rows(folder):
-    first = fairgate("diagnose", "plain.toml", "--json").json
-    frame, test = people(400), ingest_files(folder).test
+    first, policy = fairgate("diagnose", "plain.toml", "--json").json, load_policy("plain.toml")
+    # So few rows are planned the largest share.
+    frame, test = (
+        people(400),
+        ingest(policy.with_test_share(0.5), Snapshot.take(["people.csv"], folder))[0].test,
+    )
     frame.loc[test, ["repaid", "income", "town", "sex"]] = ["no", 0, "Aachen", "other"]
     frame.to_csv("people.csv", index=False)
     assert fairgate("diagnose", "plain.toml", "--json").json == first

@@ -62,9 +62,13 @@ def test_rules_hold_on_the_test_rows(tmp_path, biased, rules, mitigation):
     assert audit["accuracy"] - constant > (trained.assessed.record["audit"]["accuracy"] - constant) / 2
 
 
-def test_the_test_rows_change_nothing(tmp_path, biased):
+def test_with_no_walk_the_test_rows_change_nothing(tmp_path, biased):
     policy, dataset = prepare(
-        tmp_path, biased[:2000], model="", mitigation='methods = ["threshold", "resample"]'
+        tmp_path,
+        biased[:2000],
+        model="",
+        mitigation='methods = ["threshold", "resample"]',
+        gate="walk = false",
     )
     test = dataset.targets["test"]
     targets = dataset.targets.assign(

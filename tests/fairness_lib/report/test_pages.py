@@ -64,7 +64,8 @@ def test_a_run_lists_its_evidence(run_of):
         assert [cutoff["group"][0], f"{cutoff['cutoff']:.6g}"] in page.rows
     said = [each["detail"] for each in (*run["checks"], *run["guards"])]
     said += [each["summary"] for each in run["diagnosis"]["findings"]]
-    said += [each["reason"] for each in run["candidates"]]
+    said += [run["choice_reason"], *(each["changed"] for each in run["alternatives"]["models"])]
+    said += [each["reason"][1:] for each in run["alternatives"]["models"] if not each["chosen"]]
     assert [sentence for sentence in said if sentence not in page.text] == []
     assert "A person's sex enters the decision" in first_screen(run_page(run)).text
 
