@@ -47,7 +47,8 @@ def _of_a_new_file(run: RunDraft, live: Precedent) -> Iterator[str]:
     """Yield what a new fitted model changes that, in the policy, would need a second person."""
     if "schema" in names_with("warn", run["checks"]):
         yield f"The fitted model reads other features than version {live.version} does."
-    until, before = ((each["policy"]["decisions"] or {}).get("trained_until") for each in (run, live.run))
+    tables = (run["policy"]["decisions"], live.run["policy"]["decisions"])
+    until, before = (each["trained_until"] if each else None for each in tables)
     if until and until == before and run["hashes"].get("fitted") != live.run["hashes"].get("fitted"):
         yield (
             f"The fitted model is not that of version {live.version}, but the policy still says that its "

@@ -72,9 +72,9 @@ def propose(store: Store, submission: Submission) -> Proposal:
     expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
     run = _decided(draft, model, recalled, expires)
     report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
-    facts: RunFacts = {  # type: ignore[typeddict-item]  # The optional "look" is added below.
+    facts: RunFacts = {
         **outcome_of(run),
-        **terms_of(run["policy"]),
+        **terms_of(run["policy"]),  # type: ignore[typeddict-item]  # The optional "look" is added below.
         "hashes": run["hashes"],
         "looks": run["looks"],
         "artifacts": submission.artifacts | {"document": store.put_json(run), "report": report},

@@ -1,21 +1,18 @@
 """A later look at a frozen candidate: a new run with the same model, on its evidence so far and new rows."""
 
-import io
 import json
 from typing import cast
 
 import numpy as np
-import pandas as pd
 
 from fairness_lib.audit.batches import judge_batches
 from fairness_lib.audit.looks import confidences, overlap
 from fairness_lib.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.errors import InputError, Refusal
+from fairness_lib.errors import InputError
 from fairness_lib.evaluation import comparison, final_audit
 from fairness_lib.evaluation.constraints import constraint_guards
 from fairness_lib.evaluation.decisions import Decided, decide
-from fairness_lib.evaluation.training_rows import TrainingRows
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
@@ -141,17 +138,9 @@ def _evaluate(
 
 
 def _against_live(store: Store, live: Live, dataset: Dataset, policy: Policy, decided: Decided) -> Comparison:
-    if live.exposure is None:
-        return comparison.not_compared(live.damage or "")
-    try:
-        model = Decider.load(bundle := read_bundle(store, live.bundle))
-    except Refusal as error:
-        return comparison.not_compared(f"The live model cannot be loaded: {error}")
-    then = json.loads(bundle["policy.json"])["data"]
-    trained = TrainingRows(
-        pd.read_parquet(io.BytesIO(store.get(live.exposure))), then["id"] or then["row_id"]
-    )
-    return comparison.against_live(dataset, policy, decided, model, trained)
+    if isinstance(opened := live.opened(store), str):
+        return comparison.not_compared(opened)
+    return comparison.against_live(dataset, policy, decided, *opened)
 
 
 def _with_rows(draft: RunDraft, pooled: Pool, batch: Snapshot) -> RunDraft:

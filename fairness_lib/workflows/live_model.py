@@ -1,11 +1,16 @@
 """The published model that a run is measured against."""
 
+import io
 import json
 from contextlib import suppress
 from dataclasses import dataclass
 
+import pandas as pd
+
 from fairness_lib.errors import Refusal
+from fairness_lib.evaluation.training_rows import TrainingRows
 from fairness_lib.gate.decision import DRIFT
+from fairness_lib.models.decider import Decider
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts, Profile, names_with
 from fairness_lib.records.run import RunIdentity
@@ -29,6 +34,20 @@ class Live:
     exposure: str | None
     profile: Profile | None
     damage: str | None = None
+
+    def opened(self, store: Store) -> tuple[Decider, TrainingRows] | str:
+        """Return the model with the rows that trained it, or the reason why it cannot be compared with."""
+        if self.exposure is None:
+            return self.damage or ""
+        try:
+            model = Decider.load(bundle := read_bundle(store, self.bundle))
+        except Refusal as error:
+            return f"The live model cannot be loaded: {error}"
+        then, rows = (
+            json.loads(bundle["policy.json"])["data"],
+            pd.read_parquet(io.BytesIO(store.get(self.exposure))),
+        )
+        return model, TrainingRows(rows, then["id"] or then["row_id"])
 
 
 def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -> Live | None:

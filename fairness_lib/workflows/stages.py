@@ -3,8 +3,6 @@
 Model libraries load only when a stage really runs, so a cached run stays quick.
 """
 
-import io
-import json
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -17,12 +15,12 @@ from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data import ingest as reading
 from fairness_lib.data.dataset import TABLES, Dataset
 from fairness_lib.data.features import Schema
-from fairness_lib.errors import InputError, Refusal, is_transient
+from fairness_lib.errors import InputError, is_transient
 from fairness_lib.evaluation import comparison, final_audit
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.constraints import constraint_guards, dropped_features
 from fairness_lib.evaluation.reference import codes_of, explainer_for
-from fairness_lib.evaluation.training_rows import TrainingRows, exposure_of
+from fairness_lib.evaluation.training_rows import exposure_of
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.fitted.source import ModelFile, fetch
 from fairness_lib.models.monotonicity import directions_of
@@ -35,7 +33,6 @@ from fairness_lib.records.evaluation import Comparison, Evaluation, LiveComparis
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
-from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.sources import Snapshot
@@ -248,17 +245,9 @@ def compare_with_live(
     """Pair the chosen model with the live one on the same rows. That reads the columns that it needs."""
 
     def compared() -> Comparison:
-        if live.exposure is None:
-            return comparison.not_compared(live.damage or "")
-        bundle = read_bundle(store, live.bundle)
-        try:
-            model = Decider.load(bundle)
-        except Refusal as error:
-            return comparison.not_compared(f"The live model cannot be loaded: {error}")
-        then = json.loads(bundle["policy.json"])["data"]
-        rows = TrainingRows(
-            pd.read_parquet(io.BytesIO(store.get(live.exposure))), then["id"] or then["row_id"]
-        )
+        if isinstance(opened := live.opened(store), str):
+            return comparison.not_compared(opened)
+        model, rows = opened
         try:
             wider = reading.with_features(
                 dataset, source.sides, source.settings.policy, source.snapshot, model.columns, model.verbatim

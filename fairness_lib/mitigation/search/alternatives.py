@@ -32,7 +32,7 @@ class Entry:
 
 def measurements(candidates: list[Candidate]) -> pd.DataFrame:
     """Return the table from which `entries_of` reads these candidates' margins and cut-offs."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for number, candidate in enumerate(candidates):
         if not candidate.probe:
             edges = np.full(len(candidate.trial.margins), np.nan)

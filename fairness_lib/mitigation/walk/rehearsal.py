@@ -60,7 +60,7 @@ def best_plan(line: Line) -> Plan:
     forecast = line.forecast
     cells, drawn = _counts(line)
     excess = _excess(forecast, drawn, forecast.z)
-    passes, gains = (excess <= 0).all(-1), _gains(line, cells)
+    passes, gains = np.asarray((excess <= 0).all(-1)), _gains(line, cells)
     within = (_excess(forecast, drawn, 0.0) <= 0).all(-1).mean(0)
     unproved = gains * within * (UNPROVED if forecast.problem.policy.gate.max_looks == 1 else EXTENDABLE)
     likeliest = int(np.argmax(passes.mean(0) * (gains - unproved) + unproved))
@@ -82,7 +82,7 @@ def best_plan(line: Line) -> Plan:
         assert forecast.standard.confidence is not None
         closes = np.polyfit(np.arange(len(cells)), np.nan_to_num(_excess(forecast, cells, 0.0)), 1)[0] < 0
         holds = _excess(forecast, drawn, z_of((1 + forecast.standard.confidence) / 2)) <= 0
-        closed, still_within = holds[..., closes].all(-1), holds[..., ~closes].all(-1)
+        closed, still_within = (np.asarray(holds[..., own].all(-1)) for own in (closes, ~closes))
         furthest = first + still_within[:, first:].cumprod(1).sum(1) - 1
         closing = [name for name, own in zip(_pair_names(forecast), closes, strict=True) if own]
         for last in range(likeliest, len(gains)):

@@ -1,7 +1,7 @@
 """The first screen of a run: the verdict, who is affected, what it cost and what the reviewer must do."""
 
 import shlex
-from typing import Final, assert_never
+from typing import assert_never
 
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord
@@ -30,7 +30,6 @@ from fairness_lib.report.sections.scores import what_became_of_scores
 from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
 from fairness_lib.text import UNKNOWN, count
 
-_OF_THE_SELECTED: Final = ("selection_rate", "unfavourable_among_selected")
 _FORECAST = "test_rows"
 _WALKED = (
     "Of a series of models, each adjusted less than the last, it is the one at which the audit stopped. So "
@@ -222,7 +221,8 @@ def _cost(run: TrainedRun) -> list[str]:
 
 def _who_is_selected(before: AuditRecord, after: AuditRecord) -> list[str]:
     """Give the share selected and their outcomes, since a gap can be closed by selecting many more."""
-    rates, bad = ([audit.get(key) for audit in (before, after)] for key in _OF_THE_SELECTED)
+    rates = before["selection_rate"], after["selection_rate"]
+    bad = before.get("unfavourable_among_selected"), after.get("unfavourable_among_selected")
     if None in rates or None in bad:
         return []
     return [
