@@ -86,7 +86,7 @@ def test_the_guide_to_a_fitted_model(tmp_path, monkeypatch, prefect_server):
     Path("policy.toml").write_text(policy)
     checked, judged = (fairgate(*arguments, "--json") for _, *arguments in commands(judging))
     assert (checked.status, judged.status, judged.json["verdict"]) == (0, 3, "fail")
-    assert judged.json["final"]["rules"][0]["observed"] == pytest.approx(0.75, abs=0.04)
+    assert judged.json["final"]["rules"][0]["observed"] == pytest.approx(0.6, abs=0.03)
     Path("policy.toml").write_text(f"{policy}\n{search}")
     follow("".join(rest), monkeypatch)
     assert "08,Debts are high for the income" in Path("decisions.csv").read_text()

@@ -1,6 +1,6 @@
 """The record of alternatives: every model that the search finished, measured on one basis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -61,26 +61,29 @@ def with_eased(
     problem: Problem, record: Alternatives, shared: Array, entry: Entry, correction: float
 ) -> Alternatives:
     """Return the record with the candidate at which a walk stopped as the chosen one."""
-    why = "The walk over the test rows stopped here."
+    models: list[Alternative] = [
+        {**each, "chosen": False, "reason": "The walk along its path stopped elsewhere."}
+        if each["chosen"]
+        else each
+        for each in record["models"]
+    ]
     if correction:
-        eased = _measured(Forecast(problem, shared), entry, record["selection_rate"])
-        how = "eased" if correction < 1 else "strengthened"
-        eased["changed"] = f"The other model of this method, with its change {how} to {correction:.1%}."
-        eased["dropped"] = []
-        added: list[Alternative] = [{**eased, "chosen": True, "reason": why}]
-    else:
-        added = []
-
-    def after(model: Alternative) -> Alternative:
-        if model["chosen"]:
-            return {**model, "chosen": False, "reason": "The walk along its path stopped elsewhere."}
-        return (
-            {**model, "chosen": True, "reason": why}
-            if model["method"] == "baseline" and not correction
-            else model
+        settings = entry.record["settings"]
+        share = correction * (blend if isinstance(blend := settings.get("blend"), float) else 1)
+        # A blend with the baseline reads every feature again.
+        eased = replace(
+            entry, record={**entry.record, "settings": {**settings, "blend": share, "dropped": []}}
         )
+        best = _measured(Forecast(problem, shared), eased, record["selection_rate"])
+    else:
+        best = models.pop([each["method"] for each in models].index("baseline"))
+    best = {**best, "chosen": True, "reason": "The walk over the test rows stopped here."}
 
-    return {**record, "models": [*map(after, record["models"]), *added]}
+    def judged(model: Alternative) -> Alternative:
+        why = _plainly_worse(problem, model, best) if model["publishable"] else None
+        return {**model, "reason": why or model["reason"]}
+
+    return {**record, "models": [*map(judged, models), best]}
 
 
 def compare_all(problem: Problem, entries: list[Entry], winner: CandidateRecord, why: str) -> Alternatives:
@@ -142,8 +145,10 @@ def _changed(problem: Problem, record: CandidateRecord) -> str:
         return "Nothing: it is the fitted model." if problem.policy.model.fitted else "Nothing."
     if method == REFERENCE or "solver" in settings:
         steps = [METHODS[name].change for name in method.split("+")[:-1]]
-        return f"{'; then '.join([*steps, 'a cut-off for each group']).capitalize()}."
-    parts = ["; then ".join(METHODS[name].change for name in method.split("+")).capitalize()]
+        steps.append("a cut-off for each group")
+    else:
+        steps = [METHODS[name].change for name in method.split("+")]
+    parts = ["; then ".join(steps).capitalize()]
     if isinstance(dropped := settings.get("dropped"), list) and dropped:
         parts.append(f" without {listing(dropped)}")
     if "depth" in settings:
@@ -161,27 +166,38 @@ def _why_lost(
     problem: Problem, record: CandidateRecord, own: Alternative, winner: CandidateRecord, best: Alternative
 ) -> str:
     """Give the reason that the shared rows show, or else the one that the search had."""
+    if why := _plainly_worse(problem, own, best):
+        return why
     rules = list(enumerate(zip(problem.policy.rule, own["gaps"], best["gaps"], strict=True), 1))
-    wider = [(number, rule, gap) for number, (rule, gap, other) in rules if _worse(rule, gap, other)]
-    if beyond := [number for number, rule, gap in wider if _worse(rule, gap, rule.limit)]:
-        return f"Beyond the limit of {_rules(beyond, len(rules))}."
-    name = problem.objective.name.replace("_", " ").replace("r2", "R²")
-    if (own["objective"] or 0) < (best["objective"] or 0) - VISIBLE:
-        return "A higher cost." if problem.objective.costs else f"Lower {name}."
+    wider = [number for number, (rule, gap, other) in rules if _worse(rule, gap, other)]
     chance, best_chance = record["chance"] or 0, winner["chance"] or 0
     if wider and chance < best_chance - 0.01:
-        nearer = _rules([number for number, _, _ in wider], len(rules))
+        nearer = _rules(wider, len(rules))
         return (
             f"Nearer the limit of {nearer}, so less likely to pass: {chance:.0%} against {best_chance:.0%}."
         )
     if winner["method"] == "baseline":
         fairer = any(_worse(rule, other, gap) for _, (rule, gap, other) in rules)
         if fairer and not wider:
-            return "As good, and fairer on these rows. It lost only to the baseline's place: consider it."
+            return "The baseline is kept while it is likely to pass. This one is as good here, and fairer."
         return "No better than the baseline by a useful margin."
     if record["rows"] != winner["rows"] or record["rows"] != len(problem.sample):
         return "It may look as good on these rows, but the search's own measurement gave it less assurance."
     return "It may look as good on these rows, but did less well on all the development rows."
+
+
+def _plainly_worse(problem: Problem, own: Alternative, best: Alternative) -> str | None:
+    """Say so if a model is further beyond a limit than the chosen one, or has a lower objective."""
+    rules = list(enumerate(zip(problem.policy.rule, own["gaps"], best["gaps"], strict=True), 1))
+    beyond = [
+        n for n, (rule, gap, other) in rules if _worse(rule, gap, other) and _worse(rule, gap, rule.limit)
+    ]
+    if beyond:
+        return f"Beyond the limit of {_rules(beyond, len(rules))}."
+    if (own["objective"] or 0) >= (best["objective"] or 0) - VISIBLE:
+        return None
+    name = problem.objective.name.replace("_", " ").replace("r2", "R²")
+    return "A higher cost." if problem.objective.costs else f"Lower {name}."
 
 
 def _worse(rule: Rule, figure: float | None, other: float | None) -> bool:
