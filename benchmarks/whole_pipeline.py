@@ -120,6 +120,18 @@ def booked(shift: float) -> Draw:
     return draw
 
 
+def partly_labelled(random, rows):
+    people = applicants(1.1)(random, rows)
+    return people.assign(y=people["y"].where(random.random(rows) < 0.3))
+
+
+def estimated(random, rows):
+    """Sex is known as a chance, from a hint that no decision reads, and truly for a random fifth."""
+    people = applicants(1.1)(random, rows)
+    chance = expit(2 * (np.where(people["sex"] == "F", 1, -1) + random.normal(size=rows)))
+    return people.assign(p_f=chance, p_m=1 - chance, asked=people["sex"].where(random.random(rows) < 0.2))
+
+
 def periods(*draws: Draw) -> Draw:
     def draw(random, rows):
         months = pd.date_range("2022-01-01", periods=len(draws), freq="MS").astype(str)
@@ -217,6 +229,22 @@ SITUATIONS = {
         "A walk, with no attribute at decision time",
         applicants(1.1),
         8000,
+        **WALKED | {"mitigation": 'methods = ["reweight"], budget = 2'},
+    ),
+    "walk_unlabelled": Situation(
+        "A walk, with 70% of labels missing at random",
+        partly_labelled,
+        16_000,
+        applicants(1.1),
+        figure=lambda people: BY_SEX(people[people["y"] == 1]),
+        rule=PARITY.replace("demographic_parity", "equal_opportunity"),
+        **WALKED | {"data": f"{WALKED['data']}, labels_missing_at_random = true"},
+    ),
+    "walk_estimated": Situation(
+        "A walk, with estimated groups and a random sample",
+        estimated,
+        16_000,
+        sensitive='sex = { probabilities = { F = "p_f", M = "p_m" }, random_sample = "asked" }',
         **WALKED | {"mitigation": 'methods = ["reweight"], budget = 2'},
     ),
     "walk_drifting": Situation(

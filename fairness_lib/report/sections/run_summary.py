@@ -32,7 +32,7 @@ from fairness_lib.text import UNKNOWN, count
 
 _FORECAST = "test_rows"
 _WALKED = (
-    "Of a series of models, each adjusted less than the last, it is the one at which the audit stopped. So "
+    "Of a series of models, each adjusted less than the last, this is where the audit stopped. So "
     "what is proved is that the model is within the limits: its figures and ranges are a little flattering."
 )
 _CLOSED = {
@@ -159,8 +159,6 @@ def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
     meaning = meaning_of(final, rows)
     if pooled:
         meaning += " This judges the training procedure, not the stored model itself."
-    if "walk" in final and final["verdict"] == "pass":
-        meaning += f" {_WALKED}"
     if guards := with_status(run.record["guards"], "fail"):
         details = " ".join(sentence(guard["detail"]) for guard in guards)
         return (
@@ -296,6 +294,7 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
     shown = (change := run.get("policy_change")) and in_a_sentence(change, run["name"])
     fitted = run.get("fitted")
     said = [
+        *[_WALKED] * ("walk" in final and final["verdict"] == "pass"),
         *([unknown_training(fitted, is_baseline=run["chosen"] != "baseline")] if fitted else []),
         *(doubt for doubt in run["needs_person"] if doubt != shown),
         *cautions_of(final),
