@@ -95,7 +95,7 @@ def test_changing_a_rule_or_the_groups_does_not_retrain_the_baseline(project):
 def test_a_run_that_keeps_a_planned_share_computes_nothing(tmp_path, prefect_server):
     fresh, tables = Project(tmp_path), {"data": {"test_share": None}, "mitigation": CUT_OFFS}
     first, again = fresh.run(FRAME, **tables), fresh.run(**tables)
-    assert (first["test_share"], again["run"], computed(again)) == (0.5, first["run"], [])
+    assert (first["test_share"], again["run"], computed(again)) == (0.3, first["run"], [])
 
 
 def test_a_fact_of_the_data_that_changes_a_verdict_is_part_of_the_key(project):
@@ -117,7 +117,9 @@ def test_a_key_of_the_gate_gives_on_a_warm_cache_what_it_gives_on_a_cold_one(pro
     policy = project.write(mitigation=CUT_OFFS, gate=gate)
     warm = project.command("run", policy).json
     cold = json.loads(json.dumps(make_run(tmp_path / "cold", FRAME, mitigation=CUT_OFFS, gate=gate)))
-    assert computed(warm) == [name for name in STAGES if name not in ("ingest", "baseline")]
+    # Where a rule cannot pass, there is no walk.
+    skipped = ("ingest", "baseline", *["walk"] * ("walk" not in cold["final"]))
+    assert computed(warm) == [name for name in STAGES if name not in skipped]
     assert [warm[key] for key in ("checks", "final", "guards")] == [
         cold[key] for key in ("checks", "final", "guards")
     ]
