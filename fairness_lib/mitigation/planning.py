@@ -17,6 +17,8 @@ from fairness_lib.records.search import Settings
 
 # A group with fewer development rows takes no part in mitigation.
 MIN_GROUP_ROWS = 20
+# From here on a method costs many seconds, and the search is precise enough to need fewer of them.
+MANY_ROWS = 20_000
 _SET_BY_POLICY = ("rules", "estimator", "input", "objective", "regression", "random_state")
 
 
@@ -90,7 +92,9 @@ def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[str]:
     remedies = (
         [each["methods"] for each in diagnosis.get("remedies", []) if each["methods"]] if diagnosis else []
     )
-    return _with_remedies(policy, usual, remedies) if remedies else usual[: mitigation.budget]
+    if not diagnosis or not remedies:
+        return usual[: mitigation.budget]
+    return _with_remedies(policy, usual, remedies, len(usual) if diagnosis["rows"] < MANY_ROWS else 0)
 
 
 def _usual_methods(policy: Policy, advised: list[str]) -> list[str]:
@@ -107,10 +111,10 @@ def _usual_methods(policy: Policy, advised: list[str]) -> list[str]:
     return sorted(allowed, key=lambda name: METHODS[name].planned_for_examiners)
 
 
-def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]]) -> list[str]:
+def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]], places: int) -> list[str]:
     """Return the plan with the remedies at its head, in the places of the methods that give way.
 
-    It grows only where the sources outnumber those places. A source's second remedy needs a free place.
+    Each source's first remedy is always tried. Any other method that may give way needs one of the `places`.
     """
     mitigation = policy.mitigation
     firsts, seconds = [each[0] for each in remedies], [name for each in remedies for name in each[1:]]
@@ -121,7 +125,7 @@ def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]]) 
     ]
     needed = list(dict.fromkeys([*firsts, *(name for name in usual if name not in spare)]))
     wanted = list(dict.fromkeys([*needed, *seconds, *spare]))
-    kept = wanted[: min(max(len(needed), len(usual)), mitigation.budget)]
+    kept = wanted[: min(max(len(needed), places), mitigation.budget)]
     return [name for name in dict.fromkeys([*firsts, *seconds, *usual]) if name in kept]
 
 

@@ -48,7 +48,7 @@ def planned(sources, *, by="sex", features=("income",), model=None, **mitigation
         {"source": each, "attribute": by, "evidence": {"features": list(features)}} for each in sources
     ]
     remedies = choose_remedies(findings, policy)
-    return plan_methods(policy, {"methods": [], "remedies": remedies}), remedies
+    return plan_methods(policy, {"methods": [], "remedies": remedies, "rows": 1000}), remedies
 
 
 def searching(folder, table, **parts):
@@ -242,3 +242,10 @@ def test_a_run_records_the_warning(tmp_path, monkeypatch, sensitive, said):
         tmp_path, table, data='label = "y", favourable = [1]', sensitive=sensitive, mitigation=options
     )
     assert said in search.attempt("latent_groups").record["candidates"][0]["settings"]["warning"]
+
+
+def test_on_many_rows_a_source_gets_one_remedy(tmp_path):
+    policy, _ = prepare(tmp_path, simulation.loans(rows=300))
+    diagnosis = {"methods": [], "remedies": [{"methods": ["reweight", "relabel"]}]}
+    few, many = (plan_methods(policy, diagnosis | {"rows": rows}) for rows in (5000, 40_000))
+    assert (few[:2], many) == (["reweight", "relabel"], ["reweight", "threshold", "constrained"])
