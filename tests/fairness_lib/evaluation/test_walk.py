@@ -7,6 +7,7 @@ import pytest
 
 from fairness_lib import audit_decisions, run_policy
 from fairness_lib.data import simulation
+from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.mitigation.planning import plan_methods
@@ -158,6 +159,14 @@ class TestPlannedShare:
         first = self.run(store, 3000, limit=0.3, test_share=0.25)
         assert (first["verdict"], "test_share" in first) == ("pass", False)
         assert self.run(store, 3100)["rows"]["test"] == pytest.approx(0.25 * 3100, rel=0.1)
+
+    @pytest.mark.parametrize(
+        ("rows", "share"), [(40_000, 0.2), (70_000, 0.3), (100_000, 0.3), (200_000, 0.2)]
+    )
+    def test_rows_that_training_can_spare_go_to_the_test_while_they_help(self, rows, share, tmp_path):
+        """A fair model needs about 860 rows here, and 32 times that narrows the margin to a tenth."""
+        policy, dataset = prepare(tmp_path, simulation.loans(rows=2000))
+        assert plan_test_share(dataset.population(policy), rows, policy).share == share
 
     def test_check_explains_it(self, table, tmp_path):
         table.to_csv(tmp_path / "loans.csv", index=False)
