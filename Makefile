@@ -8,9 +8,15 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@ .venv/runnable
+
+# fairgate alone, with no extras and no tools for development.
+.venv/runnable: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
 
-demo: install
+demo: .venv/runnable
 	$(BIN)/fairgate demo
 
 test: install

@@ -22,6 +22,7 @@ from fairness_lib.registry.lifecycle import Model
 from fairness_lib.registry.runs import run_record
 from fairness_lib.registry.state import model_of
 from fairness_lib.storage.store import Store
+from fairness_lib.workflows.links import request_url
 
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)
@@ -93,7 +94,8 @@ class Housekeeper:
         elif model.waiting:
             if flow_run.id != self._waiting:
                 self._waiting = flow_run.id
-                self._say(f"{model.name}: run {model.waiting.id} waits for approval: {link_to(flow_run.id)}")
+                page = request_url(self._store.folder, model.waiting.id)
+                self._say(f"{model.name}: run {model.waiting.id} waits for approval: {page}")
             if datetime.now(UTC) > self._announced + _ANNOUNCE_EVERY:
                 self._announced = datetime.now(UTC)
                 document = run_record(self._store, model.waiting.id)

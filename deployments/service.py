@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +25,8 @@ from fairgate.deployments.catalog import (
     pauses_of,
     retraining_deployment,
 )
+from fairgate.deployments.console.server import Console
+from fairgate.deployments.console.settings import Settings
 from fairgate.deployments.housekeeping import Housekeeper
 from fairgate.deployments.local_server import LocalServer
 from fairgate.deployments.schedules import Upcoming, in_words, upcoming
@@ -49,6 +52,7 @@ class Summary(TypedDict):
 
     api: str
     ui: str
+    console: str | None
     store: str
     models: list[ServedModel]
 
@@ -67,21 +71,30 @@ class Service:
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def run(self, port: int, ready: Callable[[Summary], None]) -> None:
+    def run(
+        self,
+        port: int,
+        ready: Callable[[Summary], None],
+        console: tuple[Settings, socket.socket] | None = None,
+    ) -> None:
+        """Serve until stopped. The housekeeper ends the flow runs whose requests the console has decided."""
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if self._ledger:
             # Runs inherit it. As a parameter, its password would be on show in the UI.
             os.environ["FAIRGATE_LEDGER"] = self._ledger
-        with suppress(KeyboardInterrupt), self._server(port) as own:
+        with suppress(KeyboardInterrupt), self._server(port) as own, ExitStack() as beside:
             self._check_server()
             store = Store.open(self._location, self._ledger, create=True)
+            site = Console(store, *console, self._say) if console else None
+            if site:
+                beside.enter_context(site.in_background())
             runner, deployments = self._register()
             try:
                 for served, (retraining, monitoring) in zip(self._served, deployments, strict=True):
                     self._attend(served, store, retraining, monitoring)
                 if own:
                     self._repeat("Prefect's server", lambda: self._revive(own), self._each_second())
-                ready(self._summary())
+                ready(self._summary(site.url if site else None))
                 while not self._poll(runner):
                     runner = self._reconnect()
             finally:
@@ -197,7 +210,7 @@ class Service:
         self._threads.append(thread)
         thread.start()
 
-    def _summary(self) -> Summary:
+    def _summary(self, console: str | None) -> Summary:
         present = settings.get_current_settings()
         models: list[ServedModel] = [
             {
@@ -212,7 +225,7 @@ class Service:
             for policy in (served.policy for served in self._served)
         ]
         api, ui = (without_secrets(url or "") for url in (present.api.url, present.ui_url))
-        return {"api": api, "ui": ui, "store": self._location, "models": models}
+        return {"api": api, "ui": ui, "console": console, "store": self._location, "models": models}
 
 
 def describe(summary: Summary) -> str:
@@ -226,6 +239,7 @@ def describe(summary: Summary) -> str:
         lines += [f"{model['name']} retrains", *(f"  {start}" for start in [*starts, "on `fairgate notify`"])]
         if model["monitor"]:
             lines.append(f"  and is monitored on the schedule {model['monitor']}, next {monitors}")
-    return "\n".join(
-        [*lines, f"Store: {summary['store']}", f"Prefect's UI: {summary['ui']}", "Ctrl-C stops it."]
-    )
+    lines += [f"Store: {summary['store']}", f"Prefect's UI: {summary['ui']}"]
+    if summary["console"]:
+        lines.append(f"The reviewers' console: {summary['console']} (`fairgate invite NAME` lets someone in)")
+    return "\n".join([*lines, "Ctrl-C stops it."])

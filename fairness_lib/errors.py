@@ -65,6 +65,10 @@ class NotAllowed(Refusal):
     """A rule of the gate forbids it: another person, a waiver or a signature is needed, or it is too late."""
 
 
+class Stale(NotAllowed):
+    """What a person decided on is no longer how things stand."""
+
+
 class Damaged(Refusal):
     """Something stored is missing, has changed, or is not as fairgate writes it."""
 

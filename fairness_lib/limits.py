@@ -30,3 +30,6 @@ def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
             "If this is an id, name another column; if a measurement, set cut_at; "
             "else merge values with groups."
         )
+
+
+DEFAULT_CONSOLE_PORT = 4300

@@ -4,7 +4,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from fairgate.tasks.cache import Result
-from fairgate.tasks.stage import Job, progress
+from fairgate.tasks.progress import progress
+from fairgate.tasks.stage import Job
 from fairgate.tasks.training import Baseline, Data, is_tried, mitigate, record_crash
 from fairness_lib.errors import InputError
 from fairness_lib.records.search import Attempt

@@ -20,11 +20,13 @@ from fairgate.tasks.notify import warn
 from fairness_lib.errors import FairgateError
 from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.runs import run_record
+from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
 from fairness_lib.storage.store import Store
 from fairness_lib.workflows import review
 
-_NEEDS_SIGNATURE = (
-    "this model takes a signed answer, which the form cannot give. Use the command shown under Artifacts."
+_NEEDS_PROOF = (
+    "this model takes a signed answer or a sign-in, which the form cannot give. "
+    "Use the console, or the command shown under Artifacts."
 )
 
 
@@ -69,10 +71,10 @@ class Question:
         return f"{self.document['hashes']['bundle']}-{secrets.token_hex(4)}"
 
     def form(self) -> type[Answer] | None:
-        """Return the form, or None where only a signed answer counts."""
+        """Return the form, or None where a typed name does not count."""
         from fairness_lib.report.markdown import inert
 
-        if (run := self.document)["signers"]:
+        if not _takes_a_typed_name(run := self.document):
             return None
         parts = [
             f"**The last answer did not count:** {inert(self.complaint)}" if self.complaint else "",
@@ -80,12 +82,17 @@ class Question:
             "The evidence is under *Artifacts*.",
             f"Approving publishes bundle `{run['hashes']['bundle']!s:.16}`.",
             "Approving takes a waiver." if run["needs_waiver"] else "",
+            inert(" ".join(quorum_in_words(run))),
         ]
         form = Answer
         if typed := self.refused:
             name, reason = (str, _name_field(typed.name)), (str, _reason_field(typed.reason))
             form = create_model("Answer", __base__=Answer, __doc__=Answer.__doc__, name=name, reason=reason)
         return form.with_initial_data(description="\n\n".join(filter(None, parts)))
+
+
+def _takes_a_typed_name(run: RunRecord) -> bool:
+    return not run["signers"] and not needs_the_console(run)
 
 
 def take_answer(client: SyncPrefectClient, store: Store, flow_run: UUID, run: str) -> Question | None:
@@ -100,9 +107,11 @@ def take_answer(client: SyncPrefectClient, store: Store, flow_run: UUID, run: st
     if answer := _answer_to(client, flow_run, suspension):
         complaint = record_answer(store, run, answer)
     else:
-        complaint = _NEEDS_SIGNATURE if document["signers"] else "the run was resumed with no decision."
+        complaint = "the run was resumed with no decision." if _takes_a_typed_name(document) else _NEEDS_PROOF
     if (document := run_record(store, run))["status"] != "awaiting_approval":
         return None
+    if complaint is None:  # The approval counts, and the request needs another.
+        return Question(document)
     warn(f"run {run}: nothing was recorded: {complaint}")
     return Question(document, complaint, answer)
 
@@ -147,7 +156,7 @@ def _answer_to(client: SyncPrefectClient, flow_run: UUID, suspension: State) -> 
 
 
 def record_answer(store: Store, run: str, answer: Answer) -> str | None:
-    """Approve and publish, or reject. Return why the answer did not count, in the form's own terms."""
+    """Approve or reject. Return why the answer did not count, in the form's own terms."""
     if not (answer.name.strip() and answer.reason.strip()):
         return "it needs your name and a reason."
     try:
@@ -156,8 +165,8 @@ def record_answer(store: Store, run: str, answer: Answer) -> str | None:
         else:
             outcome = review.approve(store, run, answer.name, answer.reason, waive=answer.waive)
     except FairgateError as error:
-        if "key" in error.keys:
-            return _NEEDS_SIGNATURE
+        if {"key", "identity"} & set(error.keys):
+            return _NEEDS_PROOF
         return str(error) + " Tick Waive to accept that." * ("waive" in error.keys)
     if outcome.warning:
         warn(outcome.warning)

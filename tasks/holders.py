@@ -79,7 +79,7 @@ def conclude(client: SyncPrefectClient, store: Store, flow_run: UUID, run_id: st
     state = final_state(model, run)
     if run.version is not None:
         _show_publication(client, flow_run, state)
-    if (answer := last_answer(client, flow_run)) and not _is_the_decision(answer, run):
+    if (answer := last_answer(client, flow_run)) and not _was_recorded(answer, model, run):
         client.update_flow_run_labels(flow_run, {TOO_LATE_LABEL: True})
         late = f"The answer of {answer.name:.200} ({answer.decision}) was not recorded: it came too late."
         state.message = f"{_one_line(late)} {state.message}"
@@ -91,9 +91,9 @@ def final_state(model: Model, run: Run) -> State:
     return Completed(name=name, message=_one_line(outcome_of(model, run)))
 
 
-def _is_the_decision(answer: Answer, run: Run) -> bool:
-    made = run.decision
-    return made is not None and (made.kind, person(made.by or "")) == (answer.decision, person(answer.name))
+def _was_recorded(answer: Answer, model: Model, run: Run) -> bool:
+    made = model.decisions_on(run)
+    return (answer.decision, person(answer.name)) in {(each.kind, person(each.by or "")) for each in made}
 
 
 def _show_publication(client: SyncPrefectClient, flow_run: UUID, state: State) -> None:

@@ -6,7 +6,7 @@ from fairgate.tasks.arrival import wait_until_settled
 from fairgate.tasks.notify import raise_alarm
 from fairgate.tasks.stage import stage
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.records.monitoring import AlarmNotice, WindowRecord
 from fairness_lib.records.output import Output
 from fairness_lib.registry.loading import open_model
 from fairness_lib.registry.state import model_of
@@ -73,5 +73,5 @@ def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
 
 
 @stage("raise alarm")
-def sound_alarm(policy: Policy, document: WindowRecord) -> bool:
+def sound_alarm(policy: Policy, document: AlarmNotice) -> bool:
     return raise_alarm(policy, document)

@@ -9,8 +9,9 @@ import httpx
 
 from fairness_lib.errors import InputError
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.records.monitoring import AlarmNotice
 from fairness_lib.records.run import RunRecord
+from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.text import count, printable, without_secrets
 
 Message = dict[str, str | bool]
@@ -124,7 +125,8 @@ def _post_unlogged(url: str, message: Message) -> httpx.Response:
         logger.removeFilter(keep)
 
 
-def announce_run(policy: Policy, document: RunRecord, link: str | None = None) -> bool:
+def announce_run(policy: Policy, document: RunRecord, link: str | None = None, page: str = "") -> bool:
+    """Announce a run. `link` leads to its flow run in Prefect, and `page` to its page in the console."""
     run, waiting = document["run"], document["status"] == "awaiting_approval"
     lines = [f"fairgate: {document['name']} {_HEADLINES[document['status']]} (run {run})."]
     lines += [f"Verdict: {document['verdict']}." if document["verdict"] else "", document["reason"]]
@@ -136,11 +138,14 @@ def announce_run(policy: Policy, document: RunRecord, link: str | None = None) -
     lines += _bullets(details)
     if waiting:
         lines += [f"It expires at {document['expires']}." if document["expires"] else ""]
-        lines += [f"Review it with `fairgate report {run}`; answer with `fairgate approve` or `reject`."]
+        lines += quorum_in_words(document)
+    lines += [page and f"{'Review it' if waiting else 'Read it'}: {page}"]
+    if waiting:
+        lines += [f"In a terminal: `fairgate report {run}`."]
     return send(policy, [*lines, link or ""])
 
 
-def raise_alarm(policy: Policy, document: WindowRecord) -> bool:
+def raise_alarm(policy: Policy, document: AlarmNotice) -> bool:
     """Announce an alarm, and ask for retraining if the policy says so. What that makes meets the gate.
 
     Return whether the notice was delivered, which it is where there is no webhook.
@@ -149,6 +154,7 @@ def raise_alarm(policy: Policy, document: WindowRecord) -> bool:
         f"fairgate: alarm on {document['name']}, version {document['version']}, "
         f"in {count(document['rows'], 'new row')}.",
         *_bullets([alarm["detail"] for alarm in document["alarms"]]),
+        document["url"],
     ]
     if policy.monitor.retrain:
         lines.append(

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from fairgate.tasks.cache import Result
-from fairgate.tasks.stage import Job, progress, stage
+from fairgate.tasks.progress import progress, tell_stage
+from fairgate.tasks.stage import Job, stage
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
@@ -45,7 +46,7 @@ def ask_gate(
     submission = assemble_run(store, job.policy, origin, data.ref, job.cache.record(checks), evidence)
 
     def draw(run: RunRecord) -> str:
-        progress("report: drawing")
+        tell_stage("report", "report: drawing")
         return submission.draw(run)
 
     return propose(store, replace(submission, draw=draw))

@@ -19,6 +19,7 @@ from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.runs import as_it_stands
 from fairness_lib.registry.state import find_run
 from fairness_lib.storage.store import Store
+from fairness_lib.workflows.links import request_url
 
 
 def outcome_of(model: Model, run: Run) -> str:
@@ -31,7 +32,9 @@ def outcome_of(model: Model, run: Run) -> str:
         live = "No version is live." if model.live is None else f"Version {model.live} stays live."
         return f"Run {run.id} was not published. {live} {model.explain(run)}"
     waiver = ", with a waiver," if decision.details.get("waived") else ""
-    by = "the policy" if decision.details.get("automatic") else decision.by
+    by = (
+        "the policy" if decision.details.get("automatic") else " and ".join(e.by or "" for e in run.approvals)
+    )
     return (
         f"Run {run.id} was approved by {by}{waiver} and published as version {run.version}: {decision.reason}"
     )
@@ -70,17 +73,19 @@ def _evidence(store: Store, model: Model, run: Run) -> str:
     # A path on this machine is of no use in a browser.
     evidence = markdown.review({**as_it_stands(store, model, run), "report": None})
     outcome = "" if run.state() == "waiting" else f"**Outcome:** {markdown.inert(outcome_of(model, run))}\n\n"
-    return f"{outcome}{evidence}\nFor the report as a page with charts: `fairgate report {run.id}`\n"
+    link = f"[Open this request in the reviewers' console](<{request_url(store.folder, run.id)}>)\n\n"
+    return f"{outcome}{link}{evidence}\nFor the report as a page with charts: `fairgate report {run.id}`\n"
 
 
 def announce_once(store: Store, policy: Policy, document: RunRecord, link: str | None) -> None:
     """Announce a run. A request is announced until the webhook has taken it, or it would wait unheard of."""
     if not (policy.notify.webhook or policy.notify.webhook_env):
         return
+    page = request_url(store.folder, document["run"])
     if document["status"] != "awaiting_approval":
         if not document.get("repeated"):
-            announce_run(policy, document, link)
+            announce_run(policy, document, link, page)
         return
     key = f"announced {document['run']}"
-    if store.cached(key) is None and announce_run(policy, document, link):
+    if store.cached(key) is None and announce_run(policy, document, link, page):
         store.remember(key, store.save(Output({"announced": document["run"]})))

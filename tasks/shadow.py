@@ -1,6 +1,7 @@
 """The stage that gives arriving data to a candidate in the shadow, in place of retraining."""
 
-from fairgate.tasks.stage import Job, progress, stage
+from fairgate.tasks.progress import progress
+from fairgate.tasks.stage import Job, stage
 from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.lifecycle import Run
 from fairness_lib.tables.sources import Snapshot

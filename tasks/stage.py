@@ -1,7 +1,6 @@
 """What every stage's task shares: the run's context, retries and progress."""
 
 import os
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,20 +11,16 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
 from fairgate.tasks.cache import Cache, Result, stage_key
+from fairgate.tasks.progress import tell_stage
 from fairness_lib.errors import is_transient
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output, Record
 from fairness_lib.records.run import StageRecord
-from fairness_lib.text import printable, without_secrets
 from fairness_lib.workflows.stage_settings import StageSettings
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Settings = TypeVar("Settings", bound=StageSettings)
-
-
-def progress(text: object) -> None:
-    print(printable(without_secrets(str(text))), file=sys.stderr, flush=True)
 
 
 class Job:
@@ -53,7 +48,7 @@ class Job:
             result: Result[Record] = self.finish(Result(name, ref, True, time.perf_counter() - started))
             # Prefect shows the state's name, and `Stage` unwraps it.
             return cast(Result[Record], Completed(name="Cached", data=result))
-        self._tell(f"{name}: running")
+        self._tell(name, f"{name}: running")
         ref = self.cache.save(output := compute(settings))
         for each in {key, stage_key(name, also_as(output.record), inputs)} if also_as else {key}:
             self.cache.store.remember(each, ref)
@@ -63,13 +58,13 @@ class Job:
         self.stages.append(
             {"name": result.name, "cached": result.cached, "seconds": round(result.seconds, 3)}
         )
-        self._tell(result)
+        self._tell(result.name, result, ended=True)
         return result
 
-    def _tell(self, text: object) -> None:
+    def _tell(self, name: str, line: object, *, ended: bool = False) -> None:
         """The flow tells of a Dask worker's progress, so the worker stays quiet."""
         if self._process == os.getpid():
-            progress(text)
+            tell_stage(name, line, ended=ended)
 
 
 def _worth_retrying(_task: object, _run: object, state: Any) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from fairgate.tasks.cache import Result, stage_key
-from fairgate.tasks.stage import Job, progress, stage
+from fairgate.tasks.progress import progress
+from fairgate.tasks.stage import Job, stage
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.mitigation.search.choice import failed_method
 from fairness_lib.records.data import DataFacts

@@ -11,7 +11,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 # With every heavy library loaded, a full collection is slow.
 gc.set_threshold(100_000, 20, 50)
 
-pytest_plugins = ["support.prefect_server", "support.proxy", "support.storage_servers"]
+pytest_plugins = ["support.browser", "support.prefect_server", "support.proxy", "support.storage_servers"]
 
 
 @pytest.fixture(scope="session")

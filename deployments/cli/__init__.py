@@ -24,6 +24,7 @@ _MODULES = (
     "extending",
     "auditing",
     "reviewing",
+    "console",
     "predicting",
     "reporting",
     "upkeep",

@@ -17,6 +17,7 @@ from fairgate.deployments.cli.common import (
     JsonOption,
     PolicyPath,
     StoreOption,
+    shortest,
     show_json,
 )
 from fairness_lib.errors import InputError
@@ -69,11 +70,11 @@ def audit(
             guard(path, outputs.is_ll144_table)
         for path, text in tables.items():
             write_bytes(path, text)
-    document["report"] = _keep(page, report, store)
+    document["report"] = _keep(page, report, store, policy.name)
     if as_json:
         show_json(document)
     else:
-        print_audit(document, policy=str(policy_path))
+        print_audit({**document, "report": shortest(document["report"] or "")}, policy=str(policy_path))
     if document["verdict"] != "pass":
         raise typer.Exit(3)
 
@@ -87,7 +88,7 @@ def _ll144_files(tables: list["Ll144Table"]) -> dict[str, bytes]:
         return {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
 
 
-def _keep(page: bytes, path: Path | None, store: str) -> str:
+def _keep(page: bytes, path: Path | None, store: str, model: str) -> str:
     """An audit publishes nothing, so it needs no ledger and makes no entry in one."""
     from fairness_lib.storage.folder import Folder
     from fairness_lib.tables.writing import write_bytes
@@ -95,7 +96,10 @@ def _keep(page: bytes, path: Path | None, store: str) -> str:
     if path is not None:
         write_bytes(path, page)
         return str(path.absolute())
-    folder, name = Folder(store), f"audits/{hashlib.sha256(page).hexdigest()[:16]}.html"
+    folder, name = (
+        Folder(store),
+        f"audits/{'-'.join(model.split())}-{hashlib.sha256(page).hexdigest()[:8]}.html",
+    )
     folder.write(name, page)
     return folder.path(name)
 

@@ -41,3 +41,8 @@ def show(text: str) -> None:
 
 def show_json(document: Mapping[str, object]) -> None:
     print(json.dumps({"format": 1, **document}, indent=2, allow_nan=False))
+
+
+def shortest(path: str) -> str:
+    """Return a path from the working folder, if it lies below that."""
+    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path

@@ -15,6 +15,7 @@ from fairgate.deployments.cli.common import (
     PolicyPath,
     StoreOption,
     say,
+    shortest,
     show,
     show_json,
     store_option,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fairness_lib.policy.schema import Policy
-    from fairness_lib.records.monitoring import WindowRecord
+    from fairness_lib.records.monitoring import AlarmNotice
     from fairness_lib.tables.sources import SourceFile
 
 Version = Annotated[int | None, typer.Option("--version", help="A published version. Default: the live one.")]
@@ -127,6 +128,7 @@ def monitor(
     from fairness_lib.serving.input_format import stated_format
     from fairness_lib.storage.store import Store
     from fairness_lib.tables.sources import Snapshot
+    from fairness_lib.workflows.links import readable_report
     from fairness_lib.workflows.monitor import deliver_notices, monitor_window
 
     stated = stated_format(
@@ -142,12 +144,16 @@ def monitor(
     if as_json:
         show_json(document)
     else:
-        print_monitor(document, policy=str(policy), options=store_option(store))
+        label = f"monitoring-{document['data'][:6]}"
+        report = readable_report(opened.folder, document["report"] or "", rules.name, document["at"], label)
+        print_monitor(
+            {**document, "report": shortest(report)}, policy=str(policy), options=store_option(store)
+        )
     if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
 
 
-def _raise_alarm(policy: "Policy", document: "WindowRecord") -> bool:
+def _raise_alarm(policy: "Policy", document: "AlarmNotice") -> bool:
     from fairgate.deployments.prefect.setup import configure
     from fairgate.tasks.notify import raise_alarm
 

@@ -17,6 +17,7 @@ from fairgate.deployments.cli.common import (
     PolicyPath,
     StoreOption,
     say,
+    shortest,
     show,
     show_json,
     store_option,
@@ -49,7 +50,7 @@ def approve(
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Approve a waiting run, and publish it."""
+    """Approve a waiting run. It is published once it has all the approvals that its policy asks for."""
     from fairness_lib.workflows import review
 
     opened = _open(store, ledger)
@@ -118,7 +119,7 @@ def status(
 
     opened = _open(store, ledger)
     models = past.status(opened)
-    lines = [line for model in models for line in _status_lines(model, store)]
+    lines = [] if as_json else [line for model in models for line in _status_lines(model, opened, store)]
     _answer({"models": models}, lines or [f"Nothing has been run in {opened.location}."], as_json)
 
 
@@ -215,7 +216,9 @@ def _minute(at: str) -> str:
 
 
 def _event_line(event: "Event") -> str:
-    marks = ", ".join(filter(None, [event["identity"], "waived" * event["waived"]]))
+    from fairness_lib.report.sections.deciders import how_known
+
+    marks = ", ".join(filter(None, [how_known(event), "waived" * event["waived"]]))
     parts = [
         f"{_minute(event['at'])}  {event['kind']:<9}",
         event["run"],
@@ -226,7 +229,9 @@ def _event_line(event: "Event") -> str:
     return "  ".join(filter(None, parts))
 
 
-def _status_lines(model: "ModelStanding", store: str) -> list[str]:
+def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[str]:
+    from fairness_lib.workflows.links import readable_report, request_url
+
     lines = [f"{model['name']}: {_version(model['live'])} is live."]
     if model["approvers"]:
         lines.append(f"  Pinned approvers: {', '.join(model['approvers'])}")
@@ -236,11 +241,14 @@ def _status_lines(model: "ModelStanding", store: str) -> list[str]:
         options = " --waive" * run["needs_waiver"] + " --key FILE" * run["needs_key"]
         options += store_option(store)
         until = _minute(run["expires"] or "")
+        report = readable_report(opened.folder, run["report"], model["name"], run["at"], run["run"])
         lines += [
             f"  Run {run['run']} by {run['author']} waits until {until}. {run['reason']}",
-            f"  Report: {run['report']}",
-            f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}",
+            f"  Report: {shortest(report)}",
+            f"  Review: {request_url(opened.folder, run['run'])}",
         ]
+        if run["needs_key"] or "quorum" not in run or run["quorum"]["identity"] == "self-declared":
+            lines.append(f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}")
     extendable = {run["run"] for run in (model["waiting"], latest) if run and run.get("extendable")}
     lines += [f"  fairgate extend {run} DATA{store_option(store)}" for run in sorted(extendable)]
     return lines

@@ -1,5 +1,8 @@
 """Commands that run the retraining flow."""
 
+import shlex
+import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +16,8 @@ from fairgate.deployments.cli.common import (
     PolicyPath,
     StoreOption,
     say,
+    shortest,
+    show,
     show_json,
     store_option,
 )
@@ -36,13 +41,32 @@ def demo(
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the whole flow on simulated loans, ending in a published model and a report."""
-    from fairgate.deployments.demo import write_demo
-    from fairgate.deployments.prefect.launch import run_now
+    """Run the whole flow on simulated loans: one model is published, and a second waits in the console."""
+    from fairgate.deployments.demo import NEXT_AUTHOR, write_demo
+    from fairgate.deployments.prefect.launch import launcher
 
-    policy = write_demo(folder)
+    policy, next_policy = write_demo(folder)
     say(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
-    finish(run_now(policy, store, ledger, by, None), policy, store, as_json)
+    with launcher(store, ledger, None) as launch:
+        first, second = launch(policy, by), None
+        if first["status"] == "published":
+            say("Retraining on newer loans, for a person to review.")
+            second = launch(next_policy, NEXT_AUTHOR)
+    finish(first, policy, store, as_json)
+    if second:
+        waits = second["status"] == "awaiting_approval"
+        outcome = "waits for your decision" if waits else "no longer waits"
+        how = f'To open the console:\n\n  {_program()} console --invite "Your Name"{store_option(store)}'
+        (say if as_json else show)(f"\nA second model, trained on newer loans, {outcome}. {how}")
+
+
+def _program() -> str:
+    """Return this program as it must be typed. Under `make demo`, it is not on the PATH."""
+    found = shutil.which("fairgate")
+    ours = Path(sys.argv[0]).name != "fairgate" or (
+        found and Path(found).absolute() == Path(sys.argv[0]).absolute()
+    )
+    return "fairgate" if ours or not Path(sys.argv[0]).is_file() else shlex.quote(sys.argv[0])
 
 
 def run(
@@ -63,13 +87,24 @@ def run(
 
 
 def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
+    from fairness_lib.storage.folder import Folder
+    from fairness_lib.workflows.links import readable_report, request_url
+
+    folder, run = Folder(store), document["run"]
+    url = request_url(folder, run)
+    report = readable_report(folder, document["report"] or "", document["name"], document["started"], run)
     if as_json:
-        show_json(document)
+        show_json({**document, "url": url, "report_copy": report})
     else:
         from fairness_lib.report.terminal import print_run
 
-        options = store_option(store)
-        print_run(document, policy=str(policy), options=options)
+        page = url if document["status"] == "awaiting_approval" else None
+        print_run(
+            {**document, "report": shortest(report)},
+            policy=str(policy),
+            options=store_option(store),
+            page=page,
+        )
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)
 

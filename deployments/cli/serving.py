@@ -16,6 +16,8 @@ from fairgate.deployments.cli.common import (
     show,
     show_json,
 )
+from fairgate.deployments.cli.console import ConfigOption
+from fairness_lib.limits import DEFAULT_CONSOLE_PORT
 from fairness_lib.text import without_secrets
 
 
@@ -29,6 +31,15 @@ def serve(
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="For the server that is started if none is configured.")
     ] = 4200,
+    console: Annotated[bool, typer.Option(help="Also serve the reviewers' console, on loopback.")] = True,
+    console_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help=f"By default {DEFAULT_CONSOLE_PORT}, or any if that is taken."),
+    ] = None,
+    console_url: Annotated[
+        str | None, typer.Option(envvar="FAIRGATE_CONSOLE_URL", metavar="BASE", help="Its public address.")
+    ] = None,
+    console_config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Retrain on a schedule and when data arrives, and hold each candidate for approval."""
@@ -36,6 +47,8 @@ def serve(
 
     configure()
     from fairgate.deployments.catalog import load_served
+    from fairgate.deployments.console.server import listen_beside_serve
+    from fairgate.deployments.console.settings import load_settings
     from fairgate.deployments.service import Service, Summary, describe
 
     def ready(summary: Summary) -> None:
@@ -46,7 +59,13 @@ def serve(
         # Under a service manager, standard output is a pipe that would hold this back.
         print(end="", flush=True)
 
-    Service(load_served(policies), store, ledger, by, say).run(port, ready)
+    service = Service(load_served(policies), store, ledger, by, say)
+    if not console:
+        service.run(port, ready)
+        return
+    settings = load_settings(console_config, console_url)
+    with listen_beside_serve(console_port, settings, say) as listener:
+        service.run(port, ready, (settings, listener))
 
 
 def notify(

@@ -1,6 +1,7 @@
 """Commands that look after a store."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +36,7 @@ def verify(
     """Check every hash and signature, and print the ledger's head."""
     from fairness_lib.registry.archive import verify_archive
     from fairness_lib.registry.verify import verify_store
+    from fairness_lib.report.sections.deciders import how_known
     from fairness_lib.storage.store import Store
 
     found = verify_archive(archive, head) if archive else verify_store(Store.open(store, ledger), head)
@@ -46,6 +48,8 @@ def verify(
         for model in found["models"]:
             for name, key in model["approvers"].items():
                 show(f"Approver of {model['name']}: {name} {key}")
+            for (by, how), times in Counter((e["by"], how_known(e)) for e in model["decisions"]).items():
+                show(" ".join(f"Decided on {model['name']}: {by} ({how}), {count(times, 'time')}".split()))
         show(f"Head: {found['head']}")
     else:
         show(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fairness_lib.gate.precedents import Precedent, departures
+from fairness_lib.gate.quorum import ANYONE, quorum_of
 from fairness_lib.policy.metrics import METRICS
 from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.records.audit import UnprovedGroup, exceptions_of
@@ -110,7 +111,8 @@ def place_of(run: RunDraft) -> LookPlace | None:
 
 def terms_of(policy: PolicyRecord) -> ApprovalTerms:
     gate = policy["gate"]
-    return {"approval": gate["approval"], "waive": gate["waive"], "approvers": gate["approvers"]}
+    terms = ApprovalTerms(approval=gate["approval"], waive=gate["waive"], approvers=gate["approvers"])
+    return terms if (quorum := quorum_of(gate)) == ANYONE else {**terms, "quorum": quorum}
 
 
 def group_of(exception: UnprovedGroup) -> Group:

@@ -40,6 +40,13 @@ def changes_between(before: PolicyRecord, after: PolicyRecord) -> list[SettingCh
     return [*_rule_changes(old.rule, new.rule), *_differences((), old.record(), new.record(), free)]
 
 
+def other_changes(before: PolicyRecord, after: PolicyRecord) -> list[SettingChange]:
+    """Return the changes that need no second person: where the rows come from, and how a model is fitted."""
+    old, new = (Policy.model_validate(each).record() for each in (before, after))
+    counted = changes_between(before, after)
+    return [each for each in _differences((), old, new, {("rule",), ("name",)}) if each not in counted]
+
+
 def _only_narrowed(old: Policy, new: Policy) -> set[_Path]:
     """Return the lists of columns that let in nothing that was kept out, and so only steer the model."""
     then, now = old.data.features, new.data.features

@@ -4,6 +4,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from fairness_lib.policy.section import Value
 
+# How surely a person is known, from the weakest way to the strongest.
+Strength = Literal["self-declared", "invited", "oidc", "signed"]
+
 
 class RuleRecord(TypedDict):
     metric: str
@@ -109,6 +112,8 @@ class GateRecord(TypedDict):
     max_auc_loss: NotRequired[float]
     walk: NotRequired[bool]
     max_looks: NotRequired[int]
+    min_approvers: NotRequired[int]
+    min_identity: NotRequired[Strength]
 
 
 class ChecksRecord(TypedDict):

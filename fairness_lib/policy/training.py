@@ -7,6 +7,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
+from fairness_lib.policy.record import Strength
 from fairness_lib.policy.section import Duration, Number, Section, Several, Share, later_key
 from fairness_lib.text import match_key
 
@@ -126,12 +127,22 @@ class Gate(Standard):
     max_auc_loss: Annotated[Number, Field(ge=0, le=0.5)] | None = later_key(None)
     walk: bool = later_key(True)
     max_looks: Annotated[int, Field(ge=1, le=100)] = later_key(1)
+    min_approvers: Annotated[int, Field(ge=1, le=10, strict=True)] = later_key(1)
+    min_identity: Strength = later_key("self-declared")
     _later_look: float | None = PrivateAttr(default=None)
 
     @field_validator("approvers", mode="before")
     @classmethod
     def _public_keys(cls, approvers: Any) -> dict[str, str]:
         return named_keys(approvers)
+
+    @model_validator(mode="after")
+    def _can_be_approved(self) -> Self:
+        if self.min_identity == "signed" and not self.approvers:
+            raise ValueError('min_identity = "signed" needs keys, so list them in [gate.approvers]')
+        if 0 < len(self.approvers) < self.min_approvers:
+            raise ValueError(f"min_approvers is {self.min_approvers}, so list at least that many approvers")
+        return self
 
     @model_validator(mode="after")
     def _looks_can_add_up(self) -> Self:

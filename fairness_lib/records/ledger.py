@@ -2,11 +2,30 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.policy.record import Strength
 from fairness_lib.records.audit import Verdict
-from fairness_lib.records.run import Hashes, LookPlace, State
+from fairness_lib.records.run import Hashes, LookPlace, Quorum, State
 
 EntryKind = Literal["run", "approve", "reject", "publish", "rollback", "approvers", "wait", "monitor"]
-Identity = Literal["automatic", "signed", "self-declared"]
+Identity = Literal["automatic", Strength]
+
+
+class Invited(TypedDict):
+    method: Literal["invited"]
+    # Who made the link, as they declared it.
+    invited_by: str
+
+
+class Federated(TypedDict):
+    method: Literal["oidc"]
+    issuer: str
+    subject: str
+    # The person's other names at the provider. None of them is a second person.
+    names: list[str]
+
+
+# How the console knew a person.
+SignIn = Invited | Federated
 
 
 class MLflowRecord(TypedDict):
@@ -27,6 +46,8 @@ class ApprovalTerms(TypedDict):
     approval: Literal["manual", "auto"]
     waive: Literal["never", "inconclusive", "any"]
     approvers: dict[str, str]
+    # The policy's own, where it asks for more than one person's word.
+    quorum: NotRequired[Quorum]
 
 
 class RunFacts(Outcome, ApprovalTerms):
@@ -43,6 +64,12 @@ class RunFacts(Outcome, ApprovalTerms):
     # The other names whose past the model shared at the time.
     kin: NotRequired[list[str]]
     look: NotRequired[LookPlace]
+    # Its pass leaves out groups that are too small to judge.
+    exceptions: NotRequired[bool]
+    # The quorum in force, which is never less than that of the policy which this one would replace.
+    held_to: NotRequired[Quorum]
+    # Its approvers' keys are not taken on trust, and are pinned only if it is published.
+    keys_proposed: NotRequired[bool]
 
 
 class DecisionDetails(TypedDict, total=False):
@@ -51,9 +78,10 @@ class DecisionDetails(TypedDict, total=False):
     hashes: Hashes
     waived: bool
     automatic: bool
+    sign_in: SignIn
 
 
-RollbackDetails = TypedDict("RollbackDetails", {"from": int})
+RollbackDetails = TypedDict("RollbackDetails", {"from": int, "sign_in": NotRequired[SignIn]})
 
 
 class ApproversDetails(TypedDict):
@@ -91,7 +119,7 @@ Details = RunFacts | DecisionDetails | RollbackDetails | ApproversDetails | Wait
 
 
 class Event(TypedDict):
-    """Exports are checked against this, so another key means another archive format."""
+    """Exports are checked against this, so an entry of an earlier release must gain no key."""
 
     kind: EntryKind
     at: str
@@ -101,6 +129,7 @@ class Event(TypedDict):
     version: int | None
     identity: Identity | None
     waived: bool
+    sign_in: NotRequired[SignIn]
 
 
 class History(TypedDict):
@@ -123,6 +152,9 @@ class RunSummary(TypedDict):
     # Where the policy allows more than one look: which this is, and whether another may follow.
     look: NotRequired[LookPlace]
     extendable: NotRequired[bool]
+    # Where it takes more than one person's word.
+    quorum: NotRequired[Quorum]
+    approved_by: NotRequired[list[str]]
 
 
 class ModelStanding(TypedDict):
@@ -137,6 +169,8 @@ class VerifiedModel(TypedDict):
     name: str
     live: int | None
     approvers: dict[str, str]
+    # Each approval, rejection, rollback and change of keys by a person.
+    decisions: list[Event]
 
 
 class Verification(TypedDict):

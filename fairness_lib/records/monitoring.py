@@ -115,3 +115,9 @@ class WindowRecord(WindowFindings):
     drift: NotRequired[list[FeatureDrift]]
     # Null unless the policy differs from the approved one, which is `policy`, in how it judges.
     edited: NotRequired[EditedFindings | None]
+
+
+class AlarmNotice(WindowRecord):
+    """A window whose alarm is to be announced, with the model's page in the console."""
+
+    url: str

@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.record import PolicyRecord, Strength
 from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
 from fairness_lib.records.data import CheckResult, FileRecord, FittedRecord, RowCounts
 from fairness_lib.records.diagnosis import Diagnosis
@@ -60,6 +60,13 @@ class PolicySource(TypedDict):
 
 class PolicyChange(PolicySource):
     settings: list[SettingChange]
+
+
+class Quorum(TypedDict):
+    """How many people must approve, and how surely each person who decides must be known."""
+
+    approvers: int
+    identity: Strength
 
 
 class LookPlace(TypedDict):
@@ -144,6 +151,8 @@ class RunRecord(RunDraft):
     policy_change: NotRequired[PolicyChange | None]
     # Those besides its author who are no second person for it.
     cannot_approve: NotRequired[list[str]]
+    # Where it takes more than one person's word.
+    quorum: NotRequired[Quorum]
     # Paths, which are null in the stored record and worked out on each reading.
     report: str | None
     splits: str | None
@@ -152,3 +161,5 @@ class RunRecord(RunDraft):
     state: NotRequired[State]
     repeated: NotRequired[bool]
     live: NotRequired[int | None]
+    # Where it has a quorum: those whose approval counts.
+    approved_by: NotRequired[list[str]]

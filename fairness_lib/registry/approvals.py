@@ -1,55 +1,114 @@
 """Approving, rejecting, publishing and going back. Each is one transaction on the ledger."""
 
 import getpass
+from collections.abc import Sequence
 
-from fairness_lib.errors import Damaged, InputError, NotAllowed, suggestion
-from fairness_lib.records.ledger import DecisionDetails, WaitDetails, WindowDetails, WindowSummary
+from fairness_lib.errors import Damaged, InputError, NotAllowed, Stale, suggestion
+from fairness_lib.records.ledger import (
+    DecisionDetails,
+    RollbackDetails,
+    SignIn,
+    WaitDetails,
+    WindowDetails,
+    WindowSummary,
+)
 from fairness_lib.registry.entry_rules import (
-    require_listed_key,
+    may_pin,
+    require_identity,
     require_other_person,
     require_right_to_restore,
 )
-from fairness_lib.registry.identity import Key, person, public_line
+from fairness_lib.registry.identity import Key, Person, Signer, person, public_line
 from fairness_lib.registry.integrity import require_bundle, require_evidence
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.memory import shows_the_policy_change
 from fairness_lib.registry.state import Change, changing, find_run, model_of, models
-from fairness_lib.storage.entries import Entry
+from fairness_lib.storage.entries import Entry, hash_of
 from fairness_lib.storage.store import Store
 from fairness_lib.text import without_secrets
 
 MAX_NAME, MAX_REASON = 200, 10_000
 
 
+def fingerprint(model: Model, run: Run | None = None) -> str:
+    """Return a hash of what a decision rests on: the run's evidence, what is live, and each move so far.
+
+    A front end that showed these passes it back as `seen`, and the decision counts only if they still stand.
+    """
+    evidence = run and [run.id, run.hashes, run.artifacts["document"]]
+    return hash_of([model.name, model.live, len(model.versions), len(model.vetoes), evidence])
+
+
 def approve(
-    store: Store, run_id: str, by: str, reason: str, *, waive: bool = False, key: Key | None = None
-) -> int:
-    """Approve and publish a run, and return its version. Repeating it changes nothing."""
-    by, reason = checked_name(by), _checked_reason(reason)
+    store: Store,
+    run_id: str,
+    by: str,
+    reason: str,
+    *,
+    waive: bool = False,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
+) -> int | None:
+    """Approve a run. Once it has its quorum, publish it and return its version.
+
+    Approving the live version again changes nothing.
+    """
+    who, reason = Person(checked_name(by), sign_in), _checked_reason(reason)
     _, found = find_run(store, run_id)
     with changing(store, found.name) as change:
-        run = change.model.runs[found.id]
-        if run.state() == "approved" or run is change.model.live_run:
-            require_listed_key(change.model.keys_for(run), public_line(key) if key else None, by)
-            require_other_person(run, by)
+        model, run = change.model, change.model.runs[found.id]
+        _require_as_seen(model, run, seen)
+        if run.state() == "approved" or run is model.live_run:
+            require_identity(
+                model.keys_for(run), run.quorum["identity"], who, public_line(key) if key else None
+            )
+            require_other_person(run, who)
         else:
-            if change.model.overtaken(run) and not shows_the_policy_change(store, change.model, run):
+            if model.overtaken(run) and not shows_the_policy_change(store, model, run):
                 raise NotAllowed(
-                    f"a rollback has made version {change.model.live} live, and the report of run {run.id} "
+                    f"a rollback has made version {model.live} live, and the report of run {run.id} "
                     "does not show how its policy differs from that version's. Run the policy again."
                 )
-            details: DecisionDetails = {"hashes": run.hashes, "waived": waive and run.needs_waiver}
-            change.add(Entry("approve", run.name, by, reason, run.id, details=details), key)
+            details = _decision_on(run, sign_in) | {"waived": waive and run.needs_waiver}
+            change.add(Entry("approve", run.name, who.name, reason, run.id, details=details), key)
+        if run.decision is None:
+            require_evidence(store.folder.read, run)
+            return None
         return publish_within(store, change, run)
 
 
-def reject(store: Store, run_id: str, by: str, reason: str, *, key: Key | None = None) -> None:
+def reject(
+    store: Store,
+    run_id: str,
+    by: str,
+    reason: str,
+    *,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
+) -> None:
     by, reason = checked_name(by), _checked_reason(reason)
     _, found = find_run(store, run_id)
     with changing(store, found.name) as change:
         run = change.model.runs[found.id]
+        _require_as_seen(change.model, run, seen)
         if run.state() != "rejected":
-            change.add(Entry("reject", run.name, by, reason, run.id, details={"hashes": run.hashes}), key)
+            change.add(Entry("reject", run.name, by, reason, run.id, details=_decision_on(run, sign_in)), key)
+
+
+def _decision_on(run: Run, sign_in: SignIn | None) -> DecisionDetails:
+    return {"hashes": run.hashes, "sign_in": sign_in} if sign_in else {"hashes": run.hashes}
+
+
+def _require_as_seen(model: Model, run: Run | None, seen: str | None) -> None:
+    if seen is None:
+        return
+    if run and run.state() != "waiting":
+        raise Stale(f"this request no longer waits for a decision. {model.explain(run)}")
+    if seen != fingerprint(model, run):
+        live = f"Version {model.live} is live" if model.live else "No version is live"
+        raise Stale(f"things have changed since this was shown. {live} now. Read it again before you decide.")
 
 
 def publish_within(store: Store, change: Change, run: Run) -> int:
@@ -61,18 +120,32 @@ def publish_within(store: Store, change: Change, run: Run) -> int:
     if run.version is None:
         by, reason = (run.decision.by, run.decision.reason) if run.decision else (None, None)
         change.add(Entry("publish", run.name, by, reason, run.id, version, {"hashes": run.hashes}))
+        if run.facts.get("keys_proposed") and not change.model.keys:
+            listed = f"Listed in the policy of version {version}."
+            change.add(
+                Entry("approvers", run.name, run.author, listed, details={"keys": run.facts["approvers"]})
+            )
     require_evidence(store.folder.read, run)
     return version
 
 
 def rollback(
-    store: Store, name: str, by: str, reason: str, *, to: int | None = None, key: Key | None = None
+    store: Store,
+    name: str,
+    by: str,
+    reason: str,
+    *,
+    to: int | None = None,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
 ) -> int:
     """Make a published version live again: by default, the one that the live version replaced."""
     by, reason = checked_name(by), _checked_reason(reason)
     _known_model(store, name)
     with changing(store, name) as change:
         model = change.model
+        _require_as_seen(model, None, seen)
         if model.live is None:
             raise NotAllowed(f"no version of {name!r} is published, so there is none to go back to.")
         if (version := model.replaced[model.live] if to is None else to) is None:
@@ -80,8 +153,11 @@ def rollback(
         run = model.run_of(version)
         require_bundle(store.folder.read, run)
         if version != model.live:
-            require_right_to_restore(model, version, by)
-            change.add(Entry("rollback", name, by, reason, run.id, version, {"from": model.live}), key)
+            require_right_to_restore(model, version, Person(by, sign_in))
+            details: RollbackDetails = {"from": model.live}
+            if sign_in:
+                details["sign_in"] = sign_in
+            change.add(Entry("rollback", name, by, reason, run.id, version, details), key)
         return version
 
 
@@ -90,8 +166,14 @@ def set_approvers(
 ) -> None:
     by, reason = checked_name(by), _checked_reason(reason)
     with changing(store, name) as change:
-        if keys != change.model.keys:
-            change.add(Entry("approvers", name, by, reason, details={"keys": keys}), key)
+        if keys == change.model.keys:
+            return
+        if not may_pin(change.model, keys):
+            raise NotAllowed(
+                f"the policy of {name!r} does not let one person make this change to its keys. "
+                "Run a policy with the new list, have it approved, and then pin that list."
+            )
+        change.add(Entry("approvers", name, by, reason, details={"keys": keys}), key)
 
 
 def published(store: Store, name: str, version: int | None = None) -> tuple[int, Run]:
@@ -134,9 +216,9 @@ def require_artifacts(store: Store, artifacts: dict[str, str]) -> None:
             raise Damaged(f"{store.path(ref)} was removed or changed while it was in use. Run this again.")
 
 
-def checked_name(by: str) -> str:
+def checked_name(by: str, keys: Sequence[str] = ("by",)) -> str:
     if not person(by) or len(by) > MAX_NAME:
-        raise InputError(f"give a person's name, of up to {MAX_NAME} characters.", keys=["by"])
+        raise InputError(f"give a person's name, of up to {MAX_NAME} characters.", keys=keys)
     return _storable(" ".join(by.split()))
 
 

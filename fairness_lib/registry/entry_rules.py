@@ -8,10 +8,13 @@ from collections.abc import Callable
 from typing import cast
 
 from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
-from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails
-from fairness_lib.registry.identity import person, signature_holds
+from fairness_lib.gate.quorum import suffices
+from fairness_lib.policy.record import Strength
+from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails, WindowDetails
+from fairness_lib.registry.identity import Person, person, signature_holds
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.looks import require_extendable
+from fairness_lib.report.sections.deciders import IDENTITY_NEEDED
 from fairness_lib.storage.entries import Entry
 
 
@@ -21,31 +24,62 @@ def admit(model: Model, entry: Entry) -> None:
         raise Unsupported(f"this release does not know entries of kind {entry.kind!r}. Upgrade fairgate.")
     if (entry.key or entry.signature) and not signature_holds(entry):
         raise Damaged("its signature does not match it.")
+    apply_rule(model, entry)
+
+
+def apply_rule(model: Model, entry: Entry) -> None:
+    """Apply an entry whose signature is checked elsewhere, or is still to come."""
     _KINDS[entry.kind](model, entry)
     model.entries.append(entry)
 
 
-def require_other_person(run: Run, by: str) -> None:
-    if person(by) in map(person, run.authors):
-        raise NotAllowed(f"{by} started run {run.id} or one just like it, so someone else must approve it.")
-    if person(by) in map(person, run.facts.get("cannot_approve", ())):
+def require_other_person(run: Run, by: Person) -> None:
+    if by.is_among(run.authors):
         raise NotAllowed(
-            f"{by} started an earlier run with the changed policy of run {run.id}, or one on the same people "
-            "that was turned down, so someone else must approve it."
+            f"{by.name} started run {run.id} or one just like it, so someone else must approve it."
+        )
+    if by.is_among(run.facts.get("cannot_approve", ())):
+        raise NotAllowed(
+            f"{by.name} started an earlier run with the changed policy of run {run.id}, or one on the same "
+            "people that was turned down, so someone else must approve it."
         )
 
 
-def require_right_to_restore(model: Model, version: int, by: str) -> None:
+def require_new_approver(model: Model, run: Run, by: Person) -> None:
+    require_other_person(run, by)
+    for earlier in model.approvals_of(run):
+        if by.same_as(Person.of(earlier)):
+            raise NotAllowed(f"{earlier.by} has already approved run {run.id}, so someone else must be next.")
+
+
+def require_right_to_restore(model: Model, version: int, by: Person) -> None:
     """Refuse an author who would bring back a version that someone else rolled back.
 
     The first release allowed that, and its ledgers must replay, so this is asked on writing only.
     """
     for rollback in model.withdrawn.get(version, ()):
-        if _overrules(by, rollback, model.versions[version]):
+        if by.is_among(model.versions[version].authors) and not by.same_as(Person.of(rollback)):
             raise NotAllowed(
-                f"{rollback.by} rolled version {version} back, and {by} started its run, "
+                f"{rollback.by} rolled version {version} back, and {by.name} started its run, "
                 "so someone else must make it live again."
             )
+
+
+def may_pin(model: Model, keys: dict[str, str]) -> bool:
+    """Return whether one person may pin these keys. If not, a policy that lists them must be approved first.
+
+    Otherwise keys that they had made would stand in for a sign-in, or for the other approvers.
+    """
+    quorum, approved = model.quorum, model.live_run.facts["approvers"] if model.live_run else None
+    if keys == approved:
+        return True
+    if not model.keys:
+        return quorum["identity"] == "self-declared"
+    if not keys:
+        return quorum["approvers"] == 1 and quorum["identity"] != "signed"
+    if approved is None or quorum["approvers"] == 1:
+        return True
+    return keys.items() <= {*model.keys.items(), *approved.items()}
 
 
 def _overrules(by: str, rollback: Entry, run: Run) -> bool:
@@ -64,8 +98,17 @@ def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
         raise NotAllowed(f"this key belongs to {owner!r}, not to {by!r}. Give that name.", keys=["by"])
 
 
-def _vouch(model: Model, keys: dict[str, str], entry: Entry) -> None:
-    require_listed_key(keys, entry.key, entry.by or "")
+def require_identity(keys: dict[str, str], least: Strength, by: Person, key: str | None) -> None:
+    """Refuse a person who is not known surely enough. Where keys are pinned, only those count."""
+    require_listed_key(keys, key, by.name)
+    if not keys and not suffices(by.strength, least):
+        raise NotAllowed(
+            f"the policy accepts a decision only from {IDENTITY_NEEDED[least]}.", keys=["identity"]
+        )
+
+
+def _vouch(model: Model, keys: dict[str, str], least: Strength, entry: Entry) -> None:
+    require_identity(keys, least, Person.of(entry), entry.key)
     if keys:
         model.vouched.add(entry.signature)
 
@@ -115,28 +158,32 @@ def _open_request(model: Model, entry: Entry) -> Run:
     if run.state(entry.time) != "waiting" or run is not model.candidate:
         raise NotAllowed(f"run {run.id} is not waiting for a decision. {model.explain(run, entry.time)}")
     _require_same_hashes(run, entry)
-    _vouch(model, model.keys_for(run), entry)
     return run
 
 
 def _approve(model: Model, entry: Entry) -> None:
     run = _open_request(model, entry)
     if entry.details.get("automatic"):
+        _vouch(model, model.keys_for(run), "self-declared", entry)
         if run.facts["approval"] != "auto" or run.needs_waiver or run.facts["needs_person"]:
             raise NotAllowed(f"run {run.id} needs a person's approval.")
-    else:
-        require_other_person(run, entry.by or "")
-        if run.needs_waiver and not entry.details.get("waived"):
-            raise NotAllowed(
-                f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.",
-                keys=["waive"],
-            )
+        run.decision = entry
+        return
+    _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
+    require_new_approver(model, run, Person.of(entry))
+    if run.needs_waiver and not entry.details.get("waived"):
+        raise NotAllowed(
+            f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.", keys=["waive"]
+        )
+    run.approvals = [*model.approvals_of(run), entry]
+    if len(run.approvals) >= run.quorum["approvers"]:
         model.open_vetoes.clear()
-    run.decision = entry
+        run.decision = entry
 
 
 def _reject(model: Model, entry: Entry) -> None:
     run = _open_request(model, entry)
+    _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
     run.decision = entry
     _veto(model, entry, run)
 
@@ -161,7 +208,7 @@ def _publish(model: Model, entry: Entry) -> None:
 def _rollback(model: Model, entry: Entry) -> None:
     if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
-    _vouch(model, model.keys, entry)
+    _vouch(model, model.keys, model.quorum["identity"], entry)
     left = model.live or entry.version
     _veto(model, entry, model.versions[left])
     for version in range(entry.version + 1, left + 1):
@@ -176,7 +223,7 @@ def _rollback(model: Model, entry: Entry) -> None:
 
 
 def _approvers(model: Model, entry: Entry) -> None:
-    _vouch(model, model.keys, entry)
+    _vouch(model, model.keys, "self-declared", entry)
     model.keys = dict(cast(ApproversDetails, entry.details)["keys"])
 
 
@@ -187,6 +234,7 @@ def _wait(model: Model, entry: Entry) -> None:
 def _monitor(model: Model, entry: Entry) -> None:
     if entry.version not in model.versions:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
+    model.judged.setdefault(entry.version, {})[cast(WindowDetails, entry.details)["data"]] = entry
 
 
 _KINDS: dict[str, Callable[[Model, Entry], None]] = {

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
+from fairness_lib.registry.identity import Person
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.looks import why_not_extendable
 from fairness_lib.registry.state import model_of, models
@@ -17,7 +18,7 @@ def history(store: Store, name: str, at: datetime | None = None) -> History:
 def history_of(model: Model, at: datetime | None = None) -> History:
     entries = [entry for entry in model.entries if entry.kind != "wait" and (at is None or entry.time <= at)]
     moves = [entry.version for entry in entries if entry.kind in ("publish", "rollback")]
-    events = [_event(model, entry) for entry in entries]
+    events = [event_of(model, entry) for entry in entries]
     return {"name": model.name, "live": moves[-1] if moves else None, "events": events}
 
 
@@ -25,11 +26,18 @@ def status(store: Store) -> list[ModelStanding]:
     return [_standing(store, model) for _, model in sorted(models(store).items())]
 
 
-def _event(model: Model, entry: Entry) -> Event:
-    return Event(
+def event_of(model: Model, entry: Entry) -> Event:
+    event = Event(
         kind=entry.kind, at=entry.at, by=entry.by, reason=entry.reason, run=entry.run, version=entry.version,
         identity=_identity(model, entry), waived=bool(entry.details.get("waived")),
     )  # fmt: skip
+    return {**event, "sign_in": sign_in} if (sign_in := Person.of(entry).sign_in) else event
+
+
+def decisions_of(model: Model) -> list[Event]:
+    """Return what people decided: approvals, rejections, rollbacks and changes of keys."""
+    events = (event_of(model, entry) for entry in model.entries if entry.kind not in ("run", "wait"))
+    return [event for event in events if event["identity"] not in (None, "automatic")]
 
 
 def _identity(model: Model, entry: Entry) -> Identity | None:
@@ -37,7 +45,7 @@ def _identity(model: Model, entry: Entry) -> Identity | None:
         return None
     if entry.details.get("automatic"):
         return "automatic"
-    return "signed" if entry.signature in model.vouched else "self-declared"
+    return "signed" if entry.signature in model.vouched else Person.of(entry).strength
 
 
 def _standing(store: Store, model: Model) -> ModelStanding:
@@ -67,4 +75,6 @@ def _summary(store: Store, model: Model, run: Run) -> RunSummary:
     }
     if "look" in run.facts:
         summary |= {"look": run.facts["look"], "extendable": not why_not_extendable(model, run)}
+    if "held_to" in run.facts:
+        summary |= {"quorum": run.quorum, "approved_by": [each.by or "" for each in model.approvals_of(run)]}
     return summary

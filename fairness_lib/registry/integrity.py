@@ -23,7 +23,7 @@ def require_bundle(read: Reader, run: Run) -> None:
     files = checked_bundle(read, run.bundle)
     try:
         policy, audit = json.loads(files["policy.json"]), json.loads(files["audit.json"])
-        found = {"name": policy["name"], "verdict": audit["verdict"], **terms_of(policy)}
+        found = {"name": policy["name"], "verdict": audit["verdict"], "quorum": None, **terms_of(policy)}
     except (KeyError, TypeError, ValueError):
         raise Damaged(f"the bundle of run {run.id} lacks its policy or its audit.") from None
     _require_same(run, found | {"policy": hash_of(policy), "audit": hash_of(audit)}, "bundle")
@@ -45,6 +45,6 @@ def require_evidence(read: Reader, run: Run) -> None:
 
 
 def _require_same(run: Run, found: Mapping[str, object], where: str) -> None:
-    recorded = {"name": run.name, "look": None, **run.facts, **run.hashes}
+    recorded = {"name": run.name, "look": None, "quorum": None, **run.facts, **run.hashes}
     if differing := [key for key in found if found[key] != recorded[key]]:
         raise Damaged(f"the ledger and the {where} of run {run.id} disagree on: {', '.join(differing)}.")

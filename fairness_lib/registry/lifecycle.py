@@ -7,10 +7,12 @@ from typing import cast
 
 from fairness_lib.errors import InputError
 from fairness_lib.gate.decision import obstacle
+from fairness_lib.gate.quorum import ANYONE, strictest
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.ledger import MLflowRecord, RunFacts, WaitDetails
-from fairness_lib.records.run import Hashes, RunIdentity, State
+from fairness_lib.records.run import Hashes, Quorum, RunIdentity, State
 from fairness_lib.storage.entries import Entry, now
+from fairness_lib.text import count
 
 
 @dataclass
@@ -22,7 +24,9 @@ class Run:
     authors: list[str]
     # The version that was live when it was recorded.
     live_then: int | None = None
+    # The rejection, or the approval that made up the quorum.
     decision: Entry | None = None
+    approvals: list[Entry] = field(default_factory=list)
     version: int | None = None
     superseded_by: str | None = None
     # The run that added rows to its evidence, and so took its place.
@@ -64,6 +68,14 @@ class Run:
     @property
     def obstacle(self) -> str | None:
         return obstacle(self.facts, self.facts, self.bundle)
+
+    @property
+    def own_quorum(self) -> Quorum:
+        return self.facts.get("quorum", ANYONE)
+
+    @property
+    def quorum(self) -> Quorum:
+        return self.facts.get("held_to", self.own_quorum)
 
     @property
     def needs_waiver(self) -> bool:
@@ -128,6 +140,8 @@ class Model:
     open_vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
     # The rollbacks that went back past each version, but for those that have been undone.
     withdrawn: dict[int, list[Entry]] = field(default_factory=dict)
+    # Each version's windows by their data, in order of first sight, with their latest findings.
+    judged: dict[int, dict[str, Entry]] = field(default_factory=dict)
 
     @property
     def live_run(self) -> Run | None:
@@ -145,6 +159,33 @@ class Model:
     @property
     def windows(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == "monitor"]
+
+    @property
+    def open_alarm(self) -> Entry | None:
+        """The live version's newest window if it alarmed, or an older one that has alarmed since."""
+        if not (windows := list(self.judged.get(self.live or 0, {}).values())):
+            return None
+        alarmed = (
+            each for each in reversed(windows) if each.at >= windows[-1].at and each.details.get("alarm")
+        )
+        return next(alarmed, None)
+
+    @property
+    def quorum(self) -> Quorum:
+        """The quorum that guards the model, which no rollback lowers. Before a first version, any run's."""
+        if self.live_run is None:
+            return strictest(run.quorum for run in self.runs.values())
+        return strictest(run.own_quorum for run in (self.live_run, self.versions[len(self.versions)]))
+
+    def approvals_of(self, run: Run) -> list[Entry]:
+        """Return the approvals that count. Until there are enough, one lapses if its key is not pinned."""
+        keys = self.keys_for(run).values()
+        return [each for each in run.approvals if run.decision or not keys or each.key in keys]
+
+    def decisions_on(self, run: Run) -> list[Entry]:
+        """Return the approvals that count, and then any rejection or approval by the policy."""
+        approvals = self.approvals_of(run)
+        return [*approvals, run.decision] if run.decision and run.decision not in approvals else approvals
 
     def lineage(self, version: int | None) -> Iterator[Run]:
         """Yield a version's run, then that of the version which it replaced, and so on."""
@@ -182,7 +223,7 @@ class Model:
 
         A policy that lists approvers is never approved unsigned, even if the pins were lifted.
         """
-        return self.keys or run.facts["approvers"]
+        return self.keys or ({} if run.facts.get("keys_proposed") else run.facts["approvers"])
 
     def explain(self, run: Run, at: datetime | None = None) -> str:
         """Return where a run stands, in a sentence."""
@@ -198,4 +239,10 @@ class Model:
             return f"The newer run {run.superseded_by} superseded it."
         if state == "expired":
             return f"The request expired at {run.expires:%Y-%m-%d %H:%M} UTC. Run the policy again."
-        return " ".join(filter(None, [run.entry.reason, self.overtaken(run, at)]))
+        return " ".join(filter(None, [self._so_far(run) or run.entry.reason, self.overtaken(run, at)]))
+
+    def _so_far(self, run: Run) -> str | None:
+        if not (names := [each.by or "" for each in self.approvals_of(run)]):
+            return None
+        missing = count(run.quorum["approvers"] - len(names), "more approval")
+        return f"Approved by {' and '.join(names)}. It is not published until it has {missing}."

@@ -8,11 +8,14 @@ from urllib.parse import urlsplit
 
 from fairness_lib.errors import Refusal
 from fairness_lib.gate.decision import decide, outcome_of, place_of, qualified, terms_of
+from fairness_lib.gate.quorum import ANYONE, held_to, quorum_of
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.section import duration
+from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.ledger import DecisionDetails, MLflowRecord, RunFacts
-from fairness_lib.records.run import RunDraft, RunRecord
+from fairness_lib.records.run import Quorum, RunDraft, RunRecord
 from fairness_lib.registry.approvals import publish_within, require_artifacts
+from fairness_lib.registry.entry_rules import may_pin
 from fairness_lib.registry.integrity import require_evidence
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.looks import require_extendable
@@ -86,6 +89,12 @@ def propose(store: Store, submission: Submission) -> Proposal:
     }
     if look:
         facts["look"] = look
+    if run["verdict"] == "pass" and run["final"] and exceptions_of(run["final"]):
+        facts["exceptions"] = True
+    if "quorum" in run:
+        facts["held_to"] = run["quorum"]
+    if _only_proposes_keys(draft, model):
+        facts["keys_proposed"] = True
     return Proposal(submission, run, facts, Basis(head_of(links), _position(model), recalled))
 
 
@@ -158,8 +167,10 @@ def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) ->
             f"The policy's approvers differ from the pinned ones ({', '.join(model.keys)}), which count. "
             "One of those can change the list with `fairgate approvers`."
         )
+    if proposed := _only_proposes_keys(draft, model):
+        notes.append("The approvers' keys in this policy will be pinned if it is approved.")
     waits, verdict = decision.status == "awaiting_approval", outcome_of(draft)["verdict"]
-    return {
+    record: RunRecord = {
         **cast(RunRecord, draft),
         "run": secrets.token_hex(6),
         "status": decision.status,
@@ -168,7 +179,7 @@ def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) ->
         "needs_waiver": waits and verdict != "pass",
         "expires": expires if waits else None,
         "notes": notes,
-        "signers": list(model.keys or approvers),
+        "signers": [] if proposed else list(model.keys or approvers),
         "verdict": verdict,
         "looks": memory.looks,
         "policy_change": memory.policy_change,
@@ -179,6 +190,17 @@ def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) ->
         "splits": None,
         "bundle": None,
     }
+    return record if (quorum := _quorum(draft, model)) == ANYONE else {**record, "quorum": quorum}
+
+
+def _only_proposes_keys(draft: RunDraft, model: Model) -> bool:
+    keys = draft["policy"]["gate"]["approvers"]
+    return bool(keys) and not model.keys and not may_pin(model, keys)
+
+
+def _quorum(draft: RunDraft, model: Model) -> Quorum:
+    own = quorum_of(draft["policy"]["gate"])
+    return held_to(own, model.quorum, keys_count=not _only_proposes_keys(draft, model))
 
 
 def _which_look(draft: RunDraft) -> str:
@@ -191,11 +213,12 @@ def _which_look(draft: RunDraft) -> str:
 def _append(store: Store, change: Change, record: RunRecord, facts: RunFacts) -> Run:
     name, author = record["name"], record["author"]
     require_artifacts(store, facts["artifacts"])
-    if facts["approvers"] and not change.model.keys:
+    if facts["approvers"] and not change.model.keys and "keys_proposed" not in facts:
         change.add(
             Entry("approvers", name, author, "Listed in the policy.", details={"keys": facts["approvers"]})
         )
-    change.add(Entry("run", name, author, record["reason"], record["run"], details=facts))
+    format_ = 2 if "held_to" in facts else 1
+    change.add(Entry("run", name, author, record["reason"], record["run"], details=facts, format=format_))
     run = change.model.runs[record["run"]]
     require_evidence(store.folder.read, run)
     if record["status"] == "published":

@@ -22,6 +22,8 @@ def as_it_stands(store: Store, model: Model, run: Run) -> RunRecord:
     """Return a run's stored record, with its present state and paths."""
     stored: RunRecord = store.get_json(run.artifacts["document"])
     state, overtaken = run.state(), model.overtaken(run)
+    if "quorum" in stored:
+        stored["approved_by"] = [each.by or "" for each in model.approvals_of(run)]
     return {
         **with_paths(store, stored, run.artifacts),
         "status": _STATUS.get(state, "refused"),

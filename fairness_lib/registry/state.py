@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from fairness_lib.errors import Damaged, InputError, Refusal, listing
-from fairness_lib.registry.entry_rules import admit
-from fairness_lib.registry.identity import Key, signed
+from fairness_lib.registry import passkeys
+from fairness_lib.registry.entry_rules import admit, apply_rule
+from fairness_lib.registry.identity import Signer, signed
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.storage.entries import Entry, Link, entries_in, head_of, now
 from fairness_lib.storage.ledger import Writing
@@ -61,13 +62,23 @@ class Change:
         """The whole ledger, of every model."""
         return self._writing.links
 
-    def add(self, entry: Entry, key: Key | None = None) -> Entry:
+    def add(self, entry: Entry, key: Signer | None = None) -> Entry:
         at = now().isoformat(timespec="microseconds")
         entry = replace(entry, at=at, previous=head_of(self._writing.links))
-        entry = signed(entry, key) if key else entry
+        if isinstance(key, passkeys.Passkey):
+            entry = self._signed_in_a_browser(replace(entry, key=key.line, format=2), key)
+        elif key:
+            entry = signed(entry, key)
         admit(self.model, entry)
         self._writing.append(entry)
         return entry
+
+    def _signed_in_a_browser(self, draft: Entry, key: passkeys.Passkey) -> Entry:
+        """Return the signed entry, or end the transaction with a draft that the rules would accept."""
+        if entry := passkeys.signed(draft, key.assertion):
+            return entry
+        apply_rule(self.model, draft)
+        raise passkeys.SignatureNeeded(draft)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from fairness_lib.errors import Damaged, InputError, Refusal
 from fairness_lib.records.ledger import Verification
+from fairness_lib.registry.history import decisions_of
 from fairness_lib.registry.integrity import require_evidence
 from fairness_lib.registry.lifecycle import Model
 from fairness_lib.registry.state import replay
@@ -50,7 +51,7 @@ class Findings:
             "entries": len(self.links),
             "signatures": sum(entry.signature is not None for entry in entries),
             "models": [
-                {"name": name, "live": model.live, "approvers": model.keys}
+                {"name": name, "live": model.live, "approvers": model.keys, "decisions": decisions_of(model)}
                 for name, model in self.models.items()
             ],
             "problems": list(dict.fromkeys(self.problems)),

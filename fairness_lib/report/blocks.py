@@ -142,6 +142,8 @@ class Section:
     title: str
     lead: str
     blocks: Sequence[Block] = ()
+    # It lists settings or hashes as they are, for an auditor.
+    technical: bool = False
 
 
 @dataclass(frozen=True)

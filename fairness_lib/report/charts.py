@@ -3,6 +3,7 @@
 import io
 import re
 import textwrap
+import threading
 import warnings
 from typing import Any
 
@@ -20,6 +21,8 @@ BLUE, ORANGE, VERMILION, GREY, INK = "#0072B2", "#E69F00", "#D55E00", "#6B7280",
 WIDTH = 4.2
 _LINES = ((BLUE, "o", "-"), (ORANGE, "s", "--"), (VERMILION, "^", "-."), (INK, "D", ":"))
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+# Matplotlib's settings are global, so threads take turns.
+_DRAWING = threading.Lock()
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -43,7 +46,7 @@ _STYLE: dict[Any, Any] = {
 
 def draw(plot: Plot) -> str:
     """Return a plot as SVG, the same whatever the caller's matplotlib settings."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with _DRAWING, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
         # The reader's browser draws the letters, so those that the measuring font lacks do no harm.

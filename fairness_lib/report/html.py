@@ -75,22 +75,24 @@ def _page(
     standing: str = "",
     answer: _Answer | None = None,
 ) -> str:
-    environment = _environment()
-    style = environment.get_template("page.css").render()
+    style = templates().get_template("page.css").render()
     if reworded := [text for text in (summary.meaning, *summary.cautions) if for_a_reviewer(text) != text]:
         lead = "Notes from the first screen in full, with the policy's keys."
         sections = [*sections, Section("For the model's owner", lead, [Notes("", reworded)])]
-    plots = [block.plot for section in sections for block in section.blocks if isinstance(block, Chart)]
-    return environment.get_template("page.html").render(
-        name=name,
-        facts=facts,
-        summary=_in_plain_words(summary),
-        sections=sections,
-        standing=standing,
-        answer=answer,
-        pictures={id(plot): _picture(plot) for plot in _worth_drawing(plots)},
-        style=Markup(style),
-        style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            name=name,
+            facts=facts,
+            summary=_in_plain_words(summary),
+            sections=sections,
+            standing=standing,
+            answer=answer,
+            pictures=pictures_of(sections),
+            style=Markup(style),
+            style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
+        )
     )
 
 
@@ -98,6 +100,12 @@ def _in_plain_words(summary: Summary) -> Summary:
     """Take the policy's keys off the first screen. A later section keeps the remedies that name them."""
     affected, cautions = (list(map(for_a_reviewer, each)) for each in (summary.affected, summary.cautions))
     return replace(summary, meaning=for_a_reviewer(summary.meaning), affected=affected, cautions=cautions)
+
+
+def pictures_of(sections: Sequence[Section]) -> dict[int, str]:
+    """Draw the sections' plots, and return each by its `id`, as the template looks them up."""
+    plots = [block.plot for section in sections for block in section.blocks if isinstance(block, Chart)]
+    return {id(plot): _picture(plot) for plot in _worth_drawing(plots)}
 
 
 def _worth_drawing(plots: list[Plot]) -> list[Plot]:
@@ -116,7 +124,8 @@ def _shown(value: object) -> str:
 
 
 @cache
-def _environment() -> Environment:
+def templates() -> Environment:
+    """Return the templates of a report's parts. They escape every value, and mask secrets in it."""
     environment = Environment(
         loader=PackageLoader("fairness_lib.report"),
         autoescape=True,

@@ -61,8 +61,8 @@ def review(run: RunRecord) -> str:
     if trouble := [result for result in results if result["status"] != "pass"]:
         parts += _block(results_table("Checks that did not pass", trouble), "##")
     parts += _section(run_record(run))
-    if state_of(run) == "waiting":
-        parts += ["To answer on the command line:", "\n".join(f"    {c}" for c in answer_commands(run))]
+    if state_of(run) == "waiting" and (commands := answer_commands(run)):
+        parts += ["To answer on the command line:", "\n".join(f"    {command}" for command in commands)]
     # A reviewer in Prefect's UI cannot open a file on the server, so the rest of the report follows.
     rest = [section for section in run_outline(run, ()) if f"## {inert(section.title)}" not in parts]
     parts += [part for section in rest for part in _section(section)]

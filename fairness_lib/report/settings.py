@@ -2,7 +2,6 @@
 
 import re
 
-# Any other setting is known by its key alone.
 PLAIN = {
     "rule": "the rule",
     "rule.max_gap": "widest gap allowed",
@@ -31,6 +30,28 @@ PLAIN = {
     "data.time": "date of decision",
     "data.test_share": "share of rows kept for the test",
     "data.test_from": "first day of the test",
+    "data.source": "files that are read",
+    "data.categorical": "columns read as categories",
+    "data.columns": "names given to the columns",
+    "data.separator": "sign between the values in a file",
+    "data.decimal": "decimal mark",
+    "data.encoding": "encoding of the files",
+    "data.sheet": "sheet that is read",
+    "data.skip_rows": "lines skipped at the top of a file",
+    "data.comment": "sign that starts a comment in a file",
+    "data.date_format": "way that dates are written",
+    "model.kind": "kind of model",
+    "model.estimator": "team's own kind of model",
+    "model.params": "settings of the team's own model",
+    "model.input": "form in which the team's own model gets its rows",
+    "model.selection_rate": "share of people to select",
+    "model.cutoff": "cut-off for a favourable decision",
+    "model.seed": "random seed",
+    "mitigation.methods": "ways of adjusting that are tried",
+    "mitigation.options": "settings for a way of adjusting",
+    "mitigation.budget": "number of adjusted models that are tried",
+    "rule.metric": "what is compared",
+    "rule.by": "groups that are compared",
     "model.objective": "what the model is measured by",
     "model.costs": "costs of mistakes",
     "model.fitted": "model fitted elsewhere",
@@ -55,6 +76,8 @@ PLAIN = {
     "gate.walk": "easing of the correction on the test rows",
     "gate.max_looks": "looks allowed at growing evidence",
     "gate.max_auc_loss": "largest loss of AUC allowed",
+    "gate.min_approvers": "number of people who must approve",
+    "gate.min_identity": "weakest proof of identity accepted",
     "reasons": "reasons for a refusal",
     "reasons.count": "number of reasons for a refusal",
     "reasons.reference": "people whom a refused person is compared with",
@@ -62,7 +85,11 @@ PLAIN = {
 }
 # A key shows in a sentence by its table, or else by an underscore.
 _MENTIONS = {key: plain for key, plain in PLAIN.items() if "." in key}
-_MENTIONS |= {key.partition(".")[2]: plain for key, plain in _MENTIONS.items() if "_" in key}
+_MENTIONS |= {
+    key.partition(".")[2]: plain
+    for key, plain in _MENTIONS.items()
+    if "_" in key and key != "model.selection_rate"
+}
 _MENTION = re.compile(rf"(?<![\w.'\"“])({'|'.join(map(re.escape, _MENTIONS))})(?![\w'\"”])")
 _ASSIGNMENT = re.compile(r"\b([a-z_]+) = (\"[^\"]*\"|true|false)")
 _INSTRUCTION = re.compile(r"(^|[,;:] )(set|raise|lower|list|add|name|consider)\b", re.IGNORECASE)

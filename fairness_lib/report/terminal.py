@@ -16,6 +16,7 @@ from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_o
 from fairness_lib.report.explanations import groups_by, method_in_words
 from fairness_lib.report.formatting import BLANK, decimal, some
 from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary, rows_wanted
+from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.sections.diagnosis import findings_of
 from fairness_lib.report.sections.drift import drift_lines
 from fairness_lib.report.sections.groups import rate_chart, shown_measures
@@ -38,10 +39,11 @@ _MOST_ROWS = 12
 _WIDEST = 100
 
 
-def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "") -> None:
+def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "", page: str | None = None) -> None:
     """Print a run's summary, and the command to give next.
 
     `policy` is the file's path, and `options` what the next command must repeat, as " --store x".
+    `page` is the address of the request in the console.
     """
     screen, summary, trained = _Screen(), run_summary(run), as_trained(run)
     screen.verdict(run["name"], summary)
@@ -58,14 +60,15 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "") -> N
     screen.item("Note", summary.cautions)
     screen.item("Advice", [*_advice(trained.final), *owners_options(run)] if trained else [])
     screen.item("Evidence", [*which_look(run), *how_to_extend(run, options)])
-    screen.item("Status", [f"{standing_of(run)} (run {run['run']})."])
-    screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options))
+    needed = quorum_in_words(run) if state_of(run) == "waiting" else []
+    screen.item("Status", [f"{standing_of(run)} (run {run['run']}).", *needed])
+    screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options), page)
 
 
 def _after_run(run: RunRecord, policy: str, options: str) -> str:
     match state_of(run):
         case "waiting":
-            return answer_commands(run, options)[0]
+            return next(iter(answer_commands(run, options)), f"fairgate console{options}")
         case "published":
             return f"fairgate predict {shlex.quote(run['name'])} DATA --output decisions.csv{options}"
         case "stopped":
@@ -202,9 +205,9 @@ class _Screen:
         if sentences:
             self._console.print(grid)
 
-    def ending(self, report: str | None, command: str | None) -> None:
+    def ending(self, report: str | None, command: str | None, page: str | None = None) -> None:
         """Print the report's path and the next command, unwrapped so that they can be copied."""
         self.line("")
-        for label, words in (("Report", report), ("Next", command)):
+        for label, words in (("Report", report), ("Review", page), ("Next", command)):
             if words:
                 self._console.print(_text(f"{label:10}", "bold") + _text(words), soft_wrap=True)

@@ -10,7 +10,8 @@ from typing import cast
 from fairness_lib.errors import Damaged, Unsupported
 from fairness_lib.records.ledger import DecisionDetails, Details, EntryKind
 
-FORMAT = 1
+# An entry has format 2 only if a release that knows no quorum or passkey would misread it.
+FORMAT = 2
 GENESIS = "0" * 64
 
 
@@ -56,7 +57,7 @@ class Entry:
     previous: str = ""
     key: str | None = None
     signature: str | None = None
-    format: int = FORMAT
+    format: int = 1
 
     @property
     def time(self) -> datetime:
@@ -116,13 +117,16 @@ def breaks_in(links: Iterable[Link], after: Link | None = None) -> list[str]:
     return problems
 
 
-def entries_in(links: list[Link], name: str | None = None) -> list[Entry]:
-    """Return the entries of one model, or of all. A broken chain is refused."""
-    if problems := breaks_in(links):
+def entries_in(links: list[Link], name: str | None = None, after: Link | None = None) -> list[Entry]:
+    """Return the entries of one model, or of all. A broken chain is refused.
+
+    The links start at the ledger's first, or follow `after`.
+    """
+    if problems := breaks_in(links, after):
         raise Damaged(f"{problems[0]}. Run `fairgate verify`, and restore the ledger from a backup.")
-    wanted = None if name is None else hash_of(name)
+    wanted, first = None if name is None else hash_of(name), after.hash if after else GENESIS
     return [
-        _parsed(link, links[position - 1].hash if position else GENESIS)
+        _parsed(link, links[position - 1].hash if position else first)
         for position, link in enumerate(links)
         if link.body is not None and wanted in (None, link.name_hash)
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -25,7 +26,10 @@ _GRANT_SCHEMA = (
     "To make its tables, this user needs to own the database, or its owner must run there: "
     "GRANT USAGE, CREATE ON SCHEMA public TO {user};"
 )
-_GRANT_TABLES = "Reading takes SELECT on fairgate_entries and fairgate_schema, and writing INSERT as well."
+_GRANT_TABLES = (
+    "Reading takes SELECT on fairgate_entries and fairgate_schema, and writing INSERT as well. "
+    "The console also takes SELECT, INSERT and DELETE on fairgate_tickets."
+)
 # PostgreSQL's codes for a right that is lacking, and for no schema that may be used.
 _NOT_GRANTED, _NO_SCHEMA, _READ_ONLY = "42501", "3F000", "25006"
 
@@ -81,26 +85,27 @@ class Ledger:
         return f"Ledger({public_address(self.url)!r})"
 
     def create(self) -> None:
-        with self._connected(lock=True, create=True) as connection:
+        with self.connected(lock=True, create=True) as connection:
             if self._revision(connection) != REVISIONS[-1]:
                 _migrate(connection)
 
-    def links(self) -> list[Link]:
-        with self._connected(lock=False) as connection:
+    def links(self, start: int = 1) -> list[Link]:
+        """Return the links from the one with this number on."""
+        with self.connected(lock=False) as connection:
             if self._required_revision(connection) == REVISIONS[-1]:
-                return _links(connection)
+                return _links(connection, start)
         with Ledger(self.url).writing() as migrated:
-            return migrated.links
+            return migrated.links[start - 1 :]
 
     @contextmanager
     def searching(self, name: str) -> Iterator[Search]:
-        with self._connected(lock=False) as connection:
+        with self.connected(lock=False) as connection:
             self._required_revision(connection)
             yield Search(connection, name)
 
     @contextmanager
     def writing(self) -> Iterator[Writing]:
-        with self._connected(lock=True) as connection:
+        with self.connected(lock=True) as connection:
             if self._required_revision(connection) != REVISIONS[-1]:
                 _migrate(connection)
             writing = Writing(connection)
@@ -135,11 +140,12 @@ class Ledger:
         return Damaged(f"the store's ledger is missing from {public_address(self.url)}. Restore a backup.")
 
     @contextmanager
-    def _connected(self, *, lock: bool, create: bool = False) -> Iterator[sql.Connection]:
+    def connected(self, *, lock: bool, create: bool = False) -> Iterator[sql.Connection]:
+        """Open one transaction on the ledger's database."""
         if self._sqlite and not create and not Path(self.url.database or "").exists():
             raise self._lost()
         try:
-            with self._engine().begin() as connection:
+            with self._engine.begin() as connection:
                 for statement in self._opening(lock):
                     connection.exec_driver_sql(statement)
                 yield connection
@@ -156,6 +162,7 @@ class Ledger:
         ]
         return locking if lock else []
 
+    @cached_property
     def _engine(self) -> sql.Engine:
         """Return an engine with no pool, so nothing stays open between transactions or crosses a fork."""
         if self._sqlite:
@@ -191,8 +198,9 @@ class Ledger:
         return Damaged(f"the ledger {address} is damaged or closed to this user: {cause}.")
 
 
-def _links(connection: sql.Connection) -> list[Link]:
-    rows = connection.execute(sql.select(ENTRIES).order_by(ENTRIES.c.number))
+def _links(connection: sql.Connection, start: int = 1) -> list[Link]:
+    wanted = sql.select(ENTRIES).order_by(ENTRIES.c.number)
+    rows = connection.execute(wanted.where(ENTRIES.c.number >= start) if start > 1 else wanted)
     return [Link(number, *map(str, texts)) for number, *texts in rows]
 
 

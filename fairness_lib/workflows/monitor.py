@@ -24,6 +24,7 @@ from fairness_lib.records.data import Profile
 from fairness_lib.records.ledger import WindowDetails, WindowSummary
 from fairness_lib.records.monitoring import (
     AlarmLimits,
+    AlarmNotice,
     EditedFindings,
     PooledFindings,
     TrendPoint,
@@ -43,6 +44,7 @@ from fairness_lib.storage.store import Store
 from fairness_lib.tables.reading import naming, origin_of
 from fairness_lib.tables.sources import Snapshot, SourceFile
 from fairness_lib.text import count
+from fairness_lib.workflows.links import model_url
 from fairness_lib.workflows.window_history import ROWS, WindowHistory, history_before
 
 TREND_WINDOWS = 100
@@ -172,7 +174,7 @@ def monitor_window(
     return {**document, "report": store.path(report)}
 
 
-def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, WindowRecord], bool]) -> None:
+def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, AlarmNotice], bool]) -> None:
     """Send each of the model's alarms that has not been delivered yet. `send` returns whether it was.
 
     A notice is removed only afterwards, so a crash may repeat it and cannot lose it.
@@ -187,8 +189,12 @@ def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, Window
             # An alarm on a version that has been replaced is news, but no reason to retrain.
             acts = entry.version == model.live and content != _TRIED
             artifacts = entry.artifacts
-            document: WindowRecord = store.get_json(artifacts["document"])
-            if send(policy if acts else quiet, {**document, "report": store.path(artifacts["report"])}):
+            document: AlarmNotice = store.get_json(artifacts["document"])
+            document |= {
+                "report": store.path(artifacts["report"]),
+                "url": model_url(store.folder, policy.name),
+            }
+            if send(policy if acts else quiet, document):
                 store.folder.remove(name)
             else:
                 store.folder.write(name, _TRIED)

@@ -25,6 +25,7 @@ Recogniser = Callable[[Path], bool]
 _HEAD_BYTES = 2**18
 _OF_A_STORE = re.compile(
     r"(store|binding)\.json|ledger\.sqlite(-\w+)?|(artifacts|bundles|cache|audits|notices)/[0-9a-f]{16}.*"
+    r"|console\.json|audits/.*-[0-9a-f]{8}\.html"
 )
 # Up to two ids, and then what a model answers.
 _DECISIONS = re.compile(

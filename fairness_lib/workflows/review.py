@@ -1,11 +1,12 @@
-"""Deciding on a run, and all that follows. The flow, its form and the command line come through here."""
+"""Deciding on a run, and all that follows. The flow, the command line and the console all call this."""
 
 from dataclasses import dataclass
 
 from fairness_lib.policy.operations import MLflow
+from fairness_lib.records.ledger import SignIn
 from fairness_lib.records.run import RunRecord, State
 from fairness_lib.registry import approvals, mlflow_sync, recording
-from fairness_lib.registry.identity import Key
+from fairness_lib.registry.identity import Signer
 from fairness_lib.registry.state import find_run
 from fairness_lib.storage.store import Store
 
@@ -30,22 +31,48 @@ def submit(store: Store, proposal: recording.Proposal) -> tuple[RunRecord, str |
 
 
 def approve(
-    store: Store, run: str, by: str, reason: str, *, waive: bool = False, key: Key | None = None
+    store: Store,
+    run: str,
+    by: str,
+    reason: str,
+    *,
+    waive: bool = False,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
 ) -> ReviewOutcome:
-    approvals.approve(store, run, by, reason, waive=waive, key=key)
+    """Approve a run. `seen` is the `fingerprint` of what the person was shown."""
+    approvals.approve(store, run, by, reason, waive=waive, key=key, sign_in=sign_in, seen=seen)
     return _outcome(store, run)
 
 
-def reject(store: Store, run: str, by: str, reason: str, *, key: Key | None = None) -> ReviewOutcome:
-    approvals.reject(store, run, by, reason, key=key)
+def reject(
+    store: Store,
+    run: str,
+    by: str,
+    reason: str,
+    *,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
+) -> ReviewOutcome:
+    approvals.reject(store, run, by, reason, key=key, sign_in=sign_in, seen=seen)
     return _outcome(store, run)
 
 
 def rollback(
-    store: Store, name: str, by: str, reason: str, *, to: int | None = None, key: Key | None = None
+    store: Store,
+    name: str,
+    by: str,
+    reason: str,
+    *,
+    to: int | None = None,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
 ) -> ReviewOutcome:
     """Make an earlier version live again. The outcome is that of the run which made it."""
-    version = approvals.rollback(store, name, by, reason, to=to, key=key)
+    version = approvals.rollback(store, name, by, reason, to=to, key=key, sign_in=sign_in, seen=seen)
     return _outcome(store, approvals.published(store, name, version)[1].id)
 
 

@@ -27,7 +27,9 @@ class AllBut:
 
 WHOLE = AllBut()
 # They say who may approve and until when, and change no result.
-_APPROVAL_KEYS = frozenset({"approval", "waive", "expires_after", "approvers"})
+_APPROVAL_KEYS = frozenset(
+    {"approval", "waive", "expires_after", "approvers", "min_approvers", "min_identity"}
+)
 Reads = dict[str, AllBut | set[str]]
 _JUDGING: Reads = {"rule": WHOLE, "sensitive": WHOLE, "gate": AllBut(_APPROVAL_KEYS)}
 

@@ -2,19 +2,38 @@
 
 from collections.abc import Iterator, Sequence
 
+from fairness_lib.policy.keys import is_passkey
 from fairness_lib.records.run import PolicyChange, PolicySource, RunRecord, SettingChange
 from fairness_lib.report.blocks import Row, Table
 from fairness_lib.report.formatting import beside, capital, some, words
 from fairness_lib.report.settings import PLAIN, plain_name
 
+# A policy's record leaves these out while they have their defaults.
+_LATER_DEFAULTS = {"gate.min_approvers": 1, "gate.min_identity": "self-declared", "gate.max_looks": 1}
+_IDENTITIES = {
+    "self-declared": "a typed name",
+    "invited": "an invitation",
+    "oidc": "a company account",
+    "signed": "a pinned key",
+}
+
 
 def change_table(run: RunRecord) -> Table | None:
     if not (change := run.get("policy_change")):
         return None
-    rows = [Row([_heading(each), *_both(each)]) for each in change["settings"]]
     note = "This run was judged by the new settings. Approving it approves them too."
     note = " ".join([*_under_the_old_limits(run, change), note])
-    return Table(title_of(change, run["name"]), ["Setting", "Before", "Now"], rows, labels=3, note=note)
+    return settings_table(title_of(change, run["name"]), change["settings"], note)
+
+
+def settings_table(title: str, changes: Sequence[SettingChange], note: str) -> Table:
+    rows = [Row([_heading(each), *_both(each)]) for each in changes]
+    return Table(title, ["Setting", "Before", "Now"], rows, labels=3, note=note)
+
+
+def key_in_words(line: str) -> str:
+    """Name a public key by enough of its end for its owner to know it."""
+    return f"{'passkey' if is_passkey(line) else 'key'} ending in {line[-8:]}"
 
 
 def _under_the_old_limits(run: RunRecord, change: PolicyChange) -> Iterator[str]:
@@ -76,8 +95,16 @@ def _name(change: SettingChange) -> str:
 def _both(change: SettingChange) -> list[str]:
     """Write a setting before and after. A switch that is not set is off."""
     values = [change["before"], change["after"]]
+    if change["key"] == "gate.walk":
+        return ["no" if value is False else "yes" for value in values]
     if any(isinstance(value, bool) for value in values):
         return ["yes" if value else "no" for value in values]
+    if change["key"].startswith("gate.approvers."):
+        return [key_in_words(str(value)) if value else "none" for value in values]
+    if change["key"] in _LATER_DEFAULTS:
+        values = [_LATER_DEFAULTS[change["key"]] if value is None else value for value in values]
+    if change["key"] == "gate.min_identity":
+        return [_IDENTITIES[str(value)] for value in values]
     return list(map(_shown, values))
 
 

@@ -8,7 +8,8 @@ from fairness_lib.records.data import FileRecord
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Block, Notes, Row, Section, Table
-from fairness_lib.report.formatting import capital, day, moment, whole, words
+from fairness_lib.report.formatting import capital, day, moment, whole
+from fairness_lib.report.sections.deciders import happening, how_known
 from fairness_lib.report.sections.fitted import origin_of, terms_in_words
 from fairness_lib.report.trained_run import trains
 
@@ -25,7 +26,9 @@ def policy_section(policy: PolicyRecord, tables: Sequence[str] | None = None) ->
     lead = "The settings, with defaults filled in. People chose these limits; the data did not."
     terms = [] if tables else list(terms_in_words(policy))
     blocks: list[Block] = [Notes("", terms)] if terms else []
-    return Section("The policy", lead, [*blocks, Table("", ["Table", "Settings"], rows, labels=2)])
+    return Section(
+        "The policy", lead, [*blocks, Table("", ["Table", "Settings"], rows, labels=2)], technical=True
+    )
 
 
 def _tables(policy: PolicyRecord, name: str) -> dict[str, _Settings]:
@@ -58,7 +61,7 @@ def record_section(
         Table("Hashes", ["Of", "SHA-256"], digests, labels=2),
     ]
     lead = "A hash is a fingerprint: it changes if one byte of what it covers does." if digests else ""
-    return Section("The record", lead, [table for table in tables if table.rows])
+    return Section("The record", lead, [table for table in tables if table.rows], technical=True)
 
 
 def run_record(run: RunRecord) -> Section:
@@ -99,25 +102,15 @@ def run_record(run: RunRecord) -> Section:
 
 
 def events_section(events: Sequence[Event]) -> Section:
-    rows = [Row([moment(e["at"]), _happening(e), _actor(e)], remark=e["reason"] or "") for e in events]
+    rows = [Row([moment(e["at"]), happening(e), _actor(e)], remark=e["reason"] or "") for e in events]
     lead = "From the ledger. Nothing proves a name that is self-declared."
     return Section(
         "Decisions so far", lead, [Table("", ["When", "What", "By"], rows, labels=3)] if rows else []
     )
 
 
-def _happening(event: Event) -> str:
-    return {
-        "run": "Run recorded",
-        "approve": "Approved, with a waiver" if event["waived"] else "Approved",
-        "reject": "Rejected",
-        "publish": f"Version {event['version']} published",
-        "rollback": f"Rolled back to version {event['version']}",
-    }.get(event["kind"], capital(words(event["kind"])))
-
-
 def _actor(event: Event) -> str:
-    return f"{event['by']} ({event['identity']})" if event["identity"] else event["by"] or ""
+    return f"{event['by']} ({how_known(event)})" if event["identity"] else event["by"] or ""
 
 
 def events_of(run: RunRecord, history: Sequence[Event]) -> list[Event]:

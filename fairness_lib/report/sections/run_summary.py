@@ -24,6 +24,7 @@ from fairness_lib.report.formatting import (
     words,
 )
 from fairness_lib.report.sections.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
+from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
 from fairness_lib.report.sections.fitted import unknown_training
 from fairness_lib.report.sections.policy_change import change_table, in_a_sentence
 from fairness_lib.report.sections.scores import what_became_of_scores
@@ -88,6 +89,8 @@ def objective_of(run: TrainedRun) -> tuple[str, Style]:
 
 def answer_commands(run: RunRecord, options: str = "") -> list[str]:
     """Return the commands that approve and reject a waiting run, each with `options` added."""
+    if needs_the_console(run):
+        return []
     signed = " --key KEY_FILE" if run["signers"] else ""
     rest = f"{shlex.quote(run['run'])} --by NAME --reason TEXT{signed}{options}"
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
@@ -286,7 +289,7 @@ def _action(run: RunRecord, final: AuditRecord) -> list[str]:
         said.append("It did not pass, so approving it is a waiver, recorded under your name.")
     if barred := run.get("cannot_approve"):
         said.append(f"It takes a second person: not {' or '.join([run['author'], *barred])}.")
-    return [*said, *rows_wanted(final)]
+    return [*said, *quorum_in_words(run), *rows_wanted(final)]
 
 
 def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:

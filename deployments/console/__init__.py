@@ -1,0 +1,1 @@
+"""The reviewers' site. It shows the ledger, and decides only through `workflows.review`."""

@@ -1,0 +1,73 @@
+"""Tells whoever started a run how far it has got: by a bar on a terminal, and otherwise line by line."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from fairness_lib.text import printable, without_secrets
+
+# By the first word of a stage's name: about how far a run is when it begins, in percent, and what it does.
+_STAGES = {
+    "ingest": (0, "Reading the data"),
+    "checks": (10, "Checking the data"),
+    "baseline": (15, "Training a baseline"),
+    "fitted": (15, "Reading the fitted model"),
+    "audit": (25, "Auditing the baseline"),
+    "diagnose": (30, "Finding the source of bias"),
+    "mitigate": (35, "Trying a method:"),
+    "choose": (75, "Choosing a model"),
+    "walk": (78, "Easing the correction"),
+    "cross": (80, "Cross-fitting"),
+    "re": (85, "Auditing on the test rows"),
+    "compare": (90, "Comparing with the live model"),
+    "report": (95, "Drawing the report"),
+}
+# Methods are not counted beforehand, so each takes this part of what is left for them.
+_EACH_METHOD = 0.3
+_bars: list[Progress] = []
+
+
+def progress(text: object) -> None:
+    print(printable(without_secrets(str(text))), file=sys.stderr, flush=True)
+
+
+def tell_stage(name: str, line: object, *, ended: bool = False) -> None:
+    """Say that a stage has begun or ended. `line` is for a log."""
+    if not _bars:
+        progress(line)
+        return
+    bar, (first, _, method) = _bars[-1], name.partition(" ")
+    (task,) = bar.tasks
+    start, doing = _STAGES.get(first.partition("-")[0], (0, name))
+    done = max(task.completed, start)
+    if first == "mitigate":
+        done += ended * _EACH_METHOD * (_STAGES["choose"][0] - done)
+        doing = f"{doing} {method}"
+    bar.update(task.id, completed=done, description=printable(doing))
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show a bar while a run lasts, if standard error is a terminal. Warnings print above it."""
+    console = Console(stderr=True)
+    if not (sys.stderr.isatty() and console.is_interactive):
+        yield
+        return
+    columns = (
+        SpinnerColumn(),
+        BarColumn(24),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4
+    ) as bar:
+        bar.add_task("Starting", total=100)
+        _bars.append(bar)
+        try:
+            yield
+        finally:
+            _bars.pop()

@@ -1,0 +1,59 @@
+"""Stores with real runs, made once. Each test gets a copy, and a console of its own."""
+
+import numpy as np
+import pytest
+
+from fairness_lib.policy.loading import load_policy
+from fairness_lib.registry.approvals import approve, reject
+from fairness_lib.registry.loading import open_model
+from fairness_lib.storage.store import Store
+from fairness_lib.tables.sources import Snapshot
+from fairness_lib.workflows.monitor import monitor_window
+from support.console import console, copy_of, train
+from support.lending import loans
+from support.reports import HOSTILE
+
+
+@pytest.fixture(scope="session")
+def full_store(tmp_path_factory):
+    """`loans` has two versions, an alarm and a request. The other models each show one state."""
+    folder = tmp_path_factory.mktemp("console")
+    store = Store.open(folder / "store", create=True)
+    for seed in (1, 2):
+        approve(
+            store, train(store, folder, seed=seed), "First Reviewer", f"Within the limit on batch {seed}."
+        )
+    calm = loans(2000, 5, historical=1)
+    moved = loans(2000, 6, historical=1).assign(
+        applicant=lambda rows: "later-" + rows["applicant"].astype(str)
+    )
+    moved["credit_score"] -= 90 * (moved["sex"] == "female")
+    for rows in (calm, moved):
+        rows.to_csv(folder / "window.csv", index=False)
+        window = Snapshot.take(["window.csv"], folder)
+        monitor_window(store, load_policy(folder / "policy.toml"), open_model(store, "loans"), window)
+    train(store, folder, seed=3, rule={"max_gap": 0.25}, model={"seed": 7})
+
+    train(store, folder, "small loans", 11, loans(400, 11), mitigation={"methods": ["threshold"]})
+    train(store, folder, "mortgages", 12, gate={"min_approvers": 2, "min_identity": "invited"})
+    train(store, folder, "stopped", 13, loans(400, 13).assign(sex="female"))
+    rows = loans(4000, 14, historical=1).rename(columns={"income": HOSTILE[0]})
+    rows["sex"] = np.where(rows["sex"] == "male", HOSTILE[0], HOSTILE[7])
+    reject(
+        store,
+        train(store, folder, "hostile", 14, rows, by=HOSTILE[0]),
+        HOSTILE[7],
+        f"</textarea>{HOSTILE[0]}",
+    )
+    return store
+
+
+@pytest.fixture
+def store(full_store, tmp_path):
+    return copy_of(full_store, tmp_path)
+
+
+@pytest.fixture
+def site(store):
+    with console(store) as running:
+        yield running

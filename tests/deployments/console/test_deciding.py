@@ -1,0 +1,156 @@
+"""Each kind of decision and of refusal, in Chromium."""
+
+from datetime import timedelta
+
+import pytest
+
+from fairness_lib.registry import lifecycle
+from fairness_lib.storage.bundle import bundle_name
+from fairness_lib.storage.entries import now
+from support.browser import require_usable
+from support.console import answer, press, train
+
+pytestmark = pytest.mark.server
+TYPED = '\nFirst line, with <b>"quotes"</b> & a\ttab.\nSee https://wiki.example/page?id=7 </textarea>'
+
+
+def at_request(site, page, who, name="loans", *options):
+    site.enter(page, who, *options).goto(f"{site.url}/requests/{site.model(name).waiting.id}")
+    return page
+
+
+def at_rollback(site, page, who, version):
+    site.enter(page, who).goto(f"{site.url}/models/loans/rollback")
+    page.get_by_label(f"Version {version}").check()
+    return page
+
+
+def refused(site, page, button, words, name="loans"):
+    """Nothing is recorded, the page says why, and the reason is still there."""
+    entries = len(site.model(name).entries)
+    said = answer(page, button, TYPED)
+    assert words in said
+    assert page.locator("textarea").input_value() == TYPED
+    assert len(site.model(name).entries) == entries
+
+
+def test_an_approval_by_keyboard_alone_publishes_and_says_so(new_page, site):
+    page = site.enter(new_page(), "Second Reviewer")
+
+    def tab_to(words):
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.innerText || document.activeElement.id") == words:
+                return
+        pytest.fail(f"Tab never reached {words}")
+
+    tab_to("loans")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    tab_to("reason")
+    page.keyboard.type("Read it all.\nIt is sound.")
+    tab_to("Approve and publish")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    assert "It is live now, as version 3" in page.inner_text("[role=status]")
+    require_usable(page)
+    *_, approval, _ = site.command("history", "loans", "--json").json["events"]
+    assert (approval["by"], approval["reason"]) == ("Second Reviewer", "Read it all.\nIt is sound.")
+    assert (approval["identity"], approval["sign_in"]["invited_by"]) == ("invited", "owner")
+    for command in (["history", "loans"], ["verify"]):
+        assert "Second Reviewer (invited by owner)" in site.command(*command).out
+
+
+def test_a_rejection_leaves_the_live_version(new_page, site):
+    page = at_request(site, new_page(), "Second Reviewer")
+    said = answer(page, "Reject", "   ")
+    assert "Give a reason" in said
+    assert "Version 2 stays live" in answer(page, "Reject", "The limit was loosened.")
+    assert (site.model().live, site.model().candidate.state()) == (2, "rejected")
+
+
+def test_a_waiver_must_be_ticked_and_enter_decides_nothing(new_page, site):
+    page = at_request(site, new_page(), "Second Reviewer", "small loans")
+    refused(site, page, "Approve with a waiver", "tick the box", "small loans")
+    require_usable(page)
+    page.get_by_label("I waive").check()
+    page.keyboard.press("Enter")
+    assert "live now, as version 1" in press(page, "Approve with a waiver")
+    assert site.model("small loans").live_run.decision.details["waived"]
+
+
+def test_two_approvers(new_page, site):
+    first, stale, second = (at_request(site, new_page(), who, "mortgages") for who in ("One", "ONE", "Two"))
+    assert "not published until it has 1 more approval" in answer(first, "Approve")
+    assert first.get_by_role("button").all_inner_texts() == ["Reject"]
+    refused(site, stale, "Approve", "One has already approved", "mortgages")
+    assert site.model("mortgages").live is None
+    assert "live now" in answer(second, "Approve")
+    second.goto(f"{site.url}/models/mortgages")
+    assert all(f"Approved by {who}" in second.inner_text(".live") for who in ("One", "Two"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("Approve", "Reject"), ("Reject", "Approve"), ("Approve", "Approve")]
+)
+def test_a_second_reviewer_is_told_who_was_first(new_page, site, first, second):
+    quick, slow = (at_request(site, new_page(), who) for who in ("Quick", "Slow"))
+    answer(quick, first)
+    refused(site, slow, second, "no longer waits")
+    assert "by Quick" in slow.inner_text("main")
+
+
+def test_a_stale_tab_cannot_approve_a_newer_run_or_an_expired_one(new_page, site, tmp_path, monkeypatch):
+    page = at_request(site, new_page(), "Second Reviewer")
+    train(site.store, tmp_path, seed=4)
+    refused(site, page, "Approve", "The newer run of")
+    require_usable(page)
+    page.get_by_role("link", name="open that request").click()
+    page.wait_for_selector("form")
+    monkeypatch.setattr(lifecycle, "now", lambda: now() + timedelta(days=15))
+    refused(site, page, "Approve", "expired")
+
+
+def test_a_rollback_and_the_tabs_that_it_makes_stale(new_page, site):
+    request = at_request(site, new_page(), "Second Reviewer")
+    quick, slow = (at_rollback(site, new_page(), who, 1) for who in ("Quick", "Slow"))
+    assert "Version 1 is live now" in answer(quick, "Roll back", "The alarm is real.")
+    assert "Made live again by Quick" in quick.inner_text(".live")
+    assert site.model().entries[-1].details["sign_in"]["method"] == "invited"
+    refused(site, slow, "Roll back", "Version 1 is live now")
+    refused(site, request, "Approve", "Version 1 is live now")
+    refused(site, at_rollback(site, new_page(), "trainer", 2), "Roll back", "someone else must make it live")
+    assert "live now, as version 3" in press(request, "Approve")
+
+
+def test_an_author_can_only_reject_and_a_viewer_nothing(new_page, site):
+    author = at_request(site, new_page(), "Trainer")
+    assert author.get_by_role("button").all_inner_texts() == ["Reject"]
+    viewer = at_request(site, new_page(), "Auditor", "loans", "--viewer")
+    assert viewer.locator("form").count() == 0
+    assert "signed in as a viewer" in viewer.inner_text("#answer")
+    require_usable(viewer)
+
+
+def test_a_revoked_session_decides_nothing_and_loses_nothing(new_page, site):
+    page = at_request(site, new_page(), "Second Reviewer")
+    assert site.command("revoke", "second reviewer").out == "Ended 1 session and 0 invitations.\n"
+    refused(site, page, "Approve", "Your session has ended")
+    require_usable(page)
+
+
+def test_a_changed_bundle_is_not_published(new_page, site):
+    page = at_request(site, new_page(), "Second Reviewer")
+    site.store.folder.write(f"{bundle_name(site.model().waiting.bundle)}/audit.json", b"{}")
+    refused(site, page, "Approve", "does not match the ledger")
+    assert "audit.json" in site.log[-1]
+
+
+def test_a_page_on_another_port_cannot_decide(new_page, site):
+    page = at_request(site, new_page(), "Second Reviewer")
+    form = page.evaluate("document.forms[0].outerHTML").replace('action="/', f'action="{site.url}/')
+    # The cookie would go along, since ports do not make another site.
+    page.route("http://localhost:2/", lambda route: route.fulfill(body=form, content_type="text/html"))
+    page.goto("http://localhost:2/")
+    assert "not sent from the console" in answer(page, "Approve")
+    assert site.model().live == 2

@@ -1,0 +1,103 @@
+"""A real console on loopback, the stores that it shows, and people who use it."""
+
+import re
+import shutil
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import httpx
+
+from fairgate.deployments.console.server import Console, listen
+from fairgate.deployments.console.settings import Settings
+from fairness_lib.policy.loading import load_policy
+from fairness_lib.registry.recording import commit, propose
+from fairness_lib.registry.state import model_of
+from fairness_lib.storage.store import Store
+from fairness_lib.workflows.retrain import retrain
+from support.browser import node_module
+from support.commands import fairgate
+from support.lending import CUT_OFFS, Project, loans
+
+SECRET = "only-the-console-knows"
+
+
+def train(store, folder, name="loans", seed=0, rows=None, more="", by="trainer", **tables):
+    """Brings a real run to the gate. Each seed gives other people."""
+    rows = loans(4000, seed, historical=1) if rows is None else rows
+    rows = rows.assign(applicant=f"{name}-{seed}-" + rows["applicant"].astype(str))
+    tables = {"mitigation": CUT_OFFS, "rule": {"max_gap": 0.2}} | tables
+    path = Project(folder).write(rows, more, **tables)
+    path.write_text(path.read_text().replace('name = "loans"', f'name = "{name}"'))
+    submission = retrain(store, load_policy(path), by)
+    return commit(store, propose(store, replace(submission, draw=lambda run: run["run"])))["run"]
+
+
+@dataclass
+class Running:
+    store: Store
+    url: str
+    log: list[str]
+
+    def command(self, *arguments):
+        return fairgate(*arguments, "--store", self.store.location)
+
+    def invite(self, name, *options):
+        return self.command("invite", name, "--by", "owner", "--url", self.url, "--json", *options).json[
+            "url"
+        ]
+
+    def enter(self, page, name, *options):
+        page.goto(self.invite(name, *options))
+        return page
+
+    def client(self, name=None, *options):
+        client = httpx.Client(base_url=self.url, trust_env=False, follow_redirects=True, timeout=120)
+        if name:
+            client.get(self.invite(name, *options)).raise_for_status()
+        return client
+
+    def model(self, name="loans"):
+        return model_of(self.store, name)
+
+
+@contextmanager
+def console(store, listener=None, **keys):
+    settings, log = Settings.model_validate(keys), []
+    with listener or listen("127.0.0.1", 0, settings) as opened:
+        server = Console(store, settings, opened, log.append)
+        with server.in_background():
+            yield Running(store, f"http://localhost:{opened.getsockname()[1]}", log)
+
+
+def copy_of(store, folder):
+    return Store.open(shutil.copytree(store.location, folder / "store"))
+
+
+def hidden_fields(html):
+    return dict(re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)">', html))
+
+
+def answer(page, button, reason="Read the report."):
+    """Fills in the form on the page, and returns what the next page says of it."""
+    page.get_by_label("Your reason").fill(reason)
+    return press(page, button)
+
+
+def press(page, button):
+    with page.expect_navigation():
+        page.get_by_role("button", name=button).click()
+    return page.locator("main > .notice").inner_text() if page.locator("main > .notice").count() else ""
+
+
+@contextmanager
+def openid_provider(console_url):
+    """Yields the address of a real provider, whose accounts are in provider.mjs."""
+    node_module("oidc-provider")
+    command = ["node", Path(__file__).with_name("provider.mjs"), f"{console_url}/oidc/callback", SECRET]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            yield next(line for line in process.stdout if line.startswith("http")).strip()
+        finally:
+            process.kill()
