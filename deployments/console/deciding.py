@@ -27,6 +27,8 @@ _SIGNING_FIELDS = ("credential", "at", "previous")
 
 def passkey_of(visit: Visit, keys: dict[str, str]) -> str | None:
     """Return the line of the passkey that is pinned under this person's name, for this site."""
+    if not keys:
+        return None
     host, name = urlsplit(visit.site.origin(visit.request)).hostname, person(visit.person.name)
     own = (line for owner, line in keys.items() if person(owner) == name and is_passkey(line))
     return next((line for line in own if PublicPasskey.from_line(line).site == host), None)

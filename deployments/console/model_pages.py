@@ -19,7 +19,7 @@ from fairness_lib.registry.history import event_of
 from fairness_lib.registry.identity import Person
 from fairness_lib.registry.lifecycle import Model
 from fairness_lib.registry.passkeys import Passkey
-from fairness_lib.report.blocks import Chart, Section
+from fairness_lib.report.blocks import Chart, Row, Section, Table
 from fairness_lib.report.html import pictures_of
 from fairness_lib.report.outline import monitor_outline
 from fairness_lib.report.sections.audit_summary import monitor_summary
@@ -66,13 +66,15 @@ def model_page(name: str, visit: SignedIn) -> Response:
 def _trend(store: Store, document: str) -> tuple[Section, dict[int, str]]:
     """Return a window's charts over time, with the last rows of their tables. Drawing is the slow part."""
     section = trend_section(store.get_json(document))
-    blocks = [
-        replace(block, table=replace(block.table, rows=block.table.rows[-_TREND_ROWS:]))
-        for block in section.blocks
-        if isinstance(block, Chart)
-    ]
-    section = replace(section, blocks=blocks)
+    charts = [replace(each, table=_recent(each.table)) for each in section.blocks if isinstance(each, Chart)]
+    section = replace(section, blocks=charts)
     return section, pictures_of([section])
+
+
+def _recent(table: Table) -> Table:
+    """Keep the last rows, and end each with its alarm. The verdicts are in the full report."""
+    rows = [Row(row.cells[:-1]) for row in table.rows[-_TREND_ROWS:]]
+    return replace(table, columns=table.columns[:-1], rows=rows)
 
 
 @routes.get("/monitoring/{document}")

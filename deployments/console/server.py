@@ -11,7 +11,7 @@ import uvicorn
 from fairgate.deployments.console.app import create_app
 from fairgate.deployments.console.settings import Settings, is_loopback
 from fairgate.deployments.console.site import Site
-from fairness_lib.errors import InputError
+from fairness_lib.errors import FairgateError, InputError
 from fairness_lib.limits import DEFAULT_CONSOLE_PORT
 from fairness_lib.storage.store import Store
 from fairness_lib.workflows.links import note_console
@@ -25,12 +25,17 @@ def listen(host: str, port: int, settings: Settings, option: str = "port") -> so
             keys=["url"],
         )
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0]
         raise InputError(
             f"the console cannot listen on {host}, port {port}: {cause}.", keys=[option]
         ) from None
+    # Connections inherit it. Without it, a page's body can wait 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
 
 
 def listen_beside_serve(port: int | None, settings: Settings, say: Callable[[str], None]) -> socket.socket:
@@ -71,6 +76,9 @@ class Console:
         self._server, self._listener = uvicorn.Server(config), listener
         if not self.site.secure and not is_loopback(urlsplit(self.url).hostname):
             say(f"Warning: {self.url} is not encrypted, so others on the network can take over a session.")
+        # The first reading of a long ledger takes a second, which no visitor should wait for.
+        with suppress(FairgateError):
+            self.site.ledger.current()
         note_console(store.folder, self.url)
 
     def run(self) -> None:

@@ -66,6 +66,7 @@ class RunFacts(Outcome, ApprovalTerms):
     look: NotRequired[LookPlace]
     # Its pass leaves out groups that are too small to judge.
     exceptions: NotRequired[bool]
+    policy_changed: NotRequired[bool]
     # The quorum in force, which is never less than that of the policy which this one would replace.
     held_to: NotRequired[Quorum]
     # Its approvers' keys are not taken on trust, and are pinned only if it is published.

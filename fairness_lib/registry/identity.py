@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Self, cast
 
@@ -24,6 +25,7 @@ Signer = Key | passkeys.Passkey
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 
 
+@lru_cache(maxsize=4096)
 def person(name: str) -> str:
     """Return a name without case, accents, spacing, punctuation or a mail domain, for comparing."""
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", name).casefold()).strip().lstrip("@")

@@ -91,6 +91,8 @@ def propose(store: Store, submission: Submission) -> Proposal:
         facts["look"] = look
     if run["verdict"] == "pass" and run["final"] and exceptions_of(run["final"]):
         facts["exceptions"] = True
+    if run["policy_change"]:
+        facts["policy_changed"] = True
     if "quorum" in run:
         facts["held_to"] = run["quorum"]
     if _only_proposes_keys(draft, model):

@@ -196,11 +196,13 @@ def _cost(run: TrainedRun) -> list[str]:
             *what_became_of_scores(run.final, None),
         ]
     else:
-        verb = "went"
-        if before is not None and after is not None and style(before) != style(after):
-            verb = "fell" if after < before else "rose"
+        move = f"went from {style(before)} to"
+        if style(before) == style(after):
+            move = "stayed at"
+        elif before is not None and after is not None:
+            move = f"{'fell' if after < before else 'rose'} from {style(before)} to"
         opening = "Against the fitted model" if "fitted" in run.record else "With the adjustment for fairness"
-        moved = f"{opening}, {name} {verb} from {style(before)} to {style(after)}.{floor}"
+        moved = f"{opening}, {name} {move} {style(after)}.{floor}"
         said = [" ".join([moved, *what_became_of_scores(run.final, run.before)]), *_who_lost(run)]
         said += _who_is_selected(run.before, run.final)
     if dropped := run.record.get("dropped"):

@@ -72,9 +72,9 @@ def _about_the_data(run: RunRecord) -> dict[str, str]:
 def _file_changes(run: RunRecord, live: RunRecord) -> Iterator[str]:
     then, now = ({file["name"]: file["sha256"] for file in each["files"]} for each in (live, run))
     changes = {
-        "New": [name for name in now if name not in then],
-        "Changed": [name for name in now if then.get(name, now[name]) != now[name]],
-        "No longer read": [name for name in then if name not in now],
+        "New files": [name for name in now if name not in then],
+        "Changed files": [name for name in now if then.get(name, now[name]) != now[name]],
+        "Files no longer read": [name for name in then if name not in now],
     }
     return (f"{what}: {some(names, 6)}." for what, names in changes.items() if names)
 

@@ -43,7 +43,15 @@ def test_the_inbox_holds_what_waits_and_what_alarms(new_page, site):
     page = site.enter(new_page(), "Second Reviewer")
     waiting, alarms = page.locator("section").all_inner_texts()
     assert all(
-        words in waiting for words in ("you (3)", "replace version 2", "a waiver", "0 of 2", "in 13 days")
+        words in waiting
+        for words in (
+            "you (3)",
+            "replace version 2",
+            "policy has changed",
+            "a waiver",
+            "0 of 2",
+            "in 13 days",
+        )
     )
     assert all(words in alarms for words in ("(1)", "loans", "2,000 new rows"))
     require_usable(page)
@@ -58,7 +66,7 @@ def test_a_request_shows_what_changed_and_both_models_with_the_figures_of_its_re
     rows, both = rows_of(page), (run["champion"]["audit"], run["final"])
     assert ["Widest gap allowed for demographic parity by sex", "0.2", "0.25"] in rows
     assert ["Random seed", "0", "7"] in rows
-    assert "Changed: loans.csv." in page.inner_text("main")
+    assert "Changed files: loans.csv." in page.inner_text("main")
     assert [f"{audit['rules'][0]['observed']:.3f}" for audit in both] in [row[1:] for row in rows]
     for place in (0, 1):
         groups = [audit["groups"][place] for audit in both]
