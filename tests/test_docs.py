@@ -1,7 +1,6 @@
 """The manual's commands and programs work as written."""
 
 import re
-import shlex
 import zipfile
 from pathlib import Path
 
@@ -11,30 +10,10 @@ import typer.main
 from fairgate.deployments.cli import build
 from fairness_lib.data.simulation import loans
 from support.commands import fairgate
+from support.manual import DOCS, blocks, commands, follow
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, *languages):
-    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(), re.S | re.M)
-
-
-def commands(text):
-    lines = (line.removeprefix("$ ") for line in text.replace("\\\n", "").splitlines())
-    return [shlex.split(line, comments=True) for line in lines if line.startswith(("fairgate ", "cd "))]
-
-
-def follow(text, monkeypatch):
-    run = None
-    for program, *arguments in commands(text):
-        if program == "cd":
-            monkeypatch.chdir(arguments[0])
-            continue
-        arguments = [run if word == "RUN" else word for word in arguments]
-        result = fairgate(*arguments, *["--json"] * (arguments[0] == "run"))
-        assert result.status == 0, (arguments, result.out, result.err)
-        run = result.json["run"] if arguments[0] == "run" else run
+ROOT = DOCS.parent
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -55,7 +34,7 @@ def test_commands_parse_and_links_resolve(page):
 @pytest.mark.parametrize("name", ["auditing", "diagnosis", "mitigation", "python"])
 def test_programs_run(name, monkeypatch):
     monkeypatch.setattr("fairness_lib.training.boosting.MOST_TREES", 40)
-    programs = blocks(ROOT / "docs" / f"{name}.md", "python")
+    programs = blocks(DOCS / f"{name}.md", "python")
     assert programs
     for program in programs:
         exec(program, {})
@@ -64,7 +43,7 @@ def test_programs_run(name, monkeypatch):
 @pytest.mark.server
 def test_the_tour(tmp_path, monkeypatch, prefect_server):
     monkeypatch.chdir(tmp_path)
-    follow(blocks(ROOT / "docs" / "commands.md", "sh")[0], monkeypatch)
+    follow(blocks(DOCS / "commands.md", "sh")[0], monkeypatch)
     assert len(Path("decisions.csv").read_text().splitlines()) == 12001
 
 
@@ -79,7 +58,7 @@ def test_the_readme(tmp_path, monkeypatch, prefect_server):
 @pytest.mark.server
 def test_the_guide_to_a_fitted_model(tmp_path, monkeypatch, prefect_server):
     monkeypatch.chdir(tmp_path)
-    page = ROOT / "docs" / "own-model.md"
+    page = DOCS / "own-model.md"
     (program,), (policy, search) = blocks(page, "python"), blocks(page, "toml")
     judging, *rest = blocks(page, "sh")
     exec(program, {})
