@@ -1,0 +1,110 @@
+"""The guides to lending and hiring work as written, and print what their pages show."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from support.commands import fairgate
+from support.manual import DOCS, blocks, commands
+
+
+class Reader:
+    """Types a page's commands, one block at a time, and holds their output against the page's."""
+
+    def __init__(self, page, monkeypatch):
+        found = re.findall(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", page.read_text(), re.S | re.M)
+        self.steps, self._monkeypatch, self.run = found, monkeypatch, None
+
+    def step(self):
+        typed, shown = self.steps.pop(0)
+        printed = "".join(
+            self._type(command, 3 if "# exits 3" in typed else 0) for command in commands(typed)
+        )
+        for part in shown.split("...\n"):
+            assert _words(part) in _words(printed)
+
+    def _type(self, command, status):
+        program, *arguments = command
+        if program == "cd":
+            self._monkeypatch.chdir(arguments[0])
+            return ""
+        result = fairgate(*(self.run if word == "RUN" else word for word in arguments))
+        assert result.status == status, (arguments, result.out, result.err)
+        if started := re.search(r"\(run (\w+)\)", result.out):
+            self.run = started[1]
+        return result.out + result.err
+
+
+def _words(text):
+    return " ".join(text.split())
+
+
+def _table(page, header):
+    """Returns the cells of the page's table whose first line starts so."""
+    lines = re.search(rf"^{re.escape(header)}.*?\n\n", page.read_text(), re.S | re.M)[0].strip().splitlines()
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if "---" not in line]
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "110")
+
+
+@pytest.mark.server
+def test_the_guide_to_lending(monkeypatch, prefect_server):
+    page = DOCS / "lending.md"
+    reader, (program,), (*policy, looks) = (
+        Reader(page, monkeypatch),
+        blocks(page, "python"),
+        blocks(page, "toml"),
+    )
+    reader.step()
+    exec(program, {})
+    Path("policy.toml").write_text("\n".join(policy))
+    for _ in ("check", "run", "approve and predict"):
+        reader.step()
+
+    assert fairgate("report", reader.run, "--output", "card.md").status == 0
+    for _, accuracy, auc, bad_rate, ratio, _ in _table(page, "| Model |")[1:]:
+        assert f"| {accuracy} | {auc} | 50.0% | {bad_rate} | {ratio} |" in Path("card.md").read_text()
+    columns, *rows = _table(page, "| `applicant` |")
+    assert (
+        pd.read_csv("decisions.csv", dtype=str, na_filter=False)[columns].head(3).to_numpy().tolist() == rows
+    )
+
+    reader.step()
+    exec(program, {})
+    Path("policy.toml").write_text("\n".join([*policy, looks]))
+    for _ in ("run", "extend"):
+        reader.step()
+    assert not reader.steps
+
+
+def test_the_guide_to_hiring(monkeypatch):
+    page = DOCS / "hiring.md"
+    reader, (program,), (policy, by_job, scoring) = (
+        Reader(page, monkeypatch),
+        blocks(page, "python"),
+        blocks(page, "toml"),
+    )
+    exec(program, {})
+    Path("audit.toml").write_text(policy)
+    reader.step()
+    Path("audit.toml").write_text(f"{policy}\n{by_job}")
+    reader.step()
+    tables = reader.steps[0]
+    reader.step()
+    assert not reader.steps
+    assert len(list(Path("tables").iterdir())) == 9
+    assert [Path("tables/02-selection-rates-by-race.csv").read_text()] == blocks(page, "csv")
+    assert "(unknown),329," in Path("tables/01-selection-rates-by-sex.csv").read_text()
+
+    Path("audit.toml").write_text(
+        re.sub(r"\[decisions\]\n.*?\n\n", scoring, f"{policy}\n{by_job}", flags=re.S)
+    )
+    reader.steps.append(tables)
+    reader.step()
+    assert len(list(Path("tables").glob("*scoring*"))) == 9
