@@ -2,7 +2,7 @@
 
     python benchmarks/console_speed.py
 
-Every model has a live version, a request that waits and an open alarm, so the large inbox is as full as it can
+Every model has a live version, a waiting request and an open alarm, so the large inbox is as full as it can
 be. The one model has 11 entries. In the large store each has 100, a third of them runs, approvals and
 publications, and the rest monitored windows. Both consoles are real processes, asked in turn.
 """

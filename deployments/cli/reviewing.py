@@ -218,7 +218,9 @@ def _minute(at: str) -> str:
 def _event_line(event: "Event") -> str:
     from fairness_lib.report.sections.deciders import how_known
 
-    marks = ", ".join(filter(None, [how_known(event), "waived" * event["waived"]]))
+    marks = ", ".join(
+        filter(None, [how_known(event), "waived" * event["waived"], "lapsed" * ("lapsed" in event)])
+    )
     parts = [
         f"{_minute(event['at'])}  {event['kind']:<9}",
         event["run"],

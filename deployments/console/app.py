@@ -7,7 +7,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
-from fairgate.deployments.console import account, inbox, model_pages, oidc, pages, request_pages, signing_in
+from fairgate.deployments.console import (
+    account,
+    approvers,
+    inbox,
+    model_pages,
+    oidc,
+    pages,
+    request_pages,
+    signing_in,
+)
 from fairgate.deployments.console.pages import Notice, Problem, draw
 from fairgate.deployments.console.site import Site, site_of
 from fairgate.deployments.console.visits import NotSignedIn
@@ -30,7 +39,7 @@ _TELL = "Tell whoever runs the console. Its log has the cause."
 def create_app(site: Site) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.site = site
-    for module in (signing_in, inbox, request_pages, model_pages, account):
+    for module in (signing_in, inbox, request_pages, model_pages, approvers, account):
         app.include_router(module.routes)
     if site.settings.oidc:
         oidc.install(app, site, site.settings.oidc)

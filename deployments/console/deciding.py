@@ -13,7 +13,7 @@ from fairgate.deployments.console.visits import Visit
 from fairness_lib.errors import InputError, NotAllowed, Stale
 from fairness_lib.policy.keys import PublicPasskey, is_passkey
 from fairness_lib.policy.record import Strength
-from fairness_lib.registry.entry_rules import require_identity, require_new_approver
+from fairness_lib.registry.entry_rules import require_identity, require_new_approver, require_right_to_replace
 from fairness_lib.registry.identity import person
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.passkeys import TIME_TO_SIGN, Assertion, Passkey, SignatureNeeded, challenge_of
@@ -53,7 +53,8 @@ def why_not_decide(visit: Visit, keys: dict[str, str], least: Strength) -> str |
 def why_not_approve(visit: Visit, model: Model, run: Run) -> str | None:
     """Return why this person is not the next approver, though they might reject."""
     try:
-        require_new_approver(model, run, visit.person)
+        require_new_approver(model, run, visit.person, passkey_of(visit, model.keys_for(run)))
+        require_right_to_replace(model, run, visit.person)
     except NotAllowed as refusal:
         return visit.wording.text(str(refusal).replace(f"run {run.id}", "this run"))
     return None

@@ -37,7 +37,8 @@ _TREND_ROWS = 6
 @routes.get("")
 def model_page(name: str, visit: SignedIn) -> Response:
     model, store = visit.model(name), visit.site.store
-    live, windows = model.live_run, model.windows
+    live = model.live_run
+    windows = list(model.judged.get(model.live or 0, {}).values()) or model.windows
     history = paged(
         visit.request, "history", [e for e in reversed(model.entries) if e.kind not in ("wait", "monitor")]
     )
@@ -47,7 +48,7 @@ def model_page(name: str, visit: SignedIn) -> Response:
     return visit.page(
         "model.html",
         tab="inventory",
-        notice=_just_rolled_back(visit, model),
+        notice=_just_pinned(visit, model) or _just_rolled_back(visit, model),
         model=model,
         approvals=[event_of(model, each) for each in (model.decisions_on(live) if live else ())],
         move=event_of(model, moves[-1]) if moves else None,
@@ -133,6 +134,17 @@ def _rollback_form(name: str, visit: Visit, status: int, notice: Notice | None) 
         seen=fingerprint(model),
         longest=MAX_REASON,
     )
+
+
+def _just_pinned(visit: Visit, model: Model) -> Notice | None:
+    last = next(each for each in reversed(model.entries) if each.kind not in ("wait", "monitor"))
+    if "recorded" not in visit.request.query_params or (last.kind, Person.of(last)) != (
+        "approvers",
+        visit.person,
+    ):
+        return None
+    now = f"The approvers are {', '.join(model.keys)}." if model.keys else "Decisions need no signature."
+    return Notice("good", "Your change of approvers is recorded", now)
 
 
 def _just_rolled_back(visit: Visit, model: Model) -> Notice | None:

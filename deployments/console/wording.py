@@ -8,7 +8,7 @@ from datetime import datetime
 from fairness_lib.registry.lifecycle import Run
 from fairness_lib.report.blocks import Block, Chart, Notes, Row, Section, Summary, Table
 from fairness_lib.report.formatting import capital, moment
-from fairness_lib.report.settings import for_a_reviewer
+from fairness_lib.report.settings import apart_from_a_reason, for_a_reviewer
 from fairness_lib.storage.entries import now
 from fairness_lib.text import count
 
@@ -27,9 +27,10 @@ class Wording:
     runs: Mapping[str, Run]
 
     def text(self, text: str) -> str:
+        text, reason = apart_from_a_reason(text)
         text = _COMMAND.sub("", _KEY_IN_BRACKETS.sub("", text))
         text = _RERUN.sub("Ask the model's owner to run the policy again", text)
-        return for_a_reviewer(_RUN.sub(self._by_time, text))
+        return for_a_reviewer(_RUN.sub(self._by_time, text) + reason)
 
     def sentence(self, text: object) -> str:
         return capital(self.text(str(text)))

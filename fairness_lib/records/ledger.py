@@ -87,6 +87,7 @@ RollbackDetails = TypedDict("RollbackDetails", {"from": int, "sign_in": NotRequi
 
 class ApproversDetails(TypedDict):
     keys: dict[str, str]
+    sign_in: NotRequired[SignIn]
 
 
 class WaitDetails(TypedDict):
@@ -131,6 +132,8 @@ class Event(TypedDict):
     identity: Identity | None
     waived: bool
     sign_in: NotRequired[SignIn]
+    # An approval that does not count, as its key was unpinned before the quorum was made up.
+    lapsed: NotRequired[bool]
 
 
 class History(TypedDict):

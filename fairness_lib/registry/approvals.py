@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fairness_lib.errors import Damaged, InputError, NotAllowed, Stale, suggestion
 from fairness_lib.records.ledger import (
+    ApproversDetails,
     DecisionDetails,
     RollbackDetails,
     SignIn,
@@ -16,9 +17,10 @@ from fairness_lib.registry.entry_rules import (
     may_pin,
     require_identity,
     require_other_person,
+    require_right_to_replace,
     require_right_to_restore,
 )
-from fairness_lib.registry.identity import Key, Person, Signer, person, public_line
+from fairness_lib.registry.identity import Person, Signer, person, public_line
 from fairness_lib.registry.integrity import require_bundle, require_evidence
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.memory import shows_the_policy_change
@@ -70,6 +72,8 @@ def approve(
                     f"a rollback has made version {model.live} live, and the report of run {run.id} "
                     "does not show how its policy differs from that version's. Run the policy again."
                 )
+            if run.state() == "waiting":
+                require_right_to_replace(model, run, who)
             details = _decision_on(run, sign_in) | {"waived": waive and run.needs_waiver}
             change.add(Entry("approve", run.name, who.name, reason, run.id, details=details), key)
         if run.decision is None:
@@ -162,10 +166,19 @@ def rollback(
 
 
 def set_approvers(
-    store: Store, name: str, keys: dict[str, str], by: str, reason: str, *, key: Key | None = None
+    store: Store,
+    name: str,
+    keys: dict[str, str],
+    by: str,
+    reason: str,
+    *,
+    key: Signer | None = None,
+    sign_in: SignIn | None = None,
+    seen: str | None = None,
 ) -> None:
     by, reason = checked_name(by), _checked_reason(reason)
     with changing(store, name) as change:
+        _require_as_seen(change.model, None, seen)
         if keys == change.model.keys:
             return
         if not may_pin(change.model, keys):
@@ -173,7 +186,8 @@ def set_approvers(
                 f"the policy of {name!r} does not let one person make this change to its keys. "
                 "Run a policy with the new list, have it approved, and then pin that list."
             )
-        change.add(Entry("approvers", name, by, reason, details={"keys": keys}), key)
+        details: ApproversDetails = {"keys": keys, "sign_in": sign_in} if sign_in else {"keys": keys}
+        change.add(Entry("approvers", name, by, reason, details=details), key)
 
 
 def published(store: Store, name: str, version: int | None = None) -> tuple[int, Run]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import cast
 
 from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
-from fairness_lib.gate.quorum import suffices
+from fairness_lib.gate.quorum import strictest, suffices
 from fairness_lib.policy.record import Strength
 from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails, WindowDetails
 from fairness_lib.registry.identity import Person, person, signature_holds
@@ -45,10 +45,10 @@ def require_other_person(run: Run, by: Person) -> None:
         )
 
 
-def require_new_approver(model: Model, run: Run, by: Person) -> None:
+def require_new_approver(model: Model, run: Run, by: Person, key: str | None) -> None:
     require_other_person(run, by)
     for earlier in model.approvals_of(run):
-        if by.same_as(Person.of(earlier)):
+        if by.same_as(Person.of(earlier)) or (key and key == earlier.key):
             raise NotAllowed(f"{earlier.by} has already approved run {run.id}, so someone else must be next.")
 
 
@@ -58,11 +58,27 @@ def require_right_to_restore(model: Model, version: int, by: Person) -> None:
     The first release allowed that, and its ledgers must replay, so this is asked on writing only.
     """
     for rollback in model.withdrawn.get(version, ()):
-        if by.is_among(model.versions[version].authors) and not by.same_as(Person.of(rollback)):
+        if _overrules(by, rollback, model.versions[version]):
             raise NotAllowed(
                 f"{rollback.by} rolled version {version} back, and {by.name} started its run, "
                 "so someone else must make it live again."
             )
+
+
+def require_right_to_replace(model: Model, run: Run, by: Person) -> None:
+    """Refuse the same by way of a request that already waited. It too is asked on writing only."""
+    later = [veto for veto, _ in model.vetoes[run.vetoes_then :]]
+    for version, rollbacks in model.withdrawn.items():
+        for rollback in rollbacks:
+            if rollback in later and _overrules(by, rollback, model.versions[version]):
+                raise NotAllowed(
+                    f"{rollback.by} rolled version {version} back while this request waited, and {by.name} "
+                    "started that version's run, so someone else must approve."
+                )
+
+
+def _overrules(by: Person, rollback: Entry, run: Run) -> bool:
+    return by.is_among(run.authors) and not by.same_as(Person.of(rollback))
 
 
 def may_pin(model: Model, keys: dict[str, str]) -> bool:
@@ -70,20 +86,16 @@ def may_pin(model: Model, keys: dict[str, str]) -> bool:
 
     Otherwise keys that they had made would stand in for a sign-in, or for the other approvers.
     """
-    quorum, approved = model.quorum, model.live_run.facts["approvers"] if model.live_run else None
+    approved = model.newest_run.facts["approvers"] if model.newest_run else None
     if keys == approved:
         return True
+    quorum = strictest([model.quorum, *([model.waiting.quorum] if model.waiting else [])])
+    alone = quorum["approvers"] == 1
     if not model.keys:
-        return quorum["identity"] == "self-declared"
+        return quorum["identity"] == "self-declared" and (alone or approved is None)
     if not keys:
-        return quorum["approvers"] == 1 and quorum["identity"] != "signed"
-    if approved is None or quorum["approvers"] == 1:
-        return True
-    return keys.items() <= {*model.keys.items(), *approved.items()}
-
-
-def _overrules(by: str, rollback: Entry, run: Run) -> bool:
-    return person(by) != person(rollback.by or "") and person(by) in map(person, run.authors)
+        return alone and quorum["identity"] != "signed"
+    return alone or keys.items() <= {*model.keys.items(), *(approved or {}).items()}
 
 
 def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
@@ -119,7 +131,7 @@ def _run(model: Model, entry: Entry) -> None:
     hashes = cast(RunFacts, entry.details)["hashes"]
     inputs = hashes["data"], hashes["policy"]
     model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
-    run = Run(entry, model.authors[inputs], model.live)
+    run = Run(entry, model.authors[inputs], model.live, len(model.vetoes))
     if run.extends or run.facts.get("look", {"number": 1})["number"] != 1:
         _take_over(model, run)
     model.runs[entry.run] = run
@@ -170,7 +182,7 @@ def _approve(model: Model, entry: Entry) -> None:
         run.decision = entry
         return
     _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
-    require_new_approver(model, run, Person.of(entry))
+    require_new_approver(model, run, Person.of(entry), entry.key)
     if run.needs_waiver and not entry.details.get("waived"):
         raise NotAllowed(
             f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.", keys=["waive"]
@@ -218,7 +230,7 @@ def _rollback(model: Model, entry: Entry) -> None:
     for version, rollbacks in model.withdrawn.items():
         if version < entry.version:
             run = model.versions[version]
-            rollbacks[:] = [r for r in rollbacks if r not in undone or _overrules(entry.by or "", r, run)]
+            rollbacks[:] = [r for r in rollbacks if r not in undone or _overrules(Person.of(entry), r, run)]
     model.live = entry.version
 
 

@@ -31,6 +31,8 @@ def event_of(model: Model, entry: Entry) -> Event:
         kind=entry.kind, at=entry.at, by=entry.by, reason=entry.reason, run=entry.run, version=entry.version,
         identity=_identity(model, entry), waived=bool(entry.details.get("waived")),
     )  # fmt: skip
+    if entry.kind == "approve" and entry not in model.decisions_on(model.runs[entry.run or ""]):
+        event["lapsed"] = True
     return {**event, "sign_in": sign_in} if (sign_in := Person.of(entry).sign_in) else event
 
 

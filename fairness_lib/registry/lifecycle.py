@@ -24,6 +24,8 @@ class Run:
     authors: list[str]
     # The version that was live when it was recorded.
     live_then: int | None = None
+    # How many rejections and rollbacks there had been.
+    vetoes_then: int = 0
     # The rejection, or the approval that made up the quorum.
     decision: Entry | None = None
     approvals: list[Entry] = field(default_factory=list)
@@ -161,9 +163,17 @@ class Model:
         return [entry for entry in self.entries if entry.kind == "monitor"]
 
     @property
+    def newest_run(self) -> Run | None:
+        """The run of the newest version, which a rollback may have taken out of use."""
+        return self.versions.get(len(self.versions))
+
+    @property
     def open_alarm(self) -> Entry | None:
-        """The live version's newest window if it alarmed, or an older one that has alarmed since."""
-        if not (windows := list(self.judged.get(self.live or 0, {}).values())):
+        return self.alarm_of(self.live)
+
+    def alarm_of(self, version: int | None) -> Entry | None:
+        """Return a version's newest window if it alarmed, or an older one that has alarmed since."""
+        if not (windows := list(self.judged.get(version or 0, {}).values())):
             return None
         alarmed = (
             each for each in reversed(windows) if each.at >= windows[-1].at and each.details.get("alarm")
@@ -173,9 +183,21 @@ class Model:
     @property
     def quorum(self) -> Quorum:
         """The quorum that guards the model, which no rollback lowers. Before a first version, any run's."""
-        if self.live_run is None:
+        if self.live_run is None or self.newest_run is None:
             return strictest(run.quorum for run in self.runs.values())
-        return strictest(run.own_quorum for run in (self.live_run, self.versions[len(self.versions)]))
+        live, newest = self.live_run.own_quorum, self.newest_run.own_quorum
+        if live["identity"] == "signed" and not self.keys:
+            # A later policy has lifted the pins, so nobody could sign.
+            live = {**live, "identity": newest["identity"]}
+        return strictest([live, newest])
+
+    @property
+    def keys_to_pin(self) -> dict[str, str] | None:
+        """The newest version's list of keys, if the pins differ and have not been set since its run."""
+        if not self.keys or (run := self.newest_run) is None or run.facts["approvers"] == self.keys:
+            return None
+        last = next(each for each in reversed(self.entries) if each is run.entry or each.kind == "approvers")
+        return run.facts["approvers"] if last is run.entry else None
 
     def approvals_of(self, run: Run) -> list[Entry]:
         """Return the approvals that count. Until there are enough, one lapses if its key is not pinned."""
@@ -207,9 +229,11 @@ class Model:
         """Say so if a request still waits, though the version that it was compared with is no longer live."""
         if run.state(at) != "waiting" or run.live_then == self.live:
             return None
+        rollback = self.vetoes[-1][0]
         return (
             f"Version {run.live_then} was live when this run was made, and a rollback has since made it "
-            f"version {self.live}. Run the policy again to compare with that."
+            f"version {self.live}. Run the policy again to compare with that. "
+            f"It was {rollback.by} who rolled back. The reason given: {rollback.reason}"
         )
 
     def run_of(self, version: int) -> Run:

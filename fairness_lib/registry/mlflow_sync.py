@@ -6,11 +6,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fairness_lib.gate.quorum import ANYONE
 from fairness_lib.models.fitted.mlflow_models import prepare_environment
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
-from fairness_lib.registry.lifecycle import Run
-from fairness_lib.registry.state import model_of
+from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.registry.state import model_of, models
 from fairness_lib.storage.bundle import bundle_name, read_bundle
 from fairness_lib.storage.store import Store
 from fairness_lib.text import without_secrets
@@ -40,6 +41,11 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
     recorded = model.versions[max(model.versions)].mlflow
     if (settings := settings or (None if recorded is None else MLflow(**recorded))) is None:
         return None
+    if owner := _owner_of_the_alias(store, model):
+        return (
+            f"MLflow was not updated: its alias {settings.alias!r} serves the model {owner!r}, whose "
+            f"approvals {name!r} would bypass. Give it another model or alias under [mlflow]."
+        )
     prepare_environment()
     try:
         _mirror(store, name, settings)
@@ -51,6 +57,29 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
             f"MLflow was not updated, so its alias may not point at the live version of {name!r}: {cause}"
         )
     return None
+
+
+def _owner_of_the_alias(store: Store, model: Model) -> str | None:
+    """Return an older model that mirrors to the same alias, unless this one may take its place.
+
+    That needs a person's approval under this name, and no keys or quorum that guard the other.
+    """
+    if (alias := _alias_of(model)) is None:
+        return None
+    for other in models(store).values():
+        guarded = other.keys or other.quorum != ANYONE or not model.approved_runs
+        if (
+            guarded
+            and _alias_of(other) == alias
+            and other.versions[1].entry.time < model.versions[1].entry.time
+        ):
+            return other.name
+    return None
+
+
+def _alias_of(model: Model) -> tuple[str | None, str, str] | None:
+    mirror = model.newest_run.mlflow if model.newest_run else None
+    return (mirror["tracking_uri"], mirror["model"] or model.name, mirror["alias"]) if mirror else None
 
 
 def _mirror(store: Store, name: str, settings: MLflow) -> None:

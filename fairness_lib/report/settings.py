@@ -109,8 +109,15 @@ def _in_words(key: re.Match[str]) -> str:
     return _MENTIONS[key[1]] if has_article else f"the {_MENTIONS[key[1]]}"
 
 
+def apart_from_a_reason(text: str) -> tuple[str, str]:
+    """Return our own words, and any person's reason that ends them. That must never be reworded."""
+    found = re.search(r"(The reason given|\bRejected by .+?): ", text)
+    return (text[: found.start()], text[found.start() :]) if found else (text, "")
+
+
 def for_a_reviewer(text: str) -> str:
     """Return text with keys in plain words, and without its closing instructions for editing the policy."""
+    text, reason = apart_from_a_reason(text)
     first, *rest = re.split(r"(?<=\.) (?=[A-Z])", text)
     kept = [
         each
@@ -118,4 +125,4 @@ def for_a_reviewer(text: str) -> str:
         if not (_INSTRUCTION.search(each) and (_MENTION.search(each) or _ASSIGNMENT.search(each)))
     ]
     text = _MENTION.sub(_in_words, " ".join([first, *kept]))
-    return _ASSIGNMENT.sub(lambda found: f"{found[1].replace('_', ' ')} set to {found[2]}", text)
+    return _ASSIGNMENT.sub(lambda found: f"{found[1].replace('_', ' ')} set to {found[2]}", text) + reason

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from fairness_lib.errors import Stale
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.ledger import SignIn
 from fairness_lib.records.run import RunRecord, State
 from fairness_lib.registry import approvals, mlflow_sync, recording
 from fairness_lib.registry.identity import Signer
-from fairness_lib.registry.state import find_run
+from fairness_lib.registry.state import find_run, model_of
 from fairness_lib.storage.store import Store
 
 
@@ -74,6 +75,17 @@ def rollback(
     """Make an earlier version live again. The outcome is that of the run which made it."""
     version = approvals.rollback(store, name, by, reason, to=to, key=key, sign_in=sign_in, seen=seen)
     return _outcome(store, approvals.published(store, name, version)[1].id)
+
+
+def pin_approved_keys(
+    store: Store, name: str, by: str, reason: str, *, key: Signer | None, sign_in: SignIn | None, seen: str
+) -> ReviewOutcome:
+    """Pin the keys that the newest version's policy lists. The outcome is that of its run."""
+    model = model_of(store, name)
+    if (keys := model.keys_to_pin) is None or model.newest_run is None:
+        raise Stale("the approvers have been set since this was shown.")
+    approvals.set_approvers(store, name, keys, by, reason, key=key, sign_in=sign_in, seen=seen)
+    return _outcome(store, model.newest_run.id)
 
 
 def _outcome(store: Store, run_id: str) -> ReviewOutcome:

@@ -1,18 +1,24 @@
-"""`fairgate demo`, installed outside the checkout, in a folder whose own files could shadow ours."""
+"""`fairgate demo` and the tutorial, installed outside the checkout, beside files that could shadow ours."""
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
+import httpx
 import pytest
 
-from support.commands import fairgate_process
+from support.commands import fairgate_process, listening
+from support.console import answer
 from support.lending import Project, computed, loans
+from support.manual import DOCS, blocks
 from support.prefect_server import free_port, without_prefect_settings
 
 pytestmark = pytest.mark.server
@@ -63,31 +69,85 @@ def install(requirement, place):
     return place / "bin" / "fairgate"
 
 
-def test_from_a_wheel_on_a_temporary_server_and_again_from_a_git_url(source, folder, tmp_path, proxy):
+@pytest.fixture(scope="module")
+def installed(source, tmp_path_factory):
+    """The command of each kind of installation."""
+    place = tmp_path_factory.mktemp("installed")
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Everything"]):
         call(*git, *arguments)
-    call(
-        sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source, cwd=tmp_path
-    )
+    call(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", place, source, cwd=place)
+    return {
+        "wheel": install(next(place.glob("*.whl")), place / "from-wheel"),
+        "git": install(f"git+{source.as_uri()}", place / "from-git"),
+    }
+
+
+def test_the_demo_from_a_wheel_on_a_temporary_server_and_again_from_git(installed, folder, tmp_path, proxy):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     alone = without_prefect_settings() | {"PREFECT_HOME": str(tmp_path / "prefect"), "TMPDIR": str(scratch)}
     alone |= proxy.environment
 
-    command = install(next(tmp_path.glob("*.whl")), tmp_path / "from-wheel")
+    command = installed["wheel"]
     done = call(command, "demo", "--json", cwd=folder, env=alone)
     first = json.loads(done.stdout)
     assert (first["status"], first["version"], first["baseline"]["verdict"]) == ("published", 1, "fail")
-    assert "<html" in Path(first["report"]).read_text()
+    assert "<html" in Path(first["report_copy"]).read_text()
     assert not [word for word in ("Traceback", "Warning", "prefect") if word in done.stderr]
     assert not list(scratch.glob("fairgate-prefect-*"))
     call(command, "predict", "demo", "fairgate-demo/loans.csv", "--output", "out.csv", cwd=folder, env=alone)
 
-    command = install(f"git+{source.as_uri()}", tmp_path / "from-git")
-    second = json.loads(call(command, "demo", "--json", cwd=folder, env=alone).stdout)
+    program, *arguments = shlex.split(done.stderr.splitlines()[-1])
+    with listening(*arguments, "--port", 0, program=program, cwd=folder, env=alone) as lines:
+        inbox = httpx.Client(trust_env=False, follow_redirects=True).get(lines[2].strip()).text
+    assert "Waiting for you (1)" in inbox
+    assert "Would replace version 1" in inbox
+
+    second = json.loads(call(installed["git"], "demo", "--json", cwd=folder, env=alone).stdout)
     assert (second["run"], second["version"], computed(second)) == (first["run"], 1, [])
     assert proxy.received == []
+
+
+def shape(text):
+    """The words of each line. Ids, dates and figures vary with the day and the processor."""
+    return [re.sub(r"\b[0-9a-f]{12,}\b|\d+", "#", " ".join(line.split())) for line in text.splitlines()]
+
+
+def approve_in_the_browser(page, invitation):
+    page.goto(invitation)
+    page.get_by_role("link", name="loans").click()
+    page.get_by_role("link", name="Read the full report").click()
+    page.go_back()
+    assert "It is live now, as version 1." in answer(page, "Approve and publish")
+
+
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_the_tutorial_runs_and_prints_as_written(installed, kind, tmp_path, prefect_server, new_page):
+    tutorial, here = DOCS / "tutorial.md", tmp_path
+    environment = prefect_server.environment | {
+        "PATH": os.pathsep.join([str(installed[kind].parent), os.environ["PATH"]])
+    }
+    for step in re.split(r"^\$ ", "".join(blocks(tutorial, "console")), flags=re.M)[1:]:
+        typed, _, shown = step.partition("\n")
+        program, *arguments = shlex.split(typed)
+        if program == "cd":
+            here /= arguments[0]
+            continue
+        if arguments[0] == "console":
+            # Another test's console may have the usual port.
+            with listening(*arguments, "--port", 0, program=program, cwd=here, env=environment) as lines:
+                approve_in_the_browser(new_page(), lines[2].strip())
+            printed = "".join(lines)
+        else:
+            printed = call(program, *arguments, cwd=here, env=environment).stdout
+        assert [line for line in shape(shown) if line not in ["...", *shape(printed)]] == [], printed
+        if arguments[0] == "init":
+            policy = here / "policy.toml"
+            drafted, mark, offered = policy.read_text().partition("# [[rule]]")
+            policy.write_text(drafted + re.sub("^# ", "", mark + offered, flags=re.M))
+            assert tomllib.loads(policy.read_text()) == tomllib.loads(blocks(tutorial, "toml")[0])
+    assert len((here / "decisions.csv").read_text().splitlines()) == 12001
 
 
 def test_a_configured_server_that_is_down_is_named(tmp_path):

@@ -3,6 +3,7 @@
 import html
 import re
 import shutil
+import signal
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
@@ -11,7 +12,8 @@ import pytest
 
 from fairness_lib.storage.bundle import bundle_path
 from fairness_lib.storage.store import Store
-from support.commands import fairgate
+from support.commands import fairgate, listening
+from support.console import Running, post_answer
 from support.recorded import key_file
 from support.serving import Serve, applicants, write_policy
 from support.webhook import Webhook
@@ -36,6 +38,8 @@ def serve(tmp_path_factory, prefect_server, hook):
         "turned-down": "",
         "stray": "",
         "hostile": "",
+        "two": "[gate]\nmin_approvers = 2",
+        "invited": '[gate]\nmin_identity = "invited"',
         "signed": f'[gate.approvers]\nreviewer = "{key_file(folder / "listed")}"',
     }
     paths = [write_policy(folder / name, name, notify + more) for name, more in policies.items()]
@@ -134,6 +138,45 @@ def test_where_keys_are_pinned_the_ui_cannot_approve(serve):
     assert decide(serve, "approve", request.id, "--key", serve.folder / "listed") == 0
     assert serve.reach("signed", "Published")["id"] == flow_run["id"]
     serve.require_outcome(flow_run, "Published", "approved by reviewer and published as version 1")
+
+
+def test_the_form_gives_one_of_two_approvals_and_the_console_ends_the_run(serve, hook):
+    notify(serve, "two")
+    flow_run, request = serve.suspended("two"), serve.model("two").waiting
+    page = f"{serve.summary['console']}/requests/{request.id}"
+    assert page in hook.texts("two waits")[0]
+    assert page in serve.artifacts(flow_run)[0]["data"]
+
+    serve.answer(flow_run, **APPROVAL)
+    assert "did not count" not in serve.form_text(serve.suspended("two", times=2))
+    serve.answer(flow_run, **APPROVAL)
+    assert "already approved" in serve.form_text(serve.suspended("two", times=3))
+    assert serve.model("two").live is None
+
+    site = Running(Store.open(serve.store), serve.summary["console"], [])
+    assert "live now" in post_answer(site.client("Second"), page, "approve").text
+    assert serve.reach("two", "Published")["id"] == flow_run["id"]
+    serve.require_outcome(flow_run, "Published", "approved by reviewer and Second")
+
+
+def test_a_least_identity_binds_the_form_and_a_console_of_its_own_ends_the_run(serve):
+    notify(serve, "invited")
+    flow_run, request = serve.suspended("invited"), serve.model("invited").waiting
+    assert flow_run["state"]["state_details"]["run_input_keyset"] is None
+    serve.answer(flow_run, **APPROVAL)
+    serve.suspended("invited", times=2)
+    assert decide(serve, "approve", request.id) == 3
+
+    # While `serve` is held still, only the console can end the flow run.
+    with listening("console", "--port", 0, "--store", serve.store, env=serve.environment) as lines:
+        site = Running(Store.open(serve.store), lines[0].split()[-1], [])
+        serve.process.send_signal(signal.SIGSTOP)
+        try:
+            post_answer(site.client("Reviewer"), f"/requests/{request.id}", "reject")
+            assert serve.reach("invited", "Rejected")["id"] == flow_run["id"]
+        finally:
+            serve.process.send_signal(signal.SIGCONT)
+    assert serve.model("invited").live is None
 
 
 def test_an_event_from_anywhere_cannot_name_data_outside_the_source(serve, hook):

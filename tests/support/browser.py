@@ -57,6 +57,20 @@ def new_page(browser):
     assert trouble == []
 
 
+def add_passkey_device(page):
+    """Gives the page a virtual authenticator. Returns a function that sets whether it knows its holder."""
+    options = {
+        "protocol": "ctap2",
+        "transport": "internal",
+        "hasUserVerification": True,
+        "isUserVerified": True,
+    }
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("WebAuthn.enable")
+    device = devtools.send("WebAuthn.addVirtualAuthenticator", {"options": options})
+    return lambda known: devtools.send("WebAuthn.setUserVerified", device | {"isUserVerified": known})
+
+
 def require_usable(page):
     """Axe finds nothing, it fits a phone and a sheet, Tab reaches every control, and it speaks plainly."""
     page.evaluate((node_module("axe-core") / "axe.min.js").read_text())

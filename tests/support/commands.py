@@ -43,3 +43,19 @@ def fairgate(*arguments):
 def fairgate_process(*arguments, **options):
     done = subprocess.run([FAIRGATE, *map(str, arguments)], capture_output=True, text=True, **options)
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+@contextlib.contextmanager
+def listening(*arguments, program=FAIRGATE, **options):
+    """Runs `console` until the block ends, and yields the lines that it printed at its start."""
+    with subprocess.Popen(
+        [program, *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options
+    ) as process:
+        try:
+            lines = [process.stdout.readline()]
+            while "Ctrl-C" not in lines[-1]:
+                assert lines[-1], "it ended by itself"
+                lines.append(process.stdout.readline())
+            yield lines
+        finally:
+            process.terminate()

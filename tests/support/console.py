@@ -79,6 +79,12 @@ def hidden_fields(html):
     return dict(re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)">', html))
 
 
+def post_answer(client, address, decision):
+    """Sends a request's form as its page has it, with no browser."""
+    fields = hidden_fields(client.get(address).text) | {"decision": decision, "reason": "Read the report."}
+    return client.post(address, data=fields).raise_for_status()
+
+
 def answer(page, button, reason="Read the report."):
     """Fills in the form on the page, and returns what the next page says of it."""
     page.get_by_label("Your reason").fill(reason)

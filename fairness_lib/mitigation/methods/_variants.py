@@ -10,7 +10,10 @@ from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.records.search import Settings
-from fairness_lib.training.development import LARGE, Train
+from fairness_lib.training.development import LARGE, Train, Trial
+
+# The best of several on a smaller fold owes too much to luck, so it is measured again on every fold.
+SMALL_FOLD = 1000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -26,10 +29,17 @@ class Variants(Method):
     def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
         development = problem.development
         forecast = Forecast(problem, np.flatnonzero(development.folds == 0))
-        found = [
-            replace(self._finish(forecast, development.on_first_fold(train, LARGE), None), settings=settings)
-            for settings, train in self.variants(problem, tries)
-        ]
+        found: list[tuple[Candidate, Train, Trial]] = []
+        for settings, train in self.variants(problem, tries):
+            trial = development.on_first_fold(train, LARGE)
+            found.append((replace(self._finish(forecast, trial, None), settings=settings), train, trial))
         if not found:
             raise InputError("the policy leaves it nothing to vary.")
-        return sorted(found, key=lambda each: (each.vetted().barred is not None, -each.merit))
+        found.sort(key=lambda each: (each[0].vetted().barred is not None, -each[0].merit))
+        (best, train, trial), *others = found
+        if problem.all_folds and len(forecast.positions) < SMALL_FOLD:
+            trial = development.cross_validate(train, trial)
+            best = replace(
+                self._finish(Forecast(problem, trial.measured), trial, None), settings=best.settings
+            )
+        return [best, *(each[0] for each in others)]

@@ -89,7 +89,10 @@ def rows_wanted(audit: AuditRecord) -> list[str]:
         return [settled_by(max(samples, key=lambda each: each["needed"] or 0))]
     if not all(needs := [rule["more_rows"] or 0 for rule in unsettled]):
         return []
-    return [f"About {max(needs):,} more audited rows would settle it, if the figures stay as they are."]
+    outcome = ", as a fail" * any(rule["observed_breach"] for rule in unsettled)
+    return [
+        f"About {max(needs):,} more audited rows would settle it{outcome}, if the figures stay as they are."
+    ]
 
 
 def audit_summary(audit: FilesAudit) -> Summary:

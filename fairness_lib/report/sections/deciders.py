@@ -16,6 +16,8 @@ IDENTITY_NEEDED: dict[Strength, str] = {
 
 
 def happening(event: Event) -> str:
+    if event.get("lapsed"):
+        return "An approval that lapsed when its key was unpinned"
     return {
         "run": "Run recorded",
         "approve": "Approved, with a waiver" if event["waived"] else "Approved",

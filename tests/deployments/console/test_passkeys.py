@@ -10,23 +10,20 @@ from webauthn.helpers import base64url_to_bytes, bytes_to_base64url
 from fairness_lib.registry.approvals import reject
 from fairness_lib.registry.verify import Findings
 from fairness_lib.storage.entries import Link, canonical, entries_in
-from support.browser import require_usable
+from support.browser import add_passkey_device, require_usable
 from support.console import answer, press, train
 from support.recorded import key_file
 
 pytestmark = pytest.mark.server
-DEVICE = {"protocol": "ctap2", "transport": "internal", "hasUserVerification": True, "isUserVerified": True}
 
 
 def with_a_passkey(site, page, name):
     """Returns the line for the policy, and a function that sets whether the device knows its holder."""
-    devtools = page.context.new_cdp_session(page)
-    devtools.send("WebAuthn.enable")
-    device = devtools.send("WebAuthn.addVirtualAuthenticator", {"options": DEVICE})
+    recognise = add_passkey_device(page)
     site.enter(page, name).goto(f"{site.url}/account")
     assert "Your passkey is made" in press(page, "Make a passkey")
     line = page.get_by_label("Send this line").input_value()
-    return line, lambda known: devtools.send("WebAuthn.setUserVerified", device | {"isUserVerified": known})
+    return line, recognise
 
 
 def problems_with(links, number, **changes):
@@ -116,3 +113,23 @@ def test_a_name_without_its_passkey_decides_nothing(new_page, site, tmp_path):
     page.evaluate("document.forms[0].elements.decision.value = 'approve'")
     assert "signature is not that of the pinned passkey" in press(page, "Sign with my passkey")
     assert site.model("cards").waiting.id == run
+
+
+def test_a_team_with_only_passkeys_changes_its_approvers(new_page, site, tmp_path):
+    old, _ = with_a_passkey(site, leaver := new_page(), "Leaver")
+    new, _ = with_a_passkey(site, joiner := new_page(), "Joiner")
+    for seed, line in ((21, old), (22, new)):
+        run = train(site.store, tmp_path, "cards", seed, more=f"[gate.approvers]\n{line}")
+        leaver.goto(f"{site.url}/requests/{run}")
+        answer(leaver, "Approve")
+        assert "live now" in press(leaver, "Sign with my passkey")
+
+    for page in (joiner, leaver):
+        page.goto(f"{site.url}/models/cards")
+        page.get_by_role("link", name="lists other approvers").click()
+        require_usable(page)
+    assert "must be signed with the pinned key of Leaver" in joiner.inner_text("main")
+    answer(leaver, "Change the approvers")
+    assert "The approvers are Joiner." in press(leaver, "Sign with my passkey")
+    assert "lists other approvers" not in leaver.inner_text("main")
+    assert site.command("verify", "--json").json["signatures"] == 3

@@ -78,6 +78,19 @@ def test_a_second_method_keeps_to_the_groups_that_the_first_reads(tmp_path):
     assert Decider.load(first.files).group_columns == Decider.load(both.files).group_columns == ["race"]
 
 
+def test_on_few_rows_the_best_variant_is_measured_on_every_fold(tmp_path):
+    features, target, groups = people(600)
+    table = features.assign(sex=groups.sex, y=target > 0)
+    policy, dataset = prepare(tmp_path, table, data='label = "y", favourable = [true]')
+    margins = (
+        Search.resume(dataset, policy, train_baseline(dataset, policy))
+        .attempt("drop_feature")
+        .tables["margins"]
+    )
+    assert margins["margin 0"].notna().all()
+    assert margins["margin 1"].notna().mean() == pytest.approx(0.2, abs=0.05)
+
+
 def test_with_no_group_large_enough_no_method_is_tried_and_the_choice_says_so(tmp_path):
     features, target, _ = people(200)
     table = features.assign(sex=np.arange(200) % 12, y=target > 0)

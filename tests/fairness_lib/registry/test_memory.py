@@ -145,6 +145,16 @@ def test_a_request_from_before_a_rollback_says_so_and_may_not_hide_a_change(team
     assert team.approve(request).live == 3
 
 
+def test_an_author_cannot_undo_a_rollback_by_a_request_that_already_waited(team):
+    team.run(), team.run()
+    request = team.doubted(author="serve")
+    team.rollback()
+    assert "It was rex who rolled back" in run_record(team.store, request["run"])["notes"][-1]
+    with pytest.raises(NotAllowed, match="while this request waited"):
+        team.approve(request, "ann")
+    assert team.approve(request, "kim").live == 3
+
+
 def test_the_lucky_one_of_twelve_fresh_windows_waits_and_so_does_its_rerun(team):
     team.run()
     assert [team.run("inconclusive")["looks"] for _ in range(11)] == list(range(11))

@@ -6,8 +6,10 @@ from fairgate.tasks.answers import Answer, Question, record_answer
 from fairness_lib.errors import NotAllowed
 from fairness_lib.registry import approvals, publication
 from fairness_lib.registry.identity import read_key
+from fairness_lib.registry.mlflow_sync import sync
 from fairness_lib.registry.runs import run_record
 from fairness_lib.registry.state import model_of
+from fairness_lib.workflows import review
 from support.recorded import Desk, key_file, policy_with, publish_run
 
 INVITED = {"method": "invited", "invited_by": "owner"}
@@ -34,6 +36,14 @@ def request(desk, data=1, verdict="pass", **gate):
 
 def approve(desk, run, by, **options):
     return approvals.approve(desk.store, run, by, "Read.", **options)
+
+
+def lines(keys, names):
+    return {name: keys[name][0] for name in names}
+
+
+def pin(desk, listed, by, key=None):
+    approvals.set_approvers(desk.store, "loans", listed, by, "New.", key=key)
 
 
 def test_each_approval_is_another_persons_and_only_the_last_publishes(desk):
@@ -147,24 +157,21 @@ def test_a_key_of_ones_own_making_stands_in_for_no_sign_in(desk, keys):
 
 
 def test_one_signer_cannot_pin_a_second_approver_or_lift_the_pins(desk, keys):
-    def listing(names):
-        return {name: keys[name][0] for name in names}
-
-    def pin(names):
-        approvals.set_approvers(desk.store, "loans", listing(names), "a", "New.", key=keys["a"][1])
-
     for data, names in ((1, "ab"), (2, "abc")):
-        run = request(desk, data, min_approvers=2, approvers=listing(names))
+        run = request(desk, data, min_approvers=2, approvers=lines(keys, names))
         for wanted in ("abc", "") * (data == 2):
             with pytest.raises(NotAllowed, match="does not let one person"):
-                pin(wanted)
+                pin(desk, lines(keys, wanted), "a", keys["a"][1])
         assert [approve(desk, run, name, key=keys[name][1]) for name in "ab"] == [None, data]
-    pin("abc")
+    pin(desk, lines(keys, "abc"), "a", keys["a"][1])
 
     # An approval lapses with its key.
-    approve(desk, run := request(desk, 3, min_approvers=2, approvers=listing("abc")), "b", key=keys["b"][1])
-    pin("ac")
+    run = request(desk, 3, min_approvers=2, approvers=lines(keys, "abc"))
+    approve(desk, run, "b", key=keys["b"][1])
+    pin(desk, lines(keys, "ac"), "a", keys["a"][1])
     assert [approve(desk, run, name, key=keys[name][1]) for name in "ac"] == [None, 3]
+    events = desk.command("history", "loans", "--json").json["events"]
+    assert [(each["run"], each["by"]) for each in events if "lapsed" in each] == [(run, "b")]
 
 
 def test_only_entries_that_the_first_release_would_misread_have_a_newer_format(desk):
@@ -185,3 +192,65 @@ def test_only_entries_that_the_first_release_would_misread_have_a_newer_format(d
 def test_a_policy_that_nobody_could_approve_is_refused(gate, words):
     with pytest.raises(ValueError, match=words):
         policy_with(**gate)
+
+
+@pytest.mark.parametrize("asked", [{"min_identity": "oidc"}, {"min_approvers": 2}])
+def test_no_key_is_pinned_to_answer_a_request_that_asks_for_more(desk, keys, asked):
+    approve(desk, request(desk), "Ann")
+    request(desk, 2, **asked)
+    with pytest.raises(NotAllowed, match="does not let one person"):
+        pin(desk, lines(keys, "ab"), "a")
+
+
+def test_one_key_is_one_approver_under_any_name(desk, keys):
+    (line, key), pair = keys["a"], lines(keys, "ab")
+    run, renamed = request(desk, min_approvers=2, approvers=pair), {"z": line, "b": pair["b"]}
+    for listed in (renamed, lines(keys, "ac")):
+        with pytest.raises(NotAllowed, match="does not let one person"):
+            pin(desk, listed, "a", key)
+    assert [approve(desk, run, name, key=keys[name][1]) for name in "ab"] == [None, 1]
+    run = request(desk, 2, min_approvers=2, approvers=renamed)
+    assert [approve(desk, run, name, key=keys[name][1]) for name in "ab"] == [None, 2]
+    approve(desk, run := request(desk, 3, min_approvers=2, approvers=renamed), "a", key=key)
+    pin(desk, renamed, "a", key)
+    with pytest.raises(NotAllowed, match="already approved"):
+        approve(desk, run, "z", key=key)
+
+
+def test_a_rollback_does_not_let_the_pins_be_lifted(desk, keys):
+    approve(desk, request(desk), "Ann")
+    approve(desk, request(desk, 2, min_identity="signed", approvers=lines(keys, "a")), "a", key=keys["a"][1])
+    approvals.rollback(desk.store, "loans", "a", "Back.", key=keys["a"][1])
+    with pytest.raises(NotAllowed, match="does not let one person"):
+        pin(desk, {}, "a", keys["a"][1])
+
+
+def test_a_rollback_neither_brings_back_lifted_keys_nor_asks_for_them(desk, keys):
+    listed, key = lines(keys, "ab"), keys["a"][1]
+    approve(desk, request(desk, min_identity="signed", approvers=listed), "a", key=key)
+    approve(desk, request(desk, 2, min_identity="oidc"), "a", key=key)
+    pin(desk, {}, "a", key)
+    approvals.rollback(desk.store, "loans", "Ann", "Back.", sign_in=account("1"))
+    with pytest.raises(NotAllowed, match="does not let one person"):
+        pin(desk, listed, "b")
+    assert approve(desk, request(desk, 3, min_identity="oidc"), "Ann", sign_in=account("1")) == 3
+
+
+def test_a_signed_in_author_cannot_restore_their_version_in_two_steps(desk):
+    for data in (1, 2, 3):
+        author = "trainer" if data == 2 else "other"
+        approve(desk, desk.record(data, author=author)["run"], "Ann")
+    approvals.rollback(desk.store, "loans", "Ann", "Back.", to=1)
+    theirs = {"by": "t.r@bank.example", "reason": "Forward.", "sign_in": account("7", "trainer")}
+    approvals.rollback(desk.store, "loans", to=3, **theirs)
+    with pytest.raises(NotAllowed, match="someone else"):
+        approvals.rollback(desk.store, "loans", to=2, **theirs)
+
+
+def test_a_new_name_does_not_take_a_guarded_models_alias(desk):
+    mirror = {"mlflow": {"tracking_uri": "nowhere:", "model": "loans"}}
+    run = desk.record(policy=policy_with(tables=mirror, min_identity="invited"))["run"]
+    approve(desk, run, "Ann", sign_in=INVITED)
+    run = desk.record(2, policy=policy_with("other", mirror))["run"]
+    assert "serves the model 'loans'" in review.approve(desk.store, run, "Ann", "Read.").warning
+    assert "serves the model" not in sync(desk.store, "loans")
