@@ -105,10 +105,14 @@ def invite(
     from fairgate.deployments.console.settings import checked_url
     from fairness_lib.registry.approvals import author_or_user
     from fairness_lib.storage.store import Store
-    from fairness_lib.workflows.links import console_url
+    from fairness_lib.workflows.links import console_url, takes_no_invitations
 
     opened = Store.open(store, ledger)
     base = checked_url(url or console_url(opened.folder))
+    if takes_no_invitations(opened.folder, base):
+        raise InputError(
+            f"the console at {base} takes no invitations. Set invitations = true in its settings."
+        )
     link = access.invite(opened, name, "viewer" if viewer else "reviewer", author_or_user(by), base, expires)
     if as_json:
         show_json(link)

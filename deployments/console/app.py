@@ -63,6 +63,9 @@ async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Respon
 def _refusal(site: Site, request: Request) -> Response | None:
     headers = request.headers
     if not site.answers_to(headers.get("host", "")):
+        site.say(
+            f"console: refused the host {headers.get('host')!r:.100}. If that is its name, give it as --url."
+        )
         return PlainTextResponse(
             "The console does not answer to this name. Use the address that you were given.", 400
         )

@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from fairgate.deployments.console.deciding import decide, why_not_decide
+from fairgate.deployments.console.deciding import Decision, decide, why_not_decide
 from fairgate.deployments.console.pages import Notice
 from fairgate.deployments.console.visits import SignedIn, Visit
 from fairness_lib.registry.approvals import MAX_REASON, fingerprint
@@ -30,7 +30,8 @@ def change_approvers(name: str, visit: SignedIn) -> Response:
             visit.site.store, name, who.name, visit.typed, key=key, sign_in=who.sign_in, seen=seen
         )
 
-    what = f"Change the approvers to {', '.join(model.keys_to_pin or ()) or 'any reviewer'}"
+    names = ", ".join(model.keys_to_pin or ()) or "any reviewer"
+    what = Decision("approvers", name, None, f"Change the approvers to {names}")
     least, again = model.quorum["identity"], partial(_form, name)
     return decide(visit, model.keys, least, act, what=what, then=model_path(name), again=again)
 

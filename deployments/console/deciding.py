@@ -1,7 +1,7 @@
 """Takes a reviewer's decision to the review workflow, by way of their passkey where keys are pinned."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from fastapi import Response
@@ -13,8 +13,9 @@ from fairgate.deployments.console.visits import Visit
 from fairness_lib.errors import InputError, NotAllowed, Stale
 from fairness_lib.policy.keys import PublicPasskey, is_passkey
 from fairness_lib.policy.record import Strength
+from fairness_lib.records.ledger import EntryKind
 from fairness_lib.registry.entry_rules import require_identity, require_new_approver, require_right_to_replace
-from fairness_lib.registry.identity import person
+from fairness_lib.registry.identity import Person, person
 from fairness_lib.registry.lifecycle import Model, Run
 from fairness_lib.registry.passkeys import TIME_TO_SIGN, Assertion, Passkey, SignatureNeeded, challenge_of
 from fairness_lib.storage.entries import Entry
@@ -52,6 +53,8 @@ def why_not_decide(visit: Visit, keys: dict[str, str], least: Strength) -> str |
 
 def why_not_approve(visit: Visit, model: Model, run: Run) -> str | None:
     """Return why this person is not the next approver, though they might reject."""
+    if any(Person.of(each) == visit.person for each in model.approvals_of(run)):
+        return "You have approved it, so someone else must be next."
     try:
         require_new_approver(model, run, visit.person, passkey_of(visit, model.keys_for(run)))
         require_right_to_replace(model, run, visit.person)
@@ -60,20 +63,36 @@ def why_not_approve(visit: Visit, model: Model, run: Run) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class Decision:
+    """What a form asks for, as its ledger entry will have it, and in words for the page that signs it."""
+
+    kind: EntryKind
+    name: str
+    run: str | None
+    words: str
+
+    def is_just_recorded(self, visit: Visit) -> bool:
+        """Return whether this very answer is the model's latest, as after a double click."""
+        entries = reversed(visit.model(self.name).entries)
+        last = next((each for each in entries if each.kind not in ("publish", "wait", "monitor")), None)
+        asked = (self.kind, self.run, visit.person, visit.typed.strip())
+        return last is not None and (last.kind, last.run, Person.of(last), last.reason) == asked
+
+
 def decide(
     visit: Visit,
     keys: dict[str, str],
     least: Strength,
     act: Callable[[Passkey | None], ReviewOutcome],
     *,
-    what: str,
+    what: Decision,
     then: str,
     again: Callable[[Visit, int, Notice], Response],
 ) -> Response:
-    """Make a decision, and go on to the page `then`. If it is refused, `again` redraws its form.
-
-    `what` words the decision, for the page on which a passkey signs it.
-    """
+    """Make a decision, and go on to the page `then`. If it is refused, `again` redraws its form."""
+    if "unsigned" in visit.form:
+        return again(visit, 200, Notice("doubt", NOT_RECORDED, "You chose not to sign."))
     if barred := why_not_decide(visit, keys, least):
         return again(visit, 403, Notice("bad", NOT_RECORDED, barred))
     line = passkey_of(visit, keys)
@@ -81,12 +100,14 @@ def decide(
     try:
         outcome = act(Passkey(line, answer if answer.credential else None) if line else None)
     except SignatureNeeded as needed:
-        return _ask_for_signature(visit, needed.draft, what, retry=bool(answer.credential))
+        return _ask_for_signature(visit, needed.draft, what.words, retry=bool(answer.credential))
     except (NotAllowed, InputError) as refusal:
         if {"store", "ledger"} & set(refusal.keys):
             raise
         # The page must show the ledger as the refusal saw it.
         fresh = replace(visit)
+        if what.is_just_recorded(fresh):
+            return RedirectResponse(f"{then}?recorded", 303)
         return again(fresh, _status(refusal), Notice("bad", NOT_RECORDED, _in_words(fresh, refusal)))
     if outcome.warning:
         visit.site.say(f"Warning: {outcome.warning}")

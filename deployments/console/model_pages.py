@@ -9,7 +9,13 @@ from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from fairgate.deployments.console.deciding import MLFLOW_BEHIND, NOT_RECORDED, decide, why_not_decide
+from fairgate.deployments.console.deciding import (
+    MLFLOW_BEHIND,
+    NOT_RECORDED,
+    Decision,
+    decide,
+    why_not_decide,
+)
 from fairgate.deployments.console.pages import Notice, Problem, paged
 from fairgate.deployments.console.reports import report_page
 from fairgate.deployments.console.visits import SignedIn, Visit
@@ -39,9 +45,8 @@ def model_page(name: str, visit: SignedIn) -> Response:
     model, store = visit.model(name), visit.site.store
     live = model.live_run
     windows = list(model.judged.get(model.live or 0, {}).values()) or model.windows
-    history = paged(
-        visit.request, "history", [e for e in reversed(model.entries) if e.kind not in ("wait", "monitor")]
-    )
+    told = [e for e in reversed(model.entries) if e.kind not in ("wait", "monitor") or e.details.get("alarm")]
+    history = paged(visit.request, "history", told)
     shown = model.open_alarm or (windows[-1] if windows else None)
     trend, pictures = _trend(store, windows[-1].artifacts["document"]) if windows else (None, {})
     moves = [entry for entry in model.entries if entry.kind in ("publish", "rollback")]
@@ -115,7 +120,7 @@ def roll_back(name: str, visit: SignedIn) -> Response:
             store, name, who.name, visit.typed, to=to, key=key, sign_in=who.sign_in, seen=seen
         )
 
-    what = f"Make version {to} live again"
+    what = Decision("rollback", name, model.versions[to].id, f"Make version {to} live again")
     return decide(
         visit, model.keys, model.quorum["identity"], act, what=what, then=model_path(name), again=again
     )

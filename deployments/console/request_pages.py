@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 from fairgate.deployments.console.deciding import (
     MLFLOW_BEHIND,
     NOT_RECORDED,
+    Decision,
     decide,
     why_not_approve,
     why_not_decide,
@@ -17,6 +18,7 @@ from fairgate.deployments.console.reports import report_page
 from fairgate.deployments.console.visits import SignedIn, Visit
 from fairness_lib.errors import Damaged
 from fairness_lib.gate.policy_changes import changes_between, other_changes
+from fairness_lib.records.ledger import EntryKind
 from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.approvals import MAX_REASON, fingerprint
 from fairness_lib.registry.history import event_of
@@ -30,6 +32,7 @@ from fairness_lib.report.outline import run_outline
 from fairness_lib.report.sections.policy_change import settings_table
 from fairness_lib.report.sections.run_summary import run_summary, standing_of
 from fairness_lib.report.sections.since_live import data_changes, side_by_side
+from fairness_lib.report.settings import apart_from_a_reason
 from fairness_lib.report.trained_run import as_trained
 from fairness_lib.storage.store import Store
 from fairness_lib.workflows import review
@@ -68,7 +71,8 @@ def answer(run_id: str, visit: SignedIn) -> Response:
         )
 
     waiver = ", and waive its verdict" * (run.needs_waiver and decision == "approve")
-    what = f"{decision.capitalize()} this model{waiver}"
+    kind: EntryKind = "approve" if decision == "approve" else "reject"
+    what = Decision(kind, run.name, run.id, f"{decision.capitalize()} this model{waiver}")
     keys, least = model.keys_for(run), run.quorum["identity"]
     return decide(visit, keys, least, act, what=what, then=request_path(run.id), again=again)
 
@@ -82,20 +86,28 @@ def _page(run_id: str, visit: Visit, status: int, notice: Notice | None) -> Resp
     sections = [_since_live(record, live, version)] if version else []
     if trained := as_trained(record):
         sections.append(side_by_side(trained, live))
+    waits, summary = run.state() == "waiting", wording.summary(run_summary(record))
+    barred = why_not_decide(visit, model.keys_for(run), run.quorum["identity"])
+    not_approver = why_not_approve(visit, model, run)
+    if waits and (why_not := barred or not_approver):
+        summary = replace(summary, action=[why_not, *summary.action[1:]])
+    # A colleague's rejection or rollback leads the page.
+    vetoes = [each for each in summary.cautions if waits and apart_from_a_reason(each)[1]]
     return visit.page(
         "request.html",
         status,
         notice=notice,
         model=model,
         run=run,
-        waits=run.state() == "waiting",
+        waits=waits,
+        vetoes=vetoes,
         standing=standing_of(record),
-        summary=wording.summary(run_summary(record)),
+        summary=replace(summary, cautions=[each for each in summary.cautions if each not in vetoes]),
         sections=list(map(wording.section, sections)),
         decisions=[event_of(model, each) for each in model.decisions_on(run)],
         missing=run.quorum["approvers"] - len(model.approvals_of(run)),
-        barred=why_not_decide(visit, model.keys_for(run), run.quorum["identity"]),
-        not_approver=why_not_approve(visit, model, run),
+        barred=barred,
+        not_approver=not_approver,
         seen=fingerprint(model, run),
         longest=MAX_REASON,
     )

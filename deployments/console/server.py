@@ -79,7 +79,7 @@ class Console:
         # The first reading of a long ledger takes a second, which no visitor should wait for.
         with suppress(FairgateError):
             self.site.ledger.current()
-        note_console(store.folder, self.url)
+        note_console(store.folder, self.url, invitations=settings.invites)
 
     def run(self) -> None:
         """Serve until Ctrl-C."""

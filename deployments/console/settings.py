@@ -28,7 +28,9 @@ def origin_of(url: str) -> str:
     parts = urlsplit(url.strip())
     extra = parts.username or parts.path.strip("/") or parts.query or parts.fragment
     if parts.scheme not in _USUAL_PORTS or not parts.hostname or extra:
-        raise ValueError("give a site's address with no path, such as https://fairgate.example.com")
+        raise ValueError(
+            "give a site's address with https:// and no path, such as https://fairgate.example.com"
+        )
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname.encode("idna").decode()
     return f"{parts.scheme}://{host}" + (
         "" if parts.port in (None, _USUAL_PORTS[parts.scheme]) else f":{parts.port}"

@@ -12,7 +12,7 @@ from fairness_lib.audit.verdict import ROUNDING, Judgement
 from fairness_lib.errors import first_few
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import RandomSample, StratumFinding
-from fairness_lib.text import count
+from fairness_lib.text import amount, count
 
 
 def is_breach(rule: Rule, judgement: Judgement) -> bool:
@@ -144,9 +144,9 @@ def opposite_errors(rule: Rule, comparison: Comparison) -> list[str]:
 
 def signed_errors(rule: Rule, misses: Array, pair: Sequence[int], groups: list[Name]) -> str:
     """Return a clause such as "scores are 5.0% too high for a and 4.0% too low for b"."""
-    what, style = rule.info.kind.pick(yes_or_no=("scores", ".1%"), numeric=("predictions", ".3g"))
+    what, style = rule.info.kind.pick(yes_or_no=("scores", "{:.1%}".format), numeric=("predictions", amount))
     both = (
-        f"{abs(misses[g]):{style}} too {'high' if misses[g] > 0 else 'low'} for {spoken(groups[g])}"
+        f"{style(abs(misses[g]))} too {'high' if misses[g] > 0 else 'low'} for {spoken(groups[g])}"
         for g in pair
     )
     return f"{what} are {' and '.join(both)}"
@@ -157,11 +157,11 @@ def figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
     contrast, higher, lower = judgement.pair
     estimates, groups = comparison.contrasts[contrast].estimates, comparison.panel.groups
     first, second = (higher, lower) if estimates.higher_is_worse else (lower, higher)
-    style = rule.info.kind.pick(yes_or_no=".1%", numeric=".3g")
+    style = rule.info.kind.pick(yes_or_no="{:.1%}".format, numeric=amount)
     adjusted = comparison.contrasts[contrast].adjusted
     values = beside_each(estimates.values if adjusted is None else adjusted)
     opening = "The" if adjusted is None else f"At the same mix of {' and '.join(rule.given)}, the"
-    own = f"{opening} {estimates.phrase} is {values[first, second]:{style}} for {spoken(groups[first])}"
+    own = f"{opening} {estimates.phrase} is {style(values[first, second])} for {spoken(groups[first])}"
     if rule.metric == "individual":
         return f"{own}."
     if rule.min_ratio is None:
@@ -177,7 +177,7 @@ def figures(rule: Rule, comparison: Comparison, judgement: Judgement) -> str:
         return f"Predictions for {worse} and {better} are {distance} apart."
     if rule.metric == "average_odds":
         size = f"an average gap of {judgement.observed:.3f}"
-    return f"{own} and {values[second, first]:{style}} for {spoken(groups[second])}: {size}."
+    return f"{own} and {style(values[second, first])} for {spoken(groups[second])}: {size}."
 
 
 def _standing(rule: Rule, judgement: Judgement) -> str:

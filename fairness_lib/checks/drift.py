@@ -11,7 +11,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.data import Profile
 from fairness_lib.tables.dates import day_text
-from fairness_lib.text import match_key
+from fairness_lib.text import amount, match_key
 
 DRIFT_FALSE_ALARMS = 0.01
 PERIODS = 4
@@ -46,8 +46,8 @@ def drift_table(dataset: Dataset, live: Profile | None, kind: DecisionKind) -> p
     pooled = within + change**2 * table["rows"] * table["rows_old"] / rows**2
     error = np.sqrt(pooled * (1 / table["rows"] + 1 / table["rows_old"]))
     significant = change.abs() > -z_of(DRIFT_FALSE_ALARMS / 2 / len(table)) * error
-    style = kind.pick(yes_or_no=".1%", numeric=".3g")
-    what = [f"{r.what}: {r.mean_old:{style}} to {r.mean:{style}} {r.when}" for r in table.itertuples()]
+    style = kind.pick(yes_or_no="{:.1%}".format, numeric=amount)
+    what = [f"{r.what}: {style(r.mean_old)} to {style(r.mean)} {r.when}" for r in table.itertuples()]
     return pd.DataFrame({"what": what, "value": change.abs() * significant / label_scale(dataset, kind)})
 
 

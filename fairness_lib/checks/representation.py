@@ -29,7 +29,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.policy.training import FATAL_CHECKS
 from fairness_lib.records.data import CheckResult, Profile
-from fairness_lib.text import UNKNOWN, count, match_key
+from fairness_lib.text import UNKNOWN, amount, count, match_key
 
 MIN_DEVELOPMENT_ROWS = 30
 MIN_LABEL_ROWS = 5
@@ -302,17 +302,18 @@ def _representation(
 
 
 def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profile | None) -> Iterator[Check]:
-    limits, style = policy.checks, policy.kind.pick(yes_or_no=".1%", numeric=".3g")
+    limits, style = policy.checks, policy.kind.pick(yes_or_no="{:.1%}".format, numeric=amount)
+    what_differs = policy.kind.pick(yes_or_no="Label rates", numeric="The label's means")
     gaps = []
     for _, own in groups[groups["rows"] >= limits.min_group_rows].groupby("attribute", sort=False):
         low, high = own.loc[own["mean"].idxmin()], own.loc[own["mean"].idxmax()]
-        what = f"{low['what']} {low['mean']:{style}}, {high['group']} {high['mean']:{style}}"
+        what = f"{low['what']} {style(low['mean'])}, {high['group']} {style(high['mean'])}"
         gaps.append((what, (high["mean"] - low["mean"]) / profile.label_scale(dataset, policy.kind)))
     yield Check(
         "label_rate_by_group",
         gaps,
-        "Label rates are alike across groups.",
-        "Label rates differ",
+        f"{what_differs} are alike across groups.",
+        f"{what_differs} differ",
         high=limits.max_label_rate_gap,
     )
     drift = drift_table(dataset, live, policy.kind)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.diagnosis import BiasFinding, Evidence, Source
+from fairness_lib.text import amount
 
 
 def finding(source: Source, attribute: str, summary: str, evidence: Evidence) -> BiasFinding:
@@ -25,9 +26,4 @@ def spoken(group: str) -> str:
 
 def difference(size: float, kind: DecisionKind) -> str:
     """Word a difference in the target: in percentage points for rates, otherwise in its own units."""
-    return kind.pick(yes_or_no=f"{100 * size:.1f} points", numeric=number(size))
-
-
-def number(value: float) -> str:
-    """Write a figure in the target's units, to three digits or as a whole number."""
-    return f"{value:,.0f}" if abs(value) >= 1_000 else f"{value:.3g}"
+    return kind.pick(yes_or_no=f"{100 * size:.1f} points", numeric=amount(size))

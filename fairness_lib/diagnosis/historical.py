@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from fairness_lib.diagnosis.design import Design
 from fairness_lib.diagnosis.equal_factors import at_equal_factors
-from fairness_lib.diagnosis.findings import difference, finding, in_words, number, spoken
+from fairness_lib.diagnosis.findings import difference, finding, in_words, spoken
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, clearest_gap
 from fairness_lib.diagnosis.sample import Attribute, Sample
 from fairness_lib.records.diagnosis import BiasFinding, HistoricalEvidence
+from fairness_lib.text import amount
 
 
 def find_historical(
@@ -27,7 +28,7 @@ def find_historical(
     means = attribute.means(sample.target)[[gap.high, gap.low]].tolist()
     summary = "The recorded outcome " + sample.kind.pick(
         yes_or_no=f"is favourable for {means[0]:.1%} of {high} and {means[1]:.1%} of {low}",
-        numeric=f"averages {number(means[0])} for {high} and {number(means[1])} for {low}",
+        numeric=f"averages {amount(means[0])} for {high} and {amount(means[1])} for {low}",
     )
     if legitimate:
         remaining = difference(gap.size, sample.kind)

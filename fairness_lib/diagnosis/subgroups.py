@@ -14,10 +14,10 @@ from scipy.special import ndtr
 
 from fairness_lib.arrays import Array
 from fairness_lib.diagnosis.conditions import Conditions, condition_in_words, conditions_on
-from fairness_lib.diagnosis.findings import number
 from fairness_lib.diagnosis.gaps import LEAST_EFFECT, SIGNIFICANCE
 from fairness_lib.diagnosis.sample import MIN_GROUP_ROWS, Attribute, Sample
 from fairness_lib.records.diagnosis import Condition, HarmMeasure, Subgroup, SubgroupFigures
+from fairness_lib.text import amount
 
 _BEAM = 3
 # A further condition must raise the z-score by this much, or it only fits noise.
@@ -160,7 +160,7 @@ def _summary(subgroup: SubgroupFigures) -> str:
     what = {
         "false_negative_rate": f"refuses {value:.1%} of those with a favourable outcome, against {peers:.1%}",
         "error_rate": f"is wrong about {value:.1%} of people, against {peers:.1%}",
-        "mean_absolute_error": f"is off by {number(value)} on average, against {number(peers)}",
+        "mean_absolute_error": f"is off by {amount(value)} on average, against {amount(peers)}",
     }[subgroup["measure"]]
     others = "such people in other groups" if subgroup["conditions"] else "other groups"
     return f"Where {' and '.join(who)}, the model {what} for {others}."

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fairness_lib.errors import suggestion
 
@@ -35,9 +35,9 @@ def duration(text: str) -> timedelta:
     return timedelta(days=days)
 
 
-def _checked_duration(text: str) -> str:
-    duration(text)
-    return text
+def _checked_duration(given: Any) -> Any:
+    duration(str(given))
+    return given
 
 
 def _as_list(given: Any) -> Any:
@@ -55,7 +55,7 @@ Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
 Value = bool | int | float | str
 Number = Annotated[float, BeforeValidator(_not_a_boolean)]
 Share = Annotated[Number, Field(ge=0, le=1)]
-Duration = Annotated[str, AfterValidator(_checked_duration)]
+Duration = Annotated[str, BeforeValidator(_checked_duration)]
 
 
 def later_key(default: Any, **limits: Any) -> Any:

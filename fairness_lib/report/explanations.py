@@ -222,8 +222,21 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None, earli
         f"{subject}, {contrast}. The {measured(rule)}{among} is {_size(rule, part['observed'])}"
         + f"{_unit(rule)}{was}; "
         + (f"the policy requires at least {limit}." if is_ratio(rule) else f"the policy allows {limit}.")
+        + _at_worst(rule, part)
         + (f" Under the policy's floor of {percent(rule['min_rate'])}: {some(floor)}." if floor else "")
     )
+
+
+def _at_worst(rule: RuleResult, part: Finding) -> str:
+    """Give the far end of an inconclusive range, which is what a waiver accepts."""
+    bound, limit = part["low"] if is_ratio(rule) else part["high"], limit_of(rule)
+    if (
+        part["verdict"] != "inconclusive"
+        or bound is None
+        or (bound >= limit if is_ratio(rule) else bound <= limit)
+    ):
+        return ""
+    return f" It may truly be as {'low' if is_ratio(rule) else 'wide'} as {_size(rule, bound)}{_unit(rule)}."
 
 
 def _before(rule: RuleResult, old: RuleResult, earlier: str) -> str:
@@ -234,7 +247,7 @@ def _before(rule: RuleResult, old: RuleResult, earlier: str) -> str:
     )
     if old["affected"] in (None, rule["affected"]):
         return f" ({then}, {size})"
-    return f" ({then} it was {size}, for another group: {named(old['by'], old['affected'] or [])})"
+    return f" ({then} it was {size}, with {named(old['by'], old['affected'] or [])} served worst)"
 
 
 def _scale(rule: RuleResult) -> int:

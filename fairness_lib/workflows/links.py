@@ -13,10 +13,10 @@ URL_VARIABLE = "FAIRGATE_CONSOLE_URL"
 _ADDRESS = "console.json"
 
 
-def note_console(folder: Folder, url: str) -> None:
+def note_console(folder: Folder, url: str, *, invitations: bool) -> None:
     """Tell other commands where the console is. One that may only read the store tells nobody."""
     with suppress(InputError):
-        folder.write(_ADDRESS, json.dumps({"url": url}).encode())
+        folder.write(_ADDRESS, json.dumps({"url": url, "invitations": invitations}).encode())
 
 
 def console_url(folder: Folder) -> str:
@@ -26,6 +26,14 @@ def console_url(folder: Folder) -> str:
     with suppress(ValueError, KeyError, TypeError):
         return str(json.loads(folder.read(_ADDRESS) or b"")["url"])
     return f"http://localhost:{DEFAULT_CONSOLE_PORT}"
+
+
+def takes_no_invitations(folder: Folder, url: str) -> bool:
+    """Return whether the console that started last is at this address, and turns invitations away."""
+    with suppress(ValueError, KeyError, TypeError):
+        noted = json.loads(folder.read(_ADDRESS) or b"")
+        return noted["url"] == url and not noted["invitations"]
+    return False
 
 
 def request_path(run: str) -> str:

@@ -15,6 +15,7 @@ function ask({ passkey, options }) {
 
 const form = document.querySelector("form[data-passkey]");
 form.addEventListener("submit", async (event) => {
+  if (event.submitter?.name === "unsigned") return;
   event.preventDefault();
   try {
     form.elements.credential.value = JSON.stringify(await ask(form.dataset));

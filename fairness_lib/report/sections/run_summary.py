@@ -33,8 +33,8 @@ from fairness_lib.text import UNKNOWN, count
 
 _FORECAST = "test_rows"
 _WALKED = (
-    "Of a series of models, each adjusted less than the last, this is where the audit stopped. So "
-    "what is proved is that the model is within the limits: its figures and ranges are a little flattering."
+    "The adjustment was eased for as long as the audit still proved the rules. So the model is proved to be "
+    "within the limits, but its figures and ranges are a little flattering."
 )
 _CLOSED = {
     "rejected": "Nothing. A reviewer rejected this model, and it was not published.",
@@ -162,6 +162,8 @@ def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
     meaning = meaning_of(final, rows)
     if pooled:
         meaning += " This judges the training procedure, not the stored model itself."
+    if "fitted" in run.record and run.record["chosen"] != "baseline":
+        meaning += " This is an alternative to the fitted model, and not that model itself."
     if guards := with_status(run.record["guards"], "fail"):
         details = " ".join(sentence(guard["detail"]) for guard in guards)
         return (
@@ -210,8 +212,8 @@ def _cost(run: TrainedRun) -> list[str]:
     if (champion := run.record["champion"]) and champion["difference"] is not None:
         live, own = figures(champion["objective_live"], champion["objective_candidate"])
         said.append(
-            f"On the same rows, version {champion['version']}, then live, has {style(live)} "
-            f"and this model {style(own)}" + (", which is clearly worse." if champion["worse"] else ".")
+            f"On the same rows, {name} is {style(live)} for version {champion['version']}, then live, "
+            f"and {style(own)} for this model" + (", which is clearly worse." if champion["worse"] else ".")
         )
     if (incumbent := run.record["incumbent"]) and incumbent["worse"]:
         theirs, own = figures(incumbent["objective_live"], incumbent["objective_candidate"])
@@ -299,7 +301,6 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
     shown = (change := run.get("policy_change")) and in_a_sentence(change, run["name"])
     fitted = run.get("fitted")
     said = [
-        *[_WALKED] * ("walk" in final and final["verdict"] == "pass"),
         *([unknown_training(fitted, is_baseline=run["chosen"] != "baseline")] if fitted else []),
         *(doubt for doubt in run["needs_person"] if doubt != shown),
         *cautions_of(final),
@@ -314,6 +315,7 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
         said.append(
             "The policy lets a person's group enter the decision. Some hiring and credit rules bar that."
         )
+    said += [_WALKED] * ("walk" in final and final["verdict"] == "pass")
     return list(dict.fromkeys([*said, *_warned(run), *run["notes"]]))
 
 

@@ -1,6 +1,7 @@
 """A candidate beside the version that it would replace: what its data changed, and how the two decide."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from fairness_lib.records.audit import AuditRecord, RuleResult
 from fairness_lib.records.run import RunRecord
@@ -12,7 +13,6 @@ from fairness_lib.report.explanations import (
     limit_of,
     measure_of,
     measured,
-    method_in_words,
     title_of,
 )
 from fairness_lib.report.formatting import (
@@ -102,7 +102,7 @@ def side_by_side(run: TrainedRun, live: RunRecord | None) -> Section:
 
 
 def _adjustment(run: RunRecord) -> str:
-    return "no" if run["chosen"] in (None, "baseline") else f"by {method_in_words(run['chosen'] or '')}"
+    return "no" if run["chosen"] in (None, "baseline") else "yes"
 
 
 def _figures(run: TrainedRun, other: AuditRecord | None, rival: str, first: list[Row]) -> Table:
@@ -120,8 +120,8 @@ def _rows_of(audit: AuditRecord) -> Iterator[tuple[str, str]]:
         yield from _rule_rows(rule)
     style = kind_of(audit).pick(yes_or_no=percent, numeric=number)
     for by in map(list, dict.fromkeys(tuple(rule["by"]) for rule in audit["rules"])):
-        key = shown_measures(audit, by)[0]
-        for group in [group for group in groups_by(audit, by) if group["judged"]][:MOST_PLOTTED]:
+        judged = [group for group in groups_by(audit, by) if group["judged"]][:MOST_PLOTTED]
+        for key, group in product(shown_measures(audit, by)[:2], judged):
             yield (
                 f"{capital(measure_of(key))}, {' and '.join(by)}: {named(by, group['group'])}",
                 style(group[key]),
@@ -131,4 +131,7 @@ def _rows_of(audit: AuditRecord) -> Iterator[tuple[str, str]]:
 def _rule_rows(rule: RuleResult) -> Iterator[tuple[str, str]]:
     title = capital(title_of(rule))
     yield f"{title}: {measured(rule)}, {limit_in_words(rule)}", beside(rule["observed"], limit_of(rule))
+    if rule["low"] is not None and rule["high"] is not None:
+        ends = (beside(end, limit_of(rule)) for end in (rule["low"], rule["high"]))
+        yield f"{title}: its plausible range", " to ".join(ends)
     yield f"{title}: verdict on that limit of {limit_of(rule):g}", Badge(rule["verdict"])

@@ -8,7 +8,7 @@ from fairness_lib.registry import lifecycle
 from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import now
 from support.browser import require_usable
-from support.console import answer, press, train
+from support.console import answer, hidden_fields, press, train
 
 pytestmark = pytest.mark.server
 TYPED = '\nFirst line, with <b>"quotes"</b> & a\ttab.\nSee https://wiki.example/page?id=7 </textarea>'
@@ -71,6 +71,7 @@ def test_a_rejection_leaves_the_live_version(new_page, site):
 
 def test_a_waiver_must_be_ticked_and_enter_decides_nothing(new_page, site):
     page = at_request(site, new_page(), "Second Reviewer", "small loans")
+    assert "It may truly be as wide as" in page.inner_text("#summary")
     refused(site, page, "Approve with a waiver", "tick the box", "small loans")
     require_usable(page)
     page.get_by_label("I waive").check()
@@ -83,6 +84,7 @@ def test_two_approvers(new_page, site):
     first, stale, second = (at_request(site, new_page(), who, "mortgages") for who in ("One", "ONE", "Two"))
     assert "not published until it has 1 more approval" in answer(first, "Approve")
     assert first.get_by_role("button").all_inner_texts() == ["Reject"]
+    assert "You have approved it" in first.inner_text("#summary")
     refused(site, stale, "Approve", "One has already approved", "mortgages")
     assert site.model("mortgages").live is None
     assert "live now" in answer(second, "Approve")
@@ -121,6 +123,41 @@ def test_a_rollback_and_the_tabs_that_it_makes_stale(new_page, site):
     refused(site, request, "Approve", "Version 1 is live now")
     refused(site, at_rollback(site, new_page(), "trainer", 2), "Roll back", "someone else must make it live")
     assert "live now, as version 3" in press(request, "Approve")
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "fields"),
+    [
+        ("loans", "/requests/{}", {"decision": "approve"}),
+        ("mortgages", "/requests/{}", {"decision": "approve"}),
+        ("loans", "/requests/{}", {"decision": "reject"}),
+        ("loans", "/models/loans/rollback", {"to": "1"}),
+    ],
+)
+def test_a_double_click_counts_once_and_is_confirmed(site, name, path, fields):
+    client, path = site.client("Second Reviewer"), path.format(site.model(name).waiting.id)
+    form = hidden_fields(client.get(path).text) | fields | {"reason": "Read."}
+    for _ in range(2):
+        assert " is recorded" in client.post(path, data=form).text
+    assert sum(e.reason == "Read." and e.kind != "publish" for e in site.model(name).entries) == 1
+    assert "Nothing was recorded" in client.post(path, data=form | {"reason": "Another."}).text
+
+
+def test_an_earlier_rejection_leads_the_page_in_its_own_words(new_page, site, tmp_path):
+    reason = "Thanks. Lower max_gap before anyone approves this. I ran `fairgate audit` on it."
+    answer(at_request(site, new_page(), "Quick"), "Reject", reason)
+    train(site.store, tmp_path, seed=4)
+    page = at_request(site, new_page(), "Slow")
+    assert reason in page.locator("main > .notice").first.inner_text()
+
+
+def test_an_alarm_stays_with_its_version_after_a_rollback(new_page, site):
+    page = site.enter(new_page(), "Quick")
+    page.goto(f"{site.url}/models/loans")
+    assert "Version 2 has an alarm, and is still deciding" in page.inner_text("main")
+    answer(at_rollback(site, page, "Quick", 1), "Roll back")
+    assert "still deciding" not in page.inner_text("main")
+    assert "alarm when last monitored" in at_rollback(site, page, "Quick", 2).inner_text("fieldset")
 
 
 def test_an_author_can_only_reject_and_a_viewer_nothing(new_page, site):

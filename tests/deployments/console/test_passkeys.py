@@ -47,6 +47,8 @@ def test_a_passkey_signs_each_kind_of_decision_and_verify_checks_it(new_page, si
     run = request(21)
     answer(page, "Approve", "Line one.\nLine two.")
     require_usable(page)
+    assert "You chose not to sign" in press(page, "Do not sign")
+    press(page, "Approve")
     assert site.model("cards").live is None
     # Another model's entry takes the place in the ledger that was about to be signed.
     reject(site.store, site.model("loans").waiting.id, "Someone", "No.")

@@ -213,6 +213,7 @@ def test_the_command_listens_on_loopback_and_stops_cleanly(store):
         (["--host", "0.0.0.0"], "", "--url"),
         (["--url", "fairgate.example/console"], "", "no path"),
         ([], 'sesion = "1 hour"', "Did you mean 'session'"),
+        ([], "session = 8", "such as '14 days'"),
         ([], "invitations = false", "nobody could sign in"),
         ([], '[oidc]\nissuer = "http://login.example"\nclient_id = "a"\nviewers = "a@b"', "https://"),
         ([], '[oidc]\nissuer = "https://login.example"\nclient_id = "a"', "who may sign in"),
@@ -227,3 +228,10 @@ def test_unsafe_or_mistaken_settings_are_refused(tmp_path, options, settings, wo
     (path := tmp_path / "console.toml").write_text(settings)
     done = fairgate("console", "--port", 0, "--console-config", path, "--store", tmp_path / "store", *options)
     assert (done.status, words in done.err) == (2, True), done.err
+
+
+def test_no_link_is_made_for_a_console_that_would_turn_it_away(store, monkeypatch):
+    monkeypatch.setenv("FAIRGATE_OIDC_SECRET", "unused")
+    with console(store, oidc={"issuer": "http://localhost:1", "client_id": "a", "viewers": "a@b"}) as site:
+        refused = site.command("invite", "Reviewer")
+    assert (refused.status, "takes no invitations" in refused.err) == (2, True)
