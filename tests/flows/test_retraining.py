@@ -191,5 +191,5 @@ def test_the_flow_and_the_library_run_the_same_stages(project, tmp_path, gate):
         path = project.write(BIASED[:rows], **tables)
         flow = project.command("run", path, "--by", "author").json
         library = json.loads(json.dumps(make_run(tmp_path / "library", BIASED[:rows], **tables)))
-        differing = {key for key in flow if flow[key] != library[key]}
+        differing = {key for key in flow.keys() - {"url", "report_copy"} if flow[key] != library[key]}
         assert differing <= {"run", "started", "stages", "expires", "report", "splits", "bundle"}

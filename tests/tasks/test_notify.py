@@ -8,6 +8,7 @@ from fairgate.tasks import notify
 from fairness_lib.policy.loading import parse_policy
 from support.webhook import SECRET, Webhook
 
+PAGE = "http://localhost:4300/models/loans"
 POLICY = """
 name = "loans"
 data = { source = "data", label = "repaid", favourable = 1 }
@@ -25,7 +26,13 @@ def policy_for(url):
 
 
 def alarm(*details):
-    return {"name": "loans", "version": 2, "rows": 1200, "alarms": [{"detail": d} for d in details]}
+    return {
+        "name": "loans",
+        "version": 2,
+        "rows": 1200,
+        "url": PAGE,
+        "alarms": [{"detail": d} for d in details],
+    }
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +77,7 @@ def test_a_group_name_stays_text(group):
     (message,) = hook.messages
     assert message["mrkdwn"] is False
     assert not any(markup in message["text"] for markup in ("<", ">", "@a", "]("))
-    assert html.unescape(message["text"]).replace("\u200b", "").endswith(f"• {group}")
+    assert html.unescape(message["text"]).replace("\u200b", "").endswith(f"• {group}\n{PAGE}")
 
 
 def test_a_group_name_cannot_forge_a_line_or_flood_the_channel():
@@ -80,7 +87,7 @@ def test_a_group_name_cannot_forge_a_line_or_flood_the_channel():
         )
     (text,) = hook.texts()
     assert [line for line in text.splitlines() if line.startswith("fairgate")] == [text.splitlines()[0]]
-    assert text.endswith("and 92 more")
+    assert text.endswith(f"and 92 more\n{PAGE}")
     assert len(text) < 4000
 
 

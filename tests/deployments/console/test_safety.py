@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from fairgate.deployments.console import account, inbox, model_pages, request_pages
+from fairgate.deployments.console import account, approvers, inbox, model_pages, request_pages
 from fairness_lib.registry import ledger_view
 from fairness_lib.registry.approvals import approve
 from fairness_lib.storage import tickets
@@ -36,9 +36,11 @@ def test_no_route_shows_anything_before_signing_in(site):
     known["document"] = site.model().windows[0].artifacts["document"].removesuffix(".json")
     stranger, viewer = site.client(), site.client("Auditor", "--viewer")
     routes = [
-        route for module in (account, inbox, model_pages, request_pages) for route in module.routes.routes
+        route
+        for module in (account, approvers, inbox, model_pages, request_pages)
+        for route in module.routes.routes
     ]
-    assert len(routes) == 12
+    assert len(routes) == 14
     for route in routes:
         (method,), path = route.methods, route.path.format(**known)
         response = stranger.request(method, path)

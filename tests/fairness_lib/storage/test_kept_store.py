@@ -10,7 +10,9 @@ import pytest
 
 from fairness_lib import load_model
 from fairness_lib.models.serialization import KINDS
+from fairness_lib.storage.store import Store
 from support.commands import fairgate
+from support.console import console
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -49,8 +51,10 @@ def test_it_decides_as_it_did(kept, version):
     assert answers["score"].tolist() == pytest.approx(then["score"], abs=1e-6)
 
 
-@pytest.mark.filterwarnings("error::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", ["store-1-forms", "store-1-sklearn-1.8"])
+@pytest.mark.filterwarnings(
+    "ignore::fairness_lib.errors.InputWarning", "error::sklearn.exceptions.InconsistentVersionWarning"
+)
+@pytest.mark.parametrize("name", ["store-1-forms", "store-1-sklearn-1.8", "store-2-team"])
 def test_every_form_verifies_and_decides_as_it_did(tmp_path, name):
     store, expected = copy_of(name, tmp_path)
     assert fairgate("verify", "--head", expected["head"], "--store", store).status == 0
@@ -69,6 +73,32 @@ def test_the_stores_hold_every_kind_of_part_of_format_1_and_an_older_scikit_lear
     }
     older = FIXTURES.glob("store-1-sklearn-1.8/bundles/*/versions.json")
     assert {json.loads(path.read_text())["scikit-learn"] for path in older} == {"1.8.0"}
+
+
+def test_some_store_holds_each_kind_of_part():
+    text = "".join(path.read_text() for path in FIXTURES.glob("*/bundles/*/model.json"))
+    assert set(re.findall(r'"kind": "(\w+)"', text)) == set(KINDS)
+
+
+def test_a_quorum_a_later_look_and_a_passkey_are_still_read(tmp_path):
+    store, expected = copy_of("store-2-team", tmp_path)
+    events = fairgate("history", "pair", "--store", store, "--json").json["events"]
+    assert [e["kind"] for e in events] == [
+        "run",
+        "run",
+        "approve",
+        "approve",
+        "publish",
+        "monitor",
+        "monitor",
+    ]
+    assert [(e["by"], e["identity"]) for e in events[2:4]] == [("first", "invited"), ("second", "invited")]
+    found = fairgate("verify", store / "evidence.zip", "--head", expected["head"], "--json").json
+    assert (found["ok"], found["signatures"]) == (True, 1)
+    with console(Store.open(store)) as site:
+        client = site.client("Auditor", "--viewer")
+        for path in ("/models/pair", f"/requests/{events[1]['run']}/report"):
+            assert client.get(path).status_code == 200
 
 
 def test_a_rejection_a_window_and_an_export_are_still_read(tmp_path):

@@ -104,7 +104,7 @@ def test_verify_names_any_changed_or_missing_file(desk):
     desk.record(policy=AUTO, files={"model.json": b"{}"})
     desk.record(2, "fail")
     approvals.record_window(
-        desk.store, "loans", 1, {"alarm": False}, {"report": desk.store.put(b"window", ".html")}
+        desk.store, "loans", 1, {"alarm": False, "data": "a"}, {"report": desk.store.put(b"window", ".html")}
     )
     paths = files_in(desk.folder, "artifacts", "bundles")
     assert len(paths) == 15
@@ -165,7 +165,7 @@ def test_gc_frees_old_cache_and_nothing_else(desk):
     splits = store.parts(refs[1])["tables"]["rows"]
     desk.record(policy=AUTO)
     desk.record(2, "fail")
-    approvals.record_window(store, "loans", 1, {"alarm": False}, {"splits": splits})
+    approvals.record_window(store, "loans", 1, {"alarm": False, "data": "a"}, {"splits": splits})
     orphan = Path(bundle.bundle_path(store, bundle.write_bundle(store, {"model.json": b"unrecorded"})))
     foreign, partial = (desk.folder / "artifacts" / name for name in ("notes.txt", f".{'a' * 32}.partial"))
     for path in (foreign, partial):
@@ -199,7 +199,7 @@ def test_a_newer_bundle_or_entry_is_refused(desk, monkeypatch):
     with pytest.raises(Refusal, match="Upgrade fairgate"):
         bundle.read_bundle(desk.store, written)
     with changing(desk.store, "loans") as change:
-        change.add(entries.Entry("approvers", "loans", details={"keys": {}}, format=2))
+        change.add(entries.Entry("approvers", "loans", details={"keys": {}}, format=3))
     assert "Upgrade fairgate" in desk.command("status").err
 
 
