@@ -94,7 +94,7 @@ def answer(page, button, reason="Read the report."):
 def press(page, button):
     with page.expect_navigation():
         page.get_by_role("button", name=button).click()
-    return page.locator("main > .notice").inner_text() if page.locator("main > .notice").count() else ""
+    return "".join(page.locator("main > .notice[role]").all_inner_texts())
 
 
 @contextmanager

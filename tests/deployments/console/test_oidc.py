@@ -2,6 +2,7 @@
 
 import pytest
 
+from fairgate.deployments.console.access import invite
 from fairgate.deployments.console.oidc import holder_of
 from fairgate.deployments.console.server import listen
 from fairgate.deployments.console.settings import Oidc, Settings
@@ -43,7 +44,8 @@ def test_a_policy_that_asks_for_two_company_accounts(new_page, site, tmp_path):
     (page := new_page()).goto(site.url)
     require_usable(page)
     assert site.command("approve", run, "--by", "Listed", "--reason", "Typed.").status == 3
-    assert page.goto(site.invite("Listed")).status == 403
+    link = invite(site.store, "Listed", "reviewer", "owner", site.url, "1 hour")
+    assert page.goto(link["url"]).status == 403
 
     # The author is known by another of the account's names.
     author = sign_in(site, new_page(), "author", f"/requests/{run}")
