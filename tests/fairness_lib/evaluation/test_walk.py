@@ -192,6 +192,6 @@ def test_the_report_says_what_a_walk_proves(table, tmp_path):
     }
     (result := run_policy(given, table)).save_report(page := tmp_path / "report.html")
     section = walk_section(as_trained(run := result.to_dict()))
-    assert "what is proved is that the model is within the limits" in first_screen(page.read_text()).text
+    assert "proved to be within the limits, but its figures" in first_screen(page.read_text()).text
     assert len(section.blocks[0].rows) == len(run["final"]["walk"]["steps"])
     assert sum(each["chosen"] for each in run["alternatives"]["models"]) == 1

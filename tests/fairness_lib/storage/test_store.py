@@ -20,6 +20,7 @@ from fairness_lib.registry.state import changing
 from fairness_lib.storage import bundle, entries, ledger
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
+from support.prefect_server import without_prefect_settings
 from support.recorded import Desk, policy_with, record
 
 AUTO = policy_with(approval="auto")
@@ -217,7 +218,11 @@ def test_deciding_imports_nothing_heavy(desk):
         "atexit.register(lambda: print(*sys.modules)); main()"
     )
     done = subprocess.run(
-        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
+        [sys.executable, "-c", script, *arguments],
+        capture_output=True,
+        text=True,
+        check=True,
+        env=without_prefect_settings(),
     )
     assert desk.live == 1
     assert not {"alembic", "pandas", "prefect", "sklearn", "torch"} & set(done.stdout.split())
