@@ -93,7 +93,8 @@ def test_the_demo_from_a_wheel_on_a_temporary_server_and_again_from_git(installe
     done = call(command, "demo", "--json", cwd=folder, env=alone)
     first = json.loads(done.stdout)
     assert (first["status"], first["version"], first["baseline"]["verdict"]) == ("published", 1, "fail")
-    assert "<html" in Path(first["report_copy"]).read_text()
+    assert "<html" in Path(first["report"]).read_text()
+    assert Path(first["report_copy"]).read_text() == Path(first["report"]).read_text()
     assert not [word for word in ("Traceback", "Warning", "prefect") if word in done.stderr]
     assert not list(scratch.glob("fairgate-prefect-*"))
     call(command, "predict", "demo", "fairgate-demo/loans.csv", "--output", "out.csv", cwd=folder, env=alone)
@@ -110,8 +111,9 @@ def test_the_demo_from_a_wheel_on_a_temporary_server_and_again_from_git(installe
 
 
 def shape(text):
-    """The words of each line. Ids, dates and figures vary with the day and the processor."""
-    return [re.sub(r"\b[0-9a-f]{12,}\b|\d+", "#", " ".join(line.split())) for line in text.splitlines()]
+    """Each line, without what differs from run to run: ids, dates, times and the port."""
+    varying = r"(?<!\.)\b[0-9a-f]{12,}\b|\d{4}-\d\d-\d\d|\d\d:\d\d UTC|localhost:\d+"
+    return [re.sub(varying, "#", " ".join(line.split())) for line in text.splitlines()]
 
 
 def approve_in_the_browser(page, invitation):
