@@ -74,10 +74,16 @@ class Decision:
 
     def is_just_recorded(self, visit: Visit) -> bool:
         """Return whether this very answer is the model's latest, as after a double click."""
-        entries = reversed(visit.model(self.name).entries)
-        last = next((each for each in entries if each.kind not in ("publish", "wait", "monitor")), None)
-        asked = (self.kind, self.run, visit.person, visit.typed.strip())
-        return last is not None and (last.kind, last.run, Person.of(last), last.reason) == asked
+        last = own_last_act(visit, visit.model(self.name))
+        asked = (self.kind, self.run, visit.typed.strip())
+        return last is not None and (last.kind, last.run, last.reason) == asked
+
+
+def own_last_act(visit: Visit, model: Model) -> Entry | None:
+    """Return the last thing that anyone did to a model, if this person did it."""
+    acts = (each for each in reversed(model.entries) if each.kind not in ("publish", "wait", "monitor"))
+    last = next(acts, None)
+    return last if last and Person.of(last) == visit.person else None
 
 
 def decide(

@@ -14,6 +14,7 @@ from fairgate.deployments.console.deciding import (
     NOT_RECORDED,
     Decision,
     decide,
+    own_last_act,
     why_not_decide,
 )
 from fairgate.deployments.console.pages import Notice, Problem, paged
@@ -44,7 +45,7 @@ _TREND_ROWS = 6
 def model_page(name: str, visit: SignedIn) -> Response:
     model, store = visit.model(name), visit.site.store
     live = model.live_run
-    windows = list(model.judged.get(model.live or 0, {}).values()) or model.windows
+    windows = model.windows_of(model.live) or model.windows
     told = [e for e in reversed(model.entries) if e.kind not in ("wait", "monitor") or e.details.get("alarm")]
     history = paged(visit.request, "history", told)
     shown = model.open_alarm or (windows[-1] if windows else None)
@@ -142,11 +143,8 @@ def _rollback_form(name: str, visit: Visit, status: int, notice: Notice | None) 
 
 
 def _just_pinned(visit: Visit, model: Model) -> Notice | None:
-    last = next(each for each in reversed(model.entries) if each.kind not in ("wait", "monitor"))
-    if "recorded" not in visit.request.query_params or (last.kind, Person.of(last)) != (
-        "approvers",
-        visit.person,
-    ):
+    last = own_last_act(visit, model) if "recorded" in visit.request.query_params else None
+    if last is None or last.kind != "approvers":
         return None
     now = f"The approvers are {', '.join(model.keys)}." if model.keys else "Decisions need no signature."
     return Notice("good", "Your change of approvers is recorded", now)

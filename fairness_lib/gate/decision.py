@@ -15,7 +15,7 @@ from fairness_lib.records.ledger import ApprovalTerms, Outcome
 from fairness_lib.records.run import LookPlace, PolicyChange, PolicySource, RunDraft, Status
 from fairness_lib.report.formatting import named, sentence, some
 from fairness_lib.report.sections.policy_change import in_a_sentence, source_of
-from fairness_lib.text import count
+from fairness_lib.text import REASON_GIVEN, count
 
 _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
 DRIFT = "label_rate_drift"
@@ -139,7 +139,7 @@ def _remembered(name: str, memory: Memory) -> Iterator[str]:
     if veto := memory.veto:
         what = source_of({"name": veto.name, "run": veto.run, "version": veto.version}, name)
         did = "rolled back" if veto.version else "rejected"
-        yield f"{veto.by} {did} {what}, so a person must approve. The reason given: {sentence(veto.reason)}"
+        yield f"{veto.by} {did} {what}, so a person must approve. {REASON_GIVEN}: {sentence(veto.reason)}"
     if memory.looks:
         yield (
             f"{count(memory.looks, 'earlier run')} did not pass, lately or on mostly the same people. "

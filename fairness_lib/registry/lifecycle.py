@@ -12,7 +12,7 @@ from fairness_lib.records.audit import Verdict
 from fairness_lib.records.ledger import MLflowRecord, RunFacts, WaitDetails
 from fairness_lib.records.run import Hashes, Quorum, RunIdentity, State
 from fairness_lib.storage.entries import Entry, now
-from fairness_lib.text import count
+from fairness_lib.text import REASON_GIVEN, count
 
 
 @dataclass
@@ -162,6 +162,10 @@ class Model:
     def windows(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == "monitor"]
 
+    def windows_of(self, version: int | None) -> list[Entry]:
+        """Return the latest findings on each of a version's windows, in order of first sight."""
+        return list(self.judged.get(version or 0, {}).values())
+
     @property
     def newest_run(self) -> Run | None:
         """The run of the newest version, which a rollback may have taken out of use."""
@@ -173,7 +177,7 @@ class Model:
 
     def alarm_of(self, version: int | None) -> Entry | None:
         """Return a version's newest window if it alarmed, or an older one that has alarmed since."""
-        if not (windows := list(self.judged.get(version or 0, {}).values())):
+        if not (windows := self.windows_of(version)):
             return None
         alarmed = (
             each for each in reversed(windows) if each.at >= windows[-1].at and each.details.get("alarm")
@@ -233,7 +237,7 @@ class Model:
         return (
             f"Version {run.live_then} was live when this run was made, and a rollback has since made it "
             f"version {self.live}. Run the policy again to compare with that. "
-            f"It was {rollback.by} who rolled back. The reason given: {rollback.reason}"
+            f"It was {rollback.by} who rolled back. {REASON_GIVEN}: {rollback.reason}"
         )
 
     def run_of(self, version: int) -> Run:

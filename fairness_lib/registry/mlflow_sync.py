@@ -36,9 +36,9 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
     Without `settings`, it uses those of the policy that made the newest version.
     """
     model = model_of(store, name)
-    if model.live is None:
+    if model.newest_run is None:
         return None
-    recorded = model.versions[max(model.versions)].mlflow
+    recorded = model.newest_run.mlflow
     if (settings := settings or (None if recorded is None else MLflow(**recorded))) is None:
         return None
     if owner := _owner_of_the_alias(store, model):

@@ -2,6 +2,8 @@
 
 import re
 
+from fairness_lib.text import REASON_GIVEN
+
 PLAIN = {
     "rule": "the rule",
     "rule.max_gap": "widest gap allowed",
@@ -111,7 +113,7 @@ def _in_words(key: re.Match[str]) -> str:
 
 def apart_from_a_reason(text: str) -> tuple[str, str]:
     """Return our own words, and any person's reason that ends them. That must never be reworded."""
-    found = re.search(r"(The reason given|\bRejected by .+?): ", text)
+    found = re.search(rf"({REASON_GIVEN}|\bRejected by .+?): ", text)
     return (text[: found.start()], text[found.start() :]) if found else (text, "")
 
 

@@ -23,17 +23,19 @@ def console_url(folder: Folder) -> str:
     """Return the address in the environment, or else that of the console that started last."""
     if given := os.environ.get(URL_VARIABLE):
         return given.rstrip("/")
-    with suppress(ValueError, KeyError, TypeError):
-        return str(json.loads(folder.read(_ADDRESS) or b"")["url"])
-    return f"http://localhost:{DEFAULT_CONSOLE_PORT}"
+    return str(_noted(folder).get("url", f"http://localhost:{DEFAULT_CONSOLE_PORT}"))
 
 
 def takes_no_invitations(folder: Folder, url: str) -> bool:
     """Return whether the console that started last is at this address, and turns invitations away."""
-    with suppress(ValueError, KeyError, TypeError):
-        noted = json.loads(folder.read(_ADDRESS) or b"")
-        return noted["url"] == url and not noted["invitations"]
-    return False
+    noted = _noted(folder)
+    return noted.get("url") == url and not noted.get("invitations", True)
+
+
+def _noted(folder: Folder) -> dict[str, object]:
+    with suppress(ValueError, TypeError):
+        return {**json.loads(folder.read(_ADDRESS) or b"")}
+    return {}
 
 
 def request_path(run: str) -> str:
