@@ -1,19 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# As a variable, the pins also hold for the tools that build a package.
+PINNED := PIP_CONSTRAINT=constraints.txt
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo test test-quick lint pins
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	$(PINNED) $(BIN)/pip install --quiet -e ".[dev]"
 	touch $@ .venv/runnable
 
 # fairgate alone, with no extras and no tools for development.
 .venv/runnable: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(PINNED) $(BIN)/pip install --quiet -e .
 	touch $@
 
 demo: .venv/runnable
@@ -24,6 +26,14 @@ test: install
 
 test-quick: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not server"
+
+# Move every pin to the newest release that pyproject.toml allows, but for torch, whose pin is set by hand.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet "$$(grep ^torch== constraints.txt)" -e ".[dev]"
+	{ echo "# What the tests and benchmarks run on. Written by \`make pins\`."; \
+	  build/pins/bin/pip freeze --all --exclude-editable --exclude pip | sed 's/+.*//'; } > constraints.txt
+	npm update --package-lock-only --omit-lockfile-registry-resolved --prefix tests
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they get a tree of links.
 lint: install

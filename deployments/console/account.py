@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from fairgate.deployments.console.deciding import passkey_of
 from fairgate.deployments.console.pages import Notice
 from fairgate.deployments.console.visits import SignedIn, Visit
-from fairness_lib.policy.keys import PublicPasskey
+from fairness_lib.policy.keys import PublicPasskey, webauthn_errors
 from fairness_lib.report.sections.policy_change import key_in_words
 
 routes = APIRouter(prefix="/account")
@@ -23,7 +23,6 @@ def account(visit: SignedIn) -> Response:
 def make_passkey(visit: SignedIn) -> Response:
     """Turn a new passkey into a line for a policy. It counts for nothing until that line is pinned."""
     from webauthn import verify_registration_response
-    from webauthn.helpers.exceptions import WebAuthnException
 
     try:
         made = verify_registration_response(
@@ -33,7 +32,7 @@ def make_passkey(visit: SignedIn) -> Response:
             expected_origin=visit.site.origin(visit.request),
             require_user_verification=True,
         )
-    except (WebAuthnException, ValueError):
+    except webauthn_errors():
         why = "The device's answer could not be checked. It must ask for a PIN, a fingerprint or a face."
         return _page(visit, 422, Notice("bad", "No passkey was made", why))
     line = PublicPasskey(_host(visit), made.credential_id, made.credential_public_key).line

@@ -31,6 +31,13 @@ class PublicPasskey:
         return " ".join([_PASSKEY, self.site, *map(bytes_to_base64url, (self.credential, self.key))])
 
 
+def webauthn_errors() -> tuple[type[Exception], ...]:
+    """Return what webauthn raises on a malformed key or answer. It checks few shapes before it uses them."""
+    from webauthn.helpers.exceptions import WebAuthnException
+
+    return WebAuthnException, ValueError, LookupError, TypeError, AttributeError
+
+
 def is_passkey(line: str | None) -> bool:
     return (line or "").split()[:1] == [_PASSKEY]
 
@@ -74,11 +81,10 @@ def _ssh_line(line: str) -> str | None:
 
 def _passkey_line(line: str) -> str | None:
     from webauthn.helpers import decode_credential_public_key, decoded_public_key_to_cryptography
-    from webauthn.helpers.exceptions import WebAuthnException
 
     try:
         passkey = PublicPasskey.from_line(line)
         decoded_public_key_to_cryptography(decode_credential_public_key(passkey.key))
-    except (WebAuthnException, ValueError, LookupError, TypeError):
+    except webauthn_errors():
         return None
     return passkey.line

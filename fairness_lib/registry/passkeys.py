@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
 from fairness_lib.errors import NotAllowed
-from fairness_lib.policy.keys import PublicPasskey
+from fairness_lib.policy.keys import PublicPasskey, webauthn_errors
 from fairness_lib.storage.entries import Entry, canonical
 
 TIME_TO_SIGN = timedelta(minutes=10)
@@ -70,7 +70,6 @@ def signature_holds(entry: Entry) -> bool:
     """Return whether the entry's passkey signed it on its own site, with its holder verified."""
     from webauthn import verify_authentication_response
     from webauthn.helpers import base64url_to_bytes, bytes_to_base64url
-    from webauthn.helpers.exceptions import WebAuthnException
 
     try:
         passkey, response = PublicPasskey.from_line(entry.key or ""), json.loads(entry.signature or "")
@@ -87,5 +86,5 @@ def signature_holds(entry: Entry) -> bool:
             require_user_verification=True,
         )
         return urlsplit(origin).hostname == passkey.site
-    except (WebAuthnException, ValueError, LookupError, TypeError, AttributeError):
+    except webauthn_errors():
         return False
