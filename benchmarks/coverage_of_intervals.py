@@ -17,12 +17,12 @@ from scipy import stats
 from fairness_lib import Rule
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare
-from fairness_lib.audit.counts import Tally, count_rows
-from fairness_lib.audit.engine import audit_rows, layout_of
-from fairness_lib.audit.findings import find
+from fairness_lib.audit.counts import Tally, count_rows, layout_of
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, FN, TP
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.verdict import finding_of, judge
 from fairness_lib.policy.training import Standard
 from fairness_lib.text import UNKNOWN
 
@@ -35,9 +35,11 @@ SIZES = (50, 400, 2000)
 def verdict_on(rule: Rule, tally: Tally, rows: AuditRows | None = None) -> str:
     """The audit's own verdict, without the cost of its tables."""
     if rows is not None and (rule.within or len(rule.by) > 1):
-        return audit_rows(rows, [rule], Standard())["verdict"]
+        return judge(Evidence(rows, [rule], Standard()))["verdict"]
     (comparison,) = compare(rule, tally, tally, Standard(), rows)
-    return find(rule, comparison, tally, 0.95, 1)["verdict"]
+    evidence = Evidence(rows, [rule], Standard())
+    vars(evidence)["tallies"] = {layout_of(rule): tally}
+    return finding_of(evidence, rule, comparison, 1)["verdict"]
 
 
 def column(name: str, codes: Array) -> pd.DataFrame:

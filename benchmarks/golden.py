@@ -2,7 +2,8 @@
 
     python benchmarks/golden.py before      # at the old commit
     python benchmarks/golden.py after       # at the new one
-    diff -r before after
+    python benchmarks/golden.py --compare before after    # figures, verdicts and decisions
+    diff -r before after                                  # and the sentences
 
 Times, run ids, paths and the ledger's head are masked. Key order, every figure, the audit and bundle hashes
 and the reports' text are kept. Compare on one machine, with the same libraries.
@@ -39,6 +40,9 @@ NUMERIC = {
     "data": 'label = "y", better = "higher"',
     "rules": '{ metric = "mean_prediction", by = ["sex"], max_gap = 0.3 }',
 }
+# Keys that hold only sentences, which may come and go; and a value that is a sentence or has a hash in it.
+SENTENCES = ("advice", "held_back", "notes")
+WORDS_OR_HASH = re.compile(r" \S+ \S+ |[0-9a-f]{16}")
 
 
 def numbers(seed: int):
@@ -167,7 +171,33 @@ def audit(case: Case) -> None:
     case.command("audit", "policy.toml")
 
 
+def differences(old, new, place: str):
+    """Yield each figure, word or decision of `old` that `new` lacks. Sentences and hashes may differ."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() - {*SENTENCES, "coded"}:
+            yield from differences(old[key], new.get(key, "(absent)"), f"{place}.{key}")
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for number, pair in enumerate(zip(old, new, strict=True)):
+            yield from differences(*pair, f"{place}[{number}]")
+    elif old != new and not (isinstance(old, str) and isinstance(new, str) and WORDS_OR_HASH.search(old)):
+        yield f"{place}: {old!r:.200} became {new!r:.200}"
+
+
+def compare(before: Path, after: Path) -> int:
+    """Print the differences in the JSON and the decisions of the stories in `after`, and count them."""
+    found, files = [], [path for path in sorted(before.glob("*/*")) if path.suffix in (".json", ".csv")]
+    files = [path for path in files if (after / path.parent.name).exists()]
+    for path in files:
+        read = json.loads if path.suffix == ".json" else lambda text: text.replace(" ", "_").splitlines()
+        name = path.relative_to(before)
+        found += differences(read(path.read_text()), read((after / name).read_text()), str(name))
+    print(*found, f"{len(found)} differences in {len(files)} files", sep="\n")
+    return len(found)
+
+
 if __name__ == "__main__":
+    if sys.argv[1] == "--compare":
+        sys.exit(bool(compare(*map(Path, sys.argv[2:]))))
     folder, wanted = Path(sys.argv[1]).absolute(), sys.argv[2:]
     with any_server() as wait_for_server:
         wait_for_server()

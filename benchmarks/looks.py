@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from fairness_lib.audit.batches import judge_batches
-from fairness_lib.audit.engine import audit_rows, count_all
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.looks import confidences, overlap
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.verdict import judge
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Gate
 
@@ -86,9 +86,9 @@ def passes_whole_audit(seed, gap, size=200, most=24):
         rows, looks = everyone.take(np.arange(size * look)), np.arange(size * look) // size + 1
         overlaps += [overlap(rows, looks < look, rules)] if look > 1 else []
         standard = gate.at(confidences(gate, overlaps)[-1]).standard()
-        audit = audit_rows(rows, rules, standard)
+        audit = judge(Evidence(rows, rules, standard))
         if audit["verdict"] == "pass":
-            judge_batches(audit, rows, looks, rules, standard, count_all(rows, rules))
+            audit = judge(Evidence(rows, rules, standard, batches=looks))
         if audit["verdict"] != "inconclusive":
             break
     return audit["verdict"] == "pass"

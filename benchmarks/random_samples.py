@@ -16,14 +16,13 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from coverage_of_intervals import verdict_on
 from scipy.special import expit
 
-from fairness_lib.audit.comparisons import compare
 from fairness_lib.audit.counts import count_rows
-from fairness_lib.audit.findings import find
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.sampled import count_layouts
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 
@@ -150,8 +149,7 @@ def draw(case, population, random):
 
 
 def passes(rule, tally):
-    comparison = next(compare(rule, tally, tally, STANDARD, None))
-    return find(rule, comparison, tally, STANDARD.confidence, 1)["verdict"] == "pass"
+    return verdict_on(rule, tally) == "pass"
 
 
 def measure(case, draws):
@@ -166,7 +164,7 @@ def measure(case, draws):
     tight, results = tight.model_copy(update={"reference": higher, "one_sided": True}), []
     for _ in range(draws):
         rows, alone = draw(case, population, random)
-        tally, own = count_layouts(rows, [LAYOUT])[LAYOUT], count_rows(alone, *LAYOUT)
+        tally, own = count_all(rows, [loose])[LAYOUT], count_rows(alone, *LAYOUT)
         doubted = bool(tally.labels_go_with or tally.sample_goes_with)
         results.append([passes(tight, tally), passes(loose, tally), passes(loose, own), doubted])
     shares = " | ".join(f"{share:.1%}" for share in np.mean(results, 0))

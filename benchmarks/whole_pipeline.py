@@ -30,7 +30,7 @@ from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import table_from_frame
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows import stages
-from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.assemble_run import Origin, TestedModel, assemble_run
 from fairness_lib.workflows.extend import next_look
 from fairness_lib.workflows.stage_settings import IngestSettings
 from fairness_lib.workflows.train import evaluate, select_model
@@ -399,7 +399,9 @@ def to_the_gate(store, policy):
     ingested = stages.ingest(snapshot, IngestSettings.of(policy))
     dataset = stages.dataset_of(ingested)
     selection = select_model(dataset, policy, diagnose=False)
-    evidence = Evidence(selection.choice.files, evaluate(dataset, policy, selection).record, None, selection)
+    evidence = TestedModel(
+        selection.choice.files, evaluate(dataset, policy, selection).record, None, selection
+    )
     checked = {"checks": [], "profile": profile_of(dataset)}
     submission = assemble_run(
         store, policy, Origin("author", "", snapshot), store.save(ingested), checked, evidence

@@ -13,7 +13,8 @@ from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.places import require_reachable
-from fairness_lib.tables.sources import Snapshot, SourceFile, with_rows
+from fairness_lib.tables.source_file import SourceFile
+from fairness_lib.tables.sources import Snapshot, with_rows
 from fairness_lib.workflows.monitor import monitor_window, version_that_saw
 
 

@@ -12,6 +12,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.records.monitoring import AlarmNotice
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.sections.deciders import quorum_in_words
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import count, printable, without_secrets
 
 Message = dict[str, str | bool]
@@ -134,7 +135,7 @@ def announce_run(policy: Policy, document: RunRecord, link: str | None = None, p
     details = [rule["reason"] for rule in rules if rule["verdict"] != "pass"]
     for finding in (*document["checks"], *document["guards"]):
         if finding["status"] != "pass":
-            details.append(f"{finding['name']}: {finding['detail']}")
+            details.append(f"{finding['name']}: {say(finding['detail'])}")
     lines += _bullets(details)
     if waiting:
         lines += [f"It expires at {document['expires']}." if document["expires"] else ""]
@@ -153,7 +154,7 @@ def raise_alarm(policy: Policy, document: AlarmNotice) -> bool:
     lines = [
         f"fairgate: alarm on {document['name']}, version {document['version']}, "
         f"in {count(document['rows'], 'new row')}.",
-        *_bullets([alarm["detail"] for alarm in document["alarms"]]),
+        *_bullets([say(alarm["detail"]) for alarm in document["alarms"]]),
         document["url"],
     ]
     if policy.monitor.retrain:

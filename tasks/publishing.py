@@ -14,7 +14,7 @@ from fairness_lib.records.run import RunRecord
 from fairness_lib.records.search import Assessment, Choice
 from fairness_lib.registry.recording import Proposal, propose
 from fairness_lib.workflows import review
-from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.assemble_run import Origin, TestedModel, assemble_run
 from fairness_lib.workflows.train import Selection
 
 
@@ -65,7 +65,7 @@ publish = stage("publish")(_submit)
 record = stage("record")(_submit)
 
 
-def _evidence(job: Job, candidate: Candidate) -> Evidence:
+def _evidence(job: Job, candidate: Candidate) -> TestedModel:
     cache, selection = job.cache, None
     if searched := candidate.searched:
         diagnosis = cache.record(searched.diagnosis) if searched.diagnosis else None
@@ -77,4 +77,4 @@ def _evidence(job: Job, candidate: Candidate) -> Evidence:
         cache.load(candidate.evaluation, tables=False),
     )
     champion = cache.record(candidate.champion) if candidate.champion else None
-    return Evidence(model.files | evaluation.files, evaluation.record, champion, selection)
+    return TestedModel(model.files | evaluation.files, evaluation.record, champion, selection)

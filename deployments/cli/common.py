@@ -40,7 +40,9 @@ def show(text: str) -> None:
 
 
 def show_json(document: Mapping[str, object]) -> None:
-    print(json.dumps({"format": 1, **document}, indent=2, allow_nan=False))
+    from fairness_lib.report.wording import worded
+
+    print(json.dumps({"format": 1, **worded(document)}, indent=2, allow_nan=False))
 
 
 def shortest(path: str) -> str:

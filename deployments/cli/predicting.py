@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from fairness_lib.policy.schema import Policy
     from fairness_lib.records.monitoring import AlarmNotice
-    from fairness_lib.tables.sources import SourceFile
+    from fairness_lib.tables.source_file import SourceFile
 
 Version = Annotated[int | None, typer.Option("--version", help="A published version. Default: the live one.")]
 Separator = Annotated[str | None, typer.Option(help="The character between DATA's fields.")]

@@ -12,7 +12,7 @@ from fairgate.deployments.console.pages import Notice
 from fairgate.deployments.console.visits import Visit
 from fairness_lib.errors import InputError, NotAllowed, Stale
 from fairness_lib.policy.keys import PublicPasskey, is_passkey
-from fairness_lib.policy.record import Strength
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import EntryKind
 from fairness_lib.registry.entry_rules import require_identity, require_new_approver, require_right_to_replace
 from fairness_lib.registry.identity import Person, person

@@ -1,64 +1,46 @@
-"""Holds back a pooled verdict where its batches clearly differ. Their average then describes nobody."""
+"""Doubts a pooled verdict where its batches clearly differ. Their average then describes nobody."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import Comparison, compare
-from fairness_lib.audit.counts import Tally, count_rows
-from fairness_lib.audit.engine import Tallies, audit_rows, layout_of
-from fairness_lib.audit.holding import hold_back
+from fairness_lib.audit.counts import Tally, count_rows, layout_of
+from fairness_lib.audit.evidence import RuleCase
 from fairness_lib.audit.intervals import Contrast, levels, z_of
+from fairness_lib.audit.proof import worst
+from fairness_lib.audit.randomness import falls_short
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.shortfall import falls_short
-from fairness_lib.audit.verdict import worst
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
-from fairness_lib.records.audit import AuditRecord
+from fairness_lib.statements import Doubt, Effect, doubt
 
 # The chance that a rule's like batches are taken to differ, at one look.
 FALSE_ALARMS = 0.02
-_ADVICE = "The population seems to have moved. Find out why, and retrain on rows like those to come."
 
 
-def judge_batches(
-    audit: AuditRecord,
-    rows: AuditRows,
-    looks: Array,
-    rules: Sequence[Rule],
-    standard: Standard,
-    population: Tallies,
-) -> None:
-    """Hold back each rule on which some batches differ from the rest, unless both are proved by themselves.
-
-    `looks` gives the look, from 1, at which each row came.
-    """
-    parts = list(_parts(looks))
-    for index, rule in enumerate(rules):
-        if audit["rules"][index]["verdict"] == "fail" or rule.info.needs_features:
-            continue
-        own = rows if rule.info.needs_scores else replace(rows, scores=None)
-        for name, inside in parts:
-            sides = [own.take(np.flatnonzero(side)) for side in (inside, ~inside)]
-            if not _differ(sides, rule, standard, population[layout_of(rule)], FALSE_ALARMS / len(parts)):
-                continue
-            verdict = worst(audit_rows(side, [rule], standard, population)["verdict"] for side in sides)
+def unlike_batches(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a rule on which some batches differ from the rest, unless both are proved by themselves."""
+    evidence, rule = case.evidence, case.rule
+    if evidence.batches is None or case.verdict == "fail" or rule.info.needs_features:
+        return
+    rows = evidence.rows if rule.info.needs_scores else replace(evidence.rows, scores=None)
+    last = int(evidence.batches.max())
+    # The rows since each batch, for a lasting change, and then each earlier batch alone.
+    spans = [(first, last) for first in range(last, 1, -1)] + [(each, each) for each in range(2, last)]
+    for first, final in spans:
+        inside = (evidence.batches >= first) & (evidence.batches <= final)
+        sides = [rows.take(np.flatnonzero(side)) for side in (inside, ~inside)]
+        if _differ(
+            sides, rule, evidence.standard, evidence.everyone[layout_of(rule)], FALSE_ALARMS / len(spans)
+        ):
+            verdict = worst(case.on_rows(side, evidence.everyone)["verdict"] for side in sides)
             if verdict != "pass":
-                outcome = "broken on one of the two" if verdict == "fail" else "not proved on both"
-                reason = f"The rows of {name} clearly differ from the others, and the rule is {outcome}."
-                hold_back(audit, index, f"{reason} Pooled, which does not decide it:", verdict, _ADVICE)
-                break
-
-
-def _parts(looks: Array) -> Iterator[tuple[str, Array]]:
-    """Yield the rows since each look, for a lasting change, and then each earlier batch alone."""
-    last = int(looks.max())
-    for look in range(last, 1, -1):
-        yield f"look {look}" if look == last else f"looks {look} to {last}", looks >= look
-    for look in range(2, last):
-        yield f"look {look}", looks == look
+                effect: Effect = "fail" if verdict == "fail" else "withhold"
+                yield doubt("unlike_batches", effect, first=first, last=final, verdict=verdict)
+                return
 
 
 def _differ(sides: list[AuditRows], rule: Rule, standard: Standard, everyone: Tally, chance: float) -> bool:
@@ -82,7 +64,7 @@ def _tests(
 
     Where the mix of groups has changed, a change in a group's own rate moves the pooled gap too.
     """
-    judged = one.panel.judged | other.panel.judged
+    judged = one.coverage.judged | other.coverage.judged
     for first, second in zip(one.contrasts, other.contrasts, strict=False):
         yield first, second, np.triu(np.outer(judged, judged), 1)
         if remixed:

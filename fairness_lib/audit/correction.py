@@ -10,9 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.covariance import Covariance
 from fairness_lib.audit.rates import CELLS, Rate, divide
-from fairness_lib.audit.weighted_means import VARIANCE_MARGIN, Means, effective_trials, group_means
+from fairness_lib.audit.weighted_means import (
+    VARIANCE_MARGIN,
+    Covariance,
+    Means,
+    effective_trials,
+    group_means,
+)
 
 # The sampled units that a group's rate needs, on each side and in all, for its variance to be believed.
 MIN_EVENTS, MIN_SAMPLED = 10, 30

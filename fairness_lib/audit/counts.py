@@ -1,17 +1,24 @@
 """Confusion counts for each stratum and group. Counts from partitions add up."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.correction import Corrected
-from fairness_lib.audit.covariance import Covariance, covariance_of
 from fairness_lib.audit.intervals import Estimates, wilson
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
-from fairness_lib.audit.weighted_means import effective_trials, group_means, unit_sums
+from fairness_lib.audit.weighted_means import (
+    Covariance,
+    covariance_of,
+    effective_trials,
+    group_means,
+    unit_sums,
+)
+from fairness_lib.policy.rule import Rule
+from fairness_lib.statements import Statement
 
 # The attributes of a table of counts, and the columns that it is stratified by.
 Layout = tuple[tuple[str, ...], tuple[str, ...]]
@@ -64,8 +71,8 @@ class Tally:
     corrected: dict[str, Corrected] = field(default_factory=dict)
     labels_at_random: bool = False
     # What having a label, or being in the sample, goes with, though it was declared random.
-    labels_go_with: str | None = None
-    sample_goes_with: str | None = None
+    labels_go_with: Statement | None = None
+    sample_goes_with: Statement | None = None
 
     @property
     def sizes(self) -> Array:
@@ -274,3 +281,10 @@ def _effective(rows: AuditRows, cells: Array, codes: Array, size: int) -> dict[s
         hits = np.isin(cells[inside], rate.hits).astype(float)
         trials[name] = effective_trials(group_means(hits, codes[inside], size, weights, clusters))
     return trials
+
+
+Tallies = Mapping[Layout, Tally]
+
+
+def layout_of(rule: Rule) -> Layout:
+    return rule.by, rule.within + rule.given

@@ -1,23 +1,31 @@
-"""The table of counts and rates for each group."""
+"""The figures of an audit that no rule judges: those of everyone, and the table of each group's."""
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
 
 from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.audit.comparisons import Coverage, coverages, find_group, row_places
 from fairness_lib.audit.counts import Tally
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.judged_groups import Panel, find_group
 from fairness_lib.audit.measures import Measures
+from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows, is_known
-from fairness_lib.audit.significance import against_reference
-from fairness_lib.policy.rule import GroupName
+from fairness_lib.audit.scores import ScoredRows
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.rule import GroupName, Rule
 from fairness_lib.records.audit import (
     Estimation,
     GroupFigures,
     GroupRecord,
+    Overall,
+    ScoreFigures,
     SignificanceTests,
     WeightedFigures,
 )
@@ -25,8 +33,66 @@ from fairness_lib.records.audit import (
 _CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}
 
 
+def overall_figures(evidence: Evidence) -> Overall:
+    """Return the figures of all audited rows together, and the table of each grouping."""
+    rows, totals = evidence.rows, next(iter(evidence.tallies.values())).weighted.sum((0, 1))
+    groups = [entry for by, strata in evidence.tallies if not strata for entry in _table_by(by, evidence)]
+    if rows.kind is DecisionKind.NUMERIC:
+        r2, rmse = _r2_and_rmse(rows)
+        return Overall(
+            accuracy=None, balanced_accuracy=None, selection_rate=None, groups=groups, r2=r2, rmse=rmse
+        )
+    figures = Overall(
+        accuracy=finite_or_none(float(RATES["accuracy"].of(totals))),
+        balanced_accuracy=finite_or_none((RATES["tpr"].of(totals) + 1 - RATES["fpr"].of(totals)) / 2),
+        selection_rate=finite_or_none(float(RATES["selection_rate"].of(totals))),
+        groups=groups,
+    )
+    if rows.scores is not None and rows.labels is not None:
+        scored = ScoredRows(rows)
+        figures["label_rate"] = finite_or_none(float(RATES["label_rate"].of(totals)))
+        cast(ScoreFigures, figures).update(scored.overall())
+        for by, table in groupby(groups, key=itemgetter("by")):
+            entries = list(table)
+            for entry, own in zip(
+                entries, scored.by_group(by, [tuple(e["group"]) for e in entries]), strict=True
+            ):
+                cast(ScoreFigures, entry).update(own)
+    return figures
+
+
+def _r2_and_rmse(rows: AuditRows) -> tuple[float | None, float | None]:
+    if rows.labels is None or not (known := ~np.isnan(rows.labels)).any():
+        return None, None
+    labels, weights = rows.labels[known], None if rows.weights is None else rows.weights[known]
+    error = np.average((rows.outcomes[known] - labels) ** 2, weights=weights)
+    spread = np.average((labels - np.average(labels, weights=weights)) ** 2, weights=weights)
+    return float(1 - error / spread) if spread else None, float(np.sqrt(error))
+
+
+def _table_by(by: tuple[str, ...], evidence: Evidence) -> list[GroupRecord]:
+    own, rows, tally = (
+        [rule for rule in evidence.rules if rule.by == by],
+        evidence.rows,
+        evidence.tallies[by, ()],
+    )
+    reference = next((rule.reference for rule in own if rule.reference is not None), None)
+    named = tuple(name for rule in own for name in rule.must_judge)
+    plain = Rule("demographic_parity", by=by, max_gap=0, must_judge=named, reference=reference)
+    _, _, coverage = next(coverages(plain, tally, evidence.everyone[by, ()], evidence.standard))
+    confidence = evidence.standard.confidence or SIDE_CONFIDENCE
+    if rows.kind is DecisionKind.NUMERIC:
+        return _regression_table(by, rows, row_places(plain, rows, tally)[1], coverage, confidence)
+    return group_table(by, tally, 0, coverage, confidence, reference)
+
+
 def group_table(
-    by: Sequence[str], tally: Tally, layer: int, panel: Panel, confidence: float, reference: GroupName | None
+    by: Sequence[str],
+    tally: Tally,
+    layer: int,
+    coverage: Coverage,
+    confidence: float,
+    reference: GroupName | None,
 ) -> list[GroupRecord]:
     """Return each group's counts, rates and intervals in one stratum, for yes-or-no decisions."""
     counts, known = tally.counts[layer], is_known(tally.groups)
@@ -38,7 +104,7 @@ def group_table(
     weighted = _weighted(tally.proxy.weighted, layer, z) if tally.proxy else []
     rates, sizes = estimates["selection_rate"].values, counts.sum(1)
     selected = counts[:, RATES["selection_rate"].hits].sum(1)
-    eligible = panel.judged & (sizes > 0)
+    eligible = coverage.judged & (sizes > 0)
     highest = _highest(rates, sizes, eligible)
     base = (
         highest
@@ -48,7 +114,7 @@ def group_table(
     impact = divide(rates, np.zeros(1) if highest is None else rates[[highest]])
     labelled = bool(tally.counts[..., list(_CELLS.values())].any())
     table = []
-    for g in np.flatnonzero((sizes > 0) | panel.judged):
+    for g in np.flatnonzero((sizes > 0) | coverage.judged):
         estimation: Estimation = {"weighted": weighted[g]} if weighted else {}
         if tally.sample or any(rate.used[layer, g] for rate in tally.corrected.values()):
             estimation["corrected"] = True
@@ -56,7 +122,7 @@ def group_table(
             "by": list(by),
             "group": list(tally.groups[g]),
             "rows": int(sizes[g]),
-            "judged": bool(panel.judged[g]),
+            "judged": bool(coverage.judged[g]),
             "estimated": tally.estimated,
             "selected": int(selected[g]),
             **_figures(counts[g] if labelled else None, {name: e.values[g] for name, e in estimates.items()}),
@@ -98,22 +164,22 @@ def _highest(rates: Array, sizes: Array, among: Array) -> int | None:
     return max(map(int, np.flatnonzero(among)), key=lambda g: (rates[g], sizes[g]), default=None)
 
 
-def regression_table(
-    by: Sequence[str], rows: AuditRows, codes: Array, panel: Panel, confidence: float
+def _regression_table(
+    by: Sequence[str], rows: AuditRows, codes: Array, coverage: Coverage, confidence: float
 ) -> list[GroupRecord]:
     """Return each group's mean prediction, mean label and error. `codes` gives each row's group."""
-    measures = Measures(rows, np.ones(len(rows), bool), codes, len(panel.groups))
+    measures = Measures(rows, np.ones(len(rows), bool), codes, len(coverage.groups))
     means, z = measures.means(rows.outcomes.astype(float)), z_of((1 + confidence) / 2)
-    reach, sizes = z * np.sqrt(means.variance), np.bincount(codes, minlength=len(panel.groups))
+    reach, sizes = z * np.sqrt(means.variance), np.bincount(codes, minlength=len(coverage.groups))
     blank = np.full(len(sizes), np.nan)
     labels = blank if rows.labels is None else measures.means(rows.labels).mean
     errors = blank if rows.labels is None else measures.error().values
     return [
         {
             "by": list(by),
-            "group": list(panel.groups[g]),
+            "group": list(coverage.groups[g]),
             "rows": int(sizes[g]),
-            "judged": bool(panel.judged[g]),
+            "judged": bool(coverage.judged[g]),
             **_figures(None, {}),
             **Estimation(),
             "impact_ratio": None,
@@ -122,5 +188,42 @@ def regression_table(
             "rmse": finite_or_none(errors[g]),
             "intervals": {"mean_prediction": [finite_or_none(means.mean[g] + s * reach[g]) for s in (-1, 1)]},
         }
-        for g in np.flatnonzero((sizes > 0) | panel.judged)
+        for g in np.flatnonzero((sizes > 0) | coverage.judged)
     ]
+
+
+def against_reference(
+    selected: int, size: int, reference_selected: int, reference_size: int
+) -> SignificanceTests:
+    """Return Fisher's exact test, the z test and the shortfall of one group against another."""
+    pooled = (selected + reference_selected) / (size + reference_size)
+    difference = selected / size - reference_selected / reference_size
+    error = math.sqrt(pooled * (1 - pooled) * (1 / size + 1 / reference_size))
+    z = difference / error if error else None
+    return {
+        "fisher_p": fisher_exact(selected, size, reference_selected, reference_size),
+        "z": z,
+        "z_p": None if z is None else math.erfc(abs(z) / math.sqrt(2)),
+        # People short of the two groups' common rate, and of the reference group's rate.
+        "shortfall": max(size * pooled - selected, 0.0),
+        "shortfall_to_reference": max(-difference * size, 0.0),
+    }
+
+
+def fisher_exact(selected: int, size: int, other_selected: int, other_size: int) -> float:
+    """Return the two-sided p-value of Fisher's exact test.
+
+    It is written out because scipy's takes longer than the rest of a large audit.
+    """
+    total = selected + other_selected
+    centre = size * total // (size + other_size)
+    # Past 40 standard deviations the terms are below the smallest float.
+    span = 40 + int(20 * math.sqrt(min(size, other_size)))
+    first, last = max(0, total - other_size, centre - span), min(size, total, centre + span)
+    if not first <= selected <= last:
+        return 0.0
+    k = np.arange(first, last, dtype=float)
+    steps = np.log((size - k) * (total - k) / ((k + 1) * (other_size - total + k + 1)))
+    logs = np.concatenate([[0.0], np.cumsum(steps)])
+    chances = np.exp(logs - logs.max())
+    return min(float(chances[logs <= logs[selected - first] + 1e-7].sum() / chances.sum()), 1.0)

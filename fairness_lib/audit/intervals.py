@@ -7,8 +7,8 @@ from statistics import NormalDist
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.covariance import Covariance
 from fairness_lib.audit.rates import divide
+from fairness_lib.audit.weighted_means import Covariance
 
 Bounds = Callable[[float], tuple[Array, Array]]
 

@@ -12,25 +12,13 @@ from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.rates import FN, FP, REFUSED_UNLABELLED, SELECTED_UNLABELLED, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.rule import Rule
 
 # Labels are one-sided when one decision has under this share of the other's coverage.
 EVEN_COVERAGE = 0.9
 FALSE_ALARMS = 0.01
-ONE_SIDED = "Labels are known more often after one decision than after the other, which distorts error rates."
-ONE_SIDED_NUMBERS = "Labels are known more often for some predictions than for others, which distorts errors."
-SELECTED_LABELS = (
-    "Outcomes are known mostly for people whom earlier decisions favoured, so a figure that needs them says "
-    "little about the others."
-)
-LABEL_FREE = (
-    "Use a rule that needs no labels, such as demographic_parity, or learn outcomes for a random sample."
-)
 # The quantiles at which numeric predictions are cut in two.
 CUTS = (0.1, 0.5, 0.9)
-
-
-def one_sided_text(kind: DecisionKind) -> str:
-    return kind.pick(yes_or_no=ONE_SIDED, numeric=ONE_SIDED_NUMBERS)
 
 
 def one_sided(counts: Array, tries: int = 1) -> bool:
@@ -54,6 +42,11 @@ def labels_follow_outcomes(rows: AuditRows, by: Sequence[str]) -> bool:
             return any(one_sided(count_rows(each, by).counts.sum(0), len(CUTS)) for each in cut)
         case _:
             assert_never(rows.kind)
+
+
+def labels_were_selected(selectors: Sequence[AuditRows], rule: Rule) -> bool:
+    """Return whether a rule needs labels, and having one goes with any of these sets of decisions."""
+    return rule.info.needs_labels and any(labels_follow_outcomes(each, rule.by) for each in selectors)
 
 
 def _uneven(cells: Array, tries: int) -> bool:

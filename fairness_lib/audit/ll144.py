@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
-from fairness_lib.audit.judged_groups import find_group
+from fairness_lib.audit.comparisons import find_group
 from fairness_lib.audit.rates import divide
-from fairness_lib.audit.rows import AuditRows, Division, Name, is_known, spoken
+from fairness_lib.audit.rows import AuditRows, Division, Name, is_known
 from fairness_lib.errors import InputError
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import Ll144Row, Ll144Table
-from fairness_lib.text import tidy
+from fairness_lib.statements import Text, statement
 
 # The law lets a category under this share be left out of the ratios.
 MAY_LEAVE_OUT = 0.02
@@ -32,19 +32,15 @@ class Basis:
     weights: Array | None = None
     median: float | None = None
 
-    def notes(self) -> list[str]:
-        """Return sentences on how the figures were counted."""
-        notes = []
+    def notes(self) -> list[Text]:
+        """Return how the figures were counted."""
+        notes: list[Text] = []
         if self.median is not None:
-            of = "the rows" if self.weights is None else "the rows, unweighted"
-            notes.append(f"Selected means a score above {tidy(f'{self.median:.12g}')}, the median of {of}.")
+            notes.append(statement("ll144_median", median=self.median, weighted=self.weights is not None))
         if self.ids is not None:
-            notes.append("A person counts once in a category, and as selected if any of their rows there is.")
+            notes.append(statement("ll144_people"))
         if self.weights is not None:
-            each = "row" if self.ids is None else "person"
-            notes.append(
-                f"The figures are weighted: each {each} stands for as many people as the weight says."
-            )
+            notes.append(statement("ll144_weighted", each="row" if self.ids is None else "person"))
         return notes
 
 
@@ -70,8 +66,9 @@ def ll144_tables(rows: AuditRows, policy: Policy, basis: Basis) -> list[Ll144Tab
     names = list(policy.sensitive)
     return [
         {
-            "title": f"{'Selection' if basis.median is None else 'Scoring'} rates by {' and '.join(by)}"
-            + (f", {spoken(within)}: {spoken(stratum)}" if within else ""),
+            "title": statement(
+                "ll144_title", scored=basis.median is not None, by=by, within=within, stratum=stratum
+            ),
             "by": list(by),
             "stratum": list(stratum),
             "rows": lines,

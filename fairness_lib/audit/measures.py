@@ -9,12 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.covariance import Covariance, covariance_of, overlap
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
 from fairness_lib.audit.neighbours import dependence, unlike_twins
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.weighted_means import Means, effective_trials, group_means, student
+from fairness_lib.audit.weighted_means import (
+    Covariance,
+    Means,
+    covariance_of,
+    effective_trials,
+    group_means,
+    overlap,
+    student,
+)
 from fairness_lib.errors import InputError
 
 CALIBRATION_BINS = 10

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import panels
+from fairness_lib.audit.comparisons import coverages
 from fairness_lib.audit.correction import MIN_EVENTS
 from fairness_lib.audit.counts import Layout, Tally
 from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.rates import (
     FN,
     FP,
@@ -22,7 +23,6 @@ from fairness_lib.audit.rates import (
     Rate,
     divide,
 )
-from fairness_lib.audit.verdict import Judgement
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
@@ -104,17 +104,17 @@ def _needs(rule: Rule, tally: Tally, standard: Standard, *, decided: bool) -> li
     Unless the tally's rows are `decided`, a model's decisions are assumed.
     """
     needs = []
-    for _, layers, panel in panels(rule, tally, tally, standard):
-        if panel.obstacles:
+    for _, layers, coverage in coverages(rule, tally, tally, standard):
+        if coverage.doubts:
             return None
         if standard.confidence is None:
             continue
-        counts = tally.counts[layers].sum(0)[panel.judged]
+        counts = tally.counts[layers].sum(0)[coverage.judged]
         cells, unlabelled = counts if decided else _assumed(counts), counts[:, _UNLABELLED].sum(1)
         labelled_only = rule.info.needs_labels and rule.info.kind is DecisionKind.YES_OR_NO
         people = counts.sum(1) - unlabelled * labelled_only
-        judged = np.ix_(panel.judged, panel.judged)
-        pairs = panel.pairs[judged]
+        judged = np.ix_(coverage.judged, coverage.judged)
+        pairs = coverage.pairs[judged]
         # Chance can spoil a pass from either side, unless the rule has one pair and one side.
         z = z_of(standard.confidence) + z_of(POWER if pairs.sum() == 1 else (1 + POWER) / 2)
         for name in rule.rates or ("",):
@@ -162,22 +162,16 @@ def _told_by_decisions(rate: Rate, cells: Array) -> float:
     return float(np.nan_to_num(divide(between, (sizes * moves**2).sum())))
 
 
-def more_rows(judgement: Judgement, rows: int) -> int | None:
-    """Return about how many more rows would settle an inconclusive verdict, or None if rows would not."""
-    if judgement.verdict != "inconclusive" or judgement.obstacles or not 1 < judgement.growth < 1e9:
-        return None
-    return rounded_up(rows * (judgement.growth - 1))
-
-
-def at_least_planned(more: int, rows: int, planned: float) -> int:
-    """Return `more`, or what `rows` lack of the `planned` number if that is greater.
-
-    A figure that only just misses its limit seems to need a handful of rows, but would hardly stay as it is.
-    """
-    return max(more, int(planned) - rows) if math.isfinite(planned) else more
-
-
 def rounded_up(rows: float) -> int:
     """Round a number of rows up to two digits."""
     step = 10 ** max(len(str(math.ceil(rows))) - 2, 0)
     return int(math.ceil(rows / step) * step)
+
+
+def few_clusters(tally: Tally, layers: list[int]) -> int | None:
+    """Return the number of clusters, if a few large ones are what leaves these strata unproved."""
+    tally = tally.sample or tally
+    if tally.units is None or tally.sizes[layers].sum() < 2 * MIN_UNITS:
+        return None
+    units = len(np.unique(tally.units.clusters[np.isin(tally.units.layers, layers)]))
+    return units if units < MIN_UNITS else None

@@ -6,37 +6,45 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.weighted_means import unit_sums
+from fairness_lib.statements import Statement, statement
 
 # The share of truly random samples that are doubted.
 FALSE_ALARMS = 0.01
-# A trait in words, its value in each row, and the sets of rows within each of which it is compared.
-Trait = tuple[str, Array, Array | None]
+# A trait, its value in each row, and the sets of rows within each of which it is compared.
+Trait = tuple[Statement, Array, Array | None]
+
+SURE = 0.999
+# Shares wander from one extract to the next, so a third of the kind, and 1% of everyone, must be missing.
+KEPT, NEGLIGIBLE = 2 / 3, 0.01
 
 
-def labels_go_with(rows: AuditRows, groupings: Sequence[Sequence[str]]) -> str | None:
-    """Name what having a label goes with, such as "the decision"; None if the labelled look random."""
+def labels_go_with(rows: AuditRows, groupings: Sequence[Sequence[str]]) -> Statement | None:
+    """Return what having a label goes with, such as the decision; None if the labelled look random."""
     assert rows.labels is not None
     traits = list(_general(rows))
-    decided = [(name, values) for name, values, _ in traits if name in ("the decision", "the score")]
+    decided = [(name, values) for name, values, _ in traits if name in (_value("decision"), _value("score"))]
     for by in groupings:
         if not any(name in rows.memberships for name in by):
-            codes, where = rows.divide(by).codes, f"within a group of {' and '.join(by)}"
-            traits += [(f"{name} {where}", values, codes) for name, values in decided]
+            codes = rows.divide(by).codes
+            traits += [
+                (statement("trait_within", trait=name, by=by), values, codes) for name, values in decided
+            ]
     return _first_tied(~np.isnan(rows.labels), traits, rows.clusters)
 
 
-def sample_goes_with(rows: AuditRows, attribute: str) -> str | None:
-    """Name what being in an attribute's sample goes with; None if it looks random."""
+def sample_goes_with(rows: AuditRows, attribute: str) -> Statement | None:
+    """Return what being in an attribute's sample goes with; None if it looks random."""
     assert rows.reported is not None
     traits, decisions = list(_general(rows)), rows.outcomes.astype(np.intp)
     if rows.labels is not None:
-        traits += [("the label", rows.labels == 1, None), ("having a label", np.isnan(rows.labels), None)]
+        traits += [(_value("label"), rows.labels == 1, None), (_having("label"), np.isnan(rows.labels), None)]
     for group, chances in rows.memberships[attribute].items():
-        traits += [(f"the probability of {group}", chances.to_numpy(), codes) for codes in (None, decisions)]
+        name = statement("trait_probability", group=group)
+        traits += [(name, chances.to_numpy(), codes) for codes in (None, decisions)]
     return _first_tied(rows.reported[attribute].notna().to_numpy(), traits, rows.clusters)
 
 
@@ -45,18 +53,26 @@ def ranks(values: Array) -> Array:
     return pd.Series(values).rank(pct=True).fillna(0.5).to_numpy()
 
 
+def _value(name: str) -> Statement:
+    return statement("trait_value", of=name)
+
+
+def _having(name: str) -> Statement:
+    return statement("trait_present", of=name)
+
+
 def _general(rows: AuditRows) -> Iterator[Trait]:
-    yield "the decision", rows.outcomes, None
+    yield _value("decision"), rows.outcomes, None
     for name, values in (("score", rows.scores), ("date", rows.days), ("weight", rows.weights)):
         if values is not None:
             ranked = ranks(values)
-            yield f"the {name}", ranked, None
+            yield _value(name), ranked, None
             # Outcomes may be sought near the cut-off only, or in one season.
-            yield f"how extreme the {name} is", abs(ranked - 0.5), None
-            yield f"having a {name}", np.isnan(values), None
+            yield statement("trait_extreme", of=name), abs(ranked - 0.5), None
+            yield _having(name), np.isnan(values), None
 
 
-def _first_tied(sampled: Array, traits: list[Trait], clusters: Array | None) -> str | None:
+def _first_tied(sampled: Array, traits: list[Trait], clusters: Array | None) -> Statement | None:
     figures = [(name, _z(sampled, values, codes, clusters)) for name, values, codes in traits]
     tries = max(sum(int(np.isfinite(z).sum()) for _, z in figures), 1)
     return next((name for name, z in figures if (z > -z_of(FALSE_ALARMS / 2 / tries)).any()), None)
@@ -75,3 +91,14 @@ def _z(sampled: Array, values: Array, codes: Array | None, clusters: Array | Non
     drawn = share * (1 - share) * np.bincount(codes, centred**2)
     variance = np.fmax(drawn, np.bincount(owners, products**2, len(sizes)))
     return divide(abs(np.bincount(owners, products, len(sizes))), np.sqrt(variance) * (drawn > 1e-12))
+
+
+def falls_short(found: float, rows: float, expected: float, kept: float = KEPT) -> bool:
+    """Return whether `found` of `rows` is clearly under the `expected` share, as if over 1 − `kept` had left.
+
+    Odds are compared, since the others' number stays the same when people of one kind go missing.
+    """
+    if not rows or expected - (share := found / rows) < NEGLIGIBLE:
+        return False
+    high = wilson(np.array(share), np.array(rows), z_of(SURE))[1]
+    return bool(high < expected and share * (1 - expected) < kept * expected * (1 - share))

@@ -1,6 +1,6 @@
 """Means and their precision when rows are weighted, or share a person."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,3 +64,71 @@ def effective_trials(means: Means) -> Array:
     # Rounding leaves a trace of variance where there is none.
     measurable = means.variance > 1e-24
     return np.nan_to_num(np.where(measurable, np.minimum(matched, means.rows), means.units))
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The covariance of groups' figures, and the number of independent units in each group."""
+
+    matrix: Array
+    units: Array
+    # Each figure's variance if rows were independent. Without it, no interval is ever made narrower.
+    independent: Array | None = None
+
+    def scaled(self, slopes: Array) -> "Covariance":
+        """Return the covariance of functions of the figures that have these slopes."""
+        independent = None if self.independent is None else self.independent * slopes**2
+        return replace(self, matrix=self.matrix * np.outer(slopes, slopes), independent=independent)
+
+    def stretch(self, z: float, reach: Array, slope: Array | float = 1.0) -> Array:
+        """Return the factor for `reach`, the distance to a bound on slope × figure i − figure j.
+
+        The result is never under Student's bound over the units, nor under that for independent rows.
+        """
+        measured = np.diag(self.matrix)
+        least = measured if self.independent is None else self.independent
+
+        def added(variances: Array) -> Array:
+            return slope**2 * variances[:, None] + variances[None, :]
+
+        with np.errstate(invalid="ignore"):
+            apart, shared = added(np.fmax(measured, least)), 2 * slope * self.matrix
+            factor = np.sqrt(divide(np.maximum(apart - shared, added(least)), apart))
+            spread = np.sqrt(VARIANCE_MARGIN * np.maximum(added(measured) - shared, 0))
+            direct = divide(student(z, np.minimum.outer(self.units, self.units)) * spread, reach)
+        return np.fmax(np.nan_to_num(factor, nan=1), direct)
+
+
+def covariance_of(
+    totals: Array, weights: Array, clusters: Array, codes: Array, groups: int, mix: Array | None = None
+) -> Covariance:
+    """Return the jackknife covariance of groups' means, from rows' weighted values and weights.
+
+    With `mix`, a figure is the mean of a group's strata at those shares, and `codes` index [stratum, group].
+    """
+    shares = np.ones(groups) if mix is None else mix.ravel()
+    mass = np.bincount(codes, weights, len(shares))
+    residuals = totals - weights * divide(np.bincount(codes, totals, len(shares)), mass)[codes]
+    clusters, codes, (residuals, weights) = unit_sums(clusters, codes, len(shares), residuals, weights)
+    # How far the figure moves when the unit is left out.
+    moves = np.nan_to_num(divide(residuals, (mass[codes] - weights) * (weights < mass[codes] * (1 - 1e-9))))
+    parts = np.nan_to_num(divide(weights, mass[codes]))
+    matrix, sizes = (
+        _products(each * shares[codes], clusters, codes % groups, groups) for each in (moves, parts)
+    )
+    units = np.nan_to_num(divide(np.ones(groups), np.diag(sizes)), nan=1)
+    return Covariance(matrix, units).scaled(np.sqrt(np.maximum(1 - 1 / units, 0)))
+
+
+def overlap(weights: Array, clusters: Array, codes: Array, groups: int) -> Array:
+    """Return how far each two groups rest on the same units, from 0 to 1. It limits their correlation."""
+    products = _products(weights, clusters, codes, groups)
+    return np.nan_to_num(divide(products, np.sqrt(np.outer(np.diag(products), np.diag(products)))))
+
+
+def _products(values: Array, clusters: Array, codes: Array, groups: int) -> Array:
+    """Sum each unit's values by group, and return each two groups' products, summed over units."""
+    from scipy.sparse import csr_array
+
+    table = csr_array((values, (clusters, codes)), shape=(clusters.max(initial=0) + 1, groups))
+    return (table.T @ table).toarray()

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fairness_lib.arrays import day_text
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.checks.profile import label_scale, label_table
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.data import Profile
-from fairness_lib.tables.dates import day_text
 from fairness_lib.text import amount, match_key
 
 DRIFT_FALSE_ALARMS = 0.01

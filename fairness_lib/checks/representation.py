@@ -7,12 +7,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fairness_lib.audit import wording
-from fairness_lib.audit.engine import Tallies, conflicting_rules, count_all, layout_of, require_named_groups
-from fairness_lib.audit.label_coverage import EVEN_COVERAGE, LABEL_FREE, SELECTED_LABELS
+from fairness_lib.audit.cautions import conflicting_rules
+from fairness_lib.audit.comparisons import require_named_groups
+from fairness_lib.audit.counts import Tallies, layout_of
+from fairness_lib.audit.label_coverage import EVEN_COVERAGE
 from fairness_lib.audit.power import random_sample, rows_to_prove
-from fairness_lib.audit.shortfall import falls_short
-from fairness_lib.audit.unsettled_codes import in_a_policy, unsettled
+from fairness_lib.audit.randomness import falls_short
+from fairness_lib.audit.safeguards import unsettled
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.checks import profile
 from fairness_lib.checks.drift import drift_table
 from fairness_lib.checks.duplicates import MAX_COPIED_SHARE, copied_share
@@ -29,6 +31,9 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.policy.training import FATAL_CHECKS
 from fairness_lib.records.data import CheckResult, Profile
+from fairness_lib.report.wording.audit import explain_codes
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import statement
 from fairness_lib.text import UNKNOWN, amount, count, match_key
 
 MIN_DEVELOPMENT_ROWS = 30
@@ -382,7 +387,7 @@ def _measurement(dataset: Dataset, policy: Policy) -> Iterator[Check]:
         [(f"{name!r} holds {listing(values)}", 1) for name, values in codes.items()],
         'No group looks like a code for "unknown".',
         'No rule passes on values that may mean "unknown"',
-        remedy=" ".join(in_a_policy(*each) for each in codes.items()),
+        remedy=" ".join(explain_codes(*each) for each in codes.items()),
         high=0,
     )
 
@@ -419,7 +424,7 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
     if any(rule.info.needs_labels and np.isinf(rows) for rule, rows in needs) and _labels_are_selective(
         dataset
     ):
-        advice = f"{SELECTED_LABELS} {LABEL_FREE}"
+        advice = say(statement("selected_labels"))
     yield Check(
         "test_rows",
         figures,
@@ -431,7 +436,7 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
     conflicts = conflicting_rules(policy.rule, population)
     yield Check(
         "compatible_rules",
-        [(text.rstrip("."), 1) for text in conflicts],
+        [(say(text).rstrip("."), 1) for text in conflicts],
         "No two rules are known to conflict.",
         "Rules conflict",
         high=0,
@@ -441,12 +446,12 @@ def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Itera
 def _need_in_words(rule: Rule, rows: float, dataset: Dataset, policy: Policy, population: Tallies) -> str:
     everyone = population[layout_of(rule)]
     if everyone.sample and everyone.sample_goes_with:
-        return f"cannot pass, since being in the random sample goes with {everyone.sample_goes_with}"
+        return f"cannot pass, since being in the random sample goes with {say(everyone.sample_goes_with)}"
     if everyone.proxy and not (rule.info.needs_labels and _labels_are_selective(dataset)):
         audited = dataset.audit_rows(policy, dataset.test if len(dataset.test) else None)
         tally = count_all(audited, [rule])[layout_of(rule)]
         if (sample := random_sample(rule, tally, everyone, policy.gate.standard(), len(audited)))["needed"]:
-            return f"needs {wording.sample_wanted(sample)}"
+            return f"needs {say(statement('sample_wanted', **sample))}"
     return f"needs about {rows:,.0f}" if np.isfinite(rows) else "cannot pass on any number"
 
 

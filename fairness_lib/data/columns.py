@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.units import joined_units
+from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.splits import id_keys
 from fairness_lib.data.true_groups import draw_groups, read_sample
 from fairness_lib.errors import InputError, listing

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.engine import Tallies, count_all
+from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.features import Schema
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts

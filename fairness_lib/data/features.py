@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairness_lib.arrays import Array
+from fairness_lib.arrays import Array, day_text
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.limits import MAX_CATEGORIES
 from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
 from fairness_lib.tables.cells import plain_numbers
-from fairness_lib.tables.dates import DateReader, DateStyle, day_text, looks_like_dates
+from fairness_lib.tables.dates import DateReader, DateStyle, looks_like_dates
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.values import (
     distinct,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.units import joined_units
+from fairness_lib.audit.rows import joined_units
 from fairness_lib.data import splits
 from fairness_lib.data.columns import (
     audit_columns,

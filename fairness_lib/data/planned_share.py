@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fairness_lib.audit.engine import Tallies
+from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from fairness_lib.audit.unsettled_codes import Codes
+from fairness_lib.audit.safeguards import Codes
 from fairness_lib.policy.schema import Policy
 from fairness_lib.tables.reading import Table
 from fairness_lib.tables.unknown_codes import Census, census_of, unknown_codes

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.records.diagnosis import BiasFinding, Evidence, Source
+from fairness_lib.records.diagnosis import BiasEvidence, BiasFinding, Source
 from fairness_lib.text import amount
 
 
-def finding(source: Source, attribute: str, summary: str, evidence: Evidence) -> BiasFinding:
+def finding(source: Source, attribute: str, summary: str, evidence: BiasEvidence) -> BiasFinding:
     return {"source": source, "attribute": attribute, "summary": summary, "evidence": evidence}
 
 

@@ -1,40 +1,42 @@
-"""The candidate against the live model, and against the decisions made elsewhere, on the same rows."""
+"""The candidate against the baseline, the live model and the incumbent, on the same people."""
 
 import numpy as np
 
+from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.proof import SIDE_CONFIDENCE
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import layouts
+from fairness_lib.audit.weighted_means import group_means, student
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.sides import day_number
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
-from fairness_lib.evaluation.final_audit import gains
-from fairness_lib.evaluation.paired import contest
 from fairness_lib.evaluation.training_rows import TrainingRows, never_trained
 from fairness_lib.models.objective import Objective
+from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.evaluation import Comparison, IncumbentComparison
-from fairness_lib.text import count
+from fairness_lib.records.evaluation import Contest, GroupChange, IncumbentComparison, ModelComparison
+from fairness_lib.statements import Text, statement
 
 MIN_SHARED_ROWS = 30
 
 
 def against_live(
     dataset: Dataset, policy: Policy, candidate: Decided, live: DecisionMaker, trained_on: TrainingRows
-) -> Comparison:
+) -> ModelComparison:
     """Compare the candidate with the live model, on audited rows that are known not to have trained it."""
     if live.kind is not policy.kind:
-        return not_compared("The live model predicts another kind of label.")
+        return not_compared(statement("live_of_another_kind"))
     unseen = never_trained(dataset, trained_on.rows, trained_on.keyed_by, live.schema.names)
     shared = candidate.among(unseen[candidate.positions])
     if (rows := int(dataset.labelled[shared.positions].sum())) < MIN_SHARED_ROWS:
-        return not_compared(
-            f"Only {count(rows, 'audited row')} can be shown not to have trained the live "
-            "model. With data.id, rows are recognised even after their features change."
-        )
+        return not_compared(statement("live_trained_on_these", rows=rows))
     try:
         rival = decide(live, dataset, policy, shared.positions)
     except InputError as error:
-        return not_compared(f"The live model cannot score the new rows: {error}")
-    return _compare(dataset, policy, shared, rival, "the live model")
+        return not_compared(statement("live_cannot_score", error=str(error)))
+    return _compare(dataset, policy, shared, rival, "live")
 
 
 def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> IncumbentComparison | None:
@@ -45,44 +47,91 @@ def against_incumbent(dataset: Dataset, policy: Policy, candidate: Decided) -> I
     outcomes = context["incumbent"].to_numpy()
     known = ~np.isnan(outcomes)
     later = until is not None and (context["time"][known] >= day_number(until) + 1).all()
-    warning = (
-        None
-        if later
-        else "The incumbent may have been trained on these rows, which would flatter it. It is in the clear "
-        "only where every audited row's data.time is later than decisions.trained_until."
-    )
     if (rows := int((known & dataset.labelled[candidate.positions]).sum())) < MIN_SHARED_ROWS:
-        result = not_compared(f"The incumbent decided only {count(rows, 'audited row')} with a label.")
+        result = not_compared(statement("incumbent_decided_few", rows=rows))
     else:
         rival = Decided(candidate.positions, outcomes).among(known)
-        result = _compare(dataset, policy, candidate.among(known), rival, "the incumbent")
-    return {**result, "warning": warning}
+        result = _compare(dataset, policy, candidate.among(known), rival, "incumbent")
+    return {**result, "warning": None if later else statement("incumbent_may_know_rows")}
 
 
-def not_compared(why: str) -> Comparison:
-    return Comparison(
+def not_compared(why: Text) -> ModelComparison:
+    return ModelComparison(
         rows=0, objective_live=None, objective_candidate=None, difference=None, low=None, high=None,
         audit=None, worse=False, detail=why,
     )  # fmt: skip
 
 
-def _compare(dataset: Dataset, policy: Policy, candidate: Decided, rival: Decided, who: str) -> Comparison:
+def _compare(
+    dataset: Dataset, policy: Policy, candidate: Decided, rival: Decided, who: str
+) -> ModelComparison:
     objective = Objective.of(policy, dataset)
     own, other = candidate.rows(dataset, policy), rival.rows(dataset, policy)
     result = contest(gains(objective, other), gains(objective, own), own.clusters, policy, own.labels)
     if None in result.values():
-        return not_compared(f"The objective is undefined on the rows shared with {who}.")
-    standing = (
-        "clearly worse than"
-        if result["worse"]
-        else "clearly better than"
-        if (result["low"] or 0) > 0
-        else "not clearly different from"
-    )
-    detail = (
-        f"On {count(result['rows'], 'row')} the candidate is {standing} {who}: "
-        f"{objective.name.replace('_', ' ')} {result['objective_candidate']:.4g} against "
-        f"{result['objective_live']:.4g}."
-    )
+        return not_compared(statement("rival_objective_undefined", rival=who))
+    detail = statement("compared", rival=who, objective=objective.name, contest=result)
     needs_scores = rival.scores is None and any(rule.metric == "calibration" for rule in policy.rule)
     return {**result, "audit": None if needs_scores else rival.audit(dataset, policy), "detail": detail}
+
+
+def mean_with_bounds(values: Array, clusters: Array | None, policy: Policy) -> tuple[float, float, float]:
+    """Return a mean with its lower and upper bounds, each one-sided at the policy's confidence."""
+    means = group_means(values, np.zeros(len(values), np.intp), 1, clusters=clusters)
+    reach = student(z_of(policy.gate.confidence or SIDE_CONFIDENCE), means.units) * np.sqrt(means.variance)
+    return float(means.mean[0]), float((means.mean - reach)[0]), float((means.mean + reach)[0])
+
+
+def contest(
+    rival: Array, candidate: Array, clusters: Array | None, policy: Policy, labels: Array | None = None
+) -> Contest:
+    """Compare two models, given each row's part in the objective under each.
+
+    Rows whose label is NaN have no part in it, and are no evidence, so they are left out.
+    """
+    if labels is not None and (known := ~np.isnan(labels)).any():
+        rival, candidate = rival[known] * known.mean(), candidate[known] * known.mean()
+        clusters = None if clusters is None else clusters[known]
+    difference, low, high = mean_with_bounds(candidate - rival, clusters, policy)
+    return {
+        "rows": len(rival),
+        "objective_live": finite_or_none(rival.mean()),
+        "objective_candidate": finite_or_none(candidate.mean()),
+        "difference": finite_or_none(difference),
+        "low": finite_or_none(low),
+        "high": finite_or_none(high),
+        "worse": high < 0,
+    }
+
+
+def changes(before: AuditRows, after: AuditRows, policy: Policy) -> list[GroupChange]:
+    """Count who gained and who lost in each group, since parity can come of only making one worse off."""
+    step = after.outcomes.astype(float) - before.outcomes
+    benefit = -step if after.better == "lower" else step
+    table: list[GroupChange] = []
+    for by, strata in layouts(list(after.groups), policy.rule):
+        if strata:
+            continue
+        division = after.divide(by)
+        rows, gained, lost, total = (
+            np.bincount(division.codes, weights, division.size)
+            for weights in (None, benefit > 0, benefit < 0, step)
+        )
+        table += [
+            {
+                "by": list(by),
+                "group": list(group),
+                "rows": int(rows[g]),
+                "gained": int(gained[g]),
+                "lost": int(lost[g]),
+                "mean_change": float(total[g] / rows[g]) if after.kind is DecisionKind.NUMERIC else None,
+            }
+            for g, group in enumerate(division.groups)
+        ]
+    return table
+
+
+def gains(objective: Objective, rows: AuditRows) -> Array:
+    """Return each row's part in the objective."""
+    assert rows.labels is not None
+    return objective.gains(rows.outcomes, rows.labels, rows.weights)

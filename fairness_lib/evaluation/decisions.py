@@ -1,5 +1,6 @@
 """A model's decisions on some rows of a data set, and their audit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
 
@@ -7,19 +8,17 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.engine import audit_rows
-from fairness_lib.audit.holding import hold_back
-from fairness_lib.audit.label_coverage import LABEL_FREE, SELECTED_LABELS, labels_follow_outcomes
+from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.label_coverage import labels_were_selected
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.unsettled_codes import hold_back_codes
-from fairness_lib.audit.wording import labels_not_at_random
+from fairness_lib.audit.verdict import judge
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
+from fairness_lib.statements import statement
 from fairness_lib.tables.reading import Table
 
 
@@ -57,28 +56,34 @@ class Decided:
         rows = dataset.audit_rows(policy, self.positions)
         return replace(rows, outcomes=outcomes, scores=scores, flips=self.flips)
 
-    def audit(self, dataset: Dataset, policy: Policy) -> AuditRecord:
-        rows, rules = self.rows(dataset, policy), policy.rule
+    def evidence(self, dataset: Dataset, policy: Policy) -> Evidence:
+        """Return what these decisions show by themselves."""
+        rows, population = self.rows(dataset, policy), dataset.population(policy)
         if _judges_individuals(policy):
             hidden = [policy.column_of(name) for name in policy.sensitive]
             features = dataset.features.drop(columns=hidden, errors="ignore").iloc[self.positions]
             rows = replace(rows, neighbours=nearest_neighbours(features))
-        selected = [
-            index
-            for index, rule in enumerate(rules)
-            if rule.info.needs_labels and _labels_were_selected(dataset, policy, rows, rule)
-        ]
+        selectors = [] if dataset.labelled.all() else [rows, *_incumbent_rows(dataset, policy)]
         # The test rows alone may be too few to show what all rows do.
-        population, tied = dataset.population(policy), None
-        if rows.labels_at_random and any(rule.info.needs_labels for rule in rules):
-            tied = "earlier decisions" if selected else next(iter(population.values())).labels_go_with
-        rows = replace(rows, labels_at_random=rows.labels_at_random and not tied)
-        audit = audit_rows(rows, rules, policy.gate.standard(), population)
-        audit["warnings"] += [labels_not_at_random(tied)] if tied else []
-        for index in selected:
-            hold_back(audit, index, SELECTED_LABELS, advice=LABEL_FREE)
-        hold_back_codes(audit, rules, rows.unknown_codes)
-        return audit
+        trait = None
+        if rows.labels_at_random and any(rule.info.needs_labels for rule in policy.rule):
+            selected = any(labels_were_selected(selectors, rule) for rule in policy.rule)
+            trait = (
+                statement("trait_earlier_decisions")
+                if selected
+                else next(iter(population.values())).labels_go_with
+            )
+        return Evidence(
+            replace(rows, labels_at_random=rows.labels_at_random and not trait),
+            policy.rule,
+            policy.gate.standard(),
+            population,
+            label_selectors=selectors,
+            labels_go_with=trait,
+        )
+
+    def audit(self, dataset: Dataset, policy: Policy) -> AuditRecord:
+        return judge(self.evidence(dataset, policy))
 
 
 def decide(model: DecisionMaker, dataset: Dataset, policy: Policy, positions: Array) -> Decided:
@@ -96,19 +101,12 @@ def decide(model: DecisionMaker, dataset: Dataset, policy: Policy, positions: Ar
             assert_never(model.kind)
 
 
-def _labels_were_selected(dataset: Dataset, policy: Policy, rows: AuditRows, rule: Rule) -> bool:
-    """Return whether having a label goes with this model's decisions, or with the incumbent's.
-
-    The audit excuses precision, which is right for the decisions that earned the labels and not for new ones.
-    """
-    if dataset.labelled.all():
-        return False
-    views = [rows]
+def _incumbent_rows(dataset: Dataset, policy: Policy) -> Iterator[AuditRows]:
+    """Yield the rows that were decided elsewhere, with those decisions, if the data has any."""
     if "incumbent" in dataset.context:
         earlier = dataset.context["incumbent"].to_numpy()
         known = np.flatnonzero(~np.isnan(earlier))
-        views.append(replace(dataset.audit_rows(policy, known), outcomes=earlier[known]))
-    return any(labels_follow_outcomes(each, rule.by) for each in views)
+        yield replace(dataset.audit_rows(policy, known), outcomes=earlier[known])
 
 
 def _judges_individuals(policy: Policy) -> bool:

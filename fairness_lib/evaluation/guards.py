@@ -1,4 +1,4 @@
-"""What refuses a model whatever its gaps. Nobody can waive a guard."""
+"""What refuses a model whatever its gaps: its answers, its use and its shape. Nobody can waive a guard."""
 
 from dataclasses import replace
 
@@ -8,51 +8,55 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.rows import AuditRows, spoken
-from fairness_lib.audit.verdict import ROUNDING, SIDE_CONFIDENCE
-from fairness_lib.evaluation.paired import mean_with_bounds
+from fairness_lib.audit.proof import SIDE_CONFIDENCE
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.evaluation.comparison import mean_with_bounds
+from fairness_lib.models.decider import Decider
+from fairness_lib.models.monotonicity import breaches, directions_of, probed_rows
+from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import ObjectiveRecord
-from fairness_lib.text import count
+from fairness_lib.statements import statement
 
 MOST_ALIKE = 0.99
 
 
-def guard(name: str, holds: object, detail: str) -> CheckResult:
-    return {"name": name, "status": "pass" if holds else "fail", "detail": detail}
+def _guard(name: str, holds: object, code: str, /, **facts: object) -> CheckResult:
+    return {"name": name, "status": "pass" if holds else "fail", "detail": statement(code, **facts)}
 
 
 def finite_scores(scores: Array) -> CheckResult:
-    broken = int((~np.isfinite(scores)).sum())
-    detail = (
-        f"The score is not a number for {count(broken, 'row')}." if broken else "Every score is a number."
+    broken = (~np.isfinite(scores)).sum()
+    return _guard(
+        "finite_scores", not broken, "scores_not_finite" if broken else "scores_finite", rows=broken
     )
-    return guard("finite_scores", not broken, detail)
 
 
 def varied_decisions(rows: AuditRows, policy: Policy) -> CheckResult:
-    share = np.unique(rows.outcomes, return_counts=True)[1].max() / len(rows)
-    answer = rows.kind.pick(yes_or_no="decision", numeric="prediction")
-    detail = f"The commonest {answer} goes to {share:.1%} of people"
-    rate = policy.model.selection_rate
+    share, rate = (
+        np.unique(rows.outcomes, return_counts=True)[1].max() / len(rows),
+        policy.model.selection_rate,
+    )
+    facts = {"answer": rows.kind.pick(yes_or_no="decision", numeric="prediction"), "share": share}
     if rate is not None and max(rate, 1 - rate) >= MOST_ALIKE - ROUNDING:
-        return guard("varied_decisions", share < 1, f"{detail}; the policy fixes the rate at {rate:.2%}.")
-    return guard("varied_decisions", share <= MOST_ALIKE, f"{detail}; the limit is {MOST_ALIKE:.0%}.")
+        return _guard("varied_decisions", share < 1, "commonest_answer_fixed", rate=rate, **facts)
+    return _guard("varied_decisions", share <= MOST_ALIKE, "commonest_answer", limit=MOST_ALIKE, **facts)
 
 
 def better_than_chance(rows: AuditRows, policy: Policy) -> CheckResult:
     name, measure, chance = rows.kind.pick(
-        yes_or_no=("Balanced accuracy", _balance, 0.5), numeric=("R²", _r2, 0.0)
+        yes_or_no=("balanced_accuracy", _balance, 0.5), numeric=("r2", _r2, 0.0)
     )
     figure, low = measure(rows, policy)
     if np.isnan(low):
-        return guard("better_than_chance", False, f"{name} is undefined: the audited labels do not vary.")
-    detail = f"{name} is {figure:.3f} and at least {low:.3f}; chance gives {chance:g}."
-    if policy.model.fitted and figure < chance:
-        detail += " Check that model.high_score is not the wrong way round."
-    return guard("better_than_chance", low > chance, detail)
+        return _guard("better_than_chance", False, "labels_do_not_vary", measure=name)
+    code = "fitted_worse_than_chance" if policy.model.fitted and figure < chance else "against_chance"
+    return _guard(
+        "better_than_chance", low > chance, code, measure=name, figure=figure, low=low, chance=chance
+    )
 
 
 def _balance(rows: AuditRows, policy: Policy) -> tuple[float, float]:
@@ -84,35 +88,64 @@ def _r2(rows: AuditRows, policy: Policy) -> tuple[float, float]:
 
 def objective_loss(objective: ObjectiveRecord, policy: Policy) -> CheckResult:
     """Refuse a model that gives up too much of the baseline's gain over a constant decision."""
-    name, limit = objective["name"].replace("_", " "), policy.gate.max_objective_loss
     baseline, final, constant = objective["baseline"], objective["final"], objective["constant"]
     if baseline is None or final is None or constant is None:
-        return guard("objective_loss", False, f"The objective, {name}, is undefined on the audited rows.")
-    gain, loss = baseline - constant, baseline - final
-    detail = f"The objective, {name}, is {final:.4g} against the baseline's {baseline:.4g}"
+        return _guard("objective_loss", False, "objective_undefined", **objective)
+    gain, loss, limit = baseline - constant, baseline - final, policy.gate.max_objective_loss
     if loss <= ROUNDING:
-        return guard("objective_loss", True, f"{detail}: nothing is lost.")
+        return _guard("objective_loss", True, "objective_kept", **objective)
     if gain <= 0:
-        return guard("objective_loss", False, f"{detail}, and a constant decision gives {constant:.4g}.")
-    share = f"{loss / gain:.0%} of its gain over a constant decision is lost; the limit is {limit:.0%}"
-    return guard("objective_loss", loss <= limit * gain + ROUNDING, f"{detail}: {share}.")
+        return _guard("objective_loss", False, "objective_no_gain", **objective)
+    holds = loss <= limit * gain + ROUNDING
+    return _guard("objective_loss", holds, "objective_lost", share=loss / gain, limit=limit, **objective)
 
 
 def auc_loss(before: AuditRecord, after: AuditRecord, limit: float) -> CheckResult:
     """Refuse a model that ranks people too much worse than the baseline does."""
     baseline, final = before.get("auc"), after.get("auc")
     if baseline is None or final is None:
-        return guard("auc_loss", False, "AUC is undefined on the audited rows.")
-    detail = f"AUC is {final:.3f} against the baseline's {baseline:.3f}; it may be {limit:g} lower."
-    return guard("auc_loss", baseline - final <= limit + ROUNDING, detail)
+        return _guard("auc_loss", False, "auc_undefined")
+    holds = baseline - final <= limit + ROUNDING
+    return _guard("auc_loss", holds, "auc_loss", final=final, baseline=baseline, limit=limit)
 
 
 def minimum_rates(audit: AuditRecord) -> CheckResult:
     under = [
-        f"{spoken(group)} is under {rule['min_rate']:.1%} ({rule['description']})"
+        {"group": group, "floor": rule["min_rate"], "rule": rule["description"]}
         for rule in audit["rules"]
         for part in rule.get("strata", [rule])
         for group in part["under_min_rate"]
     ]
-    detail = f"{'; '.join(dict.fromkeys(under))}." if under else "No judged group is under a rule's min_rate."
-    return guard("min_rate", not under, detail)
+    return _guard("min_rate", not under, "under_floors" if under else "floors_met", groups=under)
+
+
+def constraint_guards(model: Decider, dataset: Dataset, policy: Policy) -> list[CheckResult]:
+    """Return a guard for each of `monotone` and `keep` that the policy sets."""
+    wanted = [(policy.model.monotone, _monotone), (policy.model.keep, _kept)]
+    return [check(model, dataset, policy) for listed, check in wanted if listed]
+
+
+def dropped_features(model: Decider) -> list[str]:
+    return [model.schema.names[position] for position in sorted(model.scorer.ignored)]
+
+
+def _monotone(model: Decider, dataset: Dataset, policy: Policy) -> CheckResult:
+    def answers(matrix: Array, groups: Array) -> Array:
+        found = model.answers(matrix, groups)
+        return np.column_stack([found[key] for key in ("score", "favourable", "prediction") if key in found])
+
+    # In the order of their keys, so that the file's order does not pick the rows that are probed.
+    matrix, groups = model.coded(dataset.inputs(np.argsort(dataset.targets["key"].to_numpy(), kind="stable")))
+    directions, probed = directions_of(policy, model.schema), len(probed_rows(len(matrix)))
+    wrong = breaches(answers, matrix, groups, model.schema, directions)
+    if wrong:
+        return _guard("monotone", False, "not_monotone", breaks=list(wrong.items()), rows=probed)
+    return _guard("monotone", True, "monotone", features=list(directions), rows=probed)
+
+
+def _kept(model: Decider, dataset: Dataset, policy: Policy) -> CheckResult:
+    kept = [model.schema.named(name, "model.keep").name for name in policy.model.keep]
+    lost = [name for name in dropped_features(model) if name in kept]
+    return _guard(
+        "kept_features", not lost, "features_lost" if lost else "features_kept", features=lost or kept
+    )

@@ -11,7 +11,7 @@ from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.reasons import Explainer
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.reasons import Reasons
-from fairness_lib.policy.record import ReasonCodeRecord
+from fairness_lib.records.model import ReasonCodeRecord
 
 STUDIED_ROWS = 20_000
 # Exact attributions are slow, and their mean settles soon.

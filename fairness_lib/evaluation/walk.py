@@ -14,21 +14,18 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare, excess_limit
-from fairness_lib.audit.counts import count_rows
-from fairness_lib.audit.engine import layout_of
-from fairness_lib.audit.holding import hold_back
+from fairness_lib.audit.counts import count_rows, layout_of
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.periods import SHARES
-from fairness_lib.audit.verdict import ROUNDING
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.models.cutoffs import to_scores
 from fairness_lib.models.path import Path
+from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.audit import AuditRecord, FinalAudit, WalkRecord, WalkStep
+from fairness_lib.records.audit import AuditRecord, WalkRecord, WalkStep
 
 End = Literal["corrected", "baseline"]
-_NOT_REACHED = "The walk over the test rows did not reach this model, so its figures alone prove nothing."
 
 
 class _Auditor:
@@ -57,7 +54,7 @@ class _Auditor:
             for rate, contrast in zip(rule.rates, comparison.contrasts, strict=True):
                 with np.errstate(invalid="ignore"):
                     unproved = ~(contrast.bounds(z)[1] <= excess_limit(rule) + ROUNDING)
-                for high, low in np.argwhere(unproved & comparison.panel.pairs):
+                for high, low in np.argwhere(unproved & comparison.coverage.pairs):
                     if ((number, rate, *grid.groups[high], *grid.groups[low]) in closing) == (
                         end == "corrected"
                     ):
@@ -128,11 +125,3 @@ def _least_corrected(dataset: Dataset, policy: Policy, path: Path, proved: list[
     newest = _Auditor(dataset, policy, path, np.flatnonzero(days >= np.nanquantile(days, 1 - SHARES[0])))
     cautious = min(proved, key=lambda step: abs(step - path.record["fallback"]))
     return next(filter(newest.passes, proved), cautious)
-
-
-def record_walk(audit: FinalAudit, record: WalkRecord) -> None:
-    """Add a walk to the final audit, which cannot pass a model that the walk did not prove."""
-    audit["walk"] = record
-    if audit["verdict"] == "pass" and not record["proved"]:
-        for index in range(len(audit["rules"])):
-            hold_back(audit, index, _NOT_REACHED, advice="Gather more rows.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fairness_lib.gate.precedents import Precedent, departures
 from fairness_lib.gate.quorum import ANYONE, quorum_of
 from fairness_lib.policy.metrics import METRICS
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import UnprovedGroup, exceptions_of
 from fairness_lib.records.data import names_with
 from fairness_lib.records.evaluation import CROSS_FIT, LiveComparison

@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.policy.training import Model
 from fairness_lib.records.run import SettingChange
 from fairness_lib.report.sections.policy_change import subject_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fairness_lib.audit.shortfall import falls_short
+from fairness_lib.audit.randomness import falls_short
 from fairness_lib.records.audit import FinalAudit
 from fairness_lib.records.data import CheckResult, names_with
 from fairness_lib.records.run import RunDraft

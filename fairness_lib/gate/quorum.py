@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from fairness_lib.policy.record import GateRecord, Strength
+from fairness_lib.policy.section import PolicyRecord
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.run import Quorum
 
 ANYONE: Quorum = {"approvers": 1, "identity": "self-declared"}
 _STRENGTHS: tuple[Strength, ...] = get_args(Strength)
 
 
-def quorum_of(gate: GateRecord) -> Quorum:
+def quorum_of(gate: PolicyRecord) -> Quorum:
     return {
         "approvers": gate.get("min_approvers", ANYONE["approvers"]),
         "identity": gate.get("min_identity", ANYONE["identity"]),

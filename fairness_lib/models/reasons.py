@@ -11,8 +11,7 @@ from fairness_lib.data.features import Schema
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.serialization import as_json
 from fairness_lib.models.shapley import contributions
-from fairness_lib.policy.record import ReasonCodeRecord
-from fairness_lib.records.model import ReasonsFile
+from fairness_lib.records.model import ReasonCodeRecord, ReasonsFile
 from fairness_lib.records.output import Files
 
 FILE = "reasons.json"

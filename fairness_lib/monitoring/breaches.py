@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import Comparison, compare, excess_limit
-from fairness_lib.audit.counts import count_rows
-from fairness_lib.audit.engine import layout_of
+from fairness_lib.audit.comparisons import Comparison, attribute_alone, compare, excess_limit
+from fairness_lib.audit.counts import count_rows, layout_of
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.judged_groups import attribute_alone
 from fairness_lib.audit.label_coverage import EVEN_COVERAGE, labels_follow_outcomes
+from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rows import AuditRows, Name, spoken
-from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.monitoring.changes import candidates_audited
 from fairness_lib.monitoring.evidence import REACH, breach_evidence, breach_that_matters, spans_of
 from fairness_lib.monitoring.pool import Pool
@@ -136,7 +134,7 @@ def _gaps(
     rule: Rule, by: tuple[str, ...], spans: Sequence[Comparison], limit: float, mask: Array
 ) -> Iterator[_Watched]:
     whole = spans[-1]
-    names, pairs = whole.panel.groups, whole.panel.pairs | whole.panel.side_pairs
+    names, pairs = whole.coverage.groups, whole.coverage.pairs | whole.coverage.side_pairs
     breach = breach_that_matters(excess_limit(rule))
     # A gap cannot be at its limit in both directions, unless that limit is next to nothing.
     tries = int(np.triu(pairs | pairs.T).sum() if limit >= breach else pairs.sum())
@@ -159,10 +157,12 @@ def _gaps(
 def _floors(
     rule: Rule, by: tuple[str, ...], spans: Sequence[Comparison], floor: float, mask: Array
 ) -> _Watched:
-    panel, rates = spans[-1].panel, [each.contrasts[0].estimates for each in spans]
-    values = np.array([each.values[panel.judged] for each in rates]).T + mask
-    error = (np.array([each.bounds(REACH)[1][panel.judged] for each in rates]).T - values) / REACH
-    groups: list[tuple[Name, Name | None]] = [(panel.groups[g], None) for g in np.flatnonzero(panel.judged)]
+    coverage, rates = spans[-1].coverage, [each.contrasts[0].estimates for each in spans]
+    values = np.array([each.values[coverage.judged] for each in rates]).T + mask
+    error = (np.array([each.bounds(REACH)[1][coverage.judged] for each in rates]).T - values) / REACH
+    groups: list[tuple[Name, Name | None]] = [
+        (coverage.groups[g], None) for g in np.flatnonzero(coverage.judged)
+    ]
     stratum, phrase = spans[-1].stratum, rates[-1].phrase
     return _Watched(
         rule, by, stratum, phrase, groups, values, floor - values, error, _FLOOR_BREACH, len(groups)

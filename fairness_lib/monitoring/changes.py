@@ -10,9 +10,9 @@ from scipy.optimize import brentq
 from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.measures import MIN_UNITS
+from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.rows import spoken
-from fairness_lib.audit.verdict import SIDE_CONFIDENCE
 from fairness_lib.audit.weighted_means import student
 from fairness_lib.policy.metrics import FigureName
 from fairness_lib.records.audit import AuditRecord, FinalAudit, GroupRecord

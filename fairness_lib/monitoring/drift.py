@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairness_lib.arrays import Array
+from fairness_lib.arrays import Array, day_text
 from fairness_lib.data.distributions import bin_counts
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.records.data import Distribution
 from fairness_lib.records.monitoring import FeatureDrift
-from fairness_lib.tables.dates import day_text
 
 # Credit scoring's rule of thumb: under this, a population is stable.
 DRIFTED = 0.1

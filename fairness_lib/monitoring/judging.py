@@ -4,19 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairness_lib.audit.engine import Tallies, audit_tallies, count_all
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import labels_follow_outcomes, one_sided_text
 from fairness_lib.audit.rows import AuditRows, spoken
-from fairness_lib.audit.unsettled_codes import hold_back_codes
-from fairness_lib.audit.verdict import worst
+from fairness_lib.audit.verdict import judge, judge_comparisons
 from fairness_lib.monitoring.changes import compare_audits, describe, figure_of
 from fairness_lib.policy.metrics import FigureName
-from fairness_lib.policy.record import AttributeRecord, PolicyRecord
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import AuditRecord, RuleResult
 from fairness_lib.records.monitoring import Alarm, WindowFindings
+from fairness_lib.statements import Text, statement
 
 
 def judge_window(
@@ -30,16 +29,10 @@ def judge_window(
     labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
     if rows.labels is None:
         rows = replace(rows, labels=np.full(len(rows), np.nan))
-    tallies = count_all(rows, policy.rule)
-    uneven = any(labels_follow_outcomes(rows, by) for by, strata in tallies if not strata)
-    obstacle = "No row has a label yet." if not labelled else one_sided_text(rows.kind) if uneven else None
-    waiting = [bool(obstacle) and _needs_labels(rule, labelled) for rule in policy.rule]
-    audit = audit_tallies(tallies, policy.rule, policy.gate.plain_standard(), rows=rows)
-    for entry, waits in zip(audit["rules"], waiting, strict=True):
-        if waits:
-            _set_aside(entry, str(obstacle))
-    audit["verdict"] = worst(entry["verdict"] for entry in audit["rules"])
-    hold_back_codes(audit, policy.rule, rows.unknown_codes)
+    evidence = Evidence(rows, policy.rule, policy.gate.plain_standard(), labels_pending=True)
+    audit = judge(evidence)
+    uneven = rows.kind.pick(yes_or_no="one_sided_labels", numeric="labels_follow_predictions")
+    obstacle = "no_labels_yet" if not labelled else uneven if evidence.labels_are_uneven else None
 
     same = [
         name
@@ -58,12 +51,12 @@ def judge_window(
         scale=2 * float(np.std(rows.outcomes)),
         rows_per_person=1.0 if rows.clusters is None else _rows_per_person(rows),
     )
-    rules = [rule for rule, waits in zip(policy.rule, waiting, strict=True) if not waits]
-    alarms = _rule_alarms(rows, tallies, rules, policy, published, chance / 2) if rules else []
+    rules = [rule for rule in policy.rule if not evidence.awaits_labels(rule)]
+    alarms = _rule_alarms(rows, rules, policy, published, chance / 2) if rules else []
     alarms += [
         _alarm(each["kind"], each["by"], each["group"], describe(each)) for each in changes if each["alarm"]
     ]
-    notes = [f"{obstacle} Error rates are not compared."] if obstacle else []
+    notes: list[Text] = [statement("errors_not_compared", cause=statement(obstacle))] if obstacle else []
     notes += [
         f"The model's audit did not group {name!r} as this policy does, so changes in it are not compared."
         for name in policy.sensitive
@@ -81,22 +74,10 @@ def judge_window(
     }
 
 
-def _grouped_alike(now: AttributeRecord, before: AttributeRecord | None) -> bool:
+def _grouped_alike(now: PolicyRecord, before: PolicyRecord | None) -> bool:
     return before is not None and all(
         now.get(key) == before.get(key) for key in ("cut_at", "groups", "probabilities", "related", "missing")
     )
-
-
-def _needs_labels(rule: Rule, labelled: int) -> bool:
-    return rule.info.needs_both_sides if labelled else rule.info.needs_labels
-
-
-def _set_aside(entry: RuleResult, reason: str) -> None:
-    """Mark a rule's result as inconclusive, and blank its figures."""
-    for part in (entry, *entry.get("strata", ())):
-        part.update({"observed": None, "low": None, "high": None, "affected": None, "more_rows": None})
-        part.update({"verdict": "inconclusive", "observed_breach": False})
-        part.update({"reason": reason, "held_back": [reason], "under_min_rate": []})
 
 
 def _rows_per_person(rows: AuditRows) -> float:
@@ -106,7 +87,6 @@ def _rows_per_person(rows: AuditRows) -> float:
 
 def _rule_alarms(
     rows: AuditRows,
-    tallies: Tallies,
     rules: list[Rule],
     policy: Policy,
     published: AuditRecord,
@@ -120,10 +100,10 @@ def _rule_alarms(
     chance /= 2 if floors else 1
     standard = policy.gate.plain_standard().model_copy(update={"confidence": 1 - chance})
     limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
-    strict = audit_tallies(tallies, limits, standard, rows=rows)
+    strict = judge_comparisons(Evidence(rows, limits, standard))
     waived = {each["description"]: each for each in published["rules"] if each["verdict"] == "fail"}
     alarms = [
-        rule_alarm(entry["description"], entry["by"], entry["affected"] or [], entry["reason"])
+        rule_alarm(entry["description"], entry["by"], entry["affected"] or [], entry["figures"] or "")
         for entry in strict["rules"]
         if entry["verdict"] == "fail" and _worse_than_waived(entry, waived.get(entry["description"]))
     ]
@@ -159,10 +139,10 @@ def _floor_alarms(audit: AuditRecord, rules: list[Rule], chance: float) -> list[
     ]
 
 
-def rule_alarm(rule: str, by: list[str], group: list[str], finding: str) -> Alarm:
+def rule_alarm(rule: str, by: list[str], group: list[str], finding: Text) -> Alarm:
     """Return the alarm on the rule with this description."""
-    return _alarm("rule", by, group, f"The rule on {rule} is broken. {finding}") | {"rule": rule}
+    return _alarm("rule", by, group, statement("rule_broken", rule=rule, finding=finding)) | {"rule": rule}
 
 
-def _alarm(kind: str, by: list[str], group: list[str], detail: str) -> Alarm:
+def _alarm(kind: str, by: list[str], group: list[str], detail: Text) -> Alarm:
     return {"kind": kind, "by": by, "group": group, "detail": detail}

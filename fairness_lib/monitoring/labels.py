@@ -15,7 +15,7 @@ from fairness_lib.policy.inputs import Data
 from fairness_lib.serving.input_format import Stated, spelling_of
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, origin_of, read_table
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.tables.values import distinct, is_among, spread
 from fairness_lib.text import count, tidy
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.units import joined_units
+from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.text import UNKNOWN
 
 # A larger window gives the pool a sample of its people. It needs no pool to prove a breach.

@@ -9,10 +9,11 @@ from fairness_lib.monitoring.breaches import find_breaches
 from fairness_lib.monitoring.evidence import WARNING
 from fairness_lib.monitoring.judging import judge_window, rule_alarm
 from fairness_lib.monitoring.pool import Pool
-from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.monitoring import Alarm, PooledFindings, WindowFindings
+from fairness_lib.statements import passage, statement
 from fairness_lib.storage.entries import hash_of
 
 # The span whose figures are shown in the trend, and compared with the model's audit.
@@ -79,7 +80,7 @@ def judge_pool(
             )
     raised = set(map(alarm_name, alone["alarms"]))
     alarms += [
-        alarm | {"detail": f"{alarm['detail'].removesuffix('.')} over the last {windows} windows."}
+        alarm | {"detail": passage([alarm["detail"], statement("over_windows", windows=windows)])}
         for alarm in together["alarms"]
         if windows > 1 and alarm_name(alarm) not in raised and _goes_on(alarm, together, alone)
     ]
@@ -121,5 +122,5 @@ def dated(alarm: Alarm, at: datetime, earlier: Sequence[Raised]) -> Alarm:
         since, quiet = (window.at, 0) if is_among(alarm, window.alarms) else (since, quiet + 1)
     if since is None:
         return alarm
-    detail = f"{alarm['detail']} This is the alarm first raised on {since:%Y-%m-%d}."
+    detail = passage([alarm["detail"], statement("alarm_stands", since=f"{since:%Y-%m-%d}")])
     return alarm | {"detail": detail, "since": since.isoformat(timespec="seconds")}

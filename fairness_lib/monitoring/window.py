@@ -10,8 +10,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.neighbours import nearest_neighbours
-from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.units import joined_units
+from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
@@ -37,7 +36,7 @@ from fairness_lib.serving.published_model import PublishedModel
 from fairness_lib.serving.unusual_values import UnusualValues
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, join_tables, naming, read_table
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.text import count, match_key
 
 

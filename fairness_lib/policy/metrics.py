@@ -13,6 +13,9 @@ MeanName = Literal["mean_prediction", "mean_label", "rmse"]
 # The keys of a group's record that hold a rate or a mean.
 FigureName = Literal[RateName, MeanName]
 
+# 0.55 − 0.45 is within a limit of 0.10, though not in binary.
+ROUNDING = 1e-12
+
 
 @dataclass(frozen=True, kw_only=True)
 class MetricInfo:

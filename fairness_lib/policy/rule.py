@@ -1,13 +1,13 @@
 """One rule of a policy: a metric, the groups that it compares, and a limit."""
 
-from typing import Annotated, Any, Self, cast
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.metrics import METRICS, MetricInfo, RateName
-from fairness_lib.policy.record import RuleRecord
-from fairness_lib.policy.section import Number, Section, Several, Share, Value, later_key
+from fairness_lib.policy.section import Number, PolicyRecord, Section, Several, Share, Value, later_key
 
 GroupName = Value | tuple[Value, ...]
 
@@ -116,8 +116,13 @@ class Rule(Section):
     def rates(self) -> tuple[RateName, ...]:
         return self.info.rates
 
-    def record(self) -> RuleRecord:
-        return cast(RuleRecord, self.model_dump(mode="json"))
+    def record(self) -> PolicyRecord:
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """Return the rule that a stored result is of."""
+        return cls(**{key: value for key, value in record.items() if key in cls.model_fields})
 
     def describe(self) -> str:
         """Return the rule in words. Stored records also use this text to tell rules apart."""

@@ -1,7 +1,7 @@
 """A whole policy, and what must hold between its tables."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -11,9 +11,8 @@ from fairness_lib.policy.inputs import Attribute, Data, Decisions
 from fairness_lib.policy.metrics import metrics_for
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
 from fairness_lib.policy.reasons import Reasons
-from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.rule import Rule
-from fairness_lib.policy.section import Section, Several, later_key
+from fairness_lib.policy.section import PolicyRecord, Section, Several, later_key
 from fairness_lib.policy.training import Checks, Gate, Mitigation, Model
 from fairness_lib.text import match_key, without_secrets
 
@@ -180,4 +179,9 @@ class Policy(Section):
             document["model"]["fitted"] = without_secrets(self.model.fitted)
         if self.model.estimator:
             del document["model"]["kind"]
-        return cast(PolicyRecord, document)
+        return document
+
+    @classmethod
+    def from_record(cls, record: PolicyRecord) -> Self:
+        """Return the policy that a record was made from, with defaults for the keys that it lacks."""
+        return cls.model_validate(record)

@@ -52,6 +52,8 @@ def _not_a_boolean(given: Any) -> Any:
 
 Item = TypeVar("Item")
 Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
+# A table as JSON: the form that is hashed, signed and kept in a bundle.
+PolicyRecord = dict[str, Any]
 Value = bool | int | float | str
 Number = Annotated[float, BeforeValidator(_not_a_boolean)]
 Share = Annotated[Number, Field(ge=0, le=1)]

@@ -7,10 +7,11 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
-from fairness_lib.policy.record import Strength
 from fairness_lib.policy.section import Duration, Number, Section, Several, Share, later_key
 from fairness_lib.text import match_key
 
+# How surely a person is known, from the weakest way to the strongest.
+Strength = Literal["self-declared", "invited", "oidc", "signed"]
 AttributeUse = Literal["audit", "training", "decision"]
 HighScore = Literal["favourable", "unfavourable"]
 Positive = Annotated[Number, Field(gt=0)]

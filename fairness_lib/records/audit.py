@@ -2,10 +2,26 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from fairness_lib.policy.record import RuleRecord
+from fairness_lib.policy.section import Value
 from fairness_lib.records.data import FileRecord, Period
+from fairness_lib.statements import Doubt, Text
 
 Verdict = Literal["pass", "inconclusive", "fail"]
+
+
+class RuleRecord(TypedDict):
+    """The keys of the rule that a result is of. `Rule.from_record` reads them."""
+
+    metric: str
+    by: list[str]
+    max_gap: float | None
+    min_ratio: float | None
+    min_rate: float | None
+    must_judge: list[Value | list[Value]]
+    within: list[str]
+    given: list[str]
+    reference: Value | list[Value] | None
+    one_sided: NotRequired[bool]
 
 
 class SignificanceTests(TypedDict, total=False):
@@ -122,7 +138,16 @@ class RandomSample(TypedDict):
     trusted: bool
 
 
-class Finding(TypedDict):
+class Explanation(TypedDict, total=False):
+    """The sentences that `report.wording` adds to a finding, from its doubts and figures."""
+
+    reason: str
+    advice: str | None
+    # Each doubt, if there are any.
+    held_back: list[str]
+
+
+class Finding(Explanation):
     """What one comparison of groups showed. The figures are gaps, or ratios under `min_ratio`."""
 
     observed: float | None
@@ -130,30 +155,29 @@ class Finding(TypedDict):
     low: float | None
     high: float | None
     verdict: Verdict
-    reason: str
+    # The rates or means of the two groups that give the observed figure.
+    figures: Text | None
+    doubts: list[Doubt]
     affected: list[str] | None
-    advice: str | None
     more_rows: int | None
     unjudged: list[list[str]]
     under_min_rate: list[list[str]]
-    warnings: list[str]
+    warnings: list[Text]
     exceptions: NotRequired[list[UnprovedGroup]]
-    # Why the verdict is worse than the figures alone would make it. The reason has these too.
-    held_back: NotRequired[list[str]]
+    # The number of clusters, where it is they that are too few for a proof, and not the rows.
+    few_clusters: NotRequired[int]
+    # Of a rule by several attributes, the one whose own finding this is, since that is worse.
+    alone: NotRequired[str]
     # Where groups are estimated, and no sample corrects them.
     proxy_estimates: NotRequired[ProxyEstimates]
     # The rows with no label that narrowed the bounds.
     unlabelled_used: NotRequired[int]
 
 
-class StratumGroups(TypedDict, total=False):
-    """Absent for numeric predictions, and under `given`."""
-
-    groups: list[GroupRecord]
-
-
-class StratumFinding(Finding, StratumGroups):
+class StratumFinding(Finding):
     stratum: list[str]
+    # Absent for numeric predictions, and under `given`.
+    groups: NotRequired[list[GroupRecord]]
 
 
 class DecidingPeriod(TypedDict):
@@ -175,26 +199,34 @@ class RuleResult(RuleRecord, Finding):
     description: str
     estimated: bool
     strata: NotRequired[list[StratumFinding]]
+    # The position among those of the one with the worst verdict.
+    deciding_stratum: NotRequired[int]
+    # Added with the sentences, from the doubt about a period.
     period: NotRequired[DecidingPeriod]
     random_sample: NotRequired[RandomSample]
 
 
-class AuditRecord(ScoreFigures):
-    format: int
-    verdict: Verdict
-    confidence: float | None
-    rows: int
+class Overall(ScoreFigures):
+    """The figures of all audited rows, and of each group."""
+
     accuracy: float | None
     balanced_accuracy: float | None
     selection_rate: float | None
-    rules: list[RuleResult]
     groups: list[GroupRecord]
-    warnings: list[str]
     # Beside the figures of scores: the share of favourable labels, which `mean_score` should be near.
     label_rate: NotRequired[float | None]
     # Of numeric predictions.
     r2: NotRequired[float | None]
     rmse: NotRequired[float | None]
+
+
+class AuditRecord(Overall):
+    format: int
+    verdict: Verdict
+    confidence: float | None
+    rows: int
+    rules: list[RuleResult]
+    warnings: list[Text]
 
 
 class Unlabelled(TypedDict):
@@ -256,13 +288,13 @@ class Ll144Row(TypedDict):
 
 
 class Ll144Table(TypedDict):
-    title: str
+    title: Text
     by: list[str]
     stratum: list[str]
     rows: list[Ll144Row]
     unknown: int
     median: float | None
-    notes: list[str]
+    notes: list[Text]
 
 
 class FilesAudit(AuditRecord):
@@ -270,7 +302,7 @@ class FilesAudit(AuditRecord):
 
     name: str
     excluded: int
-    notes: list[str]
+    notes: list[Text]
     files: list[FileRecord]
     ll144: list[Ll144Table] | None
     report: NotRequired[str]

@@ -2,6 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.statements import Text
+
 FeatureKind = Literal["number", "date", "category"]
 
 
@@ -111,7 +113,7 @@ class CheckResult(TypedDict):
 
     name: str
     status: Literal["pass", "warn", "fail"]
-    detail: str
+    detail: Text
     # The features or columns at fault, where the gate tells a new warning from a known one.
     about: NotRequired[list[str]]
 

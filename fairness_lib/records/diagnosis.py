@@ -163,7 +163,7 @@ class AggregationEvidence(TypedDict):
     groups: list[UnderfittedGroup]
 
 
-Evidence = HistoricalEvidence | RepresentationEvidence | MeasurementEvidence | AggregationEvidence
+BiasEvidence = HistoricalEvidence | RepresentationEvidence | MeasurementEvidence | AggregationEvidence
 
 
 class BiasFinding(TypedDict):
@@ -172,7 +172,7 @@ class BiasFinding(TypedDict):
     source: Source
     attribute: str
     summary: str
-    evidence: Evidence
+    evidence: BiasEvidence
 
 
 class Remedy(TypedDict):

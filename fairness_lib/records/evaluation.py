@@ -4,6 +4,7 @@ from typing import NotRequired, TypedDict
 
 from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
 from fairness_lib.records.data import CheckResult
+from fairness_lib.statements import Text
 
 
 class ObjectiveRecord(TypedDict):
@@ -37,19 +38,19 @@ class Contest(TypedDict):
     worse: bool
 
 
-class Comparison(Contest):
+class ModelComparison(Contest):
     """Null figures mean that no comparison could be made, and `detail` says why."""
 
     audit: AuditRecord | None
-    detail: str
+    detail: Text
 
 
-class LiveComparison(Comparison):
+class LiveComparison(ModelComparison):
     version: int
 
 
-class IncumbentComparison(Comparison):
-    warning: str | None
+class IncumbentComparison(ModelComparison):
+    warning: Text | None
 
 
 class Evaluation(TypedDict):

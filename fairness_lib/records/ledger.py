@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from fairness_lib.policy.record import Strength
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.run import Hashes, LookPlace, Quorum, State
 

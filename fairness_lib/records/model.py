@@ -2,8 +2,6 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from fairness_lib.policy.record import ReasonCodeRecord
-
 
 class CutoffRecord(TypedDict):
     group: list[str]
@@ -15,6 +13,11 @@ class ModelCutoff(TypedDict):
 
     cutoff: float
     high_score: Literal["favourable", "unfavourable"]
+
+
+class ReasonCodeRecord(TypedDict):
+    code: str
+    text: str
 
 
 class ReasonsFile(TypedDict):

@@ -2,17 +2,18 @@
 
 from typing import NotRequired, TypedDict
 
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import AuditRecord, Verdict
 from fairness_lib.records.data import FileRecord
 from fairness_lib.records.run import SettingChange
+from fairness_lib.statements import Text
 
 
 class Alarm(TypedDict):
     kind: str
     by: list[str]
     group: list[str]
-    detail: str
+    detail: Text
     # The description of the rule that is broken.
     rule: NotRequired[str]
     # When an earlier window first raised it, if it has lasted.
@@ -40,7 +41,7 @@ class WindowFindings(TypedDict):
     verdict: Verdict
     audit: AuditRecord
     changes: list[FigureChange]
-    notes: list[str]
+    notes: list[Text]
 
 
 class PooledFindings(TypedDict):

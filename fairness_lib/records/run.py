@@ -2,7 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from fairness_lib.policy.record import PolicyRecord, Strength
+from fairness_lib.policy.section import PolicyRecord
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
 from fairness_lib.records.data import CheckResult, FileRecord, FittedRecord, RowCounts
 from fairness_lib.records.diagnosis import Diagnosis

@@ -9,7 +9,7 @@ from typing import cast
 
 from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
 from fairness_lib.gate.quorum import strictest, suffices
-from fairness_lib.policy.record import Strength
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails, WindowDetails
 from fairness_lib.registry.identity import Person, person, signature_holds
 from fairness_lib.registry.lifecycle import Model, Run

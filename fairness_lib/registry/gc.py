@@ -3,11 +3,12 @@
 import re
 import time
 
+from fairness_lib.files import PARTIAL
 from fairness_lib.records.ledger import Collected
 from fairness_lib.registry.state import replay
 from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import entries_in
-from fairness_lib.storage.folder import PARTIAL, Listed
+from fairness_lib.storage.folder import Listed
 from fairness_lib.storage.store import Store, artifact_name
 
 # A store may share its folder with other files, so only names that fairgate gives are ever removed.

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from fairness_lib.errors import InputError
 from fairness_lib.policy.keys import is_passkey
-from fairness_lib.policy.record import Strength
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import SignIn
 from fairness_lib.registry import passkeys
 from fairness_lib.storage.entries import Entry

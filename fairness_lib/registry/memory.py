@@ -7,7 +7,7 @@ from fairness_lib.errors import Refusal
 from fairness_lib.gate.decision import Group, Memory, Veto, group_of
 from fairness_lib.gate.policy_changes import changes_between
 from fairness_lib.gate.precedents import Precedent
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.output import Files
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, RunRecord, SettingChange

@@ -2,15 +2,23 @@
 
 import re
 
-from fairness_lib.audit.judged_groups import find_group
+from fairness_lib.audit.comparisons import find_group
 from fairness_lib.audit.rates import RATES
-from fairness_lib.audit.wording import unlabelled_evidence
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import METRICS, FigureName
-from fairness_lib.policy.record import DataRecord, DecisionsRecord, PolicyRecord, RuleRecord
-from fairness_lib.records.audit import AuditRecord, Finding, GroupRecord, RuleResult, exceptions_of
+from fairness_lib.policy.section import PolicyRecord
+from fairness_lib.records.audit import (
+    AuditRecord,
+    Finding,
+    GroupRecord,
+    RuleRecord,
+    RuleResult,
+    exceptions_of,
+)
 from fairness_lib.report.formatting import beside, group_name, named, percent, some, style_for
 from fairness_lib.report.trained_run import BEFORE
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import statement
 from fairness_lib.text import count
 
 _MEANS = {"mean_prediction": "average prediction", "mean_label": "average outcome", "rmse": "typical error"}
@@ -33,7 +41,10 @@ def assumptions_of(audit: AuditRecord) -> list[str]:
         if rule["estimated"]
     ]
     unlabelled = max(rule.get("unlabelled_used", 0) for rule in audit["rules"])
-    return [*dict.fromkeys(said), *([unlabelled_evidence(unlabelled)] if unlabelled else [])]
+    return [
+        *dict.fromkeys(said),
+        *([say(statement("unlabelled_evidence", rows=unlabelled))] if unlabelled else []),
+    ]
 
 
 def measure_of(key: FigureName) -> str:
@@ -53,12 +64,12 @@ def subject_of(policy: PolicyRecord, *, trained: bool) -> str:
     return kind.pick(yes_or_no=_what_is_favourable, numeric=_what_is_better)(data, decisions)
 
 
-def _what_is_better(data: DataRecord, decisions: DecisionsRecord | None) -> str:
+def _what_is_better(data: PolicyRecord, decisions: PolicyRecord | None) -> str:
     what = decisions["column"] if decisions else f"The predicted {data['label']}"
     return f"{what} is better for the person when it is {data['better']}."
 
 
-def _what_is_favourable(data: DataRecord, decisions: DecisionsRecord | None) -> str:
+def _what_is_favourable(data: PolicyRecord, decisions: PolicyRecord | None) -> str:
     if decisions is None:
         return f"The favourable decision is the model's prediction that {data['label']} is {_either(data)}."
     if decisions["favourable"]:
@@ -72,7 +83,7 @@ def _what_is_favourable(data: DataRecord, decisions: DecisionsRecord | None) -> 
     return f"A decision is favourable where {decisions['column']} is {reading}.{outcome}"
 
 
-def _either(table: DataRecord | DecisionsRecord) -> str:
+def _either(table: PolicyRecord) -> str:
     return " or ".join(f"“{value}”" for value in table["favourable"])
 
 
@@ -205,10 +216,7 @@ def _account(audit: AuditRecord, rule: RuleResult, old: RuleResult | None, earli
     part: Finding = rule
     groups = groups_by(audit, rule["by"])
     if rule["within"]:
-        quoted = (
-            s for s in rule["strata"] if f"In {group_name(s['stratum'])}: {s['reason']}" in rule["reason"]
-        )
-        part = next(quoted, rule["strata"][0])
+        part = rule["strata"][rule.get("deciding_stratum", 0)]
         subject, groups = f"{subject}, in {named(rule['within'], part['stratum'])}", part.get("groups", [])
     contrast = None if rule["given"] else _contrast(rule, part, groups)
     if part["affected"] is None:

@@ -9,7 +9,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.monitoring import WindowRecord

@@ -4,9 +4,9 @@ import html
 from dataclasses import replace
 from typing import cast
 
-from fairness_lib.policy.record import PolicyRecord, RuleRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.policy.training import Standard
-from fairness_lib.records.audit import AuditRecord, FilesAudit
+from fairness_lib.records.audit import AuditRecord, FilesAudit, RuleRecord
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Notes, Section
 from fairness_lib.report.formatting import moment

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.monitoring import WindowRecord

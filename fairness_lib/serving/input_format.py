@@ -13,7 +13,7 @@ from fairness_lib.serving.input_reader import InputReader
 from fairness_lib.tables.delimited import text_pieces
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, stream_table
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.text import match_key
 
 # Those keys of a `FileFormat` that the user gave for a file of new rows.

@@ -14,7 +14,7 @@ from fairness_lib.data.columns import id_columns
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.inputs import Data, FileFormat
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import FinalAudit
 from fairness_lib.records.output import Files
 from fairness_lib.serving.input_format import Stated, spelling_of
@@ -24,7 +24,7 @@ from fairness_lib.serving.unusual_values import UnusualValues, Usual
 from fairness_lib.tables.arguments import as_frame
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, stream_table, table_from_frame
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.text import match_key
 
 _PERSON = "the person"

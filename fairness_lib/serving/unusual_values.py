@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairness_lib.arrays import Array
+from fairness_lib.arrays import Array, day_text
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.tables.dates import day_text
 from fairness_lib.text import count
 
 # A column that is blank throughout is noted once training's blanks would so seldom all meet.

@@ -187,10 +187,6 @@ def century_around(days: Array) -> int | None:
     return last + (100 - (last - first)) // 2 if last - first < 100 else None
 
 
-def day_text(days: float) -> str:
-    return str(np.datetime64(round(days * 86400), "s").astype("datetime64[D]"))
-
-
 def _by_pattern(text: pd.Index, pattern: str, *, day_first: bool = False) -> pd.DatetimeIndex:
     try:
         return pd.to_datetime(text, format=pattern, dayfirst=day_first, errors="coerce", utc=True).as_unit(

@@ -6,7 +6,8 @@ from pathlib import Path
 import fsspec
 
 from fairness_lib.errors import InputError
-from fairness_lib.tables.sources import find_files, is_remote, locate
+from fairness_lib.tables.source_file import is_remote
+from fairness_lib.tables.sources import find_files, locate
 from fairness_lib.tables.walking import fixed_part
 from fairness_lib.text import without_secrets
 

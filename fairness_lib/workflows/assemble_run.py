@@ -14,6 +14,7 @@ from fairness_lib.records.output import Files
 from fairness_lib.records.run import Hashes, RunDraft, RunRecord, StageRecord
 from fairness_lib.registry.recording import Submission
 from fairness_lib.registry.test_reuse import put_keys, put_sketch
+from fairness_lib.report.wording import worded
 from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
@@ -37,7 +38,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TestedModel:
     """A model's stored files, and what is known of it. Only a model that was searched for has a selection."""
 
     model: Files
@@ -47,7 +48,12 @@ class Evidence:
 
 
 def assemble_run(
-    store: Store, policy: Policy, origin: Origin, ingested: str, checked: Checked, evidence: Evidence | None
+    store: Store,
+    policy: Policy,
+    origin: Origin,
+    ingested: str,
+    checked: Checked,
+    evidence: TestedModel | None,
 ) -> Submission:
     """Write the bundle, and return the run for the gate.
 
@@ -58,9 +64,11 @@ def assemble_run(
     rows = data.tables["exposure"]
     artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, data.tables["features"])}
     if evidence is None:
-        return Submission(draft, artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow, _draw)
+        return Submission(
+            worded(draft), artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow, _draw
+        )
 
-    draft = _with_evidence(draft, evidence)
+    draft = worded(_with_evidence(draft, evidence))
     if profile := checked["profile"]:
         spread = distributions_of(Schema.from_document(data.record["schema"]), data.tables["features"])
         checked = {**checked, "profile": {**profile, "distributions": spread}}
@@ -105,7 +113,7 @@ def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Ch
     return draft
 
 
-def _with_evidence(draft: RunDraft, evidence: Evidence) -> RunDraft:
+def _with_evidence(draft: RunDraft, evidence: TestedModel) -> RunDraft:
     thresholds = json.loads(evidence.model["thresholds.json"])
     draft = {**draft, **evidence.evaluation, "thresholds": thresholds, "champion": evidence.champion}
     draft["notes"] = [*draft["notes"], *storage_notes(evidence.model)]

@@ -1,26 +1,23 @@
 """Audits from Python, on arrays and frames."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.counts import Tally
-from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
-from fairness_lib.audit.holding import hold_back
-from fairness_lib.audit.indexes import Reordering, reorderings
+from fairness_lib.audit.comparisons import require_named_groups
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.neighbours import nearest_neighbours
-from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.units import joined_units
-from fairness_lib.audit.unsettled_codes import hold_back_codes, in_python
+from fairness_lib.audit.rows import AuditRows, joined_units
+from fairness_lib.audit.verdict import judge
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
-from fairness_lib.records.audit import AuditRecord
+from fairness_lib.report.wording import worded
 from fairness_lib.tables.arguments import (
     as_flags,
     as_groups,
@@ -34,7 +31,6 @@ from fairness_lib.workflows.results import AuditResult
 
 # The arguments that have a value for each row, by name.
 Arguments = Mapping[str, Any]
-_ALIGN = "Put them in one order with .loc, or pass .to_numpy() if position is what you mean."
 
 
 def audit_decisions(
@@ -93,13 +89,8 @@ def audit_decisions(
     Raises
     ------
     InputError
-        If an argument has the wrong length or values, or a rule needs one that is missing.
-
-    Warns
-    -----
-    UserWarning
-        If two arguments' indexes hold the same labels in another order. A rule then passes only if it
-        also passes with the rows matched by index.
+        If an argument has the wrong length or values, or a rule needs one that is missing. Also if two
+        indexes hold the same labels in another order, as after a shuffle or a sort.
 
     Examples
     --------
@@ -119,8 +110,8 @@ def audit_decisions(
     rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     arguments = {"decisions": decisions, "groups": groups, "labels": labels, "scores": scores}
     arguments |= {"features": features, "weights": weights, "ids": ids, "clusters": clusters}
-    audit = _either_way(lambda each: _audit(_decided(each), each, rules, standard), arguments)
-    return AuditResult(audit, standard)
+    _require_one_order(arguments)
+    return _audit(_decided(arguments), arguments, rules, standard)
 
 
 def _decided(arguments: Arguments) -> AuditRows:
@@ -190,13 +181,8 @@ def audit_predictions(
     Raises
     ------
     InputError
-        If an argument has the wrong length or values, or a rule needs one that is missing.
-
-    Warns
-    -----
-    UserWarning
-        If two arguments' indexes hold the same labels in another order. A rule then passes only if it
-        also passes with the rows matched by index.
+        If an argument has the wrong length or values, or a rule needs one that is missing. Also if two
+        indexes hold the same labels in another order, as after a shuffle or a sort.
 
     Examples
     --------
@@ -213,8 +199,8 @@ def audit_predictions(
     rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     arguments = {"predictions": predictions, "groups": groups, "labels": labels}
     arguments |= {"weights": weights, "ids": ids, "clusters": clusters}
-    audit = _either_way(lambda each: _audit(_predicted(each, better), each, rules, standard), arguments)
-    return AuditResult(audit, standard)
+    _require_one_order(arguments)
+    return _audit(_predicted(arguments, better), arguments, rules, standard)
 
 
 def _predicted(arguments: Arguments, better: str) -> AuditRows:
@@ -223,39 +209,18 @@ def _predicted(arguments: Arguments, better: str) -> AuditRows:
     return AuditRows(values, arguments["groups"], truth, better=better)
 
 
-def _either_way(judge: Callable[[Arguments], AuditRecord], arguments: Arguments) -> AuditRecord:
-    """Judge rows as matched by position, and hold back each pass that matching by index would not give."""
-    audit = judge(arguments)
-    if isinstance(groups := arguments["groups"], Mapping) and any(
-        isinstance(column, pd.Series) for column in groups.values()
-    ):
-        arguments = {**arguments, "groups": pd.DataFrame(groups)}
-    for number, other in enumerate(reorderings(arguments)):
-        mismatch = f"The index of {' and '.join(other.moved)} has the labels of that of {other.anchor}"
-        if not number:
-            warning = f"{mismatch}, in another order. Rows are matched by position. {_ALIGN}"
-            audit["warnings"].append(warning)
-            warnings.warn(warning, stacklevel=3)
-        passed = [index for index, rule in enumerate(audit["rules"]) if rule["verdict"] == "pass"]
-        outcomes = _by_index(judge, other, len(audit["rules"])) if passed else []
-        for index in passed:
-            if outcomes[index]:
-                hold_back(audit, index, f"{mismatch}, in another order. {outcomes[index]}", advice=_ALIGN)
-    return audit
-
-
-def _by_index(judge: Callable[[Arguments], AuditRecord], other: Reordering, rules: int) -> list[str | None]:
-    """Return for each rule why it does not pass with the rows matched by index, or None if it does."""
-    if other.arguments is None:
-        return ["Labels repeat, so it is not known which rows belong together."] * rules
-    try:
-        results = judge(other.arguments)["rules"]
-    except InputError as error:
-        return [f"Matched by index, the rows cannot be judged: {error}"] * rules
-    return [
-        None if each["verdict"] == "pass" else f"Matched by index, the verdict is {each['verdict']}."
-        for each in results
-    ]
+def _require_one_order(arguments: Arguments) -> None:
+    """Refuse indexes that hold the same labels in another order: position would then match strangers."""
+    columns = arguments["groups"] if isinstance(arguments["groups"], Mapping) else {}
+    given = {**arguments, **{f"groups[{name!r}]": column for name, column in columns.items()}}
+    indexes = {name: each.index for name, each in given.items() if isinstance(each, pd.Series | pd.DataFrame)}
+    for (first, one), (second, other) in combinations(indexes.items(), 2):
+        alike = (one.nlevels, one.is_unique) == (other.nlevels, other.is_unique)
+        if alike and not one.equals(other) and one.isin(other).all() and other.isin(one).all():
+            raise InputError(
+                f"the index of {second} has the labels of that of {first}, in another order. "
+                "Put them in one order with .loc, or pass .to_numpy() if position is what you mean."
+            )
 
 
 def _listed(given: Any) -> list[Rule]:
@@ -273,7 +238,7 @@ def _standard(confidence: Any, min_group_share: float, max_unknown_share: float)
     )
 
 
-def _audit(given: AuditRows, arguments: Arguments, rules: Sequence[Rule], standard: Standard) -> AuditRecord:
+def _audit(given: AuditRows, arguments: Arguments, rules: Sequence[Rule], standard: Standard) -> AuditResult:
     """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
     table = as_groups(given.groups, len(given))
     for rule in rules:
@@ -299,17 +264,14 @@ def _audit(given: AuditRows, arguments: Arguments, rules: Sequence[Rule], standa
         weights=None if weights is None else as_weights(weights, len(given)),
         clusters=ids if clusters is None else joined_units(ids, clusters),
     )
-    tallies = count_all(rows, rules)
-    require_named_groups(tallies, rules)
-    audit = audit_tallies(tallies, rules, standard, rows=rows)
-    codes = {name: _unknown_codes(name, tallies[(name,), ()]) for name in rows.groups}
-    hold_back_codes(audit, rules, codes, in_python)
-    return audit
+    codes = {name: unknown_codes(name, _sizes(column)) for name, column in rows.groups.items()}
+    evidence = Evidence(replace(rows, unknown_codes=codes), rules, standard, has_policy=False)
+    require_named_groups(evidence.tallies, rules)
+    return AuditResult(worded(judge(evidence)), standard)
 
 
-def _unknown_codes(name: str, tally: Tally) -> list[str]:
-    sizes = zip(tally.groups, tally.sizes[0], strict=True)
-    return unknown_codes(name, {group: int(size) for (group,), size in sizes})
+def _sizes(groups: pd.Series) -> dict[str, int]:
+    return {group: size for group, size in groups.value_counts(sort=False).items() if size}
 
 
 def _codes(values: Any, name: str, rows: int) -> Array | None:

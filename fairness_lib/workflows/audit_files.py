@@ -14,13 +14,12 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.engine import audit_tallies, count_all, require_named_groups
+from fairness_lib.audit.comparisons import require_named_groups
+from fairness_lib.audit.evidence import Evidence, Timeline
 from fairness_lib.audit.ll144 import Basis, ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
-from fairness_lib.audit.periods import judge_newest
-from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.units import joined_units
-from fairness_lib.audit.unsettled_codes import doubt, hold_back_codes
+from fairness_lib.audit.rows import AuditRows, joined_units
+from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import (
     audit_columns,
     cut_scales,
@@ -45,6 +44,9 @@ from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import Value
 from fairness_lib.records.audit import FilesAudit, Ll144Table
+from fairness_lib.report.wording import worded
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import statement
 from fairness_lib.tables.arguments import require_rising
 from fairness_lib.tables.columnar import rows_by_group
 from fairness_lib.tables.dates import to_days
@@ -52,8 +54,8 @@ from fairness_lib.tables.grouping import to_groups, with_unknown
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.percent import Scale
 from fairness_lib.tables.reading import Table, naming, origin_of, read_header, read_table, stream_table
-from fairness_lib.tables.source_file import PARQUET, WORKBOOKS, suffix_of
-from fairness_lib.tables.sources import Snapshot, SourceFile
+from fairness_lib.tables.source_file import PARQUET, WORKBOOKS, SourceFile, suffix_of
+from fairness_lib.tables.sources import Snapshot
 from fairness_lib.tables.unknown_codes import Census
 from fairness_lib.tables.values import distinct, require_listed, to_names, to_numbers
 from fairness_lib.tables.writing import write_table
@@ -120,30 +122,33 @@ def audit_files(
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
         people, unsearched = _repeated_people(policy, snapshot)
-        rows, reading, days = _read(policy, snapshot, mapper, people)
+        rows, reading = _read(policy, snapshot, mapper, people)
         # Only the whole data tells a code from a real number, so bands that took one in are cut again.
         codes = unexplained_codes(reading.censuses, policy)
         if (amended := outside_bands(policy, codes)) is not policy:
-            rows, reading, days = _read(amended, snapshot, mapper, people)
+            rows, reading = _read(amended, snapshot, mapper, people)
         ruled = {name for rule in policy.rule for name in rule.by}
-        reading.notes += unsearched + [doubt(name, codes[name]) for name in codes if name not in ruled]
+        reading.notes += unsearched + [
+            say(statement("unknown_code", attribute=name, values=codes[name]))
+            for name in codes
+            if name not in ruled
+        ]
         snapshot.require_unchanged()
         notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
-        tallies = count_all(rows, policy.rule)
-        require_named_groups(tallies, policy.rule)
-        audit = audit_tallies(tallies, policy.rule, policy.gate.plain_standard(), rows=rows)
-        if days is not None:
-            judge_newest(audit, rows, days, policy.rule, policy.gate.plain_standard())
-        hold_back_codes(audit, policy.rule, codes)
+        rows = replace(rows, unknown_codes=codes)
+        timeline = None if rows.days is None else Timeline(rows)
+        evidence = Evidence(rows, policy.rule, policy.gate.plain_standard(), timeline=timeline)
+        require_named_groups(evidence.tallies, policy.rule)
         basis = _basis(reading.table, policy) if ll144 else None
-        notes += [f"Local Law 144 tables: {' '.join(basis.notes())}"] if basis and basis.notes() else []
-        return cast(FilesAudit, audit) | {
+        notes += [say(statement("ll144_notes", notes=basis.notes()))] if basis and basis.notes() else []
+        found = cast(FilesAudit, judge(evidence)) | {
             "name": policy.name,
             "excluded": reading.excluded,
             "notes": list(dict.fromkeys(notes)),
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
+        return worded(found)
 
 
 def _basis(table: Table | None, policy: Policy) -> Basis:
@@ -169,7 +174,9 @@ def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
         figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
         if table["median"] is not None:
             figures["median"] = table["median"]
-        words = "-".join(re.findall(r"\w+", table["title"].lower())).encode()[:120].decode(errors="ignore")
+        words = (
+            "-".join(re.findall(r"\w+", say(table["title"]).lower())).encode()[:120].decode(errors="ignore")
+        )
         write_table(folder / f"{number:02}-{words}.csv", [names.join(figures)])
 
 
@@ -181,19 +188,19 @@ def _decisions(policy: Policy) -> Decisions:
 
 def _read(
     policy: Policy, snapshot: Snapshot, mapper: Mapper, people: People | None
-) -> tuple[AuditRows, Reading, Array | None]:
+) -> tuple[AuditRows, Reading]:
     if people is None and _can_stream(policy):
-        (rows, reading), days = _counted(policy, snapshot, mapper), None
+        rows, reading = _counted(policy, snapshot, mapper)
     else:
-        rows, reading, days = _whole(policy, snapshot, people)
+        rows, reading = _whole(policy, snapshot, people)
     if rows.scores is None or any(rule.info.needs_scores for rule in policy.rule):
-        return rows, reading, days
+        return rows, reading
     if reading.unscored:
         reading.notes.append(reading.unscored)
-        return replace(rows, scores=None), reading, days
+        return replace(rows, scores=None), reading
     reading.notes += [audit_scores.ROUNDED] * reading.rounded
     scores = audit_scores.rising(rows.scores, rows.outcomes, rows.repeats, policy, reading.notes)
-    return replace(rows, scores=scores), reading, days
+    return replace(rows, scores=scores), reading
 
 
 def _uses_unlabelled(policy: Policy) -> bool:
@@ -325,10 +332,8 @@ def _require_rows(rows: int) -> None:
         raise InputError("there is no row to judge. Check the file, and data.exclude.")
 
 
-def _whole(
-    policy: Policy, snapshot: Snapshot, people: People | None
-) -> tuple[AuditRows, Reading, Array | None]:
-    """Read all rows at once. Return them, what reading showed, and their days if they have any."""
+def _whole(policy: Policy, snapshot: Snapshot, people: People | None) -> tuple[AuditRows, Reading]:
+    """Read all rows at once. Return them, and what reading showed."""
     decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
     features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
@@ -355,7 +360,7 @@ def _whole(
             f"There is no column {data.time!r}, so the newest period is not judged by itself."
         )
     days = to_days(table[data.time], data.date_format) if data.time and data.time in table else None
-    return replace(rows, days=days, labels_at_random=_uses_unlabelled(policy)), reading, days
+    return replace(rows, days=days, labels_at_random=_uses_unlabelled(policy)), reading
 
 
 def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:

@@ -6,6 +6,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Profile, Readiness, RuleNeed
 from fairness_lib.report.sections.audit_summary import rows_wanted
+from fairness_lib.report.wording.table import say
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows.audit_files import audit_files
 
@@ -55,7 +56,7 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
             for rule in audit["rules"]
         ],
         "checks": [],
-        "notes": list(dict.fromkeys([*audit["notes"], *held_back, *rows_wanted(audit)])),
+        "notes": list(dict.fromkeys([*map(say, audit["notes"]), *held_back, *rows_wanted(audit)])),
     }
 
 

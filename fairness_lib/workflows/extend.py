@@ -5,19 +5,17 @@ from typing import cast
 
 import numpy as np
 
-from fairness_lib.audit.batches import judge_batches
 from fairness_lib.audit.looks import confidences, overlap
 from fairness_lib.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation import comparison, final_audit
-from fairness_lib.evaluation.constraints import constraint_guards
 from fairness_lib.evaluation.decisions import Decided, decide
 from fairness_lib.models.decider import Decider
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import CheckResult
-from fairness_lib.records.evaluation import Comparison, Evaluation, LiveComparison
+from fairness_lib.records.evaluation import LiveComparison, ModelComparison
 from fairness_lib.records.run import LookStep, RunDraft, RunRecord
 from fairness_lib.registry.approvals import checked_name
 from fairness_lib.registry.integrity import require_evidence
@@ -26,8 +24,10 @@ from fairness_lib.registry.looks import require_extendable
 from fairness_lib.registry.recording import Submission, propose
 from fairness_lib.registry.state import find_run
 from fairness_lib.registry.test_reuse import get_keys, put_keys
+from fairness_lib.report.wording import worded
 from fairness_lib.serving.input_format import Stated
 from fairness_lib.serving.published_model import PublishedModel
+from fairness_lib.statements import with_codes
 from fairness_lib.storage.bundle import read_bundle, write_bundle
 from fairness_lib.storage.entries import hash_of, now
 from fairness_lib.storage.store import Store
@@ -59,7 +59,7 @@ def next_look(
     model, run = find_run(store, run_id)
     require_extendable(model, run)
     require_evidence(store.folder.read, run)
-    earlier: RunRecord = store.get_json(run.artifacts["document"])
+    earlier: RunRecord = with_codes(store.get_json(run.artifacts["document"]))
     files, look = read_bundle(store, run.bundle), earlier["look"]
     frozen = Frozen(
         policy := Policy.model_validate(earlier["policy"]),
@@ -78,7 +78,10 @@ def next_look(
     live = live_model(store, frozen.policy, data_hash, dataset.facts)
     checks = _checks(dataset, policy, live, earlier["checks"])
     baseline = Decider.load(kept_rows.kept_baseline(store, run.artifacts))
-    evaluation = _evaluate(pooled, policy, frozen.model.decider, baseline, decided)
+    evaluation = final_audit.evaluate(
+        dataset, policy, frozen.model.decider, baseline, batches=pooled.looks[dataset.test]
+    ).record
+    evaluation = worded(evaluation)
     final = evaluation["final"]
     if (walk := earlier["final"] and earlier["final"].get("walk")) and walk["proved"]:
         final["walk"] = walk  # The first look's rows chose this model, so they still flatter it.
@@ -106,7 +109,7 @@ def next_look(
         "needs_person": [],
     }
     return Submission(
-        draft, _artifacts(store, run, pooled), MLflow(**run.mlflow) if run.mlflow else None, _draw
+        worded(draft), _artifacts(store, run, pooled), MLflow(**run.mlflow) if run.mlflow else None, _draw
     )
 
 
@@ -125,19 +128,9 @@ def _checks(
     return list(checks.values())
 
 
-def _evaluate(
-    pooled: Pool, policy: Policy, model: Decider, baseline: Decider, decided: Decided
-) -> Evaluation:
-    dataset = pooled.dataset
-    evaluation = final_audit.audit_on_test_rows(dataset, policy, model, baseline).record
-    rows, looks, standard = decided.rows(dataset, policy), pooled.looks[dataset.test], policy.gate.standard()
-    judge_batches(evaluation["final"], rows, looks, policy.rule, standard, dataset.population(policy))
-    evaluation["guards"] += constraint_guards(model, dataset, policy)
-    evaluation["incumbent"] = comparison.against_incumbent(dataset, policy, decided)
-    return evaluation
-
-
-def _against_live(store: Store, live: Live, dataset: Dataset, policy: Policy, decided: Decided) -> Comparison:
+def _against_live(
+    store: Store, live: Live, dataset: Dataset, policy: Policy, decided: Decided
+) -> ModelComparison:
     if isinstance(opened := live.opened(store), str):
         return comparison.not_compared(opened)
     return comparison.against_live(dataset, policy, decided, *opened)

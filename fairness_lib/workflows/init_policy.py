@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairness_lib.audit.comparisons import panels
+from fairness_lib.audit.comparisons import coverages
 from fairness_lib.checks.leaks import LeakFinder, Levels
 from fairness_lib.checks.protected import trait_of
 from fairness_lib.checks.representation import EQUAL, essential_failures
@@ -22,11 +22,12 @@ from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.schema import Policy
+from fairness_lib.report.wording.table import say
 from fairness_lib.tables.dates import looks_like_dates
 from fairness_lib.tables.grouping import to_groups
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import Table, naming, read_header, read_table
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.tables.values import distinct
 from fairness_lib.text import UNKNOWN, match_key, tidy
 from fairness_lib.workflows import column_roles
@@ -277,10 +278,10 @@ def _doubt_the_rules(draft: Draft, policy: Policy, dataset: Dataset) -> None:
     draft.too_small = any(need["rows_needed"] and not need["enough"] for need in needs)
     for rule in policy.rule:
         tally = population[rule.by, ()]
-        for _, _, panel in panels(rule, tally, tally, policy.gate.standard()):
-            if panel.obstacles:
+        for _, _, coverage in coverages(rule, tally, tally, policy.gate.standard()):
+            if doubts := [say(each, "signer") for each in coverage.doubts]:
                 draft.doubts.append(
-                    f"The rule by {rule.by[0]!r} can fail, but not pass. {' '.join(panel.obstacles)} "
+                    f"The rule by {rule.by[0]!r} can fail, but not pass. {' '.join(doubts)} "
                     "Record the group for more people, join small groups, or waive the rule at approval."
                 )
 

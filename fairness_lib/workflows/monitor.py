@@ -18,8 +18,8 @@ from fairness_lib.monitoring.pool import contribution, pool_of
 from fairness_lib.monitoring.pooling import alarm_name, dated, is_among, judge_pool
 from fairness_lib.monitoring.terms import approved_terms, bears_on_a_window
 from fairness_lib.monitoring.window import WindowRows, read_window
-from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.data import Profile
 from fairness_lib.records.ledger import WindowDetails, WindowSummary
 from fairness_lib.records.monitoring import (
@@ -36,13 +36,15 @@ from fairness_lib.registry.approvals import record_window
 from fairness_lib.registry.state import model_of
 from fairness_lib.report.html import monitor_page
 from fairness_lib.report.sections.trend import edited_note
+from fairness_lib.report.wording import worded
 from fairness_lib.serving.input_format import Stated
 from fairness_lib.serving.published_model import PublishedModel
 from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.entries import Entry, hash_of, now
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.reading import naming, origin_of
-from fairness_lib.tables.sources import Snapshot, SourceFile
+from fairness_lib.tables.source_file import SourceFile
+from fairness_lib.tables.sources import Snapshot
 from fairness_lib.text import count
 from fairness_lib.workflows.links import model_url
 from fairness_lib.workflows.window_history import ROWS, WindowHistory, history_before
@@ -162,6 +164,7 @@ def monitor_window(
         "pooled": pooled,
         "drift": feature_drift(model.schema, read.matrix, training),
     }
+    document = worded(document)
     report = store.put(monitor_page(document).encode(), ".html")
     artifacts = {"document": store.put_json(document), "report": report}
     artifacts[ROWS] = store.put(rows.to_parquet(), ".parquet")

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 
 from fairness_lib.errors import FairgateError, InputError
 from fairness_lib.limits import MAX_POLICY_BYTES
-from fairness_lib.tables.sources import SourceFile, find_files, is_remote
+from fairness_lib.tables.source_file import SourceFile, is_remote
+from fairness_lib.tables.sources import find_files
 
 if TYPE_CHECKING:
     from fairness_lib.storage.store import Store

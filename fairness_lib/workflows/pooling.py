@@ -35,7 +35,7 @@ from fairness_lib.serving.published_model import PublishedModel
 from fairness_lib.tables.dates import DateReader, to_days
 from fairness_lib.tables.grouping import to_groups
 from fairness_lib.tables.reading import Table, join_tables, naming, origin_of, read_table
-from fairness_lib.tables.sources import SourceFile
+from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.tables.values import is_among
 from fairness_lib.text import count, match_key
 from fairness_lib.workflows.kept_rows import SIDE, TIME, UNUSED, as_dates, inputs_of, without_unused

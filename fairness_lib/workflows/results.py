@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
-from fairness_lib.audit.engine import Audit
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
 from fairness_lib.records.run import RunDraft, RunRecord
@@ -64,7 +63,7 @@ class _Shown(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class AuditResult(Audit, _Shown):
+class AuditResult(_Shown):
     """The result of `audit_decisions` or `audit_predictions`. A notebook shows it as the report.
 
     Attributes
@@ -75,7 +74,23 @@ class AuditResult(Audit, _Shown):
         A row for each group, and for each rule.
     """
 
+    _record: AuditRecord
     _standard: Standard = field(compare=False)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._record["verdict"]
+
+    def to_dict(self) -> AuditRecord:
+        """Return a copy of the whole audit, as plain values that `json.dumps` accepts.
+
+        Returns
+        -------
+        dict
+            "rules" has each rule's figure, bounds, verdict, doubts and reason, and "groups" each group's
+            counts and rates.
+        """
+        return copy.deepcopy(self._record)
 
     @property
     def _audit(self) -> AuditRecord:

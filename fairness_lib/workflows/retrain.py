@@ -7,7 +7,7 @@ from fairness_lib.storage.entries import now
 from fairness_lib.storage.store import Store
 from fairness_lib.tables.sources import Snapshot
 from fairness_lib.workflows import stages
-from fairness_lib.workflows.assemble_run import Evidence, Origin, assemble_run
+from fairness_lib.workflows.assemble_run import Origin, TestedModel, assemble_run
 from fairness_lib.workflows.live_model import live_model
 from fairness_lib.workflows.share_to_test import ingest_settings
 from fairness_lib.workflows.stage_settings import CheckSettings, EvaluationSettings
@@ -37,5 +37,5 @@ def retrain(store: Store, policy: Policy, author: str) -> Submission:
         champion = (
             stages.compare_with_live(dataset, settings, audited, store, live, source).record if live else None
         )
-        evidence = Evidence(model | audited.files, audited.record, champion, selection)
+        evidence = TestedModel(model | audited.files, audited.record, champion, selection)
     return assemble_run(store, policy, origin, store.save(ingested), checked, evidence)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from fairness_lib.audit.engine import require_named_groups
+from fairness_lib.audit.comparisons import require_named_groups
 from fairness_lib.checks.profile import profile_of
 from fairness_lib.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data import ingest as reading
@@ -18,7 +18,6 @@ from fairness_lib.data.features import Schema
 from fairness_lib.errors import InputError, is_transient
 from fairness_lib.evaluation import comparison, final_audit
 from fairness_lib.evaluation import walk as walking
-from fairness_lib.evaluation.constraints import constraint_guards, dropped_features
 from fairness_lib.evaluation.reference import codes_of, explainer_for
 from fairness_lib.evaluation.training_rows import exposure_of
 from fairness_lib.models.decider import Decider
@@ -29,7 +28,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
 from fairness_lib.records.diagnosis import Diagnosis
-from fairness_lib.records.evaluation import Comparison, Evaluation, LiveComparison
+from fairness_lib.records.evaluation import Evaluation, LiveComparison, ModelComparison
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
@@ -220,18 +219,11 @@ def reaudit(
     """
     policy, model = settings.policy, Decider.load(chosen)
     if pooled is None:
-        evidence = final_audit.audit_on_test_rows(dataset, policy, model, Decider.load(baseline))
+        found = final_audit.evaluate(dataset, policy, model, Decider.load(baseline), walk=walked)
     else:
-        evidence = final_audit.audit_pooled(dataset, policy, model, pooled, mitigated=chosen != baseline)
-    if walked:
-        walking.record_walk(evidence.record["final"], walked)
-    incumbent = comparison.against_incumbent(dataset, policy, final_audit.decisions_of(evidence))
-    record: Evaluation = {**evidence.record, "incumbent": incumbent}
-    record["guards"] += constraint_guards(model, dataset, policy)
-    if dropped := dropped_features(model):
-        record["dropped"] = dropped
+        found = final_audit.evaluate_folds(dataset, policy, model, pooled, mitigated=chosen != baseline)
     reasons = explainer_for(model, dataset, policy.reasons).to_files() if policy.reasons else {}
-    return Output(record, evidence.tables, reasons)
+    return Output(found.record, found.tables, reasons)
 
 
 def compare_with_live(
@@ -244,7 +236,7 @@ def compare_with_live(
 ) -> Output[LiveComparison]:
     """Pair the chosen model with the live one on the same rows. That reads the columns that it needs."""
 
-    def compared() -> Comparison:
+    def compared() -> ModelComparison:
         if isinstance(opened := live.opened(store), str):
             return comparison.not_compared(opened)
         model, rows = opened

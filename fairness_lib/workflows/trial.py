@@ -6,8 +6,8 @@ from typing import Any
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.policy.given import Given, policy_from
-from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.run import RunRecord
 from fairness_lib.registry.recording import propose
 from fairness_lib.serving.published_model import PublishedModel

@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib import Rule, audit_decisions
+from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.verdict import judge
+from fairness_lib.report.wording import worded
 
 
 def selections(**groups):
@@ -21,3 +24,8 @@ def parity(groups, *, confidence=0.95, **keys):
 
 def by_name(groups, by=("g",)):
     return {" / ".join(entry["group"]): entry for entry in groups if entry["by"] == list(by)}
+
+
+def audit_rows(rows, rules, standard, population=None, **inputs):
+    """The audit of these rows, with its sentences."""
+    return worded(judge(Evidence(rows, rules, standard, population, **inputs)))

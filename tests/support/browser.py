@@ -19,7 +19,7 @@ JARGON = re.compile(
 
 def node_module(name):
     if not (folder := Path(__file__).parents[1] / "node_modules" / name).is_dir():
-        pytest.skip("run `npm install --prefix tests`")
+        pytest.skip("run `npm ci --prefix tests`")
     return folder
 
 

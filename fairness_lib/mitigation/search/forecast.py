@@ -7,20 +7,21 @@ from typing import assert_never
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import compare, excess_limit, panels, row_places
-from fairness_lib.audit.counts import count_rows
-from fairness_lib.audit.engine import audit_rows, layout_of
+from fairness_lib.audit.comparisons import compare, coverages, excess_limit, row_places
+from fairness_lib.audit.counts import count_rows, layout_of
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.scores import auc
-from fairness_lib.audit.verdict import ROUNDING
+from fairness_lib.audit.verdict import judge_comparisons
 from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.mitigation.search.walking import walks
 from fairness_lib.models.scorer import expit
 from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.records.audit import AuditRecord
 
 # Beyond these chances, of a pass and of being within the limit, no more of the objective is given up.
@@ -99,16 +100,18 @@ class Forecast:
             worth = (
                 divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(self.atoms)
             )
-            for _, layers, panel in panels(
+            for _, layers, coverage in coverages(
                 rule, tally, self.problem.population[layout_of(rule)], self.standard
             ):
-                self.blocked |= bool(panel.obstacles)
+                self.blocked |= bool(coverage.doubts)
                 if rule.rates:
                     members = (np.array(layers)[:, None] * width + np.arange(width))[..., None] == place[
                         first
                     ]
                     ratio = self.problem.test_rows / as_if
-                    own = RateRule(rule, panel, members.astype(float), worth[layers], ratio, self.z, caution)
+                    own = RateRule(
+                        rule, coverage, members.astype(float), worth[layers], ratio, self.z, caution
+                    )
                     self.rate_rules.append((number, own))
 
     @cached_property
@@ -164,7 +167,9 @@ class Forecast:
         return rows
 
     def audit(self, margins: Array, cutoffs: Array | float) -> AuditRecord:
-        return audit_rows(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
+        return judge_comparisons(
+            Evidence(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
+        )
 
     def merit(self, outlook: Outlook, *, smooth: bool = False, doubt: float = 0) -> Array:
         """Return the score that ranks outlooks, higher being better.

@@ -6,9 +6,8 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import Comparison, excess_limit
+from fairness_lib.audit.comparisons import Comparison, Coverage, excess_limit
 from fairness_lib.audit.intervals import wilson
-from fairness_lib.audit.judged_groups import Panel
 from fairness_lib.audit.rates import RATES, divide
 from fairness_lib.policy.rule import Rule
 
@@ -37,7 +36,7 @@ class RateRule:
     """A rule on rates, in one stratum. It reads counts indexed [..., atom, cell]."""
 
     rule: Rule
-    panel: Panel
+    coverage: Coverage
     members: Array  # [layer, group, atom]
     # Independent development rows for each unit of weight, and test rows for each of those.
     worth: Array
@@ -49,7 +48,7 @@ class RateRule:
     def rates(self, name: str, cells: Array) -> Rates:
         rate, counts = RATES[name], self.members @ cells[..., None, :, :]
         sizes = rate.denominator(counts)
-        shared = (sizes[..., self.panel.judged] > 0).all(-1) * sizes[..., self.panel.judged].sum(-1)
+        shared = (sizes[..., self.coverage.judged] > 0).all(-1) * sizes[..., self.coverage.judged].sum(-1)
         shares = (
             divide(shared, shared.sum(-1, keepdims=True))[..., None] if self.rule.given else np.ones((1, 1))
         )
@@ -64,7 +63,7 @@ class RateRule:
 
     def excess(self, cells: Array) -> Array:
         """Return how far a test with these rates would bound each pair beyond the limit, rate by rate."""
-        rule, (high, low) = self.rule, np.nonzero(self.panel.pairs)
+        rule, (high, low) = self.rule, np.nonzero(self.coverage.pairs)
         ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
         parts = []
         for rates in (self.rates(name, cells) for name in rule.rates):
@@ -74,9 +73,9 @@ class RateRule:
 
     def chances(self, cells: Array, *, level: bool = False) -> Chances:
         """Return the rule's chances for these counts; with `level`, as if all groups had one rate."""
-        rule, panel = self.rule, self.panel
-        high, low = np.nonzero(_compared(panel))
-        main = panel.pairs[high, low]
+        rule, coverage = self.rule, self.coverage
+        high, low = np.nonzero(_compared(coverage))
+        main = coverage.pairs[high, low]
         ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
         parts, gaps = [], []
         floor = proved_floor = np.zeros(cells.shape[:-2])
@@ -95,7 +94,7 @@ class RateRule:
             if rule.min_rate is not None and name == rule.rates[0]:
                 # A pass needs the lower bound to clear the floor.
                 floor, proved_floor = (
-                    _all_hold(((rate - rule.min_rate) / np.sqrt(rates.variance))[..., panel.judged])
+                    _all_hold(((rate - rule.min_rate) / np.sqrt(rates.variance))[..., coverage.judged])
                     for rate in (rates.values, rates.values - rates.down)
                 )
         if rule.metric == "average_odds" and main.any():
@@ -127,8 +126,8 @@ def measured_chances(
     rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
 ) -> Chances:
     """Return the chances of a rule that counts cannot give. Its noise is read from the audit's interval."""
-    contrast, pairs = comparison.contrasts[0], _compared(comparison.panel)
-    observed, main = contrast.observed[pairs], comparison.panel.pairs[pairs]
+    contrast, pairs = comparison.contrasts[0], _compared(comparison.coverage)
+    observed, main = contrast.observed[pairs], comparison.coverage.pairs[pairs]
     with np.errstate(invalid="ignore"):
         error = np.clip((contrast.bounds(2.0)[1][pairs] - observed) / 2, 1e-9, 1e9)
     reach, spread = z * error / np.sqrt(test_ratio), error * np.sqrt(1 + 1 / test_ratio)
@@ -137,6 +136,6 @@ def measured_chances(
     return Chances(np.fmax.reduce(observed[main], initial=0), passing, within)
 
 
-def _compared(panel: Panel) -> Array:
+def _compared(coverage: Coverage) -> Array:
     """The ordered pairs that can hold a rule back: those with a judged group."""
-    return panel.pairs | (panel.side_pairs & (panel.judged[:, None] | panel.judged[None, :]))
+    return coverage.pairs | (coverage.side_pairs & (coverage.judged[:, None] | coverage.judged[None, :]))

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.engine import Tallies, count_all
+from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.mitigation.search.groups import is_thin, training_groups
 from fairness_lib.models.cutoffs import Cutoffs, clears

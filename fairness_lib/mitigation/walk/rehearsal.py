@@ -129,9 +129,9 @@ def _excess(forecast: Forecast, cells: Array, z: float) -> Array:
 
 def _pair_names(forecast: Forecast) -> Iterator[PairName]:
     for number, each in forecast.rate_rules:
-        groups = each.panel.groups
+        groups = each.coverage.groups
         for rate in each.rule.rates:
-            for high, low in np.argwhere(each.panel.pairs):
+            for high, low in np.argwhere(each.coverage.pairs):
                 yield {"rule": number, "rate": rate, "high": list(groups[high]), "low": list(groups[low])}
 
 

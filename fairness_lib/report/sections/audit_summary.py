@@ -1,6 +1,5 @@
 """The first screen of an audit and of a monitoring window."""
 
-from fairness_lib.audit.wording import settled_by
 from fairness_lib.records.audit import AuditRecord, FilesAudit
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.report.blocks import Summary, tone_of
@@ -15,6 +14,7 @@ from fairness_lib.report.explanations import (
     who_is_affected,
 )
 from fairness_lib.report.formatting import sentence
+from fairness_lib.report.wording.findings import settled_by
 from fairness_lib.text import count
 
 HEADLINES = {

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from fairness_lib.policy.record import Strength
+from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import Event, SignIn
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.formatting import some

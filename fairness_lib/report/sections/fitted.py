@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.data import FittedRecord
 from fairness_lib.report.formatting import day, some
 from fairness_lib.text import count

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from fairness_lib.policy.record import PolicyRecord
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.data import FileRecord
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord

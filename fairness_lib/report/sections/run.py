@@ -4,7 +4,7 @@ from typing import assert_never
 
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.data import CheckResult
-from fairness_lib.records.evaluation import Comparison, GroupChange
+from fairness_lib.records.evaluation import GroupChange, ModelComparison
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import (
     Badge,
@@ -128,7 +128,7 @@ def comparison_section(run: TrainedRun) -> Section:
 
 
 def _comparison(
-    run: TrainedRun, other: Comparison, title: str, rival: str, warning: str | None = None
+    run: TrainedRun, other: ModelComparison, title: str, rival: str, warning: str | None = None
 ) -> list[Block]:
     name, style = objective_of(run)
     said = [sentence(text) for text in (other["detail"], warning) if text]

@@ -9,8 +9,8 @@ from sklearn import metrics as sklearn
 from sklearn.calibration import calibration_curve
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
+from fairness_lib.audit.groups import against_reference
 from fairness_lib.audit.intervals import Estimates, differences, ratios, wilson
-from fairness_lib.audit.significance import against_reference
 from support.audits import by_name, parity, selections
 
 ROWS = 900

@@ -1,5 +1,7 @@
 """Rules under which only doing worse than the reference counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,13 +10,13 @@ from scipy import stats
 from fairness_lib import Rule, audit_decisions, audit_predictions
 from fairness_lib.audit.comparisons import compare, excess_limit
 from fairness_lib.audit.counts import Tally
-from fairness_lib.audit.engine import audit_rows, count_all
-from fairness_lib.audit.periods import judge_newest
+from fairness_lib.audit.evidence import Timeline
 from fairness_lib.audit.power import rows_to_prove
+from fairness_lib.audit.proof import prove
 from fairness_lib.audit.rows import AuditRows
-from fairness_lib.audit.verdict import judge
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.training import Standard
-from support.audits import parity, selections
+from support.audits import audit_rows, parity, selections
 
 AGAINST_R = {"reference": "r", "one_sided": True}
 
@@ -118,7 +120,7 @@ def test_at_the_limit_neither_verdict_comes_more_than_one_time_in_twenty(limit, 
         counts = np.c_[np.zeros((3, 4), int), sizes - selected, selected][None]
         tally = Tally([()], [("r",), ("a",), ("b",)], counts, counts)
         (each,) = compare(rule, tally, tally, Standard(), None)
-        verdicts.append(judge(each.contrasts, each.panel, excess_limit(rule), 0.95, 1).verdict)
+        verdicts.append(prove(each.contrasts, each.coverage, excess_limit(rule), 0.95, 1).verdict)
     most = stats.binom.ppf(0.95, draws, 0.05)
     assert 0.02 * draws < verdicts.count("pass") <= most
     assert verdicts.count("fail") <= most
@@ -148,7 +150,8 @@ def test_the_newest_period_counts_only_where_a_group_does_worse(newest, verdict)
     rules = [Rule("demographic_parity", by="g", min_ratio=0.8, **AGAINST_R)]
     audit = audit_rows(rows, rules, Standard())
     assert audit["verdict"] == "pass"
-    judge_newest(audit, rows, names.g.str[1].to_numpy(float), rules, Standard())
+    timeline = Timeline(replace(rows, days=names.g.str[1].to_numpy(float)))
+    audit = audit_rows(rows, rules, Standard(), timeline=timeline)
     assert audit["verdict"] == verdict
 
 

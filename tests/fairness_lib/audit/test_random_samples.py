@@ -8,11 +8,11 @@ import pytest
 from scipy.special import expit
 
 from fairness_lib import Rule
-from fairness_lib.audit.engine import audit_rows, count_all
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.training import Standard
-from support.audits import by_name
+from support.audits import audit_rows, by_name
 
 OPPORTUNITY = Rule("equal_opportunity", by=["g"], max_gap=0.1)
 PARITY = Rule("demographic_parity", by=["g"], max_gap=0.1)

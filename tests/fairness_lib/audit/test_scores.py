@@ -8,11 +8,10 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from fairness_lib import Rule
-from fairness_lib.audit.engine import audit_rows
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.scores import auc
 from fairness_lib.policy.training import Standard
-from support.audits import by_name
+from support.audits import audit_rows, by_name
 
 RULES = [Rule("demographic_parity", by="g", max_gap=0.1)]
 FIGURES = ("auc", "ks", "brier", "mean_score", "unfavourable_among_selected")

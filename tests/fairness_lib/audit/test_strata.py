@@ -111,5 +111,5 @@ def test_min_rate_is_a_floor_on_the_rate_that_a_group_really_has():
     data = jobs(ax=(3600, 4000), ay=(100, 1000), bx=(900, 1000), by=(400, 4000))
     rule = judged(data, **GIVEN, min_rate=0.4)
     assert (rule["verdict"], rule["under_min_rate"]) == ("fail", [["b"]])
-    assert "26.0%, under min_rate" in rule["reason"]
+    assert [(each["code"], each["facts"]["rate"]) for each in rule["doubts"]] == [("under_floor", 0.26)]
     assert "beyond the limit" not in rule["reason"]

@@ -5,11 +5,11 @@ import pytest
 
 from benchmarks.coverage_of_intervals import pass_share
 from fairness_lib import Rule
-from fairness_lib.audit.engine import audit_rows, count_all
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.training import Standard
-from support.audits import selections
+from support.audits import audit_rows, selections
 
 PARITY = Rule("demographic_parity", by=["g"], max_gap=0.1)
 

@@ -87,7 +87,7 @@ def test_a_code_cannot_hide_in_a_band(tmp_path, data):
     parts = [decided({30: (250, 500), 70: (20, 100)}), decided({8888: (230, 400)})]
     rule = audited(tmp_path, parts, {"cut_at": [62]}, data)
     assert (rule["verdict"], rule["observed"]) == ("fail", pytest.approx(0.3))
-    assert 'missing = ["8888"]' in rule["reason"]
+    assert 'missing = ["8888"]' in rule["advice"]
     assert audited(tmp_path, parts, {"cut_at": [62], "real": [8888]}, data)["verdict"] == "pass"
 
 
@@ -112,7 +112,7 @@ def test_a_policy_settles_a_word_either_way(tmp_path, attribute, rule, verdict):
     rows = decided({"EU": (1000, 2000), "AS": (1000, 2000), "NA": (500, 1000)})
     result = audited(tmp_path, [rows], attribute, **rule)
     assert result["verdict"] == verdict
-    assert ('real = ["NA"]' in result["reason"]) == (verdict != "pass")
+    assert ('real = ["NA"]' in (result["advice"] or "")) == (verdict != "pass")
 
 
 def test_python_holds_back_only_the_rules_that_rest_on_the_code():
@@ -120,7 +120,7 @@ def test_python_holds_back_only_the_rules_that_rest_on_the_code():
     rules = [Rule("demographic_parity", by=by, max_gap=0.1) for by in ("g", "h")]
     on_code, other = audit_decisions(rows["d"], rows[["g", "h"]], rules=rules).to_dict()["rules"]
     assert (on_code["verdict"], other["verdict"]) == ("inconclusive", "pass")
-    assert "Replace 'Refused' by None" in on_code["reason"]
+    assert "Replace 'Refused' by None" in on_code["advice"]
     assert audit_decisions(rows["g"] == "M", rows[["g"]], rules=rules[0]).verdict == "fail"
 
 

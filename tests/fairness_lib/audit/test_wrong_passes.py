@@ -1,14 +1,12 @@
 """Situations in which a rule's own figure looks fine, and a pass would be wrong."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from fairness_lib import Rule, audit_decisions, audit_predictions
-from fairness_lib.audit.units import joined_units
+from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
+from fairness_lib.audit.rows import joined_units
 from fairness_lib.report.explanations import pass_except, who_is_affected
 from support.audits import parity, selections
 
@@ -101,7 +99,7 @@ def test_opposite_gaps_in_given_strata_do_not_pass(limit):
     data = lettered("gs", ax=(700, 1000), bx=(300, 1000), ay=(300, 1000), by=(700, 1000))
     audit = audit_decisions(*data, rules=[Rule("demographic_parity", by=["g"], given=["s"], **limit)])
     assert (audit.verdict, first(audit)["more_rows"]) == ("inconclusive", None)
-    assert who_is_affected(audit.to_dict())[0].startswith("Where s is y, the selection rate is 30.0% for a")
+    assert who_is_affected(audit.to_dict())[0].startswith("Where s is y: The selection rate is 30.0% for a")
 
 
 def test_many_noisy_strata_do_not_hold_back_a_fair_model():
@@ -142,28 +140,24 @@ def test_a_pass_names_the_small_groups_that_it_does_not_cover(within, small, bre
     assert pass_except(audit) == (None if breach is None else "Pass, except for c")
 
 
-@pytest.mark.parametrize("shuffled", ["decisions", "groups", "labels"])
-@pytest.mark.parametrize(("selected", "verdict"), [(400, "inconclusive"), (1600, "pass")])
-def test_a_shuffled_argument_passes_only_if_it_would_by_index(shuffled, selected, verdict):
-    decisions, groups = selections(a=(1600, 2000), b=(selected, 2000))
-    labels = pd.Series(np.arange(4000) % 2000 < 1600) if shuffled == "labels" else pd.Series(np.ones(4000))
-    if shuffled == "labels":
-        decisions = np.where(groups.g == "a", labels, labels if verdict == "pass" else np.roll(labels, 400))
-    given = {"decisions": pd.Series(decisions), "groups": groups, "labels": labels}
-    given[shuffled] = given[shuffled].sample(frac=1, random_state=0)
+@pytest.mark.parametrize("shuffled", ["decisions", "groups", "labels", "a column of groups"])
+def test_a_shuffled_argument_is_refused(shuffled):
+    decisions, groups = selections(a=(1600, 2000), b=(1600, 2000))
+    given = {"decisions": pd.Series(decisions), "groups": groups, "labels": pd.Series(np.ones(4000))}
     rules = [Rule("equal_opportunity", by=["g"], max_gap=0.1)]
-    with pytest.warns(UserWarning, match="in another order"):
-        audit = audit_decisions(**given, rules=rules)
-    with warnings.catch_warnings(action="error"):
-        by_position = audit_decisions(**{k: v.reset_index(drop=True) for k, v in given.items()}, rules=rules)
-    assert (by_position.verdict, audit.verdict) == ("pass", verdict)
-    assert audit.to_dict()["groups"] == by_position.to_dict()["groups"]
+    assert audit_decisions(**given, rules=rules).verdict == "pass"
+    if shuffled in given:
+        given[shuffled] = given[shuffled].sample(frac=1, random_state=0)
+    else:
+        given["groups"] = {"g": groups["g"].sample(frac=1, random_state=0)}
+    with pytest.raises(InputError, match="in another order"):
+        audit_decisions(**given, rules=rules)
 
 
 @pytest.mark.parametrize("index", [np.arange(4000), np.arange(4000) % 2000])
-def test_shuffled_predictions_do_not_pass_even_where_labels_repeat(index):
+def test_shuffled_predictions_are_refused_even_where_labels_repeat(index):
     groups = pd.DataFrame({"g": np.repeat(["a", "b"], 2000)}, index=index)
     predictions = pd.Series(np.arange(4000.0), index=index).sample(frac=1, random_state=0)
     rules = [Rule("mean_prediction", by=["g"], max_gap=0.2)]
-    with pytest.warns(UserWarning, match="in another order"):
-        assert audit_predictions(predictions, groups, rules=rules, better="higher").verdict == "inconclusive"
+    with pytest.raises(InputError, match="in another order"):
+        audit_predictions(predictions, groups, rules=rules, better="higher")

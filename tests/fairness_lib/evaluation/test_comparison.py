@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from fairness_lib.evaluation.comparison import against_incumbent
+from fairness_lib.evaluation.comparison import against_incumbent, contest
 from fairness_lib.evaluation.decisions import Decided
-from fairness_lib.evaluation.paired import contest
 from fairness_lib.evaluation.training_rows import exposure_of, never_trained
 from support.lending import dataset_and_policy, loans
 

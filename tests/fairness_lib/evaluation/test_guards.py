@@ -1,14 +1,24 @@
+from types import SimpleNamespace
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import binom
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
 from fairness_lib.evaluation.decisions import Decided
-from fairness_lib.evaluation.final_audit import weigh
+from fairness_lib.evaluation.final_audit import evaluate
 from fairness_lib.evaluation.guards import better_than_chance
+from fairness_lib.report.wording import worded
 from support.lending import dataset_and_policy, loans
 
 FRAME = loans(10_000, historical=1)
+
+
+def answering(outcomes, policy):
+    """A model that gives these outcomes for the test rows."""
+    answers = pd.DataFrame(dict.fromkeys(["favourable", "score", "prediction"], outcomes))
+    return SimpleNamespace(kind=policy.kind, decide=lambda _: answers, scorer=SimpleNamespace(ignored=()))
 
 
 def judged(final, baseline=None, frame=FRAME, **tables):
@@ -17,7 +27,7 @@ def judged(final, baseline=None, frame=FRAME, **tables):
     labels = dataset.targets["label"].to_numpy()[dataset.test]
     female = (dataset.groups["sex"] == "female").to_numpy()[dataset.test]
     sides = [np.asarray(make(labels, female), float) for make in (final, baseline or final)]
-    document = weigh(dataset, policy, *(Decided(dataset.test, side, side) for side in sides)).record
+    document = worded(evaluate(dataset, policy, *(answering(side, policy) for side in sides)).record)
     failed = {guard["name"] for guard in document["guards"] if guard["status"] == "fail"}
     return document, failed, labels, sides[0]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fairness_lib import audit_decisions, run_policy
+from fairness_lib.audit.verdict import judge
 from fairness_lib.data import simulation
 from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.evaluation import walk as walking
@@ -107,10 +108,9 @@ def test_a_model_that_the_walk_did_not_reach_cannot_pass(laid_out):
     # With no comparison left to the corrected end, the baseline must prove them all, and cannot.
     stuck = replace(path, record={**path.record, "closing": [], "fallback": good})
     walk = walking.walk(dataset, policy, stuck)
-    audit = decide(path.model(good), dataset, policy, dataset.test).audit(dataset, policy)
-    assert (walk["proved"], audit["verdict"]) == (False, "pass")
-    walking.record_walk(audit, walk)
-    assert audit["verdict"] == "inconclusive"
+    evidence = decide(path.model(good), dataset, policy, dataset.test).evidence(dataset, policy)
+    assert (walk["proved"], judge(evidence)["verdict"]) == (False, "pass")
+    assert judge(replace(evidence, walk=walk))["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize("mitigation", [CUTOFFS, 'methods = ["constrained"]'])

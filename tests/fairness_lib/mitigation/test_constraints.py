@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from fairness_lib import InputError
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.evaluation.constraints import constraint_guards
+from fairness_lib.evaluation.guards import constraint_guards
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.scorer import Masked
 from fairness_lib.policy.decision_kind import DecisionKind

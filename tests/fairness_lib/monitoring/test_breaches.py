@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.audit.engine import audit_rows
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.monitoring.breaches import find_breaches
 from fairness_lib.monitoring.changes import compare_audits
 from fairness_lib.monitoring.pool import RowKeys, contribution, pool_of
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
+from support.audits import audit_rows
 
 STANDARD = Standard()
 

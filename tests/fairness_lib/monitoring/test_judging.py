@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.audit.engine import audit_rows
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.columns import rows_of
 from fairness_lib.data.simulation import loans
@@ -14,6 +13,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.tables.headers import Request
 from fairness_lib.tables.reading import table_from_frame
 from fairness_lib.training.linear import Linear
+from support.audits import audit_rows
 from support.published import publish
 
 

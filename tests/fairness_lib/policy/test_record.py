@@ -5,8 +5,8 @@ from typing import get_args, get_type_hints, is_typeddict
 import pytest
 from pydantic import BaseModel
 
-from fairness_lib.policy.record import PolicyRecord
 from fairness_lib.policy.schema import _OPERATIONAL, Policy
+from fairness_lib.policy.section import PolicyRecord
 
 TABLES = [name for name in Policy.model_fields if name not in {"name", *_OPERATIONAL}]
 

@@ -1,14 +1,15 @@
 """What a reader is told is true, comes once, and has its real cause first."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from fairness_lib import Rule
-from fairness_lib.audit.engine import audit_rows, count_all
-from fairness_lib.audit.periods import judge_newest
+from fairness_lib.audit.evidence import Timeline
 from fairness_lib.audit.power import rows_to_prove
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.training import Standard
 from fairness_lib.report import html
 from fairness_lib.report.explanations import title_of, who_is_affected
@@ -18,7 +19,7 @@ from fairness_lib.report.sections.groups import significance_section
 from fairness_lib.report.sections.policy_change import change_table
 from fairness_lib.report.settings import for_a_reviewer
 from fairness_lib.report.terminal import print_run
-from support.audits import parity, selections
+from support.audits import audit_rows, parity, selections
 from support.reports import Parsed, first_screen
 
 PARITY = Rule("demographic_parity", by="g", max_gap=0.1)
@@ -126,8 +127,7 @@ def test_a_period_has_only_the_figure_of_its_test_rows():
     days, sealed = rows.groups["g"].cat.codes.to_numpy() * 0.0, rows.outcomes | True
     days[:1000] = days[7000:] = 1
     sealed[::2] = False
-    audit = audit_rows(rows, [PARITY], Standard())
-    judge_newest(audit, rows, days, [PARITY], Standard(), sealed)
+    audit = audit_rows(rows, [PARITY], Standard(), timeline=Timeline(replace(rows, days=days), sealed))
     (cause,) = audit["rules"][0]["held_back"]
     assert cause.endswith("beyond the limit. The rule is broken on the 1,000 of them that are test rows.")
 

@@ -70,7 +70,7 @@ def test_no_pass_where_the_refused_drop_out_of_the_test_rows(route):
     }[route]
     rule = final_audit(frame, **data)["rules"][0]
     assert (rule["verdict"] == "pass") == (route in ("none", "outcomes to come"))
-    assert (rule["verdict"] == "pass") != ("lack the people who were refused" in rule["reason"])
+    assert (rule["verdict"] == "pass") != any(each["code"] == "missing_refused" for each in rule["doubts"])
 
 
 def test_checks_name_an_exclusion_of_the_refused_an_undeclared_date_and_one_sided_labels():

@@ -191,7 +191,7 @@ def test_a_gap_that_opens_in_the_newest_period_does_not_pass(shifts, rows, passe
     assert trained(table, data={"drop": ["applied"]}, mitigation=PLAIN)[3]["final"]["verdict"] == "pass"
     final = trained(table, data={"time": "applied"}, mitigation=PLAIN)[3]["final"]
     assert (final["verdict"] == "pass") == passes
-    assert final["rules"][0]["reason"].startswith("In the newest period") != passes
+    assert [each["code"] for each in final["rules"][0]["doubts"]] == ([] if passes else ["newest_period"])
 
 
 @pytest.mark.parametrize(

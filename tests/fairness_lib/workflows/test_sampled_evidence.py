@@ -12,6 +12,7 @@ from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.monitoring.changes import compare_audits
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.report.html import audit_page
+from fairness_lib.report.wording import worded
 from fairness_lib.tables.sources import Snapshot
 from support.audits import by_name
 from support.reports import first_screen, make_audit
@@ -100,7 +101,7 @@ def test_the_check_and_the_verdict_ask_for_the_same_sample(tmp_path):
         f"the true group of about {rule['random_sample']['needed']:,} of the {len(dataset.test):,} audited"
     )
     assert wanted in check.figures[0][0]
-    assert wanted in rule["reason"]
+    assert wanted in worded(rule)["reason"]
 
 
 def test_training_sees_the_whole_gap_and_no_test_rows_answer(tmp_path):
@@ -130,4 +131,4 @@ def test_a_run_uses_the_unlabelled_unless_the_incumbent_chose_them(tmp_path):
     assert on_test_rows(dataset, policy)["rules"][0]["unlabelled_used"] == (dataset.test >= 2000).sum()
     audit = on_test_rows(*ingested(tmp_path, table, text + DECISIONS))
     assert (audit["verdict"], audit["rules"][0].get("unlabelled_used")) == ("inconclusive", None)
-    assert "goes with earlier decisions" in audit["warnings"][0]
+    assert audit["warnings"][0]["facts"]["trait"]["code"] == "trait_earlier_decisions"

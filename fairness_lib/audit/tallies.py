@@ -1,4 +1,4 @@
-"""Tallies for rows whose label, or whose group, is known for a random sample only."""
+"""The tallies that an audit needs, corrected where a label or a group is known for a random sample only."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,33 +8,49 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.correction import MIN_SAMPLED, Corrected, CorrectedTable, PartlyKnown
-from fairness_lib.audit.counts import Layout, Proxy, Tally, count_rows
+from fairness_lib.audit.counts import Layout, Proxy, Tally, count_rows, layout_of
 from fairness_lib.audit.randomness import labels_go_with, ranks, sample_goes_with
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.rule import Rule
 
 
-def count_layouts(rows: AuditRows, layouts: Sequence[Layout]) -> dict[Layout, Tally]:
-    """Return a tally for each layout, corrected wherever a random sample allows it."""
+def layouts_alone(rule: Rule) -> list[Layout]:
+    """Return the layouts in which a rule by several attributes judges each of them alone."""
+    return [((name,), rule.within + rule.given) for name in rule.by if len(rule.by) > 1]
+
+
+def layouts(attributes: Sequence[str], rules: Sequence[Rule]) -> list[Layout]:
+    """Return the tallies that an audit needs: by each attribute, by each rule's groups, and in its strata."""
+    plain: list[Layout] = [
+        (by, ()) for by in [*((name,) for name in attributes), *(rule.by for rule in rules)]
+    ]
+    alone = [layout for rule in rules for layout in layouts_alone(rule)]
+    return list(dict.fromkeys([*plain, *map(layout_of, rules), *alone]))
+
+
+def count_all(rows: AuditRows, rules: Sequence[Rule]) -> dict[Layout, Tally]:
+    """Return every tally that an audit of these rules needs."""
+    wanted = layouts(list(rows.groups), rules)
     unlabelled = (
         rows.labels_at_random
         and rows.kind is DecisionKind.YES_OR_NO
         and rows.labels is not None
         and 0 < np.isnan(rows.labels).sum() < len(rows)
     )
-    tied = labels_go_with(rows, list(dict.fromkeys(by for by, _ in layouts))) if unlabelled else None
+    tied = labels_go_with(rows, list(dict.fromkeys(by for by, _ in wanted))) if unlabelled else None
     sampled = {
         name: sample_goes_with(rows, name)
         for name in rows.memberships
         if rows.reported is not None and name in rows.reported and len(rows)
     }
     tallies = {}
-    for by, strata in layouts:
+    for by, strata in wanted:
         tally = count_rows(rows, by, strata)
         if tally.estimated and len(rows):
-            doubt = next(filter(None, map(sampled.get, by)), None)
-            tally = replace(_with_probable_groups(rows, (by, strata), tally), sample_goes_with=doubt)
+            trait = next(filter(None, map(sampled.get, by)), None)
+            tally = replace(_with_probable_groups(rows, (by, strata), tally), sample_goes_with=trait)
         elif unlabelled and not tied:
             tally = _with_unlabelled(rows, (by, strata), tally)
         tallies[by, strata] = replace(tally, labels_go_with=tied)

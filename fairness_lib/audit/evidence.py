@@ -1,0 +1,139 @@
+"""What an audit is given, and the two views of it that a safeguard gets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.comparisons import Comparison
+from fairness_lib.audit.counts import Tallies, Tally
+from fairness_lib.audit.label_coverage import labels_follow_outcomes
+from fairness_lib.audit.proof import Proof
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.tallies import count_all
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord, RuleResult, Unlabelled, Verdict, WalkRecord
+from fairness_lib.records.data import UnlabelledShares
+from fairness_lib.statements import Statement
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Every row that has a decision, with its `days`. Only those that are `held_out` can prove a verdict."""
+
+    rows: AuditRows
+    # None where nothing was trained.
+    held_out: Array | None = None
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Whether out-of-fold decisions are a mitigated model's, and the stored model's audit on those rows."""
+
+    mitigated: bool
+    stored_model: AuditRecord
+
+
+@dataclass(frozen=True)
+class FittedElsewhere:
+    """The audit of a fitted model on these rows, and whether the policy says which rows trained it."""
+
+    audit: AuditRecord
+    training_declared: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a verdict rests on. An entry point gives what it has; a safeguard reads what it needs."""
+
+    rows: AuditRows
+    rules: Sequence[Rule]
+    standard: Standard
+    # The tallies of all rows before the split, which decide the groups that are judged.
+    population: Tallies | None = None
+    timeline: Timeline | None = None
+    # The batch, from 1, in which each row came.
+    batches: Array | None = None
+    # Where the audited decisions are new ones and some rows lack a label: those, and any earlier decisions.
+    label_selectors: Sequence[AuditRows] = ()
+    # What having a label goes with among all rows, though the policy declares that it is random.
+    labels_go_with: Statement | None = None
+    # Whether the rows are so recent that their labels may be still to come.
+    labels_pending: bool = False
+    # The rows with no label among those audited, and among those read.
+    unlabelled: tuple[Unlabelled, UnlabelledShares] | None = None
+    fitted: FittedElsewhere | None = None
+    cross_fit: CrossFit | None = None
+    # The fixed-sequence test that chose the model.
+    walk: WalkRecord | None = None
+    # Whether a policy describes the rows. Arrays from Python have none, so no key can settle a doubt.
+    has_policy: bool = True
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        """The rows' tallies on the population's grid. That may show better that a sample is not random."""
+        own = count_all(self.rows, self.rules)
+        return {
+            layout: replace(
+                tally.arranged(everyone.strata, everyone.groups),
+                sample_goes_with=tally.sample_goes_with or everyone.sample_goes_with,
+            )
+            for layout, tally in own.items()
+            for everyone in [(self.population or own)[layout]]
+        }
+
+    @property
+    def everyone(self) -> Tallies:
+        return self.population or self.tallies
+
+    @cached_property
+    def has_labels(self) -> bool:
+        return self.rows.labels is not None and not np.isnan(self.rows.labels).all()
+
+    @cached_property
+    def labels_are_uneven(self) -> bool:
+        """Whether having a label goes with the decision, in any group of any attribute."""
+        return any(labels_follow_outcomes(self.rows, by) for by, strata in self.tallies if not strata)
+
+    def awaits_labels(self, rule: Rule) -> bool:
+        """Return whether a rule needs labels that are pending, and has none or only one decision's so far."""
+        if not self.labels_pending or not rule.info.needs_labels:
+            return False
+        return not self.has_labels or (rule.info.needs_both_sides and self.labels_are_uneven)
+
+
+@dataclass(frozen=True)
+class ComparisonCase:
+    """One comparison of a rule, in one stratum, with what its figures prove."""
+
+    evidence: Evidence
+    rule: Rule
+    tally: Tally
+    comparison: Comparison
+    proof: Proof
+
+
+@dataclass(frozen=True)
+class RuleCase:
+    """One rule. `results` are every rule's, on all of its comparisons and their safeguards."""
+
+    evidence: Evidence
+    rule: Rule
+    results: Mapping[Rule, RuleResult]
+    # Judges other evidence as far as those results: for a part of the rows, or another reading of them.
+    judge: Callable[[Evidence], AuditRecord]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.results[self.rule]["verdict"]
+
+    def on_rows(self, rows: AuditRows, population: Tallies, confidence: float | None = None) -> RuleResult:
+        """Return the rule's result on other rows, by default at the policy's confidence."""
+        standard = self.evidence.standard
+        standard = standard.model_copy(update={"confidence": confidence or standard.confidence})
+        # An audit of rows with scores sorts them, which few rules need.
+        rows = rows if self.rule.info.needs_scores else replace(rows, scores=None)
+        return self.judge(Evidence(rows, [self.rule], standard, population))["rules"][0]

@@ -1,0 +1,272 @@
+"""Every reason why a rule's figures alone may not decide it.
+
+A safeguard is a function from a case to doubts. It changes nothing, and yields nothing where the evidence
+lacks its input. `SAFEGUARDS`, at the end, lists them, and `verdict.judge` applies that list to every audit.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.batches import unlike_batches
+from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, rate_contrasts
+from fairness_lib.audit.counts import Tally
+from fairness_lib.audit.evidence import ComparisonCase, RuleCase
+from fairness_lib.audit.hidden_gaps import hidden_gaps
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.label_coverage import labels_follow_outcomes, labels_were_selected, one_sided
+from fairness_lib.audit.periods import newest_period
+from fairness_lib.audit.proof import as_shown, prove
+from fairness_lib.audit.randomness import falls_short
+from fairness_lib.audit.rates import RATES
+from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import ROUNDING
+from fairness_lib.policy.rule import GroupName, Rule
+from fairness_lib.records.audit import ProxyEstimates
+from fairness_lib.statements import Doubt, doubt
+from fairness_lib.text import match_key
+
+# A fitted model whose AUC or R² is above this seems to know the audited rows' labels.
+NEARLY_PERFECT = 0.97
+# For each attribute, its values that seem to mean "unknown".
+Codes = Mapping[str, Sequence[str]]
+
+
+def awaited_labels(case: ComparisonCase) -> Iterator[Doubt]:
+    """Void a rule whose labels have not come yet, or have come only after one of the decisions."""
+    if case.evidence.awaits_labels(case.rule):
+        yield _one_sided_labels(case.rule) if case.evidence.has_labels else doubt("no_labels_yet", "void")
+
+
+def estimated_groups(case: ComparisonCase) -> Iterator[Doubt]:
+    """Void the figures of groups that are only probable, unless a random sample has corrected them."""
+    tally, keys = case.tally, ["sensitive.random_sample"]
+    if tally.estimated and tally.sample is None:
+        estimates, is_ratio = proxy_estimates(case), case.rule.min_ratio is not None
+        yield doubt("estimated_groups", "void", settled_by=keys, estimates=estimates, is_ratio=is_ratio)
+    elif tally.estimated and tally.sample_goes_with:
+        yield doubt("sample_not_random", "void", settled_by=keys, trait=tally.sample_goes_with)
+
+
+def proxy_estimates(case: ComparisonCase) -> ProxyEstimates:
+    """Return a rule's figure from probabilities alone, in two ways that assume opposite things."""
+    tally, comparison = case.tally, case.comparison
+
+    def figure(cells: Array) -> float | None:
+        table = Tally(tally.strata, tally.groups, cells, cells)
+        contrasts, _ = rate_contrasts(case.rule, table, comparison.layers, comparison.coverage)
+        return as_shown(case.rule, prove(contrasts, comparison.coverage, np.inf, None, 1).observed)
+
+    if tally.proxy is None:
+        return {"weighted": None, "regression": None}
+    return {"weighted": figure(tally.proxy.weighted.weighted), "regression": figure(tally.proxy.regressed)}
+
+
+def one_sided_labels(case: ComparisonCase) -> Iterator[Doubt]:
+    """Void a rule on errors where labels are known more often after one decision than after the other."""
+    tally, comparison = case.tally, case.comparison
+    if not case.rule.info.needs_both_sides:
+        return
+    if measures := comparison.measures:
+        uneven = labels_follow_outcomes(measures.rows.take(np.flatnonzero(measures.inside)), case.rule.by)
+    else:
+        views = (tally.proxy.weighted, tally.sample) if tally.proxy and tally.sample else (tally,)
+        uneven = any(one_sided(each.counts[comparison.layers].sum(0), len(views)) for each in views)
+    if uneven:
+        yield _one_sided_labels(case.rule)
+
+
+def _one_sided_labels(rule: Rule) -> Doubt:
+    return doubt(
+        rule.info.kind.pick(yes_or_no="one_sided_labels", numeric="labels_follow_predictions"), "void"
+    )
+
+
+def rate_floor(case: ComparisonCase) -> Iterator[Doubt]:
+    """Fail a judged group that is observed under `min_rate`, and pass only those proved to be above it."""
+    if (floor := case.rule.min_rate) is None:
+        return
+    estimates, coverage = case.comparison.contrasts[0].estimates, case.comparison.coverage
+    values, (under, unproved, low) = estimates.values, against_floor(case)
+    unsure = unproved & coverage.judged & ~np.isnan(values)
+
+    def facts(group: np.intp) -> dict[str, Any]:
+        return {
+            "measure": estimates.name,
+            "group": coverage.groups[group],
+            "rate": values[group],
+            "floor": floor,
+        }
+
+    if len(failing := np.flatnonzero(under & coverage.judged)):
+        yield from (doubt("under_floor", "fail", **facts(group)) for group in failing)
+    elif unsure.any() and case.proof.verdict != "fail":
+        with np.errstate(divide="ignore"):
+            growth = ((values - low)[unsure] ** 2 / (values[unsure] - floor) ** 2).max()
+        for group in np.flatnonzero(unsure)[:3]:
+            yield doubt("floor_unproved", growth=growth, **facts(group))
+
+
+def against_floor(case: ComparisonCase) -> tuple[Array, Array, Array]:
+    """Return the groups observed under `min_rate`, those not proved above it, and all lower bounds."""
+    estimates, confidence = case.comparison.contrasts[0].estimates, case.evidence.standard.confidence
+    if case.rule.min_rate is None:
+        nobody = np.zeros(len(estimates.values), bool)
+        return nobody, nobody, estimates.values
+    low = estimates.values if confidence is None else estimates.bounds(z_of(confidence))[0]
+    edge = case.rule.min_rate - ROUNDING
+    return estimates.values < edge, ~(low >= edge), low
+
+
+def people_left_out(case: ComparisonCase) -> Iterator[Doubt]:
+    """Doubt a comparison that leaves out too many: of unknown or small groups, or with no counterpart."""
+    yield from case.comparison.coverage.doubts
+    if case.comparison.unmatched > MAX_UNJUDGED_SHARE:
+        yield doubt("no_counterpart", settled_by=["rule.given"], share=case.comparison.unmatched)
+
+
+def nothing_to_compare(case: ComparisonCase) -> Iterator[Doubt]:
+    """Doubt a comparison in which a judged group has no figure, or nobody is selected."""
+    coverage, contrasts = case.comparison.coverage, case.comparison.contrasts
+    undefined = [
+        doubt("undefined_figure", measure=contrast.estimates.name, group=group)
+        for contrast in contrasts
+        for group in coverage.names(coverage.judged & np.isnan(contrast.estimates.values))
+    ]
+    selected = case.tally.counts[case.comparison.layers][..., RATES["selection_rate"].hits]
+    if case.rule.info.kind is DecisionKind.YES_OR_NO and not selected.any():
+        yield doubt("nobody_selected")
+    elif not (undefined or coverage.doubts) and any(
+        np.isnan(c.observed[coverage.pairs]).all() for c in contrasts
+    ):
+        yield doubt("undefined_ratio")
+    yield from undefined
+
+
+def unknown_codes_in_groups(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a rule that divides people by an attribute with a value that may mean "unknown"."""
+    rule, keys = case.rule, ["sensitive.missing", "sensitive.real"]
+    for attribute, values in unsettled(case.evidence.rows.unknown_codes, case.evidence.rules).items():
+        if attribute in (*rule.by, *rule.within, *rule.given):
+            has_policy = case.evidence.has_policy
+            code = "unknown_code" if has_policy else "unknown_code_in_python"
+            yield doubt(code, settled_by=keys if has_policy else [], attribute=attribute, values=values)
+
+
+def unsettled(codes: Codes, rules: Sequence[Rule]) -> dict[str, list[str]]:
+    """Return the codes that no rule names as a group, in `reference` or `must_judge`."""
+    left = {}
+    for attribute, values in codes.items():
+        named = {key for rule in rules if attribute in rule.by for key in _named(rule, attribute)}
+        if own := [value for value in values if match_key(value) not in named]:
+            left[attribute] = own
+    return left
+
+
+def _named(rule: Rule, attribute: str) -> list[str]:
+    names: list[GroupName] = [*rule.must_judge, *([] if rule.reference is None else [rule.reference])]
+    place = rule.by.index(attribute)
+    return [
+        match_key(part)
+        for name in names
+        for part in (name[place : place + 1] if isinstance(name, tuple) else [name])
+    ]
+
+
+def selected_labels(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a rule that needs labels, where earlier decisions settled who has one.
+
+    That includes precision, which is right for the decisions that earned the labels and not for new ones.
+    """
+    if labels_were_selected(case.evidence.label_selectors, case.rule):
+        yield doubt("selected_labels")
+
+
+def missing_refused(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt every rule if the audited rows have clearly fewer with no label than those read.
+
+    That includes rules that need labels, since it is the unlabelled who show that labels are one-sided.
+    There is no doubt where none was left out, and the model decides on them as it does on the others.
+    """
+    if case.evidence.unlabelled is None:
+        return
+    audited, read = case.evidence.unlabelled
+    if (audited["one_sided"] or read["left_out"]) and falls_short(
+        audited["rows"], audited["of"], read["wanted"]
+    ):
+        share = audited["rows"] / audited["of"]
+        yield doubt("missing_refused", settled_by=["data.exclude"], read=read["wanted"], audited=share)
+
+
+def memorised_rows(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt the rules if a fitted model is nearly perfect on these rows, as it would be if they trained it.
+
+    On its own training rows a model errs for no group, and selects each at its label rate. A declaration of
+    those rows may be out of date, so it excuses only the rules that need no labels.
+    """
+    if (fitted := case.evidence.fitted) is None or (
+        fitted.training_declared and not case.rule.info.needs_labels
+    ):
+        return
+    measure: Literal["auc", "r2"] = case.rule.info.kind.pick(yes_or_no="auc", numeric="r2")
+    if (figure := fitted.audit.get(measure) or 0) > NEARLY_PERFECT:
+        keys = ["decisions.trained_until", "data.split"]
+        yield doubt("memorised_rows", settled_by=keys, measure=measure, figure=figure)
+
+
+def pooled_folds(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a pass on out-of-fold decisions that may not hold for the stored model.
+
+    Each fold's mitigated model errs in its own direction as it is tuned to the rules. Those errors cancel in
+    the pool, while the stored model keeps its own.
+    """
+    if (folds := case.evidence.cross_fit) is None or case.verdict != "pass":
+        return
+    if folds.mitigated:
+        yield doubt("mitigated_folds", settled_by=["gate.evidence"])
+    elif folds.stored_model["rules"][case.evidence.rules.index(case.rule)]["verdict"] != "pass":
+        yield doubt("stored_model_differs", settled_by=["gate.evidence"])
+
+
+def unproved_by_the_walk(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a model that would pass on its figures, though the fixed-sequence test stopped before it."""
+    walk = case.evidence.walk
+    if walk and not walk["proved"] and all(each["verdict"] == "pass" for each in case.results.values()):
+        yield doubt("walk_stopped_short")
+
+
+@dataclass(frozen=True)
+class EachComparison:
+    """A safeguard that is asked of each stratum of each rule, also when the search audits a candidate."""
+
+    find: Callable[[ComparisonCase], Iterable[Doubt]]
+
+
+@dataclass(frozen=True)
+class EachRule:
+    """A safeguard that is asked once of each rule, after its comparisons."""
+
+    find: Callable[[RuleCase], Iterable[Doubt]]
+
+
+# Doubts are reported in this order. Once one voids a case's figures, nothing more is asked of that case.
+SAFEGUARDS: list[EachComparison | EachRule] = [
+    EachComparison(people_left_out),
+    EachComparison(awaited_labels),
+    EachComparison(nothing_to_compare),
+    EachComparison(estimated_groups),
+    EachComparison(one_sided_labels),
+    EachComparison(hidden_gaps),
+    EachComparison(rate_floor),
+    EachRule(unknown_codes_in_groups),
+    EachRule(selected_labels),
+    EachRule(missing_refused),
+    EachRule(memorised_rows),
+    EachRule(pooled_folds),
+    EachRule(newest_period),
+    EachRule(unlike_batches),
+    EachRule(unproved_by_the_walk),
+]

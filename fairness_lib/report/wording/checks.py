@@ -1,0 +1,5 @@
+"""The wording of the data checks."""
+
+from fairness_lib.report.wording.words import Table
+
+WORDING: Table = {}

@@ -1,0 +1,5 @@
+"""The wording of the gate's decisions, and of what became of a run."""
+
+from fairness_lib.report.wording.words import Table
+
+WORDING: Table = {}

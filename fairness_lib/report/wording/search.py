@@ -1,0 +1,5 @@
+"""The wording of the search and its choice."""
+
+from fairness_lib.report.wording.words import Table
+
+WORDING: Table = {}

@@ -1,0 +1,99 @@
+"""A safeguard is one function and one row of the table, and then applies at every entry point."""
+
+import pytest
+
+from fairness_lib import Rule, audit_decisions, audit_predictions, run_policy
+from fairness_lib.audit.safeguards import SAFEGUARDS, EachComparison, EachRule
+from fairness_lib.audit.verdict import fold
+from fairness_lib.data.simulation import linear, loans
+from fairness_lib.statements import doubt
+from support.commands import fairgate
+
+POLICY = """
+name = "loans"
+data = { source = "rows.csv", label = "repaid", favourable = ["yes"], id = "applicant", test_share = 0.4 }
+sensitive = { sex = {} }
+rule = [{ metric = "demographic_parity", by = ["sex"], max_gap = 0.25 }]
+model = { kind = "logistic" }
+gate = { max_looks = 3 }
+decisions = { column = "credit_score", favourable_from = 600 }
+"""
+
+
+def short_history(case):
+    if (rows := len(case.evidence.rows)) < 1_000_000:
+        yield doubt("short_history", rows=rows)
+
+
+@pytest.fixture(params=[EachRule, EachComparison])
+def add_safeguard(request):
+    row = request.param(short_history)
+    yield lambda: SAFEGUARDS.append(row)
+    SAFEGUARDS.remove(row)
+
+
+def assert_withheld(audit):
+    (rule,) = audit["rules"]
+    assert (audit["verdict"], [each["code"] for each in rule["doubts"]]) == (
+        "inconclusive",
+        ["short_history"],
+    )
+    assert rule["reason"].startswith(f"Short history: rows {audit['rows']}.")
+
+
+def test_a_new_safeguard_applies_from_python(add_safeguard):
+    rows, numbers = loans(rows=3000, proxy=0), linear(rows=3000)
+    parity, means = (
+        Rule("demographic_parity", by="sex", max_gap=0.25),
+        Rule("mean_prediction", by="a", max_gap=9),
+    )
+    policy = POLICY.replace('source = "rows.csv", ', "")
+
+    def audits():
+        yield audit_decisions(rows["repaid"] == "yes", rows[["sex"]], rules=[parity]).to_dict()
+        yield audit_predictions(numbers["y"], numbers[["a"]], rules=[means], better="higher").to_dict()
+        yield run_policy(policy, data=rows).to_dict()["final"]
+
+    assert [audit["verdict"] for audit in audits()] == ["pass"] * 3
+    add_safeguard()
+    for audit in audits():
+        assert_withheld(audit)
+
+
+@pytest.mark.server
+def test_a_new_safeguard_applies_to_every_command(add_safeguard, tmp_path, monkeypatch, prefect_server):
+    def command(*arguments):
+        return fairgate(*arguments, "--json").json
+
+    monkeypatch.chdir(tmp_path)
+    rows = loans(rows=9000, proxy=0).dropna()
+    for place, name in enumerate(["rows.csv", "later.csv", "more.csv"]):
+        rows[place::3].to_csv(name, index=False)
+    (tmp_path / "policy.toml").write_text(POLICY)
+    first = command("run", "policy.toml", "--by", "author")
+    command("approve", first["run"], "--by", "reviewer", "--reason", "Read it.")
+    assert first["verdict"] == command("audit", "policy.toml")["verdict"] == "pass"
+    assert command("monitor", "policy.toml", "more.csv")["verdict"] == "pass"
+
+    add_safeguard()
+    assert_withheld(command("audit", "policy.toml"))
+    assert_withheld(command("monitor", "policy.toml", "later.csv")["audit"])
+    rows[1::3].to_csv("rows.csv", index=False)
+    second = command("run", "policy.toml", "--by", "author")
+    assert_withheld(second["final"])
+    assert_withheld(command("extend", second["run"], "more.csv", "--by", "author")["final"])
+
+
+@pytest.mark.parametrize(
+    ("effects", "verdicts"),
+    [
+        ([], ["pass", "inconclusive", "fail"]),
+        (["withhold"], ["inconclusive", "inconclusive", "fail"]),
+        (["breach"], ["inconclusive", "inconclusive", "fail"]),
+        (["withhold", "fail"], ["fail", "fail", "fail"]),
+        (["fail", "void"], ["inconclusive", "inconclusive", "inconclusive"]),
+    ],
+)
+def test_what_each_effect_makes_of_a_pass_an_open_rule_and_a_fail(effects, verdicts):
+    doubts = [doubt("any", effect) for effect in effects]
+    assert [fold(figures, doubts) for figures in ("pass", "inconclusive", "fail")] == verdicts
