@@ -16,11 +16,11 @@ import numpy as np
 from datasets import CASES, TEST_FROM, draw, load, measure
 
 from fairness_lib.data.ingest import ingest
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.models.decider import Decider
+from fairness_lib.pipeline.train import evaluate, select_model
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables.reading import Table
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.train import evaluate, select_model
 
 RESULTS = Path(__file__).parent / "results" / "fairgate.jsonl"
 USES = ("decision", "training")

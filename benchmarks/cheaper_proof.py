@@ -15,11 +15,11 @@ import numpy as np
 from populations import CASES, POPULATIONS
 
 from fairness_lib.data.ingest import prepare
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.models.decider import Decider
+from fairness_lib.pipeline.train import evaluate, select_model
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import table_from_frame
-from fairness_lib.workflows.train import evaluate, select_model
 
 TRUTH_ROWS, LIMIT = 100_000, 0.1
 

@@ -20,16 +20,16 @@ from pathlib import Path
 import httpx
 
 from fairness_lib.data.simulation import loans
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.loading import open_model
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.monitor import monitor_window
+from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.registry.approvals import approve
-from fairness_lib.registry.loading import open_model
-from fairness_lib.registry.recording import commit, propose
-from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import Entry, head_of
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.monitor import monitor_window
-from fairness_lib.workflows.retrain import retrain
 
 MODELS, ENTRIES, VERSIONS, REPEATS = 200, 100, 11, 100
 PAGES = {"Inbox": "/", "A model": "/models/loans", "Inventory": "/models"}

@@ -31,8 +31,8 @@ import sqlalchemy
 from fairgate.deployments import cli
 from fairness_lib import InputError, load_model
 from fairness_lib.data.simulation import loans
-from fairness_lib.registry.state import changing, model_of
-from fairness_lib.registry.verify import verify_store
+from fairness_lib.governance.state import changing, model_of
+from fairness_lib.governance.verify import verify_store
 from fairness_lib.storage.entries import Entry, head_of
 from fairness_lib.storage.store import Store
 from support.recorded import publish_run
@@ -242,7 +242,7 @@ def main() -> None:
             *PRELOADED,
             "fairgate.flows.retraining",
             "great_expectations",
-            "fairness_lib.workflows.stages",
+            "fairness_lib.pipeline.stages",
             "fairness_lib.report.html",
         ]
     )

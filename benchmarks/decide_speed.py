@@ -17,12 +17,12 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from fairness_lib import load_model
+from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.governance.state import changing, model_of
+from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.registry.approvals import approve
-from fairness_lib.registry.recording import commit, propose
-from fairness_lib.registry.state import changing, model_of
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.retrain import retrain
 
 POLICY = """
 name = "loans"

@@ -15,8 +15,8 @@ from unittest.mock import patch
 import numpy as np
 
 from fairness_lib.audit.intervals import wilson, z_of
+from fairness_lib.jobs import monitor
 from fairness_lib.monitoring import evidence
-from fairness_lib.workflows import monitor
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.streams import Stream

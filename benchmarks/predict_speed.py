@@ -19,8 +19,8 @@ import pandas as pd
 from fairness_lib import load_model
 from fairness_lib.data.simulation import loans
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.sample import Sample
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.published import publish

@@ -14,17 +14,17 @@ import numpy as np
 
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import prepare
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
+from fairness_lib.jobs.scenarios import scenario_named
+from fairness_lib.jobs.sweep import Sweep
 from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.mitigation.runner import Search, train
 from fairness_lib.models.decider import Decider
+from fairness_lib.pipeline.train import evaluate, select_model
 from fairness_lib.policy.methods import remedies_for
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Files
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import table_from_frame
-from fairness_lib.workflows.scenarios import scenario_named
-from fairness_lib.workflows.sweep import Sweep
-from fairness_lib.workflows.train import evaluate, select_model
 
 SOURCES = ("historical", "representation", "measurement", "aggregation")
 ROWS, NEW_ROWS = 10_000, 50_000

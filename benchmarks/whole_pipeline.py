@@ -18,22 +18,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
-from fairness_lib.checks.profile import profile_of
+from fairness_lib.data.checks.profile import profile_of
 from fairness_lib.data.ingest import prepare
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.jobs.assemble_run import Origin, TestedModel, assemble_run
+from fairness_lib.jobs.extend import next_look
 from fairness_lib.models.decider import Decider
+from fairness_lib.pipeline import stages
+from fairness_lib.pipeline.stage_settings import IngestSettings
+from fairness_lib.pipeline.train import evaluate, select_model
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.data import names_with
-from fairness_lib.registry.recording import commit, propose
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import table_from_frame
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows import stages
-from fairness_lib.workflows.assemble_run import Origin, TestedModel, assemble_run
-from fairness_lib.workflows.extend import next_look
-from fairness_lib.workflows.stage_settings import IngestSettings
-from fairness_lib.workflows.train import evaluate, select_model
 
 LIMIT, TRUTH_ROWS = 0.1, 400_000
 PARITY = 'metric = "demographic_parity", by = ["sex"], max_gap = 0.1'
@@ -422,7 +422,7 @@ def extended(runs: int, looks: int = 4, rows: int = 1200, batch: int = 500) -> s
         )
         with (
             tempfile.TemporaryDirectory() as name,
-            patch("fairness_lib.workflows.extend.run_checks", return_value=[]),
+            patch("fairness_lib.jobs.extend.run_checks", return_value=[]),
         ):
             folder = Path(name)
             store = Store.open(folder / "store", create=True)

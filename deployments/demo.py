@@ -35,7 +35,7 @@ NEXT_AUTHOR = "fairgate demo"
 def write_demo(folder: Path) -> tuple[Path, Path]:
     """Return the paths of the first policy and the next. Files that are already there stay as they are."""
     from fairness_lib.data.simulation import loans
-    from fairness_lib.tables.writing import write_bytes, write_table
+    from fairness_lib.data.tables.writing import write_bytes, write_table
 
     if not (data := folder / "loans.csv").exists():
         write_table(data, [loans(rows=ROWS, seed=0, historical=1.0)])

@@ -17,12 +17,12 @@ from fairgate.tasks.notify import Outbox
 from fairgate.tasks.review import announce_once, update_evidence
 from fairgate.tasks.runs import PROCESS_LABEL, has_process, link_to, runs_of
 from fairness_lib.errors import InputError
+from fairness_lib.governance.lifecycle import Model
+from fairness_lib.governance.runs import run_record
+from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.links import request_url
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.lifecycle import Model
-from fairness_lib.registry.runs import run_record
-from fairness_lib.registry.state import model_of
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.links import request_url
 
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)

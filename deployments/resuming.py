@@ -6,7 +6,7 @@ from uuid import UUID
 
 from fairgate.deployments.prefect.setup import configure
 from fairness_lib.errors import InputError
-from fairness_lib.registry.state import find_run
+from fairness_lib.governance.state import find_run
 from fairness_lib.storage.store import Store
 
 

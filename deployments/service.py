@@ -33,9 +33,9 @@ from fairgate.deployments.schedules import Upcoming, in_words, upcoming
 from fairgate.deployments.silence import SilenceAlarm
 from fairgate.deployments.watcher import Watcher
 from fairgate.tasks.events import connected
+from fairness_lib.data.tables.sources import locate
 from fairness_lib.errors import InputError
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import locate
 from fairness_lib.text import without_secrets
 
 

@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 
 from fairgate.deployments.schedules import next_times
 from fairgate.tasks.notify import Outbox
+from fairness_lib.data.tables.places import require_reachable
 from fairness_lib.errors import InputError
+from fairness_lib.governance.lifecycle import Model
+from fairness_lib.governance.state import model_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
-from fairness_lib.registry.lifecycle import Model
-from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import now
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.places import require_reachable
 
 # A weekly file may be a day late.
 _USUAL_SILENCE = timedelta(days=8)

@@ -19,9 +19,9 @@ from watchfiles import watch
 from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
 from fairgate.tasks.events import connected, post_arrival
 from fairgate.tasks.runs import FILES_LABEL, last_begun, queued_runs, runs_of
+from fairness_lib.data.tables.source_file import is_remote
+from fairness_lib.data.tables.sources import locate
 from fairness_lib.policy.schema import Policy
-from fairness_lib.tables.source_file import is_remote
-from fairness_lib.tables.sources import locate
 from fairness_lib.text import count
 
 # Object stores and network drives send no notice of a change.

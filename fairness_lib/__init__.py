@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fairness_lib.diagnosis.from_arrays import diagnose
     from fairness_lib.errors import InputError, InputWarning, Refusal
+    from fairness_lib.governance.loading import load_model
+    from fairness_lib.jobs.audit_arrays import audit_decisions, audit_predictions
+    from fairness_lib.jobs.trial import run_policy
     from fairness_lib.policy.rule import Rule
-    from fairness_lib.registry.loading import load_model
-    from fairness_lib.workflows.audit_arrays import audit_decisions, audit_predictions
-    from fairness_lib.workflows.trial import run_policy
 
 __all__ = [
     "InputError",
@@ -32,11 +32,11 @@ _HOMES = {
     "InputWarning": "errors",
     "Refusal": "errors",
     "Rule": "policy.rule",
-    "audit_decisions": "workflows.audit_arrays",
-    "audit_predictions": "workflows.audit_arrays",
+    "audit_decisions": "jobs.audit_arrays",
+    "audit_predictions": "jobs.audit_arrays",
     "diagnose": "diagnosis.from_arrays",
-    "load_model": "registry.loading",
-    "run_policy": "workflows.trial",
+    "load_model": "governance.loading",
+    "run_policy": "jobs.trial",
 }
 
 

@@ -7,9 +7,9 @@ from prefect import flow
 
 from fairgate.tasks.monitor import find_windows, judge, open_store, reach_sources, sound_alarm
 from fairness_lib.errors import InputError
+from fairness_lib.jobs.monitor import deliver_notices
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.records.monitoring import WindowRecord
-from fairness_lib.workflows.monitor import deliver_notices
 
 
 @flow(name="monitor")

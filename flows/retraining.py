@@ -21,16 +21,16 @@ from fairgate.tasks.training import (
     train_baseline,
     walk,
 )
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.approvals import author_or_user
+from fairness_lib.jobs.assemble_run import Origin
 from fairness_lib.mitigation.planning import check_trainable, plan_methods, seeks_alternatives
+from fairness_lib.pipeline.live_model import Live, live_model
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.records.data import DataFacts, names_with
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.run import RunRecord
 from fairness_lib.records.search import Choice
-from fairness_lib.registry.approvals import author_or_user
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.assemble_run import Origin
-from fairness_lib.workflows.live_model import Live, live_model
 
 
 @flow(name="fairgate-retrain", persist_result=False)

@@ -22,14 +22,14 @@ from fairgate.tasks.review import announce_once, show_evidence, update_evidence
 from fairgate.tasks.runs import FILES_LABEL, MERGED, link_to, note_process, queued_runs, request_of
 from fairgate.tasks.shadow import extend_evidence
 from fairgate.tasks.stage import Job
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.approvals import note_waiting
+from fairness_lib.governance.runs import run_record
+from fairness_lib.governance.state import find_run, model_of, models
+from fairness_lib.jobs.shadow import in_the_shadow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
-from fairness_lib.registry.approvals import note_waiting
-from fairness_lib.registry.runs import run_record
-from fairness_lib.registry.state import find_run, model_of, models
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.shadow import in_the_shadow
 
 
 def resume(policy_path: str, store_location: str, ledger: str | None = None) -> RunRecord | None:

@@ -18,11 +18,11 @@ from pydantic import Field, ValidationError, create_model
 
 from fairgate.tasks.notify import warn
 from fairness_lib.errors import FairgateError
+from fairness_lib.governance.runs import run_record
+from fairness_lib.jobs import review
 from fairness_lib.records.run import RunRecord
-from fairness_lib.registry.runs import run_record
 from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows import review
 
 _NEEDS_PROOF = (
     "this model takes a signed answer or a sign-in, which the form cannot give. "

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import psutil
 
+from fairness_lib.data.tables.source_file import SourceFile, is_remote
+from fairness_lib.data.tables.sources import find_files, locate
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.operations import Trigger
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
-from fairness_lib.tables.source_file import SourceFile, is_remote
-from fairness_lib.tables.sources import find_files, locate
 from fairness_lib.text import without_secrets
 
 PATIENCE_SECONDS = 600.0

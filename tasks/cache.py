@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from fairness_lib.data.dataset import TABLES, Dataset
+from fairness_lib.pipeline.fingerprints import digest, library_versions, our_code
+from fairness_lib.pipeline.stage_settings import StageSettings
+from fairness_lib.pipeline.stages import dataset_of
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.output import Output, Record
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.fingerprints import digest, library_versions, our_code
-from fairness_lib.workflows.stage_settings import StageSettings
-from fairness_lib.workflows.stages import dataset_of
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from fairgate.tasks.cache import Result, stage_key
 from fairgate.tasks.stage import Job, stage
 from fairness_lib.data.features import Schema
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.models.fitted.source import ModelFile
+from fairness_lib.pipeline import stages
+from fairness_lib.pipeline.live_model import Live
+from fairness_lib.pipeline.share_to_test import ingest_settings
+from fairness_lib.pipeline.stage_settings import CheckSettings, IngestSettings
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.output import Output
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows import stages
-from fairness_lib.workflows.live_model import Live
-from fairness_lib.workflows.share_to_test import ingest_settings
-from fairness_lib.workflows.stage_settings import CheckSettings, IngestSettings
 
 _read_ahead: dict[str, Output[DataFacts]] = {}
 

@@ -2,16 +2,16 @@
 
 from fairgate.tasks.cache import Result
 from fairgate.tasks.stage import Job, stage
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.pipeline import stages
+from fairness_lib.pipeline.live_model import Live
+from fairness_lib.pipeline.stage_settings import EvaluationSettings, IngestSettings
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Assessment, Choice, FoldChoices
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows import stages
-from fairness_lib.workflows.live_model import Live
-from fairness_lib.workflows.stage_settings import EvaluationSettings, IngestSettings
 
 
 @stage("adopt the fitted model")

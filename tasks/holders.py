@@ -12,9 +12,9 @@ from prefect.states import Completed, Scheduled
 from fairgate.tasks.answers import Answer, ask_again, last_answer, take_answer
 from fairgate.tasks.review import outcome_of, update_evidence
 from fairgate.tasks.runs import request_of, runs_of
-from fairness_lib.registry.identity import person
-from fairness_lib.registry.lifecycle import Model, Run
-from fairness_lib.registry.state import find_run
+from fairness_lib.governance.identity import person
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.state import find_run
 from fairness_lib.storage.store import Store
 from fairness_lib.text import printable, without_secrets
 

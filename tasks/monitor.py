@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from fairgate.tasks.arrival import wait_until_settled
 from fairgate.tasks.notify import raise_alarm
 from fairgate.tasks.stage import stage
+from fairness_lib.data.tables.places import require_reachable
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.sources import Snapshot, with_rows
+from fairness_lib.governance.loading import open_model
+from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.monitor import monitor_window, version_that_saw
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.monitoring import AlarmNotice, WindowRecord
 from fairness_lib.records.output import Output
-from fairness_lib.registry.loading import open_model
-from fairness_lib.registry.state import model_of
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.places import require_reachable
-from fairness_lib.tables.source_file import SourceFile
-from fairness_lib.tables.sources import Snapshot, with_rows
-from fairness_lib.workflows.monitor import monitor_window, version_that_saw
 
 
 @dataclass(frozen=True)

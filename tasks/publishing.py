@@ -5,6 +5,10 @@ from dataclasses import dataclass, replace
 from fairgate.tasks.cache import Result
 from fairgate.tasks.progress import progress, tell_stage
 from fairgate.tasks.stage import Job, stage
+from fairness_lib.governance.recording import Proposal, propose
+from fairness_lib.jobs import review
+from fairness_lib.jobs.assemble_run import Origin, TestedModel, assemble_run
+from fairness_lib.pipeline.train import Selection
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
@@ -12,10 +16,6 @@ from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
 from fairness_lib.records.search import Assessment, Choice
-from fairness_lib.registry.recording import Proposal, propose
-from fairness_lib.workflows import review
-from fairness_lib.workflows.assemble_run import Origin, TestedModel, assemble_run
-from fairness_lib.workflows.train import Selection
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from prefect.client.schemas.sorting import ArtifactSort
 
 from fairgate.tasks.notify import announce_run
 from fairgate.tasks.paging import every
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.runs import as_it_stands
+from fairness_lib.governance.state import find_run
+from fairness_lib.jobs.links import request_url
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
-from fairness_lib.registry.lifecycle import Model, Run
-from fairness_lib.registry.runs import as_it_stands
-from fairness_lib.registry.state import find_run
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.links import request_url
 
 
 def outcome_of(model: Model, run: Run) -> str:

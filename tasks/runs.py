@@ -14,7 +14,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.settings import get_current_settings
 
 from fairgate.tasks.paging import every
-from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import Model, Run
 
 MERGED = "Merged"
 FILES_LABEL = "fairgate.files"

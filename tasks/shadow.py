@@ -2,10 +2,10 @@
 
 from fairgate.tasks.progress import progress
 from fairgate.tasks.stage import Job, stage
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.lifecycle import Run
+from fairness_lib.jobs.shadow import extend_with_new_files
 from fairness_lib.records.run import RunRecord
-from fairness_lib.registry.lifecycle import Run
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.shadow import extend_with_new_files
 
 
 @stage("extend the evidence")

@@ -13,10 +13,10 @@ from prefect.states import Completed
 from fairgate.tasks.cache import Cache, Result, stage_key
 from fairgate.tasks.progress import tell_stage
 from fairness_lib.errors import is_transient
+from fairness_lib.pipeline.stage_settings import StageSettings
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output, Record
 from fairness_lib.records.run import StageRecord
-from fairness_lib.workflows.stage_settings import StageSettings
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")

@@ -8,13 +8,13 @@ from fairgate.tasks.progress import progress
 from fairgate.tasks.stage import Job, stage
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.mitigation.search.choice import failed_method
+from fairness_lib.pipeline import stages, train
+from fairness_lib.pipeline.fingerprints import estimator_code
+from fairness_lib.pipeline.stage_settings import BaselineSettings, SearchSettings
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output, Record
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice, FoldChoices
-from fairness_lib.workflows import stages, train
-from fairness_lib.workflows.fingerprints import estimator_code
-from fairness_lib.workflows.stage_settings import BaselineSettings, SearchSettings
 
 Data = Result[DataFacts]
 Baseline = Result[BaselineRecord]

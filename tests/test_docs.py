@@ -33,7 +33,7 @@ def test_commands_parse_and_links_resolve(page):
 
 @pytest.mark.parametrize("name", ["auditing", "diagnosis", "mitigation", "python"])
 def test_programs_run(name, monkeypatch):
-    monkeypatch.setattr("fairness_lib.training.boosting.MOST_TREES", 40)
+    monkeypatch.setattr("fairness_lib.models.training.boosting.MOST_TREES", 40)
     programs = blocks(DOCS / f"{name}.md", "python")
     assert programs
     for program in programs:

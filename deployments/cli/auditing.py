@@ -23,8 +23,8 @@ from fairgate.deployments.cli.common import (
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
+    from fairness_lib.jobs.audit_files import Mapper
     from fairness_lib.records.audit import Ll144Table
-    from fairness_lib.workflows.audit_files import Mapper
 
 
 def audit(
@@ -46,11 +46,11 @@ def audit(
     as_json: JsonOption = False,
 ) -> None:
     """Audit decisions or scores made elsewhere."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.data.tables.writing import write_bytes
+    from fairness_lib.jobs import outputs
+    from fairness_lib.jobs.audit_files import audit_files
     from fairness_lib.policy.loading import load_policy
-    from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.tables.writing import write_bytes
-    from fairness_lib.workflows import outputs
-    from fairness_lib.workflows.audit_files import audit_files
 
     policy = load_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
@@ -81,7 +81,7 @@ def audit(
 
 def _ll144_files(tables: list["Ll144Table"]) -> dict[str, bytes]:
     """Return each table's file by its name, so that all can be checked before one is replaced."""
-    from fairness_lib.workflows.audit_files import write_ll144
+    from fairness_lib.jobs.audit_files import write_ll144
 
     with tempfile.TemporaryDirectory() as scratch:
         write_ll144(Path(scratch), tables)
@@ -90,8 +90,8 @@ def _ll144_files(tables: list["Ll144Table"]) -> dict[str, bytes]:
 
 def _keep(page: bytes, path: Path | None, store: str, model: str) -> str:
     """An audit publishes nothing, so it needs no ledger and makes no entry in one."""
+    from fairness_lib.data.tables.writing import write_bytes
     from fairness_lib.storage.folder import Folder
-    from fairness_lib.tables.writing import write_bytes
 
     if path is not None:
         write_bytes(path, page)

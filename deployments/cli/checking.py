@@ -56,12 +56,12 @@ def check(
 
 def _tried(policy: "Policy", store: str, ledger: str | None) -> "Readiness":
     from fairness_lib.data.ingest import NothingToLearn
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.jobs.check_policy import audit_readiness, readiness
     from fairness_lib.mitigation.planning import check_trainable
+    from fairness_lib.pipeline.share_to_test import explained, ingest_settings, is_left_open
+    from fairness_lib.pipeline.stages import read_dataset, require_named_features
     from fairness_lib.storage.store import Store
-    from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.workflows.check_policy import audit_readiness, readiness
-    from fairness_lib.workflows.share_to_test import explained, ingest_settings, is_left_open
-    from fairness_lib.workflows.stages import read_dataset, require_named_features
 
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     opened = Store.open(store, ledger)
@@ -81,7 +81,7 @@ def _tried(policy: "Policy", store: str, ledger: str | None) -> "Readiness":
 
 
 def _live_profile(name: str, store: "Store") -> "Profile | None":
-    from fairness_lib.registry.state import model_of
+    from fairness_lib.governance.state import model_of
     from fairness_lib.storage.bundle import read_bundle
 
     run = model_of(store, name).live_run

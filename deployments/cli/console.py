@@ -62,7 +62,7 @@ def console(
     from fairgate.deployments.console import access
     from fairgate.deployments.console.server import Console, listen
     from fairgate.deployments.console.settings import load_settings
-    from fairness_lib.registry.approvals import author_or_user
+    from fairness_lib.governance.approvals import author_or_user
     from fairness_lib.storage.store import Store
 
     settings = load_settings(config, url)
@@ -103,9 +103,9 @@ def invite(
     """Print a link that signs one person in to the console, once."""
     from fairgate.deployments.console import access
     from fairgate.deployments.console.settings import checked_url
-    from fairness_lib.registry.approvals import author_or_user
+    from fairness_lib.governance.approvals import author_or_user
+    from fairness_lib.jobs.links import console_url, takes_no_invitations
     from fairness_lib.storage.store import Store
-    from fairness_lib.workflows.links import console_url, takes_no_invitations
 
     opened = Store.open(store, ledger)
     base = checked_url(url or console_url(opened.folder))

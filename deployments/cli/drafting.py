@@ -13,7 +13,7 @@ from fairness_lib.errors import InputError, listing
 from fairness_lib.text import printable
 
 if TYPE_CHECKING:
-    from fairness_lib.tables.reading import Table
+    from fairness_lib.data.tables.reading import Table
 
 Names = list[str] | None
 _FEW_VALUES = 10
@@ -43,15 +43,15 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.data.tables.writing import refuse_overwrite, write_bytes
+    from fairness_lib.jobs import init_policy
+    from fairness_lib.jobs.outputs import is_policy, require_replaceable
+    from fairness_lib.jobs.policy_draft import CONFIRM, Draft
     from fairness_lib.policy.decision_kind import DecisionKind
     from fairness_lib.policy.inputs import Attribute
     from fairness_lib.policy.loading import parse_file_format
     from fairness_lib.policy.presets import preset_for
-    from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.tables.writing import refuse_overwrite, write_bytes
-    from fairness_lib.workflows import init_policy
-    from fairness_lib.workflows.outputs import is_policy, require_replaceable
-    from fairness_lib.workflows.policy_draft import CONFIRM, Draft
 
     question = preset_for(use, DecisionKind.of(regression=better is not None)).question
     given = dict(  # noqa: C408
@@ -110,7 +110,7 @@ def _ask(question: str, choices: str, option: str, default: str | None = None) -
 
 
 def _ask_label(table: "Table") -> str:
-    from fairness_lib.workflows.column_roles import likely_label
+    from fairness_lib.jobs.column_roles import likely_label
 
     choices = f"The columns are {listing(table.frame, 60)}. (If these are values, give --columns.)"
     return _ask("Which column holds the true outcome", choices, "--label", likely_label(table))
@@ -118,7 +118,7 @@ def _ask_label(table: "Table") -> str:
 
 def _ask_what_helps(table: "Table", label: str, question: str) -> tuple[list[str], str | None]:
     """Never guessed: a wrong guess would turn every audit upside down."""
-    from fairness_lib.tables.values import looks_numeric, to_names
+    from fairness_lib.data.tables.values import looks_numeric, to_names
 
     values = to_names(table[label]).categories
     if len(values) > _FEW_VALUES and looks_numeric(table[label]):
@@ -129,7 +129,7 @@ def _ask_what_helps(table: "Table", label: str, question: str) -> tuple[list[str
 
 
 def _ask_sensitive(table: "Table", label: str) -> list[str]:
-    from fairness_lib.workflows.column_roles import likely_sensitive
+    from fairness_lib.jobs.column_roles import likely_sensitive
 
     likely = [name for name in likely_sensitive(table) if name != table[label].name]
     if likely and not sys.stdin.isatty():

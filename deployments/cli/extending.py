@@ -40,11 +40,11 @@ def extend(
     as_json: JsonOption = False,
 ) -> None:
     """Add new rows to the evidence on an inconclusive run, without retraining. It spends one look."""
-    from fairness_lib.registry.approvals import author_or_user
-    from fairness_lib.serving.input_format import stated_format
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.governance.approvals import author_or_user
+    from fairness_lib.jobs import extend as extending
+    from fairness_lib.models.serving.input_format import stated_format
     from fairness_lib.storage.store import Store
-    from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.workflows import extend as extending
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,

@@ -26,9 +26,9 @@ from fairness_lib.text import count
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fairness_lib.data.tables.source_file import SourceFile
     from fairness_lib.policy.schema import Policy
     from fairness_lib.records.monitoring import AlarmNotice
-    from fairness_lib.tables.source_file import SourceFile
 
 Version = Annotated[int | None, typer.Option("--version", help="A published version. Default: the live one.")]
 Separator = Annotated[str | None, typer.Option(help="The character between DATA's fields.")]
@@ -65,11 +65,11 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Decide on new rows with a published model: one output row for each input row, in order."""
-    from fairness_lib.registry.loading import open_model
-    from fairness_lib.serving.input_format import stated_format
+    from fairness_lib.data.tables.writing import write_table
+    from fairness_lib.governance.loading import open_model
+    from fairness_lib.jobs import outputs
+    from fairness_lib.models.serving.input_format import stated_format
     from fairness_lib.storage.store import Store
-    from fairness_lib.tables.writing import write_table
-    from fairness_lib.workflows import outputs
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
@@ -122,14 +122,14 @@ def monitor(
     as_json: JsonOption = False,
 ) -> None:
     """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.governance.loading import open_model
+    from fairness_lib.jobs.links import readable_report
+    from fairness_lib.jobs.monitor import deliver_notices, monitor_window
+    from fairness_lib.models.serving.input_format import stated_format
     from fairness_lib.policy.loading import load_policy
-    from fairness_lib.registry.loading import open_model
     from fairness_lib.report.terminal import print_monitor
-    from fairness_lib.serving.input_format import stated_format
     from fairness_lib.storage.store import Store
-    from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.workflows.links import readable_report
-    from fairness_lib.workflows.monitor import deliver_notices, monitor_window
 
     stated = stated_format(
         separator=separator, decimal=decimal, encoding=encoding, sheet=sheet, date_format=date_format,
@@ -162,7 +162,7 @@ def _raise_alarm(policy: "Policy", document: "AlarmNotice") -> bool:
 
 
 def _files(sources: list[str]) -> list["SourceFile"]:
-    from fairness_lib.tables.sources import find_files
+    from fairness_lib.data.tables.sources import find_files
 
     for source in sources:
         if not find_files([source], Path.cwd(), required=False):

@@ -35,14 +35,14 @@ def report(
     if output is not None and output.suffix.lower() not in (".html", ".htm", ".md"):
         raise InputError(f"--output {output}: the name must end in .html, or in .md for a model card.")
 
-    from fairness_lib.registry.history import history
-    from fairness_lib.registry.runs import run_record
+    from fairness_lib.data.tables.writing import write_bytes
+    from fairness_lib.governance.history import history
+    from fairness_lib.governance.runs import run_record
+    from fairness_lib.jobs import outputs
     from fairness_lib.report.html import run_page
     from fairness_lib.report.markdown import model_card
     from fairness_lib.report.sections.run_summary import standing_of
     from fairness_lib.storage.store import Store
-    from fairness_lib.tables.writing import write_bytes
-    from fairness_lib.workflows import outputs
 
     opened = Store.open(store, ledger)
     document = run_record(opened, run)

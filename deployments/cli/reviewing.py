@@ -25,10 +25,10 @@ from fairgate.deployments.cli.common import (
 from fairness_lib.errors import InputError, suggestion
 
 if TYPE_CHECKING:
+    from fairness_lib.governance.identity import Key
+    from fairness_lib.jobs.review import ReviewOutcome
     from fairness_lib.records.ledger import Event, ModelStanding
-    from fairness_lib.registry.identity import Key
     from fairness_lib.storage.store import Store
-    from fairness_lib.workflows.review import ReviewOutcome
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name, as in its policy.")]
@@ -51,7 +51,7 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Approve a waiting run. It is published once it has all the approvals that its policy asks for."""
-    from fairness_lib.workflows import review
+    from fairness_lib.jobs import review
 
     opened = _open(store, ledger)
     _after_decision(opened, review.approve(opened, run, by, reason, waive=waive, key=_key(key)), as_json)
@@ -67,7 +67,7 @@ def reject(
     as_json: JsonOption = False,
 ) -> None:
     """Turn a waiting run down."""
-    from fairness_lib.workflows import review
+    from fairness_lib.jobs import review
 
     opened = _open(store, ledger)
     _after_decision(opened, review.reject(opened, run, by, reason, key=_key(key)), as_json)
@@ -84,7 +84,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Make an earlier version live again."""
-    from fairness_lib.workflows import review
+    from fairness_lib.jobs import review
 
     outcome = review.rollback(_open(store, ledger), name, by, reason, to=to, key=_key(key))
     document = {"name": name, "version": outcome.version, "live": outcome.version}
@@ -101,8 +101,8 @@ def approvers(
     as_json: JsonOption = False,
 ) -> None:
     """Pin the policy's list of approvers. A key from the list in force must sign the change."""
+    from fairness_lib.governance import approvals
     from fairness_lib.policy.loading import load_policy
-    from fairness_lib.registry import approvals
 
     loaded = load_policy(policy)
     keys = loaded.gate.approvers
@@ -115,7 +115,7 @@ def status(
     store: StoreOption = DEFAULT_STORE, ledger: LedgerOption = None, as_json: JsonOption = False
 ) -> None:
     """Show what is live, and what waits for approval."""
-    from fairness_lib.registry import history as past
+    from fairness_lib.governance import history as past
 
     opened = _open(store, ledger)
     models = past.status(opened)
@@ -134,8 +134,8 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Show what happened to a model, and what was live when."""
-    from fairness_lib.registry import history as past
-    from fairness_lib.registry.state import models
+    from fairness_lib.governance import history as past
+    from fairness_lib.governance.state import models
 
     opened, moment = _open(store, ledger), None if at is None else _moment(at)
     document = past.history(opened, name, moment)
@@ -153,7 +153,7 @@ def _open(store: str, ledger: str | None) -> "Store":
 
 
 def _key(path: Path | None) -> "Key | None":
-    from fairness_lib.registry.identity import read_key
+    from fairness_lib.governance.identity import read_key
 
     def passphrase() -> str:
         if (given := os.environ.get("FAIRGATE_KEY_PASSPHRASE")) is not None:
@@ -232,7 +232,7 @@ def _event_line(event: "Event") -> str:
 
 
 def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[str]:
-    from fairness_lib.workflows.links import readable_report, request_url
+    from fairness_lib.jobs.links import readable_report, request_url
 
     lines = [f"{model['name']}: {_version(model['live'])} is live."]
     if model["approvers"]:

@@ -87,8 +87,8 @@ def run(
 
 
 def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
+    from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.storage.folder import Folder
-    from fairness_lib.workflows.links import readable_report, request_url
 
     folder, run = Folder(store), document["run"]
     url = request_url(folder, run)

@@ -79,8 +79,8 @@ def notify(
     """Tell `fairgate serve` that new data has arrived."""
     from fairgate.deployments.prefect.setup import configure
     from fairgate.tasks.arrival import require_in_source
+    from fairness_lib.data.tables.sources import locate
     from fairness_lib.policy.loading import load_policy
-    from fairness_lib.tables.sources import locate
 
     policy = load_policy(policy_path)
     path = None if data is None else locate(data, Path.cwd())

@@ -10,8 +10,8 @@ from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOpti
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
+    from fairness_lib.jobs.sweep import Sweep
     from fairness_lib.records.sweep import ComparedPoint
-    from fairness_lib.workflows.sweep import Sweep
 
 Dial = float | None
 
@@ -45,7 +45,7 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Write data with known bias and a policy for it, or plot bias against the price of fairness."""
-    from fairness_lib.workflows.scenarios import scenario_named
+    from fairness_lib.jobs.scenarios import scenario_named
 
     dials = {
         "historical": historical, "representation": representation, "measurement": measurement,
@@ -57,7 +57,7 @@ def simulate(
     settings = chosen.settings({name: value for name, value in dials.items() if value is not None})
     document = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
     if sweep is not None:
-        from fairness_lib.workflows.sweep import Sweep
+        from fairness_lib.jobs.sweep import Sweep
 
         plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
         points, table, chart = _swept(plan, values, output, store, force=force)
@@ -84,9 +84,9 @@ def _swept(
 ) -> tuple[list["ComparedPoint"], Path, Path]:
     import pandas as pd
 
-    from fairness_lib.tables.writing import refuse_overwrite, write_bytes, write_table
-    from fairness_lib.workflows.outputs import require_replaceable
-    from fairness_lib.workflows.sweep_chart import sweep_chart
+    from fairness_lib.data.tables.writing import refuse_overwrite, write_bytes, write_table
+    from fairness_lib.jobs.outputs import require_replaceable
+    from fairness_lib.report.sweep_chart import sweep_chart
 
     try:
         numbers = [float(value) for value in values.split(",")] if values else None

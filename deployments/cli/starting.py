@@ -24,11 +24,11 @@ def diagnose(
     as_json: JsonOption = False,
 ) -> None:
     """Explain where a disparity comes from, on the development rows."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.pipeline.share_to_test import ingest_settings
+    from fairness_lib.pipeline.stages import diagnose_alone, read_dataset
     from fairness_lib.policy.loading import load_policy
     from fairness_lib.storage.store import Store
-    from fairness_lib.tables.sources import Snapshot
-    from fairness_lib.workflows.share_to_test import ingest_settings
-    from fairness_lib.workflows.stages import diagnose_alone, read_dataset
 
     loaded = load_policy(policy)
     snapshot = Snapshot.take(loaded.data.source, loaded.folder)

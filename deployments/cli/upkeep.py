@@ -34,8 +34,8 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check every hash and signature, and print the ledger's head."""
-    from fairness_lib.registry.archive import verify_archive
-    from fairness_lib.registry.verify import verify_store
+    from fairness_lib.governance.archive import verify_archive
+    from fairness_lib.governance.verify import verify_store
     from fairness_lib.report.sections.deciders import how_known
     from fairness_lib.storage.store import Store
 
@@ -73,8 +73,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Pack a model's evidence into one archive for an outside auditor."""
+    from fairness_lib.jobs import export, outputs
     from fairness_lib.storage.store import Store
-    from fairness_lib.workflows import export, outputs
 
     opened, path = Store.open(store, ledger), output or Path(f"{name}-evidence.zip")
     outputs.require_replaceable(path, outputs.is_export, force=force, store=opened)
@@ -95,7 +95,7 @@ def gc(
     as_json: JsonOption = False,
 ) -> None:
     """Free old cache. What the ledger refers to always stays."""
-    from fairness_lib.registry.gc import collect
+    from fairness_lib.governance.gc import collect
     from fairness_lib.storage.store import Store
 
     if not math.isfinite(older_than):

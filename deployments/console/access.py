@@ -4,10 +4,10 @@ from datetime import timedelta
 from typing import TypedDict
 
 from fairness_lib.errors import InputError
+from fairness_lib.governance.approvals import checked_name
+from fairness_lib.governance.identity import Person
 from fairness_lib.policy.section import duration
 from fairness_lib.records.ledger import SignIn
-from fairness_lib.registry.approvals import checked_name
-from fairness_lib.registry.identity import Person
 from fairness_lib.storage.store import Store
 from fairness_lib.storage.tickets import Holder, Kind, Role, Ticket, Tickets
 

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Response
 from fairgate.deployments.console.deciding import Decision, decide, why_not_decide
 from fairgate.deployments.console.pages import Notice
 from fairgate.deployments.console.visits import SignedIn, Visit
-from fairness_lib.registry.approvals import MAX_REASON, fingerprint
-from fairness_lib.registry.passkeys import Passkey
+from fairness_lib.governance.approvals import MAX_REASON, fingerprint
+from fairness_lib.governance.passkeys import Passkey
+from fairness_lib.jobs import review
+from fairness_lib.jobs.links import model_path
 from fairness_lib.report.sections.policy_change import key_in_words
-from fairness_lib.workflows import review
-from fairness_lib.workflows.links import model_path
 
 routes = APIRouter(prefix="/models/{name}/approvers")
 

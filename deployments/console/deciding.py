@@ -11,15 +11,19 @@ from starlette.background import BackgroundTask
 from fairgate.deployments.console.pages import Notice
 from fairgate.deployments.console.visits import Visit
 from fairness_lib.errors import InputError, NotAllowed, Stale
+from fairness_lib.governance.entry_rules import (
+    require_identity,
+    require_new_approver,
+    require_right_to_replace,
+)
+from fairness_lib.governance.identity import Person, person
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.passkeys import TIME_TO_SIGN, Assertion, Passkey, SignatureNeeded, challenge_of
+from fairness_lib.jobs.review import ReviewOutcome
 from fairness_lib.policy.keys import PublicPasskey, is_passkey
 from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import EntryKind
-from fairness_lib.registry.entry_rules import require_identity, require_new_approver, require_right_to_replace
-from fairness_lib.registry.identity import Person, person
-from fairness_lib.registry.lifecycle import Model, Run
-from fairness_lib.registry.passkeys import TIME_TO_SIGN, Assertion, Passkey, SignatureNeeded, challenge_of
 from fairness_lib.storage.entries import Entry
-from fairness_lib.workflows.review import ReviewOutcome
 
 NOT_RECORDED = "Nothing was recorded"
 MLFLOW_BEHIND = "MLflow was not updated, so it may still serve another version. Tell the model's owner."

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fairgate.deployments.console.deciding import why_not_approve, why_not_decide
 from fairgate.deployments.console.pages import paged
 from fairgate.deployments.console.visits import SignedIn, Visit
-from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import Model, Run
 from fairness_lib.storage.entries import Entry
 
 routes = APIRouter()

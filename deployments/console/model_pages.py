@@ -20,12 +20,15 @@ from fairgate.deployments.console.deciding import (
 from fairgate.deployments.console.pages import Notice, Problem, paged
 from fairgate.deployments.console.reports import report_page
 from fairgate.deployments.console.visits import SignedIn, Visit
+from fairness_lib.governance.approvals import MAX_REASON, fingerprint
+from fairness_lib.governance.history import event_of
+from fairness_lib.governance.identity import Person
+from fairness_lib.governance.lifecycle import Model
+from fairness_lib.governance.passkeys import Passkey
+from fairness_lib.jobs import review
+from fairness_lib.jobs.export import export
+from fairness_lib.jobs.links import model_path
 from fairness_lib.records.monitoring import WindowRecord
-from fairness_lib.registry.approvals import MAX_REASON, fingerprint
-from fairness_lib.registry.history import event_of
-from fairness_lib.registry.identity import Person
-from fairness_lib.registry.lifecycle import Model
-from fairness_lib.registry.passkeys import Passkey
 from fairness_lib.report.blocks import Chart, Row, Section, Table
 from fairness_lib.report.html import pictures_of
 from fairness_lib.report.outline import monitor_outline
@@ -33,9 +36,6 @@ from fairness_lib.report.sections.audit_summary import monitor_summary
 from fairness_lib.report.sections.deciders import happening
 from fairness_lib.report.sections.trend import trend_section
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows import review
-from fairness_lib.workflows.export import export
-from fairness_lib.workflows.links import model_path
 
 routes = APIRouter(prefix="/models/{name}")
 _TREND_ROWS = 6

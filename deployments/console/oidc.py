@@ -12,8 +12,8 @@ from fairgate.deployments.console.settings import Oidc
 from fairgate.deployments.console.signing_in import admit, own_page, sign_in_page
 from fairgate.deployments.console.site import Site
 from fairness_lib.errors import InputError
-from fairness_lib.registry.approvals import MAX_NAME, checked_name
-from fairness_lib.registry.identity import person
+from fairness_lib.governance.approvals import MAX_NAME, checked_name
+from fairness_lib.governance.identity import person
 from fairness_lib.storage.tickets import Holder
 
 _SECONDS_TO_SIGN_IN = 600

@@ -12,10 +12,10 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import escape
 
 from fairgate.deployments.console.wording import time_left
+from fairness_lib.jobs.links import model_path, request_path
 from fairness_lib.report import html
 from fairness_lib.report.formatting import moment
 from fairness_lib.report.sections.deciders import how_known_in_words, sign_in_in_words
-from fairness_lib.workflows.links import model_path, request_path
 
 PAGE_LENGTH = 20
 Item = TypeVar("Item")

@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from fairgate.deployments.console.visits import Visit
-from fairness_lib.registry.lifecycle import Model
+from fairness_lib.governance.lifecycle import Model
 from fairness_lib.report.blocks import Section, Summary
 from fairness_lib.report.html import pictures_of
 

@@ -17,16 +17,18 @@ from fairgate.deployments.console.pages import Notice
 from fairgate.deployments.console.reports import report_page
 from fairgate.deployments.console.visits import SignedIn, Visit
 from fairness_lib.errors import Damaged
-from fairness_lib.gate.policy_changes import changes_between, other_changes
+from fairness_lib.governance.approvals import MAX_REASON, fingerprint
+from fairness_lib.governance.history import event_of
+from fairness_lib.governance.identity import Person
+from fairness_lib.governance.integrity import require_documents
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.passkeys import Passkey
+from fairness_lib.governance.policy_changes import changes_between, other_changes
+from fairness_lib.governance.runs import as_it_stands
+from fairness_lib.jobs import review
+from fairness_lib.jobs.links import request_path
 from fairness_lib.records.ledger import EntryKind
 from fairness_lib.records.run import RunRecord
-from fairness_lib.registry.approvals import MAX_REASON, fingerprint
-from fairness_lib.registry.history import event_of
-from fairness_lib.registry.identity import Person
-from fairness_lib.registry.integrity import require_documents
-from fairness_lib.registry.lifecycle import Model, Run
-from fairness_lib.registry.passkeys import Passkey
-from fairness_lib.registry.runs import as_it_stands
 from fairness_lib.report.blocks import Block, Notes, Section
 from fairness_lib.report.outline import run_outline
 from fairness_lib.report.sections.policy_change import settings_table
@@ -35,8 +37,6 @@ from fairness_lib.report.sections.since_live import data_changes, side_by_side
 from fairness_lib.report.settings import apart_from_a_reason
 from fairness_lib.report.trained_run import as_trained
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows import review
-from fairness_lib.workflows.links import request_path
 
 routes = APIRouter(prefix="/requests/{run_id}")
 

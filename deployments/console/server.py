@@ -12,9 +12,9 @@ from fairgate.deployments.console.app import create_app
 from fairgate.deployments.console.settings import Settings, is_loopback
 from fairgate.deployments.console.site import Site
 from fairness_lib.errors import FairgateError, InputError
+from fairness_lib.jobs.links import note_console
 from fairness_lib.limits import DEFAULT_CONSOLE_PORT
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.links import note_console
 
 
 def listen(host: str, port: int, settings: Settings, option: str = "port") -> socket.socket:

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from fastapi import Request
 
 from fairgate.deployments.console.settings import Settings, is_loopback
+from fairness_lib.governance.ledger_view import LedgerView
 from fairness_lib.policy.section import duration
-from fairness_lib.registry.ledger_view import LedgerView
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
 from fairness_lib.storage.tickets import Tickets

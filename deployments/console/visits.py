@@ -12,9 +12,9 @@ from fairgate.deployments.console.access import person_of
 from fairgate.deployments.console.pages import Problem, draw
 from fairgate.deployments.console.site import Site, site_of
 from fairgate.deployments.console.wording import Wording
-from fairness_lib.registry.identity import Person
-from fairness_lib.registry.ledger_view import Standing
-from fairness_lib.registry.lifecycle import Model, Run
+from fairness_lib.governance.identity import Person
+from fairness_lib.governance.ledger_view import Standing
+from fairness_lib.governance.lifecycle import Model, Run
 from fairness_lib.storage.tickets import Role, Ticket
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fairness_lib.registry.lifecycle import Run
+from fairness_lib.governance.lifecycle import Run
 from fairness_lib.report.blocks import Block, Chart, Notes, Row, Section, Summary, Table
 from fairness_lib.report.formatting import capital, moment
 from fairness_lib.report.settings import apart_from_a_reason, for_a_reviewer

@@ -41,7 +41,7 @@ def _run(
 
         from fairgate.flows.retraining import prepare, retrain
         from fairgate.tasks.data import read_ahead
-        from fairness_lib.tables.sources import Snapshot
+        from fairness_lib.data.tables.sources import Snapshot
 
         job = prepare(str(policy), store, ledger, by, dask)
         if read_ahead(job, Snapshot.take(job.policy.data.source, job.policy.folder)):

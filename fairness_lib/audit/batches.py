@@ -11,8 +11,8 @@ from fairness_lib.audit.counts import Tally, count_rows, layout_of
 from fairness_lib.audit.evidence import RuleCase
 from fairness_lib.audit.intervals import Contrast, levels, z_of
 from fairness_lib.audit.proof import worst
-from fairness_lib.audit.randomness import falls_short
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.statements import Doubt, Effect, doubt

@@ -10,8 +10,8 @@ from fairness_lib.arrays import Array, day_text
 from fairness_lib.audit.counts import layout_of
 from fairness_lib.audit.evidence import RuleCase
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
-from fairness_lib.audit.randomness import falls_short
 from fairness_lib.audit.rows import AuditRows, is_known
+from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.records.audit import RuleResult
 from fairness_lib.statements import Doubt, Statement, doubt, statement

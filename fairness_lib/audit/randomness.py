@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.intervals import wilson, z_of
+from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.weighted_means import unit_sums
@@ -16,10 +16,6 @@ from fairness_lib.statements import Statement, statement
 FALSE_ALARMS = 0.01
 # A trait, its value in each row, and the sets of rows within each of which it is compared.
 Trait = tuple[Statement, Array, Array | None]
-
-SURE = 0.999
-# Shares wander from one extract to the next, so a third of the kind, and 1% of everyone, must be missing.
-KEPT, NEGLIGIBLE = 2 / 3, 0.01
 
 
 def labels_go_with(rows: AuditRows, groupings: Sequence[Sequence[str]]) -> Statement | None:
@@ -91,14 +87,3 @@ def _z(sampled: Array, values: Array, codes: Array | None, clusters: Array | Non
     drawn = share * (1 - share) * np.bincount(codes, centred**2)
     variance = np.fmax(drawn, np.bincount(owners, products**2, len(sizes)))
     return divide(abs(np.bincount(owners, products, len(sizes))), np.sqrt(variance) * (drawn > 1e-12))
-
-
-def falls_short(found: float, rows: float, expected: float, kept: float = KEPT) -> bool:
-    """Return whether `found` of `rows` is clearly under the `expected` share, as if over 1 − `kept` had left.
-
-    Odds are compared, since the others' number stays the same when people of one kind go missing.
-    """
-    if not rows or expected - (share := found / rows) < NEGLIGIBLE:
-        return False
-    high = wilson(np.array(share), np.array(rows), z_of(SURE))[1]
-    return bool(high < expected and share * (1 - expected) < kept * expected * (1 - share))

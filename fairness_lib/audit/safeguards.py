@@ -20,8 +20,8 @@ from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.label_coverage import labels_follow_outcomes, labels_were_selected, one_sided
 from fairness_lib.audit.periods import newest_period
 from fairness_lib.audit.proof import as_shown, prove
-from fairness_lib.audit.randomness import falls_short
 from fairness_lib.audit.rates import RATES
+from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import GroupName, Rule

@@ -10,10 +10,10 @@ from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.features import Schema
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.output import Files
-from fairness_lib.tables.reading import Table
 
 TABLES = ("features", "targets", "groups", "context")
 # Prefixes of the columns in `context`.

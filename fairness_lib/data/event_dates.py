@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from fairness_lib.arrays import Array
+from fairness_lib.data.tables.dates import looks_like_dates, to_days
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import InputError, listing
-from fairness_lib.tables.dates import looks_like_dates, to_days
-from fairness_lib.tables.reading import Table
 
 # Dates of birth spread wider than this, in days.
 LONGEST_SPAN = 20 * 365

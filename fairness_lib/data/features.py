@@ -12,13 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from fairness_lib.arrays import Array, day_text
-from fairness_lib.errors import InputError, suggestion
-from fairness_lib.limits import MAX_CATEGORIES
-from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
-from fairness_lib.tables.cells import plain_numbers
-from fairness_lib.tables.dates import DateReader, DateStyle, looks_like_dates
-from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import (
+from fairness_lib.data.tables.cells import plain_numbers
+from fairness_lib.data.tables.dates import DateReader, DateStyle, looks_like_dates
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import (
     distinct,
     is_in_percent,
     is_numeric,
@@ -27,6 +24,9 @@ from fairness_lib.tables.values import (
     to_names,
     to_numbers,
 )
+from fairness_lib.errors import InputError, suggestion
+from fairness_lib.limits import MAX_CATEGORIES
+from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
 from fairness_lib.text import match_key, stable_key, tidy
 
 # A rarer value teaches nothing, and could name a person in the bundle.

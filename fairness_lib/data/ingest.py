@@ -35,6 +35,11 @@ from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
 from fairness_lib.data.sides import choose_sides
+from fairness_lib.data.tables.dates import DateStyle, to_days
+from fairness_lib.data.tables.headers import UNNAMED, Request
+from fairness_lib.data.tables.reading import Table, naming, read_header, read_table
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.data.tables.values import distinct, is_numeric
 from fairness_lib.data.true_groups import draw_groups, refined
 from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
@@ -43,11 +48,6 @@ from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.records.data import DataFacts
-from fairness_lib.tables.dates import DateStyle, to_days
-from fairness_lib.tables.headers import UNNAMED, Request
-from fairness_lib.tables.reading import Table, naming, read_header, read_table
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.tables.values import distinct, is_numeric
 from fairness_lib.text import count, match_key, tidy
 
 MOST_LABEL_VALUES = 100

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.data.features import Feature, ModelInput, Schema, to_categories
+from fairness_lib.data.tables.dates import looks_like_dates
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import is_numeric, looks_numeric, to_numbers
 from fairness_lib.errors import InputError, listing, suggestion
 from fairness_lib.policy.schema import Policy
-from fairness_lib.tables.dates import looks_like_dates
-from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import is_numeric, looks_numeric, to_numbers
 from fairness_lib.text import count, match_key
 
 

@@ -13,11 +13,11 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import read_groups, sensitive_columns
 from fairness_lib.data.splits import hash_numbers, mix, uniform
+from fairness_lib.data.tables.dates import looks_like_dates
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import distinct, is_numeric, spread
 from fairness_lib.errors import listing
 from fairness_lib.policy.schema import Policy
-from fairness_lib.tables.dates import looks_like_dates
-from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import distinct, is_numeric, spread
 from fairness_lib.text import UNKNOWN, match_key
 
 # The rows that rank the columns; and those, all with some values of one column, that test it.

@@ -7,9 +7,9 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.data import splits
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import is_among
 from fairness_lib.policy.schema import Policy
-from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import is_among
 
 
 @dataclass(frozen=True)

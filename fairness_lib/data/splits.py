@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.data.tables.values import distinct, is_among, is_numeric, spread
 from fairness_lib.errors import InputError, listing
-from fairness_lib.tables.values import distinct, is_among, is_numeric, spread
 from fairness_lib.text import stable_key
 
 FOLDS = 5

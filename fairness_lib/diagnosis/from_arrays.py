@@ -7,6 +7,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fairness_lib.arrays import Array
+from fairness_lib.data.tables.arguments import in_pandas
 from fairness_lib.diagnosis.advice import order_methods
 from fairness_lib.diagnosis.aggregation import find_aggregation
 from fairness_lib.diagnosis.attribution import attribute_gap
@@ -24,7 +25,6 @@ from fairness_lib.diagnosis.subgroups import worst_subgroup
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, Diagnosis
-from fairness_lib.tables.arguments import in_pandas
 
 
 def diagnose(

@@ -15,11 +15,11 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.statements import statement
-from fairness_lib.tables.reading import Table
 
 
 class DecisionMaker(Protocol):

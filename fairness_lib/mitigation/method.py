@@ -22,15 +22,15 @@ from fairness_lib.mitigation.solvers.blend import WHOLE, sweep
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import Blend, Scorer, expit
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.development import LARGE, Train, Trial
+from fairness_lib.models.training.recalibration import fit_curve, recalibrated
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
 from fairness_lib.records.search import Settings
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.development import LARGE, Train, Trial
-from fairness_lib.training.recalibration import fit_curve, recalibrated
-from fairness_lib.training.sample import Sample
 
 MOST_TRIES = 3
 _WANTS_GROUPS = {"sensitive_features": True}

@@ -56,7 +56,7 @@ def check_trainable(policy: Policy) -> None:
     for name, options in mitigation.options.items():
         _check_options(name, options)
     if policy.model.estimator:
-        from fairness_lib.training.custom_estimator import build_estimator, require_usable
+        from fairness_lib.models.training.custom_estimator import build_estimator, require_usable
 
         require_usable(build_estimator(policy.model, policy.folder), policy.kind)
 

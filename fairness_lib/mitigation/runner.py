@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation import method_class
 from fairness_lib.mitigation.planning import tries_for_each
@@ -19,14 +20,13 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.serialization import pack, unpack
+from fairness_lib.models.training.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
+from fairness_lib.models.training.development import Development, Trial
+from fairness_lib.models.training.fitted import fitted_scorer
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord
-from fairness_lib.tables.reading import Table
-from fairness_lib.training.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
-from fairness_lib.training.development import Development, Trial
-from fairness_lib.training.fitted import fitted_scorer
 
 
 def train(dataset: Dataset, policy: Policy) -> Output[BaselineRecord]:

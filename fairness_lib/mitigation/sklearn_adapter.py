@@ -15,6 +15,9 @@ from fairness_lib.audit.rows import intersect
 from fairness_lib.data.dataset import STRATUM, Dataset
 from fairness_lib.data.features import Schema, type_features
 from fairness_lib.data.splits import content_keys, folds_of
+from fairness_lib.data.tables.arguments import as_flags, as_groups, as_numbers, as_table, as_weights
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import Table, table_from_frame
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS, require_fit
 from fairness_lib.mitigation.search.groups import Grouped
@@ -22,17 +25,14 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import Blend, Scorer
+from fairness_lib.models.training.baseline import fit_baseline, tuned_learner
+from fairness_lib.models.training.development import Development, Trial
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts
-from fairness_lib.tables.arguments import as_flags, as_groups, as_numbers, as_table, as_weights
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import Table, table_from_frame
 from fairness_lib.text import UNKNOWN
-from fairness_lib.training.baseline import fit_baseline, tuned_learner
-from fairness_lib.training.development import Development, Trial
 
 LABEL = "the label"
 

@@ -10,6 +10,8 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import Name
 from fairness_lib.data.features import Schema
+from fairness_lib.data.tables.grouping import to_groups
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import Damaged, Refusal, Unsupported
 from fairness_lib.models.cutoffs import Cutoffs, clears, to_scores
 from fairness_lib.models.reasons import Explainer
@@ -20,8 +22,6 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
-from fairness_lib.tables.grouping import to_groups
-from fairness_lib.tables.reading import Table
 from fairness_lib.text import match_key
 
 MADE_UP_ROWS = 16

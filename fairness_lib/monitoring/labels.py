@@ -10,13 +10,13 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.columns import read_labels
 from fairness_lib.data.features import Schema
 from fairness_lib.data.splits import id_keys
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import Table, naming, origin_of, read_table
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.values import distinct, is_among, spread
 from fairness_lib.errors import InputError, listing
+from fairness_lib.models.serving.input_format import Stated, spelling_of
 from fairness_lib.policy.inputs import Data
-from fairness_lib.serving.input_format import Stated, spelling_of
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import Table, naming, origin_of, read_table
-from fairness_lib.tables.source_file import SourceFile
-from fairness_lib.tables.values import distinct, is_among, spread
 from fairness_lib.text import count, tidy
 
 

@@ -9,9 +9,9 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.data.repeated_people import People
 from fairness_lib.data.splits import content_keys, id_keys, mix
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.monitoring.pool import RowKeys
 from fairness_lib.policy.inputs import Data
-from fairness_lib.tables.reading import Table
 
 # With fewer possible rows than this, strangers are too often alike to be known by their values.
 _DISTINCTIVE = 1e8

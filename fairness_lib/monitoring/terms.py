@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from fairness_lib.data.columns import id_columns
+from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Standard
-from fairness_lib.serving.published_model import PublishedModel
 from fairness_lib.text import match_key
 
 _READ_BY_AN_AUDIT = ("label", "favourable", "better", "exclude", "missing", "id", "cluster", "weight")

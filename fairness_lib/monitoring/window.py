@@ -22,7 +22,14 @@ from fairness_lib.data.columns import (
 from fairness_lib.data.ingest import with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import Table, join_tables, naming, read_table
+from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.errors import InputError
+from fairness_lib.models.serving.input_format import Stated, spelling_of
+from fairness_lib.models.serving.input_reader import InputReader
+from fairness_lib.models.serving.published_model import PublishedModel
+from fairness_lib.models.serving.unusual_values import UnusualValues
 from fairness_lib.monitoring.copies import copied_rows
 from fairness_lib.monitoring.labels import LateLabels, as_labels, label_column
 from fairness_lib.monitoring.pool import RowKeys
@@ -30,13 +37,6 @@ from fairness_lib.monitoring.row_keys import row_keys
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Data
 from fairness_lib.policy.schema import Policy
-from fairness_lib.serving.input_format import Stated, spelling_of
-from fairness_lib.serving.input_reader import InputReader
-from fairness_lib.serving.published_model import PublishedModel
-from fairness_lib.serving.unusual_values import UnusualValues
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import Table, join_tables, naming, read_table
-from fairness_lib.tables.source_file import SourceFile
 from fairness_lib.text import count, match_key
 
 

@@ -1,1 +1,1 @@
-"""What the ledger means: runs, approvals, versions and history."""
+"""The loader that models registered in MLflow name by its path."""

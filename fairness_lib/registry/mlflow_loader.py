@@ -9,7 +9,7 @@ from mlflow import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from fairness_lib.errors import InputError
-from fairness_lib.serving.published_model import PublishedModel
+from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.storage.bundle import checked_bundle
 
 PUBLICATION = "publication.json"

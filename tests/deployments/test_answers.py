@@ -11,8 +11,8 @@ from fairgate.deployments.catalog import Served, retraining_deployment
 from fairgate.deployments.housekeeping import Housekeeper
 from fairgate.flows.retraining import retrain
 from fairgate.tasks.answers import Question, ask_again
-from fairness_lib.registry.approvals import approve, note_waiting
-from fairness_lib.registry.state import model_of
+from fairness_lib.governance.approvals import approve, note_waiting
+from fairness_lib.governance.state import model_of
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.recorded import policy_with, record

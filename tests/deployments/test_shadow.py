@@ -2,10 +2,10 @@
 
 import pytest
 
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.recording import commit, propose
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.retrain import retrain
 from support.serving import Serve, applicants, write_policy
 
 pytestmark = pytest.mark.server

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from fairgate.deployments import silence
+from fairness_lib.governance.approvals import record_window
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.approvals import record_window
 from fairness_lib.storage.entries import now
 from fairness_lib.storage.store import Store
 from support.recorded import policy_with, record

@@ -2,7 +2,7 @@ import pytest
 
 from fairness_lib import InputError
 from fairness_lib.data.simulation import loans
-from fairness_lib.registry.state import model_of
+from fairness_lib.governance.state import model_of
 from support.published import publish
 from support.webhook import Webhook
 

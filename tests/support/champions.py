@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.data.features import Feature, Schema
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import distinct
 from fairness_lib.models.fitted.reading import inputs_of, native_of
 from fairness_lib.models.fitted.source import fetch
-from fairness_lib.tables.reading import Table
-from fairness_lib.tables.values import distinct
 from fairness_lib.text import match_key, tidy
 
 NUMBERS = ["loan_to_value_ratio", "income", "debt_to_income_ratio"]

@@ -11,11 +11,11 @@ import httpx
 
 from fairgate.deployments.console.server import Console, listen
 from fairgate.deployments.console.settings import Settings
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.governance.state import model_of
+from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.recording import commit, propose
-from fairness_lib.registry.state import model_of
 from fairness_lib.storage.store import Store
-from fairness_lib.workflows.retrain import retrain
 from support.browser import node_module
 from support.commands import fairgate
 from support.lending import CUT_OFFS, Project, loans

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.jobs.audit_files import audit_files
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.audit_files import audit_files
 from support.tables import policy_text
 
 # Of 40 in each group, 20 and 10 are selected.

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fairness_lib.data import simulation
 from fairness_lib.data.ingest import prepare
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import table_from_frame
 from support.commands import fairgate
 
 

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from fairness_lib.checks.profile import profile_of
+from fairness_lib.data.checks.profile import profile_of
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.distributions import distributions_of
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.simulation import loans
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.evaluation.decisions import decide
+from fairness_lib.governance.approvals import approve
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, Grouping, make_up_rows
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.approvals import approve
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.sample import Sample
 from support.recorded import record_model
 
 POLICY = """

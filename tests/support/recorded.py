@@ -8,18 +8,18 @@ import numpy as np
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import Refusal
+from fairness_lib.governance import approvals
+from fairness_lib.governance.identity import public_line
+from fairness_lib.governance.recording import Submission, commit, propose
+from fairness_lib.governance.state import changing, find_run, model_of
+from fairness_lib.governance.test_reuse import put_keys
+from fairness_lib.jobs.assemble_run import Origin, about_the_data
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry import approvals
-from fairness_lib.registry.identity import public_line
-from fairness_lib.registry.recording import Submission, commit, propose
-from fairness_lib.registry.state import changing, find_run, model_of
-from fairness_lib.registry.test_reuse import put_keys
 from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of, head_of
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.assemble_run import Origin, about_the_data
 from support.commands import fairgate
 
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from html.parser import HTMLParser
 
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.jobs.audit_files import audit_files
+from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.recording import commit, propose
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.audit_files import audit_files
-from fairness_lib.workflows.retrain import retrain
 from support.lending import Project
 
 HOSTILE = [

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from fairness_lib.registry.state import model_of
+from fairness_lib.governance.state import model_of
 from fairness_lib.storage.store import Store
 from support.commands import FAIRGATE
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fairness_lib.registry.loading import open_model
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.training.linear import Linear
-from fairness_lib.workflows.monitor import monitor_window
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.loading import open_model
+from fairness_lib.jobs.monitor import monitor_window
+from fairness_lib.models.training.linear import Linear
 from support.published import LOANS, publish
 
 

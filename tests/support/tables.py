@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.data.ingest import ingest, prepare
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.writing import setting
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import table_from_frame
-from fairness_lib.tables.sources import Snapshot
 
 
 def people(rows=200, seed=0):

@@ -6,11 +6,11 @@ import numpy as np
 
 from fairness_lib.data import simulation
 from fairness_lib.data.ingest import ingest
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.models.decider import Decider
+from fairness_lib.pipeline.train import select_model
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.train import select_model
 
 PARITY = '{ metric = "demographic_parity", by = ["sex"], max_gap = 0.1 }'
 
@@ -22,9 +22,9 @@ def loans(rows, seed=0, **bias):
 
 def shorten_training(monkeypatch, steps=245, trees=40):
     """Train networks and boosters for less time. The simulated signals are simple enough for that."""
-    monkeypatch.setattr("fairness_lib.training.network.STEPS", steps)
+    monkeypatch.setattr("fairness_lib.models.training.network.STEPS", steps)
     monkeypatch.setattr("fairness_lib.mitigation.methods.latent_groups.STEPS", steps // 2)
-    monkeypatch.setattr("fairness_lib.training.boosting.MOST_TREES", trees)
+    monkeypatch.setattr("fairness_lib.models.training.boosting.MOST_TREES", trees)
 
 
 def gap(values, groups):

@@ -2,7 +2,7 @@ import pytest
 
 from fairgate.tasks.answers import Answer, Question, record_answer
 from fairgate.tasks.review import announce_once
-from fairness_lib.registry.state import model_of
+from fairness_lib.governance.state import model_of
 from fairness_lib.storage.store import Store
 from support.recorded import key_file, policy_with, record
 from support.webhook import Webhook

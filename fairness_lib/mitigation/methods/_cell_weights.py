@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.sample import Sample
 
 MOST_FACTOR = 50
 RAKING_ROUNDS = 5

@@ -6,9 +6,9 @@ import numpy as np
 
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.sample import Sample
 
 MOST_GROUPS = 12
 MOST_ROWS = 60_000

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.training.network import Step, Term
+from fairness_lib.models.training.network import Step, Term
 
 
 def conditions(problem: Problem) -> list[tuple[int, ...] | None]:

@@ -8,8 +8,8 @@ from fairness_lib.arrays import Array
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Masked, mask
 from fairness_lib.models.scorers.dense import learn_design
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
 
 MOST_ROWS = 50_000
 

@@ -9,8 +9,8 @@ from fairness_lib.mitigation.method import MOST_TRIES, Method
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.training.development import LARGE, Train, Trial
 from fairness_lib.records.search import Settings
-from fairness_lib.training.development import LARGE, Train, Trial
 
 # The best of several on a smaller fold owes too much to luck, so it is measured again on every fold.
 SMALL_FOLD = 1000

@@ -11,8 +11,8 @@ from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
+from fairness_lib.models.training.calibration import best_cutoff
 from fairness_lib.text import match_key
-from fairness_lib.training.calibration import best_cutoff
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

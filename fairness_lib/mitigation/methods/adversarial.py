@@ -13,9 +13,9 @@ from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods._loss_terms import conditions, inside, summed_over_divisions
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.network import HIDDEN, Network, Step, layers
 from fairness_lib.records.search import Settings
-from fairness_lib.training.development import Train
-from fairness_lib.training.network import HIDDEN, Network, Step, layers
 
 BINS = 8
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from fairness_lib.mitigation.methods._unaimed import Unaimed
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorers.dense import Design
-from fairness_lib.training.development import Train
-from fairness_lib.training.network import HIDDEN, Network, Step, Term, layers
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.network import HIDDEN, Network, Step, Term, layers
+from fairness_lib.models.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

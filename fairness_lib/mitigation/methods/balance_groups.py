@@ -9,9 +9,9 @@ from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods._cell_weights import RAKING_ROUNDS
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.text import match_key
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Sample
 
 # No row counts for more than this many of another, or a few dozen people would steer the whole model.
 MOST_RATIO = 10

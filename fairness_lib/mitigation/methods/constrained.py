@@ -15,9 +15,9 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.mitigation.solvers.smooth import best_offsets
 from fairness_lib.models.cutoffs import group_chances
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.training.calibration import advantages
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.calibration import advantages
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

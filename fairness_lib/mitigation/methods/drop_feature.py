@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fairness_lib.mitigation.methods._proxies import proxy_strengths, strongest_first, without
 from fairness_lib.mitigation.methods._variants import Variants
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.training.development import Train
 from fairness_lib.records.search import Settings
-from fairness_lib.training.development import Train
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

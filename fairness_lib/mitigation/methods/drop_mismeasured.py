@@ -14,8 +14,8 @@ from fairness_lib.mitigation.method import MOST_TRIES, Method
 from fairness_lib.mitigation.methods._proxies import without
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.training.development import Train
 from fairness_lib.records.search import Settings
-from fairness_lib.training.development import Train
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -11,10 +11,10 @@ from fairness_lib.mitigation.methods._proxies import between_groups, proxy_stren
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorers.dense import Design
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.linear import Linear
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.records.search import Settings
-from fairness_lib.training.development import Train
-from fairness_lib.training.linear import Linear
-from fairness_lib.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

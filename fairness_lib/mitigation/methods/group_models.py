@@ -9,8 +9,8 @@ from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.scorers.by_group import ByGroup
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
 
 # A group needs this many rows that differ from its commonest label, or its model learns only that label.
 MIN_OTHER_LABELS = 10

@@ -13,7 +13,7 @@ from fairness_lib.mitigation.solvers.blend import sweep
 from fairness_lib.mitigation.solvers.smooth import best_offsets
 from fairness_lib.models.cutoffs import Cutoffs, group_chances
 from fairness_lib.models.scorer import expit
-from fairness_lib.training.calibration import best_cutoff
+from fairness_lib.models.training.calibration import best_cutoff
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -13,9 +13,9 @@ from fairness_lib.mitigation.methods.penalty import Penalty
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.scorers.dense import learn_design
-from fairness_lib.training.development import Train
-from fairness_lib.training.network import BATCH_ROWS, MOST_ROWS, layers, seeded, tensor
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.network import BATCH_ROWS, MOST_ROWS, layers, seeded, tensor
+from fairness_lib.models.training.sample import Sample
 
 LATENT = 2
 STEPS = 400

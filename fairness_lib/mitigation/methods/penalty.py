@@ -16,8 +16,8 @@ from fairness_lib.mitigation.methods._loss_terms import (
     summed_over_divisions,
 )
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.training.development import Train
-from fairness_lib.training.network import HIDDEN, Network, Step
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.network import HIDDEN, Network, Step
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -12,8 +12,8 @@ from fairness_lib.mitigation.solvers.blend import sweep
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.scorers.repairs import Transported, toward_barycentre
-from fairness_lib.training.development import Train, Trial
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train, Trial
+from fairness_lib.models.training.sample import Sample
 
 KNOTS = 100
 

@@ -10,9 +10,9 @@ from fairness_lib.mitigation.methods._loss_terms import relative
 from fairness_lib.mitigation.methods._without_groups import Unlabelled
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorers.dense import Design
-from fairness_lib.training.development import Train
-from fairness_lib.training.network import HIDDEN, Network, Step, Term
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.network import HIDDEN, Network, Step, Term
+from fairness_lib.models.training.sample import Sample
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -9,8 +9,8 @@ from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods._cell_weights import cell_factors
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
 
 NEIGHBOURS = 5
 MOST_GROWTH = 3

@@ -13,8 +13,8 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.scorers.repairs import Residualised, toward_barycentre
 from fairness_lib.models.scorers.trees import learn_ranks
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Sample
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
 
 KNOTS = 50
 

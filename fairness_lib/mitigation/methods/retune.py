@@ -6,10 +6,10 @@ import numpy as np
 
 from fairness_lib.mitigation.methods._variants import Variants
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Learner
 from fairness_lib.records.search import Settings
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.development import Train
-from fairness_lib.training.sample import Learner
 
 DEPTHS = (1, 2, 3, 5, 7)
 # A seed draws this share of the rows, since many learners have no other use for one.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods._cell_weights import cell_factors
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.training.development import Train
+from fairness_lib.models.training.development import Train
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

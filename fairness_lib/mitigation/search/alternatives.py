@@ -10,12 +10,12 @@ from fairness_lib.errors import listing
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.training.calibration import cutoffs_at
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.methods import METHODS, REFERENCE
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Alternative, Alternatives, Attempt, CandidateRecord
-from fairness_lib.training.calibration import cutoffs_at
 
 # Objectives closer than this look the same in the report.
 VISIBLE = 5e-4

@@ -11,11 +11,11 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import expit
+from fairness_lib.models.training.development import Trial
+from fairness_lib.models.training.recalibration import fit_curve, recalibrated
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
-from fairness_lib.training.development import Trial
-from fairness_lib.training.recalibration import fit_curve, recalibrated
 
 FRONTIER_POINTS = 12
 

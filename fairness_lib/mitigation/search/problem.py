@@ -16,12 +16,12 @@ from fairness_lib.models.decider import Grouping
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.objective import Objective
 from fairness_lib.models.scorers.native import External
+from fairness_lib.models.training.calibration import best_cutoff
+from fairness_lib.models.training.development import Development, Trial
+from fairness_lib.models.training.fitted import fitted_cutoffs
+from fairness_lib.models.training.sample import Learner, Sample
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import match_key
-from fairness_lib.training.calibration import best_cutoff
-from fairness_lib.training.development import Development, Trial
-from fairness_lib.training.fitted import fitted_cutoffs
-from fairness_lib.training.sample import Learner, Sample
 
 MOST_GROUPINGS = 2
 SHARES = np.linspace(0, 1.4, 43)

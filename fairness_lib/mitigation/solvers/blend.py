@@ -9,7 +9,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
 from fairness_lib.mitigation.search.problem import SHARES
 from fairness_lib.models.scorer import logit
-from fairness_lib.training.calibration import cutoffs_at
+from fairness_lib.models.training.calibration import cutoffs_at
 
 WHOLE = np.ones(1)
 SELECTION_RATES = np.linspace(0, 1, 161)

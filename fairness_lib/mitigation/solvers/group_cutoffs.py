@@ -14,9 +14,9 @@ from fairness_lib.mitigation.solvers.branch_and_bound import Window, best_cutoff
 from fairness_lib.mitigation.solvers.smooth import best_offsets
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.scorer import expit
+from fairness_lib.models.training.calibration import advantages, best_cutoff, running, steps
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.search import Settings
-from fairness_lib.training.calibration import advantages, best_cutoff, running, steps
 
 # Room left inside the limit, in standard errors of the test.
 ROOMS = (0, 1.5, 2.5, 3, 3.4, 3.8, 4.2, 5)

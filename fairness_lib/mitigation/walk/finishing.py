@@ -9,10 +9,10 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.mitigation.walk.line import Line
 from fairness_lib.models.path import Path
 from fairness_lib.models.scorers.recalibrated import Recalibrated
+from fairness_lib.models.training.recalibration import fit_curve
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Attempt, CandidateRecord, Choice
-from fairness_lib.training.recalibration import fit_curve
 
 _BASELINE = "The walk over the test rows ended at the baseline, with no correction."
 

@@ -13,10 +13,10 @@ from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import before_recalibration, retrained_share
 from fairness_lib.models.scorer import logit
 from fairness_lib.models.scorers.recalibrated import Recalibrated
+from fairness_lib.models.training.calibration import cutoffs_at
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.output import Output
 from fairness_lib.records.search import Attempt
-from fairness_lib.training.calibration import cutoffs_at
 
 # Candidates from the baseline to the method's model. The line goes on to twice that correction.
 STEPS = 24

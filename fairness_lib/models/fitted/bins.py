@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from fairness_lib.data.tables.cells import as_floats, decimal_mark, plain_numbers
 from fairness_lib.errors import InputError
-from fairness_lib.tables.cells import as_floats, decimal_mark, plain_numbers
 from fairness_lib.text import match_key
 
 MISSING = ("missing", "(missing)", "nan", "null", "blank", "(blank)")

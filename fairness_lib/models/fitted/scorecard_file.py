@@ -12,17 +12,17 @@ import pandas as pd
 import pyarrow as pa
 
 from fairness_lib.data.features import Feature, ModelInput, Schema
+from fairness_lib.data.tables.cells import decimal_mark, plain_numbers
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import Table, read_table
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_BINS
 from fairness_lib.models.fitted import bins
 from fairness_lib.models.fitted.reader import Reader, positions_in
 from fairness_lib.models.scorers.scorecard import Points, Scorecard
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.tables.cells import decimal_mark, plain_numbers
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import Table, read_table
-from fairness_lib.tables.source_file import SourceFile
-from fairness_lib.tables.values import to_numbers
 from fairness_lib.text import match_key
 
 # The headers that each column may have, the likeliest first.

@@ -7,10 +7,10 @@ import pytest
 from fairgate.tasks import notify
 from fairness_lib import load_model
 from fairness_lib.data.simulation import linear, loans
-from fairness_lib.registry.state import model_of
+from fairness_lib.governance.state import model_of
+from fairness_lib.jobs import monitor as recording
+from fairness_lib.models.training.linear import Linear
 from fairness_lib.report.html import monitor_page
-from fairness_lib.training.linear import Linear
-from fairness_lib.workflows import monitor as recording
 from support.commands import fairgate
 from support.published import LOANS, publish
 from support.webhook import Webhook

@@ -7,7 +7,7 @@ import pytest
 
 from fairness_lib import load_model
 from fairness_lib.data.simulation import loans
-from fairness_lib.tables import delimited
+from fairness_lib.data.tables import delimited
 from support.commands import fairgate
 from support.published import LOANS, publish
 

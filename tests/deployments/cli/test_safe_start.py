@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.checks.representation import further_checks
-from fairness_lib.tables.column_names import trait_named
+from fairness_lib.data.checks.representation import further_checks
+from fairness_lib.data.tables.column_names import trait_named
 from support.commands import fairgate
 from support.tables import ingest_frame, people
 

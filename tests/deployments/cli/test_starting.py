@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.checks.representation import essential_failures
 from fairness_lib.data import simulation
+from fairness_lib.data.checks.representation import essential_failures
 from fairness_lib.data.ingest import ingest
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.jobs.scenarios import scenario_named
 from fairness_lib.policy.loading import load_policy, parse_policy
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.scenarios import scenario_named
 from support.commands import fairgate
 from support.published import publish
 from support.tables import people, policy_text

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.approvals import approve, reject
+from fairness_lib.governance.loading import open_model
+from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.registry.approvals import approve, reject
-from fairness_lib.registry.loading import open_model
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.monitor import monitor_window
 from support.console import console, copy_of, train
 from support.lending import loans
 from support.reports import HOSTILE

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from fairness_lib.registry import lifecycle
+from fairness_lib.governance import lifecycle
 from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import now
 from support.browser import require_usable

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from webauthn.helpers import base64url_to_bytes, bytes_to_base64url
 
-from fairness_lib.registry.approvals import reject
-from fairness_lib.registry.verify import Findings
+from fairness_lib.governance.approvals import reject
+from fairness_lib.governance.verify import Findings
 from fairness_lib.storage.entries import Link, canonical, entries_in
 from support.browser import add_passkey_device, require_usable
 from support.console import answer, press, train

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from fairgate.deployments.console import account, approvers, inbox, model_pages, request_pages
-from fairness_lib.registry import ledger_view
-from fairness_lib.registry.approvals import approve
+from fairness_lib.governance import ledger_view
+from fairness_lib.governance.approvals import approve
 from fairness_lib.storage import tickets
 from fairness_lib.storage.entries import now
 from fairness_lib.storage.store import Store

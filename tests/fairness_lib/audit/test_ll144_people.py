@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-from fairness_lib.workflows.audit_files import write_ll144
-from fairness_lib.workflows.outputs import is_ll144_table
+from fairness_lib.jobs.audit_files import write_ll144
+from fairness_lib.jobs.outputs import is_ll144_table
 from support.decided import audited, counts, notes
 
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from fairness_lib import Rule, audit_decisions, load_model
+from fairness_lib.data.tables.unknown_codes import census_of, unknown_codes
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided
+from fairness_lib.jobs import monitor
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.tables.unknown_codes import census_of, unknown_codes
-from fairness_lib.workflows import monitor
 from support.commands import fairgate
 from support.published import publish_policy
 from support.tables import ingest_frame, people, policy_text

@@ -9,22 +9,22 @@ from fairness_lib import audit_decisions, run_policy
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data import simulation
 from fairness_lib.data.planned_share import plan_test_share
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.decisions import decide
+from fairness_lib.governance.recording import commit, propose
 from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import Path
+from fairness_lib.pipeline import stages
+from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.pipeline.stage_settings import BaselineSettings, SearchSettings
+from fairness_lib.pipeline.train import evaluate, select_model
 from fairness_lib.policy.given import policy_from
 from fairness_lib.policy.schema import Policy
-from fairness_lib.registry.recording import commit, propose
 from fairness_lib.report.sections.walk import walk_section
 from fairness_lib.report.trained_run import as_trained
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.reading import Table
-from fairness_lib.workflows import stages
-from fairness_lib.workflows.retrain import retrain
-from fairness_lib.workflows.stage_settings import BaselineSettings, SearchSettings
-from fairness_lib.workflows.train import evaluate, select_model
 from support.commands import fairgate
 from support.reports import first_screen
 from support.training import gap, prepare

@@ -12,15 +12,15 @@ from sklearn.metrics import roc_auc_score
 from fairness_lib import InputError
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
+from fairness_lib.data.tables.reading import Table
 from fairness_lib.evaluation.guards import constraint_guards
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.scorer import Masked
+from fairness_lib.models.training import boosting
+from fairness_lib.models.training.linear import Linear
+from fairness_lib.models.training.recalibration import fit_curve
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.tables.reading import Table
-from fairness_lib.training import boosting
-from fairness_lib.training.linear import Linear
-from fairness_lib.training.recalibration import fit_curve
-from fairness_lib.training.sample import Sample
 from support.training import PARITY, prepare, shorten_training, train, train_on
 
 MONOTONE = 'monotone = { Income = "increasing", debt_ratio = "decreasing" }'

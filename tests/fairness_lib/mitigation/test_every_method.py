@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from fairness_lib import Rule
 from fairness_lib.mitigation import METHODS, method_class
-from fairness_lib.training.boosting import Boosting
+from fairness_lib.models.training.boosting import Boosting
 from support.training import loans, shorten_training
 
 RULES = [Rule("demographic_parity", by=["group"], max_gap=0.15)]

@@ -16,10 +16,10 @@ from fairness_lib.mitigation.methods.balance_groups import group_factors
 from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.mitigation.runner import Search, train
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.training.linear import Linear
 from fairness_lib.policy.given import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.diagnosis import findings_of
-from fairness_lib.training.linear import Linear
 from support.training import PARITY, gap, loans, prepare, shorten_training
 
 REMEDIES = {

@@ -19,11 +19,11 @@ from sklearn.preprocessing import SplineTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions, diagnose
+from fairness_lib.data.tables import arguments
 from fairness_lib.mitigation import DropProxies, Residualise, Reweight, Threshold
+from fairness_lib.models.training import custom_estimator
+from fairness_lib.models.training.linear import Linear
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.tables import arguments
-from fairness_lib.training import custom_estimator
-from fairness_lib.training.linear import Linear
 from support.training import gap, loans
 
 RULE = Rule("demographic_parity", by=["sex"], max_gap=0.1)

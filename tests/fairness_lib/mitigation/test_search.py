@@ -10,8 +10,8 @@ from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.data import simulation
 from fairness_lib.mitigation import Threshold
 from fairness_lib.mitigation.runner import Search
-from fairness_lib.workflows.stage_settings import SearchSettings
-from fairness_lib.workflows.train import cross_fit
+from fairness_lib.pipeline.stage_settings import SearchSettings
+from fairness_lib.pipeline.train import cross_fit
 from support.training import PARITY, gap, loans, prepare, shorten_training, train, train_on
 
 BY_GROUP = 'attribute_use = "decision", methods = ["threshold"]'

@@ -9,8 +9,8 @@ from fairness_lib.mitigation import METHODS, method_class
 from fairness_lib.mitigation.runner import Search
 from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
-from fairness_lib.training import network
-from fairness_lib.training.linear import Linear
+from fairness_lib.models.training import network
+from fairness_lib.models.training.linear import Linear
 from support.training import gap, prepare, train
 
 ATTRIBUTES = {"sex": 2, "race": 2, "town": 10}

@@ -25,11 +25,11 @@ from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, Grouping, make_up_rows
 from fairness_lib.models.scorer import Blend, Masked, expit
 from fairness_lib.models.serialization import storage_notes
+from fairness_lib.models.training import custom_estimator
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.custom_estimator import Own
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.training import custom_estimator
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.custom_estimator import Own
-from fairness_lib.training.sample import Sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:X does not")
 SCHEMA = Schema(

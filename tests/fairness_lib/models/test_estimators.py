@@ -20,10 +20,10 @@ from fairness_lib.data.features import Feature, Schema
 from fairness_lib.errors import InputError
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.serialization import pack, unpack
+from fairness_lib.models.training.custom_estimator import Own, build_estimator, require_usable
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.training import Model
-from fairness_lib.training.custom_estimator import Own, build_estimator, require_usable
-from fairness_lib.training.sample import Sample
 from support.training import train
 
 lightgbm, xgboost, catboost = map(pytest.importorskip, ("lightgbm", "xgboost", "catboost"))

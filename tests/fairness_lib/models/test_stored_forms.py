@@ -16,10 +16,10 @@ from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.serialization import MODEL_FORMAT
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.linear import Linear
+from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.training.boosting import Boosting
-from fairness_lib.training.linear import Linear
-from fairness_lib.training.sample import Sample
 from support.training import prepare, shorten_training, train
 
 FACTORIES = """

@@ -7,12 +7,12 @@ import pytest
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.columns import rows_of
 from fairness_lib.data.simulation import loans
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
+from fairness_lib.models.training.linear import Linear
 from fairness_lib.monitoring.changes import difference_bounds, figure_of, proportion
 from fairness_lib.monitoring.judging import judge_window
 from fairness_lib.policy.schema import Policy
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import table_from_frame
-from fairness_lib.training.linear import Linear
 from support.audits import audit_rows
 from support.published import publish
 

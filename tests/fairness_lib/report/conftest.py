@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from fairness_lib.data.simulation import linear
-from fairness_lib.registry.approvals import approve
-from fairness_lib.registry.loading import open_model
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.loading import open_model
+from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.sources import Snapshot
-from fairness_lib.workflows.monitor import monitor_window
 from support.lending import CUT_OFFS, loans
 from support.published import publish
 from support.reports import HOSTILE, make_audit, make_run

@@ -7,16 +7,16 @@ import socket
 import pandas as pd
 import pytest
 
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import read_table
+from fairness_lib.data.tables.sources import find_files
 from fairness_lib.errors import InputError, is_transient
+from fairness_lib.governance.approvals import published
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.records.output import Output
-from fairness_lib.registry.approvals import published
 from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.folder import Folder
 from fairness_lib.storage.store import Store
-from fairness_lib.tables.headers import Request
-from fairness_lib.tables.reading import read_table
-from fairness_lib.tables.sources import find_files
 from support.commands import fairgate
 from support.recorded import policy_with, record
 from support.storage_servers import POSTGRES_PASSWORD, S3_SECRET

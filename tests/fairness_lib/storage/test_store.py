@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 
 from fairness_lib.errors import Refusal
+from fairness_lib.governance import approvals
+from fairness_lib.governance.state import changing
 from fairness_lib.records.output import Output
-from fairness_lib.registry import approvals
-from fairness_lib.registry.state import changing
 from fairness_lib.storage import bundle, entries, ledger
 from fairness_lib.storage.store import Store
 from support.commands import fairgate

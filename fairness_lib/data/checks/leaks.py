@@ -1,0 +1,209 @@
+"""Finds the features that give away the label, or a person's group.
+
+A feature may do so as a whole, or through some of its values: a leaving date is filled only for those who
+left, and a title says nothing of doctors but all of Mr and Mrs.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.dataset import RAW, Dataset
+from fairness_lib.data.splits import uniform
+from fairness_lib.data.tables.values import is_numeric
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import UNKNOWN
+
+SAMPLE_ROWS = 50_000
+BINS = 32
+MIN_COMMON_ROWS = 10
+# Values settle a class if they hold at most this share of the exceptions that chance would put there.
+EXCEPTIONS = 0.02
+# The evidence for that, as minus the log of its probability by chance.
+MIN_SURPRISE = 15
+# A safe grade may hold no default by luck, so values that settle a dominant class need this many expected.
+DOMINANT, MIN_EXPECTED_EXCEPTIONS = 0.7, 50
+# The share of a label's rows, and of all people's groups, that some values must settle to be a leak.
+SETTLED_LABELS, SETTLED_GROUPS = 0.1, 0.5
+# The correlation above which two columns measure one thing.
+SAME_MEASUREMENT = 0.9
+# A feature follows from a column if, in that column's order, it changes this rarely beside chance.
+RUNS = 0.05
+
+
+@dataclass(frozen=True)
+class Leak:
+    """How well one feature gives a target, from 0 to 1. `through` says how, where only some values do."""
+
+    feature: str
+    strength: float
+    through: str = ""
+
+    def exceeds(self, limit: float) -> bool:
+        """Return whether this is a leak. A limit of 1 asks for exact ones only."""
+        return self.strength > limit or (bool(self.through) and limit < 1)
+
+    def evidence(self, limit: float) -> str:
+        return self.through if self.through and self.strength <= limit else f"{self.strength:.1%}"
+
+
+class Levels:
+    """One feature's values as small codes, in two grains."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self.column = column
+
+    @property
+    def are_codes(self) -> bool:
+        """Whether the values are names, or a few numbers of which most rows hold one ("not applicable")."""
+        return not is_numeric(self.column) or (
+            self.column.nunique() <= BINS and 2 * np.bincount(self.fine, minlength=1).max() > len(self.fine)
+        )
+
+    @cached_property
+    def fine(self) -> Array:
+        """Each category, or each bin of a measurement."""
+        column = self.column
+        if is_numeric(column) and column.nunique() > BINS:
+            # A common value, such as 0, is told from its neighbours in the bin.
+            sizes = column.value_counts()
+            common = column.isin(sizes.index[sizes > max(len(column) / BINS, MIN_COMMON_ROWS)])
+            column = (-1 - column.rank(method="dense")).where(
+                common, pd.qcut(column, BINS, labels=False, duplicates="drop")
+            )
+        return pd.factorize(column, use_na_sentinel=False)[0]
+
+    @cached_property
+    def coarse(self) -> Array:
+        """Blank, the commonest value (such as 0 or "none"), or any other."""
+        codes = pd.factorize(self.column)[0]
+        sizes = np.bincount(codes + 1, minlength=2)[1:]
+        usual = (codes == sizes.argmax()) & (sizes.max() > MIN_COMMON_ROWS)
+        return np.where(codes < 0, 0, np.where(usual, 1, 2))
+
+
+class LeakFinder:
+    """Measures a data set's features against one target after another, on one sample of its rows."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        keys = dataset.targets["key"].to_numpy()
+        self._dataset = dataset
+        self._rows = np.flatnonzero(uniform(keys, 4) < SAMPLE_ROWS / max(len(keys), 1))
+        self._draw = uniform(keys[self._rows], 5)
+        self._learn = self._draw < 0.5
+        self.features = {str(name): Levels(each) for name, each in dataset.features.iloc[self._rows].items()}
+
+    def of_label(self, policy: Policy) -> list[Leak]:
+        """Return how well each feature gives the label: held-out balanced accuracy, or correlation."""
+        labels = self._dataset.targets["label"].to_numpy(float)[self._rows]
+        measure = policy.kind.pick(yes_or_no=self._of_classes, numeric=self._of_numbers)
+        return [measure(name, labels) for name in self.features]
+
+    def settling(self, flags: Array) -> list[str]:
+        """Return the features some of whose values settle a flag, given as 0, 1 or NaN for every row."""
+        return [name for name in self.features if self._of_classes(name, flags[self._rows]).through]
+
+    def of_groups(self, policy: Policy) -> dict[str, list[Leak]]:
+        """Return, for each attribute that the model may not read, how well each feature gives it."""
+        raw = {str(name).casefold(): column for name, column in self._dataset.part(RAW).items()}
+        return {
+            name: self.of_column(
+                self._dataset.groups[name],
+                raw.get(policy.column_of(name).casefold()) if attribute.cut_at else None,
+            )
+            for name, attribute in policy.sensitive.items()
+            if attribute.measured and not attribute.feature
+        }
+
+    def of_column(self, groups: pd.Series, measurement: pd.Series | None = None) -> list[Leak]:
+        """Return how well each feature gives these groups, or the measurement that they were cut from."""
+        groups = groups.iloc[self._rows]
+        classes = pd.factorize(groups.where(groups != UNKNOWN))[0]
+        numbers = None
+        if measurement is not None:
+            numbers = pd.to_numeric(measurement.iloc[self._rows].astype(object), errors="coerce")
+            numbers = np.where(classes < 0, np.nan, numbers.to_numpy(float))
+        # Ties are shuffled, or a feature that follows the order of the file would seem to follow the group.
+        order = np.lexsort((self._draw, classes if numbers is None else numbers))
+        return [self._twin(name, classes, numbers, order[classes[order] >= 0]) for name in self.features]
+
+    def _of_classes(self, name: str, labels: Array) -> Leak:
+        levels, classes = self.features[name], np.nan_to_num(labels, nan=-1).astype(int)
+        strength = max(self._recall(grain, classes) for grain in (levels.fine, levels.coarse))
+        # The far end of a good score may hold one label only, so a measurement's bins do not count.
+        grains = [levels.coarse, levels.fine] if levels.are_codes else [levels.coarse]
+        shares = np.max([_settled(grain, classes, 2) for grain in grains], axis=0)
+        shares = shares / np.maximum(np.bincount(classes + 1, minlength=3)[1:], 1)
+        if shares.max() < SETTLED_LABELS:
+            return Leak(name, strength)
+        kind = "favourable" if shares.argmax() else "unfavourable"
+        how = "its blank or filled cells" if levels.column.hasnans else "some of its values"
+        return Leak(name, strength, f"{how} settle {shares.max():.0%} of {kind} labels")
+
+    def _of_numbers(self, name: str, labels: Array) -> Leak:
+        levels = self.features[name]
+        known = ~np.isnan(labels)
+        strength = self._explained(levels.coarse if is_numeric(levels.column) else levels.fine, labels)
+        if is_numeric(levels.column) and levels.column[known].nunique() > 1:
+            line = levels.column[known].corr(pd.Series(labels[known], levels.column.index[known]))
+            strength = float(np.fmax(strength, abs(line)))
+        return Leak(name, strength)
+
+    def _twin(self, name: str, classes: Array, numbers: Array | None, order: Array) -> Leak:
+        levels = self.features[name].fine
+        strength, settled = self._recall(levels, classes), _settled(levels, classes, classes.max() + 1)
+        if (settled > 0).sum() > 1 and (share := settled.sum() / len(order)) >= SETTLED_GROUPS:
+            return Leak(name, strength, f"some of its values settle the group of {share:.0%} of rows")
+        follows = _comes_in_runs(levels[order])
+        follows |= numbers is not None and self._explained(levels, numbers) > SAME_MEASUREMENT
+        return Leak(name, strength, "it follows from that column" if follows else "")
+
+    def _recall(self, levels: Array, classes: Array) -> float:
+        """Return the balanced accuracy on half the rows of guessing the class from the level. -1 is none."""
+        shape = (levels.max(initial=0) + 1, classes.max(initial=0) + 1)
+        learnt, held = (_crossed(levels[rows], classes[rows], shape) for rows in (self._learn, ~self._learn))
+        if not learnt.any() or (present := held.any(0)).sum() < 2:
+            return 0.0
+        guess = (learnt / np.maximum(learnt.sum(0), 1)).argmax(1)
+        right = np.bincount(guess, held[np.arange(len(held)), guess], shape[1])
+        return float((right[present] / held.sum(0)[present]).mean())
+
+    def _explained(self, levels: Array, numbers: Array) -> float:
+        """Return the correlation, on half the rows, of numbers with their level's mean on the other half."""
+        learn, held = (rows & ~np.isnan(numbers) for rows in (self._learn, ~self._learn))
+        if not learn.any() or held.sum() < MIN_COMMON_ROWS:
+            return 0.0
+        means = pd.Series(numbers[learn]).groupby(levels[learn]).mean()
+        guesses = means.reindex(levels[held]).fillna(numbers[learn].mean()).to_numpy()
+        if not np.ptp(guesses) or not np.ptp(numbers[held]):
+            return 0.0
+        return max(float(np.corrcoef(guesses, numbers[held])[0, 1]), 0.0)
+
+
+def _crossed(levels: Array, classes: Array, shape: tuple[int, int]) -> Array:
+    known = classes >= 0
+    return np.bincount(levels[known] * shape[1] + classes[known], minlength=shape[0] * shape[1]).reshape(
+        shape
+    )
+
+
+def _settled(levels: Array, classes: Array, count: int) -> Array:
+    """Return, for each class, its rows in the levels that hold next to no other class."""
+    table = _crossed(levels, classes, (levels.max(initial=0) + 1, max(count, 1)))
+    sizes, shares = table.sum(1, keepdims=True), table.sum(0) / max(table.sum(), 1)
+    expected = sizes * (1 - shares)
+    pure = (sizes - table <= EXCEPTIONS * expected) & (table > 0)
+    surprising = -table * np.log(shares.clip(1e-12)) >= MIN_SURPRISE
+    beyond_luck = (shares <= DOMINANT) | (expected >= MIN_EXPECTED_EXCEPTIONS)
+    return (table * (pure & surprising & beyond_luck)).sum(0)
+
+
+def _comes_in_runs(levels: Array) -> bool:
+    """Return whether levels hardly ever change from row to row, as an age band does in order of age."""
+    by_chance = len(levels) - (np.bincount(levels).astype(float) ** 2).sum() / max(len(levels), 1)
+    return bool(
+        by_chance >= MIN_EXPECTED_EXCEPTIONS and np.count_nonzero(np.diff(levels)) <= RUNS * by_chance
+    )

@@ -1,0 +1,192 @@
+"""Reads CSV, TSV and their kin in pieces, as text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from fairness_lib.data.tables.cells import decimal_mark
+from fairness_lib.data.tables.headers import Request, Start, find_start
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.errors import InputError
+from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION, MAX_LINE_BYTES
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.text import count
+
+_SEPARATORS = ",;\t| "
+_PIECE = 2**23
+_HEADER_LINES = 60
+_SAMPLE_LINES = 2000
+
+# Tried with the wrong separator, a whole line is one field.
+csv.field_size_limit(max(csv.field_size_limit(), 2 * _PIECE))
+
+
+@dataclass
+class RawTable:
+    """A file's header, and its rows in pieces. The notes are complete once the pieces are used up.
+
+    Pieces are text, with a column for each name of the header. `typed` ones name theirs, and may leave out
+    what was not asked for.
+    """
+
+    header: list[str]
+    pieces: Iterator[pa.Table]
+    decimal: str | None
+    notes: list[str]
+    typed: bool = False
+
+
+def codec_of(encoding: str) -> str:
+    return "utf-8-sig" if encoding == "utf-8" else encoding
+
+
+@contextmanager
+def text_pieces(file: SourceFile, encoding: str) -> Iterator[Iterator[str]]:
+    """Open a file as an iterator of text: whole lines, several megabytes at a time."""
+    allowed = max(file.size * MAX_EXPANSION, EXPANSION_FLOOR_BYTES)
+
+    def pieces(text: io.TextIOWrapper) -> Iterator[str]:
+        total = 0
+        while piece := text.read(_PIECE):
+            piece += (rest := text.readline(MAX_LINE_BYTES))
+            if len(rest) == MAX_LINE_BYTES:
+                raise InputError(
+                    f"{file.name}: a line is longer than the limit of {MAX_LINE_BYTES:,} characters."
+                )
+            if "\0" in piece:
+                raise InputError(
+                    f"{file.name}: holds NUL characters, so it is not {encoding} text. "
+                    'For UTF-16, set encoding = "utf-16".',
+                    keys=("encoding",),
+                )
+            # A quoted cell may span lines, and must not span pieces.
+            if piece.count('"') % 2:
+                piece += _until_quote_closes(text)
+            if (total := total + len(piece)) > allowed:
+                raise InputError(
+                    f"{file.name}: unpacks to over {MAX_EXPANSION} times its size. Unpack it first."
+                )
+            yield piece
+
+    with file.open() as stream:
+        yield pieces(io.TextIOWrapper(stream, encoding=codec_of(encoding)))
+
+
+def _until_quote_closes(text: io.TextIOWrapper) -> str:
+    extra = ""
+    while len(extra) < MAX_LINE_BYTES and (line := text.readline(MAX_LINE_BYTES)):
+        extra += line
+        if line.count('"') % 2:
+            break
+    return extra
+
+
+@contextmanager
+def open_delimited(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
+    """Open a delimited file, working out its separator, header and decimal mark where none is stated."""
+    with text_pieces(file, spelling.encoding) as pieces:
+        notes: list[str] = []
+        if spelling.comment:
+            pieces = _without_comments(pieces, spelling.comment, notes)
+        lines = next(pieces, "").split("\n", spelling.skip_rows + _SAMPLE_LINES)[spelling.skip_rows :]
+        separator, start, first_line = _layout(lines[:_HEADER_LINES], spelling, request, file.name)
+        if start.skipped:
+            notes.append(f"{count(start.skipped, 'line')} above the table left out.")
+        sample = chain.from_iterable(_split(lines[first_line:_SAMPLE_LINES], separator)[0])
+        decimal = spelling.decimal or decimal_mark(sample)
+        body = chain(["\n".join(lines[first_line:])], pieces)
+        parsed = _parse(body, separator, len(start.header), spelling.skip_rows + first_line, file.name)
+        yield RawTable(start.header, parsed, decimal, notes)
+
+
+def _without_comments(pieces: Iterator[str], mark: str, notes: list[str]) -> Iterator[str]:
+    total = 0
+    for piece in pieces:
+        piece, found = re.subn(rf"(?m)^{re.escape(mark)}.*", "", piece)
+        total += found
+        yield piece
+    if total:
+        notes.append(f"{count(total, 'comment line')} left out.")
+
+
+def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """Rows, and the line on which each starts."""
+    spaced = (f"{line.strip() if separator == ' ' else line}\n" for line in lines)
+    reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [0]
+    for row in reader:
+        rows.append(row)
+        starts.append(reader.line_num)
+    return rows, starts
+
+
+def _layout(lines: list[str], spelling: FileFormat, request: Request, origin: str) -> tuple[str, Start, int]:
+    """The separator under which the first lines hold most of the columns asked for."""
+    readings = []
+    for separator in spelling.separator or _SEPARATORS:
+        rows, starts = _split(lines, separator)
+        if start := find_start(rows, request, spelling.columns):
+            readings.append((separator, start, starts[start.first]))
+    if not readings:
+        raise InputError(f"{origin}: the file is empty.")
+    # Text is full of spaces, so they separate columns only where nothing else does.
+    best = max(readings, key=lambda r: (r[1].fit[0], min(r[1].fit[1], 1.5) if r[0] == " " else r[1].fit[1]))
+    if spelling.columns and not best[1].fit[0]:
+        raise InputError(
+            f"{origin}: rows have {len(best[1].header)} fields and no known header, and columns lists "
+            f"{len(spelling.columns)}. Correct columns, or set separator.",
+            keys=("columns", "separator"),
+        )
+    return best
+
+
+def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin: str) -> Iterator[pa.Table]:
+    names = [str(position) for position in range(width)]
+    ragged: list[arrow_csv.InvalidRow] = []
+
+    def on_ragged(row: arrow_csv.InvalidRow) -> str:
+        if not row.text.strip(f' \t"{separator}'):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    for piece in pieces:
+        if separator == " ":
+            piece = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", piece))
+        elif f'{separator} "' in piece:
+            piece = re.sub(rf'("[^"]*")|(?<={re.escape(separator)}) +(?=")', r"\1", piece)
+        if piece.strip():
+            encoded = piece.encode()
+            try:
+                table = arrow_csv.read_csv(
+                    pa.BufferReader(encoded),
+                    arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded) + 1),
+                    arrow_csv.ParseOptions(
+                        delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    ),
+                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                )
+            except pa.ArrowInvalid:
+                if not ragged:
+                    raise
+                row = ragged[0]
+                at = line + 1 + piece.count("\n", 0, max(f"\n{piece}\n".find(f"\n{row.text}\n"), 0))
+                raise InputError(
+                    f"{origin}: line {at:,} has {count(row.actual_columns, 'field')}, and the table has "
+                    f"{width}. Mend or remove it, or set separator, skip_rows or comment.",
+                    keys=("separator", "skip_rows", "comment"),
+                ) from None
+            if piece.count('"') % 2 and pc.any(pc.match_substring(table.column(width - 1), "\n")).as_py():
+                raise InputError(
+                    f"{origin}: a quotation mark is never closed, so rows would be lost. Mend it."
+                )
+            yield table
+        line += piece.count("\n")

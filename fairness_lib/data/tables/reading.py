@@ -1,0 +1,306 @@
+"""One way in for every table, whatever its format."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairness_lib.data.tables.cells import as_numbers, beyond_doubt, clean, decimal_mark, is_text
+from fairness_lib.data.tables.columnar import refuse_too_many_cells
+from fairness_lib.data.tables.formats import open_table, plain_errors
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.source_file import PARQUET, SourceFile
+from fairness_lib.errors import InputError, first_few, suggestion
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.text import count, match_key
+
+# The key under which a piece's metadata holds its file's decimal mark.
+_DECIMAL = b"decimal"
+_PROVING_ROWS = 2000
+
+
+@dataclass
+class Table:
+    """Cleaned columns: text is categorical, and a missing value is NaN. Names match loosely.
+
+    `decimal` is the decimal mark that was stated for the file, or that its first rows prove.
+    """
+
+    frame: pd.DataFrame
+    origin: str
+    notes: list[str] = field(default_factory=list)
+    decimal: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, name: str) -> bool:
+        return match_key(name) in self._names
+
+    def __getitem__(self, name: str) -> pd.Series:
+        if name not in self:
+            raise InputError(f"{self.origin}: no column {name!r}. {suggestion(name, self.frame)}")
+        return self.frame[self._names[match_key(name)]]
+
+    def take(self, keep: object) -> "Table":
+        return replace(self, frame=self.frame[keep])
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {match_key(name): name for name in reversed(self.frame.columns)}
+
+
+@contextmanager
+def naming(origin: str) -> Iterator[None]:
+    """Puts the file's name before a complaint about its values."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error) if str(error).startswith(origin) else f"{origin}: {error}"
+        raise InputError(message, keys=error.keys) from None
+
+
+def origin_of(files: Sequence[SourceFile]) -> str:
+    return first_few([file.name for file in files], 3)
+
+
+def read_table(
+    files: Sequence[SourceFile], spelling: FileFormat, request: Request, may_lack: Sequence[str] = ()
+) -> Table:
+    """Read the requested columns of these files into one cleaned table.
+
+    A column in `may_lack` is missing in the rows of a file that does not have it.
+    """
+    notes: list[str] = []
+    columns: dict[str, tuple[str, list[pa.Array]]] = {}
+    marks: set[str | None] = set()
+    for number, file in enumerate(files):
+        if file.suffix in PARQUET and file.size:
+            with plain_errors(file, spelling):
+                refuse_too_many_cells(file, request)
+        for piece in read_pieces(file, spelling, request, notes):
+            marks.add(_decimal_of(piece))
+            for name in may_lack:
+                if match_key(name) not in map(match_key, piece.column_names):
+                    piece = piece.append_column(name, _nulls(len(piece)))
+            own = dict(zip(map(match_key, piece.column_names), piece.column_names, strict=True))
+            if number and (odd := sorted(own.keys() ^ columns.keys())):
+                name = own.get(odd[0]) or columns[odd[0]][0]
+                raise InputError(
+                    f"{file.name}: column {name!r} is in only one of this and {files[0].name}. Drop it.",
+                    keys=("drop",),
+                )
+            for key, name in own.items():
+                columns.setdefault(key, (name, []))[1].extend(piece[name].chunks)
+    frame = {}
+    while columns:
+        name, chunks = columns.pop(next(iter(columns)))
+        frame[name] = _joined(chunks).to_pandas(date_as_object=False)
+        pa.default_memory_pool().release_unused()
+    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes, _shared(marks))
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """Return the rows of these tables as one. A column that a table lacks is missing in its rows."""
+    if len(tables) == 1:
+        return tables[0]
+    names = {match_key(name): name for table in tables[::-1] for name in table.frame}
+    frame = {
+        name: _joined(
+            [_to_arrow(each[name]) if name in each else _nulls(len(each)) for each in tables]
+        ).to_pandas(date_as_object=False)
+        for name in names.values()
+    }
+    notes = [note for table in tables for note in table.notes]
+    return Table(pd.DataFrame(frame, copy=False), first_few([each.origin for each in tables], 3), notes)
+
+
+def _nulls(rows: int) -> pa.Array:
+    return pa.nulls(rows, pa.string()).dictionary_encode()
+
+
+def _decimal_of(piece: pa.Table) -> str | None:
+    return piece.schema.metadata[_DECIMAL].decode() or None
+
+
+def _shared(marks: set[str | None]) -> str | None:
+    return proved.pop() if len(proved := marks - {None}) == 1 else None
+
+
+def stream_table(
+    file: SourceFile,
+    spelling: FileFormat,
+    request: Request,
+    notes: list[str],
+    row_groups: Sequence[int] | None = None,
+) -> Generator[Table, None, None]:
+    """Yield a file as cleaned tables, piece by piece, indexed by their rows' positions in it."""
+    position = 0
+    for piece in read_pieces(file, spelling, request, notes, row_groups):
+        frame = piece.to_pandas(date_as_object=False, use_threads=False)
+        frame.index = pd.RangeIndex(position, position := position + len(frame))
+        yield Table(frame, file.name, decimal=_decimal_of(piece))
+
+
+def table_from_frame(
+    frame: pd.DataFrame, spelling: FileFormat, request: Request, origin: str = "the frame"
+) -> Table:
+    """Return the requested columns of a caller's DataFrame, cleaned as a file's would be."""
+    selected = {
+        name: [_to_arrow(frame.iloc[:, place], request.treatment(name) == "raw") for place in places]
+        for name, places in request.select(list(map(str, frame.columns)), origin).items()
+    }
+    proved = spelling.decimal or decimal_mark(
+        cell
+        for name, (column, *_) in selected.items()
+        if request.treatment(name) != "verbatim" and _holds_text(column)
+        for cell in column[:_PROVING_ROWS].drop_null().to_pylist()
+    )
+    columns = {
+        name: _single(name, copies, spelling, proved, request, origin).to_pandas(date_as_object=False)
+        for name, copies in selected.items()
+    }
+    return Table(pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False), origin, decimal=proved)
+
+
+def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> list[str]:
+    with open_table(file, spelling, request) as raw:
+        return [*raw.header, *_constants(file, raw.header)]
+
+
+def _constants(file: SourceFile, header: Sequence[str]) -> dict[str, str | None]:
+    """Return the columns that a file has from its place in a table, and their values."""
+    own = set(map(match_key, header))
+    given = dict.fromkeys(file.table_columns) | dict(file.partition)
+    return {name: value for name, value in given.items() if match_key(name) not in own}
+
+
+def read_pieces(
+    file: SourceFile,
+    spelling: FileFormat,
+    request: Request,
+    notes: list[str],
+    row_groups: Sequence[int] | None = None,
+) -> Iterator[pa.Table]:
+    """Yield a file's requested columns as cleaned Arrow tables. `notes` is added to after the last."""
+    rows = blank = 0
+    last_row: list[str] = []
+    with open_table(file, spelling, request, row_groups) as raw:
+        constants, decimal = _constants(file, raw.header), raw.decimal or spelling.decimal
+        selected = request.select([*raw.header, *constants], file.name)
+        for piece in raw.pieces:
+            if not raw.typed:
+                before, piece = len(piece), _without_filler(piece, raw.header)
+                blank += before - len(piece)
+                last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
+            if not len(piece):
+                continue
+            rows += len(piece)
+            if raw.typed:
+                selected = request.select([*piece.column_names, *constants], file.name)
+            cells = [*piece.columns, *constants.values()]
+            columns = {
+                name: _single(
+                    name,
+                    [_array(cells[i], len(piece)) for i in places],
+                    spelling,
+                    decimal,
+                    request,
+                    file.name,
+                )
+                for name, places in selected.items()
+            }
+            yield pa.table(columns, metadata={_DECIMAL: decimal or ""})
+    if not rows and row_groups is None:
+        raise InputError(f"{file.name}: the file is empty but for its header.")
+    raw.notes += [f"{count(blank, 'empty row')} or repeated header left out."] if blank else []
+    raw.notes += (
+        ["numbers were read with a decimal comma."] if raw.decimal == "," and not spelling.decimal else []
+    )
+    notes += [f"{file.basename}: {note}" for note in (*raw.notes, *_total_row(last_row))]
+    notes += file.search_notes
+
+
+def _array(cells: pa.ChunkedArray | str | None, rows: int) -> pa.Array:
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.combine_chunks()
+    return (
+        _nulls(rows)
+        if cells is None
+        else pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows), [cells])
+    )
+
+
+def _total_row(cells: Sequence[str]) -> list[str]:
+    first = next(filter(None, map(str.strip, cells)), "")
+    if first.casefold().rstrip(":") not in ("total", "totals", "grand total", "sum", "average", "mean"):
+        return []
+    return [f"the last row starts with {first!r}, and was read as a person. If it is none, remove it."]
+
+
+def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:
+    """Drops rows that are all blank, and the header where joined files repeat it."""
+    blank = repeat = True
+    for column, name in zip(piece.columns, header, strict=True):
+        cells = pc.utf8_trim_whitespace(column)
+        blank, repeat = pc.and_(blank, pc.equal(cells, "")), pc.and_(repeat, pc.equal(cells, name.strip()))
+        if not pc.any(pc.or_(blank, repeat)).as_py():
+            return piece
+    return piece.filter(pc.invert(pc.or_(blank, repeat)))
+
+
+def _single(
+    name: str,
+    copies: list[pa.Array],
+    spelling: FileFormat,
+    decimal: str | None,
+    request: Request,
+    origin: str,
+) -> pa.Array:
+    treatment, decimal = request.treatment(name), decimal or request.decimal
+    first, *others = (
+        copy
+        if treatment == "raw" and _holds_text(copy)
+        else clean(copy, spelling.missing, decimal, verbatim=treatment == "verbatim")
+        for copy in copies
+    )
+    if any(not other.cast(pa.string()).equals(first.cast(pa.string())) for other in others):
+        raise InputError(f"{origin}: the header {name!r} occurs twice, with different values. Rename one.")
+    return first
+
+
+def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
+    """Join a column's chunks, as text if the files store it in different types."""
+    if pa.float64() in {chunk.type for chunk in chunks}:
+        chunks = [chunk if chunk.type == pa.float64() else as_numbers(chunk) for chunk in chunks]
+    if len({chunk.type for chunk in chunks}) > 1:
+        chunks = [chunk.cast(pa.string()).dictionary_encode() for chunk in chunks]
+    return pa.chunked_array(chunks)
+
+
+def _holds_text(column: pa.Array) -> bool:
+    return is_text(column.type.value_type if pa.types.is_dictionary(column.type) else column.type)
+
+
+def _to_arrow(column: pd.Series, raw: bool = False) -> pa.Array:
+    """Return a frame's column in Arrow, as text if its cells are of several types."""
+
+    def text(cell: object) -> str:
+        return beyond_doubt(str(cell)) if raw and not isinstance(cell, str) else str(cell)
+
+    try:
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        array = None
+    if array is None or pa.types.is_nested(array.type) or _is_pandas_own(array.type):
+        array = pa.array(column.astype(object).map(text, na_action="ignore"), pa.string(), from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _is_pandas_own(kind: pa.DataType) -> bool:
+    """Return whether this stands for pandas' intervals or periods, whose stored numbers mean nothing."""
+    return isinstance(getattr(kind, "value_type", kind), pa.BaseExtensionType)

@@ -1,0 +1,117 @@
+"""Reads the files of SPSS, Stata and SAS, with their value labels."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from fairness_lib.data.tables.cells import beyond_doubt
+from fairness_lib.data.tables.delimited import RawTable
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.value_labels import Labels, is_measurement, require_listed_as_read
+from fairness_lib.errors import InputError, first_few, listing
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.text import match_key, tidy
+
+_READERS = {
+    ".sav": ("SPSS", "read_sav"),
+    ".zsav": ("SPSS", "read_sav"),
+    ".por": ("SPSS", "read_por"),
+    ".dta": ("Stata", "read_dta"),
+    ".sas7bdat": ("SAS", "read_sas7bdat"),
+    ".xpt": ("SAS", "read_xport"),
+}
+
+
+@contextmanager
+def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
+    """Open such a file. Its declared missing codes are missing, and labelled codes are their labels."""
+    program, reader = _READERS[file.suffix]
+    try:
+        import pyreadstat
+    except ImportError:
+        raise InputError(
+            f"{file.name}: a file of {program} needs an extra: pip install 'fairgate[stats]'"
+        ) from None
+    content = file.content()
+    # These files name their encoding, and old ones may name it wrongly.
+    stated = {} if spelling.encoding == "utf-8" or file.suffix == ".por" else {"encoding": spelling.encoding}
+
+    def read(**options: object) -> tuple[pd.DataFrame, Any]:
+        try:
+            return getattr(pyreadstat, reader)(io.BytesIO(content), **stated, **options)
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+            raise InputError(f"{file.name}: not a file of {program} that can be read: {error}") from None
+
+    # SPSS's missing codes are told only on request. Stata's and SAS's are letters.
+    declared = read(metadataonly=True, **({"user_missing": True} if reader == "read_sav" else {}))[1]
+    header = declared.column_names
+    notes: list[str] = []
+
+    def pieces() -> Iterator[pa.Table]:
+        frame, facts = read(usecols=list(filter(request.wants, header)) or header[:1])
+        columns, named = {}, []
+        for name, column in frame.items():
+            kind, given = facts.readstat_variable_types[name], facts.variable_value_labels.get(name, {})
+            labels = _answers(given, kind, declared.missing_ranges.get(name, ()), spelling)
+            if no_answers := [code for code in given if code not in labels and given[code].strip()]:
+                column = column.mask(column.isin(no_answers))
+            columns[name] = _stored(column, kind)
+            if not (present := _labels_present(column, labels)):
+                continue
+            if is_measurement(column, labels, request):
+                require_listed_as_read(file.name, name, [(b, a) for a, b in present.items()], request)
+                pairs = first_few([f"{tidy(code)} = {label!r}" for code, label in present.items()])
+                notes.append(
+                    f"{name!r} was read as numbers, though some have labels: {pairs}. "
+                    "List under missing any that means no answer."
+                )
+            else:
+                require_listed_as_read(file.name, name, list(present.items()), request)
+                columns[name] = _labelled(column, labels, spelling, request.is_numeric(name))
+                named.append(name)
+        notes.extend([f"codes were read as their value labels in {listing(named, 6)}."] if named else [])
+        yield pa.table(columns)
+
+    yield RawTable(header, pieces(), None, notes, typed=True)
+
+
+def _stored(column: pd.Series, kind: str) -> pa.Array:
+    """Return a column at the precision that the file has. SPSS and SAS keep even ids as floats."""
+    array = pa.array(column.to_numpy(), from_pandas=True)
+    if pa.types.is_floating(array.type):
+        if kind == "float":
+            return array.cast(pa.float32())
+        with suppress(pa.ArrowInvalid):
+            return array.cast(pa.int64())
+    return array
+
+
+def _answers(labels: Labels, kind: str, ranges: Sequence[Mapping[str, Any]], spelling: FileFormat) -> Labels:
+    """Return a column's labels, less those that the file or the policy declares as missing."""
+    missing = set(map(match_key, spelling.missing))
+    return {
+        code: label
+        for code, label in labels.items()
+        if label.strip()
+        and isinstance(code, str) == (kind == "string")
+        and not missing & {match_key(code), match_key(label)}
+        and not any(each["lo"] <= code <= each["hi"] for each in ranges)
+    }
+
+
+def _labels_present(column: pd.Series, labels: Labels) -> Labels:
+    present = set(column.dropna().unique()) if labels else set()
+    return {code: label for code, label in labels.items() if code in present}
+
+
+def _labelled(column: pd.Series, labels: Labels, spelling: FileFormat, numeric: bool) -> pa.Array:
+    missing = set(map(match_key, spelling.missing))
+    codes, values = pd.factorize(column)
+    names = ["" if match_key(code) in missing else labels.get(code) or tidy(code) for code in values]
+    names = list(map(beyond_doubt, names)) if numeric else names
+    return pa.array(names, pa.string()).take(pa.array(codes, mask=codes < 0))

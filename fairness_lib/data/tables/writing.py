@@ -1,0 +1,82 @@
+"""Writes tables for people: all at once or not at all, and with text that stays text in a spreadsheet."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from fairness_lib.data.tables.cells import NUMBER
+from fairness_lib.errors import InputError
+from fairness_lib.files import partial_beside
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden file to write, which takes the path's place once it is complete and on the disk."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial_beside(path) as partial:
+            yield partial
+            with partial.open("r+b") as stream:
+                os.fsync(stream.fileno())
+            partial.replace(path)
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
+    safe = {
+        name: column if pd.api.types.is_numeric_dtype(column) else _inert(column)
+        for name, column in table.items()
+    }
+    names = list(_inert(table.columns.to_series())) if header else False
+    return pd.DataFrame(safe).to_csv(index=False, header=names, lineterminator="\n")
+
+
+def _inert(column: pd.Series) -> pd.Series:
+    """Put an apostrophe before each cell that starts like a formula, so that no spreadsheet runs it."""
+    text = column.astype("str")
+    return text.where(~text.str.match(r"\s*[=+\-@]|[\t\r]") | text.str.match(NUMBER), "'" + text)
+
+
+def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
+    """Write CSV, Parquet or JSON Lines, by the path's ending, and return the number of rows."""
+    kind, rows = path.suffix.lower(), 0
+    if kind not in (".csv", ".parquet", ".jsonl"):
+        raise InputError(f"{path}: the name must end in .csv, .parquet or .jsonl.")
+    with replacing(path) as partial, partial.open("wb") as stream:
+        writer = None
+        try:
+            for piece in pieces:
+                if kind == ".parquet":
+                    text = piece.select_dtypes(["category", "object", "str"]).astype("str")
+                    table = pa.Table.from_pandas(piece.assign(**dict(text.items())), preserve_index=False)
+                    writer = writer or parquet.ParquetWriter(stream, table.schema)
+                    writer.write_table(table)
+                elif kind == ".csv":
+                    stream.write(csv_text(piece, header=not rows).encode())
+                else:
+                    stream.write(piece.to_json(orient="records", lines=True, double_precision=15).encode())
+                rows += len(piece)
+        finally:
+            if writer:
+                writer.close()
+    return rows
+
+
+def refuse_overwrite(paths: Iterable[Path], *, force: bool) -> None:
+    for path in () if force else paths:
+        if os.path.lexists(path):
+            raise InputError(
+                f"{path}: already exists. Choose another output, or force its replacement.",
+                keys=("output", "force"),
+            )

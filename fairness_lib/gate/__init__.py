@@ -1,1 +1,0 @@
-"""Decides whether a run is published, waits for a person or is refused."""

@@ -1,0 +1,1 @@
+"""What may be published and by whom: the gate, the ledger's rules, identity and history."""

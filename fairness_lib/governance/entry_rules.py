@@ -1,0 +1,261 @@
+"""What each kind of entry must satisfy, and what it changes.
+
+The same rules run before an entry is written and whenever the ledger is read. So an entry that was
+slipped in with correct hashes, but without the right to be there, makes nothing live.
+"""
+
+from collections.abc import Callable
+from typing import cast
+
+from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
+from fairness_lib.governance.identity import Person, person, signature_holds
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.looks import require_extendable
+from fairness_lib.governance.quorum import strictest, suffices
+from fairness_lib.policy.training import Strength
+from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails, WindowDetails
+from fairness_lib.report.sections.deciders import IDENTITY_NEEDED
+from fairness_lib.storage.entries import Entry
+
+
+def admit(model: Model, entry: Entry) -> None:
+    """Apply an entry to a model, or refuse it."""
+    if entry.kind not in _KINDS:
+        raise Unsupported(f"this release does not know entries of kind {entry.kind!r}. Upgrade fairgate.")
+    if (entry.key or entry.signature) and not signature_holds(entry):
+        raise Damaged("its signature does not match it.")
+    apply_rule(model, entry)
+
+
+def apply_rule(model: Model, entry: Entry) -> None:
+    """Apply an entry whose signature is checked elsewhere, or is still to come."""
+    _KINDS[entry.kind](model, entry)
+    model.entries.append(entry)
+
+
+def require_other_person(run: Run, by: Person) -> None:
+    if by.is_among(run.authors):
+        raise NotAllowed(
+            f"{by.name} started run {run.id} or one just like it, so someone else must approve it."
+        )
+    if by.is_among(run.facts.get("cannot_approve", ())):
+        raise NotAllowed(
+            f"{by.name} started an earlier run with the changed policy of run {run.id}, or one on the same "
+            "people that was turned down, so someone else must approve it."
+        )
+
+
+def require_new_approver(model: Model, run: Run, by: Person, key: str | None) -> None:
+    require_other_person(run, by)
+    for earlier in model.approvals_of(run):
+        if by.same_as(Person.of(earlier)) or (key and key == earlier.key):
+            raise NotAllowed(f"{earlier.by} has already approved run {run.id}, so someone else must be next.")
+
+
+def require_right_to_restore(model: Model, version: int, by: Person) -> None:
+    """Refuse an author who would bring back a version that someone else rolled back.
+
+    The first release allowed that, and its ledgers must replay, so this is asked on writing only.
+    """
+    for rollback in model.withdrawn.get(version, ()):
+        if _overrules(by, rollback, model.versions[version]):
+            raise NotAllowed(
+                f"{rollback.by} rolled version {version} back, and {by.name} started its run, "
+                "so someone else must make it live again."
+            )
+
+
+def require_right_to_replace(model: Model, run: Run, by: Person) -> None:
+    """Refuse the same by way of a request that already waited. It too is asked on writing only."""
+    later = [veto for veto, _ in model.vetoes[run.vetoes_then :]]
+    for version, rollbacks in model.withdrawn.items():
+        for rollback in rollbacks:
+            if rollback in later and _overrules(by, rollback, model.versions[version]):
+                raise NotAllowed(
+                    f"{rollback.by} rolled version {version} back while this request waited, and {by.name} "
+                    "started that version's run, so someone else must approve."
+                )
+
+
+def _overrules(by: Person, rollback: Entry, run: Run) -> bool:
+    return by.is_among(run.authors) and not by.same_as(Person.of(rollback))
+
+
+def may_pin(model: Model, keys: dict[str, str]) -> bool:
+    """Return whether one person may pin these keys. If not, a policy that lists them must be approved first.
+
+    Otherwise keys that they had made would stand in for a sign-in, or for the other approvers.
+    """
+    approved = model.newest_run.facts["approvers"] if model.newest_run else None
+    if keys == approved:
+        return True
+    quorum = strictest([model.quorum, *([model.waiting.quorum] if model.waiting else [])])
+    alone = quorum["approvers"] == 1
+    if not model.keys:
+        return quorum["identity"] == "self-declared" and (alone or approved is None)
+    if not keys:
+        return alone and quorum["identity"] != "signed"
+    return alone or keys.items() <= {*model.keys.items(), *(approved or {}).items()}
+
+
+def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
+    if not keys:
+        return
+    if key is None:
+        raise NotAllowed(f"this takes the signature of a pinned approver ({listing(keys)}).", keys=["key"])
+    owner = next((name for name, line in keys.items() if line == key), None)
+    if owner is None:
+        raise NotAllowed(f"this key is not pinned for the model. The approvers are {listing(keys)}.")
+    if person(owner) != person(by):
+        raise NotAllowed(f"this key belongs to {owner!r}, not to {by!r}. Give that name.", keys=["by"])
+
+
+def require_identity(keys: dict[str, str], least: Strength, by: Person, key: str | None) -> None:
+    """Refuse a person who is not known surely enough. Where keys are pinned, only those count."""
+    require_listed_key(keys, key, by.name)
+    if not keys and not suffices(by.strength, least):
+        raise NotAllowed(
+            f"the policy accepts a decision only from {IDENTITY_NEEDED[least]}.", keys=["identity"]
+        )
+
+
+def _vouch(model: Model, keys: dict[str, str], least: Strength, entry: Entry) -> None:
+    require_identity(keys, least, Person.of(entry), entry.key)
+    if keys:
+        model.vouched.add(entry.signature)
+
+
+def _run(model: Model, entry: Entry) -> None:
+    if not entry.run or entry.run in model.runs:
+        raise NotAllowed(f"run {entry.run} is recorded twice.")
+    hashes = cast(RunFacts, entry.details)["hashes"]
+    inputs = hashes["data"], hashes["policy"]
+    model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
+    run = Run(entry, model.authors[inputs], model.live, len(model.vetoes))
+    if run.extends or run.facts.get("look", {"number": 1})["number"] != 1:
+        _take_over(model, run)
+    model.runs[entry.run] = run
+    if not run.obstacle:
+        if model.candidate and model.candidate.state(entry.time) in ("waiting", "approved"):
+            model.candidate.superseded_by = run.id
+        model.candidate = run
+
+
+def _take_over(model: Model, run: Run) -> None:
+    """Let a later look replace the run that it extends, whatever its own verdict."""
+    if (earlier := model.runs.get(run.extends or "")) is None:
+        raise NotAllowed(f"run {run.id} extends no run that is recorded for {model.name!r}.")
+    require_extendable(model, earlier, run.entry.time)
+    then, now = earlier.facts["look"], run.facts["look"]
+    follows = (now["number"], now["of"]) == (then["number"] + 1, then["of"])
+    if not follows or run.hashes["policy"] != earlier.hashes["policy"]:
+        raise NotAllowed(f"run {run.id} is not the next look of run {earlier.id}, under the same policy.")
+    earlier.extended_by = earlier.superseded_by = run.id
+    run.authors = [*earlier.authors, *run.authors]
+
+
+def _named_run(model: Model, entry: Entry) -> Run:
+    if entry.run not in model.runs:
+        raise NotAllowed(f"run {entry.run} is not recorded for {model.name!r}.")
+    return model.runs[entry.run]
+
+
+def _require_same_hashes(run: Run, entry: Entry) -> None:
+    if entry.details.get("hashes") != run.hashes:
+        raise NotAllowed(f"it was made for another bundle, data, policy or audit than those of run {run.id}.")
+
+
+def _open_request(model: Model, entry: Entry) -> Run:
+    run = _named_run(model, entry)
+    if run.state(entry.time) != "waiting" or run is not model.candidate:
+        raise NotAllowed(f"run {run.id} is not waiting for a decision. {model.explain(run, entry.time)}")
+    _require_same_hashes(run, entry)
+    return run
+
+
+def _approve(model: Model, entry: Entry) -> None:
+    run = _open_request(model, entry)
+    if entry.details.get("automatic"):
+        _vouch(model, model.keys_for(run), "self-declared", entry)
+        if run.facts["approval"] != "auto" or run.needs_waiver or run.facts["needs_person"]:
+            raise NotAllowed(f"run {run.id} needs a person's approval.")
+        run.decision = entry
+        return
+    _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
+    require_new_approver(model, run, Person.of(entry), entry.key)
+    if run.needs_waiver and not entry.details.get("waived"):
+        raise NotAllowed(
+            f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.", keys=["waive"]
+        )
+    run.approvals = [*model.approvals_of(run), entry]
+    if len(run.approvals) >= run.quorum["approvers"]:
+        model.open_vetoes.clear()
+        run.decision = entry
+
+
+def _reject(model: Model, entry: Entry) -> None:
+    run = _open_request(model, entry)
+    _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
+    run.decision = entry
+    _veto(model, entry, run)
+
+
+def _veto(model: Model, entry: Entry, run: Run) -> None:
+    model.vetoes.append((entry, run))
+    model.open_vetoes.append((entry, run))
+
+
+def _publish(model: Model, entry: Entry) -> None:
+    run = _named_run(model, entry)
+    if run.state(entry.time) != "approved" or run.superseded_by:
+        raise NotAllowed(f"run {run.id} has no approval to publish. {model.explain(run, entry.time)}")
+    _require_same_hashes(run, entry)
+    version = len(model.versions) + 1
+    if entry.version != version:
+        raise NotAllowed(f"the next version is {version}, not {entry.version}.")
+    model.versions[version], model.replaced[version] = run, model.live
+    model.live = run.version = version
+
+
+def _rollback(model: Model, entry: Entry) -> None:
+    if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
+        raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
+    _vouch(model, model.keys, model.quorum["identity"], entry)
+    left = model.live or entry.version
+    _veto(model, entry, model.versions[left])
+    for version in range(entry.version + 1, left + 1):
+        model.withdrawn.setdefault(version, []).append(entry)
+    # Restoring a version undoes its rollbacks, for the versions before it too, unless they are one's own.
+    undone = model.withdrawn.pop(entry.version, [])
+    for version, rollbacks in model.withdrawn.items():
+        if version < entry.version:
+            run = model.versions[version]
+            rollbacks[:] = [r for r in rollbacks if r not in undone or _overrules(Person.of(entry), r, run)]
+    model.live = entry.version
+
+
+def _approvers(model: Model, entry: Entry) -> None:
+    _vouch(model, model.keys, "self-declared", entry)
+    model.keys = dict(cast(ApproversDetails, entry.details)["keys"])
+
+
+def _wait(model: Model, entry: Entry) -> None:
+    _named_run(model, entry).flow_runs.append(cast(WaitDetails, entry.details))
+
+
+def _monitor(model: Model, entry: Entry) -> None:
+    if entry.version not in model.versions:
+        raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
+    model.judged.setdefault(entry.version, {})[cast(WindowDetails, entry.details)["data"]] = entry
+
+
+_KINDS: dict[str, Callable[[Model, Entry], None]] = {
+    "run": _run,
+    "approve": _approve,
+    "reject": _reject,
+    "publish": _publish,
+    "rollback": _rollback,
+    "approvers": _approvers,
+    "wait": _wait,
+    "monitor": _monitor,
+}

@@ -1,0 +1,82 @@
+"""What happened to a model, what was live when, and what waits."""
+
+from datetime import datetime
+
+from fairness_lib.governance.identity import Person
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.looks import why_not_extendable
+from fairness_lib.governance.state import model_of, models
+from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
+from fairness_lib.storage.entries import Entry
+from fairness_lib.storage.store import Store
+
+
+def history(store: Store, name: str, at: datetime | None = None) -> History:
+    return history_of(model_of(store, name), at)
+
+
+def history_of(model: Model, at: datetime | None = None) -> History:
+    entries = [entry for entry in model.entries if entry.kind != "wait" and (at is None or entry.time <= at)]
+    moves = [entry.version for entry in entries if entry.kind in ("publish", "rollback")]
+    events = [event_of(model, entry) for entry in entries]
+    return {"name": model.name, "live": moves[-1] if moves else None, "events": events}
+
+
+def status(store: Store) -> list[ModelStanding]:
+    return [_standing(store, model) for _, model in sorted(models(store).items())]
+
+
+def event_of(model: Model, entry: Entry) -> Event:
+    event = Event(
+        kind=entry.kind, at=entry.at, by=entry.by, reason=entry.reason, run=entry.run, version=entry.version,
+        identity=_identity(model, entry), waived=bool(entry.details.get("waived")),
+    )  # fmt: skip
+    if entry.kind == "approve" and entry not in model.decisions_on(model.runs[entry.run or ""]):
+        event["lapsed"] = True
+    return {**event, "sign_in": sign_in} if (sign_in := Person.of(entry).sign_in) else event
+
+
+def decisions_of(model: Model) -> list[Event]:
+    """Return what people decided: approvals, rejections, rollbacks and changes of keys."""
+    events = (event_of(model, entry) for entry in model.entries if entry.kind not in ("run", "wait"))
+    return [event for event in events if event["identity"] not in (None, "automatic")]
+
+
+def _identity(model: Model, entry: Entry) -> Identity | None:
+    if entry.kind in ("publish", "monitor"):
+        return None
+    if entry.details.get("automatic"):
+        return "automatic"
+    return "signed" if entry.signature in model.vouched else Person.of(entry).strength
+
+
+def _standing(store: Store, model: Model) -> ModelStanding:
+    latest = next(reversed(model.runs.values()), None)
+    return {
+        "name": model.name,
+        "live": model.live,
+        "approvers": list(model.keys),
+        "waiting": _summary(store, model, model.waiting) if model.waiting else None,
+        "latest": _summary(store, model, latest) if latest else None,
+    }
+
+
+def _summary(store: Store, model: Model, run: Run) -> RunSummary:
+    waits = run.state() == "waiting"
+    summary: RunSummary = {
+        "run": run.id,
+        "state": run.state(),
+        "reason": model.explain(run),
+        "verdict": run.verdict,
+        "author": run.author,
+        "at": run.entry.at,
+        "expires": run.facts["expires"] if waits else None,
+        "needs_waiver": waits and run.needs_waiver,
+        "needs_key": waits and bool(model.keys_for(run)),
+        "report": store.path(run.artifacts["report"]),
+    }
+    if "look" in run.facts:
+        summary |= {"look": run.facts["look"], "extendable": not why_not_extendable(model, run)}
+    if "held_to" in run.facts:
+        summary |= {"quorum": run.quorum, "approved_by": [each.by or "" for each in model.approvals_of(run)]}
+    return summary

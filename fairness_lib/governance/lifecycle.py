@@ -1,0 +1,276 @@
+"""What the ledger says about a run and about a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import cast
+
+from fairness_lib.errors import InputError
+from fairness_lib.governance.gate import obstacle
+from fairness_lib.governance.quorum import ANYONE, strictest
+from fairness_lib.records.audit import Verdict
+from fairness_lib.records.ledger import MLflowRecord, RunFacts, WaitDetails
+from fairness_lib.records.run import Hashes, Quorum, RunIdentity, State
+from fairness_lib.storage.entries import Entry, now
+from fairness_lib.text import REASON_GIVEN, count
+
+
+@dataclass
+class Run:
+    """A recorded run, with what has become of it."""
+
+    entry: Entry
+    # The authors of this run and of every earlier one on the same data and policy.
+    authors: list[str]
+    # The version that was live when it was recorded.
+    live_then: int | None = None
+    # How many rejections and rollbacks there had been.
+    vetoes_then: int = 0
+    # The rejection, or the approval that made up the quorum.
+    decision: Entry | None = None
+    approvals: list[Entry] = field(default_factory=list)
+    version: int | None = None
+    superseded_by: str | None = None
+    # The run that added rows to its evidence, and so took its place.
+    extended_by: str | None = None
+    flow_runs: list[WaitDetails] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.entry.run or ""
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def author(self) -> str:
+        return self.entry.by or ""
+
+    @property
+    def facts(self) -> RunFacts:
+        return cast(RunFacts, self.entry.details)
+
+    @property
+    def hashes(self) -> Hashes:
+        return self.facts["hashes"]
+
+    @property
+    def bundle(self) -> str:
+        return self.hashes["bundle"] or ""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.facts["verdict"]
+
+    @property
+    def extends(self) -> str | None:
+        return self.facts["look"]["extends"] if "look" in self.facts else None
+
+    @property
+    def obstacle(self) -> str | None:
+        return obstacle(self.facts, self.facts, self.bundle)
+
+    @property
+    def own_quorum(self) -> Quorum:
+        return self.facts.get("quorum", ANYONE)
+
+    @property
+    def quorum(self) -> Quorum:
+        return self.facts.get("held_to", self.own_quorum)
+
+    @property
+    def needs_waiver(self) -> bool:
+        return self.verdict != "pass"
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass" and not self.facts["failed_guards"]
+
+    @property
+    def approved_by_a_person(self) -> bool:
+        decision = self.decision
+        return decision is not None and decision.kind == "approve" and not decision.details.get("automatic")
+
+    @property
+    def expires(self) -> datetime:
+        return datetime.fromisoformat(self.facts["expires"])
+
+    @property
+    def mlflow(self) -> MLflowRecord | None:
+        return self.facts["mlflow"]
+
+    @property
+    def artifacts(self) -> dict[str, str]:
+        return self.entry.artifacts
+
+    def repeats(self, hashes: RunIdentity) -> bool:
+        return all(self.hashes.get(part) == hashes.get(part) for part in RunIdentity.__annotations__)
+
+    def state(self, at: datetime | None = None) -> State:
+        if self.version is not None:
+            return "published"
+        if self.decision:
+            return "approved" if self.decision.kind == "approve" else "rejected"
+        if self.obstacle and not self.extended_by:
+            return "stopped" if self.verdict is None else "refused"
+        if self.superseded_by:
+            return "superseded"
+        return "expired" if (at or now()) >= self.expires else "waiting"
+
+
+@dataclass
+class Model:
+    """One model's runs and versions, as replaying its entries leaves them."""
+
+    name: str
+    entries: list[Entry] = field(default_factory=list)
+    runs: dict[str, Run] = field(default_factory=dict)
+    versions: dict[int, Run] = field(default_factory=dict)
+    # For each version, the one that was live when it was published.
+    replaced: dict[int, int | None] = field(default_factory=dict)
+    live: int | None = None
+    # The newest run that could be approved when it was recorded.
+    candidate: Run | None = None
+    keys: dict[str, str] = field(default_factory=dict)
+    # Signatures by keys that were listed at the time. Any other key proves nothing about a name.
+    vouched: set[str | None] = field(default_factory=set)
+    authors: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    # Each rejection and rollback, with the run that it turned down or took out of use.
+    vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
+    # Those of them that no person's approval has followed.
+    open_vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
+    # The rollbacks that went back past each version, but for those that have been undone.
+    withdrawn: dict[int, list[Entry]] = field(default_factory=dict)
+    # Each version's windows by their data, in order of first sight, with their latest findings.
+    judged: dict[int, dict[str, Entry]] = field(default_factory=dict)
+
+    @property
+    def live_run(self) -> Run | None:
+        return None if self.live is None else self.versions[self.live]
+
+    @property
+    def waiting(self) -> Run | None:
+        return self.candidate if self.candidate and self.candidate.state() == "waiting" else None
+
+    @property
+    def approved_runs(self) -> list[Run]:
+        """The runs that a person approved, oldest first."""
+        return [run for run in self.runs.values() if run.approved_by_a_person]
+
+    @property
+    def windows(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind == "monitor"]
+
+    def windows_of(self, version: int | None) -> list[Entry]:
+        """Return the latest findings on each of a version's windows, in order of first sight."""
+        return list(self.judged.get(version or 0, {}).values())
+
+    @property
+    def newest_run(self) -> Run | None:
+        """The run of the newest version, which a rollback may have taken out of use."""
+        return self.versions.get(len(self.versions))
+
+    @property
+    def open_alarm(self) -> Entry | None:
+        return self.alarm_of(self.live)
+
+    def alarm_of(self, version: int | None) -> Entry | None:
+        """Return a version's newest window if it alarmed, or an older one that has alarmed since."""
+        if not (windows := self.windows_of(version)):
+            return None
+        alarmed = (
+            each for each in reversed(windows) if each.at >= windows[-1].at and each.details.get("alarm")
+        )
+        return next(alarmed, None)
+
+    @property
+    def quorum(self) -> Quorum:
+        """The quorum that guards the model, which no rollback lowers. Before a first version, any run's."""
+        if self.live_run is None or self.newest_run is None:
+            return strictest(run.quorum for run in self.runs.values())
+        live, newest = self.live_run.own_quorum, self.newest_run.own_quorum
+        if live["identity"] == "signed" and not self.keys:
+            # A later policy has lifted the pins, so nobody could sign.
+            live = {**live, "identity": newest["identity"]}
+        return strictest([live, newest])
+
+    @property
+    def keys_to_pin(self) -> dict[str, str] | None:
+        """The newest version's list of keys, if the pins differ and have not been set since its run."""
+        if not self.keys or (run := self.newest_run) is None or run.facts["approvers"] == self.keys:
+            return None
+        last = next(each for each in reversed(self.entries) if each is run.entry or each.kind == "approvers")
+        return run.facts["approvers"] if last is run.entry else None
+
+    def approvals_of(self, run: Run) -> list[Entry]:
+        """Return the approvals that count. Until there are enough, one lapses if its key is not pinned."""
+        keys = self.keys_for(run).values()
+        return [each for each in run.approvals if run.decision or not keys or each.key in keys]
+
+    def decisions_on(self, run: Run) -> list[Entry]:
+        """Return the approvals that count, and then any rejection or approval by the policy."""
+        approvals = self.approvals_of(run)
+        return [*approvals, run.decision] if run.decision and run.decision not in approvals else approvals
+
+    def lineage(self, version: int | None) -> Iterator[Run]:
+        """Yield a version's run, then that of the version which it replaced, and so on."""
+        while version is not None:
+            yield self.versions[version]
+            version = self.replaced[version]
+
+    def last_like(self, identity: RunIdentity) -> Run | None:
+        """Return the newest run on the same data, policy, estimator and fitted model."""
+        return next((run for run in reversed(self.runs.values()) if run.repeats(identity)), None)
+
+    def last_look(self, run: Run) -> Run:
+        """Return the run that holds all the evidence on this one's candidate."""
+        while run.extended_by:
+            run = self.runs[run.extended_by]
+        return run
+
+    def overtaken(self, run: Run, at: datetime | None = None) -> str | None:
+        """Say so if a request still waits, though the version that it was compared with is no longer live."""
+        if run.state(at) != "waiting" or run.live_then == self.live:
+            return None
+        rollback = self.vetoes[-1][0]
+        return (
+            f"Version {run.live_then} was live when this run was made, and a rollback has since made it "
+            f"version {self.live}. Run the policy again to compare with that. "
+            f"It was {rollback.by} who rolled back. {REASON_GIVEN}: {rollback.reason}"
+        )
+
+    def run_of(self, version: int) -> Run:
+        if version not in self.versions:
+            known = f"The newest is {len(self.versions)}" if self.versions else "None is published"
+            raise InputError(f"{self.name!r} has no version {version}. {known}.")
+        return self.versions[version]
+
+    def keys_for(self, run: Run) -> dict[str, str]:
+        """Return the keys that may decide on a run.
+
+        A policy that lists approvers is never approved unsigned, even if the pins were lifted.
+        """
+        return self.keys or ({} if run.facts.get("keys_proposed") else run.facts["approvers"])
+
+    def explain(self, run: Run, at: datetime | None = None) -> str:
+        """Return where a run stands, in a sentence."""
+        state, decision = run.state(at), run.decision
+        if state == "published":
+            later = "" if run.version == self.live else f" Version {self.live} has been made live since."
+            return f"Published as version {run.version}.{later}"
+        if decision:
+            return f"{state.capitalize()} by {decision.by}: {decision.reason}"
+        if run.extended_by:
+            return f"Run {run.extended_by} added rows to its evidence, and took its place."
+        if state == "superseded":
+            return f"The newer run {run.superseded_by} superseded it."
+        if state == "expired":
+            return f"The request expired at {run.expires:%Y-%m-%d %H:%M} UTC. Run the policy again."
+        return " ".join(filter(None, [self._so_far(run) or run.entry.reason, self.overtaken(run, at)]))
+
+    def _so_far(self, run: Run) -> str | None:
+        if not (names := [each.by or "" for each in self.approvals_of(run)]):
+            return None
+        missing = count(run.quorum["approvers"] - len(names), "more approval")
+        return f"Approved by {' and '.join(names)}. It is not published until it has {missing}."

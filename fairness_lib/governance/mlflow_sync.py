@@ -1,0 +1,190 @@
+"""Mirrors the live model into MLflow's registry. The ledger stays in charge, so a failure only warns."""
+
+import json
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.quorum import ANYONE
+from fairness_lib.governance.state import model_of, models
+from fairness_lib.models.fitted.mlflow_models import prepare_environment
+from fairness_lib.policy.operations import MLflow
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.storage.bundle import bundle_name, read_bundle
+from fairness_lib.storage.store import Store
+from fairness_lib.text import without_secrets
+
+if TYPE_CHECKING:
+    from fairness_lib.models.serving.published_model import PublishedModel
+
+EXPERIMENT = "fairgate"
+_ALWAYS_NEEDED = ("fsspec", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "sqlalchemy")
+_NEEDED_FOR = {
+    ".cbm": ("catboost",),
+    ".model": ("xgboost",),
+    ".onnx": ("onnx", "onnxruntime"),
+    ".skops": ("scikit-learn", "scipy", "skops"),
+    ".txt": ("lightgbm",),
+}
+
+
+def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
+    """Register the live version once, and point the alias at it. Return a warning if that failed.
+
+    Without `settings`, it uses those of the policy that made the newest version.
+    """
+    model = model_of(store, name)
+    if model.newest_run is None:
+        return None
+    recorded = model.newest_run.mlflow
+    if (settings := settings or (None if recorded is None else MLflow(**recorded))) is None:
+        return None
+    if owner := _owner_of_the_alias(store, model):
+        return (
+            f"MLflow was not updated: its alias {settings.alias!r} serves the model {owner!r}, whose "
+            f"approvals {name!r} would bypass. Give it another model or alias under [mlflow]."
+        )
+    prepare_environment()
+    try:
+        _mirror(store, name, settings)
+    # MLflow passes on the errors of whichever database, client or storage it was pointed at.
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == "mlflow"
+        cause = "install the extra: pip install 'fairgate[mlflow]'" if absent else str(error)[:300]
+        return without_secrets(
+            f"MLflow was not updated, so its alias may not point at the live version of {name!r}: {cause}"
+        )
+    return None
+
+
+def _owner_of_the_alias(store: Store, model: Model) -> str | None:
+    """Return an older model that mirrors to the same alias, unless this one may take its place.
+
+    That needs a person's approval under this name, and no keys or quorum that guard the other.
+    """
+    if (alias := _alias_of(model)) is None:
+        return None
+    for other in models(store).values():
+        guarded = other.keys or other.quorum != ANYONE or not model.approved_runs
+        if (
+            guarded
+            and _alias_of(other) == alias
+            and other.versions[1].entry.time < model.versions[1].entry.time
+        ):
+            return other.name
+    return None
+
+
+def _alias_of(model: Model) -> tuple[str | None, str, str] | None:
+    mirror = model.newest_run.mlflow if model.newest_run else None
+    return (mirror["tracking_uri"], mirror["model"] or model.name, mirror["alias"]) if mirror else None
+
+
+def _mirror(store: Store, name: str, settings: MLflow) -> None:
+    from mlflow import MlflowClient
+
+    client = MlflowClient(settings.tracking_uri, registry_uri=settings.tracking_uri)
+    registered, mirrored = settings.model or name, None
+    _once(client.create_registered_model, registered)
+    # A rollback may land while this one works, and its own sync may finish first.
+    while (model := model_of(store, name)).live != mirrored:
+        run, mirrored = model.live_run, model.live
+        assert run is not None
+        known = client.search_model_versions(f"name = '{registered}' and tags.`fairgate.run` = '{run.id}'")
+        entry = known[0] if known else _register(client, registered, store, run)
+        client.set_registered_model_alias(registered, settings.alias, entry.version)
+
+
+def _once(create: Any, name: str) -> None:
+    from mlflow import MlflowException
+
+    try:
+        create(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _register(client: Any, registered: str, store: Store, run: Run) -> Any:
+    files = read_bundle(store, run.bundle)
+    audit = json.loads(files["audit.json"])
+    facts = {"run": run.id, "version": str(run.version), "bundle": run.bundle, "verdict": audit["verdict"]}
+    tags = {f"fairgate.{key}": value for key, value in facts.items()}
+    _once(client.create_experiment, EXPERIMENT)
+    experiment = client.get_experiment_by_name(EXPERIMENT).experiment_id
+    logged = client.create_run(experiment, tags=tags, run_name=f"{run.name} {run.version}").info
+    with tempfile.TemporaryDirectory() as scratch:
+        client.log_artifacts(logged.run_id, str(_save_pyfunc(Path(scratch), files, run)), "model")
+    client.log_dict(logged.run_id, audit, "audit.json")
+    client.log_text(logged.run_id, store.get(run.artifacts["report"]).decode(), "report.html")
+    for key, value in _figures(audit).items():
+        client.log_metric(logged.run_id, key, value)
+    client.set_terminated(logged.run_id)
+    return client.create_model_version(registered, f"{logged.artifact_uri}/model", logged.run_id, tags)
+
+
+def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
+    from mlflow import pyfunc
+
+    from fairness_lib.models.serving.published_model import PublishedModel
+    from fairness_lib.registry import mlflow_loader
+
+    data = scratch / "fairgate"
+    for name, content in files.items():
+        (path := data / bundle_name(run.bundle) / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    publication = {"format": 1, "name": run.name, "version": run.version, "bundle": run.bundle}
+    (data / mlflow_loader.PUBLICATION).write_text(json.dumps(publication))
+    pyfunc.save_model(
+        str(scratch / "model"),
+        loader_module=mlflow_loader.__name__,
+        data_path=str(data),
+        # The name `fairgate` on a package index is not ours, so the code travels with the model.
+        code_paths=[str(Path(__file__).parents[1])],
+        pip_requirements=_requirements(files),
+        signature=_signature(PublishedModel(files, run.name, run.version or 0)),
+    )
+    return scratch / "model"
+
+
+def _signature(model: "PublishedModel") -> Any:
+    """Return the model's columns in and out.
+
+    An input may be of any type. Given one, MLflow would convert or refuse values by its own rules, before the
+    model's schema saw them: it takes no whole numbers for a double, and reads the text 60.000 as 60.
+    """
+    import numpy as np
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType, ColSpec, Schema
+
+    columns = model.decider.columns
+    inputs = [ColSpec(AnyType(), name, name in columns) for name in dict.fromkeys((*model.ids, *columns))]
+    answers = model.decider.answers(model.decider.made_up, np.full(len(model.decider.made_up), -1))
+    outputs = [ColSpec(AnyType(), name, required=False) for name in model.ids if name not in answers]
+    outputs += [
+        ColSpec("double" if each.dtype.kind == "f" else "long", name) for name, each in answers.items()
+    ]
+    return ModelSignature(Schema(inputs), Schema([*outputs, ColSpec("long", "version")]))
+
+
+def _requirements(files: dict[str, bytes]) -> list[str]:
+    """Return what deciding with this bundle needs, pinned to the versions that are in use."""
+    names = set(_ALWAYS_NEEDED)
+    for name, content in files.items():
+        names.update(_NEEDED_FOR.get(ending := Path(name).suffix, ()))
+        if ending == ".skops":
+            names.update(name for name in ("lightgbm", "xgboost") if f'"{name}.'.encode() in content)
+    # No index has a local build, such as 1.0+cpu.
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
+
+
+def _figures(audit: AuditRecord) -> dict[str, float]:
+    overall = ("rows", "accuracy", "selection_rate", "r2", "rmse")
+    figures = {key: audit.get(key) for key in overall}
+    for number, rule in enumerate(audit["rules"], 1):
+        figures |= {
+            f"rule_{number}.{rule['metric']}.{key}": rule.get(key) for key in ("observed", "low", "high")
+        }
+    return {key: value for key, value in figures.items() if isinstance(value, int | float)}

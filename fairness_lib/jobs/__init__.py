@@ -1,0 +1,1 @@
+"""Whole jobs that every front end calls, such as auditing a file or monitoring a model."""

@@ -1,0 +1,74 @@
+"""Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
+
+from fairness_lib.arrays import finite_or_none
+from fairness_lib.data.checks.representation import rows_needed, run_checks
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.jobs.audit_files import audit_files
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import Profile, Readiness, RuleNeed
+from fairness_lib.report.sections.audit_summary import rows_wanted
+from fairness_lib.report.wording.table import say
+
+
+def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readiness:
+    """Run the checks, and return whether the data is fit to train on and enough to prove each rule."""
+    checks = run_checks(dataset, policy, live)
+    ready = all(check["status"] != "fail" for check in checks)
+    return {
+        "name": policy.name,
+        "ready": ready,
+        "command": "run",
+        "rows": dataset.facts["rows"],
+        "features": [{"name": feature.name, "kind": feature.kind} for feature in dataset.schema.features],
+        "groups": [
+            {"by": [name], "group": [group], "rows": rows}
+            for name, column in dataset.groups.items()
+            for group, rows in column.value_counts(sort=False).items()
+        ],
+        "rules": rule_needs(dataset, policy) if ready else [],
+        "checks": checks,
+        "notes": dataset.facts["notes"],
+    }
+
+
+def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
+    """Return the readiness of a policy that only judges decisions made elsewhere.
+
+    The audit is run, and the rows are enough for each rule that they settle.
+    """
+    audit = audit_files(policy, snapshot)
+    held_back = [reason for rule in audit["rules"] for reason in rule.get("held_back", [])]
+    return {
+        "name": policy.name,
+        "ready": True,
+        "command": "audit",
+        "rows": {"read": audit["rows"] + audit["excluded"], "excluded": audit["excluded"]},
+        "features": [],
+        "groups": [{"by": g["by"], "group": g["group"], "rows": g["rows"]} for g in audit["groups"]],
+        "rules": [
+            {
+                "description": rule["description"],
+                "rows_needed": rule["more_rows"] and audit["rows"] + rule["more_rows"],
+                "rows_available": audit["rows"],
+                "enough": rule["verdict"] != "inconclusive",
+            }
+            for rule in audit["rules"]
+        ],
+        "checks": [],
+        "notes": list(dict.fromkeys([*map(say, audit["notes"]), *held_back, *rows_wanted(audit)])),
+    }
+
+
+def rule_needs(dataset: Dataset, policy: Policy) -> list[RuleNeed]:
+    """Return the rows that each rule needs and has. `rows_needed` is null where no number would do."""
+    needs, available = rows_needed(dataset, policy, dataset.population(policy)), dataset.audited_rows
+    return [
+        {
+            "description": rule.describe(),
+            "rows_needed": finite_or_none(needed),
+            "rows_available": available,
+            "enough": needed <= available,
+        }
+        for rule, needed in zip(policy.rule, needs, strict=True)
+    ]

@@ -1,0 +1,188 @@
+"""What `run_policy` and the audits return: a verdict, tables as DataFrames, and the report."""
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import pandas as pd
+
+from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
+from fairness_lib.records.run import RunDraft, RunRecord
+from fairness_lib.records.trial import TrialRecord
+from fairness_lib.report import frames
+from fairness_lib.text import count, printable
+
+if TYPE_CHECKING:
+    from fairness_lib.models.serving.published_model import PublishedModel
+
+
+class _Shown(ABC):
+    """A result with tables and a report. Drawing loads Matplotlib, so it waits until the report is wanted."""
+
+    @property
+    @abstractmethod
+    def _audit(self) -> AuditRecord | None: ...
+
+    @abstractmethod
+    def _page(self) -> str: ...
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """A row for each group, with its counts, its rates and their bounds."""
+        return frames.groups_frame(self._audit["groups"] if self._audit else [])
+
+    @property
+    def rules(self) -> pd.DataFrame:
+        """A row for each rule, with its verdict, its figure and that figure's bounds."""
+        return frames.rules_frame(self._audit["rules"] if self._audit else [])
+
+    def save_report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one HTML file, in place of any file at `path`."""
+        from fairness_lib.data.tables.writing import write_bytes
+
+        write_bytes(Path(path).expanduser(), self._page().encode())
+
+    def _repr_html_(self) -> str:
+        from fairness_lib.report.notebook import inline
+
+        return inline(self._page())
+
+    def _in_brief(self, opening: Sequence[str]) -> str:
+        """Return the opening lines, then each rule's verdict and any groups that a pass leaves out."""
+        audit, lines = self._audit, list(opening)
+        if audit:
+            lines += [f"  {rule['verdict']}: {rule['description']}" for rule in audit["rules"]]
+            if left_out := {(*each["by"], *each["group"]) for each in exceptions_of(audit)}:
+                lines.append(f"Nothing is proved for {count(len(left_out), 'small group')}; see `rules`.")
+        return "\n".join(map(printable, lines))
+
+
+@dataclass(frozen=True, repr=False)
+class AuditResult(_Shown):
+    """The result of `audit_decisions` or `audit_predictions`. A notebook shows it as the report.
+
+    Attributes
+    ----------
+    verdict : {"pass", "inconclusive", "fail"}
+        The worst of the rules' verdicts. "inconclusive" means that the rows prove neither a pass nor a fail.
+    groups, rules : DataFrame
+        A row for each group, and for each rule.
+    """
+
+    _record: AuditRecord
+    _standard: Standard = field(compare=False)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._record["verdict"]
+
+    def to_dict(self) -> AuditRecord:
+        """Return a copy of the whole audit, as plain values that `json.dumps` accepts.
+
+        Returns
+        -------
+        dict
+            "rules" has each rule's figure, bounds, verdict, doubts and reason, and "groups" each group's
+            counts and rates.
+        """
+        return copy.deepcopy(self._record)
+
+    @property
+    def _audit(self) -> AuditRecord:
+        return self._record
+
+    def _page(self) -> str:
+        from fairness_lib.report.notebook import arrays_page
+
+        return arrays_page(self._record, self._standard)
+
+    def __repr__(self) -> str:
+        return self._in_brief([f"Audit of {count(self._record['rows'], 'row')}: {self.verdict}"])
+
+
+class Trial(_Shown):
+    """The result of `run_policy`. A notebook shows it as the report.
+
+    Attributes
+    ----------
+    verdict : {"pass", "inconclusive", "fail"} or None
+        The final audit's verdict on the rules. None if a data check stopped the trial.
+    refused : bool
+        Whether the gate would let nobody approve it. A failed guard does that even to a pass.
+    reason : str
+        The gate's reason.
+    model : PublishedModel or None
+        The chosen model, refused or not, as version 0. None if a data check stopped the trial.
+    groups, rules : DataFrame
+        The final audit: a row for each group, and for each rule.
+    checks, guards, alternatives : DataFrame
+        A row for each data check, each guard, and each model that the search compared.
+    """
+
+    def __init__(self, run: RunRecord, model: "PublishedModel | None") -> None:
+        """`run` is as the gate would record it in an empty ledger. Its id and status are never shown."""
+        self._run, self.model = run, model
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self._run["verdict"]
+
+    @property
+    def refused(self) -> bool:
+        return self._run["status"] in ("refused", "stopped")
+
+    @property
+    def reason(self) -> str:
+        return self._run["reason"]
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        return frames.results_frame(self._run["checks"])
+
+    @property
+    def guards(self) -> pd.DataFrame:
+        return frames.results_frame(self._run["guards"])
+
+    @property
+    def alternatives(self) -> pd.DataFrame:
+        compared = self._run.get("alternatives")
+        return frames.alternatives_frame(compared["models"] if compared else [])
+
+    def to_dict(self) -> TrialRecord:
+        """Return a copy of all that the trial found, as plain values that `json.dumps` accepts.
+
+        Returns
+        -------
+        dict
+            The keys of `fairgate run --json`, less those of the ledger, such as "run" and "status", and
+            with "trial" and "refused".
+        """
+        found = {key: value for key, value in self._run.items() if key in RunDraft.__annotations__}
+        draft = cast(RunDraft, copy.deepcopy(found))
+        return {**draft, "trial": True, "verdict": self.verdict, "refused": self.refused}
+
+    @property
+    def _audit(self) -> AuditRecord | None:
+        return self._run["final"]
+
+    @property
+    def _outlook(self) -> str:
+        if self.refused:
+            return f"The gate would refuse it. {self.reason}"
+        if self._run["needs_person"]:
+            return f"In a real run, a person would have to decide. {self.reason}"
+        return f"The gate would not refuse it. {self.reason}"
+
+    def _page(self) -> str:
+        from fairness_lib.report.notebook import trial_page
+
+        return trial_page(self._run, self._outlook)
+
+    def __repr__(self) -> str:
+        outcome = "pass, but refused" if self.verdict == "pass" and self.refused else self.verdict
+        return self._in_brief([f"Trial of {self._run['name']!r}: {outcome or 'stopped'}", self._outlook])

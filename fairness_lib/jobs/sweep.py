@@ -1,0 +1,124 @@
+"""Turns up one parameter of a simulation, and measures on test rows what it costs to stay within the rule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fairness_lib.data.checks.representation import essential_failures
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.ingest import prepare
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
+from fairness_lib.errors import InputError
+from fairness_lib.jobs.scenarios import Scenario
+from fairness_lib.mitigation.planning import check_trainable
+from fairness_lib.models.decider import Decider
+from fairness_lib.models.objective import Objective
+from fairness_lib.pipeline.train import Selection, evaluate, select_model
+from fairness_lib.policy.loading import parse_policy
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.writing import setting
+from fairness_lib.records.sweep import ComparedPoint
+
+# Models meet the unbiased label on this many new rows, which neither trained nor stopped them.
+_NEW_ROWS = 50_000
+_USUAL_STEPS = (0, 0.5, 1, 1.5, 2)
+_OWN_STEPS: dict[str, Sequence[float]] = {
+    "proxy": (0, 0.25, 0.5, 0.75, 1),
+    "p": (0.1, 0.3, 0.5, 0.7, 0.9),
+    "correlation": (-0.8, -0.4, 0, 0.4, 0.8),
+    "groups": (2, 3, 4, 5),
+    "features": (1, 2, 4, 8),
+}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    scenario: Scenario
+    settings: Mapping[str, float]
+    parameter: str
+    rows: int
+    seed: int
+    methods: Sequence[str] | None = None
+    attribute_use: str | None = None
+
+    @cached_property
+    def policy(self) -> Policy:
+        keys = {"methods": self.methods, "attribute_use": self.attribute_use}
+        lines = [self.scenario.policy_text("simulated", self.settings), "[mitigation]"]
+        lines += [setting(key, value) for key, value in keys.items() if value]
+        return parse_policy("\n".join(lines), folder=Path(), origin="the sweep")
+
+    def steps(self, values: Sequence[float] | None) -> list[float]:
+        """The values in order. A bad one is refused before anything is trained."""
+        steps = sorted(set(values or _OWN_STEPS.get(self.parameter, _USUAL_STEPS)))
+        for value in steps:
+            self.scenario.generate(rows=1, **self._at(value))
+        check_trainable(self.policy)
+        return steps
+
+    def measure(self, value: float) -> ComparedPoint:
+        """Simulate at one value, train as a run would, and audit the baseline and the choice on test rows."""
+        policy = self.policy
+        frame = self.scenario.generate(rows=self.rows, seed=self.seed, **self._at(value))
+        dataset, _ = prepare(policy, table_from_frame(frame, policy.data, Request(others=True)))
+        for problem in essential_failures(dataset, policy):
+            raise InputError(
+                f"at {self.parameter} {value:g}: {problem} Take more rows, or other values.",
+                keys=["rows", "values"],
+            )
+        selection = select_model(dataset, policy)
+        found = evaluate(dataset, policy, selection).record
+        before, after = found["objective"]["baseline"], found["objective"]["final"]
+        point: ComparedPoint = {
+            "value": value,
+            "measure": found["objective"]["name"],
+            "baseline_gap": found["baseline_test"]["rules"][0]["observed"],
+            "baseline_verdict": found["baseline_test"]["verdict"],
+            "baseline_objective": before,
+            "chosen": selection.choice.record["chosen"],
+            "gap": found["final"]["rules"][0]["observed"],
+            "verdict": found["final"]["verdict"],
+            "objective": after,
+            "price": None if before is None or after is None else before - after,
+        }
+        if self.scenario.unbiased_label:
+            before, after = self._against_unbiased(value, dataset, selection)
+            point["unbiased_baseline_objective"], point["unbiased_objective"] = before, after
+            point["unbiased_price"] = before - after
+        return point
+
+    def _against_unbiased(self, value: float, dataset: Dataset, selection: Selection) -> list[float]:
+        """Return the objectives of the baseline and the choice, against the label as it is without bias."""
+        frame, truth = self.scenario.draw({"rows": _NEW_ROWS, "seed": self.seed + 1, **self._at(value)})
+        assert truth is not None
+        table = table_from_frame(frame, self.policy.data, Request(others=True))
+        labels, objective = (
+            truth.isin(self.policy.data.favourable).to_numpy(),
+            Objective.of(self.policy, dataset),
+        )
+        models = (Decider.load(each.files) for each in (selection.assessed, selection.choice))
+        return [
+            float(objective.gains(m.decide(table)["favourable"].to_numpy(), labels).mean()) for m in models
+        ]
+
+    def sentence(self, point: ComparedPoint) -> str:
+        shown = {
+            key: "undefined" if x is None else f"{x:.3f}"
+            for key, x in point.items()
+            if not isinstance(x, str)
+        }
+        truth = (
+            f", and of {shown['unbiased_price']} against the unbiased label"
+            if "unbiased_price" in shown
+            else ""
+        )
+        return (
+            f"{self.parameter} {point['value']:g}: gap {shown['baseline_gap']} to {shown['gap']} "
+            f"({point['chosen']}, {point['verdict']}), at a price of {shown['price']} in {point['measure']}"
+            f"{truth}"
+        )
+
+    def _at(self, value: float) -> dict[str, float]:
+        return self.scenario.settings({**self.settings, self.parameter: value})

@@ -1,0 +1,109 @@
+"""A trial of a policy from Python: the stages and the gate of a real run, with nothing recorded."""
+
+from dataclasses import replace
+from typing import Any
+
+from fairness_lib.data.tables.frames import FRAME, as_parquet
+from fairness_lib.errors import InputError
+from fairness_lib.governance.recording import propose
+from fairness_lib.jobs.results import Trial
+from fairness_lib.mitigation.planning import check_trainable
+from fairness_lib.models.serving.published_model import PublishedModel
+from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.policy.given import Given, policy_from
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
+from fairness_lib.records.run import RunRecord
+from fairness_lib.storage.bundle import read_bundle
+from fairness_lib.storage.scratch import scratch_store
+from fairness_lib.storage.store import Store
+
+_AUTHOR = "run_policy"
+_COPY = "frame.parquet"
+
+
+class TrialModel(PublishedModel):
+    """A trial's model. Its decisions carry version 0, which no published model has."""
+
+    def __repr__(self) -> str:
+        return f"TrialModel({self.name!r})"
+
+
+class _PolicyOnFrame(Policy):
+    """A policy whose source is a passing copy of a frame. That address stays out of its record and hash."""
+
+    def record(self) -> PolicyRecord:
+        record = super().record()
+        record["data"]["source"] = [FRAME]
+        return record
+
+
+def run_policy(policy: Given, data: Any = None) -> Trial:
+    """Try a policy: run the stages of `fairgate run` in this process, and ask the gate.
+
+    Nothing is recorded or left on a disk, so a trial can never be approved or published. Nor is it counted
+    as a look at the test rows: a policy that was tuned by many trials proves less than its verdict says.
+
+    Parameters
+    ----------
+    policy : str, Path or dict
+        A policy's file, its TOML text, or a dict with the same keys. Paths in it are relative to the file,
+        or else to the working folder.
+    data : DataFrame, optional
+        The rows, in place of `data.source`, which the policy may then leave out. An Arrow or Polars table
+        will do too. A named index counts as a column.
+
+    Returns
+    -------
+    Trial
+        It has `verdict`; `refused` and `reason`, the gate's answer; `model`, with `predict` and `decide`;
+        the DataFrames `groups`, `rules`, `checks`, `guards` and `alternatives`; `to_dict()` and
+        `save_report(path)`. A notebook shows it as the report.
+
+    Raises
+    ------
+    InputError
+        If the policy is wrong, or does not fit the data. A failed data check is a result, and no error.
+
+    Examples
+    --------
+    >>> from fairness_lib import run_policy
+    >>> from fairness_lib.data.simulation import loans
+    >>> policy = {
+    ...     "name": "loans",
+    ...     "data": {"label": "repaid", "favourable": "yes", "id": "applicant"},
+    ...     "sensitive": {"sex": {}},
+    ...     "rule": [{"metric": "demographic_parity", "by": "sex", "max_gap": 0.25}],
+    ...     "model": {"kind": "logistic"},
+    ... }
+    >>> rows = loans(rows=3000)
+    >>> result = run_policy(policy, data=rows)
+    >>> result.verdict, result.refused, list(result.groups["group"])
+    ('pass', False, ['female', 'male'])
+    >>> len(result.model.predict(rows))
+    3000
+    """
+    with scratch_store() as store:
+        if data is None:
+            run = _decided(store, policy_from(policy, Policy))
+        else:
+            run = _decided_on_frame(store, policy, data)
+        bundle = run["hashes"]["bundle"]
+        return Trial(run, TrialModel(read_bundle(store, bundle), run["name"], 0) if bundle else None)
+
+
+def _decided(store: Store, policy: Policy) -> RunRecord:
+    """Return the run with the gate's decision. It is only proposed, and its report is drawn when wanted."""
+    check_trainable(policy)
+    return propose(store, replace(retrain(store, policy, _AUTHOR), draw=lambda _: "")).run
+
+
+def _decided_on_frame(store: Store, given: Given, frame: Any) -> RunRecord:
+    address = store.folder.path(_COPY)
+    policy = policy_from(given, _PolicyOnFrame, address)
+    store.folder.write(_COPY, as_parquet(frame, policy.data.decimal))
+    try:
+        return {**_decided(store, policy), "files": []}
+    except InputError as error:
+        message = str(error).replace(address, FRAME).replace(_COPY, FRAME)
+        raise InputError(message, keys=error.keys) from None

@@ -1,0 +1,149 @@
+"""Reads the values of new rows by the schema that training fixed.
+
+A value has one meaning, whatever else is in its batch. Other rows may settle a spelling that would be refused
+alone, and where they contradict the schema the batch is refused.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema, Seen
+from fairness_lib.data.tables.cells import as_floats, clean, plain_numbers
+from fairness_lib.data.tables.dates import DateReader, century_around
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import is_numeric, to_numbers
+from fairness_lib.errors import InputError
+from fairness_lib.models.serving.unusual_values import usual_range
+from fairness_lib.policy.inputs import FileFormat
+
+# One mark with three digits after it, as in 60.000: a decimal mark, or one between thousands.
+TWO_READINGS = re.compile(r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
+
+
+def completed(schema: Schema, typical: Array, trained: FileFormat) -> Schema:
+    """Return a schema of the first release with what its typical rows and its policy tell of each feature."""
+
+    def complete(feature: Feature, values: Array) -> Feature:
+        if feature.seen:
+            return feature
+        dates = replace(feature.dates, pattern=trained.date_format, last_year=century_around(values))
+        seen = Seen.of(values, feature.kind)
+        return replace(feature, seen=seen, decimal=trained.decimal or ".", dates=dates)
+
+    return Schema(tuple(map(complete, schema.features, typical.T)))
+
+
+class InputReader:
+    """Reads one file or frame, whole or piece by piece. `spelling` has only what was stated of it."""
+
+    def __init__(self, schema: Schema, spelling: FileFormat) -> None:
+        self._schema, self._spelling = schema, spelling
+        self._dates: dict[str, DateReader] = {}
+        # For each feature in percent, the first row that may hold a fraction.
+        self._fractions: dict[str, int] = {}
+
+    def typed(self, table: Table) -> Table:
+        """Return the table with the features' raw columns as numbers, and dates as days."""
+        columns = dict(table.frame.items())
+        for feature in self._schema.features:
+            if feature.kind != "category":
+                column = table[feature.name]
+                read = self._days if feature.kind == "date" else self._numbers
+                columns[column.name] = values = read(feature, column, table.decimal)
+                if feature.percent:
+                    signed = column.astype("str").str.contains("%").to_numpy(bool, na_value=False)
+                    if (bare := ~signed & could_be_fraction(values)).any():
+                        self._fractions.setdefault(feature.name, column.index[bare.argmax()] + 1)
+        return replace(table, frame=pd.DataFrame(columns, index=table.frame.index, copy=False))
+
+    def notes(self) -> list[str]:
+        return [
+            f"Column {name!r} has day and month the other way round than training had, and was read so. "
+            "A row such as 03/04/2025 would be read otherwise alone. Write dates as 2025-04-03."
+            for name, reader in self._dates.items()
+            if reader.other_order
+        ] + [
+            f"Column {name!r} was in percent in training, and row {row:,} has a number under 1 with no sign. "
+            "It is read as under 1%. If it is a fraction, as workbooks store, multiply the column by 100."
+            for name, row in self._fractions.items()
+        ]
+
+    def _days(self, feature: Feature, column: pd.Series, _proved: str | None) -> Array:
+        if not is_numeric(column) and not pd.api.types.is_datetime64_any_dtype(column):
+            column = _like(column, clean(_text(column), self._spelling.missing, None, verbatim=True))
+        reader = self._dates.setdefault(feature.name, DateReader(self._spelling.date_format, feature.dates))
+        return reader.days(column)
+
+    def _numbers(self, feature: Feature, column: pd.Series, proved: str | None) -> Array:
+        if is_numeric(column):
+            return to_numbers(column, widen=False)
+        text = _text(column)
+        if feature.seen and feature.seen.is_flag:
+            words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+            listed = {str(each).casefold() for each in self._spelling.missing}
+            for spellings, number in ((YES, "1"), (NO, "0")):
+                text = pc.if_else(
+                    pc.is_in(words, pa.array(set(spellings) - listed, pa.string())), number, text
+                )
+        if not self._spelling.decimal:
+            text = _settled(feature, column, text, proved)
+        return to_numbers(_like(column, clean(text, self._spelling.missing, self._spelling.decimal)))
+
+
+def could_be_fraction(numbers: Array | float) -> Array:
+    return np.not_equal(numbers, 0) & (np.abs(numbers) < 1)
+
+
+def fixed_reading(feature: Feature, own: Array, other: Array) -> Array:
+    """Return whether values such as 60.000 mean `own`, as under training's decimal mark, in any file.
+
+    They do not where `other`, the reading under the other mark, is the likelier. A mark between thousands is
+    also doubted where both would do.
+    """
+    small, large = np.fmin(abs(own), abs(other)) * np.sign(own), np.fmax(abs(own), abs(other)) * np.sign(own)
+    low, high = usual_range(feature)
+    precise = feature.seen is None or feature.seen.places == MOST_PLACES
+    small_fits, large_fits = precise & (low <= small) & (small <= high), (low <= large) & (large <= high)
+    return np.where(own == small, small_fits | ~large_fits, large_fits & ~small_fits)
+
+
+def _settled(feature: Feature, column: pd.Series, text: pa.Array, proved: str | None) -> pa.Array:
+    """Return the text with each value that has two readings spelled plainly, or raise at one in doubt."""
+    doubtful = pc.match_substring_regex(text, TWO_READINGS.pattern).fill_null(False)
+    if not pc.any(doubtful).as_py():
+        return text
+    cells = pc.utf8_trim_whitespace(text.filter(doubtful)).dictionary_encode()
+    plain = {mark: plain_numbers(cells.dictionary, mark) for mark in ".,"}
+    numbers = {mark: as_floats(spelled) for mark, spelled in plain.items()}
+    other = "," if feature.decimal == "." else "."
+    fixed = fixed_reading(feature, numbers[feature.decimal], numbers[other])
+    # What is no number under either mark is refused later, as any other text is.
+    two = ~np.isnan(numbers["."] + numbers[","])
+    if (wrong := two & (fixed if proved == other else ~fixed if proved is None else False)).any():
+        place = int(wrong[cells.indices].argmax())
+        row, value = column.index[np.flatnonzero(doubtful)[place]] + 1, cells.indices[place].as_py()
+        readings = " or ".join(f"{numbers[mark][value]:g}" for mark in ".,")
+        cause = (
+            "The file's decimal mark is not that of the training data" if proved else "Its mark is ambiguous"
+        )
+        raise InputError(
+            f"column {column.name!r}, row {row:,}: {cells[place].as_py()!r} could be {readings}. "
+            f'{cause}: set decimal = "," or ".", or give it as a number.',
+            keys=("decimal",),
+        )
+    return pc.replace_with_mask(text, doubtful, plain[proved or feature.decimal].take(cells.indices))
+
+
+def _text(column: pd.Series) -> pa.Array:
+    text = pa.array(column.astype("str"), from_pandas=True).cast(pa.string())
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _like(column: pd.Series, cells: pa.Array) -> pd.Series:
+    return cells.to_pandas().set_axis(column.index).rename(column.name)

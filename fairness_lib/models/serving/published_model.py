@@ -1,0 +1,250 @@
+"""A published model, ready to decide on new rows."""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.columns import id_columns
+from fairness_lib.data.tables.arguments import as_frame
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import Table, naming, stream_table, table_from_frame
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.errors import InputError, InputWarning, listing
+from fairness_lib.models.decider import Decider
+from fairness_lib.models.serving.input_format import Stated, spelling_of
+from fairness_lib.models.serving.input_reader import InputReader, completed
+from fairness_lib.models.serving.one_person import REMEMBERED, NotPlain, PersonEncoder
+from fairness_lib.models.serving.unusual_values import UnusualValues, Usual
+from fairness_lib.policy.inputs import Data, FileFormat
+from fairness_lib.policy.section import PolicyRecord
+from fairness_lib.records.audit import FinalAudit
+from fairness_lib.records.output import Files
+from fairness_lib.text import match_key
+
+_PERSON = "the person"
+_IN_PYTHON = "From Python, pass numbers as numbers, dates as in 2025-03-31, and None for no value."
+
+
+class PublishedModel:
+    """One version of a model. It is safe across threads.
+
+    `predict`, `decide`, `name` and `version` are public; the rest serves the commands.
+    """
+
+    def __init__(self, files: Files, name: str, version: int) -> None:
+        self.name, self.version = name, version
+        self.decider = Decider.load(files)
+        self.policy: PolicyRecord = json.loads(files["policy.json"])
+        self.audit: FinalAudit = json.loads(files["audit.json"])
+        self.data = Data.model_validate(self.policy["data"])
+        self.ids = id_columns(self.data)
+        self.schema = completed(self.decider.schema, self.decider.made_up, self.data)
+        self.usual = Usual.of(self.decider.schema)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._encoder = PersonEncoder(self.schema, self.data.missing)
+        self._group_of = lru_cache(REMEMBERED, typed=True)(self._read_group)
+        self._other_keys = lru_cache(REMEMBERED)(self._find_other_keys)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out what is remembered, so that a model can be sent to another process."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._prepare()
+
+    def __repr__(self) -> str:
+        return f"PublishedModel({self.name!r}, version={self.version})"
+
+    def predict(self, frame: Any, *, reasons: bool = False) -> pd.DataFrame:
+        """Decide on new rows.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            The columns that the model reads, in any order. Others are ignored. An Arrow or Polars table
+            will do too.
+        reasons : bool, default False
+            Add the features that most lowered each unfavourable score.
+
+        Returns
+        -------
+        DataFrame
+            One row for each of the frame's, under its index, with the columns of `fairgate predict`: any ids,
+            `score` and `favourable` (or `prediction`, for a numeric label), and `version`.
+            docs/predicting.md describes them all.
+
+        Raises
+        ------
+        InputError
+            If a column is missing, or holds a value that cannot be read.
+
+        Warns
+        -----
+        InputWarning
+            If values are far from those seen in training, unknown, or blank where they never were.
+
+        Examples
+        --------
+        With a model named "loans" published in the default store:
+
+        >>> from fairness_lib import load_model
+        >>> from fairness_lib.data.simulation import loans
+        >>> answers = load_model("loans").predict(loans(rows=3, seed=1))
+        >>> answers[["score", "favourable", "version"]].shape
+        (3, 3)
+        """
+        frame, unusual = as_frame(frame), UnusualValues(self.usual)
+        matrix, groups, notes = self._coded(frame)
+        unusual.add(matrix)
+        places = Request(optional=self.ids).select(list(map(str, frame.columns)), "the frame")
+        ids = {name: frame.iloc[:, found[0]].array for name, found in places.items()}
+        answers = pd.DataFrame(self._with_ids(ids, self._answers(matrix, groups, reasons)), index=frame.index)
+        _warn(notes + unusual.notes())
+        return answers
+
+    def decide(self, person: Mapping[str, Any], *, reasons: bool = False) -> dict[str, Any]:
+        """Decide on one person, as `predict` would.
+
+        Parameters
+        ----------
+        person : dict
+            A value for each column that the model reads; None for a missing one. Other keys are ignored.
+        reasons : bool, default False
+            Add the features that most lowered an unfavourable score. That takes far longer.
+
+        Returns
+        -------
+        dict
+            The columns of a row of `predict`, as plain Python values.
+
+        Raises
+        ------
+        InputError
+            If a key is absent, or its value cannot be read.
+
+        Warns
+        -----
+        InputWarning
+            As `predict` does.
+
+        Examples
+        --------
+        >>> from fairness_lib import load_model
+        >>> from fairness_lib.data.simulation import loans
+        >>> applicant = loans(rows=3, seed=1).iloc[0].to_dict()
+        >>> load_model("loans").decide(applicant)["favourable"] in (0, 1)
+        True
+        """
+        if not isinstance(person, Mapping | pd.Series):
+            raise InputError(f"expected a dict of one person's values, not {type(person).__name__}.")
+        person, unusual = dict(person), UnusualValues(self.usual)
+        id_keys, group_keys = self._other_keys(tuple(person))
+        notes: list[str] = []
+        try:
+            matrix = self._encoder.encode(person)
+            groups = self._group_of(group_keys, *(person[key] for key in group_keys))
+        # An error of a group's own is raised again, in the words of the other path.
+        except (NotPlain, TypeError, InputError):
+            given = set(map(match_key, person))
+            if absent := [name for name in self.decider.columns if match_key(name) not in given]:
+                raise InputError(f"{_PERSON} has no {listing(absent)}. Give None for no value.") from None
+            matrix, groups, notes = self._coded(_frame_of(person), _PERSON)
+        unusual.add(matrix)
+        answers = {name: each.tolist()[0] for name, each in self._answers(matrix, groups, reasons).items()}
+        _warn(notes + unusual.notes())
+        return self._with_ids({key: person[key] for key in id_keys}, answers)
+
+    def predict_files(
+        self, files: Sequence[SourceFile], stated: Stated, notes: list[str], *, reasons: bool = False
+    ) -> Iterator[pd.DataFrame]:
+        """Yield the decisions on these files, piece by piece. `notes` is complete after the last."""
+        request, present = self.request(optional=self.ids), None
+        for file in files:
+            spelling = spelling_of(file, self.data, stated, request, self.schema, notes)
+            reader, unusual = InputReader(self.schema, spelling), UnusualValues(self.usual)
+            for table in stream_table(file, spelling, request, notes):
+                ids = {name: table[name].array for name in self.ids if name in table}
+                if present is not None and present != list(ids):
+                    raise InputError(f"{file.name}: its id columns differ from those of {files[0].name}.")
+                present = list(ids)
+                with naming(table.origin):
+                    matrix, groups = self.decider.coded(reader.typed(table))
+                    answers = self._answers(matrix, groups, reasons)
+                unusual.add(matrix)
+                yield pd.DataFrame(self._with_ids(ids, answers))
+            own = reader.notes() + unusual.notes()
+            notes += [f"{file.basename}: {note}" if len(files) > 1 else note for note in own]
+        absent = [name for name in self.ids if name not in (present or ())]
+        notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]
+
+    def request(
+        self, required: tuple[str, ...] = (), optional: tuple[str, ...] = (), ids: tuple[str, ...] = ()
+    ) -> Request:
+        """Return the request for the columns that the model reads, and for these others."""
+        return Request(
+            tuple(dict.fromkeys((*self.decider.columns, *required))),
+            optional,
+            verbatim=(*self.decider.verbatim, *self.ids, *ids),
+            raw=tuple(self.schema.names),
+            decimal=self.data.decimal,
+            numeric=tuple(each.name for each in self.schema.features if each.kind == "number"),
+        )
+
+    def _table(self, frame: pd.DataFrame, request: Request, origin: str) -> Table:
+        return table_from_frame(frame, FileFormat(missing=self.data.missing), request, origin)
+
+    def _coded(self, frame: pd.DataFrame, origin: str = "the frame") -> tuple[Array, Array, list[str]]:
+        table = self._table(frame, self.request(), origin)
+        reader = InputReader(self.schema, FileFormat(missing=self.data.missing))
+        try:
+            return *self.decider.coded(reader.typed(table)), reader.notes()
+        except InputError as error:
+            raise InputError(f"{origin}: {error} {_IN_PYTHON}", keys=error.keys) from None
+
+    def _find_other_keys(self, keys: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+        """Return those of a person's keys that are ids, and those that give the group."""
+        wanted = (set(map(match_key, names)) for names in (self.ids, self.decider.group_columns))
+        return tuple(tuple(key for key in keys if match_key(key) in names) for names in wanted)
+
+    def _read_group(self, keys: tuple[str, ...], *values: object) -> Array:
+        if not (columns := self.decider.group_columns):
+            return np.full(1, -1)
+        request = Request(tuple(columns), verbatim=tuple(self.decider.verbatim), decimal=self.data.decimal)
+        person = dict(zip(keys, values, strict=True))
+        return self.decider.grouping.read(self._table(_frame_of(person), request, _PERSON))
+
+    def _answers(self, matrix: Array, groups: Array, reasons: bool) -> dict[str, Any]:
+        columns: dict[str, Any] = self.decider.answers(matrix, groups)
+        if "fallback" in columns:
+            columns["fallback"] = columns["fallback"].astype(np.int8)
+        columns["version"] = np.full(len(matrix), self.version)
+        if reasons:
+            columns |= {name: each.array for name, each in self.decider.reasons(matrix, groups).items()}
+        return columns
+
+    def _with_ids(self, ids: dict[str, Any], answers: dict[str, Any]) -> dict[str, Any]:
+        """Put the ids first, under their names in the policy."""
+        named = {match_key(name): values for name, values in ids.items()}
+        found = {name: named[match_key(name)] for name in self.ids if match_key(name) in named}
+        return {f"id_{name}" if name in answers else name: each for name, each in found.items()} | answers
+
+
+def _frame_of(person: Mapping[str, object]) -> pd.DataFrame:
+    cells = np.empty((1, len(person)), object)
+    for place, value in enumerate(person.values()):
+        cells[0, place] = value
+    return pd.DataFrame(cells, columns=list(person), dtype=object)
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(note, InputWarning, stacklevel=3)

@@ -1,0 +1,60 @@
+"""Whether a run plans its test share, or keeps the one that its model has had.
+
+A share that moved between tries would give a failed model new test rows, so it moves only after a pass.
+"""
+
+from contextlib import suppress
+
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.planned_share import plan_test_share
+from fairness_lib.errors import Refusal
+from fairness_lib.governance.state import model_of
+from fairness_lib.pipeline.stage_settings import IngestSettings
+from fairness_lib.policy.inputs import USUAL_TEST_SHARE
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import TestShare
+from fairness_lib.records.run import RunRecord
+from fairness_lib.storage.store import Store
+
+
+def is_left_open(policy: Policy) -> bool:
+    """Return whether the policy has a test share to settle, and gives no number for it."""
+    unset = "test_share" not in policy.data.model_fields_set
+    return policy.draws_a_share and (unset or policy.data.test_share == "auto")
+
+
+def kept_share(store: Store, policy: Policy, data_hash: str) -> float | None:
+    """Return the share of the model's last audited run, unless it is time to plan one.
+
+    A model whose share was never planned keeps it for good, unless its policy now says "auto".
+    """
+    for run in reversed(model_of(store, policy.name).runs.values()):
+        if run.verdict is None:
+            continue
+        with suppress(Refusal):
+            record: RunRecord = store.get_json(run.artifacts["document"])
+            plans = "test_share" in record or policy.data.test_share == "auto"
+            if plans and run.passed and run.hashes["data"] != data_hash:
+                return None
+            share = record.get("test_share", record["policy"]["data"]["test_share"])
+            return USUAL_TEST_SHARE if share == "auto" else share
+    return None
+
+
+def ingest_settings(store: Store, policy: Policy, data_hash: str) -> IngestSettings:
+    """Return the settings by which this run reads and splits its data."""
+    if is_left_open(policy):
+        policy = policy.with_test_share(kept_share(store, policy, data_hash) or "auto")
+    return IngestSettings.of(policy)
+
+
+def explained(dataset: Dataset, policy: Policy, settings: IngestSettings) -> TestShare:
+    """Return the share that these settings gave the data set, and why."""
+    share = dataset.facts["test_share"]
+    plan = plan_test_share(dataset.population(policy), len(dataset), policy)
+    if settings.policy.data.test_share == "auto":
+        return {"share": share, "reason": f"It is planned from the rules. {plan.reason}"}
+    afresh = (
+        "" if plan.share == share else f' With test_share = "auto", {plan.share:.0%} would follow a pass.'
+    )
+    return {"share": share, "reason": f"It is kept from this model's last run.{afresh}"}

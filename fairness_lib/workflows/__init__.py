@@ -1,1 +1,0 @@
-"""Whole tasks, such as training or reviewing, that every front end calls."""

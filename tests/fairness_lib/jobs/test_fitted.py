@@ -1,0 +1,327 @@
+"""A model fitted elsewhere goes through the gate as it is, or is the baseline of a search."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairness_lib import InputError, load_model, run_policy
+from fairness_lib.governance.approvals import approve, reject
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.policy.given import policy_from
+from fairness_lib.policy.schema import Policy
+from fairness_lib.report.html import run_page
+from fairness_lib.storage.store import Store
+from support import champions
+from support.reports import first_screen
+from support.training import shorten_training
+
+LOOSE = {"metric": "demographic_parity", "by": "sex", "max_gap": 0.3}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    table = champions.applicants(3000)
+    table["sex"] = np.random.default_rng(0).choice(["Female", "Male"], len(table))
+    return table.assign(day=pd.date_range("2024-01-01", periods=len(table), freq="6h").strftime("%Y-%m-%d"))
+
+
+@pytest.fixture(scope="module")
+def booster(rows, tmp_path_factory):
+    return champions.lightgbm(tmp_path_factory.mktemp("booster"), rows)
+
+
+def policy(champion, model=None, data=None, **tables):
+    return {
+        "name": "own",
+        "data": {"label": champions.LABEL, "favourable": [0], **(data or {})},
+        "sensitive": {"sex": {}},
+        "rule": [LOOSE],
+        "model": {"fitted": str(champion.path), "high_score": "unfavourable", **(model or {"cutoff": 0.12})},
+        **tables,
+    }
+
+
+def submit(store, rows, given):
+    rows.to_csv(source := f"{store.location}.csv", index=False)
+    return commit(store, propose(store, retrain(store, policy_from(given, Policy, source), "author")))
+
+
+@pytest.mark.filterwarnings("ignore::fairness_lib.InputWarning")
+@pytest.mark.parametrize("name", champions.FORMATS)
+def test_decisions_and_scores_are_the_native_librarys(name, rows, tmp_path):
+    champion = champions.FORMATS[name](tmp_path, rows)
+    new = champions.with_strangers(champions.applicants(600, seed=7))
+    expected, points = np.asarray(champion.scores(new)), name == "scorecard"
+    # Somebody's very score, so that the side on which a tie falls is tested.
+    cutoff = float(np.sort(expected)[len(new) // 5 if points else -len(new) // 5])
+    model = {"cutoff": cutoff, "high_score": "favourable" if points else "unfavourable"}
+    result = run_policy(policy(champion, model, champion.listed and {"features": champion.listed}), rows)
+    answers = result.model.predict(new[new.columns[::-1]])
+    assert result.to_dict()["rows"]["test"] == len(rows)
+    assert np.array_equal(answers["model_score"], expected)
+    assert np.array_equal(answers["favourable"], expected >= cutoff if points else expected < cutoff)
+    if points:
+        assert result.model.predict(rows)["score"].mean() == pytest.approx(
+            1 - rows[champions.LABEL].mean(), 1e-4
+        )
+    else:
+        assert answers["score"].to_numpy() == pytest.approx(1 - expected.astype(float), abs=1e-9)
+    assert result.model.decide(new.iloc[1].to_dict())["model_score"] == pytest.approx(expected[1], abs=1e-12)
+
+
+def test_a_number_keeps_the_digits_that_32_bits_would_lose(rows, tmp_path):
+    import lightgbm
+
+    income = 50_000_000 + np.random.default_rng(0).integers(2, size=len(rows))
+    table = rows.assign(**{"yearly income": income, champions.LABEL: income % 2 * (rows.index % 3 == 0)})
+    fitted = lightgbm.train(
+        {"objective": "binary", "verbose": -1},
+        lightgbm.Dataset(table[["yearly income"]], table[champions.LABEL]),
+        5,
+    )
+    fitted.save_model(path := tmp_path / "digits.txt")
+    result = run_policy(policy(champions.Champion(path, None, None), {"selection_rate": 0.5}), table)
+    assert np.array_equal(result.model.predict(table)["favourable"], 1 - income % 2)
+    assert result.model.decide({"yearly income": 50_000_001})["favourable"] == 0
+
+
+def test_it_is_approved_published_and_replaced_like_any_model(rows, tmp_path):
+    store, champion = Store.open(tmp_path / "store", create=True), champions.lightgbm(tmp_path, rows)
+    given = policy(champion, {"selection_rate": 0.8})
+    first = submit(store, rows, given)
+    assert first["final"]["selection_rate"] == pytest.approx(0.8, abs=0.005)
+    assert "cannot know which rows trained" in first_screen(run_page(first)).text
+    approve(store, first["run"], "reviewer", "Read it.")
+    assert np.array_equal(
+        load_model("own", store=store.location).predict(rows)["model_score"], champion.scores(rows)
+    )
+    assert submit(store, rows, given)["repeated"]
+
+    champions.lightgbm(tmp_path, rows, num_leaves=4)
+    second = submit(store, rows, given)
+    assert (second["run"] != first["run"], second["champion"]["rows"]) == (True, len(rows))
+
+
+@pytest.mark.parametrize("declared", ["until", "split"])
+def test_rows_declared_to_have_trained_it_are_not_audited(declared, rows, booster):
+    early = rows["day"] <= "2024-12-31"
+    given = policy(booster, data={"time": "day"}, decisions={"trained_until": "2024-12-31"})
+    if declared == "split":
+        given = policy(booster, data={"time": "day", "split": "side"})
+    run = run_policy(given, rows.assign(side=np.where(early, "train", "test"))).to_dict()
+    assert (run["final"]["rows"], run["fitted"]["trained_rows"]) == ((~early).sum(), early.sum())
+    assert run["final"]["period"] == {"first": "2025-01-01", "last": rows["day"].max()}
+
+
+def test_test_from_is_the_first_day_of_the_test(rows):
+    data = {
+        "label": champions.LABEL,
+        "favourable": [0],
+        "time": "day",
+        "test": "latest",
+        "test_from": "2025-07-01",
+    }
+    given = {
+        "name": "x",
+        "data": data,
+        "sensitive": {"sex": {}},
+        "rule": [LOOSE],
+        "model": {"kind": "logistic"},
+    }
+    final = run_policy(given, rows).to_dict()["final"]
+    assert (final["rows"], final["period"]["first"]) == ((rows["day"] >= "2025-07-01").sum(), "2025-07-01")
+
+
+def test_a_model_that_knows_these_rows_by_heart_does_not_pass_on_them(rows, tmp_path):
+    overfit = champions.lightgbm(tmp_path, rows, num_leaves=500, min_child_samples=1, learning_rate=0.6)
+    result = run_policy(
+        policy(overfit, {"cutoff": 0.5}, rule=[LOOSE | {"metric": "equal_opportunity"}]), rows
+    )
+    assert result.to_dict()["final"]["rules"][0]["observed"] < 0.02
+    assert result.verdict == "inconclusive"
+    assert "may have trained it" in result.to_dict()["final"]["rules"][0]["reason"]
+
+
+def test_a_rule_on_errors_needs_a_person_unless_the_training_rows_are_declared(rows, booster):
+    tables = {"rule": [LOOSE | {"metric": "equal_opportunity"}], "gate": {"approval": "auto"}}
+    undeclared = run_policy(policy(booster, **tables), rows).to_dict()
+    declared = run_policy(
+        policy(booster, data={"split": "side"}, **tables), rows.assign(side="test")
+    ).to_dict()
+    assert (undeclared["verdict"], declared["needs_person"]) == ("pass", [])
+    assert "which rows trained" in undeclared["needs_person"][0]
+
+
+def test_a_score_taken_the_wrong_way_round_is_refused(rows, booster):
+    result = run_policy(policy(booster, {"cutoff": 0.12, "high_score": "favourable"}), rows)
+    assert result.refused
+    assert "wrong way round" in " ".join(result.guards["detail"])
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "tables", "change", "message"),
+    [
+        ({"cutoff": 620}, {}, {}, {}, "chances from 0 to 1"),
+        ({"seed": 1}, {}, {}, {}, "needs cutoff"),
+        (None, {"drop": ["income"]}, {}, {}, "reads 'income', and data.drop"),
+        (None, {"features": ["income"]}, {}, {}, "disagree on"),
+        (None, {}, {"sensitive": {"sex": {}, "region": {}}}, {}, "'region', and it is sensitive"),
+        (None, {}, {"gate": {"evidence": "cross_fit"}}, {}, "cannot be refitted"),
+        (None, {}, {"decisions": {"trained_until": "2024-01-01"}}, {}, "needs data.time"),
+        (None, {}, {}, {"region": "N"}, "holds 'N', and the fitted model knows only"),
+        (None, {}, {}, {"income": "high"}, "reads a number there"),
+        ({"cutoff": 0.1, "monotone": {"incom": "increasing"}}, {}, {}, {}, "'incom', which is not a feature"),
+        ({"cutoff": 0.1, "monotone": {"region": "increasing"}}, {}, {}, {}, "have no order"),
+        (None, {}, {"reasons": {"codes": {"debt": {"code": "08"}}}}, {}, "reasons.codes names 'debt'"),
+    ],
+)
+def test_a_policy_that_does_not_fit_the_model_is_refused(model, data, tables, change, message, rows, booster):
+    with pytest.raises(InputError, match=message):
+        run_policy(policy(booster, model, data, **tables), rows.assign(**change))
+
+
+def test_a_missing_feature_is_named(rows, booster):
+    with pytest.raises(InputError, match="reads 'income', which the data lacks"):
+        run_policy(policy(booster), rows.rename(columns={"income": "salary"}))
+
+
+def test_a_champion_that_is_not_monotone_is_refused_or_replaced(rows, booster, monkeypatch):
+    shorten_training(monkeypatch)
+    model = {"cutoff": 0.12, "monotone": {"income": "increasing"}}
+    guards = run_policy(policy(booster, model), rows).guards.set_index("name")["status"]
+    assert guards["monotone"] == "fail"
+    searched = run_policy(policy(booster, model, mitigation={"methods": ["threshold", "retune"]}), rows)
+    assert searched.to_dict()["chosen"] == "retune"
+    assert searched.guards.set_index("name")["status"]["monotone"] == "pass"
+
+
+def test_alternatives_are_recorded_on_one_basis_and_a_sound_champion_stays(rows, booster, monkeypatch):
+    shorten_training(monkeypatch)
+    methods = {"methods": ["reweight", "drop_feature", "retune"], "budget": 8}
+    result = run_policy(policy(booster, {"cutoff": 0.12, "keep": ["income"]}, mitigation=methods), rows)
+    record, table = result.to_dict()["alternatives"], result.alternatives
+    assert np.array_equal(result.model.predict(rows)["model_score"], booster.scores(rows))
+    assert record["selection_rate"] == pytest.approx(np.mean(booster.scores(rows) < 0.12), abs=0.015)
+    assert table["selection_rate"].to_numpy() == pytest.approx(record["selection_rate"], abs=0.01)
+    assert list(table["method"]) == ["baseline", "reweight", *["drop_feature"] * 2, *["retune"] * 2]
+    assert table["changed"].is_unique
+    assert all(table["reason"])
+    assert "income" not in [name for each in record["models"] for name in each["dropped"]]
+
+
+class TestReasons:
+    CODES = {  # noqa: RUF012
+        "loan_to_value_ratio": {"code": "08", "text": "The loan is large"},
+        "debt_to_income_ratio": {"code": "08", "text": "The loan is large"},
+        "income": {"code": "01", "text": "Income is low"},
+    }
+
+    @pytest.mark.parametrize("reference", ["approved", "near_cutoff", "everyone"])
+    def test_they_are_the_librarys_attributions_against_the_reference(self, reference, rows, booster):
+        rows = rows.head(1500)
+        parts = -booster.model.booster_.predict(champions.as_categories(rows), pred_contrib=True)[:, :-1]
+        risk = booster.scores(rows)
+        approved = risk < 0.12
+        among = {"approved": approved, "near_cutoff": approved & (risk >= np.quantile(risk[approved], 0.9))}
+        parts -= parts[among.get(reference, slice(None))].mean(0)
+        answers = run_policy(policy(booster, reasons={"reference": reference}), rows).model.predict(
+            rows, reasons=True
+        )
+        worst = np.argsort(parts, axis=1, kind="stable")[:, :4]
+        expected = np.where(
+            np.take_along_axis(parts, worst, 1) < -1e-9, np.array(champions.FEATURES)[worst], ""
+        )
+        assert np.array_equal(answers.filter(like="reason_"), np.where(approved[:, None], "", expected))
+
+    def test_a_shared_code_is_given_once_with_its_text(self, rows, booster):
+        result = run_policy(policy(booster, reasons={"count": 6, "codes": self.CODES}), rows)
+        refused = result.model.predict(rows, reasons=True).query("favourable == 0")
+        assert (refused.filter(regex="_code$") == "08").sum(axis=1).max() == 1
+        given = refused[refused["reason_1"] == "income"]
+        assert set(zip(given["reason_1_code"], given["reason_1_text"], strict=True)) == {
+            ("01", "Income is low")
+        }
+        assert "no code for 'region'" in " ".join(result.to_dict()["notes"])
+
+
+def test_a_champion_on_hmda_fails_the_adverse_impact_ratio(real_data, tmp_path):
+    import lightgbm
+
+    table = pd.read_csv(real_data / "hmda" / "hmda.csv.gz", nrows=50_000)
+    past, new, features = table[:20_000], table[20_000:], list(table.columns[4:-1])
+    fitted = lightgbm.train(
+        {"objective": "binary", "verbose": -1}, lightgbm.Dataset(past[features], past["high_priced"]), 50
+    )
+    fitted.save_model(path := tmp_path / "champion.txt")
+    rule = {
+        "metric": "demographic_parity",
+        "by": "race",
+        "reference": "White",
+        "one_sided": True,
+        "min_ratio": 0.8,
+    }
+    given = policy(
+        champions.Champion(path, None, None),
+        {"selection_rate": 0.8},
+        {"id": "row_id"},
+        sensitive={"race": {}},
+        rule=[rule],
+    )
+    (found,) = run_policy(given, new).to_dict()["final"]["rules"]
+    risk = pd.Series(fitted.predict(new[features]), new.index)
+    rates = (risk < risk.quantile(0.8)).groupby(new["race"]).mean()
+    assert found["verdict"] == "fail"
+    assert found["observed"] == pytest.approx(min(rates[["Black", "Hispanic"]]) / rates["White"], abs=0.002)
+    assert found["observed"] == pytest.approx(0.75, abs=0.03)
+
+
+class TestANewFile:
+    """With `approval = "auto"`, and no edit of the policy."""
+
+    @pytest.fixture
+    def live(self, rows, tmp_path):
+        store, champion = Store.open(tmp_path / "store", create=True), champions.lightgbm(tmp_path, rows)
+        given = policy(champion, {"selection_rate": 0.8}, {"time": "day"}, gate={"approval": "auto"})
+        given["checks"] = {"max_drift": 1}
+        return store, given, champion.path
+
+    def test_it_does_not_inherit_the_date_on_which_training_ended(self, live, rows, tmp_path):
+        store, given, _ = live
+        given["decisions"] = {"trained_until": "2024-06-30"}
+        assert submit(store, rows, given)["status"] == "published"
+        champions.lightgbm(tmp_path, rows, num_leaves=40)
+        assert "still says that its training ended" in submit(store, rows, given)["reason"]
+
+    def test_one_that_reads_more_needs_a_person(self, live, rows):
+        import lightgbm
+
+        store, given, path = live
+        submit(store, rows, given)
+        wider = rows.assign(age=np.random.default_rng(0).integers(20, 80, len(rows)))
+        data = lightgbm.Dataset(wider[[*champions.NUMBERS, "age"]], rows[champions.LABEL])
+        lightgbm.train({"objective": "binary", "verbose": -1}, data, 10).save_model(path)
+        assert "reads other features" in submit(store, wider, given)["reason"]
+
+    def test_one_that_was_rejected_does_not_return_on_other_rows(self, live, rows, tmp_path):
+        store, given, path = live
+        given["gate"]["approval"], turned_down = "manual", path.read_bytes()
+        reject(store, submit(store, rows[:1500], given)["run"], "reviewer", "Never this one.")
+        champions.lightgbm(tmp_path, rows, num_leaves=20)
+        approve(store, submit(store, rows[:1500], given)["run"], "officer", "Better.")
+        path.write_bytes(turned_down)
+        assert "Never this one" in submit(store, rows[1500:], given)["reason"]
+
+
+def test_people_who_trained_it_are_not_audited_in_their_later_rows(rows, booster):
+    given = policy(booster, data={"time": "day", "id": "person"}, decisions={"trained_until": "2024-12-31"})
+    early = int((rows["day"] <= "2024-12-31").sum())
+    person = np.r_[np.arange(early), np.arange(len(rows) - early) + early - 500]
+    assert run_policy(given, rows.assign(person=person)).to_dict()["final"]["rows"] == len(rows) - early - 500
+
+
+def test_a_selection_rate_that_ties_put_out_of_reach_needs_a_person(rows, tmp_path):
+    (path := tmp_path / "card.csv").write_text("feature,bin,points\ninsured,TRUE,8\ninsured,FALSE,-8\n")
+    model = {"selection_rate": 0.7, "high_score": "favourable"}
+    result = run_policy(policy(champions.Champion(path, None, None), model, gate={"approval": "auto"}), rows)
+    assert f"selects {rows['insured'].mean():.1%} of the audited rows" in result.reason
