@@ -36,6 +36,7 @@ from fairness_lib.report.sections.run_summary import run_summary, standing_of
 from fairness_lib.report.sections.since_live import data_changes, side_by_side
 from fairness_lib.report.settings import apart_from_a_reason
 from fairness_lib.report.trained_run import as_trained
+from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 
 routes = APIRouter(prefix="/requests/{run_id}")
@@ -155,7 +156,9 @@ def _just_recorded(visit: Visit, model: Model, run: Run) -> Notice | None:
         stays = f"Version {model.live} stays live." if model.live else "No version is live."
         return Notice("good", "Your rejection is recorded", f"This model will not be used. {stays}")
     now_live = f"It is live now, as version {run.version}." if run is model.live_run else None
-    notice = Notice("good", "Your approval is recorded", now_live or visit.wording.text(model.explain(run)))
+    notice = Notice(
+        "good", "Your approval is recorded", now_live or visit.wording.text(say(model.explain(run)))
+    )
     return (
         replace(notice, tone="doubt", text=f"{notice.text} {MLFLOW_BEHIND}") if "mlflow" in query else notice
     )

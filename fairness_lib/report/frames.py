@@ -8,6 +8,8 @@ import pandas as pd
 from fairness_lib.records.audit import GroupRecord, RuleResult
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.search import Alternative
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import CODED, is_statement
 
 
 def groups_frame(groups: Sequence[GroupRecord]) -> pd.DataFrame:
@@ -54,7 +56,11 @@ def _frame(records: Iterable[Mapping[str, Any]], first: list[str]) -> pd.DataFra
 def _cells(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
     """Yield a record's values under flat names. A list of names becomes text; one of records is left out."""
     for key, value in record.items():
-        if isinstance(value, Mapping):
+        if key == CODED:
+            continue
+        if is_statement(value):
+            yield prefix + key, say(value)
+        elif isinstance(value, Mapping):
             yield from _cells(value, f"{prefix}{key}_")
         elif not isinstance(value, list):
             yield prefix + key, value

@@ -16,6 +16,8 @@ from fairness_lib.report.sections.audit_summary import audit_summary, rows_wante
 from fairness_lib.report.sections.run import comparison_section
 from fairness_lib.report.sections.run_summary import run_summary
 from fairness_lib.report.trained_run import as_trained
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text
 
 _FRAME_STYLE = "width: 100%; height: 44rem; border: 1px solid #d9dee4; background: #fff; resize: vertical"
 _LIMITS_OF_A_TRIAL = [
@@ -32,9 +34,9 @@ def inline(page: str) -> str:
     return f'<iframe sandbox="" title="Fairness report" style="{_FRAME_STYLE}" srcdoc="{source}"></iframe>'
 
 
-def trial_page(run: RunRecord, outlook: str) -> str:
+def trial_page(run: RunRecord, outlook: Text) -> str:
     """Return a run's report, less all that needs a ledger. `outlook` says what the gate would do."""
-    run = {**run, "run": "None: this is a trial"}
+    run, outlook = {**run, "run": "None: this is a trial"}, say(outlook)
     summary = run_summary(run)
     wanted = rows_wanted(run["final"]) if run["final"] else []
     summary = replace(

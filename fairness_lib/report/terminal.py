@@ -32,6 +32,7 @@ from fairness_lib.report.sections.run_summary import (
 from fairness_lib.report.sections.scores import scores_in_a_line
 from fairness_lib.report.sections.trend import pooled_lines
 from fairness_lib.report.trained_run import as_trained
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import count, printable, without_secrets
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red", "plain": "default"}
@@ -127,7 +128,7 @@ def print_diagnosis(diagnosis: Diagnosis, *, policy: str = "POLICY", options: st
         "Gap",
         [_carriers(e["attribute"], e["attribution"]) for e in diagnosis["attributes"] if e["attribution"]],
     )
-    screen.item("Limits", diagnosis["caveats"])
+    screen.item("Limits", list(map(say, diagnosis["caveats"])))
     screen.item("Try", [f"{some(diagnosis['methods'][:4])}, in that order."] if diagnosis["methods"] else [])
     screen.ending(None, f"fairgate run {shlex.quote(policy)}{options}")
 

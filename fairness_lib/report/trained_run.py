@@ -6,6 +6,7 @@ from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord, FinalAudit
 from fairness_lib.records.evaluation import ObjectiveRecord
 from fairness_lib.records.run import RunRecord
+from fairness_lib.report.wording.table import say
 
 BEFORE, FITTED = "Before adjustment", "The fitted model"
 
@@ -47,5 +48,5 @@ def as_trained(run: RunRecord) -> TrainedRun | None:
     same = baseline is None or (chosen == "baseline" and baseline["groups"] == final["groups"])
     kind = DecisionKind.of(regression=run["regression"])
     return TrainedRun(
-        run, kind, final, None if same else baseline, objective, chosen, run["choice_reason"] or ""
+        run, kind, final, None if same else baseline, objective, chosen, say(run["choice_reason"] or "")
     )

@@ -8,6 +8,7 @@ from fairness_lib.report.explanations import is_ratio, limit_of, measured, title
 from fairness_lib.report.formatting import BLANK, capital, decimal, percent, sentence, whole, words
 from fairness_lib.report.sections.run_summary import objective_of
 from fairness_lib.report.trained_run import TrainedRun
+from fairness_lib.report.wording.table import say
 
 _MOST_EDGE_ROWS = 8
 
@@ -62,7 +63,8 @@ def _on_one_basis(run: TrainedRun, record: Alternatives) -> Table:
             percent(model["selection_rate"]),
             percent(model["unfavourable_among_selected"]),
             *(decimal(gap) for gap in model["gaps"] or [None] * len(gaps)),
-            model["changed"] + ("" if model["chosen"] else f" Not chosen: {_lower(model['reason'])}"),
+            say(model["changed"])
+            + ("" if model["chosen"] else f" Not chosen: {_lower(say(model['reason']))}"),
         ]
         return Row(cells, marked=model["chosen"])
 
@@ -98,7 +100,7 @@ def _candidates(run: TrainedRun) -> Table:
                 *(decimal(gap) for gap in record["gaps"] or [None] * len(rules)),
                 percent(record["selection_rate"]),
                 _chance(record["chance"]),
-                "" if record["chosen"] else sentence(record["reason"] or ""),
+                "" if record["chosen"] else sentence(say(record["reason"] or "")),
             ],
             marked=record["chosen"],
         )

@@ -15,6 +15,7 @@ from fairness_lib.report.explanations import (
 )
 from fairness_lib.report.formatting import sentence
 from fairness_lib.report.wording.findings import settled_by
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import count
 
 HEADLINES = {
@@ -75,7 +76,7 @@ def cautions_of(audit: AuditRecord) -> list[str]:
     """Return what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
     warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
     groups = [*seen_beyond(audit), *left_unjudged(audit), *left_unruled(audit)]
-    return [*assumptions_of(audit), *groups, *dict.fromkeys(warnings)]
+    return [*assumptions_of(audit), *groups, *dict.fromkeys(map(say, warnings))]
 
 
 def rows_wanted(audit: AuditRecord) -> list[str]:
@@ -104,7 +105,7 @@ def audit_summary(audit: FilesAudit) -> Summary:
         meaning=meaning_of(audit, count(audit["rows"], noun)),
         affected=who_is_affected(audit),
         action=[_EXCEPTIONS_ACTION if partial else _ACTIONS[audit["verdict"]], *rows_wanted(audit)],
-        cautions=list(dict.fromkeys([*cautions_of(audit), *audit["notes"]])),
+        cautions=list(dict.fromkeys([*cautions_of(audit), *map(say, audit["notes"])])),
     )
 
 
@@ -116,7 +117,7 @@ _WEIGHTED = (
 
 def monitor_summary(window: WindowRecord) -> Summary:
     rules_first = sorted(window["alarms"], key=lambda alarm: alarm["kind"] != "rule")
-    audit, alarms = window["audit"], [sentence(alarm["detail"]) for alarm in rules_first]
+    audit, alarms = window["audit"], [sentence(say(alarm["detail"])) for alarm in rules_first]
     more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
     quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
     moved = any(alarm["kind"] != "rule" for alarm in window["alarms"])
@@ -132,5 +133,5 @@ def monitor_summary(window: WindowRecord) -> Summary:
         affected=[*alarms[:3], *more] or who_is_affected(audit),
         subject=subject_of(window["policy"], trained=True),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],
-        cautions=list(dict.fromkeys([*estimates, *cautions_of(audit), *window["notes"]])),
+        cautions=list(dict.fromkeys([*estimates, *cautions_of(audit), *map(say, window["notes"])])),
     )

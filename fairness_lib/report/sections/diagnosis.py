@@ -5,6 +5,7 @@ from typing import Literal
 from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis, Remedy
 from fairness_lib.report.blocks import Bars, Block, Chart, Notes, Row, Section, Table, trimmed
 from fairness_lib.report.formatting import BLANK, capital, decimal, number, percent, some
+from fairness_lib.report.wording.table import say
 
 _FIGURES: dict[AttributeFigure, str] = {
     "proxy_auc": "Guessing the group from all features (AUC; 0.5 is chance)",
@@ -34,17 +35,17 @@ def findings_of(diagnosis: Diagnosis) -> list[str]:
     """Return a line for each finding, with its remedy, and one for the worst-served subgroup."""
     remedies = {(each["source"], each["attribute"]): _remedy(each) for each in diagnosis.get("remedies", [])}
     said = [
-        f"{capital(each['source'])}, by {each['attribute']}: {each['summary']}"
+        f"{capital(each['source'])}, by {each['attribute']}: {say(each['summary'])}"
         + remedies.get((each["source"], each["attribute"]), "")
         for each in diagnosis["findings"]
     ]
-    subgroup = [f"Served worst: {diagnosis['subgroup']['summary']}"] if diagnosis["subgroup"] else []
+    subgroup = [f"Served worst: {say(diagnosis['subgroup']['summary'])}"] if diagnosis["subgroup"] else []
     return [*(said or ["The data shows none of the four sources of bias."]), *subgroup]
 
 
 def _remedy(remedy: Remedy) -> str:
     if not remedy["methods"]:
-        return f" No remedy is tried for it, because {remedy['barred']}"
+        return f" No remedy is tried for it, because {say(remedy['barred'] or '')}"
     return f" Its remedy is {' or '.join(remedy['methods'])}."
 
 
@@ -65,7 +66,10 @@ def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str], baselin
     blocks += [
         _attribution(e, e["attribution"], baseline) for e in diagnosis["attributes"] if e["attribution"]
     ]
-    blocks += [figures_table(diagnosis), Notes("What the data cannot show", diagnosis["caveats"])]
+    blocks += [
+        figures_table(diagnosis),
+        Notes("What the data cannot show", list(map(say, diagnosis["caveats"]))),
+    ]
     return Section(title, lead, blocks)
 
 

@@ -24,6 +24,7 @@ from fairness_lib.report.formatting import (
 )
 from fairness_lib.report.sections.rules import AFTER, MOST_PLOTTED
 from fairness_lib.report.trained_run import BEFORE
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import UNKNOWN
 
 _MISTAKES: dict[Literal["tp", "fp", "fn", "tn"], str] = {
@@ -252,7 +253,9 @@ def _ll144_table(table: Ll144Table) -> Table:
         )
         for row in table["rows"]
     ]
-    note = " ".join([f"People of unknown category: {table['unknown']:,}.", *table["notes"]])
+    note = " ".join([f"People of unknown category: {table['unknown']:,}.", *map(say, table["notes"])])
     if any(row["excluded"] for row in table["rows"]):
         note += " A category that is too small keeps its count and rate, and is left out of the ratios."
-    return Table(table["title"], ["Category", "People", "Selected", "Rate", "Impact ratio"], rows, note=note)
+    return Table(
+        say(table["title"]), ["Category", "People", "Selected", "Rate", "Impact ratio"], rows, note=note
+    )

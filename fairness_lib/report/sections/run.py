@@ -21,6 +21,8 @@ from fairness_lib.report.formatting import BLANK, capital, group_name, sentence,
 from fairness_lib.report.sections.rules import MOST_PLOTTED, rules_table
 from fairness_lib.report.sections.run_summary import checks_of, is_estimated, objective_of
 from fairness_lib.report.trained_run import TrainedRun
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text
 
 
 def changes_section(run: TrainedRun) -> Section:
@@ -81,7 +83,9 @@ def checks_section(run: RunRecord) -> Section:
 def results_table(title: str, results: list[CheckResult] | None) -> Table:
     """List checks or guards, the failed ones first."""
     ordered = sorted(results or (), key=lambda result: ("fail", "warn", "pass").index(result["status"]))
-    rows = [Row([Badge(each["status"]), capital(words(each["name"])), each["detail"]]) for each in ordered]
+    rows = [
+        Row([Badge(each["status"]), capital(words(each["name"])), say(each["detail"])]) for each in ordered
+    ]
     return Table(title, ["Result", "Check", "Detail"], rows, labels=3)
 
 
@@ -104,7 +108,7 @@ def thresholds_section(run: RunRecord) -> Section:
         rows.append(Row(["Any other group", _cutoff(thresholds["fallback"])]))
     group = capital(("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])) or "For"
     block = Table("Cut-offs", [group, "Cut-off"], rows) if rows else Notes("", ["There is no cut-off."])
-    return Section("How it decides", sentence(thresholds["rule"]), [block])
+    return Section("How it decides", sentence(say(thresholds["rule"])), [block])
 
 
 def _cutoff(value: float) -> str:
@@ -128,10 +132,10 @@ def comparison_section(run: TrainedRun) -> Section:
 
 
 def _comparison(
-    run: TrainedRun, other: ModelComparison, title: str, rival: str, warning: str | None = None
+    run: TrainedRun, other: ModelComparison, title: str, rival: str, warning: Text | None = None
 ) -> list[Block]:
     name, style = objective_of(run)
-    said = [sentence(text) for text in (other["detail"], warning) if text]
+    said = [sentence(say(text)) for text in (other["detail"], warning) if text]
     if other["objective_live"] is None:
         return [Notes(title, said)]
     figures = map(style, (other["objective_live"], other["objective_candidate"], other["difference"]))

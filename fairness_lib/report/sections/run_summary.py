@@ -29,6 +29,7 @@ from fairness_lib.report.sections.fitted import unknown_training
 from fairness_lib.report.sections.policy_change import change_table, in_a_sentence
 from fairness_lib.report.sections.scores import what_became_of_scores
 from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import UNKNOWN, count
 
 _FORECAST = "test_rows"
@@ -140,14 +141,14 @@ def checks_of(run: RunRecord) -> list[CheckResult]:
 
 
 def _stopped(run: RunRecord) -> Summary:
-    failed = [sentence(check["detail"]) for check in with_status(run["checks"], "fail")]
+    failed = [sentence(say(check["detail"])) for check in with_status(run["checks"], "fail")]
     return Summary(
         tone="bad",
         headline="Stopped: the data failed a check",
-        meaning=" ".join(failed) or run["reason"],
+        meaning=" ".join(failed) or say(run["reason"]),
         affected=["Nobody. No model was trained, and any live model is unchanged."],
         action=["There is nothing to approve. Ask the model's owner to mend the data and run it again."],
-        cautions=[*(run["notes"] or ()), *_warned(run)],
+        cautions=[*map(say, run["notes"] or ()), *_warned(run)],
         change=change_table(run),
     )
 
@@ -165,7 +166,7 @@ def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
     if "fitted" in run.record and run.record["chosen"] != "baseline":
         meaning += " This is an alternative to the fitted model, and not that model itself."
     if guards := with_status(run.record["guards"], "fail"):
-        details = " ".join(sentence(guard["detail"]) for guard in guards)
+        details = " ".join(sentence(say(guard["detail"])) for guard in guards)
         return (
             "bad",
             "Refused: the model failed a safeguard",
@@ -302,9 +303,9 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
     fitted = run.get("fitted")
     said = [
         *([unknown_training(fitted, is_baseline=run["chosen"] != "baseline")] if fitted else []),
-        *(doubt for doubt in run["needs_person"] if doubt != shown),
+        *(doubt for doubt in map(say, run["needs_person"]) if doubt != shown),
         *cautions_of(final),
-        *([incumbent["warning"]] if incumbent and incumbent["warning"] else []),
+        *([say(incumbent["warning"])] if incumbent and incumbent["warning"] else []),
     ]
     if thresholds and thresholds["by"]:
         said.append(
@@ -316,7 +317,7 @@ def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
             "The policy lets a person's group enter the decision. Some hiring and credit rules bar that."
         )
     said += [_WALKED] * ("walk" in final and final["verdict"] == "pass")
-    return list(dict.fromkeys([*said, *_warned(run), *run["notes"]]))
+    return list(dict.fromkeys([*said, *_warned(run), *map(say, run["notes"])]))
 
 
 def _warned(run: RunRecord, most: int = 3) -> list[str]:
@@ -326,5 +327,5 @@ def _warned(run: RunRecord, most: int = 3) -> list[str]:
     known = (*noted, _FORECAST) if run["final"] else noted
     warned = [check for check in with_status(run["checks"], "warn") if check["name"] not in known]
     rest = some([words(check["name"]) for check in warned[most:]], len(warned))
-    said = [f"Data check: {sentence(check['detail'])}" for check in warned[:most]]
+    said = [f"Data check: {sentence(say(check['detail']))}" for check in warned[:most]]
     return [*said, f"These data checks also warned: {rest}."] if rest else said

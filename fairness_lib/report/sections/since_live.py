@@ -33,6 +33,7 @@ from fairness_lib.report.sections.groups import groupings, shown_measures
 from fairness_lib.report.sections.rules import AFTER, MOST_PLOTTED
 from fairness_lib.report.sections.run_summary import objective_of
 from fairness_lib.report.trained_run import TrainedRun
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import count
 
 # The checks that hold a run's data against the live version's.
@@ -46,7 +47,7 @@ def data_changes(run: RunRecord, live: RunRecord, version: int) -> list[Block]:
     then, now = _about_the_data(live), _about_the_data(run)
     rows = [Row([name, then.get(name, BLANK), now.get(name, BLANK)]) for name in {**then, **now}]
     doubts = [
-        sentence(check["detail"])
+        sentence(say(check["detail"]))
         for check in run["checks"]
         if check["name"] in _AGAINST_LIVE and check["status"] != "pass"
     ]
@@ -83,7 +84,9 @@ def side_by_side(run: TrainedRun, live: RunRecord | None) -> Section:
     """Set the candidate's figures beside the live version's. `live` is the run that it was compared with."""
     title, champion, final = "Both models side by side", run.record["champion"], run.final
     if champion is None or champion["difference"] is None:
-        why = "No version was live when it was made." if champion is None else sentence(champion["detail"])
+        why = (
+            "No version was live when it was made." if champion is None else sentence(say(champion["detail"]))
+        )
         return Section("The model in figures", why, [_figures(run, None, "", [])])
     rival, (name, style) = f"Version {champion['version']}", objective_of(run)
     shared = "the same rows" if champion["rows"] >= final["rows"] else "those of them that did not train it"

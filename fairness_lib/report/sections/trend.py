@@ -8,6 +8,7 @@ from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Table,
 from fairness_lib.report.explanations import is_ratio, limit_of, measured, title_of
 from fairness_lib.report.formatting import beside, capital, moment, named, number, percent, span, whole, words
 from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import count
 
 _SHIFTS = {
@@ -21,7 +22,7 @@ _SHIFTS = {
 
 
 def alarms_section(window: WindowRecord) -> Section:
-    rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
+    rows = [Row([capital(words(alarm["kind"])), say(alarm["detail"])]) for alarm in window["alarms"]]
     return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows, labels=2)] if rows else [])
 
 
@@ -30,7 +31,7 @@ def edited_note(edited: EditedFindings, version: int) -> str:
     keys = ", ".join(dict.fromkeys(change["key"] for change in edited["changes"]))
     alarms = count(len(edited["alarms"]), "alarm") if edited["alarms"] else "no alarm"
     result = (
-        f"The edited policy cannot judge these rows: {edited['problem']}"
+        f"The edited policy cannot judge these rows: {say(edited['problem'])}"
         if edited["problem"]
         else f"Under the edited policy the verdict would be {edited['verdict']}, with {alarms}."
     )
