@@ -10,6 +10,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.jobs.monitor import deliver_notices
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.records.monitoring import WindowRecord
+from fairness_lib.report.wording import worded
 
 
 @flow(name="monitor")
@@ -31,7 +32,7 @@ def monitor_model(policy: str, store: str = ".fairgate") -> list[WindowRecord]:
         deliver_notices(opened, rules, sound_alarm)
     if problems:
         raise InputError("\n".join(dict.fromkeys(problems)))
-    return documents
+    return worded(documents)
 
 
 @contextmanager

@@ -29,6 +29,7 @@ from fairness_lib.governance.state import find_run, model_of, models
 from fairness_lib.jobs.shadow import in_the_shadow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
+from fairness_lib.report.wording import worded
 from fairness_lib.storage.store import Store
 
 
@@ -112,7 +113,7 @@ def announce_and_wait(store: Store, policy: Policy, document: RunRecord) -> RunR
 
 def _ending(state: State, document: RunRecord) -> RunRecord:
     """Return what a flow must return to end in this state. Prefect hands its caller the record."""
-    return cast(RunRecord, Completed(name=state.name, message=state.message, data=document))
+    return cast(RunRecord, Completed(name=state.name, message=state.message, data=worded(document)))
 
 
 def _needs_a_holder(store: Store, document: RunRecord) -> bool:

@@ -22,6 +22,7 @@ from fairness_lib.governance.runs import run_record
 from fairness_lib.jobs import review
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
+from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 
 _NEEDS_PROOF = (
@@ -169,5 +170,5 @@ def record_answer(store: Store, run: str, answer: Answer) -> str | None:
             return _NEEDS_PROOF
         return str(error) + " Tick Waive to accept that." * ("waive" in error.keys)
     if outcome.warning:
-        warn(outcome.warning)
+        warn(say(outcome.warning))
     return None

@@ -12,6 +12,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.records.monitoring import AlarmNotice
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.sections.deciders import quorum_in_words
+from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
 from fairness_lib.text import count, printable, without_secrets
 
@@ -128,6 +129,7 @@ def _post_unlogged(url: str, message: Message) -> httpx.Response:
 
 def announce_run(policy: Policy, document: RunRecord, link: str | None = None, page: str = "") -> bool:
     """Announce a run. `link` leads to its flow run in Prefect, and `page` to its page in the console."""
+    document = worded(document)
     run, waiting = document["run"], document["status"] == "awaiting_approval"
     lines = [f"fairgate: {document['name']} {_HEADLINES[document['status']]} (run {run})."]
     lines += [f"Verdict: {document['verdict']}." if document["verdict"] else "", document["reason"]]
@@ -135,7 +137,7 @@ def announce_run(policy: Policy, document: RunRecord, link: str | None = None, p
     details = [rule["reason"] for rule in rules if rule["verdict"] != "pass"]
     for finding in (*document["checks"], *document["guards"]):
         if finding["status"] != "pass":
-            details.append(f"{finding['name']}: {say(finding['detail'])}")
+            details.append(f"{finding['name']}: {finding['detail']}")
     lines += _bullets(details)
     if waiting:
         lines += [f"It expires at {document['expires']}." if document["expires"] else ""]

@@ -19,6 +19,7 @@ from fairness_lib.jobs.links import request_url
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
+from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 
 
@@ -30,14 +31,13 @@ def outcome_of(model: Model, run: Run) -> str:
         return f"Run {run.id} was put forward for approval."
     if run.version is None or decision is None:
         live = "No version is live." if model.live is None else f"Version {model.live} stays live."
-        return f"Run {run.id} was not published. {live} {model.explain(run)}"
+        return f"Run {run.id} was not published. {live} {say(model.explain(run))}"
     waiver = ", with a waiver," if decision.details.get("waived") else ""
     by = (
         "the policy" if decision.details.get("automatic") else " and ".join(e.by or "" for e in run.approvals)
     )
-    return (
-        f"Run {run.id} was approved by {by}{waiver} and published as version {run.version}: {decision.reason}"
-    )
+    reason = say(decision.reason or "")
+    return f"Run {run.id} was approved by {by}{waiver} and published as version {run.version}: {reason}"
 
 
 @task(name="show evidence", cache_policy=NO_CACHE)

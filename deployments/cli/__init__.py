@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fairgate.deployments.cli.common import say
+from fairgate.deployments.cli.common import tell
 from fairness_lib.errors import FairgateError, Refusal
 from fairness_lib.files import remove_unfinished
 
@@ -75,12 +75,12 @@ def main() -> None:
             _commands()(prog_name="fairgate")
     except FairgateError as error:
         refused = isinstance(error, Refusal)
-        say(f"{'Refused' if refused else 'Error'}: {error}{_as_options(error.keys)}")
+        tell(f"{'Refused' if refused else 'Error'}: {error}{_as_options(error.keys)}")
         sys.exit(3 if refused else 2)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        say("Error: the disk is full. Free some space (`fairgate gc` may help) and run this again.")
+        tell("Error: the disk is full. Free some space (`fairgate gc` may help) and run this again.")
         sys.exit(2)
 
 

@@ -1,48 +1,97 @@
 """Options and output that the commands share."""
 
+import inspect
 import json
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from fairness_lib.text import printable, without_secrets
 
+if TYPE_CHECKING:
+    from fairness_lib.storage.store import Store
+
 DEFAULT_STORE = ".fairgate"
 
-PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="The policy file.")]
+PolicyPath = Annotated[Path, Argument(metavar="POLICY", help="The policy file.")]
+RunArgument = Annotated[str, Argument(metavar="RUN", help="The run's id, or the start of it.")]
+NameArgument = Annotated[str, Argument(metavar="NAME", help="The model's name, as in its policy.")]
 StoreOption = Annotated[
-    str, typer.Option("--store", envvar="FAIRGATE_STORE", help="The store: a folder or an fsspec URL.")
+    str, Option("--store", envvar="FAIRGATE_STORE", help="The store: a folder or an fsspec URL.")
 ]
 LedgerOption = Annotated[
-    str | None,
-    typer.Option("--ledger", envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger."),
+    str | None, Option("--ledger", envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger.")
 ]
-ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that this command did not write.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+AuthorOption = Annotated[
+    str | None, Option("--by", help="The run's author, who cannot approve it. By default, the system user.")
+]
+ForceOption = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+_FORMAT_OPTIONS = {
+    "separator": Annotated[str | None, Option(help="The character between DATA's fields.")],
+    "decimal": Annotated[str | None, Option(help="DATA's decimal mark: . or ,")],
+    "encoding": Annotated[str | None, Option(help="DATA's text encoding, such as cp1252.")],
+    "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
+    "date_format": Annotated[str | None, Option(help="How DATA spells dates, such as %d/%m/%Y.")],
+    "skip_rows": Annotated[int | None, Option(help="Lines to pass over at the top of DATA.")],
+    "comment": Annotated[str | None, Option(help="What starts a comment line in DATA.")],
+    "missing": Annotated[list[str] | None, Option(help="One more value that means missing. Repeatable.")],
+    "columns": Annotated[str | None, Option(help="Names with commas between, for DATA with no header.")],
+}
+
+
+def with_format_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that say how DATA is spelt. It gets their values as its `**spelling`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _FORMAT_OPTIONS.items()
+    ]
+    command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    return command
+
+
+def open_store(store: str, ledger: str | None) -> "Store":
+    from fairness_lib.storage.store import Store
+
+    return Store.open(store, ledger)
 
 
 def store_option(store: str) -> str:
-    """What a suggested command must repeat to use the same store."""
+    """Return what a suggested command must repeat to use the same store."""
     return "" if store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(store))}"
 
 
-def say(text: str) -> None:
-    """Progress and complaints go to standard error, so that standard output can be parsed."""
+def tell(text: str) -> None:
+    """Print progress or a complaint to standard error, so that standard output can be parsed."""
     print(printable(without_secrets(text)), file=sys.stderr, flush=True)
 
 
+say = tell  # MOVED
+
+
 def show(text: str) -> None:
-    print(printable(without_secrets(text)))
+    """Print a result at once: under a service manager, standard output is a pipe that would delay it."""
+    print(printable(without_secrets(text)), flush=True)
 
 
 def show_json(document: Mapping[str, object]) -> None:
     from fairness_lib.report.wording import worded
 
-    print(json.dumps({"format": 1, **worded(document)}, indent=2, allow_nan=False))
+    print(json.dumps({"format": 1, **worded(document)}, indent=2, allow_nan=False), flush=True)
+
+
+def show_result(document: Mapping[str, object], text: str, as_json: bool) -> None:
+    """Print a command's result: the document if JSON was asked for, and otherwise the text."""
+    if as_json:
+        show_json(document)
+    else:
+        show(text)
 
 
 def shortest(path: str) -> str:

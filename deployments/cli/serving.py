@@ -12,9 +12,9 @@ from fairgate.deployments.cli.common import (
     LedgerOption,
     PolicyPath,
     StoreOption,
-    say,
     show,
     show_json,
+    tell,
 )
 from fairgate.deployments.cli.console import ConfigOption
 from fairness_lib.limits import DEFAULT_CONSOLE_PORT
@@ -59,12 +59,12 @@ def serve(
         # Under a service manager, standard output is a pipe that would hold this back.
         print(end="", flush=True)
 
-    service = Service(load_served(policies), store, ledger, by, say)
+    service = Service(load_served(policies), store, ledger, by, tell)
     if not console:
         service.run(port, ready)
         return
     settings = load_settings(console_config, console_url)
-    with listen_beside_serve(console_port, settings, say) as listener:
+    with listen_beside_serve(console_port, settings, tell) as listener:
         service.run(port, ready, (settings, listener))
 
 
