@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from sqlalchemy import URL
 
@@ -17,6 +17,9 @@ from fairness_lib.storage.entries import Link, require_format, sha256
 from fairness_lib.storage.folder import Folder
 from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
 from fairness_lib.text import without_secrets
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 MARKER = "store.json"
@@ -126,6 +129,14 @@ class Store:
     def get_json(self, ref: str) -> Any:
         return json.loads(self.get(ref))
 
+    def put_table(self, rows: "pd.DataFrame") -> str:
+        return self.put(rows.to_parquet(), ".parquet")
+
+    def get_table(self, ref: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_parquet(io.BytesIO(self.get(ref)))
+
     def save(self, output: Output[Record]) -> str:
         """Store a stage's output, and return the reference that `load` takes."""
         # The ledger would refuse a copy in the end. This spares it the training.
@@ -134,7 +145,7 @@ class Store:
         self._known_original = True
         parts: Parts = {
             "document": self.put_json(output.record),
-            "tables": {name: self.put(rows.to_parquet(), ".parquet") for name, rows in output.tables.items()},
+            "tables": {name: self.put_table(rows) for name, rows in output.tables.items()},
             "files": {name: self.put(content) for name, content in output.files.items()},
         }
         return self.put_json(parts)
@@ -143,13 +154,11 @@ class Store:
         return self.get_json(ref)
 
     def load(self, ref: str, tables: Collection[str] | None = None) -> Output[Any]:
-        import pandas as pd
-
         parts = self.parts(ref)
         wanted = {name: part for name, part in parts["tables"].items() if tables is None or name in tables}
         return Output(
             self.get_json(parts["document"]),
-            {name: pd.read_parquet(io.BytesIO(self.get(part))) for name, part in wanted.items()},
+            {name: self.get_table(part) for name, part in wanted.items()},
             {name: self.get(part) for name, part in parts["files"].items()},
         )
 

@@ -2,4 +2,7 @@
 
 from fairness_lib.report.wording.words import Table
 
-WORDING: Table = {}
+WORDING: Table = {
+    # A doubt of which a stored record has only the sentence.
+    "uncoded": "{said}",
+}

@@ -1,0 +1,45 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fairness_lib.governance.state import models
+from fairness_lib.report.wording import say, worded
+from fairness_lib.storage.store import Store
+from fairness_lib.storage.upgrade import read_record, upgraded
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["store-1-forms", "store-2-team"])
+def test_a_kept_record_gains_keys_and_keeps_all_that_it_had(tmp_path, name):
+    store = Store.open(shutil.copytree(FIXTURES / name, tmp_path / "store"))
+    entries = [entry for model in models(store).values() for entry in model.entries if entry.artifacts]
+    assert {entry.kind for entry in entries} == {"run", "monitor"}
+    for entry in entries:
+        stored, record = store.get_json(ref := entry.artifacts["document"]), read_record(store, ref)
+        assert upgraded(record) == record
+        audit = "final" if entry.kind == "run" else "audit"
+        for then, now in zip(stored[audit]["rules"], worded(record)[audit]["rules"], strict=True):
+            assert now == {"exceptions": [], **then, "doubts": [], "figures": None}
+        if entry.kind == "run":
+            assert (record["policy_change"], record["cannot_approve"]) == (None, [])
+        else:
+            assert 0 < record["limits"]["window_rate"] <= record["limits"]["false_alarm_rate"]
+
+
+def finding(verdict, observed, **more):
+    return {"verdict": verdict, "observed": observed, "unjudged": [], "reason": "As it was said.", **more}
+
+
+@pytest.mark.parametrize(("min_ratio", "deciding"), [(None, 2), (0.8, 1)])
+def test_the_deciding_stratum_is_the_widest_of_those_with_the_worst_verdict(min_ratio, deciding):
+    strata = [finding("pass", 0.9), finding("inconclusive", 0.2), finding("inconclusive", 0.3)]
+    rule = upgraded(finding("inconclusive", 0.3, min_ratio=min_ratio, strata=strata))
+    assert rule["deciding_stratum"] == deciding
+    assert [part["doubts"] for part in rule["strata"]] == [[], [], []]
+
+
+def test_a_sentence_that_withheld_a_pass_becomes_a_doubt():
+    (doubt,) = upgraded(finding("inconclusive", 0.1, held_back=["Nobody is selected."]))["doubts"]
+    assert (doubt["effect"], say(doubt, "signer")) == ("withhold", "Nobody is selected.")
