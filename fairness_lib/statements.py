@@ -37,6 +37,8 @@ class Doubt(Statement):
     settled_by: list[str]
     # How many times as many rows would settle it. Null where more rows like these would not.
     growth: float | None
+    # Set on a doubt about a whole rule, and absent from one about a single comparison.
+    whole_rule: NotRequired[bool]
 
 
 def statement(code: str, /, **facts: object) -> Statement:
@@ -54,8 +56,9 @@ def doubt(
     **facts: object,
 ) -> Doubt:
     """Return a doubt, which by default withholds a pass whatever the number of rows."""
-    found = statement(code, **facts)
-    return {**found, "effect": effect, "settled_by": list(settled_by), "growth": _plain(growth)}
+    return Doubt(
+        code=code, facts=_plain(facts), effect=effect, settled_by=list(settled_by), growth=_plain(growth)
+    )
 
 
 def passage(parts: Iterable[Text]) -> Statement:

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import Comparison
-from fairness_lib.audit.counts import Tallies, Tally
-from fairness_lib.audit.label_coverage import labels_follow_outcomes
+from fairness_lib.audit.comparisons import Comparison, compare
+from fairness_lib.audit.counts import Tallies, Tally, layout_of
 from fairness_lib.audit.proof import Proof
+from fairness_lib.audit.randomness import labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.rule import Rule
@@ -88,6 +88,20 @@ class Evidence:
     @property
     def everyone(self) -> Tallies:
         return self.population or self.tallies
+
+    @property
+    def whole(self) -> Tally:
+        """Any one of the tallies, for what they all share."""
+        return next(iter(self.tallies.values()))
+
+    @property
+    def size(self) -> int:
+        """The number of audited rows, each of which may stand for several."""
+        return len(self.rows) if self.rows.repeats is None else int(self.whole.counts.sum())
+
+    def comparisons(self, rule: Rule) -> list[Comparison]:
+        layout = layout_of(rule)
+        return list(compare(rule, self.tallies[layout], self.everyone[layout], self.standard, self.rows))
 
     @cached_property
     def has_labels(self) -> bool:

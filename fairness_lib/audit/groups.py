@@ -18,7 +18,7 @@ from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.audit.scores import ScoredRows
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import GroupName, Rule
 from fairness_lib.records.audit import (
     Estimation,
@@ -35,7 +35,7 @@ _CELLS = {"tp": TP, "fp": FP, "fn": FN, "tn": TN}
 
 def overall_figures(evidence: Evidence) -> Overall:
     """Return the figures of all audited rows together, and the table of each grouping."""
-    rows, totals = evidence.rows, next(iter(evidence.tallies.values())).weighted.sum((0, 1))
+    rows, totals = evidence.rows, evidence.whole.weighted.sum((0, 1))
     groups = [entry for by, strata in evidence.tallies if not strata for entry in _table_by(by, evidence)]
     if rows.kind is DecisionKind.NUMERIC:
         r2, rmse = _r2_and_rmse(rows)

@@ -12,7 +12,7 @@ from fairness_lib.audit.comparisons import find_group
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows, Division, Name, is_known
 from fairness_lib.errors import InputError
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import Ll144Row, Ll144Table
 from fairness_lib.statements import Text, statement

@@ -9,7 +9,8 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import coverages
 from fairness_lib.audit.correction import MIN_EVENTS
-from fairness_lib.audit.counts import Layout, Tally
+from fairness_lib.audit.counts import Layout, Tally, layout_of
+from fairness_lib.audit.evidence import ComparisonCase, Evidence
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.rates import (
@@ -23,10 +24,10 @@ from fairness_lib.audit.rates import (
     Rate,
     divide,
 )
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
-from fairness_lib.records.audit import RandomSample
+from fairness_lib.records.audit import RandomSample, RuleResult
 
 POWER = 0.8
 # Before training, the model is taken to get this share of each label right.
@@ -175,3 +176,28 @@ def few_clusters(tally: Tally, layers: list[int]) -> int | None:
         return None
     units = len(np.unique(tally.units.clusters[np.isin(tally.units.layers, layers)]))
     return units if units < MIN_UNITS else None
+
+
+def with_rows_wanted(evidence: Evidence, rule: Rule, result: RuleResult) -> RuleResult:
+    """Settle how many more rows to ask for. For estimated groups, a random sample's size replaces that."""
+    tally, population, more = evidence.tallies[layout_of(rule)], evidence.population, result["more_rows"]
+    if tally.proxy and rule.rates:
+        everyone = population[layout_of(rule)] if population else None
+        sample = random_sample(rule, tally, everyone, evidence.standard, evidence.size, more)
+        if result["verdict"] != "inconclusive" or (sample["trusted"] and not more):
+            sample["needed"] = None
+        return result | {"more_rows": None, "random_sample": sample}
+    # A figure that only just misses its limit seems to need a few rows, but would hardly stay as it is.
+    if population and more and np.isfinite(planned := rows_to_prove(rule, population, evidence.standard)):
+        return result | {"more_rows": max(more, int(planned) - int(tally.sizes.sum()))}
+    return result
+
+
+def unlabelled_used(case: ComparisonCase) -> int:
+    """Return how many rows with no label narrowed a comparison's bounds."""
+    tally, layer = case.tally, case.comparison.layers[0]
+    rates = [tally.corrected[name] for name in case.rule.rates if name in tally.corrected]
+    if not rates or not tally.labels_at_random or case.rule.given:
+        return 0
+    used = np.any([rate.used[layer] for rate in rates], axis=0)
+    return int(tally.counts[layer, used][:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]].sum())

@@ -128,14 +128,16 @@ def figures_of(rule: Rule, comparison: Comparison, proof: Proof) -> Statement | 
         return None
     contrast, (worse, other) = comparison.contrasts[proof.pair[0]], worse_first(comparison, proof.pair)
     values = beside_each(contrast.estimates.values if contrast.adjusted is None else contrast.adjusted)
+    groups = comparison.coverage.groups
     return statement(
         "figures",
         metric=rule.metric,
         measure=contrast.estimates.name,
-        groups=[comparison.coverage.groups[g] for g in (worse, other)],
+        groups=[groups[g] for g in (worse, other)],
         values=[values[worse, other], values[other, worse]],
         observed=as_shown(rule, proof.observed),
         is_ratio=rule.min_ratio is not None,
         one_sided=rule.one_sided,
         given=rule.given,
+        too_small=[groups[g] for g in (worse, other) if comparison.coverage.unjudged[g]],
     )

@@ -10,7 +10,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rates import NO_LABEL
 from fairness_lib.limits import MAX_GROUPS, MAX_STRATA, refuse_too_many
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.text import UNKNOWN
 
 Name = tuple[str, ...]

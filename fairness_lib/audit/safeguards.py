@@ -11,19 +11,17 @@ from typing import Any, Literal
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.batches import unlike_batches
+from fairness_lib.audit.blind_spots import hidden_gaps
 from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, rate_contrasts
 from fairness_lib.audit.counts import Tally
+from fairness_lib.audit.drift import newest_period, unlike_batches
 from fairness_lib.audit.evidence import ComparisonCase, RuleCase
-from fairness_lib.audit.hidden_gaps import hidden_gaps
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import labels_follow_outcomes, labels_were_selected, one_sided
-from fairness_lib.audit.periods import newest_period
 from fairness_lib.audit.proof import as_shown, prove
+from fairness_lib.audit.randomness import labels_follow_outcomes, labels_were_selected, one_sided
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.shortfall import falls_short
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.metrics import ROUNDING
+from fairness_lib.policy.metrics import ROUNDING, DecisionKind
 from fairness_lib.policy.rule import GroupName, Rule
 from fairness_lib.records.audit import ProxyEstimates
 from fairness_lib.statements import Doubt, doubt

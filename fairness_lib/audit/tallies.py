@@ -12,7 +12,7 @@ from fairness_lib.audit.counts import Layout, Proxy, Tally, count_rows, layout_o
 from fairness_lib.audit.randomness import labels_go_with, ranks, sample_goes_with
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, is_known
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
 
 

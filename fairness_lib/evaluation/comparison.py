@@ -14,7 +14,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
 from fairness_lib.evaluation.training_rows import TrainingRows, never_trained
 from fairness_lib.models.objective import Objective
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.evaluation import Contest, GroupChange, IncumbentComparison, ModelComparison
 from fairness_lib.statements import Text, statement

@@ -9,14 +9,14 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.evidence import Evidence
-from fairness_lib.audit.label_coverage import labels_were_selected
 from fairness_lib.audit.neighbours import nearest_neighbours
+from fairness_lib.audit.randomness import labels_were_selected
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.statements import statement

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array, day_text, finite_or_none
 from fairness_lib.audit.evidence import CrossFit, Evidence, FittedElsewhere, Timeline
-from fairness_lib.audit.label_coverage import labels_follow_outcomes
+from fairness_lib.audit.randomness import labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.dataset import Dataset

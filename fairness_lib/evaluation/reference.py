@@ -9,8 +9,8 @@ from fairness_lib.data.features import Schema
 from fairness_lib.errors import listing
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.reasons import Explainer
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.reasons import Reasons
+from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.training import Reasons
 from fairness_lib.records.model import ReasonCodeRecord
 
 STUDIED_ROWS = 20_000

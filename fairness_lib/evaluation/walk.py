@@ -15,8 +15,8 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare, excess_limit
 from fairness_lib.audit.counts import count_rows, layout_of
+from fairness_lib.audit.drift import SHARES
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.periods import SHARES
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.models.cutoffs import to_scores

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import listing
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value, later_key
 from fairness_lib.text import match_key
 
@@ -52,7 +52,7 @@ class Data(FileFormat):
     exclude: dict[str, Several[Value]] = Field(default_factory=dict)
     id: str | None = None
     row_id: str | None = None
-    cluster: str | None = None
+    cluster: str | None = later_key(None)
     weight: str | None = None
     time: str | None = None
     window: Duration | None = None

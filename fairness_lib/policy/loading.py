@@ -1,6 +1,8 @@
-"""Reads a policy file, and turns what is wrong with it into plain messages."""
+"""Reads a policy from a file, TOML text or a dict, and turns what is wrong with it into plain messages."""
 
+import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +20,8 @@ _PATTERNS_IN_WORDS = {
     "estimator": 'give an import path, such as "sklearn.ensemble.RandomForestClassifier"',
     "alias": "use letters, digits, dashes and underscores",
 }
+
+Given = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def load_policy(path: str | Path) -> Policy:
@@ -83,3 +87,22 @@ def explain(error: ValidationError) -> list[str]:
             message = _PATTERNS_IN_WORDS.get(str(steps[-1]), message)
         lines.setdefault(key, message.removeprefix("Value error, "))
     return [f"{key}: {message}" if key else message for key, message in lines.items()]
+
+
+def policy_from(given: Given, schema: type[Schema], source: str | None = None) -> Schema:
+    """Return the policy, with `source` in place of any `data.source` of its own.
+
+    Its paths are relative to its file, or else to the working folder.
+    """
+    if isinstance(given, Mapping):
+        document, folder, origin = dict(given), Path.cwd(), "policy"
+    elif isinstance(given, str) and "\n" in given:
+        document, folder, origin = parse_document(given, "policy"), Path.cwd(), "policy"
+    elif isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser()
+        document, folder, origin = read_document(path), path.absolute().parent, str(path)
+    else:
+        raise InputError(f"policy is a path, TOML text or a dict, not {type(given).__name__}.")
+    if source and isinstance(data := document.get("data", {}), Mapping):
+        document["data"] = {**data, "source": source}
+    return validated(document, schema, folder, origin)

@@ -1,12 +1,13 @@
-"""The facts of each metric that a rule can name.
+"""The kinds of decision, and the facts of each metric that a rule can name.
 
 The arithmetic is in `audit.rates`, or in `audit.measures` for a metric that compares no rate.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from enum import Enum
+from typing import Literal, TypeVar, assert_never
 
-from fairness_lib.policy.decision_kind import DecisionKind
+Item = TypeVar("Item")
 
 RateName = Literal["selection_rate", "tpr", "fpr", "precision", "accuracy", "f1", "label_rate"]
 MeanName = Literal["mean_prediction", "mean_label", "rmse"]
@@ -15,6 +16,36 @@ FigureName = Literal[RateName, MeanName]
 
 # 0.55 − 0.45 is within a limit of 0.10, though not in binary.
 ROUNDING = 1e-12
+
+
+class DecisionKind(Enum):
+    """Code that differs by kind uses `pick`, or `match` with `assert_never`.
+
+    Either way, mypy lists every place that a new kind must be added to.
+    """
+
+    YES_OR_NO = "yes-or-no"
+    NUMERIC = "numeric"
+
+    @classmethod
+    def of(cls, *, regression: bool) -> "DecisionKind":
+        """Return the kind that the `regression` flag of a public argument or a stored record means."""
+        return cls.NUMERIC if regression else cls.YES_OR_NO
+
+    @property
+    def regression(self) -> bool:
+        """The flag that stands for this kind in public arguments and stored records."""
+        return self.pick(yes_or_no=False, numeric=True)
+
+    def pick(self, *, yes_or_no: Item, numeric: Item) -> Item:
+        """Return the value that is given for this kind."""
+        match self:
+            case DecisionKind.YES_OR_NO:
+                return yes_or_no
+            case DecisionKind.NUMERIC:
+                return numeric
+            case _:
+                assert_never(self)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,14 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from fairness_lib.errors import suggestion
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
-from fairness_lib.policy.metrics import metrics_for
+from fairness_lib.policy.metrics import DecisionKind, metrics_for
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
-from fairness_lib.policy.reasons import Reasons
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.section import PolicyRecord, Section, Several, later_key
-from fairness_lib.policy.training import Checks, Gate, Mitigation, Model
+from fairness_lib.policy.training import Checks, Gate, Mitigation, Model, Reasons
 from fairness_lib.text import match_key, without_secrets
 
 NAME_PATTERN = r"^\w[\w .-]{0,99}$"
@@ -172,9 +170,6 @@ class Policy(Section):
         """Return what a reviewer signs: every key that can change a result, with defaults filled in."""
         document = self.model_dump(mode="json", exclude=_OPERATIONAL)
         document["data"]["source"] = [without_secrets(source) for source in self.data.source]
-        # A key that the first release lacked is left out unless set, so an unchanged policy keeps its hash.
-        if self.data.cluster is None:
-            del document["data"]["cluster"]
         if self.model.fitted:
             document["model"]["fitted"] = without_secrets(self.model.fitted)
         if self.model.estimator:

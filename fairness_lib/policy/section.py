@@ -61,8 +61,5 @@ Duration = Annotated[str, BeforeValidator(_checked_duration)]
 
 
 def later_key(default: Any, **limits: Any) -> Any:
-    """Declare a key that the first release lacked.
-
-    It is stored only when set, so that an unchanged policy keeps its hash.
-    """
+    """Declare a key that is recorded only when set. Every new key is, so that a policy keeps its hash."""
     return Field(default=default, exclude_if=lambda value: value == default, **limits)

@@ -1,9 +1,9 @@
-"""The tables of a policy that steer training and its gate: [model], [mitigation], [checks] and [gate]."""
+"""The tables that steer training and its gate: [model], [mitigation], [reasons], [checks] and [gate]."""
 
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, StrictStr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
@@ -25,6 +25,8 @@ CHECKS = (
 )  # fmt: skip
 # Training is meaningless when one of these fails, so no policy can soften them.
 FATAL_CHECKS = ("rows", "labels", "groups")
+
+Reference = Literal["approved", "near_cutoff", "everyone"]
 
 
 class Costs(Section):
@@ -183,3 +185,19 @@ def confidence_for(chance: float) -> float:
     """Return 1 − chance, with the chance rounded down to three digits so that a report can print it."""
     places = 2 - math.floor(math.log10(chance))
     return round(1 - math.floor(chance * 10**places) / 10**places, places)
+
+
+class ReasonCode(Section):
+    """The lender's code and wording for one feature. Features that share a code count as one reason."""
+
+    # A number would lose its leading zero.
+    code: Annotated[StrictStr, Field(min_length=1)]
+    text: str = ""
+
+
+class Reasons(Section):
+    """How many reasons are given, in whose words, and whom a refused person is compared with."""
+
+    count: Annotated[int, Field(ge=1, le=20)] = 4
+    reference: Reference = "approved"
+    codes: dict[str, ReasonCode] = Field(default_factory=dict)

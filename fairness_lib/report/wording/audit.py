@@ -37,6 +37,7 @@ def _figures(
     is_ratio: bool,
     one_sided: bool,
     given: list[str],
+    **_: Any,
 ) -> str:
     (worse, other), style, size = map(group_name, groups), _style(metric), decimal(observed)
     if metric == "distribution":

@@ -15,7 +15,7 @@ from fairness_lib.records.audit import (
 from fairness_lib.report.formatting import group_name
 from fairness_lib.report.wording.audit import period_label
 from fairness_lib.report.wording.table import advice_on, say
-from fairness_lib.statements import statement
+from fairness_lib.statements import Doubt, statement
 from fairness_lib.text import count
 
 # Doubts after which the figures of all rows together do not decide the rule.
@@ -50,21 +50,29 @@ def settled_by(sample: RandomSample) -> str:
 
 
 def _explanation(rule: RuleResult, part: Finding) -> Explanation:
-    deciding = rule["strata"][rule["deciding_stratum"]] if part is rule and "strata" in rule else None
-    doubts = [
-        (f"In {group_name(deciding['stratum'])}: " if deciding and each in deciding["doubts"] else "")
-        + say(each, "signer")
-        for each in part["doubts"]
-    ]
-    leads = [_POOLED[each["code"]] for each in part["doubts"] if each["code"] in _POOLED]
+    of_the_rule = [each for each in part["doubts"] if "whole_rule" in each]
+    said = [say(each, "signer") for each in of_the_rule]
+    leads = [_POOLED[each["code"]] for each in of_the_rule if each["code"] in _POOLED]
     found = Explanation(
-        reason=" ".join([*doubts, *leads[:1], _account(rule, part)]), advice=_advice(rule, part)
+        reason=" ".join([*said, *leads[:1], _account(rule, part)]), advice=_advice(rule, part)
     )
-    return found | {"held_back": doubts} if doubts else found
+    said += [_where(rule, part) + say(each, "signer") for each in _own_doubts(part)]
+    return found | {"held_back": said} if said else found
+
+
+def _own_doubts(part: Finding) -> list[Doubt]:
+    return [each for each in part["doubts"] if "whole_rule" not in each]
+
+
+def _where(rule: RuleResult, part: Finding) -> str:
+    """Name the stratum that decides, where `part` is a whole rule that has strata."""
+    if part is not rule or "strata" not in rule:
+        return ""
+    return f"In {group_name(rule['strata'][rule['deciding_stratum']]['stratum'])}: "
 
 
 def _account(rule: RuleResult, part: Finding) -> str:
-    """Give the figures, how they stand to the limit, and who went unjudged."""
+    """Give a comparison's doubts, its figures, how they stand to the limit, and who went unjudged."""
     if part is rule and "strata" in rule:
         deciding = rule["strata"][rule["deciding_stratum"]]
         small = [
@@ -74,13 +82,14 @@ def _account(rule: RuleResult, part: Finding) -> str:
             for group in other["unjudged"]
         ]
         elsewhere = f" Too small to judge elsewhere: {first_few(small)}." if small else ""
-        return f"In {group_name(deciding['stratum'])}: {_account(rule, deciding)}{elsewhere}"
+        return _where(rule, part) + _account(rule, deciding) + elsewhere
     said = [f"By {name} alone, on everyone whose {name} is known:"] if (name := part.get("alone")) else []
+    said += [say(each, "signer") for each in _own_doubts(part)]
     if isinstance(figures := part["figures"], dict):
         said += [say(figures), _against_the_limit(rule, part)]
         if part["affected"] is None:
             said.append("No judged group does worse than the reference.")
-        if clear := [group_name(group) for group in figures["facts"]["groups"] if group in part["unjudged"]]:
+        if clear := list(map(group_name, figures["facts"]["too_small"])):
             said.append(
                 f"{first_few(clear)} is too small to be proved fair, but differs clearly enough to bar a "
                 "pass."
@@ -108,7 +117,7 @@ def _against_the_limit(rule: RuleResult, part: Finding) -> str:
         return f"That is beyond {limit}."
     if _is_beyond(rule, part["observed"]):
         return f"That is an observed breach of {limit}, though not a proved one."
-    if any(each["effect"] in ("void", "breach") for each in part["doubts"]):
+    if any(each["growth"] is None for each in _own_doubts(part)):
         return ""
     if worst is not None and not _is_beyond(rule, worst):
         return f"That is within {limit}."

@@ -14,9 +14,8 @@ from fairness_lib import Rule, audit_decisions, audit_predictions
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.unknown_codes import unknown_codes
 from fairness_lib.jobs.audit_files import audit_files
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.loading import parse_policy
-from fairness_lib.policy.metrics import METRICS
+from fairness_lib.policy.metrics import METRICS, DecisionKind
 from fairness_lib.text import UNKNOWN, match_key
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
-from fairness_lib.audit.label_coverage import one_sided
+from fairness_lib.audit.randomness import one_sided
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.policy.training import Standard
 from support.audits import audit_rows, by_name, parity, selections

@@ -1,0 +1,176 @@
+"""What a rule's own figure leaves out: gaps that it cancels, and warnings that qualify a verdict."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.comparisons import Comparison, excess_limit, find_group, rate_contrasts
+from fairness_lib.audit.counts import Tallies
+from fairness_lib.audit.evidence import ComparisonCase, Evidence
+from fairness_lib.audit.intervals import Contrast, Estimates, differences
+from fairness_lib.audit.measures import CALIBRATION_BINS, score_bins
+from fairness_lib.audit.proof import SIDE_CONFIDENCE, Proof, figures_of, prove
+from fairness_lib.audit.rates import divide
+from fairness_lib.audit.rows import Name
+from fairness_lib.policy.rule import Rule
+from fairness_lib.statements import Doubt, Statement, doubt, statement
+
+
+def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
+    """Doubt a rule whose figure hides a gap that is proved beyond the limit.
+
+    It takes proof, corrected for the number of places searched, so a fair model keeps its pass.
+    """
+    rule, comparison, tally = case.rule, case.comparison, case.tally
+    if case.proof.verdict == "fail":
+        return
+
+    def proved(contrasts: list[Contrast], tries: int) -> Proof | None:
+        confidence = case.evidence.standard.confidence or SIDE_CONFIDENCE
+        proof = prove(contrasts, comparison.coverage, excess_limit(rule), confidence, tries)
+        return proof if proof.verdict == "fail" else None
+
+    plain, found = rule.model_copy(update={"given": ()}), []
+    for layer in comparison.layers if rule.given and len(comparison.layers) > 1 else ():
+        contrasts, _ = rate_contrasts(plain, tally, [layer], comparison.coverage)
+        if proof := proved(contrasts, len(comparison.layers)):
+            found.append(
+                (proof.observed, layer, figures_of(plain, replace(comparison, contrasts=contrasts), proof))
+            )
+    if found:
+        _, layer, figures = max(found)
+        stratum = tally.strata[layer][len(rule.within) :]
+        yield doubt("gap_in_a_stratum", "breach", given=rule.given, stratum=stratum, figures=figures)
+    for scores, contrast, tries in _signed_errors(rule, comparison):
+        if (proof := proved([contrast], tries)) and proof.pair:
+            errors = signed_errors(rule, contrast.estimates.values, proof.pair[1:], tally.groups)
+            yield doubt("opposite_errors", "breach", scores=scores, errors=errors)
+            return
+
+
+def signed_errors(rule: Rule, misses: Array, pair: Sequence[int], groups: list[Name]) -> Statement:
+    """Return how far too high the scores or predictions of two groups are."""
+    return statement(
+        "signed_errors", metric=rule.metric, groups=[groups[g] for g in pair], misses=misses[list(pair)]
+    )
+
+
+def _signed_errors(rule: Rule, comparison: Comparison) -> Iterator[tuple[list[float] | None, Contrast, int]]:
+    """Yield gaps in the mean error, each with any range of scores that it is in, and their number."""
+    measures = comparison.measures
+    if measures is None or rule.metric not in ("calibration", "error"):
+        return
+    rows = measures.rows
+    assert rows.labels is not None
+    if rule.metric == "error":
+        gaps = differences(measures.signed_error(rows.outcomes.astype(float) - rows.labels))
+        # A ratio allows a gap of 1 − ratio times the larger error.
+        sizes = comparison.contrasts[0].estimates.values
+        yield None, gaps if rule.min_ratio is None else _over(gaps, np.fmax.outer(sizes, sizes)), 1
+        return
+    assert rows.scores is not None
+    misses, bins = rows.scores - rows.labels, score_bins(rows.scores)
+    yield None, differences(measures.signed_error(misses)), 1
+    for step in np.unique(bins[measures.inside]):
+        errors = measures.signed_error(np.where(bins == step, misses, np.nan))
+        yield (
+            [step / CALIBRATION_BINS, (step + 1) / CALIBRATION_BINS],
+            _where_opposite(errors),
+            CALIBRATION_BINS,
+        )
+
+
+def _over(gaps: Contrast, scale: Array) -> Contrast:
+    def bounds(z: float) -> tuple[Array, Array]:
+        low, high = gaps.bounds(z)
+        return divide(low, scale), divide(high, scale)
+
+    return replace(gaps, observed=divide(gaps.observed, scale), bounds=bounds)
+
+
+def _where_opposite(errors: Estimates) -> Contrast:
+    """Return gaps that can be proved only where one group is surely too high, and the other too low."""
+    gaps = differences(errors)
+
+    def bounds(z: float) -> tuple[Array, Array]:
+        (low, high), (least, most) = gaps.bounds(z), errors.bounds(z)
+        return np.where(np.outer(least > 0, most < 0), low, -np.inf), high
+
+    return replace(gaps, bounds=bounds)
+
+
+def loose_limit(rule: Rule, comparison: Comparison) -> Iterator[Statement]:
+    """Warn where rates are so low or so high that the limit means little: a gap of 0.10 allows 10% and 3%."""
+    for contrast in comparison.contrasts if rule.rates and rule.max_gap else ():
+        rates = contrast.estimates.values[comparison.coverage.judged]
+        if not len(rates) or not min(top := rates.max(), 1 - (bottom := rates.min())) <= 1.5 * rule.limit:
+            continue
+        if top <= 1 - bottom:
+            code, edge, allowed = "low_rates", top, max(top - rule.limit, 0)
+        else:
+            code, edge, allowed = "high_rates", bottom, min(bottom + rule.limit, 1)
+        yield statement(code, measure=contrast.estimates.name, edge=edge, allowed=allowed, limit=rule.limit)
+
+
+def errors_of_opposite_sign(rule: Rule, comparison: Comparison) -> Iterator[Statement]:
+    """Warn where scores are too high for one group and too low for another.
+
+    Ten points too high and ten too low are equal calibration errors, so the rule's figure misses it.
+    """
+    if rule.metric != "calibration" or (measures := comparison.measures) is None:
+        return
+    assert measures.rows.scores is not None
+    misses = measures.means(measures.rows.scores - measures.rows.labels).mean
+    misses = np.where(comparison.coverage.judged, np.nan_to_num(misses), 0)
+    over, under = int(misses.argmax()), int(misses.argmin())
+    if misses[under] < 0 < misses[over] and np.ptp(misses) > rule.limit:
+        errors = signed_errors(rule, misses, (over, under), comparison.coverage.groups)
+        yield statement("errors_of_opposite_sign", errors=errors)
+
+
+def conflicting_rules(rules: Sequence[Rule], tallies: Tallies) -> list[Statement]:
+    """Return a warning for each pair of rules that cannot both hold exactly, since label rates differ.
+
+    See Chouldechova 2017; Kleinberg, Mullainathan and Raghavan 2016.
+    """
+    warnings = []
+    for by in dict.fromkeys(rule.by for rule in rules):
+        own = [rule for rule in rules if rule.by == by]
+        # A one-sided rule on errors lets a group's rates rise until the other rule holds.
+        metrics = {rule.metric for rule in own if not rule.one_sided}
+        both_errors = (
+            metrics & {"equalized_odds", "average_odds"}
+            or {"equal_opportunity", "false_positive_rate"} <= metrics
+        )
+        if not both_errors:
+            continue
+        tally = tallies[by, ()]
+        low, high = tally.estimates("label_rate").bounds(1.96)
+        ahead = low > np.fmin.reduce(high)
+        strained = {
+            rule.metric
+            for rule in own
+            if (
+                ahead[find_group(rule.reference, tally.groups)]
+                if rule.one_sided and rule.reference is not None
+                else ahead
+            ).any()
+        }
+        warnings += [
+            statement("conflicting_rules", by=by, metric=metric)
+            for metric in ("predictive_parity", "demographic_parity")
+            if metric in strained
+        ]
+    return warnings
+
+
+def about_the_audit(evidence: Evidence) -> Iterator[Statement]:
+    """Yield the warnings that concern no one rule."""
+    yield from conflicting_rules(evidence.rules, evidence.tallies)
+    trait = evidence.labels_go_with or evidence.whole.labels_go_with
+    if trait and any(rule.info.needs_labels for rule in evidence.rules):
+        yield statement("labels_not_at_random", trait=trait)
+    if evidence.cross_fit:
+        yield statement("cross_fit")

@@ -1,0 +1,97 @@
+"""Sums up several findings on one rule: by its attributes alone, and in its strata. The worst decides."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import cast
+
+from fairness_lib.audit.comparisons import Comparison
+from fairness_lib.audit.counts import layout_of
+from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.groups import group_table
+from fairness_lib.audit.power import rounded_up
+from fairness_lib.audit.proof import SIDE_CONFIDENCE, VERDICTS
+from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.rule import Rule
+from fairness_lib.records.audit import Finding, RuleResult, StratumFinding
+from fairness_lib.statements import Text, statement
+
+_MOST_WARNINGS = 5
+
+
+def over_attributes(rule: Rule, joint: Finding, alone: Sequence[Finding]) -> Finding:
+    """Return the finding on a rule's intersections, or that on one of its attributes alone if it is worse.
+
+    Whoever lacks one attribute is in no intersection, yet may be treated worse for the other.
+    """
+
+    def rank(finding: Finding) -> tuple[int, bool]:
+        return VERDICTS.index(finding["verdict"]), finding["verdict"] != "fail" and finding["observed_breach"]
+
+    exceptions = list(joint["exceptions"])
+    for finding in alone:
+        listed = {each["group"][rule.by.index(finding["alone"])] for each in joint["exceptions"]}
+        exceptions += [each for each in finding["exceptions"] if each["group"][0] not in listed]
+    if (deciding := max([joint, *alone], key=rank)) is joint:
+        return joint | {"exceptions": exceptions}
+
+    def padded(group: list[str]) -> list[str]:
+        return [group[0] if each == deciding["alone"] else f"any {each}" for each in rule.by]
+
+    return deciding | {
+        "affected": deciding["affected"] and padded(deciding["affected"]),
+        "under_min_rate": [*joint["under_min_rate"], *map(padded, deciding["under_min_rate"])],
+        "unjudged": joint["unjudged"],
+        "warnings": joint["warnings"],
+        "exceptions": exceptions,
+    }
+
+
+def over_strata(
+    evidence: Evidence, rule: Rule, comparisons: list[Comparison], findings: list[Finding]
+) -> RuleResult:
+    """Return a rule with its finding. Under `within`, it is the worst stratum's, with the widest figures."""
+    tally = evidence.tallies[layout_of(rule)]
+    head = cast(RuleResult, rule.record()) | {"description": rule.describe(), "estimated": tally.estimated}
+    if not rule.within:
+        return {**head, **findings[0]}
+    parts: list[StratumFinding] = []
+    for finding, each in zip(findings, comparisons, strict=True):
+        parts.append(cast(StratumFinding, finding) | {"stratum": list(each.stratum)})
+        if rule.info.kind is DecisionKind.YES_OR_NO and not rule.given:
+            confidence = evidence.standard.confidence or SIDE_CONFIDENCE
+            parts[-1]["groups"] = group_table(
+                rule.by, tally, each.layers[0], each.coverage, confidence, rule.reference
+            )
+    sign, widest = (1, max) if rule.min_ratio is None else (-1, min)
+    ranks = [(VERDICTS.index(part["verdict"]), sign * (part["observed"] or 0)) for part in parts]
+    deciding = ranks.index(max(ranks))
+    result: RuleResult = {**head, **findings[deciding]}
+    if used := sum(part.get("unlabelled_used", 0) for part in parts):
+        result["unlabelled_used"] = used
+    # The rows, of all strata at their present shares, that would settle each open stratum.
+    needs = [
+        (part["more_rows"] or 0) * tally.sizes.sum() / max(tally.sizes[each.layers].sum(), 1)
+        for part, each in zip(parts, comparisons, strict=True)
+        if part["verdict"] == "inconclusive"
+    ]
+    # Sorted, so that a group observed beyond the limit in any stratum is recorded so.
+    unproved = sorted(
+        (each for part in parts for each in part["exceptions"]), key=itemgetter("observed_breach")
+    )
+    warnings: list[Text] = [
+        statement("in_stratum", stratum=p["stratum"], said=each) for p in parts for each in p["warnings"]
+    ]
+    return result | {
+        "observed": widest((p["observed"] for p in parts if p["observed"] is not None), default=None),
+        "low": widest((p["low"] for p in parts if p["low"] is not None), default=None),
+        "high": widest((p["high"] for p in parts if p["high"] is not None), default=None),
+        "observed_breach": any(part["observed_breach"] for part in parts),
+        "warnings": warnings[:_MOST_WARNINGS],
+        "more_rows": rounded_up(max(needs)) if result["more_rows"] and all(needs) else None,
+        "unjudged": [
+            list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
+        ],
+        "exceptions": list({(*each["by"], *each["group"]): each for each in unproved}.values()),
+        "strata": parts,
+        "deciding_stratum": deciding,
+    }
