@@ -35,10 +35,11 @@ def check(
     """Try a policy on its data, without training, and say whether the rows can prove each rule."""
     from fairgate.deployments.schedules import in_words, upcoming
     from fairness_lib.policy.loading import load_policy
+    from fairness_lib.report.wording import worded
 
     loaded = load_policy(policy)
     times = upcoming(loaded)
-    document = _tried(loaded, store, ledger)
+    document = worded(_tried(loaded, store, ledger))
     if as_json:
         show_json({**document, "next": times})
     else:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import cast
 
 from fairness_lib.data.distributions import distributions_of
 from fairness_lib.data.features import Schema
@@ -14,12 +15,15 @@ from fairness_lib.models.serialization import storage_notes
 from fairness_lib.pipeline.fingerprints import identity_of, library_versions
 from fairness_lib.pipeline.share_to_test import is_left_open
 from fairness_lib.pipeline.train import Selection
+from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Files
 from fairness_lib.records.run import Hashes, RunDraft, RunRecord, StageRecord
 from fairness_lib.report.wording import worded
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text
 from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
@@ -64,16 +68,14 @@ def assemble_run(
     rows = data.tables["exposure"]
     artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, data.tables["features"])}
     if evidence is None:
-        return Submission(
-            worded(draft), artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow, _draw
+        return submission_of(
+            store, draft, artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow
         )
 
-    draft = worded(_with_evidence(draft, evidence))
+    draft = _with_evidence(draft, evidence)
     if profile := checked["profile"]:
         spread = distributions_of(Schema.from_document(data.record["schema"]), data.tables["features"])
         checked = {**checked, "profile": {**profile, "distributions": spread}}
-    bundle = write_bundle(store, _bundle_files(draft, evidence.model, checked))
-    draft["hashes"].update({"bundle": bundle, "audit": hash_of(draft["final"])})
     # With no test rows the evidence is cross-fitted, and every row is audited.
     audited = ~rows["trained"] | rows["trained"].all()
     artifacts |= {
@@ -83,12 +85,29 @@ def assemble_run(
     }
     baseline = evidence.selection.assessed.files if evidence.selection else evidence.model
     artifacts |= first_look(store, policy, origin.snapshot, ingested, draft, baseline)
-    return Submission(draft, artifacts, policy.mlflow, _draw)
+    return submission_of(
+        store, draft, artifacts, policy.mlflow, _bundle_files(draft, evidence.model, checked)
+    )
+
+
+def submission_of(
+    store: Store,
+    draft: RunDraft,
+    artifacts: dict[str, str],
+    mlflow: MLflow | None,
+    model: Files | None = None,
+) -> Submission:
+    """Word a run for the gate. With a model's files, write its bundle with the run's audit, and bind both."""
+    draft = worded(draft)
+    if model:
+        bundle = write_bundle(store, model | {"audit.json": _as_json(draft["final"])})
+        draft["hashes"] = {**draft["hashes"], "bundle": bundle, "audit": hash_of(draft["final"])}
+    return Submission(draft, artifacts, mlflow, _draw)
 
 
 def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:
     """Return the whole record of a run that stopped, which is the first part of any other."""
-    failed = " ".join(f"{c['name']}: {c['detail']}" for c in checked["checks"] if c["status"] == "fail")
+    failed = " ".join(f"{c['name']}: {say(c['detail'])}" for c in checked["checks"] if c["status"] == "fail")
     identity = identity_of(policy, origin.snapshot.digest, facts)
     hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
     notes = list(facts["notes"])
@@ -121,7 +140,7 @@ def _with_evidence(draft: RunDraft, evidence: TestedModel) -> RunDraft:
         return {**draft, "chosen": "baseline", "choice_reason": _AS_IT_IS} if "fitted" in draft else draft
     choice = selection.choice.record
     settings = (candidate["settings"] for candidate in choice["candidates"])
-    draft["notes"] += [str(each["warning"]) for each in settings if "warning" in each]
+    draft["notes"] += [cast(Text, each["warning"]) for each in settings if "warning" in each]
     if "alternatives" in choice:
         draft["alternatives"] = choice["alternatives"]
     return {
@@ -138,13 +157,14 @@ def _with_evidence(draft: RunDraft, evidence: TestedModel) -> RunDraft:
 def _bundle_files(draft: RunDraft, model: Files, checked: Checked) -> Files:
     papers = {
         "policy.json": draft["policy"],
-        "audit.json": draft["final"],
         "profile.json": checked["profile"],
         "versions.json": library_versions(),
     }
-    return model | {
-        name: json.dumps(each, indent=1, allow_nan=False).encode() for name, each in papers.items()
-    }
+    return model | {name: _as_json(each) for name, each in papers.items()}
+
+
+def _as_json(paper: object) -> bytes:
+    return json.dumps(paper, indent=1, allow_nan=False).encode()
 
 
 def _draw(run: RunRecord) -> str:

@@ -20,6 +20,7 @@ from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.writing import setting
 from fairness_lib.records.sweep import ComparedPoint
+from fairness_lib.report.wording.table import say
 
 # Models meet the unbiased label on this many new rows, which neither trained nor stopped them.
 _NEW_ROWS = 50_000
@@ -65,7 +66,7 @@ class Sweep:
         dataset, _ = prepare(policy, table_from_frame(frame, policy.data, Request(others=True)))
         for problem in essential_failures(dataset, policy):
             raise InputError(
-                f"at {self.parameter} {value:g}: {problem} Take more rows, or other values.",
+                f"at {self.parameter} {value:g}: {say(problem)} Take more rows, or other values.",
                 keys=["rows", "values"],
             )
         selection = select_model(dataset, policy)

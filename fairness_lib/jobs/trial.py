@@ -10,7 +10,7 @@ from fairness_lib.jobs.results import Trial
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.pipeline.retrain import retrain
-from fairness_lib.policy.given import Given, policy_from
+from fairness_lib.policy.loading import Given, policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.run import RunRecord

@@ -1,13 +1,14 @@
 """The published model that a run is measured against."""
 
-import io
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-import pandas as pd
-
-from fairness_lib.errors import Refusal
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.errors import InputError, Refusal
+from fairness_lib.evaluation.comparison import against_live, not_compared
+from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.evaluation.training_rows import TrainingRows
 from fairness_lib.governance.gate import DRIFT
 from fairness_lib.governance.lifecycle import Model, Run
@@ -16,6 +17,7 @@ from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline.fingerprints import identity_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts, Profile, names_with
+from fairness_lib.records.evaluation import LiveComparison, ModelComparison
 from fairness_lib.records.run import RunIdentity
 from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.store import Store
@@ -35,7 +37,7 @@ class Live:
     profile: Profile | None
     damage: str | None = None
 
-    def opened(self, store: Store) -> tuple[Decider, TrainingRows] | str:
+    def opened(self, store: Store) -> tuple[Decider, TrainingRows] | str:  # MOVED
         """Return the model with the rows that trained it, or the reason why it cannot be compared with."""
         if self.exposure is None:
             return self.damage or ""
@@ -43,11 +45,25 @@ class Live:
             model = Decider.load(bundle := read_bundle(store, self.bundle))
         except Refusal as error:
             return f"The live model cannot be loaded: {error}"
-        then, rows = (
-            json.loads(bundle["policy.json"])["data"],
-            pd.read_parquet(io.BytesIO(store.get(self.exposure))),
-        )
-        return model, TrainingRows(rows, then["id"] or then["row_id"])
+        then = json.loads(bundle["policy.json"])["data"]
+        return model, TrainingRows(store.get_table(self.exposure), then["id"] or then["row_id"])
+
+    def compare(
+        self, store: Store, policy: Policy, candidate: Decided, rows_for: Callable[[Decider], Dataset]
+    ) -> LiveComparison:
+        """Pair a candidate's decisions with this model's. `rows_for` gives the data with a model's columns."""
+        return {"version": self.version, **self._compared(store, policy, candidate, rows_for)}
+
+    def _compared(
+        self, store: Store, policy: Policy, candidate: Decided, rows_for: Callable[[Decider], Dataset]
+    ) -> ModelComparison:
+        if isinstance(opened := self.opened(store), str):
+            return not_compared(opened)
+        try:
+            dataset = rows_for(opened[0])
+        except InputError as error:
+            return not_compared(f"The live model's columns cannot be read: {error}")
+        return against_live(dataset, policy, candidate, *opened)
 
 
 def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -> Live | None:

@@ -14,6 +14,7 @@ from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import TestShare
 from fairness_lib.records.run import RunRecord
+from fairness_lib.statements import statement
 from fairness_lib.storage.store import Store
 
 
@@ -53,8 +54,8 @@ def explained(dataset: Dataset, policy: Policy, settings: IngestSettings) -> Tes
     share = dataset.facts["test_share"]
     plan = plan_test_share(dataset.population(policy), len(dataset), policy)
     if settings.policy.data.test_share == "auto":
-        return {"share": share, "reason": f"It is planned from the rules. {plan.reason}"}
-    afresh = (
-        "" if plan.share == share else f' With test_share = "auto", {plan.share:.0%} would follow a pass.'
-    )
-    return {"share": share, "reason": f"It is kept from this model's last run.{afresh}"}
+        return {"share": share, "reason": plan.reason}
+    return {
+        "share": share,
+        "reason": statement("share_kept", planned=None if plan.share == share else plan.share),
+    }

@@ -17,8 +17,8 @@ from fairness_lib.data.dataset import TABLES, Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.errors import InputError, is_transient
-from fairness_lib.evaluation import comparison, final_audit
+from fairness_lib.errors import is_transient
+from fairness_lib.evaluation import final_audit
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.reference import codes_of, explainer_for
 from fairness_lib.evaluation.training_rows import exposure_of
@@ -38,7 +38,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
 from fairness_lib.records.diagnosis import Diagnosis
-from fairness_lib.records.evaluation import Evaluation, LiveComparison, ModelComparison
+from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files, Output
 from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
@@ -236,21 +236,12 @@ def compare_with_live(
 ) -> Output[LiveComparison]:
     """Pair the chosen model with the live one on the same rows. That reads the columns that it needs."""
 
-    def compared() -> ModelComparison:
-        if isinstance(opened := live.opened(store), str):
-            return comparison.not_compared(opened)
-        model, rows = opened
-        try:
-            wider = reading.with_features(
-                dataset, source.sides, source.settings.policy, source.snapshot, model.columns, model.verbatim
-            )
-        except InputError as error:
-            return comparison.not_compared(f"The live model's columns cannot be read: {error}")
-        return comparison.against_live(
-            wider, settings.policy, final_audit.decisions_of(evidence), model, rows
+    def rows_for(model: Decider) -> Dataset:
+        return reading.with_features(
+            dataset, source.sides, source.settings.policy, source.snapshot, model.columns, model.verbatim
         )
 
-    return Output({"version": live.version, **compared()})
+    return Output(live.compare(store, settings.policy, final_audit.decisions_of(evidence), rows_for))
 
 
 def _search(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> "Search":
