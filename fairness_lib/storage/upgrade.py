@@ -24,7 +24,7 @@ def read_record(store: "Store", ref: str) -> Any:
 
 
 def upgraded(stored: Any) -> Any:
-    """Return stored JSON, such as a bundle's audit, with its runs, windows and findings brought up to date."""
+    """Return stored JSON, such as a bundle's audit, with its runs, windows and findings upgraded."""
     if isinstance(stored, list):
         return list(map(upgraded, stored))
     if not isinstance(stored, dict):

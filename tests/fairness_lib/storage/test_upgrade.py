@@ -23,7 +23,8 @@ def test_a_kept_record_gains_keys_and_keeps_all_that_it_had(tmp_path, name):
         for then, now in zip(stored[audit]["rules"], worded(record)[audit]["rules"], strict=True):
             assert now == {"exceptions": [], **then, "doubts": [], "figures": None}
         if entry.kind == "run":
-            assert (record["policy_change"], record["cannot_approve"]) == (None, [])
+            assert bool(record["policy_change"]) == bool(stored.get("policy_change"))
+            assert record["cannot_approve"] == stored.get("cannot_approve", [])
         else:
             assert 0 < record["limits"]["window_rate"] <= record["limits"]["false_alarm_rate"]
 
