@@ -131,6 +131,11 @@ class Rule(Section):
             parts = self.reference if isinstance(self.reference, tuple) else (self.reference,)
             figure = f"one-sided {figure} to {' / '.join(map(str, parts))}"
         limit = f"{figure} {bound} {self.limit:g}"
+        return f"{self.subject}, {limit}"
+
+    @property
+    def subject(self) -> str:
+        """What the rule compares, in words and without its limit."""
         within = f" within each {' and '.join(self.within)}" if self.within else ""
         given = f" given {' and '.join(self.given)}" if self.given else ""
-        return f"{self.metric.replace('_', ' ')} by {' and '.join(self.by)}{within}{given}, {limit}"
+        return f"{self.metric.replace('_', ' ')} by {' and '.join(self.by)}{within}{given}"

@@ -3,14 +3,24 @@
 from typing import Any, Literal
 
 from fairness_lib.report.formatting import capital, words
-from fairness_lib.report.wording import audit, checks, data, diagnosis, evaluation, gate, monitoring, search
+from fairness_lib.report.wording import (
+    audit,
+    checks,
+    data,
+    diagnosis,
+    evaluation,
+    gate,
+    monitoring,
+    run,
+    search,
+)
 from fairness_lib.report.wording.words import Table, Words, fill
 from fairness_lib.statements import Statement, Text, is_statement
 
 # The signer reads what was found. The owner, who reads JSON and the terminal, is also told what to do.
 Audience = Literal["signer", "owner"]
 
-_TOPICS = (audit, checks, data, diagnosis, evaluation, gate, monitoring, search)
+_TOPICS = (audit, checks, data, diagnosis, evaluation, gate, monitoring, run, search)
 WORDING: Table = {"passage": "{parts:sentences}"} | {
     code: row for topic in _TOPICS for code, row in topic.WORDING.items()
 }
