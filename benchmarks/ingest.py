@@ -13,8 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from fairness_lib.data.checks.expectations import Validator
-from fairness_lib.data.checks.representation import run_checks
+from fairness_lib.data.checks.representation import Validator, run_checks
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.policy.loading import parse_policy

@@ -48,9 +48,9 @@ def init(
     from fairness_lib.jobs import init_policy
     from fairness_lib.jobs.outputs import is_policy, require_replaceable
     from fairness_lib.jobs.policy_draft import CONFIRM, Draft
-    from fairness_lib.policy.decision_kind import DecisionKind
     from fairness_lib.policy.inputs import Attribute
     from fairness_lib.policy.loading import parse_file_format
+    from fairness_lib.policy.metrics import DecisionKind
     from fairness_lib.policy.presets import preset_for
 
     question = preset_for(use, DecisionKind.of(regression=better is not None)).question

@@ -15,8 +15,8 @@ from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import distinct, is_among, require_listed, scale_of, to_numbers
 from fairness_lib.data.true_groups import draw_groups, read_sample
 from fairness_lib.errors import InputError, listing
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import UNKNOWN, match_key, tidy
 

@@ -261,6 +261,10 @@ class Schema:
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 
+    @property
+    def dates(self) -> list[str]:
+        return [feature.name for feature in self.features if feature.kind == "date"]
+
     @cached_property
     def dtype(self) -> type[np.floating]:
         """The type of the matrix's numbers."""

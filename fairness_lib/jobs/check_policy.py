@@ -1,12 +1,11 @@
 """Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
 
-from fairness_lib.arrays import finite_or_none
-from fairness_lib.data.checks.representation import rows_needed, run_checks
+from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.jobs.audit_files import audit_files
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.data import Profile, Readiness, RuleNeed
+from fairness_lib.records.data import Profile, Readiness
 from fairness_lib.report.sections.audit_summary import rows_wanted
 from fairness_lib.report.wording.table import say
 
@@ -26,7 +25,7 @@ def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readine
             for name, column in dataset.groups.items()
             for group, rows in column.value_counts(sort=False).items()
         ],
-        "rules": rule_needs(dataset, policy) if ready else [],
+        "rules": RowForecast(dataset, policy).records() if ready else [],
         "checks": checks,
         "notes": dataset.facts["notes"],
     }
@@ -58,17 +57,3 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
         "checks": [],
         "notes": list(dict.fromkeys([*map(say, audit["notes"]), *held_back, *rows_wanted(audit)])),
     }
-
-
-def rule_needs(dataset: Dataset, policy: Policy) -> list[RuleNeed]:
-    """Return the rows that each rule needs and has. `rows_needed` is null where no number would do."""
-    needs, available = rows_needed(dataset, policy, dataset.population(policy)), dataset.audited_rows
-    return [
-        {
-            "description": rule.describe(),
-            "rows_needed": finite_or_none(needed),
-            "rows_available": available,
-            "enough": needed <= available,
-        }
-        for rule, needed in zip(policy.rule, needs, strict=True)
-    ]

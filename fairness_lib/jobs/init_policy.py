@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.audit.comparisons import coverages
-from fairness_lib.data.checks.leaks import LeakFinder, Levels
-from fairness_lib.data.checks.protected import trait_of
-from fairness_lib.data.checks.representation import EQUAL, essential_failures
+from fairness_lib.data.checks.leaks import LeakFinder, Levels, trait_of
+from fairness_lib.data.checks.representation import essential_failures
 from fairness_lib.data.columns import other_labels, read_labels
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.event_dates import NO_TIME, event_dates
@@ -26,7 +25,6 @@ from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import distinct
 from fairness_lib.errors import InputError, listing
 from fairness_lib.jobs import column_roles
-from fairness_lib.jobs.check_policy import rule_needs
 from fairness_lib.jobs.policy_draft import Draft
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
@@ -154,7 +152,7 @@ def _tried(draft: Draft, table: Table) -> tuple[Policy, Dataset]:
             " ".join(["no column is left to learn from.", *draft.drop_notes(), remedy])
         ) from None
     for problem in essential_failures(dataset, policy):
-        raise InputError(f"no model could be trained. {problem}")
+        raise InputError(f"no model could be trained. {say(problem)}")
     return policy, dataset
 
 
@@ -175,7 +173,7 @@ def _drop_twins(draft: Draft, table: Table, policy: Policy, finder: LeakFinder) 
     for name, twins in found.items():
         for twin in twins:
             if twin.exceeds(limit):
-                why = f"{twin.feature!r} all but equals {name!r} ({twin.evidence(limit)})."
+                why = f"{twin.feature!r} all but equals {name!r} ({say(twin.evidence(limit))})."
                 draft.dropped.setdefault(twin.feature, why)
 
 
@@ -190,9 +188,9 @@ def _drop_leaks(draft: Draft, policy: Policy, finder: LeakFinder) -> list[str]:
         or (leak.strength > _SUSPICIOUS_AFTERMATH and column_roles.sounds_like_aftermath(leak.feature))
     ]
     for leak in measured:
-        finding = f"{leak.feature!r} alone gives the label ({leak.evidence(limit)})"
+        finding = f"{leak.feature!r} alone gives the label ({say(leak.evidence(limit))})"
         # The last feature is kept, with a doubt, unless the checks would stop a run for it.
-        if leak in leaks and (len(leaks) < len(measured) or leak.strength > EQUAL):
+        if leak in leaks and (len(leaks) < len(measured) or leak.is_exact):
             draft.dropped[leak.feature] = f"{finding}, so it is probably known only afterwards."
         elif leak in leaks or leak.strength > _SUSPICIOUS:
             draft.doubts.append(f"{finding}. Drop it if it is known only afterwards.")
@@ -274,10 +272,10 @@ def _doubt_the_data(draft: Draft, table: Table, dataset: Dataset) -> None:
 
 
 def _doubt_the_rules(draft: Draft, policy: Policy, dataset: Dataset) -> None:
-    population, needs = dataset.population(policy), rule_needs(dataset, policy)
-    draft.too_small = any(need["rows_needed"] and not need["enough"] for need in needs)
+    forecast = RowForecast(dataset, policy)
+    draft.too_small = any(need["rows_needed"] and not need["enough"] for need in forecast.records())
     for rule in policy.rule:
-        tally = population[rule.by, ()]
+        tally = forecast.population[rule.by, ()]
         for _, _, coverage in coverages(rule, tally, tally, policy.gate.standard()):
             if doubts := [say(each, "signer") for each in coverage.doubts]:
                 draft.doubts.append(

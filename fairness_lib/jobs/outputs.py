@@ -1,44 +1,58 @@
 """Decides whether a command may write where it was told to.
 
-A command knows its own earlier output by the content, so that needs no record and holds for any release.
+Beside each output goes a hidden receipt, with the command's name and the file's hash. So a command can be
+repeated, and still replaces nothing that a person or another command has written or changed.
 """
 
-import csv
-import json
+import hashlib
 import os
 import re
 import tomllib
-import zipfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairness_lib.data.tables.source_file import SourceFile, is_remote
 from fairness_lib.data.tables.sources import find_files
+from fairness_lib.data.tables.writing import write_bytes
 from fairness_lib.errors import FairgateError, InputError
 from fairness_lib.limits import MAX_POLICY_BYTES
 
 if TYPE_CHECKING:
     from fairness_lib.storage.store import Store
 
-Recogniser = Callable[[Path], bool]
-_HEAD_BYTES = 2**18
 _OF_A_STORE = re.compile(
     r"(store|binding)\.json|ledger\.sqlite(-\w+)?|(artifacts|bundles|cache|audits|notices)/[0-9a-f]{16}.*"
     r"|console\.json|audits/.*-[0-9a-f]{8}\.html"
 )
-# Up to two ids, and then what a model answers.
-_DECISIONS = re.compile(
-    r"([^\n]*\n){0,2}(score\nfavourable|prediction)(\nfallback)?(\nmodel_score)?\nversion(\nreason_\w+)*"
-)
-_LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
-_UNREADABLE = (OSError, ValueError, TypeError, KeyError, RecursionError, csv.Error, zipfile.BadZipFile)
+_HEAD_BYTES = 2**18
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError, RecursionError)
+
+
+@contextmanager
+def claiming(
+    command: str,
+    paths: Sequence[Path],
+    *,
+    force: bool,
+    store: "Store | str",
+    inputs: Sequence[SourceFile] = (),
+) -> Iterator[None]:
+    """Check that a command may write all of these paths, and leave receipts once it has."""
+    for path in paths:
+        require_replaceable(path, partial(_has_receipt, command), force=force, store=store, inputs=inputs)
+    yield
+    for path in paths:
+        # The output is whole. With no receipt, it only takes force to replace it.
+        with suppress(OSError, InputError):
+            write_bytes(_receipt_path(path), _receipt(command, path))
 
 
 def require_replaceable(
     path: Path,
-    is_own: Recogniser,
+    is_own: Callable[[Path], bool],
     *,
     force: bool,
     store: "Store | str",
@@ -67,31 +81,10 @@ def require_replaceable(
             raise _never(path, "a model's data")
     if not force:
         raise InputError(
-            f"{path}: already exists, and is not this command's own output. "
+            f"{path}: already exists, and is not as this command left it. "
             "Choose another name, or force its replacement.",
             keys=["force"],
         )
-
-
-def is_export(path: Path) -> bool:
-    with zipfile.ZipFile(path) as packed:
-        return {"manifest.json", "ledger.jsonl", "model-card.md"} <= set(packed.namelist())
-
-
-def is_report(path: Path) -> bool:
-    """Return whether a file is a run's or an audit's page, or a model card."""
-    if (head := _head(path)).startswith(b"# Model card: "):
-        return b"\n## The record\n" in path.read_bytes()
-    return b"style-src 'sha256-" in head and bool(re.search(rb"<p>Fairness (review|audit)\b", head))
-
-
-def is_decisions(path: Path) -> bool:
-    """Return whether a table has the columns of `predict`, and no others."""
-    return bool(_DECISIONS.fullmatch("\n".join(_columns(path))))
-
-
-def is_ll144_table(path: Path) -> bool:
-    return ",".join(_columns(path)).removesuffix(",median").endswith(",".join(_LL144_FIGURES))
 
 
 def is_policy(path: Path) -> bool:
@@ -100,11 +93,24 @@ def is_policy(path: Path) -> bool:
     return all(re.search(rb"(?m)^\W*%s" % table, head) for table in (rb"data\s*[\].=]", rb"rule\s*[\]=]"))
 
 
+def _receipt_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.receipt")
+
+
+def _receipt(command: str, path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return f"fairgate {command} {hashlib.file_digest(stream, 'sha256').hexdigest()}\n".encode()
+
+
+def _has_receipt(command: str, path: Path) -> bool:
+    return _head(_receipt_path(path)) == _receipt(command, path)
+
+
 def _never(path: Path, what: str) -> InputError:
     return InputError(f"{path}: this is {what}, which is never overwritten. Choose another name.")
 
 
-def _holds(recognise: Recogniser, path: Path) -> bool:
+def _holds(recognise: Callable[[Path], bool], path: Path) -> bool:
     with suppress(*_UNREADABLE):
         return recognise(path)
     return False
@@ -113,15 +119,6 @@ def _holds(recognise: Recogniser, path: Path) -> bool:
 def _head(path: Path) -> bytes:
     with path.open("rb") as stream:
         return stream.read(_HEAD_BYTES)
-
-
-def _columns(path: Path) -> list[str]:
-    if (head := _head(path)).startswith(b"PAR1"):
-        from pyarrow import parquet
-
-        return parquet.read_schema(path).names
-    line = head.partition(b"\n")[0].decode()
-    return list(json.loads(line)) if path.suffix.lower() == ".jsonl" else next(csv.reader([line]), [])
 
 
 def _is_ledger(path: Path) -> bool:
@@ -170,3 +167,6 @@ def _read_by_a_run(path: Path, store: "Store | str") -> bool:
             for file in opened.get_json(run.artifacts["document"])["files"]
         )
     return False
+
+
+is_export = is_report = is_decisions = is_ll144_table = Path.is_dir  # MOVED

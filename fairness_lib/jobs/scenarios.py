@@ -1,10 +1,8 @@
 """The simulator's scenarios, each with a policy that fits its columns."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -12,11 +10,9 @@ import pandas as pd
 from fairness_lib.data import simulation
 from fairness_lib.data.tables.writing import refuse_overwrite, write_bytes, write_table
 from fairness_lib.errors import InputError, suggestion
-from fairness_lib.jobs.outputs import require_replaceable
+from fairness_lib.jobs.outputs import claiming
 from fairness_lib.policy.section import Value
 from fairness_lib.policy.writing import comment, setting
-
-_SIMULATED = "Simulated data:"
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class Scenario:
     def policy_text(self, source: str, settings: Mapping[str, float]) -> str:
         described = ", ".join(f"{name} {value}" for name, value in settings.items())
         lines = [
-            comment(f"{_SIMULATED} {described}."),
+            comment(f"Simulated data: {described}."),
             setting("name", self.name),
             "\n[data]",
             setting("source", source),
@@ -95,28 +91,12 @@ class Scenario:
             paths["unbiased"] = folder / f"{self.name}-unbiased.csv"
         refuse_overwrite(list(paths.values()), force=force)
         frame, truth = self.draw(settings)
-        tables = {data: frame}
-        if truth is not None:
-            tables[paths["unbiased"]] = frame[[self.data["row_id"]]].join(truth)
-        for path, table in tables.items():
-            require_replaceable(path, partial(_has_columns_of, table), force=force, store=store)
-        require_replaceable(policy, _is_simulated_policy, force=force, store=store)
-        for path, table in tables.items():
-            write_table(path, [table])
-        write_bytes(policy, self.policy_text(data.name, settings).encode())
+        with claiming("simulate", list(paths.values()), force=force, store=store):
+            write_table(data, [frame])
+            if truth is not None:
+                write_table(paths["unbiased"], [frame[[self.data["row_id"]]].join(truth)])
+            write_bytes(policy, self.policy_text(data.name, settings).encode())
         return paths
-
-
-def _has_columns_of(frame: pd.DataFrame, path: Path) -> bool:
-    """Return whether a file has a simulated frame's columns, however many of the numbered ones."""
-    ours, theirs = (
-        {re.sub(r"\d+$", "", name) for name in each} for each in (frame, pd.read_csv(path, nrows=0))
-    )
-    return ours == theirs
-
-
-def _is_simulated_policy(path: Path) -> bool:
-    return path.read_bytes().startswith(f"# {_SIMULATED}".encode())
 
 
 _LOANS = {"label": "repaid", "favourable": ["yes"], "row_id": "applicant"}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fairness_lib.errors import InputError, suggestion
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 
 
 @dataclass(frozen=True)

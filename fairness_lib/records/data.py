@@ -78,7 +78,7 @@ class TestShare(TypedDict):
     """The share of rows that is tested on, where the policy leaves it to be planned, and why it is so."""
 
     share: float
-    reason: str
+    reason: Text
 
 
 class DataFacts(TypedDict):
@@ -88,9 +88,9 @@ class DataFacts(TypedDict):
     schema: list[FeatureRecord]
     # The column that identifies rows, if any does.
     keyed_by: str | None
-    notes: list[str]
+    notes: list[Text]
     # What showed that rows share a person, where no id says so.
-    repeated_people: NotRequired[str]
+    repeated_people: NotRequired[Text]
     # Each attribute's values that seem to mean "unknown", and that its entry in the policy does not explain.
     unknown_codes: NotRequired[dict[str, list[str]]]
     label_values: NotRequired[list[str]]
@@ -191,7 +191,7 @@ class Readiness(TypedDict):
     rules: list[RuleNeed]
     test_share: NotRequired[TestShare]
     checks: list[CheckResult]
-    notes: list[str]
+    notes: list[Text]
 
 
 def names_with(status: str, results: list[CheckResult]) -> list[str]:

@@ -1,6 +1,6 @@
-"""Finds the features that give away the label, or a person's group.
+"""Finds the features that give away the label or a person's group, or that record a protected trait.
 
-A feature may do so as a whole, or through some of its values: a leaving date is filled only for those who
+A feature may leak as a whole, or through some of its values: a leaving date is filled only for those who
 left, and a title says nothing of doctors but all of Mr and Mrs.
 """
 
@@ -13,9 +13,11 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import RAW, Dataset
 from fairness_lib.data.splits import uniform
-from fairness_lib.data.tables.values import is_numeric
+from fairness_lib.data.tables.column_names import mentions, trait_named
+from fairness_lib.data.tables.values import distinct, is_numeric
 from fairness_lib.policy.schema import Policy
-from fairness_lib.text import UNKNOWN
+from fairness_lib.statements import Statement, statement
+from fairness_lib.text import UNKNOWN, match_key
 
 SAMPLE_ROWS = 50_000
 BINS = 32
@@ -32,6 +34,16 @@ SETTLED_LABELS, SETTLED_GROUPS = 0.1, 0.5
 SAME_MEASUREMENT = 0.9
 # A feature follows from a column if, in that column's order, it changes this rarely beside chance.
 RUNS = 0.05
+EXACT_STRENGTH = 0.9999
+
+# A column records a trait if common values of it match two of that trait's patterns.
+_VALUES = {
+    "sex": (r"^(mr|sir|herr|male|man|men|husband)$", r"^(mrs|ms|miss|madam|frau|female|wom[ae]n|wife)$"),
+    "race": (r"white|caucasian", r"african", r"asian", r"hispanic|latino", r"indian|islander"),
+    "marital status": (r"married", r"divorced|widowed|^single$"),
+    "religion": (r"christian|catholic", r"muslim|islam", r"jewish", r"hindu", r"buddhist"),
+}
+_COMMON_VALUES, _MIN_SHARE = 30, 0.25
 
 
 @dataclass(frozen=True)
@@ -40,14 +52,20 @@ class Leak:
 
     feature: str
     strength: float
-    through: str = ""
+    through: Statement | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.strength > EXACT_STRENGTH
 
     def exceeds(self, limit: float) -> bool:
         """Return whether this is a leak. A limit of 1 asks for exact ones only."""
         return self.strength > limit or (bool(self.through) and limit < 1)
 
-    def evidence(self, limit: float) -> str:
-        return self.through if self.through and self.strength <= limit else f"{self.strength:.1%}"
+    def evidence(self, limit: float) -> Statement:
+        if self.through and self.strength <= limit:
+            return self.through
+        return statement("leak_strength", strength=self.strength)
 
 
 class Levels:
@@ -139,9 +157,9 @@ class LeakFinder:
         shares = shares / np.maximum(np.bincount(classes + 1, minlength=3)[1:], 1)
         if shares.max() < SETTLED_LABELS:
             return Leak(name, strength)
-        kind = "favourable" if shares.argmax() else "unfavourable"
-        how = "its blank or filled cells" if levels.column.hasnans else "some of its values"
-        return Leak(name, strength, f"{how} settle {shares.max():.0%} of {kind} labels")
+        outcome = "favourable" if shares.argmax() else "unfavourable"
+        code = "blanks_settle_labels" if levels.column.hasnans else "values_settle_labels"
+        return Leak(name, strength, statement(code, share=shares.max(), outcome=outcome))
 
     def _of_numbers(self, name: str, labels: Array) -> Leak:
         levels = self.features[name]
@@ -156,10 +174,10 @@ class LeakFinder:
         levels = self.features[name].fine
         strength, settled = self._recall(levels, classes), _settled(levels, classes, classes.max() + 1)
         if (settled > 0).sum() > 1 and (share := settled.sum() / len(order)) >= SETTLED_GROUPS:
-            return Leak(name, strength, f"some of its values settle the group of {share:.0%} of rows")
+            return Leak(name, strength, statement("values_settle_groups", share=share))
         follows = _comes_in_runs(levels[order])
         follows |= numbers is not None and self._explained(levels, numbers) > SAME_MEASUREMENT
-        return Leak(name, strength, "it follows from that column" if follows else "")
+        return Leak(name, strength, statement("follows_from_column") if follows else None)
 
     def _recall(self, levels: Array, classes: Array) -> float:
         """Return the balanced accuracy on half the rows of guessing the class from the level. -1 is none."""
@@ -185,9 +203,8 @@ class LeakFinder:
 
 def _crossed(levels: Array, classes: Array, shape: tuple[int, int]) -> Array:
     known = classes >= 0
-    return np.bincount(levels[known] * shape[1] + classes[known], minlength=shape[0] * shape[1]).reshape(
-        shape
-    )
+    cells = levels[known] * shape[1] + classes[known]
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
 def _settled(levels: Array, classes: Array, count: int) -> Array:
@@ -207,3 +224,31 @@ def _comes_in_runs(levels: Array) -> bool:
     return bool(
         by_chance >= MIN_EXPECTED_EXCEPTIONS and np.count_nonzero(np.diff(levels)) <= RUNS * by_chance
     )
+
+
+def trait_of(column: pd.Series) -> str | None:
+    """Return the protected trait, such as "sex", that a column seems to record."""
+    if (named := trait_named(column.name)) or is_numeric(column):
+        return named
+    codes, values = distinct(column)
+    rows = np.bincount(codes[codes >= 0], minlength=len(values))
+    common = np.argsort(-rows)[:_COMMON_VALUES]
+    for trait, patterns in _VALUES.items():
+        matches = np.array([[mentions(values[i], pattern) for pattern in patterns] for i in common], bool)
+        if (
+            len(common)
+            and matches.any(0).sum() > 1
+            and rows[common[matches.any(1)]].sum() > _MIN_SHARE * rows.sum()
+        ):
+            return trait
+    return None
+
+
+def protected_features(dataset: Dataset, policy: Policy) -> dict[str, str]:
+    """Return the trait of each feature that records one, unless the policy lets the model read it."""
+    allowed = [*policy.data.legitimate]
+    for name, attribute in policy.sensitive.items():
+        allowed += [*attribute.related, *([policy.column_of(name)] if attribute.feature else [])]
+    keys = set(map(match_key, allowed))
+    traits = {str(name): trait_of(column) for name, column in dataset.features.items()}
+    return {name: trait for name, trait in traits.items() if trait and match_key(name) not in keys}

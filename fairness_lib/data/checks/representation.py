@@ -1,465 +1,403 @@
-"""The representation checks: is this data fit to train on, and what should a reviewer know about it?"""
+"""The representation checks: is this data fit to train on, and what should a reviewer know about it?
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+A check is one function that measures figures, and one row of the table at the end. Great Expectations
+validates the figures, and `report/wording/checks.py` has the sentences.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from fairness_lib.audit.cautions import conflicting_rules
+from fairness_lib.audit.blind_spots import conflicting_rules
 from fairness_lib.audit.comparisons import require_named_groups
-from fairness_lib.audit.counts import Tallies, layout_of
-from fairness_lib.audit.label_coverage import EVEN_COVERAGE
-from fairness_lib.audit.power import random_sample, rows_to_prove
 from fairness_lib.audit.safeguards import unsettled
 from fairness_lib.audit.shortfall import falls_short
-from fairness_lib.audit.tallies import count_all
-from fairness_lib.data.checks import profile
-from fairness_lib.data.checks.drift import drift_table
 from fairness_lib.data.checks.duplicates import MAX_COPIED_SHARE, copied_share
-from fairness_lib.data.checks.expectations import Validator
-from fairness_lib.data.checks.leaks import LeakFinder
-from fairness_lib.data.checks.protected import protected_features
+from fairness_lib.data.checks.forecast import RowForecast
+from fairness_lib.data.checks.leaks import LeakFinder, protected_features
+from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.event_dates import NO_TIME, event_dates
-from fairness_lib.data.planned_share import MOST_TESTED
-from fairness_lib.errors import listing
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.rule import Rule
+from fairness_lib.data.event_dates import event_dates
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.policy.training import FATAL_CHECKS
 from fairness_lib.records.data import CheckResult, Profile
-from fairness_lib.report.wording.audit import explain_codes
-from fairness_lib.report.wording.table import say
-from fairness_lib.statements import statement
-from fairness_lib.text import UNKNOWN, amount, count, match_key
+from fairness_lib.statements import Statement, statement
+from fairness_lib.text import UNKNOWN, match_key
 
 MIN_DEVELOPMENT_ROWS = 30
 MIN_LABEL_ROWS = 5
-EQUAL = 0.9999
 MOST_APPROVED = 0.97
-# Labels follow earlier decisions if one feature tells who has one with this balanced accuracy.
-SELECTIVE = 0.65
-Figures = Iterable[tuple[str, float]]
+MOST_LISTED = 5
+
+# A "value" to validate, with the facts that say what it measures. Where the gate must tell a new warning
+# from a known one, "about" is a lasting name for it.
+Figure = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Check:
-    """One check, ready to validate.
+class Figures:
+    """What one check measured. Every value must lie from `low` to `high`."""
 
-    Each figure, with the words that describe it, must lie from `low` to `high`.
-    """
-
-    name: str
-    figures: Figures
-    passed: str
-    problem: str
+    figures: list[Figure]
     low: float | None = None
     high: float | None = None
+    facts: Mapping[str, object] = field(default_factory=dict)
     severity: Literal["warn", "fail"] = "warn"
-    remedy: str = ""
-    # A lasting name for each figure, where the gate must tell a new warning from a known one.
-    subjects: Sequence[str] = ()
+
+    def detail(self, name: str, outside: list[Figure]) -> Statement:
+        """Return what the check of this name found, given the figures that are beyond its limits."""
+        facts = {"low": self.low, "high": self.high, **self.facts}
+        if not outside:
+            return statement(f"{name}_check_passed", **facts)
+        return statement(f"{name}_check_flagged", found=outside[:MOST_LISTED], count=len(outside), **facts)
 
 
-def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) -> list[CheckResult]:
-    """Return the result of each check, or only of the essential ones if any of those fails.
+@dataclass
+class Study:
+    """What the checks look at, and the tables that several of them share.
 
     `live` is the profile of the live model's training data.
     """
-    validator = Validator()
-    results = [_validated(check, validator, policy) for check in _essentials(dataset, policy)]
+
+    dataset: Dataset
+    policy: Policy
+    live: Profile | None = None
+
+    @cached_property
+    def forecast(self) -> RowForecast:
+        return RowForecast(self.dataset, self.policy)
+
+    @cached_property
+    def finder(self) -> LeakFinder:
+        return LeakFinder(self.dataset)
+
+    @cached_property
+    def labelled_groups(self) -> pd.DataFrame:
+        return label_table(self.dataset.targets["label"], self.dataset.groups).query("attribute != ''")
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """Every row counts toward a group's size, with or without a label."""
+        labels = self.dataset.targets["label"].fillna(0)
+        return label_table(labels, self.dataset.groups).query("attribute != ''")
+
+
+class Validator:
+    """One in-memory Great Expectations context, which all the checks of a run share."""
+
+    def __init__(self) -> None:
+        os.environ["GX_ANALYTICS_ENABLED"] = "false"
+        import great_expectations as gx
+        from great_expectations.data_context.types.base import ProgressBarsConfig
+
+        context = gx.get_context(mode="ephemeral")
+        context.variables.progress_bars = ProgressBarsConfig(globally=False)
+        asset = context.data_sources.add_pandas("fairgate").add_dataframe_asset("figures")
+        self._definition = asset.add_batch_definition_whole_dataframe("all")
+        self._expectations = gx.expectations
+
+    def outside(
+        self, values: Sequence[float], low: float | None = None, high: float | None = None
+    ) -> list[int]:
+        """Return the positions of the values beyond the limits, and of NaN, which the expectation skips."""
+        if not values:
+            return []
+        table = pd.DataFrame({"value": np.array(values, float)})
+        expectation = self._expectations.ExpectColumnValuesToBeBetween(
+            column="value", min_value=low, max_value=high
+        )
+        result = self._definition.get_batch({"dataframe": table}).validate(
+            expectation, result_format="COMPLETE"
+        )
+        if "unexpected_count" not in result.result:
+            raise RuntimeError(f"Great Expectations could not validate: {result.exception_info}")
+        return sorted({*result.result.get("unexpected_index_list", []), *table.index[table["value"].isna()]})
+
+
+def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) -> list[CheckResult]:
+    """Return the result of each check, or only of the fatal ones if any of those fails.
+
+    `live` is the profile of the live model's training data.
+    """
+    study, validator = Study(dataset, policy, live), Validator()
+    results = _validated(study, FATAL_CHECKS, validator)
     if all(result["status"] == "pass" for result in results):
-        results += [_validated(check, validator, policy) for check in further_checks(dataset, policy, live)]
+        require_named_groups(study.forecast.population, policy.rule)
+        results += _validated(study, [name for name in MEASURERS if name not in FATAL_CHECKS], validator)
     return results
 
 
-def _validated(check: Check, validator: Validator, policy: Policy) -> CheckResult:
-    figures = pd.DataFrame(list(check.figures), columns=["what", "value"])
-    outside = validator.outside(figures["value"], check.low, check.high)
-    wrong = figures["what"].iloc[outside].tolist()
-    if not wrong:
-        return {"name": check.name, "status": "pass", "detail": check.passed}
-    status = policy.checks.severity.get(check.name, check.severity)
-    more = f"; and {len(wrong) - 5} more" if len(wrong) > 5 else ""
-    detail = f"{check.problem}: {'; '.join(wrong[:5])}{more}. {check.remedy}"
-    result: CheckResult = {
-        "name": check.name,
-        "status": "fail" if check.name in FATAL_CHECKS else status,
-        "detail": detail.rstrip(),
-    }
-    if check.subjects:
-        result["about"] = pd.Series(check.subjects).iloc[outside].tolist()
-    return result
-
-
-def further_checks(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
-    """The checks that make sense only once the essential ones pass."""
-    population = dataset.population(policy)
-    require_named_groups(population, policy.rule)
-    labels = profile.label_table(dataset.targets["label"], dataset.groups)
-    groups = labels[labels["attribute"] != ""]
-    yield from _leaks(dataset, policy)
-    yield from _mistakes(dataset, policy, live)
-    yield from _representation(dataset, groups, policy, live)
-    yield from _history(dataset, groups, policy, live)
-    yield from _measurement(dataset, policy)
-    yield from _provability(dataset, policy, population)
-
-
-def essential_failures(dataset: Dataset, policy: Policy) -> list[str]:
-    """Why nothing can be learned from this data, for callers that do not wait for the other checks."""
+def essential_failures(dataset: Dataset, policy: Policy) -> list[Statement]:
+    """Return why nothing can be learned from this data, for callers that do not wait for the other checks."""
     return [
-        f"{check.problem}: {what}."
-        for check in _essentials(dataset, policy)
-        for what, value in check.figures
-        if value < (check.low or 0)
+        measured.detail(name, short)
+        for name, measured in measure(Study(dataset, policy), FATAL_CHECKS).items()
+        if (short := [figure for figure in measured.figures if figure["value"] < measured.low])
     ]
 
 
-def _essentials(dataset: Dataset, policy: Policy) -> Iterator[Check]:
-    rows = dataset.facts["rows"]
+def measure(study: Study, names: Iterable[str]) -> dict[str, Figures]:
+    """Return the figures of those of these checks that apply."""
+    return {name: measured for name in names if (measured := MEASURERS[name](study))}
+
+
+def _validated(study: Study, names: Iterable[str], validator: Validator) -> list[CheckResult]:
+    results = []
+    for name, measured in measure(study, names).items():
+        values = [figure["value"] for figure in measured.figures]
+        outside = [measured.figures[i] for i in validator.outside(values, measured.low, measured.high)]
+        result: CheckResult = {"name": name, "status": "pass", "detail": measured.detail(name, outside)}
+        if outside:
+            severity = study.policy.checks.severity.get(name, measured.severity)
+            result["status"] = "fail" if name in FATAL_CHECKS else severity
+        if about := [figure["about"] for figure in outside if "about" in figure]:
+            result["about"] = about
+        results.append(result)
+    return results
+
+
+def _none_of(findings: Iterable[Figure], **facts: object) -> Figures:
+    """Return the figures of a check at which any finding is one too many."""
+    return Figures([{**finding, "value": 1} for finding in findings], high=0, facts=facts)
+
+
+def _rows(study: Study) -> Figures:
+    dataset, figures = study.dataset, list[Figure]()
     training, testing = (int(dataset.labelled[side].sum()) for side in (dataset.development, dataset.test))
-    labelled = " with a label" if rows.get("unlabelled") else ""
-    sides = [(f"{training}{labelled} to train on", training / MIN_DEVELOPMENT_ROWS)]
-    sides = [] if dataset.facts.get("judged_only") else sides
-    sides += [(f"{testing}{labelled} to test on", float(testing))] if policy.gate.evidence == "test" else []
-    yield Check("rows", sides, f"{count(len(dataset), 'usable row')}.", "Too few rows", low=1)
-    labels = dataset.targets["label"].iloc[dataset.studied]
-    outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
-    kinds = policy.kind.pick(
-        yes_or_no=[(f"{n} {name}", n) for name, n in outcomes.items()],
-        numeric=[("the label never varies", (labels.nunique() > 1) * MIN_LABEL_ROWS)],
-    )
-    yield Check("labels", kinds, "The label varies.", "Too few labels of one kind", low=MIN_LABEL_ROWS)
-    ruled = dict.fromkeys(
-        name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related
-    )
-    sizes = {name: len(set(dataset.groups[name].unique()) - {UNKNOWN}) for name in ruled}
-    figures = [(f"{name} has {count(size, 'known group')}", size) for name, size in sizes.items()]
-    yield Check(
-        "groups", figures, "No measured attribute has fewer than two groups.", "Nothing to compare", low=2
-    )
-
-
-def _leaks(dataset: Dataset, policy: Policy) -> Iterator[Check]:
-    limit, finder = policy.checks.max_leak, LeakFinder(dataset)
-    leaks = finder.of_label(policy)
-    yield Check(
-        "label_leak",
-        [
-            (f"{leak.feature} ({leak.evidence(limit)})", leak.exceeds(limit) or leak.strength > EQUAL)
-            for leak in leaks
-        ],
-        "No feature gives the label away.",
-        "A feature gives the label away",
-        remedy="List it in data.drop if it is known only after the outcome.",
-        high=0,
-        severity="fail" if any(leak.strength > EQUAL for leak in leaks) else "warn",
-        subjects=[leak.feature for leak in leaks],
-    )
-    proxies = [(name, leak) for name, twins in finder.of_groups(policy).items() for leak in twins]
-    yield Check(
-        "attribute_leak",
-        [
-            (f"{leak.feature} gives {name} ({leak.evidence(limit)})", leak.exceeds(limit))
-            for name, leak in proxies
-        ],
-        "No feature gives a group away.",
-        "A feature all but equals a sensitive attribute",
-        remedy="List it in data.drop.",
-        high=0,
-        subjects=[f"{leak.feature} for {name}" for name, leak in proxies],
-    )
-    yield Check(
-        "protected_features",
-        [(f"{name} ({trait})", 1) for name, trait in protected_features(dataset, policy).items()],
-        "No feature looks like a protected trait.",
-        "The model would read what looks like a protected trait",
-        remedy="List it in data.drop or under [sensitive]; in data.legitimate if it may be used.",
-        high=0,
-    )
-
-
-def _mistakes(dataset: Dataset, policy: Policy, live: Profile | None) -> Iterator[Check]:
-    copied = copied_share(dataset)
-    yield Check(
-        "copied_rows",
-        [(f"about {copied:.0%} of them", copied)],
-        "No sign of copied rows.",
-        "Rows repeat others too exactly for chance",
-        remedy="A model is then tested on rows that it has seen, and a pass proves little. "
-        "Remove the copies, or set data.id to the column that names the person.",
-        high=MAX_COPIED_SHARE,
-    )
-    found = dataset.facts.get("repeated_people")
-    yield Check(
-        "repeated_people",
-        [(found.rstrip("."), 1)] if found else [],
-        "No sign of one person in several rows, beyond what data.id says.",
-        "Rows seem to share a person",
-        remedy="They were kept on one side of the split, and counted as one in the intervals. "
-        "Set data.id to the column that names the person.",
-        high=0,
-    )
+    if not dataset.facts.get("judged_only"):
+        figures.append({"use": "train", "rows": training, "value": training / MIN_DEVELOPMENT_ROWS})
+    if study.policy.gate.evidence == "test":
+        figures.append({"use": "test", "rows": testing, "value": testing})
     unlabelled = dataset.facts["rows"].get("unlabelled", 0)
-    yield Check(
-        "missing_labels",
-        [(count(unlabelled, "row"), unlabelled)],
-        "Every row has a label.",
-        "Audited, but left out of training for want of a label",
-        remedy="If labels are missing for a reason, figures that need them describe the labelled rows only.",
-        high=0,
-    )
-    lost = []
-    if shares := dataset.facts.get("unlabelled"):
-        short = falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"])
-        lost = [(f"they are {shares['read']:.0%} of those read, {shares['wanted']:.0%} of those kept", short)]
-    yield Check(
-        "excluded_unlabelled",
-        lost,
-        "The policy leaves out no large part of any rows with no label.",
-        "data.exclude leaves out rows with no label",
-        remedy="If they are people who were refused, a verdict says little about applicants.",
-        high=0,
-        subjects=["data.exclude"],
-    )
-    if "incumbent" in dataset.context and policy.kind is DecisionKind.YES_OR_NO:
-        approved = dataset.context["incumbent"].dropna()
-        yield Check(
-            "approved_only",
-            [(f"{approved.mean():.0%} of them", approved.mean())] if len(approved) else [],
-            "The data holds people whom the incumbent refused.",
-            "The incumbent approved nearly every row on file",
-            remedy="A verdict then says little about applicants. Add those who were refused, with no label.",
-            high=MOST_APPROVED,
-        )
-    if live is not None:
-        old, new = (
-            {(match_key(name), kind) for name, kind in each["features"].items()}
-            for each in (live, profile.profile_of(dataset))
-        )
-        changes = [
-            (f"{name} ({kind}) is {'new' if (name, kind) in new else 'gone'}", 1)
-            for name, kind in sorted(old ^ new)
-        ]
-        yield Check(
-            "schema", changes, "The features are those of the live model.", "The features changed", high=0
-        )
+    return Figures(figures, low=1, facts={"usable": len(dataset), "unlabelled": unlabelled})
 
 
-def _representation(
-    dataset: Dataset, labelled: pd.DataFrame, policy: Policy, live: Profile | None
-) -> Iterator[Check]:
-    limits = policy.checks
-    # Every row counts toward a group's size, with or without a label.
-    groups = profile.label_table(dataset.targets["label"].fillna(0), dataset.groups).query("attribute != ''")
-    sizes = [(f"{row.what} has {row.rows:,}", row.rows) for row in groups.itertuples()]
-    yield Check(
-        "group_counts",
-        sizes,
-        f"Every group has {limits.min_group_rows:,} rows or more.",
-        f"Groups with under {limits.min_group_rows:,} rows",
-        low=limits.min_group_rows,
+def _labels(study: Study) -> Figures:
+    labels = study.dataset.targets["label"].iloc[study.dataset.studied]
+    if study.policy.kind is DecisionKind.NUMERIC:
+        return Figures([{"outcome": None, "value": labels.nunique()}], low=2)
+    outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
+    return Figures([{"outcome": name, "value": rows} for name, rows in outcomes.items()], low=MIN_LABEL_ROWS)
+
+
+def _groups(study: Study) -> Figures:
+    policy, groups = study.policy, study.dataset.groups
+    ruled = [name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related]
+    sizes = {name: len(set(groups[name].unique()) - {UNKNOWN}) for name in ruled}
+    return Figures([{"attribute": name, "value": size} for name, size in sizes.items()], low=2)
+
+
+def _label_leak(study: Study) -> Figures:
+    limit, leaks = study.policy.checks.max_leak, study.finder.of_label(study.policy)
+    figures = [
+        {"about": each.feature, "how": each.evidence(limit), "value": each.exceeds(limit) or each.is_exact}
+        for each in leaks
+    ]
+    return Figures(figures, high=0, severity="fail" if any(each.is_exact for each in leaks) else "warn")
+
+
+def _attribute_leak(study: Study) -> Figures:
+    limit = study.policy.checks.max_leak
+    return _none_of(
+        {
+            "about": f"{leak.feature} for {name}",
+            "feature": leak.feature,
+            "of": name,
+            "how": leak.evidence(limit),
+        }
+        for name, leaks in study.finder.of_groups(study.policy).items()
+        for leak in leaks
+        if leak.exceeds(limit)
     )
-    if policy.kind is DecisionKind.YES_OR_NO:
-        cells = [
-            (f"{row.what} has {round(share * row.rows)} {kind}", round(share * row.rows))
-            for row in labelled.itertuples()
-            for kind, share in (("favourable", row.mean), ("unfavourable", 1 - row.mean))
-        ]
-        yield Check(
-            "label_counts",
-            cells,
-            f"Every group has {limits.min_label_rows} of each label or more.",
-            "Few labels of one kind",
-            low=limits.min_label_rows,
-        )
-    shares = []
-    for name, attribute in policy.sensitive.items():
-        own = groups[groups["attribute"] == name]
-        found = dict(zip(own["group"].map(match_key), own["rows"] / own["rows"].sum(), strict=True))
-        for group, expected in attribute.population.items():
-            share = found.get(match_key(group), 0)
-            shares.append(
-                (f"{name} {group} is {share:.0%} of rows and {expected:.0%} of people", abs(share - expected))
+
+
+def _protected_features(study: Study) -> Figures:
+    traits = protected_features(study.dataset, study.policy)
+    return _none_of({"feature": name, "trait": trait} for name, trait in traits.items())
+
+
+def _copied_rows(study: Study) -> Figures:
+    return Figures([{"value": copied_share(study.dataset)}], high=MAX_COPIED_SHARE)
+
+
+def _repeated_people(study: Study) -> Figures:
+    sign = study.dataset.facts.get("repeated_people")
+    return Figures([{"value": bool(sign)}], high=0, facts={"sign": sign})
+
+
+def _missing_labels(study: Study) -> Figures:
+    return Figures([{"value": study.dataset.facts["rows"].get("unlabelled", 0)}], high=0)
+
+
+def _excluded_unlabelled(study: Study) -> Figures:
+    shares = study.dataset.facts.get("unlabelled")
+    if shares and falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"]):
+        return _none_of([{"about": "data.exclude", "read": shares["read"], "kept": shares["wanted"]}])
+    return _none_of([])
+
+
+def _approved_only(study: Study) -> Figures | None:
+    if "incumbent" not in study.dataset.context or study.policy.kind is not DecisionKind.YES_OR_NO:
+        return None
+    approved = study.dataset.context["incumbent"].dropna()
+    return Figures([{"value": approved.mean()}] if len(approved) else [], high=MOST_APPROVED)
+
+
+def _schema(study: Study) -> Figures | None:
+    if study.live is None:
+        return None
+    old = {(match_key(name), kind) for name, kind in study.live["features"].items()}
+    new = {(match_key(feature.name), feature.kind) for feature in study.dataset.schema.features}
+    return _none_of(
+        {"feature": name, "kind": kind, "change": "new" if (name, kind) in new else "gone"}
+        for name, kind in sorted(old ^ new)
+    )
+
+
+def _group_counts(study: Study) -> Figures:
+    figures = [{"group": group.what, "value": group.rows} for group in study.groups.itertuples()]
+    return Figures(figures, low=study.policy.checks.min_group_rows)
+
+
+def _label_counts(study: Study) -> Figures | None:
+    if study.policy.kind is not DecisionKind.YES_OR_NO:
+        return None
+    figures = [
+        {"group": group.what, "outcome": outcome, "value": round(share * group.rows)}
+        for group in study.labelled_groups.itertuples()
+        for outcome, share in (("favourable", group.mean), ("unfavourable", 1 - group.mean))
+    ]
+    return Figures(figures, low=study.policy.checks.min_label_rows)
+
+
+def _population_shares(study: Study) -> Figures | None:
+    figures = []
+    for name, attribute in study.policy.sensitive.items():
+        own = study.groups[study.groups["attribute"] == name]
+        shares = dict(zip(own["group"].map(match_key), own["rows"] / own["rows"].sum(), strict=True))
+        for group, people in attribute.population.items():
+            rows = shares.get(match_key(group), 0)
+            figures.append(
+                {"group": f"{name} {group}", "rows": rows, "people": people, "value": abs(rows - people)}
             )
-    if shares:
-        yield Check(
-            "population_shares",
-            shares,
-            "Group shares match the population.",
-            "Unlike the population",
-            high=limits.max_population_gap,
-        )
-    if live is not None:
-        old = {match_key(row["what"]): row["what"] for row in live["labels"] if row["attribute"]}
-        new = {match_key(what): what for what in labelled["what"]}
-        changes = [
-            (f"{new[key]} appeared" if key in new else f"{old[key]} vanished", 1)
-            for key in sorted(old.keys() ^ new.keys())
-        ]
-        yield Check(
-            "group_changes", changes, "The groups are those of the live model.", "The groups changed", high=0
-        )
+    return Figures(figures, high=study.policy.checks.max_population_gap) if figures else None
 
 
-def _history(dataset: Dataset, groups: pd.DataFrame, policy: Policy, live: Profile | None) -> Iterator[Check]:
-    limits, style = policy.checks, policy.kind.pick(yes_or_no="{:.1%}".format, numeric=amount)
-    what_differs = policy.kind.pick(yes_or_no="Label rates", numeric="The label's means")
-    gaps = []
+def _group_changes(study: Study) -> Figures | None:
+    if study.live is None:
+        return None
+    old = {match_key(group["what"]): group["what"] for group in study.live["labels"] if group["attribute"]}
+    new = {match_key(name): name for name in study.labelled_groups["what"]}
+    return _none_of(
+        {"group": (old | new)[key], "change": "appeared" if key in new else "vanished"}
+        for key in sorted(old.keys() ^ new.keys())
+    )
+
+
+def _label_rate_by_group(study: Study) -> Figures:
+    limits, kind, groups, figures = study.policy.checks, study.policy.kind, study.labelled_groups, []
     for _, own in groups[groups["rows"] >= limits.min_group_rows].groupby("attribute", sort=False):
         low, high = own.loc[own["mean"].idxmin()], own.loc[own["mean"].idxmax()]
-        what = f"{low['what']} {style(low['mean'])}, {high['group']} {style(high['mean'])}"
-        gaps.append((what, (high["mean"] - low["mean"]) / profile.label_scale(dataset, policy.kind)))
-    yield Check(
-        "label_rate_by_group",
-        gaps,
-        f"{what_differs} are alike across groups.",
-        f"{what_differs} differ",
-        high=limits.max_label_rate_gap,
-    )
-    drift = drift_table(dataset, live, policy.kind)
-    calm = (
-        "Label rates are steady."
-        if len(drift)
-        else "There is no live model or earlier period to compare with."
-    )
-    yield Check(
-        "label_rate_drift",
-        drift.itertuples(index=False),
-        calm,
-        "Label rates moved",
-        high=limits.max_drift - 1e-9 if limits.max_drift else 0,
-    )
-    dates = [] if dataset.facts.get("timed") else _date_features(dataset)
-    yield Check(
-        "undeclared_time",
-        [
-            (repr(name), 1)
-            for name in event_dates({name: dataset.features[name].to_numpy() for name in dates})
-        ],
-        "No feature seems to date rows that data.time does not.",
-        "Rows seem to have a date",
-        remedy=NO_TIME,
-        high=0,
-    )
-    days = dataset.context["time"].dropna()
-    if limits.max_age and len(days):
-        stale = int((days < days.max() - duration(limits.max_age).total_seconds() / 86400).sum())
-        yield Check(
-            "stale_rows",
-            [(count(stale, "row"), stale)],
-            "No row is stale.",
-            f"Over {limits.max_age} older than the newest row",
-            high=0,
+        gap = (high["mean"] - low["mean"]) / label_scale(study.dataset, kind)
+        figures.append(
+            {"groups": [low["what"], high["group"]], "means": [low["mean"], high["mean"]], "value": gap}
         )
+    return Figures(figures, high=limits.max_label_rate_gap, facts={"numeric": kind.regression})
 
 
-def _date_features(dataset: Dataset) -> list[str]:
-    return [feature.name for feature in dataset.schema.features if feature.kind == "date"]
+def _label_rate_drift(study: Study) -> Figures:
+    limit, kind = study.policy.checks.max_drift, study.policy.kind
+    figures = drift_table(study.dataset, study.live, kind).to_dict("records")
+    facts = {"numeric": kind.regression, "compared": len(figures)}
+    return Figures(figures, high=limit - 1e-9 if limit else 0, facts=facts)
 
 
-def _measurement(dataset: Dataset, policy: Policy) -> Iterator[Check]:
-    gaps = profile.missing_gaps(dataset, policy.checks.min_group_rows).itertuples(index=False)
-    yield Check(
-        "missingness_by_group",
-        gaps,
-        "Features are recorded alike for all groups.",
-        "Recorded unevenly",
-        high=policy.checks.max_missing_gap,
-    )
-    unknown = [
-        (f"{name} for {share:.0%}", share) for name, share in (dataset.groups == UNKNOWN).mean().items()
-    ]
-    yield Check(
-        "unknown_group_share",
-        unknown,
-        "Most rows have a known group.",
-        "The group is unknown",
-        high=policy.gate.max_unknown_share,
-    )
-    codes = unsettled(dataset.facts.get("unknown_codes", {}), policy.rule)
-    yield Check(
-        "unknown_codes",
-        [(f"{name!r} holds {listing(values)}", 1) for name, values in codes.items()],
-        'No group looks like a code for "unknown".',
-        'No rule passes on values that may mean "unknown"',
-        remedy=" ".join(explain_codes(*each) for each in codes.items()),
-        high=0,
-    )
+def _undeclared_time(study: Study) -> Figures:
+    dataset = study.dataset
+    dates = [] if dataset.facts.get("timed") else dataset.schema.dates
+    events = event_dates({name: dataset.features[name].to_numpy() for name in dates})
+    return _none_of({"feature": name} for name in events)
 
 
-def rows_needed(dataset: Dataset, policy: Policy, population: Tallies) -> list[float]:
-    """Return the audited rows that each rule needs. No number will do where labels will be one-sided."""
-    selective = any(rule.info.needs_labels for rule in policy.rule) and _labels_are_selective(dataset)
-    return [
-        np.inf
-        if selective and rule.info.needs_labels
-        else rows_to_prove(rule, population, policy.gate.standard())
-        for rule in policy.rule
-    ]
+def _stale_rows(study: Study) -> Figures | None:
+    age, days = study.policy.checks.max_age, study.dataset.context["time"].dropna()
+    if not age or not len(days):
+        return None
+    stale = (days < days.max() - duration(age).total_seconds() / 86400).sum()
+    return Figures([{"value": stale}], high=0, facts={"age": age})
 
 
-def _labels_are_selective(dataset: Dataset) -> bool:
-    """Foresee one-sided labels, with no model yet: a feature other than a date tells who has a label."""
-    if dataset.labelled.mean() > EVEN_COVERAGE:
-        return False
-    dates = _date_features(dataset)
-    leaks = LeakFinder(dataset).of_column(pd.Series(dataset.labelled).astype(str))
-    return any(leak.strength > SELECTIVE for leak in leaks if leak.feature not in dates)
+def _missingness_by_group(study: Study) -> Figures:
+    """Measure, for each feature and attribute, the widest gap between groups in the share that is missing."""
+    limits, absent, figures = study.policy.checks, study.dataset.features.isna(), []
+    absent = absent.loc[:, absent.any()]
+    for _, column in study.dataset.groups.items():
+        sizes = column.value_counts().drop(UNKNOWN, errors="ignore")
+        if len(large := sizes.index[sizes >= max(limits.min_group_rows, 1)]) < 2:
+            continue
+        for feature, shares in absent.groupby(column, observed=False).mean().loc[large].items():
+            ends = {"groups": [shares.idxmax(), shares.idxmin()], "shares": [shares.max(), shares.min()]}
+            figures.append({"feature": feature, **ends, "value": shares.max() - shares.min()})
+    return Figures(figures, high=limits.max_missing_gap)
 
 
-def _provability(dataset: Dataset, policy: Policy, population: Tallies) -> Iterator[Check]:
-    have = dataset.audited_rows
-    needs = list(zip(policy.rule, rows_needed(dataset, policy, population), strict=True))
+def _unknown_group_share(study: Study) -> Figures:
+    shares = (study.dataset.groups == UNKNOWN).mean()
+    figures = [{"attribute": name, "value": share} for name, share in shares.items()]
+    return Figures(figures, high=study.policy.gate.max_unknown_share)
+
+
+def _unknown_codes(study: Study) -> Figures:
+    codes = unsettled(study.dataset.facts.get("unknown_codes", {}), study.policy.rule)
+    return _none_of({"attribute": name, "values": values} for name, values in codes.items())
+
+
+def _test_rows(study: Study) -> Figures:
+    forecast = study.forecast
     figures = [
-        (f"{rule.describe()} {_need_in_words(rule, rows, dataset, policy, population)}", min(rows, 1e18))
-        for rule, rows in needs
+        {"rule": rule.describe(), "need": forecast.need_of(rule, rows), "value": min(rows, 1e18)}
+        for rule, rows in forecast.rows_needed
     ]
-    short = [population[layout_of(rule)].estimated for rule, rows in needs if have < rows < np.inf]
-    advice = "" if all(short) else _more_test_rows(dataset, policy)
-    if any(rule.info.needs_labels and np.isinf(rows) for rule, rows in needs) and _labels_are_selective(
-        dataset
-    ):
-        advice = say(statement("selected_labels"))
-    yield Check(
-        "test_rows",
-        figures,
-        f"{have:,} audited rows can prove every rule for a fair model.",
-        f"{have:,} audited rows are too few for even a fair model to pass reliably",
-        remedy=advice,
-        high=have,
-    )
-    conflicts = conflicting_rules(policy.rule, population)
-    yield Check(
-        "compatible_rules",
-        [(say(text).rstrip("."), 1) for text in conflicts],
-        "No two rules are known to conflict.",
-        "Rules conflict",
-        high=0,
-    )
+    return Figures(figures, high=study.dataset.audited_rows, facts={"remedy": forecast.remedy()})
 
 
-def _need_in_words(rule: Rule, rows: float, dataset: Dataset, policy: Policy, population: Tallies) -> str:
-    everyone = population[layout_of(rule)]
-    if everyone.sample and everyone.sample_goes_with:
-        return f"cannot pass, since being in the random sample goes with {say(everyone.sample_goes_with)}"
-    if everyone.proxy and not (rule.info.needs_labels and _labels_are_selective(dataset)):
-        audited = dataset.audit_rows(policy, dataset.test if len(dataset.test) else None)
-        tally = count_all(audited, [rule])[layout_of(rule)]
-        if (sample := random_sample(rule, tally, everyone, policy.gate.standard(), len(audited)))["needed"]:
-            return f"needs {say(statement('sample_wanted', **sample))}"
-    return f"needs about {rows:,.0f}" if np.isfinite(rows) else "cannot pass on any number"
+def _compatible_rules(study: Study) -> Figures:
+    conflicts = conflicting_rules(study.policy.rule, study.forecast.population)
+    return Figures([{"value": len(conflicts)}], high=0, facts={"conflicts": conflicts})
 
 
-def _more_test_rows(dataset: Dataset, policy: Policy) -> str:
-    """Say how more rows could be audited."""
-    ways = ["gather more rows"]
-    if dataset.facts.get("test_share", 1) < MOST_TESTED:
-        ways.append("raise test_share")
-    if policy.gate.evidence == "test" and "fitted" not in dataset.facts:
-        ways.append('for a model that needs no mitigation set evidence = "cross_fit"')
-    return f"{', or '.join(ways).capitalize()}."
+# In the order of the results. A check gives None where it does not apply.
+MEASURERS: dict[str, Callable[[Study], Figures | None]] = {
+    "rows": _rows,
+    "labels": _labels,
+    "groups": _groups,
+    "label_leak": _label_leak,
+    "attribute_leak": _attribute_leak,
+    "protected_features": _protected_features,
+    "copied_rows": _copied_rows,
+    "repeated_people": _repeated_people,
+    "missing_labels": _missing_labels,
+    "excluded_unlabelled": _excluded_unlabelled,
+    "approved_only": _approved_only,
+    "schema": _schema,
+    "group_counts": _group_counts,
+    "label_counts": _label_counts,
+    "population_shares": _population_shares,
+    "group_changes": _group_changes,
+    "label_rate_by_group": _label_rate_by_group,
+    "label_rate_drift": _label_rate_drift,
+    "undeclared_time": _undeclared_time,
+    "stale_rows": _stale_rows,
+    "missingness_by_group": _missingness_by_group,
+    "unknown_group_share": _unknown_group_share,
+    "unknown_codes": _unknown_codes,
+    "test_rows": _test_rows,
+    "compatible_rules": _compatible_rules,
+}

@@ -46,24 +46,30 @@ def to_groups(
         return with_unknown(pd.Categorical.from_codes(placed, list(attribute.groups)))
     if not lenient:
         refuse_too_many(len(values), [str(column.name)], MAX_GROUPS)
-        if len(values) > MAX_NUMERIC_GROUPS and looks_numeric(column):
+        if is_measurement(column):
             raise InputError(
                 f"column {column.name!r} holds {len(values)} different numbers. For a measurement, "
                 "set cut_at (such as cut_at = [25, 62]); for codes, name them with groups."
             )
     names = to_names(column, notes)
     if notes is not None:
-        notes += _lookalikes(str(column.name), names.categories)
+        notes += lookalikes(str(column.name), names.categories)
     return with_unknown(names)
 
 
-def _lookalikes(column: str, names: Iterable[str]) -> list[str]:
+def is_measurement(column: pd.Series) -> bool:
+    """Return whether a column holds too many different numbers for them to be codes."""
+    return len(distinct(column)[1]) > MAX_NUMERIC_GROUPS and looks_numeric(column)
+
+
+def lookalikes(column: str, names: Iterable[str]) -> list[str]:
     """Return notes on names that nearly match. `female.` is probably `female`, but that is a guess."""
     alike: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".,;:'\""), []).append(name)
+        alike.setdefault(match_key(unicodedata.normalize("NFKC", name).strip(".,;:'\"")), []).append(name)
     return [
-        f"In {column!r}, {listing(own)} are separate groups. To join them, set groups."
+        f"In {column!r}, {listing(own)} look alike, and are counted apart. "
+        "To join an attribute's values, set groups."
         for own in alike.values()
         if len(own) > 1
     ]
@@ -71,12 +77,11 @@ def _lookalikes(column: str, names: Iterable[str]) -> list[str]:
 
 def to_strata(column: pd.Series, notes: list[str], *, factor: bool) -> pd.Categorical:
     """Return each row's stratum. A legitimate `factor` that is a measurement is cut into fifths."""
-    values = distinct(column)[1]
-    if factor and len(values) > MAX_NUMERIC_GROUPS and looks_numeric(column):
+    if factor and is_measurement(column):
         numbers = to_numbers(column)
         edges = np.nanquantile(numbers, np.arange(1, FACTOR_BINS) / FACTOR_BINS, method="higher")
         return _bands(numbers, tuple(np.unique(edges)))
-    refuse_too_many(len(values), [str(column.name)], MAX_STRATA)
+    refuse_too_many(len(distinct(column)[1]), [str(column.name)], MAX_STRATA)
     return with_unknown(to_names(column, notes))
 
 

@@ -16,6 +16,7 @@ from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.source_file import PARQUET, SourceFile
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key
 
 # The key under which a piece's metadata holds its file's decimal mark.
@@ -62,6 +63,11 @@ def naming(origin: str) -> Iterator[None]:
     except InputError as error:
         message = str(error) if str(error).startswith(origin) else f"{origin}: {error}"
         raise InputError(message, keys=error.keys) from None
+
+
+def without_repeats(notes: Sequence[Text]) -> list[Text]:
+    """Return each note once, in order. A statement cannot be hashed."""
+    return list({repr(note): note for note in notes}.values())
 
 
 def origin_of(files: Sequence[SourceFile]) -> str:

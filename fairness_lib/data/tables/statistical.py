@@ -12,7 +12,7 @@ from fairness_lib.data.tables.cells import beyond_doubt
 from fairness_lib.data.tables.delimited import RawTable
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.value_labels import Labels, is_measurement, require_listed_as_read
+from fairness_lib.data.tables.value_labels import Labels, means_its_codes, require_listed_as_read
 from fairness_lib.errors import InputError, first_few, listing
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import match_key, tidy
@@ -63,7 +63,7 @@ def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -
             columns[name] = _stored(column, kind)
             if not (present := _labels_present(column, labels)):
                 continue
-            if is_measurement(column, labels, request):
+            if means_its_codes(column, labels, request):
                 require_listed_as_read(file.name, name, [(b, a) for a, b in present.items()], request)
                 pairs = first_few([f"{tidy(code)} = {label!r}" for code, label in present.items()])
                 notes.append(

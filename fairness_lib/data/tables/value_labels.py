@@ -13,7 +13,7 @@ from fairness_lib.text import match_key, tidy
 Labels = Mapping[object, str]
 
 
-def is_measurement(column: pd.Series, labels: Labels, request: Request) -> bool:
+def means_its_codes(column: pd.Series, labels: Labels, request: Request) -> bool:
     """Return whether labels only mark a few points of a scale, as "89 or older" does among ages.
 
     `labels` are all that are declared, so the answer does not depend on which labelled codes occur.

@@ -1,5 +1,50 @@
-"""The wording of notes on the rows that were read."""
+"""The wording of notes on the rows that were read, and on the share of them that is tested."""
 
-from fairness_lib.report.wording.words import Table
+from fairness_lib.errors import listing
+from fairness_lib.report.wording.words import Table, Words
 
-WORDING: Table = {}
+SET_TIME = (
+    "If that is when each row happened, set data.time to it. "
+    "Otherwise old rows can hide a gap that has opened in the newest period."
+)
+
+
+def _shared_people(column: str | None, columns: list[str], rows: int, people: int) -> str:
+    sizes = f"{rows:,} rows seem to be of {people:,} people"
+    if column:
+        return f"{column!r} behaves like a person's id: {sizes}."
+    return f"Rows repeat in {listing(columns, 6)} too exactly for chance: {sizes}."
+
+
+def _share_planned(needed: float, rule: str, spared: bool, bound: str | None) -> str:
+    said = (
+        f"It is planned from the rules. A model at half its limit needs about {needed:,.0f} test rows, "
+        f"four times what a fair one does ({rule})."
+    )
+    if spared:
+        said += " Training can spare more, which narrows the margin."
+    return f"{said} That is the {bound}." if bound else said
+
+
+WORDING: Table = {
+    "shared_people": _shared_people,
+    "undeclared_time": Words("Rows seem to have a date: {columns:quoted}.", SET_TIME),
+    "several_unfavourable": Words(
+        "In {column!r}, all of {values:quoted} count as unfavourable.",
+        "List under missing any that means no label.",
+    ),
+    "idle_exclusion": Words(
+        "The policy leaves out {values:quoted} in {column!r}, which no row has.",
+        for_owner="exclude lists {values:quoted} for {column!r}, which no row has.",
+    ),
+    "lookalikes": Words(
+        "In {column!r}, {values:quoted} look alike, and are counted apart.",
+        "To join an attribute's values, set groups.",
+    ),
+    "share_planned": _share_planned,
+    "share_cannot_help": "It is planned from the rules. More test rows would not help any rule.",
+    "share_kept": Words(
+        "It is kept from this model's last run.",
+        lambda planned: f'With test_share = "auto", {planned:.0%} would follow a pass.' if planned else "",
+    ),
+}

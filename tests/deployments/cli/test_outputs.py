@@ -68,6 +68,14 @@ def test_decisions_that_someone_has_added_to_are_not_ours(project):
     assert fairgate(*command).status == 2
 
 
+def test_a_receipt_holds_for_one_command_only(project):
+    assert fairgate(*COMMANDS["out.html"], "out.html").status == 0
+    assert fairgate(*COMMANDS["out.zip"], "out.html").status == 2
+    assert fairgate("simulate", "--rows", 50).status == 0
+    result = fairgate(*COMMANDS["out.csv"], "simulated/loans.csv", "--force")
+    assert (result.status, "never overwritten" in result.err) == (2, True)
+
+
 def test_the_tables_of_local_law_144_are_all_checked_before_any_is_written(project):
     command = ("audit", "audit.toml", "--ll144", "tables")
     assert [fairgate(*command).status for _ in range(2)] == [0, 0]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.data.checks.representation import further_checks
+from fairness_lib.data.checks.representation import Study, measure
 from fairness_lib.data.tables.column_names import trait_named
 from support.commands import fairgate
 from support.tables import ingest_frame, people
@@ -70,12 +70,10 @@ def test_init_drops_leaks_protected_columns_and_twins_and_nothing_else():
 
 def test_the_checks_name_the_same_columns():
     dataset, policy, _ = ingest_frame(EVERYTHING, sensitive={"sex": {}, "age": {"cut_at": [40]}})
-    found = {
-        check.name: {what.split()[0] for what, wrong in check.figures if wrong}
-        for check in further_checks(dataset, policy, None)
-        if check.name in ("label_leak", "attribute_leak", "protected_features")
-    }
-    assert found == {"label_leak": {*LEAKS}, "attribute_leak": {*TWINS}, "protected_features": {*PROTECTED}}
+    checks = measure(Study(dataset, policy), ["label_leak", "attribute_leak", "protected_features"])
+    assert {each["about"] for each in checks["label_leak"].figures if each["value"]} == {*LEAKS}
+    assert {each["feature"] for each in checks["attribute_leak"].figures} == {*TWINS}
+    assert {each["feature"] for each in checks["protected_features"].figures} == {*PROTECTED}
 
 
 def test_init_drops_what_is_recorded_for_one_of_several_outcomes():

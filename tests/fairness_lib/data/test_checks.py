@@ -5,12 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.data.checks.drift import drift_table
-from fairness_lib.data.checks.expectations import Validator
-from fairness_lib.data.checks.profile import profile_of
-from fairness_lib.data.checks.representation import run_checks
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.data.checks.profile import drift_table, profile_of
+from fairness_lib.data.checks.representation import Validator, run_checks
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.training import CHECKS
+from fairness_lib.report.wording.table import WORDING, say
 from support.tables import ingest_frame, people
 
 FRAME = people(6000)
@@ -26,7 +25,7 @@ def troubles(frame, data=None, live=None, **tables):
     dataset, policy, _ = ingest_frame(frame, data, **tables)
     results = run_checks(dataset, policy, live)
     return {
-        each["name"]: f"{each['status']}: {each['detail']}" for each in results if each["status"] != "pass"
+        each["name"]: f"{each['status']}: {say(each['detail'])}" for each in results if each["status"] != "pass"
     }
 
 
@@ -40,6 +39,7 @@ def test_sound_data_passes_every_check_there_is():
     dataset, policy, _ = ingest_frame(FRAME.assign(lent=EVERY % 2), data, sensitive=FAIR_SHARES, **tables)
     results = run_checks(dataset, policy, profile(people(6000, seed=1), data))
     assert {each["name"]: each["status"] for each in results} == dict.fromkeys(CHECKS, "pass")
+    assert all(say(each["detail"]).endswith(".") for each in results)
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,22 @@ def test_a_numeric_label_is_checked_too():
     }
 
 
+def test_a_check_gives_its_figures_and_tells_only_the_owner_which_key_to_set():
+    dataset, policy, _ = ingest_frame(FRAME.assign(closed=FRAME["repaid"] == "yes"))
+    results = {each["name"]: each for each in run_checks(dataset, policy)}
+    leak = results["label_leak"]["detail"]
+    assert (leak["code"], results["label_leak"]["about"]) == ("label_leak_check_flagged", ["closed"])
+    assert leak["facts"]["found"][0]["how"]["facts"] == {"strength": 1}
+    assert "data.drop" in say(leak)
+    assert [name for name, each in results.items() if re.search(r"data\.\w", say(each["detail"], "signer"))] == []
+
+
+def test_every_check_has_its_wording():
+    assert {f"{name}_check_{end}" for name in CHECKS for end in ("passed", "flagged")} <= WORDING.keys()
+
+
 def test_an_undefined_figure_is_not_within_its_limits():
-    assert Validator().outside(pd.Series([np.nan, 1, 2]), high=1) == [0, 2]
+    assert Validator().outside([np.nan, 1, 2], high=1) == [0, 2]
 
 
 def test_bank_marketing_drifts_over_time_and_not_between_random_halves(real_data):

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.data.checks.drift import drift_table
-from fairness_lib.data.checks.profile import profile_of
-from fairness_lib.data.checks.representation import further_checks
+from fairness_lib.data.checks.profile import drift_table, profile_of
+from fairness_lib.data.checks.representation import Study, measure
 from fairness_lib.pipeline.train import evaluate, select_model
 from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.policy_change import change_table
@@ -49,8 +48,8 @@ def final_audit(table, **data):
 
 def raised(table, name, **tables):
     dataset, policy = dataset_and_policy(table, **tables)
-    found = [check for check in further_checks(dataset, policy, None) if check.name == name]
-    return [(what, check.remedy) for check in found for what, value in check.figures if value > check.high]
+    check = measure(Study(dataset, policy), [name])[name]
+    return [figure | check.facts for figure in check.figures if figure["value"] > check.high]
 
 
 @pytest.mark.parametrize("route", ["no date", "split", "stale", "none", "outcomes to come"])
@@ -79,10 +78,10 @@ def test_checks_name_an_exclusion_of_the_refused_an_undeclared_date_and_one_side
     assert raised(table, "excluded_unlabelled", more='[data.exclude]\nrepaid = [""]\n', data=DATED)
     assert not raised(table, "excluded_unlabelled", data=DATED)
     table["born"] = days(-np.arange(len(table)) * 5)
-    assert [what for what, _ in raised(table, "undeclared_time", data={"row_id": None})] == ["'day'"]
+    assert [each["feature"] for each in raised(table, "undeclared_time", data={"row_id": None})] == ["day"]
     assert not raised(table, "undeclared_time", data=DATED)
-    ((what, remedy),) = raised(table, "test_rows", data=DATED, rule={"metric": "equal_opportunity"})
-    assert ("cannot pass" in what, "test_share" in remedy) == (True, False)
+    (found,) = raised(table, "test_rows", data=DATED, rule={"metric": "equal_opportunity"})
+    assert (found["need"]["facts"], found["remedy"]["code"]) == ({"rows": None}, "selected_labels")
 
 
 @pytest.mark.parametrize(("known", "verdict"), [("upper half", "inconclusive"), ("at random", "pass")])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from fairness_lib.data.checks.representation import further_checks
+from fairness_lib.data.checks.representation import Study, measure
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
@@ -14,6 +14,7 @@ from fairness_lib.monitoring.changes import compare_audits
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.report.html import audit_page
 from fairness_lib.report.wording import worded
+from fairness_lib.report.wording.table import say
 from support.audits import by_name
 from support.reports import first_screen, make_audit
 
@@ -95,12 +96,12 @@ def test_a_window_needs_no_sample_to_show_a_change(tmp_path):
 
 def test_the_check_and_the_verdict_ask_for_the_same_sample(tmp_path):
     dataset, policy = ingested(tmp_path, people(sampled=0), 'features = ["x"]\n' + SAMPLED + PARITY)
-    check = next(each for each in further_checks(dataset, policy, None) if each.name == "test_rows")
+    check = measure(Study(dataset, policy), ["test_rows"])["test_rows"]
     rule = on_test_rows(dataset, policy)["rules"][0]
     wanted = (
         f"the true group of about {rule['random_sample']['needed']:,} of the {len(dataset.test):,} audited"
     )
-    assert wanted in check.figures[0][0]
+    assert wanted in say(check.figures[0]["need"])
     assert wanted in worded(rule)["reason"]
 
 

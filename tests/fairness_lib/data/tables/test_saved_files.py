@@ -188,7 +188,7 @@ def test_nothing_is_dropped_or_merged_silently(tmp_path):
     for said in ("1 line above", "1 empty row", "FEMALE = female", "3 rows with no label", "'pending'"):
         assert said in notes
     assert "the last row starts with 'Total'" in notes
-    assert "'male.' are separate groups" in notes
+    assert "'male.' look alike" in notes
 
 
 def test_na_and_none_are_text_and_a_missing_group_is_counted(tmp_path):
