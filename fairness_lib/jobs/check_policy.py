@@ -1,5 +1,6 @@
 """Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
 
+from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.tables.sources import Snapshot

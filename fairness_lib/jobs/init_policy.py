@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.audit.comparisons import coverages
+from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, Levels, trait_of
 from fairness_lib.data.checks.representation import essential_failures
 from fairness_lib.data.columns import other_labels, read_labels

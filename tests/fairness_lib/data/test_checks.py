@@ -25,7 +25,9 @@ def troubles(frame, data=None, live=None, **tables):
     dataset, policy, _ = ingest_frame(frame, data, **tables)
     results = run_checks(dataset, policy, live)
     return {
-        each["name"]: f"{each['status']}: {say(each['detail'])}" for each in results if each["status"] != "pass"
+        each["name"]: f"{each['status']}: {say(each['detail'])}"
+        for each in results
+        if each["status"] != "pass"
     }
 
 
@@ -139,7 +141,9 @@ def test_a_check_gives_its_figures_and_tells_only_the_owner_which_key_to_set():
     assert (leak["code"], results["label_leak"]["about"]) == ("label_leak_check_flagged", ["closed"])
     assert leak["facts"]["found"][0]["how"]["facts"] == {"strength": 1}
     assert "data.drop" in say(leak)
-    assert [name for name, each in results.items() if re.search(r"data\.\w", say(each["detail"], "signer"))] == []
+    assert [
+        name for name, each in results.items() if re.search(r"data\.\w", say(each["detail"], "signer"))
+    ] == []
 
 
 def test_every_check_has_its_wording():

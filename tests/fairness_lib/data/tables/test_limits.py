@@ -19,6 +19,7 @@ from fairness_lib.data.tables.sources import find_files
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.loading import parse_policy
+from fairness_lib.policy.training import CHECKS
 from support.tables import ingest_files, ingest_frame, people, policy_text
 
 FRAME = people(60)
