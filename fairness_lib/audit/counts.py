@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.correction import Corrected
 from fairness_lib.audit.intervals import Estimates, wilson
+from fairness_lib.audit.prediction_powered import Corrected
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
 from fairness_lib.audit.weighted_means import (

@@ -8,11 +8,11 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import coverages
-from fairness_lib.audit.correction import MIN_EVENTS
 from fairness_lib.audit.counts import Layout, Tally, layout_of
 from fairness_lib.audit.evidence import ComparisonCase, Evidence
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.measures import MIN_UNITS
+from fairness_lib.audit.prediction_powered import MIN_EVENTS
 from fairness_lib.audit.rates import (
     FN,
     FP,

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.correction import MIN_SAMPLED, Corrected, CorrectedTable, PartlyKnown
 from fairness_lib.audit.counts import Layout, Proxy, Tally, count_rows, layout_of
+from fairness_lib.audit.prediction_powered import MIN_SAMPLED, Corrected, CorrectedTable, PartlyKnown
 from fairness_lib.audit.randomness import labels_go_with, ranks, sample_goes_with
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, is_known

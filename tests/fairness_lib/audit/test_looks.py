@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import multivariate_normal
 
-from fairness_lib.audit.looks import confidences, overlap
+from fairness_lib.audit.interim_analyses import confidences, overlap
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Gate
