@@ -10,9 +10,8 @@ from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.splits import id_keys
 from fairness_lib.data.tables.grouping import to_groups, to_strata
 from fairness_lib.data.tables.headers import Listed
-from fairness_lib.data.tables.percent import Scale
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import distinct, is_among, require_listed, scale_of, to_numbers
+from fairness_lib.data.tables.values import Scale, distinct, is_among, require_listed, scale_of, to_numbers
 from fairness_lib.data.true_groups import draw_groups, read_sample
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import Attribute, Data, Decisions

@@ -12,7 +12,6 @@ import pandas as pd
 import pyarrow as pa
 
 from fairness_lib.arrays import Array, day_text
-from fairness_lib.data.tables.cells import plain_numbers
 from fairness_lib.data.tables.dates import DateReader, DateStyle, looks_like_dates
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import (
@@ -20,6 +19,7 @@ from fairness_lib.data.tables.values import (
     is_in_percent,
     is_numeric,
     looks_numeric,
+    plain_numbers,
     spread,
     to_names,
     to_numbers,

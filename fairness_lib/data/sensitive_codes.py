@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import pandas as pd
 
 from fairness_lib.audit.safeguards import Codes
+from fairness_lib.data.tables.grouping import Census, census_of, unknown_codes
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.unknown_codes import Census, census_of, unknown_codes
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import match_key
 

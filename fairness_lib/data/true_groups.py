@@ -5,8 +5,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.splits import uniform
-from fairness_lib.data.tables.grouping import to_groups
-from fairness_lib.data.tables.unknown_codes import census_of, unknown_codes
+from fairness_lib.data.tables.grouping import census_of, to_groups, unknown_codes
 from fairness_lib.data.tables.values import distinct
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import Attribute

@@ -6,11 +6,17 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.tables.column_names import mentions, trait_named, words_of
 from fairness_lib.data.tables.dates import looks_like_dates
-from fairness_lib.data.tables.grouping import MAX_NUMERIC_GROUPS, to_groups
+from fairness_lib.data.tables.grouping import (
+    MAX_NUMERIC_GROUPS,
+    census_of,
+    mentions,
+    to_groups,
+    trait_named,
+    unknown_codes,
+    words_of,
+)
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.unknown_codes import census_of, unknown_codes
 from fairness_lib.data.tables.values import distinct, is_among, is_numeric, looks_numeric, to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Attribute

@@ -13,7 +13,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import RAW, Dataset
 from fairness_lib.data.splits import uniform
-from fairness_lib.data.tables.column_names import mentions, trait_named
+from fairness_lib.data.tables.grouping import mentions, trait_named
 from fairness_lib.data.tables.values import distinct, is_numeric
 from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import Statement, statement

@@ -1,15 +1,17 @@
-"""Checks the arrays and frames that callers pass from Python."""
+"""Checks the arrays and frames that callers pass from Python, and turns them into what fairgate reads."""
 
 import math
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.tables.grouping import with_unknown
-from fairness_lib.data.tables.values import spread, to_names
+from fairness_lib.data.tables.values import cells_as_text, is_text, spread, to_names
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_STRATA, refuse_too_many
 from fairness_lib.text import tidy
@@ -17,15 +19,17 @@ from fairness_lib.text import tidy
 # A sparse matrix is made dense, at 8 bytes a cell.
 MAX_SPARSE_CELLS = 10**8
 
-
-def _column(given: Any, name: str, rows: int | None) -> Array:
-    values = np.asarray(given)
-    values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
-    if values.ndim != 1 or not len(values):
-        raise InputError(f"{name} must be one column with at least one row")
-    if rows is not None and len(values) != rows:
-        raise InputError(f"{name} has {len(values):,} rows, and {rows:,} are needed")
-    return values
+FRAME = "the frame"
+# Any other type, such as the intervals of `pd.cut`, becomes the text that a CSV would hold.
+_KEPT_TYPES = (
+    is_text,
+    pa.types.is_boolean,
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_date,
+    pa.types.is_timestamp,
+)
 
 
 def as_flags(given: Any, name: str, rows: int | None = None) -> Array:
@@ -77,7 +81,7 @@ def as_weights(given: Any, rows: int) -> Array:
 
 
 def as_groups(given: Any, rows: int) -> pd.DataFrame:
-    """A categorical column for each attribute, in which missing and blank values are (unknown)."""
+    """Return a categorical column for each attribute, in which missing and blank values are (unknown)."""
     table = as_table(given, "groups")
     if len(table) != rows or not table.shape[1] or not table.columns.is_unique:
         raise InputError(
@@ -103,7 +107,7 @@ def as_groups(given: Any, rows: int) -> pd.DataFrame:
 
 
 def in_pandas(given: Any) -> Any:
-    """Return a table or column of Arrow, Polars or their kin in pandas, and anything else as it is."""
+    """Return a table or column of Arrow, Polars or the like in pandas, and anything else as it is."""
     return given.to_pandas() if hasattr(type(given), "to_pandas") else given
 
 
@@ -131,7 +135,7 @@ def as_table(given: Any, name: str) -> pd.DataFrame:
 
 
 def as_frame(table: Any) -> pd.DataFrame:
-    """Return a table of pandas, Arrow, Polars or their kin as a pandas DataFrame."""
+    """Return a table of pandas, Arrow, Polars or the like as a pandas DataFrame."""
     if isinstance(table, pd.DataFrame):
         return table
     import narwhals.stable.v2 as narwhals
@@ -142,3 +146,63 @@ def as_frame(table: Any) -> pd.DataFrame:
         raise InputError(
             f"expected a pandas DataFrame, or an Arrow or Polars table, not {type(table).__name__}"
         ) from None
+
+
+def _column(given: Any, name: str, rows: int | None) -> Array:
+    values = np.asarray(given)
+    values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+    if values.ndim != 1 or not len(values):
+        raise InputError(f"{name} must be one column with at least one row")
+    if rows is not None and len(values) != rows:
+        raise InputError(f"{name} has {len(values):,} rows, and {rows:,} are needed")
+    return values
+
+
+def as_parquet(table: Any, decimal: str | None) -> bytes:
+    """Return a pandas, Polars or Arrow table as Parquet, for the code that reads a file.
+
+    A named index is a column, as in `to_csv`. `decimal` is the mark by which text will be read, and so by
+    which numbers among text are written.
+    """
+    from pyarrow import parquet
+
+    table = table.to_arrow() if hasattr(type(table), "to_arrow") else table
+    # As floats, long ids beside a missing one would lose their last digits.
+    frame = table.to_pandas(integer_object_nulls=True) if isinstance(table, pa.Table) else as_frame(table)
+    if frame.empty:
+        raise InputError(f"{FRAME} has no {'columns' if len(frame) else 'rows'}.")
+    if frame.columns.nlevels > 1:
+        raise InputError(f"{FRAME} has {frame.columns.nlevels} rows of column names. Flatten them into one.")
+    levels = [
+        (name, frame.index.get_level_values(place).to_series())
+        for place, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+    columns = [*levels, *frame.items()]
+    arrays = [_in_arrow(column, decimal) for _, column in columns]
+    content = pa.BufferOutputStream()
+    parquet.write_table(pa.table(arrays, names=[str(name) for name, _ in columns]), content)
+    return content.getvalue().to_pybytes()
+
+
+def _in_arrow(column: pd.Series, decimal: str | None) -> pa.Array | pa.ChunkedArray:
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        array = pa.array(column, from_pandas=True)
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        if any(is_kept(array.type) for is_kept in _KEPT_TYPES):
+            return _whole_numbers(array)
+    cells = (None if absent else _plain(cell) for cell, absent in zip(column, column.isna(), strict=True))
+    return cells_as_text(cells, raw=False, decimal=decimal)
+
+
+def _whole_numbers(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Undo pandas' turning of integers into floats beside a gap, which would respell an id as 1.2e+10."""
+    if pa.types.is_float64(array.type):
+        with suppress(pa.ArrowInvalid):
+            return array.cast(pa.int64())
+    return array
+
+
+def _plain(cell: object) -> object:
+    return float(str(cell)) if isinstance(cell, np.floating) else cell

@@ -189,9 +189,8 @@ def century_around(days: Array) -> int | None:
 
 def _by_pattern(text: pd.Index, pattern: str, *, day_first: bool = False) -> pd.DatetimeIndex:
     try:
-        return pd.to_datetime(text, format=pattern, dayfirst=day_first, errors="coerce", utc=True).as_unit(
-            "us"
-        )
+        dates = pd.to_datetime(text, format=pattern, dayfirst=day_first, errors="coerce", utc=True)
+        return dates.as_unit("us")
     except (ValueError, re.error) as error:
         raise InputError(
             f"date_format {pattern!r} is not a date pattern: {error}", keys=("date_format",)

@@ -1,20 +1,19 @@
-"""Reads CSV, TSV and their kin in pieces, as text."""
+"""Reads delimited text, such as CSV and TSV, in pieces."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fairness_lib.data.tables.cells import decimal_mark
-from fairness_lib.data.tables.headers import Request, Start, find_start
+from fairness_lib.data.tables.headers import RawTable, Request, Start, find_start
 from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.values import decimal_mark
 from fairness_lib.errors import InputError
 from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION, MAX_LINE_BYTES
 from fairness_lib.policy.inputs import FileFormat
@@ -27,21 +26,6 @@ _SAMPLE_LINES = 2000
 
 # Tried with the wrong separator, a whole line is one field.
 csv.field_size_limit(max(csv.field_size_limit(), 2 * _PIECE))
-
-
-@dataclass
-class RawTable:
-    """A file's header, and its rows in pieces. The notes are complete once the pieces are used up.
-
-    Pieces are text, with a column for each name of the header. `typed` ones name theirs, and may leave out
-    what was not asked for.
-    """
-
-    header: list[str]
-    pieces: Iterator[pa.Table]
-    decimal: str | None
-    notes: list[str]
-    typed: bool = False
 
 
 def codec_of(encoding: str) -> str:
@@ -118,7 +102,7 @@ def _without_comments(pieces: Iterator[str], mark: str, notes: list[str]) -> Ite
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """Rows, and the line on which each starts."""
+    """Return the rows, and the line on which each starts."""
     spaced = (f"{line.strip() if separator == ' ' else line}\n" for line in lines)
     reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
     rows, starts = [], [0]
@@ -129,7 +113,7 @@ def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]
 
 
 def _layout(lines: list[str], spelling: FileFormat, request: Request, origin: str) -> tuple[str, Start, int]:
-    """The separator under which the first lines hold most of the columns asked for."""
+    """Return the separator under which the first lines hold most of the columns asked for."""
     readings = []
     for separator in spelling.separator or _SEPARATORS:
         rows, starts = _split(lines, separator)

@@ -1,22 +1,27 @@
-"""Opens a file by its ending, and names a format that fairgate does not read."""
+"""Opens a file with the reader for its ending, and names a format that fairgate does not read.
+
+Arrow's formats and JSON are read here. Delimited text, workbooks and statistical files have a module each.
+"""
 
 import csv
+import json
 import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 import pyarrow as pa
+from pyarrow import parquet
 
-from fairness_lib.data.tables.columnar import open_arrow, open_parquet
-from fairness_lib.data.tables.delimited import RawTable, open_delimited
-from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.json_rows import open_json
+from fairness_lib.data.tables.delimited import codec_of, open_delimited, text_pieces
+from fairness_lib.data.tables.headers import RawTable, Request
 from fairness_lib.data.tables.source_file import ARROW, JSON, PARQUET, STATISTICAL, WORKBOOKS, SourceFile
 from fairness_lib.data.tables.statistical import open_statistical
-from fairness_lib.data.tables.workbooks import open_workbook
+from fairness_lib.data.tables.values import WrittenNumber, cells_as_text
 from fairness_lib.errors import InputError
+from fairness_lib.limits import MAX_CELLS
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import count
 
@@ -43,13 +48,20 @@ _NOT_READ = {
 }
 _DAMAGE = (OSError, EOFError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
+BATCH_ROWS = 2**19
+# How Arrow's stream format starts. It shares the ending .arrow with the file format.
+_STREAM = b"\xff\xff\xff\xff"
+
+_JsonObject = dict[str, object]
+_SHAPES = "Give an array of objects, or one whole object on each line."
+
 
 @contextmanager
 def open_table(
     file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None = None
 ) -> Iterator[RawTable]:
     """Open a file of any format. While it is open, a library's error becomes a message."""
-    with plain_errors(file, spelling), _reader(file, spelling, request, row_groups) as raw:
+    with _plain_errors(file, spelling), _reader(file, spelling, request, row_groups) as raw:
         yield raw
 
 
@@ -69,14 +81,18 @@ def _reader(
                 f"{file.name}: the archive holds {count(len(members), 'file')}, not one. Unpack it."
             )
     if file.suffix in PARQUET:
-        return open_parquet(file, request, row_groups)
-    readers = {ARROW: open_arrow, STATISTICAL: open_statistical, WORKBOOKS: open_workbook, JSON: open_json}
+        return _open_parquet(file, request, row_groups)
+    if file.suffix in WORKBOOKS:
+        from fairness_lib.data.tables.workbooks import open_workbook
+
+        return open_workbook(file, spelling, request)
+    readers = {ARROW: _open_arrow, STATISTICAL: open_statistical, JSON: _open_json}
     reader = next((each for endings, each in readers.items() if file.suffix in endings), open_delimited)
     return reader(file, spelling, request)
 
 
 @contextmanager
-def plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
+def _plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
@@ -103,12 +119,152 @@ def _other_format(file: SourceFile) -> InputError | None:
     for name, (ending, signature) in _READ.items():
         if start.startswith(signature):
             return InputError(f"{file.name}: this is {name}, not text. Give it the ending {ending}.")
-    return next(
-        (_not_read(file, name) for name, (_, own) in _NOT_READ.items() if start.startswith(own)), None
-    )
+    for name, (_, signatures) in _NOT_READ.items():
+        if start.startswith(signatures):
+            return _not_read(file, name)
+    return None
 
 
 def _not_read(file: SourceFile, name: str) -> InputError:
     return InputError(
         f"{file.name}: this is {name}, which fairgate does not read. Save it as CSV or Parquet."
     )
+
+
+@contextmanager
+def _open_parquet(
+    file: SourceFile, request: Request, row_groups: Sequence[int] | None = None
+) -> Iterator[RawTable]:
+    with file.open() as stream:
+        schema = parquet.read_schema(stream)
+
+        def pieces() -> Iterator[pa.Table]:
+            used = _used(schema, request, file)
+            texts = [field.name for field in used if field.type in (pa.string(), pa.large_string())]
+            # In nanoseconds, Spark's and Hive's dates would wrap round after the year 2262.
+            reader = parquet.ParquetFile(
+                stream, read_dictionary=texts, pre_buffer=False, buffer_size=2**20,
+                coerce_int96_timestamp_unit="us",
+            )  # fmt: skip
+            names = list(dict.fromkeys(field.name for field in used))
+            for group in range(reader.num_row_groups) if row_groups is None else row_groups:
+                for batch in reader.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
+                    yield pa.Table.from_batches([batch])
+
+        yield RawTable(_header(schema), pieces(), None, [], typed=True)
+
+
+def rows_by_group(file: SourceFile) -> list[int]:
+    """Return the number of rows in each row group of a Parquet file."""
+    with file.open() as stream:
+        metadata = parquet.read_metadata(stream)
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def refuse_too_many_cells(file: SourceFile, spelling: FileFormat, request: Request) -> None:
+    """Raise, before reading it whole, if the wanted columns of a Parquet file are too large."""
+    with _plain_errors(file, spelling), file.open() as stream:
+        reader = parquet.ParquetFile(stream)
+        cells = reader.metadata.num_rows * sum(map(request.wants, reader.schema_arrow.names))
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{file.name}: {cells:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
+        )
+
+
+@contextmanager
+def _open_arrow(file: SourceFile, _spelling: FileFormat, request: Request) -> Iterator[RawTable]:
+    """Open Feather, Arrow or ORC."""
+    from pyarrow import dataset
+
+    # Arrow reads these on threads of its own, which must not be left holding a file of Python's.
+    content = pa.py_buffer(file.content())
+    if content[:4].to_pybytes() == _STREAM:
+        source = dataset.dataset(pa.ipc.open_stream(content).read_all())
+        schema = source.schema
+    else:
+        kind = dataset.OrcFileFormat() if file.suffix == ".orc" else dataset.IpcFileFormat()
+        source = kind.make_fragment(content)
+        schema = source.physical_schema
+
+    def pieces() -> Iterator[pa.Table]:
+        names = [field.name for field in _used(schema, request, file)]
+        for batch in source.to_batches(columns=names, batch_size=BATCH_ROWS, use_threads=False):
+            yield pa.Table.from_batches([batch])
+
+    yield RawTable(_header(schema), pieces(), None, [], typed=True)
+
+
+def _header(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if not name.startswith("__index_level_")]
+
+
+def _used(schema: pa.Schema, request: Request, file: SourceFile) -> list[pa.Field]:
+    wanted = set(filter(request.wants, _header(schema)))
+    used = [field for field in schema if field.name in wanted]
+    for field in used:
+        if pa.types.is_nested(field.type):
+            raise InputError(
+                f"{file.name}: column {field.name!r} holds lists or records. Flatten or drop it.",
+                keys=("drop",),
+            )
+    return used
+
+
+@contextmanager
+def _open_json(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
+    """Open JSON Lines, or a JSON array of objects."""
+    codec = codec_of(spelling.encoding)
+    is_array = file.head(4096).decode(codec, "ignore").lstrip().startswith("[")
+    array = _json_array(file.content().decode(codec), file.name) if is_array else []
+
+    def records() -> Iterator[list[_JsonObject]]:
+        return iter([array]) if is_array else _json_lines(file, spelling.encoding)
+
+    # A key may first appear on the last line, so the header takes a pass of its own.
+    header = list(dict.fromkeys(key for piece in records() for record in piece for key in record))
+    if not header:
+        raise InputError(f"{file.name}: the file is empty.")
+    raw = {key: request.treatment(key) == "raw" for key in header}
+    pieces = (
+        pa.table([cells_as_text((each.get(key) for each in piece), raw[key]) for key in header], header)
+        for piece in records()
+    )
+    yield RawTable(header, pieces, None, [])
+
+
+def _json_array(text: str, origin: str) -> list[_JsonObject]:
+    try:
+        items = _parsed_json(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{origin}: not valid JSON ({error}). {_SHAPES}") from None
+    for number, item in enumerate(items, 1):
+        if not isinstance(item, dict):
+            raise InputError(f"{origin}: item {number:,} is not a JSON object. {_SHAPES}")
+    return items
+
+
+def _json_lines(file: SourceFile, encoding: str) -> Iterator[list[_JsonObject]]:
+    with text_pieces(file, encoding) as pieces:
+        line = 1
+        for piece in pieces:
+            lines = piece.split("\n")
+            yield [_json_record(text, file.name, line + i) for i, text in enumerate(lines) if text.strip()]
+            line += len(lines) - 1
+
+
+def _json_record(text: str, origin: str, line: int) -> _JsonObject:
+    try:
+        record = _parsed_json(text)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise InputError(f"{origin}: line {line:,} is not one JSON object. {_SHAPES}")
+    # pandas writes an object for each column unless told otherwise, and that would read as one person.
+    if record and all(isinstance(value, dict | list) for value in record.values()):
+        raise InputError(f"{origin}: line {line:,} holds whole columns or tables, not one row. {_SHAPES}")
+    return record
+
+
+def _parsed_json(text: str) -> Any:
+    return json.loads(text, parse_float=WrittenNumber, parse_int=str, parse_constant=lambda _: None)

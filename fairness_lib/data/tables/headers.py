@@ -1,10 +1,12 @@
-"""Finds where a table starts among a file's first rows, and which columns a caller asked for."""
+"""A table's header: the columns that a caller asks for, and where they are among a file's first rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
+
+import pyarrow as pa
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.limits import MAX_COLUMNS
@@ -12,7 +14,6 @@ from fairness_lib.policy.section import Value
 from fairness_lib.text import match_key
 
 UNNAMED = "Unnamed: "
-Row = Sequence[str]
 Treatment = Literal["clean", "verbatim", "raw"]
 # A column, the key of a policy that lists some of its values, and those values.
 Listed = tuple[str, str, tuple[Value, ...]]
@@ -39,20 +40,15 @@ class Request:
 
     def wants(self, name: str) -> bool:
         key, (named, skipped) = match_key(name), self._keys
-        return key in named or (
-            self.others and key not in skipped and bool(key) and not name.startswith(UNNAMED)
-        )
-
-    def is_numeric(self, name: str) -> bool:
-        return match_key(name) in self._numeric
+        has_name = bool(key) and not name.startswith(UNNAMED)
+        return key in named or (self.others and has_name and key not in skipped)
 
     @cached_property
     def _keys(self) -> tuple[set[str], set[str]]:
         return set(map(match_key, self.required + self.optional)), set(map(match_key, self.skip))
 
-    @cached_property
-    def _numeric(self) -> set[str]:
-        return set(map(match_key, self.numeric))
+    def is_numeric(self, name: str) -> bool:
+        return match_key(name) in map(match_key, self.numeric)
 
     def treatment(self, name: str) -> Treatment:
         return self._treatments.get(match_key(name), "clean")
@@ -93,16 +89,15 @@ class Start:
     skipped: int
 
 
-def find_start(rows: Sequence[Row], request: Request, columns: Sequence[str]) -> Start | None:
+def find_start(rows: Sequence[Sequence[str]], request: Request, columns: Sequence[str]) -> Start | None:
     """Find the header among a file's first rows, below any titles. Return None if all are blank."""
     filled = [[cell for cell in row if cell.strip()] for row in rows]
     if not any(filled):
         return None
 
-    def start(fit: int, position: int, header: Row, has_header: bool = True) -> Start:
-        return Start(
-            (fit, len(header)), list(header), position + has_header, sum(map(bool, filled[:position]))
-        )
+    def start(fit: int, position: int, header: Sequence[str], has_header: bool = True) -> Start:
+        first = position + 1 if has_header else position
+        return Start((fit, len(header)), list(header), first, sum(map(bool, filled[:position])))
 
     wanted = set(map(match_key, (*request.required, *request.optional, *columns)))
     hits = [len(wanted & set(map(match_key, cells))) for cells in filled]
@@ -121,3 +116,18 @@ def find_start(rows: Sequence[Row], request: Request, columns: Sequence[str]) ->
     full = (i for i, cells in enumerate(filled) if len(rows[i]) == width and 2 * len(cells) > width)
     position = next(full, below_titles)
     return start(0, position, rows[position])
+
+
+@dataclass
+class RawTable:
+    """A file's header, and its rows in pieces. The notes are complete once the pieces are used up.
+
+    Pieces are text, with a column for each name of the header. `typed` ones name theirs, and may leave out
+    what was not asked for.
+    """
+
+    header: list[str]
+    pieces: Iterator[pa.Table]
+    decimal: str | None
+    notes: list[str]
+    typed: bool = False

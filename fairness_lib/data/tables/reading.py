@@ -9,18 +9,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairness_lib.data.tables.cells import as_numbers, beyond_doubt, clean, decimal_mark, is_text
-from fairness_lib.data.tables.columnar import refuse_too_many_cells
-from fairness_lib.data.tables.formats import open_table, plain_errors
+from fairness_lib.data.tables.formats import open_table, refuse_too_many_cells
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.source_file import PARQUET, SourceFile
+from fairness_lib.data.tables.values import (
+    beyond_doubt,
+    clean,
+    decimal_mark,
+    holds_text,
+    parsed_numbers,
+)
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key
 
-# The key under which a piece's metadata holds its file's decimal mark.
-_DECIMAL = b"decimal"
 _PROVING_ROWS = 2000
 
 
@@ -57,7 +60,7 @@ class Table:
 
 @contextmanager
 def naming(origin: str) -> Iterator[None]:
-    """Puts the file's name before a complaint about its values."""
+    """Put the file's name before a complaint about its values."""
     try:
         yield
     except InputError as error:
@@ -86,10 +89,9 @@ def read_table(
     marks: set[str | None] = set()
     for number, file in enumerate(files):
         if file.suffix in PARQUET and file.size:
-            with plain_errors(file, spelling):
-                refuse_too_many_cells(file, request)
-        for piece in read_pieces(file, spelling, request, notes):
-            marks.add(_decimal_of(piece))
+            refuse_too_many_cells(file, spelling, request)
+        for piece, decimal in _read_pieces(file, spelling, request, notes):
+            marks.add(decimal)
             for name in may_lack:
                 if match_key(name) not in map(match_key, piece.column_names):
                     piece = piece.append_column(name, _nulls(len(piece)))
@@ -105,9 +107,10 @@ def read_table(
     frame = {}
     while columns:
         name, chunks = columns.pop(next(iter(columns)))
-        frame[name] = _joined(chunks).to_pandas(date_as_object=False)
+        frame[name] = _joined(chunks)
         pa.default_memory_pool().release_unused()
-    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes, _shared(marks))
+    decimal = proved.pop() if len(proved := marks - {None}) == 1 else None
+    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes, decimal)
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
@@ -116,25 +119,11 @@ def join_tables(tables: Sequence[Table]) -> Table:
         return tables[0]
     names = {match_key(name): name for table in tables[::-1] for name in table.frame}
     frame = {
-        name: _joined(
-            [_to_arrow(each[name]) if name in each else _nulls(len(each)) for each in tables]
-        ).to_pandas(date_as_object=False)
+        name: _joined([_to_arrow(each[name]) if name in each else _nulls(len(each)) for each in tables])
         for name in names.values()
     }
     notes = [note for table in tables for note in table.notes]
     return Table(pd.DataFrame(frame, copy=False), first_few([each.origin for each in tables], 3), notes)
-
-
-def _nulls(rows: int) -> pa.Array:
-    return pa.nulls(rows, pa.string()).dictionary_encode()
-
-
-def _decimal_of(piece: pa.Table) -> str | None:
-    return piece.schema.metadata[_DECIMAL].decode() or None
-
-
-def _shared(marks: set[str | None]) -> str | None:
-    return proved.pop() if len(proved := marks - {None}) == 1 else None
 
 
 def stream_table(
@@ -146,10 +135,10 @@ def stream_table(
 ) -> Generator[Table, None, None]:
     """Yield a file as cleaned tables, piece by piece, indexed by their rows' positions in it."""
     position = 0
-    for piece in read_pieces(file, spelling, request, notes, row_groups):
+    for piece, decimal in _read_pieces(file, spelling, request, notes, row_groups):
         frame = piece.to_pandas(date_as_object=False, use_threads=False)
         frame.index = pd.RangeIndex(position, position := position + len(frame))
-        yield Table(frame, file.name, decimal=_decimal_of(piece))
+        yield Table(frame, file.name, decimal=decimal)
 
 
 def table_from_frame(
@@ -163,13 +152,11 @@ def table_from_frame(
     proved = spelling.decimal or decimal_mark(
         cell
         for name, (column, *_) in selected.items()
-        if request.treatment(name) != "verbatim" and _holds_text(column)
+        if request.treatment(name) != "verbatim" and holds_text(column)
         for cell in column[:_PROVING_ROWS].drop_null().to_pylist()
     )
-    columns = {
-        name: _single(name, copies, spelling, proved, request, origin).to_pandas(date_as_object=False)
-        for name, copies in selected.items()
-    }
+    cleaned = _cleaned(selected, spelling, proved, request, origin)
+    columns = {name: column.to_pandas(date_as_object=False) for name, column in cleaned.items()}
     return Table(pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False), origin, decimal=proved)
 
 
@@ -178,21 +165,14 @@ def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> lis
         return [*raw.header, *_constants(file, raw.header)]
 
 
-def _constants(file: SourceFile, header: Sequence[str]) -> dict[str, str | None]:
-    """Return the columns that a file has from its place in a table, and their values."""
-    own = set(map(match_key, header))
-    given = dict.fromkeys(file.table_columns) | dict(file.partition)
-    return {name: value for name, value in given.items() if match_key(name) not in own}
-
-
-def read_pieces(
+def _read_pieces(
     file: SourceFile,
     spelling: FileFormat,
     request: Request,
     notes: list[str],
     row_groups: Sequence[int] | None = None,
-) -> Iterator[pa.Table]:
-    """Yield a file's requested columns as cleaned Arrow tables. `notes` is added to after the last."""
+) -> Iterator[tuple[pa.Table, str | None]]:
+    """Yield a file's requested columns in cleaned pieces, with its decimal mark. `notes` is added to last."""
     rows = blank = 0
     last_row: list[str] = []
     with open_table(file, spelling, request, row_groups) as raw:
@@ -209,36 +189,36 @@ def read_pieces(
             if raw.typed:
                 selected = request.select([*piece.column_names, *constants], file.name)
             cells = [*piece.columns, *constants.values()]
-            columns = {
-                name: _single(
-                    name,
-                    [_array(cells[i], len(piece)) for i in places],
-                    spelling,
-                    decimal,
-                    request,
-                    file.name,
-                )
-                for name, places in selected.items()
-            }
-            yield pa.table(columns, metadata={_DECIMAL: decimal or ""})
+            copies = {name: [_array(cells[i], len(piece)) for i in own] for name, own in selected.items()}
+            yield pa.table(_cleaned(copies, spelling, decimal, request, file.name)), decimal
     if not rows and row_groups is None:
         raise InputError(f"{file.name}: the file is empty but for its header.")
-    raw.notes += [f"{count(blank, 'empty row')} or repeated header left out."] if blank else []
-    raw.notes += (
-        ["numbers were read with a decimal comma."] if raw.decimal == "," and not spelling.decimal else []
-    )
+    if blank:
+        raw.notes.append(f"{count(blank, 'empty row')} or repeated header left out.")
+    if raw.decimal == "," and not spelling.decimal:
+        raw.notes.append("numbers were read with a decimal comma.")
     notes += [f"{file.basename}: {note}" for note in (*raw.notes, *_total_row(last_row))]
     notes += file.search_notes
 
 
+def _constants(file: SourceFile, header: Sequence[str]) -> dict[str, str | None]:
+    """Return the columns that a file has from its place in a table, and their values."""
+    own = set(map(match_key, header))
+    given = dict.fromkeys(file.table_columns) | dict(file.partition)
+    return {name: value for name, value in given.items() if match_key(name) not in own}
+
+
 def _array(cells: pa.ChunkedArray | str | None, rows: int) -> pa.Array:
+    """Return a piece's column, or a partition's one value for each of its rows."""
     if isinstance(cells, pa.ChunkedArray):
         return cells.combine_chunks()
-    return (
-        _nulls(rows)
-        if cells is None
-        else pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows), [cells])
-    )
+    if cells is None:
+        return _nulls(rows)
+    return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows), [cells])
+
+
+def _nulls(rows: int) -> pa.Array:
+    return pa.nulls(rows, pa.string()).dictionary_encode()
 
 
 def _total_row(cells: Sequence[str]) -> list[str]:
@@ -249,7 +229,7 @@ def _total_row(cells: Sequence[str]) -> list[str]:
 
 
 def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:
-    """Drops rows that are all blank, and the header where joined files repeat it."""
+    """Drop rows that are all blank, and the header where joined files repeat it."""
     blank = repeat = True
     for column, name in zip(piece.columns, header, strict=True):
         cells = pc.utf8_trim_whitespace(column)
@@ -259,37 +239,38 @@ def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:
     return piece.filter(pc.invert(pc.or_(blank, repeat)))
 
 
-def _single(
-    name: str,
-    copies: list[pa.Array],
+def _cleaned(
+    columns: dict[str, list[pa.Array]],
     spelling: FileFormat,
     decimal: str | None,
     request: Request,
     origin: str,
-) -> pa.Array:
-    treatment, decimal = request.treatment(name), decimal or request.decimal
-    first, *others = (
-        copy
-        if treatment == "raw" and _holds_text(copy)
-        else clean(copy, spelling.missing, decimal, verbatim=treatment == "verbatim")
-        for copy in copies
-    )
-    if any(not other.cast(pa.string()).equals(first.cast(pa.string())) for other in others):
-        raise InputError(f"{origin}: the header {name!r} occurs twice, with different values. Rename one.")
-    return first
+) -> dict[str, pa.Array]:
+    """Clean each column as the request asks. A repeated header gives several copies, which must agree."""
+    cleaned = {}
+    for name, copies in columns.items():
+        treatment = request.treatment(name)
+        first, *others = (
+            copy
+            if treatment == "raw" and holds_text(copy)
+            else clean(copy, spelling.missing, decimal or request.decimal, verbatim=treatment == "verbatim")
+            for copy in copies
+        )
+        if any(not other.cast(pa.string()).equals(first.cast(pa.string())) for other in others):
+            raise InputError(
+                f"{origin}: the header {name!r} occurs twice, with different values. Rename one."
+            )
+        cleaned[name] = first
+    return cleaned
 
 
-def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
+def _joined(chunks: list[pa.Array]) -> pd.Series:
     """Join a column's chunks, as text if the files store it in different types."""
     if pa.float64() in {chunk.type for chunk in chunks}:
-        chunks = [chunk if chunk.type == pa.float64() else as_numbers(chunk) for chunk in chunks]
+        chunks = [chunk if chunk.type == pa.float64() else parsed_numbers(chunk) for chunk in chunks]
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [chunk.cast(pa.string()).dictionary_encode() for chunk in chunks]
-    return pa.chunked_array(chunks)
-
-
-def _holds_text(column: pa.Array) -> bool:
-    return is_text(column.type.value_type if pa.types.is_dictionary(column.type) else column.type)
+    return pa.chunked_array(chunks).to_pandas(date_as_object=False)
 
 
 def _to_arrow(column: pd.Series, raw: bool = False) -> pa.Array:

@@ -5,7 +5,8 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO
+from io import BufferedIOBase
+from typing import IO, cast
 
 import fsspec
 from fsspec.utils import infer_compression
@@ -90,10 +91,7 @@ class SourceFile:
     def digest(self) -> str:
         try:
             with self.open(unpack=False) as stream:
-                digest = hashlib.sha256()
-                while block := stream.read(2**22):
-                    digest.update(block)
-                return digest.hexdigest()
+                return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
         except (FileNotFoundError, PermissionError) as error:
             raise InputError(f"{self.name}: cannot be read: {error.strerror or 'it is gone'}") from None
 

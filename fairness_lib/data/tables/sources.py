@@ -1,19 +1,25 @@
-"""Finds the files that a policy names, on a disk or at a URL."""
+"""Finds the files that a policy's sources name, on a disk or at a URL, and takes a snapshot of them.
+
+All that reads data starts from a `Snapshot`. `_matches` alone knows the kinds of source, so another kind
+need only give its rows as files there.
+"""
 
 import hashlib
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
 import fsspec
 
-from fairness_lib.data.tables.copied_files import find_copies
-from fairness_lib.data.tables.empty_parts import empty_parts
+from fairness_lib.data.tables.folders import DeltaTables, FolderSearch, fixed_part
 from fairness_lib.data.tables.source_file import (
+    DELIMITED,
+    JSON,
     PARQUET,
     TABLES,
     Partition,
@@ -23,16 +29,53 @@ from fairness_lib.data.tables.source_file import (
     size_and_stamp,
     suffix_of,
 )
-from fairness_lib.data.tables.table_logs import Logs
-from fairness_lib.data.tables.walking import Walk, fixed_part
 from fairness_lib.errors import InputError, first_few
 from fairness_lib.records.data import FileRecord
 from fairness_lib.text import count, without_secrets
 
-__all__ = ["Snapshot", "SourceFile", "find_files", "is_remote", "locate", "with_rows"]
-
 # The formats in which tables with a log keep their rows.
 _LOGGED = (*PARQUET, ".orc", ".avro")
+
+# No header is longer, so a larger file has rows.
+_SMALL_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The files of a source at one moment, with their hashes."""
+
+    files: list[SourceFile]
+    digests: list[str]
+    notes: list[str]
+
+    @classmethod
+    def take(cls, sources: Sequence[str], folder: Path) -> "Snapshot":
+        files = find_files(sources, folder)
+        notes, files = _notes_of(files), [replace(file, search_notes=()) for file in files]
+        digests = {file: file.digest() for file in files}
+        copies, said = _find_copies(digests)
+        kept = [file for file in files if file not in copies]
+        return cls(kept, [digests[file] for file in kept], notes + said)
+
+    @property
+    def digest(self) -> str:
+        parts = (file.partition_path + own for file, own in zip(self.files, self.digests, strict=True))
+        return hashlib.sha256(os.fsencode(" ".join(parts))).hexdigest()
+
+    def records(self) -> list[FileRecord]:
+        """Return each file's name and hash."""
+        return [{"name": f.basename, "sha256": h} for f, h in zip(self.files, self.digests, strict=True)]
+
+    def require_unchanged(self) -> None:
+        for file in self.files:
+            with reaching(file.url):
+                system, path = fsspec.url_to_fs(file.url)
+                system.invalidate_cache()
+                same = system.isfile(path) and size_and_stamp(system, path) == (file.size, file.stamp)
+            if not same:
+                raise InputError(
+                    f"{file.name}: changed while it was being read. Run again when it is complete."
+                )
 
 
 def locate(source: str, folder: Path) -> str:
@@ -64,9 +107,37 @@ def find_files(sources: Sequence[str], folder: Path, *, required: bool = True) -
 
 def with_rows(files: Sequence[SourceFile]) -> list[SourceFile]:
     """Return the files of a folder or glob, less the parts that hold no rows."""
-    empty = dict.fromkeys(empty_parts(files))
+    empty = dict.fromkeys(_empty_parts(files))
     notes = [f"No rows in {first_few([file.basename for file in empty])}."] if empty else []
     return _noted([file for file in files if file not in empty], [*_notes_of(list(empty)), *notes])
+
+
+def require_reachable(source: str, folder: Path) -> None:
+    """Refuse a source whose folder or bucket is missing or unreadable. It may hold no file yet.
+
+    Listing a source finds nothing in either case, just as in an empty folder.
+    """
+    if find_files([source], folder, required=False):
+        return
+    url = locate(source, folder)
+    system, path = fsspec.url_to_fs(url)
+    if system.isdir(path):
+        place = path
+    elif is_remote(url) and not path.startswith("/"):
+        # An object store has no empty folders, so only the bucket need be there.
+        place = path.partition("/")[0]
+    else:
+        place = _folder_of(path)
+    try:
+        system.ls(place)
+    except (FileNotFoundError, NotADirectoryError):
+        kind = "bucket" if is_remote(url) else "folder"
+        trouble = f"there is no {kind} {place}. Make it, or correct the policy."
+    except OSError as error:
+        trouble = f"{place} cannot be read: {error.strerror or error}. Give this user access to it."
+    else:
+        return
+    raise InputError(without_secrets(f"{source}: {trouble}"))
 
 
 def _notes_of(files: Sequence[SourceFile]) -> list[str]:
@@ -91,14 +162,14 @@ def _matches(url: str) -> tuple[list[SourceFile], list[str]]:
         root = path if system.isdir(path) else fixed_part(path)
         if not system.isdir(root):
             return [], []
-        walk = Walk(system, root, is_local)
-        paths = walk.files(path.removeprefix(root).strip("/") or None)
-        notes = walk.notes()
+        search = FolderSearch(system, root, is_local)
+        paths = search.files(path.removeprefix(root).strip("/") or None)
+        notes = search.notes()
 
-    logs, files, outdated = Logs(system, is_local), [], Counter[str]()
+    tables, files, outdated = DeltaTables(system, is_local), [], Counter[str]()
     for each in paths:
         own = url if is_file else each if is_local else system.unstrip_protocol(each)
-        if (version := logs.around(real := logs.real(each))) is None:
+        if (version := tables.around(real := tables.real(each))) is None:
             partition = _hive_partition(posixpath.dirname(each).removeprefix(root))
             files.append(SourceFile(own, *size_and_stamp(system, each), partition))
         elif real in version.files:
@@ -127,48 +198,87 @@ def _twins(files: Sequence[SourceFile]) -> list[str]:
     named: dict[str, list[str]] = {}
     for file in files:
         if file.suffix in TABLES:
-            named.setdefault(file.url.lower().rpartition(file.suffix)[0] or file.url, []).append(
-                file.basename
-            )
-    twins = [" and ".join(names) for names in named.values() if len(names) > 1]
-    return [f"All of these were read: {first_few(twins)}. If they hold the same rows, keep one."] * bool(
-        twins
-    )
+            stem = file.url.lower().rpartition(file.suffix)[0] or file.url
+            named.setdefault(stem, []).append(file.basename)
+    twins = first_few([" and ".join(names) for names in named.values() if len(names) > 1])
+    return [f"All of these were read: {twins}. If they hold the same rows, keep one."] if twins else []
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """The files of a source at one moment, with their hashes."""
+def _folder_of(path: str) -> str:
+    """Return the folder that a pattern or a file's name lies in. Any other name is itself a folder's."""
+    fixed = fixed_part(path)
+    is_file = fixed == path and posixpath.splitext(path)[1][1:2].isalpha()
+    return posixpath.dirname(path) if is_file else fixed
 
-    files: list[SourceFile]
-    digests: list[str]
-    notes: list[str]
 
-    @classmethod
-    def take(cls, sources: Sequence[str], folder: Path) -> "Snapshot":
-        files = find_files(sources, folder)
-        notes, files = _notes_of(files), [replace(file, search_notes=()) for file in files]
-        digests = {file: file.digest() for file in files}
-        copies, said = find_copies(digests)
-        kept = [file for file in files if file not in copies]
-        return cls(kept, [digests[file] for file in kept], notes + said)
+def _find_copies(digests: Mapping[SourceFile, str]) -> tuple[set[SourceFile], list[str]]:
+    """Return the files to leave out, and notes. Of equal files, the one deepest in partitions is kept.
 
-    @property
-    def digest(self) -> str:
-        parts = (file.partition_path + own for file, own in zip(self.files, self.digests, strict=True))
-        return hashlib.sha256(os.fsencode(" ".join(parts))).hexdigest()
+    A second copy would double the evidence without adding any. Equal files in different partitions hold
+    different rows, unless one is a link to the other.
+    """
+    equal: dict[str, list[SourceFile]] = {}
+    for file, digest in digests.items():
+        equal.setdefault(digest, []).append(file)
+    copies, notes, apart = set(), [], []
+    for files in (files for files in equal.values() if len(files) > 1):
+        kept: list[SourceFile] = []
+        # Each kept file under its partition and every one above it, and under its path unless it is a link.
+        homes: dict[Partition | str, SourceFile] = {}
+        for file in sorted(files, key=lambda file: (-len(file.partition), _is_link(file))):
+            real = file.url if is_remote(file.url) else os.path.realpath(file.url)
+            if first := homes.get(file.partition) or homes.get(real):
+                copies.add(file)
+                notes.append(f"{file.basename} is a copy of {first.basename}, so it was read once.")
+                continue
+            kept.append(file)
+            homes |= {file.partition[:depth]: file for depth in range(len(file.partition) + 1)}
+            homes |= {} if _is_link(file) else {real: file}
+        apart += [file.basename for file in kept] if len(kept) > 1 else []
+    if apart:
+        notes.append(
+            f"Files in different partitions have the same bytes, and all were read: {first_few(apart)}. "
+            "If they hold the same people, keep one."
+        )
+    return copies, notes
 
-    def records(self) -> list[FileRecord]:
-        """Return each file's name and hash."""
-        return [{"name": f.basename, "sha256": h} for f, h in zip(self.files, self.digests, strict=True)]
 
-    def require_unchanged(self) -> None:
-        for file in self.files:
-            with reaching(file.url):
-                system, path = fsspec.url_to_fs(file.url)
-                system.invalidate_cache()
-                same = system.isfile(path) and size_and_stamp(system, path) == (file.size, file.stamp)
-            if not same:
-                raise InputError(
-                    f"{file.name}: changed while it was being read. Run again when it is complete."
-                )
+def _is_link(file: SourceFile) -> bool:
+    return not is_remote(file.url) and os.path.islink(file.url)
+
+
+def _empty_parts(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Return the files with no rows, as Spark writes for an idle task, if others have some."""
+    if len(files) < 2:
+        return []
+    small = (file for file in files if file.size < _SMALL_BYTES)
+    contents = {file: lines for file in small if (lines := _first_lines(file)) is not None}
+    empty = [file for file, lines in contents.items() if not lines]
+    if lone := {file: lines[0] for file, lines in contents.items() if len(lines) == 1}:
+        # One line is a header only if longer files start with it. It could be a row of a table with none.
+        longer = (lines for file in files if len(lines := _first_lines(file) or []) > 1)
+        header = next(longer, [None])[0]
+        empty += [file for file, line in lone.items() if line == header and file.suffix in DELIMITED]
+    return empty if len(empty) < len(files) else []
+
+
+def _first_lines(file: SourceFile) -> list[bytes] | None:
+    """Return a text's first two lines, an empty list for any file with nothing in it, and otherwise None."""
+    with suppress(Exception):  # Reading will say what is wrong with it.
+        if file.suffix in (*DELIMITED, *JSON):
+            return file.head(_SMALL_BYTES).strip().splitlines()[:2]
+        if file.suffix in (*PARQUET, ".orc") and file.size:
+            return None if _stored_rows(file) else []
+        return None if file.head(1) else []
+    return None
+
+
+def _stored_rows(file: SourceFile) -> int:
+    with file.open() as stream:
+        if file.suffix in PARQUET:
+            from pyarrow import parquet
+
+            return parquet.read_metadata(stream).num_rows
+        from pyarrow import orc
+
+        return orc.ORCFile(stream).nrows

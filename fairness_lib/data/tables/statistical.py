@@ -1,6 +1,7 @@
 """Reads the files of SPSS, Stata and SAS, with their value labels."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,11 +9,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from fairness_lib.data.tables.cells import beyond_doubt
-from fairness_lib.data.tables.delimited import RawTable
-from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.headers import RawTable, Request
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.value_labels import Labels, means_its_codes, require_listed_as_read
+from fairness_lib.data.tables.values import NUMBER, beyond_doubt
 from fairness_lib.errors import InputError, first_few, listing
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import match_key, tidy
@@ -25,6 +24,8 @@ _READERS = {
     ".sas7bdat": ("SAS", "read_sas7bdat"),
     ".xpt": ("SAS", "read_xport"),
 }
+
+Labels = Mapping[object, str]
 
 
 @contextmanager
@@ -63,15 +64,15 @@ def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -
             columns[name] = _stored(column, kind)
             if not (present := _labels_present(column, labels)):
                 continue
-            if means_its_codes(column, labels, request):
-                require_listed_as_read(file.name, name, [(b, a) for a, b in present.items()], request)
+            if _means_its_codes(column, labels, request):
+                _require_listed_as_read(file.name, name, [(b, a) for a, b in present.items()], request)
                 pairs = first_few([f"{tidy(code)} = {label!r}" for code, label in present.items()])
                 notes.append(
                     f"{name!r} was read as numbers, though some have labels: {pairs}. "
                     "List under missing any that means no answer."
                 )
             else:
-                require_listed_as_read(file.name, name, list(present.items()), request)
+                _require_listed_as_read(file.name, name, list(present.items()), request)
                 columns[name] = _labelled(column, labels, spelling, request.is_numeric(name))
                 named.append(name)
         notes.extend([f"codes were read as their value labels in {listing(named, 6)}."] if named else [])
@@ -115,3 +116,41 @@ def _labelled(column: pd.Series, labels: Labels, spelling: FileFormat, numeric: 
     names = ["" if match_key(code) in missing else labels.get(code) or tidy(code) for code in values]
     names = list(map(beyond_doubt, names)) if numeric else names
     return pa.array(names, pa.string()).take(pa.array(codes, mask=codes < 0))
+
+
+def _means_its_codes(column: pd.Series, labels: Labels, request: Request) -> bool:
+    """Return whether labels only mark a few points of a scale, as "89 or older" does among ages.
+
+    `labels` are all that are declared, so the answer does not depend on which labelled codes occur.
+    """
+    if request.is_numeric(name := str(column.name)):
+        spelled = {code: label.strip().rstrip("%") for code, label in labels.items()}
+        numbers = {code: text for code, text in spelled.items() if re.match(NUMBER, text)}
+        # Where 1 is labelled "0", the codes are not the measurement, whatever the other labels say.
+        recoded = any(tidy(code) != tidy(text) for code, text in numbers.items())
+        return len(numbers) < len(labels) and not recoded
+    unlabelled = sum(code not in labels for code in column.dropna().unique())
+    return request.treatment(name) == "clean" and unlabelled > len(labels)
+
+
+def _require_listed_as_read(
+    origin: str, name: str, readings: Sequence[tuple[object, object]], request: Request
+) -> None:
+    """Raise if a policy lists a label's code, or a code's label, since that would match no row.
+
+    Each of `readings` is a spelling that is not read, and the one that is read in its place.
+    """
+    read = {match_key(used) for _, used in readings}
+    for column, key, values in request.listed:
+        listed = set(map(match_key, values)) if match_key(column) == match_key(name) else set()
+        for unused, used in readings:
+            if match_key(unused) in listed - read and match_key(used) not in listed:
+                raise InputError(
+                    f"{origin}: {key} lists {_shown(unused)}, which this file's value labels make "
+                    f"{_shown(used)} in {name!r}. List {_shown(used)}.",
+                    keys=(key,),
+                )
+
+
+def _shown(value: object) -> str:
+    return repr(value) if isinstance(value, str) else tidy(value)

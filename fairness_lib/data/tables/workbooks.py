@@ -1,60 +1,45 @@
-"""Reads the sheet of a workbook that holds the table."""
+"""Reads the sheet of a workbook that holds the table, and notes the cells that do not read as they look."""
 
 import io
-import zipfile
-from collections.abc import Iterator, Sequence
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from string import ascii_uppercase, digits
+from typing import Any
+from xml.etree import ElementTree
+from zipfile import ZipFile, is_zipfile
 
 import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
-from fairness_lib.data.tables.cells import cell_text, cells_as_text, decimal_mark
-from fairness_lib.data.tables.delimited import RawTable
-from fairness_lib.data.tables.headers import Request, find_start
+from fairness_lib.data.tables.headers import RawTable, Request, Start, find_start
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.workbook_notes import cell_notes
-from fairness_lib.errors import InputError, listing, suggestion
+from fairness_lib.data.tables.values import cell_text, cells_as_text, decimal_mark
+from fairness_lib.errors import InputError, first_few, listing, suggestion
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import count
+
+_Sheet = list[list[Any]]
+_SAVE_AGAIN = "Open the workbook in a spreadsheet and save it."
+_MISLEADING = {
+    "error": "{cells} with an error such as #DIV/0!, read as missing: {places}.",
+    "blank": "{cells} with a formula that was never calculated, read as missing: {places}. " + _SAVE_AGAIN,
+    "zero": "{cells} with a formula that may never have been calculated, read as 0: {places}. " + _SAVE_AGAIN,
+    "percent": "cells of {columns} are shown as percentages, and read as stored: 70.5% is 0.705.",
+}
+_BUILT_IN_PERCENT = ("9", "10")
 
 
 @contextmanager
 def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    content = io.BytesIO(file.content())
-    packed = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
+    content = file.content()
+    packed = ZipFile(io.BytesIO(content)) if is_zipfile(io.BytesIO(content)) else None
     file.refuse_too_large(sum(member.file_size for member in packed.infolist()) if packed else 0)
-    content.seek(0)
-    try:
-        book = CalamineWorkbook.from_filelike(content)
-        if spelling.sheet is not None and spelling.sheet not in book.sheet_names:
-            raise InputError(
-                f"{file.name}: no sheet {spelling.sheet!r}. {suggestion(spelling.sheet, book.sheet_names)}"
-            )
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)[spelling.skip_rows :]
-            for name in ([spelling.sheet] if spelling.sheet else book.sheet_names)
-        }
-    except CalamineError as error:
-        raise InputError(f"{file.name}: not a workbook that can be read: {error}") from None
-    starts = {
-        name: start
-        for name, rows in sheets.items()
-        if (start := find_start([list(map(cell_text, row)) for row in rows[:60]], request, spelling.columns))
-    }
-    if not starts:
-        raise InputError(f"{file.name}: the file is empty.")
-    best = max(start.fit[0] for start in starts.values())
-    sheet, *others = (name for name, start in starts.items() if start.fit[0] == best)
-    if others:
-        raise InputError(
-            f"{file.name}: sheets {listing([sheet, *others])} could each be the table. Set sheet.",
-            keys=("sheet",),
-        )
-    start, rows = starts[sheet], sheets[sheet]
-    notes = [f"{count(start.skipped, 'row')} above the table left out."] if start.skipped else []
-    if unread := [name for name in starts if name != sheet and _has_rows(sheets[name][starts[name].first :])]:
-        notes.append(f"sheet {sheet!r} was read, and not {listing(unread)}. To choose, set sheet.")
+    sheets = _sheets(content, spelling.sheet, file.name)
+    errors = {name: _take_errors(rows) for name, rows in sheets.items()}
+    sheet, start, notes = _table_among(sheets, spelling, request, file.name)
+    rows = sheets[sheet][spelling.skip_rows :]
     decimal = spelling.decimal or decimal_mark(
         cell for row in rows[:2000] for cell in row if isinstance(cell, str)
     )
@@ -66,13 +51,143 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
         ]
         if columns:
             yield pa.table(columns, names=start.header)
-        if packed:
-            used = {place: name for place, name in enumerate(start.header) if request.wants(name)}
-            notes.extend(cell_notes(packed, sheet, used, spelling.skip_rows + start.first))
+        found = {"error": errors[sheet]}
+        try:
+            found |= _formulas_and_percentages(packed, sheet) if packed else {}
+        except (KeyError, StopIteration, ElementTree.ParseError):
+            notes.append("it could not be searched for formulas with no result, which read as missing.")
+        used = {_letters(place): name for place, name in enumerate(start.header) if request.wants(name)}
+        notes.extend(_cell_notes(found, used, spelling.skip_rows + start.first))
 
     yield RawTable(start.header, pieces(), decimal, notes)
 
 
-def _has_rows(rows: Sequence[Sequence[object]]) -> bool:
+def _sheets(content: bytes, wanted: str | None, origin: str) -> dict[str, _Sheet]:
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        if wanted is not None and wanted not in book.sheet_names:
+            raise InputError(f"{origin}: no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}")
+        return {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False, preserve_errors=True
+            )
+            for name in ([wanted] if wanted else book.sheet_names)
+        }
+    except CalamineError as error:
+        raise InputError(f"{origin}: not a workbook that can be read: {error}") from None
+
+
+def _take_errors(rows: _Sheet) -> list[str]:
+    """Blank the cells that hold an error, and return their references, such as "B7"."""
+    references = []
+    for number, row in enumerate(rows, 1):
+        for place, cell in enumerate(row) if CellError in map(type, row) else ():
+            if isinstance(cell, CellError):
+                row[place] = ""
+                references.append(f"{_letters(place)}{number}")
+    return references
+
+
+def _table_among(
+    sheets: Mapping[str, _Sheet], spelling: FileFormat, request: Request, origin: str
+) -> tuple[str, Start, list[str]]:
+    """Return the one sheet whose header fits best, where its table starts, and notes on what is left out."""
+    sheets = {name: rows[spelling.skip_rows :] for name, rows in sheets.items()}
+    starts = {
+        name: start
+        for name, rows in sheets.items()
+        if (start := find_start([list(map(cell_text, row)) for row in rows[:60]], request, spelling.columns))
+    }
+    if not starts:
+        raise InputError(f"{origin}: the file is empty.")
+    best = max(start.fit[0] for start in starts.values())
+    sheet, *others = (name for name, start in starts.items() if start.fit[0] == best)
+    if others:
+        raise InputError(
+            f"{origin}: sheets {listing([sheet, *others])} could each be the table. Set sheet.",
+            keys=("sheet",),
+        )
+    start = starts.pop(sheet)
+    notes = [f"{count(start.skipped, 'row')} above the table left out."] if start.skipped else []
+    if unread := [name for name in starts if _has_rows(sheets[name][starts[name].first :])]:
+        notes.append(f"sheet {sheet!r} was read, and not {listing(unread)}. To choose, set sheet.")
+    return sheet, start, notes
+
+
+def _has_rows(rows: _Sheet) -> bool:
     """Return whether what lies below a sheet's header could be a table, rather than lines of prose."""
     return any(sum(cell != "" for cell in row) > 1 for row in rows)
+
+
+def _cell_notes(found: Mapping[str, Sequence[str]], used: Mapping[str, str], above: int) -> Iterator[str]:
+    """Yield a note on each kind of cell that was found in the `used` columns, below the header."""
+    for kind, references in found.items():
+        hits = {
+            reference: used[letters]
+            for reference in references
+            if (letters := reference.rstrip(digits)) in used and int(reference[len(letters) :] or 0) > above
+        }
+        if hits:
+            places = first_few([f"{reference} in {name!r}" for reference, name in hits.items()], 3)
+            columns = listing(dict.fromkeys(hits.values()), 5)
+            yield _MISLEADING[kind].format(cells=count(len(hits), "cell"), places=places, columns=columns)
+
+
+def _formulas_and_percentages(book: ZipFile, sheet: str) -> dict[str, list[str]]:
+    """Return an .xlsx sheet's formulas with no result, and its cells that are shown as percentages.
+
+    calamine shows neither formulas nor formats, and a second reader would take ten times as long.
+    """
+    found: dict[str, list[str]] = {"blank": [], "zero": [], "percent": []}
+    if "xl/workbook.xml" not in book.namelist():
+        return found
+    workbook = ElementTree.fromstring(book.read("xl/workbook.xml"))
+    content = book.read(_sheet_path(book, workbook, sheet))
+    percent = _percent_styles(book) if "xl/styles.xml" in book.namelist() else []
+    if not percent and b"<f" not in content and b":f" not in content:
+        return found
+    # A program that writes formulas may put 0 for each result, and ask for them to be worked out on opening.
+    pending = any(each.get("fullCalcOnLoad") in ("1", "true") for each in workbook.iterfind("{*}calcPr"))
+    for cell in _filled_cells(content):
+        if cell.get("s") in percent:
+            found["percent"].append(cell.get("r", ""))
+        if cell[0].tag.endswith("}f"):
+            result = cell[1].text if len(cell) > 1 else None
+            # A formula whose result is text may rightly be blank.
+            if not result and cell.get("t") not in ("str", "inlineStr"):
+                found["blank"].append(cell.get("r", ""))
+            elif result == "0" and pending:
+                found["zero"].append(cell.get("r", ""))
+    return found
+
+
+def _filled_cells(sheet: bytes) -> Iterator[ElementTree.Element]:
+    for _, element in ElementTree.iterparse(io.BytesIO(sheet)):
+        if element.tag.endswith("}row"):
+            yield from filter(len, element)
+            element.clear()
+
+
+def _sheet_path(book: ZipFile, workbook: ElementTree.Element, sheet: str) -> str:
+    entry = next(each for each in workbook.iterfind("{*}sheets/{*}sheet") if each.get("name") == sheet)
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+    target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+    return posixpath.join("xl", target).lstrip("/")
+
+
+def _percent_styles(book: ZipFile) -> list[str]:
+    styles = ElementTree.fromstring(book.read("xl/styles.xml"))
+    own = [
+        each.get("numFmtId")
+        for each in styles.iterfind("{*}numFmts/{*}numFmt")
+        # A quoted or escaped % is only a sign, and multiplies nothing.
+        if "%" in re.sub(r'"[^"]*"|\\.', "", each.get("formatCode", ""))
+    ]
+    formats = (each.get("numFmtId") for each in styles.iterfind("{*}cellXfs/{*}xf"))
+    return [str(style) for style, number in enumerate(formats) if number in (*_BUILT_IN_PERCENT, *own)]
+
+
+def _letters(place: int) -> str:
+    """Return a column's name in a spreadsheet: A for 0, and AA for 26."""
+    return (_letters(place // 26 - 1) if place >= 26 else "") + ascii_uppercase[place % 26]

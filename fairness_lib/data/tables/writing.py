@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from fairness_lib.data.tables.cells import NUMBER
+from fairness_lib.data.tables.values import NUMBER
 from fairness_lib.errors import InputError
 from fairness_lib.files import partial_beside
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib.data.checks.representation import Study, measure
-from fairness_lib.data.tables.column_names import trait_named
+from fairness_lib.data.tables.grouping import trait_named
 from support.commands import fairgate
 from support.tables import ingest_frame, people
 

@@ -5,6 +5,8 @@ import sys
 from datetime import date, datetime
 
 import numpy as np
+import re
+import zipfile
 import openpyxl
 import pandas as pd
 import polars
@@ -157,6 +159,21 @@ def test_cells_that_do_not_read_as_they_look_are_noted(tmp_path):
         "1 cell with a formula that was never calculated, read as missing: A4 in 'x'",
         "cells of 'y' are shown as percentages, and read as stored: 70.5% is 0.705.",
     ]
+
+
+@pytest.mark.parametrize(("pending", "noted"), [(True, ["AB3 in 'x'"]), (False, [])])
+def test_a_result_of_zero_is_noted_only_where_the_workbook_awaits_calculation(tmp_path, pending, noted):
+    book = openpyxl.Workbook()
+    for row in (["title"], [None] * 27 + ["x", "y"], [None] * 27 + ["=1+1", 1], [None] * 27 + [0, 2]):
+        book.active.append(row)
+    book.calculation.fullCalcOnLoad = pending
+    book.save(tmp_path / "blank.xlsx")
+    with zipfile.ZipFile(tmp_path / "blank.xlsx") as old, zipfile.ZipFile(tmp_path / "a.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", old.read(name)))
+    table = read(tmp_path / "a.xlsx", Request(("x", "y")))
+    assert to_numbers(table["x"]).tolist() == [0, 0]
+    assert re.findall(r"read as 0: (.*?)\.", " ".join(table.notes)) == noted
 
 
 def test_a_group_in_full_width_letters_is_the_same_group(tmp_path):

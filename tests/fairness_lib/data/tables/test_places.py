@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fairness_lib.data.tables.places import require_reachable
+from fairness_lib.data.tables.sources import require_reachable
 from fairness_lib.errors import InputError
 
 
