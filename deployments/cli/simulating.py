@@ -6,36 +6,37 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOption, say, show, show_json
+from fairgate.deployments.cli.common import DEFAULT_STORE, JsonOption, StoreOption, show_result, tell
 from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
     from fairness_lib.jobs.sweep import Sweep
     from fairness_lib.records.sweep import ComparedPoint
 
-Dial = float | None
+Amount = float | None
 
 
 def simulate(
+    context: typer.Context,
     scenario: Annotated[str, typer.Argument(help="loans, linear or gaussian_groups.")] = "loans",
     output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path("simulated"),
     rows: Annotated[int, Option(min=1, max=50_000_000)] = 20_000,
     seed: Annotated[int, Option(min=0)] = 0,
-    historical: Annotated[Dial, Option(help="loans, 0 to 2: women earn less and get worse labels.")] = None,
-    representation: Annotated[Dial, Option(help="loans, 0 to 2: few women are on file.")] = None,
-    measurement: Annotated[Dial, Option(help="loans, 0 to 2: women's features are misrecorded.")] = None,
-    aggregation: Annotated[Dial, Option(help="loans, 0 to 2: other features matter for women.")] = None,
-    proxy: Annotated[Dial, Option(help="loans: chance that occupation follows sex (0.6).")] = None,
-    p: Annotated[Dial, Option("--p", help="linear: share with a = 1 (0.5).")] = None,
-    mu_scale: Annotated[Dial, Option(help="linear: how far a shifts xa (2).")] = None,
-    beta_a: Annotated[Dial, Option(help="linear: weight of xa in y (1).")] = None,
-    beta_z: Annotated[Dial, Option(help="linear: weight of xz in y (0.5).")] = None,
-    sigma: Annotated[Dial, Option(help="linear: noise in y (0.1).")] = None,
-    correlation: Annotated[Dial, Option(help="linear: of the noise in xa and xz (0.3).")] = None,
+    historical: Annotated[Amount, Option(help="loans, 0 to 2: women earn less and get worse labels.")] = None,
+    representation: Annotated[Amount, Option(help="loans, 0 to 2: few women are on file.")] = None,
+    measurement: Annotated[Amount, Option(help="loans, 0 to 2: women's features are misrecorded.")] = None,
+    aggregation: Annotated[Amount, Option(help="loans, 0 to 2: other features matter for women.")] = None,
+    proxy: Annotated[Amount, Option(help="loans: chance that occupation follows sex (0.6).")] = None,
+    p: Annotated[Amount, Option("--p", help="linear: share with a = 1 (0.5).")] = None,
+    mu_scale: Annotated[Amount, Option(help="linear: how far a shifts xa (2).")] = None,
+    beta_a: Annotated[Amount, Option(help="linear: weight of xa in y (1).")] = None,
+    beta_z: Annotated[Amount, Option(help="linear: weight of xz in y (0.5).")] = None,
+    sigma: Annotated[Amount, Option(help="linear: noise in y (0.1).")] = None,
+    correlation: Annotated[Amount, Option(help="linear: of the noise in xa and xz (0.3).")] = None,
     groups: Annotated[int | None, Option(help="gaussian_groups: how many (2).")] = None,
-    separation: Annotated[Dial, Option(help="gaussian_groups: distance between neighbours (2).")] = None,
+    separation: Annotated[Amount, Option(help="gaussian_groups: distance between neighbours (2).")] = None,
     features: Annotated[int | None, Option(help="gaussian_groups: how many (2).")] = None,
-    noise: Annotated[Dial, Option(help="gaussian_groups: noise in the label (1).")] = None,
+    noise: Annotated[Amount, Option(help="gaussian_groups: noise in the label (1).")] = None,
     sweep: Annotated[str | None, Option(help="Vary this parameter, and plot the price of fairness.")] = None,
     values: Annotated[str | None, Option(help="With --sweep: its values, such as 0,0.5,1.")] = None,
     method: Annotated[list[str] | None, Option(help="With --sweep: a mitigation; repeatable.")] = None,
@@ -45,16 +46,13 @@ def simulate(
     as_json: JsonOption = False,
 ) -> None:
     """Write data with known bias and a policy for it, or plot bias against the price of fairness."""
-    from fairness_lib.jobs.scenarios import scenario_named
+    from fairness_lib.jobs.scenarios import PARAMETERS, scenario_named
 
-    dials = {
-        "historical": historical, "representation": representation, "measurement": measurement,
-        "aggregation": aggregation, "proxy": proxy, "p": p, "mu_scale": mu_scale, "beta_a": beta_a,
-        "beta_z": beta_z, "sigma": sigma, "correlation": correlation, "groups": groups,
-        "separation": separation, "features": features, "noise": noise,
-    }  # fmt: skip
     chosen = scenario_named(scenario.replace("-", "_"))
-    settings = chosen.settings({name: value for name, value in dials.items() if value is not None})
+    given = {
+        name: value for name, value in context.params.items() if name in PARAMETERS and value is not None
+    }
+    settings = chosen.settings(given)
     document = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
     if sweep is not None:
         from fairness_lib.jobs.sweep import Sweep
@@ -73,10 +71,7 @@ def simulate(
         if "unbiased" in paths:
             text += f" The labels as they would be without bias are in {paths['unbiased']}."
         text += f"\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
-    if as_json:
-        show_json(document)
-    else:
-        show(text)
+    show_result(document, text, as_json)
 
 
 def _swept(
@@ -99,7 +94,7 @@ def _swept(
         require_replaceable(path, lambda _: False, force=force, store=store)
     points: list[ComparedPoint] = []
     for value in steps:
-        say(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
+        tell(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
         points.append(plan.measure(value))
     write_table(table, [pd.DataFrame(points)])
     write_bytes(chart, sweep_chart(points, plan.parameter, plan.policy.rule[0]))

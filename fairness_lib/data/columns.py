@@ -1,5 +1,7 @@
-"""Reads from a table what a policy says of each person: groups, label and any decision made elsewhere."""
+"""Reads the columns to which a policy gives a job: label, ids, weight, time and decisions made elsewhere."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import assert_never
 
 import numpy as np
@@ -7,21 +9,28 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import AuditRows, joined_units
+from fairness_lib.data.sensitive import known_scale, read_groups, read_memberships, read_strata, strata_names
 from fairness_lib.data.splits import id_keys
-from fairness_lib.data.tables.grouping import to_groups, to_strata
+from fairness_lib.data.tables.dates import looks_like_dates, to_days
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import Scale, distinct, is_among, require_listed, scale_of, to_numbers
-from fairness_lib.data.true_groups import draw_groups, read_sample
 from fairness_lib.errors import InputError, listing
-from fairness_lib.policy.inputs import Attribute, Data, Decisions
+from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
-from fairness_lib.text import UNKNOWN, match_key, tidy
+from fairness_lib.records.data import UnlabelledShares
+from fairness_lib.text import match_key, tidy
 
+# Outcomes are taken to be in up to this quantile of the labelled rows' times. A few always come early.
+SETTLED = 0.95
 
-def strata_names(policy: Policy) -> list[str]:
-    return list(dict.fromkeys(name for rule in policy.rule for name in rule.within + rule.given))
+# Dates of birth spread wider than this, in days.
+LONGEST_SPAN = 20 * 365
+NO_TIME = (
+    "If that is when each row happened, set data.time to it. "
+    "Otherwise old rows can hide a gap that has opened in the newest period."
+)
 
 
 def sensitive_columns(policy: Policy) -> list[str]:
@@ -114,80 +123,10 @@ def idle_exclusions(data: Data, met: set[tuple[str, str]]) -> list[str]:
 def cut_scales(table: Table, policy: Policy) -> list[Scale]:
     """Return the scale of each column that an audit cuts at a number, for comparing the parts of the data."""
     cut = [(policy.column_of(name), each) for name, each in policy.sensitive.items() if each.cut_at]
-    scales = [_known_scale(table[name].rename(name), each) for name, each in cut]
+    scales = [known_scale(table[name].rename(name), each) for name, each in cut]
     if (decisions := policy.incumbent) and not decisions.favourable:
         scales.append(scale_of(table[decisions.column].rename(decisions.column)))
     return scales
-
-
-def _known_scale(column: pd.Series, attribute: Attribute) -> Scale:
-    return scale_of(column[~is_among(column, attribute.missing)] if attribute.missing else column)
-
-
-def read_memberships(table: Table, policy: Policy) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
-    """Return each row's chance of being in each group, and the true groups of any random sample.
-
-    What a row's probabilities leave of 1 goes to (unknown). A group that only the sample names has no chance.
-    """
-    memberships, reported = {}, {}
-    for name, attribute in policy.sensitive.items():
-        if attribute.probabilities:
-            chances = pd.DataFrame(
-                {g: to_numbers(table[c]) for g, c in attribute.probabilities.items()}
-            ).fillna(0)
-            total = chances.sum(axis=1)
-            if (chances < 0).any(axis=None) or (total > 1.02).any():
-                raise InputError(
-                    f"the probabilities of {name!r} must be from 0 to 1, and add up to 1 at most."
-                )
-            memberships[name] = chances.div(total.clip(lower=1), axis=0).assign(
-                **{UNKNOWN: (1 - total).clip(lower=0).round(6)}
-            )
-            if column := attribute.random_sample:
-                reported[name] = told = read_sample(table[column], name, attribute, memberships[name])
-                memberships[name] = memberships[name].reindex(columns=told.categories, fill_value=0.0)
-    return memberships, pd.DataFrame(reported, pd.RangeIndex(len(table)))
-
-
-def read_groups(
-    table: Table,
-    policy: Policy,
-    memberships: dict[str, pd.DataFrame],
-    keys: Array | None = None,
-    reported: pd.DataFrame | None = None,
-) -> pd.DataFrame:
-    """Return each row's group under each sensitive attribute.
-
-    With probabilities, training sees one group for each row, `reported` or drawn; audits weigh them all.
-    """
-    columns = {}
-    for name, attribute in policy.sensitive.items():
-        if attribute.measured:
-            column = table[policy.column_of(name)]
-            if attribute.cut_at:
-                _known_scale(column, attribute).require_comparable(
-                    f"sensitive.{name}.cut_at", attribute.cut_at
-                )
-            columns[name] = to_groups(column, attribute, table.notes)
-        elif name in memberships and keys is not None:
-            columns[name] = draw_groups(
-                memberships[name], keys, None if reported is None else reported.get(name)
-            )
-        else:
-            columns[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [UNKNOWN])
-    return pd.DataFrame(columns, copy=False)
-
-
-def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFrame:
-    """Return a categorical column for each name that a rule is `within` or `given`."""
-    within = {name for rule in policy.rule for name in rule.within}
-    columns = {
-        name: groups[name]
-        if name in groups
-        else to_strata(table[name], table.notes, factor=name not in within)
-        for name in strata_names(policy)
-    }
-    return pd.DataFrame(columns, index=groups.index, copy=False)
 
 
 def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
@@ -273,3 +212,52 @@ def rows_of(
         better=policy.data.better,
         reported=reported if reported.shape[1] else None,
     )
+
+
+def settled(labelled: Array, days: Array | None) -> Array:
+    """Return whether each row is old enough to have a label. One with no date may be.
+
+    This tells rows that will never have one, as the refused, from those whose outcome is still to come.
+    """
+    if days is None or not len(known := days[labelled & ~np.isnan(days)]):
+        return np.ones(len(labelled), bool)
+    return ~(days > np.quantile(known, SETTLED, method="higher"))
+
+
+def unlabelled_shares(
+    labels: Array, days: Array | None, wanted: Array, usable: Array
+) -> UnlabelledShares | None:
+    """Return the unlabelled share of the settled rows read, and of those `wanted` by the policy's `exclude`.
+
+    `usable` rows are those that were kept in the end.
+    """
+    unlabelled = np.isnan(labels)
+    old = settled(~unlabelled, days)
+    if not (unlabelled & old).any() or not (wanted := wanted & old).any():
+        return None
+    return {
+        "read": float(unlabelled[old].mean()),
+        "wanted": float(unlabelled[wanted].mean()),
+        "rows": int(wanted.sum()),
+        "left_out": int((unlabelled & wanted & ~usable).sum()),
+    }
+
+
+def undeclared_time(table: Table, date_format: str | None) -> list[str]:
+    """Return a note on a table's columns that may date its rows. One that cannot be read is passed over."""
+    days = {}
+    for name, column in table.frame.items():
+        with suppress(InputError):
+            if looks_like_dates(column):
+                days[str(name)] = to_days(column, date_format)
+    names = event_dates(days)
+    return [f"Rows seem to have a date: {listing(names)}. {NO_TIME}"] if names else []
+
+
+def event_dates(days: Mapping[str, Array]) -> list[str]:
+    """Return the columns of days that most rows have, that vary, and that span less than a generation."""
+    return [
+        name
+        for name, column in days.items()
+        if np.isnan(column).mean() < 0.5 and 0 < np.ptp(np.nanquantile(column, [0.05, 0.95])) < LONGEST_SPAN
+    ]

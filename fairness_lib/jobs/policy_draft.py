@@ -1,10 +1,9 @@
-"""A starter policy, and its text: the keys, the reasons for them, and what a person must still confirm."""
+"""A starter policy: the rule that each use starts from, the policy's text, and what a person must confirm."""
 
 from dataclasses import dataclass, field
 
-from fairness_lib.errors import listing
+from fairness_lib.errors import InputError, listing, suggestion
 from fairness_lib.policy.inputs import Attribute, FileFormat
-from fairness_lib.policy.presets import Preset
 from fairness_lib.policy.writing import comment, setting
 
 CONFIRM = "Before you rely on this policy, confirm:"
@@ -12,6 +11,77 @@ _IMPACT_RATIO = (
     "Examiners also ask for the adverse impact ratio: each group's approval rate over a reference group's. "
     "To require four-fifths, check each reference, and uncomment these rules."
 )
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A starting rule for one use, with the question that `fairgate init` asks.
+
+    The limit is a value judgement, so each says `why`.
+    """
+
+    metric: str
+    limit: tuple[str, float]
+    why: str
+    question: str = "Which values of {label} should get the decision that helps a person"
+    age_bands: tuple[int, ...] = (25, 62)
+    # What to ask of a file in which every row has an outcome, where only the accepted can have one.
+    refused: str = ""
+    # Whether to offer the adverse impact ratio beside the rule.
+    offers_impact_ratio: bool = False
+
+
+_PLAIN = Preset(
+    "demographic_parity",
+    ("max_gap", 0.1),
+    "Groups should get the helpful decision about equally often: at most 10 points apart.",
+)
+_NUMERIC = Preset(
+    "mean_prediction",
+    ("max_gap", 0.2),
+    "Groups' mean predictions should be at most a fifth of a standard deviation apart.",
+)
+_PRESETS = {
+    "lending": Preset(
+        "equal_opportunity",
+        ("max_gap", 0.1),
+        "Lending: people who would repay should be approved about equally often in every group: "
+        "at most 10 points apart.",
+        refused="Are the declined applicants there? If not, add them to source, with no label: "
+        "a verdict on borrowers says little about applicants.",
+        offers_impact_ratio=True,
+    ),
+    "hiring": Preset(
+        "demographic_parity",
+        ("min_ratio", 0.8),
+        "Hiring: each group's selection rate should be at least four-fifths of the highest, "
+        "the usual first screen for adverse impact.",
+        age_bands=(40,),
+        refused="Are the rejected candidates there? If not, add them to source, with no label: "
+        "a verdict on staff says little about candidates.",
+    ),
+    "health": Preset(
+        "equalized_odds",
+        ("max_gap", 0.1),
+        "Health: missed patients and needless treatment both do harm, so each error rate should be "
+        "at most 10 points apart across groups.",
+        question="Which outcome in {label} should get the help (for extra care, often the worse outcome)",
+        age_bands=(40, 65),
+    ),
+}
+
+
+def preset_for(use: str | None, *, numeric: bool) -> Preset:
+    """Return the starting rule for a use such as "lending", or the general one for this kind of label."""
+    if use is None:
+        return _NUMERIC if numeric else _PLAIN
+    if use not in _PRESETS:
+        raise InputError(f"unknown use {use!r}. {suggestion(use, _PRESETS)}", keys=("use",))
+    if numeric:
+        raise InputError(
+            "a use picks a rule for a yes-or-no label. Leave it out for a numeric one.", keys=("use",)
+        )
+    return _PRESETS[use]
 
 
 @dataclass
@@ -36,7 +106,8 @@ class Draft:
     must_judge: dict[str, list[str]] = field(default_factory=dict)
     # Each attribute's reference group, where the adverse impact ratio is offered.
     references: dict[str, str] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)
+    # What the table cannot settle, beyond what `to_confirm` reads from the fields above.
+    questions: list[str] = field(default_factory=list)
     too_small: bool = False
 
     def drop_notes(self) -> list[str]:
@@ -45,7 +116,10 @@ class Draft:
     def to_confirm(self) -> list[str]:
         """Return what the table cannot settle, and a person must."""
         helps = f"{self.better} is better" if self.better else f"{listing(self.favourable)} deserves the help"
-        items = [f"In {self.label!r}, {helps}, and the rules and their limits suit your use.", *self.doubts]
+        items = [
+            f"In {self.label!r}, {helps}, and the rules and their limits suit your use.",
+            *self.questions,
+        ]
         if self.spelling.missing:
             items.append(f"In every column, {listing(self.spelling.missing)} is read as no value.")
         for name, attribute in self.sensitive.items():

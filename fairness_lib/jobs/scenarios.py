@@ -112,6 +112,7 @@ _SCENARIOS = (
         0.1,
     ),
 )
+PARAMETERS = {name for scenario in _SCENARIOS for name in scenario.defaults}
 
 
 def scenario_named(name: str) -> Scenario:

@@ -21,8 +21,8 @@ from fairness_lib.data.checks.duplicates import MAX_COPIED_SHARE, copied_share
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, protected_features
 from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
+from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.event_dates import event_dates
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration

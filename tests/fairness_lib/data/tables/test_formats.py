@@ -1,12 +1,12 @@
 """Each format gives what its user sees in it, or is named in a refusal."""
 
 import pickle
+import re
 import sys
+import zipfile
 from datetime import date, datetime
 
 import numpy as np
-import re
-import zipfile
 import openpyxl
 import pandas as pd
 import polars

@@ -1,0 +1,206 @@
+"""Reads each row's groups and strata as a policy declares them: measured, or estimated from probabilities.
+
+Estimated groups may come with the true group of a random sample. A measured one may hide codes for "unknown".
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.safeguards import Codes
+from fairness_lib.data.splits import uniform
+from fairness_lib.data.tables.grouping import Census, census_of, to_groups, to_strata, unknown_codes
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import Scale, distinct, is_among, scale_of, to_numbers
+from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.inputs import Attribute
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import UNKNOWN, match_key
+
+# A group that the probabilities put this often in the sample cannot be absent from it by chance.
+SURELY_PRESENT = 10
+# Below this many sampled rows, the features are not asked who belongs to which group.
+MIN_TO_REFINE = 200
+MOST_CATEGORIES, LEAST_CHANCE = 30, 1e-3
+# On a smaller scale, the features' coefficients are penalised more than those of the probabilities.
+FEATURE_SCALE = 0.3
+
+
+def read_groups(
+    table: Table,
+    policy: Policy,
+    memberships: dict[str, pd.DataFrame],
+    keys: Array | None = None,
+    reported: pd.DataFrame | None = None,
+) -> pd.DataFrame:
+    """Return each row's group under each sensitive attribute.
+
+    With probabilities, training sees one group for each row, `reported` or drawn; audits weigh them all.
+    """
+    columns = {}
+    for name, attribute in policy.sensitive.items():
+        if attribute.measured:
+            column = table[policy.column_of(name)]
+            if attribute.cut_at:
+                scale = known_scale(column, attribute)
+                scale.require_comparable(f"sensitive.{name}.cut_at", attribute.cut_at)
+            columns[name] = to_groups(column, attribute, table.notes)
+        elif name in memberships and keys is not None:
+            told = None if reported is None else reported.get(name)
+            columns[name] = draw_groups(memberships[name], keys, told)
+        else:
+            columns[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [UNKNOWN])
+    return pd.DataFrame(columns, copy=False)
+
+
+def read_memberships(table: Table, policy: Policy) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
+    """Return each row's chance of being in each group, and the true groups of any random sample.
+
+    What a row's probabilities leave of 1 goes to (unknown). A group that only the sample names has no chance.
+    """
+    memberships, reported = {}, {}
+    for name, attribute in policy.sensitive.items():
+        if attribute.probabilities:
+            chances = pd.DataFrame(
+                {g: to_numbers(table[c]) for g, c in attribute.probabilities.items()}
+            ).fillna(0)
+            total = chances.sum(axis=1)
+            if (chances < 0).any(axis=None) or (total > 1.02).any():
+                raise InputError(
+                    f"the probabilities of {name!r} must be from 0 to 1, and add up to 1 at most."
+                )
+            memberships[name] = chances.div(total.clip(lower=1), axis=0).assign(
+                **{UNKNOWN: (1 - total).clip(lower=0).round(6)}
+            )
+            if column := attribute.random_sample:
+                reported[name] = told = _read_sample(table[column], name, attribute, memberships[name])
+                memberships[name] = memberships[name].reindex(columns=told.categories, fill_value=0.0)
+    return memberships, pd.DataFrame(reported, pd.RangeIndex(len(table)))
+
+
+def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFrame:
+    """Return a categorical column for each name that a rule is `within` or `given`."""
+    within = {name for rule in policy.rule for name in rule.within}
+    columns = {
+        name: groups[name]
+        if name in groups
+        else to_strata(table[name], table.notes, factor=name not in within)
+        for name in strata_names(policy)
+    }
+    return pd.DataFrame(columns, index=groups.index, copy=False)
+
+
+def strata_names(policy: Policy) -> list[str]:
+    return list(dict.fromkeys(name for rule in policy.rule for name in rule.within + rule.given))
+
+
+def known_scale(column: pd.Series, attribute: Attribute) -> Scale:
+    """Return the scale of a measurement, leaving out the values that the policy calls missing."""
+    return scale_of(column[~is_among(column, attribute.missing)] if attribute.missing else column)
+
+
+def _read_sample(column: pd.Series, name: str, attribute: Attribute, chances: pd.DataFrame) -> pd.Categorical:
+    """Return each sampled row's group, and NaN for the others.
+
+    A value that has no probabilities is a group of its own. One listed under `missing` was asked for and not
+    given, so it stays in the sample as (unknown).
+    """
+    sampled = column.notna().to_numpy()
+    explained = set(map(match_key, (*attribute.missing, *attribute.real, *attribute.probabilities)))
+    if codes := [v for v in unknown_codes(name, census_of(column)) if match_key(v) not in explained]:
+        raise InputError(
+            f'{column.name!r} holds {listing(codes)}, which may mean "unknown". List it in data.missing '
+            f"if it marks people who were not asked, in sensitive.{name}.missing if they did not answer, "
+            f"or in sensitive.{name}.real if it is a group."
+        )
+    told = to_groups(column[sampled], attribute)
+    spelling = {match_key(group): group for group in chances}
+    told = told.rename_categories([spelling.get(match_key(value), value) for value in told.categories])
+    others = [value for value in distinct(pd.Series(told))[1] if value not in chances]
+    absent = [
+        g for g in attribute.probabilities if g not in told and chances[g][sampled].sum() >= SURELY_PRESENT
+    ]
+    if absent and others:
+        raise InputError(
+            f"{column.name!r} holds {listing(others)}, and never {listing(absent)}. Name each group in "
+            f"sensitive.{name}.probabilities as that column spells it."
+        )
+    names = [*attribute.probabilities, *sorted(others), UNKNOWN]
+    places = np.full(len(column), -1)
+    places[sampled] = told.set_categories(names).codes
+    return pd.Categorical.from_codes(places, names)
+
+
+def draw_groups(chances: pd.DataFrame, keys: Array, told: pd.Series | None = None) -> pd.Categorical:
+    """Return one group for each row: the true one where it is `told`, and otherwise one drawn by its key."""
+    drawn = (chances.to_numpy().cumsum(1)[:, :-1] <= uniform(keys, 3)[:, None]).sum(1)
+    if told is not None:
+        drawn = np.where(told.isna(), drawn, told.cat.codes)
+    return pd.Categorical.from_codes(drawn, chances.columns)
+
+
+def refined(chances: pd.DataFrame, told: pd.Series, features: pd.DataFrame) -> pd.DataFrame:
+    """Return each row's chances given its features too, as a logistic model learns them from the sample.
+
+    A model's decisions follow the features. Groups drawn without them are blended, which shrinks every gap.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    sampled = told.notna().to_numpy()
+    if sampled.sum() < MIN_TO_REFINE or told.nunique() < 2:
+        return chances
+    evidence = np.log(chances.to_numpy().clip(LEAST_CHANCE))
+    columns = np.column_stack([part for _, column in features.items() for part in _spread_out(column)])
+    matrix = np.c_[evidence - evidence.mean(0), FEATURE_SCALE * (columns - columns.mean(0))]
+    model = LogisticRegression(max_iter=1000).fit(matrix[sampled], told.cat.codes[sampled])
+    found = np.zeros(chances.shape)
+    found[:, model.classes_] = model.predict_proba(matrix)
+    return pd.DataFrame(found, chances.index, chances.columns)
+
+
+def _spread_out(column: pd.Series) -> list[Array]:
+    """Return a feature as columns of about unit spread: normal scores and blanks, or its commonest values."""
+    from scipy.special import ndtri
+
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.cat.codes
+        return [2.0 * (codes == code).to_numpy() for code in codes.value_counts().index[:MOST_CATEGORIES]]
+    scores = ndtri(column.rank().to_numpy(float) / (column.count() + 1))
+    return [np.nan_to_num(scores), 2.0 * np.isnan(scores)]
+
+
+def take_census(table: Table, policy: Policy) -> dict[str, Census]:
+    """Return a census of each attribute that may hide a code. One with `groups` names all its values."""
+    return {
+        name: census_of(table[policy.column_of(name)])
+        for name, attribute in policy.sensitive.items()
+        if attribute.measured and not attribute.groups
+    }
+
+
+def unexplained_codes(censuses: Mapping[str, Census], policy: Policy) -> dict[str, list[str]]:
+    """Return each attribute's likely codes that its entry in the policy does not mention."""
+    codes = {}
+    for name, census in censuses.items():
+        attribute = policy.sensitive[name]
+        explained = set(map(match_key, (*attribute.missing, *attribute.real, *attribute.population)))
+        found = unknown_codes(policy.column_of(name), census)
+        if left := [value for value in found if match_key(value) not in explained]:
+            codes[name] = left
+    return codes
+
+
+def outside_bands(policy: Policy, codes: Codes) -> Policy:
+    """Return the policy with numeric codes read as missing wherever it cuts bands; itself if there are none.
+
+    A code that is a group of its own is in plain view. Inside "62 and over", it could hide that band's gap.
+    """
+    changed = {}
+    for name, values in codes.items():
+        attribute = policy.sensitive[name]
+        numbers = [value for value in values if pd.notna(pd.to_numeric(value, errors="coerce"))]
+        if attribute.cut_at and numbers:
+            changed[name] = attribute.model_copy(update={"missing": (*attribute.missing, *numbers)})
+    return policy.model_copy(update={"sensitive": policy.sensitive | changed}) if changed else policy
