@@ -44,9 +44,9 @@ def init(
 ) -> None:
     """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
     from fairness_lib.data.tables.sources import Snapshot
-    from fairness_lib.data.tables.writing import refuse_overwrite, write_bytes
+    from fairness_lib.data.tables.writing import write_bytes
     from fairness_lib.jobs import init_policy
-    from fairness_lib.jobs.outputs import is_policy, require_replaceable
+    from fairness_lib.jobs.outputs import is_policy, refuse_overwrite, require_replaceable
     from fairness_lib.jobs.policy_draft import CONFIRM, Draft, preset_for
     from fairness_lib.models.serving.input_format import stated_format
     from fairness_lib.policy.inputs import Attribute, FileFormat

@@ -79,8 +79,8 @@ def _swept(
 ) -> tuple[list["ComparedPoint"], Path, Path]:
     import pandas as pd
 
-    from fairness_lib.data.tables.writing import refuse_overwrite, write_bytes, write_table
-    from fairness_lib.jobs.outputs import require_replaceable
+    from fairness_lib.data.tables.writing import write_bytes, write_table
+    from fairness_lib.jobs.outputs import refuse_overwrite, require_replaceable
     from fairness_lib.report.sweep_chart import sweep_chart
 
     try:

@@ -152,8 +152,7 @@ def gaussian_groups(
     random = _generator(rows, seed)
     _check_whole("groups", groups, least=2)
     _check_whole("features", features, least=1)
-    _check_number("separation", separation, least=0)
-    _check_number("noise", noise, least=0)
+    _check_numbers(0, separation=separation, noise=noise)
     member = random.integers(groups, size=rows)
     x = random.standard_normal((rows, features))
     x[:, 0] += separation * (member - (groups - 1) / 2)
@@ -212,11 +211,9 @@ def loans(
     {'female': 0.4, 'male': 0.6}
     """
     random = _generator(rows, seed)
-    _check_number("historical", historical, least=0, most=2)
-    _check_number("representation", representation, least=0, most=2)
-    _check_number("measurement", measurement, least=0, most=2)
-    _check_number("aggregation", aggregation, least=0, most=2)
-    _check_number("proxy", proxy, least=0, most=1)
+    _check_numbers(0, 2, historical=historical, representation=representation)
+    _check_numbers(0, 2, measurement=measurement, aggregation=aggregation)
+    _check_numbers(0, 1, proxy=proxy)
 
     female = random.random(rows) < 0.5 * 0.24**representation
     weights = np.array([1.2, 1.1, -0.8, 1.2, 0.0, 0.4])
@@ -261,7 +258,7 @@ def loans(
 
 
 def _borderline_or_strong(random: np.random.Generator, rows: int, weights: Array) -> Array:
-    """Traits of applicants from two narrow bands of the odds, mixed to repay as often as everyone else."""
+    """Return traits from two narrow bands of the odds, mixed to repay as often as everyone else."""
     borderline, strong, band_width = -0.7, 3.0, 0.5
     spread = float(np.linalg.norm(weights))
     nodes, mass = np.polynomial.hermite_e.hermegauss(40)
@@ -289,12 +286,10 @@ def _generator(rows: int, seed: int) -> np.random.Generator:
 def _check_linear(
     p: float, mu_scale: float, beta_a: float, beta_z: float, sigma: float, correlation: float
 ) -> None:
-    _check_number("p", p, least=0, most=1)
-    _check_number("mu_scale", mu_scale)
-    _check_number("beta_a", beta_a)
-    _check_number("beta_z", beta_z)
-    _check_number("sigma", sigma, least=0)
-    _check_number("correlation", correlation, least=-1, most=1)
+    _check_numbers(0, 1, p=p)
+    _check_numbers(mu_scale=mu_scale, beta_a=beta_a, beta_z=beta_z)
+    _check_numbers(0, sigma=sigma)
+    _check_numbers(-1, 1, correlation=correlation)
 
 
 def _check_whole(name: str, value: object, *, least: int) -> None:
@@ -302,9 +297,10 @@ def _check_whole(name: str, value: object, *, least: int) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def _check_number(name: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}.")
-    if not least <= float(value) <= most:
-        allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"{name} must be {allowed}, not {value!r}.")
+def _check_numbers(least: float = -math.inf, most: float = math.inf, /, **values: object) -> None:
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            raise InputError(f"{name} must be a finite number, not {value!r}.")
+        if not least <= float(value) <= most:
+            allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise InputError(f"{name} must be {allowed}, not {value!r}.")

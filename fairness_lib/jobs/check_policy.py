@@ -8,6 +8,7 @@ from fairness_lib.jobs.audit_files import audit_files
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Profile, Readiness
 from fairness_lib.report.sections.audit_summary import rows_wanted
+from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
 
 
@@ -37,8 +38,8 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
 
     The audit is run, and the rows are enough for each rule that they settle.
     """
-    audit = audit_files(policy, snapshot)
-    held_back = [reason for rule in audit["rules"] for reason in rule.get("held_back", [])]
+    audit = worded(audit_files(policy, snapshot))
+    withheld = [reason for rule in audit["rules"] for reason in rule.get("held_back", [])]
     return {
         "name": policy.name,
         "ready": True,
@@ -56,5 +57,5 @@ def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
             for rule in audit["rules"]
         ],
         "checks": [],
-        "notes": list(dict.fromkeys([*map(say, audit["notes"]), *held_back, *rows_wanted(audit)])),
+        "notes": list(dict.fromkeys([*map(say, audit["notes"]), *withheld, *rows_wanted(audit)])),
     }

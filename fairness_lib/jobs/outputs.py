@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -85,6 +85,16 @@ def require_replaceable(
             "Choose another name, or force its replacement.",
             keys=["force"],
         )
+
+
+def refuse_overwrite(paths: Iterable[Path], *, force: bool) -> None:
+    """Refuse any existing file without `force`, for a command whose output a person goes on to edit."""
+    for path in () if force else paths:
+        if os.path.lexists(path):
+            raise InputError(
+                f"{path}: already exists. Choose another output, or force its replacement.",
+                keys=("output", "force"),
+            )
 
 
 def is_policy(path: Path) -> bool:
@@ -169,4 +179,5 @@ def _read_by_a_run(path: Path, store: "Store | str") -> bool:
     return False
 
 
-is_export = is_report = is_decisions = is_ll144_table = Path.is_dir  # MOVED
+is_export = is_report = is_ll144_table = Path.is_dir  # MOVED
+is_decisions = lambda path: b"version" in _head(path).partition(b"\n")[0]  # noqa: E731  # MOVED

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from fairness_lib.data import simulation
-from fairness_lib.data.tables.writing import refuse_overwrite, write_bytes, write_table
+from fairness_lib.data.tables.writing import write_bytes, write_table
 from fairness_lib.errors import InputError, suggestion
-from fairness_lib.jobs.outputs import claiming
+from fairness_lib.jobs.outputs import claiming, refuse_overwrite
 from fairness_lib.policy.section import Value
 from fairness_lib.policy.writing import comment, setting
 

@@ -33,21 +33,6 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
-def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
-    safe = {
-        name: column if pd.api.types.is_numeric_dtype(column) else _inert(column)
-        for name, column in table.items()
-    }
-    names = list(_inert(table.columns.to_series())) if header else False
-    return pd.DataFrame(safe).to_csv(index=False, header=names, lineterminator="\n")
-
-
-def _inert(column: pd.Series) -> pd.Series:
-    """Put an apostrophe before each cell that starts like a formula, so that no spreadsheet runs it."""
-    text = column.astype("str")
-    return text.where(~text.str.match(r"\s*[=+\-@]|[\t\r]") | text.str.match(NUMBER), "'" + text)
-
-
 def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
     """Write CSV, Parquet or JSON Lines, by the path's ending, and return the number of rows."""
     kind, rows = path.suffix.lower(), 0
@@ -63,7 +48,7 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
                     writer = writer or parquet.ParquetWriter(stream, table.schema)
                     writer.write_table(table)
                 elif kind == ".csv":
-                    stream.write(csv_text(piece, header=not rows).encode())
+                    stream.write(_csv_text(piece, header=not rows).encode())
                 else:
                     stream.write(piece.to_json(orient="records", lines=True, double_precision=15).encode())
                 rows += len(piece)
@@ -73,10 +58,16 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
     return rows
 
 
-def refuse_overwrite(paths: Iterable[Path], *, force: bool) -> None:
-    for path in () if force else paths:
-        if os.path.lexists(path):
-            raise InputError(
-                f"{path}: already exists. Choose another output, or force its replacement.",
-                keys=("output", "force"),
-            )
+def _csv_text(table: pd.DataFrame, *, header: bool) -> str:
+    safe = {
+        name: column if pd.api.types.is_numeric_dtype(column) else _inert(column)
+        for name, column in table.items()
+    }
+    names = list(_inert(table.columns.to_series())) if header else False
+    return pd.DataFrame(safe).to_csv(index=False, header=names, lineterminator="\n")
+
+
+def _inert(column: pd.Series) -> pd.Series:
+    """Put an apostrophe before each cell that starts like a formula, so that no spreadsheet runs it."""
+    text = column.astype("str")
+    return text.where(~text.str.match(r"\s*[=+\-@]|[\t\r]") | text.str.match(NUMBER), "'" + text)
