@@ -71,8 +71,7 @@ class Dataset:
 
     def part(self, prefix: str) -> pd.DataFrame:
         """Return the columns of `context` that have this prefix, without it."""
-        names = [name for name in self.context if name.startswith(prefix)]
-        return self.context[names].rename(columns=lambda name: name.removeprefix(prefix))
+        return columns_under(self.context, prefix)
 
     def inputs(self, positions: Array) -> Table:
         """Return these rows with the columns that `predict` would be given."""
@@ -120,3 +119,9 @@ class Dataset:
     def population(self, policy: Policy) -> Tallies:
         """Return the tallies of all rows before the split, which decide the groups that are judged."""
         return count_all(self.audit_rows(policy), policy.rule)
+
+
+def columns_under(frame: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    """Return the columns whose names have this prefix, without it."""
+    names = [name for name in frame if name.startswith(prefix)]
+    return frame[names].rename(columns=lambda name: name.removeprefix(prefix))

@@ -1,5 +1,6 @@
 """From a policy's files to a split data set."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -9,7 +10,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import joined_units
-from fairness_lib.data import splits
+from fairness_lib.data.checks.forecast import plan_test_share
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
@@ -30,11 +31,11 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.dataset import CHANCE, EXACT, RAW, REPORTED, STRATUM, Dataset
 from fairness_lib.data.features import ModelInput, Schema, type_features
+from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
 from fairness_lib.data.model_inputs import as_in_the_data, fitted_schema, reading_these, type_inputs
-from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
-from fairness_lib.data.sides import choose_sides
+from fairness_lib.data.splits import Exclusions, choose_sides, exclusion_notes, folds_of, unit_keys
 from fairness_lib.data.tables.dates import DateStyle, to_days
 from fairness_lib.data.tables.headers import UNNAMED, Request
 from fairness_lib.data.tables.reading import Table, naming, read_header, read_table
@@ -43,8 +44,8 @@ from fairness_lib.data.tables.values import distinct, is_numeric
 from fairness_lib.data.true_groups import draw_groups, refined
 from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.inputs import USUAL_TEST_SHARE
+from fairness_lib.policy.inputs import USUAL_TEST_SHARE, Data
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.records.data import DataFacts
@@ -75,15 +76,105 @@ def ingest(
         with naming(first.name):
             inputs = as_in_the_data(inputs, header)
         policy = reading_these(policy, inputs)
-    table = _read(policy, snapshot)
+    table, unused = read_rows(policy, snapshot)
     with naming(table.origin):
-        return prepare(policy, table, _unused_columns(policy, snapshot, table), inputs)
+        return prepare(policy, table, unused, inputs)
 
 
 def read_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table, pd.DataFrame | None]:
     """Return what `prepare` is given: the policy's columns, and any others that may name the person."""
-    table = _read(policy, snapshot)
-    return table, _unused_columns(policy, snapshot, table)
+    data, table = policy.data, _read(policy, snapshot)
+    if data.id or not (data.drop or data.features):
+        return table, None
+    # The required columns find the header, as they did before.
+    request = Request(optional=_request(policy).required, others=True, skip=tuple(table.frame))
+    try:
+        everything = read_table(snapshot.files, data, request, _may_lack(policy))
+    except InputError:
+        return table, None  # A column may be dropped just because it cannot be read.
+    return table, everything.frame[[name for name in everything.frame if name not in table]]
+
+
+def prepare(
+    policy: Policy, table: Table, unused: pd.DataFrame | None = None, inputs: Sequence[ModelInput] = ()
+) -> tuple[Dataset, pd.DataFrame]:
+    """As `ingest`, for a table that is already read. `unused` holds any other columns of the same rows."""
+    data, labels = policy.data, read_labels(table, policy.data)
+    days = None if data.time is None else to_days(table[data.time], data.date_format)
+    exclusions = _exclusions(data, listed := excluded_rows(table, data), days)
+    shares = unlabelled_shares(labels, days, ~listed, usable := exclusions.kept)
+    if not usable.all():
+        table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
+
+    policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
+    features, dates, exact = _features(policy, table, inputs)
+    table = with_stand_in_ids(table, data, features, np.isnan(labels))
+    require_unique_rows(table, data)
+    keys = id_keys(table[keyed_by]) if (keyed_by := data.id or data.row_id) else content_keys(features)
+    units = read_units(table, data)
+    whole = table if unused is None else Table(table.frame.join(unused), table.origin)
+    if people := people_in(whole, policy, labels):
+        units = joined_units(units, people.keys)
+    drawn_by = id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
+    together = keys if drawn_by is None else unit_keys(drawn_by, units)
+
+    memberships, reported = read_memberships(table, policy)
+    groups = read_groups(table, policy, memberships, keys, reported)
+    targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(together), "key": keys})
+    if (weights := read_weights(table, data)) is not None:
+        targets["weight"] = weights
+    context = _context(policy, table, groups, memberships, keys, days)
+    context = context.join(exact.add_prefix(EXACT)).join(reported.add_prefix(REPORTED))
+    if units is not None:
+        context["unit"] = units
+    declared = _that_hold(timed=days is not None, labels_missing_at_random=data.labels_missing_at_random)
+
+    share = USUAL_TEST_SHARE if data.test_share == "auto" else data.test_share
+    if data.test_share == "auto" and policy.draws_a_share and len(table):
+        population = Dataset(features, targets, groups, context, declared).population(policy)
+        share = plan_test_share(population, len(table), policy).share
+    chosen = choose_sides(policy, table, keys, together, days, ~np.isnan(labels), share)
+    test, keep = chosen.test, chosen.kept
+    targets["test"] = test
+    if policy.trains:
+        groups = _drawn_again(groups, memberships, reported, features, targets, np.flatnonzero(keep & ~test))
+    sides = np.full(len(usable), 2, np.int8)
+    sides[usable] = np.where(keep, test, 2)
+    features, targets, groups, context = (
+        part if keep.all() else part[keep].reset_index(drop=True)
+        for part in (features, targets, groups, context)
+    )
+
+    if unlabelled := int(targets["label"].isna().sum()):
+        table.notes.append(_unlabelled_note(unlabelled, data))
+    schema = Schema.learn(features, dates, ~test[keep] if policy.trains else slice(None), table)
+    if inputs:
+        schema = fitted_schema(schema, inputs, features, table.notes)
+    development, tested, left_out = np.bincount(sides, minlength=3).tolist()
+    excluded = exclusions.counts + Counter({"earlier rows of a tested id": int((~keep).sum())})
+    facts: DataFacts = {
+        "rows": {
+            "read": len(sides),
+            "excluded": left_out,
+            "development": development,
+            "test": tested,
+            "unlabelled": unlabelled,
+        },
+        "excluded": dict(excluded),
+        "schema": schema.to_document(),
+        "keyed_by": keyed_by,
+        "notes": table.notes + exclusion_notes(excluded),
+    }
+    if policy.draws_a_share:
+        facts["test_share"] = share
+    if chosen.trained is not None:
+        facts["trained_rows"] = int(chosen.trained.sum())
+    facts |= _that_hold(judged_only=not policy.trains, unlabelled=shares) | declared
+    facts |= _that_hold(repeated_people=people and people.finding, unknown_codes=codes)
+    if policy.kind is DecisionKind.YES_OR_NO and data.label:
+        facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
+    dataset = Dataset(features, targets, groups, context, facts)
+    return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
 
 
 def with_features(
@@ -127,16 +218,13 @@ def _roles(policy: Policy) -> list[str]:
     ]
 
 
+def _must_be_features(policy: Policy) -> list[str]:
+    return [*policy.data.legitimate, *(name for each in policy.sensitive.values() for name in each.related)]
+
+
 def _request(policy: Policy) -> Request:
     data = policy.data
-    related = [name for each in policy.sensitive.values() for name in each.related]
-    required = (
-        *_roles(policy),
-        *audit_columns(policy),
-        *(data.features or ()),
-        *data.legitimate,
-        *related,
-    )
+    required = (*_roles(policy), *audit_columns(policy), *(data.features or ()), *_must_be_features(policy))
     return Request(
         required=tuple(dict.fromkeys(required)),
         others=data.features is None,
@@ -151,12 +239,9 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
     headers = [read_header(file, data, request) for file in snapshot.files]
     known = {name.strip() or f"{UNNAMED}{i}" for header in headers for i, name in enumerate(header)}
     known |= {""} if any(name.startswith(UNNAMED) for name in known) else set()
+    found = [(file, set(map(match_key, own))) for file, own in zip(snapshot.files, headers, strict=True)]
     lacking = {
-        name: [
-            file.basename
-            for file, header in zip(snapshot.files, headers, strict=True)
-            if not _has(header, name)
-        ]
+        name: [file.basename for file, keys in found if match_key(name) not in keys]
         for name in _may_lack(policy)
     }
     sparse = tuple(name for name, files in lacking.items() if 0 < len(files) < len(headers))
@@ -180,27 +265,9 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
     return table
 
 
-def _unused_columns(policy: Policy, snapshot: Snapshot, table: Table) -> pd.DataFrame | None:
-    """Read the columns that the policy leaves out, since one of them may name the person."""
-    data = policy.data
-    if data.id or not (data.drop or data.features):
-        return None
-    # The required columns find the header, as they did before.
-    request = Request(optional=_request(policy).required, others=True, skip=tuple(table.frame))
-    try:
-        everything = read_table(snapshot.files, data, request, _may_lack(policy))
-    except InputError:
-        return None  # A column may be dropped just because it cannot be read.
-    return everything.frame[[name for name in everything.frame if name not in table]]
-
-
 def _may_lack(policy: Policy) -> list[str]:
     """Return what a file of refused applicants need not have: an outcome, an account's id and a side."""
     return [*filter(None, (policy.data.label, policy.data.split)), *id_columns(policy.data)]
-
-
-def _has(header: list[str], name: str) -> bool:
-    return match_key(name) in map(match_key, header)
 
 
 def _feature_names(policy: Policy, table: Table) -> list[str]:
@@ -215,121 +282,33 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
         raise NothingToLearn(
             "no column is left to learn from. Check data.features and data.drop.", keys=("drop",)
         )
-    related = [name for each in policy.sensitive.values() for name in each.related]
-    for name in (*data.legitimate, *related):
+    for name in _must_be_features(policy):
         if match_key(name) not in map(match_key, names):
             raise InputError(f"{name!r} is listed as legitimate or related, so it must be a feature.")
     return names
 
 
-def _exclusions(policy: Policy, table: Table, days: Array | None) -> dict[str, Array]:
-    data = policy.data
-    reasons = {"listed in exclude": excluded_rows(table, data)}
+def _exclusions(data: Data, listed: Array, days: Array | None) -> Exclusions:
+    exclusions = Exclusions(len(listed))
+    exclusions.leave_out("listed in exclude", listed)
     if days is not None and (data.window or data.test == "latest"):
-        reasons["no date"] = np.isnan(days)
+        exclusions.leave_out("no date", np.isnan(days))
     if days is not None and data.window:
-        reasons["older than the window"] = (
-            days < np.fmax.reduce(days) - duration(data.window).total_seconds() / 86400
-        )
-    return reasons
+        start = np.fmax.reduce(days) - duration(data.window).total_seconds() / 86400
+        exclusions.leave_out("older than the window", days < start)
+    return exclusions
 
 
-def prepare(
-    policy: Policy, table: Table, unused: pd.DataFrame | None = None, inputs: Sequence[ModelInput] = ()
-) -> tuple[Dataset, pd.DataFrame]:
-    """As `ingest`, for a table that is already read. `unused` holds any other columns of the same rows."""
-    data, read = policy.data, len(table)
-    labels = read_labels(table, data)
-    days = None if data.time is None else to_days(table[data.time], data.date_format)
-    usable, excluded = np.ones(read, bool), {}
-    for reason, rows in _exclusions(policy, table, days).items():
-        excluded[reason], usable = int((rows & usable).sum()), usable & ~rows
-    shares = unlabelled_shares(labels, days, ~excluded_rows(table, data), usable)
-    if not usable.all():
-        table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
+def _that_hold(**facts: object) -> DataFacts:
+    """Return these optional facts, without those that are false or empty."""
+    return cast(DataFacts, {name: value for name, value in facts.items() if value})
 
-    policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
-    features, dates, exact = _features(policy, table, inputs)
-    table = with_stand_in_ids(policy, table, features, np.isnan(labels))
-    keys, units = _keys(policy, table, features), read_units(table, data)
-    whole = table if unused is None else Table(table.frame.join(unused), table.origin)
-    if people := people_in(whole, policy, labels):
-        units = people.codes if units is None else joined_units(units, people.codes)
-    drawn_by = splits.id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
-    together = keys if drawn_by is None else splits.unit_keys(drawn_by, units)
-    memberships, reported = read_memberships(table, policy)
-    groups = read_groups(table, policy, memberships, keys, reported)
-    targets = pd.DataFrame({"label": labels, "test": False, "fold": splits.folds_of(together), "key": keys})
-    if (weights := read_weights(table, data)) is not None:
-        targets["weight"] = weights
-    context = _context(policy, table, groups, memberships, keys, days).join(exact.add_prefix(EXACT))
-    context = context.join(reported.add_prefix(REPORTED))
-    if units is not None:
-        context["unit"] = units
-    declared = cast(DataFacts, {})
-    if days is not None:
-        declared["timed"] = True
+
+def _unlabelled_note(rows: int, data: Data) -> str:
+    counted = f"{count(rows, 'row')} with no label: decided on and counted in selection rates,"
     if data.labels_missing_at_random:
-        declared["labels_missing_at_random"] = True
-    share = _test_share(policy, Dataset(features, targets, groups, context, declared))
-    chosen = choose_sides(policy, table, keys, together, days, np.isnan(labels), share)
-    test, keep = chosen.test, chosen.kept
-    targets["test"] = test
-    if policy.trains:
-        groups = _drawn_again(groups, memberships, reported, features, targets, np.flatnonzero(keep & ~test))
-
-    excluded["earlier rows of a tested id"] = int((~keep).sum())
-    sides = np.full(read, 2, np.int8)
-    sides[usable] = np.where(keep, test, 2)
-    tables = [
-        part if keep.all() else part[keep].reset_index(drop=True)
-        for part in (features, targets, groups, context)
-    ]
-    sizes = np.bincount(sides, minlength=3).tolist()
-    unlabelled = int(np.isnan(labels[keep]).sum())
-    if unlabelled:
-        table.notes.append(
-            f"{count(unlabelled, 'row')} with no label: decided on and counted in selection rates, "
-            + (
-                "and left out of training."
-                if data.labels_missing_at_random
-                else "but left out of training and of every figure that needs a label."
-            )
-        )
-    schema = Schema.learn(tables[0], dates, ~test[keep] if policy.trains else slice(None), table)
-    if inputs:
-        schema = fitted_schema(schema, inputs, tables[0], table.notes)
-    facts: DataFacts = {
-        "rows": {
-            "read": read,
-            "excluded": sizes[2],
-            "development": sizes[0],
-            "test": sizes[1],
-            "unlabelled": unlabelled,
-        },
-        "excluded": {reason: rows for reason, rows in excluded.items() if rows},
-        "schema": schema.to_document(),
-        "keyed_by": data.id or data.row_id,
-        "notes": table.notes
-        + [f"{count(n, 'row')} left out: {reason}." for reason, n in excluded.items() if n],
-    }
-    if policy.draws_a_share:
-        facts["test_share"] = share
-    if not policy.trains:
-        facts["judged_only"] = True
-    if chosen.trained is not None:
-        facts["trained_rows"] = int(chosen.trained.sum())
-    if shares:
-        facts["unlabelled"] = shares
-    facts.update(declared)
-    if people:
-        facts["repeated_people"] = people.sentence
-    if codes:
-        facts["unknown_codes"] = codes
-    if policy.kind is DecisionKind.YES_OR_NO and data.label:
-        facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
-    dataset = Dataset(tables[0], tables[1], tables[2], tables[3], facts)
-    return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
+        return f"{counted} and left out of training."
+    return f"{counted} but left out of training and of every figure that needs a label."
 
 
 def _drawn_again(
@@ -350,14 +329,6 @@ def _drawn_again(
     return groups
 
 
-def _test_share(policy: Policy, unsplit: Dataset) -> float:
-    if (share := policy.data.test_share) != "auto":
-        return share
-    if not policy.draws_a_share or not len(unsplit):
-        return USUAL_TEST_SHARE
-    return plan_test_share(unsplit.population(policy), len(unsplit), policy).share
-
-
 def _features(
     policy: Policy, table: Table, inputs: Sequence[ModelInput]
 ) -> tuple[pd.DataFrame, dict[str, DateStyle], pd.DataFrame]:
@@ -371,23 +342,6 @@ def _features(
     in_order = policy.model.estimator is not None
     features, dates = type_features(table, names, data.categorical, data.date_format, in_order=in_order)
     return features, dates, features[[]]
-
-
-def with_stand_in_ids(policy: Policy, table: Table, features: pd.DataFrame, unlabelled: Array) -> Table:
-    """Name by its content each unlabelled row that has no id, as a refused applicant has no account."""
-    for name in id_columns(policy.data):
-        if name in table and (absent := unlabelled & table[name].isna().to_numpy()).any():
-            ids = table[name].astype(object)
-            ids[absent] = [f"no id {key}" for key in splits.content_keys(features[absent])]
-            table = replace(table, frame=table.frame.assign(**{ids.name: ids.astype("category")}))
-    return table
-
-
-def _keys(policy: Policy, table: Table, features: pd.DataFrame) -> Array:
-    data = policy.data
-    require_unique_rows(table, data)
-    column = data.id or data.row_id
-    return splits.id_keys(table[column]) if column else splits.content_keys(features)
 
 
 def _context(

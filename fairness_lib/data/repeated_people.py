@@ -12,12 +12,12 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import read_groups, sensitive_columns
-from fairness_lib.data.splits import hash_numbers, mix, uniform
+from fairness_lib.data.identity import CLEAR, hash_names, hash_numbers, mix, uniform
 from fairness_lib.data.tables.dates import looks_like_dates
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import distinct, is_numeric, spread
-from fairness_lib.errors import listing
+from fairness_lib.data.tables.values import is_numeric
 from fairness_lib.policy.schema import Policy
+from fairness_lib.statements import Statement, statement
 from fairness_lib.text import UNKNOWN, match_key
 
 # The rows that rank the columns; and those, all with some values of one column, that test it.
@@ -29,8 +29,6 @@ MIN_REPEATS, MIN_SEARCHED_REPEATS = 0.05, 0.3
 # How often a person's group may change, as a share of how often strangers' differ: for the steadiest
 # attribute, and for any, since people age. Strangers must differ often enough for that to tell.
 STEADY, UNSTEADY, MIN_DIFFERENCES = 0.1, 0.5, 15
-# In standard errors.
-CLEAR = 4.0
 _ID_NAME = re.compile(
     r"(^|[\W_])(id|no|nr|nbr|number|key|ref|ssn|mrn|person|customer|client|patient|employee|applicant|member"
     r"|account|user|student|borrower|subject)$"
@@ -49,15 +47,11 @@ class People:
     keys: Array
 
     @property
-    def codes(self) -> Array:
-        return pd.factorize(self.keys)[0]
+    def finding(self) -> Statement:
+        rows, people = len(self.keys), len(pd.unique(self.keys))
+        return statement("shared_people", column=self.column, columns=self.columns, rows=rows, people=people)
 
-    @property
-    def sentence(self) -> str:
-        sizes = f"{len(self.keys):,} rows seem to be of {len(pd.unique(self.keys)):,} people"
-        if self.column:
-            return f"{self.column!r} behaves like a person's id: {sizes}."
-        return f"Rows repeat in {listing(self.columns, 6)} too exactly for chance: {sizes}."
+    sentence = property(lambda s: __import__("fairness_lib.report.wording.table", fromlist=["say"]).say(s.finding))  # noqa  # fmt: skip  # MOVED
 
     def among(self, table: Table, traits: pd.DataFrame) -> "People":
         """Return the people whom the same columns tell apart in other rows."""
@@ -114,7 +108,7 @@ def find_people(
         # A column that could be an id has had its test, which a first name fails.
         if names == [seed] and seed in ids:
             continue
-        if sample.is_person(names, MIN_SEARCHED_REPEATS) and sample.is_panel(names):
+        if sample.is_person(names, MIN_SEARCHED_REPEATS) and sample.repeats_like_people(names):
             break
     else:
         # Plain copies, as from oversampling or a bad join, are equal in every column but a serial number.
@@ -144,11 +138,7 @@ def _people(columns: pd.DataFrame, traits: pd.DataFrame, *, is_id: bool = False)
 
 
 def _hashes(column: pd.Series) -> Array:
-    if is_numeric(column):
-        return hash_numbers(column.to_numpy(float, na_value=np.nan))
-    codes, values = distinct(column)
-    text = values.astype("str").str.lower().to_numpy(object)
-    return spread(pd.util.hash_array(text, categorize=False), codes, 0).astype(np.uint64)
+    return hash_numbers(column.to_numpy(float, na_value=np.nan)) if is_numeric(column) else hash_names(column)
 
 
 def _named_as_id(name: str) -> bool:
@@ -251,7 +241,7 @@ class _Sample:
         nearest = edges[np.searchsorted(edges, np.flatnonzero(same)).clip(max=len(edges) - 1)]
         return self._steady(pairs[:, same], pairs[:, nearest], pairs[:, np.unique(nearest)])
 
-    def is_panel(self, names: list[str]) -> bool:
+    def repeats_like_people(self, names: list[str]) -> bool:
         """Whether these columns repeat as people's do. Where strangers are alike, most values occur once."""
         key = _joined([self.codes[name] for name in names])
         if (np.bincount(key) == 1).mean() < 1 / 3:

@@ -1,66 +1,96 @@
-"""Gives each row a key, and from it a side and a fold that it keeps as the data grows."""
+"""Gives each row a side (development, test or excluded) and a fold, which it keeps as the data grows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.tables.values import distinct, is_among, is_numeric, spread
+from fairness_lib.data import identity  # MOVED
+from fairness_lib.data.identity import uniform
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import is_among
 from fairness_lib.errors import InputError, listing
-from fairness_lib.text import stable_key
+from fairness_lib.policy.schema import Policy
+from fairness_lib.text import count
 
 FOLDS = 5
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+content_keys, id_keys, mix = identity.content_keys, identity.id_keys, identity.mix  # MOVED
 
 
-def mix(keys: Array, more: Array | int) -> Array:
-    """Return new hashes that depend on both the keys and `more`."""
-    return pd.util.hash_array(keys * _MULTIPLIER + np.asarray(more).astype(np.uint64))
+class Exclusions:
+    """A mask of the rows that are still kept, and how many went for each reason. A row counts once."""
+
+    def __init__(self, rows: int) -> None:
+        self.kept, self.counts = np.ones(rows, bool), Counter[str]()
+
+    def leave_out(self, reason: str, rows: Array) -> None:
+        if gone := int((rows & self.kept).sum()):
+            self.counts[reason] += gone
+            self.kept = self.kept & ~rows
 
 
-def uniform(keys: Array, purpose: int) -> Array:
-    """A number from 0 to 1 for each key; another purpose gives an independent one."""
-    return (mix(keys, purpose) >> np.uint64(11)) / 2.0**53
+def exclusion_notes(counts: Mapping[str, int]) -> list[str]:
+    return [f"{count(rows, 'row')} left out: {reason}." for reason, rows in counts.items() if rows]
 
 
-def hash_numbers(values: Array) -> Array:
-    return pd.util.hash_array(np.where(np.isnan(values), np.inf, values.astype(float) + 0.0))
+@dataclass(frozen=True)
+class Sides:
+    """Masks of the test rows, and of the rows that are kept at all.
+
+    `trained` marks those that the policy declares to have trained a fitted model, if it declares any.
+    """
+
+    test: Array
+    kept: Array
+    trained: Array | None
 
 
-def id_keys(column: pd.Series) -> Array:
-    """Return a key for each row, hashed from its id without regard to case."""
-    codes, values = distinct(column)
-    if (codes < 0).any():
-        raise InputError(
-            f"column {column.name!r} is an id, and row {column.index[codes.argmin()] + 1:,} has none."
-        )
-    return pd.util.hash_array(values.astype("str").str.lower().to_numpy(object), categorize=False)[codes]
-
-
-def content_keys(features: pd.DataFrame) -> Array:
-    """Return a key for each row, hashed from its features and the number of equal rows before it."""
-    keys = np.zeros(len(features), np.uint64)
-    for name in sorted(features, key=stable_key):
-        if is_numeric(column := features[name]):
-            keys = mix(keys, hash_numbers(column.to_numpy()))
-        else:
-            codes, values = distinct(column)
-            keys = mix(
-                keys, spread(pd.util.hash_array(np.array(list(map(stable_key, values)), object)), codes, 0)
-            )
-    copies, repeated = np.zeros(len(keys), np.int64), pd.Series(keys).duplicated().to_numpy()
-    copies[repeated] = pd.Series(keys[repeated]).groupby(keys[repeated], sort=False).cumcount() + 1
-    return mix(keys, copies)
+def choose_sides(
+    policy: Policy, table: Table, keys: Array, drawn: Array, days: Array | None, labelled: Array, share: float
+) -> Sides:
+    """Divide the rows. Those that are equal in `drawn` are drawn as one."""
+    data = policy.data
+    if policy.gate.evidence == "cross_fit" or not len(keys):
+        test = np.zeros(len(keys), bool)
+    elif data.split:
+        test = _by_column(table[data.split], keys, labelled | table[data.split].notna().to_numpy())
+    elif data.test == "latest" and days is not None:
+        test = days >= day_number(data.test_from) if data.test_from else _by_time(days, share, labelled)
+    else:
+        test = _by_hash(drawn, share) if policy.trains else np.ones(len(keys), bool)
+    if (trained := _trained(policy, table, days)) is not None:
+        # A fitted model would recognise these people in their later rows too.
+        trained = np.isin(keys, keys[trained])
+        test = test & ~trained
+    if data.id and data.test == "latest" and policy.trains:
+        # A tested person's earlier rows would let the model recognise them.
+        return Sides(test, test | ~np.isin(keys, keys[test]), trained)
+    return Sides(test, np.ones(len(keys), bool), trained)
 
 
 def folds_of(keys: Array) -> Array:
     return (uniform(keys, 2) * FOLDS).astype(np.int8)
 
 
-def by_hash(keys: Array, share: float) -> Array:
+def unit_keys(keys: Array, units: Array | None) -> Array:
+    """Give all rows of a unit one key: the least of theirs, so that it does not depend on their order."""
+    return keys if units is None else pd.Series(keys).groupby(units).transform("min").to_numpy()
+
+
+def day_number(day: date) -> int:
+    """Return a date as the data's times have it, in days from 1970."""
+    return (day - date(1970, 1, 1)).days
+
+
+def _by_hash(keys: Array, share: float) -> Array:
     return uniform(keys, 1) < share
 
 
-def by_column(column: pd.Series, keys: Array, stated: Array) -> Array:
+def _by_column(column: pd.Series, keys: Array, stated: Array) -> Array:
     """Return the test rows that a column names. Rows that are not `stated` are drawn at the same share."""
     test = is_among(column, ["test"])
     if (stray := stated & ~test & ~is_among(column, ["train"])).any():
@@ -74,17 +104,23 @@ def by_column(column: pd.Series, keys: Array, stated: Array) -> Array:
     if stated.all() or not stated.any():
         return test
     # The same share keeps the mix of labelled and unlabelled rows among the test rows.
-    drawn = by_hash(keys, test[stated].mean())
+    drawn = _by_hash(keys, test[stated].mean())
     return np.where(np.isin(keys, keys[stated]), np.isin(keys, keys[test]), drawn)
 
 
-def unit_keys(keys: Array, units: Array | None) -> Array:
-    """Give all rows of a unit one key: the least of theirs, so that it does not depend on their order."""
-    return keys if units is None else pd.Series(keys).groupby(units).transform("min").to_numpy()
-
-
-def by_time(days: Array, share: float, labelled: Array) -> Array:
+def _by_time(days: Array, share: float, labelled: Array) -> Array:
     """Return the latest rows: that share of the labelled ones, and all others since. A moment stays whole."""
     known = days[labelled] if labelled.any() else days
     edge = np.quantile(known, 1 - share, method="higher")
     return days > edge if edge == known.min() else days >= edge
+
+
+def _trained(policy: Policy, table: Table, days: Array | None) -> Array | None:
+    """Return the rows that may have trained a fitted model, by the policy's word. An undated one may."""
+    declared = []
+    if policy.model.fitted and policy.data.split:
+        declared.append(is_among(table[policy.data.split], ["train"]))
+    if policy.model.fitted and policy.decisions and (until := policy.decisions.trained_until):
+        assert days is not None
+        declared.append(~(days >= day_number(until) + 1))
+    return np.logical_or.reduce(declared) if declared else None

@@ -1,7 +1,6 @@
 """Which people a run met, kept as hashes, and whether two runs met mostly the same ones."""
 
 import io
-from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,16 +10,12 @@ from fairness_lib.arrays import Array
 from fairness_lib.errors import Refusal
 from fairness_lib.governance.lifecycle import Run
 from fairness_lib.storage.store import Store
-from fairness_lib.text import stable_key
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # A stopped run has only the last, since none of its rows trained or tested anything.
 _KEYS = ("test_keys", "training_keys", "row_keys")
-_SAMPLE = 512
-# With fewer distinct rows than this share, strangers would match by chance.
-_DISTINCT = 0.9
 
 
 def put_keys(store: Store, keys: Array) -> str:
@@ -32,20 +27,13 @@ def get_keys(store: Store, ref: str) -> Array:
 
 
 def put_sketch(store: Store, features: "pd.DataFrame") -> str:
-    """Store the smallest hashes of the rows: of all their features, and without each one in turn.
+    """Store a sample of the rows' content, by which they are known even where their keys have changed."""
+    from fairness_lib.data.identity import sketch_of  # The ledger's commands do without pandas.
 
-    A row's key changes with the id column, and without one with any feature. These outlast both. The
-    smallest hashes are a sample that picks the same people from any file. No hash is of a single value.
-    """
-    pairs = [np.empty((0, 2), np.uint64)]
-    for columns, hashes in _views(features):
-        sample = np.partition(hashes, _SAMPLE)[:_SAMPLE] if len(hashes) > _SAMPLE else hashes
-        if len(distinct := np.unique(sample)) > _DISTINCT * len(sample):
-            pairs.append(np.column_stack([np.full(len(distinct), columns), distinct]))
-    return _put(store, np.concatenate(pairs))
+    return _put(store, sketch_of(features))
 
 
-class People:
+class RunPeople:
     """The people of one run, to hold against those of recorded runs."""
 
     def __init__(self, store: Store, data_hash: str, artifacts: dict[str, str]) -> None:
@@ -92,24 +80,10 @@ def _key_refs(artifacts: dict[str, str]) -> tuple[str, ...]:
     return tuple(artifacts[part] for part in _KEYS if part in artifacts)
 
 
-def _views(features: "pd.DataFrame") -> Iterator[tuple[Array, Array]]:
-    """Yield a hash of some columns' names with the rows' hashes in them. Sums let one column be taken out."""
-    from pandas.util import hash_array, hash_pandas_object
-
-    names = hash_array(np.array([stable_key(name) for name in features], object))
-
-    def cells(place: int) -> Array:
-        return hash_array(hash_pandas_object(features.iloc[:, place], index=False).to_numpy() ^ names[place])
-
-    places = range(len(names))
-    rows = sum(map(cells, places), np.zeros(len(features), np.uint64))
-    if len(names) > 1:
-        yield names.sum(), rows
-    for place in places if len(names) > 2 else ():
-        yield np.delete(names, place).sum(), rows - cells(place)
-
-
 def _put(store: Store, hashes: Array) -> str:
     content = io.BytesIO()
     np.save(content, hashes, allow_pickle=False)
     return store.put(content.getvalue(), ".npy")
+
+
+People = RunPeople  # MOVED

@@ -1,7 +1,6 @@
 """Audits decisions made elsewhere, counting a file piece by piece where the rules allow it."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -19,6 +18,7 @@ from fairness_lib.audit.evidence import Evidence, Timeline
 from fairness_lib.audit.ll144 import Basis, ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows, joined_units
+from fairness_lib.audit.scores import auc
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import (
     audit_columns,
@@ -36,31 +36,39 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.event_dates import undeclared_time
 from fairness_lib.data.features import type_features
+from fairness_lib.data.identity import id_keys
 from fairness_lib.data.repeated_people import People, people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
-from fairness_lib.data.splits import id_keys
+from fairness_lib.data.splits import exclusion_notes
 from fairness_lib.data.tables.arguments import require_rising
 from fairness_lib.data.tables.columnar import rows_by_group
 from fairness_lib.data.tables.dates import to_days
-from fairness_lib.data.tables.grouping import to_groups, with_unknown
+from fairness_lib.data.tables.grouping import lookalikes, to_groups, with_unknown
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.percent import Scale
-from fairness_lib.data.tables.reading import Table, naming, origin_of, read_header, read_table, stream_table
+from fairness_lib.data.tables.reading import (
+    Table,
+    naming,
+    origin_of,
+    read_header,
+    read_table,
+    stream_table,
+    without_repeats,
+)
 from fairness_lib.data.tables.source_file import PARQUET, WORKBOOKS, SourceFile, suffix_of
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.unknown_codes import Census
 from fairness_lib.data.tables.values import distinct, require_listed, to_names, to_numbers
 from fairness_lib.data.tables.writing import write_table
 from fairness_lib.errors import InputError, is_transient, listing
-from fairness_lib.jobs import audit_scores
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import Value
 from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
-from fairness_lib.statements import statement
-from fairness_lib.text import UNKNOWN, count, match_key, tidy
+from fairness_lib.statements import Text, statement
+from fairness_lib.text import UNKNOWN, match_key, tidy
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 ROW_GROUPS_A_PART = 8
@@ -68,46 +76,11 @@ MOST_VALUES_KEPT = 1000
 # The rows that are searched for repeated people, and the files that they may come from.
 SEARCHED_ROWS, SEARCHED_FILES = 120_000, 12
 LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
-
-
-@dataclass
-class Reading:
-    """What reading showed besides the rows. `seen` holds the values that `favourable` was matched to."""
-
-    excluded: int = 0
-    notes: list[str] = field(default_factory=list)
-    seen: dict[str, set[object]] = field(default_factory=dict)
-    # The table, where it was read whole.
-    table: Table | None = field(default=None, kw_only=True)
-    censuses: dict[str, Census] = field(default_factory=dict)
-    exclusions_met: set[tuple[str, str]] = field(default_factory=set)
-    scales: list[Scale] = field(default_factory=list)
-    # Why the scores could not be read; and whether a stream's were rounded.
-    unscored: str | None = None
-    rounded: bool = False
-
-    def add(self, other: "Reading") -> None:
-        self.excluded += other.excluded
-        self.notes += other.notes
-        self.unscored = self.unscored or other.unscored
-        self.rounded |= other.rounded
-        self.exclusions_met |= other.exclusions_met
-        pairs = zip(self.scales or other.scales, other.scales or self.scales, strict=True)
-        self.scales = [own.joined(theirs) for own, theirs in pairs]
-        for name, census in other.censuses.items():
-            self.censuses.setdefault(name, Census()).update(census)
-        for column, values in other.seen.items():
-            if len(own := self.seen.setdefault(column, set())) < MOST_VALUES_KEPT:
-                own |= values
-
-
-@dataclass(frozen=True)
-class Part:
-    """A file, or some row groups of a Parquet file, that is counted by itself."""
-
-    file: SourceFile
-    row_groups: Sequence[int] | None = None
-    first_row: int = 0
+# A stream keeps its scores exactly up to this many distinct rows, and then to this many binary digits.
+MOST_EXACT_ROWS, KEPT_BITS = 200_000, 9
+ROUNDED = "There are too many different scores to keep, so their figures are of scores rounded by under 0.2%."
+# Scores that rank the decisions worse than this are a risk, and not merely unrelated to them.
+_FALLING = 0.4
 
 
 def audit_files(
@@ -121,46 +94,39 @@ def audit_files(
     if ll144:
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        people, unsearched = _repeated_people(policy, snapshot)
-        rows, reading = _read(policy, snapshot, mapper, people)
+        people, searched = _repeated_people(policy, snapshot)
+        rows, tally, table = _read(policy, snapshot, mapper, people)
         # Only the whole data tells a code from a real number, so bands that took one in are cut again.
-        codes = unexplained_codes(reading.censuses, policy)
+        codes = unexplained_codes(tally.censuses, policy)
         if (amended := outside_bands(policy, codes)) is not policy:
-            rows, reading = _read(amended, snapshot, mapper, people)
-        ruled = {name for rule in policy.rule for name in rule.by}
-        reading.notes += unsearched + [
-            say(statement("unknown_code", attribute=name, values=codes[name]))
+            rows, tally, table = _read(amended, snapshot, mapper, people)
+        snapshot.require_unchanged()
+        rows = replace(rows, unknown_codes=codes, scores=_measured_scores(policy, rows, tally))
+        notes, ruled = tally.notes + searched, {name for rule in policy.rule for name in rule.by}
+        notes += [
+            statement("unknown_code", attribute=name, values=codes[name])
             for name in codes
             if name not in ruled
         ]
-        snapshot.require_unchanged()
-        notes = [*reading.notes, *snapshot.notes, *_left_aside(policy, rows, reading), *_lookalikes(rows)]
-        rows = replace(rows, unknown_codes=codes)
+        notes += [*snapshot.notes, *_left_aside(policy, rows, tally)]
+        # Names that nearly match may have come in different parts.
+        for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
+            notes += lookalikes(name, column.cat.categories)
+
         timeline = None if rows.days is None else Timeline(rows)
         evidence = Evidence(rows, policy.rule, policy.gate.plain_standard(), timeline=timeline)
         require_named_groups(evidence.tallies, policy.rule)
-        basis = _basis(reading.table, policy) if ll144 else None
-        notes += [say(statement("ll144_notes", notes=basis.notes()))] if basis and basis.notes() else []
+        basis = _basis(table, policy) if ll144 else None
+        if basis and basis.notes():
+            notes.append(statement("ll144_notes", notes=basis.notes()))
         found = cast(FilesAudit, judge(evidence)) | {
             "name": policy.name,
-            "excluded": reading.excluded,
-            "notes": list(dict.fromkeys(notes)),
+            "excluded": tally.excluded,
+            "notes": without_repeats(notes),
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
         return worded(found)
-
-
-def _basis(table: Table | None, policy: Policy) -> Basis:
-    if table is None:
-        return Basis()
-    data, decisions = policy.data, _decisions(policy)
-    by_median = decisions.favourable_from == "median"
-    return Basis(
-        id_keys(table[data.id]) if data.id else None,
-        to_numbers(table[data.weight]) if data.weight else None,
-        float(np.median(to_numbers(table[decisions.column]))) if by_median else None,
-    )
 
 
 def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
@@ -180,27 +146,101 @@ def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
         write_table(folder / f"{number:02}-{words}.csv", [names.join(figures)])
 
 
+@dataclass(frozen=True)
+class Part:
+    """A file, or some row groups of a Parquet file, that is counted by itself."""
+
+    file: SourceFile
+    row_groups: Sequence[int] | None = None
+    first_row: int = 0
+
+
+@dataclass
+class PartTally:
+    """What some rows showed. The tallies of parts add up, in any order, to that of the whole."""
+
+    # Each distinct row of a stream, and its number of "rows". The columns, by position, are groups, strata
+    # and the cell of the confusion matrix; then any "score".
+    counts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    excluded: int = 0
+    exclusions_met: set[tuple[str, str]] = field(default_factory=set)
+    # The values in each column that `favourable` was matched to.
+    values: dict[str, set[object]] = field(default_factory=dict)
+    censuses: dict[str, Census] = field(default_factory=dict)
+    scales: list[Scale] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
+    # Why the scores could not be read; and whether they were rounded.
+    unscored: str | None = None
+    rounded: bool = False
+
+    def add(self, other: "PartTally") -> None:
+        self.excluded += other.excluded
+        self.exclusions_met |= other.exclusions_met
+        for column, values in other.values.items():
+            if len(own := self.values.setdefault(column, set())) < MOST_VALUES_KEPT:
+                own |= values
+        for name, census in other.censuses.items():
+            self.censuses.setdefault(name, Census()).update(census)
+        pairs = zip(self.scales or other.scales, other.scales or self.scales, strict=True)
+        self.scales = [own.joined(theirs) for own, theirs in pairs]
+        self.notes += other.notes
+        self.unscored = self.unscored or other.unscored
+        self.rounded |= other.rounded
+        if len(other.counts):
+            self._count(other.counts)
+
+    def _count(self, more: pd.DataFrame) -> None:
+        """Add counts. Once scores would make them grow with the file, round all scores."""
+        self.counts = _summed(pd.concat([self.counts, more]) if len(self.counts) else more)
+        if "score" in self.counts and (self.rounded or len(self.counts) > MOST_EXACT_ROWS):
+            self.rounded, scores = True, rounded(self.counts["score"].to_numpy())
+            if not np.array_equal(scores, self.counts["score"], equal_nan=True):
+                self.counts = _summed(self.counts.assign(score=scores))
+
+
+def count_part(policy: Policy, part: Part) -> PartTally:
+    """Read a part piece by piece, and return its tally."""
+    total = PartTally()
+    for piece in stream_table(part.file, policy.data, _request(policy), total.notes, part.row_groups):
+        piece.frame.index += part.first_row
+        with naming(part.file.name):
+            _, rows, tally = _read_rows(piece, policy)
+        columns = [
+            column for frame in (rows.groups, rows.strata) for _, column in pd.DataFrame(frame).items()
+        ]
+        table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
+        if rows.scores is not None:
+            table["score"] = rounded(rows.scores) if total.rounded else rows.scores
+        tally.counts = table.groupby(list(table), observed=True, dropna=False).size().reset_index(name="rows")
+        total.add(tally)
+    return total
+
+
+def rounded(scores: Array) -> Array:
+    """Round scores to a fixed grid, which is finest near 0 and 1, where chances crowd."""
+    near_one = (scores > 0.5) & (scores < 1)
+    fraction, exponent = np.frexp(np.where(near_one, 1 - scores, scores))
+    kept = np.ldexp(np.rint(fraction * 2**KEPT_BITS), exponent - KEPT_BITS)
+    return np.where(near_one, 1 - kept, kept)
+
+
+def _summed(counts: pd.DataFrame) -> pd.DataFrame:
+    keys = [name for name in counts if name != "rows"]
+    return counts.groupby(keys, observed=True, dropna=False, as_index=False)["rows"].sum()
+
+
 def _decisions(policy: Policy) -> Decisions:
     if policy.incumbent is None:
         raise InputError("the policy has no [decisions] table. Name there the column of decisions or scores.")
     return policy.incumbent
 
 
-def _read(
-    policy: Policy, snapshot: Snapshot, mapper: Mapper, people: People | None
-) -> tuple[AuditRows, Reading]:
-    if people is None and _can_stream(policy):
-        rows, reading = _counted(policy, snapshot, mapper)
-    else:
-        rows, reading = _whole(policy, snapshot, people)
-    if rows.scores is None or any(rule.info.needs_scores for rule in policy.rule):
-        return rows, reading
-    if reading.unscored:
-        reading.notes.append(reading.unscored)
-        return replace(rows, scores=None), reading
-    reading.notes += [audit_scores.ROUNDED] * reading.rounded
-    scores = audit_scores.rising(rows.scores, rows.outcomes, rows.repeats, policy, reading.notes)
-    return replace(rows, scores=scores), reading
+def _score_column(policy: Policy) -> str | None:
+    """Return the column of scores, if there is one and there are labels to measure it against."""
+    decisions, data = policy.incumbent, policy.data
+    if decisions is None or not data.label or data.better:
+        return None
+    return decisions.score or (None if decisions.favourable else decisions.column)
 
 
 def _uses_unlabelled(policy: Policy) -> bool:
@@ -222,13 +262,13 @@ def _request(policy: Policy, *more: str | None) -> Request:
     named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
     return Request(
         required := tuple(dict.fromkeys(filter(None, named))),
-        optional=tuple(name for name in [audit_scores.score_column(policy)] if name and name not in required),
+        optional=tuple(name for name in [_score_column(policy)] if name and name not in required),
         verbatim=verbatim_columns(policy.data),
         listed=listed_values(policy),
     )
 
 
-def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None, list[str]]:
+def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None, list[Text]]:
     """Search every column of the first rows for people who repeat. Return notes on what else it showed.
 
     The audit does not need those columns, so a fault in one of them must not stop it.
@@ -248,9 +288,7 @@ def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None,
     except InputError as error:
         if is_transient(error):
             raise
-        return None, [
-            f"The rows could not be searched for people who repeat; if any do, set data.id. {error}"
-        ]
+        return None, [statement("people_not_searched", error=str(error))]
 
 
 def _head(file: SourceFile, policy: Policy, request: Request, rows: int) -> pd.DataFrame:
@@ -271,139 +309,29 @@ def _lists(policy: Policy) -> list[tuple[str, str, Sequence[Value]]]:
     return [entry for entry in both if entry[2]]
 
 
-def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, Reading]:
-    decisions, data = _decisions(policy), policy.data
-    table = everyone.take(~excluded_rows(everyone, data)) if data.exclude else everyone
-    outcomes = read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
-    if (undecided := np.isnan(outcomes)).any():
-        in_workbook = suffix_of(table.origin) in WORKBOOKS
-        what = "a blank, an error or an uncalculated formula" if in_workbook else "no value"
-        raise InputError(
-            f"row {table.frame.index[undecided.argmax()] + 1:,} has {what} in {decisions.column!r}. "
-            f'To leave such rows out, and count them, set exclude = {{ "{decisions.column}" = [""] }}.'
-        )
-    labels = read_labels(table, data, whole=False) if data.label else None
-    seen = {column: set(distinct(table[column])[1][:MOST_VALUES_KEPT]) for column, _, _ in _lists(policy)}
-    rows = rows_of(table, policy, outcomes, labels, None)
-    reading = Reading(len(everyone) - len(table), table.notes, seen, take_census(table, policy))
-    if labels is not None and (column := audit_scores.score_column(policy)):
-        scores, reading.unscored = audit_scores.wanted_scores(
-            table, column, ~np.isnan(labels) | _uses_unlabelled(policy)
-        )
-        rows = replace(rows, scores=scores)
-    reading.exclusions_met, reading.scales = exclusions_met(everyone, data), cut_scales(table, policy)
-    return table, rows, reading
-
-
-def _left_aside(policy: Policy, rows: AuditRows, reading: Reading) -> list[str]:
-    """Checks the lists of favourable values against the whole data, and says what did not count plainly."""
-    notes = [f"{count(reading.excluded, 'row')} left out: listed in exclude."] if reading.excluded else []
-    notes += idle_exclusions(policy.data, reading.exclusions_met)
-    for column, key, values in _lists(policy):
-        require_listed(column, key, values, reading.seen[column])
-        spellings = sorted(map(tidy, reading.seen[column]))
-        others = {match_key(value): value for value in spellings}
-        others = {key: value for key, value in others.items() if key not in set(map(match_key, values))}
-        if len(others) > 1:
-            notes.append(f"In {column!r}, these all count as unfavourable: {listing(others.values(), 6)}.")
-    if rows.labels is not None and not rows.labels_at_random and (missing := np.isnan(rows.labels)).any():
-        unlabelled = int(missing.sum() if rows.repeats is None else rows.repeats[missing].sum())
-        notes.append(f"{count(unlabelled, 'row')} with no label: left out of every figure that needs one.")
-    return notes
-
-
-def _lookalikes(rows: AuditRows) -> list[str]:
-    """Return notes on names that nearly match. A slip of the keyboard makes a tiny group of its own."""
-    notes = []
-    for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
-        alike: dict[str, list[str]] = {}
-        for value in column.cat.categories:
-            alike.setdefault(match_key(unicodedata.normalize("NFKC", value).rstrip(".,;")), []).append(value)
-        notes += [
-            f"In {name!r}, {listing(values)} look alike, and are counted apart."
-            for values in alike.values()
-            if len(values) > 1
-        ]
-    return notes
-
-
-def _require_rows(rows: int) -> None:
-    if not rows:
-        raise InputError("there is no row to judge. Check the file, and data.exclude.")
-
-
-def _whole(policy: Policy, snapshot: Snapshot, people: People | None) -> tuple[AuditRows, Reading]:
-    """Read all rows at once. Return them, and what reading showed."""
-    decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
-    features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
-    score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
-    request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
-    request = replace(request, optional=(*request.optional, *filter(None, [data.time])))
-    everyone = read_table(snapshot.files, data, request)
-    _require_rows(int((~excluded_rows(everyone, data)).sum()))
-    table, rows, reading = _read_rows(everyone, policy)
-    reading.table = table
-    require_unique_rows(table, data)
-    if score:
-        scores = to_numbers(table[score])
-        is_risk = decisions.favourable_below is not None and match_key(score) == match_key(decisions.column)
-        rows = replace(rows, scores=require_rising(1 - scores if is_risk else scores, rows.outcomes, score))
-    if features:
-        typed, _dates = type_features(table, features, data.categorical, data.date_format)
-        rows = replace(rows, neighbours=nearest_neighbours(typed))
-    if people:
-        people = people.among(table, rows.groups)
-        rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
-        reading.notes.append(f"{people.sentence} Each counts as one person. To settle it, set data.id.")
-    if data.time and data.time not in table:
-        reading.notes.append(
-            f"There is no column {data.time!r}, so the newest period is not judged by itself."
-        )
-    days = to_days(table[data.time], data.date_format) if data.time and data.time in table else None
-    return replace(rows, days=days, labels_at_random=_uses_unlabelled(policy)), reading
-
-
-def count_part(policy: Policy, part: Part) -> tuple[pd.DataFrame, Reading]:
-    """Return a part's distinct rows with how often each occurs, and what reading it showed.
-
-    The columns, by position, are groups, strata and the cell of the confusion matrix; then any "score".
-    """
-    counts, reading = pd.DataFrame(), Reading()
-    for piece in stream_table(
-        part.file, policy.data, _request(policy), notes := list[str](), part.row_groups
-    ):
-        piece.frame.index += part.first_row
-        with naming(part.file.name):
-            _, rows, own = _read_rows(piece, policy)
-        reading.add(own)
-        if len(rows):
-            columns = [
-                column for frame in (rows.groups, rows.strata) for _, column in pd.DataFrame(frame).items()
-            ]
-            table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
-            if rows.scores is not None:
-                table["score"] = audit_scores.rounded(rows.scores) if reading.rounded else rows.scores
-            sizes = table.groupby(list(table), observed=True, dropna=False).size()
-            counts = _bounded([counts, sizes.reset_index(name="rows")], reading)
-    reading.notes += notes
-    return counts, reading
-
-
-def _bounded(tables: list[pd.DataFrame], reading: Reading) -> pd.DataFrame:
-    """Add up tables of counts. Once scores would make them grow with the file, round all scores."""
-    table = _added(tables)
-    if "score" not in table or not (reading.rounded or len(table) > audit_scores.MOST_EXACT_ROWS):
-        return table
-    reading.rounded, scores = True, audit_scores.rounded(table["score"].to_numpy())
-    if np.array_equal(scores, table["score"], equal_nan=True):
-        return table
-    return _added([table.assign(score=scores)])
-
-
-def _added(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    joined = pd.concat([table for table in tables if table.shape[1]] or tables)
-    keys = [name for name in joined if name != "rows"]
-    return joined.groupby(keys, observed=True, dropna=False, as_index=False)["rows"].sum() if keys else joined
+def _read(
+    policy: Policy, snapshot: Snapshot, mapper: Mapper, people: People | None
+) -> tuple[AuditRows, PartTally, Table | None]:
+    """Return the rows and their tally, with the table if it had to be read whole."""
+    if people or not _can_stream(policy):
+        return _whole(policy, snapshot, people)
+    parts, tally = [part for file in snapshot.files for part in _parts(file, policy)], PartTally()
+    for own in mapper(partial(count_part, policy), parts):
+        tally.add(own)
+    _require_rows(len(counts := tally.counts))
+    repeats, names = counts["rows"].to_numpy(), [*policy.sensitive, *strata_names(policy)]
+    columns = pd.DataFrame(
+        {
+            name: _reunited(counts[i].rename(name), policy.sensitive.get(name), repeats, tally.notes)
+            for i, name in enumerate(names)
+        }
+    )
+    cells, scores = counts[len(names)].to_numpy(), counts["score"].to_numpy() if "score" in counts else None
+    labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
+    rows = AuditRows(
+        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
+    )
+    return rows, tally, None
 
 
 def _parts(file: SourceFile, policy: Policy) -> list[Part]:
@@ -417,29 +345,8 @@ def _parts(file: SourceFile, policy: Policy) -> list[Part]:
     return [Part(file, groups[i : i + ROW_GROUPS_A_PART], firsts[i]) for i in starts] or [Part(file)]
 
 
-def _counted(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows, Reading]:
-    parts = [part for file in snapshot.files for part in _parts(file, policy)]
-    table, reading = pd.DataFrame(), Reading()
-    for counts, own in mapper(partial(count_part, policy), parts):
-        reading.add(own)
-        table = _bounded([table, counts], reading)
-    _require_rows(len(table))
-    scores = table.pop("score").to_numpy() if "score" in table else None
-    repeats, cells = table.pop("rows").to_numpy(), table.iloc[:, -1].to_numpy()
-    names = [*policy.sensitive, *strata_names(policy)]
-    merged = {
-        name: _reunited(table[i].rename(name), policy.sensitive.get(name), repeats, reading.notes)
-        for i, name in enumerate(names)
-    }
-    columns = pd.DataFrame(merged)
-    labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
-    return AuditRows(
-        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
-    ), reading
-
-
 def _reunited(
-    names: pd.Series, attribute: Attribute | None, repeats: Array, notes: list[str]
+    names: pd.Series, attribute: Attribute | None, repeats: Array, notes: list[Text]
 ) -> pd.Categorical:
     """The names that parts gave, spelled and ordered as if the data had been read whole."""
     names = names.astype(object).where(names != UNKNOWN)
@@ -450,3 +357,113 @@ def _reunited(
         # No one part need show that a column is an id or a measurement.
         to_groups(names, attribute)
     return with_unknown(to_names(names, notes, repeats))
+
+
+def _whole(policy: Policy, snapshot: Snapshot, people: People | None) -> tuple[AuditRows, PartTally, Table]:
+    decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
+    features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
+    score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
+    request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
+    request = replace(request, optional=(*request.optional, *filter(None, [data.time])))
+    everyone = read_table(snapshot.files, data, request)
+    _require_rows(int((~excluded_rows(everyone, data)).sum()))
+    table, rows, tally = _read_rows(everyone, policy)
+    require_unique_rows(table, data)
+    if score:
+        scores = to_numbers(table[score])
+        is_risk = decisions.favourable_below is not None and match_key(score) == match_key(decisions.column)
+        rows = replace(rows, scores=require_rising(1 - scores if is_risk else scores, rows.outcomes, score))
+    if features:
+        typed, _dates = type_features(table, features, data.categorical, data.date_format)
+        rows = replace(rows, neighbours=nearest_neighbours(typed))
+    if people:
+        people = people.among(table, rows.groups)
+        rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
+        tally.notes.append(statement("counted_as_people", found=people.finding))
+    if data.time and data.time not in table:
+        tally.notes.append(statement("no_time_column", column=data.time))
+    days = to_days(table[data.time], data.date_format) if data.time and data.time in table else None
+    return replace(rows, days=days, labels_at_random=_uses_unlabelled(policy)), tally, table
+
+
+def _require_rows(rows: int) -> None:
+    if not rows:
+        raise InputError("there is no row to judge. Check the file, and data.exclude.")
+
+
+def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartTally]:
+    decisions, data = _decisions(policy), policy.data
+    table = everyone.take(~excluded_rows(everyone, data)) if data.exclude else everyone
+    outcomes = read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
+    if (undecided := np.isnan(outcomes)).any():
+        in_workbook = suffix_of(table.origin) in WORKBOOKS
+        what = "a blank, an error or an uncalculated formula" if in_workbook else "no value"
+        raise InputError(
+            f"row {table.frame.index[undecided.argmax()] + 1:,} has {what} in {decisions.column!r}. "
+            f'To leave such rows out, and count them, set exclude = {{ "{decisions.column}" = [""] }}.'
+        )
+    labels = read_labels(table, data, whole=False) if data.label else None
+    rows = rows_of(table, policy, outcomes, labels, None)
+    tally = PartTally(
+        excluded=len(everyone) - len(table),
+        exclusions_met=exclusions_met(everyone, data),
+        values={name: set(distinct(table[name])[1][:MOST_VALUES_KEPT]) for name, _, _ in _lists(policy)},
+        censuses=take_census(table, policy),
+        scales=cut_scales(table, policy),
+        notes=table.notes,
+    )
+    if labels is not None and (column := _score_column(policy)):
+        try:
+            scores = np.where(~np.isnan(labels) | _uses_unlabelled(policy), to_numbers(table[column]), np.nan)
+        # No rule needs them, so a fault in their column must not stop the audit.
+        except InputError as error:
+            scores, tally.unscored = np.full(len(table), np.nan), f"The scores are not measured: {error}"
+        rows = replace(rows, scores=scores)
+    return table, rows, tally
+
+
+def _measured_scores(policy: Policy, rows: AuditRows, tally: PartTally) -> Array | None:
+    """Return scores that are high where the decision is favourable, turning a risk round."""
+    if rows.scores is None or any(rule.info.needs_scores for rule in policy.rule):
+        return rows.scores
+    if tally.unscored:
+        tally.notes.append(tally.unscored)
+        return None
+    if tally.rounded:
+        tally.notes.append(ROUNDED)
+    decisions, column = _decisions(policy), _score_column(policy)
+    if match_key(column) == match_key(decisions.column):
+        return rows.scores if decisions.favourable_below is None else 1 - rows.scores
+    if auc(rows.scores, rows.outcomes, rows.repeats) < _FALLING:
+        tally.notes.append(statement("score_is_risk", column=column))
+        return 1 - rows.scores
+    return rows.scores
+
+
+def _left_aside(policy: Policy, rows: AuditRows, tally: PartTally) -> list[Text]:
+    """Check the lists of favourable values against the whole data, and say what did not count plainly."""
+    notes: list[Text] = [*exclusion_notes({"listed in exclude": tally.excluded})]
+    notes += idle_exclusions(policy.data, tally.exclusions_met)
+    for column, key, values in _lists(policy):
+        require_listed(column, key, values, tally.values[column])
+        spellings = sorted(map(tidy, tally.values[column]))
+        others = {match_key(value): value for value in spellings}
+        others = {key: value for key, value in others.items() if key not in set(map(match_key, values))}
+        if len(others) > 1:
+            notes.append(f"In {column!r}, these all count as unfavourable: {listing(others.values(), 6)}.")
+    if rows.labels is not None and not rows.labels_at_random and (missing := np.isnan(rows.labels)).any():
+        unlabelled = missing.sum() if rows.repeats is None else rows.repeats[missing].sum()
+        notes.append(statement("audit_unlabelled", rows=unlabelled))
+    return notes
+
+
+def _basis(table: Table | None, policy: Policy) -> Basis:
+    if table is None:
+        return Basis()
+    data, decisions = policy.data, _decisions(policy)
+    by_median = decisions.favourable_from == "median"
+    return Basis(
+        id_keys(table[data.id]) if data.id else None,
+        to_numbers(table[data.weight]) if data.weight else None,
+        float(np.median(to_numbers(table[decisions.column]))) if by_median else None,
+    )

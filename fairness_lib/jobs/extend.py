@@ -1,17 +1,18 @@
 """A later look at a frozen candidate: a new run with the same model, on its evidence so far and new rows."""
 
-import json
+from collections import Counter
 from typing import cast
 
 import numpy as np
 
-from fairness_lib.audit.looks import confidences, overlap
+from fairness_lib.audit.interim_analyses import confidences, overlap
 from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.tables.reading import without_repeats
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
-from fairness_lib.evaluation import comparison, final_audit
-from fairness_lib.evaluation.decisions import Decided, decide
+from fairness_lib.evaluation import final_audit
+from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.approvals import checked_name
 from fairness_lib.governance.integrity import require_evidence
 from fairness_lib.governance.lifecycle import Run
@@ -19,23 +20,24 @@ from fairness_lib.governance.looks import require_extendable
 from fairness_lib.governance.recording import Submission, propose
 from fairness_lib.governance.state import find_run
 from fairness_lib.governance.test_reuse import get_keys, put_keys
-from fairness_lib.jobs import kept_rows, review
-from fairness_lib.jobs.pooling import Frozen, Pool, pool
+from fairness_lib.jobs import review
+from fairness_lib.jobs.assemble_run import submission_of
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.serving.input_format import Stated
+from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.pipeline.fingerprints import digest
+from fairness_lib.pipeline.kept_rows import ROWS, Extended, Frozen, kept_baseline
 from fairness_lib.pipeline.live_model import Live, live_model
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import CheckResult
-from fairness_lib.records.evaluation import LiveComparison, ModelComparison
 from fairness_lib.records.run import LookStep, RunDraft, RunRecord
-from fairness_lib.report.wording import worded
-from fairness_lib.statements import with_codes
-from fairness_lib.storage.bundle import read_bundle, write_bundle
-from fairness_lib.storage.entries import hash_of, now
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import statement
+from fairness_lib.storage.bundle import read_bundle
+from fairness_lib.storage.entries import now
 from fairness_lib.storage.store import Store
+from fairness_lib.storage.upgrade import read_record
 
 # More rows can mend what these checks warn of. Any other warning stands, however the pool dilutes it.
 _MENDED_BY_ROWS = ("group_counts", "label_counts", "test_rows")
@@ -59,58 +61,45 @@ def next_look(
     model, run = find_run(store, run_id)
     require_extendable(model, run)
     require_evidence(store.folder.read, run)
-    earlier: RunRecord = with_codes(store.get_json(run.artifacts["document"]))
+    earlier: RunRecord = read_record(store, run.artifacts["document"])
     files, look = read_bundle(store, run.bundle), earlier["look"]
-    frozen = Frozen(
-        policy := Policy.model_validate(earlier["policy"]),
-        PublishedModel(files, run.name, 0),
-        store.get_json(run.artifacts[kept_rows.FACTS]),
-        kept_rows.kept_rows(store, run.artifacts, look["number"]),
-    )
-    pooled = pool(frozen, batch.files, stated or {})
+    policy, candidate = Policy.from_record(earlier["policy"]), PublishedModel(files, run.name, 0)
+    frozen = Frozen(store, run.artifacts, look["number"], policy, candidate)
+    pooled = frozen.extended(batch.files, stated or {})
     batch.require_unchanged()
     dataset, data_hash = pooled.dataset, digest(run.hashes["data"], batch.digest)
 
-    decided = decide(frozen.model.decider, dataset, policy, dataset.test)
-    shared = overlap(decided.rows(dataset, policy), pooled.looks[dataset.test] <= look["number"], policy.rule)
+    decided, looks = decide(candidate.decider, dataset, policy, dataset.test), pooled.looks[dataset.test]
+    shared = overlap(decided.rows(dataset, policy), looks <= look["number"], policy.rule)
     confidence = confidences(policy.gate, [*(step["overlap"] or 0 for step in look["steps"][1:]), shared])[-1]
+    live = live_model(store, policy, data_hash, dataset.facts)
     policy = policy.model_copy(update={"gate": policy.gate.at(confidence)})
-    live = live_model(store, frozen.policy, data_hash, dataset.facts)
     checks = _checks(dataset, policy, live, earlier["checks"])
-    baseline = Decider.load(kept_rows.kept_baseline(store, run.artifacts))
-    evaluation = final_audit.evaluate(
-        dataset, policy, frozen.model.decider, baseline, batches=pooled.looks[dataset.test]
-    ).record
-    evaluation = worded(evaluation)
+    baseline = Decider.load(kept_baseline(store, run.artifacts))
+    evaluation = final_audit.evaluate(dataset, policy, candidate.decider, baseline, batches=looks).record
     final = evaluation["final"]
     if (walk := earlier["final"] and earlier["final"].get("walk")) and walk["proved"]:
         final["walk"] = walk  # The first look's rows chose this model, so they still flatter it.
 
-    champion: LiveComparison | None = None
-    if live:
-        champion = {"version": live.version, **_against_live(store, live, dataset, policy, decided)}
     step = LookStep(
         rows=len(pooled.added), left_out=pooled.left_out, overlap=shared, confidence=confidence,
         verdict=final["verdict"],
     )  # fmt: skip
-    audit = json.dumps(final, indent=1, allow_nan=False).encode()
-    bundle = write_bundle(store, files | {"audit.json": audit})
     inherited = cast(RunDraft, {key: own for key, own in earlier.items() if key in RunDraft.__annotations__})
     draft: RunDraft = {
         **_with_rows(inherited, pooled, batch),
         **evaluation,
         "checks": checks,
-        "champion": champion,
-        "hashes": {**run.hashes, "data": data_hash, "bundle": bundle, "audit": hash_of(final)},
+        "champion": live.compare(store, policy, decided, lambda _: dataset) if live else None,
+        "hashes": {**run.hashes, "data": data_hash},
         "look": {**look, "number": look["number"] + 1, "extends": run.id, "steps": [*look["steps"], step]},
         "author": author,
         "started": started,
         "stages": [],
         "needs_person": [],
     }
-    return Submission(
-        worded(draft), _artifacts(store, run, pooled), MLflow(**run.mlflow) if run.mlflow else None, _draw
-    )
+    mlflow = MLflow(**run.mlflow) if run.mlflow else None
+    return submission_of(store, draft, _artifacts(store, run, pooled), mlflow, files)
 
 
 def _checks(
@@ -118,7 +107,7 @@ def _checks(
 ) -> list[CheckResult]:
     checks = {check["name"]: check for check in run_checks(dataset, policy, live.profile if live else None)}
     if failed := [
-        f"{name}: {check['detail']}" for name, check in checks.items() if check["status"] == "fail"
+        f"{name}: {say(check['detail'])}" for name, check in checks.items() if check["status"] == "fail"
     ]:
         raise InputError(f"with these rows a data check fails, so no look was spent. {' '.join(failed)}")
     for check in earlier:
@@ -128,21 +117,14 @@ def _checks(
     return list(checks.values())
 
 
-def _against_live(
-    store: Store, live: Live, dataset: Dataset, policy: Policy, decided: Decided
-) -> ModelComparison:
-    if isinstance(opened := live.opened(store), str):
-        return comparison.not_compared(opened)
-    return comparison.against_live(dataset, policy, decided, *opened)
-
-
-def _with_rows(draft: RunDraft, pooled: Pool, batch: Snapshot) -> RunDraft:
+def _with_rows(draft: RunDraft, pooled: Extended, batch: Snapshot) -> RunDraft:
     """Return a run's record with a batch among its files and in its counts of rows."""
     rows, added, left_out = draft["rows"], len(pooled.added), sum(pooled.left_out.values())
-    excluded = dict(draft["excluded"])
-    for reason, number in pooled.left_out.items():
-        excluded[reason] = excluded.get(reason, 0) + number
-    notes = [f"Look {draft['look']['number'] + 1}: {note}" for note in (*pooled.notes, *batch.notes)]
+    look = draft["look"]["number"] + 1
+    notes = [
+        f"Look {look}: {note}" if isinstance(note, str) else statement("at_look", look=look, note=note)
+        for note in without_repeats([*pooled.notes, *batch.notes])
+    ]
     return {
         **draft,
         "rows": {
@@ -152,23 +134,17 @@ def _with_rows(draft: RunDraft, pooled: Pool, batch: Snapshot) -> RunDraft:
             "test": rows["test"] + added,
             "unlabelled": pooled.dataset.facts["rows"].get("unlabelled", 0),
         },
-        "excluded": excluded,
-        "notes": [*draft["notes"], *dict.fromkeys(notes)],
+        "excluded": dict(Counter(draft["excluded"]) + Counter(pooled.left_out)),
+        "notes": [*draft["notes"], *notes],
         "files": [*draft["files"], *batch.records()],
     }
 
 
-def _artifacts(store: Store, run: Run, pooled: Pool) -> dict[str, str]:
+def _artifacts(store: Store, run: Run, pooled: Extended) -> dict[str, str]:
     """Return the earlier run's artifacts with the new rows, which now count among this model's test rows."""
     keys = pooled.dataset.targets["key"].to_numpy()[pooled.dataset.test]
     own = {label: ref for label, ref in run.artifacts.items() if label not in ("document", "report")}
     return own | {
-        f"{kept_rows.ROWS}{pooled.looks.max()}": kept_rows.put_rows(store, pooled.added),
+        f"{ROWS}{pooled.looks.max()}": store.put_table(pooled.added),
         "test_keys": put_keys(store, np.concatenate([get_keys(store, own["test_keys"]), keys])),
     }
-
-
-def _draw(run: RunRecord) -> str:
-    from fairness_lib.report.html import run_page
-
-    return run_page(run)

@@ -9,21 +9,23 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import Comparison, attribute_alone, compare, excess_limit
 from fairness_lib.audit.counts import count_rows, layout_of
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.label_coverage import EVEN_COVERAGE, labels_follow_outcomes
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
-from fairness_lib.audit.rows import AuditRows, Name, spoken
+from fairness_lib.audit.randomness import EVEN_COVERAGE, labels_follow_outcomes
+from fairness_lib.audit.rows import AuditRows, Name
+from fairness_lib.data.pool import Pool
 from fairness_lib.monitoring.changes import candidates_audited
 from fairness_lib.monitoring.evidence import REACH, breach_evidence, breach_that_matters, spans_of
-from fairness_lib.monitoring.pool import Pool
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
-from fairness_lib.records.audit import AuditRecord
-from fairness_lib.text import count
+from fairness_lib.records.audit import AuditRecord, RuleResult
+from fairness_lib.statements import Statement, statement
 
 # How far under `min_rate` a rate is when the test is most sensitive to it.
 _FLOOR_BREACH = 0.05
 # The chance that a waived breach was truly wider than the bound that the model is then held to.
 _WAIVED_BEYOND = 0.001
+# The group that is worse off, and the one that it is compared with, which a floor lacks.
+_Pair = tuple[Name, Name | None]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Breach:
     group: Name
     evidence: float
     # The figure, and the span of windows that speaks most against it.
-    finding: str
+    finding: Statement
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,8 @@ class _Watched:
     rule: Rule
     by: tuple[str, ...]
     stratum: Name
-    phrase: str
-    # The group that is worse off, and the one that it is compared with, which a floor lacks.
-    groups: list[tuple[Name, Name | None]]
+    measure: str
+    groups: Sequence[_Pair]
     figures: Array
     excess: Array
     error: Array
@@ -57,23 +58,49 @@ class _Watched:
 
 
 def find_breaches(
-    pool: Pool, rules: Sequence[Rule], standard: Standard, published: AuditRecord, rate: float
+    pool: Pool[AuditRows],
+    shares: Array,
+    rules: Sequence[Rule],
+    standard: Standard,
+    published: AuditRecord,
+    rate: float,
 ) -> list[Breach]:
-    """Return the strongest sign of a breach for each rule that has one. All comparisons share `rate`."""
-    lengths, weights = spans_of(pool.shares)
-    spans = [pool.newest(length) for length in lengths]
+    """Return the strongest sign of a breach for each rule that has one.
+
+    All comparisons share `rate`, of which each window has its one of the `shares`.
+    """
+    lengths, weights = spans_of(shares)
+    spans = [pool.rows.take(pool.newest(length)) for length in lengths]
     watched = [each for rule in rules for each in _watch(rule, spans, standard, published) if each.groups]
     tries = sum(each.tries for each in watched)
-    strongest: dict[str, Breach] = {}
+    strongest: dict[Rule, Breach] = {}
     for each in watched:
         evidence = breach_evidence(each.excess, each.error, weights, each.breach, rate / tries)
-        place = int(evidence.sum(1).argmax())
+        place, rule = int(evidence.sum(1).argmax()), each.rule
         span, total = int(evidence[place].argmax()), float(evidence[place].sum())
-        name = each.rule.describe()
-        if each.excess[place, span] > 0 and total > (strongest[name].evidence if name in strongest else 0):
-            finding = _finding(each, place, span, int(lengths[span]), len(spans[span]))
-            strongest[name] = Breach(each.rule, each.by, each.groups[place][0], total, finding)
+        if each.excess[place, span] > 0 and total > (strongest[rule].evidence if rule in strongest else 0):
+            group, other = each.groups[place]
+            finding = statement(
+                "pooled_floor"
+                if other is None
+                else "pooled_gap"
+                if rule.min_ratio is None
+                else "pooled_ratio",
+                span=statement("span_of_windows", windows=lengths[span], rows=len(spans[span])),
+                measure=each.measure,
+                group=group,
+                other=other,
+                stratum=each.stratum,
+                figure=each.figures[place, span],
+            )
+            strongest[rule] = Breach(rule, each.by, group, total, finding)
     return list(strongest.values())
+
+
+def waived_breach(rule: Rule, published: AuditRecord) -> RuleResult | None:
+    """Return this rule's result in the model's audit, if it failed there and was published all the same."""
+    failed = (each for each in published["rules"] if each["verdict"] == "fail")
+    return next((each for each in failed if Rule.from_record(each) == rule), None)
 
 
 def _watch(
@@ -119,8 +146,7 @@ def _has_labels_for(rule: Rule, rows: AuditRows) -> bool:
 def _limits(rule: Rule, published: AuditRecord) -> tuple[float, float | None]:
     """Return the limit and the floor that alarms go by. A breach that was waived must have grown."""
     limit = excess_limit(rule)
-    entry = next((each for each in published["rules"] if each["description"] == rule.describe()), None)
-    if entry is None or entry["verdict"] != "fail":
+    if (entry := waived_breach(rule, published)) is None:
         return limit, rule.min_rate
     observed, bound = entry["observed"], entry["high" if rule.min_ratio is None else "low"]
     if observed is not None and bound is not None:
@@ -144,13 +170,13 @@ def _gaps(
             low = np.array([each.contrasts[place].bounds(REACH)[0][pairs] for each in spans]).T
             error = (observed - low) / REACH
         higher_first = contrast.estimates.higher_is_worse
-        groups: list[tuple[Name, Name | None]] = [
+        groups = [
             (names[high], names[other]) if higher_first else (names[other], names[high])
             for high, other in np.argwhere(pairs)
         ]
-        figures, phrase = observed if rule.min_ratio is None else 1 - observed, contrast.estimates.phrase
+        figures, measure = observed if rule.min_ratio is None else 1 - observed, contrast.estimates.name
         yield _Watched(
-            rule, by, whole.stratum, phrase, groups, figures, observed - limit, error, breach, tries
+            rule, by, whole.stratum, measure, groups, figures, observed - limit, error, breach, tries
         )
 
 
@@ -160,21 +186,8 @@ def _floors(
     coverage, rates = spans[-1].coverage, [each.contrasts[0].estimates for each in spans]
     values = np.array([each.values[coverage.judged] for each in rates]).T + mask
     error = (np.array([each.bounds(REACH)[1][coverage.judged] for each in rates]).T - values) / REACH
-    groups: list[tuple[Name, Name | None]] = [
-        (coverage.groups[g], None) for g in np.flatnonzero(coverage.judged)
-    ]
-    stratum, phrase = spans[-1].stratum, rates[-1].phrase
+    groups = [(coverage.groups[g], None) for g in np.flatnonzero(coverage.judged)]
+    stratum, measure = spans[-1].stratum, rates[-1].name
     return _Watched(
-        rule, by, stratum, phrase, groups, values, floor - values, error, _FLOOR_BREACH, len(groups)
+        rule, by, stratum, measure, groups, values, floor - values, error, _FLOOR_BREACH, len(groups)
     )
-
-
-def _finding(watched: _Watched, place: int, span: int, windows: int, rows: int) -> str:
-    (group, other), figure = watched.groups[place], watched.figures[place, span]
-    where = f" in {spoken(watched.stratum)}" if watched.stratum else ""
-    pooled = "In this window" if windows == 1 else f"Over the last {windows:,} windows"
-    start = f"{pooled} ({count(rows, 'row')})"
-    if other is None:
-        return f"{start}, the {watched.phrase} of {spoken(group)}{where} is {figure:.1%}, under min_rate."
-    measure = "gap" if watched.rule.min_ratio is None else "ratio"
-    return f"{start}, the {measure} between {spoken(group)} and {spoken(other)}{where} is {figure:.3f}."

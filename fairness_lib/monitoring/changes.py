@@ -12,15 +12,11 @@ from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import RATES
-from fairness_lib.audit.rows import spoken
 from fairness_lib.audit.weighted_means import student
 from fairness_lib.policy.metrics import FigureName
 from fairness_lib.records.audit import AuditRecord, FinalAudit, GroupRecord
 from fairness_lib.records.monitoring import FigureChange
 from fairness_lib.text import match_key
-
-_PHRASES = {name: rate.phrase for name, rate in RATES.items()}
-_PHRASES |= {"group_mix": "share of all rows", "mean_prediction": "mean prediction"}
 
 
 @dataclass(frozen=True)
@@ -109,19 +105,10 @@ def compare_audits(
 def candidates_audited(audit: AuditRecord) -> int:
     """Return how many candidates the audited model was picked from, on the audit's own rows.
 
-    A walk stops where the figures still look good. Bounds that hold for its whole path hold there too.
+    A fixed-sequence test stops where the figures still look good. Bounds for its whole path hold there too.
     """
     walk = cast(FinalAudit, audit).get("walk")
     return max(walk["candidates"], 1) if walk else 1
-
-
-def describe(change: FigureChange) -> str:
-    style = ".4g" if change["kind"] == "mean_prediction" else ".1%"
-    return (
-        f"For {spoken(change['by'])} = {spoken(change['group'])}, the {_PHRASES[change['kind']]} "
-        f"{'rose' if change['now'] > change['before'] else 'fell'} from {change['before']:{style}} "
-        f"in the model's audit to {change['now']:{style}}."
-    )
 
 
 def _pairs(

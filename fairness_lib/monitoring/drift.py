@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairness_lib.arrays import Array, day_text
-from fairness_lib.data.distributions import bin_counts
+from fairness_lib.data.checks.profile import bin_counts
 from fairness_lib.data.features import Feature, Schema
+from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.records.data import Distribution
 from fairness_lib.records.monitoring import FeatureDrift
 
@@ -51,6 +52,12 @@ def feature_drift(schema: Schema, matrix: Array, training: Sequence[Distribution
             }
         )
     return sorted(found, key=lambda each: (not each["drifted"], each["noise"] - each["psi"]))
+
+
+def training_distributions(model: PublishedModel) -> list[Distribution]:
+    """Return how the features of a model's training rows were spread."""
+    recorded = model.profile.get("distributions") if model.profile else None
+    return rough_distributions(model.schema, model.decider.made_up) if recorded is None else recorded
 
 
 def rough_distributions(schema: Schema, made_up: Array) -> list[Distribution]:

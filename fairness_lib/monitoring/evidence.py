@@ -2,7 +2,7 @@
 
 This is the Shiryaev–Roberts statistic (Roberts 1966), with each window weighted by the share of a year that
 it stands for. While the limit holds, the statistic grows on average by no more than those shares, so the
-chance that it reaches 1 / rate within a year is at most `rate`, however many looks the year has.
+chance that it reaches 1 / rate within a year is at most `rate`, however many windows the year has.
 """
 
 from collections.abc import Sequence

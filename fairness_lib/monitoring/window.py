@@ -1,7 +1,6 @@
-"""Reads a window of new rows, with any labels that came later, and lets the model decide on it."""
+"""Reads a window of new rows by the policy that its model was approved under, and lets the model decide."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import assert_never
 
@@ -13,160 +12,180 @@ from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.columns import (
     audit_columns,
-    excluded_rows,
+    id_columns,
     listed_values,
     require_unique_rows,
     rows_of,
     verbatim_columns,
 )
-from fairness_lib.data.ingest import with_stand_in_ids
+from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.splits import exclusion_notes
+from fairness_lib.data.tables.grouping import is_measurement
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.reading import Table, join_tables, naming, read_table
+from fairness_lib.data.tables.reading import Table, join_tables, naming, without_repeats
 from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
-from fairness_lib.models.serving.input_format import Stated, spelling_of
-from fairness_lib.models.serving.input_reader import InputReader
+from fairness_lib.models.serving.labels import LabelReader
+from fairness_lib.models.serving.new_rows import NewFile, Stated, listed_exclusions
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.models.serving.unusual_values import UnusualValues
-from fairness_lib.monitoring.copies import copied_rows
-from fairness_lib.monitoring.labels import LateLabels, as_labels, label_column
-from fairness_lib.monitoring.pool import RowKeys
-from fairness_lib.monitoring.row_keys import row_keys
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.inputs import Data
+from fairness_lib.models.serving.values import UnusualValues
+from fairness_lib.policy.inputs import Data, FileFormat
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
-from fairness_lib.text import count, match_key
+from fairness_lib.policy.training import Standard
+from fairness_lib.statements import Text, statement
+from fairness_lib.text import match_key
+
+_READ_BY_AN_AUDIT = ("label", "favourable", "better", "exclude", "missing", "id", "cluster", "weight")
+# The keys of a policy that can change a window's verdict. A table stands for all of its keys.
+_JUDGING = (
+    "rule",
+    "sensitive",
+    *(f"data.{key}" for key in _READ_BY_AN_AUDIT),
+    *(f"gate.{key}" for key in Standard.model_fields),
+)
 
 
 @dataclass(frozen=True)
 class WindowRows:
-    """A window's rows for an audit, notes on how they were read, and its late labels for `LateLabels`.
-
-    `matrix` holds the features as the model read them.
-    """
+    """A window's rows for an audit, and what else reading them gave."""
 
     rows: AuditRows
-    notes: list[str]
-    late_labels: pd.DataFrame | None
     keys: RowKeys
+    # The features as the model read them.
     matrix: Array
+    # The legitimate factors that were cut into fifths, at this window's own values.
+    cut: list[str]
+    late_labels: pd.DataFrame | None
+    notes: list[Text]
 
 
-def read_window(
-    model: PublishedModel,
-    policy: Policy,
-    files: Sequence[SourceFile],
-    late: LateLabels,
-    stated: Stated,
-    label_values: Sequence[str] | None,
-) -> WindowRows:
-    """Read new rows and let the model decide. `label_values` are the spellings that training saw."""
-    data, notes = policy.data, list[str]()
-    # What excludes a row from training, such as how a stay ended, may not be known yet.
-    needed = audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
-    request = model.request(
-        (*needed, *late.columns(data)),
-        (*filter(None, [data.label, data.row_id]), *data.exclude),
-        (*verbatim_columns(data), *late.columns(data)),
-    )
-    request = replace(request, listed=listed_values(policy))
-    trained = data.model_copy(update={"missing": model.data.missing + data.missing})
-    table = join_tables([_read(model, file, trained, stated, request, notes) for file in files])
-    with naming(table.origin):
-        if not len(table):
-            raise InputError("data.exclude leaves no row to judge.")
-        matrix, groups = model.decider.coded(table)
+@dataclass(frozen=True)
+class NewWindow:
+    """A window's files, with the labels that came later: in files, and kept from when it was last judged."""
+
+    model: PublishedModel
+    snapshot: Snapshot
+    stated: Stated
+    label_files: Sequence[SourceFile]
+    kept_labels: pd.DataFrame | None
+
+    def read(self, policy: Policy) -> WindowRows:
+        """Read the rows as this policy has them, and let the model decide."""
+        model, data, notes = self.model, policy.data, list[Text]()
+        known = _label_values(model) if data.label == model.data.label else None
+        labeller = LabelReader(data, known, self.label_files, self.kept_labels, self.stated)
+        # What excludes a row from training, such as how a stay ended, may not be known yet.
+        needed = audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
+        optional = [*filter(None, [data.label, data.row_id]), *data.exclude]
+        request = model.request([*needed, *labeller.ids], optional, [*verbatim_columns(data), *labeller.ids])
+        request = replace(request, listed=listed_values(policy))
+        table = join_tables([self._table(file, data, request, notes) for file in self.snapshot.files])
+        self.snapshot.require_unchanged()
+        with naming(table.origin):
+            if not len(table):
+                raise InputError("data.exclude leaves no row to judge.")
+            matrix, groups = model.decider.coded(table)
+            table = with_stand_in_ids(table, data, model.schema.decode(matrix), np.ones(len(table), bool))
+            rows = _decided(model, policy, table, matrix, groups)
+        labels, late = labeller.read(table)
+        with naming(table.origin):
+            if data.row_id and data.row_id in table:
+                require_unique_rows(table, data)
+            keys = RowKeys.of(table, data, model.schema, matrix, rows.groups)
+
+        # Copies stay in the rates: if they are different people after all, dropping them could hide a gap.
+        if (copies := _copies(table, data, request, labels)) is not None:
+            sizes = np.bincount(copies)
+            notes.append(statement("copies_in_window", rows=len(copies) - len(sizes), most=sizes.max()))
+        if people := people_in(table, policy, rows.outcomes):
+            keys.units["person"] = people.keys
+            notes.append(statement("counted_as_people", found=people.finding))
+        units = joined_units(rows.clusters, copies, people.keys if people else None)
         (unusual := UnusualValues(model.usual)).add(matrix)
-        table = with_stand_in_ids(policy, table, model.schema.decode(matrix), np.ones(len(table), bool))
-        codes = unexplained_codes(take_census(table, policy), policy)
-        rows = _decided(model, outside_bands(policy, codes), table, matrix, groups)
-        rows = replace(rows, unknown_codes=codes)
-    column, kept = label_column(table, data, late, stated, label_values)
-    with naming(table.origin):
-        if data.row_id and data.row_id in table:
-            require_unique_rows(table, data)
-        labels = None if column is None else as_labels(column, data, label_values, table.notes)
-    asked = table.frame[list(request.select(list(table.frame), table.origin))]
-    rows = _with_copies_joined(replace(rows, labels=labels), replace(table, frame=asked), data)
-    if people := people_in(table, policy, rows.outcomes):
-        rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
-        notes.append(f"{people.sentence} Each counts as one person.")
-    with naming(table.origin):
-        keys = row_keys(table, data, model.schema, matrix, rows.groups, people)
-    return WindowRows(rows, list(dict.fromkeys(notes + table.notes + unusual.notes())), kept, keys, matrix)
+        said = without_repeats([*notes, *table.notes, *unusual.notes()])
+        return WindowRows(
+            replace(rows, labels=labels, clusters=units), keys, matrix, _cut(table, policy), late, said
+        )
+
+    def _table(self, file: SourceFile, data: Data, request: Request, notes: list[Text]) -> Table:
+        """Read one file. With no id, any other column may name the person."""
+        trained = data.model_copy(update={"missing": self.model.data.missing + data.missing})
+        opened = NewFile(file, self.model.schema, trained, self.stated, request, notes)
+        table = opened.whole(None if data.id else replace(request, others=True))
+        # No row is left out for want of a label: the model decided on it too.
+        exclude = {
+            name: tuple(each for each in values if each != "" or match_key(name) != match_key(data.label))
+            for name, values in data.exclude.items()
+        }
+        exclusions = listed_exclusions(table, data.model_copy(update={"exclude": exclude}))
+        table.notes += exclusion_notes(exclusions.counts)
+        return opened.typed(table, exclusions)
 
 
-def _read(
-    model: PublishedModel, file: SourceFile, data: Data, stated: Stated, request: Request, notes: list[str]
-) -> Table:
-    """Read one file through the model's schema. With no id, any other column may name the person."""
-    spelling, table = spelling_of(file, data, stated, request, model.schema, notes), None
-    if not data.id:
-        # The audit does not need those columns, so a fault in one of them must not stop it.
-        with suppress(InputError):
-            table = read_table([file], spelling, replace(request, others=True))
-    table = read_table([file], spelling, request) if table is None else table
-    with naming(file.name):
-        table = (reader := InputReader(model.schema, spelling)).typed(_without_excluded(table, data))
-    notes += reader.notes()
-    return table
+def approved_terms(model: PublishedModel, present: Policy) -> Policy:
+    """Return the model's own policy, with the present one's spelling of files and its [monitor] table.
 
-
-def _with_copies_joined(rows: AuditRows, table: Table, data: Data) -> AuditRows:
-    """Count a row's copies as one piece of evidence.
-
-    They stay in the rates: if they are different people after all, dropping them could hide a gap.
+    A new word for a missing value is spelling too, unless it meant something when the model was approved.
     """
-    aside = set(map(match_key, filter(None, (data.label, data.row_id))))
-    columns = table.frame[[name for name in table.frame if match_key(name) not in aside]]
-    numbered = data.row_id is not None and data.row_id in table
-    if (codes := copied_rows(columns, rows.labels, numbered=numbered)) is None:
-        return rows
-    sizes = np.bincount(codes)
-    table.notes.append(
-        f"Copies: {count(len(codes) - len(sizes), 'row')} only repeat another, and one comes "
-        f"{sizes.max():,} times. They count in the rates, but as no further evidence. Remove any sent twice."
-    )
-    return replace(rows, clusters=joined_units(rows.clusters, codes))
-
-
-def _without_excluded(table: Table, data: Data) -> Table:
-    """Leave out what the policy excludes, but no row for want of a label: the model decided on it too."""
-    present = {
-        name: tuple(each for each in values if each != "" or match_key(name) != match_key(data.label))
-        for name, values in data.exclude.items()
-        if name in table
-    }
-    table.notes += [
-        f"No column {name!r}, so exclude was not applied to it."
-        for name in data.exclude
-        if name not in present
+    approved = Policy.from_record(model.policy)
+    then, now = approved.data, present.data
+    lists = [
+        _label_values(model) or (),
+        then.favourable,
+        *then.exclude.values(),
+        *(members for attribute in approved.sensitive.values() for members in attribute.groups.values()),
+        *(entry["group"] for entry in model.audit["groups"]),
+        *(feature.categories for feature in model.schema.features),
     ]
-    excluded = excluded_rows(table, data.model_copy(update={"exclude": present}))
-    if not excluded.any():
-        return table
-    table.notes.append(f"{count(int(excluded.sum()), 'row')} left out: listed in exclude.")
-    return table.take(~excluded)
+    meaningful = {match_key(value) for values in lists for value in values}
+    added = [each for each in now.missing if each not in then.missing and match_key(each) not in meaningful]
+    spelling = {key: getattr(now, key) for key in FileFormat.model_fields} | {
+        "missing": (*then.missing, *added),
+        # It only matches labels to rows, and may be named once the labels come.
+        "row_id": then.row_id or (None if now.row_id in id_columns(then) else now.row_id),
+    }
+    return approved.model_copy(update={"data": then.model_copy(update=spelling), "monitor": present.monitor})
+
+
+def bears_on_a_window(key: str) -> bool:
+    """Return whether a change in this key of a policy can change a window's verdict."""
+    return any(key == known or key.startswith(f"{known}.") for known in _JUDGING)
+
+
+def _label_values(model: PublishedModel) -> list[str] | None:
+    return model.profile.get("label_values") if model.profile else None
 
 
 def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:
-    decider = model.decider
-    answers = decider.answers(matrix, groups)
-    if "fallback" in answers and (unlisted := int(answers["fallback"].sum())):
-        table.notes.append(
-            f"{count(unlisted, 'row')} of a group with no cut-off of its own met the fallback."
-        )
-    match decider.kind:
+    answers = model.decider.answers(matrix, groups)
+    policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
+    match model.decider.kind:
         case DecisionKind.YES_OR_NO:
             rows = rows_of(table, policy, answers["favourable"], None, answers["score"])
+            if any(rule.info.needs_features for rule in policy.rule):
+                neighbours = nearest_neighbours(model.schema.decode(matrix))
+                rows = replace(rows, neighbours=neighbours, flips=model.decider.flips(table))
         case DecisionKind.NUMERIC:
-            return rows_of(table, policy, answers["prediction"], None, None)
+            rows = rows_of(table, policy, answers["prediction"], None, None)
         case _:
-            assert_never(decider.kind)
-    if not any(rule.info.needs_features for rule in policy.rule):
-        return rows
-    return replace(
-        rows, neighbours=nearest_neighbours(model.schema.decode(matrix)), flips=decider.flips(table)
-    )
+            assert_never(model.decider.kind)
+    if unlisted := np.sum(answers.get("fallback", 0)):
+        table.notes.append(statement("met_fallback", rows=unlisted))
+    return replace(rows, unknown_codes=codes)
+
+
+def _copies(table: Table, data: Data, request: Request, labels: Array | None) -> Array | None:
+    """Return `copied_rows` of the requested columns, less the label and the rows' own numbers."""
+    aside = set(map(match_key, filter(None, (data.label, data.row_id))))
+    names = [name for name in table.frame if request.wants(name) and match_key(name) not in aside]
+    return copied_rows(table.frame[names], labels, numbered=data.row_id is not None and data.row_id in table)
+
+
+def _cut(table: Table, policy: Policy) -> list[str]:
+    whole = {*policy.sensitive, *(name for rule in policy.rule for name in rule.within)}
+    factors = [name for rule in policy.rule for name in rule.given if name not in whole]
+    return [name for name in factors if is_measurement(table[name])]

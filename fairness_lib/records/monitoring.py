@@ -6,7 +6,7 @@ from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import AuditRecord, Verdict
 from fairness_lib.records.data import FileRecord
 from fairness_lib.records.run import SettingChange
-from fairness_lib.statements import Text
+from fairness_lib.statements import Statement, Text, statement
 
 
 class Alarm(TypedDict):
@@ -52,7 +52,7 @@ class PooledFindings(TypedDict):
     observed: list[float | None]
     changes: list[FigureChange]
     # Signs of a breach that fall short of an alarm, or why the windows could not be pooled.
-    warnings: list[str]
+    warnings: list[Text]
 
 
 class FeatureDrift(TypedDict):
@@ -81,9 +81,10 @@ class TrendPoint(TypedDict):
 
 class AlarmLimits(TypedDict):
     false_alarm_rate: float
-    min_change: float
-    # The part of the yearly rate that the window spent on itself. Without it, the whole rate was spent.
-    window_rate: NotRequired[float]
+    # Null where it was not recorded.
+    min_change: float | None
+    # The part of the yearly rate that the window spent on itself.
+    window_rate: float
 
 
 class EditedFindings(TypedDict):
@@ -94,6 +95,16 @@ class EditedFindings(TypedDict):
     audit: AuditRecord | None
     alarms: list[Alarm]
     problem: str | None
+
+
+def edited_note(edited: EditedFindings, version: int) -> Statement:
+    """Say that the policy has been edited, and what the edited one makes of the same rows."""
+    if edited["problem"]:
+        result = statement("edited_cannot_judge", problem=edited["problem"])
+    else:
+        result = statement("edited_verdict", verdict=edited["verdict"], alarms=len(edited["alarms"]))
+    keys = list(dict.fromkeys(change["key"] for change in edited["changes"]))
+    return statement("policy_edited", version=version, keys=keys, result=result)
 
 
 class WindowRecord(WindowFindings):
@@ -111,7 +122,7 @@ class WindowRecord(WindowFindings):
     files: list[FileRecord]
     policy: PolicyRecord
     report: str | None
-    limits: NotRequired[AlarmLimits]
+    limits: AlarmLimits
     pooled: NotRequired[PooledFindings]
     drift: NotRequired[list[FeatureDrift]]
     # Null unless the policy differs from the approved one, which is `policy`, in how it judges.

@@ -13,17 +13,17 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.columns import id_columns
 from fairness_lib.data.tables.arguments import as_frame
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.reading import Table, naming, stream_table, table_from_frame
+from fairness_lib.data.tables.reading import Table, naming, table_from_frame
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.serving.input_format import Stated, spelling_of
-from fairness_lib.models.serving.input_reader import InputReader, completed
+from fairness_lib.models.serving.new_rows import NewFile, Stated
 from fairness_lib.models.serving.one_person import REMEMBERED, NotPlain, PersonEncoder
-from fairness_lib.models.serving.unusual_values import UnusualValues, Usual
+from fairness_lib.models.serving.values import UnusualValues, Usual, ValueReader, completed
 from fairness_lib.policy.inputs import Data, FileFormat
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import FinalAudit
+from fairness_lib.records.data import Profile
 from fairness_lib.records.output import Files
 from fairness_lib.text import match_key
 
@@ -42,6 +42,7 @@ class PublishedModel:
         self.decider = Decider.load(files)
         self.policy: PolicyRecord = json.loads(files["policy.json"])
         self.audit: FinalAudit = json.loads(files["audit.json"])
+        self.profile: Profile | None = json.loads(files.get("profile.json", b"null"))
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
         self.schema = completed(self.decider.schema, self.decider.made_up, self.data)
@@ -169,30 +170,30 @@ class PublishedModel:
         """Yield the decisions on these files, piece by piece. `notes` is complete after the last."""
         request, present = self.request(optional=self.ids), None
         for file in files:
-            spelling = spelling_of(file, self.data, stated, request, self.schema, notes)
-            reader, unusual = InputReader(self.schema, spelling), UnusualValues(self.usual)
-            for table in stream_table(file, spelling, request, notes):
+            opened = NewFile(file, self.schema, self.data, stated, request, notes)
+            unusual = UnusualValues(self.usual)
+            for table in opened.pieces():
                 ids = {name: table[name].array for name in self.ids if name in table}
                 if present is not None and present != list(ids):
                     raise InputError(f"{file.name}: its id columns differ from those of {files[0].name}.")
                 present = list(ids)
                 with naming(table.origin):
-                    matrix, groups = self.decider.coded(reader.typed(table))
+                    matrix, groups = self.decider.coded(opened.values.typed(table))
                     answers = self._answers(matrix, groups, reasons)
                 unusual.add(matrix)
                 yield pd.DataFrame(self._with_ids(ids, answers))
-            own = reader.notes() + unusual.notes()
+            own = opened.values.notes() + unusual.notes()
             notes += [f"{file.basename}: {note}" if len(files) > 1 else note for note in own]
         absent = [name for name in self.ids if name not in (present or ())]
         notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]
 
     def request(
-        self, required: tuple[str, ...] = (), optional: tuple[str, ...] = (), ids: tuple[str, ...] = ()
+        self, required: Sequence[str] = (), optional: Sequence[str] = (), ids: Sequence[str] = ()
     ) -> Request:
         """Return the request for the columns that the model reads, and for these others."""
         return Request(
             tuple(dict.fromkeys((*self.decider.columns, *required))),
-            optional,
+            tuple(optional),
             verbatim=(*self.decider.verbatim, *self.ids, *ids),
             raw=tuple(self.schema.names),
             decimal=self.data.decimal,
@@ -204,7 +205,7 @@ class PublishedModel:
 
     def _coded(self, frame: pd.DataFrame, origin: str = "the frame") -> tuple[Array, Array, list[str]]:
         table = self._table(frame, self.request(), origin)
-        reader = InputReader(self.schema, FileFormat(missing=self.data.missing))
+        reader = ValueReader(self.schema, FileFormat(missing=self.data.missing))
         try:
             return *self.decider.coded(reader.typed(table)), reader.notes()
         except InputError as error:

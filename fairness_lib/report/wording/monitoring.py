@@ -1,10 +1,86 @@
-"""The wording of alarms, and of notes on a monitored window."""
+"""The wording of alarms, and of notes on new rows: a monitored window, a later look, an audited file."""
 
-from fairness_lib.report.wording.words import Table
+from typing import Any
+
+from fairness_lib.report.formatting import group_name
+from fairness_lib.report.wording.words import MEASURES, Table, Template, Words, fill
+from fairness_lib.text import count
+
+
+def _changed(*, kind: str, by: list[str], group: list[str], before: float, now: float) -> str:
+    style = ".4g" if kind == "mean_prediction" else ".1%"
+    figure = "share of all rows" if kind == "group_mix" else MEASURES[kind]
+    return (
+        f"For {group_name(by)} = {group_name(group)}, the {figure} {'rose' if now > before else 'fell'} "
+        f"from {before:{style}} in the model's audit to {now:{style}}."
+    )
+
+
+def _pooled(template: str) -> Template:
+    """Return the row for a template whose {where} names the stratum, if there is one."""
+
+    def said(stratum: list[str], **facts: Any) -> str:
+        return fill(template, {**facts, "where": f" in {group_name(stratum)}" if stratum else ""})
+
+    return said
+
+
+_BETWEEN = " between {group:group} and {other:group}{where} is {figure:.3f}."
 
 WORDING: Table = {
+    # Alarms.
     "rule_broken": "The rule on {rule} is broken. {finding}",
+    "early_warning": "Early warning: the rule on {rule} may be broken. {finding} That may still be chance.",
+    "window_floor": "{group:group} has {rate:.1%}, under the rule's floor.",
+    "span_of_windows": lambda windows, rows: (
+        f"{'In this window' if windows == 1 else f'Over the last {windows:,} windows'} ({count(rows, 'row')})"
+    ),
+    "pooled_gap": _pooled("{span}, the gap" + _BETWEEN),
+    "pooled_ratio": _pooled("{span}, the ratio" + _BETWEEN),
+    "pooled_floor": _pooled(
+        "{span}, the {measure:measure} of {group:group}{where} is {figure:.1%}, under the rule's floor."
+    ),
+    "figure_changed": _changed,
     "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",
+    # Notes on a window.
     "errors_not_compared": "{cause} Error rates are not compared.",
+    "grouped_otherwise": "The model's audit did not group {attribute!r} as this policy does, so changes in "
+    "it "
+    "are not compared.",
+    "met_fallback": "{rows:#row} of a group with no cut-off of its own met the fallback.",
+    "copies_in_window": Words(
+        "Copies: {rows:#row} only repeat another, and one comes {most:,} times. They count in the rates, but "
+        "as no further evidence.",
+        "Remove any sent twice.",
+    ),
+    "pooled_once": "{rows:#row} came in an earlier window too. Each is pooled once.",
+    "windows_not_pooled": "The windows cannot be pooled. {error}",
+    "windows_damaged": "The stored rows of {windows:#window} are damaged, and are not pooled.",
+    "windows_not_kept": "The rows of {windows:#earlier window} were not kept, so pooling starts here.",
+    "alarms_loosened": Words(
+        "Alarms are harder to raise than before.",
+        for_owner="Alarms are harder to raise than before: min_change and false_alarm_rate are {change:g} "
+        "and {rate:g}, not {change_before:g} and {rate_before:g}.",
+    ),
+    "policy_edited": lambda version, keys, result: (
+        f"Version {version} is judged by the policy that it was approved under, which has since been edited "
+        f"({', '.join(keys)}). {result}"
+    ),
+    "edited_cannot_judge": "The edited policy cannot judge these rows: {problem}",
+    "edited_verdict": lambda verdict, alarms: (
+        f"Under the edited policy the verdict would be {verdict}, with "
+        f"{count(alarms, 'alarm') if alarms else 'no alarm'}."
+    ),
+    # Notes on any new rows.
+    "counted_as_people": Words("{found} Each counts as one person.", "To settle it, set data.id."),
+    "people_not_searched": Words(
+        "The rows could not be searched for people who repeat.", "If any do, set data.id. {error}"
+    ),
+    "features_too_coarse": "The features are too coarse to tell people apart, so a part of the earlier rows "
+    "that came again under no id, or a new one, would not be noticed.",
+    "at_look": "Look {look}: {note}",
+    "audit_unlabelled": "{rows:#row} with no label: left out of every figure that needs one.",
+    "no_time_column": "There is no column {column!r}, so the newest period is not judged by itself.",
+    "score_is_risk": "{column!r} is lower where the decision is favourable, so it is measured as a risk.",
 }

@@ -298,7 +298,7 @@ def test_an_outcome_settles_a_label_that_was_pending(approved):
 
 
 def test_an_old_bundle_says_what_counted_as_unfavourable(approved, monkeypatch):
-    monkeypatch.setattr(recording, "_profile", lambda store, bundle: None)
+    monkeypatch.setattr("fairness_lib.monitoring.window._label_values", lambda model: None)
     rows = NEW.head(400).assign(repaid=lambda rows: rows["repaid"].mask(rows.index < 5, "pending"))
     assert "unfavourable: 'no', 'pending'" in " ".join(monitor(approved, rows).json["notes"])
 

@@ -44,8 +44,8 @@ def test_people_are_found_with_or_without_their_column(rows, kind):
     given = {"text": frame, "number": frame.assign(who=truth), "absent": frame.drop(columns="who")}[kind]
     people = found(given)
     assert people.column == (None if kind == "absent" else "who")
-    assert pd.Series(people.codes).groupby(truth).nunique().max() == 1
-    assert people.codes.max() + 1 >= 590
+    assert pd.Series(people.keys).groupby(truth).nunique().max() == 1
+    assert len(set(people.keys)) >= 590
 
 
 def test_people_are_found_in_a_long_file_that_is_sorted_by_month():
@@ -55,7 +55,7 @@ def test_people_are_found_in_a_long_file_that_is_sorted_by_month():
 def test_copies_are_found_whatever_their_serial_numbers():
     frame = panel(3000, 1).drop(columns="who")
     frame = pd.concat([frame, frame[:500]]).assign(serial=np.arange(3500))
-    assert found(frame).codes.max() + 1 == 3000
+    assert len(set(found(frame).keys)) == 3000
 
 
 @pytest.mark.parametrize("rows", [500, 5000])

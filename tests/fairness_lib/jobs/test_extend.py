@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib import Rule, audit_decisions, load_model
-from fairness_lib.data.newcomers import seen_before
+from fairness_lib.data.identity import seen_before
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError, NotAllowed
 from fairness_lib.governance import approvals, gc, publication
@@ -19,8 +19,8 @@ from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.extend import extend, next_look
-from fairness_lib.jobs.pooling import NothingNew
 from fairness_lib.jobs.shadow import extend_with_new_files, in_the_shadow
+from fairness_lib.pipeline.kept_rows import NothingNew
 from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.report.markdown import model_card, review

@@ -10,9 +10,11 @@ from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import monitor
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.monitoring.pooling import Raised, alarm_name, dated
+from fairness_lib.monitoring.alarms import alarm_name, dated
+from fairness_lib.monitoring.history import Raised
 from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.statements import statement
 from support.published import LOANS, publish
 from support.streams import Stream
 
@@ -94,7 +96,7 @@ def test_damaged_rows_are_noted_and_drift_is_no_alarm(tmp_path):
     Path(store.path(model_of(store, "loans").windows[0].artifacts["rows"])).unlink()
     window = stream.judge(stream.rows(300, 0.0).eval("age = age + 20"))
     assert (window["pooled"]["rows"], window["alarm"]) == (300, False)
-    assert "1 window are damaged" in " ".join(window["notes"])
+    assert statement("windows_damaged", windows=1) in window["coded"]["notes"]
     assert [each["feature"] for each in window["drift"] if each["drifted"]] == ["age"]
 
 

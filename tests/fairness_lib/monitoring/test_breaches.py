@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 
 from fairness_lib.audit.rows import AuditRows
+from fairness_lib.data.identity import RowKeys
 from fairness_lib.monitoring.breaches import find_breaches
 from fairness_lib.monitoring.changes import compare_audits
-from fairness_lib.monitoring.pool import RowKeys, contribution, pool_of
+from fairness_lib.monitoring.history import contribution, pool_of
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
+from fairness_lib.report.wording.table import say
 from support.audits import audit_rows
 
 STANDARD = Standard()
@@ -30,10 +32,10 @@ def alarmed(rule, windows, approved, same_people=False):
     frames = []
     for place, rows in enumerate(windows):
         keys = np.arange(len(rows), dtype=np.uint64) + np.uint64(place * 1000)
-        known = RowKeys(keys, {"person": keys % 1000 if same_people else keys}, named=True)
+        known = RowKeys(keys, {"person": keys % 1000 if same_people else keys}, conclusive=True)
         frames.append(contribution(rows, known, [])[0])
-    pool = pool_of(frames, np.full(len(frames), 1 / 365), None)
-    found = find_breaches(pool, [rule], STANDARD, audit_rows(approved, [rule], STANDARD), 0.05)
+    pool, shares = pool_of(frames, None), np.full(len(frames), 1 / 365)
+    found = find_breaches(pool, shares, [rule], STANDARD, audit_rows(approved, [rule], STANDARD), 0.05)
     return [each for each in found if each.evidence >= 1]
 
 
@@ -52,14 +54,14 @@ def parity(metric="demographic_parity", **keys):
         (parity(reference="m", one_sided=True), {"rates": (0.8, 0.4)}, None),
         (parity(within="region"), {"rates": (0.5, 0.5), "north": (0.3, 0.6)}, "f and m in north"),
         (parity(given="region"), {"rates": (0.35, 0.6)}, "between f and m"),
-        (parity(min_rate=0.4), {"rates": (0.3, 0.3)}, "under min_rate"),
+        (parity(min_rate=0.4), {"rates": (0.3, 0.3)}, "under the rule's floor"),
         (parity("equalized_odds"), {"rates": (0.3, 0.6)}, "between f and m"),
     ],
 )
 def test_each_kind_of_rule_is_pooled(rule, now, words):
     random = np.random.default_rng(0)
     found = alarmed(rule, [people(random, **now) for _ in range(16)], people(random, (0.5, 0.5), 4000))
-    assert [words in each.finding for each in found] == ([True] if words else [])
+    assert [words in say(each.finding) for each in found] == ([True] if words else [])
 
 
 def test_a_waived_breach_alarms_only_once_it_has_grown():

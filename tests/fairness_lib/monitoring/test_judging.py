@@ -10,9 +10,10 @@ from fairness_lib.data.simulation import loans
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.models.training.linear import Linear
+from fairness_lib.monitoring.alarms import judge_window
 from fairness_lib.monitoring.changes import difference_bounds, figure_of, proportion
-from fairness_lib.monitoring.judging import judge_window
 from fairness_lib.policy.schema import Policy
+from fairness_lib.statements import statement
 from support.audits import audit_rows
 from support.published import publish
 
@@ -103,7 +104,7 @@ def test_groups_defined_anew_are_not_compared():
     published = audit_rows(drawn(random, 2000, (0.2, 0.2)), policy.rule, policy.gate.standard())
     document = judge_window(drawn(random, 2000), policy, published, record, 0.01)
     assert (document["changes"], document["alarm"]) == ([], False)
-    assert "did not group 'sex'" in document["notes"][-1]
+    assert document["notes"][-1] == statement("grouped_otherwise", attribute="sex")
 
 
 def test_bounds_match_newcombe():

@@ -1,33 +1,36 @@
-"""Reads the values of new rows by the schema that training fixed.
+"""Reads the values of new rows by the schema that training fixed, and notices unusual ones.
 
 A value has one meaning, whatever else is in its batch. Other rows may settle a spelling that would be refused
 alone, and where they contradict the schema the batch is refused.
 """
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairness_lib.arrays import Array
+from fairness_lib.arrays import Array, day_text
 from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema, Seen
 from fairness_lib.data.tables.cells import as_floats, clean, plain_numbers
 from fairness_lib.data.tables.dates import DateReader, century_around
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import is_numeric, to_numbers
 from fairness_lib.errors import InputError
-from fairness_lib.models.serving.unusual_values import usual_range
 from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.text import count
 
 # One mark with three digits after it, as in 60.000: a decimal mark, or one between thousands.
 TWO_READINGS = re.compile(r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
 
+# A column that is blank throughout is noted once training's blanks would so seldom all meet.
+_BY_CHANCE = 1e-3
+
 
 def completed(schema: Schema, typical: Array, trained: FileFormat) -> Schema:
-    """Return a schema of the first release with what its typical rows and its policy tell of each feature."""
+    """Return a schema in which features with no recorded range have what typical rows and the policy tell."""
 
     def complete(feature: Feature, values: Array) -> Feature:
         if feature.seen:
@@ -39,7 +42,7 @@ def completed(schema: Schema, typical: Array, trained: FileFormat) -> Schema:
     return Schema(tuple(map(complete, schema.features, typical.T)))
 
 
-class InputReader:
+class ValueReader:
     """Reads one file or frame, whole or piece by piece. `spelling` has only what was stated of it."""
 
     def __init__(self, schema: Schema, spelling: FileFormat) -> None:
@@ -147,3 +150,83 @@ def _text(column: pd.Series) -> pa.Array:
 
 def _like(column: pd.Series, cells: pa.Array) -> pd.Series:
     return cells.to_pandas().set_axis(column.index).rename(column.name)
+
+
+def usual_range(feature: Feature) -> tuple[float, float]:
+    """Return the least and the greatest code that is not far from what training saw.
+
+    Far is beyond the range by more than its width, or under a tenth of a least value that is not negative.
+    """
+    seen = feature.seen
+    if feature.kind == "category":
+        return 0, len(feature.categories) - 1
+    if seen is None or seen.low is None or seen.high is None:
+        return -np.inf, np.inf
+    if seen.is_flag:
+        return 0, 1
+    width = seen.high - seen.low
+    floor = seen.low / 10 if seen.low >= 0 and feature.kind == "number" else -np.inf
+    return max(seen.low - width, floor), seen.high + width
+
+
+@dataclass(frozen=True)
+class Usual:
+    """For each feature, the codes and the share of blanks that need no remark."""
+
+    schema: Schema
+    low: Array
+    high: Array
+    blank: Array
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Usual":
+        """A feature with no recorded range is taken to allow many blanks."""
+        low, high = np.array([usual_range(feature) for feature in schema.features], np.float32).T
+        return cls(schema, low, high, np.array([f.seen.blank if f.seen else 0.5 for f in schema.features]))
+
+
+class UnusualValues:
+    """Counts, over the pieces of one batch, the values that call for a warning."""
+
+    def __init__(self, usual: Usual) -> None:
+        self._usual, self._rows = usual, 0
+        self._far, self._blank = np.zeros((2, len(usual.low)), int)
+        # For a feature's position, the first row with a far value, and that value.
+        self._first: dict[int, tuple[int, float]] = {}
+
+    def add(self, matrix: Array) -> None:
+        matrix = matrix.astype(np.float32, copy=False)
+        far = (matrix < self._usual.low) | (matrix > self._usual.high)
+        found = far.sum(0)
+        for position in np.flatnonzero(found).tolist():
+            row = int(far[:, position].argmax())
+            self._first.setdefault(position, (self._rows + row + 1, float(matrix[row, position])))
+        self._far += found
+        self._blank += np.isnan(matrix).sum(0)
+        self._rows += len(matrix)
+
+    def notes(self) -> list[str]:
+        features, share = self._usual.schema.features, self._usual.blank
+        throughout = (self._blank == self._rows) & (share**self._rows < _BY_CHANCE)
+        blank = np.flatnonzero((self._blank > 0) & ((share == 0) | throughout))
+        return [self._far_note(position) for position in sorted(self._first)] + [
+            f"Column {features[at].name!r} is blank in {count(self._blank[at], 'row')} of {self._rows:,}, "
+            f"and was {'seldom' if share[at] else 'never'} blank in training. Check that it was exported."
+            for at in blank
+        ]
+
+    def _far_note(self, position: int) -> str:
+        feature, (row, value) = self._usual.schema.features[position], self._first[position]
+        rows = count(self._far[position], "row")
+        if feature.kind == "category":
+            return (
+                f"Column {feature.name!r} has a value that the model does not know in {rows}, "
+                f"from row {row:,}. Such a value is read as a rare one."
+            )
+        assert feature.seen is not None
+        spelled = day_text if feature.kind == "date" else "{:,g}".format
+        low, high = (spelled(each or 0) for each in (feature.seen.low, feature.seen.high))
+        return (
+            f"Column {feature.name!r} is far outside training's range, about {low} to {high}, in {rows}: "
+            f"row {row:,} has {spelled(value)}. Check its unit, and whether that is a code for no value."
+        )

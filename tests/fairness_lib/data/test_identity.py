@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.monitoring.copies import copied_rows
+from fairness_lib.data.identity import copied_rows
 
 
 @pytest.mark.parametrize(("columns", "levels"), [(2, 3), (5, 4), (3, 20), (14, 3)])

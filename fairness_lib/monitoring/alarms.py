@@ -1,0 +1,223 @@
+"""Decides which alarms a window raises, alone and pooled with those before it, and which of them are new."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.verdict import judge, judge_comparisons
+from fairness_lib.data.pool import Pool
+from fairness_lib.errors import InputError
+from fairness_lib.models.serving.published_model import PublishedModel
+from fairness_lib.monitoring.breaches import find_breaches, waived_breach
+from fairness_lib.monitoring.changes import compare_audits, figure_of
+from fairness_lib.monitoring.evidence import WARNING
+from fairness_lib.monitoring.history import Raised
+from fairness_lib.policy.metrics import FigureName
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import PolicyRecord
+from fairness_lib.records.audit import AuditRecord, RuleResult
+from fairness_lib.records.monitoring import Alarm, FigureChange, PooledFindings, WindowFindings
+from fairness_lib.statements import Text, passage, statement
+from fairness_lib.storage.entries import hash_of
+
+# The span whose figures are shown in the trend, and compared with the model's audit.
+RECENT_WINDOWS = 30
+# An alarm that returns within both of these is the same one.
+_LAPSE_WINDOWS, _LAPSE = 14, timedelta(days=45)
+# The keys of an attribute that decide who is in which group.
+_GROUPING = ("cut_at", "groups", "probabilities", "related", "missing")
+
+
+def judge_window(
+    rows: AuditRows, policy: Policy, published: AuditRecord, published_policy: PolicyRecord, chance: float
+) -> WindowFindings:
+    """Audit a window's rows, and raise alarms for broken rules and for changes since the model's audit.
+
+    `published` is the audit in the bundle. Half the `chance` of a false alarm goes to the rules, and half
+    to changes.
+    """
+    labels = np.full(len(rows), np.nan) if rows.labels is None else rows.labels
+    rows, labelled = replace(rows, labels=labels), int(np.isfinite(labels).sum())
+    evidence = Evidence(rows, policy.rule, policy.gate.plain_standard(), labels_pending=True)
+    audit = judge(evidence)
+    uneven = rows.kind.pick(yes_or_no="one_sided_labels", numeric="labels_follow_predictions")
+    obstacle = "no_labels_yet" if not labelled else uneven if evidence.labels_are_uneven else None
+    notes: list[Text] = [statement("errors_not_compared", cause=statement(obstacle))] if obstacle else []
+
+    now, then = policy.record()["sensitive"], published_policy["sensitive"]
+    same = [name for name in now if name in then and _grouping(now[name]) == _grouping(then[name])]
+    notes += [statement("grouped_otherwise", attribute=name) for name in now if name not in same]
+    rates: list[FigureName] = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
+    changes = compare_audits(
+        published,
+        audit,
+        kinds=policy.kind.pick(yes_or_no=rates, numeric=["mean_prediction"]),
+        attributes=same,
+        false_alarm_rate=chance / 2,
+        min_change=policy.monitor.min_change,
+        # Two standard deviations: the span of an even yes-or-no decision.
+        scale=2 * float(np.std(rows.outcomes)),
+        rows_per_person=1.0 if rows.clusters is None else _rows_per_person(rows.clusters),
+    )
+    rules = [rule for rule in policy.rule if not evidence.awaits_labels(rule)]
+    alarms = [*_rule_alarms(rows, rules, policy, published, chance / 2)] if rules else []
+    alarms += [_change_alarm(each) for each in changes if each["alarm"]]
+    return {
+        "rows": len(rows),
+        "labelled": labelled,
+        "alarm": bool(alarms),
+        "alarms": alarms,
+        "verdict": audit["verdict"],
+        "audit": audit,
+        "changes": changes,
+        "notes": notes,
+    }
+
+
+def judge_pool(
+    pool: Pool[AuditRows],
+    shares: Array,
+    alone: WindowFindings,
+    policy: Policy,
+    model: PublishedModel,
+    chance: float,
+) -> tuple[PooledFindings, list[Alarm]]:
+    """Return what the pool shows, and the alarms that it adds to those of the newest window `alone`.
+
+    `shares` are the windows' shares of a year's false alarms, and `chance` is as for `judge_window`.
+    """
+    # Twins need features, and estimated groups their probabilities. The pool keeps neither.
+    rules = tuple(
+        rule for rule in policy.rule if not rule.info.needs_features and set(rule.by) <= set(pool.rows.groups)
+    )
+    windows, recent = min(pool.last, RECENT_WINDOWS), pool.rows.take(pool.newest(RECENT_WINDOWS))
+    found = PooledFindings(
+        windows=windows, rows=len(recent), observed=[None] * len(policy.rule), changes=[], warnings=[]
+    )
+    if not rules or not len(recent):
+        return found, []
+    poolable, rate = policy.model_copy(update={"rule": rules}), policy.monitor.false_alarm_rate
+    try:
+        together = judge_window(recent, poolable, model.audit, model.policy, chance)
+        breaches = find_breaches(pool, shares, rules, policy.gate.plain_standard(), model.audit, rate)
+    except InputError as error:
+        # Together the windows may have more groups or strata than an audit takes. Each is still judged.
+        found["warnings"].append(statement("windows_not_pooled", error=str(error)))
+        return found, []
+    figures = {rule: each["observed"] for rule, each in zip(rules, together["audit"]["rules"], strict=True)}
+    found["observed"], found["changes"] = list(map(figures.get, policy.rule)), together["changes"]
+
+    alarms, broken = [], {alarm.get("rule") for alarm in alone["alarms"]}
+    for each in breaches:
+        if (rule := each.rule.describe()) in broken:
+            continue
+        if each.evidence >= 1:
+            alarms.append(_rule_alarm(each.rule, each.by, each.group, each.finding))
+        elif each.evidence >= WARNING:
+            found["warnings"].append(statement("early_warning", rule=rule, finding=each.finding))
+    # A pooled change must show in the newest window too, at half its size or more. Otherwise one odd window
+    # would alarm for as long as it is in the pool.
+    newest = {alarm_name(each): each for each in alone["changes"]}
+    for change in together["changes"] if windows > 1 else ():
+        own = newest.get(alarm_name(change))
+        if change["alarm"] and own and not own["alarm"] and _size(own) / _size(change) >= 0.5:
+            alarms.append(_continued(_change_alarm(change), statement("over_windows", windows=windows)))
+    return found, alarms
+
+
+def alarm_name(alarm: Alarm | FigureChange) -> str:
+    """Return what the ledger calls an alarm, whatever its figures."""
+    name = {key: value for key, value in alarm.items() if key in ("kind", "by", "group", "rule")}
+    return hash_of({**name, "detail": None})[:16]
+
+
+def is_among(alarm: Alarm, names: Sequence[str]) -> bool:
+    """Return whether the alarm has one of these names. A name made without a rule stands for any rule."""
+    ruleless = alarm.copy()
+    ruleless.pop("rule", None)
+    return alarm_name(alarm) in names or alarm_name(ruleless) in names
+
+
+def dated(alarm: Alarm, at: datetime, earlier: Sequence[Raised]) -> Alarm:
+    """Return the alarm, saying since when it has stood if earlier windows, oldest first, raised it too."""
+    since, quiet = None, 0
+    for window in reversed(earlier):
+        if quiet >= _LAPSE_WINDOWS or (since or at) - window.at > _LAPSE:
+            break
+        since, quiet = (window.at, 0) if is_among(alarm, window.alarms) else (since, quiet + 1)
+    if since is None:
+        return alarm
+    alarm = _continued(alarm, statement("alarm_stands", since=f"{since:%Y-%m-%d}"))
+    return alarm | {"since": since.isoformat(timespec="seconds")}
+
+
+def _grouping(attribute: PolicyRecord) -> list[object]:
+    return [attribute.get(key) for key in _GROUPING]
+
+
+def _rows_per_person(units: Array) -> float:
+    return float((np.bincount(units).astype(float) ** 2).sum() / len(units))
+
+
+def _rule_alarms(
+    rows: AuditRows, rules: list[Rule], policy: Policy, published: AuditRecord, chance: float
+) -> Iterator[Alarm]:
+    """Yield an alarm for each rule that is proved broken, and worse than any breach that was waived.
+
+    The gate may compare observed values; an alarm needs proof, or noise would raise it.
+    """
+    floored = [rule for rule in rules if rule.min_rate is not None]
+    chance /= 2 if floored else 1
+    standard = policy.gate.plain_standard().model_copy(update={"confidence": 1 - chance})
+    limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
+    strict = judge_comparisons(Evidence(rows, limits, standard))
+    for rule, result in zip(rules, strict["rules"], strict=True):
+        if result["verdict"] == "fail" and _is_worse(result, waived_breach(rule, published)):
+            yield _rule_alarm(rule, rule.by, result["affected"] or [], result["figures"] or "")
+    rates = [
+        (rule, entry["group"], figure)
+        for rule in floored
+        for entry in strict["groups"]
+        if entry["by"] == list(rule.by) and entry["judged"]
+        if (figure := figure_of(strict, entry, rule.rates[0]))
+    ]
+    for rule, group, figure in rates:
+        if figure.value + figure.reach(-z_of(chance / len(rates)))[1] < (rule.min_rate or 0):
+            yield _rule_alarm(rule, rule.by, group, statement("window_floor", group=group, rate=figure.value))
+
+
+def _is_worse(entry: RuleResult, waived: RuleResult | None) -> bool:
+    if waived is None:
+        return True
+    low, high, old_low, old_high = entry["low"], entry["high"], waived["low"], waived["high"]
+    if low is None or high is None or old_low is None or old_high is None:
+        return True
+    return low > old_high if entry["min_ratio"] is None else high < old_low
+
+
+def _rule_alarm(rule: Rule, by: Sequence[str], group: Sequence[str], finding: Text) -> Alarm:
+    detail = statement("rule_broken", rule=rule.describe(), finding=finding)
+    return {"kind": "rule", "by": list(by), "group": list(group), "detail": detail, "rule": rule.describe()}
+
+
+def _change_alarm(change: FigureChange) -> Alarm:
+    kind, by, group = change["kind"], change["by"], change["group"]
+    detail = statement(
+        "figure_changed", kind=kind, by=by, group=group, before=change["before"], now=change["now"]
+    )
+    return {"kind": kind, "by": by, "group": group, "detail": detail}
+
+
+def _continued(alarm: Alarm, more: Text) -> Alarm:
+    return alarm | {"detail": passage([alarm["detail"], more])}
+
+
+def _size(change: FigureChange) -> float:
+    return change["now"] - change["before"]

@@ -1,0 +1,175 @@
+"""What a version's earlier windows mean for the next: the pool of their rows, their alarms, the trend."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.rows import AuditRows, joined_units
+from fairness_lib.data.dataset import STRATUM, columns_under
+from fairness_lib.data.identity import RowKeys
+from fairness_lib.data.pool import Pool
+from fairness_lib.data.tables.reading import Table
+from fairness_lib.errors import Damaged
+from fairness_lib.monitoring.evidence import year_shares
+from fairness_lib.records.ledger import WindowDetails, WindowSummary
+from fairness_lib.records.monitoring import TrendPoint
+from fairness_lib.statements import Text, statement
+from fairness_lib.storage.entries import Entry
+from fairness_lib.storage.store import Store
+from fairness_lib.text import UNKNOWN
+
+# The artifact that holds a window's contribution to the pool.
+ROWS = "rows"
+# A larger window gives the pool a sample of its people. It needs no pool to prove a breach.
+MOST_ROWS_EACH = 20_000
+MOST_ROWS, MOST_WINDOWS, TREND_WINDOWS = 200_000, 1000, 100
+_GROUP, _UNIT = "group:", "unit:"
+
+
+@dataclass(frozen=True)
+class Raised:
+    """When a window was first judged, and the names of its alarms."""
+
+    at: datetime
+    alarms: Sequence[str]
+
+
+@dataclass(frozen=True)
+class WindowHistory:
+    """The windows before one, oldest first."""
+
+    first_seen: datetime
+    # What each contributed to the pool.
+    frames: list[pd.DataFrame]
+    # The share of a year's false alarms for each of those, and then for the window itself.
+    shares: Array
+    raised: list[Raised]
+    notes: list[Text]
+
+
+def history_before(store: Store, windows: list[Entry], data: str, now: datetime) -> WindowHistory:
+    """Return what came before the window with this data, among one version's ledger entries.
+
+    A window keeps the place at which it was first judged, so late labels do not make it new.
+    """
+    seen: dict[str, datetime] = {}
+    latest: dict[str, WindowDetails] = {}
+    for entry in windows:
+        details = details_of(entry)
+        seen.setdefault(details["data"], datetime.fromisoformat(entry.at))
+        latest[details["data"]] = details
+    seen.setdefault(data, now)
+    earlier = list(seen)[: list(seen).index(data)]
+    pooled = [each for each in earlier if ROWS in latest[each]["artifacts"]]
+    shares = year_shares([seen[each] for each in (*pooled, data)])
+
+    frames, places, rows, lost = list[pd.DataFrame](), [len(pooled)], 0, 0
+    for place in reversed(range(len(pooled))[-MOST_WINDOWS:]):
+        if rows >= MOST_ROWS:
+            break
+        try:
+            frames.append(store.get_table(latest[pooled[place]]["artifacts"][ROWS]))
+        except Damaged:
+            lost += 1
+            continue
+        places.append(place)
+        rows += len(frames[-1])
+    notes: list[Text] = [statement("windows_damaged", windows=lost)] if lost else []
+    if earlier and not pooled:
+        notes.append(statement("windows_not_kept", windows=len(earlier)))
+    raised = [Raised(seen[each], latest[each]["alarms"]) for each in earlier]
+    return WindowHistory(seen[data], frames[::-1], shares[places[::-1]], raised, notes)
+
+
+def details_of(entry: Entry) -> WindowDetails:
+    return cast(WindowDetails, entry.details)
+
+
+def contribution(
+    rows: AuditRows, keys: RowKeys, earlier: Sequence[pd.DataFrame], cut: Collection[str] = ()
+) -> tuple[pd.DataFrame, int]:
+    """Return what a window adds to the earlier ones, and how many of its rows they had already.
+
+    It adds its new rows, and old ones that have gained a label. No feature is kept.
+    """
+    frame = _frame(rows, keys, cut)
+    before = {
+        name: np.concatenate([each[name] for each in (frame[:0], *earlier)]) for name in ("key", "label")
+    }
+    labels = pd.Series(before["label"]).groupby(before["key"]).last()
+    known = frame["key"].isin(labels.index).to_numpy()
+    seen = keys.sent_again(known)
+    # A stranger who is like an earlier row needs a key of their own.
+    frame["key"] += np.where(known & ~seen, len(earlier), 0).astype(np.uint64)
+    news = frame["label"].notna() & (frame["label"] != labels.reindex(frame["key"]).to_numpy())
+    kept = ~seen | news.to_numpy()
+    if len(frame) > MOST_ROWS_EACH:
+        people = keys.units["person"]
+        kept &= people <= np.partition(people, MOST_ROWS_EACH)[MOST_ROWS_EACH]
+    return frame[kept].reset_index(drop=True), int(seen.sum())
+
+
+def pool_of(frames: Sequence[pd.DataFrame], better: str | None) -> Pool[AuditRows]:
+    """Join windows' contributions, oldest first. A row stays in its first window, with its newest label."""
+    frame = pd.concat(frames, ignore_index=True)
+    frame["label"] = frame.groupby("key")["label"].transform("last")
+    pool = Pool.of(Table(frame, "the windows"), list(map(len, frames)))
+    pool = pool.take(~pool.met_before(frame["key"].to_numpy()))
+    frame = pool.rows.frame.reset_index(drop=True)
+    rows = AuditRows(
+        outcomes=frame["outcome"].to_numpy(),
+        groups=columns_under(frame, _GROUP).astype("category"),
+        labels=frame["label"].to_numpy(),
+        strata=columns_under(frame, STRATUM).astype("category"),
+        scores=frame["score"].to_numpy() if "score" in frame else None,
+        weights=frame["weight"].to_numpy() if "weight" in frame else None,
+        clusters=joined_units(*(column.to_numpy() for _, column in columns_under(frame, _UNIT).items())),
+        better=better,
+    )
+    return Pool(rows, pool.batches, pool.last)
+
+
+def trend_of(windows: list[tuple[str, int | None, WindowSummary]], rules: list[str]) -> list[TrendPoint]:
+    """Return a point for each recent window, at the time of its first sight, with its latest findings."""
+    points: dict[tuple[str, int | None], TrendPoint] = {}
+    for at, version, summary in windows:
+        key = summary["data"], version
+        points[key] = {
+            "at": points[key]["at"] if key in points else at,
+            "version": version,
+            "rows": summary["rows"],
+            "labelled": summary["labelled"],
+            "alarm": summary["alarm"],
+            "verdict": summary["verdict"],
+            "observed": [summary["observed"].get(rule) for rule in rules],
+            "pooled": [summary.get("pooled", {}).get(rule) for rule in rules],
+        }
+    return list(points.values())[-TREND_WINDOWS:]
+
+
+def _frame(rows: AuditRows, keys: RowKeys, cut: Collection[str]) -> pd.DataFrame:
+    columns = {
+        "key": keys.rows,
+        "outcome": rows.outcomes,
+        "label": np.full(len(rows), np.nan) if rows.labels is None else rows.labels.astype(float),
+        "score": rows.scores,
+        "weight": rows.weights,
+    }
+    columns |= {_UNIT + name: each for name, each in keys.units.items()}
+    for name in rows.groups:
+        if name not in rows.memberships:
+            columns[_GROUP + name] = rows.groups[name].astype("str").array
+    for name, column in pd.DataFrame(rows.strata).items():
+        columns[STRATUM + name] = (_by_rank(column) if name in cut else column).astype("str").array
+    return pd.DataFrame({name: each for name, each in columns.items() if each is not None})
+
+
+def _by_rank(bands: pd.Series) -> pd.Series:
+    """Name a measurement's fifths by their order, since each window cuts them at its own values."""
+    names = [name for name in bands.cat.categories if name != UNKNOWN]
+    return bands.cat.rename_categories({name: f"band {place}" for place, name in enumerate(names, 1)})

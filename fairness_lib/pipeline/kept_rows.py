@@ -1,0 +1,311 @@
+"""The rows that a frozen candidate has met, kept with its run, and their pooling with a later batch.
+
+They are kept as they were read, and not as counts. A pool then goes through the same preparation and the same
+audit as a run's own rows.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.columns import (
+    audit_columns,
+    id_columns,
+    listed_values,
+    read_labels,
+    require_unique_rows,
+    rows_of,
+    verbatim_columns,
+)
+from fairness_lib.data.dataset import Dataset, columns_under
+from fairness_lib.data.features import ModelInput, Schema
+from fairness_lib.data.identity import cell_hashes, id_keys, seen_before
+from fairness_lib.data.ingest import prepare, read_rows
+from fairness_lib.data.model_inputs import reading_these
+from fairness_lib.data.pool import Pool
+from fairness_lib.data.repeated_people import people_in
+from fairness_lib.data.splits import Exclusions, day_number, exclusion_notes
+from fairness_lib.data.tables.dates import DateReader, to_days
+from fairness_lib.data.tables.grouping import to_groups
+from fairness_lib.data.tables.reading import Table, join_tables, naming, origin_of
+from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.data.tables.values import is_among, to_numbers
+from fairness_lib.errors import InputError
+from fairness_lib.models.serving.labels import LabelReader
+from fairness_lib.models.serving.new_rows import NewFile, Stated, listed_exclusions
+from fairness_lib.models.serving.published_model import PublishedModel
+from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import duration
+from fairness_lib.records.data import DataFacts
+from fairness_lib.records.output import Files
+from fairness_lib.records.run import LookStep, RunDraft
+from fairness_lib.statements import Text, statement
+from fairness_lib.storage.store import Store
+from fairness_lib.text import match_key
+
+# Columns of our own, and the prefix of those that the policy leaves out.
+_SIDE, _TIME, _UNUSED = "fairgate:side", "fairgate:time", "fairgate:unused:"
+# Labels among a run's artifacts.
+ROWS, _FACTS, _BASELINE = "rows of look ", "facts of look 1", "baseline file "
+
+
+class NothingNew(InputError):
+    """A batch adds no evidence, so it costs no look."""
+
+
+def first_look(
+    store: Store, policy: Policy, snapshot: Snapshot, ingested: str, draft: RunDraft, baseline: Files
+) -> dict[str, str]:
+    """Mark a run as the first of several looks, and return the artifacts that a second one would need."""
+    if policy.gate.max_looks == 1 or (final := draft["final"]) is None:
+        return {}
+    confidence, verdict = final["confidence"], final["verdict"]
+    step = LookStep(rows=final["rows"], left_out={}, overlap=None, confidence=confidence, verdict=verdict)
+    draft["look"] = {"number": 1, "of": policy.gate.max_looks, "extends": None, "steps": [step]}
+    if verdict != "inconclusive":
+        return {}
+    data = store.load(ingested, ["splits"])
+    rows = _own_rows(policy, snapshot, data.record, data.tables["splits"]["side"].to_numpy())
+    files = {_BASELINE + name: store.put(content) for name, content in baseline.items()}
+    return {f"{ROWS}1": store.put_table(rows), _FACTS: store.parts(ingested)["document"], **files}
+
+
+def kept_baseline(store: Store, artifacts: dict[str, str]) -> Files:
+    own = {label: ref for label, ref in artifacts.items() if label.startswith(_BASELINE)}
+    return {label.removeprefix(_BASELINE): store.get(ref) for label, ref in own.items()}
+
+
+@dataclass(frozen=True)
+class Extended:
+    """All rows as one data set, with the look at which each came, and the batch's new rows to keep."""
+
+    dataset: Dataset
+    looks: Array
+    added: pd.DataFrame
+    left_out: dict[str, int]
+    notes: list[Text]
+
+
+class Frozen:
+    """A candidate as its run left it: its policy and model, and the rows that came at each look so far."""
+
+    def __init__(
+        self, store: Store, artifacts: dict[str, str], looks: int, policy: Policy, model: PublishedModel
+    ) -> None:
+        self._policy, self._model = policy, model
+        self._facts: DataFacts = store.get_json(artifacts[_FACTS])
+        # The first look's include those that trained the model.
+        self._rows = [store.get_table(artifacts[f"{ROWS}{look}"]) for look in range(1, looks + 1)]
+
+    def extended(self, files: Sequence[SourceFile], stated: Stated) -> Extended:
+        """Add these files' new people to the test rows. Raise `NothingNew` if there are none."""
+        policy, origin = self._for_kept_rows(), origin_of(files)
+        left_out, notes = Counter[str](), list[Text]()
+        batch = [self._read(file, stated, left_out, notes) for file in files]
+        frame = join_tables([Table(rows, origin) for rows in (*self._rows, *batch)]).frame[
+            list(self._rows[0])
+        ]
+        pool = Pool.of(Table(frame, origin), [*map(len, self._rows), sum(map(len, batch))])
+        with naming(origin):
+            known = _known_people(pool, policy, self._model.schema, notes)
+        left_out += known.counts
+        pool, told = pool.take(known.kept), exclusion_notes(left_out)
+        _require_evidence(policy, added := pool.rows.take(pool.newest()), told)
+
+        frame = pool.rows.frame.reset_index(drop=True)
+        used = frame[[name for name in frame if not name.startswith(_UNUSED)]]
+        with naming(origin):
+            dataset, _ = prepare(
+                policy, Table(used, origin), columns_under(frame, _UNUSED), _inputs(self._facts)
+            )
+        dataset = replace(dataset, facts=self._with_first_facts(dataset.facts))
+        return Extended(
+            dataset, pool.batches, added.frame.reset_index(drop=True), dict(left_out), [*told, *notes]
+        )
+
+    def _for_kept_rows(self) -> Policy:
+        """Return the policy as it applies to kept rows, which are typed, filtered and given a side."""
+        data, schema = self._policy.data, Schema.from_document(self._facts["schema"])
+        settled: dict[str, object] = {
+            "features": tuple(schema.names),
+            "categorical": tuple(each.name for each in schema.features if each.kind == "category"),
+            "favourable": (1,) if data.favourable else (),
+            "time": data.time and _TIME,
+            "split": _SIDE,
+            "test": "hash",
+            "exclude": {},
+        } | dict.fromkeys(("window", "test_from", "date_format"))
+        return self._policy.model_copy(update={"data": data.model_copy(update=settled)})
+
+    def _read(
+        self, file: SourceFile, stated: Stated, left_out: Counter[str], notes: list[Text]
+    ) -> pd.DataFrame:
+        """Read a file into the kept rows' form, without the rows that could not have been test rows."""
+        policy, model, data = self._policy, self._model, self._policy.data
+        kept = {name.removeprefix(_UNUSED): name for name in self._rows[0] if name not in (_SIDE, _TIME)}
+        spared = set(map(match_key, filter(None, (data.label, *id_columns(data)))))
+        needed = [
+            name for name in (*audit_columns(policy), data.time) if name and match_key(name) not in spared
+        ]
+        used = [name for name in kept if kept[name] == name]
+        request = replace(model.request(needed, used, verbatim_columns(data)), listed=listed_values(policy))
+        opened = NewFile(file, model.schema, data, stated, request, notes)
+        table = opened.whole(replace(request, optional=tuple(kept)) if len(used) < len(kept) else None)
+        with naming(file.name):
+            days = (
+                _days(table[data.time], opened.spelling.date_format, data.date_format) if data.time else None
+            )
+            exclusions = listed_exclusions(table, data)
+            if data.split and data.split in table:
+                exclusions.leave_out("marked as training rows", is_among(table[data.split], ["train"]))
+            if days is not None and (starts := self._starts()):
+                exclusions.leave_out(
+                    "undated, or older than the policy lets a test row be", ~(days >= max(starts))
+                )
+            table = opened.typed(table, exclusions)
+
+            frame = pd.DataFrame({own: table[name] for name, own in kept.items() if name in table})
+            own = {match_key(name): name for name in kept}
+            for feature in model.schema.features:
+                if feature.kind == "date":
+                    frame[own[match_key(feature.name)]] = _as_dates(table[feature.name].to_numpy())
+            frame[label := own[match_key(data.label)]] = np.full(len(frame), np.nan, np.float32)
+            if label in table and table[label].notna().any():
+                frame[label] = LabelReader(data, self._facts.get("label_values")).numbers(
+                    table[label], table.notes
+                )
+            if len(table):
+                _require_readable(policy, table, frame[label].notna().to_numpy())
+        if days is not None:
+            frame[_TIME] = _as_dates(days[exclusions.kept])
+        frame[_SIDE] = pd.Categorical(["test"] * len(frame), ["test", "train"])
+        left_out += exclusions.counts
+        notes += table.notes
+        return frame
+
+    def _starts(self) -> list[float]:
+        """Return the days before which the policy would not have made a row a test row of the run itself."""
+        policy, first = self._policy, self._rows[0]
+        days, starts = DateReader(None).days(first[_TIME]), []
+        if policy.data.window:
+            starts.append(np.nanmax(days) - duration(policy.data.window).total_seconds() / 86400)
+        if policy.data.test == "latest":
+            starts.append(np.nanmin(days[(first[_SIDE] == "test").to_numpy()]))
+        if policy.model.fitted and policy.decisions and (until := policy.decisions.trained_until):
+            starts.append(day_number(until) + 1)
+        return starts
+
+    def _with_first_facts(self, pooled: DataFacts) -> DataFacts:
+        """Add what only the run's own reading could know, such as the unlabelled rows that it left out."""
+        facts: DataFacts = {**pooled, "schema": self._facts["schema"]}
+        if "fitted" in self._facts:
+            facts["fitted"] = self._facts["fitted"]
+        if then := self._facts.get("unlabelled"):
+            now = pooled.get("unlabelled", then)
+            wanted = max(then["wanted"], now["wanted"])
+            facts["unlabelled"] = {**now, "read": wanted, "wanted": wanted, "left_out": then["left_out"]}
+        return facts
+
+
+def _own_rows(policy: Policy, snapshot: Snapshot, facts: DataFacts, sides: Array) -> pd.DataFrame:
+    data, inputs = policy.data, _inputs(facts)
+    table, unused = read_rows(reading_these(policy, inputs) if inputs else policy, snapshot)
+    frame = table.frame.assign(**{str(table[data.label or ""].name): read_labels(table, data)})
+    for feature in Schema.from_document(facts["schema"]).features:
+        column = table[feature.name]
+        if feature.kind == "date":
+            frame[column.name] = _as_dates(to_days(column, data.date_format))
+        elif feature.kind == "number":
+            frame[column.name] = to_numbers(column, widen=False)
+    if data.time:
+        frame[_TIME] = _as_dates(to_days(table[data.time], data.date_format))
+    if unused is not None:
+        frame = frame.join(unused.add_prefix(_UNUSED))
+    frame[_SIDE] = pd.Categorical(np.where(sides == "test", "test", "train"))
+    return frame[sides != "excluded"].reset_index(drop=True)
+
+
+def _inputs(facts: DataFacts) -> list[ModelInput]:
+    """Return what a fitted model reads, from the schema that its run fixed. One that we trained has none."""
+    features = Schema.from_document(facts["schema"]).features if "fitted" in facts else ()
+    return [
+        ModelInput(f.name, "category" if f.kind == "category" else "number", f.categories) for f in features
+    ]
+
+
+def _known_people(pool: Pool[Table], policy: Policy, schema: Schema, notes: list[Text]) -> Exclusions:
+    """Leave out the rows of the newest batch whose people are among the earlier rows, by any sign."""
+    table, new, known = pool.rows, pool.newest(), Exclusions(len(pool.rows))
+    if not new.any():
+        return known
+    earlier, trained = ~new, (table[_SIDE] == "train").to_numpy()
+    whole = Table(table.frame.rename(columns=lambda name: name.removeprefix(_UNUSED)), table.origin)
+    measured = {name: each for name, each in policy.sensitive.items() if each.measured}
+    groups = {name: to_groups(table[policy.column_of(name)], each) for name, each in measured.items()}
+    labels = table[policy.data.label or ""].to_numpy(float)
+
+    ids = [id_keys(table[name], blanks_apart=True) for name in id_columns(policy.data)]
+    # Among the earlier rows alone, since a batch of copies would itself look like people who repeat.
+    if people := people_in(whole.take(earlier), policy, labels[earlier]):
+        ids.insert(0, people.among(whole, pd.DataFrame(groups)).keys)
+    for keys in ids:
+        known.leave_out("people who trained the model", new & np.isin(keys, keys[trained]))
+        known.leave_out("people who were already audited", new & pool.met_before(keys))
+
+    if (fresh := new & known.kept).any():
+        # Features as the model reads them, and groups. No spelling changes those.
+        matrix = schema.encode(table).astype(np.float32)
+        cells = cell_hashes([*matrix.T, *(each.codes.astype(float) for each in groups.values())])
+        looks, tested = pool.batches[earlier], ~trained[earlier]
+        parts = [*(looks == look for look in np.unique(looks)), ~tested, tested, tested & (looks == 1)]
+        person, copies = ids[0][earlier] if ids else np.arange(len(looks)), np.zeros(len(table), bool)
+        copies[fresh], telling = seen_before(cells[earlier], cells[fresh], person, parts)
+        known.leave_out("copies of other rows", copies)
+        if not telling:
+            notes.append(statement("features_too_coarse"))
+
+    # A column may show only now, with both of their rows at hand, that it names people.
+    kept = known.kept
+    if not people and (kept & new).any() and (found := people_in(whole.take(kept), policy, labels[kept])):
+        again = np.zeros(len(table), bool)
+        again[kept] = pool.take(kept).met_before(found.keys)
+        known.leave_out("people who seem to be among the earlier rows", new & again)
+    return known
+
+
+def _require_readable(policy: Policy, table: Table, labelled: Array) -> None:
+    """Raise at a bad value now, while a message can still give its row in the file."""
+    for name in id_columns(policy.data) if labelled.any() else ():
+        id_keys(table[name][labelled])
+    if policy.data.row_id and policy.data.row_id in table:
+        require_unique_rows(table, policy.data)
+    nameless = policy.model_copy(update={"data": policy.data.model_copy(update={"id": None})})
+    rows_of(Table(table.frame, table.origin), nameless, np.zeros(len(table)), None, None)
+
+
+def _require_evidence(policy: Policy, added: Table, told: list[str]) -> None:
+    if not len(added):
+        raise NothingNew(" ".join([f"{added.origin}: no row is new, so no look was spent.", *told]))
+    needy = [rule.metric for rule in policy.rule if rule.info.needs_labels]
+    if needy and added[policy.data.label or ""].isna().all():
+        raise NothingNew(
+            f"{needy[0]} needs labels, and no new row has one in {policy.data.label!r}, so no look was "
+            "spent. Give these rows again when their outcomes are known."
+        )
+
+
+def _days(column: pd.Series, stated: str | None, trained: str | None) -> Array:
+    if stated is None and trained:
+        with suppress(InputError):
+            return to_days(column, trained)
+    return to_days(column, stated)
+
+
+def _as_dates(days: Array) -> Array:
+    return pd.to_datetime(np.round(np.asarray(days, float) * 86400), unit="s").to_numpy()
