@@ -19,7 +19,7 @@ from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.models.decider import Decider
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import parse_policy
 
 RESULTS = Path(__file__).parent / "results" / "fairgate.jsonl"
@@ -44,8 +44,8 @@ def measured(name: str, seed: int, folder: Path, uses: list[str], planned: bool)
     for use in uses:
         policy = parse_policy(POLICY.format(case=case, use=use, split=split), folder=folder)
         dataset, _ = ingest(policy, Snapshot.take(["rows.parquet"], folder))
-        selection = select_model(dataset, policy)
-        choice, final = selection.choice, evaluate(dataset, policy, selection).record["final"]
+        subject, evaluation = select_and_audit(dataset, policy)
+        choice, final = subject.model, evaluation["final"]
         decisions = Decider.load(choice.files).decide(Table(test, "the test"))["favourable"]
         lines.append(
             {"case": name, "use": use, "seed": seed, "chosen": choice.record["chosen"]}

@@ -18,7 +18,7 @@ from fairness_lib.data.ingest import prepare
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.models.decider import Decider
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import parse_policy
 
 TRUTH_ROWS, LIMIT = 100_000, 0.1
@@ -43,15 +43,15 @@ def main() -> None:
     for seed in range(options.first_seed, options.first_seed + options.runs):
         rows = population.draw(np.random.default_rng(seed), case.rows)
         dataset, _ = prepare(policy, table_from_frame(rows, policy.data, Request(others=True)))
-        selection = select_model(dataset, policy, diagnose=policy.mitigation.methods is None)
-        final = evaluate(dataset, policy, selection).record["final"]
-        selected = Decider.load(selection.choice.files).decide(everyone)["favourable"].to_numpy()
+        subject, evaluation = select_and_audit(dataset, policy, diagnose=policy.mitigation.methods is None)
+        final = evaluation["final"]
+        selected = Decider.load(subject.model.files).decide(everyone)["favourable"].to_numpy()
         results.append(
             (final["verdict"] == "pass", case.gap(people, selected), np.mean(selected == people["y"]))
         )
         kinds[final.get("walk", {}).get("kind", "none")] += 1
         if options.verbose:
-            print(seed, results[-1], selection.choice.record["chosen"], selection.choice.record["reason"])
+            print(seed, results[-1], subject.model.record["chosen"], subject.model.record["reason"])
     passed, gaps, accuracies = map(np.array, zip(*results, strict=True))
     wrong, seconds = passed & (gaps > LIMIT), (time.process_time() - start) / options.runs
     print(f"{options.case}, {options.population}: {passed.mean():.1%} pass, {wrong.mean():.1%} wrongly.")

@@ -24,15 +24,16 @@ from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.recording import commit, propose
-from fairness_lib.jobs.assemble_run import Origin, TestedModel, assemble_run
+from fairness_lib.jobs.assemble_run import Origin, assemble_run
 from fairness_lib.jobs.extend import next_look
 from fairness_lib.models.decider import Decider
-from fairness_lib.pipeline import stages
-from fairness_lib.pipeline.stage_settings import IngestSettings
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import RunFindings, select_and_audit
+from fairness_lib.pipeline.runner import Result, Runner
+from fairness_lib.pipeline.stages import Sources, ingest
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.data import names_with
+from fairness_lib.records.output import Output
 from fairness_lib.storage.store import Store
 
 LIMIT, TRUTH_ROWS = 0.1, 400_000
@@ -348,8 +349,8 @@ STABLE = {
 def run_once(policy, frame):
     """Return the chosen model and its final audit."""
     dataset, _ = prepare(policy, table_from_frame(frame, policy.data, Request(others=True)))
-    selection = select_model(dataset, policy, diagnose=False)
-    return Decider.load(selection.choice.files), evaluate(dataset, policy, selection).record["final"]
+    subject, evaluation = select_and_audit(dataset, policy, diagnose=False)
+    return Decider.load(subject.model.files), evaluation["final"]
 
 
 def truth_of(case: Situation):
@@ -395,20 +396,15 @@ def retried(runs: int, windows: int = 12) -> str:
 
 
 def to_the_gate(store, policy):
-    snapshot = Snapshot.take(policy.data.source, policy.folder)
-    ingested = stages.ingest(snapshot, IngestSettings.of(policy))
-    dataset = stages.dataset_of(ingested)
-    selection = select_model(dataset, policy, diagnose=False)
-    evidence = TestedModel(
-        selection.choice.files, evaluate(dataset, policy, selection).record, None, selection
-    )
-    checked = {"checks": [], "profile": profile_of(dataset)}
-    submission = assemble_run(
-        store, policy, Origin("author", "", snapshot), store.save(ingested), checked, evidence
-    )
-    return commit(store, propose(store, replace(submission, draw=lambda run: ""))), Decider.load(
-        evidence.model
-    )
+    """Record a run with no data checks, on the policy's own test share. Return it and its model."""
+    sources = Sources.take(policy)
+    data = Runner()(ingest(policy, sources))
+    subject, evaluation = select_and_audit(data.dataset, policy, diagnose=False)
+    checks = Result(Output({"checks": [], "profile": profile_of(data.dataset)}))
+    found = RunFindings(data, checks, subject, Result(Output(evaluation)))
+    submission = assemble_run(store, policy, Origin("author", "", sources.snapshot), found)
+    run = commit(store, propose(store, replace(submission, draw=lambda run: "")))
+    return run, Decider.load(subject.model.files)
 
 
 def extended(runs: int, looks: int = 4, rows: int = 1200, batch: int = 500) -> str:

@@ -1,36 +1,32 @@
-"""The retraining flow: from a policy and its files to a published model, a request for approval, or a no."""
+"""The retraining flow: from a policy and its files to a published model, a request for approval, or a no.
 
-from datetime import UTC, datetime
+Each of these is a task. From ingest to the comparison, `fairness_lib.pipeline.order` sets their order.
+
+    find files -> ingest -> check representation -> train baseline -> audit
+        -> diagnose -> mitigate, for each method    (unless the baseline is likely to pass)
+        -> choose -> walk -> re-audit -> compare with the live model
+        -> gate -> publish, or record and wait for a person's approval
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from importlib import import_module
 
 from prefect import flow
 from pydantic import SecretStr
 
 from fairgate.flows import unattended
-from fairgate.flows.candidates import require_dask, try_methods
-from fairgate.tasks.cache import Cache, Result
-from fairgate.tasks.data import check_representation, find_files, ingest
-from fairgate.tasks.evaluation import adopt, compare_with_live, reaudit
-from fairgate.tasks.publishing import Candidate, Searched, ask_gate, publish, record
-from fairgate.tasks.stage import Job
-from fairgate.tasks.training import (
-    Baseline,
-    audit_baseline,
-    choose,
-    cross_fit,
-    diagnose,
-    train_baseline,
-    walk,
-)
-from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.governance.approvals import author_or_user
+from fairgate.tasks.stages import Job, ask_gate, find_files, publish, record
 from fairness_lib.jobs.assemble_run import Origin
-from fairness_lib.mitigation.planning import check_trainable, plan_methods, seeks_alternatives
-from fairness_lib.pipeline.live_model import Live, live_model
+from fairness_lib.pipeline.cache import StoredResult
+from fairness_lib.pipeline.order import read_data, run_stages
 from fairness_lib.policy.loading import load_policy
-from fairness_lib.records.data import DataFacts, names_with
-from fairness_lib.records.model import Thresholds
+from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
-from fairness_lib.records.search import Choice
+from fairness_lib.text import without_secrets
+
+# The job of a command, which has read the policy and the data already. A flow's parameters cannot carry it.
+_prepared: ContextVar[Job | None] = ContextVar("prepared", default=None)
 
 
 @flow(name="fairgate-retrain", persist_result=False)
@@ -51,57 +47,37 @@ def retrain(
     if (answered := unattended.resume(policy, location, database)) is not None:
         return answered
 
-    job = prepare(policy, location, database, by, dask)
+    job = _prepared.get() or Job(load_policy(policy), location, database, by, dask)
     unattended.admit(job.policy, arrived)
-
-    snapshot = find_files(job)
-    if (extended := unattended.extend_the_shadow(job, snapshot)) is not None:
+    sources = find_files(job)
+    if (extended := unattended.extend_the_shadow(job, sources.snapshot)) is not None:
         return extended
-    started = datetime.now(UTC).isoformat(timespec="seconds")
-    data = ingest(job, snapshot)
-    live = live_model(job.cache.store, job.policy, snapshot.digest, job.cache.record(data))
-    checks = check_representation(job, data, live)
-    stopped = names_with("fail", job.cache.record(checks)["checks"])
-    candidate = None if stopped else _best_candidate(job, snapshot, data, live, dask)
+
+    origin = Origin.now(job.author, sources.snapshot)
+    found = run_stages(job.runner, job.cache.store, job.policy, sources)
     unattended.take_waiting_answers(job.cache.store, job.policy)
-    proposal = ask_gate(job, Origin(job.author, started, snapshot, job.stages), data, checks, candidate)
+    proposal = ask_gate(job, origin, found)
     run = publish(job, proposal) if proposal.publishes else record(job, proposal)
     return unattended.announce_and_wait(job.cache.store, job.policy, run)
 
 
-def _best_candidate(
-    job: Job, snapshot: Snapshot, data: Result[DataFacts], live: Live | None, dask: str | None
-) -> Candidate:
-    model: Result[Choice | Thresholds]
-    if job.policy.trains:
-        baseline = train_baseline(job, data)
-        searched = _search(job, data, baseline, dask)
-        folds = cross_fit(job, data, baseline) if job.policy.gate.evidence == "cross_fit" else None
-        model, walked = searched.choice, job.cache.record(searched.choice).get("walk")
-        evaluation = reaudit(job, data, searched.audit, model, folds, walked)
-    else:
-        searched, model = None, adopt(job, data)
-        evaluation = reaudit(job, data, model, model, None)
-    champion = compare_with_live(job, data, evaluation, live, snapshot) if live else None
-    return Candidate(model, evaluation, champion, searched)
-
-
-def _search(job: Job, data: Result[DataFacts], baseline: Baseline, dask: str | None) -> Searched:
-    audit = audit_baseline(job, data, baseline)
-    diagnosis, methods = None, []
-    if not job.cache.record(audit)["likely"] or seeks_alternatives(job.policy):
-        diagnosis = diagnose(job, data, baseline)
-        methods = plan_methods(job.policy, job.cache.record(diagnosis))
-    tried = try_methods(job, data, baseline, methods, dask)
-    choice = choose(job, data, baseline, audit, tried)
-    if "path" in job.cache.record(choice):
-        choice = walk(job, data, baseline, audit, choice)
-    return Searched(audit, diagnosis, choice)
-
-
-def prepare(policy: str, store: str, ledger: str | None, by: str | None, dask: str | None) -> Job:
-    """Return the run's context, having checked everything that needs no data. It writes nothing."""
-    loaded = load_policy(policy)
-    check_trainable(loaded)
-    require_dask(dask)
-    return Job(loaded, author_or_user(by), Cache(store, ledger))
+def retrain_now(
+    path: str,
+    policy: Policy,
+    by: str | None,
+    store: str,
+    ledger: str | None,
+    dask: str | None,
+    wait_for_server: Callable[[], None],
+) -> RunRecord:
+    """Run the flow from a command. New data is read while the server starts, which finds bad input early."""
+    job = Job(policy, store, ledger, by, dask)
+    if not isinstance(read_data(job.cache.ahead, job.cache.store, policy, job.sources), StoredResult):
+        import_module("great_expectations")
+    wait_for_server()
+    location = store if store == without_secrets(store) else SecretStr(store)
+    token = _prepared.set(job)
+    try:
+        return retrain(path, location, job.author, dask=dask, ledger=SecretStr(ledger) if ledger else None)
+    finally:
+        _prepared.reset(token)

@@ -9,20 +9,20 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from fairness_lib.text import printable, without_secrets
 
-# By the first word of a stage's name: about how far a run is when it begins, in percent, and what it does.
+# For each stage: about how far a run is when it begins, in percent, and what it does.
 _STAGES = {
     "ingest": (0, "Reading the data"),
     "checks": (10, "Checking the data"),
     "baseline": (15, "Training a baseline"),
-    "fitted": (15, "Reading the fitted model"),
+    "fitted model": (15, "Reading the fitted model"),
     "audit": (25, "Auditing the baseline"),
     "diagnose": (30, "Finding the source of bias"),
     "mitigate": (35, "Trying a method:"),
     "choose": (75, "Choosing a model"),
     "walk": (78, "Easing the correction"),
-    "cross": (80, "Cross-fitting"),
-    "re": (85, "Auditing on the test rows"),
-    "compare": (90, "Comparing with the live model"),
+    "cross-fit": (80, "Cross-fitting"),
+    "re-audit": (85, "Auditing on the test rows"),
+    "compare with live": (90, "Comparing with the live model"),
     "report": (95, "Drawing the report"),
 }
 # Methods are not counted beforehand, so each takes this part of what is left for them.
@@ -34,19 +34,17 @@ def progress(text: object) -> None:
     print(printable(without_secrets(str(text))), file=sys.stderr, flush=True)
 
 
-def tell_stage(name: str, line: object, *, ended: bool = False) -> None:
-    """Say that a stage has begun or ended. `line` is for a log."""
+def tell_stage(stage: str, variant: str, news: str, *, ended: bool = False) -> None:
+    """Say that a stage, or one variant of it such as a method, has begun or ended. `news` is for a log."""
     if not _bars:
-        progress(line)
+        progress(f"{stage} {variant}".strip() + f": {news}")
         return
-    bar, (first, _, method) = _bars[-1], name.partition(" ")
-    (task,) = bar.tasks
-    start, doing = _STAGES.get(first.partition("-")[0], (0, name))
+    (task,) = _bars[-1].tasks
+    start, doing = _STAGES.get(stage, (0, stage))
     done = max(task.completed, start)
-    if first == "mitigate":
-        done += ended * _EACH_METHOD * (_STAGES["choose"][0] - done)
-        doing = f"{doing} {method}"
-    bar.update(task.id, completed=done, description=printable(doing))
+    if stage == "mitigate" and ended:
+        done += _EACH_METHOD * (_STAGES["choose"][0] - done)
+    _bars[-1].update(task.id, completed=done, description=printable(f"{doing} {variant}".strip()))
 
 
 @contextmanager

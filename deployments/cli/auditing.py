@@ -1,10 +1,9 @@
 """`fairgate audit`: judges decisions made elsewhere, with no Prefect and no training."""
 
 import hashlib
-import logging
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +19,6 @@ from fairgate.deployments.cli.common import (
     shortest,
     show_json,
 )
-from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
     from fairness_lib.jobs.audit_files import Mapper
@@ -54,23 +52,21 @@ def audit(
 
     policy = load_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
-    guard = partial(outputs.require_replaceable, force=force, store=store, inputs=snapshot.files)
-    if report is not None:
-        guard(report, outputs.is_report)
-    with _mapper(dask) as mapper:
-        document = audit_files(policy, snapshot, mapper, ll144=ll144 is not None)
+    claiming = partial(outputs.claiming, "audit", force=force, store=store, inputs=snapshot.files)
+    with claiming([report] if report else []):
+        with _mapper(dask) as mapper:
+            document = audit_files(policy, snapshot, mapper, ll144=ll144 is not None)
 
-    from fairness_lib.report.html import audit_page
-    from fairness_lib.report.terminal import print_audit
+        from fairness_lib.report.html import audit_page
+        from fairness_lib.report.terminal import print_audit
 
-    page = audit_page(document, policy.record()).encode()
-    if ll144 is not None:
-        tables = {ll144 / name: text for name, text in _ll144_files(document["ll144"] or []).items()}
-        for path in tables:
-            guard(path, outputs.is_ll144_table)
-        for path, text in tables.items():
-            write_bytes(path, text)
-    document["report"] = _keep(page, report, store, policy.name)
+        page = audit_page(document, policy.record()).encode()
+        if ll144 is not None:
+            tables = {ll144 / name: text for name, text in _ll144_files(document["ll144"] or []).items()}
+            with claiming(list(tables)):
+                for path, text in tables.items():
+                    write_bytes(path, text)
+        document["report"] = _keep(page, report, store, policy.name)
     if as_json:
         show_json(document)
     else:
@@ -89,41 +85,27 @@ def _ll144_files(tables: list["Ll144Table"]) -> dict[str, bytes]:
 
 
 def _keep(page: bytes, path: Path | None, store: str, model: str) -> str:
-    """An audit publishes nothing, so it needs no ledger and makes no entry in one."""
+    """Write the report, and return its path. An audit publishes nothing, so no ledger hears of it."""
     from fairness_lib.data.tables.writing import write_bytes
     from fairness_lib.storage.folder import Folder
 
     if path is not None:
         write_bytes(path, page)
         return str(path.absolute())
-    folder, name = (
-        Folder(store),
-        f"audits/{'-'.join(model.split())}-{hashlib.sha256(page).hexdigest()[:8]}.html",
-    )
+    folder, digest = Folder(store), hashlib.sha256(page).hexdigest()[:8]
+    name = f"audits/{'-'.join(model.split())}-{digest}.html"
     folder.write(name, page)
     return folder.path(name)
 
 
 @contextmanager
 def _mapper(address: str | None) -> Iterator["Mapper"]:
+    from fairgate.tasks.cluster import dask_client
+
     if address is None:
         yield map
         return
-    try:
-        from distributed import Client, LocalCluster
-    except ImportError:
-        raise InputError("--dask needs the extra: pip install 'fairgate[dask]'") from None
-    with ExitStack() as stack:
-        place = address
-        if address == "local":
-            quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL}
-            place = stack.enter_context(LocalCluster(host="127.0.0.1", threads_per_worker=1, **quiet))
-        try:
-            client = stack.enter_context(Client(place, timeout=10))
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"--dask {address}: no scheduler answers ({error}). Give `local` or tcp://HOST:PORT."
-            ) from None
+    with dask_client(address) as client:
         yield lambda work, parts: client.gather(client.map(work, parts, pure=False))
 
 

@@ -3,7 +3,8 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,67 +12,57 @@ import typer
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
+    AuthorOption,
     JsonOption,
     LedgerOption,
     PolicyPath,
     StoreOption,
-    say,
     shortest,
     show,
     show_json,
     store_option,
+    tell,
 )
 
 if TYPE_CHECKING:
+    from fairness_lib.policy.schema import Policy
     from fairness_lib.records.run import RunRecord
 
 
-ByOption = Annotated[
-    str | None,
-    typer.Option("--by", help="The run's author, who cannot approve it. By default, the system user."),
-]
+ByOption = AuthorOption  # MOVED
 
 
 def demo(
     folder: Annotated[Path, typer.Option(help="Where to put the simulated loans and their policy.")] = Path(
         "fairgate-demo"
     ),
-    by: ByOption = None,
+    by: AuthorOption = None,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole flow on simulated loans: one model is published, and a second waits in the console."""
     from fairgate.deployments.demo import NEXT_AUTHOR, write_demo
-    from fairgate.deployments.prefect.launch import launcher
+    from fairness_lib.policy.loading import load_policy
 
     policy, next_policy = write_demo(folder)
-    say(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
-    with launcher(store, ledger, None) as launch:
-        first, second = launch(policy, by), None
+    tell(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
+    with _launcher(store, ledger, None) as launch:
+        first, second = launch(policy, load_policy(policy), by), None
         if first["status"] == "published":
-            say("Retraining on newer loans, for a person to review.")
-            second = launch(next_policy, NEXT_AUTHOR)
+            tell("Retraining on newer loans, for a person to review.")
+            second = launch(next_policy, load_policy(next_policy), NEXT_AUTHOR)
     finish(first, policy, store, as_json)
     if second:
         waits = second["status"] == "awaiting_approval"
         outcome = "waits for your decision" if waits else "no longer waits"
         how = f'To open the console:\n\n  {_program()} console --invite "Your Name"{store_option(store)}'
-        (say if as_json else show)(f"\nA second model, trained on newer loans, {outcome}. {how}")
-
-
-def _program() -> str:
-    """Return this program as it must be typed. Under `make demo`, it is not on the PATH."""
-    found = shutil.which("fairgate")
-    ours = Path(sys.argv[0]).name != "fairgate" or (
-        found and Path(found).absolute() == Path(sys.argv[0]).absolute()
-    )
-    return "fairgate" if ours or not Path(sys.argv[0]).is_file() else shlex.quote(sys.argv[0])
+        (tell if as_json else show)(f"\nA second model, trained on newer loans, {outcome}. {how}")
 
 
 def run(
     policy: PolicyPath,
-    by: ByOption = None,
+    by: AuthorOption = None,
     dask: Annotated[
         str | None,
         typer.Option(metavar="local|ADDRESS", help="Try the mitigation methods side by side on Dask."),
@@ -81,12 +72,16 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
-    from fairgate.deployments.prefect.launch import run_now
+    from fairness_lib.policy.loading import load_policy
 
-    finish(run_now(policy, store, ledger, by, dask), policy, store, as_json)
+    loaded = load_policy(policy)
+    with _launcher(store, ledger, dask) as launch:
+        document = launch(policy, loaded, by)
+    finish(document, policy, store, as_json)
 
 
 def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
+    """Print a run, and exit with status 3 unless it passed and is published or waits."""
     from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.storage.folder import Folder
 
@@ -107,6 +102,32 @@ def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool)
         )
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)
+
+
+@contextmanager
+def _launcher(store: str, ledger: str | None, dask: str | None) -> Iterator[Callable[..., "RunRecord"]]:
+    """Yield a function that runs a policy for an author. All its runs share one server."""
+    from fairgate.deployments.prefect.setup import any_server
+    from fairgate.tasks.progress import progress_bar
+
+    def launch(path: Path, policy: "Policy", by: str | None) -> "RunRecord":
+        with progress_bar():
+            # This takes seconds, in which a temporary server starts.
+            from fairgate.flows.retraining import retrain_now
+
+            return retrain_now(str(path), policy, by, store, ledger, dask, wait_for_server)
+
+    with any_server() as wait_for_server:
+        yield launch
+
+
+def _program() -> str:
+    """Return this program as it must be typed. Under `make demo`, it is not on the PATH."""
+    found = shutil.which("fairgate")
+    ours = Path(sys.argv[0]).name != "fairgate" or (
+        found and Path(found).absolute() == Path(sys.argv[0]).absolute()
+    )
+    return "fairgate" if ours or not Path(sys.argv[0]).is_file() else shlex.quote(sys.argv[0])
 
 
 COMMANDS: list[Callable[..., None]] = [demo, run]

@@ -1,34 +1,34 @@
-"""Puts the stages' results together as a bundle and a run's record, ready for the gate."""
+"""A run as the gate takes it: the stages' findings in words, with a bundle and the rows' keys."""
 
 import json
 from dataclasses import dataclass, field
 from typing import cast
 
-from fairness_lib.data.distributions import distributions_of
+from fairness_lib.data.checks.profile import distributions_of
 from fairness_lib.data.features import Schema
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.evaluation.reference import uncoded_features
+from fairness_lib.evaluation.explainers import uncoded_features
+from fairness_lib.governance.approvals import checked_name
 from fairness_lib.governance.recording import Submission
 from fairness_lib.governance.test_reuse import put_keys, put_sketch
 from fairness_lib.jobs.kept_rows import first_look
 from fairness_lib.models.serialization import storage_notes
 from fairness_lib.pipeline.fingerprints import identity_of, library_versions
+from fairness_lib.pipeline.order import RunFindings, Subject, run_stages
+from fairness_lib.pipeline.runner import Runner
 from fairness_lib.pipeline.share_to_test import is_left_open
-from fairness_lib.pipeline.train import Selection
+from fairness_lib.pipeline.stages import Sources
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts
-from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Files
 from fairness_lib.records.run import Hashes, RunDraft, RunRecord, StageRecord
+from fairness_lib.records.search import Choice
 from fairness_lib.report.wording import worded
-from fairness_lib.report.wording.table import say
-from fairness_lib.statements import Text
+from fairness_lib.statements import Text, statement
 from fairness_lib.storage.bundle import write_bundle
-from fairness_lib.storage.entries import hash_of
+from fairness_lib.storage.entries import hash_of, now
 from fairness_lib.storage.store import Store
-
-_AS_IT_IS = "The fitted model is judged as it is. Nothing was trained, and no alternative was sought."
 
 
 @dataclass(frozen=True)
@@ -40,54 +40,50 @@ class Origin:
     snapshot: Snapshot
     stages: list[StageRecord] = field(default_factory=list)
 
-
-@dataclass(frozen=True)
-class TestedModel:
-    """A model's stored files, and what is known of it. Only a model that was searched for has a selection."""
-
-    model: Files
-    evaluation: Evaluation
-    champion: LiveComparison | None
-    selection: Selection | None
+    @classmethod
+    def now(cls, author: str, snapshot: Snapshot) -> "Origin":
+        return cls(checked_name(author), now().isoformat(timespec="seconds"), snapshot)
 
 
-def assemble_run(
-    store: Store,
-    policy: Policy,
-    origin: Origin,
-    ingested: str,
-    checked: Checked,
-    evidence: TestedModel | None,
-) -> Submission:
-    """Write the bundle, and return the run for the gate.
+def retrain(store: Store, policy: Policy, author: str) -> Submission:
+    """Run every stage in this process, with no Prefect and no cache, and return the run for the gate."""
+    sources = Sources.take(policy)
+    origin = Origin.now(author, sources.snapshot)
+    return assemble_run(store, policy, origin, run_stages(Runner(), store, policy, sources))
 
-    `ingested` refers to the stored output of ingest. With no evidence, the run has stopped at a data check.
-    """
-    data = store.load(ingested, ["exposure", "features"])
-    draft, tables = about_the_data(policy, origin, data.record, checked), store.parts(ingested)["tables"]
-    rows = data.tables["exposure"]
-    artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, data.tables["features"])}
-    if evidence is None:
-        return submission_of(
-            store, draft, artifacts | {"row_keys": put_keys(store, rows["key"])}, policy.mlflow
-        )
 
-    draft = _with_evidence(draft, evidence)
-    if profile := checked["profile"]:
-        spread = distributions_of(Schema.from_document(data.record["schema"]), data.tables["features"])
-        checked = {**checked, "profile": {**profile, "distributions": spread}}
+def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFindings) -> Submission:
+    """Store what a run leaves besides its record, and return the run for the gate."""
+    ingested, checked = found.data.saved_in(store), found.checks.record
+    data, tables = store.load(ingested, ["exposure", "features"]), store.parts(ingested)["tables"]
+    rows, features = data.tables["exposure"], data.tables["features"]
+    draft = about_the_data(policy, origin, data.record, checked)
+    artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, features)}
+    if found.subject is None or found.evaluation is None:
+        artifacts["row_keys"] = put_keys(store, rows["key"])
+        return submission_of(store, draft, artifacts, policy.mlflow)
+
+    model = found.subject.model.files | found.evaluation.files
+    draft |= found.evaluation.record
+    draft["thresholds"] = json.loads(model["thresholds.json"])
+    draft["champion"] = found.champion.record if found.champion else None
+    draft["notes"] += storage_notes(model)
+    draft = _with_search(draft, found.subject) if policy.trains else _as_it_is(draft)
     # With no test rows the evidence is cross-fitted, and every row is audited.
     audited = ~rows["trained"] | rows["trained"].all()
     artifacts |= {
         "test_keys": put_keys(store, rows["key"][audited]),
         "training_keys": put_keys(store, rows["key"][rows["trained"]]),
         "exposure": tables["exposure"],
+        **first_look(store, policy, origin.snapshot, ingested, draft, found.subject.baseline.files),
     }
-    baseline = evidence.selection.assessed.files if evidence.selection else evidence.model
-    artifacts |= first_look(store, policy, origin.snapshot, ingested, draft, baseline)
-    return submission_of(
-        store, draft, artifacts, policy.mlflow, _bundle_files(draft, evidence.model, checked)
-    )
+    spread = distributions_of(Schema.from_document(data.record["schema"]), features)
+    papers = {
+        "policy.json": _as_json(draft["policy"]),
+        "profile.json": _as_json({**(checked["profile"] or {}), "distributions": spread}),
+        "versions.json": _as_json(library_versions()),
+    }
+    return submission_of(store, draft, artifacts, policy.mlflow, model | papers)
 
 
 def submission_of(
@@ -107,7 +103,7 @@ def submission_of(
 
 def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:
     """Return the whole record of a run that stopped, which is the first part of any other."""
-    failed = " ".join(f"{c['name']}: {say(c['detail'])}" for c in checked["checks"] if c["status"] == "fail")
+    failed = [{"name": c["name"], "detail": c["detail"]} for c in checked["checks"] if c["status"] == "fail"]
     identity = identity_of(policy, origin.snapshot.digest, facts)
     hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
     notes = list(facts["notes"])
@@ -117,7 +113,7 @@ def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Ch
         format=1,
         regression=policy.kind.regression,
         evidence=policy.gate.evidence,
-        reason=failed and f"A data check failed, so nothing was trained. {failed}",
+        reason=statement("stopped_by_checks", checks=failed) if failed else "",
         rows=facts["rows"], excluded=facts["excluded"], notes=notes, checks=checked["checks"],
         baseline=None, baseline_test=None, final=None, objective=None, diagnosis=None, thresholds=None,
         chosen=None, choice_reason=None, champion=None, incumbent=None,
@@ -132,35 +128,25 @@ def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Ch
     return draft
 
 
-def _with_evidence(draft: RunDraft, evidence: TestedModel) -> RunDraft:
-    thresholds = json.loads(evidence.model["thresholds.json"])
-    draft = {**draft, **evidence.evaluation, "thresholds": thresholds, "champion": evidence.champion}
-    draft["notes"] = [*draft["notes"], *storage_notes(evidence.model)]
-    if (selection := evidence.selection) is None:
-        return {**draft, "chosen": "baseline", "choice_reason": _AS_IT_IS} if "fitted" in draft else draft
-    choice = selection.choice.record
+def _as_it_is(draft: RunDraft) -> RunDraft:
+    return {**draft, "chosen": "baseline", "choice_reason": statement("only_judged")}
+
+
+def _with_search(draft: RunDraft, subject: Subject) -> RunDraft:
+    choice: Choice = subject.model.record
     settings = (candidate["settings"] for candidate in choice["candidates"])
     draft["notes"] += [cast(Text, each["warning"]) for each in settings if "warning" in each]
     if "alternatives" in choice:
         draft["alternatives"] = choice["alternatives"]
     return {
         **draft,
-        "baseline": selection.assessed.record["audit"],
-        "diagnosis": selection.diagnosis,
+        "baseline": subject.baseline.record["audit"],
+        "diagnosis": subject.diagnosis.record if subject.diagnosis else None,
         "candidates": choice["candidates"],
         "frontier": choice["frontier"],
         "chosen": choice["chosen"],
         "choice_reason": choice["reason"],
     }
-
-
-def _bundle_files(draft: RunDraft, model: Files, checked: Checked) -> Files:
-    papers = {
-        "policy.json": draft["policy"],
-        "profile.json": checked["profile"],
-        "versions.json": library_versions(),
-    }
-    return model | {name: _as_json(each) for name, each in papers.items()}
 
 
 def _as_json(paper: object) -> bytes:

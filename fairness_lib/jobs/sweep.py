@@ -15,7 +15,7 @@ from fairness_lib.jobs.scenarios import Scenario
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.objective import Objective
-from fairness_lib.pipeline.train import Selection, evaluate, select_model
+from fairness_lib.pipeline.order import Subject, select_and_audit
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.writing import setting
@@ -69,8 +69,7 @@ class Sweep:
                 f"at {self.parameter} {value:g}: {say(problem)} Take more rows, or other values.",
                 keys=["rows", "values"],
             )
-        selection = select_model(dataset, policy)
-        found = evaluate(dataset, policy, selection).record
+        subject, found = select_and_audit(dataset, policy)
         before, after = found["objective"]["baseline"], found["objective"]["final"]
         point: ComparedPoint = {
             "value": value,
@@ -78,19 +77,19 @@ class Sweep:
             "baseline_gap": found["baseline_test"]["rules"][0]["observed"],
             "baseline_verdict": found["baseline_test"]["verdict"],
             "baseline_objective": before,
-            "chosen": selection.choice.record["chosen"],
+            "chosen": subject.model.record["chosen"],
             "gap": found["final"]["rules"][0]["observed"],
             "verdict": found["final"]["verdict"],
             "objective": after,
             "price": None if before is None or after is None else before - after,
         }
         if self.scenario.unbiased_label:
-            before, after = self._against_unbiased(value, dataset, selection)
+            before, after = self._against_unbiased(value, dataset, subject)
             point["unbiased_baseline_objective"], point["unbiased_objective"] = before, after
             point["unbiased_price"] = before - after
         return point
 
-    def _against_unbiased(self, value: float, dataset: Dataset, selection: Selection) -> list[float]:
+    def _against_unbiased(self, value: float, dataset: Dataset, subject: Subject) -> list[float]:
         """Return the objectives of the baseline and the choice, against the label as it is without bias."""
         frame, truth = self.scenario.draw({"rows": _NEW_ROWS, "seed": self.seed + 1, **self._at(value)})
         assert truth is not None
@@ -99,7 +98,7 @@ class Sweep:
             truth.isin(self.policy.data.favourable).to_numpy(),
             Objective.of(self.policy, dataset),
         )
-        models = (Decider.load(each.files) for each in (selection.assessed, selection.choice))
+        models = (Decider.load(each.files) for each in (subject.baseline, subject.model))
         return [
             float(objective.gains(m.decide(table)["favourable"].to_numpy(), labels).mean()) for m in models
         ]

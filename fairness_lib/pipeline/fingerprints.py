@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from importlib.machinery import PathFinder
@@ -19,15 +20,16 @@ LIBRARIES = (
     "onnxruntime", "pandas", "pyarrow", "safetensors", "scikit-learn", "scipy", "skl2onnx", "skops", "torch",
     "xgboost",
 )  # fmt: skip
-# These show or keep results, and cannot change one.
-_BYSTANDERS = ("governance", "monitoring", "registry", "report", "storage")
+# The layers above the pipeline. No stage can import them, so they cannot change its result.
+_ABOVE = ("jobs", "report")
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+def digest(*parts: object, as_json: Callable[[object], object] = str) -> str:
+    return hashlib.sha256(json.dumps(parts, default=as_json).encode()).hexdigest()
 
 
 def identity_of(policy: Policy, data_hash: str, facts: DataFacts) -> RunIdentity:
+    """Return the hashes by which a run is known to repeat an earlier one."""
     identity: RunIdentity = {"data": data_hash, "policy": hash_of(policy.record())}
     if own := estimator_code(policy):
         identity["estimator"] = own
@@ -50,7 +52,7 @@ def library_versions() -> dict[str, str]:
 def our_code() -> str:
     """Hash the source of the parts of this library that can change a stage's result."""
     library = Path(__file__).parents[1]
-    files = [path for path in library.rglob("*.py") if path.relative_to(library).parts[0] not in _BYSTANDERS]
+    files = [path for path in library.rglob("*.py") if path.relative_to(library).parts[0] not in _ABOVE]
     return _sources(library, files)
 
 
@@ -63,9 +65,8 @@ def estimator_code(policy: Policy) -> str | None:
     if spec is None:
         return None
     if spec.submodule_search_locations is None:
-        return _sources(
-            Path(spec.origin or "").parent, [Path(spec.origin or "")] if spec.has_location else []
-        )
+        file = Path(spec.origin or "")
+        return _sources(file.parent, [file] if spec.has_location else [])
     return digest(
         [_sources(Path(root), list(Path(root).rglob("*.py"))) for root in spec.submodule_search_locations]
     )

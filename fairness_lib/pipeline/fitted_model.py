@@ -15,6 +15,7 @@ from fairness_lib.models.serialization import pack
 from fairness_lib.models.training.fitted import on_our_scale
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts, FittedRecord
+from fairness_lib.statements import statement
 from fairness_lib.text import without_secrets
 
 TRIAL_ROWS = 1000
@@ -32,7 +33,7 @@ def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dat
         scorer, notes = on_our_scale(model, dataset, policy)
     notes += notes_of(file)
     if classes := classes_of(file):
-        notes.append(f"A high score of the fitted model means its class {classes[1]!r}, not {classes[0]!r}.")
+        notes.append(statement("high_score_class", high=classes[1], low=classes[0]))
     record: FittedRecord = {
         "source": without_secrets(file.source),
         "format": file.format,

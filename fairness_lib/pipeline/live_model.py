@@ -19,6 +19,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts, Profile, names_with
 from fairness_lib.records.evaluation import LiveComparison, ModelComparison
 from fairness_lib.records.run import RunIdentity
+from fairness_lib.statements import Text, statement
 from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.store import Store
 
@@ -35,34 +36,34 @@ class Live:
     bundle: str
     exposure: str | None
     profile: Profile | None
-    damage: str | None = None
+    damage: Text = ""
 
-    def opened(self, store: Store) -> tuple[Decider, TrainingRows] | str:  # MOVED
+    def opened(self, store: Store) -> tuple[Decider, TrainingRows] | Text:
         """Return the model with the rows that trained it, or the reason why it cannot be compared with."""
         if self.exposure is None:
-            return self.damage or ""
+            return self.damage
         try:
             model = Decider.load(bundle := read_bundle(store, self.bundle))
         except Refusal as error:
-            return f"The live model cannot be loaded: {error}"
+            return statement("live_not_loaded", error=str(error))
         then = json.loads(bundle["policy.json"])["data"]
         return model, TrainingRows(store.get_table(self.exposure), then["id"] or then["row_id"])
 
     def compare(
         self, store: Store, policy: Policy, candidate: Decided, rows_for: Callable[[Decider], Dataset]
     ) -> LiveComparison:
-        """Pair a candidate's decisions with this model's. `rows_for` gives the data with a model's columns."""
+        """Pair a candidate's decisions with this model's. `rows_for` gives the data that it reads."""
         return {"version": self.version, **self._compared(store, policy, candidate, rows_for)}
 
     def _compared(
         self, store: Store, policy: Policy, candidate: Decided, rows_for: Callable[[Decider], Dataset]
     ) -> ModelComparison:
-        if isinstance(opened := self.opened(store), str):
+        if not isinstance(opened := self.opened(store), tuple):
             return not_compared(opened)
         try:
             dataset = rows_for(opened[0])
         except InputError as error:
-            return not_compared(f"The live model's columns cannot be read: {error}")
+            return not_compared(statement("live_columns_not_read", error=str(error)))
         return against_live(dataset, policy, candidate, *opened)
 
 
@@ -73,7 +74,7 @@ def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -
         return None
     run = model.versions[version]
     try:
-        profile = _profile(store, run)
+        profile = profile_in_bundle(store, run)
     except Refusal as error:
         return Live(version, run.bundle, None, None, str(error))
     if profile and (day := _drift_accepted_until(store, model, version)) is not None:
@@ -81,10 +82,10 @@ def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -
     exposure = run.artifacts.get("exposure")
     if exposure and store.intact(exposure):
         return Live(version, run.bundle, exposure, profile)
-    return Live(version, run.bundle, None, profile, "The record of the rows that trained it is lost.")
+    return Live(version, run.bundle, None, profile, statement("live_rows_lost"))
 
 
-def _profile(store: Store, run: Run) -> Profile:
+def profile_in_bundle(store: Store, run: Run) -> Profile:
     return json.loads(read_bundle(store, run.bundle)["profile.json"])
 
 
@@ -95,7 +96,7 @@ def _drift_accepted_until(store: Store, model: Model, version: int) -> float | N
             if run.approved_by_a_person and DRIFT in names_with(
                 "warn", store.get_json(run.artifacts["document"])["checks"]
             ):
-                return _profile(store, run).get("newest_day")
+                return profile_in_bundle(store, run).get("newest_day")
     return None
 
 

@@ -5,11 +5,10 @@ A share that moved between tries would give a failed model new test rows, so it 
 
 from contextlib import suppress
 
+from fairness_lib.data.checks.forecast import plan_test_share
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.planned_share import plan_test_share
 from fairness_lib.errors import Refusal
 from fairness_lib.governance.state import model_of
-from fairness_lib.pipeline.stage_settings import IngestSettings
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import TestShare
@@ -42,18 +41,18 @@ def kept_share(store: Store, policy: Policy, data_hash: str) -> float | None:
     return None
 
 
-def ingest_settings(store: Store, policy: Policy, data_hash: str) -> IngestSettings:
-    """Return the settings by which this run reads and splits its data."""
-    if is_left_open(policy):
-        policy = policy.with_test_share(kept_share(store, policy, data_hash) or "auto")
-    return IngestSettings.of(policy)
+def with_settled_share(store: Store, policy: Policy, data_hash: str) -> Policy:
+    """Return the policy by which this run splits its data: with the share to keep, or "auto" to plan one."""
+    if not is_left_open(policy):
+        return policy
+    return policy.with_test_share(kept_share(store, policy, data_hash) or "auto")
 
 
-def explained(dataset: Dataset, policy: Policy, settings: IngestSettings) -> TestShare:
-    """Return the share that these settings gave the data set, and why."""
+def explain_share(dataset: Dataset, settled: Policy) -> TestShare:
+    """Return the share that a policy with a settled share gave the data set, and why."""
     share = dataset.facts["test_share"]
-    plan = plan_test_share(dataset.population(policy), len(dataset), policy)
-    if settings.policy.data.test_share == "auto":
+    plan = plan_test_share(dataset.population(settled), len(dataset), settled)
+    if settled.data.test_share == "auto":
         return {"share": share, "reason": plan.reason}
     return {
         "share": share,

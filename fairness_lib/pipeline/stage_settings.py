@@ -1,117 +1,92 @@
-"""The part of a policy that each stage may read.
+"""What each stage reads of a policy, and so which edits make it run again.
 
-A settings record is both a stage's argument and its cache key. Keys that a stage does not declare are removed
-from the policy that it gets, so reading one raises an error and can never make a cached result stale.
+A stage is given the policy with every key that it does not declare here reset to its default, and that same
+policy goes into its cache key. So nothing that a stage can read is missing from its key.
 """
 
-import json
-from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar
+from collections.abc import Collection
+from typing import TypeVar
 
 from pydantic import BaseModel
 
+from fairness_lib.policy.inputs import Data
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.training import Gate
 
 Table = TypeVar("Table", bound=BaseModel)
 
-
-@dataclass(frozen=True)
-class AllBut:
-    """Every key of a table, those added later included, except these."""
-
-    keys: frozenset[str] = frozenset()
-
-    def __contains__(self, key: str) -> bool:
-        return key not in self.keys
-
-
-WHOLE = AllBut()
+# Every key of a table.
+_WHOLE = None
 # They say who may approve and until when, and change no result.
-_APPROVAL_KEYS = frozenset(
-    {"approval", "waive", "expires_after", "approvers", "min_approvers", "min_identity"}
-)
-Reads = dict[str, AllBut | set[str]]
-_JUDGING: Reads = {"rule": WHOLE, "sensitive": WHOLE, "gate": AllBut(_APPROVAL_KEYS)}
+_APPROVAL_KEYS = {"approval", "waive", "expires_after", "approvers", "min_approvers", "min_identity"}
+_JUDGING = {"rule": _WHOLE, "sensitive": _WHOLE, "gate": Gate.model_fields.keys() - _APPROVAL_KEYS}
+_READING = {
+    "data": Data.model_fields.keys() - {"source"},
+    "decisions": _WHOLE,
+    "model": {"estimator", "fitted", "high_score"},
+    "mitigation": {"budget"},
+}
+# What a key with no default is reset to.
+_EMPTY = {"name": "", "source": (), "sensitive": {}, "rule": (), "metric": "", "by": ()}
 
 
-@dataclass(frozen=True)
-class StageSettings:
-    # For each table of the policy, the keys that the stage reads.
-    reads: ClassVar[Reads]
-    policy: Policy
+def for_ingest(policy: Policy) -> Policy:
+    """Reduce the policy to what changes the reading, so that other edits read nothing again.
 
-    @classmethod
-    def of(cls, policy: Policy) -> Self:
-        narrowed = _only(policy, set(cls.reads))
-        for name, keys in cls.reads.items():
-            table = getattr(policy, name)
-            if keys is not WHOLE:
-                many = isinstance(table, tuple)
-                vars(narrowed)[name] = tuple(_only(t, keys) for t in table) if many else _only(table, keys)
-        return cls(narrowed)
-
-    @property
-    def key(self) -> str:
-        """All that the stage can read, as text."""
-        return json.dumps(self.policy, default=lambda at: vars(at) if isinstance(at, BaseModel) else str(at))
+    Of the rules and the gate, that is only the columns that they name and the kind of evidence, unless the
+    test share is to be planned.
+    """
+    policy = _without_training_details(policy)
+    if policy.data.test_share == "auto":
+        return _only(policy, **_READING, **_JUDGING)
+    stratified = tuple(_reset(rule, {"within", "given"}) for rule in policy.rule if rule.within or rule.given)
+    policy = policy.model_copy(update={"rule": stratified})
+    return _only(policy, **_READING, rule=_WHOLE, sensitive=_WHOLE, gate={"evidence"})
 
 
-class IngestSettings(StageSettings):
-    reads: ClassVar = {
-        "data": AllBut(frozenset({"source"})),
-        "sensitive": WHOLE,
-        "decisions": WHOLE,
-        "rule": WHOLE,
-        "gate": AllBut(_APPROVAL_KEYS),
-        "model": {"estimator", "fitted", "high_score"},
-        "mitigation": {"budget"},
+def for_checks(policy: Policy) -> Policy:
+    return _only(policy, **_JUDGING, data={"better", "legitimate"}, checks=_WHOLE)
+
+
+def for_baseline(policy: Policy) -> Policy:
+    return _only(policy, data={"better"}, model={"kind", "estimator", "params", "input", "seed", "monotone"})
+
+
+def for_search(policy: Policy) -> Policy:
+    data = {"better", "legitimate", "labels_missing_at_random"}
+    return _only(policy, **_JUDGING, data=data, model=_WHOLE, mitigation=_WHOLE)
+
+
+def for_evaluation(policy: Policy) -> Policy:
+    return _only(policy, **_JUDGING, data={"better"}, model=_WHOLE, decisions=_WHOLE, reasons=_WHOLE)
+
+
+def for_comparison(policy: Policy) -> Policy:
+    """Keep what judges a model and also what reads the files, since the live model may need other columns."""
+    return _only(_without_training_details(policy), **_READING | _JUDGING | {"model": _WHOLE})
+
+
+SearchSettings = BaselineSettings = type("Settings", (), {"of": staticmethod(for_search)})  # MOVED
+
+
+def _without_training_details(policy: Policy) -> Policy:
+    """Keep of the estimator and the search only whether there is one."""
+    estimator = policy.model.estimator and "sklearn.base.BaseEstimator"
+    model = policy.model.model_copy(update={"estimator": estimator})
+    mitigation = policy.mitigation.model_copy(update={"budget": min(policy.mitigation.budget, 1)})
+    return policy.model_copy(update={"model": model, "mitigation": mitigation})
+
+
+def _only(policy: Policy, **reads: Collection[str] | None) -> Policy:
+    """Return the policy with only these keys of these tables."""
+    parts = {name: _reset(getattr(policy, name), keys) for name, keys in reads.items() if keys is not _WHOLE}
+    return _reset(policy, reads).model_copy(update=parts)
+
+
+def _reset(table: Table, kept: Collection[str]) -> Table:
+    defaults = {
+        key: _EMPTY[key] if field.is_required() else field.get_default(call_default_factory=True)
+        for key, field in type(table).model_fields.items()
+        if key not in kept
     }
-
-    @classmethod
-    def of(cls, policy: Policy) -> Self:
-        """Reduce the policy to what changes the reading, so that other edits read nothing again.
-
-        That is only whether there is an estimator or a search; and, unless the test share is to be planned,
-        the columns that the rules name and the kind of evidence.
-        """
-        model, budget = policy.model, min(policy.mitigation.budget, 1)
-        reduced: dict[str, object] = {
-            "model": model.model_copy(update={"estimator": model.estimator and "any"}),
-            "mitigation": policy.mitigation.model_copy(update={"budget": budget}),
-        }
-        if policy.data.test_share != "auto":
-            stratified = (rule for rule in policy.rule if rule.within or rule.given)
-            reduced["rule"] = tuple(_only(rule, {"within", "given"}) for rule in stratified)
-            reduced["gate"] = _only(policy.gate, {"evidence"})
-        return super().of(policy.model_copy(update=reduced))
-
-
-class CheckSettings(StageSettings):
-    reads: ClassVar = {**_JUDGING, "data": {"better", "legitimate"}, "checks": WHOLE}
-
-
-class BaselineSettings(StageSettings):
-    reads: ClassVar = {
-        "data": {"better"},
-        "model": {"kind", "estimator", "params", "input", "seed", "monotone"},
-    }
-
-
-class SearchSettings(StageSettings):
-    reads: ClassVar = {
-        **_JUDGING,
-        "data": {"better", "legitimate", "labels_missing_at_random"},
-        "model": WHOLE,
-        "mitigation": WHOLE,
-    }
-
-
-class EvaluationSettings(StageSettings):
-    reads: ClassVar = {**_JUDGING, "data": {"better"}, "model": WHOLE, "decisions": WHOLE, "reasons": WHOLE}
-
-
-def _only(table: Table, keys: AllBut | set[str]) -> Table:
-    copy = table.model_copy()
-    for key in [key for key in vars(copy) if key not in keys]:
-        del vars(copy)[key]
-    return copy
+    return table.model_copy(update=defaults)

@@ -1,11 +1,11 @@
-"""The stages of a run, each a function from its inputs and settings to an output that a store can keep.
+"""The stages of a run, each a function from a policy and earlier results to an output that a store can keep.
 
 Model libraries load only when a stage really runs, so a cached run stays quick.
 """
 
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -20,47 +20,47 @@ from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import is_transient
 from fairness_lib.evaluation import final_audit
 from fairness_lib.evaluation import walk as walking
-from fairness_lib.evaluation.reference import codes_of, explainer_for
+from fairness_lib.evaluation.explainers import codes_of, explainer_for
 from fairness_lib.evaluation.training_rows import exposure_of
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.fitted.source import ModelFile, fetch
 from fairness_lib.models.monotonicity import directions_of
 from fairness_lib.models.path import Path
+from fairness_lib.pipeline import stage_settings as settings
+from fairness_lib.pipeline.cache import StoredResult
 from fairness_lib.pipeline.live_model import Live
-from fairness_lib.pipeline.stage_settings import (
-    BaselineSettings,
-    CheckSettings,
-    EvaluationSettings,
-    IngestSettings,
-    SearchSettings,
-)
+from fairness_lib.pipeline.runner import MethodCrashed, Result, Stage
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.model import Thresholds
-from fairness_lib.records.output import Files, Output
-from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice
+from fairness_lib.records.output import Output
+from fairness_lib.records.search import Assessment, Attempt, BaselineRecord, Choice, FoldChoices
 from fairness_lib.storage.store import Store
 
 if TYPE_CHECKING:
     from fairness_lib.mitigation.runner import Search
 
-Baseline = Output[BaselineRecord]
+Ingested = Result[DataFacts]
+Baseline = Result[BaselineRecord]
 
 
 @dataclass(frozen=True)
-class Source:
-    """The files that a data set came from, how they were read, and the side of each of their rows."""
+class Sources:
+    """What a run takes from outside, at one moment: its data's files, and any model fitted elsewhere."""
 
     snapshot: Snapshot
-    settings: IngestSettings
-    sides: pd.DataFrame
+    fitted: ModelFile | None
 
+    @classmethod
+    def take(cls, policy: Policy) -> Self:
+        return cls(Snapshot.take(policy.data.source, policy.folder), fetch_fitted(policy))
 
-class MethodCrashed(Exception):
-    """A mitigation method failed by a fault of its own, which is the cause. The other methods go on."""
+    def fingerprint(self) -> object:
+        # A file's name says how to read it, and the digest covers the folders that stand for columns.
+        files = self.snapshot
+        return [files.digest, files.records(), files.notes, self.fitted and self.fitted.sha256]
 
 
 def fetch_fitted(policy: Policy) -> ModelFile | None:
@@ -70,28 +70,13 @@ def fetch_fitted(policy: Policy) -> ModelFile | None:
     return fetch(policy.model.fitted, policy.folder, policy.mlflow.tracking_uri if policy.mlflow else None)
 
 
-def ingest(
-    snapshot: Snapshot, settings: IngestSettings, fitted: ModelFile | None = None
-) -> Output[DataFacts]:
-    """Read and split the files. With a fitted model, its features are read, and its scorer is kept too."""
-    if fitted:
-        from fairness_lib.pipeline.fitted_model import ingest_for
+def read_dataset(policy: Policy, sources: Sources) -> tuple[Dataset, pd.DataFrame]:
+    """Read and split the files, and return the data set and the side on which each row fell."""
+    if sources.fitted is None:
+        return reading.ingest(policy, sources.snapshot)
+    from fairness_lib.pipeline.fitted_model import ingest_for
 
-        dataset, sides = ingest_for(fitted, settings.policy, snapshot)
-    else:
-        dataset, sides = reading.ingest(settings.policy, snapshot)
-    tables = {name: getattr(dataset, name) for name in TABLES}
-    return Output(dataset.facts, tables | {"splits": sides, "exposure": exposure_of(dataset)}, dataset.fitted)
-
-
-def dataset_of(ingested: Output[DataFacts]) -> Dataset:
-    tables = {name: ingested.tables[name] for name in TABLES}
-    return Dataset(**tables, facts=ingested.record, fitted=ingested.files)
-
-
-def read_dataset(policy: Policy, snapshot: Snapshot, settings: IngestSettings) -> Dataset:
-    """Return the data set that a run with these settings would have."""
-    return dataset_of(ingest(snapshot, settings, fetch_fitted(policy)))
+    return ingest_for(sources.fitted, policy, sources.snapshot)
 
 
 def require_named_features(schema: Schema, policy: Policy) -> None:
@@ -103,11 +88,12 @@ def require_named_features(schema: Schema, policy: Policy) -> None:
         codes_of(policy.reasons, schema)
 
 
-def require_usable(dataset: Dataset, policy: Policy) -> None:
+def _require_usable(policy: Policy, ingested: Output[DataFacts]) -> None:
     """Refuse, as bad input, a policy that names what is absent, or an estimator that cannot fit this data.
 
     Data that nothing could fit is left to the checks.
     """
+    dataset = Result(ingested).dataset
     require_named_features(dataset.schema, policy)
     if len(dataset) and any(rule.must_judge or rule.reference is not None for rule in policy.rule):
         require_named_groups(dataset.population(policy), policy.rule)
@@ -120,35 +106,164 @@ def require_usable(dataset: Dataset, policy: Policy) -> None:
             tuned_learner(policy.model, policy.folder, Development.of(dataset, policy))
 
 
-def check(dataset: Dataset, settings: CheckSettings, live: Profile | None) -> Output[Checked]:
+def _with_its_share(policy: Policy, facts: DataFacts) -> Policy:
+    """Return the policy of the next run, which keeps the test share that this one planned."""
+    return policy.with_test_share(facts.get("test_share", policy.data.test_share))
+
+
+def _rows_and(data: StoredResult[DataFacts], *others: object) -> object:
+    """Return the data set's content, with other inputs. Any fact but the notes can change a verdict."""
+    tables = [data.parts["tables"][name] for name in TABLES]
+    return [{**data.record, "notes": []}, data.parts["files"], tables, others]
+
+
+def _training_rows(data: StoredResult[DataFacts]) -> object:
+    """Return what training reads, which is no group. A fitted model reads its full numbers in the context."""
+    tables = ["features", "targets", "context"] if "fitted" in data.record else ["features", "targets"]
+    return [data.record["schema"], data.parts["files"], [data.parts["tables"][name] for name in tables]]
+
+
+def _rows_and_models(
+    data: StoredResult[DataFacts], model: StoredResult[Any], baseline: StoredResult[Any], folds: object
+) -> object:
+    """Return what the final audit reads, which is nothing of the candidates that lost."""
+    return _rows_and(data, model.parts["files"], baseline.parts["files"], model.record.get("walk"), folds)
+
+
+search_stage = partial(Stage, reads=settings.for_search, depends_on=_rows_and)
+
+
+@Stage("ingest", "ingest", settings.for_ingest, Sources.fingerprint, _require_usable, _with_its_share)
+def ingest(policy: Policy, sources: Sources) -> Output[DataFacts]:
+    """Read and split the files. With a fitted model, its features are read, and its scorer is kept too."""
+    dataset, sides = read_dataset(policy, sources)
+    output = Result.of(dataset).load()
+    output.tables.update(splits=sides, exposure=exposure_of(dataset))
+    return output
+
+
+@Stage("checks", "check representation", settings.for_checks)
+def check(policy: Policy, data: Ingested, live: Profile | None) -> Output[Checked]:
     """Run the representation checks."""
-    checks = run_checks(dataset, settings.policy, live)
-    return Output({"checks": checks, "profile": None if names_with("fail", checks) else profile_of(dataset)})
+    checks = run_checks(data.dataset, policy, live)
+    profile = None if names_with("fail", checks) else profile_of(data.dataset)
+    return Output({"checks": checks, "profile": profile})
 
 
-def adopt(dataset: Dataset, settings: EvaluationSettings) -> Output[Thresholds]:
+@Stage("fitted model", "adopt the fitted model", settings.for_evaluation, _rows_and)
+def adopt(policy: Policy, data: Ingested) -> Output[Thresholds]:
     """Give a fitted model its cut-off, in place of every stage that trains."""
     from fairness_lib.models.training.fitted import as_it_is
 
-    model = as_it_is(dataset, settings.policy)
+    model = as_it_is(data.dataset, policy)
     return Output(model.thresholds, files=model.to_files())
 
 
-def train_baseline(dataset: Dataset, settings: BaselineSettings) -> Baseline:
+@Stage("baseline", "train baseline", settings.for_baseline, _training_rows)
+def train_baseline(policy: Policy, data: Ingested) -> Output[BaselineRecord]:
     """Train the unmitigated model, and score the development rows out-of-fold."""
     from fairness_lib.mitigation.runner import train
 
-    return train(dataset, settings.policy)
+    return train(data.dataset, policy)
 
 
-def assess_baseline(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> Output[Assessment]:
+@search_stage("audit", "audit")
+def audit_baseline(policy: Policy, data: Ingested, baseline: Baseline) -> Output[Assessment]:
     """Audit the baseline on development rows, and forecast whether it will pass."""
-    return _search(dataset, settings, baseline).assess()
+    return _search(policy, data.dataset, baseline.load()).assess()
 
 
-def diagnose(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> Output[Diagnosis]:
+@search_stage("diagnose", "diagnose")
+def diagnose(policy: Policy, data: Ingested, baseline: Baseline) -> Output[Diagnosis]:
     """Find where the baseline's disparity comes from."""
-    return Output(_search(dataset, settings, baseline).diagnose(dataset))
+    return Output(_search(policy, data.dataset, baseline.load()).diagnose(data.dataset))
+
+
+@search_stage("mitigate", "mitigate")
+def mitigate(policy: Policy, data: Ingested, baseline: Baseline, method: str) -> Output[Attempt]:
+    """Search one method's settings. Any error of its own but a lost connection is a `MethodCrashed`."""
+    dataset, trained = data.dataset, baseline.load()
+    try:
+        return _search(policy, dataset, trained).attempt(method)
+    except Exception as error:
+        if is_transient(error):
+            raise
+        raise MethodCrashed(method, error) from error
+
+
+@search_stage("choose", "choose")
+def choose(
+    policy: Policy,
+    data: Ingested,
+    baseline: Baseline,
+    audit: Result[Assessment],
+    tried: list[Result[Attempt]],
+) -> Output[Choice]:
+    """Choose, on development rows, the one model or the one path that meets the test rows."""
+    from fairness_lib.mitigation.choosing import choose_among
+
+    search = cache(lambda: _search(policy, data.dataset, baseline.load()))
+    return choose_among(search, policy, audit.load(), [each.load() for each in tried])
+
+
+@search_stage("walk", "walk")
+def walk(
+    policy: Policy, data: Ingested, baseline: Baseline, audit: Result[Assessment], choice: Result[Choice]
+) -> Output[Choice]:
+    """Walk the choice's frozen path over the test rows, and return the choice of where that stopped."""
+    from fairness_lib.mitigation.walk.finishing import finish
+
+    chosen, unmitigated = choice.load(), audit.files
+    path = Path.load(chosen.record["path"], unmitigated, chosen.files)
+    walked = walking.walk(data.dataset, policy, path)
+    return finish(_search(policy, data.dataset, baseline.load()).problem, chosen, unmitigated, path, walked)
+
+
+@Stage("re-audit", "re-audit", settings.for_evaluation, _rows_and_models)
+def reaudit(
+    policy: Policy,
+    data: Ingested,
+    model: Result[Any],
+    baseline: Result[Any],
+    folds: Result[FoldChoices] | None,
+) -> Output[Evaluation]:
+    """Audit a model on the test rows, or else the pooled decisions of the folds of a cross-fit.
+
+    Both models are loaded from their stored files, as `predict` would load them. The output's files are
+    what the model needs to give the policy's reasons.
+    """
+    dataset, decider = data.dataset, Decider.load(model.files)
+    if folds is None:
+        unmitigated = Decider.load(baseline.files)
+        found = final_audit.evaluate(dataset, policy, decider, unmitigated, walk=model.record.get("walk"))
+    else:
+        pooled, mitigated = folds.load().tables["pooled"], model.files != baseline.files
+        found = final_audit.evaluate_folds(dataset, policy, decider, pooled, mitigated=mitigated)
+    reasons = explainer_for(decider, dataset, policy.reasons).to_files() if policy.reasons else {}
+    return Output(found.record, found.tables, reasons)
+
+
+@Stage(
+    "compare with live",
+    "compare with the live model",
+    settings.for_comparison,
+    lambda data, evaluation, live, snapshot, _store: [data, evaluation, vars(live), snapshot.digest],
+)
+def compare_with_live(
+    policy: Policy,
+    data: Ingested,
+    evaluation: Result[Evaluation],
+    live: Live,
+    snapshot: Snapshot,
+    store: Store,
+) -> Output[LiveComparison]:
+    """Pair the candidate with the live model on the same rows. That reads the columns that it needs."""
+
+    def rows_for(model: Decider) -> Dataset:
+        sides = data.load(["splits"]).tables["splits"]
+        return reading.with_features(data.dataset, sides, policy, snapshot, model.columns, model.verbatim)
+
+    return Output(live.compare(store, policy, final_audit.decisions_of(evaluation.load()), rows_for))
 
 
 def diagnose_alone(dataset: Dataset, policy: Policy) -> Diagnosis:
@@ -168,83 +283,7 @@ def diagnose_alone(dataset: Dataset, policy: Policy) -> Diagnosis:
     )
 
 
-def try_method(
-    dataset: Dataset, settings: SearchSettings, baseline: Baseline, method: str
-) -> Output[Attempt]:
-    """Search one method's settings. Any error but a lost connection is raised as `MethodCrashed`."""
-    try:
-        return _search(dataset, settings, baseline).attempt(method)
-    except Exception as error:
-        if is_transient(error):
-            raise
-        raise MethodCrashed from error
-
-
-def choose(
-    dataset: Dataset,
-    settings: SearchSettings,
-    baseline: Baseline,
-    assessed: Output[Assessment],
-    tried: list[Output[Attempt]],
-) -> Output[Choice]:
-    """Choose, on development rows, the one model or the one path that meets the test rows."""
-    from fairness_lib.mitigation.choosing import choose_among
-
-    return choose_among(cache(lambda: _search(dataset, settings, baseline)), settings.policy, assessed, tried)
-
-
-def walk(
-    dataset: Dataset, settings: SearchSettings, baseline: Baseline, unmitigated: Files, choice: Output[Choice]
-) -> Output[Choice]:
-    """Walk the choice's frozen path over the test rows, and return the choice of where that stopped."""
-    from fairness_lib.mitigation.walk.finishing import finish
-
-    path = Path.load(choice.record["path"], unmitigated, choice.files)
-    walked = walking.walk(dataset, settings.policy, path)
-    return finish(_search(dataset, settings, baseline).problem, choice, unmitigated, path, walked)
-
-
-def reaudit(
-    dataset: Dataset,
-    settings: EvaluationSettings,
-    chosen: Files,
-    baseline: Files,
-    pooled: pd.DataFrame | None,
-    walked: WalkRecord | None = None,
-) -> Output[Evaluation]:
-    """Audit the chosen model on the test rows, or the `pooled` decisions of a cross-fit.
-
-    Both models are loaded from their stored files, as `predict` would load them. The output's files are
-    what the chosen model needs to give the policy's reasons.
-    """
-    policy, model = settings.policy, Decider.load(chosen)
-    if pooled is None:
-        found = final_audit.evaluate(dataset, policy, model, Decider.load(baseline), walk=walked)
-    else:
-        found = final_audit.evaluate_folds(dataset, policy, model, pooled, mitigated=chosen != baseline)
-    reasons = explainer_for(model, dataset, policy.reasons).to_files() if policy.reasons else {}
-    return Output(found.record, found.tables, reasons)
-
-
-def compare_with_live(
-    dataset: Dataset,
-    settings: EvaluationSettings,
-    evidence: Output[Evaluation],
-    store: Store,
-    live: Live,
-    source: Source,
-) -> Output[LiveComparison]:
-    """Pair the chosen model with the live one on the same rows. That reads the columns that it needs."""
-
-    def rows_for(model: Decider) -> Dataset:
-        return reading.with_features(
-            dataset, source.sides, source.settings.policy, source.snapshot, model.columns, model.verbatim
-        )
-
-    return Output(live.compare(store, settings.policy, final_audit.decisions_of(evidence), rows_for))
-
-
-def _search(dataset: Dataset, settings: SearchSettings, baseline: Baseline) -> "Search":
+def _search(policy: Policy, dataset: Dataset, baseline: Output[BaselineRecord]) -> "Search":
     from fairness_lib.mitigation.runner import Search
 
-    return Search.resume(dataset, settings.policy, baseline)
+    return Search.resume(dataset, policy, baseline)

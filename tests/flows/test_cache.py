@@ -1,6 +1,7 @@
 """What a run takes from the cache, and what it must not."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from fairness_lib.data.tables.sources import Snapshot
 from support.lending import CUT_OFFS, Project, computed, loans
 from support.reports import make_run
 
@@ -59,20 +61,38 @@ def test_a_repeated_run_is_cached_and_stands_before_and_after_approval(project, 
     )
 
 
-def test_prefect_shows_the_stages_as_cached(project, prefect_server):
-    project.run(mitigation=CUT_OFFS)
+def test_prefect_shows_each_stage_as_a_task_with_its_edges_and_whether_it_was_cached(project, prefect_server):
+    project.run(mitigation=CUT_OFFS, checks={"min_group_rows": 99})
     flow_run = httpx.post(
         f"{prefect_server.url}/flow_runs/filter", json={"sort": "START_TIME_DESC", "limit": 1}
     )
     query = {"flow_runs": {"id": {"any_": [flow_run.json()[0]["id"]]}}}
-    deadline, states = time.monotonic() + 120, []
-    while states.count("Cached") < len(STAGES) and time.monotonic() < deadline:
+    deadline, runs = time.monotonic() + 120, []
+    while not any(run["name"].startswith("record") for run in runs) or not all(r["end_time"] for r in runs):
+        assert time.monotonic() < deadline
         time.sleep(0.3)
-        states = [
-            run["state_name"]
-            for run in httpx.post(f"{prefect_server.url}/task_runs/filter", json=query).json()
-        ]
-    assert states.count("Cached") == len(STAGES)
+        runs = httpx.post(f"{prefect_server.url}/task_runs/filter", json=query).json()
+    # Prefect adds a suffix to a task's name.
+    names = {run["id"]: re.sub(r"-[0-9a-f]{3}$", "", run["name"]) for run in runs}
+    after = {
+        names[run["id"]]: {names[edge["id"]] for edges in run["task_inputs"].values() for edge in edges}
+        for run in runs
+    }
+    assert after["ingest"] == {"find files"}
+    assert after["mitigate threshold"] == {"ingest", "train baseline"}
+    assert after["choose"] == {"ingest", "train baseline", "audit", "mitigate threshold"}
+    assert after["gate"] >= {"check representation", "walk", "re-audit"}
+    assert "gate" in after["record"]
+    cached = [names[run["id"]] for run in runs if run["state_name"] == "Cached"]
+    assert len(cached) == len(STAGES) - 1
+    assert "check representation" not in cached
+
+
+def test_a_command_hashes_the_data_once(project, monkeypatch):
+    real, taken = Snapshot.take, []
+    monkeypatch.setattr(Snapshot, "take", lambda *source: taken.append(source) or real(*source))
+    project.run(mitigation=CUT_OFFS)
+    assert len(taken) == 1
 
 
 def test_a_cached_run_loads_no_heavy_library(project):

@@ -14,7 +14,7 @@ def told(stream, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", stream)
     with progress_bar():
-        tell_stage("mitigate [red]own", "mitigate [red]own: running")
+        tell_stage("mitigate", "[red]own", "running")
     return stream.getvalue()
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fairness_lib.mitigation import Reweight
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import select_and_audit, select_model
 from support.lending import dataset_and_policy, loans
 
 
@@ -16,12 +16,12 @@ def breaking(monkeypatch, fault):
 
 def test_a_method_that_crashes_ends_neither_the_search_nor_a_cross_fit(monkeypatch):
     dataset, policy = breaking(monkeypatch, RuntimeError)
-    selection = select_model(dataset, policy, diagnose=False)
+    subject, evaluation = select_and_audit(dataset, policy, diagnose=False)
     crashed = [
-        each["method"] for each in selection.choice.record["candidates"] if "out of luck" in each["reason"]
+        each["method"] for each in subject.model.record["candidates"] if "out of luck" in each["reason"]
     ]
     assert crashed == ["reweight"]
-    assert evaluate(dataset, policy, selection).record["final"]["rows"] == 1000
+    assert evaluation["final"]["rows"] == 1000
 
 
 def test_a_lost_connection_is_not_taken_for_the_methods_fault(monkeypatch):

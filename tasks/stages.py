@@ -1,0 +1,190 @@
+"""A run's tasks: one for each of the library's stages, and those before and after them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed
+
+from fairgate.tasks.cluster import dask_client, require_dask
+from fairgate.tasks.progress import progress, tell_stage
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.errors import is_transient
+from fairness_lib.governance.approvals import author_or_user
+from fairness_lib.governance.lifecycle import Run
+from fairness_lib.governance.recording import Proposal, propose
+from fairness_lib.jobs import review
+from fairness_lib.jobs.assemble_run import Origin, assemble_run
+from fairness_lib.jobs.shadow import extend_with_new_files
+from fairness_lib.mitigation.planning import check_trainable
+from fairness_lib.pipeline.cache import Cache
+from fairness_lib.pipeline.order import RunFindings
+from fairness_lib.pipeline.runner import MethodCrashed, Result, Runner, StageCall
+from fairness_lib.pipeline.stages import Sources
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.output import Record
+from fairness_lib.records.run import RunRecord, StageRecord
+from fairness_lib.records.search import Attempt
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+Finished = tuple[Result[Any], StageRecord]
+
+
+class Job:
+    """One run's policy, author and cache. Making it checks all that needs no data, and writes nothing."""
+
+    def __init__(
+        self, policy: Policy, store: str, ledger: str | None, by: str | None, dask: str | None
+    ) -> None:
+        check_trainable(policy)
+        if dask:
+            require_dask(dask, "prefect_dask")
+        self.policy, self.author, self.cache = policy, author_or_user(by), Cache(store, ledger)
+        self.runner = PrefectRunner(self.cache, dask)
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources.take(self.policy)
+
+
+class PrefectRunner(Runner):
+    """Runs each stage as a task of its own, which looks in the cache first. Methods go to Dask, if asked."""
+
+    def __init__(self, cache: Cache, dask: str | None) -> None:
+        self._cache, self._dask = cache, dask
+        self.stages: list[StageRecord] = []
+
+    def __call__(self, call: StageCall[Record]) -> Result[Record]:
+        # Without `return_state`, a hit would hand back the Cached state itself.
+        state = _task_for(call)(self._cache, call, return_state=True)
+        return self._finish(call, state.result())
+
+    def each(self, calls: list[StageCall[Attempt]]) -> list[Result[Attempt]]:
+        remote = [call for call in calls if self._dask and not self._cache.find(call)]
+        results = self._on_dask(remote, self._dask) if self._dask and remote else {}
+        return [results.get(call.name) or self(call) for call in calls]
+
+    def _on_dask(self, calls: list[StageCall[Attempt]], address: str) -> dict[str, Result[Attempt]]:
+        from distributed import KilledWorker
+        from prefect_dask import DaskTaskRunner
+
+        results = {}
+        with (
+            dask_client(address, len(calls)) as client,
+            DaskTaskRunner(address=client.scheduler.address) as dask,
+        ):
+            progress(f"mitigate: running {', '.join(call.variant for call in calls)} on Dask")
+            # The flow tells of a worker's progress, so the worker stays quiet.
+            futures = [
+                dask.submit(_task_for(call), {"cache": self._cache, "call": call, "quiet": True})
+                for call in calls
+            ]
+            for call, future in zip(calls, futures, strict=True):
+                try:
+                    finished = future.result()
+                except KilledWorker as error:
+                    # Dask reruns a lost worker's task, unless it kills worker after worker.
+                    finished = _crashed(self._cache, call, MethodCrashed(call.variant, error))
+                results[call.name] = self._finish(call, finished)
+        return results
+
+    def _finish(self, call: StageCall[Record], finished: Finished) -> Result[Record]:
+        result, stage = finished
+        self.stages.append(stage)
+        outcome = "cached" if stage["cached"] else f"done in {stage['seconds']:.1f} s"
+        tell_stage(call.stage.name, call.variant, outcome, ended=True)
+        return result
+
+
+def retried(name: str) -> Callable[[Callable[Arguments, Returned]], Task[Arguments, Returned]]:
+    """Make a function a Prefect task that is retried after a lost connection.
+
+    Prefect's own cache would go stale with our files and code, so a stage's task asks the store instead.
+    """
+    return task(
+        name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=2,
+        retry_delay_seconds=[1, 5],
+        retry_condition_fn=_worth_retrying,
+    )
+
+
+stage = retried  # MOVED
+
+
+def _worth_retrying(_task: object, _run: object, state: Any) -> bool:
+    return isinstance(state.data, BaseException) and is_transient(state.data)
+
+
+@retried("stage")
+def _run_stage(cache: Cache, call: StageCall[Any], quiet: bool = False) -> object:
+    """Return a stage's result and its record. Prefect draws an edge from each result among its inputs."""
+    started = time.perf_counter()
+
+    def timed(cached: bool) -> StageRecord:
+        return {"name": call.name, "cached": cached, "seconds": round(time.perf_counter() - started, 3)}
+
+    if found := cache.find(call):
+        return Completed(name="Cached", data=(found, timed(cached=True)))
+    if not quiet:
+        tell_stage(call.stage.name, call.variant, "running")
+    try:
+        return cache.compute(call), timed(cached=False)
+    except MethodCrashed as crash:
+        return _crashed(cache, call, crash)
+
+
+def _task_for(call: StageCall[Any]) -> Task[..., Any]:
+    return _run_stage.with_options(name=call.stage.title, task_run_name=call.name if call.variant else None)
+
+
+def _crashed(cache: Cache, call: StageCall[Any], crash: MethodCrashed) -> Finished:
+    """Record a method as failed. That is not cached, so the next run tries the method again."""
+    progress(f"{call.name}: crashed with {crash}. The other methods go on.")
+    return cache.save(crash.output), {"name": call.name, "cached": False, "seconds": 0.0}
+
+
+@retried("find files")
+def find_files(job: Job) -> Sources:
+    return job.sources
+
+
+@retried("extend the evidence")
+def extend_evidence(job: Job, run: Run, source: Snapshot) -> RunRecord:
+    """Give arriving data to a candidate in the shadow, in place of retraining."""
+    return _with_warning(*extend_with_new_files(job.cache.store, run, source, job.author))
+
+
+@retried("gate")
+def ask_gate(job: Job, origin: Origin, found: RunFindings) -> Proposal:
+    """Write the bundle and the report, with the gate's decision."""
+    submission = assemble_run(job.cache.store, job.policy, replace(origin, stages=job.runner.stages), found)
+
+    def draw(run: RunRecord) -> str:
+        tell_stage("report", "", "drawing")
+        return submission.draw(run)
+
+    return propose(job.cache.store, replace(submission, draw=draw))
+
+
+@retried("publish")
+def publish(job: Job, proposal: Proposal) -> RunRecord:
+    """Record the run, approve it under the policy and make it live, in one transaction."""
+    return _with_warning(*review.submit(job.cache.store, proposal))
+
+
+# The same work records a run that waits for a person, was refused or has stopped.
+record = publish.with_options(name="record")
+
+
+def _with_warning(run: RunRecord, warning: str | None) -> RunRecord:
+    if warning:
+        progress(warning)
+    return run
