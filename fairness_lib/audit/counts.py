@@ -155,9 +155,7 @@ class Tally:
             return rate.scale(low), rate.scale(high)
 
         # A group whose selected members succeed more often has been held to a higher bar.
-        return Estimates(
-            name, rate.phrase, rate.scale(proportion), bounds, higher_is_worse=name == "precision"
-        )
+        return Estimates(name, rate.scale(proportion), bounds, higher_is_worse=name == "precision")
 
     def standardised(self, name: str, layers: Sequence[int], judged: Array) -> tuple[Estimates, Array]:
         """Group i's rate over the strata that it shares with group j, and the share of i left out.

@@ -37,7 +37,6 @@ class Estimates:
     """
 
     name: str
-    phrase: str
     values: Array
     bounds: Bounds
     higher_is_worse: bool = False

@@ -75,7 +75,7 @@ class Measures:
             )
             return means.mean - reach, means.mean + reach
 
-        return Estimates("signed_error", "mean error", means.mean, bounds, covariance=self.covariance(misses))
+        return Estimates("signed_error", means.mean, bounds, covariance=self.covariance(misses))
 
     def calibration(self) -> Contrast:
         """Return the differences between groups' expected calibration errors, over ten bins of scores."""
@@ -115,7 +115,7 @@ class Measures:
         def own_bounds(z: float) -> tuple[Array, Array]:
             return np.maximum(values - inflation - z * spread, 0), values + z * spread
 
-        estimates = Estimates("calibration", "calibration error", values, own_bounds, higher_is_worse=True)
+        estimates = Estimates("calibration", values, own_bounds, higher_is_worse=True)
         return Contrast(estimates, observed, bounds)
 
     def individual(self) -> Estimates:
@@ -129,8 +129,7 @@ class Measures:
         sample = replace(self.rows, weights=weights * (1 if self.rows.weights is None else self.rows.weights))
         means = Measures(sample, self.inside, self.codes, self.size).means(unlike)
         trials = effective_trials(means) / dependence(neighbours)
-        phrase = "share decided unlike a near twin"
-        return Estimates("individual", phrase, means.mean, lambda z: wilson(means.mean, trials, z), True)
+        return Estimates("individual", means.mean, lambda z: wilson(means.mean, trials, z), True)
 
     def mean_prediction(self) -> Estimates:
         """Return each group's mean prediction, in standard deviations of all predictions.
@@ -150,9 +149,8 @@ class Measures:
             total = np.hypot(reach(z), z * of_scale)
             return means.mean - total, means.mean + total
 
-        phrase = "mean prediction, in standard deviations,"
         worse = self.rows.better == "lower"
-        return Estimates("mean_prediction", phrase, means.mean, bounds, worse, self.covariance(standard))
+        return Estimates("mean_prediction", means.mean, bounds, worse, self.covariance(standard))
 
     def error(self) -> Estimates:
         """Return each group's root mean square error."""
@@ -168,7 +166,7 @@ class Measures:
             factor = np.exp(np.minimum(reach(z) / np.maximum(2 * means.mean, 1e-300), 50))
             return values / factor, np.where(np.isinf(reach(z)), np.inf, values * factor)
 
-        return Estimates("error", "root mean square error", values, bounds, True, covariance)
+        return Estimates("error", values, bounds, True, covariance)
 
     def _mean_with_reach(self, values: Array) -> tuple[Means, Callable[[float], Array]]:
         """Return the groups' means, and a function from a normal quantile to the distance to their bounds.

@@ -9,10 +9,10 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import layouts
 from fairness_lib.audit.weighted_means import group_means, student
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.sides import day_number
+from fairness_lib.data.identity import TrainingRows
+from fairness_lib.data.splits import day_number
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
-from fairness_lib.evaluation.training_rows import TrainingRows, never_trained
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -28,7 +28,8 @@ def against_live(
     """Compare the candidate with the live model, on audited rows that are known not to have trained it."""
     if live.kind is not policy.kind:
         return not_compared(statement("live_of_another_kind"))
-    unseen = never_trained(dataset, trained_on.rows, trained_on.keyed_by, live.schema.names)
+    keys = dataset.targets["key"].to_numpy()
+    unseen = trained_on.never_trained(dataset.features, live.schema.names, keys, dataset.facts["keyed_by"])
     shared = candidate.among(unseen[candidate.positions])
     if (rows := int(dataset.labelled[shared.positions].sum())) < MIN_SHARED_ROWS:
         return not_compared(statement("live_trained_on_these", rows=rows))

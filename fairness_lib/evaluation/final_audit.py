@@ -11,8 +11,8 @@ from fairness_lib.audit.evidence import CrossFit, Evidence, FittedElsewhere, Tim
 from fairness_lib.audit.randomness import labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
+from fairness_lib.data.columns import settled
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.unlabelled import settled
 from fairness_lib.evaluation import guards
 from fairness_lib.evaluation.comparison import against_incumbent, changes, gains
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide

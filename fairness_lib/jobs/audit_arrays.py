@@ -22,7 +22,7 @@ from fairness_lib.data.tables.arguments import (
     as_weights,
     require_rising,
 )
-from fairness_lib.data.tables.unknown_codes import unknown_codes
+from fairness_lib.data.tables.grouping import unknown_codes
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.jobs.results import AuditResult
 from fairness_lib.policy.rule import Rule

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairness_lib import Rule, audit_decisions, audit_predictions
+from fairness_lib.data.tables.grouping import unknown_codes
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.data.tables.unknown_codes import unknown_codes
 from fairness_lib.jobs.audit_files import audit_files
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.metrics import METRICS, DecisionKind

@@ -79,9 +79,9 @@ def test_the_bounds_of_a_ratio_are_where_the_difference_stops_being_significant(
     """MOVER's ratio is defined as the r at which the interval for p₂ − r·p₁ touches zero."""
     rates, sizes = np.array([0.6, 0.4]), np.array([70, 80])
     low, high = wilson(rates, sizes, 1.645)
-    least = 1 - ratios(Estimates("", "", rates, lambda z: (low, high))).bounds(1.645)[1][0, 1]
+    least = 1 - ratios(Estimates("", rates, lambda z: (low, high))).bounds(1.645)[1][0, 1]
     scale = np.array([least, 1])
-    scaled = Estimates("", "", rates * scale, lambda z: (low * scale, high * scale))
+    scaled = Estimates("", rates * scale, lambda z: (low * scale, high * scale))
     assert differences(scaled).bounds(1.645)[1][0, 1] == pytest.approx(0, abs=1e-12)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib import Rule, audit_decisions, load_model
-from fairness_lib.data.tables.unknown_codes import census_of, unknown_codes
+from fairness_lib.data.tables.grouping import census_of, unknown_codes
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.jobs import monitor

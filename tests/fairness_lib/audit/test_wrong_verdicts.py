@@ -19,7 +19,7 @@ def test_enumerated_wrong_passes_stay_under_five_percent(sizes, contrast):
     counts = [np.arange(size + 1) for size in sizes]
     trials = np.repeat(sizes, np.add(sizes, 1))
     rates = np.concatenate(counts) / trials
-    high = contrast(Estimates("", "", rates, lambda z: wilson(rates, trials, z))).bounds(z_of(0.95))[1]
+    high = contrast(Estimates("", rates, lambda z: wilson(rates, trials, z))).bounds(z_of(0.95))[1]
     passes = high[: sizes[0] + 1, sizes[0] + 1 :] <= (0.1 if contrast is differences else 0.2)
     assert passes.any()
     for higher in np.linspace(0.11, 1, 90):

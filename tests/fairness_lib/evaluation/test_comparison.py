@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from fairness_lib.data.identity import TrainingRows, exposure_of
 from fairness_lib.evaluation.comparison import against_incumbent, contest
 from fairness_lib.evaluation.decisions import Decided
-from fairness_lib.evaluation.training_rows import exposure_of, never_trained
 from support.lending import dataset_and_policy, loans
 
 OLD, NEW = loans(3000), loans(2000, seed=1).assign(applicant=lambda rows: "B" + rows["applicant"])
@@ -21,7 +21,10 @@ def cleared(frame, then, now):
     """Of the rows that trained the old model, and of those that did not, the share called unseen."""
     old = dataset(OLD, **then)
     trained = frame["applicant"].isin(OLD["applicant"].iloc[old.development]).to_numpy()
-    unseen = never_trained(dataset(frame, **now), exposure_of(old), old.facts["keyed_by"], old.schema.names)
+    new, training = dataset(frame, **now), TrainingRows(exposure_of(old), old.facts["keyed_by"])
+    unseen = training.never_trained(
+        new.features, old.schema.names, new.targets["key"].to_numpy(), new.facts["keyed_by"]
+    )
     return unseen[trained].mean(), unseen[~trained].mean()
 
 
