@@ -1,18 +1,75 @@
-"""Diagnoses the development rows of an ingested data set. Test rows stay sealed."""
+"""Puts a diagnosis together: of any rows, or of a data set's development rows. Test rows stay sealed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.diagnosis.from_arrays import diagnose
-from fairness_lib.diagnosis.remedies import choose_remedies
+from fairness_lib.diagnosis.figures import (
+    MAX_GUESSED_GROUPS,
+    attribute_gap,
+    figures_of,
+    figures_without_groups,
+)
+from fairness_lib.diagnosis.findings import MAX_GROUPS, MIN_ROWS, findings_of_attribute
+from fairness_lib.diagnosis.remedies import choose_remedies, order_methods
+from fairness_lib.diagnosis.study import MAX_TRAINING_ROWS, MIN_GROUP_ROWS, SampledAttribute, Score, Study
+from fairness_lib.diagnosis.subgroups import worst_subgroup
+from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.allowed_methods import obstacle
 from fairness_lib.policy.methods import METHODS
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.diagnosis import Diagnosis
+from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, Diagnosis
+from fairness_lib.statements import Text, statement
 from fairness_lib.text import match_key
+
+_ROWS_PER_COLUMN = 20
+
+
+def diagnose_study(
+    study: Study,
+    legitimate: Sequence[str],
+    related: Mapping[str, Sequence[str]],
+    reference_shares: Mapping[str, Mapping[str, float]],
+    score: Callable[[pd.DataFrame], Array] | None,
+) -> Diagnosis:
+    """Run every part of the diagnosis. The arguments are those of `diagnose`."""
+    _check_names(study, legitimate, related, reference_shares)
+    entries: dict[str, AttributeFigures] = {}
+    findings: list[BiasFinding] = []
+    caveats: list[Text] = [*_limits_of_data(study, legitimate, reference_shares)]
+    # On so few rows, threads wait for each other longer than they work, and far longer on a busy machine.
+    with threadpool_limits(1):
+        scorer = study.quick_models[-1] if score is None else _on_matrix(score, study)
+        scores = scorer(study.matrix)
+        for attribute in study.attributes:
+            if len(attribute.comparable):
+                entries[attribute.name] = figures_of(study, attribute, legitimate)
+                entries[attribute.name]["attribution"] = attribute_gap(study, attribute, scorer, scores)
+            else:
+                entries[attribute.name] = figures_without_groups(study, attribute.name)
+            reference = reference_shares.get(attribute.name)
+            findings += findings_of_attribute(study, attribute, legitimate, reference)
+            caveats += _limits_of_groups(attribute)
+        for name, stand_ins in related.items():
+            if name not in entries or entries[name]["attribution"] is None:
+                entries[name] = figures_without_groups(study, name, stand_ins)
+                caveats.append(statement("diagnosed_by_related", attribute=name))
+        own = study.kind.pick(yes_or_no=(study.predictions >= 0.5).astype(float), numeric=study.predictions)
+        subgroup = worst_subgroup(study, own if study.decisions is None else study.decisions)
+    return {
+        "format": 1,
+        "rows": study.rows,
+        "sampled_rows": len(study) if len(study) < study.rows else None,
+        "attributes": list(entries.values()),
+        "subgroup": subgroup,
+        "findings": findings,
+        "caveats": [*caveats, *_limits_of_fits(study, has_model=score is not None)],
+        "methods": order_methods(findings, list(entries.values()), regression=study.kind.regression),
+    }
 
 
 def diagnose_development(
@@ -30,36 +87,27 @@ def diagnose_development(
     known = dataset.labelled[dataset.studied]
     rows, features = dataset.studied[known], list(dataset.features)
     present = [name for name, attribute in policy.sensitive.items() if not attribute.related]
-    shares = {
-        name: dict(
-            zip(_as_spelled(wanted, dataset.groups[name].cat.categories), wanted.values(), strict=True)
-        )
-        for name in present
-        if (wanted := policy.sensitive[name].population)
-    }
-    diagnosis = diagnose(
+    shares = {}
+    for name in present:
+        if wanted := policy.sensitive[name].population:
+            groups = _as_spelled(wanted, dataset.groups[name].cat.categories)
+            shares[name] = dict(zip(groups, wanted.values(), strict=True))
+    study = Study(
         dataset.features.iloc[rows],
         dataset.targets["label"].to_numpy()[rows],
         dataset.groups[present].iloc[rows],
-        regression=policy.kind.regression,
-        legitimate=_as_spelled(policy.data.legitimate, features),
-        related={n: _as_spelled(a.related, features) for n, a in policy.sensitive.items() if a.related},
-        reference_shares=shares,
-        score=score,
-        decisions=None if decisions is None else decisions[known],
-        seed=policy.model.seed,
+        policy.kind,
+        policy.model.seed,
+        None if decisions is None else decisions[known],
     )
-    diagnosis["caveats"] += [
-        f"Groups of {name} were drawn from their probabilities, so its figures are estimates."
-        for name, attribute in policy.sensitive.items()
-        if attribute.probabilities
-    ]
+    related = {n: _as_spelled(a.related, features) for n, a in policy.sensitive.items() if a.related}
+    diagnosis = diagnose_study(study, _as_spelled(policy.data.legitimate, features), related, shares, score)
+    drawn = [name for name, attribute in policy.sensitive.items() if attribute.probabilities]
+    diagnosis["caveats"] += [statement("diagnosed_groups_drawn", attribute=name) for name in drawn]
     diagnosis["remedies"] = choose_remedies(diagnosis["findings"], policy)
     chosen = [name for remedy in diagnosis["remedies"] for name in remedy["methods"]]
     # A remedy with no rank is advised only as a remedy.
-    general = [
-        name for name in diagnosis["methods"] if METHODS[name].advice_rank and not obstacle(name, policy)
-    ]
+    general = [m for m in diagnosis["methods"] if METHODS[m].advice_rank and not obstacle(m, policy)]
     diagnosis["methods"] = list(dict.fromkeys([*chosen, *general]))
     return diagnosis
 
@@ -68,3 +116,73 @@ def _as_spelled(wanted: Iterable[str], known: Iterable[str]) -> list[str]:
     """Return a policy's names as the data spells them, since the two are matched loosely."""
     spellings = {match_key(name): name for name in known}
     return [spellings.get(match_key(name), name) for name in wanted]
+
+
+def _on_matrix(score: Callable[[pd.DataFrame], Array], study: Study) -> Score:
+    def scorer(matrix: Array) -> Array:
+        scores = np.asarray(score(study.frame(matrix)), dtype=float)
+        if scores.shape != (len(matrix),) or not np.isfinite(scores).all():
+            raise InputError("score must give one finite number for each row.")
+        return scores
+
+    return scorer
+
+
+def _check_names(
+    study: Study,
+    legitimate: Sequence[str],
+    related: Mapping[str, Sequence[str]],
+    reference_shares: Mapping[str, Mapping[str, float]],
+) -> None:
+    features = [feature.name for feature in study.features]
+    for name in (*legitimate, *(name for names in related.values() for name in names)):
+        if name not in features:
+            hint = suggestion(name, map(str, features))
+            raise InputError(f"{name!r} is named as legitimate or related, but is not a feature. {hint}")
+    attributes = [attribute.name for attribute in study.attributes]
+    for name, shares in reference_shares.items():
+        if name not in attributes and name not in related:
+            hint = suggestion(name, map(str, attributes))
+            raise InputError(f"reference_shares names {name!r}, which is not an attribute. {hint}")
+        if not all(0 <= share <= 1 for share in shares.values()):
+            raise InputError(f"Each reference share of {name!r} must be from 0 to 1, not {dict(shares)}.")
+
+
+def _limits_of_data(study: Study, legitimate: Sequence[str], referenced: Collection[str]) -> Iterator[Text]:
+    """Yield the caveats on what the data cannot show, however it is analysed."""
+    yield from (statement("labels_not_verified"), statement("associations_only"))
+    if legitimate:
+        yield statement("legitimate_not_counted", features=list(map(str, legitimate)))
+    if unreferenced := [str(each.name) for each in study.attributes if each.name not in referenced]:
+        yield statement("no_reference_population", attributes=unreferenced)
+
+
+def _limits_of_groups(attribute: SampledAttribute) -> Iterator[Text]:
+    """Yield the caveats on groups and rows of an attribute that some figures leave out."""
+    name, sizes, compared = attribute.name, attribute.sizes, len(attribute.comparable)
+    if not compared:
+        yield statement("no_groups_diagnosed", attribute=name, rows=MIN_GROUP_ROWS)
+        return
+    if small := attribute.names(np.flatnonzero(sizes < MIN_GROUP_ROWS)):
+        named = {"groups": small[:3], "more": len(small[3:])}
+        yield statement("small_groups_not_diagnosed", attribute=name, rows=MIN_GROUP_ROWS, **named)
+    if compared > MAX_GUESSED_GROUPS:
+        yield statement("proxies_of_largest_groups", attribute=name, groups=MAX_GUESSED_GROUPS)
+    if compared > min(MAX_GROUPS, (sizes >= MIN_ROWS).sum()):
+        yield statement("aggregation_in_large_groups", attribute=name, rows=MIN_ROWS, groups=MAX_GROUPS)
+    if attribute.unknown_share > 0:
+        yield statement("unknown_not_diagnosed", attribute=name, share=attribute.unknown_share)
+
+
+def _limits_of_fits(study: Study, *, has_model: bool) -> Iterator[Text]:
+    """Yield the caveats on sampling, and on the models that were fitted."""
+    if len(study) < study.rows:
+        yield statement("diagnosed_sample", sampled=len(study), rows=study.rows)
+    if len(study) > 2 * MAX_TRAINING_ROWS:
+        yield statement("boosted_on_sample", rows=MAX_TRAINING_ROWS)
+    if len(study) < _ROWS_PER_COLUMN * (columns := len(study.design.owners)):
+        yield statement("linear_r2_optimistic", columns=columns, rows=len(study))
+    if study.design.pooled:
+        yield statement("rare_levels_pooled", features=study.design.pooled)
+    if not has_model or study.decisions is None:
+        yield statement("diagnosed_stand_in")

@@ -13,15 +13,34 @@ import numpy as np
 from scipy.special import ndtr
 
 from fairness_lib.arrays import Array
-from fairness_lib.diagnosis.conditions import Conditions, condition_in_words, conditions_on
-from fairness_lib.diagnosis.gaps import LEAST_EFFECT, SIGNIFICANCE
-from fairness_lib.diagnosis.sample import MIN_GROUP_ROWS, Attribute, Sample
+from fairness_lib.diagnosis.study import (
+    LEAST_EFFECT,
+    MIN_GROUP_ROWS,
+    SIGNIFICANCE,
+    SampledAttribute,
+    SampledFeature,
+    Study,
+)
 from fairness_lib.records.diagnosis import Condition, HarmMeasure, Subgroup, SubgroupFigures
-from fairness_lib.text import amount
+from fairness_lib.statements import statement
 
+_BINS = 10
+_MAX_LEVELS = 50
 _BEAM = 3
 # A further condition must raise the z-score by this much, or it only fits noise.
 _COST_OF_CONDITION = 0.75
+
+
+@dataclass(frozen=True)
+class _Conditions:
+    """Each row's bin, and which bins each condition accepts, with shape (bins, conditions)."""
+
+    bins: Array
+    accepts: Array
+    described: list[Condition]
+
+    def rows_meeting(self, condition: int) -> Array:
+        return self.accepts[self.bins, condition] > 0
 
 
 @dataclass(frozen=True)
@@ -41,17 +60,17 @@ class _Candidate:
     conditions: tuple[Condition, ...]
 
 
-def worst_subgroup(sample: Sample, decisions: Array) -> Subgroup | None:
+def worst_subgroup(study: Study, decisions: Array) -> Subgroup | None:
     """Return the subgroup that the decisions serve worst, or None if the held-out half confirms none."""
-    attributes = [attribute for attribute in sample.attributes if len(attribute.comparable)]
+    attributes = [attribute for attribute in study.attributes if len(attribute.comparable)]
     families = [_cohorts(some) for size in (1, 2) for some in combinations(attributes, size)]
-    conditions = [conditions_on(feature) for feature in sample.features]
-    searching = np.arange(len(sample)) < len(sample) // 2
-    harm = np.abs(sample.target - decisions)
-    everyone = np.ones(len(sample), dtype=bool)
+    conditions = [_conditions_on(feature) for feature in study.features]
+    searching = np.arange(len(study)) < len(study) // 2
+    harm = np.abs(study.target - decisions)
+    everyone = np.ones(len(study), dtype=bool)
     # Being wrongly refused is the graver harm, so errors of both kinds are looked at only after it.
-    measures: dict[HarmMeasure, Array] = sample.kind.pick(
-        yes_or_no={"false_negative_rate": sample.target == 1, "error_rate": everyone},
+    measures: dict[HarmMeasure, Array] = study.kind.pick(
+        yes_or_no={"false_negative_rate": study.target == 1, "error_rate": everyone},
         numeric={"mean_absolute_error": everyone},
     )
     for measure, counted in measures.items():
@@ -61,9 +80,31 @@ def worst_subgroup(sample: Sample, decisions: Array) -> Subgroup | None:
     return None
 
 
-def _cohorts(attributes: Sequence[Attribute]) -> _Cohorts:
+def _conditions_on(feature: SampledFeature) -> _Conditions:
+    """Return the conditions to try: each range of deciles or each common level, and being missing."""
+    name, (bins, count) = feature.name, feature.bins(_BINS)
+    spans: list[tuple[int, int, Condition]] = []
+    if feature.levels is None:
+        edges: list[float | None] = [None, *feature.edges(_BINS).tolist(), None]
+        for start, stop in combinations(range(len(edges)), 2):
+            if edges[start] is not None or edges[stop] is not None:
+                spans.append((start, stop, {"feature": name, "above": edges[start], "at_most": edges[stop]}))
+    else:
+        shown = feature.levels[:_MAX_LEVELS]
+        spans = [(at, at + 1, {"feature": name, "equals": str(level)}) for at, level in enumerate(shown)]
+        count = len(shown) + 2
+        bins = np.where(np.isnan(feature.values), count - 1, np.minimum(bins, len(shown)))
+    spans.append((count - 1, count, {"feature": name, "missing": True}))
+
+    accepts = np.zeros((count, len(spans)))
+    for index, (start, stop, _) in enumerate(spans):
+        accepts[start:stop, index] = 1
+    return _Conditions(bins, accepts, [condition for _, _, condition in spans])
+
+
+def _cohorts(attributes: Sequence[SampledAttribute]) -> _Cohorts:
     shape = [len(attribute.groups) for attribute in attributes]
-    known = np.all([attribute.codes >= 0 for attribute in attributes], axis=0)
+    known = np.all([attribute.known for attribute in attributes], axis=0)
     cells = np.ravel_multi_index([attribute.codes[known] for attribute in attributes], shape)
     large = np.flatnonzero(np.bincount(cells) >= MIN_GROUP_ROWS)
     # Small cells share one last code: they count as peers, but are never the subgroup.
@@ -79,7 +120,7 @@ def _cohorts(attributes: Sequence[Attribute]) -> _Cohorts:
 
 
 def _search(
-    families: list[_Cohorts], conditions: list[Conditions], harm: Array, rows: Array
+    families: list[_Cohorts], conditions: list[_Conditions], harm: Array, rows: Array
 ) -> _Candidate | None:
     found = []
     for cohorts in filter(lambda family: family.described, families):
@@ -96,7 +137,7 @@ def _search(
 
 
 def _narrowed(
-    parent: _Candidate, conditions: list[Conditions], harm: Array, usable: Array
+    parent: _Candidate, conditions: list[_Conditions], harm: Array, usable: Array
 ) -> Iterator[_Candidate]:
     """Yield, for each feature, the best cohort and condition to add to those of `parent`."""
     rows = np.flatnonzero(usable & parent.meets)
@@ -150,17 +191,4 @@ def _confirm(candidate: _Candidate, harm: Array, rows: Array, measure: HarmMeasu
         "peer_value": float(peers.mean()),
         "p_value": p_value,
     }
-    return {**subgroup, "summary": _summary(subgroup)}
-
-
-def _summary(subgroup: SubgroupFigures) -> str:
-    who = [f"{attribute} is {group}" for attribute, group in subgroup["groups"].items()]
-    who += [condition_in_words(condition) for condition in subgroup["conditions"]]
-    value, peers = subgroup["value"], subgroup["peer_value"]
-    what = {
-        "false_negative_rate": f"refuses {value:.1%} of those with a favourable outcome, against {peers:.1%}",
-        "error_rate": f"is wrong about {value:.1%} of people, against {peers:.1%}",
-        "mean_absolute_error": f"is off by {amount(value)} on average, against {amount(peers)}",
-    }[subgroup["measure"]]
-    others = "such people in other groups" if subgroup["conditions"] else "other groups"
-    return f"Where {' and '.join(who)}, the model {what} for {others}."
+    return {**subgroup, "summary": statement("worst_subgroup", **subgroup)}

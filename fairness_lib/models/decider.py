@@ -14,12 +14,12 @@ from fairness_lib.data.tables.grouping import to_groups
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import Damaged, Refusal, Unsupported
 from fairness_lib.models.cutoffs import Cutoffs, clears, to_scores
+from fairness_lib.models.formats.native import External
 from fairness_lib.models.reasons import Explainer
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.models.scorers.native import External
 from fairness_lib.models.serialization import Content, as_json, pack, unpack
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import Attribute
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
 from fairness_lib.text import match_key
@@ -48,7 +48,7 @@ class Grouping:
         keys = [
             np.array([match_key(name) for name in groups[each].cat.categories]) for each in self.attributes
         ]
-        # A model of the first release may have "F" and then "Ｆ". The first stands for both.
+        # Where two names match alike, as "F" and "Ｆ" do, the first stands for both.
         for code, name in reversed(list(enumerate(self.names))):
             matches = (
                 (own == match_key(part))[groups[each].cat.codes]

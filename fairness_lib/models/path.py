@@ -9,8 +9,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.scorer import Blend, Scorer, logit
-from fairness_lib.models.scorers.recalibrated import Recalibrated
+from fairness_lib.models.scorer import Blend, Recalibrated, Scorer, logit
 from fairness_lib.records.output import Files
 from fairness_lib.records.search import PathRecord
 
@@ -28,7 +27,7 @@ def retrained_share(scorer: Scorer, method: str) -> float | None:
 
 
 @dataclass(frozen=True)
-class Path:
+class CandidatePath:
     """Candidate k has the baseline's margins and cut-offs, moved by `corrections[k]` toward `far`'s."""
 
     record: PathRecord
@@ -37,7 +36,7 @@ class Path:
     digest: str
 
     @classmethod
-    def load(cls, record: PathRecord, baseline: Files, far: Files) -> "Path":
+    def load(cls, record: PathRecord, baseline: Files, far: Files) -> "CandidatePath":
         models = [{name: hashlib.sha256(each[name]).hexdigest() for name in each} for each in (baseline, far)]
         digest = hashlib.sha256(json.dumps([record, models], sort_keys=True).encode()).hexdigest()
         return cls(record, Decider.load(baseline), before_recalibration(Decider.load(far)), digest)
@@ -65,3 +64,6 @@ class Path:
             return None
         start, offset = logit(np.array(self.baseline.cutoffs.common)), self.record["offsets"][step]
         return self.far.cutoffs.mapped(lambda edges: self.margins(step, start, edges) + offset)
+
+
+Path = CandidatePath  # MOVED

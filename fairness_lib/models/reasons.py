@@ -1,6 +1,7 @@
 """The reasons for a refusal: the features that most lowered a score, against a reference population."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,13 +9,14 @@ import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.data.features import Schema
+from fairness_lib.errors import InputError
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.serialization import as_json
-from fairness_lib.models.shapley import contributions
 from fairness_lib.records.model import ReasonCodeRecord, ReasonsFile
 from fairness_lib.records.output import Files
 
 FILE = "reasons.json"
+_CELLS_PER_CALL = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class Explainer:
             def score(points: Array, group: int = group) -> Array:
                 return scorer.margin(points, np.full(len(points), group))
 
-            rows, rounds = groups == group, len(self.background)
-            parts[rows] = contributions(score, matrix[rows], self.background, permutations=rounds, seed=0)
+            rows = groups == group
+            parts[rows] = shapley_values(score, matrix[rows], self.background)
         return parts
 
     def reasons(self, parts: Array, names: list[str]) -> pd.DataFrame:
@@ -93,6 +95,53 @@ class Explainer:
             return None
         document: ReasonsFile = json.loads(files[FILE])
         centre = None if document["centre"] is None else np.array(document["centre"])
-        return cls(
-            np.array(document["background"], schema.dtype), centre, document["count"], document["codes"]
+        background = np.array(document["background"], schema.dtype)
+        return cls(background, centre, document["count"], document["codes"])
+
+
+def shapley_values(score: Callable[[Array], Array], rows: Array, background: Array) -> Array:
+    """Estimate what each feature adds to each row's score, from one random order for each background row.
+
+    A row's parts add up to its score minus the mean score of `background`. All rows meet the same orders,
+    so a row's result does not depend on the rows beside it. NaN is passed on to `score`.
+    """
+    if rows.ndim != 2 or background.shape[1:] != rows.shape[1:] or len(background) == 0:
+        raise InputError(
+            "rows and background must be matrices with the same columns, and background needs a row; "
+            f"their shapes are {rows.shape} and {background.shape}."
         )
+    random, total = np.random.default_rng(0), np.zeros(rows.shape)
+    for start in background:
+        orders = np.broadcast_to(random.permutation(rows.shape[1]), rows.shape)
+        total += marginal_contributions(score, np.broadcast_to(start, rows.shape), rows, orders)
+    return total / len(background)
+
+
+def marginal_contributions(
+    score: Callable[[Array], Array], starts: Array, ends: Array, orders: Array
+) -> Array:
+    """Return the change in score that each feature causes on the way from `starts[i]` to `ends[i]`.
+
+    `orders[i]` lists the features in the order in which they change.
+    """
+    count, features = ends.shape
+    parts = np.zeros((count, features))
+    batch = max(1, _CELLS_PER_CALL // (features + 1) ** 2)
+    for first in range(0, count, batch):
+        some = slice(first, first + batch)
+        parts[some] = _of_batch(score, starts[some], ends[some], orders[some])
+    return parts
+
+
+def _of_batch(score: Callable[[Array], Array], starts: Array, ends: Array, orders: Array) -> Array:
+    step_of_feature = np.argsort(orders, axis=1)
+    unchanged = (starts == ends) | (np.isnan(starts) & np.isnan(ends))
+    # A step that changes nothing is not scored: it takes the score of the step before.
+    scored = np.column_stack([np.ones(len(ends), dtype=bool), ~np.take_along_axis(unchanged, orders, axis=1)])
+    row, step = np.nonzero(scored)
+    points = np.where(step_of_feature[row] < step[:, None], ends[row], starts[row])
+    scores = np.asarray(score(points), dtype=float)
+    if scores.shape != (len(points),):
+        raise InputError(f"score must give one number a row, not shape {scores.shape} for {len(points)}.")
+    path = scores[np.cumsum(scored).reshape(scored.shape) - 1]
+    return np.take_along_axis(np.diff(path, axis=1), step_of_feature, axis=1)

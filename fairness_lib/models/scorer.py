@@ -1,4 +1,4 @@
-"""Fitted scoring functions, and their stored form: JSON, with arrays in safetensors."""
+"""Scoring functions: what every one provides, and those that are made of others."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -13,14 +13,19 @@ from fairness_lib.arrays import Array
 SUREST = 1e-4
 
 
-class Part:
+class ModelPart:
     """A dataclass that can be stored. The names of its kind and its fields are part of the bundle format."""
 
     kind: ClassVar[str]
     # The ending of the file that holds a field of bytes.
     suffix: ClassVar[str] = "bin"
-    # The first format of `model.json` that has this kind.
-    since: ClassVar[int] = 1
+
+    def contents(self) -> dict[str, Any]:
+        """Return its fields by name."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
+
+    # A library's model that was loaded on first use stays out of a pickle.
+    __getstate__ = contents
 
     def stored(self) -> Any:
         """Return the form that is kept, in which every estimator inside this part has been converted."""
@@ -29,14 +34,13 @@ class Part:
             if isinstance(value, list):
                 items = [kept(item) for item in value]
                 return value if all(map(operator.is_, items, value)) else items
-            return value.stored() if isinstance(value, Part) else value
+            return value.stored() if isinstance(value, ModelPart) else value
 
-        own = {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
-        changed = {name: new for name, old in own.items() if (new := kept(old)) is not old}
+        changed = {name: new for name, old in self.contents().items() if (new := kept(old)) is not old}
         return replace(self, **changed) if changed else self  # type: ignore[type-var]
 
 
-class Scorer(Part, ABC):
+class Scorer(ModelPart, ABC):
     @abstractmethod
     def margin(self, matrix: Array, groups: Array) -> Array:
         """The log-odds of the favourable label, or the prediction itself. Few scorers read `groups`."""
@@ -60,18 +64,15 @@ class Scorer(Part, ABC):
 
 @dataclass(frozen=True)
 class Blend(Scorer):
+    """The sum of these scorers' margins, each times its share."""
+
     kind = "blend"
     parts: list[Scorer]
     shares: list[float]
 
     def margin(self, matrix: Array, groups: Array) -> Array:
-        return sum(
-            (
-                share * part.margin(matrix, groups)
-                for share, part in zip(self.shares, self.parts, strict=True)
-            ),
-            np.zeros(len(matrix)),
-        )
+        pairs = zip(self.shares, self.parts, strict=True)
+        return sum((share * part.margin(matrix, groups) for share, part in pairs), np.zeros(len(matrix)))
 
     @property
     def reads_groups(self) -> bool:
@@ -108,6 +109,67 @@ class Masked(Scorer):
 
     def attributions(self, matrix: Array) -> Array | None:
         return self.inner.attributions(mask(matrix, self.hidden))
+
+
+@dataclass(frozen=True)
+class ByGroup(Scorer):
+    """Scores rows by `pooled`, and moves the groups with these `codes` by `share` toward their `models`."""
+
+    kind = "by_group"
+    reads_groups = True
+    codes: list[int]
+    models: list[Scorer]
+    pooled: Scorer
+    share: float
+
+    def margin(self, matrix: Array, groups: Array) -> Array:
+        margins = self.pooled.margin(matrix, groups).astype(float)
+        for code, model in zip(self.codes, self.models, strict=True):
+            if (rows := groups == code).any():
+                margins[rows] += self.share * (model.margin(matrix[rows], groups[rows]) - margins[rows])
+        return margins
+
+
+@dataclass(frozen=True)
+class CalibrationCurve(ModelPart):
+    """A strictly rising broken line through these points. Its end pieces go on for ever."""
+
+    kind = "curve"
+    knots: Array
+    heights: Array
+
+    @property
+    def inverse(self) -> "CalibrationCurve":
+        return CalibrationCurve(self.heights, self.knots)
+
+    def __call__(self, margins: Array) -> Array:
+        piece = np.searchsorted(self.knots[1:-1], margins)
+        slopes = np.diff(self.heights) / np.diff(self.knots)
+        return self.heights[piece] + slopes[piece] * (margins - self.knots[piece])
+
+
+@dataclass(frozen=True)
+class Recalibrated(Scorer):
+    """Maps a scorer's margins back to true log-odds, in the same order."""
+
+    kind = "recalibrated"
+    inner: Scorer
+    curve: CalibrationCurve
+
+    def margin(self, matrix: Array, groups: Array) -> Array:
+        return self.curve(self.inner.margin(matrix, groups))
+
+    @property
+    def reads_groups(self) -> bool:
+        return self.inner.reads_groups
+
+    @property
+    def ignored(self) -> set[int]:
+        return self.inner.ignored
+
+    def attributions(self, matrix: Array) -> Array | None:
+        """Return the parts of the margin before the curve, which ranks reasons as it ranks people."""
+        return self.inner.attributions(matrix)
 
 
 def mask(matrix: Array, hidden: list[int]) -> Array:

@@ -1,7 +1,6 @@
 """The stored form of fitted models: JSON, with arrays in safetensors and no pickle."""
 
 import json
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,46 +8,55 @@ from safetensors import numpy as safetensors
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
-from fairness_lib.models.scorer import Blend, Masked, Part, Scorer
-from fairness_lib.models.scorers.boosters import CatBoost, LightGBM, XGBoost
-from fairness_lib.models.scorers.by_group import ByGroup
-from fairness_lib.models.scorers.dense import Dense, Design
-from fairness_lib.models.scorers.foreign import Estimator, Graph, Tensor
-from fairness_lib.models.scorers.native import External
-from fairness_lib.models.scorers.portable import Columns, Portable, Required
-from fairness_lib.models.scorers.recalibrated import Curve, Recalibrated
-from fairness_lib.models.scorers.repairs import Repair, Residualised, Transported
-from fairness_lib.models.scorers.scorecard import Points, Scorecard
-from fairness_lib.models.scorers.skops_estimator import Stored
-from fairness_lib.models.scorers.trees import Ranks, Trees
+from fairness_lib.models.encodings import Columns, Design, Ranks
+from fairness_lib.models.formats.catboost import CatBoost
+from fairness_lib.models.formats.lightgbm import LightGBM
+from fairness_lib.models.formats.native import External
+from fairness_lib.models.formats.onnx import Graph, GraphInput
+from fairness_lib.models.formats.scorecard import Points, Scorecard
+from fairness_lib.models.formats.skops import Estimator, Stored
+from fairness_lib.models.formats.xgboost import XGBoost
+from fairness_lib.models.portable import Dense, Portable, Required, Trees
+from fairness_lib.models.repairs import Repair, Residualised, Transported
+from fairness_lib.models.scorer import (
+    Blend,
+    ByGroup,
+    CalibrationCurve,
+    Masked,
+    ModelPart,
+    Recalibrated,
+    Scorer,
+)
 from fairness_lib.records.output import Files
 
-# Nothing else is ever loaded from a bundle.
-_PARTS = (
-    Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored,
-    Columns, Portable, Required,
-    Curve, Recalibrated, External, ByGroup,
-    LightGBM, XGBoost, CatBoost, Graph, Tensor, Estimator, Scorecard, Points,
-)  # fmt: skip
-MODEL_FORMAT = max(part.since for part in _PARTS)
-KINDS: dict[str, type[Part]] = {part.kind: part for part in _PARTS}
-Content = dict[str, Part | Array | list[Scorer]]
+# The parts that each format of `model.json` added. Nothing else is ever loaded from a bundle.
+FORMATS: dict[int, tuple[type[ModelPart], ...]] = {
+    1: (Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored),
+    2: (Columns, Portable, Required),
+    3: (
+        CalibrationCurve, Recalibrated, External, ByGroup,
+        LightGBM, XGBoost, CatBoost, Graph, GraphInput, Estimator, Scorecard, Points,
+    ),
+}  # fmt: skip
+KINDS = {part.kind: part for parts in FORMATS.values() for part in parts}
+Content = dict[str, ModelPart | Array | list[Scorer]]
 
 
 def pack(content: Content) -> Files:
     """Return the files that store these named parts and arrays.
 
-    They claim the oldest format that has all their kinds, so an older fairgate reads whatever it can.
+    They claim the lowest format that has all their kinds. So the same model always has the same bytes,
+    by which the gate knows one that a person turned down.
     """
-    formats = [1]
+    used: set[type[ModelPart]] = set()
     files: Files = {}
     arrays: dict[str, Array] = {}
 
     def written(value: Any, suffix: str) -> Any:
-        if isinstance(value, Part):
+        if isinstance(value, ModelPart):
             value = value.stored()
-            formats.append(value.since)
-            own = {f.name: written(getattr(value, f.name), value.suffix) for f in fields(value)}
+            used.add(type(value))
+            own = {key: written(each, value.suffix) for key, each in value.contents().items()}
             return {"kind": value.kind, **own}
         if isinstance(value, np.ndarray):
             arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
@@ -59,14 +67,14 @@ def pack(content: Content) -> Files:
         return [written(item, suffix) for item in value] if isinstance(value, list) else value
 
     entries = {key: written(value, "") for key, value in content.items()}
-    document = {"format": max(formats)} | entries
+    document = {"format": max((n for n, parts in FORMATS.items() if used & set(parts)), default=1)} | entries
     return files | {"model.json": as_json(document), "arrays.safetensors": safetensors.save(arrays)}
 
 
 def unpack(files: Files) -> dict[str, Any]:
     """Return what `pack` stored. A part of a kind that is not in `KINDS` is refused."""
     document = json.loads(files["model.json"])
-    if document.pop("format") > MODEL_FORMAT:
+    if document.pop("format") > max(FORMATS):
         raise Unsupported("this model was written by a newer fairgate. Upgrade to read it.")
     arrays = safetensors.load(files["arrays.safetensors"])
 

@@ -2,6 +2,10 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.statements import Text
+
+# With a larger share of rows in no known group, that alone is measurement bias.
+MOST_UNKNOWN_SHARE = 0.10
 Source = Literal["historical", "representation", "measurement", "aggregation"]
 HarmMeasure = Literal["false_negative_rate", "error_rate", "mean_absolute_error"]
 # The keys of an attribute's figures that hold one number.
@@ -21,29 +25,11 @@ AttributeFigure = Literal[
 ]
 
 
-class Proxy(TypedDict):
+class ProxyStrength(TypedDict):
+    """The AUC of guessing the group from one feature."""
+
     feature: str
     strength: float
-
-
-class ProxyStrengths(TypedDict):
-    """The AUC of guessing the group from all features, and from each alone, strongest first."""
-
-    proxy_auc: float | None
-    proxies: list[Proxy]
-
-
-class Separation(TypedDict):
-    """How far apart the two closest groups lie in feature space, and how well all can be told apart."""
-
-    closest_groups: list[str] | None
-    mahalanobis: float | None
-    bayes_accuracy: float | None
-    measured_accuracy: float | None
-    # The accuracy of guessing among all groups, at their real shares: by naming the largest, and at best.
-    largest_share: NotRequired[float | None]
-    overall_bayes_accuracy: NotRequired[float | None]
-    overall_measured_accuracy: NotRequired[float | None]
 
 
 class CorrelatedPair(TypedDict):
@@ -85,7 +71,7 @@ class RelatedFeatures(TypedDict):
     r2_without: float | None
 
 
-class AttributeFigures(ProxyStrengths, Separation):
+class AttributeFigures(TypedDict):
     """The figures of one sensitive attribute. Those that need groups are null where none were compared."""
 
     attribute: str
@@ -94,9 +80,22 @@ class AttributeFigures(ProxyStrengths, Separation):
     r2_given_legitimate: float | None
     r2_nonlinear: float | None
     r2_nonlinear_adjusted: float | None
+    # The AUC of guessing the group from all features.
+    proxy_auc: float | None
     variance_split: VarianceSplit | None
+    # How far apart the two closest groups lie in feature space, and how well they can be told apart.
+    closest_groups: list[str] | None
+    mahalanobis: float | None
+    bayes_accuracy: float | None
+    measured_accuracy: float | None
+    # The accuracy of guessing among all groups, at their real shares: by naming the largest, and at best.
+    largest_share: NotRequired[float | None]
+    overall_bayes_accuracy: NotRequired[float | None]
+    overall_measured_accuracy: NotRequired[float | None]
     attribution: Attribution | None
     related: RelatedFeatures | None
+    # The strongest first.
+    proxies: list[ProxyStrength]
 
 
 class HistoricalEvidence(TypedDict):
@@ -171,7 +170,7 @@ class BiasFinding(TypedDict):
 
     source: Source
     attribute: str
-    summary: str
+    summary: Text
     evidence: BiasEvidence
 
 
@@ -181,7 +180,7 @@ class Remedy(TypedDict):
     source: Source
     attribute: str
     methods: list[str]
-    barred: str | None
+    barred: Text | None
 
 
 class Condition(TypedDict):
@@ -209,7 +208,7 @@ class SubgroupFigures(TypedDict):
 
 
 class Subgroup(SubgroupFigures):
-    summary: str
+    summary: Text
 
 
 class Diagnosis(TypedDict):
@@ -221,7 +220,7 @@ class Diagnosis(TypedDict):
     attributes: list[AttributeFigures]
     subgroup: Subgroup | None
     findings: list[BiasFinding]
-    caveats: list[str]
+    caveats: list[Text]
     # Every mitigation method that applies, the most suited first.
     methods: list[str]
     # One for each finding, where the diagnosis was made under a policy.

@@ -11,8 +11,7 @@ import pandas as pd
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import distinct
-from fairness_lib.models.fitted.reading import inputs_of, native_of
-from fairness_lib.models.fitted.source import fetch
+from fairness_lib.models.formats.source import OpenedModel, fetch
 from fairness_lib.text import match_key, tidy
 
 NUMBERS = ["loan_to_value_ratio", "income", "debt_to_income_ratio"]
@@ -202,8 +201,8 @@ FORMATS = {
 
 def opened(path, table, listed=None, categorical=()):
     """Return a saved model's scorer for data like this table, and a function that encodes rows for it."""
-    file, features = fetch(path.name, path.parent, None), []
-    for own in inputs_of(file, listed):
+    model, features = OpenedModel(fetch(path.name, path.parent, None), listed), []
+    for own in model.inputs:
         column = table[own.name]
         is_text = not pd.api.types.is_numeric_dtype(column) or own.name in categorical
         if own.kind == "number" or not (own.kind or is_text):
@@ -217,4 +216,4 @@ def opened(path, table, listed=None, categorical=()):
         rows = Table(rows, "the rows")
         return np.column_stack([feature.encode(rows[feature.name]) for feature in features]).astype(float)
 
-    return native_of(file, Schema(tuple(features))), encode
+    return model.native(Schema(tuple(features))), encode

@@ -1,1 +1,1 @@
-"""Reads a model that was fitted elsewhere, from its library's own format."""
+from fairness_lib.models.formats import *  # noqa: F403  MOVED

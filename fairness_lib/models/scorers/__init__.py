@@ -1,1 +1,1 @@
-"""The kinds of fitted scoring function that a bundle can hold."""
+from fairness_lib.models.formats import *  # noqa: F403  MOVED

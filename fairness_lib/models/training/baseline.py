@@ -1,15 +1,34 @@
-"""The unmitigated model."""
+"""The unmitigated model: trained here, or fitted elsewhere and put on our scale.
+
+Nothing here changes how a fitted model ranks people.
+"""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fairness_lib.data.dataset import Dataset
+from fairness_lib.errors import InputError
+from fairness_lib.models.cutoffs import Cutoffs, to_scores
+from fairness_lib.models.decider import Decider, Grouping, make_up_rows
+from fairness_lib.models.formats.native import External, Native
+from fairness_lib.models.serialization import unpack
 from fairness_lib.models.training.boosting import Boosting
-from fairness_lib.models.training.development import LARGE, Development, Trial
+from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.models.training.sample import Learner
+from fairness_lib.models.training.sample import LARGE, Development, Learner, Sample, Validated
+from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Model
+from fairness_lib.records.model import ModelCutoff
 from fairness_lib.records.search import Tuning
+
+_FROM_POINTS = (
+    "The fitted model gives no chances, so its score here is a logistic curve of its output, fitted on "
+    "{rows}. That changes no decision."
+)
 
 
 def make_learner(model: Model, folder: Path, tuning: Tuning, estimator: Any = None) -> Learner:
@@ -17,9 +36,8 @@ def make_learner(model: Model, folder: Path, tuning: Tuning, estimator: Any = No
     if model.estimator or estimator is not None:
         from fairness_lib.models.training.custom_estimator import Own, build_estimator
 
-        return Own(
-            build_estimator(model, folder) if estimator is None else estimator, model.seed, model.input
-        )
+        estimator = build_estimator(model, folder) if estimator is None else estimator
+        return Own(estimator, model.seed, model.input)
     if model.kind == "mlp":
         from fairness_lib.models.training.network import Network
 
@@ -31,9 +49,8 @@ def tuned_learner(model: Model, folder: Path, development: Development, estimato
     """Return the learner, ready to train: boosting is sized, and a user's estimator is tried out."""
     learner = make_learner(model, folder, {}, estimator)
     if isinstance(learner, Boosting):
-        return learner.tuned(
-            development.without(0), development.sample.take(development.folds == 0).labelled()
-        )
+        held_out = development.sample.take(development.folds == 0).labelled()
+        return learner.tuned(development.without(0), held_out)
     if hasattr(learner, "try_out"):
         learner.try_out(development.sample.labelled())
     return learner
@@ -46,7 +63,7 @@ def tuning_of(learner: Learner) -> Tuning:
     return {"seed": learner.seed, "depth": learner.depth, "trees": learner.trees, "rate": learner.rate}
 
 
-def fit_baseline(development: Development, learner: Learner) -> Trial:
+def fit_baseline(development: Development, learner: Learner) -> Validated:
     """Train the unmitigated model, and measure it on rows that it did not train on.
 
     On large data, and for a network, the model that one fold measured is the one that is kept.
@@ -54,3 +71,53 @@ def fit_baseline(development: Development, learner: Learner) -> Trial:
     if learner.stable and len(development.sample) <= LARGE:
         return development.cross_validate(learner.fit)
     return development.on_first_fold(learner.fit)
+
+
+def on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[External, list[str]]:
+    """Return the model as a scorer of the favourable label, with notes on how that was done."""
+    sign = 1.0 if policy.model.high_score == "favourable" else -1.0
+    if policy.kind is DecisionKind.NUMERIC:
+        if model.gives_chances:
+            raise InputError("model.fitted is a classifier, and data.better says that the label is a number.")
+        return External(model, 1.0, 0.0), []
+    rows = dataset.studied[dataset.labelled[dataset.studied]]
+    labels = dataset.targets["label"].to_numpy(float)[rows]
+    # Labels that never vary are left to the checks.
+    if model.gives_chances or len(np.unique(labels)) < 2:
+        return External(model, sign, 0.0), []
+    matrix, no_groups = dataset.matrix(rows), np.full(len(rows), -1)
+    sample = Sample(matrix, labels, dataset.weights[rows], no_groups, dataset.schema, policy.kind)
+    line = fit_curve(sign * model.output(matrix).astype(float), sample, most_pieces=1)
+    intercept, next_height = line(np.array([0.0, 1.0])).tolist()
+    which = "the development rows" if policy.trains else "these same rows, which flatters its calibration"
+    return External(model, sign * (next_height - intercept), intercept), [_FROM_POINTS.format(rows=which)]
+
+
+def fitted_scorer(dataset: Dataset) -> External:
+    return unpack(dataset.fitted)["scorer"]
+
+
+def fitted_cutoffs(scorer: External, dataset: Dataset, policy: Policy) -> Cutoffs | None:
+    """Return the policy's cut-off, or the one that gives its selection rate. That reads no label or group."""
+    model = policy.model
+    if policy.kind is DecisionKind.NUMERIC:
+        return None
+    assert model.high_score is not None
+    if (cutoff := model.cutoff) is None:
+        sign = 1 if model.high_score == "favourable" else -1
+        rows = dataset.test if dataset.facts.get("judged_only") else dataset.development
+        outputs = sign * scorer.model.output(dataset.matrix(rows)).astype(float)
+        cutoff = sign * cutoffs_at(outputs, dataset.weights[rows], np.array([model.selection_rate])).item()
+    elif scorer.model.gives_chances and not 0 < cutoff < 1:
+        raise InputError(f"model.cutoff is {cutoff:g}, and the fitted model gives chances from 0 to 1.")
+    chance = to_scores(scorer.margin_of(np.array([cutoff]))).item()
+    return Cutoffs(chance, model_cutoff=ModelCutoff(cutoff=cutoff, high_score=model.high_score))
+
+
+def as_it_is(dataset: Dataset, policy: Policy) -> Decider:
+    """Return the fitted model as it would be published with no search."""
+    scorer = fitted_scorer(dataset)
+    # It reads no group, but flips are counted over any attribute that is among its features.
+    read = {name: attribute for name, attribute in policy.sensitive.items() if attribute.feature}
+    cutoffs, made_up = fitted_cutoffs(scorer, dataset, policy), make_up_rows(dataset.matrix(dataset.studied))
+    return Decider(dataset.schema, scorer, cutoffs, Grouping(read, []), made_up, policy.data.better)

@@ -7,8 +7,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fairness_lib.arrays import Array
-from fairness_lib.models.scorers.trees import Ranks, Trees, learn_ranks, to_onnx
+from fairness_lib.models.encodings import Ranks, learn_ranks
+from fairness_lib.models.portable import Trees
+from fairness_lib.models.training.ensembles import histogram_tree, single_precision_graph
 from fairness_lib.models.training.sample import Sample
+from fairness_lib.policy.metrics import DecisionKind
 
 DEPTHS = (2, 5)
 MOST_TREES = 300
@@ -32,9 +35,8 @@ class Boosting:
         edges = {} if sample.unequal_weights is None else _bin_edges(sample)
         booster, ranks = self.grow(replace(sample, matrix=_binned(sample.matrix, edges)))
         centre, scale = sample.label_scale()
-        graph = to_onnx(
-            [_unbinned(each[0].nodes, edges) for each in booster._predictors], sample.matrix.shape[1]
-        )
+        trees = [_unbinned(histogram_tree(each[0]).nodes, edges) for each in booster._predictors]
+        graph = single_precision_graph(trees, sample.matrix.shape[1])
         return Trees(graph, ranks, centre + scale * booster._baseline_prediction.item(), scale)
 
     def tuned(self, sample: Sample, held_out: Sample) -> "Boosting":
@@ -49,16 +51,11 @@ class Boosting:
 
     def grow(self, sample: Sample, held_out: Sample | None = None) -> tuple[Any, Ranks]:
         """Return scikit-learn's fitted booster and its category ranks. `held_out` stops it early."""
-        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
         centre, scale = sample.label_scale()
-        ranks = learn_ranks(
-            sample.matrix, sample.schema.levels, (sample.labels - centre) / scale, sample.weights
-        )
-        make = sample.kind.pick(
-            yes_or_no=HistGradientBoostingClassifier, numeric=HistGradientBoostingRegressor
-        )
-        booster = make(
+        labels = (sample.labels - centre) / scale
+        ranks = learn_ranks(sample.matrix, sample.schema.levels, labels, sample.weights)
+        booster = histogram_booster(
+            sample.kind,
             max_depth=self.depth,
             max_iter=self.trees,
             learning_rate=self.rate,
@@ -78,8 +75,16 @@ class Boosting:
         # The booster cannot bin a feature that has no value at all.
         matrix[:, np.isnan(matrix).all(0)] = 0
         with threadpool_limits(None if len(sample) > THREADED_ROWS else 1, "openmp"):
-            booster.fit(matrix, (sample.labels - centre) / scale, sample.unequal_weights, **(watched or {}))
+            booster.fit(matrix, labels, sample.unequal_weights, **(watched or {}))
         return booster, ranks
+
+
+def histogram_booster(kind: DecisionKind, **settings: object) -> Any:
+    """Return scikit-learn's booster for this kind of label."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    make = kind.pick(yes_or_no=HistGradientBoostingClassifier, numeric=HistGradientBoostingRegressor)
+    return make(**settings)
 
 
 def _bin_edges(sample: Sample) -> dict[int, Array]:
@@ -101,10 +106,9 @@ def _binned(matrix: Array, edges: dict[int, Array]) -> Array:
 
 
 def _unbinned(nodes: Array, edges: dict[int, Array]) -> Array:
-    """Return a tree's nodes with each split between two bins moved to the edge between them."""
-    nodes = nodes.copy()
-    # An infinite threshold parts the missing values from all others.
-    for node in np.flatnonzero((nodes["is_leaf"] == 0) & np.isfinite(nodes["num_threshold"])).tolist():
-        if (own := edges.get(int(nodes["feature_idx"][node]))) is not None:
-            nodes["num_threshold"][node] = own[int(nodes["num_threshold"][node])]
+    """Move each of a tree's splits between two bins to the edge between them, and return its nodes."""
+    for position, own in edges.items():
+        # An infinite threshold parts the missing values from all others.
+        splits = (nodes["column"] == position) & np.isfinite(nodes["threshold"])
+        nodes["threshold"][splits] = own[nodes["threshold"][splits].astype(int)]
     return nodes

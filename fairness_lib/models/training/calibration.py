@@ -1,16 +1,47 @@
-"""What a favourable decision is worth at each score. Smoothed, so that cut-offs do not chase noise."""
+"""What margins are worth: the cut-off that best serves an objective, and the curve back to true log-odds.
+
+Both are smoothed, so that they do not chase noise.
+"""
+
+from functools import cache
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.models.objective import Objective
-from fairness_lib.models.scorer import logit
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.scorer import CalibrationCurve, Recalibrated, logit
+from fairness_lib.models.training.linear import fit_bounded
+from fairness_lib.models.training.sample import LARGE, Sample, Validated
+from fairness_lib.policy.metrics import DecisionKind
 
 # Scores closer than this, in log-odds, count as tied.
 TIE = 1e-7
 # A cut-off lies this far beyond the last score where it takes everyone or nobody.
 BEYOND = 0.01
+MOST_PIECES = 8
+# Each piece of the curve needs about this many rows of the rarer label.
+ROWS_PER_PIECE = 150
+# In log-odds for one standard deviation of the margins. A flat piece would tie people whom a cut-off parts.
+LEAST_SLOPE = 0.02
+
+
+def best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
+    """Return the one cut-off, in log-odds, that best serves the objective; 0 for a numeric label."""
+    if sample.kind is DecisionKind.NUMERIC:
+        return 0.0
+    if objective.cutoff is not None:
+        return float(logit(np.array(objective.cutoff)))
+    if objective.selection_rate is not None:
+        return float(cutoffs_at(margins, sample.weights, np.array([objective.selection_rate]))[0])
+    order, selected, cutoffs = steps(margins)
+    return float(cutoffs[running(advantages(margins, sample, objective), order, selected).argmax()])
+
+
+def cutoffs_at(margins: Array, weights: Array, rates: Array) -> Array:
+    """The cut-offs that come nearest to each selection rate."""
+    order, selected, cutoffs = steps(margins)
+    reached = running(weights, order, selected) / weights.sum()
+    return cutoffs[np.rint(np.interp(rates, reached, np.arange(len(reached)))).astype(int)]
 
 
 def advantages(margins: Array, sample: Sample, objective: Objective, *, by_group: bool = False) -> Array:
@@ -49,26 +80,28 @@ def running(values: Array, order: Array, selected: Array) -> Array:
     return np.r_[0, np.cumsum(values[order])][selected]
 
 
-def cutoffs_at(margins: Array, weights: Array, rates: Array) -> Array:
-    """The cut-offs that come nearest to each selection rate."""
-    order, selected, cutoffs = steps(margins)
-    reached = running(weights, order, selected) / weights.sum()
-    return cutoffs[np.rint(np.interp(rates, reached, np.arange(len(reached)))).astype(int)]
+def fit_curve(margins: Array, sample: Sample, most_pieces: int = MOST_PIECES) -> CalibrationCurve:
+    """Return the rising curve that best gives the sample's labels from these margins of its rows."""
+    rows = np.flatnonzero(sample.has_label & np.isfinite(margins))
+    rows = rows[:: len(rows) // LARGE + 1]
+    margins, sample = margins[rows], sample.take(rows)
+    spread, rarer = margins.std() or 1.0, min(sample.labels.sum(), (1 - sample.labels).sum())
+    pieces = int(np.clip(rarer // ROWS_PER_PIECE, 1, most_pieces))
+    inner = np.unique(np.quantile(margins, np.arange(1, pieces) / pieces))
+    knots = np.r_[margins.min() - spread, inner, margins.max() + spread]
+
+    def ramps(values: Array) -> Array:
+        return np.clip(values[:, None], knots[:-1], knots[1:]) / spread
+
+    means, count = ramps(margins).mean(0), len(knots) - 1
+    # Neighbouring slopes are drawn together a little, so that a piece with one label stays finite.
+    steps = np.diff(np.eye(count), axis=0)
+    penalty = steps.T @ steps + 0.01 * np.eye(count)
+    bounds = np.full(count, LEAST_SLOPE), np.full(count, np.inf)
+    slopes, intercept = fit_bounded(ramps(margins) - means, sample.labels, sample, penalty, *bounds)
+    return CalibrationCurve(knots, (ramps(knots) - means) @ slopes + intercept)
 
 
-def best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
-    """Return the one cut-off, in log-odds, that best serves the objective; 0 for a numeric label."""
-    return sample.kind.pick(yes_or_no=_best_cutoff, numeric=_no_cutoff)(margins, sample, objective)
-
-
-def _no_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
-    return 0.0
-
-
-def _best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
-    if objective.cutoff is not None:
-        return float(logit(np.array(objective.cutoff)))
-    if objective.selection_rate is not None:
-        return float(cutoffs_at(margins, sample.weights, np.array([objective.selection_rate]))[0])
-    order, selected, cutoffs = steps(margins)
-    return float(cutoffs[running(advantages(margins, sample, objective), order, selected).argmax()])
+def recalibrated(model: Validated, curve: CalibrationCurve) -> Validated:
+    """Return the model with its margins on this curve. Their order is kept, so no decision changes."""
+    return Validated(curve(model.margins), cache(lambda: Recalibrated(model.build(), curve)))

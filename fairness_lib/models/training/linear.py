@@ -1,4 +1,4 @@
-"""Logistic and ridge regression."""
+"""Logistic and ridge regression, with a penalty of any shape and bounds on the coefficients."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.models.scorers.dense import Dense, Design, learn_design
-from fairness_lib.models.training.bounded import fit_bounded
+from fairness_lib.models.encodings import Design, learn_design
+from fairness_lib.models.portable import Dense
+from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.sample import Sample
 
 MOST_ROWS = 500_000
@@ -50,3 +51,36 @@ class Linear:
         )
         model.fit(values, labels, sample_weight=sample.unequal_weights)
         return axes @ np.ravel(model.coef_), np.ravel(model.intercept_).item()
+
+
+def fit_bounded(
+    values: Array, labels: Array, sample: Sample, penalty: Array, low: Array, high: Array
+) -> tuple[Array, float]:
+    """Return the coefficients, each from `low` to `high`, and the free intercept.
+
+    They minimise the summed loss plus β'Pβ/2, with P the `penalty`. `sample` gives the weights and the kind.
+    scikit-learn offers no bounds.
+    """
+    from scipy.optimize import Bounds, minimize
+
+    shares, penalty = sample.weights / sample.weights.sum(), penalty / len(labels)
+    measure = sample.kind.pick(yes_or_no=_log_loss, numeric=_squared_loss)
+
+    def loss(point: Array) -> tuple[float, Array]:
+        coefficients = point[:-1]
+        losses, slopes = measure(values @ coefficients + point[-1], labels)
+        pull, slopes = penalty @ coefficients, shares * slopes
+        return shares @ losses + coefficients @ pull / 2, np.append(slopes @ values + pull, slopes.sum())
+
+    bounds = Bounds(np.append(low, -np.inf), np.append(high, np.inf))
+    start = np.clip(0, bounds.lb, bounds.ub)
+    best = minimize(loss, start, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-12).x
+    return best[:-1], float(best[-1])
+
+
+def _log_loss(margins: Array, labels: Array) -> tuple[Array, Array]:
+    return np.logaddexp(0, margins) - labels * margins, expit(margins) - labels
+
+
+def _squared_loss(margins: Array, labels: Array) -> tuple[Array, Array]:
+    return (margins - labels) ** 2 / 2, margins - labels

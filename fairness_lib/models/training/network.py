@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from fairness_lib.arrays import Array
-from fairness_lib.models.scorers.dense import Dense, Design, learn_design
+from fairness_lib.models.encodings import Design, learn_design
+from fairness_lib.models.portable import Dense
 from fairness_lib.models.training.sample import Sample
 
 HIDDEN = (48, 24)
@@ -93,9 +94,8 @@ class Network:
         weights = [layer.weight.detach().cpu().double().numpy().T for layer in linear]
         biases = [layer.bias.detach().cpu().double().numpy() for layer in linear]
         centre, scale = sample.label_scale()
-        return Dense(
-            design, [*weights[:-1], scale * weights[-1]], [*biases[:-1], centre + scale * biases[-1]]
-        )
+        weights[-1], biases[-1] = scale * weights[-1], centre + scale * biases[-1]
+        return Dense(design, weights, biases)
 
 
 def _log_loss(margins: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:

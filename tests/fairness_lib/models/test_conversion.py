@@ -20,16 +20,15 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fairness_lib import InputError, Refusal
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.models.conversion import convert
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, Grouping, make_up_rows
 from fairness_lib.models.scorer import Blend, Masked, expit
 from fairness_lib.models.serialization import storage_notes
-from fairness_lib.models.training import custom_estimator
+from fairness_lib.models.training import conversion, custom_estimator
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.custom_estimator import Own
 from fairness_lib.models.training.sample import Sample
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:X does not")
 SCHEMA = Schema(
@@ -156,7 +155,7 @@ def test_a_value_that_the_estimator_refuses_is_not_guessed_at(position, value):
 def test_only_what_is_kept_is_converted_and_it_loads_without_scikit_learn(tmp_path, monkeypatch):
     converted, rows = [], sample()
     monkeypatch.setattr(
-        custom_estimator, "convert", lambda *given: converted.append(1) or convert.convert(*given)
+        custom_estimator, "convert", lambda *given: converted.append(1) or conversion.convert(*given)
     )
     fitted = [Own(PORTABLE[name]).fit(rows) for name in ("histogram", "lightgbm", "scaled logistic")]
     scorer = Blend([fitted[0], Masked(fitted[1], [1]), fitted[2]], [0.5, 0.25, 0.25])

@@ -22,7 +22,7 @@ from fairness_lib.models.scorer import expit
 from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.models.training.custom_estimator import Own, build_estimator, require_usable
 from fairness_lib.models.training.sample import Sample
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.training import Model
 from support.training import train
 

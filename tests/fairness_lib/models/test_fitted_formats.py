@@ -23,8 +23,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from fairness_lib.errors import InputError, Unsupported
-from fairness_lib.models.fitted.reading import classes_of, inputs_of, notes_of
-from fairness_lib.models.fitted.source import fetch
+from fairness_lib.models.formats.source import OpenedModel, fetch
 from fairness_lib.models.serialization import pack, storage_notes, unpack
 from support import champions
 from support.champions import FEATURES, FORMATS, LABEL, NUMBERS, as_categories, opened
@@ -76,7 +75,7 @@ def assert_parts_add_up(native, matrix):
 
 def assert_refused(path, message, listed=None):
     with pytest.raises(InputError, match=message) as refusal:
-        inputs_of(file_at(path), listed)
+        OpenedModel(file_at(path), listed)
     assert path.name in str(refusal.value)
 
 
@@ -126,10 +125,10 @@ def test_attributions_are_the_librarys_own(saved, rows):
 
 def test_inputs_and_classes_are_read_from_the_file(saved):
     for name in ("LightGBM", "XGBoost", "ONNX", "skops"):
-        inputs = inputs_of(file_at(saved[name].path), ["ignored"])
+        inputs = OpenedModel(file_at(saved[name].path), ["ignored"]).inputs
         assert [each.name for each in inputs] == FEATURES
         assert inputs[3].categories == ("East", "Far West", "North", "South")
-    classes = {name: classes_of(file_at(each.path)) for name, each in saved.items()}
+    classes = {name: OpenedModel(file_at(each.path)).classes for name, each in saved.items()}
     assert classes == dict.fromkeys(FORMATS) | dict.fromkeys(["CatBoost", "ONNX", "skops"], ("0", "1"))
 
 
@@ -241,7 +240,7 @@ def test_xgboost_stops_at_the_round_that_its_saver_would(tmp_path, table, number
     native, matrix = assert_scores(tmp_path / "best.json", numbers, best)
     assert_parts_add_up(native, matrix[:20])
     assert_scores(tmp_path / "last.json", numbers, last)
-    assert "as Booster.predict scores it" in notes_of(file_at(tmp_path / "last.json"))[0]
+    assert "as Booster.predict scores it" in OpenedModel(file_at(tmp_path / "last.json")).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -337,7 +336,7 @@ def test_onnx_with_text_labels_gives_the_second_ones_chance(tmp_path, table, num
     model = LogisticRegression().fit(numbers, np.where(table[LABEL], "bad", "good"))
     (path := tmp_path / "model.onnx").write_bytes(to_onnx(model, numbers.to_numpy("f")).SerializeToString())
     native, encode = opened(path, numbers, NUMBERS)
-    assert classes_of(file_at(path)) == ("bad", "good")
+    assert OpenedModel(file_at(path), NUMBERS).classes == ("bad", "good")
     np.testing.assert_allclose(native.output(encode(numbers)), model.predict_proba(numbers)[:, 1], atol=1e-5)
 
 
@@ -368,7 +367,7 @@ def test_a_booster_alone_in_skops_is_kept_in_its_own_format(tmp_path, saved, row
     io.dump(saved[name].model, path := tmp_path / "model.skops")
     native, _ = assert_scores(path, rows, saved[name].scores(rows))
     assert native.kind == name.lower()
-    assert classes_of(file_at(path)) == ("0", "1")
+    assert OpenedModel(file_at(path)).classes == ("0", "1")
 
 
 def test_skops_estimators_that_give_no_chances(tmp_path, table, numbers):
@@ -441,7 +440,7 @@ def test_other_files_are_refused_by_what_they_are(tmp_path, monkeypatch, saved):
         assert_refused(path, message)
     assert_refused(tmp_path / "absent.json", "no such file")
     assert_refused(tmp_path, "no MLmodel file")
-    monkeypatch.setattr("fairness_lib.models.fitted.source.MAX_MODEL_BYTES", 100)
+    monkeypatch.setattr("fairness_lib.models.formats.source.MAX_MODEL_BYTES", 100)
     assert_refused(path, "and the limit is")
 
 
@@ -455,7 +454,7 @@ def test_a_missing_library_is_named_by_its_extra(monkeypatch, saved, rows):
 
 def test_fetching_a_file_imports_no_model_library(saved):
     script = (
-        "import sys; from pathlib import Path; from fairness_lib.models.fitted.source import fetch\n"
+        "import sys; from pathlib import Path; from fairness_lib.models.formats.source import fetch\n"
         "for each in sys.argv[1:]: fetch(each, Path(), None)\n"
         "print({'lightgbm', 'xgboost', 'catboost', 'onnx', 'sklearn', 'mlflow'} & set(sys.modules))"
     )
@@ -593,7 +592,7 @@ def test_optbinnings_table(tmp_path):
     )
     rows = {"age": [25, 25.5, None, 90], "home": ["it's rented", "a, b", "tent", None]}
     assert points(tmp_path, table.to_csv(), **rows) == [11.5, 22.5, 33, 42.5]
-    assert "'Special' rows" in notes_of(file_at(tmp_path / "card.csv"))[0]
+    assert "'Special' rows" in OpenedModel(file_at(tmp_path / "card.csv")).notes[0]
     with pytest.raises(InputError, match="'Special' of 'age' does not say which values"):
         points(tmp_path, table.assign(Count=[5, 5, 5, 5, 5, 5, 5, 0, 5]).to_csv(), **rows)
 

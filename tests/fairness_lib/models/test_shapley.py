@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from itertools import combinations
 from math import comb
 
@@ -7,7 +5,7 @@ import numpy as np
 import pytest
 
 from fairness_lib.errors import InputError
-from fairness_lib.models.shapley import contributions
+from fairness_lib.models.reasons import marginal_contributions, shapley_values
 
 ROWS = np.random.default_rng(0).normal(size=(6, 4))
 BACKGROUND = np.random.default_rng(1).normal(size=(3, 4))
@@ -34,46 +32,38 @@ def by_enumerating_subsets(score, row, background):
 
 def test_estimates_approach_the_values_by_definition():
     exact = [by_enumerating_subsets(tangled, row, BACKGROUND) for row in ROWS]
-    estimated = contributions(tangled, ROWS, BACKGROUND, permutations=1_500, seed=0)
+    estimated = shapley_values(tangled, ROWS, np.tile(BACKGROUND, (2_000, 1)))
     assert estimated == pytest.approx(np.array(exact), abs=0.03)
 
 
-def test_two_orders_are_exact_for_interactions_of_two_features():
+def test_an_order_and_its_reverse_are_exact_for_interactions_of_two_features():
     def score(x):
         return x[:, 0] * x[:, 1] - 2 * x[:, 2] * x[:, 3] + x[:, 0]
 
     exact = [by_enumerating_subsets(score, row, BACKGROUND[:1]) for row in ROWS]
-    assert contributions(score, ROWS, BACKGROUND[:1], permutations=2, seed=0) == pytest.approx(
-        np.array(exact)
-    )
+    starts, orders = np.tile(BACKGROUND[0], (6, 1)), np.tile([2, 0, 3, 1], (6, 1))
+    parts = [marginal_contributions(score, starts, ROWS, each) for each in (orders, orders[:, ::-1])]
+    assert np.mean(parts, axis=0) == pytest.approx(np.array(exact))
 
 
-@pytest.mark.parametrize("permutations", [1, 4, 7])
-def test_parts_add_up_and_an_unused_feature_gets_nothing(permutations):
+def test_parts_add_up_and_an_unused_feature_gets_nothing():
     rows, background = ROWS.copy(), BACKGROUND.copy()
     rows[0, 1] = rows[1, 0] = background[0, 1] = np.nan
-    parts = contributions(tangled, rows, background, permutations=permutations, seed=0)
+    parts = shapley_values(tangled, rows, background)
     assert parts.sum(axis=1) == pytest.approx(tangled(rows) - tangled(background).mean(), abs=1e-12)
     assert not parts[:, 3].any()
 
 
 def test_a_row_gets_the_same_parts_alone_as_in_a_batch_of_several_calls():
     rows = np.random.default_rng(2).normal(size=(300, 150))
-    together = contributions(tangled, rows, np.ones((1, 150)), permutations=3, seed=5)
+    together = shapley_values(tangled, rows, np.ones((3, 150)))
     for index in (0, 299):
-        alone = contributions(tangled, rows[[index]], np.ones((1, 150)), permutations=3, seed=5)
+        alone = shapley_values(tangled, rows[[index]], np.ones((3, 150)))
         assert np.array_equal(alone[0], together[index])
 
 
 def test_bad_arguments_are_named():
     with pytest.raises(InputError, match="same columns"):
-        contributions(tangled, ROWS, BACKGROUND[:, :2], permutations=2, seed=0)
-    with pytest.raises(InputError, match="permutations"):
-        contributions(tangled, ROWS, BACKGROUND, permutations=0, seed=0)
+        shapley_values(tangled, ROWS, BACKGROUND[:, :2])
     with pytest.raises(InputError, match="one number a row"):
-        contributions(lambda x: x, ROWS, BACKGROUND, permutations=2, seed=0)
-
-
-def test_importing_it_loads_nothing_heavier_than_numpy():
-    code = "import sys, fairness_lib.models.shapley; print({'pandas', 'scipy', 'sklearn'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+        shapley_values(lambda x: x, ROWS, BACKGROUND)

@@ -15,11 +15,11 @@ from fairness_lib import InputError, Refusal
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.serialization import MODEL_FORMAT
+from fairness_lib.models.serialization import FORMATS
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import Sample
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from support.training import prepare, shorten_training, train
 
 FACTORIES = """
@@ -140,7 +140,7 @@ def test_changed_or_unsafe_files_are_refused(tmp_path, table):
     other = LogisticRegression().fit(np.eye(Decider.load(files).scorer.estimator.n_features_in_)[:2], [0, 1])
     moved, outdated = type("Anything", (), {"__module__": "_loss"})(), copy.copy(other)
     del outdated.intercept_
-    newer = json.dumps(json.loads(files["model.json"]) | {"format": MODEL_FORMAT + 1}).encode()
+    newer = json.dumps(json.loads(files["model.json"]) | {"format": max(FORMATS) + 1}).encode()
     for change, message in [
         ({"model-1.skops": pickle.dumps(Trap(tmp_path / "ran"))}, "not a skops archive"),
         ({"arrays.safetensors": pickle.dumps(Trap(tmp_path / "ran"))}, "not in a form"),

@@ -1,18 +1,87 @@
-"""Reads XGBoost's JSON and UBJSON formats."""
+"""XGBoost's JSON and UBJSON formats."""
 
 import json
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError
-from fairness_lib.models.fitted.reader import Reader, are_names, category, positions_in, several_scores
-from fairness_lib.models.scorers.boosters import Link, XGBoost, load_xgboost
-from fairness_lib.models.scorers.dense import Design
-from fairness_lib.models.scorers.library import recoding
-from fairness_lib.models.scorers.portable import Columns
+from fairness_lib.models.encodings import Columns, Design, recoding
+from fairness_lib.models.formats.native import (
+    Booster,
+    Link,
+    ModelReader,
+    are_names,
+    category,
+    library,
+    positions_in,
+    several_scores,
+)
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _BENT = ("binary:hinge", "count:", "reg:gamma", "reg:tweedie", "survival:")
+
+
+@dataclass(frozen=True)
+class XGBoost(Booster):
+    """`rounds` is the number of boosting rounds that count, or 0 for all.
+
+    The library predicts `in_place` or through a DMatrix, and for some boosters the last digits differ.
+    """
+
+    kind = "xgboost"
+    suffix = "model"
+    rounds: int
+    in_place: bool
+
+    @cached_property
+    def _model(self) -> Any:
+        return load_xgboost(self.content)
+
+    def _predict(self, values: Array) -> Array:
+        if not self.in_place:
+            return self._through_matrix(values)
+        return self._model.inplace_predict(values, iteration_range=(0, self.rounds), validate_features=False)
+
+    def _shapley_values(self, values: Array) -> Array:
+        return self._through_matrix(values, pred_contribs=True)
+
+    def _through_matrix(self, values: Array, **options: object) -> Array:
+        rows = library("xgboost").DMatrix(values, feature_types=self._model.feature_types)
+        return self._model.predict(rows, iteration_range=(0, self.rounds), validate_features=False, **options)
+
+
+class XGBoostFile(ModelReader):
+    """An unseen category is missing. XGBoost itself refuses one, or takes it for the next in the alphabet."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._booster = content, (booster := load_xgboost(content))
+        names = booster.feature_names or [f"f{at}" for at in range(booster.num_features())]
+        self.named = are_names(names, "f")
+        self.inputs = [ModelInput(name, "number") for name in names]
+        if coded := [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]:
+            stored = booster.get_categories(export_to_arrow=True)
+            lists = [] if stored.empty() else [values for _, values in stored.to_arrow()]
+            self.levels = {at: _levels(names[at], lists[at] if lists else None) for at in coded}
+            for at, values in self.levels.items():
+                self.inputs[at] = category(names[at], values)
+        rounds = xgboost_scorer(content, booster, recoding([])).rounds
+        best, last = booster.attr("best_iteration"), booster.num_boosted_rounds()
+        if best and int(best) + 1 < last:
+            saver = "XGBoost's scikit-learn interface" if rounds else "Booster.predict"
+            self.notes = [
+                f"The model stopped early, and its best round was {int(best) + 1}. "
+                f"It is scored with {rounds or last} of its {last} rounds, as {saver} scores it."
+            ]
+
+    def native(self, schema: Schema) -> XGBoost:
+        tables = [
+            positions_in(own.categories, feature) if own.kind == "category" else None
+            for own, feature in zip(self.inputs, schema.features, strict=True)
+        ]
+        return xgboost_scorer(self._content, self._booster, recoding(tables))
 
 
 def xgboost_scorer(content: bytes, booster: Any, columns: Columns | Design) -> XGBoost:
@@ -29,36 +98,8 @@ def xgboost_scorer(content: bytes, booster: Any, columns: Columns | Design) -> X
     return XGBoost(content, columns, "other" if objective.startswith(_BENT) else link, rounds, in_place)
 
 
-class XGBoostFile(Reader):
-    """An unseen category is missing. XGBoost itself refuses one, or takes it for the next in the alphabet."""
-
-    def __init__(self, content: bytes) -> None:
-        self._content, self._booster = content, (booster := load_xgboost(content))
-        names = booster.feature_names or [f"f{at}" for at in range(booster.num_features())]
-        self.named = are_names(names, "f")
-        self.inputs = [ModelInput(name, "number") for name in names]
-        if coded := [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]:
-            stored = booster.get_categories(export_to_arrow=True)
-            lists = [] if stored.empty() else [values for _, values in stored.to_arrow()]
-            self.levels = {at: _levels(names[at], lists[at] if lists else None) for at in coded}
-            for at, values in self.levels.items():
-                self.inputs[at] = category(names[at], values)
-        rounds = xgboost_scorer(content, booster, recoding([])).rounds
-        if (best := booster.attr("best_iteration")) and int(best) + 1 < (
-            last := booster.num_boosted_rounds()
-        ):
-            saver = "XGBoost's scikit-learn interface" if rounds else "Booster.predict"
-            self.notes = [
-                f"The model stopped early, and its best round was {int(best) + 1}. "
-                f"It is scored with {rounds or last} of its {last} rounds, as {saver} scores it."
-            ]
-
-    def native(self, schema: Schema) -> XGBoost:
-        tables = [
-            positions_in(own.categories, feature) if own.kind == "category" else None
-            for own, feature in zip(self.inputs, schema.features, strict=True)
-        ]
-        return xgboost_scorer(self._content, self._booster, recoding(tables))
+def load_xgboost(content: bytes) -> Any:
+    return library("xgboost").Booster(model_file=bytearray(content))
 
 
 def _levels(name: str, values: Any) -> list[Any]:

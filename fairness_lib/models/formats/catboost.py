@@ -1,20 +1,31 @@
-"""Reads CatBoost's binary and JSON formats."""
+"""CatBoost's binary and JSON formats."""
 
 import json
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError, listing
-from fairness_lib.models.fitted.reader import Reader, are_names, saved, several_scores
-from fairness_lib.models.scorers.boosters import CatBoost, catboost_pool, load_catboost
-from fairness_lib.models.scorers.dense import Design
-from fairness_lib.models.scorers.library import UNSEEN, Texts, library, recoding
-from fairness_lib.models.scorers.portable import Columns
+from fairness_lib.models.encodings import Columns, Design, recoding
+from fairness_lib.models.formats.native import (
+    FEW_ROWS,
+    UNSEEN,
+    Booster,
+    ModelReader,
+    Texts,
+    are_names,
+    library,
+    saved,
+    several_scores,
+    spelled,
+)
 from fairness_lib.text import match_key
 
 # CatBoost refuses a missing category, so people fill in one of these before they train.
@@ -23,26 +34,34 @@ _TRUTHS = {"1": ("True", "1", "true", "TRUE"), "0": ("False", "0", "false", "FAL
 _SETTINGS, _TEXTS_AT_ONCE = 8, 500
 
 
-def catboost_scorer(content: bytes, model: Any, columns: Columns | Design, texts: Texts) -> CatBoost:
-    """Return the scorer of a saved model, which predicts as CatBoostClassifier or CatBoostRegressor does."""
-    row = catboost_pool(np.zeros((1, len(texts))), texts)
-    if (scores := model.predict(row, prediction_type="RawFormulaVal").size) > 1:
-        raise several_scores(scores)
-    params = json.loads(dict(model.get_metadata()).get("params", "{}"))
-    loss = params.get("loss_function", {}).get("type", "")
-    if len(model.classes_) or loss.startswith(("Logloss", "CrossEntropy")):
-        return CatBoost(content, columns, "logistic", texts, "Probability")
-    if loss.startswith(("Poisson", "Tweedie")):
-        return CatBoost(content, columns, "other", texts, "Exponent")
-    return CatBoost(content, columns, "identity", texts, "RawFormulaVal")
+@dataclass(frozen=True)
+class CatBoost(Booster):
+    """`texts` spells each column's categories, then an unseen and a missing value. A number has None."""
+
+    kind = "catboost"
+    suffix = "cbm"
+    texts: Texts
+    prediction_type: str
+
+    @cached_property
+    def _model(self) -> Any:
+        return _load(self.content)
+
+    def _predict(self, values: Array) -> Array:
+        rows, threads = catboost_pool(values, self.texts), 1 if len(values) < FEW_ROWS else -1
+        found = self._model.predict(rows, self.prediction_type, thread_count=threads)
+        return found[:, 1] if self.gives_chances else found
+
+    def _shapley_values(self, values: Array) -> Array:
+        return self._model.get_feature_importance(catboost_pool(values, self.texts), type="ShapValues")
 
 
-class CatBoostFile(Reader):
+class CatBoostFile(ModelReader):
     """The file holds hashes of its categories and not their names, so those come from the data."""
 
     def __init__(self, content: bytes) -> None:
         self._content = content if content.startswith(b"CBM1") else _from_json(content)
-        self._model = model = load_catboost(self._content)
+        self._model = model = _load(self._content)
         names = model.feature_names_
         if free := [*model.get_text_feature_indices(), *model.get_embedding_feature_indices()]:
             raise InputError(
@@ -90,6 +109,33 @@ class CatBoostFile(Reader):
         spelling = [tried if at == position else own for at, own in enumerate(plain)]
         leaves = self._model.calc_leaf_indexes(catboost_pool(rows, spelling)).reshape(len(tried), -1)
         return {text for text, own in zip(tried, leaves, strict=True) if (own != leaves[0]).any()}
+
+
+def catboost_scorer(content: bytes, model: Any, columns: Columns | Design, texts: Texts) -> CatBoost:
+    """Return the scorer of a saved model, which predicts as CatBoostClassifier or CatBoostRegressor does."""
+    row = catboost_pool(np.zeros((1, len(texts))), texts)
+    if (scores := model.predict(row, prediction_type="RawFormulaVal").size) > 1:
+        raise several_scores(scores)
+    params = json.loads(dict(model.get_metadata()).get("params", "{}"))
+    loss = params.get("loss_function", {}).get("type", "")
+    if len(model.classes_) or loss.startswith(("Logloss", "CrossEntropy")):
+        return CatBoost(content, columns, "logistic", texts, "Probability")
+    if loss.startswith(("Poisson", "Tweedie")):
+        return CatBoost(content, columns, "other", texts, "Exponent")
+    return CatBoost(content, columns, "identity", texts, "RawFormulaVal")
+
+
+def catboost_pool(values: Array, texts: Texts, **more: object) -> Any:
+    """Return rows as CatBoost reads them, with each category as its text."""
+    coded = [position for position, own in enumerate(texts) if own is not None]
+    cells = values.astype(object) if coded else values
+    for position in coded:
+        cells[:, position] = spelled(values[:, position], texts[position] or ())
+    return library("catboost").Pool(cells, cat_features=coded, thread_count=1, **more)
+
+
+def _load(content: bytes) -> Any:
+    return library("catboost").CatBoost().load_model(blob=content)
 
 
 def _ways_to_spell(text: str) -> list[str]:

@@ -23,24 +23,22 @@ _DIGITS = r"(?:\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?"
 _EDGE = rf"[+-]?(?:{_DIGITS}(?: ?%)?|inf(?:inity)?)|low|high"
 _LOW, _HIGH = rf"(?P<low>{_EDGE})", rf"(?P<high>{_EDGE})"
 _OPENS, _CLOSES = r"(?P<opens>[\[(\]])", r"(?P<closes>[\])\[])"
-_RANGES = [
-    re.compile(form)
-    for form in (
-        rf"{_OPENS} ?{_LOW} ?(?:; ?|, ){_HIGH} ?{_CLOSES}",
-        # With no space after it, the only comma is the one between the ends.
-        rf"(?=[^,]*,[^,]*$){_OPENS} ?{_LOW} ?,{_HIGH} ?{_CLOSES}",
-        rf"(?:x ?)?(?P<closes><=?) ?{_HIGH}",
-        rf"(?:x ?)?(?P<opens>>=?) ?{_LOW}",
-        rf"{_LOW} ?\+",
-        rf"{_LOW} ?(?P<opens><=?) ?[a-z_]\w* ?(?P<closes><=?) ?{_HIGH}",
-        rf"(?P<opens>>=?)? ?{_LOW} ?(?:-|to) ?(?P<closes><=?)? ?{_HIGH}",
-        rf"(?P<opens>>=?) ?{_LOW} ?(?:and|&|,) ?(?P<closes><=?) ?{_HIGH}",
-        rf"(?:= ?)?(?P<low>(?P<high>[+-]?{_DIGITS}(?: ?%)?))",
-    )
-]
+# These are compiled on first use, which spares that time to everyone who loads a model.
+_RANGES = (
+    rf"{_OPENS} ?{_LOW} ?(?:; ?|, ){_HIGH} ?{_CLOSES}",
+    # With no space after it, the only comma is the one between the ends.
+    rf"(?=[^,]*,[^,]*$){_OPENS} ?{_LOW} ?,{_HIGH} ?{_CLOSES}",
+    rf"(?:x ?)?(?P<closes><=?) ?{_HIGH}",
+    rf"(?:x ?)?(?P<opens>>=?) ?{_LOW}",
+    rf"{_LOW} ?\+",
+    rf"{_LOW} ?(?P<opens><=?) ?[a-z_]\w* ?(?P<closes><=?) ?{_HIGH}",
+    rf"(?P<opens>>=?)? ?{_LOW} ?(?:-|to) ?(?P<closes><=?)? ?{_HIGH}",
+    rf"(?P<opens>>=?) ?{_LOW} ?(?:and|&|,) ?(?P<closes><=?) ?{_HIGH}",
+    rf"(?:= ?)?(?P<low>(?P<high>[+-]?{_DIGITS}(?: ?%)?))",
+)
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 # An array as NumPy or pandas prints it, which is how optbinning writes a bin of categories.
-_PRINTED = re.compile(r"(?s)(?:<\w+>\s*|Index\()?\[(.*?)\](?:\s*(?:Length:|Categories \(|, dtype=).*)?")
+_PRINTED = r"(?s)(?:<\w+>\s*|Index\()?\[(.*?)\](?:\s*(?:Length:|Categories \(|, dtype=).*)?"
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def _after(number: float) -> float:
 
 def _match(text: str) -> re.Match[str] | None:
     plain = " ".join(text.translate(_SIGNS).casefold().split())
-    return next(filter(None, (form.fullmatch(plain) for form in _RANGES)), None)
+    return next(filter(None, (re.fullmatch(form, plain) for form in _RANGES)), None)
 
 
 def is_numeric(text: str) -> bool:
@@ -74,7 +72,7 @@ def is_numeric(text: str) -> bool:
 
 
 def is_range(text: str) -> bool:
-    return (match := _match(text)) is not None and match.re is not _RANGES[-1]
+    return (match := _match(text)) is not None and match.re.pattern != _RANGES[-1]
 
 
 def is_value(text: str) -> bool:
@@ -83,7 +81,7 @@ def is_value(text: str) -> bool:
 
 def is_printed_list(text: str) -> bool:
     """Return whether the text is a list in square brackets that could not also be a range."""
-    return bool(_PRINTED.fullmatch(text)) and not is_numeric(text)
+    return bool(re.fullmatch(_PRINTED, text)) and not is_numeric(text)
 
 
 def is_interval(text: str) -> bool:
@@ -131,7 +129,7 @@ def members(text: str, *, joined: bool, lists: bool, decimal: str | None) -> lis
     """
     if joined:
         return [each.strip() for each in text.split(JOINER)]
-    if printed := (lists and _PRINTED.fullmatch(text)) or re.fullmatch(r"\{(.*)\}", text):
+    if printed := (lists and re.fullmatch(_PRINTED, text)) or re.fullmatch(r"\{(.*)\}", text):
         inside = re.sub(r"np\.\w+\((.*?)\)", r"\1", printed[1])
         if "..." in re.sub(_QUOTED, "", inside):
             raise InputError(f"the bin {text[:60]!r} was shortened when it was printed. List all its values.")

@@ -1,20 +1,27 @@
-"""Reads LightGBM's text format."""
+"""LightGBM's text format."""
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, ModelInput, Schema
 from fairness_lib.errors import InputError, listing
-from fairness_lib.models.fitted.reader import (
-    Reader,
+from fairness_lib.models.encodings import recoding
+from fairness_lib.models.formats.native import (
+    FEW_ROWS,
+    Booster,
+    Link,
+    ModelReader,
     are_names,
     as_codes,
     category,
+    library,
     positions_in,
     several_scores,
 )
-from fairness_lib.models.scorers.boosters import LightGBM, Link, lightgbm_text
-from fairness_lib.models.scorers.library import library, recoding
 from fairness_lib.text import match_key
 
 _LOGISTIC = ("binary", "cross_entropy")
@@ -23,14 +30,33 @@ _BENT = {"poisson", "gamma", "tweedie", "cross_entropy_lambda", "sqrt"}
 Placing = tuple[int, ...]
 
 
-class LightGBMFile(Reader):
+@dataclass(frozen=True)
+class LightGBM(Booster):
+    """`scale` turns the sum of the trees into the margin. It is None for trees with linear leaves."""
+
+    kind = "lightgbm"
+    suffix = "txt"
+    scale: float | None
+
+    @cached_property
+    def _model(self) -> Any:
+        return library("lightgbm").Booster(model_str=_safe_text(self.content))
+
+    def _predict(self, values: Array, **options: object) -> Array:
+        return self._model.predict(values, num_threads=int(len(values) < FEW_ROWS), verbose=-1, **options)
+
+    def _shapley_values(self, values: Array) -> Array | None:
+        return None if self.scale is None else self.scale * self._predict(values, pred_contrib=True)
+
+
+class LightGBMFile(ModelReader):
     """The file lists the categories of a frame's columns in order, but does not say whose each list is.
 
     That is worked out from the codes that each feature took in training, and failing that from the data.
     """
 
     def __init__(self, content: bytes) -> None:
-        text = lightgbm_text(content)
+        text = _safe_text(content)
         if "\nend of trees" not in text or ("\nparameters:" in text and "\nend of parameters" not in text):
             raise InputError("the file is cut short. Copy or save it again.")
         head = re.split(r"\nTree=|\nend of trees", text, maxsplit=1)[0]
@@ -87,7 +113,7 @@ class LightGBMFile(Reader):
                     total, ways = best[placed][0] + fit, [(*way, position) for way in best[placed][1]]
                     rival, others = best.get(placed + 1, (0, []))
                     if total >= rival:
-                        best[placed + 1] = total, (ways + others * (total == rival))[:2]
+                        best[placed + 1] = total, (ways + others)[:2] if total == rival else ways
         return best.get(len(self._lists), (0, []))[1]
 
     def native(self, schema: Schema) -> LightGBM:
@@ -106,16 +132,20 @@ class LightGBMFile(Reader):
         tables = [self._table(feature, lists.get(at)) for at, feature in enumerate(schema.features)]
         objective = self._header.get("objective", "custom").split(" ")
         link: Link = "logistic" if objective[0] in _LOGISTIC else "identity"
+        link = "other" if _BENT & set(objective) else link
         scale = next((float(each.partition(":")[2]) for each in objective if each.startswith("sigmoid:")), 1)
         scale /= self._trees if "average_output" in self._header else 1
-        return LightGBM(
-            self._content,
-            recoding(tables),
-            "other" if _BENT & set(objective) else link,
-            None if self._linear else scale,
-        )
+        return LightGBM(self._content, recoding(tables), link, None if self._linear else scale)
 
     def _table(self, feature: Feature, listed: list[str] | None) -> list[float] | None:
         if feature.kind != "category":
             return None
         return as_codes(feature) if listed is None else positions_in(listed, feature)
+
+
+def _safe_text(content: bytes) -> str:
+    """Return a LightGBM file as its library can safely read it.
+
+    The library finds trees by their sizes in bytes, and ends the process if other line ends have moved them.
+    """
+    return re.sub(r"(?m)^tree_sizes=.*\n", "", content.decode("utf-8-sig").replace("\r\n", "\n"), count=1)

@@ -1,23 +1,120 @@
-"""Reads an ONNX model: which columns it takes, and which of its outputs is the score."""
+"""ONNX models that were made elsewhere: which columns they take, and which output is the score."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import Damaged, InputError, listing
-from fairness_lib.models.fitted.reader import Reader, category, several_scores, spellings
-from fairness_lib.models.scorers.foreign import Graph, Tensor, class_labels
-from fairness_lib.models.scorers.library import UNSEEN
-from fairness_lib.models.scorers.onnx_graph import require_self_contained
+from fairness_lib.models.formats.native import (
+    UNSEEN,
+    ModelReader,
+    Native,
+    Texts,
+    cannot_score,
+    category,
+    several_scores,
+    spelled,
+    spellings,
+)
+from fairness_lib.models.portable import require_self_contained, start_session
+from fairness_lib.models.scorer import ModelPart
 
 _TEXT = "object"
 _VOCABULARIES = ("cats_strings", "keys_strings")
 _RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
-class OnnxFile(Reader):
+@dataclass(frozen=True)
+class GraphInput(ModelPart):
+    """An input of a graph, which takes the next `width` features. A `flat` one has no second axis."""
+
+    kind = "tensor"
+    name: str
+    dtype: str
+    width: int
+    flat: bool
+
+
+@dataclass(frozen=True)
+class Graph(Native):
+    """An ONNX model, whose output is the last column of `answer`.
+
+    `texts` spells each feature's categories, then an unseen and a missing value. A number has None.
+    """
+
+    kind = "graph"
+    suffix = "onnx"
+    content: bytes
+    tensors: list[GraphInput]
+    names: list[str]
+    texts: Texts
+    answer: str
+    chances: bool
+    # Whether the graph was exported for batches of exactly one row.
+    singly: bool
+
+    @property
+    def gives_chances(self) -> bool:
+        return self.chances
+
+    @cached_property
+    def _session(self) -> Any:
+        # With more threads, the order of a sum of trees would depend on the size of the batch.
+        return start_session(self.content, threads=1)
+
+    def output(self, matrix: Array) -> Array:
+        if not len(matrix):
+            return np.empty(0)
+        found = self.answers(matrix)[:, -1]
+        if (lost := ~np.isfinite(found)).any():
+            raise cannot_score("its answer is not a number", self.names, matrix[lost])
+        return found
+
+    def answers(self, matrix: Array) -> Array:
+        """Return every column of the answer."""
+        return np.concatenate([self._run(rows) for rows in (matrix[:, None] if self.singly else [matrix])])
+
+    def _run(self, matrix: Array) -> Array:
+        session, feed, start = self._session, {}, 0
+        for tensor in self.tensors:
+            own = [self._column(matrix, start + at, tensor.dtype) for at in range(tensor.width)]
+            feed[tensor.name] = own[0] if tensor.flat else np.column_stack(own)
+            start += tensor.width
+        try:
+            (found,) = session.run([self.answer], feed)
+        except Exception as error:  # The runtime's errors share no other base.
+            raise cannot_score(error, self.names, matrix) from None
+        if isinstance(found, list):
+            found = np.array([[row[label] for label in self._labels] for row in found], np.float32)
+        return found.reshape(len(matrix), -1)
+
+    @cached_property
+    def _labels(self) -> list[int | str]:
+        """The keys of a ZipMap's answer, in the order of the classes. The runtime sorts them."""
+        return _class_labels(self.content)
+
+    def _column(self, matrix: Array, position: int, dtype: str) -> Array:
+        values = matrix[:, position]
+        if (texts := self.texts[position]) is not None:
+            return spelled(values, texts)
+        if np.dtype(dtype).kind == "f":
+            return values.astype(dtype)
+        with np.errstate(invalid="ignore"):
+            whole = values.astype(dtype)
+        if (wrong := whole != values).any():
+            what = "a missing value" if np.isnan(first := values[wrong][0]) else f"the value {first:.15g}"
+            raise InputError(
+                f"column {self.names[position]!r} has {what}, and the model reads it as {dtype}. "
+                "Correct it, or export the model with a float input."
+            )
+        return whole
+
+
+class OnnxFile(ModelReader):
     def __init__(self, content: bytes) -> None:
         import onnx
 
@@ -41,23 +138,17 @@ class OnnxFile(Reader):
             else ModelInput(each.name, "number")
             for at, each in enumerate(owners)
         ]
-        self.classes = class_labels(content) or None
+        self.classes = _class_labels(content) or None
         singly = any(each.type.tensor_type.shape.dim[0].dim_value == 1 for each in fed)
         # One row shows how many columns the answer has, and whether they are the chances of two classes.
         texts = [[*each.categories, UNSEEN] if each.kind == "category" else None for each in self.inputs]
         names, answer = [each.name for each in owners], _answer(graph)
         trial = Graph(content, tensors, names, texts, answer, False, singly)
-        if len(row := trial.answers(np.zeros((1, len(owners))))[0]) > 2:
+        row = trial.answers(np.zeros((1, len(owners))))[0]
+        are_shares = len(row) == 2 and bool(row.min() >= 0 and abs(row.sum() - 1) < 1e-4)
+        if len(row) > 2 or (len(row) == 2 and not are_shares and not self.classes):
             raise several_scores(len(row))
-        if (
-            len(row) == 2
-            and not (shares := row.min() >= 0 and abs(row.sum() - 1) < 1e-4)
-            and not self.classes
-        ):
-            raise several_scores(len(row))
-        self._graph = replace(
-            trial, chances=bool(shares if len(row) == 2 else _ends_in_sigmoid(graph, answer))
-        )
+        self._graph = replace(trial, chances=are_shares if len(row) == 2 else _ends_in_sigmoid(graph, answer))
 
     def native(self, schema: Schema) -> Graph:
         texts = [
@@ -69,7 +160,18 @@ class OnnxFile(Reader):
         return replace(self._graph, names=schema.names, texts=texts)
 
 
-def _tensor(value: Any) -> Tensor:
+def _class_labels(graph: bytes) -> list[int | str]:
+    """Return the labels that a graph's last classifier or ZipMap lists."""
+    import onnx
+
+    for node in reversed(onnx.ModelProto.FromString(graph).graph.node):
+        for each in node.attribute:
+            if each.name.startswith("classlabels_") and (each.ints or each.strings):
+                return [*each.ints, *(label.decode() for label in each.strings)]
+    return []
+
+
+def _tensor(value: Any) -> GraphInput:
     from onnx import helper
 
     tensor = value.type.tensor_type
@@ -80,7 +182,7 @@ def _tensor(value: Any) -> Tensor:
             "Export it with the shape [None, number of features]."
         )
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    return Tensor(value.name, dtype, sizes[1] if sizes[1:] else 1, len(sizes) == 1)
+    return GraphInput(value.name, dtype, sizes[1] if sizes[1:] else 1, len(sizes) == 1)
 
 
 def _answer(graph: Any) -> str:
@@ -110,7 +212,7 @@ def _ends_in_sigmoid(graph: Any, output: str) -> bool:
     return False
 
 
-def _vocabularies(graph: Any, tensors: list[Tensor], constants: dict[str, Any]) -> list[list[str]]:
+def _vocabularies(graph: Any, tensors: list[GraphInput], constants: dict[str, Any]) -> list[list[str]]:
     """Return the texts that each feature is compared with, by following its column through the graph."""
     from onnx import numpy_helper
 

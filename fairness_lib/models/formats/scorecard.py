@@ -1,4 +1,4 @@
-"""Reads a points scorecard: a table with one row for each bin."""
+"""A points scorecard: a table of bins, in one of which each feature's value falls. Their points add up."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, ModelInput, Schema
 from fairness_lib.data.tables.cells import decimal_mark, plain_numbers
 from fairness_lib.data.tables.headers import Request
@@ -19,9 +20,9 @@ from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_BINS
-from fairness_lib.models.fitted import bins
-from fairness_lib.models.fitted.reader import Reader, positions_in
-from fairness_lib.models.scorers.scorecard import Points, Scorecard
+from fairness_lib.models.formats import scorecard_bins as bins
+from fairness_lib.models.formats.native import ModelReader, Native, positions_in
+from fairness_lib.models.scorer import ModelPart
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import match_key
 
@@ -31,17 +32,67 @@ _BIN = ("bin", "attribute", "range")
 _POINTS = ("points", "score")
 _COUNT = "count"
 _BASE = (
-    "basepoints",
-    "base points",
-    "base_points",
-    "base",
-    "base score",
-    "intercept",
-    "(intercept)",
-    "constant",
-)
+    "basepoints", "base points", "base_points", "base", "base score", "intercept", "(intercept)", "constant",
+)  # fmt: skip
 _MOST_PLACES = 6
 _LARGEST_FRACTION = 2
+
+
+@dataclass(frozen=True)
+class Points(ModelPart):
+    """One feature's points, as a step function of its value or of its category's code.
+
+    `points[k]` holds from `starts[k]` up to the next start, and is NaN where no bin does. The last entry
+    is for a missing value. `categories` words the error, and is None for a number.
+    """
+
+    kind = "points"
+    name: str
+    starts: Array
+    points: Array
+    categories: list[str] | None
+
+    def of(self, values: Array) -> Array:
+        steps = np.where(np.isnan(values), -1, np.searchsorted(self.starts, values, side="right") - 1)
+        if (unheld := np.isnan(points := self.points[steps])).any():
+            raise self._no_bin(values[unheld][0])
+        return points
+
+    def _no_bin(self, value: float) -> InputError:
+        what, row = f"the value {value:.15g}", "else"
+        if np.isnan(value):
+            what, row = "a missing value", "Missing"
+        elif self.categories is not None:
+            known = value < len(self.categories)
+            what = f"the value {self.categories[int(value)][:60]!r}" if known else "an unknown value"
+        return InputError(
+            f"column {self.name!r} has {what}, which no bin of the scorecard holds. "
+            f"Correct it, or give that feature a bin for it, such as {row!r}."
+        )
+
+
+@dataclass(frozen=True)
+class Scorecard(Native):
+    """`table` is the lender's own file, kept for whoever reviews the bundle.
+
+    Where points have few decimal `places`, totals are rounded to them, so that a total can equal a cut-off.
+    """
+
+    kind = "scorecard"
+    suffix = "csv"
+    gives_chances = False
+    table: bytes
+    base: float
+    features: list[Points]
+    places: int | None
+
+    def output(self, matrix: Array) -> Array:
+        # Added column by column, so that a row's total is the same alone as in a batch.
+        total = self.base + sum(self.attributions(matrix).T, np.zeros(len(matrix)))
+        return total if self.places is None else total.round(self.places)
+
+    def attributions(self, matrix: Array) -> Array:
+        return np.column_stack([own.of(values) for own, values in zip(self.features, matrix.T, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -64,10 +115,9 @@ class _Held(SourceFile):
         yield BytesIO(self.held)
 
 
-class ScorecardFile(Reader):
+class ScorecardFile(ModelReader):
     def __init__(self, content: bytes) -> None:
-        table = _table(content)
-        rows, decimal = _rows(table)
+        rows, decimal = _rows(_table(content))
         self._content, self._points = content, np.array([row.points for row in rows])
         base = [row for row in rows if _is_base(row)]
         if len(base) > 1:
@@ -93,9 +143,8 @@ class ScorecardFile(Reader):
             return rows
         # Unused rows all have the points of no evidence, give or take their rounding.
         usual = np.median([row.points for row in special])
-        if used := [
-            r.feature for r in special if (abs(r.points - usual) > 1 if r.count is None else r.count)
-        ]:
+        used = [r.feature for r in special if (abs(r.points - usual) > 1 if r.count is None else r.count)]
+        if used:
             raise InputError(
                 f"the bin 'Special' of {listing(used)} does not say which values it holds. "
                 "Write the codes in its place, as in '-9; -8', or remove the row if there are none."
@@ -124,8 +173,8 @@ def _table(content: bytes) -> Table:
                 "a scorecard must be UTF-8 text. In a spreadsheet, save it as CSV UTF-8."
             ) from None
         if "separator" in error.keys:
-            problem = str(error).partition(". ")[0]
-            raise InputError(f"{problem}. Put quotation marks around a bin that has a comma in it.") from None
+            remedy = "A scorecard takes no settings. Put quotation marks around a bin that has a comma in it."
+            raise InputError(f"{error} {remedy}") from None
         raise
     if len(table) > MAX_BINS:
         raise InputError(f"the scorecard has {len(table):,} rows, and the limit is {MAX_BINS:,}.")
@@ -147,13 +196,11 @@ def _rows(table: Table) -> tuple[list[_Row], str | None]:
     texts, points = _column(table, _BIN).astype(object).fillna(""), _column(table, _POINTS)
     of_points = decimal_mark(points.dropna())
     decimal = bins.mark_of_edges((each for text in texts for each in text.split(bins.JOINER)), of_points)
-    plain = plain_numbers(
-        pa.array(points.astype(object), pa.string(), from_pandas=True), of_points or decimal
-    )
+    cells = pa.array(points.astype(object), pa.string(), from_pandas=True)
     try:
-        numbers = to_numbers(plain.to_pandas().rename(points.name))
+        numbers = to_numbers(plain_numbers(cells, of_points or decimal).to_pandas().rename(points.name))
     except InputError as error:
-        raise InputError(f"{str(error).rpartition('. ')[0]}. Write the points as a plain number.") from None
+        raise InputError(f"{error} A scorecard takes no settings. Write plain numbers as points.") from None
     counts = to_numbers(table[_COUNT]) if _COUNT in table else [None] * len(table)
     rows = list(map(_Row, features, texts, map(float, numbers), counts))
     for number, row in enumerate(rows, 1):
@@ -178,8 +225,8 @@ class _Bins:
             for text in bins.members(row.bin, joined=joined, lists=lists, decimal=decimal)
         ]
         ranged = any(bins.is_range(text) for text, _ in members)
-        missing = bins.MISSING + bins.MISSING_NUMBER * ranged
-        others = bins.CATCH_ALL + bins.OTHER_NUMBER * ranged
+        missing = bins.MISSING + (bins.MISSING_NUMBER if ranged else ())
+        others = bins.CATCH_ALL + (bins.OTHER_NUMBER if ranged else ())
         self._other = self._only(members, others, np.nan)
         self._missing = self._only(members, missing, self._other)
         self._members = [(text, row) for text, row in members if not bins.is_word(text, missing + others)]
@@ -187,10 +234,8 @@ class _Bins:
 
     def _only(self, members: list[tuple[str, _Row]], words: Sequence[str], default: float) -> float:
         """Return the points of the one bin that has any of these words."""
-        if (
-            len(rows := list({id(row): row for text, row in members if bins.is_word(text, words)}.values()))
-            > 1
-        ):
+        rows = list({id(row): row for text, row in members if bins.is_word(text, words)}.values())
+        if len(rows) > 1:
             raise self._overlap(*rows[:2])
         return rows[0].points if rows else default
 

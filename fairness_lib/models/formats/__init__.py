@@ -1,0 +1,1 @@
+"""Models in other libraries' formats. Each format has a module, with its scorer and its file's reader."""
