@@ -48,7 +48,7 @@ def init(
     from fairness_lib.jobs import init_policy
     from fairness_lib.jobs.outputs import is_policy, refuse_overwrite, require_replaceable
     from fairness_lib.jobs.policy_draft import CONFIRM, Draft, preset_for
-    from fairness_lib.models.serving.input_format import stated_format
+    from fairness_lib.models.serving.new_rows import stated_format
     from fairness_lib.policy.inputs import Attribute, FileFormat
     from fairness_lib.report.wording.table import say
 

@@ -15,11 +15,12 @@ from fairness_lib.data.tables.dates import looks_like_dates, to_days
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import Scale, distinct, is_among, require_listed, scale_of, to_numbers
-from fairness_lib.errors import InputError, listing
+from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import UnlabelledShares
+from fairness_lib.statements import Text, statement
 from fairness_lib.text import match_key, tidy
 
 # Outcomes are taken to be in up to this quantile of the labelled rows' times. A few always come early.
@@ -27,10 +28,6 @@ SETTLED = 0.95
 
 # Dates of birth spread wider than this, in days.
 LONGEST_SPAN = 20 * 365
-NO_TIME = (
-    "If that is when each row happened, set data.time to it. "
-    "Otherwise old rows can hide a gap that has opened in the newest period."
-)
 
 
 def sensitive_columns(policy: Policy) -> list[str]:
@@ -109,15 +106,13 @@ def exclusions_met(table: Table, data: Data) -> set[tuple[str, str]]:
     }
 
 
-def idle_exclusions(data: Data, met: set[tuple[str, str]]) -> list[str]:
+def idle_exclusions(data: Data, met: set[tuple[str, str]]) -> list[Text]:
     """Return notes on values of `exclude` that no row has. A misspelt one lets its rows count."""
-    return [
-        f"exclude lists {listing(idle)} for {column!r}, which no row has."
-        for column, values in data.exclude.items()
-        if (
-            idle := [tidy(value) for value in values if value != "" and (column, match_key(value)) not in met]
-        )
-    ]
+    notes: list[Text] = []
+    for column, values in data.exclude.items():
+        if idle := [tidy(value) for value in values if value != "" and (column, match_key(value)) not in met]:
+            notes.append(statement("idle_exclusion", column=column, values=idle))
+    return notes
 
 
 def cut_scales(table: Table, policy: Policy) -> list[Scale]:
@@ -149,15 +144,12 @@ def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
             assert_never(data.kind)
 
 
-def other_labels(unfavourable: pd.Series) -> list[str]:
+def other_labels(unfavourable: pd.Series) -> list[Text]:
     """Return a note if several values count as unfavourable, so that a stray "pending" is seen."""
     values = {match_key(value).rstrip("."): tidy(value) for value in distinct(unfavourable)[1][:1000]}
     if len(values) < 2:
         return []
-    return [
-        f"In {unfavourable.name!r}, all of {listing(sorted(values.values()))} count as unfavourable. "
-        "List under missing any that means no label."
-    ]
+    return [statement("several_unfavourable", column=unfavourable.name, values=sorted(values.values()))]
 
 
 def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) -> Array:
@@ -243,7 +235,7 @@ def unlabelled_shares(
     }
 
 
-def undeclared_time(table: Table, date_format: str | None) -> list[str]:
+def undeclared_time(table: Table, date_format: str | None) -> list[Text]:
     """Return a note on a table's columns that may date its rows. One that cannot be read is passed over."""
     days = {}
     for name, column in table.frame.items():
@@ -251,7 +243,7 @@ def undeclared_time(table: Table, date_format: str | None) -> list[str]:
             if looks_like_dates(column):
                 days[str(name)] = to_days(column, date_format)
     names = event_dates(days)
-    return [f"Rows seem to have a date: {listing(names)}. {NO_TIME}"] if names else []
+    return [statement("undeclared_time", columns=names)] if names else []
 
 
 def event_dates(days: Mapping[str, Array]) -> list[str]:

@@ -31,6 +31,7 @@ from fairness_lib.errors import InputError, listing, suggestion
 from fairness_lib.limits import MAX_CATEGORIES
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, WrittenRecord
+from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key, stable_key, tidy
 
 # A rarer value teaches nothing, and could name a person in the bundle.
@@ -84,7 +85,7 @@ def type_features(
     return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), dates
 
 
-def _to_categories(column: pd.Series, notes: list[str]) -> pd.Categorical:
+def _to_categories(column: pd.Series, notes: list[Text]) -> pd.Categorical:
     """Return a feature's values as categories, or raise if there are too many."""
     if (found := len(distinct(column)[1])) > MAX_CATEGORIES:
         raise InputError(
@@ -364,7 +365,7 @@ def type_inputs(table: Table, inputs: Sequence[ModelInput], categorical: Sequenc
 
 
 def fitted_schema(
-    learnt: Schema, inputs: Sequence[ModelInput], features: pd.DataFrame, notes: list[str]
+    learnt: Schema, inputs: Sequence[ModelInput], features: pd.DataFrame, notes: list[Text]
 ) -> Schema:
     """Return the schema with exact numbers, and with every category that the model may know.
 

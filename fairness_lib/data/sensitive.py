@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.safeguards import Codes
-from fairness_lib.data.splits import uniform
+from fairness_lib.data.identity import uniform
 from fairness_lib.data.tables.grouping import Census, census_of, to_groups, to_strata, unknown_codes
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import Scale, distinct, is_among, scale_of, to_numbers

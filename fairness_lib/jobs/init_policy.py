@@ -200,7 +200,9 @@ def _find_people(draft: Draft, table: Table) -> None:
     if draft.id:
         draft.dropped.pop(draft.id, None)
     else:
-        draft.questions.append(f"{people.sentence} Set id to a column that names the person in every row.")
+        draft.questions.append(
+            f"{say(people.finding)} Set id to a column that names the person in every row."
+        )
 
 
 def _tried(draft: Draft, table: Table) -> tuple[Policy, Dataset]:
@@ -322,7 +324,8 @@ def _question_the_data(draft: Draft, table: Table, dataset: Dataset) -> None:
     if late := [name for name in features if _sounds_like_aftermath(name)]:
         draft.questions.append(f"By the name, {listing(late)} may be known only afterwards.")
     if draft.favourable:
-        draft.questions += other_labels(table[draft.label][(dataset.targets["label"] == 0).to_numpy()])
+        unfavourable = table[draft.label][(dataset.targets["label"] == 0).to_numpy()]
+        draft.questions += map(say, other_labels(unfavourable))
     if draft.preset.refused and dataset.labelled.all():
         draft.questions.append(f"Every row has an outcome. {draft.preset.refused}")
     for name, attribute in draft.sensitive.items():

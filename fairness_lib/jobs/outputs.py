@@ -179,5 +179,5 @@ def _read_by_a_run(path: Path, store: "Store | str") -> bool:
     return False
 
 
-is_export = is_report = is_ll144_table = Path.is_dir  # MOVED
-is_decisions = lambda path: b"version" in _head(path).partition(b"\n")[0]  # noqa: E731  # MOVED
+is_export = Path.is_dir  # MOVED
+is_report = lambda path: _head(path).lower().startswith((b"# model", b"<!doctype"))  # noqa: E731  # MOVED

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import RAW, Dataset
-from fairness_lib.data.splits import uniform
+from fairness_lib.data.identity import uniform
 from fairness_lib.data.tables.grouping import mentions, trait_named
 from fairness_lib.data.tables.values import distinct, is_numeric
 from fairness_lib.policy.schema import Policy

@@ -17,12 +17,12 @@ from fairness_lib.audit.blind_spots import conflicting_rules
 from fairness_lib.audit.comparisons import require_named_groups
 from fairness_lib.audit.safeguards import unsettled
 from fairness_lib.audit.shortfall import falls_short
-from fairness_lib.data.checks.duplicates import MAX_COPIED_SHARE, copied_share
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, protected_features
 from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
 from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.identity import copied_share
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
@@ -33,6 +33,7 @@ from fairness_lib.text import UNKNOWN, match_key
 
 MIN_DEVELOPMENT_ROWS = 30
 MIN_LABEL_ROWS = 5
+MAX_COPIED_SHARE = 0.05
 MOST_APPROVED = 0.97
 MOST_LISTED = 5
 

@@ -18,6 +18,7 @@ from fairness_lib.data.tables.values import distinct, is_among, looks_numeric, s
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_GROUPS, MAX_STRATA, refuse_too_many
 from fairness_lib.policy.inputs import Attribute
+from fairness_lib.statements import Text, statement
 from fairness_lib.text import UNKNOWN, match_key, tidy
 
 # A numeric column with more values than this is a measurement, not a set of codes.
@@ -79,7 +80,7 @@ _OLDEST = 110
 
 
 def to_groups(
-    column: pd.Series, attribute: Attribute, notes: list[str] | None = None, *, lenient: bool = False
+    column: pd.Series, attribute: Attribute, notes: list[Text] | None = None, *, lenient: bool = False
 ) -> pd.Categorical:
     """Return each row's group: a band of `cut_at`, one of `groups`, or else the value itself.
 
@@ -121,20 +122,15 @@ def is_measurement(column: pd.Series) -> bool:
     return len(distinct(column)[1]) > MAX_NUMERIC_GROUPS and looks_numeric(column)
 
 
-def lookalikes(column: str, names: Iterable[str]) -> list[str]:
+def lookalikes(column: str, names: Iterable[str]) -> list[Text]:
     """Return notes on names that nearly match. `female.` is probably `female`, but that is a guess."""
     alike: dict[str, list[str]] = {}
     for name in names:
         alike.setdefault(match_key(unicodedata.normalize("NFKC", name).strip(".,;:'\"")), []).append(name)
-    return [
-        f"In {column!r}, {listing(own)} look alike, and are counted apart. "
-        "To join an attribute's values, set groups."
-        for own in alike.values()
-        if len(own) > 1
-    ]
+    return [statement("lookalikes", column=column, values=own) for own in alike.values() if len(own) > 1]
 
 
-def to_strata(column: pd.Series, notes: list[str], *, factor: bool) -> pd.Categorical:
+def to_strata(column: pd.Series, notes: list[Text], *, factor: bool) -> pd.Categorical:
     """Return each row's stratum. A legitimate `factor` that is a measurement is cut into fifths."""
     if factor and is_measurement(column):
         numbers = to_numbers(column)

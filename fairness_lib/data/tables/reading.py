@@ -36,7 +36,7 @@ class Table:
 
     frame: pd.DataFrame
     origin: str
-    notes: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
     decimal: str | None = None
 
     def __len__(self) -> int:
@@ -84,7 +84,7 @@ def read_table(
 
     A column in `may_lack` is missing in the rows of a file that does not have it.
     """
-    notes: list[str] = []
+    notes: list[Text] = []
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
     marks: set[str | None] = set()
     for number, file in enumerate(files):
@@ -130,7 +130,7 @@ def stream_table(
     file: SourceFile,
     spelling: FileFormat,
     request: Request,
-    notes: list[str],
+    notes: list[Text],
     row_groups: Sequence[int] | None = None,
 ) -> Generator[Table, None, None]:
     """Yield a file as cleaned tables, piece by piece, indexed by their rows' positions in it."""
@@ -169,7 +169,7 @@ def _read_pieces(
     file: SourceFile,
     spelling: FileFormat,
     request: Request,
-    notes: list[str],
+    notes: list[Text],
     row_groups: Sequence[int] | None = None,
 ) -> Iterator[tuple[pa.Table, str | None]]:
     """Yield a file's requested columns in cleaned pieces, with its decimal mark. `notes` is added to last."""

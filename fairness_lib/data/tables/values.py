@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.section import Value
+from fairness_lib.statements import Text
 from fairness_lib.text import OTHER_WIDTH, match_key, tidy, usual_width
 
 _SPACING = " \u00a0\u202f'’"
@@ -332,7 +333,7 @@ def looks_numeric(column: pd.Series) -> bool:
 
 
 def to_names(
-    column: pd.Series, notes: list[str] | None = None, repeats: Array | None = None
+    column: pd.Series, notes: list[Text] | None = None, repeats: Array | None = None
 ) -> pd.Categorical:
     """Return a column as categories. Spellings that differ only in case or spacing become the commonest."""
     codes, values = distinct(column)

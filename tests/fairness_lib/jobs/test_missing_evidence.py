@@ -6,7 +6,8 @@ import pytest
 
 from fairness_lib.data.checks.profile import drift_table, profile_of
 from fairness_lib.data.checks.representation import Study, measure
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import select_model
+from fairness_lib.pipeline.train import evaluate
 from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.policy_change import change_table
 from fairness_lib.report.sections.rules import rules_section, rules_table

@@ -8,7 +8,7 @@ from fairness_lib.data.tables.reading import naming, read_table
 from fairness_lib.data.tables.sources import find_files
 from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError
-from fairness_lib.models.serving.input_format import stated_format
+from fairness_lib.models.serving.new_rows import stated_format
 from fairness_lib.policy.inputs import FileFormat
 
 
