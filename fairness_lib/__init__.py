@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fairness_lib.diagnosis.from_arrays import diagnose
     from fairness_lib.errors import InputError, InputWarning, Refusal
     from fairness_lib.governance.loading import load_model
     from fairness_lib.jobs.audit_arrays import audit_decisions, audit_predictions
+    from fairness_lib.jobs.diagnose import diagnose
     from fairness_lib.jobs.trial import run_policy
     from fairness_lib.policy.rule import Rule
 
@@ -34,7 +34,7 @@ _HOMES = {
     "Rule": "policy.rule",
     "audit_decisions": "jobs.audit_arrays",
     "audit_predictions": "jobs.audit_arrays",
-    "diagnose": "diagnosis.from_arrays",
+    "diagnose": "jobs.diagnose",
     "load_model": "governance.loading",
     "run_policy": "jobs.trial",
 }

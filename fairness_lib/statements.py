@@ -81,8 +81,10 @@ def with_codes(record: Record) -> Record:
         found = [with_codes(each) for each in record]
     elif isinstance(record, dict):
         found = {key: value if key == "policy" else with_codes(value) for key, value in record.items()}
-        for key, coded in found.pop(CODED, {}).items():
-            found[key] = _restored(found[key], coded)
+        # Some tables go by the user's own names, and hold plain values under them.
+        if isinstance(found.get(CODED), dict):
+            for key, coded in found.pop(CODED).items():
+                found[key] = _restored(found[key], coded)
     return found
 
 

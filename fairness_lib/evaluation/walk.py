@@ -20,7 +20,7 @@ from fairness_lib.audit.intervals import z_of
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.models.cutoffs import to_scores
-from fairness_lib.models.path import Path
+from fairness_lib.models.path import CandidatePath
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord, WalkRecord, WalkStep
@@ -31,7 +31,7 @@ End = Literal["corrected", "baseline"]
 class _Auditor:
     """Audits a path's candidates on some rows, scoring each of its two models once."""
 
-    def __init__(self, dataset: Dataset, policy: Policy, path: Path, positions: Array) -> None:
+    def __init__(self, dataset: Dataset, policy: Policy, path: CandidatePath, positions: Array) -> None:
         self._dataset, self._policy, self._path, self._positions = dataset, policy, path, positions
         self._coded = path.far.coded(dataset.inputs(positions))
         self._margins = [model.scorer.margin(*self._coded) for model in (path.baseline, path.far)]
@@ -76,7 +76,7 @@ class _Auditor:
         return Decided(self._positions, scores >= cutoffs.of(*self._coded), scores)
 
 
-def walk(dataset: Dataset, policy: Policy, path: Path) -> WalkRecord:
+def walk(dataset: Dataset, policy: Policy, path: CandidatePath) -> WalkRecord:
     """Walk the path, and return its steps with the candidate that the final audit is to be of."""
     auditor, corrections = _Auditor(dataset, policy, path, dataset.test), path.record["corrections"]
     steps: list[WalkStep] = []
@@ -111,7 +111,7 @@ def walk(dataset: Dataset, policy: Policy, path: Path) -> WalkRecord:
     }
 
 
-def _least_corrected(dataset: Dataset, policy: Policy, path: Path, proved: list[int]) -> int:
+def _least_corrected(dataset: Dataset, policy: Policy, path: CandidatePath, proved: list[int]) -> int:
     """Pick among the proved candidates. All are proved at once, so any choice keeps the confidence.
 
     One at the very limit has no room for drift. So with dates, it must pass on the newest period's rows too,

@@ -23,7 +23,7 @@ def _worded(value: Any) -> Any:
         return [_worded(each) for each in value]
     if not isinstance(value, dict):
         return value
-    if "doubts" in value and "metric" in value and "reason" not in value:
+    if isinstance(value.get("doubts"), list) and "metric" in value and "reason" not in value:
         value = explained(cast(RuleResult, value))
     # A policy is the user's own, and a rule's doubts stay as they are beside their sentences.
     said = {key: each for key, each in value.items() if key not in ("policy", "doubts")}

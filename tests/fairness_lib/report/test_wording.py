@@ -67,3 +67,8 @@ def test_a_stored_record_keeps_its_sentences_and_gives_its_codes_back(monkeypatc
 
 def test_braces_in_a_users_text_stay_text():
     assert "'{share}'" in say(statement("unknown_code", attribute="{share}", values=["{0}"]))
+
+
+def test_a_column_may_have_the_name_of_one_of_our_keys():
+    record = {"groups": {"coded": "a", "doubts": "b", "metric": "c", "code": "d", "facts": "e"}}
+    assert worded(record) == with_codes(record) == record
