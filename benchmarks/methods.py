@@ -10,7 +10,7 @@ from datasets import TEST_FROM, draw, load, measure
 
 from fairness_lib import Rule
 from fairness_lib.mitigation import ARL, LatentGroups, Related
-from fairness_lib.mitigation.solvers.group_cutoffs import Curve, solve
+from fairness_lib.mitigation.search.group_cutoffs import CutoffCurve, solve
 
 RELATED = ("relationship", "marital_status")
 WITHOUT_LABELS = {
@@ -41,7 +41,9 @@ def solver_speed(rows: int = 1_000_000, groups: int = 10) -> None:
     labels = random.logistic(size=margins.shape) < margins
     for metric in ("demographic_parity", "equal_opportunity", "equalized_odds"):
         start, rule = time.process_time(), Rule(metric, by=["group"], max_gap=0.05)
-        curves = [Curve.of(m, y, np.ones(size), 2.0 * y - 1) for m, y in zip(margins, labels, strict=True)]
+        curves = [
+            CutoffCurve.of(m, y, np.ones(size), 2.0 * y - 1) for m, y in zip(margins, labels, strict=True)
+        ]
         solve(curves, [rule], [[np.zeros(groups)] * len(rule.rates)])
         print(f"exact solver, {metric}: {time.process_time() - start:.2f} CPU s", flush=True)
 

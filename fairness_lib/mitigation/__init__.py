@@ -10,7 +10,8 @@ __all__ = sorted(info.class_name for info in METHODS.values())
 
 def method_class(name: str) -> Any:
     """Import and return the estimator class of the method that a policy calls `name`."""
-    return getattr(import_module(f"{__name__}.methods.{name}"), METHODS[name].class_name)
+    module, _, class_name = METHODS[name].estimator.rpartition(".")
+    return getattr(import_module(f"{__name__}.methods.{module or name}"), class_name)
 
 
 def __getattr__(name: str) -> Any:

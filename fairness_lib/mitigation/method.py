@@ -1,8 +1,7 @@
-"""What every mitigation method is: a scikit-learn estimator that the pipeline can also search with."""
+"""The base of every mitigation method, as a scikit-learn estimator. `search.tuning` has its search."""
 
-from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, ClassVar, Literal, Self, assert_never
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,30 +13,29 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError
-from fairness_lib.mitigation import sklearn_adapter
+from fairness_lib.mitigation.messages import message
 from fairness_lib.mitigation.search.candidate import Candidate
-from fairness_lib.mitigation.search.forecast import Forecast
-from fairness_lib.mitigation.search.problem import SHARES, Problem
-from fairness_lib.mitigation.solvers.blend import WHOLE, sweep
-from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.mitigation.search.tuning import Tunable
+from fairness_lib.mitigation.sklearn_adapter import (
+    as_features,
+    as_labels,
+    decide,
+    plain_decider,
+    problem_of,
+    warn_of_lone_groups,
+)
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.scorer import Blend, Scorer, expit
-from fairness_lib.models.training.boosting import Boosting
-from fairness_lib.models.training.development import LARGE, Train, Trial
-from fairness_lib.models.training.recalibration import fit_curve, recalibrated
-from fairness_lib.models.training.sample import Sample
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.models.training.development import Train
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
-from fairness_lib.records.search import Settings
 
-MOST_TRIES = 3
 _WANTS_GROUPS = {"sensitive_features": True}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Method(BaseEstimator):
+class Method(Tunable, BaseEstimator):
     """The base of every mitigation method: a scikit-learn estimator that can search for a fair model.
 
     With `rules`, `fit` searches for the best model that is likely to pass them. Or else give `strength`.
@@ -95,147 +93,17 @@ class Method(BaseEstimator):
     regression: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    # With metadata routing on, the groups arrive with no call to `set_fit_request` and its kin.
+    # With metadata routing on, the groups arrive with no call to `set_fit_request` or the like.
     __metadata_request__fit = __metadata_request__score = _WANTS_GROUPS
     __metadata_request__predict = __metadata_request__predict_proba = _WANTS_GROUPS
-
-    name: ClassVar[str]
-    # Where the search starts and must stop.
-    first: ClassVar[float] = 1.0
-    strongest: ClassVar[float] = 4.0
-    # A method with a ladder tries those strengths, and its model is never blended with the baseline.
-    ladder: ClassVar[tuple[float, ...]] = ()
-    is_network: ClassVar[bool] = False
-    # Whether it only varies the baseline, with no aim at the rules. Its models are never blended either.
-    is_plain: ClassVar[bool] = False
-    needs_groups: ClassVar[bool] = True
-    # Whether its model holds a setting for each group, and so can serve only one set of groups.
-    sets_by_group: ClassVar[bool] = False
 
     @property
     def kind(self) -> DecisionKind:
         return DecisionKind.of(regression=self.regression)
 
-    def trainer(self, problem: Problem, strength: float) -> Train:
-        """Return the function that trains on any fold's rows at this strength.
-
-        A method that trains nothing overrides `search` instead.
-        """
-        raise InputError(f"{self.name} has no strength. Give it rules.")
-
-    def evidence(self, candidate: Candidate) -> Settings:
-        """Return further figures for the record of the method's best candidate."""
-        return {}
-
-    def candidates(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
-        """Search on each set of groups that the method can serve, and return the best search's candidates."""
-        searches = [[each.vetted() for each in self.search(own, tries)] for own in self._problems(problem)]
-        best, *others = max(searches, key=lambda found: found[0].merit)
-        return [best.recalibrated(), *others]
-
-    def _problems(self, problem: Problem) -> list[Problem]:
-        problems = problem.with_one_grouping() if self.sets_by_group else [problem]
-        if not problems:
-            raise InputError("the intersection of the rules' attributes is too thin for a setting by group.")
-        return problems
-
-    def search(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
-        """Return every candidate measured, the best first.
-
-        Up to `tries` strengths are tried on one fold, and the best then on all.
-        """
-        development = problem.development
-        large = len(problem.sample) > LARGE
-        provisional = not self.is_network and (large or (problem.all_folds and problem.learner.stable))
-        forecast = Forecast(
-            problem,
-            np.flatnonzero(development.folds == 0),
-            len(problem.base.measured) if provisional else None,
-        )
-        probes: list[tuple[Candidate, Train, Trial]] = []
-        strength: float | None = self.ladder[0] if self.ladder else self.first
-        if self.strength is not None:
-            strength, tries = self.strength, 1
-        while strength is not None and len(probes) < tries:
-            train = self._monotone_trainer(problem, strength)
-            trial = development.on_first_fold(train, LARGE)
-            probes.append((self._finish(forecast, trial, strength), train, trial))
-            strength = self._next_strength([probe[0] for probe in probes])
-        best, train, trial = max(probes, key=lambda probe: probe[0].merit)
-        if provisional:
-            trial = development.on_first_fold(train) if large else development.cross_validate(train, trial)
-            final = self._finish(Forecast(problem, trial.measured), trial, best.strength)
-        else:
-            final = best
-        barred = "A trial of strength, on one fold; another strength did better."
-        others = [replace(probe[0], barred=barred, probe=True) for probe in probes if probe[0] is not best]
-        return [replace(final, settings=final.settings | self.evidence(final)), *others]
-
-    def _monotone_trainer(self, problem: Problem, strength: float) -> Train:
-        """Return `trainer`. A network cannot be held monotone, so monotone trees then learn its margins."""
-        train = self.trainer(problem, strength)
-        if not (self.is_network and problem.sample.monotone):
-            return train
-
-        def imitate(sample: Sample) -> Scorer:
-            margins = train(sample).margin(sample.matrix, sample.groups)
-            pupil = Boosting(problem.seed, depth=5, trees=60)
-            return pupil.fit(replace(sample, labels=margins, kind=DecisionKind.NUMERIC))
-
-        return imitate
-
-    def _finish(self, forecast: Forecast, trial: Trial, strength: float | None) -> Candidate:
-        """Return the trial as a candidate, with its cut-off and its blend with the base model tuned.
-
-        Blending tunes the strength finely, at no cost in training.
-        """
-        problem, rows = forecast.problem, forecast.positions
-        base = problem.base
-        if problem.reads_scores:
-            trial = recalibrated(trial, fit_curve(trial.margins, problem.sample))
-        blends = not (self.ladder or self.is_plain or problem.base_is_barred) and self.strength is None
-        start, direction = base.margins[rows], (trial.margins - base.margins)[rows]
-        shares = problem.blend_shares if blends else WHOLE
-        allowed = [share for share in shares if forecast.keeps_auc(start + share * direction)]
-        swept = sweep(forecast, start, direction, np.array(allowed) if allowed else shares)
-        share, own = swept.share, trial
-        if not np.isclose(share, 1):
-            build = cache(lambda: Blend([base.build(), own.build()], [1 - share, share]))
-            trial = Trial((1 - share) * base.margins + share * own.margins, build)
-        cutoffs = Cutoffs(float(expit(np.array(swept.cutoff))))
-        blend = round(share, 3) if blends else None
-        return Candidate(
-            self.name,
-            forecast,
-            trial,
-            cutoffs,
-            swept.cutoff,
-            swept.outlook,
-            swept.others,
-            strength,
-            blend=blend,
-        )
-
-    def _next_strength(self, tried: list[Candidate]) -> float | None:
-        """Return the strength to try after these, or None to stop."""
-        last = tried[-1]
-        assert last.strength is not None
-        if self.ladder:
-            return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
-        share, assured = 1 if last.blend is None else last.blend, np.exp(last.outlook.within) > 0.9
-        if last.blend is not None:
-            # As if the blend had the whole range that a free one has.
-            share *= SHARES[-1] / last.forecast.problem.blend_shares[-1]
-        if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
-            return None
-        strength = round(
-            min(last.strength * (np.clip(share * 1.2, 0.3, 2) if assured else 2.5), self.strongest), 3
-        )
-        return (
-            None
-            if any(np.isclose(strength, each.strength or 0, rtol=0.1) for each in tried)
-            else float(strength)
-        )
+    @property
+    def rule_list(self) -> list[Rule]:
+        return [self.rules] if isinstance(self.rules, Rule) else list(self.rules)
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None) -> Self:
         """Train the model, searching for the best that is likely to pass if there are rules.
@@ -271,28 +139,29 @@ class Method(BaseEstimator):
         >>> Reweight(strength=1).fit(X, y, sensitive_features=sex)
         Reweight(strength=1)
         """
-        rules = [self.rules] if isinstance(self.rules, Rule) else list(self.rules)
         if self.needs_groups and sensitive_features is None:
             raise InputError(f"{self.name} needs sensitive_features.")
-        if self.needs_groups and not rules and self.strength is None:
+        searching = self.needs_groups and bool(self.rule_list)
+        if self.needs_groups and not searching and self.strength is None:
             raise InputError("give rules to search by, or a strength.")
-        searching, features = self.needs_groups and bool(rules), sklearn_adapter.as_features(X)
-        problem = sklearn_adapter.problem_of(
-            self, features, y, sensitive_features, sample_weight, rules, baseline=searching
-        )
+        features = as_features(X)
+        problem = problem_of(self, features, y, sensitive_features, sample_weight, baseline=searching)
         if self.needs_groups:
-            sklearn_adapter.warn_of_lone_groups(problem)
+            warn_of_lone_groups(problem)
         mitigating = problem.has_groups or not self.needs_groups
         if searching:
             candidates = self.candidates(problem) if mitigating else [Candidate.baseline(problem)]
             self._keep(candidates[0].decider(), features.columns)
-            self.candidates_ = [candidate.record() for candidate in candidates]
+            self.candidates_ = [
+                {**each.record(), "reason": message(each.barred) if each.barred else None}
+                for each in candidates
+            ]
             return self
         train: Train = problem.learner.fit
         if mitigating:
-            problem = self._problems(problem)[0]
-            train = self.trainer(problem, self.first if self.strength is None else self.strength)
-        self._keep(sklearn_adapter.plain_decider(problem, train(problem.sample)), features.columns)
+            problem = self.problems(problem)[0]
+            train = self.trainer(problem, self.first_strength)
+        self._keep(plain_decider(problem, train(problem.sample)), features.columns)
         return self
 
     def _keep(self, decider: Decider, columns: pd.Index | None) -> None:
@@ -331,9 +200,8 @@ class Method(BaseEstimator):
         >>> sorted(set(model.predict(X).tolist()))
         [0, 1]
         """
-        return self._decide(
-            X, sensitive_features, self.kind.pick(yes_or_no="favourable", numeric="prediction")
-        )
+        column = self.kind.pick(yes_or_no="favourable", numeric="prediction")
+        return self._decide(X, sensitive_features, column)
 
     @available_if(lambda self: not self.regression)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Array:
@@ -379,7 +247,7 @@ class Method(BaseEstimator):
         True
         """
         predicted = self.predict(X, sensitive_features=sensitive_features)
-        labels = sklearn_adapter.as_labels(y, self.kind, len(predicted))
+        labels = as_labels(y, self.kind, len(predicted))
         measure = self.kind.pick(yes_or_no=accuracy_score, numeric=r2_score)
         return float(measure(labels, predicted, sample_weight=sample_weight))
 
@@ -403,19 +271,17 @@ class Method(BaseEstimator):
 
     def _decide(self, X: Any, sensitive_features: Any, column: str) -> Array:
         check_is_fitted(self)
-        return sklearn_adapter.decide(self._decider, self._named(X), sensitive_features)[column].to_numpy()
+        return decide(self._decider, self._named(X), sensitive_features)[column].to_numpy()
 
     def _named(self, X: Any) -> pd.DataFrame:
         """Return X under the names that `fit` saw. Where either has none, columns are matched by position."""
-        features = sklearn_adapter.as_features(X)
+        features = as_features(X)
         if self._columns is None:
             return features
-        if hasattr(self, "feature_names_in_"):
-            by_position = isinstance(features.columns, pd.RangeIndex)
-        else:
-            known = self._columns.astype(str).isin(features.columns.astype(str)).all()
-            by_position = isinstance(features.columns, pd.RangeIndex) or not known
-        if not by_position:
+        if not isinstance(features.columns, pd.RangeIndex) and (
+            hasattr(self, "feature_names_in_")
+            or self._columns.astype(str).isin(features.columns.astype(str)).all()
+        ):
             return features
         validate_data(self, features, reset=False, skip_check_array=True)
         return features.set_axis(self._columns, axis=1)
@@ -424,11 +290,8 @@ class Method(BaseEstimator):
         tags = super().__sklearn_tags__()
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = tags.target_tags.required = True
-        match self.kind:
-            case DecisionKind.YES_OR_NO:
-                tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
-            case DecisionKind.NUMERIC:
-                tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-            case other:
-                assert_never(other)
+        if self.regression:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        else:
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
         return tags

@@ -1,4 +1,7 @@
-"""Which methods a policy allows, and which to try. Imports no model library, so a cached run stays quick."""
+"""Which methods to try, and the record of one that gave no model.
+
+It imports no model library, so a cached run stays quick.
+"""
 
 from dataclasses import fields
 from typing import get_type_hints
@@ -7,25 +10,20 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.mitigation import method_class
-from fairness_lib.policy.allowed_methods import objection, obstacle
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.methods import METHODS, ranked
+from fairness_lib.policy.methods import METHODS, allows, objection, obstacle, ranked
 from fairness_lib.policy.schema import Policy
-from fairness_lib.policy.training import AttributeUse
 from fairness_lib.records.diagnosis import Diagnosis
-from fairness_lib.records.search import Settings
+from fairness_lib.records.output import Output
+from fairness_lib.records.search import Attempt, CandidateRecord, Settings
+from fairness_lib.statements import Statement, statement
+from fairness_lib.text import without_secrets
 
 # A group with fewer development rows takes no part in mitigation.
 MIN_GROUP_ROWS = 20
 # From here on a method costs many seconds, and the search is precise enough to need fewer of them.
 MANY_ROWS = 20_000
+NO_GROUPS = statement("no_groups_to_mitigate", rows=MIN_GROUP_ROWS)
 _SET_BY_POLICY = ("rules", "estimator", "input", "objective", "regression", "random_state")
-
-
-def require_fit(method: str, use: AttributeUse, kind: DecisionKind) -> None:
-    """Raise any objection to a method as an InputError."""
-    if problem := objection(method, use, kind):
-        raise InputError(problem)
 
 
 def has_no_groups(policy: Policy) -> bool:
@@ -47,8 +45,8 @@ def check_trainable(policy: Policy) -> None:
     for name in (*(mitigation.methods or ()), *mitigation.options):
         if name not in METHODS:
             raise InputError(f"mitigation: unknown method {name!r}. {suggestion(name, METHODS)}")
-        if problem := obstacle(name, policy):
-            raise InputError(problem)
+        if why := obstacle(name, policy):
+            raise InputError(why)
         if METHODS[name].needs_related and not any(each.related for each in policy.sensitive.values()):
             raise InputError(
                 f"the {name} method needs an attribute with related = [features] under [sensitive]."
@@ -59,6 +57,84 @@ def check_trainable(policy: Policy) -> None:
         from fairness_lib.models.training.custom_estimator import build_estimator, require_usable
 
         require_usable(build_estimator(policy.model, policy.folder), policy.kind)
+
+
+def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[str]:
+    """Return the methods to try, in order and within the budget.
+
+    That is the policy's own list. Or else it is the remedy for each source of bias that the diagnosis
+    found, and then one method of each stage, in the order that it suggests.
+    """
+    mitigation = policy.mitigation
+    if mitigation.methods is not None:
+        return list(dict.fromkeys(mitigation.methods))[: mitigation.budget]
+    if has_no_groups(policy):
+        return [name for name, info in METHODS.items() if info.needs_related][: mitigation.budget]
+    if diagnosis is None:
+        return _usual_methods(policy, [])[: mitigation.budget]
+    usual = _usual_methods(policy, diagnosis["methods"])
+    if not (remedies := [each["methods"] for each in diagnosis.get("remedies", []) if each["methods"]]):
+        return usual[: mitigation.budget]
+    return _with_remedies(policy, usual, remedies, len(usual) if diagnosis["rows"] < MANY_ROWS else 0)
+
+
+def second_method(policy: Policy, first: str) -> str | None:
+    """Return the planned method to apply on top of this one's model, if the budget has room for it."""
+    mitigation, planned = policy.mitigation, plan_methods(policy, None)
+    if mitigation.budget <= len(planned):
+        return None
+    use = mitigation.attribute_use
+    for name in ranked(lambda info: info.combine_rank if allows(use, info.combine_use) else None):
+        # At a fixed strength a method is not blended, so it would only repeat its own model.
+        blends = "strength" not in mitigation.options.get(name, {})
+        if name in planned and name != first and blends and not objection(name, use, policy.kind):
+            return name
+    return None
+
+
+def tries_for_each(policy: Policy) -> int:
+    """Return how many strengths each method may train. A share of the budget is kept for combining.
+
+    A method runs without the diagnosis, so the shares are those of the usual plan.
+    """
+    return max(policy.mitigation.budget // (len(plan_methods(policy, None)) + 1), 1)
+
+
+def tests_in_sequence(policy: Policy) -> bool:
+    """Return whether a mitigated model is proved by a fixed-sequence test along a path from the baseline.
+
+    It needs sealed test rows and bounds. Neighbours, for individual fairness, cost too much for each step.
+    """
+    gate = policy.gate
+    sealed = gate.walk and gate.evidence == "test" and gate.confidence is not None
+    return sealed and not has_no_groups(policy) and not any(rule.info.needs_features for rule in policy.rule)
+
+
+def failed_method(method: str, error: BaseException | str) -> Output[Attempt]:
+    """Return the result of a method that could not be fitted."""
+    cause = without_secrets(str(error) or type(error).__name__)[:300]
+    return without_model(method, statement("method_failed", cause=cause))
+
+
+def without_model(method: str, reason: Statement) -> Output[Attempt]:
+    """Return the result of a method that gave no model: one candidate, with no figures."""
+    record: CandidateRecord = {
+        "method": method,
+        "strength": None,
+        "objective": None,
+        "accuracy": None,
+        "selection_rate": None,
+        "verdict": None,
+        "rows": None,
+        "chance": None,
+        "merit": None,
+        "settings": {},
+        "gaps": [],
+        "publishable": False,
+        "chosen": False,
+        "reason": reason,
+    }
+    return Output({"candidates": [record], "frontier": []})
 
 
 def _check_options(name: str, options: Settings) -> None:
@@ -75,26 +151,6 @@ def _check_options(name: str, options: Settings) -> None:
             isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e6
         ):
             raise InputError(f"mitigation.options.{name}.strength must be a number from 0 up.")
-
-
-def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[str]:
-    """Return the methods to try, in order and within the budget.
-
-    That is the policy's own list. Or else it is the remedy for each source of bias that the diagnosis
-    found, and then one method of each stage, in the order that it suggests.
-    """
-    mitigation = policy.mitigation
-    if mitigation.methods is not None:
-        return list(dict.fromkeys(mitigation.methods))[: mitigation.budget]
-    if has_no_groups(policy):
-        return [name for name, info in METHODS.items() if info.needs_related][: mitigation.budget]
-    usual = _usual_methods(policy, diagnosis["methods"] if diagnosis else [])
-    remedies = (
-        [each["methods"] for each in diagnosis.get("remedies", []) if each["methods"]] if diagnosis else []
-    )
-    if not diagnosis or not remedies:
-        return usual[: mitigation.budget]
-    return _with_remedies(policy, usual, remedies, len(usual) if diagnosis["rows"] < MANY_ROWS else 0)
 
 
 def _usual_methods(policy: Policy, advised: list[str]) -> list[str]:
@@ -127,11 +183,3 @@ def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]], 
     wanted = list(dict.fromkeys([*needed, *seconds, *spare]))
     kept = wanted[: min(max(len(needed), places), mitigation.budget)]
     return [name for name in dict.fromkeys([*firsts, *seconds, *usual]) if name in kept]
-
-
-def tries_for_each(policy: Policy) -> int:
-    """Return how many strengths each method may train. A share of the budget is kept for combining.
-
-    A method runs without the diagnosis, so the shares are those of the usual plan.
-    """
-    return max(policy.mitigation.budget // (len(plan_methods(policy, None)) + 1), 1)

@@ -11,11 +11,10 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation import method_class
-from fairness_lib.mitigation.planning import tries_for_each
+from fairness_lib.mitigation.planning import NO_GROUPS, tries_for_each, without_model
 from fairness_lib.mitigation.search.alternatives import measurements
 from fairness_lib.mitigation.search.candidate import Candidate
-from fairness_lib.mitigation.search.choice import NO_GROUPS, without_model
-from fairness_lib.mitigation.search.forecast import LIKELY
+from fairness_lib.mitigation.search.forecast import SURELY_PASSING
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import expit
@@ -47,26 +46,6 @@ def train(dataset: Dataset, policy: Policy) -> Output[BaselineRecord]:
     return Output({"tuning": tuning_of(learner)}, {"margins": margins}, pack({"scorer": trial.build()}))
 
 
-def stored_trial(output: Output[BaselineRecord] | Output[Attempt]) -> Trial:
-    """Return the trial that a stage's output holds. Its scorer is unpacked only when it is needed."""
-    return Trial(
-        output.tables["margins"]["margin 0"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
-    )
-
-
-def is_good_enough(candidate: Candidate) -> bool:
-    """Return whether a candidate is likely enough to pass that the search need go no further.
-
-    Where the test rows are few, it is enough to be nearly as likely to pass as a model with no gap at all.
-    """
-    forecast, outlook = candidate.forecast, candidate.outlook
-    if candidate.barred or forecast.blocked or forecast.loses_too_much(outlook):
-        return False
-    ceiling = np.exp(forecast.of(candidate.margins, candidate.edges, level=True).passing)
-    wanted = LIKELY - 0.02 - 2 * (1 - ceiling)
-    return bool(np.exp(outlook.passing) >= wanted) and candidate.audit()["verdict"] == "pass"
-
-
 @dataclass(frozen=True)
 class Search:
     """The stages that follow the baseline, on one data set under one policy."""
@@ -78,12 +57,12 @@ class Search:
         """Rebuild the search from the stored baseline, so that each stage can run in its own process."""
         development = Development.of(dataset, policy)
         learner = make_learner(policy.model, policy.folder, baseline.record["tuning"])
-        return cls(Problem.of(dataset, policy, development, learner, stored_trial(baseline)))
+        return cls(Problem.of(dataset, policy, development, learner, _stored_trial(baseline)))
 
     def assess(self) -> Output[Assessment]:
         """Measure the baseline as a candidate, and forecast whether it will pass."""
         candidate = Candidate.baseline(self.problem)
-        output = self._output([candidate])
+        output = _output([candidate])
         record: Assessment = {
             **output.record,
             "audit": candidate.audit(),
@@ -96,18 +75,17 @@ class Search:
         """Search with one method, and return its candidates and its best model."""
         if method_class(method).needs_groups and not self.problem.has_groups:
             return without_model(method, NO_GROUPS)
-        return self._output(self._candidates(self.problem, method))
+        return _output(_candidates(self.problem, method))
 
     def combine(self, first: Output[Attempt], method: str) -> Output[Attempt]:
         """Apply a second method on top of another's model, and return the best candidate."""
-        earlier = first.record["candidates"][0]["method"]
-        problem = replace(self.problem, base=stored_trial(first))
+        problem = replace(self.problem, base=_stored_trial(first))
         if problem.rule_groupings and (model := Decider.load(first.files)).reads_groups:
             # A model has one grouping, so the second method must keep to the one that the first reads.
             by = list(model.grouping.attributes)
             problem = next(e for e in problem.with_one_grouping() if list(e.grouping.attributes) == by)
-        best = self._candidates(problem, method)[0]
-        return self._output([replace(best, method=f"{earlier}+{method}")])
+        output = _output(_candidates(problem, method)[:1])
+        return as_combination(output, first.record["candidates"][0]["method"])
 
     def diagnose(self, dataset: Dataset) -> Diagnosis:
         """Explain the baseline's disparity on the development rows."""
@@ -125,25 +103,53 @@ class Search:
         in_file_order = outcomes[np.argsort(problem.development.positions)] if problem.all_folds else None
         return diagnose_development(dataset, problem.policy, score=score, decisions=in_file_order)
 
-    @staticmethod
-    def _candidates(problem: Problem, name: str) -> list[Candidate]:
-        policy = problem.policy
-        options = policy.mitigation.options.get(name, {})
-        method = method_class(name)(**options, regression=policy.kind.regression)
-        return method.candidates(problem, tries_for_each(policy))
 
-    @staticmethod
-    def _output(candidates: list[Candidate]) -> Output[Attempt]:
-        """Return the candidates' records, with the model of the first, which is the method's own choice."""
-        best = candidates[0]
-        record: Attempt = {
-            "candidates": [candidate.record() for candidate in candidates],
-            "frontier": [
-                point
-                for each in candidates
-                if each is best or each.strength is None
-                for point in each.frontier()
-            ],
-            "enough": is_good_enough(best),
-        }
-        return Output(record, {"margins": measurements(candidates)}, best.decider().to_files())
+def as_combination(output: Output[Attempt], earlier: str) -> Output[Attempt]:
+    """Return a method's result under the name that says it was applied on top of an earlier one."""
+    [own] = output.record["candidates"]
+    name = f"{earlier}+{own['method']}"
+    record: Attempt = {
+        **output.record,
+        "candidates": [{**own, "method": name, "combines": [earlier, own["method"]]}],
+        "frontier": [{**point, "method": name} for point in output.record["frontier"]],
+    }
+    return replace(output, record=record)
+
+
+def _candidates(problem: Problem, name: str) -> list[Candidate]:
+    policy = problem.policy
+    options = policy.mitigation.options.get(name, {})
+    method = method_class(name)(**options, regression=policy.kind.regression)
+    return method.candidates(problem, tries_for_each(policy))
+
+
+def _output(candidates: list[Candidate]) -> Output[Attempt]:
+    """Return the candidates' records, with the model of the first, which is the method's own choice."""
+    best = candidates[0]
+    plotted = [each for each in candidates if each is best or each.strength is None]
+    record: Attempt = {
+        "candidates": [candidate.record() for candidate in candidates],
+        "frontier": [point for each in plotted for point in each.frontier()],
+        "enough": _is_good_enough(best),
+    }
+    return Output(record, {"margins": measurements(candidates)}, best.decider().to_files())
+
+
+def _stored_trial(output: Output[BaselineRecord] | Output[Attempt]) -> Trial:
+    """Return the trial that a stage's output holds. Its scorer is unpacked only when it is needed."""
+    return Trial(
+        output.tables["margins"]["margin 0"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
+    )
+
+
+def _is_good_enough(candidate: Candidate) -> bool:
+    """Return whether a candidate is likely enough to pass that the search need go no further.
+
+    Where the test rows are few, it is enough to be nearly as likely to pass as a model with no gap at all.
+    """
+    forecast, outlook = candidate.forecast, candidate.outlook
+    if candidate.barred or forecast.blocked or forecast.loses_too_much(outlook):
+        return False
+    ceiling = np.exp(forecast.of(candidate.margins, candidate.edges, level=True).passing)
+    wanted = SURELY_PASSING - 0.02 - 2 * (1 - ceiling)
+    return bool(np.exp(outlook.passing) >= wanted) and candidate.audit()["verdict"] == "pass"

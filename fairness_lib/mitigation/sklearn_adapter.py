@@ -1,6 +1,7 @@
 """Lets the methods work on plain frames and arrays, through the same code as the pipeline."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,18 @@ from fairness_lib.data.features import Schema, type_features
 from fairness_lib.data.splits import content_keys, folds_of
 from fairness_lib.data.tables.arguments import as_flags, as_groups, as_numbers, as_table, as_weights
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.reading import Table, table_from_frame
+from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.errors import InputError
-from fairness_lib.mitigation.planning import MIN_GROUP_ROWS, require_fit
-from fairness_lib.mitigation.search.groups import Grouped
-from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
+from fairness_lib.mitigation.search.problem import Grouped, Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import Blend, Scorer
 from fairness_lib.models.training.baseline import fit_baseline, tuned_learner
 from fairness_lib.models.training.development import Development, Trial
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.policy.methods import objection
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts
@@ -80,16 +81,17 @@ def warn_of_lone_groups(problem: Problem) -> None:
 
 
 def problem_of(
-    method: Any, X: pd.DataFrame, y: Any, sensitive: Any, weights: Any, rules: list[Rule], *, baseline: bool
+    method: Any, X: pd.DataFrame, y: Any, sensitive: Any, weights: Any, *, baseline: bool
 ) -> Problem:
     """Return the search problem for the arguments of `fit`.
 
     The search aims to pass on a test a quarter the size of these rows.
     Without `baseline`, no unmitigated model is trained.
     """
-    kind: DecisionKind = method.kind
-    require_fit(method.name, "decision", kind)
-    table = _table(X, Request(others=True))
+    kind, rules = method.kind, method.rule_list
+    if why := objection(method.name, "decision", kind):
+        raise InputError(why)
+    table = table_from_frame(X, FileFormat(), Request(others=True))
     features, dates = type_features(table, list(table.frame), in_order=method.estimator is not None)
     labels = as_labels(y, kind, len(table))
     if np.ptp(labels) == 0:
@@ -114,10 +116,10 @@ def problem_of(
     development = Development.of(dataset, policy)
     model = policy.model.model_copy(update={"input": method.input})
     learner = tuned_learner(model, Path.cwd(), development, method.estimator)
-    trial = (
-        fit_baseline(development, learner) if baseline else Trial(np.zeros(len(table)), lambda: Blend([], []))
-    )
-    return Problem.of(dataset, policy, development, learner, trial)
+    if baseline:
+        return Problem.of(dataset, policy, development, learner, fit_baseline(development, learner))
+    untrained = Trial(np.zeros(len(table)), lambda: Blend([], []))
+    return replace(Problem.of(dataset, policy, development, learner, untrained), has_baseline=False)
 
 
 def plain_decider(problem: Problem, scorer: Scorer) -> Decider:
@@ -130,7 +132,7 @@ def plain_decider(problem: Problem, scorer: Scorer) -> Decider:
 
 def decide(decider: Decider, X: pd.DataFrame, sensitive: Any) -> pd.DataFrame:
     """Return the model's answers for the arguments of `predict`."""
-    matrix = decider.schema.encode(_table(X, Request(tuple(decider.schema.names))))
+    matrix = decider.schema.encode(table_from_frame(X, FileFormat(), Request(tuple(decider.schema.names))))
     codes = np.full(len(matrix), -1)
     if decider.reads_groups:
         groups = None if sensitive is None else as_groups(sensitive, len(matrix))
@@ -144,10 +146,6 @@ def decide(decider: Decider, X: pd.DataFrame, sensitive: Any) -> pd.DataFrame:
             )
         codes = decider.grouping.codes(groups)
     return decider.decide_coded(matrix, codes)
-
-
-def _table(X: pd.DataFrame, request: Request) -> Table:
-    return table_from_frame(X, FileFormat(), request)
 
 
 def _policy(method: Any, groups: pd.DataFrame, rules: list[Rule]) -> Policy:

@@ -1,13 +1,11 @@
-"""The catalog of mitigation methods: what each one needs, and when it is tried.
-
-A method's name in a policy is the name of its module in `mitigation.methods`. That module says how it trains.
-"""
+"""The catalog of mitigation methods: what each one needs, when it is tried, and who may use it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import AttributeUse
 
 # What a diagnosis can point to: a source of bias, features that give the group away, or one such feature.
@@ -28,8 +26,9 @@ class MethodInfo:
     out of that order, so with the defaults it runs only where a policy names it.
     """
 
-    class_name: str
-    # What it does to the baseline, for the record of alternatives.
+    # Its class in `mitigation.methods`, as "module.Class". A bare class is in a module named as the method.
+    estimator: str
+    # What it does to the baseline, as a phrase for the record of alternatives.
     change: str = ""
     kinds: tuple[DecisionKind, ...] = (_YES_OR_NO,)
     # The least `attribute_use` that allows it.
@@ -58,11 +57,15 @@ class MethodInfo:
     combine_rank: int | None = None
     combine_use: AttributeUse = "audit"
 
+    @property
+    def class_name(self) -> str:
+        return self.estimator.rpartition(".")[2]
+
 
 METHODS: dict[str, MethodInfo] = {
     "threshold": MethodInfo(
-        "Threshold",
-        "The same scores, with the cut-off tuned for the rules",
+        "thresholds.Threshold",
+        "the same scores, with the cut-off tuned for the rules",
         use="audit",
         retrains=False,
         plan_rank={_YES_OR_NO: 1},
@@ -73,16 +76,16 @@ METHODS: dict[str, MethodInfo] = {
         combine_use="decision",
     ),
     "constrained": MethodInfo(
-        "Constrained",
-        "Retrained with a price on favouring each group",
+        "thresholds.Constrained",
+        "retrained with a price on favouring each group",
         plan_rank={_YES_OR_NO: 2},
         advice_rank=3,
         suits={"measurement": 1, "aggregation": 1, "leak": 1},
         combine_rank=3,
     ),
     "resample": MethodInfo(
-        "Resample",
-        "Retrained on rows repeated or dropped to even the groups' outcomes",
+        "reweighting.Resample",
+        "retrained on rows repeated or dropped to even the groups' outcomes",
         plan_rank={_YES_OR_NO: 3},
         gives_way=(_YES_OR_NO,),
         advice_rank=4,
@@ -90,41 +93,44 @@ METHODS: dict[str, MethodInfo] = {
         combine_rank=5,
     ),
     "reweight": MethodInfo(
-        "Reweight",
-        "Retrained on rows weighted to even the groups' outcomes",
+        "reweighting.Reweight",
+        "retrained on rows weighted to even the groups' outcomes",
         remedy_for="historical",
         advice_rank=2,
         suits={"historical": 1, "representation": 2},
         combine_rank=6,
     ),
     "relabel": MethodInfo(
-        "Relabel",
-        "Retrained with the least certain outcomes flipped",
+        "reweighting.Relabel",
+        "retrained with the least certain outcomes flipped",
         remedy_for="historical",
         advice_rank=7,
         suits={"historical": 2},
     ),
     "balance_groups": MethodInfo(
-        "BalanceGroups", "Retrained with more weight on the scarce groups", _BOTH, remedy_for="representation"
+        "reweighting.BalanceGroups",
+        "retrained with more weight on the scarce groups",
+        _BOTH,
+        remedy_for="representation",
     ),
     "drop_mismeasured": MethodInfo(
-        "DropMismeasured",
-        "Retrained with less of the features that are recorded differently",
+        "dropping.DropMismeasured",
+        "retrained with less of the features that are recorded differently",
         _BOTH,
         use="audit",
         remedy_for="measurement",
     ),
     "group_models": MethodInfo(
-        "GroupModels",
-        "Retrained as a model for each group",
+        "by_group.GroupModels",
+        "retrained as a model for each group",
         _BOTH,
         use="decision",
         reads_groups=True,
         remedy_for="aggregation",
     ),
     "drop_proxies": MethodInfo(
-        "DropProxies",
-        "Retrained with less of the features that give the group away",
+        "dropping.DropProxies",
+        "retrained with less of the features that give the group away",
         _BOTH,
         use="audit",
         planned_under_audit=True,
@@ -132,8 +138,8 @@ METHODS: dict[str, MethodInfo] = {
         suits={"lone proxy": 1},
     ),
     "residualise": MethodInfo(
-        "Residualise",
-        "Retrained with the group taken out of each feature",
+        "by_group.Residualise",
+        "retrained with the group taken out of each feature",
         _BOTH,
         use="decision",
         reads_groups=True,
@@ -141,8 +147,8 @@ METHODS: dict[str, MethodInfo] = {
         plan_rank={_NUMERIC: 2},
     ),
     "penalty": MethodInfo(
-        "Penalty",
-        "A network, penalised for differences between groups",
+        "networks.Penalty",
+        "a network, penalised for differences between groups",
         _BOTH,
         plan_rank={_NUMERIC: 3},
         advice_rank=5,
@@ -150,8 +156,8 @@ METHODS: dict[str, MethodInfo] = {
         combine_rank=4,
     ),
     "adversarial": MethodInfo(
-        "Adversarial",
-        "A network, trained so that the group cannot be told from it",
+        "networks.Adversarial",
+        "a network, trained so that the group cannot be told from it",
         _BOTH,
         plan_rank={_YES_OR_NO: 4, _NUMERIC: 4},
         gives_way=(_YES_OR_NO,),
@@ -160,15 +166,15 @@ METHODS: dict[str, MethodInfo] = {
         combine_rank=7,
     ),
     "inferred_threshold": MethodInfo(
-        "InferredThreshold",
-        "The same scores, with cut-offs for groups inferred from the features",
+        "thresholds.InferredThreshold",
+        "the same scores, with cut-offs for groups inferred from the features",
         use="decision",
         retrains=False,
         keeps_monotone=False,
     ),
     "quantile": MethodInfo(
-        "Quantile",
-        "The same model, with each group's predictions moved together",
+        "by_group.Quantile",
+        "the same model, with each group's predictions moved together",
         (_NUMERIC,),
         use="decision",
         reads_groups=True,
@@ -176,15 +182,23 @@ METHODS: dict[str, MethodInfo] = {
         plan_rank={_NUMERIC: 1},
         combine_rank=2,
     ),
-    "drop_feature": MethodInfo("DropFeature", "Retrained", _BOTH, use="audit", planned_for_examiners=True),
-    "retune": MethodInfo("Retune", "Retrained", _BOTH, use="audit", planned_for_examiners=True),
+    "drop_feature": MethodInfo(
+        "dropping.DropFeature", "retrained", _BOTH, use="audit", planned_for_examiners=True
+    ),
+    "retune": MethodInfo("variants.Retune", "retrained", _BOTH, use="audit", planned_for_examiners=True),
     "related": MethodInfo(
-        "Related", "A network, penalised for following the stand-ins", _BOTH, use="audit", needs_related=True
+        "without_groups.Related",
+        "a network, penalised for following the stand-ins",
+        _BOTH,
+        use="audit",
+        needs_related=True,
     ),
     "latent_groups": MethodInfo(
-        "LatentGroups", "A network that evens out clusters of people", _BOTH, use="audit"
+        "without_groups.LatentGroups", "a network that evens out clusters of people", _BOTH, use="audit"
     ),
-    "arl": MethodInfo("ARL", "A network that weighs up the rows it predicts worst", _BOTH, use="audit"),
+    "arl": MethodInfo(
+        "without_groups.ARL", "a network that weighs up the rows it predicts worst", _BOTH, use="audit"
+    ),
 }
 
 
@@ -202,3 +216,30 @@ def remedies_for(source: Sign) -> list[str]:
 def allows(use: AttributeUse, needed: AttributeUse) -> bool:
     """Return whether a policy's `attribute_use` goes at least as far as the one needed."""
     return get_args(AttributeUse).index(use) >= get_args(AttributeUse).index(needed)
+
+
+def objection(method: str, use: AttributeUse, kind: DecisionKind) -> str | None:
+    """Return why a method cannot serve under this `attribute_use` and kind of decision, or None if it can."""
+    info = METHODS.get(method, MethodInfo(method))
+    if kind not in info.kinds:
+        return f"{method} does not handle a {kind.value} label."
+    if not allows(use, info.use):
+        return f'{method} needs attribute_use = "{info.use}".'
+    return None
+
+
+def obstacle(method: str, policy: Policy) -> str | None:
+    """Return why this policy cannot use a method of the catalog, or None if it can."""
+    info = METHODS[method]
+    if why := objection(method, policy.mitigation.attribute_use, policy.kind):
+        return why
+    if info.reads_groups and not groups_are_measured(policy):
+        return f"{method} needs each person's group, which the data lacks."
+    if policy.model.monotone and not info.keeps_monotone:
+        return f"{method} cannot keep to model.monotone. Leave it out of [mitigation]."
+    return None
+
+
+def groups_are_measured(policy: Policy) -> bool:
+    """Return whether the data records each person's group, for every attribute that a rule is by."""
+    return all(policy.sensitive[name].measured for rule in policy.rule for name in rule.by)

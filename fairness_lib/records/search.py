@@ -3,6 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from fairness_lib.records.audit import AuditRecord, Verdict, WalkRecord
+from fairness_lib.statements import Text
 
 # A method's options, or the figures that it notes. Each method has keys of its own.
 Settings = dict[str, object]
@@ -25,6 +26,8 @@ class CandidateRecord(TypedDict):
     """One candidate, on development rows. A method that could not be fitted has null figures."""
 
     method: str
+    # Where one method was applied on top of another: the two, in that order.
+    combines: NotRequired[list[str]]
     strength: float | None
     settings: Settings
     objective: float | None
@@ -38,7 +41,7 @@ class CandidateRecord(TypedDict):
     merit: NotRequired[float | None]
     publishable: bool
     chosen: bool
-    reason: str | None
+    reason: Text | None
 
 
 class FrontierPoint(TypedDict):
@@ -70,8 +73,8 @@ class Alternative(TypedDict):
     """One model in the record of alternatives. One that could not be fitted has null figures."""
 
     method: str
-    # How it differs from the baseline, in words.
-    changed: str
+    # How it differs from the baseline.
+    changed: Text
     dropped: list[str]
     objective: float | None
     auc: float | None
@@ -80,7 +83,7 @@ class Alternative(TypedDict):
     gaps: list[float | None]
     publishable: bool
     chosen: bool
-    reason: str
+    reason: Text
 
 
 class Alternatives(TypedDict):
@@ -101,29 +104,32 @@ class PairName(TypedDict):
 
 
 class PathRecord(TypedDict):
-    """Candidates between the baseline and a method's model, and beyond it, the least corrected first."""
+    """Candidates between the baseline and a method's model, and beyond it, the nearest first."""
 
     method: str
     # Whether the method has scores of its own, and not only cut-offs.
     rescores: bool
+    # The retrained model's share in the method's own, where that is a blend of it with the baseline.
+    blend: float | None
+    # How far along each one is: 0 is the baseline, and 1 the method's model.
     corrections: list[float]
     # What is added to each one's blended cut-offs, in log-odds.
     offsets: list[float]
-    # The position of the one that is audited if the walk proves none.
+    # The position of the one that is audited if the sequence proves none.
     fallback: int
-    # For a two-ended walk, the comparisons that more correction helps. Null for a walk back.
+    # For a test from both ends, the comparisons that improve along the path. Null for one from the far end.
     closing: list[PairName] | None
 
 
 class Choice(TypedDict):
     chosen: str
-    reason: str
+    reason: Text
     candidates: list[CandidateRecord]
     frontier: list[FrontierPoint]
     objective: str
     # Absent where no method was tried.
     alternatives: NotRequired[Alternatives]
-    # Until the walk, the frozen path; after it, what the test rows made of that.
+    # Until the fixed-sequence test, the frozen path; after it, what the test rows made of that.
     path: NotRequired[PathRecord]
     walk: NotRequired[WalkRecord]
 

@@ -23,7 +23,7 @@ def loans(rows, seed=0, **bias):
 def shorten_training(monkeypatch, steps=245, trees=40):
     """Train networks and boosters for less time. The simulated signals are simple enough for that."""
     monkeypatch.setattr("fairness_lib.models.training.network.STEPS", steps)
-    monkeypatch.setattr("fairness_lib.mitigation.methods.latent_groups.STEPS", steps // 2)
+    monkeypatch.setattr("fairness_lib.mitigation.methods.without_groups.STEPS", steps // 2)
     monkeypatch.setattr("fairness_lib.models.training.boosting.MOST_TREES", trees)
 
 

@@ -1,1 +1,1 @@
-"""One file for each mitigation method."""
+"""The mitigation methods, a file for each family. Only `networks` and `without_groups` import torch."""

@@ -1,11 +1,11 @@
 """One way of deciding that the search has measured, and its entry in the record of alternatives."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from fairness_lib.arrays import Array, finite_or_none
-from fairness_lib.errors import listing
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
@@ -13,9 +13,10 @@ from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.development import Trial
 from fairness_lib.models.training.recalibration import fit_curve, recalibrated
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
+from fairness_lib.statements import Statement, statement
 
 FRONTIER_POINTS = 12
 
@@ -39,29 +40,34 @@ class Candidate:
     # The retrained model's share, where it is blended with the base model.
     blend: float | None = None
     # Why it can never be chosen, if so.
-    barred: str | None = None
+    barred: Statement | None = None
     # Whether it is only a step in a search over strengths, which the record of alternatives leaves out.
     probe: bool = False
 
     @classmethod
+    def at_cutoff(cls, method: str, forecast: Forecast, trial: Trial, edge: float) -> "Candidate":
+        """Return a model with one cut-off for everyone, in log-odds."""
+        outlook = forecast.of(trial.margins[forecast.positions], edge)
+        return cls(method, forecast, trial, Cutoffs(as_score(edge)), edge, outlook)
+
+    @classmethod
     def baseline(cls, problem: Problem) -> "Candidate":
         """Return the unmitigated model, at the cut-off that is best for the objective."""
-        forecast, edge = Forecast(problem, problem.baseline.measured), problem.baseline_cutoff
-        outlook = forecast.of(problem.baseline.margins[forecast.positions], edge)
-        cutoffs = problem.fitted_cutoffs or Cutoffs(problem.objective.cutoff or float(expit(np.array(edge))))
-        return cls("baseline", forecast, problem.baseline, cutoffs, edge, outlook).vetted()
+        forecast = Forecast(problem, problem.baseline.measured)
+        found = cls.at_cutoff("baseline", forecast, problem.baseline, problem.baseline_cutoff)
+        cutoffs = problem.fitted_cutoffs or Cutoffs(problem.objective.cutoff or found.cutoffs.common)
+        return replace(found, cutoffs=cutoffs).vetted()
 
     def vetted(self) -> "Candidate":
         """Return the candidate, barred if it breaks a constraint or a rule that the baseline meets."""
         forecast, problem = self.forecast, self.forecast.problem
         why = None
         if problem.base_is_barred and self.trial.margins is problem.base.margins:
-            why = f"Its score does not follow {listing(problem.not_monotone)} as the policy requires."
+            why = statement("candidate_not_monotone", features=problem.not_monotone)
         elif (broken := forecast.broken(self.outlook)).any():
-            why = f"It breaks rule {broken.argmax() + 1}, which the baseline meets."
+            why = statement("breaks_met_rule", rule=broken.argmax() + 1)
         elif not forecast.keeps_auc(self.margins):
-            limit = problem.policy.gate.max_auc_loss
-            why = f"It loses too much AUC to be sure of the limit of {limit:g}."
+            why = statement("loses_auc", limit=problem.policy.gate.max_auc_loss)
         return replace(self, barred=self.barred or why)
 
     def recalibrated(self) -> "Candidate":
@@ -75,17 +81,17 @@ class Candidate:
             return self
         curve = fit_curve(self.trial.margins, problem.sample)
         edge = float(curve(np.array(self.edges)))
-        cutoffs = Cutoffs(float(expit(np.array(edge))))
-        return replace(self, trial=recalibrated(self.trial, curve), cutoffs=cutoffs, edges=edge)
+        trial = recalibrated(self.trial, curve)
+        return replace(self, trial=trial, cutoffs=Cutoffs(as_score(edge)), edges=edge)
 
-    @property
+    @cached_property
     def merit(self) -> float:
         """The score that ranks candidates.
 
         One standard error of the objective is subtracted, so one measured on few rows cannot win by luck.
         """
         outcomes = self.forecast.problem.outcomes(self.margins, self.edges)
-        return float(self.forecast.merit(self.outlook, doubt=self.forecast.doubt(outcomes)))
+        return float(self.forecast.merit(self.outlook, error=self.forecast.standard_error(outcomes)))
 
     @property
     def margins(self) -> Array:
@@ -101,9 +107,8 @@ class Candidate:
         sample = problem.sample
         cutoffs = sample.kind.pick(yes_or_no=self.cutoffs, numeric=None)
         made_up = make_up_rows(sample.matrix)
-        return Decider(
-            sample.schema, self.trial.build(), cutoffs, problem.grouping, made_up, problem.policy.data.better
-        )
+        scorer, better = self.trial.build(), problem.policy.data.better
+        return Decider(sample.schema, scorer, cutoffs, problem.grouping, made_up, better)
 
     def record(self) -> CandidateRecord:
         audit, outlook = self.audit(), self.outlook
@@ -145,3 +150,8 @@ class Candidate:
             }
             for point in best[np.unique(spaced.clip(max=len(best) - 1))]
         ]
+
+
+def as_score(edge: float) -> float:
+    """Return a cut-off in log-odds as one on the scale of scores."""
+    return float(expit(np.array(edge)))

@@ -16,16 +16,15 @@ from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.scores import auc
 from fairness_lib.audit.verdict import judge_comparisons
+from fairness_lib.mitigation.planning import tests_in_sequence
 from fairness_lib.mitigation.search.pass_probability import Chances, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.mitigation.search.walking import walks
 from fairness_lib.models.scorer import expit
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.metrics import ROUNDING
+from fairness_lib.policy.metrics import ROUNDING, DecisionKind
 from fairness_lib.records.audit import AuditRecord
 
 # Beyond these chances, of a pass and of being within the limit, no more of the objective is given up.
-LIKELY, SURELY_WITHIN = 0.97, 0.995
+SURELY_PASSING, SURELY_WITHIN = 0.97, 0.995
 WITHIN_WEIGHT = 3
 ONE_DECISION = 0.99
 # Unfavourable, favourable and not known.
@@ -34,8 +33,9 @@ LABELS = NO_LABEL + 1
 ONE_FOLD_CAUTION = 3
 # The search spends this share of `max_auc_loss`, since the loss on the test rows will differ a little.
 AUC_ROOM = 0.9
-# A monotone path cannot go beyond its model, and the walk wins back what that gives up. So gain counts less.
-WALKED_BACK = 0.2
+# A monotone path cannot go beyond its model, and the fixed-sequence test wins back what a stronger model
+# gives up. So gain then counts for less.
+MONOTONE_GAIN = 0.2
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ class Outlook:
     """
 
     objective: Array
-    accuracy: Array
     selection_rate: Array
     gaps: Array
     passing: Array
@@ -54,6 +53,19 @@ class Outlook:
 
     def __getitem__(self, index: object) -> "Outlook":
         return Outlook(*(getattr(self, part.name)[index] for part in fields(self)))
+
+    @classmethod
+    def before_rules(cls, objective: Array, selection_rate: Array, rules: int) -> "Outlook":
+        zero = np.zeros(objective.shape)
+        return cls(objective, selection_rate, np.zeros((*zero.shape, rules)), zero, zero)
+
+    def under(self, chances: list[tuple[int, Chances]]) -> "Outlook":
+        """Return the outlook with these rules' chances taken in. Each comes with its rule's position."""
+        gaps, passing, within = self.gaps.copy(), self.passing, self.within
+        for number, each in chances:
+            gaps[..., number] = np.maximum(gaps[..., number], each.gap)
+            passing, within = passing + each.passing, within + each.within
+        return replace(self, gaps=gaps, passing=passing, within=within)
 
     @classmethod
     def stack(cls, outlooks: list["Outlook"]) -> "Outlook":
@@ -69,11 +81,14 @@ class Forecast:
     def __init__(self, problem: Problem, positions: Array, as_if: int | None = None) -> None:
         self.problem, self.positions, self.rules = problem, positions, problem.policy.rule
         self.sample, self.rows = problem.sample.take(positions), problem.rows.take(positions)
+        self.baseline_margins = problem.baseline.margins[positions]
+        self.base_margins = problem.base.margins[positions]
+        self._baseline_outcomes = problem.outcomes(self.baseline_margins, problem.baseline_cutoff)
         self.standard = problem.policy.gate.standard()
         self.z = z_of(self.standard.confidence) if self.standard.confidence else 0.0
-        self.baseline = problem.baseline_objective(problem.baseline.measured)
+        self.baseline = problem.baseline_objective
         # Pairing with the baseline on the same rows makes figures from different folds comparable.
-        self.offset = self.baseline - problem.baseline_objective(positions)
+        self.offset = self.baseline - float(self.gains(self._baseline_outcomes).mean())
         self.constant = self.offset + problem.objective.constant(self.sample.labels, self.sample.weights)
         self.payoffs = problem.objective.payoffs(self.sample.label_rate)
         self._lay_out(as_if or len(positions))
@@ -81,7 +96,7 @@ class Forecast:
     def _lay_out(self, as_if: int) -> None:
         """Divide the rows into atoms: sets that every rule puts in the same stratum and group."""
         self.tallies, places = {}, []
-        guess = self.problem.baseline.margins[self.positions] >= self.problem.baseline_cutoff
+        guess = self.baseline_margins >= self.problem.baseline_cutoff
         for rule in self.rules:
             grid = self.problem.population[layout_of(rule)]
             counted = count_rows(replace(self.rows, outcomes=guess), *layout_of(rule))
@@ -95,23 +110,16 @@ class Forecast:
         self.rate_rules: list[tuple[int, RateRule]] = []
         self.blocked = False
         caution = ONE_FOLD_CAUTION if as_if < len(self.problem.baseline.measured) else 1
+        ratio = self.problem.test_rows / as_if
         for number, (rule, place) in enumerate(zip(self.rules, places, strict=True)):
-            tally, width = self.tallies[layout_of(rule)], len(self.tallies[layout_of(rule)].groups)
-            worth = (
-                divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(self.atoms)
-            )
-            for _, layers, coverage in coverages(
-                rule, tally, self.problem.population[layout_of(rule)], self.standard
-            ):
+            tally, population = self.tallies[layout_of(rule)], self.problem.population[layout_of(rule)]
+            worth = divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(place)
+            every_place = np.arange(len(tally.strata) * len(tally.groups)).reshape(-1, len(tally.groups), 1)
+            for _, layers, coverage in coverages(rule, tally, population, self.standard):
                 self.blocked |= bool(coverage.doubts)
                 if rule.rates:
-                    members = (np.array(layers)[:, None] * width + np.arange(width))[..., None] == place[
-                        first
-                    ]
-                    ratio = self.problem.test_rows / as_if
-                    own = RateRule(
-                        rule, coverage, members.astype(float), worth[layers], ratio, self.z, caution
-                    )
+                    members = (every_place[layers] == place[first]).astype(float)
+                    own = RateRule(rule, coverage, members, worth[layers], ratio, self.z, caution)
                     self.rate_rules.append((number, own))
 
     @cached_property
@@ -128,9 +136,8 @@ class Forecast:
         """Return the outlook of these confusion counts, which covers only the rules on rates."""
         totals = cells.sum(-2)
         objective = self.offset + totals[..., :4] @ self.payoffs / totals[..., :4].sum(-1)
-        figures = objective, RATES["accuracy"].of(totals), RATES["selection_rate"].of(totals)
-        chances = [(number, rule.chances(cells, level=level)) for number, rule in self.rate_rules]
-        return self._with(self._bare(*figures), chances)
+        outlook = Outlook.before_rules(objective, RATES["selection_rate"].of(totals), len(self.rules))
+        return outlook.under([(number, rule.chances(cells, level=level)) for number, rule in self.rate_rules])
 
     def of(self, margins: Array, cutoffs: Array | float, *, level: bool = False) -> Outlook:
         """Return the outlook of these scores under every rule. Margins and cut-offs are log-odds.
@@ -143,8 +150,8 @@ class Forecast:
                 selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, self.slot_count)
                 outlook = self.of_counts(self.cells(selected), level=level)
             case DecisionKind.NUMERIC:
-                gains = self.problem.objective.gains(margins, self.sample.labels, self.sample.weights)
-                outlook = self._bare(np.array(self.offset + gains.mean()), np.array(np.nan), np.array(np.nan))
+                objective = np.array(self.offset + self.gains(margins).mean())
+                outlook = Outlook.before_rules(objective, np.array(np.nan), len(self.rules))
             case other:
                 assert_never(other)
         ratio, population = self.problem.test_rows / len(rows), self.problem.population
@@ -156,7 +163,7 @@ class Forecast:
                 rule, self.tallies[layout_of(rule)], population[layout_of(rule)], self.standard, rows
             )
         ]
-        return self._with(outlook, chances)
+        return outlook.under(chances)
 
     def audited(self, margins: Array, cutoffs: Array | float) -> AuditRows:
         """Return the rows with these scores' outcomes filled in, ready for an audit."""
@@ -171,50 +178,53 @@ class Forecast:
             Evidence(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
         )
 
-    def merit(self, outlook: Outlook, *, smooth: bool = False, doubt: float = 0) -> Array:
+    def merit(self, outlook: Outlook, *, smooth: bool = False, error: float = 0) -> Array:
         """Return the score that ranks outlooks, higher being better.
 
         It is the logarithm of: gain over knowing nothing × P(within the limit)³ × (1 + P(pass)) / 2.
         So certainty is never bought with a useless model, and where no pass is in reach, being within the
-        limit comes first. `doubt` is taken off the objective. With `smooth`, the merit has no kink.
+        limit comes first. `error` is taken off the objective. With `smooth`, the merit has no kink.
         """
         # With many small groups even a model with no gap is often observed beyond the limit. Only a nearly
         # constant one would do better, so that ceiling is all that is asked, and the chance counts for less.
         ceiling = min(self._ceiling, np.log(SURELY_WITHIN))
-        passing = outlook.passing - np.log(LIKELY)
+        passing = outlook.passing - np.log(SURELY_PASSING)
         within = (outlook.within - ceiling) / max(1, -WITHIN_WEIGHT * ceiling)
-        share = (outlook.objective - doubt - self.constant) / max(self.baseline - self.constant, 1e-9)
+        share = self.gain_kept(outlook.objective - error)
         if smooth:
             gain = np.log(np.logaddexp(0, 50 * share) / 50 + 1e-300)
             return gain + WITHIN_WEIGHT * within + np.logaddexp(0, passing)
-        assurance = (
-            WITHIN_WEIGHT * np.clip(within, -1e5, 0) + np.logaddexp(0, np.minimum(passing, 0)) - np.log(2)
-        )
+        within, passing = np.clip(within, -1e5, 0), np.minimum(passing, 0)
+        assurance = WITHIN_WEIGHT * within + np.logaddexp(0, passing) - np.log(2)
         gain = np.log(np.maximum(share, 1e-3)) + 1e-6 * np.minimum(share, 0)
-        if self.sample.monotone and walks(self.problem.policy):
-            gain = gain * WALKED_BACK
+        if self.sample.monotone and tests_in_sequence(self.problem.policy):
+            gain = gain * MONOTONE_GAIN
         # One decision for nearly everyone, or a broken rule, wins only where nothing else is left.
-        return gain + assurance - 1e6 * (self.collapsed(outlook) | self.broken(outlook).any(-1))
+        return gain + assurance - np.where(self.collapsed(outlook) | self.broken(outlook).any(-1), 1e6, 0)
 
-    def doubt(self, outcomes: Array) -> float:
+    def gains(self, outcomes: Array) -> Array:
+        """Return what each row adds to the objective. Their mean is the objective on these rows."""
+        return self.problem.objective.gains(outcomes, self.sample.labels, self.sample.weights)
+
+    def gain_kept(self, objective: Array) -> Array:
+        """Return the share that this objective keeps of the baseline's gain over a constant decision."""
+        return (objective - self.constant) / max(self.baseline - self.constant, 1e-9)
+
+    def standard_error(self, outcomes: Array) -> float:
         """Return the standard error of the difference in the objective from the baseline's outcomes."""
-        problem, sample = self.problem, self.sample
-        baseline = problem.outcomes(problem.baseline.margins[self.positions], problem.baseline_cutoff)
-        own, other = (problem.objective.gains(e, sample.labels, sample.weights) for e in (outcomes, baseline))
-        return float(np.std(own - other) / np.sqrt(len(own)))
+        differences = self.gains(outcomes) - self.gains(self._baseline_outcomes)
+        return float(np.std(differences) / np.sqrt(len(differences)))
 
     def broken(self, outlook: Outlook) -> Array:
         """Return, for each rule, whether the baseline is within its limit and this outlook is not."""
         return outlook.gaps > self._widest_allowed + ROUNDING
 
-    def auc_lost(self, margins: Array) -> float:
-        """Return how much lower the AUC of these margins is than the baseline's, on the same rows."""
-        return self._baseline_auc - auc(margins, self.sample.labels, self.sample.weights)
-
     def keeps_auc(self, margins: Array) -> bool:
         """Return whether the `auc_loss` guard is expected to accept these margins."""
-        limit = self.problem.policy.gate.max_auc_loss
-        return limit is None or not self.auc_lost(margins) > AUC_ROOM * limit + ROUNDING
+        if (limit := self.problem.policy.gate.max_auc_loss) is None:
+            return True
+        lost = self._baseline_auc - auc(margins, self.sample.labels, self.sample.weights)
+        return not lost > AUC_ROOM * limit + ROUNDING
 
     def loses_too_much(self, outlook: Outlook) -> bool:
         """Whether the `objective_loss` guard is expected to refuse it."""
@@ -227,9 +237,7 @@ class Forecast:
         return lopsided & (self.problem.objective.selection_rate is None)
 
     def _of_baseline(self, *, level: bool = False) -> Outlook:
-        return self.of(
-            self.problem.baseline.margins[self.positions], self.problem.baseline_cutoff, level=level
-        )
+        return self.of(self.baseline_margins, self.problem.baseline_cutoff, level=level)
 
     @cached_property
     def _whole(self) -> "Forecast":
@@ -251,24 +259,10 @@ class Forecast:
 
     @cached_property
     def _baseline_auc(self) -> float:
-        return auc(self.problem.baseline.margins[self.positions], self.sample.labels, self.sample.weights)
+        return auc(self.baseline_margins, self.sample.labels, self.sample.weights)
 
     @cached_property
     def _neighbours(self) -> Array | None:
         if not any(rule.info.needs_features for rule in self.rules):
             return None
         return nearest_neighbours(self.sample.schema.decode(self.sample.matrix))
-
-    def _bare(self, objective: Array, accuracy: Array, selection_rate: Array) -> Outlook:
-        zero = np.zeros(objective.shape)
-        return Outlook(
-            objective, accuracy, selection_rate, np.zeros((*zero.shape, len(self.rules))), zero, zero
-        )
-
-    @staticmethod
-    def _with(outlook: Outlook, chances: list[tuple[int, Chances]]) -> Outlook:
-        gaps, passing, within = outlook.gaps.copy(), outlook.passing, outlook.within
-        for number, each in chances:
-            gaps[..., number] = np.maximum(gaps[..., number], each.gap)
-            passing, within = passing + each.passing, within + each.within
-        return replace(outlook, gaps=gaps, passing=passing, within=within)

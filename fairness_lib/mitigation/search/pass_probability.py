@@ -30,6 +30,14 @@ class Rates:
     up: Array
     down: Array
 
+    def reach(self, ratio: float, high: Array, low: Array) -> Array:
+        """Return how far the test's bound on ratio·high − low lies above that figure, for each pair.
+
+        For a gap this is the audit's interval. For a ratio the audit's has another form, but the two reach
+        the limit together.
+        """
+        return np.hypot(ratio * self.up[..., high], self.down[..., low])
+
 
 @dataclass(frozen=True)
 class RateRule:
@@ -48,10 +56,11 @@ class RateRule:
     def rates(self, name: str, cells: Array) -> Rates:
         rate, counts = RATES[name], self.members @ cells[..., None, :, :]
         sizes = rate.denominator(counts)
-        shared = (sizes[..., self.coverage.judged] > 0).all(-1) * sizes[..., self.coverage.judged].sum(-1)
-        shares = (
-            divide(shared, shared.sum(-1, keepdims=True))[..., None] if self.rule.given else np.ones((1, 1))
-        )
+        shares = np.ones((1, 1))
+        if self.rule.given:
+            judged = sizes[..., self.coverage.judged]
+            shared = np.where((judged > 0).all(-1), judged.sum(-1), 0)
+            shares = divide(shared, shared.sum(-1, keepdims=True))[..., None]
         with np.errstate(divide="ignore", invalid="ignore"):
             share = np.where(shares > 0, shares * rate.proportion(counts), 0).sum(-2)
             trials = 1 / np.where(shares > 0, shares**2 / (sizes * self.worth), 0).sum(-2)
@@ -63,12 +72,11 @@ class RateRule:
 
     def excess(self, cells: Array) -> Array:
         """Return how far a test with these rates would bound each pair beyond the limit, rate by rate."""
-        rule, (high, low) = self.rule, np.nonzero(self.coverage.pairs)
-        ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
-        parts = []
-        for rates in (self.rates(name, cells) for name in rule.rates):
-            reach = np.hypot(ratio * rates.up[..., high], rates.down[..., low])
-            parts.append(ratio * rates.values[..., high] - rates.values[..., low] + reach - limit)
+        (high, low), (ratio, limit) = np.nonzero(self.coverage.pairs), linear_limit(self.rule)
+        parts = [
+            ratio * rates.values[..., high] - rates.values[..., low] + rates.reach(ratio, high, low) - limit
+            for rates in (self.rates(name, cells) for name in self.rule.rates)
+        ]
         return np.concatenate(parts, -1)
 
     def chances(self, cells: Array, *, level: bool = False) -> Chances:
@@ -76,7 +84,7 @@ class RateRule:
         rule, coverage = self.rule, self.coverage
         high, low = np.nonzero(_compared(coverage))
         main = coverage.pairs[high, low]
-        ratio, limit = (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
+        ratio, limit = linear_limit(rule)
         parts, gaps = [], []
         floor = proved_floor = np.zeros(cells.shape[:-2])
         for name in rule.rates:
@@ -84,11 +92,11 @@ class RateRule:
             above, below = rates.values[..., high], rates.values[..., low]
             if level:
                 above = below = (above + below) / 2
-            reach = np.hypot(ratio * rates.up[..., high], rates.down[..., low])
+            reach = rates.reach(ratio, high, low)
             spread = np.sqrt(ratio**2 * rates.variance[..., high] + rates.variance[..., low])
             # An unjudged group holds a rule back only where it is also significantly different.
             allowed = np.where(main, limit, np.maximum(limit, reach - (1 - ratio) * above))
-            parts.append((allowed - (ratio * above - below), reach * main, spread))
+            parts.append((allowed - (ratio * above - below), np.where(main, reach, 0), spread))
             observed = above - below if rule.min_ratio is None else 1 - divide(below, above)
             gaps.append(np.fmax.reduce(observed[..., main], axis=-1, initial=0))
             if rule.min_rate is not None and name == rule.rates[0]:
@@ -106,6 +114,31 @@ class RateRule:
         )
 
 
+def linear_limit(rule: Rule) -> tuple[float, float]:
+    """Return the ratio and the limit with which a rule on a pair of rates reads: ratio·high − low ≤ limit."""
+    return (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
+
+
+def limits_pairs(rule: Rule) -> bool:
+    """Return whether a rule limits each pair of rates by itself."""
+    return bool(rule.rates) and rule.metric != "average_odds"
+
+
+def measured_chances(
+    rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
+) -> Chances:
+    """Return the chances of a rule that counts cannot give. Its noise is read from the audit's interval."""
+    contrast, pairs = comparison.contrasts[0], _compared(comparison.coverage)
+    observed, main = contrast.observed[pairs], comparison.coverage.pairs[pairs]
+    with np.errstate(invalid="ignore"):
+        error = np.clip((contrast.bounds(2.0)[1][pairs] - observed) / 2, 1e-9, 1e9)
+    reach, spread = z * error / np.sqrt(test_ratio), error * np.sqrt(1 + 1 / test_ratio)
+    room = np.where(main, excess_limit(rule), np.maximum(excess_limit(rule), reach))
+    room = room - (np.where(np.isfinite(observed), 0, np.nan) if level else observed)
+    passing, within = _all_hold((room - np.where(main, reach, 0)) / spread), _all_hold((room / spread)[main])
+    return Chances(np.fmax.reduce(observed[main], initial=0), passing, within)
+
+
 def _averaged(parts: list[tuple[Array, Array, Array]], main: Array) -> tuple[Array, Array, Array]:
     """Join the two rates of `average_odds`, so that one may use the room that the other leaves."""
     (room, reach, spread), other = parts
@@ -120,20 +153,6 @@ def _all_hold(margins: Array) -> Array:
     Pairs are taken as independent, which is cautious. An undefined rate is skipped, as no model can help it.
     """
     return np.where(np.isnan(margins), 0, log_ndtr(margins)).sum(-1)
-
-
-def measured_chances(
-    rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
-) -> Chances:
-    """Return the chances of a rule that counts cannot give. Its noise is read from the audit's interval."""
-    contrast, pairs = comparison.contrasts[0], _compared(comparison.coverage)
-    observed, main = contrast.observed[pairs], comparison.coverage.pairs[pairs]
-    with np.errstate(invalid="ignore"):
-        error = np.clip((contrast.bounds(2.0)[1][pairs] - observed) / 2, 1e-9, 1e9)
-    reach, spread = z * error / np.sqrt(test_ratio), error * np.sqrt(1 + 1 / test_ratio)
-    room = np.where(main, excess_limit(rule), np.maximum(excess_limit(rule), reach)) - observed * (not level)
-    passing, within = _all_hold((room - reach * main) / spread), _all_hold((room / spread)[main])
-    return Chances(np.fmax.reduce(observed[main], initial=0), passing, within)
 
 
 def _compared(coverage: Coverage) -> Array:

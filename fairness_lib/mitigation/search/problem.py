@@ -1,16 +1,19 @@
 """The development rows and the rules, as the search sees them. No test row gets this far."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import Tallies
-from fairness_lib.audit.rows import AuditRows
+from fairness_lib.audit.rows import AuditRows, intersect, is_known
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.mitigation.search.groups import is_thin, training_groups
+from fairness_lib.limits import MAX_GROUPS
+from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.models.cutoffs import Cutoffs, clears
 from fairness_lib.models.decider import Grouping
 from fairness_lib.models.monotonicity import breaches
@@ -24,7 +27,12 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.text import match_key
 
 MOST_GROUPINGS = 2
-SHARES = np.linspace(0, 1.4, 43)
+# The shares that are tried for a model, in a blend with the one that it improves on.
+BLEND_SHARES = np.linspace(0, 1.4, 43)
+
+# An intersection is too thin if it has no place for more than this share of one rule's rows.
+MOST_LEFT_OUT = 0.05
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -49,13 +57,20 @@ class Problem:
     # The cut-off of a baseline that was fitted elsewhere, and the features that it fails to follow.
     fitted_cutoffs: Cutoffs | None = None
     not_monotone: tuple[str, ...] = ()
+    # An estimator that is given a strength and no rules trains none.
+    has_baseline: bool = True
+    _found: dict[object, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
         cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Trial
     ) -> "Problem":
         rows = replace(dataset.audit_rows(policy, development.positions), memberships={})
-        joint, own = training_groups(rows, policy)
+        joint = Grouped.by([name for rule in policy.rule for name in rule.by], rows, policy)
+        # A term for each rule does better than terms for the intersection, whose cells are small.
+        distinct = {frozenset(rule.by): rule.by for rule in policy.rule}.values()
+        own = [Grouped.by(by, rows, policy) for by in distinct] if len(distinct) > 1 else []
+        own = [each for each in own if each.comparable]
         sample = replace(development.sample, groups=joint.codes, rule_groups=tuple(e.codes for e in own))
         problem = cls(
             policy=policy,
@@ -83,6 +98,15 @@ class Problem:
         wrong = breaches(scorer.margin, sample.matrix, sample.groups, sample.schema, sample.monotone)
         return replace(self, objective=objective, fitted_cutoffs=cutoffs, not_monotone=tuple(wrong))
 
+    def once(self, find: Callable[["Problem"], Found]) -> Found:
+        """Return what this function finds, which is worked out once for all strengths and folds."""
+        if find not in self._found:
+            self._found[find] = find(self)
+        return self._found[find]
+
+    def with_sample(self, sample: Sample) -> "Problem":
+        return replace(self, development=replace(self.development, sample=sample))
+
     @property
     def base_is_barred(self) -> bool:
         """Whether no part of the base model can be published, since it breaks `monotone`."""
@@ -94,7 +118,7 @@ class Problem:
 
         Beyond 1 the base model counts negatively, and would undo `monotone`.
         """
-        return SHARES / SHARES[-1] if self.sample.monotone else SHARES
+        return BLEND_SHARES / BLEND_SHARES[-1] if self.sample.monotone else BLEND_SHARES
 
     @property
     def droppable(self) -> Array:
@@ -123,20 +147,14 @@ class Problem:
         """
         features = set(map(match_key, self.sample.schema.names))
         read = {n for n, each in self.grouping.attributes.items() if match_key(each.column or n) in features}
-        groupings, codes = (
-            (self.grouping, *self.rule_groupings),
-            (self.sample.groups, *self.sample.rule_groups),
-        )
-        if len(self.grouping.names) > 1 and not is_thin(self.sample.groups, self.sample.rule_groups):
-            groupings, codes = groupings[:1], codes[:1]
+        sample, joint = self.sample, self.sample.groups
+        options = [(self.grouping, joint)]
+        is_thin = any(np.mean(joint[codes >= 0] < 0) > MOST_LEFT_OUT for codes in sample.rule_groups)
+        if is_thin or len(self.grouping.names) < 2:
+            options += zip(self.rule_groupings, sample.rule_groups, strict=True)
         problems = [
-            replace(
-                self,
-                development=replace(self.development, sample=self.sample.grouped(own)),
-                grouping=grouping,
-                rule_groupings=(),
-            )
-            for grouping, own in zip(groupings, codes, strict=True)
+            replace(self.with_sample(sample.grouped(codes)), grouping=grouping, rule_groupings=())
+            for grouping, codes in options
             if len(grouping.names) > 1 and read <= set(grouping.attributes)
         ]
         return sorted(problems, key=lambda each: -_unevenness(each.sample))[:MOST_GROUPINGS]
@@ -171,11 +189,38 @@ class Problem:
         """Return the decisions at these cut-offs, which are log-odds; or, for a number, the predictions."""
         return self.sample.kind.pick(yes_or_no=margins >= cutoffs, numeric=margins)
 
-    def baseline_objective(self, rows: Array) -> float:
+    @cached_property
+    def baseline_objective(self) -> float:
+        rows, sample = self.baseline.measured, self.sample
         outcomes = self.outcomes(self.baseline.margins[rows], self.baseline_cutoff)
-        return float(
-            self.objective.gains(outcomes, self.sample.labels[rows], self.sample.weights[rows]).mean()
-        )
+        return float(self.objective.gains(outcomes, sample.labels[rows], sample.weights[rows]).mean())
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """The groups that are known and large enough to work on, and each row's code, which is -1 for none."""
+
+    grouping: Grouping
+    codes: Array
+
+    @classmethod
+    def by(cls, attributes: Sequence[str], rows: AuditRows, policy: Policy) -> "Grouped":
+        """Divide the rows by these attributes. Groups are coded by size, so their names change nothing."""
+        by = [name for name in dict.fromkeys(attributes) if not policy.sensitive[name].related]
+        if not by:
+            return cls(Grouping({}, []), np.full(len(rows), -1))
+        places, names = intersect(rows.groups, by, len(rows))
+        _, first, sizes = np.unique(places, return_index=True, return_counts=True)
+        usable = is_known(names) & (sizes >= MIN_GROUP_ROWS)
+        kept = [group for group in np.lexsort((first, -sizes)) if usable[group]][:MAX_GROUPS]
+        codes = np.full(len(sizes), -1)
+        codes[kept] = np.arange(len(kept))
+        grouping = Grouping({name: policy.sensitive[name] for name in by}, [names[group] for group in kept])
+        return cls(grouping, codes[places])
+
+    @property
+    def comparable(self) -> bool:
+        return len(self.grouping.names) > 1
 
 
 def _unevenness(sample: Sample) -> float:

@@ -1,1 +1,1 @@
-"""Finds cut-offs and blends for given scores, with no training."""
+# MOVED

@@ -1,5 +1,91 @@
-"""The wording of the search and its choice."""
+"""The wording of the search: what each candidate changes, and why it was chosen or lost."""
 
+from fairness_lib.errors import listing
+from fairness_lib.mitigation.messages import MESSAGES
+from fairness_lib.policy.methods import METHODS
+from fairness_lib.report.formatting import capital, words
 from fairness_lib.report.wording.words import Table
 
-WORDING: Table = {}
+_CHANCE = " Its chance of passing was forecast at {chance:.0%}."
+_AS_GOOD = "It may look as good on these rows, but "
+
+
+def _changed(
+    *,
+    methods: list[str],
+    cutoffs_by_group: bool,
+    strength: float | None,
+    dropped: list[str] | None,
+    depth: int | None,
+    seed: int | None,
+    blend: float | None,
+) -> str:
+    steps = [METHODS[name].change if name in METHODS else words(name) for name in methods]
+    if cutoffs_by_group:
+        steps[-1] = "a cut-off for each group"
+    details = [
+        f" without {listing(dropped)}" if dropped else "",
+        "" if depth is None else f" with trees of depth {depth}",
+        "" if seed is None else f" on a random part of the rows, with seed {seed}",
+        "" if strength is None else f", at strength {strength:.3g}",
+        "" if blend in (None, 1) else f", and applied at {blend:.0%}",
+    ]
+    return f"{capital('; then '.join(steps))}{''.join(details)}."
+
+
+def _cheapest_path(power: float | None) -> str:
+    said = "Its walk was expected to cost the least."
+    if power is None:
+        return said
+    return f"{said} The chance of a pass was forecast at {'over 99%' if power > 0.99 else f'{power:.0%}'}."
+
+
+def _rules(numbers: list[int], total: int) -> str:
+    if total == 1:
+        return "the rule"
+    return f"{'rules' if len(numbers) > 1 else 'rule'} {' and '.join(map(str, numbers))}"
+
+
+WORDING: Table = {
+    **MESSAGES,
+    # What a candidate changes.
+    "unchanged": "Nothing.",
+    "unchanged_fitted": "Nothing: it is the fitted model.",
+    "changed": _changed,
+    # Why it cannot be chosen.
+    "method_failed": "It could not be fitted: {cause}",
+    "no_groups_to_mitigate": "No rule has two groups with {rows} or more development rows, so nothing is "
+    "mitigated.",
+    "candidate_not_monotone": "Its score does not follow {features:quoted} as the policy requires.",
+    "loses_auc": "It loses too much AUC to be sure of the limit of {limit:g}.",
+    # Why it was chosen.
+    "first_method_taken": "No group is recorded, so nothing could be measured. This is the first method that "
+    "ran.",
+    "nothing_tried": "No mitigation was tried." + _CHANCE,
+    "baseline_stays": "The baseline is likely to pass, so it stays. The others were tried for the record."
+    + _CHANCE,
+    "best_of_the_likely": "It has the best objective among the candidates likely to pass." + _CHANCE,
+    "best_of_the_unsure": "No useful candidate is sure to pass. This one best weighs the objective against "
+    "that." + _CHANCE,
+    "cheapest_path": _cheapest_path,
+    "sequence_stopped_here": "The walk over the test rows stopped here.",
+    "sequence_ended_at_baseline": "The walk over the test rows ended at the baseline, with no correction.",
+    # Why it lost, by the search's own figures.
+    "not_the_first_method": "With no groups to measure, the policy's first method is taken.",
+    "less_likely_to_pass": "Less likely to pass: {chance:.0%} against {best:.0%}.",
+    "less_likely_within": "Less likely to be within the rules.",
+    "lower_objective": "A lower objective: {objective:.4f} against {best:.4f}.",
+    "no_better_than_baseline": "No better than the baseline by a useful margin.",
+    # Why it lost, on the rows that measured every alternative.
+    "alternative_beyond_limit": lambda rules, of: f"Beyond the limit of {_rules(rules, of)}.",
+    "nearer_limit": lambda rules, of, chance, best: (
+        f"Nearer the limit of {_rules(rules, of)}, so less likely to pass: {chance:.0%} against {best:.0%}."
+    ),
+    "higher_cost": "A higher cost.",
+    "worse_objective": lambda name: f"Lower {'R²' if name == 'r2' else words(name)}.",
+    "fairer_than_baseline": "The baseline is kept while it is likely to pass. This one is as good here, and "
+    "fairer.",
+    "less_assured": _AS_GOOD + "the search's own measurement gave it less assurance.",
+    "worse_on_all_rows": _AS_GOOD + "did less well on all the development rows.",
+    "sequence_stopped_elsewhere": "The walk along its path stopped elsewhere.",
+}

@@ -8,19 +8,20 @@ import pytest
 from fairness_lib import audit_decisions, run_policy
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data import simulation
-from fairness_lib.data.planned_share import plan_test_share
+from fairness_lib.data.checks.forecast import plan_test_share
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.recording import commit, propose
+from fairness_lib.mitigation.choosing import choose_among
 from fairness_lib.mitigation.planning import plan_methods
+from fairness_lib.mitigation.runner import Search
+from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import Path
-from fairness_lib.pipeline import stages
 from fairness_lib.pipeline.retrain import retrain
-from fairness_lib.pipeline.stage_settings import BaselineSettings, SearchSettings
 from fairness_lib.pipeline.train import evaluate, select_model
-from fairness_lib.policy.given import policy_from
+from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.walk import walk_section
 from fairness_lib.report.trained_run import as_trained
@@ -39,11 +40,9 @@ def table():
 
 
 def frozen(policy, dataset):
-    settings = SearchSettings.of(policy)
-    baseline = stages.train_baseline(dataset, BaselineSettings.of(policy))
-    assessed = stages.assess_baseline(dataset, settings, baseline)
-    tried = [stages.try_method(dataset, settings, baseline, each) for each in plan_methods(policy, None)]
-    choice = stages.choose(dataset, settings, baseline, assessed, tried)
+    search = Search.resume(dataset, policy, train_baseline(dataset, policy))
+    assessed, tried = search.assess(), [search.attempt(each) for each in plan_methods(policy, None)]
+    choice = choose_among(lambda: search, policy, assessed, tried)
     return Path.load(choice.record["path"], assessed.files, choice.files)
 
 

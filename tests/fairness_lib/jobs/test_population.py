@@ -90,7 +90,7 @@ def test_a_fixed_selection_rate_is_a_share_of_all_applicants():
 @pytest.mark.parametrize("numeric", [False, True])
 def test_every_method_can_be_fitted_beside_unlabelled_rows(numeric, monkeypatch):
     monkeypatch.setattr("fairness_lib.models.training.network.STEPS", 35)
-    monkeypatch.setattr("fairness_lib.mitigation.methods.latent_groups.STEPS", 5)
+    monkeypatch.setattr("fairness_lib.mitigation.methods.without_groups.STEPS", 5)
     table, tables = booked(1200), {}
     if numeric:
         table["repaid"] = (table["credit"] + table["income"]).where(table["repaid"].notna())

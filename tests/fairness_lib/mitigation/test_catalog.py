@@ -11,16 +11,17 @@ from fairness_lib import mitigation
 from fairness_lib.data import simulation
 from fairness_lib.diagnosis.advice import order_methods
 from fairness_lib.mitigation import methods
+from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.planning import plan_methods
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.policy.methods import METHODS, MethodInfo, ranked
+from fairness_lib.policy.metrics import DecisionKind
 from support.training import loans, prepare, train_on
 
 NEW_FILE = """
 from dataclasses import dataclass, replace
 
 from fairness_lib.mitigation.method import Method
-from fairness_lib.mitigation.methods._cell_weights import cell_factors
+from fairness_lib.mitigation.methods.reweighting import cell_factors
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -73,11 +74,24 @@ def test_a_new_method_is_one_file_and_one_entry(tmp_path):
     assert set(model.predict(features)) == {0, 1}
 
 
-def test_each_file_has_its_entry():
-    files = {module.name for module in pkgutil.iter_modules(methods.__path__) if module.name[0] != "_"}
-    assert files == set(METHODS)
-    for name, info in METHODS.items():
-        assert getattr(mitigation, info.class_name).name == name
+def test_each_method_in_the_package_has_its_entry():
+    found = {
+        each.name: each
+        for module in pkgutil.iter_modules(methods.__path__)
+        for each in vars(importlib.import_module(f"{methods.__name__}.{module.name}")).values()
+        if isinstance(each, type) and issubclass(each, Method) and hasattr(each, "name")
+    }
+    assert found == {name: getattr(mitigation, info.class_name) for name, info in METHODS.items()}
+
+
+def test_only_a_method_that_trains_a_network_imports_torch():
+    names = [name for name in METHODS if not mitigation.method_class(name).is_network]
+    program = f"""
+import sys
+from fairness_lib.mitigation import method_class
+print(len([method_class(name) for name in {names}]), "torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["14", "False"]
 
 
 def test_the_orders():
@@ -91,10 +105,10 @@ def test_the_orders():
     assert order_methods([], [], regression=True) == ["penalty", "adversarial", "drop_proxies"]
 
 
-def test_planning_and_choosing_import_no_model_library():
+def test_planning_imports_no_model_library():
     program = """
 import sys
-import fairness_lib.mitigation.planning, fairness_lib.mitigation.search.choice
+import fairness_lib.mitigation.planning
 print(*{"sklearn", "torch", "scipy", "onnxruntime", "imblearn"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

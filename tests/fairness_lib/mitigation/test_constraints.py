@@ -20,7 +20,7 @@ from fairness_lib.models.training import boosting
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.recalibration import fit_curve
 from fairness_lib.models.training.sample import Sample
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from support.training import PARITY, prepare, shorten_training, train, train_on
 
 MONOTONE = 'monotone = { Income = "increasing", debt_ratio = "decreasing" }'

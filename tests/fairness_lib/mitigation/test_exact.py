@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fairness_lib import Rule
-from fairness_lib.mitigation.solvers.group_cutoffs import Curve, solve
+from fairness_lib.mitigation.search.group_cutoffs import CutoffCurve, solve
 
 DEFINITIONS = {
     "demographic_parity": lambda d, y: [d.mean()],
@@ -42,7 +42,7 @@ def test_solver_equals_brute_force(metric, limit):
         totals = [
             sum(o[0] for o in choice) for choice in product(*options) if holds(rule, [o[1] for o in choice])
         ]
-        curves = [Curve.of(s, y, np.ones(len(y)), 2.0 * y - 1) for s, y in groups]
+        curves = [CutoffCurve.of(s, y, np.ones(len(y)), 2.0 * y - 1) for s, y in groups]
         cutoffs = solve(curves, [rule], [[np.zeros(len(groups))] * len(rule.rates)])
         if not totals:
             assert cutoffs is None
@@ -57,7 +57,7 @@ def test_solver_equals_brute_force(metric, limit):
 def test_rates_of_45_and_55_are_a_gap_of_ten_points(limit, gap):
     scores = np.arange(20.0)
     curves = [
-        Curve.of(scores, scores >= first, np.ones(20), 2.0 * (scores >= first) - 1) for first in (11, 9)
+        CutoffCurve.of(scores, scores >= first, np.ones(20), 2.0 * (scores >= first) - 1) for first in (11, 9)
     ]
     cutoffs = solve(curves, [Rule("demographic_parity", by=["g"], max_gap=limit)], [[np.zeros(2)]])
     assert np.ptp([(scores >= cutoff).mean() for cutoff in cutoffs]) == pytest.approx(gap)

@@ -12,12 +12,12 @@ from fairness_lib.data import simulation
 from fairness_lib.diagnosis.development import diagnose_development
 from fairness_lib.diagnosis.remedies import choose_remedies
 from fairness_lib.mitigation import ARL, BalanceGroups, DropMismeasured, GroupModels, LatentGroups
-from fairness_lib.mitigation.methods.balance_groups import group_factors
+from fairness_lib.mitigation.methods.reweighting import group_factors
 from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.mitigation.runner import Search, train
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.policy.given import policy_from
+from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.diagnosis import findings_of
 from support.training import PARITY, gap, loans, prepare, shorten_training
@@ -231,9 +231,9 @@ def test_with_no_groups_the_caution_is_given(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("sensitive", "said"), [("sex = {}", "widens the gap"), ('sex = { related = ["district"] }', "can widen")]
+    ("sensitive", "code"), [("sex = {}", "widens_gap"), ('sex = { related = ["district"] }', "may_widen_gap")]
 )
-def test_a_run_records_the_warning(tmp_path, monkeypatch, sensitive, said):
+def test_a_run_records_the_warning(tmp_path, monkeypatch, sensitive, code):
     shorten_training(monkeypatch, steps=140)
     features, labels, side = offsetting(5_000)
     table = features.assign(y=labels.astype(int), **{"sex": side} if sensitive == "sex = {}" else {})
@@ -241,7 +241,7 @@ def test_a_run_records_the_warning(tmp_path, monkeypatch, sensitive, said):
     search = searching(
         tmp_path, table, data='label = "y", favourable = [1]', sensitive=sensitive, mitigation=options
     )
-    assert said in search.attempt("latent_groups").record["candidates"][0]["settings"]["warning"]
+    assert search.attempt("latent_groups").record["candidates"][0]["settings"]["warning"]["code"] == code
 
 
 def test_on_many_rows_a_source_gets_one_remedy(tmp_path):

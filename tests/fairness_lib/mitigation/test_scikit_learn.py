@@ -23,7 +23,7 @@ from fairness_lib.data.tables import arguments
 from fairness_lib.mitigation import DropProxies, Residualise, Reweight, Threshold
 from fairness_lib.models.training import custom_estimator
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from support.training import gap, loans
 
 RULE = Rule("demographic_parity", by=["sex"], max_gap=0.1)

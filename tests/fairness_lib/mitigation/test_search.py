@@ -12,6 +12,8 @@ from fairness_lib.mitigation import Threshold
 from fairness_lib.mitigation.runner import Search
 from fairness_lib.pipeline.stage_settings import SearchSettings
 from fairness_lib.pipeline.train import cross_fit
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import statement
 from support.training import PARITY, gap, loans, prepare, shorten_training, train, train_on
 
 BY_GROUP = 'attribute_use = "decision", methods = ["threshold"]'
@@ -129,7 +131,8 @@ def combine_with_a_crash(tmp_path, table, monkeypatch, error):
 def test_a_combination_that_crashes_is_a_failed_method(tmp_path, biased, monkeypatch):
     trained = combine_with_a_crash(tmp_path, biased, monkeypatch, RuntimeError("out of memory"))
     (failed,) = trained.records("reweight+threshold")
-    assert failed["reason"] == "It could not be fitted: out of memory"
+    assert failed["reason"] == statement("method_failed", cause="out of memory")
+    assert failed["combines"] == ["reweight", "threshold"]
     assert not failed["publishable"]
     assert trained.choice.record["chosen"] in ("reweight", "threshold")
 
@@ -205,6 +208,13 @@ def test_cutoffs_come_from_rows_that_the_model_did_not_train_on():
         features, labels, sensitive_features=sex
     )
     assert method.candidates_[0]["accuracy"] < 0.8
+
+
+def test_an_estimator_gives_its_reasons_in_the_words_that_a_run_would():
+    features, labels, sex = loans(600, historical=1)
+    method = Threshold(rules=Rule("demographic_parity", by=["sex"], max_gap=0.1), by_group=False)
+    candidates = method.fit(features, labels, sensitive_features=sex).candidates_
+    assert [each["reason"] for each in candidates] == [None, say(statement("for_reference"))]
 
 
 def test_a_group_with_no_favourable_label_gets_the_fallback(tmp_path, biased):

@@ -11,6 +11,7 @@ from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.training import network
 from fairness_lib.models.training.linear import Linear
+from fairness_lib.statements import statement
 from support.training import gap, prepare, train
 
 ATTRIBUTES = {"sex": 2, "race": 2, "town": 10}
@@ -97,4 +98,4 @@ def test_with_no_group_large_enough_no_method_is_tried_and_the_choice_says_so(tm
     choice = train(tmp_path, table, data='label = "y", favourable = [true]').choice.record
     assert choice["chosen"] == "baseline"
     assert len(choice["candidates"]) == 5
-    assert all("No rule has two groups with 20 or more" in each["reason"] for each in choice["candidates"])
+    assert all(each["reason"] == statement("no_groups_to_mitigate", rows=20) for each in choice["candidates"])

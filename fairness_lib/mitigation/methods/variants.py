@@ -1,22 +1,52 @@
-"""Trains with other settings and seeds. Models that are about as good can differ in their gaps."""
+"""Plain variants of the baseline, as an examiner expects to see tried.
 
-from dataclasses import dataclass, replace
+They aim at no rule, but models that are about as good can differ in their gaps.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
-from fairness_lib.mitigation.methods._variants import Variants
+from fairness_lib.errors import InputError
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.development import Train
 from fairness_lib.models.training.sample import Learner
 from fairness_lib.records.search import Settings
 
+# The best of several on a smaller fold owes too much to luck, so it is measured again on every fold.
+SMALL_FOLD = 1000
+
 DEPTHS = (1, 2, 3, 5, 7)
 # A seed draws this share of the rows, since many learners have no other use for one.
 DRAWN = 0.8
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+class Variants(Method):
+    """Trains several plain variants of the baseline, each on four folds, and measures them on the fifth."""
+
+    is_plain = True
+
+    def variants(self, problem: Problem, most: int) -> list[tuple[Settings, Train]]:
+        """Return up to this many ways to train, each with what sets it apart."""
+        raise NotImplementedError
+
+    def search(self, problem: Problem, tries: int) -> list[Candidate]:
+        development = problem.development
+        forecast = Forecast(problem, np.flatnonzero(development.folds == 0))
+        probes = [self.probe(forecast, train, settings=own) for own, train in self.variants(problem, tries)]
+        if not probes:
+            raise InputError("the policy leaves it nothing to vary.")
+        probes.sort(key=lambda each: (each.candidate.vetted().barred is not None, -each.candidate.merit))
+        best, *others = (each.candidate for each in probes)
+        if problem.all_folds and len(forecast.positions) < SMALL_FOLD:
+            best = self.measured_again(probes[0], all_folds=True)
+        return [best, *others]
+
+
 class Retune(Variants):
     """Train with other seeds and, for the default boosting, other depths, and keep the best.
 

@@ -1,34 +1,79 @@
-"""Finds how far to move the scores in a direction, and where to cut them, without any retraining."""
+"""Tunes blends, cut-offs and offsets for given scores, with no training."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 from scipy.ndimage import gaussian_filter
+from scipy.optimize import minimize
 
 from fairness_lib.arrays import Array
+from fairness_lib.mitigation.search.candidate import Candidate, as_score
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
-from fairness_lib.mitigation.search.problem import SHARES
-from fairness_lib.models.scorer import logit
+from fairness_lib.mitigation.search.problem import BLEND_SHARES
+from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.scorer import expit, logit
 from fairness_lib.models.training.calibration import cutoffs_at
+from fairness_lib.models.training.development import Trial
 
 WHOLE = np.ones(1)
 SELECTION_RATES = np.linspace(0, 1, 161)
+
+# The width of a soft decision, as a share of the scores' spread: broad first, then sharp.
+SOFTNESS = (0.2, 0.08)
+NUDGE = 1e-5
+RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
 class Swept:
     """The best share and cut-off with their outlook, and the outlooks of all settings tried."""
 
+    forecast: Forecast
     share: float
     cutoff: float
     outlook: Outlook
     others: Outlook
 
+    def candidate(self, method: str, trial: Trial) -> Candidate:
+        """Return the candidate of a trial whose margins are those at the best share."""
+        cutoffs = Cutoffs(as_score(self.cutoff))
+        return Candidate(method, self.forecast, trial, cutoffs, self.cutoff, self.outlook, self.others)
 
-def sweep(forecast: Forecast, start: Array, direction: Array, shares: Array = SHARES) -> Swept:
+
+def sweep(forecast: Forecast, start: Array, direction: Array, shares: Array = BLEND_SHARES) -> Swept:
     """Return the share and cut-off for which `start + share·direction >= cutoff` has the most merit."""
     solve = forecast.sample.kind.pick(yes_or_no=_sweep_decisions, numeric=_sweep_predictions)
     return solve(forecast, start, direction, shares)
+
+
+def best_offsets(forecast: Forecast, scores: Array, basis: Array) -> Array:
+    """Return the θ for which `scores >= basis·θ` has the most merit.
+
+    Each decision is softened, so that the merit has a gradient and all the rules are served at once.
+    """
+    spread, count = scores.std() or 1.0, len(scores)
+    gather = sparse.csr_array(
+        (forecast.sample.weights, (forecast.slots, np.arange(count))), (forecast.slot_count, count)
+    )
+    wanted_rate = forecast.problem.objective.selection_rate
+
+    def loss(moves: Array, softness: float) -> tuple[float, Array]:
+        soft = expit((scores - basis @ (spread * moves)) / (softness * spread))
+        selected, slopes = gather @ soft, gather @ (basis * (soft * (soft - 1) / softness)[:, None])
+        outlook = forecast.of_counts(forecast.cells(np.vstack([selected, selected + NUDGE * slopes.T])))
+        losses = -forecast.merit(outlook, smooth=True)
+        if wanted_rate is not None:
+            losses += 200 * (outlook.selection_rate - wanted_rate) ** 2 / (wanted_rate * (1 - wanted_rate))
+        # Far from the rules the loss is steep enough to throw the first step out of all range.
+        losses = np.arcsinh(losses)
+        return losses[0] + RIDGE * moves @ moves, (losses[1:] - losses[0]) / NUDGE + 2 * RIDGE * moves
+
+    moves, bounds = np.zeros(basis.shape[1]), [(-6, 6)] * basis.shape[1]
+    for softness in SOFTNESS:
+        options = {"maxiter": 40, "ftol": 1e-6}
+        moves = minimize(loss, moves, (softness,), "SLSQP", jac=True, bounds=bounds, options=options).x
+    return spread * moves
 
 
 def _sweep_predictions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
@@ -54,7 +99,7 @@ def _sweep_decisions(forecast: Forecast, start: Array, direction: Array, shares:
     if not all(rule.rates for rule in forecast.rules):
         return _best_of(forecast, start, direction, shares, cutoffs)
     best = np.unravel_index(merits.argmax(), merits.shape)
-    return Swept(float(shares[best[0]]), float(cutoffs[best[0]]), grid[best], grid)
+    return Swept(forecast, float(shares[best[0]]), float(cutoffs[best[0]]), grid[best], grid)
 
 
 def _best_of(forecast: Forecast, start: Array, direction: Array, shares: Array, cutoffs: Array) -> Swept:
@@ -62,7 +107,7 @@ def _best_of(forecast: Forecast, start: Array, direction: Array, shares: Array, 
         [forecast.of(start + s * direction, c) for s, c in zip(shares, cutoffs, strict=True)]
     )
     best = forecast.merit(line).argmax()
-    return Swept(float(shares[best]), float(cutoffs[best]), line[best], line)
+    return Swept(forecast, float(shares[best]), float(cutoffs[best]), line[best], line)
 
 
 def _cutoffs(forecast: Forecast, margins: Array) -> Array:
@@ -74,6 +119,7 @@ def _cutoffs(forecast: Forecast, margins: Array) -> Array:
 
 
 def _selected(forecast: Forecast, margins: Array, falling: Array) -> Array:
+    """Return the weight that each of these falling cut-offs selects in each slot."""
     first_selected, slots = np.searchsorted(-falling, -margins), forecast.slot_count
     weights = np.bincount(
         first_selected * slots + forecast.slots, forecast.sample.weights, (len(falling) + 1) * slots

@@ -1,0 +1,210 @@
+"""The methods that solve for a cut-off or a price for each group, from the base model's scores."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.data.features import Feature, Schema
+from fairness_lib.errors import InputError
+from fairness_lib.mitigation.method import Method
+from fairness_lib.mitigation.search.candidate import Candidate, as_score
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.group_cutoffs import group_cutoffs
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.search.sweep import WHOLE, best_offsets, sweep
+from fairness_lib.models.cutoffs import Cutoffs, group_chances
+from fairness_lib.models.scorer import Scorer, expit
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.calibration import advantages, best_cutoff
+from fairness_lib.models.training.development import Train
+from fairness_lib.models.training.sample import Sample
+from fairness_lib.policy.methods import REFERENCE, groups_are_measured
+from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.statements import statement
+
+# The models that guess a person's group tell so many groups apart, and learn from so many rows.
+MOST_GROUPS, MOST_ROWS = 12, 60_000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Threshold(Method):
+    """Keep the model, and move its cut-off or give each group its own.
+
+    It needs `rules`, and has no strength. In a policy, groups get their own cut-offs only where
+    `attribute_use` lets the attribute enter the decision.
+
+    `Method` documents the parameters that all methods share.
+
+    Parameters
+    ----------
+    by_group : bool, default True
+        Give each group a cut-off. `predict` then needs `sensitive_features`.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Threshold
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Threshold(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X, sensitive_features=sex)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
+
+    by_group: bool = True
+
+    name = "threshold"
+    sets_by_group = True
+
+    def search(self, problem: Problem, tries: int) -> list[Candidate]:
+        forecast, policy = _for_cutoffs(problem), problem.policy
+        if self.by_group and policy.mitigation.attribute_use == "decision" and groups_are_measured(policy):
+            return [group_cutoffs(forecast, self.name)]
+        margins = forecast.base_margins
+        common = sweep(forecast, margins, 0 * margins, WHOLE).candidate(self.name, problem.base)
+        return [common, replace(group_cutoffs(forecast, REFERENCE), barred=statement("for_reference"))]
+
+
+class InferredThreshold(Method):
+    """Keep the model, and give each person a cut-off by the group that their features suggest.
+
+    It needs `rules`, and has no strength. `predict` needs no sensitive column, yet the group enters the
+    decision.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import InferredThreshold
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = InferredThreshold(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
+
+    name = "inferred_threshold"
+    sets_by_group = True
+
+    def search(self, problem: Problem, tries: int) -> list[Candidate]:
+        forecast, development = _for_cutoffs(problem), problem.development
+        size = min(problem.sample.group_count, MOST_GROUPS)
+        folds, chances = development.folds[forecast.positions], np.zeros((len(forecast.positions), size))
+        for fold in np.unique(folds):
+            guessers = _fit_guessers(development.without(fold), size, problem.seed)
+            chances[folds == fold] = group_chances(guessers, forecast.sample.matrix[folds == fold])
+        if problem.all_folds:
+            guessers = _fit_guessers(problem.sample, size, problem.seed)
+        margins = forecast.base_margins
+        common = best_cutoff(margins, forecast.sample, problem.objective)
+        moves = best_offsets(forecast, margins - common, chances)
+        swept = sweep(forecast, margins, -chances @ moves)
+        edges = swept.cutoff + swept.share * moves
+        cutoffs = Cutoffs(as_score(swept.cutoff), dict(enumerate(expit(edges).tolist())), guessers)
+        return [replace(swept.candidate(self.name, problem.base), cutoffs=cutoffs, edges=chances @ edges)]
+
+
+class Constrained(Method):
+    """Refit the model with a price on favouring each group, so that the rules hold.
+
+    It needs `rules`, and ends in one deterministic model. The strength scales the prices, which are
+    Lagrange multipliers. The reduction of Agarwal et al. finds them by dozens of refits. Here they are
+    solved on a stand-in for the refit, a row's expected gain less its expected price, so one refit is
+    usually enough.
+
+    `Method` documents the parameters that all methods share.
+
+    Examples
+    --------
+    >>> from fairness_lib import Rule
+    >>> from fairness_lib.data.simulation import loans
+    >>> from fairness_lib.mitigation import Constrained
+    >>> rows = loans(rows=3000, historical=1)
+    >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
+    >>> rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
+    >>> model = Constrained(rules=[rule]).fit(X, y, sensitive_features=sex)
+    >>> decided = model.predict(X)
+    >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
+    True
+    """
+
+    name = "constrained"
+    strongest = 3.0
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        if not problem.has_baseline:
+            raise InputError("constrained needs rules.")
+        tn, fp, fn, tp = problem.objective.payoffs(problem.sample.label_rate)
+        first, *others = (strength * prices for prices in problem.once(_solve_prices))
+        gains = [np.array([fp - tn, tp - fn]) - first, *(-prices for prices in others)]
+
+        def train(sample: Sample) -> Scorer:
+            own, labels = np.zeros(len(sample)), sample.labels.astype(np.intp)
+            for table, division in zip(gains, sample.divisions(), strict=True):
+                own += table[np.where(division.groups < len(table) - 1, division.groups, -1), labels]
+            weights = sample.weights * np.maximum(np.abs(own), 1e-3 * np.abs(gains[0]).mean())
+            return problem.learner.fit(replace(sample, labels=(own > 0).astype(float), weights=weights))
+
+        return train
+
+
+def _for_cutoffs(problem: Problem) -> Forecast:
+    """Return the forecast by which the base model's cut-offs are tuned, if the policy leaves them free."""
+    if problem.objective.cutoff is not None:
+        raise ValueError("the policy fixes the cut-off.")
+    return Forecast(problem, problem.base.measured)
+
+
+def _solve_prices(problem: Problem) -> list[Array]:
+    """Return for each set of groups the price of a favourable decision, indexed [group, label].
+
+    A table's last row is for unknown groups. A row pays the sum of its prices.
+    """
+    forecast = Forecast(problem, problem.base.measured)
+    sample = forecast.sample
+    tn, fp, fn, tp = forecast.payoffs
+    gains = advantages(forecast.base_margins, sample, problem.objective) / sample.weights
+    favourable = (gains - (fp - tn)) / (tp - fn + tn - fp)
+    rates = np.array([[label in over for label in (0, 1)] for over in problem.conditioning], float)
+
+    # These small models hardly overfit, and they only set a direction that out-of-fold scores then measure.
+    def chances(division: Sample) -> Array:
+        size = min(division.group_count, MOST_GROUPS)
+        if problem.conditioning == [(0, 1)]:
+            return group_chances(_fit_guessers(division, size, problem.seed), sample.matrix)
+        guessers = _fit_guessers(_with_label(division.labelled()), size, problem.seed)
+        given = [group_chances(guessers, _with_label(sample, label).matrix) for label in (0, 1)]
+        joint = np.stack([given[0] * (1 - favourable)[:, None], given[1] * favourable[:, None]], -1)
+        return (joint @ rates.T).reshape(len(sample), -1)
+
+    parts = [chances(division) for division in problem.sample.divisions()]
+    basis = np.column_stack([*parts, np.ones(len(sample))])
+    solved = best_offsets(forecast, gains, basis)
+    *multipliers, common = np.split(solved, np.cumsum([part.shape[1] for part in parts]))
+    first, *others = (np.vstack([own.reshape(-1, len(rates)) @ rates, np.zeros(2)]) for own in multipliers)
+    return [first + common, *others]
+
+
+def _fit_guessers(sample: Sample, groups: int, seed: int) -> list[Scorer]:
+    """Fit a scorer of membership for each group but the largest, as `group_chances` reads them."""
+    known = replace(sample, monotone={}).take(sample.groups >= 0).head(MOST_ROWS)
+    learner = Boosting(seed, depth=3, trees=40, rate=0.3 if len(known) > 10_000 else 0.12)
+    return [
+        learner.fit(replace(known, labels=(known.groups == group).astype(float), kind=DecisionKind.YES_OR_NO))
+        for group in range(1, groups)
+    ]
+
+
+def _with_label(sample: Sample, label: float | None = None) -> Sample:
+    """Return the sample with its label, or one value for all rows, as a last feature."""
+    column = sample.labels if label is None else np.full(len(sample), label)
+    schema = Schema((*sample.schema.features, Feature("label", "number")))
+    return replace(sample, matrix=np.column_stack([sample.matrix, column.astype(np.float32)]), schema=schema)

@@ -1,0 +1,184 @@
+"""Plans the fixed-sequence test along a path, by its power on test sets simulated from development rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.rates import CELLS
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.pass_probability import limits_pairs
+from fairness_lib.mitigation.search.path import STEPS, MeasuredPath
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.output import Output
+from fairness_lib.records.search import Attempt, PairName, PathRecord
+
+# Where a pass is less likely than this, what matters is that the audited model is within the limits.
+WORTH_AIMING = 0.4
+
+DRAWS = 200
+# The rows whose scatter stands for that of all, and the most atoms for which the draws fit in memory.
+SCATTERED_ROWS, MOST_ATOMS = 10_000, 200
+# A test that passes at no cost is worth 1. A two-ended one must be this much better to be used.
+TWO_ENDED_MARGIN = 0.005
+# A model that is within the limits and not proved counts for this share of a proved one, as in the search;
+# or for the second, where later analyses may still prove it.
+UNPROVED, EXTENDABLE = 0.5, 0.9
+
+
+@dataclass(frozen=True)
+class SequencePlan:
+    """A test of a path's candidates from `last` back to `first`, with its power and its expected worth.
+
+    With `closing` it is two-ended: those comparisons are tested from `last`, and the others from `first`.
+    """
+
+    path: MeasuredPath
+    first: int
+    last: int
+    fallback: int
+    closing: list[PairName] | None = None
+    power: float = 0.0
+    # None where it was not simulated.
+    worth: float | None = None
+
+    def frozen(self) -> PathRecord:
+        """Return what is fixed before any test row is read."""
+        path, steps = self.path, slice(self.first, self.last + 1)
+        return {
+            "method": path.method,
+            "rescores": path.rescores,
+            "blend": path.blend,
+            "corrections": path.distances[steps].tolist(),
+            "offsets": path.offsets[steps].tolist(),
+            "fallback": self.fallback - self.first,
+            "closing": self.closing,
+        }
+
+
+def plan_for(problem: Problem, attempt: Output[Attempt]) -> SequencePlan | None:
+    """Return the best test along this method's path, or None if there is none to make.
+
+    Where power cannot be simulated, or the best plan is unlikely to pass with no later analysis to come, the
+    test goes back from the method's own model.
+    """
+    if problem.not_monotone:
+        return None
+    path = MeasuredPath.of(problem, attempt)
+    if path.forecast.blocked or np.array_equal(path.outcomes[0], path.outcomes[STEPS]):
+        return None
+    back = SequencePlan(path, int(np.argmax(path.objectives[: STEPS + 1])), STEPS, STEPS)
+    # Counts can simulate only limits on pairs of rates.
+    countable = all(limits_pairs(rule) and rule.min_rate is None for rule in problem.policy.rule)
+    if not countable or path.forecast.size > MOST_ATOMS:
+        return back
+    plan = _best_plan(path)
+    aims = plan.power >= WORTH_AIMING or problem.policy.gate.max_looks > 1
+    return plan if aims else replace(back, worth=plan.worth)
+
+
+def _best_plan(path: MeasuredPath) -> SequencePlan:
+    """Return the test that is expected to keep the most of the baseline's gain, a pass counting in full."""
+    forecast = path.forecast
+    cells, drawn = _counts(path)
+    excess = _excess(forecast, drawn, forecast.z)
+    passes, gains = np.asarray((excess <= 0).all(-1)), _gains(path, cells)
+    within = (_excess(forecast, drawn, 0.0) <= 0).all(-1).mean(0)
+    unproved = gains * within * (UNPROVED if forecast.problem.policy.gate.max_looks == 1 else EXTENDABLE)
+    likeliest = int(np.argmax(passes.mean(0) * (gains - unproved) + unproved))
+    first = int(np.argmax(path.objectives[: likeliest + 1]))
+
+    def rated(plan: SequencePlan, stops: Array, proved: Array) -> SequencePlan:
+        worth = np.where(proved, gains[np.minimum(stops, plan.last)], unproved[plan.fallback]).mean()
+        if plan.closing is not None:
+            worth -= TWO_ENDED_MARGIN
+        return replace(plan, power=float(proved.mean()), worth=float(worth))
+
+    def plans() -> Iterator[SequencePlan]:
+        for last in range(first, len(gains)):
+            stops = _reached_from_the_end(passes, first, last)
+            # The audited model is the last if the test stops at once, so it must be fit to waive.
+            if gains[last] or last == first:
+                yield rated(SequencePlan(path, first, last, last), stops, stops <= last)
+        if not _may_have_two_ends(forecast.problem.policy):
+            return
+        assert forecast.standard.confidence is not None
+        closes = np.polyfit(np.arange(len(cells)), np.nan_to_num(_excess(forecast, cells, 0.0)), 1)[0] < 0
+        holds = _excess(forecast, drawn, z_of((1 + forecast.standard.confidence) / 2)) <= 0
+        closed, still_within = (np.asarray(holds[..., own].all(-1)) for own in (closes, ~closes))
+        furthest = first + still_within[:, first:].cumprod(1).sum(1) - 1
+        closing = [name for name, own in zip(_pair_names(forecast), closes, strict=True) if own]
+        for last in range(likeliest, len(gains)):
+            stops = _reached_from_the_end(closed, first, last)
+            yield rated(
+                SequencePlan(path, first, last, likeliest, closing),
+                stops,
+                stops <= np.minimum(furthest, last),
+            )
+
+    return max(plans(), key=lambda plan: plan.worth or 0)
+
+
+def _may_have_two_ends(policy: Policy) -> bool:
+    """Return whether a verdict is just its pairs' bounds, which two sequences can then share out."""
+    simple = all(len(rule.by) == 1 and not (rule.within or rule.given) for rule in policy.rule)
+    counted = all(each.measured for each in policy.sensitive.values())
+    # Later analyses go on with the model that the first one met, and a two-ended test has no such model.
+    return simple and counted and not policy.data.labels_missing_at_random and policy.gate.max_looks == 1
+
+
+def _reached_from_the_end(passes: Array, first: int, last: int) -> Array:
+    """Return, for each draw, where a test back from `last` stops; `last + 1` if it fails at once."""
+    return last + 1 - passes[:, first : last + 1][:, ::-1].cumprod(1).sum(1)
+
+
+def _counts(path: MeasuredPath) -> tuple[Array, Array]:
+    """Return each candidate's confusion counts, and draws of them as a test set's scatter would make them.
+
+    A draw gives each row a random weight, the same for every candidate, so neighbours move together.
+    """
+    forecast, slots, weights = path.forecast, path.forecast.slots, path.forecast.sample.weights
+    selected = np.array([np.bincount(slots, weights * each, forecast.slot_count) for each in path.outcomes])
+    cells = forecast.cells(selected)
+    some = np.arange(0, len(slots), len(slots) // SCATTERED_ROWS + 1)
+    # The test rows scatter around the truth, and so did these.
+    variance = (1 + len(slots) / forecast.problem.test_rows) * len(slots) / len(some)
+    random = np.random.default_rng(forecast.problem.seed)
+    decisions = np.array([each[some] for each in path.outcomes], np.float32)
+    moves = np.zeros((DRAWS, len(decisions), forecast.slot_count, 2))
+    for slot in np.unique(slots[some]):
+        own = slots[some] == slot
+        noise = random.standard_normal((DRAWS, own.sum()), np.float32) * np.float32(variance**0.5)
+        noise *= weights[some][own]
+        moves[:, :, slot, 1] = noise @ decisions[:, own].T
+        moves[:, :, slot, 0] = noise.sum(1, keepdims=True) - moves[:, :, slot, 1]
+    return cells, (cells + moves.reshape(*moves.shape[:2], forecast.size, CELLS)).clip(0)
+
+
+def _excess(forecast: Forecast, cells: Array, z: float) -> Array:
+    """Return how far each comparison's bound is beyond its limit, along the last axis."""
+    return np.concatenate([replace(rule, z=z).excess(cells) for _, rule in forecast.rate_rules], -1)
+
+
+def _pair_names(forecast: Forecast) -> Iterator[PairName]:
+    for number, each in forecast.rate_rules:
+        groups = each.coverage.groups
+        for rate in each.rule.rates:
+            for high, low in np.argwhere(each.coverage.pairs):
+                yield {"rule": number, "rate": rate, "high": list(groups[high]), "low": list(groups[low])}
+
+
+def _gains(path: MeasuredPath, cells: Array) -> Array:
+    """Return the share of the baseline's gain that each candidate keeps; 0 if a guard would refuse it."""
+    forecast, outlook = path.forecast, path.forecast.of_counts(cells)
+    # As in the search, one measured on few rows must not win by luck.
+    kept = forecast.gain_kept(path.objectives - forecast.standard_error(path.outcomes[STEPS]))
+    sound = [
+        not forecast.loses_too_much(replace(outlook[step], objective=path.objectives[step]))
+        and forecast.keeps_auc(path.margins_at(distance))
+        for step, distance in enumerate(path.distances)
+    ]
+    return np.where(~forecast.collapsed(outlook) & sound, np.maximum(kept, 1e-3), 0)

@@ -1,0 +1,175 @@
+"""How the search uses one method: it tries strengths on one fold, and blends the best with the base model."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import ClassVar
+
+import numpy as np
+
+from fairness_lib.errors import InputError
+from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.forecast import Forecast
+from fairness_lib.mitigation.search.problem import BLEND_SHARES, Problem
+from fairness_lib.mitigation.search.sweep import WHOLE, sweep
+from fairness_lib.models.scorer import Blend, Scorer
+from fairness_lib.models.training.boosting import Boosting
+from fairness_lib.models.training.development import LARGE, Train, Trial
+from fairness_lib.models.training.recalibration import fit_curve, recalibrated
+from fairness_lib.models.training.sample import Sample
+from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.records.search import Settings
+from fairness_lib.statements import statement
+
+MOST_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One way of training, with its model and its candidate on the first fold."""
+
+    train: Train
+    trial: Trial
+    candidate: Candidate
+
+
+class Tunable:
+    """What the search asks of a method. Most say only how to train at a strength, and inherit the rest."""
+
+    # If it is given, no other is tried.
+    strength: float | None
+
+    name: ClassVar[str]
+    # Where the search starts and must stop.
+    first: ClassVar[float] = 1.0
+    strongest: ClassVar[float] = 4.0
+    # A method with a ladder tries those strengths, and its model is never blended with the baseline.
+    ladder: ClassVar[tuple[float, ...]] = ()
+    is_network: ClassVar[bool] = False
+    # Whether it only varies the baseline, with no aim at the rules. Its models are never blended either.
+    is_plain: ClassVar[bool] = False
+    needs_groups: ClassVar[bool] = True
+    # Whether its model holds a setting for each group, and so can serve only one set of groups.
+    sets_by_group: ClassVar[bool] = False
+
+    def trainer(self, problem: Problem, strength: float) -> Train:
+        """Return the function that trains on any fold's rows at this strength.
+
+        A method that trains nothing overrides `search` instead.
+        """
+        raise InputError(f"{self.name} has no strength. Give it rules.")
+
+    def evidence(self, candidate: Candidate) -> Settings:
+        """Return further figures for the record of the method's best candidate."""
+        return {}
+
+    @property
+    def first_strength(self) -> float:
+        if self.strength is not None:
+            return self.strength
+        return self.ladder[0] if self.ladder else self.first
+
+    def problems(self, problem: Problem) -> list[Problem]:
+        """Return the problem once for each set of groups that the method can serve, the best first."""
+        problems = problem.with_one_grouping() if self.sets_by_group else [problem]
+        if not problems:
+            raise InputError("the intersection of the rules' attributes is too thin for a setting by group.")
+        return problems
+
+    def candidates(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
+        """Search on each set of groups that the method can serve, and return the best search's candidates."""
+        searches = [[each.vetted() for each in self.search(own, tries)] for own in self.problems(problem)]
+        best, *others = max(searches, key=lambda found: found[0].merit)
+        return [best.recalibrated(), *others]
+
+    def search(self, problem: Problem, tries: int) -> list[Candidate]:
+        """Return every candidate measured, the best first.
+
+        Up to `tries` strengths are tried on one fold, and the best then on all.
+        """
+        large = len(problem.sample) > LARGE
+        provisional = not self.is_network and (large or (problem.all_folds and problem.learner.stable))
+        as_if = len(problem.base.measured) if provisional else None
+        forecast = Forecast(problem, np.flatnonzero(problem.development.folds == 0), as_if)
+        probes: list[Probe] = []
+        strength: float | None = self.first_strength
+        while strength is not None and len(probes) < tries:
+            probes.append(self.probe(forecast, self._monotone_trainer(problem, strength), strength))
+            strength = self._next_strength([each.candidate for each in probes])
+        best = max(probes, key=lambda each: each.candidate.merit)
+        final = self.measured_again(best, all_folds=not large) if provisional else best.candidate
+        barred = statement("other_strength_better")
+        others = [replace(each.candidate, barred=barred, probe=True) for each in probes if each is not best]
+        return [replace(final, settings=self.evidence(final)), *others]
+
+    def probe(
+        self,
+        forecast: Forecast,
+        train: Train,
+        strength: float | None = None,
+        settings: Settings | None = None,
+    ) -> Probe:
+        """Train on the other folds, and measure on the first."""
+        trial = forecast.problem.development.on_first_fold(train, LARGE)
+        return Probe(train, trial, self._blended(forecast, trial, strength, settings or {}))
+
+    def measured_again(self, probe: Probe, *, all_folds: bool) -> Candidate:
+        """Return a probe's candidate as measured on every fold, or else as trained on all the other rows."""
+        found, train = probe.candidate, probe.train
+        problem = found.forecast.problem
+        development = problem.development
+        trial = (
+            development.cross_validate(train, probe.trial) if all_folds else development.on_first_fold(train)
+        )
+        return self._blended(Forecast(problem, trial.measured), trial, found.strength, found.settings)
+
+    def _monotone_trainer(self, problem: Problem, strength: float) -> Train:
+        """Return `trainer`. A network cannot be held monotone, so monotone trees then learn its margins."""
+        train = self.trainer(problem, strength)
+        if not (self.is_network and problem.sample.monotone):
+            return train
+
+        def imitate(sample: Sample) -> Scorer:
+            margins = train(sample).margin(sample.matrix, sample.groups)
+            pupil = Boosting(problem.seed, depth=5, trees=60)
+            return pupil.fit(replace(sample, labels=margins, kind=DecisionKind.NUMERIC))
+
+        return imitate
+
+    def _blended(
+        self, forecast: Forecast, own: Trial, strength: float | None, settings: Settings
+    ) -> Candidate:
+        """Return a trial as a candidate, with its cut-off and its blend with the base model tuned.
+
+        Blending tunes the strength finely, at no cost in training.
+        """
+        problem, base = forecast.problem, forecast.problem.base
+        if problem.reads_scores:
+            own = recalibrated(own, fit_curve(own.margins, problem.sample))
+        blends = not (self.ladder or self.is_plain or problem.base_is_barred) and self.strength is None
+        start, direction = forecast.base_margins, (own.margins - base.margins)[forecast.positions]
+        shares = problem.blend_shares if blends else WHOLE
+        allowed = [share for share in shares if forecast.keeps_auc(start + share * direction)]
+        swept = sweep(forecast, start, direction, np.array(allowed) if allowed else shares)
+        share, trial = swept.share, own
+        if not np.isclose(share, 1):
+            build = cache(lambda: Blend([base.build(), own.build()], [1 - share, share]))
+            trial = Trial((1 - share) * base.margins + share * own.margins, build)
+        blend = round(share, 3) if blends else None
+        return replace(swept.candidate(self.name, trial), strength=strength, settings=settings, blend=blend)
+
+    def _next_strength(self, tried: list[Candidate]) -> float | None:
+        """Return the strength to try after these, or None to stop."""
+        if self.strength is not None:
+            return None
+        if self.ladder:
+            return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
+        last = tried[-1]
+        assert last.strength is not None
+        # Its share as if the blend had the whole range that a free one has.
+        stretch = BLEND_SHARES[-1] / last.forecast.problem.blend_shares[-1]
+        share, assured = 1 if last.blend is None else last.blend * stretch, np.exp(last.outlook.within) > 0.9
+        if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
+            return None
+        factor = np.clip(share * 1.2, 0.3, 2) if assured else 2.5
+        strength = float(round(min(last.strength * factor, self.strongest), 3))
+        return None if any(np.isclose(strength, each.strength or 0, rtol=0.1) for each in tried) else strength
