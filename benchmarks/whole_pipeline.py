@@ -24,8 +24,8 @@ from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.recording import commit, propose
-from fairness_lib.jobs.assemble_run import Origin, assemble_run
 from fairness_lib.jobs.extend import next_look
+from fairness_lib.jobs.run import Origin, assemble_run
 from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline.order import RunFindings, select_and_audit
 from fairness_lib.pipeline.runner import Result, Runner

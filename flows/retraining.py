@@ -17,7 +17,7 @@ from pydantic import SecretStr
 
 from fairgate.flows import unattended
 from fairgate.tasks.stages import Job, ask_gate, find_files, publish, record
-from fairness_lib.jobs.assemble_run import Origin
+from fairness_lib.jobs.run import Origin
 from fairness_lib.pipeline.cache import StoredResult
 from fairness_lib.pipeline.order import read_data, run_stages
 from fairness_lib.policy.loading import load_policy

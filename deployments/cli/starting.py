@@ -66,7 +66,7 @@ def diagnose(
     as_json: JsonOption = False,
 ) -> None:
     """Explain where a disparity comes from, on the development rows."""
-    from fairness_lib.pipeline.share_to_test import with_settled_share
+    from fairness_lib.pipeline.earlier_runs import with_settled_share
     from fairness_lib.pipeline.stages import Sources, diagnose_alone, read_dataset
     from fairness_lib.policy.loading import load_policy
     from fairness_lib.report.wording.table import say
@@ -92,8 +92,12 @@ def _tried(policy: "Policy", store: "Store") -> "Readiness":
     from fairness_lib.governance.state import model_of
     from fairness_lib.jobs.check_policy import audit_readiness, readiness
     from fairness_lib.mitigation.planning import check_trainable
-    from fairness_lib.pipeline.live_model import profile_in_bundle
-    from fairness_lib.pipeline.share_to_test import explain_share, is_left_open, with_settled_share
+    from fairness_lib.pipeline.earlier_runs import (
+        explain_share,
+        is_left_open,
+        profile_in_bundle,
+        with_settled_share,
+    )
     from fairness_lib.pipeline.stages import Sources, read_dataset, require_named_features
 
     sources = Sources.take(policy)

@@ -3,17 +3,15 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 import pandas as pd
 
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
 from fairness_lib.records.run import RunDraft, RunRecord
-from fairness_lib.records.trial import TrialRecord
 from fairness_lib.report import frames
 from fairness_lib.text import count, printable
 
@@ -52,7 +50,7 @@ class _Shown(ABC):
 
         return inline(self._page())
 
-    def _in_brief(self, opening: Sequence[str]) -> str:
+    def _in_brief(self, *opening: str) -> str:
         """Return the opening lines, then each rule's verdict and any groups that a pass leaves out."""
         audit, lines = self._audit, list(opening)
         if audit:
@@ -102,7 +100,15 @@ class AuditResult(_Shown):
         return arrays_page(self._record, self._standard)
 
     def __repr__(self) -> str:
-        return self._in_brief([f"Audit of {count(self._record['rows'], 'row')}: {self.verdict}"])
+        return self._in_brief(f"Audit of {count(self._record['rows'], 'row')}: {self.verdict}")
+
+
+class TrialRecord(RunDraft):
+    """What the stages found, and what the gate would say of it. It has no id, status or version."""
+
+    trial: Literal[True]
+    verdict: Verdict | None
+    refused: bool
 
 
 class Trial(_Shown):
@@ -185,4 +191,4 @@ class Trial(_Shown):
 
     def __repr__(self) -> str:
         outcome = "pass, but refused" if self.verdict == "pass" and self.refused else self.verdict
-        return self._in_brief([f"Trial of {self._run['name']!r}: {outcome or 'stopped'}", self._outlook])
+        return self._in_brief(f"Trial of {self._run['name']!r}: {outcome or 'stopped'}", self._outlook)

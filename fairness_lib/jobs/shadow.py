@@ -5,7 +5,7 @@ from fairness_lib.governance.lifecycle import Run
 from fairness_lib.governance.looks import why_not_extendable
 from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.state import model_of
-from fairness_lib.pipeline.fingerprints import estimator_code
+from fairness_lib.pipeline.cache import estimator_code
 from fairness_lib.pipeline.stages import fetch_fitted
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
@@ -31,7 +31,7 @@ def extend_with_new_files(
 ) -> tuple[RunRecord, str | None]:
     """Spend a look on the source's files that the run has not read. With nothing new, the run stands."""
     from fairness_lib.jobs.extend import extend
-    from fairness_lib.jobs.pooling import NothingNew
+    from fairness_lib.pipeline.kept_rows import NothingNew
 
     record, why = run_record(store, run.id), "No file is new."
     read = {file["sha256"] for file in record["files"]}

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from fairness_lib.data.tables.frames import FRAME, as_parquet
+from fairness_lib.data.tables.arguments import FRAME, as_parquet
 from fairness_lib.errors import InputError
 from fairness_lib.governance.recording import propose
-from fairness_lib.jobs.assemble_run import retrain
 from fairness_lib.jobs.results import Trial
+from fairness_lib.jobs.run import retrain
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.policy.loading import Given, policy_from

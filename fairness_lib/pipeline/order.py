@@ -9,14 +9,14 @@ import pandas as pd
 
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Schema
-from fairness_lib.data.splits import FOLDS, uniform
+from fairness_lib.data.identity import uniform
+from fairness_lib.data.splits import FOLDS
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.mitigation.planning import plan_methods, seeks_alternatives
 from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline import stages
-from fairness_lib.pipeline.live_model import live_model
+from fairness_lib.pipeline.earlier_runs import live_model, with_settled_share
 from fairness_lib.pipeline.runner import Result, Runner, StageCall
-from fairness_lib.pipeline.share_to_test import with_settled_share
 from fairness_lib.pipeline.stages import Ingested, Sources, require_named_features, search_stage
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts, names_with

@@ -1,1 +1,1 @@
-from fairness_lib.jobs.assemble_run import *  # noqa: F403  # MOVED
+from fairness_lib.jobs.run import *  # noqa: F403  # MOVED

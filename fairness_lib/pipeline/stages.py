@@ -15,20 +15,20 @@ from fairness_lib.data.checks.profile import profile_of
 from fairness_lib.data.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
 from fairness_lib.data.dataset import TABLES, Dataset
 from fairness_lib.data.features import Schema
+from fairness_lib.data.identity import exposure_of
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import is_transient
 from fairness_lib.evaluation import final_audit
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.explainers import codes_of, explainer_for
-from fairness_lib.evaluation.training_rows import exposure_of
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.fitted.source import ModelFile, fetch
+from fairness_lib.models.formats.source import ModelFile, fetch
 from fairness_lib.models.monotonicity import directions_of
 from fairness_lib.models.path import Path
 from fairness_lib.pipeline import stage_settings as settings
 from fairness_lib.pipeline.cache import StoredResult
-from fairness_lib.pipeline.live_model import Live
+from fairness_lib.pipeline.earlier_runs import Live
 from fairness_lib.pipeline.runner import MethodCrashed, Result, Stage
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Checked, DataFacts, Profile, names_with
@@ -99,7 +99,7 @@ def _require_usable(policy: Policy, ingested: Output[DataFacts]) -> None:
         require_named_groups(dataset.population(policy), policy.rule)
     if policy.model.estimator and policy.trains:
         from fairness_lib.models.training.baseline import tuned_learner
-        from fairness_lib.models.training.development import Development
+        from fairness_lib.models.training.sample import Development
 
         labels = dataset.targets["label"].iloc[dataset.development].dropna()
         if len(labels) >= MIN_DEVELOPMENT_ROWS and labels.nunique() > 1:
@@ -153,7 +153,7 @@ def check(policy: Policy, data: Ingested, live: Profile | None) -> Output[Checke
 @Stage("fitted model", "adopt the fitted model", settings.for_evaluation, _rows_and)
 def adopt(policy: Policy, data: Ingested) -> Output[Thresholds]:
     """Give a fitted model its cut-off, in place of every stage that trains."""
-    from fairness_lib.models.training.fitted import as_it_is
+    from fairness_lib.models.training.baseline import as_it_is
 
     model = as_it_is(data.dataset, policy)
     return Output(model.thresholds, files=model.to_files())
@@ -269,7 +269,7 @@ def compare_with_live(
 def diagnose_alone(dataset: Dataset, policy: Policy) -> Diagnosis:
     """Find where a disparity comes from, outside a run: in a fitted model, or else in a stand-in."""
     from fairness_lib.diagnosis.development import diagnose_development
-    from fairness_lib.models.training.fitted import as_it_is
+    from fairness_lib.models.training.baseline import as_it_is
 
     if not dataset.fitted:
         return diagnose_development(dataset, policy)

@@ -162,7 +162,7 @@ def test_nothing_is_left_out_or_read_as_a_refusal_silently(tmp_path):
     document = audit(prepared(tmp_path, table, edit), "--json").json
     assert (document["rows"], document["excluded"]) == (1990, 10)
     notes = " ".join(document["notes"])
-    assert "count as unfavourable: 'no', 'pending'" in notes
+    assert "'no', 'pending' count as unfavourable" in notes
     assert "'a', 'a.' look alike" in notes
     assert "498 rows with no label" in notes
 

@@ -17,7 +17,7 @@ import pytest
 from fairness_lib import InputError, load_model, run_policy
 from fairness_lib.data.simulation import loans
 from fairness_lib.governance.recording import commit, propose
-from fairness_lib.jobs.assemble_run import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.report.frames import alternatives_frame
 from fairness_lib.storage.store import Store
