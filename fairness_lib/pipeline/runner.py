@@ -6,7 +6,7 @@ from functools import cached_property, wraps
 from typing import Any, Generic, TypeVarTuple
 
 from fairness_lib.data.dataset import TABLES, Dataset
-from fairness_lib.mitigation.search.choice import failed_method
+from fairness_lib.mitigation.planning import failed_method
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.output import Files, Output, Record

@@ -2,6 +2,7 @@ import pytest
 
 from fairness_lib.mitigation import Reweight
 from fairness_lib.pipeline.order import select_and_audit, select_model
+from fairness_lib.report.wording.table import say
 from support.lending import dataset_and_policy, loans
 
 
@@ -18,7 +19,7 @@ def test_a_method_that_crashes_ends_neither_the_search_nor_a_cross_fit(monkeypat
     dataset, policy = breaking(monkeypatch, RuntimeError)
     subject, evaluation = select_and_audit(dataset, policy, diagnose=False)
     crashed = [
-        each["method"] for each in subject.model.record["candidates"] if "out of luck" in each["reason"]
+        each["method"] for each in subject.model.record["candidates"] if "out of luck" in say(each["reason"])
     ]
     assert crashed == ["reweight"]
     assert evaluation["final"]["rows"] == 1000
