@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr, softmax
 
 from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.audit.scores import auc
 from fairness_lib.diagnosis.study import (
     MAX_TRAINING_ROWS,
     NEGLIGIBLE_VARIANCE,
@@ -200,8 +201,8 @@ def _proxy_strengths(study: Study, attribute: SampledAttribute) -> tuple[float |
     member = (attribute.codes[:, None] == guessed).astype(float)
     folds = halves(np.flatnonzero(attribute.known))
     singly = [(feature.name, _auc_of_feature(feature, member, folds)) for feature in study.features]
-    ranked = sorted(((name, auc) for name, auc in singly if auc is not None), key=lambda pair: -pair[1])
-    return _auc_of_all(study, member, folds), [{"feature": name, "strength": auc} for name, auc in ranked]
+    proxies: list[ProxyStrength] = [{"feature": name, "strength": s} for name, s in singly if s is not None]
+    return _auc_of_all(study, member, folds), sorted(proxies, key=lambda each: -each["strength"])
 
 
 def _main_proxies(proxies: list[ProxyStrength]) -> list[str]:
@@ -221,7 +222,8 @@ def _auc_of_feature(feature: SampledFeature, member: Array, folds: list[tuple[Ar
             members = np.bincount(train_bins, in_train, count)
             rate = (members + _PRIOR_ROWS * in_train.mean()) / (train_rows + _PRIOR_ROWS)
             inside = np.bincount(test_bins, in_test, count)
-            aucs.append(_auc(rate, inside, test_rows - inside))
+            # Each bin stands once for its members, and once for the others.
+            aucs.append(auc(np.tile(rate, 2), np.repeat([1, 0], count), np.r_[inside, test_rows - inside]))
     return _mean(aucs)
 
 
@@ -240,21 +242,12 @@ def _auc_of_all(study: Study, member: Array, folds: list[tuple[Array, Array]]) -
         linear = study.design.matrix[test] @ slopes
         for column, inside in enumerate(member.T):
             boosted = study.boost(train, inside, DecisionKind.YES_OR_NO, most_trees=20)
-            aucs.append(_auc(linear[:, column] + boosted(study.matrix[test]), inside[test], 1 - inside[test]))
+            aucs.append(auc(linear[:, column] + boosted(study.matrix[test]), inside[test]))
     return _mean(aucs)
 
 
-def _auc(scores: Array, positives: Array, negatives: Array) -> float | None:
-    """Return the AUC where each score stands for some positive and some negative rows. Ties count half."""
-    if positives.sum() == 0 or negatives.sum() == 0:
-        return None
-    rank = np.unique(scores, return_inverse=True)[1]
-    positives, negatives = np.bincount(rank, positives), np.bincount(rank, negatives)
-    return float(positives @ (np.cumsum(negatives) - negatives / 2) / (positives.sum() * negatives.sum()))
-
-
-def _mean(aucs: list[float | None]) -> float | None:
-    defined = [auc for auc in aucs if auc is not None]
+def _mean(aucs: list[float]) -> float | None:
+    defined = [each for each in aucs if not np.isnan(each)]
     return float(np.mean(defined)) if defined else None
 
 

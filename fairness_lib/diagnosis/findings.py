@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 from scipy.special import bdtr, chdtrc, ndtr, ndtri
@@ -258,15 +259,18 @@ class _GroupFit:
     def __init__(self, study: Study, predictions: Array, rows: Array) -> None:
         matrix, target, predictions = study.design.matrix[rows], study.target[rows], predictions[rows]
         self.rows, residual = len(target), target - predictions
-        if study.kind is DecisionKind.NUMERIC:
-            weights = np.ones(self.rows)
-            self.loss = self.dispersion = float(residual.var())
-        else:
-            # Without the floor, one surprise at a near-certain score would outweigh all other rows.
-            chance = predictions.clip(0.02, 0.98)
-            weights = chance * (1 - chance)
-            self.loss = float(-2 * np.log(np.where(target == 1, chance, 1 - chance)).mean())
-            self.dispersion = max(1.0, float(np.mean(residual**2 / weights)))
+        match study.kind:
+            case DecisionKind.YES_OR_NO:
+                # Without the floor, one surprise at a near-certain score would outweigh all other rows.
+                chance = predictions.clip(0.02, 0.98)
+                weights = chance * (1 - chance)
+                self.loss = float(-2 * np.log(np.where(target == 1, chance, 1 - chance)).mean())
+                self.dispersion = max(1.0, float(np.mean(residual**2 / weights)))
+            case DecisionKind.NUMERIC:
+                weights = np.ones(self.rows)
+                self.loss = self.dispersion = float(residual.var())
+            case other:
+                assert_never(other)
         supported = np.count_nonzero(matrix, axis=0) >= _LEAST_ROWS_PER_COLUMN
         centred = (matrix - weights @ matrix / weights.sum()) * supported
         self.gradient = residual @ centred / self.rows

@@ -217,7 +217,7 @@ class Study:
 
 def predicted(model: Any, matrix: Array, kind: DecisionKind) -> Array:
     """Return a scikit-learn model's chances of the favourable label, or its numbers."""
-    return model.predict(matrix) if kind is DecisionKind.NUMERIC else model.predict_proba(matrix)[:, 1]
+    return model.predict(matrix) if kind.regression else model.predict_proba(matrix)[:, 1]
 
 
 def halves(rows: Array) -> list[tuple[Array, Array]]:

@@ -13,11 +13,10 @@ import pyarrow as pa
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, ModelInput, Schema
-from fairness_lib.data.tables.cells import decimal_mark, plain_numbers
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, read_table
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.values import to_numbers
+from fairness_lib.data.tables.values import decimal_mark, plain_numbers, to_numbers
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_BINS
 from fairness_lib.models.formats import scorecard_bins as bins

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from fairness_lib.data.tables.cells import as_floats, decimal_mark, plain_numbers
+from fairness_lib.data.tables.values import as_floats, decimal_mark, plain_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.text import match_key
 

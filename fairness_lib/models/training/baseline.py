@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.ingest import ingest
+from fairness_lib.data.tables.reading import naming
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
 from fairness_lib.models.cutoffs import Cutoffs, to_scores
 from fairness_lib.models.decider import Decider, Grouping, make_up_rows
 from fairness_lib.models.formats.native import External, Native
-from fairness_lib.models.serialization import unpack
+from fairness_lib.models.formats.source import ModelFile, OpenedModel
+from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
 from fairness_lib.models.training.linear import Linear
@@ -22,13 +27,12 @@ from fairness_lib.models.training.sample import LARGE, Development, Learner, Sam
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Model
+from fairness_lib.records.data import DataFacts, FittedRecord
 from fairness_lib.records.model import ModelCutoff
 from fairness_lib.records.search import Tuning
+from fairness_lib.statements import Text, statement
 
-_FROM_POINTS = (
-    "The fitted model gives no chances, so its score here is a logistic curve of its output, fitted on "
-    "{rows}. That changes no decision."
-)
+_TRIED_ROWS = 1000
 
 
 def make_learner(model: Model, folder: Path, tuning: Tuning, estimator: Any = None) -> Learner:
@@ -73,24 +77,28 @@ def fit_baseline(development: Development, learner: Learner) -> Validated:
     return development.on_first_fold(learner.fit)
 
 
-def on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[External, list[str]]:
-    """Return the model as a scorer of the favourable label, with notes on how that was done."""
-    sign = 1.0 if policy.model.high_score == "favourable" else -1.0
-    if policy.kind is DecisionKind.NUMERIC:
-        if model.gives_chances:
-            raise InputError("model.fitted is a classifier, and data.better says that the label is a number.")
-        return External(model, 1.0, 0.0), []
-    rows = dataset.studied[dataset.labelled[dataset.studied]]
-    labels = dataset.targets["label"].to_numpy(float)[rows]
-    # Labels that never vary are left to the checks.
-    if model.gives_chances or len(np.unique(labels)) < 2:
-        return External(model, sign, 0.0), []
-    matrix, no_groups = dataset.matrix(rows), np.full(len(rows), -1)
-    sample = Sample(matrix, labels, dataset.weights[rows], no_groups, dataset.schema, policy.kind)
-    line = fit_curve(sign * model.output(matrix).astype(float), sample, most_pieces=1)
-    intercept, next_height = line(np.array([0.0, 1.0])).tolist()
-    which = "the development rows" if policy.trains else "these same rows, which flatters its calibration"
-    return External(model, sign * (next_height - intercept), intercept), [_FROM_POINTS.format(rows=which)]
+def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dataset, pd.DataFrame]:
+    """Read the policy's data as a fitted model needs it, and put that model among the data set's files."""
+    if policy.data.label is None:
+        raise InputError("a fitted model needs data.label, so that the guards can tell that it works.")
+    opened = OpenedModel(file, policy.data.features)
+    dataset, sides = ingest(policy, snapshot, opened.inputs)
+    model = opened.native(dataset.schema)
+    with naming(file.source):
+        # So that `check` finds a model that cannot score these rows.
+        model.output(dataset.matrix(dataset.test[:_TRIED_ROWS]))
+        scorer, notes = _on_our_scale(model, dataset, policy)
+    notes += opened.notes
+    if classes := opened.classes:
+        notes.append(statement("high_score_class", high=classes[1], low=classes[0]))
+    record: FittedRecord = {
+        "source": file.source,
+        "format": file.format,
+        "sha256": file.sha256,
+        "trained_rows": dataset.facts.get("trained_rows"),
+    }
+    facts: DataFacts = {**dataset.facts, "fitted": record, "notes": dataset.facts["notes"] + notes}
+    return replace(dataset, facts=facts, fitted=pack({"scorer": scorer})), sides
 
 
 def fitted_scorer(dataset: Dataset) -> External:
@@ -121,3 +129,23 @@ def as_it_is(dataset: Dataset, policy: Policy) -> Decider:
     read = {name: attribute for name, attribute in policy.sensitive.items() if attribute.feature}
     cutoffs, made_up = fitted_cutoffs(scorer, dataset, policy), make_up_rows(dataset.matrix(dataset.studied))
     return Decider(dataset.schema, scorer, cutoffs, Grouping(read, []), made_up, policy.data.better)
+
+
+def _on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[External, list[Text]]:
+    """Return the model as a scorer of the favourable label, with notes on how that was done."""
+    sign = 1.0 if policy.model.high_score == "favourable" else -1.0
+    if policy.kind is DecisionKind.NUMERIC:
+        if model.gives_chances:
+            raise InputError("model.fitted is a classifier, and data.better says that the label is a number.")
+        return External(model, 1.0, 0.0), []
+    rows = dataset.studied[dataset.labelled[dataset.studied]]
+    labels = dataset.targets["label"].to_numpy(float)[rows]
+    # Labels that never vary are left to the checks.
+    if model.gives_chances or len(np.unique(labels)) < 2:
+        return External(model, sign, 0.0), []
+    matrix, no_groups = dataset.matrix(rows), np.full(len(rows), -1)
+    sample = Sample(matrix, labels, dataset.weights[rows], no_groups, dataset.schema, policy.kind)
+    line = fit_curve(sign * model.output(matrix).astype(float), sample, most_pieces=1)
+    intercept, next_height = line(np.array([0.0, 1.0])).tolist()
+    note = statement("chances_from_development" if policy.trains else "chances_from_audited")
+    return External(model, sign * (next_height - intercept), intercept), [note]

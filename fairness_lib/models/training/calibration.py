@@ -12,7 +12,6 @@ from fairness_lib.models.objective import Objective
 from fairness_lib.models.scorer import CalibrationCurve, Recalibrated, logit
 from fairness_lib.models.training.linear import fit_bounded
 from fairness_lib.models.training.sample import LARGE, Sample, Validated
-from fairness_lib.policy.metrics import DecisionKind
 
 # Scores closer than this, in log-odds, count as tied.
 TIE = 1e-7
@@ -27,7 +26,7 @@ LEAST_SLOPE = 0.02
 
 def best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
     """Return the one cut-off, in log-odds, that best serves the objective; 0 for a numeric label."""
-    if sample.kind is DecisionKind.NUMERIC:
+    if sample.kind.regression:
         return 0.0
     if objective.cutoff is not None:
         return float(logit(np.array(objective.cutoff)))

@@ -8,6 +8,11 @@ from fairness_lib.report.formatting import some
 from fairness_lib.report.wording.words import Table, Words
 from fairness_lib.text import amount
 
+_CHANCES = (
+    "The fitted model gives no chances, so its score here is a logistic curve of its output, fitted on {}. "
+    "That changes no decision."
+)
+
 
 def _few(names: Sequence[object]) -> str:
     return some(list(map(str, names)), 3)
@@ -136,4 +141,7 @@ WORDING: Table = {
     "rare_levels_pooled": "Linear fits treat the rarest levels of {features:some} as one.",
     "diagnosed_stand_in": "Scores or decisions come from a quick stand-in model, and yours may behave "
     "differently.",
+    # Notes on a model.
+    "chances_from_development": _CHANCES.format("the development rows"),
+    "chances_from_audited": _CHANCES.format("these same rows, which flatters its calibration"),
 }

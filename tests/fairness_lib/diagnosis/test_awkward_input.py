@@ -23,6 +23,23 @@ def run(**changes):
     return result
 
 
+def caveats(result):
+    return {each["code"]: each["facts"] for each in result["coded"]["caveats"]}
+
+
+def test_columns_that_are_numbered_are_worded():
+    features, groups = FEATURES.set_axis([0, 1, 2], axis=1), GROUPS.set_axis([7], axis=1)
+    [finding] = run(features=features, groups=groups, legitimate=[1])["findings"]
+    assert "allowing for 1," in finding["summary"]
+
+
+def test_only_three_small_groups_are_named():
+    result = run(groups=pd.DataFrame({"origin": [*"abcde", *["x", "y"] * 297, "x"]}))
+    facts = caveats(result)["small_groups_not_diagnosed"]
+    assert (facts["groups"], facts["more"]) == (["a", "b", "c"], 2)
+    assert "Groups of origin under 30 rows were not compared: a, b, c and 2 more." in result["caveats"]
+
+
 def test_the_seed_matters_and_the_order_of_rows_does_not():
     order = np.random.default_rng(0).permutation(ROWS)
     result = run()
@@ -47,7 +64,7 @@ def test_an_attribute_with_nothing_to_compare_gives_nulls_and_a_caveat(column):
     [entry] = result["attributes"]
     assert [entry[key] for key in ("r2_adjusted", "proxy_auc", "mahalanobis", "attribution")] == [None] * 4
     assert entry["r2"] > 0.1
-    assert any(caveat.startswith("origin does not have two") for caveat in result["caveats"])
+    assert caveats(result)["no_groups_diagnosed"]["attribute"] == "origin"
 
 
 def test_many_groups_and_many_levels():
@@ -60,7 +77,7 @@ def test_many_groups_and_many_levels():
         "strength": pytest.approx(1, abs=0.02),
     }
     assert result["findings"] == []
-    assert any("rarest levels of postcode" in caveat for caveat in result["caveats"])
+    assert caveats(result)["rare_levels_pooled"] == {"features": ["postcode"]}
 
 
 def test_useless_and_repeated_columns_change_no_linear_figure():

@@ -29,6 +29,7 @@ def sources(result):
 def test_a_source_switched_on_alone_is_the_only_one_named(source, first_method, seed):
     result = diagnose_loans(loans(rows=5_000, seed=seed, **{source: 1}), seed=seed)
     assert sources(result) == [source]
+    assert result["findings"][0]["coded"]["summary"]["code"] == f"{source}_bias"
     assert "female" in result["findings"][0]["summary"]
     assert result["methods"][0] == first_method
 
