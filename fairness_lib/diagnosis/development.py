@@ -19,8 +19,7 @@ from fairness_lib.diagnosis.remedies import choose_remedies, order_methods
 from fairness_lib.diagnosis.study import MAX_TRAINING_ROWS, MIN_GROUP_ROWS, SampledAttribute, Score, Study
 from fairness_lib.diagnosis.subgroups import worst_subgroup
 from fairness_lib.errors import InputError, suggestion
-from fairness_lib.policy.allowed_methods import obstacle
-from fairness_lib.policy.methods import METHODS
+from fairness_lib.policy.methods import METHODS, obstacle
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, Diagnosis
 from fairness_lib.statements import Text, statement

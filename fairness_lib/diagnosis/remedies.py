@@ -2,8 +2,7 @@
 
 from typing import cast
 
-from fairness_lib.policy.allowed_methods import obstacle
-from fairness_lib.policy.methods import METHODS, Sign, ranked, remedies_for
+from fairness_lib.policy.methods import METHODS, Sign, obstacle, ranked, remedies_for
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, MeasurementEvidence, Remedy

@@ -9,7 +9,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.scorer import Blend, Recalibrated, Scorer, logit
+from fairness_lib.models.scorer import Blend, Recalibrated, logit
 from fairness_lib.records.output import Files
 from fairness_lib.records.search import PathRecord
 
@@ -19,11 +19,6 @@ def before_recalibration(model: Decider) -> Decider:
     if not isinstance(model.scorer, Recalibrated) or not model.cutoffs or model.cutoffs.own:
         return model
     return replace(model, scorer=model.scorer.inner, cutoffs=model.cutoffs.mapped(model.scorer.curve.inverse))
-
-
-def retrained_share(scorer: Scorer, method: str) -> float | None:
-    """Return the retrained model's share, if this is one method's blend of it with the baseline."""
-    return scorer.shares[1] if isinstance(scorer, Blend) and "+" not in method else None
 
 
 @dataclass(frozen=True)
@@ -49,14 +44,14 @@ class CandidatePath:
         return baseline + self.record["corrections"][step] * (far - baseline)
 
     def model(self, step: int) -> Decider:
-        if not (correction := self.record["corrections"][step]):
+        if not (distance := self.record["corrections"][step]):
             return self.baseline
         scorer = self.far.scorer
-        if (share := retrained_share(scorer, self.record["method"])) is not None:
+        if (share := self.record["blend"]) is not None:
             assert isinstance(scorer, Blend)
-            scorer = Blend(scorer.parts, [1 - correction * share, correction * share])
-        elif self.record["rescores"] and correction != 1:
-            scorer = Blend([self.baseline.scorer, scorer], [1 - correction, correction])
+            scorer = Blend(scorer.parts, [1 - distance * share, distance * share])
+        elif self.record["rescores"] and distance != 1:
+            scorer = Blend([self.baseline.scorer, scorer], [1 - distance, distance])
         return replace(self.far, scorer=scorer, cutoffs=self.cutoffs(step))
 
     def cutoffs(self, step: int) -> Cutoffs | None:
