@@ -6,8 +6,7 @@ import pytest
 
 from fairness_lib.data.checks.profile import drift_table, profile_of
 from fairness_lib.data.checks.representation import Study, measure
-from fairness_lib.pipeline.order import select_model
-from fairness_lib.pipeline.train import evaluate
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.policy_change import change_table
 from fairness_lib.report.sections.rules import rules_section, rules_table
@@ -44,7 +43,7 @@ def applicants(rows=4000):
 def final_audit(table, **data):
     tables = {"data": DATED | data, "mitigation": {"methods": []}, "rule": {"max_gap": 0.3}}
     dataset, policy = dataset_and_policy(table, **tables)
-    return evaluate(dataset, policy, select_model(dataset, policy, diagnose=False)).record["final"]
+    return select_and_audit(dataset, policy, diagnose=False)[1]["final"]
 
 
 def raised(table, name, **tables):

@@ -11,6 +11,7 @@ from pyarrow import parquet
 from fairness_lib.data.dataset import TABLES
 from fairness_lib.data.tables import delimited
 from fairness_lib.errors import InputError
+from fairness_lib.report.wording.table import say
 from support.tables import ingest_files, people
 
 FRAME = people(120)
@@ -184,7 +185,7 @@ def test_nothing_is_dropped_or_merged_silently(tmp_path):
     frame = respelled("sex", str.upper)
     frame.loc[1:2, "repaid"], frame.loc[3, "repaid"] = "", "pending"
     frame.loc[5, "sex"] = "male."
-    notes = " ".join(read(tmp_path, f"Loans\n{saved(frame)}Total,,9,,,\n,,,,,\n").facts["notes"])
+    notes = " ".join(map(say, read(tmp_path, f"Loans\n{saved(frame)}Total,,9,,,\n,,,,,\n").facts["notes"]))
     for said in ("1 line above", "1 empty row", "FEMALE = female", "3 rows with no label", "'pending'"):
         assert said in notes
     assert "the last row starts with 'Total'" in notes

@@ -13,6 +13,7 @@ from fairness_lib.data.tables.sources import find_files
 from fairness_lib.data.tables.values import is_in_percent, to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.statements import statement
 from support.decided import COUNTS, DECIDED, audited, counts, notes
 from support.tables import ingest_files, people
 
@@ -45,7 +46,7 @@ def test_training_holds_lists_to_the_labels_and_notes_idle_ones(tmp_path):
     with pytest.raises(InputError, match="List 'Pilot'"):
         ingest_files(tmp_path, {"source": "a.sav", "exclude": {"status": [1]}})
     dataset = ingest_files(tmp_path, {"source": "a.sav", "exclude": {"status": ["Pliot"]}})
-    assert "'Pliot' for 'status', which no row has" in repr(vars(dataset))
+    assert statement("idle_exclusion", column="status", values=["Pliot"]) in dataset.facts["notes"]
 
 
 @pytest.mark.parametrize("place", ["latest.csv", "year=2024/latest.csv", "year=now/month=1/p.csv"])
