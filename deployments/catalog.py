@@ -13,8 +13,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
 from fairgate.deployments.schedules import upcoming
-from fairgate.deployments.silence import require_monitor_places
-from fairgate.tasks.events import DATA_ARRIVED, resource_id
+from fairgate.tasks.arrival import require_monitor_places
+from fairgate.tasks.client import DATA_ARRIVED, model_resource
 from fairgate.tasks.notify import webhook_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
@@ -29,7 +29,7 @@ class Served:
 
 
 def load_served(paths: list[Path]) -> list[Served]:
-    """Whatever can be found wrong is found now, and not at night by the first run."""
+    """Load the policies. Whatever can be found wrong is found now, and not at night by the first run."""
     from fairness_lib.mitigation.planning import check_trainable
 
     served: dict[str, Served] = {}
@@ -53,43 +53,25 @@ def load_served(paths: list[Path]) -> list[Served]:
     return list(served.values())
 
 
-@dataclass(frozen=True)
-class Pauses:
-    """What an operator has switched off on the server. Registering a deployment would switch it on."""
-
-    deployment: bool = False
-    schedule: bool = False
-    trigger: bool = False
-
-
-def pauses_of(client: SyncPrefectClient, deployment: RunnerDeployment) -> Pauses:
+def keep_pauses(client: SyncPrefectClient, deployment: RunnerDeployment) -> list[str]:
+    """Switch off, and name, the parts that an operator has paused. Registering would switch them on."""
     try:
         present = client.read_deployment_by_name(deployment.full_name)
     except ObjectNotFound:
-        return Pauses()
-    ours = {trigger.name for trigger in _triggers(deployment)}
+        return []
+    deployment.paused = present.paused
+    kept = ["deployment"] if present.paused else []
+    if present.schedules and not any(schedule.active for schedule in present.schedules):
+        for schedule in deployment.schedules or ():
+            schedule.active = False
+        kept.append("schedule")
     automations = client.read_resource_related_automations(f"prefect.deployment.{present.id}")
-    return Pauses(
-        deployment=present.paused,
-        schedule=bool(present.schedules) and not any(schedule.active for schedule in present.schedules),
-        trigger=any(automation.name in ours and not automation.enabled for automation in automations),
-    )
-
-
-def keep_pauses(deployment: RunnerDeployment, pauses: Pauses) -> None:
-    deployment.paused = pauses.deployment
-    for schedule in deployment.schedules or ():
-        schedule.active = not pauses.schedule
-    for trigger in _triggers(deployment):
-        trigger.enabled = not pauses.trigger
-
-
-def _triggers(deployment: RunnerDeployment) -> list[DeploymentEventTrigger]:
-    return [trigger for trigger in deployment.triggers if isinstance(trigger, DeploymentEventTrigger)]
-
-
-def _schedules(schedule: Schedule) -> list[CronSchedule]:
-    return [CronSchedule(cron=schedule.cron, timezone=schedule.timezone)] if schedule.cron else []
+    paused = {automation.name for automation in automations if not automation.enabled}
+    for trigger in deployment.triggers:
+        if isinstance(trigger, DeploymentEventTrigger) and trigger.name in paused:
+            trigger.enabled = False
+            kept.append("trigger")
+    return kept
 
 
 def retraining_deployment(served: Served, store: str, by: str | None) -> RunnerDeployment:
@@ -99,30 +81,29 @@ def retraining_deployment(served: Served, store: str, by: str | None) -> RunnerD
     arrival = DeploymentEventTrigger(
         name=f"Retrain {name} when data arrives",
         expect={DATA_ARRIVED},
-        match={"prefect.resource.id": resource_id(name)},
+        match=model_resource(name),
         parameters={"arrived": {"__prefect_kind": "jinja", "template": "{{ event.payload.path or '' }}"}},
     )
-    schedules = _schedules(served.policy.schedule)
-    return _deployment(retrain, served, {"store": store, "by": by}, schedules=schedules, triggers=[arrival])
+    return _deployment(retrain, served, served.policy.schedule, [arrival], store=store, by=by)
 
 
 def monitoring_deployment(served: Served, store: str) -> RunnerDeployment:
-    """Registered even with no schedule, which takes an earlier schedule off the server."""
+    """Return a deployment even with no schedule, since registering it takes an earlier one off the server."""
     from fairgate.flows.monitoring import monitor_model
 
-    schedules = _schedules(served.policy.monitor)
-    return _deployment(monitor_model, served, {"store": store}, schedules=schedules)
+    return _deployment(monitor_model, served, served.policy.monitor, [], store=store)
 
 
 def _deployment(
-    flow: Flow[..., Any], served: Served, parameters: dict[str, Any], **options: Any
+    flow: Flow[..., Any], served: Served, when: Schedule, triggers: list[Any], **parameters: str | None
 ) -> RunnerDeployment:
     return RunnerDeployment.from_flow(
         flow,
         name=served.policy.name,
         parameters={"policy": str(served.path), **parameters},
+        schedules=[CronSchedule(cron=when.cron, timezone=when.timezone)] if when.cron else [],
+        triggers=triggers,
         concurrency_limit=1,
         tags=["fairgate"],
         entrypoint_type=EntrypointType.MODULE_PATH,
-        **options,
     )

@@ -1,23 +1,18 @@
 """Keeps the flow runs on the server in step with the ledger and with the processes that are alive."""
 
-import re
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import FlowRun, StateType
-from prefect.settings import get_current_settings
+from prefect.client.schemas import StateType
 from prefect.states import Scheduled
 
-from fairgate.tasks.events import connected
-from fairgate.tasks.holders import TOO_LATE_LABEL, close_if_decided, requeue_interrupted, resumed_runs, settle
-from fairgate.tasks.notify import Outbox
-from fairgate.tasks.review import announce_once, update_evidence
-from fairgate.tasks.runs import PROCESS_LABEL, has_process, link_to, runs_of
+from fairgate.tasks.client import ERROR_LABEL, PROCESS_LABEL, connected, has_process, link_to, runs_of
+from fairgate.tasks.notify import Outbox, announce_once
+from fairgate.tasks.waiting import UNCOUNTED_LABEL, close_if_decided, take_stranded_answers, update_evidence
 from fairness_lib.errors import InputError
-from fairness_lib.governance.lifecycle import Model
 from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.links import request_url
@@ -26,111 +21,108 @@ from fairness_lib.storage.store import Store
 
 # A process that an earlier `serve` started has this long to say that it is alive.
 _START_ALLOWANCE = timedelta(seconds=60)
-_NO_SLOT = "AwaitingConcurrencySlot"
 _ANNOUNCE_EVERY = timedelta(minutes=10)
 # A run may come to be listed a little after its time of ending.
 _LISTING_DELAY = timedelta(minutes=5)
-_PREAMBLE = re.compile(
-    r"^Flow run encountered an exception: ((InputError|NothingToLearn|NotAllowed|Damaged|Unsupported): )?"
-)
+
+
+@dataclass
+class _Work:
+    """A deployment, and which of its runs' endings have been reported."""
+
+    name: str
+    deployment: UUID
+    since: datetime
+    reported: set[UUID] = field(default_factory=set)
+    last_failure: str | None = None
 
 
 class Housekeeper:
+    """Looks after one model's flow runs, a step at a time."""
+
     def __init__(
-        self, policy: Policy, store: Store, retraining: UUID, monitoring: UUID, say: Callable[[str], None]
+        self, policy: Policy, store: Store, retraining: UUID, monitoring: UUID, tell: Callable[[str], None]
     ) -> None:
-        self._policy, self._store, self._say = policy, store, say
-        self._retraining, self._monitoring = retraining, monitoring
-        self._began = self._out_of_touch = self._announced = datetime.now(UTC)
+        self._policy, self._store, self._tell, self._retraining = policy, store, tell, retraining
+        self._out_of_touch = self._announced = began = datetime.now(UTC)
+        self._works = [_Work("retraining", retraining, began)]
+        if policy.monitor.source:
+            self._works.append(_Work("monitoring", monitoring, began))
         self._waiting: UUID | None = None
         self._resumed: set[UUID] = set()
         self._shown: tuple[int, bool] | None = None
         self._outbox = Outbox(policy)
-        self._since = dict.fromkeys((retraining, monitoring), self._began)
-        self._told: dict[UUID, set[UUID]] = {retraining: set(), monitoring: set()}
-        self._last_failure: dict[UUID, str] = {}
-
-    def ticks(self, stop: threading.Event) -> Iterator[None]:
-        yield
-        while not stop.wait(get_current_settings().runner.poll_frequency):
-            yield
 
     def step(self) -> None:
         try:
-            self._tidy()
+            with connected() as client:
+                for work in self._works:
+                    self._restart_abandoned(client, work)
+                    self._report_endings(client, work)
+                self._follow_requests(client)
         except InputError:
             self._out_of_touch = datetime.now(UTC)
             raise
         finally:
             self._outbox.flush()
 
-    def _tidy(self) -> None:
-        with connected() as client:
-            self._restart_abandoned(client)
-            self._report_endings(client, self._retraining, "retraining")
-            if self._policy.monitor.source:
-                self._report_endings(client, self._monitoring, "monitoring")
-            suspended = runs_of(client, self._retraining, StateType.PAUSED)
-            model = model_of(self._store, self._policy.name)
-            for flow_run in suspended:
-                self._attend(client, flow_run, model)
-            self._take_answers(client, model)
-            # This also reaches a request that no flow run holds.
-            if self._shown != (standing := (len(model.entries), model.waiting is None)):
-                update_evidence(client, self._store, model)
-                self._shown = standing
+    def _follow_requests(self, client: SyncPrefectClient) -> None:
+        """Do for the flow runs that have no process what each would do if it had one."""
+        name = self._policy.name
+        suspended = runs_of(client, self._retraining, StateType.PAUSED)
+        resumed = runs_of(client, self._retraining, StateType.SCHEDULED, start_time={"is_null_": False})
+        # A resumed run that the runner has passed over queues behind training, which may take hours.
+        passed_over = [run for run in resumed if run.id in self._resumed]
+        earlier, self._resumed = self._resumed, {run.id for run in resumed}
+        model = model_of(self._store, name)
+        for complaint in take_stranded_answers(client, self._store, model, leave=self._resumed - earlier):
+            self._outbox.add([f"fairgate: an answer on {name} did not count.", complaint])
+        if passed_over:
+            model = model_of(self._store, name)
+        for flow_run in (*suspended, *passed_over):
+            if outcome := close_if_decided(client, self._store, flow_run, model):
+                self._tell(f"{name}: {outcome}")
+            elif model.waiting:
+                self._announce(model.waiting.id, flow_run.id)
+        # This also reaches a request for which no flow run waits.
+        if self._shown != (standing := (len(model.entries), model.waiting is None)):
+            update_evidence(client, self._store, model)
+            self._shown = standing
 
-    def _take_answers(self, client: SyncPrefectClient, model: Model) -> None:
-        """An answered run that the runner has passed over queues behind training, which may take hours."""
-        resumed = resumed_runs(client, self._retraining)
-        held_up = [run for run in resumed if run.id in self._resumed or run.state_name == _NO_SLOT]
-        self._resumed = {run.id for run in resumed}
-        for outcome in settle(client, self._store, model, [*held_up, *requeue_interrupted(client, model)]):
-            self._say(f"{model.name}: {outcome}")
+    def _announce(self, request: str, flow_run: UUID) -> None:
+        if flow_run != self._waiting:
+            self._waiting, page = flow_run, request_url(self._store.folder, request)
+            self._tell(f"{self._policy.name}: run {request} waits for approval: {page}")
+        if datetime.now(UTC) > self._announced + _ANNOUNCE_EVERY:
+            self._announced = datetime.now(UTC)
+            announce_once(self._store, self._policy, run_record(self._store, request), link_to(flow_run))
 
-    def _attend(self, client: SyncPrefectClient, flow_run: FlowRun, model: Model) -> None:
-        if outcome := close_if_decided(client, self._store, flow_run, model):
-            self._say(f"{model.name}: {outcome}")
-        elif model.waiting:
-            if flow_run.id != self._waiting:
-                self._waiting = flow_run.id
-                page = request_url(self._store.folder, model.waiting.id)
-                self._say(f"{model.name}: run {model.waiting.id} waits for approval: {page}")
-            if datetime.now(UTC) > self._announced + _ANNOUNCE_EVERY:
-                self._announced = datetime.now(UTC)
-                document = run_record(self._store, model.waiting.id)
-                announce_once(self._store, self._policy, document, link_to(flow_run.id))
-
-    def _restart_abandoned(self, client: SyncPrefectClient) -> None:
-        """A run that died while `serve` or the server was down still holds a slot, and perhaps an answer."""
-        for deployment in (self._retraining, self._monitoring):
-            for run in runs_of(client, deployment, StateType.PENDING, StateType.RUNNING):
-                assert run.state
-                starting = run.state.is_pending() or PROCESS_LABEL not in run.labels
-                allowed = datetime.now(UTC) - (_START_ALLOWANCE if starting else timedelta())
-                if run.state.timestamp < min(self._out_of_touch, allowed) and not has_process(run):
-                    client.set_flow_run_state(run.id, Scheduled(message="Its process died."), force=True)
-                    self._say(f"{self._policy.name}: an interrupted run starts again.")
-
-    def _report_endings(self, client: SyncPrefectClient, deployment: UUID, work: str) -> None:
-        """Nobody watches an unattended run fail. The same failure is announced only once in a row."""
-        ended = runs_of(client, deployment, end_time={"after_": self._since[deployment]})
-        name, told = self._policy.name, self._told[deployment]
-        for run in sorted(ended, key=lambda run: run.end_time or self._began):
+    def _restart_abandoned(self, client: SyncPrefectClient, work: _Work) -> None:
+        """Queue again a run that died while `serve` or the server was down, and so still holds the slot."""
+        for run in runs_of(client, work.deployment, StateType.PENDING, StateType.RUNNING):
             assert run.state
-            assert run.end_time
-            self._since[deployment] = max(self._began, run.end_time - _LISTING_DELAY)
-            if run.id in told:
+            starting = run.state.is_pending() or PROCESS_LABEL not in run.labels
+            allowed = datetime.now(UTC) - (_START_ALLOWANCE if starting else timedelta())
+            if run.state.timestamp < min(self._out_of_touch, allowed) and not has_process(run):
+                client.set_flow_run_state(run.id, Scheduled(message="Its process died."))
+                self._tell(f"{self._policy.name}: an interrupted run starts again.")
+
+    def _report_endings(self, client: SyncPrefectClient, work: _Work) -> None:
+        """Report failures, which nobody is watching for. The same one is announced only once in a row."""
+        name, ended = self._policy.name, runs_of(client, work.deployment, end_time={"after_": work.since})
+        for run in sorted(ended, key=lambda run: run.end_time or work.since):
+            if run.id in work.reported or not (run.state and run.end_time):
                 continue
-            message, link = _PREAMBLE.sub("", run.state.message or ""), link_to(run.id) or ""
-            if run.labels.get(TOO_LATE_LABEL):
-                self._say(f"Warning: {name}: {message}")
+            work.since = max(work.since, run.end_time - _LISTING_DELAY)
+            message, link = str(run.labels.get(ERROR_LABEL) or run.state.message or ""), link_to(run.id)
+            if run.labels.get(UNCOUNTED_LABEL):
+                self._tell(f"Warning: {name}: {message}")
                 self._outbox.add([f"fairgate: an answer on {name} did not count.", message, link])
             if run.state.is_completed():
-                self._last_failure.pop(deployment, None)
+                work.last_failure = None
             elif not run.state.is_cancelled():
-                self._say(f"{name}: {work} failed: {message} Its log: {link}")
-                if self._last_failure.get(deployment) != message:
-                    self._outbox.add([f"fairgate: {work} of {name} failed.", message, link])
-                self._last_failure[deployment] = message
-        self._told[deployment] = {run.id for run in ended}
+                self._tell(f"{name}: {work.name} failed: {message} Its log: {link}")
+                if work.last_failure != message:
+                    self._outbox.add([f"fairgate: {work.name} of {name} failed.", message, link])
+                work.last_failure = message
+        work.reported = {run.id for run in ended}

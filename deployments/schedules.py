@@ -4,7 +4,7 @@ import os
 from datetime import datetime
 from typing import TypedDict
 
-from fairgate.deployments.prefect.setup import NO_TELEMETRY
+from fairgate.deployments.servers import NO_TELEMETRY
 from fairness_lib.errors import InputError
 from fairness_lib.policy.operations import Schedule
 from fairness_lib.policy.schema import Policy

@@ -7,8 +7,8 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypedDict
 from uuid import UUID
@@ -18,23 +18,18 @@ from prefect import settings
 from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.runner import Runner
 
-from fairgate.deployments.catalog import (
-    Served,
-    keep_pauses,
-    monitoring_deployment,
-    pauses_of,
-    retraining_deployment,
-)
+from fairgate.deployments.catalog import Served, keep_pauses, monitoring_deployment, retraining_deployment
 from fairgate.deployments.console.server import Console
 from fairgate.deployments.console.settings import Settings
 from fairgate.deployments.housekeeping import Housekeeper
-from fairgate.deployments.local_server import LocalServer
 from fairgate.deployments.schedules import Upcoming, in_words, upcoming
+from fairgate.deployments.servers import lasting_server
 from fairgate.deployments.silence import SilenceAlarm
 from fairgate.deployments.watcher import Watcher
-from fairgate.tasks.events import connected
+from fairgate.tasks.client import connected, require_server
 from fairness_lib.data.tables.sources import locate
 from fairness_lib.errors import InputError
+from fairness_lib.policy.schema import Policy
 from fairness_lib.storage.store import Store
 from fairness_lib.text import without_secrets
 
@@ -59,14 +54,19 @@ class Summary(TypedDict):
 
 class Service:
     def __init__(
-        self, served: list[Served], store: str, ledger: str | None, by: str | None, say: Callable[[str], None]
+        self,
+        served: list[Served],
+        store: str,
+        ledger: str | None,
+        by: str | None,
+        tell: Callable[[str], None],
     ) -> None:
         if store != without_secrets(store):
             raise InputError(
                 f"{without_secrets(store)}: the server would show this password to its users. "
                 "Give the store's credentials in environment variables."
             )
-        self._served, self._ledger, self._by, self._say = served, ledger, by, say
+        self._served, self._ledger, self._by, self._tell = served, ledger, by, tell
         self._location = locate(store, Path.cwd())
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -82,55 +82,24 @@ class Service:
         if self._ledger:
             # Runs inherit it. As a parameter, its password would be on show in the UI.
             os.environ["FAIRGATE_LEDGER"] = self._ledger
-        with suppress(KeyboardInterrupt), self._server(port) as own, ExitStack() as beside:
-            self._check_server()
+        clearing: dict[Any, bool] = {settings.PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY: True}
+        with suppress(KeyboardInterrupt), settings.temporary_settings(clearing), ExitStack() as beside:
+            configured = settings.get_current_settings().api.url
+            revive = None if configured else beside.enter_context(lasting_server(port, self._tell))
+            require_server()
             store = Store.open(self._location, self._ledger, create=True)
-            site = Console(store, *console, self._say) if console else None
+            site = Console(store, *console, self._tell) if console else None
             if site:
                 beside.enter_context(site.in_background())
             runner, deployments = self._register()
-            try:
-                for served, (retraining, monitoring) in zip(self._served, deployments, strict=True):
-                    self._attend(served, store, retraining, monitoring)
-                if own:
-                    self._repeat("Prefect's server", lambda: self._revive(own), self._each_second())
-                ready(self._summary(site.url if site else None))
-                while not self._poll(runner):
-                    runner = self._reconnect()
-            finally:
-                self._stop.set()
-                for thread in self._threads:
-                    thread.join(5)
-
-    @contextmanager
-    def _server(self, port: int) -> Iterator[LocalServer | None]:
-        """Points Prefect at a server of our own, if none is configured."""
-        present = settings.get_current_settings()
-        updates: dict[Any, object] = {settings.PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY: True}
-        with ExitStack() as stack:
-            own = None if present.api.url else stack.enter_context(LocalServer(port))
-            if own:
-                self._say(f"Starting a Prefect server, with its records in {own.folder}")
-                own.start()
-                updates |= {settings.PREFECT_API_URL: own.url, settings.PREFECT_UI_URL: own.ui}
-                if password := present.server.api.auth_string:
-                    updates[settings.PREFECT_API_AUTH_STRING] = present.api.auth_string or password
-            stack.enter_context(settings.temporary_settings(updates))
-            yield own
-
-    def _revive(self, own: LocalServer) -> None:
-        """Its port stays open meanwhile, so clients only wait."""
-        if own.has_ended():
-            self._say("The Prefect server ended. Starting it again.")
-            own.start()
-
-    def _each_second(self) -> Iterator[None]:
-        while not self._stop.wait(1):
-            yield
-
-    def _check_server(self) -> None:
-        with connected() as client:
-            client.read_flow_runs(limit=1)
+            beside.callback(self._stop_threads)
+            for served, (retraining, monitoring) in zip(self._served, deployments, strict=True):
+                self._attend(served.policy, store, retraining, monitoring)
+            if revive:
+                self._repeat("Prefect's server", revive, self._every(1))
+            ready(self._summary(site.url if site else None))
+            while not self._poll(runner):
+                runner = self._reconnect()
 
     def _register(self) -> tuple[Runner, list[tuple[UUID, UUID]]]:
         # Schedules stay active while `serve` is away, so that a missed one is made up for.
@@ -138,10 +107,9 @@ class Service:
 
         def register(deployment: RunnerDeployment, work: str) -> UUID:
             with connected() as client:
-                pauses = pauses_of(client, deployment)
-            keep_pauses(deployment, pauses)
-            for part in (part for part, paused in asdict(pauses).items() if paused):
-                self._say(
+                kept = keep_pauses(client, deployment)
+            for part in kept:
+                self._tell(
                     f"{deployment.name}: the {part} for {work} stays paused. Resume it in Prefect's UI."
                 )
             return asyncio.run(runner.aadd_deployment(deployment))
@@ -159,7 +127,7 @@ class Service:
             raise InputError(f"the Prefect server refused the deployments. See its log. {cause}") from None
 
     def _poll(self, runner: Runner) -> bool:
-        """Whether it was told to stop. Otherwise it has lost the server."""
+        """Run flows until told to stop, and then return True. Return False if the server is lost."""
         try:
             asyncio.run(runner.start())
         except* (RuntimeError, httpx.HTTPError, OSError):
@@ -168,30 +136,35 @@ class Service:
         return runner.stopping
 
     def _reconnect(self) -> Runner:
-        self._say("Lost the Prefect server. Waiting for it.")
+        self._tell("Lost the Prefect server. Waiting for it.")
         complaint = None
         while True:
             self._stop.wait(2)
             try:
-                self._check_server()
+                require_server()
                 runner = self._register()[0]
             except InputError as error:
                 if complaint != (complaint := f"Warning: {error}"):
-                    self._say(complaint)
+                    self._tell(complaint)
             else:
-                self._say("The Prefect server is back.")
+                self._tell("The Prefect server is back.")
                 return runner
 
-    def _attend(self, served: Served, store: Store, retraining: UUID, monitoring: UUID) -> None:
-        policy = served.policy
-        keeper = Housekeeper(policy, store, retraining, monitoring, self._say)
-        self._repeat(policy.name, keeper.step, keeper.ticks(self._stop))
+    def _attend(self, policy: Policy, store: Store, retraining: UUID, monitoring: UUID) -> None:
+        keeper = Housekeeper(policy, store, retraining, monitoring, self._tell)
+        poll = settings.get_current_settings().runner.poll_frequency
+        self._repeat(policy.name, keeper.step, chain([None], self._every(poll)))
         if policy.monitor.cron:
-            silence = SilenceAlarm(policy, store, self._say)
-            self._repeat(policy.name, silence.step, silence.ticks(self._stop))
+            # It does not look at once, so that a tick which was missed while `serve` was down comes first.
+            silence = SilenceAlarm(policy, store, self._tell)
+            self._repeat(policy.name, silence.step, self._every(silence.pause))
         if policy.trigger and policy.trigger.watch:
-            watcher = Watcher(policy, retraining, self._say)
+            watcher = Watcher(policy, retraining, self._tell)
             self._repeat(policy.name, watcher.step, watcher.ticks(self._stop))
+
+    def _every(self, seconds: float) -> Iterator[None]:
+        while not self._stop.wait(seconds):
+            yield
 
     def _repeat(self, name: str, step: Callable[[], None], ticks: Iterable[None]) -> None:
         def loop() -> None:
@@ -203,12 +176,17 @@ class Service:
                 # Whatever went wrong, such as a server or share that is away, may have passed by next time.
                 except Exception as error:
                     if complaint != (complaint := f"Warning: {name}: {error}") and not self._stop.is_set():
-                        self._say(complaint)
+                        self._tell(complaint)
 
         # Prefect's settings live in the context, which a thread does not inherit.
         thread = threading.Thread(target=contextvars.copy_context().run, args=[loop], daemon=True)
         self._threads.append(thread)
         thread.start()
+
+    def _stop_threads(self) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join(5)
 
     def _summary(self, console: str | None) -> Summary:
         present = settings.get_current_settings()

@@ -1,12 +1,11 @@
 """Notices when the monitor gets no new rows, which would otherwise look just like no alarm."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from fairgate.deployments.schedules import next_times
+from fairgate.tasks.arrival import require_monitor_places
 from fairgate.tasks.notify import Outbox
-from fairness_lib.data.tables.places import require_reachable
 from fairness_lib.errors import InputError
 from fairness_lib.governance.lifecycle import Model
 from fairness_lib.governance.state import model_of
@@ -18,15 +17,6 @@ from fairness_lib.storage.store import Store
 # A weekly file may be a day late.
 _USUAL_SILENCE = timedelta(days=8)
 _LOOK_SECONDS = 30.0
-
-
-def require_monitor_places(policy: Policy) -> None:
-    for key, sources in (("source", policy.monitor.source), ("labels", policy.monitor.labels)):
-        try:
-            for source in sources:
-                require_reachable(source, policy.folder)
-        except InputError as error:
-            raise InputError(f"monitor.{key}: {error}") from None
 
 
 def allowed_silence(policy: Policy) -> timedelta:
@@ -49,17 +39,12 @@ def last_news(model: Model) -> datetime | None:
 class SilenceAlarm:
     """Gives one notice for each silence, and one each time that the monitor's folder or bucket is lost."""
 
-    def __init__(self, policy: Policy, store: Store, say: Callable[[str], None]) -> None:
-        self._policy, self._store, self._say = policy, store, say
+    def __init__(self, policy: Policy, store: Store, tell: Callable[[str], None]) -> None:
+        self._policy, self._store, self._tell = policy, store, tell
         self._allowed, self._outbox = allowed_silence(policy), Outbox(policy)
+        self.pause = min(_LOOK_SECONDS, self._allowed.total_seconds())
         self._lost = False
         self._told: datetime | None = None
-
-    def ticks(self, stop: threading.Event) -> Iterator[None]:
-        """The first look is put off, so that a tick which was missed while `serve` was down comes first."""
-        pause = min(_LOOK_SECONDS, self._allowed.total_seconds())
-        while not stop.wait(pause):
-            yield
 
     def step(self) -> None:
         try:
@@ -73,7 +58,7 @@ class SilenceAlarm:
             require_monitor_places(self._policy)
         except InputError as error:
             if not self._lost:
-                self._tell(f"monitoring of {self._policy.name} cannot read its files.", str(error))
+                self._warn(f"monitoring of {self._policy.name} cannot read its files.", str(error))
             self._lost = True
         else:
             self._lost = False
@@ -82,11 +67,11 @@ class SilenceAlarm:
         since = last_news(model_of(self._store, self._policy.name))
         if since and since != self._told and now() - since > self._allowed:
             self._told, sources = since, ", ".join(self._policy.monitor.source)
-            self._tell(
+            self._warn(
                 f"monitoring of {self._policy.name} has had no new window since {since:%Y-%m-%d %H:%M} UTC.",
                 f"See that files still arrive in {sources}, or raise monitor.max_silence.",
             )
 
-    def _tell(self, headline: str, detail: str) -> None:
-        self._say(f"Warning: {headline} {detail}")
+    def _warn(self, headline: str, detail: str) -> None:
+        self._tell(f"Warning: {headline} {detail}")
         self._outbox.add([f"fairgate: {headline}", detail])

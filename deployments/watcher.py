@@ -17,8 +17,7 @@ from prefect.client.schemas import FlowRun, StateType
 from watchfiles import watch
 
 from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
-from fairgate.tasks.events import connected, post_arrival
-from fairgate.tasks.runs import FILES_LABEL, last_begun, queued_runs, runs_of
+from fairgate.tasks.client import FILES_LABEL, connected, last_begun, post_arrival, queued_runs, runs_of
 from fairness_lib.data.tables.source_file import is_remote
 from fairness_lib.data.tables.sources import locate
 from fairness_lib.policy.schema import Policy
@@ -31,8 +30,8 @@ _LONGEST_RETRY_SECONDS = 3600.0
 
 
 class Watcher:
-    def __init__(self, policy: Policy, deployment: UUID, say: Callable[[str], None]) -> None:
-        self._policy, self._deployment, self._say = policy, deployment, say
+    def __init__(self, policy: Policy, deployment: UUID, tell: Callable[[str], None]) -> None:
+        self._policy, self._deployment, self._tell = policy, deployment, tell
         self._began = datetime.now(UTC)
         self._seen: str | None = None
         self._note_change("")
@@ -92,7 +91,7 @@ class Watcher:
                 return
         if not unfinished(files, settle):
             post_arrival(self._policy.name)
-            self._say(f"{self._policy.name}: asked for a run on {count(len(files), 'file')}.")
+            self._tell(f"{self._policy.name}: asked for a run on {count(len(files), 'file')}.")
             self._asked = self._asked or datetime.now(UTC)
             self._next_post = time.monotonic() + self._retry
             self._retry = min(2 * self._retry, _LONGEST_RETRY_SECONDS)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from prefect import flow
 
+from fairgate.tasks.client import tracked
 from fairgate.tasks.monitor import find_windows, judge, open_store, reach_sources, sound_alarm
 from fairness_lib.errors import InputError
 from fairness_lib.jobs.monitor import deliver_notices
@@ -14,6 +15,7 @@ from fairness_lib.report.wording import worded
 
 
 @flow(name="monitor")
+@tracked()
 def monitor_model(policy: str, store: str = ".fairgate") -> list[WindowRecord]:
     """Judge each new window of rows, and return their records.
 

@@ -1,20 +1,21 @@
 """The form in Prefect's UI, and what becomes of an answer.
 
 An answer is kept on the server with its flow run. Any process can therefore record it: the resumed run
-itself or, while that queues behind a training run, `serve` or the training run.
+itself or, while that queues behind a training run, `serve` or the training run. What came of it is kept
+beside it, so that it is tried once: an answer that was refused must not come to count later.
 """
 
+import json
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Any, Literal
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import FlowRun, State
 from prefect.exceptions import PrefectHTTPStatusError
-from prefect.input import RunInput, keyset_from_paused_state
-from prefect.states import Suspended
-from pydantic import Field, ValidationError, create_model
+from prefect.input import RunInput
+from pydantic import ConfigDict, Field, ValidationError
 
 from fairgate.tasks.notify import warn
 from fairness_lib.errors import FairgateError
@@ -31,32 +32,17 @@ _NEEDS_PROOF = (
 )
 
 
-def _field(position: int, title: str, description: str | None = None, typed: str | None = None) -> Any:
-    """A required field. What was typed is the default only in the form, so it must be sent again."""
-    extra: dict[str, Any] = {"position": position} | ({"default": typed} if typed else {})
-    return Field(title=title, description=description, json_schema_extra=extra)
-
-
-def _name_field(typed: str | None = None) -> Any:
-    return _field(1, "Name", "Recorded as self-declared: Prefect does not know who you are.", typed)
-
-
-def _reason_field(typed: str | None = None) -> Any:
-    return _field(2, "Reason", "Kept for good.", typed)
+def _field(position: int, title: str, description: str | None = None, **options: Any) -> Any:
+    return Field(title=title, description=description, json_schema_extra={"position": position}, **options)
 
 
 class Answer(RunInput):
     """A reviewer's answer. The decision has no default, so a form that is sent untouched decides nothing."""
 
     decision: Literal["approve", "reject"] = _field(0, "Decision")
-    name: str = _name_field()
-    reason: str = _reason_field()
-    waive: bool = Field(
-        default=False,
-        title="Waive",
-        description="Publish although the verdict is not a pass.",
-        json_schema_extra={"position": 3},
-    )
+    name: str = _field(1, "Name", "Recorded as self-declared: Prefect does not know who you are.")
+    reason: str = _field(2, "Reason", "Kept for good.")
+    waive: bool = _field(3, "Waive", "Publish although the verdict is not a pass.", default=False)
 
 
 @dataclass(frozen=True)
@@ -85,75 +71,65 @@ class Question:
             "Approving takes a waiver." if run["needs_waiver"] else "",
             inert(" ".join(quorum_in_words(run))),
         ]
-        form = Answer
-        if typed := self.refused:
-            name, reason = (str, _name_field(typed.name)), (str, _reason_field(typed.reason))
-            form = create_model("Answer", __base__=Answer, __doc__=Answer.__doc__, name=name, reason=reason)
+        form = _prefilled(self.refused) if self.refused else Answer
         return form.with_initial_data(description="\n\n".join(filter(None, parts)))
 
 
-def _takes_a_typed_name(run: RunRecord) -> bool:
-    return not run["signers"] and not needs_the_console(run)
+@dataclass(frozen=True)
+class Reply:
+    """What a flow run was last resumed with. `key` is where to note what came of the answer."""
+
+    answer: Answer | None = None
+    key: str = ""
+    tried: bool = False
+    complaint: str | None = None
 
 
-def take_answer(client: SyncPrefectClient, store: Store, flow_run: UUID, run: str) -> Question | None:
-    """Record the answer that a flow run was resumed with. Return what to ask, if the request still waits.
-
-    Only the latest form's answer is tried: one that was refused must not come to count later.
-    """
-    if (document := run_record(store, run))["status"] != "awaiting_approval":
-        return None
-    if (suspension := _last_suspension(client, flow_run)) is None:
-        return Question(document)
-    if answer := _answer_to(client, flow_run, suspension):
-        complaint = record_answer(store, run, answer)
-    else:
-        complaint = "the run was resumed with no decision." if _takes_a_typed_name(document) else _NEEDS_PROOF
-    if (document := run_record(store, run))["status"] != "awaiting_approval":
-        return None
-    if complaint is None:  # The approval counts, and the request needs another.
-        return Question(document)
-    warn(f"run {run}: nothing was recorded: {complaint}")
-    return Question(document, complaint, answer)
-
-
-def last_answer(client: SyncPrefectClient, flow_run: UUID) -> Answer | None:
-    """Return what was entered in a flow run's latest form, if anything."""
-    suspension = _last_suspension(client, flow_run)
-    return _answer_to(client, flow_run, suspension) if suspension else None
-
-
-def ask_again(client: SyncPrefectClient, flow_run: FlowRun, question: Question) -> None:
-    """Suspend a resumed run that has not started, as it would have suspended itself."""
-    state: State = Suspended(pause_key=(key := question.new_key()))
-    if form := question.form():
-        keyset = keyset_from_paused_state(state)
-        state.state_details.run_input_keyset = {str(part): name for part, name in keyset.items()}
-        form.save(keyset, flow_run.id)
-    present = client.read_flow_run(flow_run.id)
-    if present.state and present.state.is_scheduled():
-        client.set_flow_run_state(flow_run.id, state, force=True)
-        policy = present.empirical_policy
-        keys = {"pause_keys": {*(policy.pause_keys or ()), key}}
-        client.update_flow_run(flow_run.id, empirical_policy=policy.model_copy(update=keys))
-
-
-def _last_suspension(client: SyncPrefectClient, flow_run: UUID) -> State | None:
+def last_reply(client: SyncPrefectClient, flow_run: UUID) -> Reply | None:
+    """Return the reply to a flow run's latest form, or None if the run was never suspended."""
     suspensions = [state for state in client.read_flow_run_states(flow_run) if state.is_paused()]
-    return max(suspensions, key=lambda state: state.timestamp, default=None)
-
-
-def _answer_to(client: SyncPrefectClient, flow_run: UUID, suspension: State) -> Answer | None:
-    if not (keyset := suspension.state_details.run_input_keyset):
+    if not suspensions:
         return None
+    if not (keyset := max(suspensions, key=lambda state: state.timestamp).state_details.run_input_keyset):
+        return Reply()
+    response, key = keyset["response"], f"{keyset['response']}-tried"
+    stored = {each.key: each.value for each in client.filter_flow_run_input(flow_run, response, 2, set())}
     try:
-        return Answer.model_validate_json(client.read_flow_run_input(flow_run, keyset["response"]))
+        answer = Answer.model_validate_json(stored.get(response, ""))
     except ValidationError:
-        return None
+        return Reply()
+    return Reply(answer, key, tried=key in stored, complaint=json.loads(stored.get(key, "null")))
+
+
+def take_answer(client: SyncPrefectClient, store: Store, flow_run: UUID, run: str, reply: Reply) -> Reply:
+    """Record a reply's answer, unless it has been tried. Return the reply with what came of it."""
+    if reply.answer is None or reply.tried:
+        return reply
+    if complaint := record_answer(store, run, reply.answer):
+        warn(f"run {run}: nothing was recorded: {complaint}")
+    try:
+        client.create_flow_run_input(flow_run, reply.key, json.dumps(complaint))
     except PrefectHTTPStatusError as error:
-        if error.response.status_code == 404:
-            return None
-        raise
+        if error.response.status_code != HTTPStatus.CONFLICT:  # Another process has noted it.
+            raise
+    return replace(reply, tried=True, complaint=complaint)
+
+
+def next_question(client: SyncPrefectClient, store: Store, flow_run: UUID, run: str) -> Question | None:
+    """Record the answer that a flow run was resumed with. Return what to ask, if the request still waits."""
+    if (document := run_record(store, run))["status"] != "awaiting_approval":
+        return None
+    if (reply := last_reply(client, flow_run)) is None:
+        return Question(document)
+    if reply.answer is None:
+        complaint = "the run was resumed with no decision." if _takes_a_typed_name(document) else _NEEDS_PROOF
+        warn(f"run {run}: nothing was recorded: {complaint}")
+        return Question(document, complaint)
+    reply = take_answer(client, store, flow_run, run, reply)
+    if (document := run_record(store, run))["status"] != "awaiting_approval":
+        return None
+    # With no complaint, the approval counts and the request needs another.
+    return Question(document, reply.complaint, reply.answer if reply.complaint else None)
 
 
 def record_answer(store: Store, run: str, answer: Answer) -> str | None:
@@ -168,7 +144,24 @@ def record_answer(store: Store, run: str, answer: Answer) -> str | None:
     except FairgateError as error:
         if {"key", "identity"} & set(error.keys):
             return _NEEDS_PROOF
-        return str(error) + " Tick Waive to accept that." * ("waive" in error.keys)
+        return f"{error} Tick Waive to accept that." if "waive" in error.keys else str(error)
     if outcome.warning:
         warn(say(outcome.warning))
     return None
+
+
+def _takes_a_typed_name(run: RunRecord) -> bool:
+    return not run["signers"] and not needs_the_console(run)
+
+
+def _prefilled(typed: Answer) -> type[Answer]:
+    """Return a form that shows a name and reason. They are defaults only there, so must be sent again."""
+
+    def show_typed(schema: dict[str, Any]) -> None:
+        for name in ("name", "reason"):
+            schema["properties"][name]["default"] = getattr(typed, name)
+
+    class Prefilled(Answer):
+        model_config = ConfigDict(title="Answer", json_schema_extra=show_typed)
+
+    return Prefilled

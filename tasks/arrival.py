@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from fairness_lib.data.tables.places import require_reachable
 from fairness_lib.data.tables.source_file import SourceFile, is_remote
 from fairness_lib.data.tables.sources import find_files, locate
 from fairness_lib.errors import InputError, listing
@@ -96,6 +97,16 @@ def require_in_source(policy: Policy, path: str) -> None:
                 "Put the data there, or add its place to the policy."
             )
         )
+
+
+def require_monitor_places(policy: Policy) -> None:
+    """Refuse a folder or bucket that is gone or closed, which would look like a quiet day for ever."""
+    for key, sources in (("source", policy.monitor.source), ("labels", policy.monitor.labels)):
+        try:
+            for source in sources:
+                require_reachable(source, policy.folder)
+        except InputError as error:
+            raise InputError(f"monitor.{key}: {error}") from None
 
 
 def _canonical(location: str) -> str:

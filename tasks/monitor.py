@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
-from fairgate.tasks.arrival import wait_until_settled
+from fairgate.tasks.arrival import require_monitor_places, wait_until_settled
 from fairgate.tasks.notify import raise_alarm
 from fairgate.tasks.stage import stage
-from fairness_lib.data.tables.places import require_reachable
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot, with_rows
 from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.monitor import monitor_window, version_that_saw
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.monitoring import AlarmNotice, WindowRecord
+from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.output import Output
 from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
@@ -33,11 +32,8 @@ def open_store(location: str) -> Store:
     return Store.open(location)
 
 
-@stage("reach sources")
-def reach_sources(policy: Policy) -> None:
-    """Fail on a folder or bucket that is gone or closed, which would look like a quiet day for ever."""
-    for source in (*policy.monitor.source, *policy.monitor.labels):
-        require_reachable(source, policy.folder)
+reach_sources = stage("reach sources")(require_monitor_places)
+sound_alarm = stage("raise alarm")(raise_alarm)
 
 
 @stage("find windows")
@@ -71,8 +67,3 @@ def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
     document = monitor_window(store, policy, model, window.snapshot, window.labels)
     store.remember(window.key, store.save(Output({})))
     return document
-
-
-@stage("raise alarm")
-def sound_alarm(policy: Policy, document: AlarmNotice) -> bool:
-    return raise_alarm(policy, document)

@@ -8,12 +8,15 @@ import time
 import httpx
 
 from fairness_lib.errors import InputError
+from fairness_lib.jobs.links import request_url
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.monitoring import AlarmNotice
+from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
+from fairness_lib.storage.store import Store
 from fairness_lib.text import count, printable, without_secrets
 
 Message = dict[str, str | bool]
@@ -92,8 +95,12 @@ class Outbox:
                 return
 
 
+def one_line(text: str) -> str:
+    return printable(" ".join(without_secrets(text).split()))
+
+
 def _inert(line: str) -> str:
-    line = printable(" ".join(without_secrets(line).split()))
+    line = one_line(line)
     return (line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…").translate(_INERT)
 
 
@@ -127,10 +134,24 @@ def _post_unlogged(url: str, message: Message) -> httpx.Response:
         logger.removeFilter(keep)
 
 
-def announce_run(policy: Policy, document: RunRecord, link: str | None = None, page: str = "") -> bool:
+def announce_once(store: Store, policy: Policy, document: RunRecord, link: str) -> None:
+    """Announce a run. A request is announced until the webhook has taken it, or it would wait unheard of."""
+    if not (policy.notify.webhook or policy.notify.webhook_env):
+        return
+    page = request_url(store.folder, document["run"])
+    if document["status"] != "awaiting_approval":
+        if not document.get("repeated"):
+            announce_run(policy, document, link, page)
+        return
+    key = f"announced {document['run']}"
+    if store.cached(key) is None and announce_run(policy, document, link, page):
+        store.remember(key, store.save(Output({"announced": document["run"]})))
+
+
+def announce_run(policy: Policy, document: RunRecord, link: str = "", page: str = "") -> bool:
     """Announce a run. `link` leads to its flow run in Prefect, and `page` to its page in the console."""
     document = worded(document)
-    run, waiting = document["run"], document["status"] == "awaiting_approval"
+    run = document["run"]
     lines = [f"fairgate: {document['name']} {_HEADLINES[document['status']]} (run {run})."]
     lines += [f"Verdict: {document['verdict']}." if document["verdict"] else "", document["reason"]]
     rules = document["final"]["rules"] if document["final"] else []
@@ -139,13 +160,13 @@ def announce_run(policy: Policy, document: RunRecord, link: str | None = None, p
         if finding["status"] != "pass":
             details.append(f"{finding['name']}: {finding['detail']}")
     lines += _bullets(details)
-    if waiting:
+    if document["status"] == "awaiting_approval":
         lines += [f"It expires at {document['expires']}." if document["expires"] else ""]
         lines += quorum_in_words(document)
-    lines += [page and f"{'Review it' if waiting else 'Read it'}: {page}"]
-    if waiting:
-        lines += [f"In a terminal: `fairgate report {run}`."]
-    return send(policy, [*lines, link or ""])
+        lines += [page and f"Review it: {page}", f"In a terminal: `fairgate report {run}`."]
+    elif page:
+        lines.append(f"Read it: {page}")
+    return send(policy, [*lines, link])
 
 
 def raise_alarm(policy: Policy, document: AlarmNotice) -> bool:
@@ -160,21 +181,15 @@ def raise_alarm(policy: Policy, document: AlarmNotice) -> bool:
         document["url"],
     ]
     if policy.monitor.retrain:
-        lines.append(
-            "Retraining was requested." if _request_retraining(policy) else "Retraining did not start."
-        )
+        from fairgate.tasks.client import request_run
+
+        try:
+            request_run(policy.name, reason="monitoring alarm")
+            lines.append("Retraining was requested.")
+        except InputError as error:
+            warn(f"{policy.name}: retraining was not requested: {error}")
+            lines.append("Retraining did not start.")
     return send(policy, lines)
-
-
-def _request_retraining(policy: Policy) -> bool:
-    from fairgate.tasks.events import request_run
-
-    try:
-        request_run(policy.name, reason="monitoring alarm")
-    except InputError as error:
-        warn(f"{policy.name}: retraining was not requested: {error}")
-        return False
-    return True
 
 
 def _bullets(details: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping
@@ -60,6 +61,26 @@ def open_store(store: str, ledger: str | None) -> "Store":
     from fairness_lib.storage.store import Store
 
     return Store.open(store, ledger)
+
+
+def close_flow_runs(store: "Store", run: str) -> None:
+    """End the flow runs that waited for a request, once a command has decided it.
+
+    Only this user's configured server is tried. Where that fails, `serve` does it later.
+    """
+    from fairness_lib.governance.state import find_run
+
+    try:
+        model, request = find_run(store, run)
+        if request.flow_runs or os.environ.get("PREFECT_API_URL"):
+            from fairgate.deployments.servers import configure
+
+            configure()
+            from fairgate.tasks.waiting import follow_decision
+
+            follow_decision(store, model, request)
+    except Exception as error:  # The decision stands in the ledger, whatever Prefect's client raises.
+        tell(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
 
 
 def store_option(store: str) -> str:

@@ -8,12 +8,12 @@ import typer
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
+    AuthorOption,
     JsonOption,
     LedgerOption,
     PolicyPath,
     StoreOption,
-    show,
-    show_json,
+    show_result,
     tell,
 )
 from fairgate.deployments.cli.console import ConfigOption
@@ -25,9 +25,7 @@ def serve(
     policies: Annotated[list[Path], typer.Argument(metavar="POLICY...", help="The policy files.")],
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
-    by: Annotated[
-        str | None, typer.Option(help="The author of the runs, who cannot approve them. Default: this user.")
-    ] = None,
+    by: AuthorOption = None,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="For the server that is started if none is configured.")
     ] = 4200,
@@ -43,7 +41,7 @@ def serve(
     as_json: JsonOption = False,
 ) -> None:
     """Retrain on a schedule and when data arrives, and hold each candidate for approval."""
-    from fairgate.deployments.prefect.setup import configure
+    from fairgate.deployments.servers import configure
 
     configure()
     from fairgate.deployments.catalog import load_served
@@ -52,12 +50,7 @@ def serve(
     from fairgate.deployments.service import Service, Summary, describe
 
     def ready(summary: Summary) -> None:
-        if as_json:
-            show_json(summary)
-        else:
-            show(describe(summary))
-        # Under a service manager, standard output is a pipe that would hold this back.
-        print(end="", flush=True)
+        show_result(summary, describe(summary), as_json)
 
     service = Service(load_served(policies), store, ledger, by, tell)
     if not console:
@@ -77,7 +70,7 @@ def notify(
     as_json: JsonOption = False,
 ) -> None:
     """Tell `fairgate serve` that new data has arrived."""
-    from fairgate.deployments.prefect.setup import configure
+    from fairgate.deployments.servers import configure
     from fairgate.tasks.arrival import require_in_source
     from fairness_lib.data.tables.sources import locate
     from fairness_lib.policy.loading import load_policy
@@ -87,14 +80,12 @@ def notify(
     if path is not None:
         require_in_source(policy, path)
     configure()
-    from fairgate.tasks.events import request_run
+    from fairgate.tasks.client import request_run
 
     # A path with a password in it is left out: the server shows events to whoever can see it.
     flow_run = request_run(policy.name, path if path and path == without_secrets(path) else None)
-    if as_json:
-        show_json({"name": policy.name, "flow_run": str(flow_run)})
-    else:
-        show(f"A run of {policy.name} is queued. `fairgate status` will show its result.")
+    queued = f"A run of {policy.name} is queued. `fairgate status` will show its result."
+    show_result({"name": policy.name, "flow_run": str(flow_run)}, queued, as_json)
 
 
 COMMANDS: list[Callable[..., None]] = [serve, notify]

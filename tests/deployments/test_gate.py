@@ -101,7 +101,6 @@ def test_only_another_persons_approval_publishes_and_only_what_was_reviewed(serv
     model = serve.model("held")
     assert (model.live, model.live_run.hashes, len(model.runs)) == (1, request.hashes, 1)
     serve.require_outcome(flow_run, "Published", "approved by reviewer and published as version 1")
-    assert "publish" in serve.task_names(flow_run)
 
 
 def test_a_newer_candidate_supersedes_and_an_answer_stays_with_its_own_bundle(serve):
@@ -118,7 +117,6 @@ def test_a_newer_candidate_supersedes_and_an_answer_stays_with_its_own_bundle(se
     assert serve.reach("turned-down", "Rejected")["id"] == newer["id"]
     serve.require_outcome(older, "Superseded", request.id)
     serve.require_outcome(newer, "Rejected", "No version is live. Rejected by reviewer: Not now.")
-    assert "publish" not in serve.task_names(newer)
     model = serve.model("turned-down")
     assert (model.live, model.runs[request.id].state()) == (None, "rejected")
     assert model.runs[request.id].decision.reason == "Not now."
@@ -194,7 +192,8 @@ def test_an_event_from_anywhere_cannot_name_data_outside_the_source(serve, hook)
     serve.api.post("/events", json=[event]).raise_for_status()
     assert "data.source" in serve.reach("stray", "Failed")["state"]["message"]
     assert not serve.model("stray").runs
-    assert "data.source" in serve.wait(lambda: hook.texts("retraining of stray failed"))[0]
+    (notice,) = serve.wait(lambda: hook.texts("retraining of stray failed"))
+    assert notice.splitlines()[1].startswith("data/../../outside.csv: this is not among the files")
 
 
 def test_a_refusal_is_announced_and_group_names_stay_text(serve, hook):

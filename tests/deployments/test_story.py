@@ -45,7 +45,7 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path, proxy):
 
         # The server dies, and `serve` starts it again.
         server = min(psutil.Process(serve.process.pid).children(), key=psutil.Process.create_time)
-        assert "fairgate.deployments.local_server" in server.cmdline()
+        assert "fairgate.deployments.servers" in server.cmdline()
         server.kill()
 
         # A burst meanwhile, with a writer that stalls for longer than files take to settle, gives one run.

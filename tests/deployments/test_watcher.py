@@ -1,23 +1,24 @@
 """The watcher and housekeeping against a real server, with the flow runs' part played by the test."""
 
+import os
 import socket
 import threading
 import time
+from functools import partialmethod
 from unittest.mock import patch
 from uuid import uuid4
 
 import pytest
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import StateType
-from prefect.events import AutomationCore, DoNothing, EventTrigger
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Cancelled, Completed, Crashed, Failed, Running
 
 from fairgate.deployments import housekeeping, watcher
 from fairgate.deployments.catalog import Served, retraining_deployment
-from fairgate.tasks import events
+from fairgate.tasks import client as events
 from fairgate.tasks.arrival import fingerprint, list_files
-from fairgate.tasks.runs import FILES_LABEL, MERGED, note_process, queued_runs, runs_of
+from fairgate.tasks.client import FILES_LABEL, MERGED, PROCESS_LABEL, process_identity, queued_runs, runs_of
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
@@ -131,8 +132,8 @@ def test_a_run_whose_process_died_starts_again_and_a_living_one_is_left(client, 
     dead, alive = (client.create_flow_run_from_deployment(deployment) for _ in range(2))
     for flow_run in (dead, alive):
         client.set_flow_run_state(flow_run.id, Running(), force=True)
-    client.update_flow_run_labels(dead.id, {"fairgate.process": "1@-1.0"})
-    note_process(client, alive.id)
+    client.update_flow_run_labels(dead.id, {PROCESS_LABEL: "1@-1.0"})
+    client.update_flow_run_labels(alive.id, {PROCESS_LABEL: process_identity(os.getpid())})
 
     keeper = housekeeping.Housekeeper(policy, Store.open(policy.folder), deployment, uuid4(), print)
     keeper.step()
@@ -152,17 +153,19 @@ def test_a_paused_deployment_gets_no_run_until_it_is_resumed(client, policy):
     eventually(lambda: watching.step() or asked)
 
 
-def test_a_failure_is_announced_however_many_runs_were_merged_into_it(client, tmp_path):
+def test_a_failure_is_announced_however_many_runs_were_merged_into_it(client, tmp_path, monkeypatch):
+    # The server gives five runs to a page.
+    monkeypatch.setattr(type(client), "read_flow_runs", partialmethod(type(client).read_flow_runs, limit=5))
     with Webhook(404) as hook:
         name = f"flooded-{uuid4().hex[:6]}"
         policy = load_policy(write_policy(tmp_path, name, f'[notify]\nwebhook = "{hook.url}"'))
         deployment = register(policy)
         keeper = housekeeping.Housekeeper(policy, Store.open(tmp_path), deployment, uuid4(), print)
         failing = client.create_flow_run_from_deployment(deployment, state=Running())
-        for _ in range(205):
+        for _ in range(12):
             client.create_flow_run_from_deployment(deployment, state=Cancelled(name=MERGED))
         client.set_flow_run_state(failing.id, Failed(message="No such column."))
-        assert len(runs_of(client, deployment)) == 206
+        assert len(runs_of(client, deployment)) == 13
 
         # The webhook turns the first notice away, so it is sent once more, and then no more.
         with patch.object(keeper._outbox, "_pause", 0):
@@ -171,12 +174,11 @@ def test_a_failure_is_announced_however_many_runs_were_merged_into_it(client, tm
     assert len(hook.texts()) == len(hook.texts("No such column.")) == 2
 
 
-def test_a_trigger_is_found_among_more_automations_than_a_page_holds(client, policy):
-    idle = {"trigger": EventTrigger(expect={"nothing"}), "actions": [DoNothing()], "enabled": False}
-    others = [client.create_automation(AutomationCore(name=f"A {n}", **idle)) for n in range(202)]
-    try:
-        deployment = register(policy)
-        assert client.read_flow_run(events.request_run(policy.name)).deployment_id == deployment
-    finally:
-        for automation in others:
-            client.delete_automation(automation)
+def test_only_the_models_own_trigger_counts_and_only_while_it_is_on(client, policy):
+    deployment = register(policy)
+    with pytest.raises(InputError, match="no trigger"):
+        events.request_run("another")
+    (trigger,) = client.read_resource_related_automations(f"prefect.deployment.{deployment}")
+    client.pause_automation(trigger.id)
+    with pytest.raises(InputError, match="no trigger"):
+        events.request_run(policy.name)

@@ -10,9 +10,14 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fairgate.deployments.prefect.setup import configure
+from fairgate.deployments.servers import configure
 
 configure()
+QUICK = {
+    "PREFECT_RUNNER_POLL_FREQUENCY": "2",
+    "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+}
 
 
 def free_port():
@@ -45,7 +50,7 @@ class PrefectServer:
         with log.open("ab") as stream:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "prefect", *command],
-                env=self.environment | {"PREFECT_SERVER_UI_ENABLED": "false"} | self.settings,
+                env=self.environment | {"PREFECT_SERVER_UI_ENABLED": "false"} | QUICK | self.settings,
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,
                 stdout=stream,

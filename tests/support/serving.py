@@ -13,12 +13,8 @@ import psutil
 from fairness_lib.governance.state import model_of
 from fairness_lib.storage.store import Store
 from support.commands import FAIRGATE
+from support.prefect_server import QUICK
 
-QUICK = {
-    "PREFECT_RUNNER_POLL_FREQUENCY": "2",
-    "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
-    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
-}
 POLICY = """
 name = "{name}"
 [data]
@@ -66,7 +62,7 @@ def eventually(condition, seconds=600, explain=str):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, explain()
-        time.sleep(1)
+        time.sleep(0.3)
     return found
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fairgate.tasks.answers import Answer, Question, record_answer
-from fairgate.tasks.review import announce_once
+from fairgate.tasks.notify import announce_once
 from fairness_lib.governance.state import model_of
 from fairness_lib.storage.store import Store
 from support.recorded import key_file, policy_with, record
@@ -59,6 +59,6 @@ def test_a_request_is_announced_until_it_is_delivered_and_a_refusal_once(store):
     with Webhook(404) as hook:
         policy = policy_with(tables={"notify": {"webhook": hook.url}})
         for _ in range(3):
-            announce_once(store, policy, record(store, policy=policy), None)
-            announce_once(store, policy, record(store, data=2, verdict="fail", policy=policy), None)
+            announce_once(store, policy, record(store, policy=policy), "")
+            announce_once(store, policy, record(store, data=2, verdict="fail", policy=policy), "")
     assert (len(hook.texts("waits for approval")), len(hook.texts("was refused"))) == (2, 1)
