@@ -27,8 +27,7 @@ from fairgate.tasks.client import (
     queued_runs,
 )
 from fairgate.tasks.notify import announce_once
-from fairgate.tasks.shadow import extend_evidence
-from fairgate.tasks.stage import Job
+from fairgate.tasks.stages import Job, extend_evidence
 from fairgate.tasks.waiting import (
     conclude,
     final_state,

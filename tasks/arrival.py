@@ -8,9 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-from fairness_lib.data.tables.places import require_reachable
 from fairness_lib.data.tables.source_file import SourceFile, is_remote
-from fairness_lib.data.tables.sources import find_files, locate
+from fairness_lib.data.tables.sources import find_files, locate, require_reachable
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.operations import Trigger
 from fairness_lib.policy.schema import Policy

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fairgate.tasks.arrival import require_monitor_places, wait_until_settled
 from fairgate.tasks.notify import raise_alarm
-from fairgate.tasks.stage import stage
+from fairgate.tasks.stages import retried
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot, with_rows
 from fairness_lib.governance.loading import open_model
@@ -27,16 +27,16 @@ class Window:
     key: str
 
 
-@stage("open store")
+@retried("open store")
 def open_store(location: str) -> Store:
     return Store.open(location)
 
 
-reach_sources = stage("reach sources")(require_monitor_places)
-sound_alarm = stage("raise alarm")(raise_alarm)
+reach_sources = retried("reach sources")(require_monitor_places)
+sound_alarm = retried("raise alarm")(raise_alarm)
 
 
-@stage("find windows")
+@retried("find windows")
 def find_windows(store: Store, policy: Policy) -> list[Window]:
     """Return the files that are new, or whose labels or policy are.
 
@@ -61,7 +61,7 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
     return windows
 
 
-@stage("judge window")
+@retried("judge window")
 def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
     model = open_model(store, policy.name, window.version)
     document = monitor_window(store, policy, model, window.snapshot, window.labels)

@@ -60,7 +60,7 @@ def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefe
 
 def test_a_missing_folder_fails_the_run_and_no_notice_is_lost(tmp_path, prefect_server, monkeypatch):
     from fairgate.flows.monitoring import monitor_model
-    from fairgate.tasks import monitor
+    from fairgate.tasks import notify
 
     def tick():
         return monitor_model(str(live.path), live.store.location)
@@ -78,7 +78,7 @@ def test_a_missing_folder_fails_the_run_and_no_notice_is_lost(tmp_path, prefect_
         (tmp_path / "decided").mkdir()
         rows.to_csv(tmp_path / "decided/june.csv", index=False)
         with monkeypatch.context() as patch:
-            patch.setattr(monitor, "raise_alarm", crash)
+            patch.setattr(notify, "send", crash)
             with pytest.raises(RuntimeError, match="crashed"):
                 tick()
         assert (webhook.messages, len(model_of(live.store, "loans").windows)) == ([], 1)
