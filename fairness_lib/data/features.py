@@ -85,17 +85,6 @@ def type_features(
     return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), dates
 
 
-def _to_categories(column: pd.Series, notes: list[Text]) -> pd.Categorical:
-    """Return a feature's values as categories, or raise if there are too many."""
-    if (found := len(distinct(column)[1])) > MAX_CATEGORIES:
-        raise InputError(
-            f"column {column.name!r} has {found:,} different values, and the limit is {MAX_CATEGORIES:,}. "
-            "If it names people, set it as id; otherwise drop it.",
-            keys=("drop",),
-        )
-    return to_names(column, notes)
-
-
 @dataclass(frozen=True)
 class Seen:
     """What training saw of a feature: the share of rows with no value, its range and its decimal places.
@@ -128,12 +117,6 @@ class Seen:
     @property
     def is_flag(self) -> bool:
         return (self.low, self.high, self.places) == (0, 1, 0)
-
-
-def _rounded_up(number: float) -> float:
-    """Round up to two significant digits."""
-    step = 10.0 ** (math.floor(math.log10(abs(number))) - 1) if number else 1
-    return float(f"{math.ceil(round(number / step, 4)) * step:.2g}")
 
 
 @dataclass(frozen=True)
@@ -391,3 +374,20 @@ def fitted_schema(
         return feature
 
     return Schema(tuple(map(own, learnt.features, (each.categories for each in inputs))))
+
+
+def _to_categories(column: pd.Series, notes: list[Text]) -> pd.Categorical:
+    """Return a feature's values as categories, or raise if there are too many."""
+    if (found := len(distinct(column)[1])) > MAX_CATEGORIES:
+        raise InputError(
+            f"column {column.name!r} has {found:,} different values, and the limit is {MAX_CATEGORIES:,}. "
+            "If it names people, set it as id; otherwise drop it.",
+            keys=("drop",),
+        )
+    return to_names(column, notes)
+
+
+def _rounded_up(number: float) -> float:
+    """Round up to two significant digits."""
+    step = 10.0 ** (math.floor(math.log10(abs(number))) - 1) if number else 1
+    return float(f"{math.ceil(round(number / step, 4)) * step:.2g}")

@@ -101,38 +101,6 @@ def known_scale(column: pd.Series, attribute: Attribute) -> Scale:
     return scale_of(column[~is_among(column, attribute.missing)] if attribute.missing else column)
 
 
-def _read_sample(column: pd.Series, name: str, attribute: Attribute, chances: pd.DataFrame) -> pd.Categorical:
-    """Return each sampled row's group, and NaN for the others.
-
-    A value that has no probabilities is a group of its own. One listed under `missing` was asked for and not
-    given, so it stays in the sample as (unknown).
-    """
-    sampled = column.notna().to_numpy()
-    explained = set(map(match_key, (*attribute.missing, *attribute.real, *attribute.probabilities)))
-    if codes := [v for v in unknown_codes(name, census_of(column)) if match_key(v) not in explained]:
-        raise InputError(
-            f'{column.name!r} holds {listing(codes)}, which may mean "unknown". List it in data.missing '
-            f"if it marks people who were not asked, in sensitive.{name}.missing if they did not answer, "
-            f"or in sensitive.{name}.real if it is a group."
-        )
-    told = to_groups(column[sampled], attribute)
-    spelling = {match_key(group): group for group in chances}
-    told = told.rename_categories([spelling.get(match_key(value), value) for value in told.categories])
-    others = [value for value in distinct(pd.Series(told))[1] if value not in chances]
-    absent = [
-        g for g in attribute.probabilities if g not in told and chances[g][sampled].sum() >= SURELY_PRESENT
-    ]
-    if absent and others:
-        raise InputError(
-            f"{column.name!r} holds {listing(others)}, and never {listing(absent)}. Name each group in "
-            f"sensitive.{name}.probabilities as that column spells it."
-        )
-    names = [*attribute.probabilities, *sorted(others), UNKNOWN]
-    places = np.full(len(column), -1)
-    places[sampled] = told.set_categories(names).codes
-    return pd.Categorical.from_codes(places, names)
-
-
 def draw_groups(chances: pd.DataFrame, keys: Array, told: pd.Series | None = None) -> pd.Categorical:
     """Return one group for each row: the true one where it is `told`, and otherwise one drawn by its key."""
     drawn = (chances.to_numpy().cumsum(1)[:, :-1] <= uniform(keys, 3)[:, None]).sum(1)
@@ -158,17 +126,6 @@ def refined(chances: pd.DataFrame, told: pd.Series, features: pd.DataFrame) -> p
     found = np.zeros(chances.shape)
     found[:, model.classes_] = model.predict_proba(matrix)
     return pd.DataFrame(found, chances.index, chances.columns)
-
-
-def _spread_out(column: pd.Series) -> list[Array]:
-    """Return a feature as columns of about unit spread: normal scores and blanks, or its commonest values."""
-    from scipy.special import ndtri
-
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        codes = column.cat.codes
-        return [2.0 * (codes == code).to_numpy() for code in codes.value_counts().index[:MOST_CATEGORIES]]
-    scores = ndtri(column.rank().to_numpy(float) / (column.count() + 1))
-    return [np.nan_to_num(scores), 2.0 * np.isnan(scores)]
 
 
 def take_census(table: Table, policy: Policy) -> dict[str, Census]:
@@ -204,3 +161,46 @@ def outside_bands(policy: Policy, codes: Codes) -> Policy:
         if attribute.cut_at and numbers:
             changed[name] = attribute.model_copy(update={"missing": (*attribute.missing, *numbers)})
     return policy.model_copy(update={"sensitive": policy.sensitive | changed}) if changed else policy
+
+
+def _read_sample(column: pd.Series, name: str, attribute: Attribute, chances: pd.DataFrame) -> pd.Categorical:
+    """Return each sampled row's group, and NaN for the others.
+
+    A value that has no probabilities is a group of its own. One listed under `missing` was asked for and not
+    given, so it stays in the sample as (unknown).
+    """
+    sampled = column.notna().to_numpy()
+    explained = set(map(match_key, (*attribute.missing, *attribute.real, *attribute.probabilities)))
+    if codes := [v for v in unknown_codes(name, census_of(column)) if match_key(v) not in explained]:
+        raise InputError(
+            f'{column.name!r} holds {listing(codes)}, which may mean "unknown". List it in data.missing '
+            f"if it marks people who were not asked, in sensitive.{name}.missing if they did not answer, "
+            f"or in sensitive.{name}.real if it is a group."
+        )
+    told = to_groups(column[sampled], attribute)
+    spelling = {match_key(group): group for group in chances}
+    told = told.rename_categories([spelling.get(match_key(value), value) for value in told.categories])
+    others = [value for value in distinct(pd.Series(told))[1] if value not in chances]
+    absent = [
+        g for g in attribute.probabilities if g not in told and chances[g][sampled].sum() >= SURELY_PRESENT
+    ]
+    if absent and others:
+        raise InputError(
+            f"{column.name!r} holds {listing(others)}, and never {listing(absent)}. Name each group in "
+            f"sensitive.{name}.probabilities as that column spells it."
+        )
+    names = [*attribute.probabilities, *sorted(others), UNKNOWN]
+    places = np.full(len(column), -1)
+    places[sampled] = told.set_categories(names).codes
+    return pd.Categorical.from_codes(places, names)
+
+
+def _spread_out(column: pd.Series) -> list[Array]:
+    """Return a feature as columns of about unit spread: normal scores and blanks, or its commonest values."""
+    from scipy.special import ndtri
+
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.cat.codes
+        return [2.0 * (codes == code).to_numpy() for code in codes.value_counts().index[:MOST_CATEGORIES]]
+    scores = ndtri(column.rank().to_numpy(float) / (column.count() + 1))
+    return [np.nan_to_num(scores), 2.0 * np.isnan(scores)]

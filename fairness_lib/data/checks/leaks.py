@@ -201,31 +201,6 @@ class LeakFinder:
         return max(float(np.corrcoef(guesses, numbers[held])[0, 1]), 0.0)
 
 
-def _crossed(levels: Array, classes: Array, shape: tuple[int, int]) -> Array:
-    known = classes >= 0
-    cells = levels[known] * shape[1] + classes[known]
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
-
-
-def _settled(levels: Array, classes: Array, count: int) -> Array:
-    """Return, for each class, its rows in the levels that hold next to no other class."""
-    table = _crossed(levels, classes, (levels.max(initial=0) + 1, max(count, 1)))
-    sizes, shares = table.sum(1, keepdims=True), table.sum(0) / max(table.sum(), 1)
-    expected = sizes * (1 - shares)
-    pure = (sizes - table <= EXCEPTIONS * expected) & (table > 0)
-    surprising = -table * np.log(shares.clip(1e-12)) >= MIN_SURPRISE
-    beyond_luck = (shares <= DOMINANT) | (expected >= MIN_EXPECTED_EXCEPTIONS)
-    return (table * (pure & surprising & beyond_luck)).sum(0)
-
-
-def _comes_in_runs(levels: Array) -> bool:
-    """Return whether levels hardly ever change from row to row, as an age band does in order of age."""
-    by_chance = len(levels) - (np.bincount(levels).astype(float) ** 2).sum() / max(len(levels), 1)
-    return bool(
-        by_chance >= MIN_EXPECTED_EXCEPTIONS and np.count_nonzero(np.diff(levels)) <= RUNS * by_chance
-    )
-
-
 def trait_of(column: pd.Series) -> str | None:
     """Return the protected trait, such as "sex", that a column seems to record."""
     if (named := trait_named(column.name)) or is_numeric(column):
@@ -252,3 +227,28 @@ def protected_features(dataset: Dataset, policy: Policy) -> dict[str, str]:
     keys = set(map(match_key, allowed))
     traits = {str(name): trait_of(column) for name, column in dataset.features.items()}
     return {name: trait for name, trait in traits.items() if trait and match_key(name) not in keys}
+
+
+def _crossed(levels: Array, classes: Array, shape: tuple[int, int]) -> Array:
+    known = classes >= 0
+    cells = levels[known] * shape[1] + classes[known]
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _settled(levels: Array, classes: Array, count: int) -> Array:
+    """Return, for each class, its rows in the levels that hold next to no other class."""
+    table = _crossed(levels, classes, (levels.max(initial=0) + 1, max(count, 1)))
+    sizes, shares = table.sum(1, keepdims=True), table.sum(0) / max(table.sum(), 1)
+    expected = sizes * (1 - shares)
+    pure = (sizes - table <= EXCEPTIONS * expected) & (table > 0)
+    surprising = -table * np.log(shares.clip(1e-12)) >= MIN_SURPRISE
+    beyond_luck = (shares <= DOMINANT) | (expected >= MIN_EXPECTED_EXCEPTIONS)
+    return (table * (pure & surprising & beyond_luck)).sum(0)
+
+
+def _comes_in_runs(levels: Array) -> bool:
+    """Return whether levels hardly ever change from row to row, as an age band does in order of age."""
+    by_chance = len(levels) - (np.bincount(levels).astype(float) ** 2).sum() / max(len(levels), 1)
+    return bool(
+        by_chance >= MIN_EXPECTED_EXCEPTIONS and np.count_nonzero(np.diff(levels)) <= RUNS * by_chance
+    )

@@ -1,4 +1,7 @@
-"""A data set's profile, which holds no person's row, and how label rates have drifted from one."""
+"""A data set's profile: its label rates by group and its features' bins, and how those rates have drifted.
+
+A profile holds no person's row, so a bundle may keep it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -86,28 +89,6 @@ def drift_table(dataset: Dataset, live: Profile | None, kind: DecisionKind) -> p
     return moves.assign(value=change.abs().where(significant, 0) / label_scale(dataset, kind))
 
 
-def _paired(old: pd.DataFrame, new: pd.DataFrame, start: str) -> pd.DataFrame:
-    """Return two label tables side by side, for the groups that both have."""
-    old, new = (table.assign(key=table["what"].map(match_key)) for table in (old, new))
-    return old.merge(new, on="key", suffixes=("_old", "")).assign(start=start)
-
-
-def _periods(days: pd.Series, accepted: float | None) -> Iterator[tuple[float, pd.Series, pd.Series]]:
-    """Yield the start of each period but the first, with masks of the rows before it and in it.
-
-    Drift up to the day `accepted` is no news. Later rows are then held against the last of those up to it.
-    """
-    edges = np.unique(days.dropna().quantile(np.arange(PERIODS) / PERIODS, interpolation="higher").dropna())
-    starts = list(edges[1:])
-    if accepted is not None and len(seen := days[days <= accepted]):
-        new = days[days > accepted]
-        share = np.clip(len(new) / len(seen), 1 / PERIODS**2, 1 / PERIODS)
-        days = days.where(days >= seen.quantile(1 - share, interpolation="lower"))
-        starts = [new.min(), *(edge for edge in starts if edge > new.min())] if len(new) else []
-    for start, end in zip(starts, [*starts[1:], np.inf], strict=False):
-        yield start, days < start, (days >= start) & (days < end)
-
-
 def distributions_of(schema: Schema, features: pd.DataFrame) -> list[Distribution]:
     """Return the counts in each number's deciles, and in each category's commonest values."""
     sample = features.sample(_SAMPLE_ROWS, random_state=0) if len(features) > _SAMPLE_ROWS else features
@@ -135,6 +116,28 @@ def bin_counts(values: Array, edges: list[float], codes: list[int]) -> Array:
     else:
         counts = np.bincount(np.searchsorted(np.array(edges, np.float32), present), minlength=len(edges) + 1)
     return np.append(counts, len(values) - len(present))
+
+
+def _paired(old: pd.DataFrame, new: pd.DataFrame, start: str) -> pd.DataFrame:
+    """Return two label tables side by side, for the groups that both have."""
+    old, new = (table.assign(key=table["what"].map(match_key)) for table in (old, new))
+    return old.merge(new, on="key", suffixes=("_old", "")).assign(start=start)
+
+
+def _periods(days: pd.Series, accepted: float | None) -> Iterator[tuple[float, pd.Series, pd.Series]]:
+    """Yield the start of each period but the first, with masks of the rows before it and in it.
+
+    Drift up to the day `accepted` is no news. Later rows are then held against the last of those up to it.
+    """
+    edges = np.unique(days.dropna().quantile(np.arange(PERIODS) / PERIODS, interpolation="higher").dropna())
+    starts = list(edges[1:])
+    if accepted is not None and len(seen := days[days <= accepted]):
+        new = days[days > accepted]
+        share = np.clip(len(new) / len(seen), 1 / PERIODS**2, 1 / PERIODS)
+        days = days.where(days >= seen.quantile(1 - share, interpolation="lower"))
+        starts = [new.min(), *(edge for edge in starts if edge > new.min())] if len(new) else []
+    for start, end in zip(starts, [*starts[1:], np.inf], strict=False):
+        yield start, days < start, (days >= start) & (days < end)
 
 
 def _edges(values: Array) -> list[float]:

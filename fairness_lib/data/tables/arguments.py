@@ -148,16 +148,6 @@ def as_frame(table: Any) -> pd.DataFrame:
         ) from None
 
 
-def _column(given: Any, name: str, rows: int | None) -> Array:
-    values = np.asarray(given)
-    values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
-    if values.ndim != 1 or not len(values):
-        raise InputError(f"{name} must be one column with at least one row")
-    if rows is not None and len(values) != rows:
-        raise InputError(f"{name} has {len(values):,} rows, and {rows:,} are needed")
-    return values
-
-
 def as_parquet(table: Any, decimal: str | None) -> bytes:
     """Return a pandas, Polars or Arrow table as Parquet, for the code that reads a file.
 
@@ -183,6 +173,16 @@ def as_parquet(table: Any, decimal: str | None) -> bytes:
     content = pa.BufferOutputStream()
     parquet.write_table(pa.table(arrays, names=[str(name) for name, _ in columns]), content)
     return content.getvalue().to_pybytes()
+
+
+def _column(given: Any, name: str, rows: int | None) -> Array:
+    values = np.asarray(given)
+    values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+    if values.ndim != 1 or not len(values):
+        raise InputError(f"{name} must be one column with at least one row")
+    if rows is not None and len(values) != rows:
+        raise InputError(f"{name} has {len(values):,} rows, and {rows:,} are needed")
+    return values
 
 
 def _in_arrow(column: pd.Series, decimal: str | None) -> pa.Array | pa.ChunkedArray:

@@ -142,40 +142,6 @@ class FolderSearch:
         ]
 
 
-def _may_hold(glob: str | None, folder: str) -> bool:
-    """Return whether something inside a folder could match a glob."""
-    wanted, parts = (glob or "**").split("/"), folder.split("/")
-    for pattern, part in zip(wanted, parts, strict=False):
-        if pattern == "**":
-            return True
-        if not fnmatchcase(part, pattern):
-            return False
-    return len(wanted) > len(parts)
-
-
-def _fits_in_any_case(glob: str, name: str, is_folder: bool) -> bool:
-    glob, name = glob.lower(), name.lower()
-    return bool(re.match(glob_translate(glob), name)) or (is_folder and _may_hold(glob, name))
-
-
-def _refuse_odd(path: str) -> None:
-    os.lstat(path)  # Raises if it has just gone, or its folder is closed.
-    what = f"a link to {os.readlink(path)}, which cannot be read" if os.path.islink(path) else "not a file"
-    raise InputError(f"{path}: this is {what}, so rows may be missing. Mend it or remove it.")
-
-
-def _log_of(system: fsspec.AbstractFileSystem, folder: str) -> str | None:
-    """Return the kind of table that a folder is, if it has a log."""
-    for kind, (name, ending) in _LOGS.items():
-        # A user may read a folder, and not those above it.
-        with suppress(PermissionError, FileNotFoundError):
-            if system.isdir(log := posixpath.join(folder, name)) and (
-                not ending or any(each.endswith(ending) for each in system.ls(log, detail=False))
-            ):
-                return kind
-    return None
-
-
 @dataclass(frozen=True)
 class DeltaVersion:
     """A Delta table as it now is. `files` has each file's partition, by its path."""
@@ -249,3 +215,37 @@ class DeltaTables:
         if absent := [path for path in files if not self.system.isfile(path)]:
             raise InputError(f"{url}: its log lists {absent[0]}, which is not there. Restore it.")
         return DeltaVersion(folder, table.version(), columns, files)
+
+
+def _may_hold(glob: str | None, folder: str) -> bool:
+    """Return whether something inside a folder could match a glob."""
+    wanted, parts = (glob or "**").split("/"), folder.split("/")
+    for pattern, part in zip(wanted, parts, strict=False):
+        if pattern == "**":
+            return True
+        if not fnmatchcase(part, pattern):
+            return False
+    return len(wanted) > len(parts)
+
+
+def _fits_in_any_case(glob: str, name: str, is_folder: bool) -> bool:
+    glob, name = glob.lower(), name.lower()
+    return bool(re.match(glob_translate(glob), name)) or (is_folder and _may_hold(glob, name))
+
+
+def _refuse_odd(path: str) -> None:
+    os.lstat(path)  # Raises if it has just gone, or its folder is closed.
+    what = f"a link to {os.readlink(path)}, which cannot be read" if os.path.islink(path) else "not a file"
+    raise InputError(f"{path}: this is {what}, so rows may be missing. Mend it or remove it.")
+
+
+def _log_of(system: fsspec.AbstractFileSystem, folder: str) -> str | None:
+    """Return the kind of table that a folder is, if it has a log."""
+    for kind, (name, ending) in _LOGS.items():
+        # A user may read a folder, and not those above it.
+        with suppress(PermissionError, FileNotFoundError):
+            if system.isdir(log := posixpath.join(folder, name)) and (
+                not ending or any(each.endswith(ending) for each in system.ls(log, detail=False))
+            ):
+                return kind
+    return None

@@ -65,6 +65,24 @@ def open_table(
         yield raw
 
 
+def rows_by_group(file: SourceFile) -> list[int]:
+    """Return the number of rows in each row group of a Parquet file."""
+    with file.open() as stream:
+        metadata = parquet.read_metadata(stream)
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def refuse_too_many_cells(file: SourceFile, spelling: FileFormat, request: Request) -> None:
+    """Raise, before reading it whole, if the wanted columns of a Parquet file are too large."""
+    with _plain_errors(file, spelling), file.open() as stream:
+        reader = parquet.ParquetFile(stream)
+        cells = reader.metadata.num_rows * sum(map(request.wants, reader.schema_arrow.names))
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{file.name}: {cells:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
+        )
+
+
 def _reader(
     file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None
 ) -> AbstractContextManager[RawTable]:
@@ -152,24 +170,6 @@ def _open_parquet(
                     yield pa.Table.from_batches([batch])
 
         yield RawTable(_header(schema), pieces(), None, [], typed=True)
-
-
-def rows_by_group(file: SourceFile) -> list[int]:
-    """Return the number of rows in each row group of a Parquet file."""
-    with file.open() as stream:
-        metadata = parquet.read_metadata(stream)
-    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-
-
-def refuse_too_many_cells(file: SourceFile, spelling: FileFormat, request: Request) -> None:
-    """Raise, before reading it whole, if the wanted columns of a Parquet file are too large."""
-    with _plain_errors(file, spelling), file.open() as stream:
-        reader = parquet.ParquetFile(stream)
-        cells = reader.metadata.num_rows * sum(map(request.wants, reader.schema_arrow.names))
-    if cells > MAX_CELLS:
-        raise InputError(
-            f"{file.name}: {cells:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
-        )
 
 
 @contextmanager

@@ -147,13 +147,6 @@ def with_unknown(names: pd.Categorical) -> pd.Categorical:
     return (names if UNKNOWN in names.categories else names.add_categories(UNKNOWN)).fillna(UNKNOWN)
 
 
-def _bands(numbers: Array, edges: tuple[float, ...]) -> pd.Categorical:
-    marks = [tidy(edge) for edge in edges]
-    names = [f"under {marks[0]}", *(f"{a} to under {b}" for a, b in pairwise(marks)), f"{marks[-1]} and over"]
-    codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
-    return with_unknown(pd.Categorical.from_codes(codes, names))
-
-
 def words_of(name: object) -> list[str]:
     """Return a name's words in lower case, however they are joined: `RaceDesc`, `race_1`, `DOBYear`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", str(name))
@@ -204,6 +197,13 @@ def unknown_codes(name: str, census: Mapping[str, int]) -> list[str]:
         far.add(0)
     found = [value for value in spelled if match_key(value) in words or numbers[value] in far]
     return list({match_key(value): value for value in found[::-1]}.values())[::-1]
+
+
+def _bands(numbers: Array, edges: tuple[float, ...]) -> pd.Categorical:
+    marks = [tidy(edge) for edge in edges]
+    names = [f"under {marks[0]}", *(f"{a} to under {b}" for a, b in pairwise(marks)), f"{marks[-1]} and over"]
+    codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))
+    return with_unknown(pd.Categorical.from_codes(codes, names))
 
 
 def _is_unknown_word(text: str) -> bool:

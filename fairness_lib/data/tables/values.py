@@ -128,12 +128,6 @@ def in_percent(text: pa.Array) -> Array:
     return signed.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def _usual_width(text: pa.Array) -> pa.Array:
-    if not pc.any(pc.match_substring_regex(text, OTHER_WIDTH.pattern)).as_py():
-        return text
-    return pa.array([cell and usual_width(cell) for cell in text.to_pylist()], pa.string())
-
-
 def parsed_numbers(column: pa.Array, missing: Sequence[Value] = ()) -> pa.Array:
     """Return floats if every cell is a plain number that loses nothing as one, or else the column."""
     text = pc.ascii_trim_whitespace(column.cast(pa.string()))
@@ -145,14 +139,6 @@ def parsed_numbers(column: pa.Array, missing: Sequence[Value] = ()) -> pa.Array:
     padded = pc.and_(pc.starts_with(text, "0"), pc.greater_equal(numbers, 1))
     exact = pc.and_not(pc.less(pc.abs(numbers), _EXACT_BELOW), padded)
     return numbers if pc.all(exact, min_count=0).as_py() else column
-
-
-def _is_varied_text(column: pa.Array) -> bool:
-    return (
-        len(column) >= _SAMPLE_CELLS
-        and pa.types.is_string(column.type)
-        and 2 * pc.count_distinct(column[:_SAMPLE_CELLS]).as_py() > _SAMPLE_CELLS
-    )
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -193,28 +179,11 @@ def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
     return spread(np.cumsum(used[:-1]) - 1, codes, -1), values[used[:-1]]
 
 
-def _is_narrow(column: pd.Series) -> bool:
-    return column.dtype in (np.float32, np.float16)
-
-
-def _widened(numbers: Array) -> Array:
-    """Return narrow floats as the decimals that they stand for. A plain cast makes 0.7 into 0.69999999."""
-    if numbers.dtype == np.float16:
-        values, codes = np.unique(numbers, return_inverse=True)
-        return values.astype(str).astype(float)[codes]
-    return pa.array(numbers).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False).copy()
-
-
 def spread(per_value: object, codes: Array, missing: object) -> Array:
     """Return each row's entry of `per_value`, by its code. Code -1 gets `missing`."""
     entries = np.asarray(per_value)
     entries = np.append(entries, np.array(missing, entries.dtype)) if len(entries) else np.array([missing])
     return entries[codes]
-
-
-def _as_text(values: pd.Index) -> pa.Array:
-    text = pa.array(values.astype("str"), from_pandas=True)
-    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -304,20 +273,6 @@ def to_numbers(column: pd.Series, remedy: str = "", *, widen: bool = True) -> Ar
     return numbers
 
 
-def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
-    position = int(wrong.argmax())
-    value = str(column.iloc[position])
-    if value.lstrip("+-").rstrip(" %").replace(",", "").isdigit() and "," in value:
-        key, advice = "decimal", 'Its comma is ambiguous: set decimal = "," or "."'
-    else:
-        key, advice = "missing", f"Correct it, or list it under missing{remedy}"
-    return InputError(
-        f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} "
-        f"has {value[:60]!r}. {advice}.",
-        keys=(key,),
-    )
-
-
 def looks_numeric(column: pd.Series) -> bool:
     """Return whether a column is mostly numbers. Stray text is then an error, and not a new category."""
     if is_numeric(column):
@@ -379,3 +334,48 @@ def require_listed(
     for known, value in found.items():
         if known not in keys and known.rstrip(".") in {own.rstrip(".") for own in keys}:
             raise InputError(f"column {column!r} also holds {value!r}. Add it to {key}, or correct the file.")
+
+
+def _usual_width(text: pa.Array) -> pa.Array:
+    if not pc.any(pc.match_substring_regex(text, OTHER_WIDTH.pattern)).as_py():
+        return text
+    return pa.array([cell and usual_width(cell) for cell in text.to_pylist()], pa.string())
+
+
+def _is_varied_text(column: pa.Array) -> bool:
+    return (
+        len(column) >= _SAMPLE_CELLS
+        and pa.types.is_string(column.type)
+        and 2 * pc.count_distinct(column[:_SAMPLE_CELLS]).as_py() > _SAMPLE_CELLS
+    )
+
+
+def _is_narrow(column: pd.Series) -> bool:
+    return column.dtype in (np.float32, np.float16)
+
+
+def _widened(numbers: Array) -> Array:
+    """Return narrow floats as the decimals that they stand for. A plain cast makes 0.7 into 0.69999999."""
+    if numbers.dtype == np.float16:
+        values, codes = np.unique(numbers, return_inverse=True)
+        return values.astype(str).astype(float)[codes]
+    return pa.array(numbers).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False).copy()
+
+
+def _as_text(values: pd.Index) -> pa.Array:
+    text = pa.array(values.astype("str"), from_pandas=True)
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
+    position = int(wrong.argmax())
+    value = str(column.iloc[position])
+    if value.lstrip("+-").rstrip(" %").replace(",", "").isdigit() and "," in value:
+        key, advice = "decimal", 'Its comma is ambiguous: set decimal = "," or "."'
+    else:
+        key, advice = "missing", f"Correct it, or list it under missing{remedy}"
+    return InputError(
+        f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} "
+        f"has {value[:60]!r}. {advice}.",
+        keys=(key,),
+    )
