@@ -22,10 +22,10 @@ webhook = "{url}"
 
 def test_each_file_is_judged_once_and_again_when_its_labels_come(tmp_path, prefect_server, monkeypatch):
     from fairgate.flows.monitoring import monitor_model
-    from fairgate.tasks import events
+    from fairgate.tasks import client
 
     # Another test may have left a trigger of this name on the server.
-    monkeypatch.setattr(events, "_WAITS_SECONDS", (1,))
+    monkeypatch.setattr(client, "_WAITS_SECONDS", (1,))
 
     def tick():
         documents = monitor_model(str(live.path), live.store.location)
