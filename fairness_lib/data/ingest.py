@@ -19,30 +19,42 @@ from fairness_lib.data.columns import (
     idle_exclusions,
     listed_values,
     read_decisions,
-    read_groups,
     read_labels,
-    read_memberships,
-    read_strata,
     read_units,
     read_weights,
     require_unique_rows,
     sensitive_columns,
+    unlabelled_shares,
     verbatim_columns,
 )
 from fairness_lib.data.dataset import CHANCE, EXACT, RAW, REPORTED, STRATUM, Dataset
-from fairness_lib.data.features import ModelInput, Schema, type_features
+from fairness_lib.data.features import (
+    ModelInput,
+    Schema,
+    as_in_the_data,
+    fitted_schema,
+    reading_these,
+    type_features,
+    type_inputs,
+)
 from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
-from fairness_lib.data.model_inputs import as_in_the_data, fitted_schema, reading_these, type_inputs
 from fairness_lib.data.repeated_people import people_in
-from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.sensitive import (
+    draw_groups,
+    outside_bands,
+    read_groups,
+    read_memberships,
+    read_strata,
+    refined,
+    take_census,
+    unexplained_codes,
+)
 from fairness_lib.data.splits import Exclusions, choose_sides, exclusion_notes, folds_of, unit_keys
 from fairness_lib.data.tables.dates import DateStyle, to_days
 from fairness_lib.data.tables.headers import UNNAMED, Request
 from fairness_lib.data.tables.reading import Table, naming, read_header, read_table
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import distinct, is_numeric
-from fairness_lib.data.true_groups import draw_groups, refined
-from fairness_lib.data.unlabelled import unlabelled_shares
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE, Data
 from fairness_lib.policy.metrics import DecisionKind

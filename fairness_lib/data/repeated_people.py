@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.columns import read_groups, sensitive_columns
+from fairness_lib.data.columns import sensitive_columns
 from fairness_lib.data.identity import CLEAR, hash_names, hash_numbers, mix, uniform
+from fairness_lib.data.sensitive import read_groups
 from fairness_lib.data.tables.dates import looks_like_dates
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import is_numeric

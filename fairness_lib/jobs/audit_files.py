@@ -31,21 +31,19 @@ from fairness_lib.data.columns import (
     read_labels,
     require_unique_rows,
     rows_of,
-    strata_names,
+    undeclared_time,
     verbatim_columns,
 )
-from fairness_lib.data.event_dates import undeclared_time
 from fairness_lib.data.features import type_features
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.repeated_people import People, people_in
-from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.sensitive import outside_bands, strata_names, take_census, unexplained_codes
 from fairness_lib.data.splits import exclusion_notes
 from fairness_lib.data.tables.arguments import require_rising
-from fairness_lib.data.tables.columnar import rows_by_group
 from fairness_lib.data.tables.dates import to_days
-from fairness_lib.data.tables.grouping import lookalikes, to_groups, with_unknown
+from fairness_lib.data.tables.formats import rows_by_group
+from fairness_lib.data.tables.grouping import Census, lookalikes, to_groups, with_unknown
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.percent import Scale
 from fairness_lib.data.tables.reading import (
     Table,
     naming,
@@ -57,8 +55,7 @@ from fairness_lib.data.tables.reading import (
 )
 from fairness_lib.data.tables.source_file import PARQUET, WORKBOOKS, SourceFile, suffix_of
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.data.tables.unknown_codes import Census
-from fairness_lib.data.tables.values import distinct, require_listed, to_names, to_numbers
+from fairness_lib.data.tables.values import Scale, distinct, require_listed, to_names, to_numbers
 from fairness_lib.data.tables.writing import write_table
 from fairness_lib.errors import InputError, is_transient, listing
 from fairness_lib.policy.inputs import Attribute, Decisions

@@ -20,7 +20,7 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
-from fairness_lib.data.sensitive_codes import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.sensitive import outside_bands, take_census, unexplained_codes
 from fairness_lib.data.splits import exclusion_notes
 from fairness_lib.data.tables.grouping import is_measurement
 from fairness_lib.data.tables.headers import Request

@@ -23,10 +23,9 @@ from fairness_lib.data.columns import (
     verbatim_columns,
 )
 from fairness_lib.data.dataset import Dataset, columns_under
-from fairness_lib.data.features import ModelInput, Schema
+from fairness_lib.data.features import ModelInput, Schema, reading_these
 from fairness_lib.data.identity import cell_hashes, id_keys, seen_before
 from fairness_lib.data.ingest import prepare, read_rows
-from fairness_lib.data.model_inputs import reading_these
 from fairness_lib.data.pool import Pool
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.splits import Exclusions, day_number, exclusion_notes

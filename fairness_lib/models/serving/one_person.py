@@ -13,7 +13,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.data.tables.cells import NUMBER
+from fairness_lib.data.tables.values import NUMBER
 from fairness_lib.models.serving.values import TWO_READINGS, could_be_fraction, fixed_reading
 from fairness_lib.policy.section import Value
 from fairness_lib.text import match_key

@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 
 from fairness_lib.arrays import Array, day_text
 from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema, Seen
-from fairness_lib.data.tables.cells import as_floats, clean, plain_numbers
 from fairness_lib.data.tables.dates import DateReader, century_around
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import is_numeric, to_numbers
+from fairness_lib.data.tables.values import as_floats, clean, is_numeric, plain_numbers, to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import count

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import entropy
 
-from fairness_lib.data.distributions import distributions_of
+from fairness_lib.data.checks.profile import distributions_of
 from fairness_lib.data.features import Schema
 from fairness_lib.models.decider import make_up_rows
 from fairness_lib.monitoring.drift import feature_drift, rough_distributions
