@@ -24,6 +24,7 @@ from fairgate.deployments.cli.common import (
     with_format_options,
 )
 from fairness_lib.errors import InputError
+from fairness_lib.statements import Text
 from fairness_lib.text import count
 
 if TYPE_CHECKING:
@@ -62,9 +63,8 @@ def predict(
     notes, totals = list[str](), Counter[str]()
     with outputs.claiming("predict", [output], force=force, store=opened, inputs=files):
         model = open_model(opened, name, version)
-        rows = write_table(
-            output, _counted(model.predict_files(files, stated, notes, reasons=reasons), totals)
-        )
+        pieces = model.predict_files(files, stated, notes, reasons=reasons)
+        rows = write_table(output, _counted(pieces, totals))
     if totals["fallback"]:
         notes.append(
             f"{count(totals['fallback'], 'row')} of a group that is unknown or new to the model met its "

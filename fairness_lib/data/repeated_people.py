@@ -52,8 +52,6 @@ class People:
         rows, people = len(self.keys), len(pd.unique(self.keys))
         return statement("shared_people", column=self.column, columns=self.columns, rows=rows, people=people)
 
-    sentence = property(lambda s: __import__("fairness_lib.report.wording.table", fromlist=["say"]).say(s.finding))  # noqa  # fmt: skip  # MOVED
-
     def among(self, table: Table, traits: pd.DataFrame) -> "People":
         """Return the people whom the same columns tell apart in other rows."""
         columns = pd.DataFrame({name: table[name] for name in self.columns})

@@ -43,7 +43,7 @@ from fairness_lib.data.tables.arguments import require_rising
 from fairness_lib.data.tables.dates import to_days
 from fairness_lib.data.tables.formats import rows_by_group
 from fairness_lib.data.tables.grouping import Census, lookalikes, to_groups, with_unknown
-from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.headers import Listed, Request
 from fairness_lib.data.tables.reading import (
     Table,
     naming,
@@ -57,10 +57,9 @@ from fairness_lib.data.tables.source_file import PARQUET, WORKBOOKS, SourceFile,
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import Scale, distinct, require_listed, to_names, to_numbers
 from fairness_lib.data.tables.writing import write_table
-from fairness_lib.errors import InputError, is_transient, listing
+from fairness_lib.errors import InputError, is_transient
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
-from fairness_lib.policy.section import Value
 from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
@@ -99,12 +98,10 @@ def audit_files(
             rows, tally, table = _read(amended, snapshot, mapper, people)
         snapshot.require_unchanged()
         rows = replace(rows, unknown_codes=codes, scores=_measured_scores(policy, rows, tally))
-        notes, ruled = tally.notes + searched, {name for rule in policy.rule for name in rule.by}
-        notes += [
-            statement("unknown_code", attribute=name, values=codes[name])
-            for name in codes
-            if name not in ruled
-        ]
+        ruled = {name for rule in policy.rule for name in rule.by}
+        unruled = {name: values for name, values in codes.items() if name not in ruled}
+        notes = [*tally.notes, *searched]
+        notes += [statement("unknown_code", attribute=name, values=each) for name, each in unruled.items()]
         notes += [*snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
@@ -130,17 +127,14 @@ def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
     """Write a CSV file for each table. Its last line counts the people of unknown category."""
     for number, table in enumerate(tables, 1):
         rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
-        taken = LL144_FIGURES + ["median"] * (table["median"] is not None)
-        names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
-        names = names.rename(columns={name: f"{name} (group)" for name in taken})
         figures = pd.DataFrame(rows, columns=LL144_FIGURES)
         figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
         if table["median"] is not None:
             figures["median"] = table["median"]
-        words = (
-            "-".join(re.findall(r"\w+", say(table["title"]).lower())).encode()[:120].decode(errors="ignore")
-        )
-        write_table(folder / f"{number:02}-{words}.csv", [names.join(figures)])
+        names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
+        words = "-".join(re.findall(r"\w+", say(table["title"]).lower()))
+        path = folder / f"{number:02}-{words.encode()[:120].decode(errors='ignore')}.csv"
+        write_table(path, [names.join(figures, lsuffix=" (group)")])
 
 
 @dataclass(frozen=True)
@@ -234,8 +228,8 @@ def _decisions(policy: Policy) -> Decisions:
 
 def _score_column(policy: Policy) -> str | None:
     """Return the column of scores, if there is one and there are labels to measure it against."""
-    decisions, data = policy.incumbent, policy.data
-    if decisions is None or not data.label or data.better:
+    decisions = _decisions(policy)
+    if not policy.data.label or policy.data.better:
         return None
     return decisions.score or (None if decisions.favourable else decisions.column)
 
@@ -296,14 +290,10 @@ def _head(file: SourceFile, policy: Policy, request: Request, rows: int) -> pd.D
     return pd.concat(frames)
 
 
-def _lists(policy: Policy) -> list[tuple[str, str, Sequence[Value]]]:
-    """Each column that is read by a list of favourable values, with the list's key."""
-    decisions, data = _decisions(policy), policy.data
-    both = [
-        (decisions.column, "decisions.favourable", decisions.favourable),
-        (data.label or "", "data.favourable", data.favourable),
-    ]
-    return [entry for entry in both if entry[2]]
+def _lists(policy: Policy) -> list[Listed]:
+    """Return each column that is read by a list of favourable values, with the list's key and values."""
+    lists = reversed(listed_values(policy))
+    return [entry for entry in lists if entry[1] in ("decisions.favourable", "data.favourable")]
 
 
 def _read(
@@ -317,12 +307,9 @@ def _read(
         tally.add(own)
     _require_rows(len(counts := tally.counts))
     repeats, names = counts["rows"].to_numpy(), [*policy.sensitive, *strata_names(policy)]
-    columns = pd.DataFrame(
-        {
-            name: _reunited(counts[i].rename(name), policy.sensitive.get(name), repeats, tally.notes)
-            for i, name in enumerate(names)
-        }
-    )
+    columns = pd.DataFrame()
+    for i, name in enumerate(names):
+        columns[name] = _reunited(counts[i].rename(name), policy.sensitive.get(name), repeats, tally.notes)
     cells, scores = counts[len(names)].to_numpy(), counts["score"].to_numpy() if "score" in counts else None
     labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
     rows = AuditRows(
@@ -443,11 +430,10 @@ def _left_aside(policy: Policy, rows: AuditRows, tally: PartTally) -> list[Text]
     notes += idle_exclusions(policy.data, tally.exclusions_met)
     for column, key, values in _lists(policy):
         require_listed(column, key, values, tally.values[column])
-        spellings = sorted(map(tidy, tally.values[column]))
-        others = {match_key(value): value for value in spellings}
-        others = {key: value for key, value in others.items() if key not in set(map(match_key, values))}
+        spellings = {match_key(value): value for value in sorted(map(tidy, tally.values[column]))}
+        others = [value for key, value in spellings.items() if key not in map(match_key, values)]
         if len(others) > 1:
-            notes.append(f"In {column!r}, these all count as unfavourable: {listing(others.values(), 6)}.")
+            notes.append(statement("several_unfavourable", column=column, values=others))
     if rows.labels is not None and not rows.labels_at_random and (missing := np.isnan(rows.labels)).any():
         unlabelled = missing.sum() if rows.repeats is None else rows.repeats[missing].sum()
         notes.append(statement("audit_unlabelled", rows=unlabelled))

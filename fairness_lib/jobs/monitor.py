@@ -13,7 +13,7 @@ from fairness_lib.jobs.links import model_url
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.alarms import alarm_name, dated, is_among, judge_pool, judge_window
-from fairness_lib.monitoring.drift import feature_drift, training_distributions
+from fairness_lib.monitoring.changes import feature_drift, rough_distributions
 from fairness_lib.monitoring.evidence import window_rate
 from fairness_lib.monitoring.history import ROWS, contribution, details_of, history_before, pool_of, trend_of
 from fairness_lib.monitoring.window import NewWindow, WindowRows, approved_terms, bears_on_a_window
@@ -87,6 +87,8 @@ def monitor_window(
     at, rules = moment.isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]
     trend = [*((each.at, each.version, details_of(each)) for each in entries), (at, model.version, summary)]
     told = [name for details in own for name in details["alarms"]]
+    if (training := model.distributions) is None:
+        training = rough_distributions(model.schema, model.decider.made_up)
     document: WindowRecord = {
         "format": 1,
         "name": policy.name,
@@ -105,7 +107,7 @@ def monitor_window(
         "limits": limits,
         "edited": edited,
         "pooled": pooled,
-        "drift": feature_drift(model.schema, read.matrix, training_distributions(model)),
+        "drift": feature_drift(model.schema, read.matrix, training),
     }
     document = worded(document)
     report = store.put(monitor_page(document).encode(), ".html")

@@ -24,8 +24,6 @@ from fairness_lib.statements import Statement, statement
 _FLOOR_BREACH = 0.05
 # The chance that a waived breach was truly wider than the bound that the model is then held to.
 _WAIVED_BEYOND = 0.001
-# The group that is worse off, and the one that it is compared with, which a floor lacks.
-_Pair = tuple[Name, Name | None]
 
 
 @dataclass(frozen=True)
@@ -44,17 +42,24 @@ class Breach:
 class _Watched:
     """Some comparisons under one limit, in every span. The arrays are indexed [comparison, span]."""
 
-    rule: Rule
+    # What is compared: "gap", "ratio" or "floor"; and in which measure, attributes and stratum.
+    kind: str
+    measure: str
     by: tuple[str, ...]
     stratum: Name
-    measure: str
-    groups: Sequence[_Pair]
+    # The group that is worse off, and the one that it is compared with, which a floor lacks.
+    groups: Sequence[tuple[Name, Name | None]]
     figures: Array
     excess: Array
     error: Array
     breach: float
     # How many of the comparisons can be at the limit at once.
     tries: int
+
+    def finding(self, place: int, span: int, **pooled: int) -> Statement:
+        (group, other), figure = self.groups[place], self.figures[place, span]
+        compared = {"measure": self.measure, "stratum": self.stratum, "group": group, "other": other}
+        return statement("pooled_breach", kind=self.kind, figure=figure, **compared, **pooled)
 
 
 def find_breaches(
@@ -71,29 +76,17 @@ def find_breaches(
     """
     lengths, weights = spans_of(shares)
     spans = [pool.rows.take(pool.newest(length)) for length in lengths]
-    watched = [each for rule in rules for each in _watch(rule, spans, standard, published) if each.groups]
-    tries = sum(each.tries for each in watched)
+    watched = [(rule, each) for rule in rules for each in _watch(rule, spans, standard, published)]
+    watched = [(rule, each) for rule, each in watched if each.groups]
+    tries = sum(each.tries for _, each in watched)
     strongest: dict[Rule, Breach] = {}
-    for each in watched:
+    for rule, each in watched:
         evidence = breach_evidence(each.excess, each.error, weights, each.breach, rate / tries)
-        place, rule = int(evidence.sum(1).argmax()), each.rule
+        place = int(evidence.sum(1).argmax())
         span, total = int(evidence[place].argmax()), float(evidence[place].sum())
         if each.excess[place, span] > 0 and total > (strongest[rule].evidence if rule in strongest else 0):
-            group, other = each.groups[place]
-            finding = statement(
-                "pooled_floor"
-                if other is None
-                else "pooled_gap"
-                if rule.min_ratio is None
-                else "pooled_ratio",
-                span=statement("span_of_windows", windows=lengths[span], rows=len(spans[span])),
-                measure=each.measure,
-                group=group,
-                other=other,
-                stratum=each.stratum,
-                figure=each.figures[place, span],
-            )
-            strongest[rule] = Breach(rule, each.by, group, total, finding)
+            finding = each.finding(place, span, windows=lengths[span], rows=len(spans[span]))
+            strongest[rule] = Breach(rule, each.by, each.groups[place][0], total, finding)
     return list(strongest.values())
 
 
@@ -128,7 +121,7 @@ def _watch(
         for stratum in zip(*compared, strict=True):
             yield from _gaps(rule, own.by, stratum, limit, mask)
             if floor is not None:
-                yield _floors(rule, own.by, stratum, floor, mask)
+                yield _floors(own.by, stratum, floor, mask)
 
 
 def _is_labelled(rows: AuditRows) -> bool:
@@ -174,20 +167,15 @@ def _gaps(
             (names[high], names[other]) if higher_first else (names[other], names[high])
             for high, other in np.argwhere(pairs)
         ]
-        figures, measure = observed if rule.min_ratio is None else 1 - observed, contrast.estimates.name
-        yield _Watched(
-            rule, by, whole.stratum, measure, groups, figures, observed - limit, error, breach, tries
-        )
+        kind, figures = ("gap", observed) if rule.min_ratio is None else ("ratio", 1 - observed)
+        measure, excess = contrast.estimates.name, observed - limit
+        yield _Watched(kind, measure, by, whole.stratum, groups, figures, excess, error, breach, tries)
 
 
-def _floors(
-    rule: Rule, by: tuple[str, ...], spans: Sequence[Comparison], floor: float, mask: Array
-) -> _Watched:
+def _floors(by: tuple[str, ...], spans: Sequence[Comparison], floor: float, mask: Array) -> _Watched:
     coverage, rates = spans[-1].coverage, [each.contrasts[0].estimates for each in spans]
     values = np.array([each.values[coverage.judged] for each in rates]).T + mask
     error = (np.array([each.bounds(REACH)[1][coverage.judged] for each in rates]).T - values) / REACH
     groups = [(coverage.groups[g], None) for g in np.flatnonzero(coverage.judged)]
-    stratum, measure = spans[-1].stratum, rates[-1].name
-    return _Watched(
-        rule, by, stratum, measure, groups, values, floor - values, error, _FLOOR_BREACH, len(groups)
-    )
+    stratum, measure, excess = spans[-1].stratum, rates[-1].name, floor - values
+    return _Watched("floor", measure, by, stratum, groups, values, excess, error, _FLOOR_BREACH, len(groups))

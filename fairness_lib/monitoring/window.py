@@ -13,10 +13,8 @@ from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.columns import (
     audit_columns,
     id_columns,
-    listed_values,
     require_unique_rows,
     rows_of,
-    verbatim_columns,
 )
 from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
@@ -28,8 +26,7 @@ from fairness_lib.data.tables.reading import Table, join_tables, naming, without
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
-from fairness_lib.models.serving.labels import LabelReader
-from fairness_lib.models.serving.new_rows import NewFile, Stated, listed_exclusions
+from fairness_lib.models.serving.new_rows import LabelReader, NewFile, Stated, listed_exclusions
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.serving.values import UnusualValues
 from fairness_lib.policy.inputs import Data, FileFormat
@@ -75,15 +72,15 @@ class NewWindow:
 
     def read(self, policy: Policy) -> WindowRows:
         """Read the rows as this policy has them, and let the model decide."""
-        model, data, notes = self.model, policy.data, list[Text]()
-        known = _label_values(model) if data.label == model.data.label else None
+        model, data = self.model, policy.data
+        known = model.label_values if data.label == model.data.label else None
         labeller = LabelReader(data, known, self.label_files, self.kept_labels, self.stated)
         # What excludes a row from training, such as how a stay ended, may not be known yet.
         needed = audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
         optional = [*filter(None, [data.label, data.row_id]), *data.exclude]
-        request = model.request([*needed, *labeller.ids], optional, [*verbatim_columns(data), *labeller.ids])
-        request = replace(request, listed=listed_values(policy))
-        table = join_tables([self._table(file, data, request, notes) for file in self.snapshot.files])
+        request = model.request([*needed, *labeller.ids], optional, policy)
+        request = replace(request, verbatim=(*request.verbatim, *labeller.ids))
+        table = join_tables([self._table(file, data, request) for file in self.snapshot.files])
         self.snapshot.require_unchanged()
         with naming(table.origin):
             if not len(table):
@@ -100,21 +97,21 @@ class NewWindow:
         # Copies stay in the rates: if they are different people after all, dropping them could hide a gap.
         if (copies := _copies(table, data, request, labels)) is not None:
             sizes = np.bincount(copies)
-            notes.append(statement("copies_in_window", rows=len(copies) - len(sizes), most=sizes.max()))
+            table.notes.append(statement("copies_in_window", rows=len(copies) - len(sizes), most=sizes.max()))
         if people := people_in(table, policy, rows.outcomes):
             keys.units["person"] = people.keys
-            notes.append(statement("counted_as_people", found=people.finding))
+            table.notes.append(statement("counted_as_people", found=people.finding))
         units = joined_units(rows.clusters, copies, people.keys if people else None)
         (unusual := UnusualValues(model.usual)).add(matrix)
-        said = without_repeats([*notes, *table.notes, *unusual.notes()])
+        said = without_repeats([*table.notes, *unusual.notes()])
         return WindowRows(
             replace(rows, labels=labels, clusters=units), keys, matrix, _cut(table, policy), late, said
         )
 
-    def _table(self, file: SourceFile, data: Data, request: Request, notes: list[Text]) -> Table:
+    def _table(self, file: SourceFile, data: Data, request: Request) -> Table:
         """Read one file. With no id, any other column may name the person."""
         trained = data.model_copy(update={"missing": self.model.data.missing + data.missing})
-        opened = NewFile(file, self.model.schema, trained, self.stated, request, notes)
+        opened = NewFile(file, self.model.schema, trained, self.stated, request)
         table = opened.whole(None if data.id else replace(request, others=True))
         # No row is left out for want of a label: the model decided on it too.
         exclude = {
@@ -134,7 +131,7 @@ def approved_terms(model: PublishedModel, present: Policy) -> Policy:
     approved = Policy.from_record(model.policy)
     then, now = approved.data, present.data
     lists = [
-        _label_values(model) or (),
+        model.label_values or (),
         then.favourable,
         *then.exclude.values(),
         *(members for attribute in approved.sensitive.values() for members in attribute.groups.values()),
@@ -154,10 +151,6 @@ def approved_terms(model: PublishedModel, present: Policy) -> Policy:
 def bears_on_a_window(key: str) -> bool:
     """Return whether a change in this key of a policy can change a window's verdict."""
     return any(key == known or key.startswith(f"{known}.") for known in _JUDGING)
-
-
-def _label_values(model: PublishedModel) -> list[str] | None:
-    return model.profile.get("label_values") if model.profile else None
 
 
 def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:

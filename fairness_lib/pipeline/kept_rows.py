@@ -16,11 +16,9 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.columns import (
     audit_columns,
     id_columns,
-    listed_values,
     read_labels,
     require_unique_rows,
     rows_of,
-    verbatim_columns,
 )
 from fairness_lib.data.dataset import Dataset, columns_under
 from fairness_lib.data.features import ModelInput, Schema, reading_these
@@ -36,8 +34,7 @@ from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import is_among, to_numbers
 from fairness_lib.errors import InputError
-from fairness_lib.models.serving.labels import LabelReader
-from fairness_lib.models.serving.new_rows import NewFile, Stated, listed_exclusions
+from fairness_lib.models.serving.new_rows import LabelReader, NewFile, Stated, listed_exclusions
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
@@ -153,8 +150,8 @@ class Frozen:
             name for name in (*audit_columns(policy), data.time) if name and match_key(name) not in spared
         ]
         used = [name for name in kept if kept[name] == name]
-        request = replace(model.request(needed, used, verbatim_columns(data)), listed=listed_values(policy))
-        opened = NewFile(file, model.schema, data, stated, request, notes)
+        request = model.request(needed, used, policy)
+        opened = NewFile(file, model.schema, data, stated, request)
         table = opened.whole(replace(request, optional=tuple(kept)) if len(used) < len(kept) else None)
         with naming(file.name):
             days = (

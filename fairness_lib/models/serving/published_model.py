@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.columns import id_columns
+from fairness_lib.data.columns import id_columns, listed_values, verbatim_columns
 from fairness_lib.data.tables.arguments import as_frame
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, naming, table_from_frame
@@ -18,13 +18,22 @@ from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.serving.new_rows import NewFile, Stated
-from fairness_lib.models.serving.one_person import REMEMBERED, NotPlain, PersonEncoder
-from fairness_lib.models.serving.values import UnusualValues, Usual, ValueReader, completed
+from fairness_lib.models.serving.values import (
+    REMEMBERED,
+    NotPlain,
+    PersonEncoder,
+    UnusualValues,
+    Usual,
+    ValueReader,
+    completed,
+)
 from fairness_lib.policy.inputs import Data, FileFormat
+from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import FinalAudit
 from fairness_lib.records.data import Profile
 from fairness_lib.records.output import Files
+from fairness_lib.statements import Text
 from fairness_lib.text import match_key
 
 _PERSON = "the person"
@@ -42,7 +51,10 @@ class PublishedModel:
         self.decider = Decider.load(files)
         self.policy: PolicyRecord = json.loads(files["policy.json"])
         self.audit: FinalAudit = json.loads(files["audit.json"])
-        self.profile: Profile | None = json.loads(files.get("profile.json", b"null"))
+        profile: Profile | None = json.loads(files.get("profile.json", b"null"))
+        # How training's labels were spelled and its features spread, where the bundle has recorded that.
+        self.label_values = profile.get("label_values") if profile else None
+        self.distributions = profile.get("distributions") if profile else None
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
         self.schema = completed(self.decider.schema, self.decider.made_up, self.data)
@@ -170,7 +182,7 @@ class PublishedModel:
         """Yield the decisions on these files, piece by piece. `notes` is complete after the last."""
         request, present = self.request(optional=self.ids), None
         for file in files:
-            opened = NewFile(file, self.schema, self.data, stated, request, notes)
+            opened = NewFile(file, self.schema, self.data, stated, request)
             unusual = UnusualValues(self.usual)
             for table in opened.pieces():
                 ids = {name: table[name].array for name in self.ids if name in table}
@@ -182,22 +194,24 @@ class PublishedModel:
                     answers = self._answers(matrix, groups, reasons)
                 unusual.add(matrix)
                 yield pd.DataFrame(self._with_ids(ids, answers))
+            notes += opened.notes
             own = opened.values.notes() + unusual.notes()
             notes += [f"{file.basename}: {note}" if len(files) > 1 else note for note in own]
         absent = [name for name in self.ids if name not in (present or ())]
         notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]
 
     def request(
-        self, required: Sequence[str] = (), optional: Sequence[str] = (), ids: Sequence[str] = ()
+        self, required: Sequence[str] = (), optional: Sequence[str] = (), policy: Policy | None = None
     ) -> Request:
-        """Return the request for the columns that the model reads, and for these others."""
+        """Return the request for the model's columns and these others, read as an auditing `policy` needs."""
         return Request(
             tuple(dict.fromkeys((*self.decider.columns, *required))),
             tuple(optional),
-            verbatim=(*self.decider.verbatim, *self.ids, *ids),
+            verbatim=(*self.decider.verbatim, *self.ids, *(verbatim_columns(policy.data) if policy else ())),
             raw=tuple(self.schema.names),
             decimal=self.data.decimal,
             numeric=tuple(each.name for each in self.schema.features if each.kind == "number"),
+            listed=listed_values(policy) if policy else (),
         )
 
     def _table(self, frame: pd.DataFrame, request: Request, origin: str) -> Table:

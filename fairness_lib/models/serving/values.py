@@ -5,7 +5,10 @@ alone, and where they contradict the schema the batch is refused.
 """
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -16,16 +19,27 @@ from fairness_lib.arrays import Array, day_text
 from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema, Seen
 from fairness_lib.data.tables.dates import DateReader, century_around
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import as_floats, clean, is_numeric, plain_numbers, to_numbers
+from fairness_lib.data.tables.values import NUMBER, as_floats, clean, is_numeric, plain_numbers, to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.text import count
+from fairness_lib.policy.section import Value
+from fairness_lib.text import count, match_key
 
 # One mark with three digits after it, as in 60.000: a decimal mark, or one between thousands.
-TWO_READINGS = re.compile(r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
+_TWO_READINGS = re.compile(r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
 
 # A column that is blank throughout is noted once training's blanks would so seldom all meet.
 _BY_CHANCE = 1e-3
+
+# The values of each feature, and the sets of keys, whose reading is remembered.
+REMEMBERED = 1024
+_NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+_NUMBER = re.compile(NUMBER, re.ASCII)
+_ISO_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:\d\d)?)?", re.ASCII
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LARGEST = 1e15
 
 
 def completed(schema: Schema, typical: Array, trained: FileFormat) -> Schema:
@@ -60,7 +74,7 @@ class ValueReader:
                 columns[column.name] = values = read(feature, column, table.decimal)
                 if feature.percent:
                     signed = column.astype("str").str.contains("%").to_numpy(bool, na_value=False)
-                    if (bare := ~signed & could_be_fraction(values)).any():
+                    if (bare := ~signed & _could_be_fraction(values)).any():
                         self._fractions.setdefault(feature.name, column.index[bare.argmax()] + 1)
         return replace(table, frame=pd.DataFrame(columns, index=table.frame.index, copy=False))
 
@@ -98,18 +112,18 @@ class ValueReader:
         return to_numbers(_like(column, clean(text, self._spelling.missing, self._spelling.decimal)))
 
 
-def could_be_fraction(numbers: Array | float) -> Array:
+def _could_be_fraction(numbers: Array | float) -> Array:
     return np.not_equal(numbers, 0) & (np.abs(numbers) < 1)
 
 
-def fixed_reading(feature: Feature, own: Array, other: Array) -> Array:
+def _fixed_reading(feature: Feature, own: Array, other: Array) -> Array:
     """Return whether values such as 60.000 mean `own`, as under training's decimal mark, in any file.
 
     They do not where `other`, the reading under the other mark, is the likelier. A mark between thousands is
     also doubted where both would do.
     """
     small, large = np.fmin(abs(own), abs(other)) * np.sign(own), np.fmax(abs(own), abs(other)) * np.sign(own)
-    low, high = usual_range(feature)
+    low, high = _usual_range(feature)
     precise = feature.seen is None or feature.seen.places == MOST_PLACES
     small_fits, large_fits = precise & (low <= small) & (small <= high), (low <= large) & (large <= high)
     return np.where(own == small, small_fits | ~large_fits, large_fits & ~small_fits)
@@ -117,14 +131,14 @@ def fixed_reading(feature: Feature, own: Array, other: Array) -> Array:
 
 def _settled(feature: Feature, column: pd.Series, text: pa.Array, proved: str | None) -> pa.Array:
     """Return the text with each value that has two readings spelled plainly, or raise at one in doubt."""
-    doubtful = pc.match_substring_regex(text, TWO_READINGS.pattern).fill_null(False)
+    doubtful = pc.match_substring_regex(text, _TWO_READINGS.pattern).fill_null(False)
     if not pc.any(doubtful).as_py():
         return text
     cells = pc.utf8_trim_whitespace(text.filter(doubtful)).dictionary_encode()
     plain = {mark: plain_numbers(cells.dictionary, mark) for mark in ".,"}
     numbers = {mark: as_floats(spelled) for mark, spelled in plain.items()}
     other = "," if feature.decimal == "." else "."
-    fixed = fixed_reading(feature, numbers[feature.decimal], numbers[other])
+    fixed = _fixed_reading(feature, numbers[feature.decimal], numbers[other])
     # What is no number under either mark is refused later, as any other text is.
     two = ~np.isnan(numbers["."] + numbers[","])
     if (wrong := two & (fixed if proved == other else ~fixed if proved is None else False)).any():
@@ -151,7 +165,7 @@ def _like(column: pd.Series, cells: pa.Array) -> pd.Series:
     return cells.to_pandas().set_axis(column.index).rename(column.name)
 
 
-def usual_range(feature: Feature) -> tuple[float, float]:
+def _usual_range(feature: Feature) -> tuple[float, float]:
     """Return the least and the greatest code that is not far from what training saw.
 
     Far is beyond the range by more than its width, or under a tenth of a least value that is not negative.
@@ -180,7 +194,7 @@ class Usual:
     @classmethod
     def of(cls, schema: Schema) -> "Usual":
         """A feature with no recorded range is taken to allow many blanks."""
-        low, high = np.array([usual_range(feature) for feature in schema.features], np.float32).T
+        low, high = np.array([_usual_range(feature) for feature in schema.features], np.float32).T
         return cls(schema, low, high, np.array([f.seen.blank if f.seen else 0.5 for f in schema.features]))
 
 
@@ -229,3 +243,91 @@ class UnusualValues:
             f"Column {feature.name!r} is far outside training's range, about {low} to {high}, in {rows}: "
             f"row {row:,} has {spelled(value)}. Check its unit, and whether that is a code for no value."
         )
+
+
+class NotPlain(Exception):
+    """A key or a value needs `ValueReader`."""
+
+
+class PersonEncoder:
+    """Turns one person's plainly spelled values into a matrix of one row. It is safe across threads.
+
+    It saves building a table, and holds no rule: anything in doubt is left to `ValueReader`.
+    """
+
+    def __init__(self, schema: Schema, missing: Sequence[Value]) -> None:
+        self._schema, self._missing = schema, {match_key(value) for value in missing}
+        self._codes = {float(key) for key in self._missing if _NUMBER.match(key)}
+        readers: dict[str, Callable[[Feature, object], float]]
+        readers = {"number": self._number, "date": self._date, "category": self._category}
+        self._readers = [
+            partial(readers[each.kind], each)
+            if each.kind == "number"
+            else lru_cache(REMEMBERED, typed=True)(partial(readers[each.kind], each))
+            for each in schema.features
+        ]
+        self._places = lru_cache(REMEMBERED)(self._feature_places)
+
+    def encode(self, person: Mapping[str, object]) -> Array:
+        values = list(person.values())
+        places = self._places(tuple(person))
+        try:
+            codes = [
+                np.nan if (value := values[place]) is None or value is pd.NA else read(value)
+                for place, read in zip(places, self._readers, strict=True)
+            ]
+        # A list cannot be remembered, and 31 February is no date.
+        except (TypeError, ValueError, OverflowError):
+            raise NotPlain from None
+        return np.array([codes], self._schema.dtype)
+
+    def _feature_places(self, keys: tuple[str, ...]) -> list[int]:
+        places = {match_key(key): place for place, key in enumerate(keys)}
+        wanted = [match_key(name) for name in self._schema.names]
+        if len(places) < len(keys) or not places.keys() >= set(wanted):
+            raise NotPlain
+        return [places[key] for key in wanted]
+
+    def _number(self, feature: Feature, value: object) -> float:
+        if type(value) in _NUMBER_TYPES:
+            # A float32 0.7 means 0.7, as it does in a file.
+            narrow = type(value) is np.float32 and not feature.exact
+            number = float(str(value) if narrow else value)  # type: ignore[arg-type]
+        elif value == "":
+            return np.nan
+        elif type(value) is str and _NUMBER.match(value):
+            number = float(value)
+            if _TWO_READINGS.match(value) and not (
+                feature.decimal == "." and _fixed_reading(feature, np.array(number), np.array(1000 * number))
+            ):
+                raise NotPlain
+        else:
+            raise NotPlain
+        if (
+            number in self._codes
+            or abs(number) > _LARGEST
+            or (feature.percent and _could_be_fraction(number))
+        ):
+            raise NotPlain
+        return number
+
+    def _date(self, feature: Feature, value: object) -> float:
+        if isinstance(value, str) and _ISO_DATE.fullmatch(value) and not feature.dates.pattern:
+            if match_key(value) in self._missing:
+                raise NotPlain
+            value = datetime.fromisoformat(value)
+        if type(value) is date:
+            value = datetime(value.year, value.month, value.day)
+        if not isinstance(value, datetime) or value is pd.NaT:
+            raise NotPlain
+        return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH).total_seconds() / 86400
+
+    def _category(self, feature: Feature, value: object) -> float:
+        if value == "" or (type(value) is float and value != value):
+            return np.nan
+        is_plain = type(value) in (int, bool) or (
+            type(value) is str and value.isprintable() and value.strip()
+        )
+        if not is_plain or match_key(value) in self._missing:
+            raise NotPlain
+        return feature.code_of(value)

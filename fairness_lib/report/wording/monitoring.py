@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairness_lib.report.formatting import group_name
-from fairness_lib.report.wording.words import MEASURES, Table, Template, Words, fill
+from fairness_lib.report.wording.words import MEASURES, Table, Words, fill
 from fairness_lib.text import count
 
 
@@ -16,30 +16,22 @@ def _changed(*, kind: str, by: list[str], group: list[str], before: float, now: 
     )
 
 
-def _pooled(template: str) -> Template:
-    """Return the row for a template whose {where} names the stratum, if there is one."""
+def _pooled(*, kind: str, windows: int, rows: int, stratum: list[str], **facts: Any) -> str:
+    span = "In this window" if windows == 1 else f"Over the last {windows:,} windows"
+    if kind == "floor":
+        found = "{measure:measure} of {group:group}{where} is {figure:.1%}, under the rule's floor"
+    else:
+        found = kind + " between {group:group} and {other:group}{where} is {figure:.3f}"
+    where = f" in {group_name(stratum)}" if stratum else ""
+    return f"{span} ({count(rows, 'row')}), the {fill(found, facts | {'where': where})}."
 
-    def said(stratum: list[str], **facts: Any) -> str:
-        return fill(template, {**facts, "where": f" in {group_name(stratum)}" if stratum else ""})
-
-    return said
-
-
-_BETWEEN = " between {group:group} and {other:group}{where} is {figure:.3f}."
 
 WORDING: Table = {
     # Alarms.
     "rule_broken": "The rule on {rule} is broken. {finding}",
     "early_warning": "Early warning: the rule on {rule} may be broken. {finding} That may still be chance.",
     "window_floor": "{group:group} has {rate:.1%}, under the rule's floor.",
-    "span_of_windows": lambda windows, rows: (
-        f"{'In this window' if windows == 1 else f'Over the last {windows:,} windows'} ({count(rows, 'row')})"
-    ),
-    "pooled_gap": _pooled("{span}, the gap" + _BETWEEN),
-    "pooled_ratio": _pooled("{span}, the ratio" + _BETWEEN),
-    "pooled_floor": _pooled(
-        "{span}, the {measure:measure} of {group:group}{where} is {figure:.1%}, under the rule's floor."
-    ),
+    "pooled_breach": _pooled,
     "figure_changed": _changed,
     "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",

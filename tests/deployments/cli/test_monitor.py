@@ -9,6 +9,7 @@ from fairness_lib import load_model
 from fairness_lib.data.simulation import linear, loans
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import monitor as recording
+from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.report.html import monitor_page
 from support.commands import fairgate
@@ -298,7 +299,12 @@ def test_an_outcome_settles_a_label_that_was_pending(approved):
 
 
 def test_an_old_bundle_says_what_counted_as_unfavourable(approved, monkeypatch):
-    monkeypatch.setattr("fairness_lib.monitoring.window._label_values", lambda model: None)
+    def without_profile(*arguments):
+        model = open_model(*arguments)
+        model.label_values = model.distributions = None
+        return model
+
+    monkeypatch.setattr(f"{open_model.__module__}.open_model", without_profile)
     rows = NEW.head(400).assign(repaid=lambda rows: rows["repaid"].mask(rows.index < 5, "pending"))
     assert "unfavourable: 'no', 'pending'" in " ".join(monitor(approved, rows).json["notes"])
 

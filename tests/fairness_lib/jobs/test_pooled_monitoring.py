@@ -9,10 +9,10 @@ from fairness_lib.governance.gc import collect
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import monitor
+from fairness_lib.jobs.assemble_run import retrain
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.monitoring.alarms import alarm_name, dated
 from fairness_lib.monitoring.history import Raised
-from fairness_lib.pipeline.retrain import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.statements import statement
 from support.published import LOANS, publish

@@ -6,7 +6,7 @@ from scipy.stats import entropy
 from fairness_lib.data.checks.profile import distributions_of
 from fairness_lib.data.features import Schema
 from fairness_lib.models.decider import make_up_rows
-from fairness_lib.monitoring.drift import feature_drift, rough_distributions
+from fairness_lib.monitoring.changes import feature_drift, rough_distributions
 
 
 def table(random, rows, shift=0.0, renting=0.3, blank=0.0, flagged=0.95):
