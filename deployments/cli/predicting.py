@@ -24,7 +24,6 @@ from fairgate.deployments.cli.common import (
     with_format_options,
 )
 from fairness_lib.errors import InputError
-from fairness_lib.statements import Text
 from fairness_lib.text import count
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,9 @@ class NewFile:
     What is stated counts first, then what the file proves, and then how the training files were saved.
     """
 
-    def __init__(self, file: SourceFile, schema: Schema, trained: Data, stated: Stated, request: Request) -> None:
+    def __init__(
+        self, file: SourceFile, schema: Schema, trained: Data, stated: Stated, request: Request
+    ) -> None:
         self._file, self._schema, self._request = file, schema, request
         self.notes: list[str] = []
         self.spelling = self._first_that_reads(_formats(file, trained, stated))
@@ -61,7 +63,7 @@ class NewFile:
 
     def pieces(self) -> Iterator[Table]:
         """Yield the rows piece by piece, with the features as the file has them, for `values` to read."""
-        return stream_table(self._file, self.spelling, self._request, self.notes)
+        return stream_table(self._file, self.spelling, self._request, cast(list[Text], self.notes))
 
     def whole(self, wider: Request | None = None) -> Table:
         """Return all rows, with the columns of a `wider` request too if those can be read.

@@ -33,7 +33,6 @@ from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import FinalAudit
 from fairness_lib.records.data import Profile
 from fairness_lib.records.output import Files
-from fairness_lib.statements import Text
 from fairness_lib.text import match_key
 
 _PERSON = "the person"

@@ -7,9 +7,9 @@ import pytest
 from fairgate.tasks import notify
 from fairness_lib import load_model
 from fairness_lib.data.simulation import linear, loans
+from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import monitor as recording
-from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.report.html import monitor_page
 from support.commands import fairgate

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.data.identity import copied_rows
+from fairness_lib.data.identity import content_keys, copied_rows, id_keys
 
 
 @pytest.mark.parametrize(("columns", "levels"), [(2, 3), (5, 4), (3, 20), (14, 3)])
@@ -20,3 +20,13 @@ def test_one_row_sent_often_stands_out_with_few_columns():
     frame = pd.DataFrame({"score": random.random(500), "sex": random.integers(2, size=500)})
     codes = copied_rows(frame.iloc[[*range(500), *[7] * 49]], None, numbered=False)
     assert codes.tolist() == [*range(500), *[7] * 49]
+
+
+def test_the_keys_that_stores_hold_never_change():
+    features = pd.DataFrame({"income": np.float32([1.5, 1.5, np.nan]), "job": pd.Categorical(["Cook", "Cook", None])})
+    assert content_keys(features).tolist() == [18094183948208293782, 13266209841875024933, 7739361031580627430]
+    assert id_keys(pd.Series(["A7", "a7"])).tolist() == [6710318407972753942] * 2
+
+
+def test_rows_with_no_id_are_different_people_where_blanks_are_allowed():
+    assert len(set(id_keys(pd.Series(["a", None, "A", None]), blanks_apart=True))) == 3

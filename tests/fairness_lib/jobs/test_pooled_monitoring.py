@@ -1,3 +1,4 @@
+import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -109,3 +110,23 @@ def test_an_alarm_that_returns_after_a_lapse_is_new(quiet, days, same):
     earlier = [Raised(times[0], [alarm_name(alarm)]), *(Raised(at, []) for at in times[1:-1])]
     assert ("since" in dated(alarm, times[-1], earlier)) == same
     assert "since" not in dated(alarm | {"rule": "another"}, times[-1], earlier)
+
+
+def test_a_window_of_a_kept_store_is_known_again_in_other_words(tmp_path):
+    store = Store.open(shutil.copytree(Path(__file__).parents[2] / "fixtures/store-2-team", tmp_path / "store"))
+    model, before = open_model(store, "pair"), model_of(store, "pair").windows
+    loans(rows=6000, seed=5, proxy=0)[5000:].to_csv(tmp_path / "window.csv", index=False)
+    snapshot = Snapshot.take(["window.csv"], tmp_path)
+    window = monitor.monitor_window(store, Policy.from_record(model.policy), model, snapshot)
+    assert (window["repeated"], window["new_alarm"]) == (True, False)
+    assert model_of(store, "pair").windows == before
+
+
+def test_a_measurement_is_pooled_by_its_fifths_though_each_window_cuts_its_own(tmp_path):
+    rule = '[[rule]]\nmetric = "demographic_parity"\nby = ["sex"]\nmax_gap = 0.2\ngiven = ["income"]'
+    stream = Stream(tmp_path, training_rows=1000, more=rule)
+    for _ in range(2):
+        stream.judge(stream.rows(200, 0.0))
+    store = stream.live.store
+    kept = pd.concat(store.get_table(each.artifacts["rows"]) for each in model_of(store, "loans").windows)
+    assert kept["stratum:income"].nunique() == 5

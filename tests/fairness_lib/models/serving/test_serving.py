@@ -12,7 +12,7 @@ from fairness_lib import InputError, Refusal, load_model
 from fairness_lib.data.simulation import linear, loans
 from fairness_lib.governance.approvals import rollback
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.scorers.skops_estimator import Stored
+from fairness_lib.models.formats.skops import Stored
 from fairness_lib.models.training.linear import Linear
 from support.published import publish
 
