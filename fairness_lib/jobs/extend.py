@@ -21,13 +21,13 @@ from fairness_lib.governance.recording import Submission, propose
 from fairness_lib.governance.state import find_run
 from fairness_lib.governance.test_reuse import get_keys, put_keys
 from fairness_lib.jobs import review
-from fairness_lib.jobs.assemble_run import submission_of
+from fairness_lib.jobs.run import submission_of
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.pipeline.fingerprints import digest
+from fairness_lib.pipeline.cache import digest
+from fairness_lib.pipeline.earlier_runs import Live, live_model
 from fairness_lib.pipeline.kept_rows import ROWS, Extended, Frozen, kept_baseline
-from fairness_lib.pipeline.live_model import Live, live_model
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import CheckResult

@@ -23,8 +23,14 @@ def test_one_row_sent_often_stands_out_with_few_columns():
 
 
 def test_the_keys_that_stores_hold_never_change():
-    features = pd.DataFrame({"income": np.float32([1.5, 1.5, np.nan]), "job": pd.Categorical(["Cook", "Cook", None])})
-    assert content_keys(features).tolist() == [18094183948208293782, 13266209841875024933, 7739361031580627430]
+    features = pd.DataFrame(
+        {"income": np.float32([1.5, 1.5, np.nan]), "job": pd.Categorical(["Cook", "Cook", None])}
+    )
+    assert content_keys(features).tolist() == [
+        18094183948208293782,
+        13266209841875024933,
+        7739361031580627430,
+    ]
     assert id_keys(pd.Series(["A7", "a7"])).tolist() == [6710318407972753942] * 2
 
 

@@ -17,9 +17,9 @@ from fairness_lib.governance.archive import verify_archive
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.verify import verify_store
-from fairness_lib.jobs.assemble_run import retrain
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.extend import extend, next_look
+from fairness_lib.jobs.run import retrain
 from fairness_lib.jobs.shadow import extend_with_new_files, in_the_shadow
 from fairness_lib.pipeline.kept_rows import NothingNew
 from fairness_lib.policy.loading import parse_policy

@@ -5,17 +5,22 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fairness_lib.data.simulation import loans
+from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.approvals import approve
 from fairness_lib.governance.gc import collect
+from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import monitor
-from fairness_lib.jobs.assemble_run import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.monitoring.alarms import alarm_name, dated
 from fairness_lib.monitoring.history import Raised
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import statement
+from fairness_lib.storage.store import Store
 from support.published import LOANS, publish
 from support.streams import Stream
 
@@ -113,7 +118,9 @@ def test_an_alarm_that_returns_after_a_lapse_is_new(quiet, days, same):
 
 
 def test_a_window_of_a_kept_store_is_known_again_in_other_words(tmp_path):
-    store = Store.open(shutil.copytree(Path(__file__).parents[2] / "fixtures/store-2-team", tmp_path / "store"))
+    store = Store.open(
+        shutil.copytree(Path(__file__).parents[2] / "fixtures/store-2-team", tmp_path / "store")
+    )
     model, before = open_model(store, "pair"), model_of(store, "pair").windows
     loans(rows=6000, seed=5, proxy=0)[5000:].to_csv(tmp_path / "window.csv", index=False)
     snapshot = Snapshot.take(["window.csv"], tmp_path)
