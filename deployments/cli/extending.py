@@ -13,11 +13,11 @@ from fairgate.deployments.cli.common import (
     LedgerOption,
     RunArgument,
     StoreOption,
+    close_flow_runs,
     open_store,
     tell,
     with_format_options,
 )
-from fairgate.deployments.cli.reviewing import close_holders
 from fairgate.deployments.cli.running import finish
 
 
@@ -42,7 +42,7 @@ def extend(
     document, warning = extending.extend(opened, run, batch, author_or_user(by), stated)
     if warning:
         tell(f"Warning: {warning}")
-    close_holders(opened, document["look"]["extends"] or "")
+    close_flow_runs(opened, document["look"]["extends"] or "")
     finish(document, "POLICY", store, as_json)
 
 

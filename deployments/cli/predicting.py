@@ -124,7 +124,7 @@ def monitor(
 
 
 def _raise_alarm(policy: "Policy", document: "AlarmNotice") -> bool:
-    from fairgate.deployments.prefect.setup import configure
+    from fairgate.deployments.servers import configure
     from fairgate.tasks.notify import raise_alarm
 
     configure()

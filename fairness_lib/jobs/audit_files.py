@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -123,8 +122,9 @@ def audit_files(
         return worded(found)
 
 
-def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
-    """Write a CSV file for each table. Its last line counts the people of unknown category."""
+def ll144_frames(tables: list[Ll144Table]) -> dict[str, pd.DataFrame]:
+    """Return each table under the name of its CSV file. Its last line counts those of unknown category."""
+    frames = {}
     for number, table in enumerate(tables, 1):
         rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
         figures = pd.DataFrame(rows, columns=LL144_FIGURES)
@@ -132,9 +132,12 @@ def write_ll144(folder: Path, tables: list[Ll144Table]) -> None:
         if table["median"] is not None:
             figures["median"] = table["median"]
         names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
-        words = "-".join(re.findall(r"\w+", say(table["title"]).lower()))
-        path = folder / f"{number:02}-{words.encode()[:120].decode(errors='ignore')}.csv"
-        write_table(path, [names.join(figures, lsuffix=" (group)")])
+        words = "-".join(re.findall(r"\w+", say(table["title"]).lower())).encode()[:120]
+        frames[f"{number:02}-{words.decode(errors='ignore')}.csv"] = names.join(figures, lsuffix=" (group)")
+    return frames
+
+
+write_ll144 = lambda to, tables: [write_table(to / n, [f]) for n, f in ll144_frames(tables).items()]  # noqa: E731  # fmt: skip  # MOVED
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Judges a window, keeps the result in the ledger beside the windows before it, and announces its alarms."""
 
+import json
 from collections.abc import Callable, Sequence
 
 from fairness_lib.data.tables.reading import naming, origin_of
@@ -248,4 +249,5 @@ def _fingerprint(findings: WindowFindings, edited: EditedFindings | None) -> str
                 [rule["verdict"], rule["observed"], rule["low"], rule["high"]] for rule in audit["rules"]
             ]
             figures += [rules, audit["groups"]]
-    return hash_of(figures)
+    # Another release of a library may change a figure's last digits.
+    return hash_of(json.loads(json.dumps(figures), parse_float=lambda text: f"{float(text):.9g}"))
