@@ -10,7 +10,7 @@ from datasets import TEST_FROM, draw, load, measure
 
 from fairness_lib import Rule
 from fairness_lib.mitigation import ARL, LatentGroups, Related
-from fairness_lib.mitigation.search.group_cutoffs import CutoffCurve, solve
+from fairness_lib.mitigation.search.solvers import CutoffCurve, solve
 
 RELATED = ("relationship", "marital_status")
 WITHOUT_LABELS = {

@@ -21,7 +21,7 @@ from fairness_lib.jobs.sweep import Sweep
 from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.mitigation.runner import Search, train
 from fairness_lib.models.decider import Decider
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.methods import remedies_for
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Files
@@ -79,10 +79,10 @@ def plans(source: str, seeds: int) -> None:
         rows, chosen, passes, start = [], [], 0, time.process_time()
         for seed in range(seeds):
             case = Case(source, seed, "training")
-            selection = select_model(case.dataset, case.policy, diagnose=diagnose)
-            passes += evaluate(case.dataset, case.policy, selection).record["final"]["verdict"] == "pass"
-            rows.append(case.figures(selection.choice.files))
-            chosen.append(selection.choice.record["chosen"])
+            subject, evaluation = select_and_audit(case.dataset, case.policy, diagnose=diagnose)
+            passes += evaluation["final"]["verdict"] == "pass"
+            rows.append(case.figures(subject.model.files))
+            chosen.append(subject.model.record["chosen"])
         accuracy, _, gap = np.mean(rows, axis=0)
         print(
             f"{source}, {'diagnosed' if diagnose else 'usual'} plan: {passes} of {seeds} pass, accuracy "

@@ -15,7 +15,7 @@ from fairness_lib.mitigation.planning import (
 )
 from fairness_lib.mitigation.runner import Search, as_combination
 from fairness_lib.mitigation.search.alternatives import compare_all, shared_rows, stored_candidates
-from fairness_lib.mitigation.search.simulated_power import SequencePlan, plan_for
+from fairness_lib.mitigation.search.fixed_sequence import SequencePlan, plan_for
 from fairness_lib.policy.methods import METHODS, groups_are_measured
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output

@@ -1,37 +1,55 @@
-"""The base of every mitigation method, as a scikit-learn estimator. `search.tuning` has its search."""
+"""The base of every mitigation method, as a scikit-learn estimator. `search.tuning` has its search.
 
-from dataclasses import dataclass, field
+It turns frames and arrays into the problem that a run would pose, so both train by the same code.
+"""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils import ClassifierTags, RegressorTags, check_random_state
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.rows import intersect
+from fairness_lib.data.dataset import STRATUM, Dataset
+from fairness_lib.data.features import Schema, type_features
+from fairness_lib.data.splits import content_keys, folds_of
+from fairness_lib.data.tables.arguments import as_flags, as_groups, as_numbers, as_table, as_weights
+from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.reading import table_from_frame
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation.messages import message
+from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.mitigation.search.candidate import Candidate
+from fairness_lib.mitigation.search.problem import Grouped, Problem
 from fairness_lib.mitigation.search.tuning import Tunable
-from fairness_lib.mitigation.sklearn_adapter import (
-    as_features,
-    as_labels,
-    decide,
-    plain_decider,
-    problem_of,
-    warn_of_lone_groups,
-)
-from fairness_lib.models.decider import Decider
-from fairness_lib.models.training.development import Train
+from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.decider import Decider, make_up_rows
+from fairness_lib.models.scorer import Blend, Scorer
+from fairness_lib.models.training.baseline import fit_baseline, tuned_learner
+from fairness_lib.models.training.sample import Development, Train, Validated
+from fairness_lib.policy.inputs import FileFormat
+from fairness_lib.policy.methods import objection
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.data import DataFacts
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.output import Files
+from fairness_lib.text import UNKNOWN
 
 _WANTS_GROUPS = {"sensitive_features": True}
+
+LABEL = "the label"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -101,10 +119,6 @@ class Method(Tunable, BaseEstimator):
     def kind(self) -> DecisionKind:
         return DecisionKind.of(regression=self.regression)
 
-    @property
-    def rule_list(self) -> list[Rule]:
-        return [self.rules] if isinstance(self.rules, Rule) else list(self.rules)
-
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None) -> Self:
         """Train the model, searching for the best that is likely to pass if there are rules.
 
@@ -141,13 +155,13 @@ class Method(Tunable, BaseEstimator):
         """
         if self.needs_groups and sensitive_features is None:
             raise InputError(f"{self.name} needs sensitive_features.")
-        searching = self.needs_groups and bool(self.rule_list)
+        searching = self.needs_groups and bool(self._rules)
         if self.needs_groups and not searching and self.strength is None:
             raise InputError("give rules to search by, or a strength.")
         features = as_features(X)
-        problem = problem_of(self, features, y, sensitive_features, sample_weight, baseline=searching)
+        problem = self._problem(features, y, sensitive_features, sample_weight, baseline=searching)
         if self.needs_groups:
-            warn_of_lone_groups(problem)
+            _warn_of_lone_groups(problem)
         mitigating = problem.has_groups or not self.needs_groups
         if searching:
             candidates = self.candidates(problem) if mitigating else [Candidate.baseline(problem)]
@@ -163,17 +177,6 @@ class Method(Tunable, BaseEstimator):
             train = self.trainer(problem, self.first_strength)
         self._keep(plain_decider(problem, train(problem.sample)), features.columns)
         return self
-
-    def _keep(self, decider: Decider, columns: pd.Index | None) -> None:
-        """Replace all that an earlier fit left. `columns` are those of X, in their order, where known."""
-        for name in ("candidates_", "classes_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-        self._decider, self._columns = decider, columns
-        self.n_features_in_ = len(decider.schema.names if columns is None else columns)
-        if columns is not None and all(isinstance(name, str) for name in columns):
-            self.feature_names_in_ = np.asarray(columns, dtype=object)
-        if decider.kind is DecisionKind.YES_OR_NO:
-            self.classes_ = np.array([0, 1])
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Return each row's decision, or its prediction for a regression.
@@ -247,7 +250,7 @@ class Method(Tunable, BaseEstimator):
         True
         """
         predicted = self.predict(X, sensitive_features=sensitive_features)
-        labels = as_labels(y, self.kind, len(predicted))
+        labels = _as_labels(y, self.kind, len(predicted))
         measure = self.kind.pick(yes_or_no=accuracy_score, numeric=r2_score)
         return float(measure(labels, predicted, sample_weight=sample_weight))
 
@@ -269,9 +272,98 @@ class Method(Tunable, BaseEstimator):
         method._keep(decider, None)
         return method
 
-    def _decide(self, X: Any, sensitive_features: Any, column: str) -> Array:
+    @property
+    def _rules(self) -> list[Rule]:
+        return [self.rules] if isinstance(self.rules, Rule) else list(self.rules)
+
+    def _problem(self, X: pd.DataFrame, y: Any, sensitive: Any, weights: Any, *, baseline: bool) -> Problem:
+        """Return the search problem for the arguments of `fit`.
+
+        The search aims to pass on a test a quarter the size of these rows.
+        Without `baseline`, no unmitigated model is trained.
+        """
+        kind, rules = self.kind, self._rules
+        if why := objection(self.name, "decision", kind):
+            raise InputError(why)
+        table = table_from_frame(X, FileFormat(), Request(others=True))
+        features, dates = type_features(table, list(table.frame), in_order=self.estimator is not None)
+        labels = _as_labels(y, kind, len(table))
+        if np.ptp(labels) == 0:
+            raise InputError("y has one value only: one class, or 1 sample.")
+        named = {name for rule in rules for name in (*rule.by, *rule.within, *rule.given)}
+        groups = as_groups([UNKNOWN] * len(table) if sensitive is None else sensitive, len(table))
+        if len(named) == 1 and list(groups) in (["0"], [""]):
+            groups.columns = list(named)
+        policy = self._policy(groups, rules)
+        keys = content_keys(
+            features.assign(**{LABEL: labels, f"{LABEL}'s group": _nameless(groups, features)})
+        )
+        targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(keys), "key": keys})
+        if weights is not None:
+            targets["weight"] = as_weights(weights, len(table))
+        facts: DataFacts = {
+            "rows": {"read": len(table), "excluded": 0, "development": len(table), "test": len(table) // 4},
+            "excluded": {},
+            "schema": Schema.learn(features, dates).to_document(),
+            "keyed_by": None,
+            "notes": [],
+        }
+        dataset = Dataset(features, targets, groups, groups.add_prefix(STRATUM), facts)
+        development = Development.of(dataset, policy)
+        model = policy.model.model_copy(update={"input": self.input})
+        learner = tuned_learner(model, Path.cwd(), development, self.estimator)
+        if baseline:
+            return Problem.of(dataset, policy, development, learner, fit_baseline(development, learner))
+        untrained = Validated(np.zeros(len(table)), lambda: Blend([], []))
+        return replace(Problem.of(dataset, policy, development, learner, untrained), has_baseline=False)
+
+    def _policy(self, groups: pd.DataFrame, rules: list[Rule]) -> Policy:
+        metric = self.kind.pick(yes_or_no="demographic_parity", numeric="mean_prediction")
+        outcome: dict[str, Any] = self.kind.pick(yes_or_no={"favourable": [1]}, numeric={"better": "higher"})
+        state = self.random_state
+        seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1)
+        return Policy.model_validate(
+            {
+                "name": self.name,
+                "data": {"source": "frame", "label": LABEL, **outcome},
+                "sensitive": {name: {} for name in groups},
+                # With a fixed strength there is no search, and the rules only name the groups.
+                "rule": rules or [Rule(metric, by=[name], max_gap=0) for name in groups],
+                "model": {"objective": self.objective, "seed": int(seed)},
+                "mitigation": {"attribute_use": "decision"},
+            }
+        )
+
+    def _keep(self, decider: Decider, columns: pd.Index | None) -> None:
+        """Replace all that an earlier fit left. `columns` are those of X, in their order, where known."""
+        for name in ("candidates_", "classes_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        self._decider, self._columns = decider, columns
+        self.n_features_in_ = len(decider.schema.names if columns is None else columns)
+        if columns is not None and all(isinstance(name, str) for name in columns):
+            self.feature_names_in_ = np.asarray(columns, dtype=object)
+        if decider.kind is DecisionKind.YES_OR_NO:
+            self.classes_ = np.array([0, 1])
+
+    def _decide(self, X: Any, sensitive: Any, column: str) -> Array:
+        """Return one column of the model's answers, for the arguments of `predict`."""
         check_is_fitted(self)
-        return decide(self._decider, self._named(X), sensitive_features)[column].to_numpy()
+        decider, request = self._decider, Request(tuple(self._decider.schema.names))
+        matrix = decider.schema.encode(table_from_frame(self._named(X), FileFormat(), request))
+        codes = np.full(len(matrix), -1)
+        if decider.reads_groups:
+            groups = pd.DataFrame() if sensitive is None else as_groups(sensitive, len(matrix))
+            wanted = list(decider.grouping.attributes)
+            if len(wanted) == groups.shape[1] == 1:
+                groups.columns = wanted
+            if not set(wanted) <= set(groups):
+                raise InputError(
+                    f"this model decides by group, so it needs sensitive_features with {wanted}. To pass "
+                    "them to score inside a cross-validation, call "
+                    "sklearn.set_config(enable_metadata_routing=True)."
+                )
+            codes = decider.grouping.codes(groups)
+        return decider.decide_coded(matrix, codes)[column].to_numpy()
 
     def _named(self, X: Any) -> pd.DataFrame:
         """Return X under the names that `fit` saw. Where either has none, columns are matched by position."""
@@ -295,3 +387,59 @@ class Method(Tunable, BaseEstimator):
         else:
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
         return tags
+
+
+def as_features(X: Any) -> pd.DataFrame:
+    """Return the features as a DataFrame. An array's columns are named by their positions."""
+    frame = as_table(X, "X")
+    if frame.empty:
+        lacking = "0 feature(s)" if len(frame) else "0 sample(s)"
+        raise InputError(f"X has {lacking} (shape={frame.shape}) while a minimum of 1 is required.")
+    if any(map(pd.api.types.is_complex_dtype, frame.dtypes)):
+        raise InputError("Complex data not supported in X.")
+    return frame
+
+
+def plain_decider(problem: Problem, scorer: Scorer) -> Decider:
+    """Return a model with no tuned cut-off: it cuts where the objective would if scores were true chances."""
+    sample = problem.sample
+    tn, fp, fn, tp = problem.objective.payoffs(sample.labels.mean())
+    cutoffs = sample.kind.pick(yes_or_no=Cutoffs(float((tn - fp) / (tn - fp + tp - fn))), numeric=None)
+    return Decider(sample.schema, scorer, cutoffs, problem.grouping, make_up_rows(sample.matrix))
+
+
+def _as_labels(y: Any, kind: DecisionKind, rows: int) -> Array:
+    """Return the labels as numbers.
+
+    Two classes other than 0 and 1 are refused, because their order does not say which helps the person.
+    """
+    if y is None:
+        raise InputError("the estimator requires y to be passed, but the target y is None.")
+    try:
+        return kind.pick(yes_or_no=as_flags, numeric=as_numbers)(y, "y", rows).astype(float)
+    except InputError as error:
+        values = np.asarray(y)
+        if kind.regression or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+            raise
+        advice = {
+            "multiclass": "Only binary classification is supported.",
+            "continuous": "For a continuous target, set regression=True.",
+        }
+        raise InputError(f"{error}. {advice.get(type_of_target(values), '')}".strip()) from None
+
+
+def _warn_of_lone_groups(problem: Problem) -> None:
+    """Warn of each rule's attributes that leave no two groups to even out."""
+    for by in dict.fromkeys(rule.by for rule in problem.policy.rule):
+        if not Grouped.by(by, problem.rows, problem.policy).comparable:
+            warnings.warn(
+                f"sensitive_features has at most one group of {MIN_GROUP_ROWS} or more rows by "
+                f"{' and '.join(by)}, so nothing is mitigated for that.",
+                stacklevel=3,
+            )
+
+
+def _nameless(groups: pd.DataFrame, features: pd.DataFrame) -> Array:
+    """Return a mark for each row's group that depends on the group's rows, not on its name."""
+    codes = intersect(groups, list(groups), len(groups))[0]
+    return np.bincount(codes, pd.util.hash_pandas_object(features, index=False).to_numpy() % 2**20)[codes]

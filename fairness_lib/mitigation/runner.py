@@ -19,9 +19,14 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.serialization import pack, unpack
-from fairness_lib.models.training.baseline import fit_baseline, make_learner, tuned_learner, tuning_of
-from fairness_lib.models.training.development import Development, Trial
-from fairness_lib.models.training.fitted import fitted_scorer
+from fairness_lib.models.training.baseline import (
+    fit_baseline,
+    fitted_scorer,
+    make_learner,
+    tuned_learner,
+    tuning_of,
+)
+from fairness_lib.models.training.sample import Development, Validated
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
@@ -37,7 +42,7 @@ def train(dataset: Dataset, policy: Policy) -> Output[BaselineRecord]:
     learner = tuned_learner(policy.model, policy.folder, development)
     if dataset.fitted:
         scorer, sample = fitted_scorer(dataset), development.sample
-        trial = Trial(scorer.margin(sample.matrix, sample.groups), lambda: scorer)
+        trial = Validated(scorer.margin(sample.matrix, sample.groups), lambda: scorer)
         if not np.isfinite(trial.margins).all():
             raise InputError("the fitted model gives a score that is not a number, so no search can start.")
     else:
@@ -135,9 +140,9 @@ def _output(candidates: list[Candidate]) -> Output[Attempt]:
     return Output(record, {"margins": measurements(candidates)}, best.decider().to_files())
 
 
-def _stored_trial(output: Output[BaselineRecord] | Output[Attempt]) -> Trial:
+def _stored_trial(output: Output[BaselineRecord] | Output[Attempt]) -> Validated:
     """Return the trial that a stage's output holds. Its scorer is unpacked only when it is needed."""
-    return Trial(
+    return Validated(
         output.tables["margins"]["margin 0"].to_numpy(float), cache(lambda: unpack(output.files)["scorer"])
     )
 

@@ -9,7 +9,7 @@ from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.models.decider import Decider
-from fairness_lib.pipeline.train import select_model
+from fairness_lib.pipeline.order import select_model
 from fairness_lib.policy.loading import parse_policy
 
 PARITY = '{ metric = "demographic_parity", by = ["sex"], max_gap = 0.1 }'
@@ -86,8 +86,8 @@ def prepare(
 
 
 def train_on(policy, dataset):
-    selection = select_model(dataset, policy, diagnose=False)
-    return Trained(policy, dataset, selection.assessed, selection.choice)
+    subject = select_model(dataset, policy, diagnose=False)
+    return Trained(policy, dataset, subject.baseline.load(), subject.model.load())
 
 
 def train(folder, table, **parts):

@@ -7,19 +7,17 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.diagnosis.aggregation import MAX_GROUPS, MIN_ROWS
+from fairness_lib.diagnosis.findings import MAX_GROUPS, MIN_ROWS
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods.reweighting import cell_factors, weighted
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.mitigation.search.sweep import sweep
-from fairness_lib.models.scorer import Scorer
-from fairness_lib.models.scorers.by_group import ByGroup
-from fairness_lib.models.scorers.repairs import Residualised, Transported, toward_barycentre
-from fairness_lib.models.scorers.trees import learn_ranks
-from fairness_lib.models.training.development import Train, Trial
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.mitigation.search.solvers import sweep
+from fairness_lib.models.encodings import learn_ranks
+from fairness_lib.models.repairs import Residualised, Transported, toward_barycentre
+from fairness_lib.models.scorer import ByGroup, Scorer
+from fairness_lib.models.training.sample import Sample, Train, Validated
 
 # A group needs this many rows that differ from its commonest label, or its model learns only that label.
 MIN_OTHER_LABELS = 10
@@ -163,7 +161,7 @@ class Quantile(Method):
         repair = toward_barycentre(own, groups, size, swept.share, PREDICTION_KNOTS)
         margins = base.margins.copy()
         margins[forecast.positions] += swept.share * moves
-        trial = Trial(margins, lambda: Transported(base.build(), repair))
+        trial = Validated(margins, lambda: Transported(base.build(), repair))
         return [replace(swept.candidate(self.name, trial), strength=swept.share)]
 
 

@@ -9,18 +9,16 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.diagnosis.design import build_design
-from fairness_lib.diagnosis.measurement import recorded_differently
-from fairness_lib.diagnosis.sample import draw_sample
+from fairness_lib.diagnosis.findings import recorded_differently
+from fairness_lib.diagnosis.study import Study
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.methods.variants import Variants
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.models.encodings import Design, learn_design
 from fairness_lib.models.scorer import Masked, mask
-from fairness_lib.models.scorers.dense import Design, learn_design
-from fairness_lib.models.training.development import Train
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.training.sample import Sample, Train
 from fairness_lib.records.search import Settings
 
 # Proxies are measured on at most this many rows.
@@ -202,11 +200,8 @@ def _mismeasured(problem: Problem) -> list[int]:
     features = features.astype({f.name: "category" for f in rows.schema.features if f.kind == "category"})
     by = dict.fromkeys(name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related)
     groups = problem.rows.groups[list(by)].iloc[known]
-    sample = draw_sample(
-        features, rows.labels[known], groups, decisions=None, kind=rows.kind, seed=problem.seed
-    )
-    design = build_design(sample.features)
-    named = [name for each in sample.attributes for name in recorded_differently(sample, design, each)]
+    study = Study(features, rows.labels[known], groups, rows.kind, problem.seed)
+    named = [name for each in study.attributes for name in recorded_differently(study, each)]
     found = [at for at in map(names.index, dict.fromkeys(named)) if problem.droppable[at]][: len(names) - 1]
     if not found:
         warnings.warn("no feature that may be dropped is recorded differently, so none is.", stacklevel=2)

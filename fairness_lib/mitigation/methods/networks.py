@@ -14,10 +14,9 @@ from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.models.scorers.dense import Design
-from fairness_lib.models.training.development import Train
+from fairness_lib.models.encodings import Design
 from fairness_lib.models.training.network import HIDDEN, Network, Step, Term, layers
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.training.sample import Sample, Train
 from fairness_lib.records.search import Settings
 
 # Scores are cut into this many quantiles, to measure what they tell of the group.

@@ -10,9 +10,8 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.models.training.development import Train
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.training.sample import Sample, Train
 from fairness_lib.text import match_key
 
 RAKING_ROUNDS = 5

@@ -10,15 +10,13 @@ from fairness_lib.errors import InputError
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.candidate import Candidate, as_score
 from fairness_lib.mitigation.search.forecast import Forecast
-from fairness_lib.mitigation.search.group_cutoffs import group_cutoffs
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.mitigation.search.sweep import WHOLE, best_offsets, sweep
+from fairness_lib.mitigation.search.solvers import WHOLE, best_offsets, group_cutoffs, sweep
 from fairness_lib.models.cutoffs import Cutoffs, group_chances
 from fairness_lib.models.scorer import Scorer, expit
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import advantages, best_cutoff
-from fairness_lib.models.training.development import Train
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.training.sample import Sample, Train
 from fairness_lib.policy.methods import REFERENCE, groups_are_measured
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.statements import statement

@@ -13,8 +13,7 @@ from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.training.boosting import Boosting
-from fairness_lib.models.training.development import Train
-from fairness_lib.models.training.sample import Learner
+from fairness_lib.models.training.sample import Learner, Train
 from fairness_lib.records.search import Settings
 
 # The best of several on a smaller fold owes too much to luck, so it is measured again on every fold.

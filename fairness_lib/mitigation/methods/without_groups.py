@@ -13,16 +13,15 @@ from torch import Tensor
 from fairness_lib.arrays import Array
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.mitigation.messages import message
+from fairness_lib.mitigation.method import as_features, plain_decider
 from fairness_lib.mitigation.methods.networks import LossTerm, Penalty, WithLossTerm, relative
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.mitigation.sklearn_adapter import as_features, plain_decider, problem_of
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.encodings import Design, learn_design
 from fairness_lib.models.scorer import Scorer, logit
-from fairness_lib.models.scorers.dense import Design, learn_design
 from fairness_lib.models.training.calibration import best_cutoff
-from fairness_lib.models.training.development import Train
 from fairness_lib.models.training.network import (
     BATCH_ROWS,
     MOST_ROWS,
@@ -31,7 +30,7 @@ from fairness_lib.models.training.network import (
     seeded,
     tensor,
 )
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.training.sample import Sample, Train
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.statements import Statement, statement
 from fairness_lib.text import match_key
@@ -146,7 +145,7 @@ class Unaimed(WithoutGroups):
         """Return any warning about the fitted model, by the estimator's rules or else by parity."""
         if groups is None:
             return self._unchecked()
-        problem = problem_of(self, as_features(X), y, groups, weights, baseline=False)
+        problem = self._problem(as_features(X), y, groups, weights, baseline=False)
         if not problem.has_groups:
             return self._unchecked()
         sample = problem.sample

@@ -11,8 +11,8 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
 from fairness_lib.models.scorer import expit
-from fairness_lib.models.training.development import Trial
-from fairness_lib.models.training.recalibration import fit_curve, recalibrated
+from fairness_lib.models.training.calibration import fit_curve, recalibrated
+from fairness_lib.models.training.sample import Validated
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
@@ -30,7 +30,7 @@ class Candidate:
 
     method: str
     forecast: Forecast
-    trial: Trial
+    trial: Validated
     cutoffs: Cutoffs
     edges: Array | float
     outlook: Outlook
@@ -45,7 +45,7 @@ class Candidate:
     probe: bool = False
 
     @classmethod
-    def at_cutoff(cls, method: str, forecast: Forecast, trial: Trial, edge: float) -> "Candidate":
+    def at_cutoff(cls, method: str, forecast: Forecast, trial: Validated, edge: float) -> "Candidate":
         """Return a model with one cut-off for everyone, in log-odds."""
         outlook = forecast.of(trial.margins[forecast.positions], edge)
         return cls(method, forecast, trial, Cutoffs(as_score(edge)), edge, outlook)

@@ -16,13 +16,12 @@ from fairness_lib.limits import MAX_GROUPS
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.models.cutoffs import Cutoffs, clears
 from fairness_lib.models.decider import Grouping
+from fairness_lib.models.formats.native import External
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.objective import Objective
-from fairness_lib.models.scorers.native import External
+from fairness_lib.models.training.baseline import fitted_cutoffs
 from fairness_lib.models.training.calibration import best_cutoff
-from fairness_lib.models.training.development import Development, Trial
-from fairness_lib.models.training.fitted import fitted_cutoffs
-from fairness_lib.models.training.sample import Learner, Sample
+from fairness_lib.models.training.sample import Development, Learner, Sample, Validated
 from fairness_lib.policy.schema import Policy
 from fairness_lib.text import match_key
 
@@ -51,8 +50,8 @@ class Problem:
     objective: Objective
     test_rows: int
     learner: Learner
-    baseline: Trial
-    base: Trial
+    baseline: Validated
+    base: Validated
     rule_groupings: tuple[Grouping, ...] = ()
     # The cut-off of a baseline that was fitted elsewhere, and the features that it fails to follow.
     fitted_cutoffs: Cutoffs | None = None
@@ -63,7 +62,7 @@ class Problem:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Trial
+        cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Validated
     ) -> "Problem":
         rows = replace(dataset.audit_rows(policy, development.positions), memberships={})
         joint = Grouped.by([name for rule in policy.rule for name in rule.by], rows, policy)

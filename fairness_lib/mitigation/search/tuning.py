@@ -10,12 +10,11 @@ from fairness_lib.errors import InputError
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import BLEND_SHARES, Problem
-from fairness_lib.mitigation.search.sweep import WHOLE, sweep
+from fairness_lib.mitigation.search.solvers import WHOLE, sweep
 from fairness_lib.models.scorer import Blend, Scorer
 from fairness_lib.models.training.boosting import Boosting
-from fairness_lib.models.training.development import LARGE, Train, Trial
-from fairness_lib.models.training.recalibration import fit_curve, recalibrated
-from fairness_lib.models.training.sample import Sample
+from fairness_lib.models.training.calibration import fit_curve, recalibrated
+from fairness_lib.models.training.sample import LARGE, Sample, Train, Validated
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.search import Settings
 from fairness_lib.statements import statement
@@ -28,7 +27,7 @@ class Probe:
     """One way of training, with its model and its candidate on the first fold."""
 
     train: Train
-    trial: Trial
+    trial: Validated
     candidate: Candidate
 
 
@@ -136,7 +135,7 @@ class Tunable:
         return imitate
 
     def _blended(
-        self, forecast: Forecast, own: Trial, strength: float | None, settings: Settings
+        self, forecast: Forecast, own: Validated, strength: float | None, settings: Settings
     ) -> Candidate:
         """Return a trial as a candidate, with its cut-off and its blend with the base model tuned.
 
@@ -153,7 +152,7 @@ class Tunable:
         share, trial = swept.share, own
         if not np.isclose(share, 1):
             build = cache(lambda: Blend([base.build(), own.build()], [1 - share, share]))
-            trial = Trial((1 - share) * base.margins + share * own.margins, build)
+            trial = Validated((1 - share) * base.margins + share * own.margins, build)
         blend = round(share, 3) if blends else None
         return replace(swept.candidate(self.name, trial), strength=strength, settings=settings, blend=blend)
 

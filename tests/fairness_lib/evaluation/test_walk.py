@@ -13,14 +13,14 @@ from fairness_lib.data.tables.reading import Table
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.recording import commit, propose
+from fairness_lib.jobs.run import retrain
 from fairness_lib.mitigation.choosing import choose_among
 from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.mitigation.runner import Search
 from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.path import Path
-from fairness_lib.pipeline.retrain import retrain
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.models.path import CandidatePath
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.walk import walk_section
@@ -43,7 +43,7 @@ def frozen(policy, dataset):
     search = Search.resume(dataset, policy, train_baseline(dataset, policy))
     assessed, tried = search.assess(), [search.attempt(each) for each in plan_methods(policy, None)]
     choice = choose_among(lambda: search, policy, assessed, tried)
-    return Path.load(choice.record["path"], assessed.files, choice.files)
+    return CandidatePath.load(choice.record["path"], assessed.files, choice.files)
 
 
 @pytest.fixture(scope="module")
@@ -117,9 +117,9 @@ def test_the_published_bundle_is_the_step_that_passed_and_costs_less(mitigation,
     later, found = simulation.loans(rows=40_000, historical=1, seed=1), {}
     for walks in ("true", "false"):
         policy, dataset = prepare(tmp_path, table, data=DATA, mitigation=mitigation, gate=f"walk = {walks}")
-        selection = select_model(dataset, policy, diagnose=False)
-        selected = Decider.load(selection.choice.files).decide(Table(later, "later"))["favourable"]
-        final = evaluate(dataset, policy, selection).record["final"]
+        subject, evaluation = select_and_audit(dataset, policy, diagnose=False)
+        selected = Decider.load(subject.model.files).decide(Table(later, "later"))["favourable"]
+        final = evaluation["final"]
         found[walks] = final, np.mean(selected == (later["repaid"] == "yes")), gap(selected, later["sex"])
     (final, accuracy, true_gap), (plain, plain_accuracy, _) = found["true"], found["false"]
     step = next(each for each in final["walk"]["steps"] if each["correction"] == final["walk"]["correction"])

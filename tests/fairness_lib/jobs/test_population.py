@@ -11,7 +11,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.approvals import approve
 from fairness_lib.models.decider import Decider
-from fairness_lib.pipeline.train import evaluate, select_model
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.policy.methods import METHODS
 from fairness_lib.storage.store import Store
@@ -40,13 +40,12 @@ def booked(rows=9000):
 
 def trained(frame, more="", **tables):
     dataset, policy = dataset_and_policy(frame, more, **tables | {"data": NO_ID | tables.get("data", {})})
-    selection = select_model(dataset, policy, diagnose=False)
-    return dataset, policy, selection, evaluate(dataset, policy, selection).record
+    return dataset, policy, *select_and_audit(dataset, policy, diagnose=False)
 
 
 def rates_on(frame, selection, policy):
     dataset, _ = dataset_and_policy(frame, data=NO_ID)
-    decided = decide(Decider.load(selection.choice.files), dataset, policy, np.arange(len(dataset)))
+    decided = decide(Decider.load(selection.model.files), dataset, policy, np.arange(len(dataset)))
     return pd.Series(decided.outcomes).groupby(frame["sex"].to_numpy()).mean()
 
 
@@ -62,7 +61,7 @@ def test_the_gap_is_that_among_all_applicants_and_not_among_those_who_were_lent_
 
 def test_unlabelled_rows_train_nothing_and_the_objective_is_that_of_the_labelled():
     dataset, policy, selection, found = trained(booked(), mitigation=PLAIN)
-    decided = decide(Decider.load(selection.choice.files), dataset, policy, dataset.test)
+    decided = decide(Decider.load(selection.model.files), dataset, policy, dataset.test)
     labels = dataset.targets["label"].to_numpy()[dataset.test]
     assert found["objective"]["final"] == pytest.approx(
         (decided.outcomes == labels)[~np.isnan(labels)].mean()
@@ -70,7 +69,7 @@ def test_unlabelled_rows_train_nothing_and_the_objective_is_that_of_the_labelled
 
     _, _, alone, _ = trained(booked().dropna(), mitigation=PLAIN)
     one, other = (
-        Decider.load(each.choice.files).decide(dataset.inputs(dataset.test)) for each in (selection, alone)
+        Decider.load(each.model.files).decide(dataset.inputs(dataset.test)) for each in (selection, alone)
     )
     assert one["score"].to_numpy() == pytest.approx(other["score"].to_numpy(), abs=1e-6)
 
@@ -103,7 +102,7 @@ def test_every_method_can_be_fitted_beside_unlabelled_rows(numeric, monkeypatch)
     methods = [name for name in METHODS if name not in (*unsuited, "related")]
     mitigation = {"attribute_use": "decision", "methods": methods, "budget": len(methods)}
     _, _, selection, found = trained(table, mitigation=mitigation, **tables)
-    records = selection.choice.record["candidates"]
+    records = selection.model.record["candidates"]
     assert {record["method"] for record in records} >= set(methods)
     assert [record["reason"] for record in records if record["objective"] is None] == []
     assert np.isfinite(found["objective"]["final"])
@@ -201,7 +200,7 @@ def test_cross_fitting_proves_no_mitigated_model(shift, chosen, verdict):
     _, _, selection, found = trained(
         applicants(4000, shift), mitigation=CUT_OFFS, gate={"evidence": "cross_fit"}
     )
-    assert (selection.choice.record["chosen"], found["final"]["verdict"]) == (chosen, verdict)
+    assert (selection.model.record["chosen"], found["final"]["verdict"]) == (chosen, verdict)
     assert found["final"]["rules"][0]["high"] <= 0.1
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from fairness_lib import mitigation
 from fairness_lib.data import simulation
-from fairness_lib.diagnosis.advice import order_methods
+from fairness_lib.diagnosis.remedies import order_methods
 from fairness_lib.mitigation import methods
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.planning import plan_methods

@@ -17,8 +17,8 @@ from fairness_lib.evaluation.guards import constraint_guards
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.scorer import Masked
 from fairness_lib.models.training import boosting
+from fairness_lib.models.training.calibration import fit_curve
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.models.training.recalibration import fit_curve
 from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.metrics import DecisionKind
 from support.training import PARITY, prepare, shorten_training, train, train_on

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fairness_lib import Rule
-from fairness_lib.mitigation.search.group_cutoffs import CutoffCurve, solve
+from fairness_lib.mitigation.search.solvers import CutoffCurve, solve
 
 DEFINITIONS = {
     "demographic_parity": lambda d, y: [d.mean()],

@@ -20,6 +20,7 @@ from fairness_lib.models.training.linear import Linear
 from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.diagnosis import findings_of
+from fairness_lib.report.wording.table import say
 from support.training import PARITY, gap, loans, prepare, shorten_training
 
 REMEDIES = {
@@ -65,7 +66,7 @@ def test_the_remedy_for_a_simulated_source_is_tried_first_and_named(tmp_path, so
     assert {"threshold", "constrained"} <= set(plan)
     assert len(plan) == len(plan_methods(policy, None))
     assert [(each["source"], each["methods"][0]) for each in diagnosis["remedies"]] == [(source, remedy)]
-    assert f"Its remedy is {remedy}" in findings_of(diagnosis)[0]
+    assert f"Its remedy is {remedy}" in say(findings_of(diagnosis)[0])
 
 
 @pytest.mark.parametrize(
@@ -92,17 +93,19 @@ def test_remedies_take_the_places_of_the_methods_that_give_way(sources, mitigati
     [
         ("aggregation", {}, 'needs attribute_use = "decision"'),
         ("historical", {"attribute_use": "audit"}, 'needs attribute_use = "training"'),
-        ("historical", {"by": "age"}, "no rule is by age"),
-        ("historical", {"methods": ["penalty"]}, "own list"),
-        ("measurement", {"model": {"keep": ["Income"]}}, "keeps income"),
-        ("measurement", {"features": ()}, "no one feature"),
+        ("historical", {"by": "age"}, "no_rule_by_attribute"),
+        ("historical", {"methods": ["penalty"]}, "remedy_not_listed"),
+        ("measurement", {"model": {"keep": ["Income"]}}, "mismeasured_features_kept"),
+        ("measurement", {"features": ()}, "no_mismeasured_feature"),
     ],
 )
 def test_a_barred_remedy_says_why_and_leaves_the_plan_alone(source, settings, why):
     plan, [remedy] = planned([source], **settings)
     assert plan == planned([], **settings)[0]
     finding = {"source": source, "attribute": remedy["attribute"], "summary": "Found."}
-    assert why in findings_of({"findings": [finding], "remedies": [remedy], "subgroup": None})[0]
+    barred = remedy["barred"]
+    assert why in barred if isinstance(barred, str) else barred["code"] == why
+    assert say(barred) in say(findings_of({"findings": [finding], "remedies": [remedy], "subgroup": None})[0])
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,7 @@ def test_the_very_features_that_the_diagnosis_names_are_dropped_unless_kept(tmp_
 
 @pytest.fixture
 def linear(monkeypatch):
-    monkeypatch.setattr("fairness_lib.mitigation.sklearn_adapter.tuned_learner", lambda *_: Linear())
+    monkeypatch.setattr("fairness_lib.mitigation.method.tuned_learner", lambda *_: Linear())
 
 
 @pytest.mark.usefixtures("linear")

@@ -34,7 +34,7 @@ X = TABLE[["savings", "income", "debt_ratio"]]
 @pytest.fixture
 def linear(monkeypatch):
     """Makes the cheapest learner the default, where the learner is not what is tested."""
-    monkeypatch.setattr("fairness_lib.mitigation.sklearn_adapter.tuned_learner", lambda *_: Linear())
+    monkeypatch.setattr("fairness_lib.mitigation.method.tuned_learner", lambda *_: Linear())
 
 
 def reweighted(features=X, labels=Y, groups=SEX, **settings):

@@ -10,8 +10,8 @@ from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.data import simulation
 from fairness_lib.mitigation import Threshold
 from fairness_lib.mitigation.runner import Search
-from fairness_lib.pipeline.stage_settings import SearchSettings
-from fairness_lib.pipeline.train import cross_fit
+from fairness_lib.pipeline.order import cross_fit
+from fairness_lib.pipeline.runner import Result
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import statement
 from support.training import PARITY, gap, loans, prepare, shorten_training, train, train_on
@@ -267,7 +267,7 @@ def test_cross_fitting_decides_each_row_with_a_model_that_never_saw_it(tmp_path)
     policy, dataset = prepare(
         tmp_path, table, model=model, mitigation="methods = []", gate='evidence = "cross_fit"'
     )
-    pooled = cross_fit(dataset, SearchSettings.of(policy)).tables["pooled"]
+    pooled = cross_fit(policy, Result.of(dataset)).compute().tables["pooled"]
     assert len(pooled) == len(table)
     assert (pooled["outcome"] == dataset.targets["label"]).mean() == pytest.approx(0.5, abs=0.07)
 

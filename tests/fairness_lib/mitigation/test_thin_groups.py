@@ -45,7 +45,7 @@ UNAIMED = ("drop_feature", "retune", "balance_groups", "drop_mismeasured", "grou
 
 @pytest.mark.parametrize("name", [n for n in METHODS if method_class(n).needs_groups and n not in UNAIMED])
 def test_every_method_works_on_each_rules_own_groups(name, monkeypatch):
-    monkeypatch.setattr("fairness_lib.mitigation.sklearn_adapter.tuned_learner", lambda *_: Linear())
+    monkeypatch.setattr("fairness_lib.mitigation.method.tuned_learner", lambda *_: Linear())
     monkeypatch.setattr(network, "STEPS", 420 if name == "adversarial" else 105)
     features, target, groups = people(600)
     make = method_class(name)

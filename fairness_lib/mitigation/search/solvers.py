@@ -1,6 +1,7 @@
-"""A cut-off for each group, by soft decisions and, where the rules share one set of groups, exactly.
+"""Tunes blends, cut-offs and offsets for given scores, with no training.
 
-The exact solver is a branch and bound over the band in which all groups' rates must lie.
+Cut-offs by group are found by soft decisions and, where the rules share one set of groups, also exactly: by
+a branch and bound over the band in which all groups' rates must lie.
 """
 
 import heapq
@@ -10,24 +11,51 @@ from functools import cached_property
 from itertools import count
 
 import numpy as np
+from scipy import sparse
+from scipy.ndimage import gaussian_filter
+from scipy.optimize import minimize
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES
 from fairness_lib.mitigation.search.candidate import Candidate, as_score
-from fairness_lib.mitigation.search.forecast import Forecast
-from fairness_lib.mitigation.search.pass_probability import limits_pairs, linear_limit
-from fairness_lib.mitigation.search.sweep import best_offsets, sweep
+from fairness_lib.mitigation.search.forecast import Forecast, Outlook, limits_pairs, linear_limit
+from fairness_lib.mitigation.search.problem import BLEND_SHARES
 from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.scorer import expit
-from fairness_lib.models.training.calibration import advantages, best_cutoff, running, steps
+from fairness_lib.models.scorer import expit, logit
+from fairness_lib.models.training.calibration import advantages, best_cutoff, cutoffs_at, running, steps
+from fairness_lib.models.training.sample import Validated
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.search import Settings
 
+WHOLE = np.ones(1)
+SELECTION_RATES = np.linspace(0, 1, 161)
+
+# The width of a soft decision, as a share of the scores' spread: broad first, then sharp.
+SOFTNESS = (0.2, 0.08)
+NUDGE = 1e-5
+RIDGE = 1e-3
+
 # Room left inside the limit, in standard errors of the test.
 ROOMS = (0, 1.5, 2.5, 3, 3.4, 3.8, 4.2, 5)
-MOST_BOXES = 1500
-MOST_GROUPS = 60
+# The exact solver gives up after about this many boxes, and only so many groups get a cut-off of their own.
+MOST_BOXES, MOST_GROUPS = 1500, 60
+
+
+@dataclass(frozen=True)
+class Swept:
+    """The best share and cut-off with their outlook, and the outlooks of all settings tried."""
+
+    forecast: Forecast
+    share: float
+    cutoff: float
+    outlook: Outlook
+    others: Outlook
+
+    def candidate(self, method: str, trial: Validated) -> Candidate:
+        """Return the candidate of a trial whose margins are those at the best share."""
+        cutoffs = Cutoffs(as_score(self.cutoff))
+        return Candidate(method, self.forecast, trial, cutoffs, self.cutoff, self.outlook, self.others)
 
 
 @dataclass(frozen=True)
@@ -77,6 +105,41 @@ class Band:
         return float((self.ratio * rates + self.rooms).max() - self.limit), float((rates - self.rooms).min())
 
 
+def sweep(forecast: Forecast, start: Array, direction: Array, shares: Array = BLEND_SHARES) -> Swept:
+    """Return the share and cut-off for which `start + share·direction >= cutoff` has the most merit."""
+    solve = forecast.sample.kind.pick(yes_or_no=_sweep_decisions, numeric=_sweep_predictions)
+    return solve(forecast, start, direction, shares)
+
+
+def best_offsets(forecast: Forecast, scores: Array, basis: Array) -> Array:
+    """Return the θ for which `scores >= basis·θ` has the most merit.
+
+    Each decision is softened, so that the merit has a gradient and all the rules are served at once.
+    """
+    spread, count = scores.std() or 1.0, len(scores)
+    gather = sparse.csr_array(
+        (forecast.sample.weights, (forecast.slots, np.arange(count))), (forecast.slot_count, count)
+    )
+    wanted_rate = forecast.problem.objective.selection_rate
+
+    def loss(moves: Array, softness: float) -> tuple[float, Array]:
+        soft = expit((scores - basis @ (spread * moves)) / (softness * spread))
+        selected, slopes = gather @ soft, gather @ (basis * (soft * (soft - 1) / softness)[:, None])
+        outlook = forecast.of_counts(forecast.cells(np.vstack([selected, selected + NUDGE * slopes.T])))
+        losses = -forecast.merit(outlook, smooth=True)
+        if wanted_rate is not None:
+            losses += 200 * (outlook.selection_rate - wanted_rate) ** 2 / (wanted_rate * (1 - wanted_rate))
+        # Far from the rules the loss is steep enough to throw the first step out of all range.
+        losses = np.arcsinh(losses)
+        return losses[0] + RIDGE * moves @ moves, (losses[1:] - losses[0]) / NUDGE + 2 * RIDGE * moves
+
+    moves, bounds = np.zeros(basis.shape[1]), [(-6, 6)] * basis.shape[1]
+    for softness in SOFTNESS:
+        options = {"maxiter": 40, "ftol": 1e-6}
+        moves = minimize(loss, moves, (softness,), "SLSQP", jac=True, bounds=bounds, options=options).x
+    return spread * moves
+
+
 def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
     """Return the best candidate with a cut-off for each group, from the smooth and the exact solver."""
     problem, sample = forecast.problem, forecast.sample
@@ -119,6 +182,69 @@ def solve(
     if (choice := _branch_and_bound(gains, bands, most_boxes)) is None:
         return None
     return np.array([curve.cutoffs[step] for curve, step in zip(curves, choice, strict=True)])
+
+
+def _sweep_predictions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
+    return _best_of(forecast, start, direction, shares, np.zeros(len(shares)))
+
+
+def _sweep_decisions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
+    tried = [_cutoffs(forecast, start + share * direction) for share in shares]
+    selected = np.array(
+        [_selected(forecast, start + s * direction, own) for s, own in zip(shares, tried, strict=True)]
+    )
+    grid, smooth = (
+        Outlook.stack([forecast.of_counts(forecast.cells(row)) for row in each])
+        for each in (selected, _smoothed(selected, len(start)))
+    )
+    # Among thousands of near-equal settings the best would mostly be luck, so its neighbours must agree.
+    # Where many scores are tied, neighbours are far apart and say nothing.
+    agreed = np.minimum(forecast.merit(smooth), forecast.merit(replace(grid, objective=smooth.objective)))
+    merits = np.where(
+        np.abs(smooth.selection_rate - grid.selection_rate) > 0.02, forecast.merit(grid), agreed
+    )
+    cutoffs = np.array([own[best] for own, best in zip(tried, merits.argmax(1), strict=True)])
+    if not all(rule.rates for rule in forecast.rules):
+        return _best_of(forecast, start, direction, shares, cutoffs)
+    best = np.unravel_index(merits.argmax(), merits.shape)
+    return Swept(forecast, float(shares[best[0]]), float(cutoffs[best[0]]), grid[best], grid)
+
+
+def _best_of(forecast: Forecast, start: Array, direction: Array, shares: Array, cutoffs: Array) -> Swept:
+    line = Outlook.stack(
+        [forecast.of(start + s * direction, c) for s, c in zip(shares, cutoffs, strict=True)]
+    )
+    best = forecast.merit(line).argmax()
+    return Swept(forecast, float(shares[best]), float(cutoffs[best]), line[best], line)
+
+
+def _cutoffs(forecast: Forecast, margins: Array) -> Array:
+    objective = forecast.problem.objective
+    if objective.cutoff is not None:
+        return logit(np.array([objective.cutoff]))
+    rates = SELECTION_RATES if objective.selection_rate is None else np.array([objective.selection_rate])
+    return cutoffs_at(margins, forecast.sample.weights, rates)
+
+
+def _selected(forecast: Forecast, margins: Array, falling: Array) -> Array:
+    """Return the weight that each of these falling cut-offs selects in each slot."""
+    first_selected, slots = np.searchsorted(-falling, -margins), forecast.slot_count
+    weights = np.bincount(
+        first_selected * slots + forecast.slots, forecast.sample.weights, (len(falling) + 1) * slots
+    )
+    return weights.reshape(-1, slots)[:-1].cumsum(0)
+
+
+def _smoothed(selected: Array, rows: int) -> Array:
+    """Average each setting's counts with its neighbours', over more of them where rows are fewer.
+
+    Odd reflection keeps the slopes at the edges.
+    """
+    width = float(np.clip(400 / np.sqrt(rows), 1, 8))
+    (shares, cutoffs), reach = selected.shape[:2], int(4 * width)
+    pads = [(min(reach, shares - 1),) * 2, (min(reach, cutoffs - 1),) * 2, (0, 0)]
+    smooth = gaussian_filter(np.pad(selected, pads, "reflect", reflect_type="odd"), (width / 2, width, 0))
+    return smooth[pads[0][0] : pads[0][0] + shares, pads[1][0] : pads[1][0] + cutoffs].clip(0)
 
 
 def _groups_with_own_cutoff(forecast: Forecast) -> Array:

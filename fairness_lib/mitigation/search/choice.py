@@ -1,1 +1,0 @@
-from fairness_lib.mitigation.planning import *  # noqa: F403  MOVED

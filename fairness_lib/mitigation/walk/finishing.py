@@ -1,1 +1,0 @@
-from fairness_lib.mitigation.search.path import *  # noqa: F403  MOVED
