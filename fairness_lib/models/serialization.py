@@ -1,6 +1,7 @@
 """The stored form of fitted models: JSON, with arrays in safetensors and no pickle."""
 
 import json
+import pkgutil
 from typing import Any
 
 import numpy as np
@@ -8,37 +9,44 @@ from safetensors import numpy as safetensors
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
-from fairness_lib.models.encodings import Columns, Design, Ranks
-from fairness_lib.models.formats.catboost import CatBoost
-from fairness_lib.models.formats.lightgbm import LightGBM
-from fairness_lib.models.formats.native import External
-from fairness_lib.models.formats.onnx import Graph, GraphInput
-from fairness_lib.models.formats.scorecard import Points, Scorecard
-from fairness_lib.models.formats.skops import Estimator, Stored
-from fairness_lib.models.formats.xgboost import XGBoost
-from fairness_lib.models.portable import Dense, Portable, Required, Trees
-from fairness_lib.models.repairs import Repair, Residualised, Transported
 from fairness_lib.models.scorer import (
-    Blend,
-    ByGroup,
-    CalibrationCurve,
-    Masked,
     ModelPart,
-    Recalibrated,
     Scorer,
 )
 from fairness_lib.records.output import Files
 
-# The parts that each format of `model.json` added. Nothing else is ever loaded from a bundle.
-FORMATS: dict[int, tuple[type[ModelPart], ...]] = {
-    1: (Blend, Masked, Design, Dense, Ranks, Trees, Repair, Residualised, Transported, Stored),
-    2: (Columns, Portable, Required),
-    3: (
-        CalibrationCurve, Recalibrated, External, ByGroup,
-        LightGBM, XGBoost, CatBoost, Graph, GraphInput, Estimator, Scorecard, Points,
-    ),
-}  # fmt: skip
-KINDS = {part.kind: part for parts in FORMATS.values() for part in parts}
+# The kinds of part that each format of `model.json` added, with their classes in this package. Nothing else
+# is ever loaded from a bundle. They are named, so that a model imports only the modules that it needs.
+FORMATS = {
+    1: {
+        "blend": "scorer:Blend",
+        "masked": "scorer:Masked",
+        "design": "encodings:Design",
+        "ranks": "encodings:Ranks",
+        "dense": "portable:Dense",
+        "trees": "portable:Trees",
+        "repair": "repairs:Repair",
+        "residualised": "repairs:Residualised",
+        "transported": "repairs:Transported",
+        "skops": "formats.skops:Stored",
+    },
+    2: {"columns": "encodings:Columns", "portable": "portable:Portable", "required": "portable:Required"},
+    3: {
+        "curve": "scorer:CalibrationCurve",
+        "recalibrated": "scorer:Recalibrated",
+        "by_group": "scorer:ByGroup",
+        "external": "formats.native:External",
+        "lightgbm": "formats.lightgbm:LightGBM",
+        "xgboost": "formats.xgboost:XGBoost",
+        "catboost": "formats.catboost:CatBoost",
+        "graph": "formats.onnx:Graph",
+        "tensor": "formats.onnx:GraphInput",
+        "estimator": "formats.skops:Estimator",
+        "scorecard": "formats.scorecard:Scorecard",
+        "points": "formats.scorecard:Points",
+    },
+}
+KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
 Content = dict[str, ModelPart | Array | list[Scorer]]
 
 
@@ -48,14 +56,14 @@ def pack(content: Content) -> Files:
     They claim the lowest format that has all their kinds. So the same model always has the same bytes,
     by which the gate knows one that a person turned down.
     """
-    used: set[type[ModelPart]] = set()
+    used: set[str] = set()
     files: Files = {}
     arrays: dict[str, Array] = {}
 
     def written(value: Any, suffix: str) -> Any:
         if isinstance(value, ModelPart):
             value = value.stored()
-            used.add(type(value))
+            used.add(value.kind)
             own = {key: written(each, value.suffix) for key, each in value.contents().items()}
             return {"kind": value.kind, **own}
         if isinstance(value, np.ndarray):
@@ -67,7 +75,7 @@ def pack(content: Content) -> Files:
         return [written(item, suffix) for item in value] if isinstance(value, list) else value
 
     entries = {key: written(value, "") for key, value in content.items()}
-    document = {"format": max((n for n, parts in FORMATS.items() if used & set(parts)), default=1)} | entries
+    document = {"format": max((n for n, added in FORMATS.items() if used & set(added)), default=1)} | entries
     return files | {"model.json": as_json(document), "arrays.safetensors": safetensors.save(arrays)}
 
 
@@ -87,16 +95,17 @@ def unpack(files: Files) -> dict[str, Any]:
             return arrays[value["array"]] if "array" in value else files[value["file"]]
         if value["kind"] not in KINDS:
             raise Damaged(f"the model holds a part of the untrusted kind {value['kind']!r}.")
-        return KINDS[value["kind"]](**{key: read(item) for key, item in value.items() if key != "kind"})
+        part = pkgutil.resolve_name(f"{__package__}.{KINDS[value['kind']]}")
+        return part(**{key: read(item) for key, item in value.items() if key != "kind"})
 
     return {key: read(value) for key, value in document.items()}
 
 
 def storage_notes(files: Files) -> list[str]:
     """Return what a reviewer should know about the form in which a model is kept."""
-    if not any(name.endswith(f".{Stored.suffix}") for name in files):
+    if not any(name.endswith(".skops") for name in files):
         return []
-    as_given = f'"kind": "{Estimator.kind}"'.encode() in files["model.json"]
+    as_given = b'"kind": "estimator"' in files["model.json"]
     reason = "as it was given" if as_given else "because no ONNX form gave the same scores"
     return [
         f"The estimator is stored with skops, {reason}. Deciding with it "

@@ -23,7 +23,7 @@ _DIGITS = r"(?:\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?"
 _EDGE = rf"[+-]?(?:{_DIGITS}(?: ?%)?|inf(?:inity)?)|low|high"
 _LOW, _HIGH = rf"(?P<low>{_EDGE})", rf"(?P<high>{_EDGE})"
 _OPENS, _CLOSES = r"(?P<opens>[\[(\]])", r"(?P<closes>[\])\[])"
-# These are compiled on first use, which spares that time to everyone who loads a model.
+# These are compiled on first use, since deciding with a scorecard needs none of them.
 _RANGES = (
     rf"{_OPENS} ?{_LOW} ?(?:; ?|, ){_HIGH} ?{_CLOSES}",
     # With no space after it, the only comma is the one between the ends.

@@ -167,6 +167,7 @@ def test_only_what_is_kept_is_converted_and_it_loads_without_scikit_learn(tmp_pa
     program = """
 import pathlib, sys
 sys.modules.update(dict.fromkeys(["sklearn", "skops", "lightgbm", "skl2onnx", "torch"]))
+sys.modules.update(dict.fromkeys(f"fairness_lib.models.formats.{name}" for name in ("skops", "scorecard")))
 from fairness_lib.models.decider import Decider
 Decider.load({path.name: path.read_bytes() for path in pathlib.Path().iterdir()})
 """

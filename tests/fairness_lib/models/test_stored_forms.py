@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import pkgutil
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from fairness_lib import InputError, Refusal
 from fairness_lib.data import simulation
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.serialization import FORMATS
+from fairness_lib.models.serialization import FORMATS, KINDS
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import Sample
@@ -153,3 +154,8 @@ def test_changed_or_unsafe_files_are_refused(tmp_path, table):
         with pytest.raises(Refusal, match=message):
             Decider.load(files | change)
     assert not (tmp_path / "ran").exists()
+
+
+def test_each_listed_kind_names_its_own_class():
+    parts = {kind: pkgutil.resolve_name(f"fairness_lib.models.{place}") for kind, place in KINDS.items()}
+    assert [part.kind for part in parts.values()] == list(KINDS)
