@@ -29,9 +29,6 @@ if TYPE_CHECKING:
     from fairness_lib.records.run import RunRecord
 
 
-ByOption = AuthorOption  # MOVED
-
-
 def demo(
     folder: Annotated[Path, typer.Option(help="Where to put the simulated loans and their policy.")] = Path(
         "fairgate-demo"

@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 class _Shown(ABC):
     """A result with tables and a report. Drawing loads Matplotlib, so it waits until the report is wanted."""
 
-    @property
-    @abstractmethod
-    def _audit(self) -> AuditRecord | None: ...
+    _audit: AuditRecord | None
 
     @abstractmethod
     def _page(self) -> str: ...
@@ -72,12 +70,12 @@ class AuditResult(_Shown):
         A row for each group, and for each rule.
     """
 
-    _record: AuditRecord
+    _audit: AuditRecord
     _standard: Standard = field(compare=False)
 
     @property
     def verdict(self) -> Verdict:
-        return self._record["verdict"]
+        return self._audit["verdict"]
 
     def to_dict(self) -> AuditRecord:
         """Return a copy of the whole audit, as plain values that `json.dumps` accepts.
@@ -88,19 +86,15 @@ class AuditResult(_Shown):
             "rules" has each rule's figure, bounds, verdict, doubts and reason, and "groups" each group's
             counts and rates.
         """
-        return copy.deepcopy(self._record)
-
-    @property
-    def _audit(self) -> AuditRecord:
-        return self._record
+        return copy.deepcopy(self._audit)
 
     def _page(self) -> str:
         from fairness_lib.report.notebook import arrays_page
 
-        return arrays_page(self._record, self._standard)
+        return arrays_page(self._audit, self._standard)
 
     def __repr__(self) -> str:
-        return self._in_brief(f"Audit of {count(self._record['rows'], 'row')}: {self.verdict}")
+        return self._in_brief(f"Audit of {count(self._audit['rows'], 'row')}: {self.verdict}")
 
 
 class TrialRecord(RunDraft):
@@ -132,7 +126,7 @@ class Trial(_Shown):
 
     def __init__(self, run: RunRecord, model: "PublishedModel | None") -> None:
         """`run` is as the gate would record it in an empty ledger. Its id and status are never shown."""
-        self._run, self.model = run, model
+        self._run, self._audit, self.model = run, run["final"], model
 
     @property
     def verdict(self) -> Verdict | None:
@@ -171,10 +165,6 @@ class Trial(_Shown):
         found = {key: value for key, value in self._run.items() if key in RunDraft.__annotations__}
         draft = cast(RunDraft, copy.deepcopy(found))
         return {**draft, "trial": True, "verdict": self.verdict, "refused": self.refused}
-
-    @property
-    def _audit(self) -> AuditRecord | None:
-        return self._run["final"]
 
     @property
     def _outlook(self) -> str:

@@ -64,7 +64,7 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
         return submission_of(store, draft, artifacts, policy.mlflow)
 
     model = found.subject.model.files | found.evaluation.files
-    draft |= found.evaluation.record
+    draft = {**draft, **found.evaluation.record}
     draft["thresholds"] = json.loads(model["thresholds.json"])
     draft["champion"] = found.champion.record if found.champion else None
     draft["notes"] += storage_notes(model)

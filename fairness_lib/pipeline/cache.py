@@ -68,7 +68,7 @@ class Cache:
     def compute(self, call: StageCall[Record]) -> StoredResult[Record]:
         """Compute the call's output, and keep it where `find` will look."""
         key = key_of(call)
-        result = self.save(self._ahead.pop(key, None) or call.compute())
+        result = self.save(self._ahead.pop(key) if key in self._ahead else call.compute())
         self.store.remember(key, result.ref)
         if call.stage.also_under:
             alike = replace(call, policy=call.stage.also_under(call.policy, result.record))

@@ -25,7 +25,7 @@ from fairness_lib.evaluation.explainers import codes_of, explainer_for
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.formats.source import ModelFile, fetch
 from fairness_lib.models.monotonicity import directions_of
-from fairness_lib.models.path import Path
+from fairness_lib.models.path import CandidatePath
 from fairness_lib.pipeline import stage_settings as settings
 from fairness_lib.pipeline.cache import StoredResult
 from fairness_lib.pipeline.earlier_runs import Live
@@ -74,7 +74,7 @@ def read_dataset(policy: Policy, sources: Sources) -> tuple[Dataset, pd.DataFram
     """Read and split the files, and return the data set and the side on which each row fell."""
     if sources.fitted is None:
         return reading.ingest(policy, sources.snapshot)
-    from fairness_lib.pipeline.fitted_model import ingest_for
+    from fairness_lib.models.training.baseline import ingest_for
 
     return ingest_for(sources.fitted, policy, sources.snapshot)
 
@@ -214,7 +214,7 @@ def walk(
     from fairness_lib.mitigation.search.path import finish
 
     chosen, unmitigated = choice.load(), audit.files
-    path = Path.load(chosen.record["path"], unmitigated, chosen.files)
+    path = CandidatePath.load(chosen.record["path"], unmitigated, chosen.files)
     walked = walking.walk(data.dataset, policy, path)
     return finish(_search(policy, data.dataset, baseline.load()).problem, chosen, unmitigated, path, walked)
 
