@@ -9,7 +9,6 @@ Each of these is a task. From ingest to the comparison, `fairness_lib.pipeline.o
 """
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from importlib import import_module
 
 from prefect import flow
@@ -24,9 +23,6 @@ from fairness_lib.policy.loading import load_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
 from fairness_lib.text import without_secrets
-
-# The job of a command, which has read the policy and the data already. A flow's parameters cannot carry it.
-_prepared: ContextVar[Job | None] = ContextVar("prepared", default=None)
 
 
 @flow(name="fairgate-retrain", persist_result=False)
@@ -47,7 +43,7 @@ def retrain(
     if (answered := unattended.resume(policy, location, database)) is not None:
         return answered
 
-    job = _prepared.get() or Job(load_policy(policy), location, database, by, dask)
+    job = Job.prepared.get() or Job(load_policy(policy), location, database, by, dask)
     unattended.admit(job.policy, arrived)
     sources = find_files(job)
     if (extended := unattended.extend_the_shadow(job, sources.snapshot)) is not None:
@@ -76,8 +72,8 @@ def retrain_now(
         import_module("great_expectations")
     wait_for_server()
     location = store if store == without_secrets(store) else SecretStr(store)
-    token = _prepared.set(job)
+    token = Job.prepared.set(job)
     try:
         return retrain(path, location, job.author, dask=dask, ledger=SecretStr(ledger) if ledger else None)
     finally:
-        _prepared.reset(token)
+        Job.prepared.reset(token)

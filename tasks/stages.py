@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
@@ -37,6 +38,10 @@ Finished = tuple[Result[Any], StageRecord]
 
 class Job:
     """One run's policy, author and cache. Making it checks all that needs no data, and writes nothing."""
+
+    # A command's job, which has read the policy and the data already. A flow's parameters cannot carry it,
+    # nor can the flow's module: Dask pickles a flow with the globals that it names.
+    prepared: ClassVar[ContextVar["Job | None"]] = ContextVar("prepared", default=None)
 
     def __init__(
         self, policy: Policy, store: str, ledger: str | None, by: str | None, dask: str | None
