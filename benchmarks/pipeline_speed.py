@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 FAIRGATE = Path(sys.executable).with_name("fairgate")
 EMPTY_FLOW = "from prefect import flow\n\n@flow\ndef empty():\n    pass\n\n"
 ON_OUR_SERVER = (
-    "from fairgate.deployments.prefect.setup import any_server\n\n"
+    "from fairgate.deployments.servers import any_server\n\n"
     "with any_server() as wait:\n    from empty import empty\n    wait()\n    empty()\n"
 )
 POLICY = """

@@ -15,6 +15,7 @@ from prefect import flow
 from pydantic import SecretStr
 
 from fairgate.flows import unattended
+from fairgate.tasks.client import tracked
 from fairgate.tasks.stages import Job, ask_gate, find_files, publish, record
 from fairness_lib.jobs.run import Origin
 from fairness_lib.pipeline.cache import StoredResult
@@ -26,6 +27,7 @@ from fairness_lib.text import without_secrets
 
 
 @flow(name="fairgate-retrain", persist_result=False)
+@tracked()
 def retrain(
     policy: str,
     store: str | SecretStr = ".fairgate",

@@ -104,7 +104,7 @@ def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool)
 @contextmanager
 def _launcher(store: str, ledger: str | None, dask: str | None) -> Iterator[Callable[..., "RunRecord"]]:
     """Yield a function that runs a policy for an author. All its runs share one server."""
-    from fairgate.deployments.prefect.setup import any_server
+    from fairgate.deployments.servers import any_server
     from fairgate.tasks.progress import progress_bar
 
     def launch(path: Path, policy: "Policy", by: str | None) -> "RunRecord":

@@ -211,7 +211,7 @@ def walk(
     policy: Policy, data: Ingested, baseline: Baseline, audit: Result[Assessment], choice: Result[Choice]
 ) -> Output[Choice]:
     """Walk the choice's frozen path over the test rows, and return the choice of where that stopped."""
-    from fairness_lib.mitigation.search.path import finish
+    from fairness_lib.mitigation.search.fixed_sequence import finish
 
     chosen, unmitigated = choice.load(), audit.files
     path = CandidatePath.load(chosen.record["path"], unmitigated, chosen.files)
