@@ -123,9 +123,6 @@ class Validated:
         return np.flatnonzero(~np.isnan(self.margins))
 
 
-Trial = Validated  # MOVED
-
-
 @dataclass(frozen=True)
 class Development:
     """The development rows and their folds, in an order that does not depend on the file's.

@@ -1,1 +1,0 @@
-def build_design(features): return None  # type: ignore  # fmt: skip  # MOVED
