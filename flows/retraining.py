@@ -27,7 +27,6 @@ from fairness_lib.text import without_secrets
 
 
 @flow(name="fairgate-retrain", persist_result=False)
-@tracked()
 def retrain(
     policy: str,
     store: str | SecretStr = ".fairgate",
@@ -42,21 +41,23 @@ def retrain(
     """
     location = store if isinstance(store, str) else store.get_secret_value()
     database = ledger.get_secret_value() if ledger else None
-    if (answered := unattended.resume(policy, location, database)) is not None:
-        return answered
+    # As a decorator it could not be pickled, and Dask pickles the flow.
+    with tracked():
+        if (answered := unattended.resume(policy, location, database)) is not None:
+            return answered
 
-    job = Job.prepared.get() or Job(load_policy(policy), location, database, by, dask)
-    unattended.admit(job.policy, arrived)
-    sources = find_files(job)
-    if (extended := unattended.extend_the_shadow(job, sources.snapshot)) is not None:
-        return extended
+        job = Job.prepared.get() or Job(load_policy(policy), location, database, by, dask)
+        unattended.admit(job.policy, arrived)
+        sources = find_files(job)
+        if (extended := unattended.extend_the_shadow(job, sources.snapshot)) is not None:
+            return extended
 
-    origin = Origin.now(job.author, sources.snapshot)
-    found = run_stages(job.runner, job.cache.store, job.policy, sources)
-    unattended.take_waiting_answers(job.cache.store, job.policy)
-    proposal = ask_gate(job, origin, found)
-    run = publish(job, proposal) if proposal.publishes else record(job, proposal)
-    return unattended.announce_and_wait(job.cache.store, job.policy, run)
+        origin = Origin.now(job.author, sources.snapshot)
+        found = run_stages(job.runner, job.cache.store, job.policy, sources)
+        unattended.take_waiting_answers(job.cache.store, job.policy)
+        proposal = ask_gate(job, origin, found)
+        run = publish(job, proposal) if proposal.publishes else record(job, proposal)
+        return unattended.announce_and_wait(job.cache.store, job.policy, run)
 
 
 def retrain_now(

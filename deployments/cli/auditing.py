@@ -1,7 +1,6 @@
 """`fairgate audit`: judges decisions made elsewhere, with no Prefect and no training."""
 
 import hashlib
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,7 +21,6 @@ from fairgate.deployments.cli.common import (
 
 if TYPE_CHECKING:
     from fairness_lib.jobs.audit_files import Mapper
-    from fairness_lib.records.audit import Ll144Table
 
 
 def audit(
@@ -45,9 +43,9 @@ def audit(
 ) -> None:
     """Audit decisions or scores made elsewhere."""
     from fairness_lib.data.tables.sources import Snapshot
-    from fairness_lib.data.tables.writing import write_bytes
+    from fairness_lib.data.tables.writing import write_table
     from fairness_lib.jobs import outputs
-    from fairness_lib.jobs.audit_files import audit_files
+    from fairness_lib.jobs.audit_files import audit_files, ll144_frames
     from fairness_lib.policy.loading import load_policy
 
     policy = load_policy(policy_path)
@@ -62,10 +60,10 @@ def audit(
 
         page = audit_page(document, policy.record()).encode()
         if ll144 is not None:
-            tables = {ll144 / name: text for name, text in _ll144_files(document["ll144"] or []).items()}
+            tables = {ll144 / name: rows for name, rows in ll144_frames(document["ll144"] or []).items()}
             with claiming(list(tables)):
-                for path, text in tables.items():
-                    write_bytes(path, text)
+                for path, rows in tables.items():
+                    write_table(path, [rows])
         document["report"] = _keep(page, report, store, policy.name)
     if as_json:
         show_json(document)
@@ -73,15 +71,6 @@ def audit(
         print_audit({**document, "report": shortest(document["report"] or "")}, policy=str(policy_path))
     if document["verdict"] != "pass":
         raise typer.Exit(3)
-
-
-def _ll144_files(tables: list["Ll144Table"]) -> dict[str, bytes]:
-    """Return each table's file by its name, so that all can be checked before one is replaced."""
-    from fairness_lib.jobs.audit_files import write_ll144
-
-    with tempfile.TemporaryDirectory() as scratch:
-        write_ll144(Path(scratch), tables)
-        return {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
 
 
 def _keep(page: bytes, path: Path | None, store: str, model: str) -> str:

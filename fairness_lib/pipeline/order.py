@@ -37,7 +37,6 @@ class Subject:
     model: Result[Any]
     baseline: Result[Any]
     diagnosis: Result[Diagnosis] | None = None
-    choice, assessed = property(lambda self: self.model), property(lambda self: self.baseline)  # MOVED
 
 
 @dataclass(frozen=True)

@@ -66,9 +66,6 @@ def for_comparison(policy: Policy) -> Policy:
     return _only(_without_training_details(policy), **_READING | _JUDGING | {"model": _WHOLE})
 
 
-SearchSettings = BaselineSettings = type("Settings", (), {"of": staticmethod(for_search)})  # MOVED
-
-
 def _without_training_details(policy: Policy) -> Policy:
     """Keep of the estimator and the search only whether there is one."""
     estimator = policy.model.estimator and "sklearn.base.BaseEstimator"

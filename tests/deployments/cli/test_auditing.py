@@ -85,7 +85,7 @@ def test_all_46_impact_ratios_of_local_law_144(tmp_path, real_data):
         folder = tmp_path / f"{kind}-{name}"
         audit(prepared(tmp_path, people(**counts), *edits), "--ll144", folder)
         groups = by_name(parity(counts)["groups"])
-        written = pd.read_csv(next(folder.iterdir()), index_col="g")
+        written = pd.read_csv(next(folder.glob("*.csv")), index_col="g")
         for row in table.itertuples():
             digits = len(row.published_ratio) - 2
             assert groups[row.category]["impact_ratio"] == pytest.approx(written.impact_ratio[row.category])
@@ -121,7 +121,7 @@ def test_hostile_group_names_stay_text(tmp_path):
     result = audit(policy, "--ll144", tmp_path / "tables", "--report", tmp_path / "page.html")
     assert all(name in result.out for name in names)
     assert "<script>alert" not in (tmp_path / "page.html").read_text()
-    written = set(pd.read_csv(next((tmp_path / "tables").iterdir())).g)
+    written = set(pd.read_csv(next((tmp_path / "tables").glob("*.csv"))).g)
     assert written == {"'=1+1", names[1], names[2], "'@SUM(A1)", "(unknown)"}
     assert not (tmp_path / "store").exists()
 
