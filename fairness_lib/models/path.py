@@ -59,6 +59,3 @@ class CandidatePath:
             return None
         start, offset = logit(np.array(self.baseline.cutoffs.common)), self.record["offsets"][step]
         return self.far.cutoffs.mapped(lambda edges: self.margins(step, start, edges) + offset)
-
-
-Path = CandidatePath  # MOVED
