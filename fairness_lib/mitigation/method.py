@@ -295,9 +295,8 @@ class Method(Tunable, BaseEstimator):
         if len(named) == 1 and list(groups) in (["0"], [""]):
             groups.columns = list(named)
         policy = self._policy(groups, rules)
-        keys = content_keys(
-            features.assign(**{LABEL: labels, f"{LABEL}'s group": _nameless(groups, features)})
-        )
+        content = features.assign(**{LABEL: labels, f"{LABEL}'s group": _nameless(groups, features)})
+        keys = content_keys(content)
         targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(keys), "key": keys})
         if weights is not None:
             targets["weight"] = as_weights(weights, len(table))

@@ -224,23 +224,6 @@ class LatentGroups(Unaimed):
         return train
 
 
-def _encode(values: Array, seed: int) -> Array:
-    """Return each row's mean code, from a variational autoencoder that is trained on them."""
-    inputs = tensor(values)
-    with seeded(seed):
-        encoder, decoder = layers(inputs.shape[1], 32, 2 * LATENT), layers(LATENT, 32, inputs.shape[1])
-        optimiser = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], lr=0.01)
-        for _ in range(STEPS):
-            batch = inputs[torch.randint(len(inputs), (BATCH_ROWS,)).to(inputs.device)]
-            mean, log_variance = encoder(batch).clamp(-10, 10).chunk(2, 1)
-            rebuilt = decoder(mean + (log_variance / 2).exp() * torch.randn_like(mean))
-            divergence = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1)
-            optimiser.zero_grad()
-            (((rebuilt - batch) ** 2).sum(1) / NOISE + divergence).mean().backward()
-            optimiser.step()
-    return encoder(inputs)[:, :LATENT].detach().cpu().double().numpy()
-
-
 class ARL(Unaimed):
     """Train a torch model, with no group labels, that gives more weight to the rows where it errs.
 
@@ -280,3 +263,20 @@ class ARL(Unaimed):
             return weight * (shares.detach() @ step.losses)
 
         return term
+
+
+def _encode(values: Array, seed: int) -> Array:
+    """Return each row's mean code, from a variational autoencoder that is trained on them."""
+    inputs = tensor(values)
+    with seeded(seed):
+        encoder, decoder = layers(inputs.shape[1], 32, 2 * LATENT), layers(LATENT, 32, inputs.shape[1])
+        optimiser = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], lr=0.01)
+        for _ in range(STEPS):
+            batch = inputs[torch.randint(len(inputs), (BATCH_ROWS,)).to(inputs.device)]
+            mean, log_variance = encoder(batch).clamp(-10, 10).chunk(2, 1)
+            rebuilt = decoder(mean + (log_variance / 2).exp() * torch.randn_like(mean))
+            divergence = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1)
+            optimiser.zero_grad()
+            (((rebuilt - batch) ** 2).sum(1) / NOISE + divergence).mean().backward()
+            optimiser.step()
+    return encoder(inputs)[:, :LATENT].detach().cpu().double().numpy()

@@ -40,6 +40,7 @@ FINER, SPACING_ROWS = 6, 5000
 # Where a pass is less likely than this, what matters is that the audited model is within the limits.
 WORTH_AIMING = 0.4
 
+# How many test sets are simulated.
 DRAWS = 200
 # The rows whose scatter stands for that of all, and the most atoms for which the draws fit in memory.
 SCATTERED_ROWS, MOST_ATOMS = 10_000, 200
