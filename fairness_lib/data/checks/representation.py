@@ -61,7 +61,7 @@ class Figures:
 
 
 @dataclass
-class Study:
+class Inspection:
     """What the checks look at, and the tables that several of them share.
 
     `live` is the profile of the live model's training data.
@@ -127,11 +127,11 @@ def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) ->
 
     `live` is the profile of the live model's training data.
     """
-    study, validator = Study(dataset, policy, live), Validator()
-    results = _validated(study, FATAL_CHECKS, validator)
+    inspection, validator = Inspection(dataset, policy, live), Validator()
+    results = _validated(inspection, FATAL_CHECKS, validator)
     if all(result["status"] == "pass" for result in results):
-        require_named_groups(study.forecast.population, policy.rule)
-        results += _validated(study, [name for name in MEASURERS if name not in FATAL_CHECKS], validator)
+        require_named_groups(inspection.forecast.population, policy.rule)
+        results += _validated(inspection, [name for name in MEASURERS if name not in FATAL_CHECKS], validator)
     return results
 
 
@@ -139,24 +139,24 @@ def essential_failures(dataset: Dataset, policy: Policy) -> list[Statement]:
     """Return why nothing can be learned from this data, for callers that do not wait for the other checks."""
     return [
         measured.detail(name, short)
-        for name, measured in measure(Study(dataset, policy), FATAL_CHECKS).items()
+        for name, measured in measure(Inspection(dataset, policy), FATAL_CHECKS).items()
         if (short := [figure for figure in measured.figures if figure["value"] < measured.low])
     ]
 
 
-def measure(study: Study, names: Iterable[str]) -> dict[str, Figures]:
+def measure(inspection: Inspection, names: Iterable[str]) -> dict[str, Figures]:
     """Return the figures of those of these checks that apply."""
-    return {name: measured for name in names if (measured := MEASURERS[name](study))}
+    return {name: measured for name in names if (measured := MEASURERS[name](inspection))}
 
 
-def _validated(study: Study, names: Iterable[str], validator: Validator) -> list[CheckResult]:
+def _validated(inspection: Inspection, names: Iterable[str], validator: Validator) -> list[CheckResult]:
     results = []
-    for name, measured in measure(study, names).items():
+    for name, measured in measure(inspection, names).items():
         values = [figure["value"] for figure in measured.figures]
         outside = [measured.figures[i] for i in validator.outside(values, measured.low, measured.high)]
         result: CheckResult = {"name": name, "status": "pass", "detail": measured.detail(name, outside)}
         if outside:
-            severity = study.policy.checks.severity.get(name, measured.severity)
+            severity = inspection.policy.checks.severity.get(name, measured.severity)
             result["status"] = "fail" if name in FATAL_CHECKS else severity
         if about := [figure["about"] for figure in outside if "about" in figure]:
             result["about"] = about
@@ -169,34 +169,34 @@ def _none_of(findings: Iterable[Figure], **facts: object) -> Figures:
     return Figures([{**finding, "value": 1} for finding in findings], high=0, facts=facts)
 
 
-def _rows(study: Study) -> Figures:
-    dataset, figures = study.dataset, list[Figure]()
+def _rows(inspection: Inspection) -> Figures:
+    dataset, figures = inspection.dataset, list[Figure]()
     training, testing = (int(dataset.labelled[side].sum()) for side in (dataset.development, dataset.test))
     if not dataset.facts.get("judged_only"):
         figures.append({"use": "train", "rows": training, "value": training / MIN_DEVELOPMENT_ROWS})
-    if study.policy.gate.evidence == "test":
+    if inspection.policy.gate.evidence == "test":
         figures.append({"use": "test", "rows": testing, "value": testing})
     unlabelled = dataset.facts["rows"].get("unlabelled", 0)
     return Figures(figures, low=1, facts={"usable": len(dataset), "unlabelled": unlabelled})
 
 
-def _labels(study: Study) -> Figures:
-    labels = study.dataset.targets["label"].iloc[study.dataset.studied]
-    if study.policy.kind is DecisionKind.NUMERIC:
+def _labels(inspection: Inspection) -> Figures:
+    labels = inspection.dataset.targets["label"].iloc[inspection.dataset.studied]
+    if inspection.policy.kind is DecisionKind.NUMERIC:
         return Figures([{"outcome": None, "value": labels.nunique()}], low=2)
     outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
     return Figures([{"outcome": name, "value": rows} for name, rows in outcomes.items()], low=MIN_LABEL_ROWS)
 
 
-def _groups(study: Study) -> Figures:
-    policy, groups = study.policy, study.dataset.groups
+def _groups(inspection: Inspection) -> Figures:
+    policy, groups = inspection.policy, inspection.dataset.groups
     ruled = [name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related]
     sizes = {name: len(set(groups[name].unique()) - {UNKNOWN}) for name in ruled}
     return Figures([{"attribute": name, "value": size} for name, size in sizes.items()], low=2)
 
 
-def _label_leak(study: Study) -> Figures:
-    limit, leaks = study.policy.checks.max_leak, study.finder.of_label(study.policy)
+def _label_leak(inspection: Inspection) -> Figures:
+    limit, leaks = inspection.policy.checks.max_leak, inspection.finder.of_label(inspection.policy)
     figures = [
         {"about": each.feature, "how": each.evidence(limit), "value": each.exceeds(limit) or each.is_exact}
         for each in leaks
@@ -204,8 +204,8 @@ def _label_leak(study: Study) -> Figures:
     return Figures(figures, high=0, severity="fail" if any(each.is_exact for each in leaks) else "warn")
 
 
-def _attribute_leak(study: Study) -> Figures:
-    limit = study.policy.checks.max_leak
+def _attribute_leak(inspection: Inspection) -> Figures:
+    limit = inspection.policy.checks.max_leak
     return _none_of(
         {
             "about": f"{leak.feature} for {name}",
@@ -213,133 +213,140 @@ def _attribute_leak(study: Study) -> Figures:
             "of": name,
             "how": leak.evidence(limit),
         }
-        for name, leaks in study.finder.of_groups(study.policy).items()
+        for name, leaks in inspection.finder.of_groups(inspection.policy).items()
         for leak in leaks
         if leak.exceeds(limit)
     )
 
 
-def _protected_features(study: Study) -> Figures:
-    traits = protected_features(study.dataset, study.policy)
+def _protected_features(inspection: Inspection) -> Figures:
+    traits = protected_features(inspection.dataset, inspection.policy)
     return _none_of({"feature": name, "trait": trait} for name, trait in traits.items())
 
 
-def _copied_rows(study: Study) -> Figures:
-    return Figures([{"value": copied_share(study.dataset)}], high=MAX_COPIED_SHARE)
+def _copied_rows(inspection: Inspection) -> Figures:
+    return Figures([{"value": copied_share(inspection.dataset)}], high=MAX_COPIED_SHARE)
 
 
-def _repeated_people(study: Study) -> Figures:
-    sign = study.dataset.facts.get("repeated_people")
+def _repeated_people(inspection: Inspection) -> Figures:
+    sign = inspection.dataset.facts.get("repeated_people")
     return Figures([{"value": bool(sign)}], high=0, facts={"sign": sign})
 
 
-def _missing_labels(study: Study) -> Figures:
-    return Figures([{"value": study.dataset.facts["rows"].get("unlabelled", 0)}], high=0)
+def _missing_labels(inspection: Inspection) -> Figures:
+    return Figures([{"value": inspection.dataset.facts["rows"].get("unlabelled", 0)}], high=0)
 
 
-def _excluded_unlabelled(study: Study) -> Figures:
-    shares = study.dataset.facts.get("unlabelled")
+def _excluded_unlabelled(inspection: Inspection) -> Figures:
+    shares = inspection.dataset.facts.get("unlabelled")
     if shares and falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"]):
         return _none_of([{"about": "data.exclude", "read": shares["read"], "kept": shares["wanted"]}])
     return _none_of([])
 
 
-def _approved_only(study: Study) -> Figures | None:
-    if "incumbent" not in study.dataset.context or study.policy.kind is not DecisionKind.YES_OR_NO:
+def _approved_only(inspection: Inspection) -> Figures | None:
+    if "incumbent" not in inspection.dataset.context or inspection.policy.kind is not DecisionKind.YES_OR_NO:
         return None
-    approved = study.dataset.context["incumbent"].dropna()
+    approved = inspection.dataset.context["incumbent"].dropna()
     return Figures([{"value": approved.mean()}] if len(approved) else [], high=MOST_APPROVED)
 
 
-def _schema(study: Study) -> Figures | None:
-    if study.live is None:
+def _schema(inspection: Inspection) -> Figures | None:
+    if inspection.live is None:
         return None
-    old = {(match_key(name), kind) for name, kind in study.live["features"].items()}
-    new = {(match_key(feature.name), feature.kind) for feature in study.dataset.schema.features}
+    old = {(match_key(name), kind) for name, kind in inspection.live["features"].items()}
+    new = {(match_key(feature.name), feature.kind) for feature in inspection.dataset.schema.features}
     return _none_of(
         {"feature": name, "kind": kind, "change": "new" if (name, kind) in new else "gone"}
         for name, kind in sorted(old ^ new)
     )
 
 
-def _group_counts(study: Study) -> Figures:
-    figures = [{"group": group.what, "value": group.rows} for group in study.groups.itertuples()]
-    return Figures(figures, low=study.policy.checks.min_group_rows)
+def _group_counts(inspection: Inspection) -> Figures:
+    figures = [{"group": group.what, "value": group.rows} for group in inspection.groups.itertuples()]
+    return Figures(figures, low=inspection.policy.checks.min_group_rows)
 
 
-def _label_counts(study: Study) -> Figures | None:
-    if study.policy.kind is not DecisionKind.YES_OR_NO:
+def _label_counts(inspection: Inspection) -> Figures | None:
+    if inspection.policy.kind is not DecisionKind.YES_OR_NO:
         return None
     figures = [
         {"group": group.what, "outcome": outcome, "value": round(share * group.rows)}
-        for group in study.labelled_groups.itertuples()
+        for group in inspection.labelled_groups.itertuples()
         for outcome, share in (("favourable", group.mean), ("unfavourable", 1 - group.mean))
     ]
-    return Figures(figures, low=study.policy.checks.min_label_rows)
+    return Figures(figures, low=inspection.policy.checks.min_label_rows)
 
 
-def _population_shares(study: Study) -> Figures | None:
+def _population_shares(inspection: Inspection) -> Figures | None:
     figures = []
-    for name, attribute in study.policy.sensitive.items():
-        own = study.groups[study.groups["attribute"] == name]
+    for name, attribute in inspection.policy.sensitive.items():
+        own = inspection.groups[inspection.groups["attribute"] == name]
         shares = dict(zip(own["group"].map(match_key), own["rows"] / own["rows"].sum(), strict=True))
         for group, people in attribute.population.items():
             rows = shares.get(match_key(group), 0)
             figures.append(
                 {"group": f"{name} {group}", "rows": rows, "people": people, "value": abs(rows - people)}
             )
-    return Figures(figures, high=study.policy.checks.max_population_gap) if figures else None
+    return Figures(figures, high=inspection.policy.checks.max_population_gap) if figures else None
 
 
-def _group_changes(study: Study) -> Figures | None:
-    if study.live is None:
+def _group_changes(inspection: Inspection) -> Figures | None:
+    if inspection.live is None:
         return None
-    old = {match_key(group["what"]): group["what"] for group in study.live["labels"] if group["attribute"]}
-    new = {match_key(name): name for name in study.labelled_groups["what"]}
+    old = {
+        match_key(group["what"]): group["what"] for group in inspection.live["labels"] if group["attribute"]
+    }
+    new = {match_key(name): name for name in inspection.labelled_groups["what"]}
     return _none_of(
         {"group": (old | new)[key], "change": "appeared" if key in new else "vanished"}
         for key in sorted(old.keys() ^ new.keys())
     )
 
 
-def _label_rate_by_group(study: Study) -> Figures:
-    limits, kind, groups, figures = study.policy.checks, study.policy.kind, study.labelled_groups, []
+def _label_rate_by_group(inspection: Inspection) -> Figures:
+    limits, kind, groups, figures = (
+        inspection.policy.checks,
+        inspection.policy.kind,
+        inspection.labelled_groups,
+        [],
+    )
     for _, own in groups[groups["rows"] >= limits.min_group_rows].groupby("attribute", sort=False):
         low, high = own.loc[own["mean"].idxmin()], own.loc[own["mean"].idxmax()]
-        gap = (high["mean"] - low["mean"]) / label_scale(study.dataset, kind)
+        gap = (high["mean"] - low["mean"]) / label_scale(inspection.dataset, kind)
         figures.append(
             {"groups": [low["what"], high["group"]], "means": [low["mean"], high["mean"]], "value": gap}
         )
     return Figures(figures, high=limits.max_label_rate_gap, facts={"numeric": kind.regression})
 
 
-def _label_rate_drift(study: Study) -> Figures:
-    limit, kind = study.policy.checks.max_drift, study.policy.kind
-    figures = drift_table(study.dataset, study.live, kind).to_dict("records")
+def _label_rate_drift(inspection: Inspection) -> Figures:
+    limit, kind = inspection.policy.checks.max_drift, inspection.policy.kind
+    figures = drift_table(inspection.dataset, inspection.live, kind).to_dict("records")
     facts = {"numeric": kind.regression, "compared": len(figures)}
     return Figures(figures, high=limit - 1e-9 if limit else 0, facts=facts)
 
 
-def _undeclared_time(study: Study) -> Figures:
-    dataset = study.dataset
+def _undeclared_time(inspection: Inspection) -> Figures:
+    dataset = inspection.dataset
     dates = [] if dataset.facts.get("timed") else dataset.schema.dates
     events = event_dates({name: dataset.features[name].to_numpy() for name in dates})
     return _none_of({"feature": name} for name in events)
 
 
-def _stale_rows(study: Study) -> Figures | None:
-    age, days = study.policy.checks.max_age, study.dataset.context["time"].dropna()
+def _stale_rows(inspection: Inspection) -> Figures | None:
+    age, days = inspection.policy.checks.max_age, inspection.dataset.context["time"].dropna()
     if not age or not len(days):
         return None
     stale = (days < days.max() - duration(age).total_seconds() / 86400).sum()
     return Figures([{"value": stale}], high=0, facts={"age": age})
 
 
-def _missingness_by_group(study: Study) -> Figures:
+def _missingness_by_group(inspection: Inspection) -> Figures:
     """Measure, for each feature and attribute, the widest gap between groups in the share that is missing."""
-    limits, absent, figures = study.policy.checks, study.dataset.features.isna(), []
+    limits, absent, figures = inspection.policy.checks, inspection.dataset.features.isna(), []
     absent = absent.loc[:, absent.any()]
-    for _, column in study.dataset.groups.items():
+    for _, column in inspection.dataset.groups.items():
         sizes = column.value_counts().drop(UNKNOWN, errors="ignore")
         if len(large := sizes.index[sizes >= max(limits.min_group_rows, 1)]) < 2:
             continue
@@ -349,33 +356,33 @@ def _missingness_by_group(study: Study) -> Figures:
     return Figures(figures, high=limits.max_missing_gap)
 
 
-def _unknown_group_share(study: Study) -> Figures:
-    shares = (study.dataset.groups == UNKNOWN).mean()
+def _unknown_group_share(inspection: Inspection) -> Figures:
+    shares = (inspection.dataset.groups == UNKNOWN).mean()
     figures = [{"attribute": name, "value": share} for name, share in shares.items()]
-    return Figures(figures, high=study.policy.gate.max_unknown_share)
+    return Figures(figures, high=inspection.policy.gate.max_unknown_share)
 
 
-def _unknown_codes(study: Study) -> Figures:
-    codes = unsettled(study.dataset.facts.get("unknown_codes", {}), study.policy.rule)
+def _unknown_codes(inspection: Inspection) -> Figures:
+    codes = unsettled(inspection.dataset.facts.get("unknown_codes", {}), inspection.policy.rule)
     return _none_of({"attribute": name, "values": values} for name, values in codes.items())
 
 
-def _test_rows(study: Study) -> Figures:
-    forecast = study.forecast
+def _test_rows(inspection: Inspection) -> Figures:
+    forecast = inspection.forecast
     figures = [
         {"rule": rule.describe(), "need": forecast.need_of(rule, rows), "value": min(rows, 1e18)}
         for rule, rows in forecast.rows_needed
     ]
-    return Figures(figures, high=study.dataset.audited_rows, facts={"remedy": forecast.remedy()})
+    return Figures(figures, high=inspection.dataset.audited_rows, facts={"remedy": forecast.remedy()})
 
 
-def _compatible_rules(study: Study) -> Figures:
-    conflicts = conflicting_rules(study.policy.rule, study.forecast.population)
+def _compatible_rules(inspection: Inspection) -> Figures:
+    conflicts = conflicting_rules(inspection.policy.rule, inspection.forecast.population)
     return Figures([{"value": len(conflicts)}], high=0, facts={"conflicts": conflicts})
 
 
 # In the order of the results. A check gives None where it does not apply.
-MEASURERS: dict[str, Callable[[Study], Figures | None]] = {
+MEASURERS: dict[str, Callable[[Inspection], Figures | None]] = {
     "rows": _rows,
     "labels": _labels,
     "groups": _groups,

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib.data.checks.profile import drift_table, profile_of
-from fairness_lib.data.checks.representation import Study, measure
+from fairness_lib.data.checks.representation import Inspection, measure
 from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.policy_change import change_table
@@ -48,7 +48,7 @@ def final_audit(table, **data):
 
 def raised(table, name, **tables):
     dataset, policy = dataset_and_policy(table, **tables)
-    check = measure(Study(dataset, policy), [name])[name]
+    check = measure(Inspection(dataset, policy), [name])[name]
     return [figure | check.facts for figure in check.figures if figure["value"] > check.high]
 
 

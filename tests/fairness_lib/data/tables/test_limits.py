@@ -72,7 +72,7 @@ def read_or_explained(folder, data, **tables):
         policy = parse_policy(policy_text(data, **tables), folder=folder)
         if not representation.essential_failures(dataset, policy):
             live = json.loads(json.dumps(profile_of(dataset), allow_nan=False))
-            measured = representation.measure(representation.Study(dataset, policy, live), CHECKS)
+            measured = representation.measure(representation.Inspection(dataset, policy, live), CHECKS)
             assert all(np.isfinite(each["value"]) for check in measured.values() for each in check.figures)
     except InputError as error:
         return folder.name in str(error)
