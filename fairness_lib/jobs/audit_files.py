@@ -132,8 +132,9 @@ def ll144_frames(tables: list[Ll144Table]) -> dict[str, pd.DataFrame]:
         if table["median"] is not None:
             figures["median"] = table["median"]
         names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
+        names = names.rename(columns={name: f"{name} (group)" for name in figures})
         words = "-".join(re.findall(r"\w+", say(table["title"]).lower())).encode()[:120]
-        frames[f"{number:02}-{words.decode(errors='ignore')}.csv"] = names.join(figures, lsuffix=" (group)")
+        frames[f"{number:02}-{words.decode(errors='ignore')}.csv"] = names.join(figures)
     return frames
 
 
