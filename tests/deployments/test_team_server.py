@@ -86,6 +86,15 @@ def test_an_answer_never_waits_behind_training(serve, hook):
     assert "no new window" in serve.log.read_text()
 
 
+def stop_during_a_run(serve, run):
+    """The run does not pass through Cancelling, which is how `serve` tells this from a person's doing."""
+    serve.process.terminate()
+    assert serve.process.wait(120) == 0
+    states = serve.api.get("/flow_run_states/", params={"flow_run_id": run["id"]}).json()
+    states.sort(key=lambda state: state["timestamp"])
+    assert [state["type"] for state in states[-2:]] == ["RUNNING", "CANCELLED"]
+
+
 def test_an_operators_pauses_stand_when_serve_restarts(serve):
     def switches():
         found = {
@@ -96,12 +105,15 @@ def test_an_operators_pauses_stand_when_serve_restarts(serve):
 
     assert len(serve.summary["models"][0]["next"]["schedule"]) == 3
     retraining, monitoring, trigger = switches()
-    serve.api.post(f"/deployments/{retraining['id']}/pause_deployment").raise_for_status()
-    schedule = f"/deployments/{monitoring['id']}/schedules/{monitoring['schedules'][0]['id']}"
-    serve.api.patch(schedule, json={"active": False}).raise_for_status()
-    serve.api.patch(f"/automations/{trigger['id']}", json={"enabled": False}).raise_for_status()
+    with (serve.folder / "data" / "2.csv").open("w"):  # Holds the run at admission.
+        serve.post(f"/deployments/{retraining['id']}/create_flow_run", {"state": {"type": "SCHEDULED"}})
+        (run,) = serve.wait(lambda: serve.flow_runs("loans", "Running"))
+        serve.api.post(f"/deployments/{retraining['id']}/pause_deployment").raise_for_status()
+        schedule = f"/deployments/{monitoring['id']}/schedules/{monitoring['schedules'][0]['id']}"
+        serve.api.patch(schedule, json={"active": False}).raise_for_status()
+        serve.api.patch(f"/automations/{trigger['id']}", json={"enabled": False}).raise_for_status()
+        stop_during_a_run(serve, run)
 
-    serve.kill()
     policy = serve.folder / "policy.toml"
     policy.write_text(policy.read_text().replace("0 6 29", "0 7 29"))
     serve.start()
