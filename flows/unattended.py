@@ -4,7 +4,6 @@ Prefect runs a resumed flow again from the top. The ledger ties a request to its
 run goes straight back to the gate, whatever has become of the data and the policy.
 """
 
-import os
 from typing import cast
 from uuid import UUID
 
@@ -19,11 +18,9 @@ from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_se
 from fairgate.tasks.client import (
     FILES_LABEL,
     MERGED,
-    PROCESS_LABEL,
     deployed_run,
     label_run,
     link_to,
-    process_identity,
     queued_runs,
 )
 from fairgate.tasks.notify import announce_once
@@ -49,13 +46,12 @@ from fairness_lib.storage.store import Store
 
 
 def resume(policy_path: str, store_location: str, ledger: str | None = None) -> RunRecord | None:
-    """Return the outcome, if this flow run already holds a request.
+    """Return the outcome, if this flow run already waits for a request.
 
     The policy is not read, since it may have changed.
     """
     if (flow_run := deployed_run()) is None:
         return None
-    label_run(PROCESS_LABEL, process_identity(os.getpid()))  # MOVED
     store = Store.open(store_location, ledger)
     request = request_of(models(store).values(), flow_run.id)
     return _wait_for_decision(store, request.id, flow_run.id) if request else None
