@@ -11,15 +11,16 @@ from fairgate.deployments.cli.common import (
     ForceOption,
     JsonOption,
     LedgerOption,
+    RunArgument,
     StoreOption,
-    show,
-    show_json,
+    open_store,
+    show_result,
 )
 from fairness_lib.errors import InputError
 
 
 def report(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")],
+    run: RunArgument,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -37,26 +38,25 @@ def report(
 
     from fairness_lib.data.tables.writing import write_bytes
     from fairness_lib.governance.history import history
-    from fairness_lib.governance.runs import run_record
     from fairness_lib.jobs import outputs
+    from fairness_lib.jobs.review import run_record
     from fairness_lib.report.html import run_page
     from fairness_lib.report.markdown import model_card
     from fairness_lib.report.sections.run_summary import standing_of
-    from fairness_lib.storage.store import Store
 
-    opened = Store.open(store, ledger)
+    opened = open_store(store, ledger)
     document = run_record(opened, run)
     past = history(opened, document["name"])
     document["live"] = past["live"]
     path = (output or Path(f"report-{document['run']}.html")).absolute()
-    outputs.require_replaceable(path, outputs.is_report, force=force, store=opened)
     draw = model_card if path.suffix.lower() == ".md" else run_page
-    write_bytes(path, draw(document, past["events"]).encode())
-    if as_json:
-        keys = ("run", "name", "status", "state", "verdict", "version", "live")
-        show_json({key: document.get(key) for key in keys} | {"report": str(path)})
-    else:
-        show(f"{document['name']}, run {document['run']}: {standing_of(document)}.\nReport: {path}")
+    with outputs.claiming("report", [path], force=force, store=opened):
+        write_bytes(path, draw(document, past["events"]).encode())
+    summary = {
+        key: document.get(key) for key in ("run", "name", "status", "state", "verdict", "version", "live")
+    }
+    text = f"{document['name']}, run {document['run']}: {standing_of(document)}.\nReport: {path}"
+    show_result(summary | {"report": str(path)}, text, as_json)
 
 
 COMMANDS: list[Callable[..., None]] = [report]

@@ -14,24 +14,24 @@ from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
     JsonOption,
     LedgerOption,
+    NameArgument,
     PolicyPath,
+    RunArgument,
     StoreOption,
-    say,
+    open_store,
     shortest,
-    show,
-    show_json,
+    show_result,
     store_option,
+    tell,
 )
 from fairness_lib.errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from fairness_lib.governance.identity import Key
+    from fairness_lib.governance.approvals import Act
     from fairness_lib.jobs.review import ReviewOutcome
     from fairness_lib.records.ledger import Event, ModelStanding
     from fairness_lib.storage.store import Store
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or the start of it.")]
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model's name, as in its policy.")]
 ByOption = Annotated[str, typer.Option("--by", metavar="NAME", help="Who decides.")]
 ReasonOption = Annotated[str, typer.Option("--reason", help="Why. It is kept in the ledger for good.")]
 KeyOption = Annotated[
@@ -53,8 +53,8 @@ def approve(
     """Approve a waiting run. It is published once it has all the approvals that its policy asks for."""
     from fairness_lib.jobs import review
 
-    opened = _open(store, ledger)
-    _after_decision(opened, review.approve(opened, run, by, reason, waive=waive, key=_key(key)), as_json)
+    opened = open_store(store, ledger)
+    _after_decision(opened, review.approve(opened, run, _act(by, reason, key), waive=waive), as_json)
 
 
 def reject(
@@ -69,8 +69,8 @@ def reject(
     """Turn a waiting run down."""
     from fairness_lib.jobs import review
 
-    opened = _open(store, ledger)
-    _after_decision(opened, review.reject(opened, run, by, reason, key=_key(key)), as_json)
+    opened = open_store(store, ledger)
+    _after_decision(opened, review.reject(opened, run, _act(by, reason, key)), as_json)
 
 
 def rollback(
@@ -86,7 +86,7 @@ def rollback(
     """Make an earlier version live again."""
     from fairness_lib.jobs import review
 
-    outcome = review.rollback(_open(store, ledger), name, by, reason, to=to, key=_key(key))
+    outcome = review.rollback(open_store(store, ledger), name, _act(by, reason, key), to=to)
     document = {"name": name, "version": outcome.version, "live": outcome.version}
     _answer(document, [f"{name}: version {outcome.version} is live."], as_json, outcome.warning)
 
@@ -106,7 +106,7 @@ def approvers(
 
     loaded = load_policy(policy)
     keys = loaded.gate.approvers
-    approvals.set_approvers(_open(store, ledger), loaded.name, keys, by, reason, key=_key(key))
+    approvals.set_approvers(open_store(store, ledger), loaded.name, keys, _act(by, reason, key))
     told = f"the approvers are {', '.join(keys)}" if keys else "no keys are pinned; names are self-declared"
     _answer({"name": loaded.name, "approvers": keys}, [f"{loaded.name}: {told}."], as_json)
 
@@ -117,7 +117,7 @@ def status(
     """Show what is live, and what waits for approval."""
     from fairness_lib.governance import history as past
 
-    opened = _open(store, ledger)
+    opened = open_store(store, ledger)
     models = past.status(opened)
     lines = [] if as_json else [line for model in models for line in _status_lines(model, opened, store)]
     _answer({"models": models}, lines or [f"Nothing has been run in {opened.location}."], as_json)
@@ -137,22 +137,18 @@ def history(
     from fairness_lib.governance import history as past
     from fairness_lib.governance.state import models
 
-    opened, moment = _open(store, ledger), None if at is None else _moment(at)
+    opened, moment = open_store(store, ledger), None if at is None else _moment(at)
     document = past.history(opened, name, moment)
     if not document["events"] and name not in (known := models(opened)):
-        say(f"{opened.location} has no model named {name!r}. {suggestion(name, known)}")
+        tell(f"{opened.location} has no model named {name!r}. {suggestion(name, known)}")
     when = f"was live at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else "is live"
     lines = [f"{name}: {_version(document['live'])} {when}.", *map(_event_line, document["events"])]
     _answer(document, lines, as_json)
 
 
-def _open(store: str, ledger: str | None) -> "Store":
-    from fairness_lib.storage.store import Store
-
-    return Store.open(store, ledger)
-
-
-def _key(path: Path | None) -> "Key | None":
+def _act(by: str, reason: str, path: Path | None) -> "Act":
+    """Return a person's act, to be signed with any key at `path`."""
+    from fairness_lib.governance.approvals import Act
     from fairness_lib.governance.identity import read_key
 
     def passphrase() -> str:
@@ -164,20 +160,16 @@ def _key(path: Path | None) -> "Key | None":
             )
         return str(typer.prompt(f"Passphrase for {path}", hide_input=True, err=True))
 
-    return None if path is None else read_key(path, passphrase)
+    return Act(by, reason, key=read_key(path, passphrase) if path else None)
 
 
 def _answer(
     document: Mapping[str, object], lines: list[str], as_json: bool, warning: str | None = None
 ) -> None:
-    if as_json:
-        show_json(document)
-    else:
-        # A line break in a name or a reason must not look like another event.
-        show("\n".join(" ".join(line.splitlines()) for line in lines))
-    sys.stdout.flush()
+    # A line break in a name or a reason must not look like another event.
+    show_result(document, "\n".join(" ".join(line.splitlines()) for line in lines), as_json)
     if warning:
-        say(f"Warning: {warning}")
+        tell(f"Warning: {warning}")
 
 
 def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
@@ -194,7 +186,7 @@ def close_holders(store: "Store", run: str) -> None:
     try:
         close_flow_runs(store, run)
     except Exception as error:  # The decision stands in the ledger, whatever Prefect's client raises.
-        say(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
+        tell(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
 
 
 def _moment(text: str) -> datetime:
@@ -218,9 +210,7 @@ def _minute(at: str) -> str:
 def _event_line(event: "Event") -> str:
     from fairness_lib.report.sections.deciders import how_known
 
-    marks = ", ".join(
-        filter(None, [how_known(event), "waived" * event["waived"], "lapsed" * ("lapsed" in event)])
-    )
+    marks = ", ".join(filter(None, [how_known(event), *filter(event.get, ("waived", "lapsed"))]))
     parts = [
         f"{_minute(event['at'])}  {event['kind']:<9}",
         event["run"],
@@ -233,24 +223,26 @@ def _event_line(event: "Event") -> str:
 
 def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[str]:
     from fairness_lib.jobs.links import readable_report, request_url
+    from fairness_lib.report.wording import say
 
     lines = [f"{model['name']}: {_version(model['live'])} is live."]
     if model["approvers"]:
         lines.append(f"  Pinned approvers: {', '.join(model['approvers'])}")
     if (latest := model["latest"]) and latest != model["waiting"]:
-        lines.append(f"  Latest run {latest['run']} ({latest['state']}): {latest['reason']}")
+        lines.append(f"  Latest run {latest['run']} ({latest['state']}): {say(latest['reason'])}")
     if run := model["waiting"]:
-        options = " --waive" * run["needs_waiver"] + " --key FILE" * run["needs_key"]
-        options += store_option(store)
+        waive, key = " --waive" if run["needs_waiver"] else "", " --key FILE" if run["needs_key"] else ""
         until = _minute(run["expires"] or "")
         report = readable_report(opened.folder, run["report"], model["name"], run["at"], run["run"])
         lines += [
-            f"  Run {run['run']} by {run['author']} waits until {until}. {run['reason']}",
+            f"  Run {run['run']} by {run['author']} waits until {until}. {say(run['reason'])}",
             f"  Report: {shortest(report)}",
             f"  Review: {request_url(opened.folder, run['run'])}",
         ]
         if run["needs_key"] or "quorum" not in run or run["quorum"]["identity"] == "self-declared":
-            lines.append(f"  fairgate approve {run['run']} --by NAME --reason TEXT{options}")
+            lines.append(
+                f"  fairgate approve {run['run']} --by NAME --reason TEXT{waive}{key}{store_option(store)}"
+            )
     extendable = {run["run"] for run in (model["waiting"], latest) if run and run.get("extendable")}
     lines += [f"  fairgate extend {run} DATA{store_option(store)}" for run in sorted(extendable)]
     return lines

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,13 +13,16 @@ from fairgate.deployments.cli.common import (
     ForceOption,
     JsonOption,
     LedgerOption,
+    NameArgument,
     StoreOption,
-    show,
-    show_json,
+    open_store,
+    show_result,
 )
-from fairgate.deployments.cli.reviewing import NameArgument
 from fairness_lib.errors import InputError
 from fairness_lib.text import count
+
+if TYPE_CHECKING:
+    from fairness_lib.records.ledger import Verification
 
 
 def verify(
@@ -34,29 +37,10 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check every hash and signature, and print the ledger's head."""
-    from fairness_lib.governance.archive import verify_archive
-    from fairness_lib.governance.verify import verify_store
-    from fairness_lib.report.sections.deciders import how_known
-    from fairness_lib.storage.store import Store
+    from fairness_lib.governance.verify import verify_archive, verify_store
 
-    found = verify_archive(archive, head) if archive else verify_store(Store.open(store, ledger), head)
-    if as_json:
-        show_json(found)
-    elif found["ok"]:
-        signatures = count(found["signatures"], "signature")
-        show(f"Verified the ledger ({count(found['entries'], 'record')}, {signatures}) and its files.")
-        for model in found["models"]:
-            for name, key in model["approvers"].items():
-                show(f"Approver of {model['name']}: {name} {key}")
-            for (by, how), times in Counter((e["by"], how_known(e)) for e in model["decisions"]).items():
-                show(" ".join(f"Decided on {model['name']}: {by} ({how}), {count(times, 'time')}".split()))
-        show(f"Head: {found['head']}")
-    else:
-        show(
-            "\n  ".join(
-                [f"Verification failed, with {count(len(found['problems']), 'problem')}:", *found["problems"]]
-            )
-        )
+    found = verify_archive(archive, head) if archive else verify_store(open_store(store, ledger), head)
+    show_result(found, "\n".join(_verification_lines(found)), as_json)
     if not found["ok"]:
         raise typer.Exit(3)
 
@@ -74,15 +58,11 @@ def export(
 ) -> None:
     """Pack a model's evidence into one archive for an outside auditor."""
     from fairness_lib.jobs import export, outputs
-    from fairness_lib.storage.store import Store
 
-    opened, path = Store.open(store, ledger), output or Path(f"{name}-evidence.zip")
-    outputs.require_replaceable(path, outputs.is_export, force=force, store=opened)
-    made = export.export(opened, name, path, version)
-    if as_json:
-        show_json(made)
-    else:
-        show(f"Wrote {made['archive']}\nSHA-256: {made['sha256']}\nHead: {made['head']}")
+    opened, path = open_store(store, ledger), output or Path(f"{name}-evidence.zip")
+    with outputs.claiming("export", [path], force=force, store=opened):
+        made = export.export(opened, name, path, version)
+    show_result(made, f"Wrote {made['archive']}\nSHA-256: {made['sha256']}\nHead: {made['head']}", as_json)
 
 
 def gc(
@@ -96,16 +76,30 @@ def gc(
 ) -> None:
     """Free old cache. What the ledger refers to always stays."""
     from fairness_lib.governance.gc import collect
-    from fairness_lib.storage.store import Store
 
     if not math.isfinite(older_than):
         raise InputError("--older-than must be a number of days.")
-    done = collect(Store.open(store, ledger), older_than, dry_run=dry_run)
-    if as_json:
-        show_json(done)
-    else:
-        freed = f"{count(done['files'], 'file')} ({done['bytes'] / 1e6:,.1f} MB)"
-        show(f"{'Would free' if dry_run else 'Freed'} {freed}; {done['kept_bytes'] / 1e6:,.1f} MB stay.")
+    done = collect(open_store(store, ledger), older_than, dry_run=dry_run)
+    freed = f"{count(done['files'], 'file')} ({done['bytes'] / 1e6:,.1f} MB)"
+    text = f"{'Would free' if dry_run else 'Freed'} {freed}; {done['kept_bytes'] / 1e6:,.1f} MB stay."
+    show_result(done, text, as_json)
+
+
+def _verification_lines(found: "Verification") -> Iterator[str]:
+    from fairness_lib.report.sections.deciders import how_known
+
+    if not found["ok"]:
+        yield f"Verification failed, with {count(len(found['problems']), 'problem')}:"
+        yield from (f"  {problem}" for problem in found["problems"])
+        return
+    signatures = count(found["signatures"], "signature")
+    yield f"Verified the ledger ({count(found['entries'], 'record')}, {signatures}) and its files."
+    for model in found["models"]:
+        for name, key in model["approvers"].items():
+            yield f"Approver of {model['name']}: {name} {key}"
+        for (by, how), times in Counter((e["by"], how_known(e)) for e in model["decisions"]).items():
+            yield " ".join(f"Decided on {model['name']}: {by} ({how}), {count(times, 'time')}".split())
+    yield f"Head: {found['head']}"
 
 
 COMMANDS: list[Callable[..., None]] = [verify, export, gc]

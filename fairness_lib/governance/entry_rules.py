@@ -8,13 +8,17 @@ from collections.abc import Callable
 from typing import cast
 
 from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
-from fairness_lib.governance.identity import Person, person, signature_holds
-from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.governance.looks import require_extendable
-from fairness_lib.governance.quorum import strictest, suffices
+from fairness_lib.governance.identity import (
+    IDENTITY_NEEDED,
+    Person,
+    person,
+    signature_holds,
+    strictest,
+    suffices,
+)
+from fairness_lib.governance.lifecycle import CLOSED, Model, Run, require_extendable
 from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails, WindowDetails
-from fairness_lib.report.sections.deciders import IDENTITY_NEEDED
 from fairness_lib.storage.entries import Entry
 
 
@@ -35,12 +39,10 @@ def apply_rule(model: Model, entry: Entry) -> None:
 
 def require_other_person(run: Run, by: Person) -> None:
     if by.is_among(run.authors):
+        raise NotAllowed(f"{by.name} started this run or one just like it, so someone else must approve it.")
+    if by.is_among(run.facts["cannot_approve"]):
         raise NotAllowed(
-            f"{by.name} started run {run.id} or one just like it, so someone else must approve it."
-        )
-    if by.is_among(run.facts.get("cannot_approve", ())):
-        raise NotAllowed(
-            f"{by.name} started an earlier run with the changed policy of run {run.id}, or one on the same "
+            f"{by.name} started an earlier run with this run's changed policy, or one on the same "
             "people that was turned down, so someone else must approve it."
         )
 
@@ -49,13 +51,13 @@ def require_new_approver(model: Model, run: Run, by: Person, key: str | None) ->
     require_other_person(run, by)
     for earlier in model.approvals_of(run):
         if by.same_as(Person.of(earlier)) or (key and key == earlier.key):
-            raise NotAllowed(f"{earlier.by} has already approved run {run.id}, so someone else must be next.")
+            raise NotAllowed(f"{earlier.by} has already approved this run, so someone else must be next.")
 
 
 def require_right_to_restore(model: Model, version: int, by: Person) -> None:
     """Refuse an author who would bring back a version that someone else rolled back.
 
-    The first release allowed that, and its ledgers must replay, so this is asked on writing only.
+    Ledgers that hold such an entry must still replay, so this is asked on writing only.
     """
     for rollback in model.withdrawn.get(version, ()):
         if _overrules(by, rollback, model.versions[version]):
@@ -66,7 +68,10 @@ def require_right_to_restore(model: Model, version: int, by: Person) -> None:
 
 
 def require_right_to_replace(model: Model, run: Run, by: Person) -> None:
-    """Refuse the same by way of a request that already waited. It too is asked on writing only."""
+    """Refuse an author who would undo another's rollback by approving a request that already waited.
+
+    Like `require_right_to_restore`, it is asked on writing only.
+    """
     later = [veto for veto, _ in model.vetoes[run.vetoes_then :]]
     for version, rollbacks in model.withdrawn.items():
         for rollback in rollbacks:
@@ -162,13 +167,13 @@ def _named_run(model: Model, entry: Entry) -> Run:
 
 def _require_same_hashes(run: Run, entry: Entry) -> None:
     if entry.details.get("hashes") != run.hashes:
-        raise NotAllowed(f"it was made for another bundle, data, policy or audit than those of run {run.id}.")
+        raise NotAllowed("it was made for another bundle, data, policy or audit than those of its run.")
 
 
 def _open_request(model: Model, entry: Entry) -> Run:
     run = _named_run(model, entry)
-    if run.state(entry.time) != "waiting" or run is not model.candidate:
-        raise NotAllowed(f"run {run.id} is not waiting for a decision. {model.explain(run, entry.time)}")
+    if (state := run.state(entry.time)) != "waiting" or run is not model.candidate:
+        raise NotAllowed(f"this run is not waiting for a decision. {CLOSED[state]}", keys=["state"])
     _require_same_hashes(run, entry)
     return run
 
@@ -178,15 +183,13 @@ def _approve(model: Model, entry: Entry) -> None:
     if entry.details.get("automatic"):
         _vouch(model, model.keys_for(run), "self-declared", entry)
         if run.facts["approval"] != "auto" or run.needs_waiver or run.facts["needs_person"]:
-            raise NotAllowed(f"run {run.id} needs a person's approval.")
+            raise NotAllowed("this run needs a person's approval.")
         run.decision = entry
         return
     _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
     require_new_approver(model, run, Person.of(entry), entry.key)
     if run.needs_waiver and not entry.details.get("waived"):
-        raise NotAllowed(
-            f"the verdict of run {run.id} is {run.verdict}. Publishing it takes a waiver.", keys=["waive"]
-        )
+        raise NotAllowed(f"the verdict is {run.verdict}, so publishing takes a waiver.", keys=["waive"])
     run.approvals = [*model.approvals_of(run), entry]
     if len(run.approvals) >= run.quorum["approvers"]:
         model.open_vetoes.clear()
@@ -208,7 +211,7 @@ def _veto(model: Model, entry: Entry, run: Run) -> None:
 def _publish(model: Model, entry: Entry) -> None:
     run = _named_run(model, entry)
     if run.state(entry.time) != "approved" or run.superseded_by:
-        raise NotAllowed(f"run {run.id} has no approval to publish. {model.explain(run, entry.time)}")
+        raise NotAllowed("this run has no approval to publish.")
     _require_same_hashes(run, entry)
     version = len(model.versions) + 1
     if entry.version != version:

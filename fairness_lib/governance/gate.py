@@ -1,98 +1,105 @@
-"""The gate's one decision: from what a run found and what the ledger remembers, to a status with reasons."""
+"""The gate's one decision: from what a run found and what the ledger remembers, to a status with reasons.
+
+`obstacle` says why nobody may approve a run. `REASONS_FOR_A_PERSON`, at the end, lists why the policy alone
+may not. Each of those is a function from a case to statements, which `report.wording.gate` words.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from fairness_lib.governance.precedents import Precedent, departures
-from fairness_lib.governance.quorum import ANYONE, quorum_of
-from fairness_lib.policy.metrics import METRICS
+from fairness_lib.audit.shortfall import falls_short
+from fairness_lib.governance.identity import ANYONE, quorum_of
+from fairness_lib.governance.policy_changes import named_run, policy_changed
+from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
-from fairness_lib.records.audit import UnprovedGroup, exceptions_of
+from fairness_lib.records.audit import FinalAudit, GroupRecord, UnprovedGroup, exceptions_of
 from fairness_lib.records.data import names_with
-from fairness_lib.records.evaluation import CROSS_FIT, LiveComparison
 from fairness_lib.records.ledger import ApprovalTerms, Outcome
 from fairness_lib.records.run import LookPlace, PolicyChange, PolicySource, RunDraft, Status
-from fairness_lib.report.formatting import named, sentence, some
-from fairness_lib.report.sections.policy_change import in_a_sentence, source_of
-from fairness_lib.text import REASON_GIVEN, count
+from fairness_lib.statements import Statement, Text, passage, statement
+from fairness_lib.text import UNKNOWN, match_key
 
 _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
 DRIFT = "label_rate_drift"
 # Checks whose mere warning leaves the decision to a person.
-_DOUBTS = {
-    DRIFT: "A check warns that the data has drifted.",
-    "copied_rows": "A check warns of copied rows, so the test rows may not be new to the model.",
-    "repeated_people": "A check warns that rows may share a person, so the evidence is less than it seems.",
-    "approved_only": "A check warns that the data may lack the people who were refused.",
-}
+_ALWAYS_WEIGHED = (DRIFT, "copied_rows", "repeated_people", "approved_only")
+# Checks whose warning does so unless a precedent had it about the same thing.
+_WEIGHED_ONCE = ("label_leak", "attribute_leak", "excluded_unlabelled")
 # Beyond chance, the share selected may be this far from `selection_rate`.
 RATE_TOLERANCE = 0.03
+# A group has dropped out where under this part of it is left.
+GROUP_KEPT = 1 / 2
 # A group's value of each attribute.
 Group = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Veto:
-    """A person's no: the rejection of a run, or the rollback of a version."""
+class Precedent:
+    """What a published version was judged on."""
 
-    name: str
-    by: str
-    run: str
-    version: int | None
-    reason: str
+    version: int
+    run: RunDraft
+    final: FinalAudit
 
 
 @dataclass(frozen=True)
 class Memory:
     """What the ledger knows of a model when a run comes to the gate."""
 
-    live: int | None = None
-    keys_pinned: bool = False
+    live: int | None
+    keys_pinned: bool
     # Earlier runs that did not pass: since the last one that did, or on the same people.
-    looks: int = 0
-    # The newest that stands, under this name or a former one.
-    veto: Veto | None = None
-    policy_change: PolicyChange | None = None
+    failed_tries: int
+    # The newest rejection or rollback that stands, under this name or a former one.
+    veto: Statement | None
+    policy_change: PolicyChange | None
     # A run whose policy should have been compared with this one's, and could not be read.
-    unread_policy: PolicySource | None = None
+    unread_policy: PolicySource | None
     # The groups that a person accepted as exceptions to the live version's pass.
-    accepted: frozenset[Group] = frozenset()
-    # What the live version and those before it were judged on, back to the last that a person approved.
-    precedents: tuple[Precedent, ...] = ()
+    accepted: frozenset[Group]
+    # The live version and those before it, back to the last that a person approved.
+    precedents: list[Precedent]
+    # The other names whose past this model shares.
+    related: list[str]
+    # Those besides its author who are no second person for this run.
+    cannot_approve: list[str]
 
 
 @dataclass(frozen=True)
-class GateDecision:
-    status: Status
-    reason: str
-    # Why the policy alone may not approve the run.
-    needs_person: tuple[str, ...] = ()
+class GateCase:
+    """A run that someone may approve, with its policy and final audit."""
+
+    run: RunDraft
+    policy: Policy
+    final: FinalAudit
+    memory: Memory
 
 
-def decide(run: RunDraft, memory: Memory) -> GateDecision:
-    """Return whether a run is published, waits for a person, is refused or has stopped."""
-    outcome, terms = outcome_of(run), terms_of(run["policy"])
-    if barred := obstacle(outcome, terms, run["hashes"]["bundle"]):
-        if outcome["verdict"] is None:
-            return GateDecision("stopped", run["reason"] or barred)
-        return GateDecision("refused", barred)
-    if doubts := tuple(_doubts(run, memory)):
-        return GateDecision("awaiting_approval", " ".join(doubts), doubts)
-    if terms["approval"] == "auto":
-        return GateDecision("published", 'It passed, and the policy says approval = "auto".')
-    return GateDecision("awaiting_approval", "It passed, and the policy asks for a person's approval.")
+def decide(run: RunDraft, memory: Memory) -> tuple[Status, Text, list[Text]]:
+    """Return a run's status, the reason for it, and each reason why the policy alone may not approve it."""
+    barred = obstacle(outcome_of(run), terms_of(run["policy"]), run["hashes"]["bundle"])
+    if run["final"] is None:
+        return "stopped", run["reason"] or barred or "", []
+    if barred:
+        return "refused", barred, []
+    case = GateCase(run, Policy.from_record(run["policy"]), run["final"], memory)
+    if reasons := [reason for find in REASONS_FOR_A_PERSON for reason in find(case)]:
+        return "awaiting_approval", passage(reasons), [*reasons]
+    if case.policy.gate.approval == "auto":
+        return "published", statement("passed_unattended"), []
+    return "awaiting_approval", statement("passed_for_review"), []
 
 
-def obstacle(outcome: Outcome, terms: ApprovalTerms, bundle: str | None) -> str | None:
+def obstacle(outcome: Outcome, terms: ApprovalTerms, bundle: str | None) -> Statement | None:
     """Return why nobody may approve a run, if that is so. The ledger asks this again of every entry."""
     verdict, waive = outcome["verdict"], terms["waive"]
     if outcome["failed_checks"] or not bundle or verdict is None:
-        return f"A data check failed: {', '.join(outcome['failed_checks']) or 'no model was trained'}."
+        return statement("checks_failed", checks=outcome["failed_checks"])
     if outcome["failed_guards"]:
-        return f"A guard failed, which nobody can waive: {', '.join(outcome['failed_guards'])}."
+        return statement("guards_failed", guards=outcome["failed_guards"])
     if verdict != "pass" and verdict not in _WAIVABLE[waive]:
-        return f'The verdict is {verdict}, and gate.waive = "{waive}" lets nobody approve that.'
+        return statement("not_waivable", verdict=verdict, waive=waive)
     return None
 
 
@@ -110,6 +117,7 @@ def place_of(run: RunDraft) -> LookPlace | None:
 
 
 def terms_of(policy: PolicyRecord) -> ApprovalTerms:
+    """Return who may approve what. It reads the JSON, since a policy that no longer validates must verify."""
     gate = policy["gate"]
     terms = ApprovalTerms(approval=gate["approval"], waive=gate["waive"], approvers=gate["approvers"])
     return terms if (quorum := quorum_of(gate)) == ANYONE else {**terms, "quorum": quorum}
@@ -119,80 +127,156 @@ def group_of(exception: UnprovedGroup) -> Group:
     return frozenset(zip(exception["by"], exception["group"], strict=True))
 
 
-def qualified(run: RunDraft, memory: Memory) -> LiveComparison | None:
-    """Return the comparison with the live version, with any change of policy beside it.
-
-    A looser limit buys accuracy, so "clearly better" alone would mislead.
-    """
-    champion, change = run["champion"], memory.policy_change
-    if not champion or not change or champion["difference"] is None:
-        return champion
-    caveat = f"That says nothing of fairness. {in_a_sentence(change, run['name'])}"
-    return {**champion, "detail": f"{champion['detail']} {caveat}"}
-
-
-def _remembered(name: str, memory: Memory) -> Iterator[str]:
-    if memory.policy_change:
-        yield in_a_sentence(memory.policy_change, name)
-    if memory.unread_policy:
-        yield f"The policy of {source_of(memory.unread_policy, name)} cannot be read, so it may have changed."
-    if veto := memory.veto:
-        what = source_of({"name": veto.name, "run": veto.run, "version": veto.version}, name)
-        did = "rolled back" if veto.version else "rejected"
-        yield f"{veto.by} {did} {what}, so a person must approve. {REASON_GIVEN}: {sentence(veto.reason)}"
-    if memory.looks:
-        yield (
-            f"{count(memory.looks, 'earlier run')} did not pass, lately or on mostly the same people. "
-            "Each try gives chance another go."
-        )
+def short_of_a_pass(case: GateCase) -> Iterator[Statement]:
+    """Find a verdict that needs a waiver, or groups left out of a pass that are new or beyond a limit."""
+    if (verdict := case.final["verdict"]) != "pass":
+        yield statement("needs_waiver", verdict=verdict)
+    elif groups := [
+        (each["by"], each["group"])
+        for each in exceptions_of(case.final)
+        if each["observed_breach"] or group_of(each) not in case.memory.accepted
+    ]:
+        yield statement("pass_with_exceptions", groups=groups)
 
 
-def _unaccepted(run: RunDraft, memory: Memory) -> list[str]:
-    """Name the groups that a pass leaves out, but for those accepted before and not seen beyond a limit."""
-    groups = exceptions_of(run["final"]) if run["final"] else []
-    doubted = [each for each in groups if each["observed_breach"] or group_of(each) not in memory.accepted]
-    return list(dict.fromkeys(named(each["by"], each["group"]) for each in doubted))
+def changed_policy(case: GateCase) -> Iterator[Statement]:
+    """Find a policy that differs, or may differ, from one that binds this run."""
+    if change := case.memory.policy_change:
+        yield policy_changed(change, case.policy.name)
+    if unread := case.memory.unread_policy:
+        yield statement("policy_unread", of=named_run(unread, case.policy.name))
 
 
-def _missed_rate(run: RunDraft) -> Iterator[str]:
-    """Say so if the share selected is far from the policy's, as tied scores can make it."""
-    wanted, final = run["policy"]["model"]["selection_rate"], run["final"]
-    if wanted is None or not final or (found := final["selection_rate"]) is None:
+def earlier_setbacks(case: GateCase) -> Iterator[Statement]:
+    """Find a veto that still stands, and earlier runs that did not pass."""
+    if case.memory.veto:
+        yield case.memory.veto
+    if case.memory.failed_tries:
+        yield statement("failed_tries", runs=case.memory.failed_tries)
+
+
+def undeclared_training(case: GateCase) -> Iterator[Statement]:
+    """Find a rule on the errors of a fitted model whose training rows may be among those audited."""
+    undeclared = (fitted := case.run.get("fitted")) and fitted["trained_rows"] is None
+    if undeclared and any(rule.info.needs_labels for rule in case.policy.rule):
+        yield statement("training_rows_undeclared")
+
+
+def missed_rate(case: GateCase) -> Iterator[Statement]:
+    """Find a share selected that is far from the policy's, as tied scores can make it."""
+    if (wanted := case.policy.model.selection_rate) is None or (
+        found := case.final["selection_rate"]
+    ) is None:
         return
-    if abs(found - wanted) > RATE_TOLERANCE + 3 * math.sqrt(wanted * (1 - wanted) / final["rows"]):
-        yield (
-            f"It selects {found:.1%} of the audited rows, where the policy asks for {wanted:.1%}, so the "
-            "verdict is not about that rate. Many equal scores, or a changed population, can cause this."
-        )
+    if abs(found - wanted) > RATE_TOLERANCE + 3 * math.sqrt(wanted * (1 - wanted) / case.final["rows"]):
+        yield statement("selection_rate_missed", found=found, wanted=wanted)
 
 
-def _doubts(run: RunDraft, memory: Memory) -> Iterator[str]:
-    """Yield each reason why a person must decide, whatever `approval` says."""
-    gate, champion = run["policy"]["gate"], run["champion"]
-    if (verdict := outcome_of(run)["verdict"]) != "pass":
-        yield f"The verdict is {verdict}, so publishing takes a waiver."
-    elif groups := _unaccepted(run, memory):
-        yield f"It is a pass, except for {some(groups)}: too few to judge, and not proved within the limit."
-    yield from _remembered(run["name"], memory)
-    undeclared = (fitted := run.get("fitted")) and fitted["trained_rows"] is None
-    if undeclared and any(METRICS[rule["metric"]].needs_labels for rule in run["policy"]["rule"]):
-        yield (
-            "The policy does not say which rows trained the fitted model, and a rule on its errors is too "
-            "easily met on those."
-        )
-    yield from _missed_rate(run)
-    if gate["confidence"] is None:
-        yield 'With confidence = "none", the verdict makes no allowance for chance.'
-    warned = names_with("warn", run["checks"])
-    yield from (doubt for check, doubt in _DOUBTS.items() if check in warned)
-    yield from departures(run, memory.precedents)
+def no_confidence(case: GateCase) -> Iterator[Statement]:
+    if case.policy.gate.confidence is None:
+        yield statement("no_allowance_for_chance")
+
+
+def warning_checks(case: GateCase) -> Iterator[Statement]:
+    """Find the checks' warnings that a person must weigh."""
+    warned = names_with("warn", case.run["checks"])
+    yield from (statement("check_warns", check=name) for name in _ALWAYS_WEIGHED if name in warned)
+    for name in _WEIGHED_ONCE:
+        known = {match_key(each) for then in case.memory.precedents for each in _warned_of(then.run, name)}
+        if new := [each for each in _warned_of(case.run, name) if match_key(each) not in known]:
+            yield statement("check_warns_anew", check=name, about=new)
+
+
+def _warned_of(run: RunDraft, name: str) -> list[str]:
+    return [each for check in run["checks"] if check["name"] == name for each in check.get("about", ())]
+
+
+def new_fitted_file(case: GateCase) -> Iterator[Statement]:
+    """Find what a new fitted model changes that, in the policy, would need a second person."""
+    if "fitted" not in case.run or not case.memory.precedents:
+        return
+    run, live = case.run, case.memory.precedents[0]
+    if "schema" in names_with("warn", run["checks"]):
+        yield statement("fitted_reads_other_features", version=live.version)
+    until, before = ((each["policy"]["decisions"] or {}).get("trained_until") for each in (run, live.run))
+    if until and until == before and run["hashes"].get("fitted") != live.run["hashes"].get("fitted"):
+        yield statement("fitted_with_old_date", version=live.version, until=until)
+
+
+def lost_groups(case: GateCase) -> Iterator[Statement]:
+    """Find groups that a precedent judged, and that are gone or nearly so. A pass says nothing of them."""
+    final = case.final
+    sizes = {_key_of(each): each["rows"] for each in final["groups"]}
+
+    def is_lost(group: GroupRecord, then: FinalAudit) -> bool:
+        left, share = sizes.get(_key_of(group), 0), group["rows"] / then["rows"]
+        return left == 0 < share or falls_short(left, final["rows"], share, GROUP_KEPT)
+
+    for then in case.memory.precedents:
+        if lost := [
+            (each["by"], each["group"])
+            for each in then.final["groups"]
+            if each["judged"] and UNKNOWN not in each["group"] and _is_ruled(each["by"], final)
+            if is_lost(each, then.final)
+        ]:
+            yield statement("groups_lost", version=then.version, groups=lost)
+            return
+
+
+def _key_of(group: GroupRecord) -> Group:
+    return frozenset(zip(group["by"], map(match_key, group["group"]), strict=True))
+
+
+def _is_ruled(by: list[str], audit: FinalAudit) -> bool:
+    return any(by == rule["by"] or (len(by) == 1 and by[0] in rule["by"]) for rule in audit["rules"])
+
+
+def lost_unlabelled(case: GateCase) -> Iterator[Statement]:
+    """Find that rows with no label, who were the refused in a precedent's audit, have dwindled."""
+    now = case.final.get("unlabelled")
+    found, rows = (now["rows"], now["of"]) if now else (0, case.final["rows"])
+    for earlier in case.memory.precedents:
+        then = earlier.final.get("unlabelled")
+        if then and then["one_sided"] and then["of"] and falls_short(found, rows, then["rows"] / then["of"]):
+            before = then["rows"] / then["of"]
+            yield statement("unlabelled_lost", version=earlier.version, before=before, now=found / rows)
+            return
+
+
+def against_the_live_version(case: GateCase) -> Iterator[Statement]:
+    """Find a model that is clearly worse than the live version, or is not known to be as good."""
+    champion, live = case.run["champion"], case.memory.live
     if champion and champion["worse"]:
-        yield f"It is clearly worse than the live version {champion['version']}."
-    if memory.live is not None and (not champion or champion["version"] != memory.live):
-        yield f"It was not compared with the live version {memory.live}."
-    if memory.keys_pinned and gate["approval"] == "auto":
-        yield "Approvers' keys are pinned for this model, so one of them must sign."
-    if gate["evidence"] == "cross_fit":
-        yield CROSS_FIT
+        yield statement("worse_than_live", version=champion["version"])
+    if live is not None and (not champion or champion["version"] != live):
+        yield statement("not_compared_with_live", version=live)
     if champion and champion["difference"] is None:
-        yield f"It could not be compared with version {champion['version']}. {champion['detail']}"
+        yield statement("not_comparable_with_live", version=champion["version"], why=champion["detail"])
+
+
+def pinned_keys(case: GateCase) -> Iterator[Statement]:
+    if case.memory.keys_pinned and case.policy.gate.approval == "auto":
+        yield statement("keys_are_pinned")
+
+
+def cross_fitted_evidence(case: GateCase) -> Iterator[Statement]:
+    if case.policy.gate.evidence == "cross_fit":
+        yield statement("cross_fit")
+
+
+# A run with any of these waits for a person, whatever `approval` says. They are reported in this order.
+REASONS_FOR_A_PERSON: list[Callable[[GateCase], Iterable[Statement]]] = [
+    short_of_a_pass,
+    changed_policy,
+    earlier_setbacks,
+    undeclared_training,
+    missed_rate,
+    no_confidence,
+    warning_checks,
+    new_fitted_file,
+    lost_groups,
+    lost_unlabelled,
+    against_the_live_version,
+    pinned_keys,
+    cross_fitted_evidence,
+]

@@ -1,14 +1,23 @@
-"""What happened to a model, what was live when, and what waits."""
+"""What happened to a model, what was live when, what waits, and what has become of a recorded run."""
 
 from datetime import datetime
 
 from fairness_lib.governance.identity import Person
-from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.governance.looks import why_not_extendable
+from fairness_lib.governance.lifecycle import Model, Run, why_not_extendable
 from fairness_lib.governance.state import model_of, models
 from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
+from fairness_lib.records.run import RunRecord, State, Status
+from fairness_lib.storage.bundle import bundle_path
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
+from fairness_lib.storage.upgrade import read_record
+
+_STATUS: dict[State, Status] = {
+    "published": "published",
+    "waiting": "awaiting_approval",
+    "approved": "awaiting_approval",
+    "stopped": "stopped",
+}
 
 
 def history(store: Store, name: str, at: datetime | None = None) -> History:
@@ -23,7 +32,17 @@ def history_of(model: Model, at: datetime | None = None) -> History:
 
 
 def status(store: Store) -> list[ModelStanding]:
-    return [_standing(store, model) for _, model in sorted(models(store).items())]
+    """Return what is live and what waits, for each model."""
+    return [
+        {
+            "name": name,
+            "live": model.live,
+            "approvers": list(model.keys),
+            "waiting": _summary(store, model, model.waiting) if model.waiting else None,
+            "latest": _summary(store, model, model.latest_run) if model.latest_run else None,
+        }
+        for name, model in sorted(models(store).items())
+    ]
 
 
 def event_of(model: Model, entry: Entry) -> Event:
@@ -42,23 +61,36 @@ def decisions_of(model: Model) -> list[Event]:
     return [event for event in events if event["identity"] not in (None, "automatic")]
 
 
+def as_it_stands(store: Store, model: Model, run: Run) -> RunRecord:
+    """Return a run's stored record, with its present state and paths, and statements for its sentences."""
+    stored: RunRecord = read_record(store, run.artifacts["document"])
+    state, overtaken = run.state(), model.overtaken(run)
+    if "quorum" in stored:
+        stored["approved_by"] = [each.by or "" for each in model.approvals_of(run)]
+    return {
+        **with_paths(store, stored, run.artifacts),
+        "status": _STATUS.get(state, "refused"),
+        "state": state,
+        "reason": model.explain(run, stored["reason"]),
+        "version": run.version,
+        "notes": [*stored["notes"], overtaken] if overtaken else stored["notes"],
+        "signers": list(model.keys_for(run)),
+    }
+
+
+def with_paths(store: Store, run: RunRecord, artifacts: dict[str, str]) -> RunRecord:
+    """Fill in where a run's files are. The stored record has no paths, because a store can be moved."""
+    report, splits = (store.path(ref) if ref else None for ref in map(artifacts.get, ("report", "splits")))
+    bundle = run["hashes"]["bundle"]
+    return {**run, "report": report, "splits": splits, "bundle": bundle and bundle_path(store, bundle)}
+
+
 def _identity(model: Model, entry: Entry) -> Identity | None:
     if entry.kind in ("publish", "monitor"):
         return None
     if entry.details.get("automatic"):
         return "automatic"
     return "signed" if entry.signature in model.vouched else Person.of(entry).strength
-
-
-def _standing(store: Store, model: Model) -> ModelStanding:
-    latest = next(reversed(model.runs.values()), None)
-    return {
-        "name": model.name,
-        "live": model.live,
-        "approvers": list(model.keys),
-        "waiting": _summary(store, model, model.waiting) if model.waiting else None,
-        "latest": _summary(store, model, latest) if latest else None,
-    }
 
 
 def _summary(store: Store, model: Model, run: Run) -> RunSummary:

@@ -3,19 +3,32 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import cast
+from functools import cached_property
 
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, NotAllowed
 from fairness_lib.governance.gate import obstacle
-from fairness_lib.governance.quorum import ANYONE, strictest
+from fairness_lib.governance.identity import ANYONE, strictest
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.ledger import MLflowRecord, RunFacts, WaitDetails
-from fairness_lib.records.run import Hashes, Quorum, RunIdentity, State
+from fairness_lib.records.run import Hashes, PolicySource, Quorum, RunIdentity, State
+from fairness_lib.statements import Statement, Text, passage, statement
 from fairness_lib.storage.entries import Entry, now
-from fairness_lib.text import REASON_GIVEN, count
+from fairness_lib.storage.upgrade import run_facts
+
+# Why a run in each state takes no decision, for a refusal.
+CLOSED: dict[State, str] = {
+    "published": "It is published.",
+    "approved": "It has been approved.",
+    "rejected": "It was rejected.",
+    "stopped": "A data check stopped it.",
+    "refused": "The gate refused it.",
+    "superseded": "A newer run superseded it.",
+    "expired": "It has expired.",
+    "waiting": "A newer run superseded it.",
+}
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """A recorded run, with what has become of it."""
 
@@ -47,9 +60,9 @@ class Run:
     def author(self) -> str:
         return self.entry.by or ""
 
-    @property
+    @cached_property
     def facts(self) -> RunFacts:
-        return cast(RunFacts, self.entry.details)
+        return run_facts(self.entry)
 
     @property
     def hashes(self) -> Hashes:
@@ -67,8 +80,8 @@ class Run:
     def extends(self) -> str | None:
         return self.facts["look"]["extends"] if "look" in self.facts else None
 
-    @property
-    def obstacle(self) -> str | None:
+    @cached_property
+    def obstacle(self) -> Statement | None:
         return obstacle(self.facts, self.facts, self.bundle)
 
     @property
@@ -103,6 +116,10 @@ class Run:
     @property
     def artifacts(self) -> dict[str, str]:
         return self.entry.artifacts
+
+    @property
+    def source(self) -> PolicySource:
+        return {"name": self.name, "run": self.id, "at": self.entry.at, "version": self.version}
 
     def repeats(self, hashes: RunIdentity) -> bool:
         return all(self.hashes.get(part) == hashes.get(part) for part in RunIdentity.__annotations__)
@@ -148,6 +165,10 @@ class Model:
     @property
     def live_run(self) -> Run | None:
         return None if self.live is None else self.versions[self.live]
+
+    @property
+    def latest_run(self) -> Run | None:
+        return next(reversed(self.runs.values()), None)
 
     @property
     def waiting(self) -> Run | None:
@@ -229,15 +250,13 @@ class Model:
             run = self.runs[run.extended_by]
         return run
 
-    def overtaken(self, run: Run, at: datetime | None = None) -> str | None:
+    def overtaken(self, run: Run) -> Statement | None:
         """Say so if a request still waits, though the version that it was compared with is no longer live."""
-        if run.state(at) != "waiting" or run.live_then == self.live:
+        if run.state() != "waiting" or run.live_then == self.live:
             return None
         rollback = self.vetoes[-1][0]
-        return (
-            f"Version {run.live_then} was live when this run was made, and a rollback has since made it "
-            f"version {self.live}. Run the policy again to compare with that. "
-            f"It was {rollback.by} who rolled back. {REASON_GIVEN}: {rollback.reason}"
+        return statement(
+            "overtaken", then=run.live_then, now=self.live, by=rollback.by, reason=rollback.reason
         )
 
     def run_of(self, version: int) -> Run:
@@ -253,24 +272,46 @@ class Model:
         """
         return self.keys or ({} if run.facts.get("keys_proposed") else run.facts["approvers"])
 
-    def explain(self, run: Run, at: datetime | None = None) -> str:
-        """Return where a run stands, in a sentence."""
-        state, decision = run.state(at), run.decision
+    def explain(self, run: Run, gates_reason: Text | None = None) -> Text:
+        """Return where a run stands. `gates_reason` is from its record, since its entry has no codes."""
+        state = run.state()
+        if state == "published" and run is self.live_run:
+            return statement("published", version=run.version)
         if state == "published":
-            later = "" if run.version == self.live else f" Version {self.live} has been made live since."
-            return f"Published as version {run.version}.{later}"
-        if decision:
-            return f"{state.capitalize()} by {decision.by}: {decision.reason}"
-        if run.extended_by:
-            return f"Run {run.extended_by} added rows to its evidence, and took its place."
+            return statement("published_earlier", version=run.version, live=self.live)
+        if run.decision:
+            return statement("decided", state=state, by=run.decision.by, reason=run.decision.reason)
         if state == "superseded":
-            return f"The newer run {run.superseded_by} superseded it."
+            newer = self.runs[run.superseded_by or ""]
+            return statement("extended" if run.extended_by else "superseded", run=newer.id, at=newer.entry.at)
         if state == "expired":
-            return f"The request expired at {run.expires:%Y-%m-%d %H:%M} UTC. Run the policy again."
-        return " ".join(filter(None, [self._so_far(run) or run.entry.reason, self.overtaken(run, at)]))
+            return statement("expired", at=run.facts["expires"])
+        reason = gates_reason or run.entry.reason or ""
+        if names := [each.by for each in self.approvals_of(run)]:
+            reason = statement("partly_approved", by=names, missing=run.quorum["approvers"] - len(names))
+        return passage([reason, overtaken]) if (overtaken := self.overtaken(run)) else reason
 
-    def _so_far(self, run: Run) -> str | None:
-        if not (names := [each.by or "" for each in self.approvals_of(run)]):
-            return None
-        missing = count(run.quorum["approvers"] - len(names), "more approval")
-        return f"Approved by {' and '.join(names)}. It is not published until it has {missing}."
+
+def why_not_extendable(model: Model, run: Run, at: datetime | None = None) -> str | None:
+    """Return why a run can have no further look, if that is so. The ledger asks it of each later look."""
+    look, runs = run.facts.get("look"), list(model.runs)
+    if run.extended_by:
+        return f"It has been extended, and its evidence now stands in run {model.last_look(run).id}."
+    if run.decision or run.superseded_by or run.verdict is None:
+        return CLOSED[run.state(at)]
+    if failed := [*run.facts["failed_checks"], *run.facts["failed_guards"]]:
+        return f"A check or a guard failed, which more rows do not mend: {', '.join(failed)}."
+    if run.verdict != "inconclusive":
+        return f"Its verdict is {run.verdict}, and only an inconclusive one is open to more rows."
+    if look is None:
+        return "Its policy allowed one look. Set gate.max_looks, and run the policy again."
+    if look["number"] >= look["of"]:
+        return f"It has had all {look['of']} of its looks. Run the policy again, on all of the data."
+    if model.candidate and runs.index(model.candidate.id) > runs.index(run.id):
+        return f"The newer run {model.candidate.id} superseded it."
+    return None
+
+
+def require_extendable(model: Model, run: Run, at: datetime | None = None) -> None:
+    if why := why_not_extendable(model, run, at):
+        raise NotAllowed(f"run {run.id} cannot be extended. {why}")

@@ -1,80 +1,84 @@
 """Gathers what the whole ledger remembers that bears on a new run, for the gate to decide on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cache, partial
 
 from fairness_lib.errors import Refusal
-from fairness_lib.governance.gate import Group, Memory, Veto, group_of
+from fairness_lib.governance.gate import Group, Memory, Precedent, group_of
 from fairness_lib.governance.identity import person
 from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.governance.policy_changes import changes_between
-from fairness_lib.governance.precedents import Precedent
+from fairness_lib.governance.policy_changes import changes_between, named_run
 from fairness_lib.governance.state import replay
-from fairness_lib.governance.test_reuse import People
+from fairness_lib.governance.test_reuse import RunPeople
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.output import Files
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, RunRecord, SettingChange
+from fairness_lib.statements import Statement, statement
 from fairness_lib.storage.bundle import MANIFEST, read_bundle
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
+from fairness_lib.storage.upgrade import read_record
 
 # The files of a bundle that describe its model, and decide nothing.
 PAPERS = (MANIFEST, "policy.json", "audit.json", "profile.json", "versions.json")
 
 
-@dataclass(frozen=True)
-class Recalled:
-    memory: Memory
-    # The other names whose past this model shares.
-    kin: list[str]
-    # Those besides its author who are no second person for this run.
-    cannot_approve: list[str]
-
-
-def recall(store: Store, entries: list[Entry], draft: RunDraft, artifacts: dict[str, str]) -> Recalled:
+def recall(store: Store, entries: list[Entry], draft: RunDraft, artifacts: dict[str, str]) -> Memory:
     """Return what these entries, of every model, say of a run that is not yet among them."""
-    past = _Past(store, entries, draft, People(store, draft["hashes"]["data"], artifacts))
+    past = _Past(store, entries, draft, RunPeople(store, draft["hashes"]["data"], artifacts))
     model, (change, unread), vetoes = past.model, past.policy_change(), past.vetoes()
-    memory = Memory(
+    names = [*(past.authors_of(change) if change else ()), *past.overruled(vetoes)]
+    if past.extended:
+        names += [*past.extended.authors, *past.extended.facts["cannot_approve"]]
+    others = {person(name): name for name in names if person(name) != person(draft["author"])}
+    return Memory(
         live=model.live,
         keys_pinned=bool(model.keys),
-        looks=past.looks(),
-        veto=_veto(*vetoes[-1]) if vetoes else None,
+        failed_tries=past.failed_tries(),
+        veto=_vetoed(*vetoes[-1], model.name) if vetoes else None,
         policy_change=change,
         unread_policy=unread,
         accepted=past.accepted(),
-        precedents=tuple(past.precedents()),
+        precedents=list(past.precedents()),
+        related=[each.name for each in past.related],
+        cannot_approve=list(others.values()),
     )
-    names = [*(past.authors_of(change) if change else ()), *past.overruled(vetoes)]
-    if past.extended:
-        names += [*past.extended.authors, *past.extended.facts.get("cannot_approve", ())]
-    others = {person(name): name for name in names if person(name) != person(draft["author"])}
-    return Recalled(memory, [each.name for each in past.kin], list(others.values()))
+
+
+def same_audit(store: Store, run: Run, draft: RunDraft) -> bool:
+    """Return whether a recorded run's audit has a draft's figures and verdicts, however it was worded."""
+    if run.hashes["audit"] == draft["hashes"]["audit"]:
+        return True
+    return (recorded := _record(store, run)) is not None and _figures(recorded) == _figures(draft)
 
 
 def shows_the_policy_change(store: Store, model: Model, run: Run) -> bool:
     """Return whether a request's report still tells how its policy differs from the live version's."""
     if (live := model.live_run) is None or run.live_then == model.live:
         return True
-    if (own := _document(store, run)) is None:
+    if (own := _record(store, run)) is None:
         return False
-    shown = own.get("policy_change")
-    return _changes(_document(store, live), own["policy"]) in ([], shown["settings"] if shown else [])
+    # The changes that it showed are worked out again, since its record has them in the words of its time.
+    shown = own["policy_change"] and model.runs.get(own["policy_change"]["run"])
+    changes = _changes(_record(store, live), own["policy"])
+    if changes and shown:
+        return changes == _changes(_record(store, shown), own["policy"])
+    return changes == []
 
 
 class _Past:
-    def __init__(self, store: Store, entries: list[Entry], draft: RunDraft, people: People) -> None:
+    def __init__(self, store: Store, entries: list[Entry], draft: RunDraft, people: RunPeople) -> None:
         self._store, self._draft, self._people = store, draft, people
         self._models = replay(entries)
         self.model = self._models.setdefault(draft["name"], Model(draft["name"]))
         # Every model's runs, oldest first.
         self._runs = [self._models[e.name].runs[e.run] for e in entries if e.kind == "run" and e.run]
-        self._documents: dict[str, RunRecord | None] = {}
-        self.kin = self._kin()
+        self._record = cache(partial(_record, store))
+        self.related = self._related()
         self.extended = self.model.runs.get(draft["look"]["extends"] or "") if "look" in draft else None
 
-    def _kin(self) -> list[Model]:
+    def _related(self) -> list[Model]:
         """Return the models that this one may be under a new name, until a person has approved it.
 
         Each run records them, so neither fresh rows nor a further name shakes one off.
@@ -84,7 +88,7 @@ class _Past:
         others = [each for each in self._models.values() if each is not self.model]
         met = [each for each in others if any(map(self._people.mostly_in, reversed(each.runs.values())))]
         heirs = [each for each in (self.model, *met) if not each.approved_runs]
-        names = {name for each in heirs for run in each.runs.values() for name in run.facts.get("kin", ())}
+        names = {name for each in heirs for run in each.runs.values() for name in run.facts["kin"]}
         return [each for each in others if each.name in names | {other.name for other in met}]
 
     def vetoes(self) -> list[tuple[Entry, Run]]:
@@ -92,7 +96,7 @@ class _Past:
         model = self.model
         followed = model.vetoes[: len(model.vetoes) - len(model.open_vetoes)]
         return [
-            *(veto for each in self.kin for veto in each.vetoes),
+            *(veto for each in self.related for veto in each.vetoes),
             *(veto for veto in followed if self._returns(*veto)),
             *model.open_vetoes,
         ]
@@ -112,21 +116,20 @@ class _Past:
             return all(run.hashes.get("fitted") != file for run in model.approved_runs if run.id in since)
         if not self._people.mostly_in(vetoed):
             return False
-        theirs = People(store, vetoed.hashes["data"], vetoed.artifacts)
+        theirs = RunPeople(store, vetoed.hashes["data"], vetoed.artifacts)
         approved = [run for run in model.approved_runs if run.id in since and theirs.mostly_in(run)]
-        if (fitted := _fitted(store, vetoed.bundle)) and fitted == _fitted(
-            store, self._draft["hashes"]["bundle"]
-        ):
+        fitted = _fitted(store, vetoed.bundle)
+        if fitted and fitted == _fitted(store, self._draft["hashes"]["bundle"]):
             return all(_fitted(store, run.bundle) != fitted for run in approved)
-        if (settings := _settings(self._document(vetoed))) == _settings(self._draft):
-            return all(_settings(self._document(run)) != settings for run in approved)
+        if (settings := _settings(self._record(vetoed))) == _settings(self._draft):
+            return all(_settings(self._record(run)) != settings for run in approved)
         return not approved
 
     def precedents(self) -> Iterator[Precedent]:
         """Yield the live version and those before it, so that small steps cannot add up unseen."""
         for run in self.model.lineage(self.model.live):
-            if run.version and (document := self._document(run)) and document["final"]:
-                yield Precedent(run.version, document["checks"], document["final"], document)
+            if run.version and (document := self._record(run)) and document["final"]:
+                yield Precedent(run.version, document, document["final"])
             if run.approved_by_a_person:
                 return
 
@@ -137,19 +140,19 @@ class _Past:
             if not content and self._people.mostly_in(run):
                 yield run.author
 
-    def looks(self) -> int:
+    def failed_tries(self) -> int:
         """Count the runs that did not pass: lately, whatever their rows, or on the same people.
 
         A candidate's looks share one chance of an error. So they count once, and not against each other.
         """
-        lately = {run.id for each in (self.model, *self.kin) for run in self._since_a_pass(each)}
+        lately = {run.id for each in (self.model, *self.related) for run in self._since_a_pass(each)}
         settled = next((run for run in reversed(self.model.approved_runs) if run.passed), None)
         unsettled = {run.id for run in self._after(settled)}
         return sum(
             run.id in lately or (run.id in unsettled and self._same_question(run))
             for run in self._runs
-            if run.verdict and not run.passed and run.hashes != self._draft["hashes"]
-            if not run.extended_by and run is not self.extended
+            if run.verdict and not run.passed and not run.extended_by and run is not self.extended
+            if not (run.repeats(self._draft["hashes"]) and same_audit(self._store, run, self._draft))
         )
 
     def _since_a_pass(self, model: Model) -> Iterator[Run]:
@@ -162,7 +165,7 @@ class _Past:
     def _same_question(self, run: Run) -> bool:
         """Return whether a run tried these people. After a person's approval, only for the same label."""
         if run.name != self.model.name and self.model.approved_runs:
-            document = self._document(run)
+            document = self._record(run)
             if document and document["policy"]["data"]["label"] != self._draft["policy"]["data"]["label"]:
                 return False
         return self._people.mostly_in(run)
@@ -172,31 +175,29 @@ class _Past:
 
         A live version's policy binds. Where none is live, that of every run does, the oldest first.
         """
-        family = [self.model, *self.kin]
+        family = [self.model, *self.related]
         unpublished = {each.name for each in family if each.live is None}
         binding = [each.live_run for each in family if each.live_run]
         unread = None
         for run in binding + [run for run in self._runs if run.name in unpublished]:
-            source: PolicySource = {"name": run.name, "run": run.id, "version": run.version}
-            settings = _changes(self._document(run), self._draft["policy"])
+            settings = _changes(self._record(run), self._draft["policy"])
             if settings:
-                return {**source, "settings": settings}, unread
-            unread = unread or (source if settings is None else None)
+                return {**run.source, "settings": settings}, unread
+            unread = unread or (run.source if settings is None else None)
         return None, unread
 
     def authors_of(self, change: PolicyChange) -> Iterator[str]:
         """Yield the authors of the runs since the earlier policy that carried any part of the change."""
         base = self._models[change["name"]].runs[change["run"]]
-        edited = {(each["key"], each["rule"]) for each in change["settings"]}
+        edited = [(each["key"], each["rule"]) for each in change["settings"]]
         for run in self._after(base):
-            document = self._document(run)
-            theirs = _changes(self._document(base), document["policy"]) if document else None
+            document = self._record(run)
+            theirs = _changes(self._record(base), document["policy"]) if document else None
             if run.name in (self.model.name, base.name):
                 carried = theirs is None or any((each["key"], each["rule"]) in edited for each in theirs)
             else:
-                carried = any(each in change["settings"] for each in theirs or ()) and self._people.mostly_in(
-                    run
-                )
+                shared = any(each in change["settings"] for each in theirs or ())
+                carried = shared and self._people.mostly_in(run)
             if carried:
                 yield run.author
 
@@ -204,7 +205,7 @@ class _Past:
         """Return the exceptions that a person last approved, and that every version since has had."""
         kept = []
         for run in self.model.lineage(self.model.live):
-            final = document["final"] if run.passed and (document := self._document(run)) else None
+            final = document["final"] if run.passed and (document := self._record(run)) else None
             if not final or not (groups := frozenset(map(group_of, exceptions_of(final)))):
                 break
             kept.append(groups)
@@ -213,16 +214,27 @@ class _Past:
         return frozenset()
 
     def _after(self, run: Run | None) -> list[Run]:
-        return self._runs[[each.id for each in self._runs].index(run.id) + 1 :] if run else self._runs
-
-    def _document(self, run: Run) -> RunRecord | None:
-        if run.id not in self._documents:
-            self._documents[run.id] = _document(self._store, run)
-        return self._documents[run.id]
+        return self._runs[self._runs.index(run) + 1 :] if run else self._runs
 
 
-def _veto(entry: Entry, run: Run) -> Veto:
-    return Veto(run.name, entry.by or "", run.id, run.version, entry.reason or "")
+def _vetoed(veto: Entry, run: Run, name: str) -> Statement:
+    return statement(
+        "vetoed", by=veto.by, kind=veto.kind, what=named_run(run.source, name), reason=veto.reason
+    )
+
+
+def _record(store: Store, run: Run) -> RunRecord | None:
+    try:
+        return read_record(store, run.artifacts["document"])
+    except Refusal:
+        return None
+
+
+def _figures(run: RunDraft) -> object:
+    if (final := run["final"]) is None:
+        return None
+    rules = [[rule.get(key) for key in ("verdict", "observed", "low", "high")] for rule in final["rules"]]
+    return final["verdict"], final["rows"], final["groups"], rules
 
 
 def _fitted(store: Store, bundle: str | None) -> Files | None:
@@ -237,13 +249,6 @@ def _fitted(store: Store, bundle: str | None) -> Files | None:
 def _settings(run: RunDraft | None) -> object:
     """Return how a run's model was fitted, but for its seed."""
     return run and ({**run["policy"]["model"], "seed": 0}, run["policy"]["mitigation"])
-
-
-def _document(store: Store, run: Run) -> RunRecord | None:
-    try:
-        return store.get_json(run.artifacts["document"])
-    except Refusal:
-        return None
 
 
 def _changes(earlier: RunRecord | None, policy: PolicyRecord) -> list[SettingChange] | None:

@@ -6,10 +6,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fairness_lib.governance.identity import ANYONE
 from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.governance.quorum import ANYONE
 from fairness_lib.governance.state import model_of, models
-from fairness_lib.models.fitted.mlflow_models import prepare_environment
+from fairness_lib.models.formats.source import prepare_environment
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.storage.bundle import bundle_name, read_bundle

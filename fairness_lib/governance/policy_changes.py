@@ -11,8 +11,8 @@ from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.policy.training import Model
-from fairness_lib.records.run import SettingChange
-from fairness_lib.report.sections.policy_change import subject_of
+from fairness_lib.records.run import PolicyChange, PolicySource, SettingChange
+from fairness_lib.statements import Statement, statement
 
 _Path = tuple[str, ...]
 # Where the rows come from and how a model is fitted. The audit judges the result of these.
@@ -33,18 +33,35 @@ _ORDERED = ("columns", "by", "reference")
 def changes_between(before: PolicyRecord, after: PolicyRecord) -> list[SettingChange]:
     """Return the changes that need a second person. A record that is no valid policy raises `ValueError`.
 
-    Both are read as policies again, which fills in the defaults of keys that an earlier release lacked.
+    Both are read as policies again, which fills in the default of any key that one of them lacks.
     """
-    old, new = Policy.model_validate(before), Policy.model_validate(after)
+    old, new = Policy.from_record(before), Policy.from_record(after)
     free = _FREE | {("rule",)} | _only_narrowed(old, new)
     return [*_rule_changes(old.rule, new.rule), *_differences((), old.record(), new.record(), free)]
 
 
 def other_changes(before: PolicyRecord, after: PolicyRecord) -> list[SettingChange]:
     """Return the changes that need no second person: where the rows come from, and how a model is fitted."""
-    old, new = (Policy.model_validate(each).record() for each in (before, after))
+    old, new = (Policy.from_record(each).record() for each in (before, after))
     counted = changes_between(before, after)
     return [each for each in _differences((), old, new, {("rule",), ("name",)}) if each not in counted]
+
+
+def policy_changed(change: PolicyChange, name: str) -> Statement:
+    """Return the statement of how the policy of the model `name` differs from an earlier one."""
+    return statement("policy_changed", title=change_title(change, name), settings=change["settings"])
+
+
+def change_title(source: PolicySource, name: str) -> Statement:
+    return statement(
+        "policy_since" if source["name"] == name else "policy_unlike", of=named_run(source, name)
+    )
+
+
+def named_run(source: PolicySource, name: str) -> Statement:
+    """Name an earlier run or version to a reader of the model `name`, whose own it need not be."""
+    other = None if source["name"] == name else source["name"]
+    return statement("named_run", run=source["run"], at=source["at"], version=source["version"], other=other)
 
 
 def _only_narrowed(old: Policy, new: Policy) -> set[_Path]:
@@ -74,12 +91,13 @@ def _rule_changes(old: tuple[Rule, ...], new: tuple[Rule, ...]) -> Iterator[Sett
         yield {"key": "rule", "rule": _subject(rule), "before": None, "after": rule.describe()}
 
 
-def _subject(rule: Rule) -> str:
-    return subject_of(rule.metric, rule.by)
+def _subject(rule: Rule) -> Statement:
+    """Name a rule by what stays the same when its settings change."""
+    return statement("rule_subject", metric=rule.metric, by=rule.by)
 
 
 def _differences(
-    path: _Path, before: Any, after: Any, free: set[_Path], rule: str | None = None
+    path: _Path, before: Any, after: Any, free: set[_Path], rule: Statement | None = None
 ) -> Iterator[SettingChange]:
     if path in free:
         return

@@ -7,53 +7,51 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from fairness_lib.errors import Refusal
+from fairness_lib.governance import moved  # MOVED
 from fairness_lib.governance.approvals import publish_within, require_artifacts
 from fairness_lib.governance.entry_rules import may_pin
-from fairness_lib.governance.gate import decide, outcome_of, place_of, qualified, terms_of
-from fairness_lib.governance.integrity import require_evidence
-from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.governance.looks import require_extendable
-from fairness_lib.governance.memory import Recalled, recall
-from fairness_lib.governance.quorum import ANYONE, held_to, quorum_of
-from fairness_lib.governance.runs import as_it_stands, with_paths
-from fairness_lib.governance.state import Change, changing, replay
+from fairness_lib.governance.gate import Memory, decide, outcome_of, place_of, terms_of
+from fairness_lib.governance.history import as_it_stands, with_paths
+from fairness_lib.governance.identity import ANYONE, held_to, quorum_of
+from fairness_lib.governance.lifecycle import Model, Run, require_extendable
+from fairness_lib.governance.memory import recall, same_audit
+from fairness_lib.governance.policy_changes import named_run, policy_changed
+from fairness_lib.governance.state import Change, changing, model_in
+from fairness_lib.governance.verify import require_evidence
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.section import duration
 from fairness_lib.records.audit import exceptions_of
+from fairness_lib.records.evaluation import LiveComparison
 from fairness_lib.records.ledger import DecisionDetails, MLflowRecord, RunFacts
-from fairness_lib.records.run import Quorum, RunDraft, RunRecord
+from fairness_lib.records.run import LookRecord, PolicyChange, RunDraft, RunRecord
+from fairness_lib.statements import Statement, passage, statement, with_codes
 from fairness_lib.storage.entries import Entry, entries_in, head_of, now
 from fairness_lib.storage.store import Store
-from fairness_lib.text import count
 
 
 @dataclass(frozen=True)
 class Submission:
-    """A finished run. `artifacts` are stored already, and `draw` makes its report."""
+    """A finished run. `artifacts` are stored already, `draw` makes its report and `word` its sentences."""
 
     draft: RunDraft
     artifacts: dict[str, str]
     mlflow: MLflow | None
     draw: Callable[[RunRecord], str]
-
-
-@dataclass(frozen=True)
-class Basis:
-    """The ledger as a decision saw it: its head, the model's own state, and what was recalled of all."""
-
-    head: str
-    position: tuple[object, ...]
-    recalled: Recalled
+    word: Callable[[RunRecord], RunRecord]
+    word = moved.worded  # MOVED
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """The gate's decision on a submission, not yet in the ledger. A repeated run has no facts or basis."""
+    """The gate's decision on a submission, not yet in the ledger. A repeated run has only its record."""
 
     submission: Submission
     run: RunRecord
     facts: RunFacts | None = None
-    basis: Basis | None = None
+    # What the decision rested on: the ledger's head, the model's own state, and what was recalled of all.
+    head: str = ""
+    position: tuple[object, ...] = ()
+    memory: Memory | None = None
 
     @property
     def publishes(self) -> bool:
@@ -62,30 +60,28 @@ class Proposal:
 
 def propose(store: Store, submission: Submission) -> Proposal:
     """Ask the gate and draw the report. That takes seconds, so it holds no lock."""
-    draft, links = submission.draft, store.links()
-    name = draft["name"]
-    model = replay(entries_in(links, name)).get(name, Model(name))
-    look = place_of(draft)
+    draft, links = with_codes(submission.draft), store.links()
+    model, look = model_in(links, draft["name"]), place_of(draft)
     if look and look["extends"]:
         require_extendable(model, model.runs[look["extends"]])
     elif earlier := _run_that_stands(store, model, draft):
-        return Proposal(submission, _repeated(store, model, earlier, draft))
+        return Proposal(submission, submission.word(_repeated(store, model, earlier, draft)))
 
-    recalled = recall(store, entries_in(links), draft, submission.artifacts)
+    memory, terms = recall(store, entries_in(links), draft, submission.artifacts), terms_of(draft["policy"])
     expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
-    run = _decided(draft, model, recalled, expires)
+    run = submission.word(_decided(draft, model, memory, expires))
     report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
     facts: RunFacts = {
         **outcome_of(run),
-        **terms_of(run["policy"]),  # type: ignore[typeddict-item]  # The optional "look" is added below.
+        **terms,  # type: ignore[typeddict-item]  # The optional keys are added below.
         "hashes": run["hashes"],
         "looks": run["looks"],
         "artifacts": submission.artifacts | {"document": store.put_json(run), "report": report},
         "mlflow": _without_password(submission.mlflow) if submission.mlflow else None,
         "expires": expires,
         "needs_person": run["needs_person"],
-        "cannot_approve": recalled.cannot_approve,
-        "kin": recalled.kin,
+        "cannot_approve": memory.cannot_approve,
+        "kin": memory.related,
     }
     if look:
         facts["look"] = look
@@ -95,9 +91,9 @@ def propose(store: Store, submission: Submission) -> Proposal:
         facts["policy_changed"] = True
     if "quorum" in run:
         facts["held_to"] = run["quorum"]
-    if _only_proposes_keys(draft, model):
+    if _only_proposes(terms["approvers"], model):
         facts["keys_proposed"] = True
-    return Proposal(submission, run, facts, Basis(head_of(links), _position(model), recalled))
+    return Proposal(submission, run, facts, head_of(links), _position(model), memory)
 
 
 def commit(store: Store, proposal: Proposal) -> RunRecord:
@@ -105,21 +101,21 @@ def commit(store: Store, proposal: Proposal) -> RunRecord:
 
     Both happen in one transaction. If what the decision rested on has moved on, the gate is asked again.
     """
-    while proposal.facts and proposal.basis:
+    while proposal.facts:
         with changing(store, proposal.run["name"]) as change:
-            if _still_holds(store, change, proposal.submission, proposal.basis):
+            if _still_holds(store, change, proposal):
                 run = _append(store, change, proposal.run, proposal.facts)
-                return {**as_it_stands(store, change.model, run), "repeated": False}
+                return proposal.submission.word({**as_it_stands(store, change.model, run), "repeated": False})
         proposal = propose(store, proposal.submission)
     return proposal.run
 
 
-def _still_holds(store: Store, change: Change, submission: Submission, basis: Basis) -> bool:
+def _still_holds(store: Store, change: Change, proposal: Proposal) -> bool:
     """Return whether the ledger, now locked, says what it said. Any model's entry may change that."""
-    if head_of(change.links) == basis.head:
+    if head_of(change.links) == proposal.head:
         return True
-    return _position(change.model) == basis.position and basis.recalled == recall(
-        store, entries_in(change.links), submission.draft, submission.artifacts
+    return _position(change.model) == proposal.position and proposal.memory == recall(
+        store, entries_in(change.links), proposal.submission.draft, proposal.submission.artifacts
     )
 
 
@@ -129,20 +125,18 @@ def _position(model: Model) -> tuple[object, ...]:
 
 def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
     """Return the earlier run that this one only repeats, if its result still holds."""
-    run = model.last_like(draft["hashes"])
-    if run is None or run.decision:
-        return run
-    if run.extended_by:
-        # A new first look at the same rows would forget what the later ones showed.
-        run = model.last_look(run)
-        return None if run.state() in ("expired", "superseded") or model.overtaken(run) else run
+    first = model.last_like(draft["hashes"])
+    if first is None or first.decision:
+        return first
+    # A new first look at the same rows would forget what the later ones showed.
+    run = model.last_look(first)
     if run.state() in ("expired", "superseded") or model.overtaken(run):
         return None
+    if run is not first:
+        return run
     # Checks also read the clock and the live model, and a refused estimator may have been mended.
-    same = run.hashes["audit"] == draft["hashes"]["audit"] and all(
-        run.facts.get(key) == value for key, value in outcome_of(draft).items()
-    )
-    if run.state() != "waiting" and not same:
+    same_outcome = all(run.facts.get(key) == value for key, value in outcome_of(draft).items())
+    if run.state() != "waiting" and not (same_outcome and same_audit(store, run, draft)):
         return None
     try:
         require_evidence(store.folder.read, run)
@@ -152,80 +146,80 @@ def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
 
 
 def _repeated(store: Store, model: Model, run: Run, fresh: RunDraft) -> RunRecord:
-    record = as_it_stands(store, model, run)
-    same = f"the first look of run {run.id}" if run.extends else f"run {run.id}"
-    notes = [*record["notes"], f"The data and policy are those of {same}, so its result stands."]
-    if not run.extends and fresh["hashes"]["audit"] != run.hashes["audit"]:
-        notes.append("This run's own result differed. To put it forward, change the policy (model.seed).")
+    record, earlier = as_it_stands(store, model, run), named_run({**run.source, "version": None}, run.name)
+    notes = [*record["notes"], statement("repeats_first_look" if run.extends else "repeats_run", run=earlier)]
+    if not run.extends and not same_audit(store, run, fresh):
+        notes.append(statement("repeat_differed"))
     return {**record, "stages": fresh["stages"], "notes": notes, "repeated": True}
 
 
-def _decided(draft: RunDraft, model: Model, recalled: Recalled, expires: str) -> RunRecord:
-    memory = recalled.memory
-    decision = decide(draft, memory)
-    approvers, notes = draft["policy"]["gate"]["approvers"], list(draft["notes"])
-    if model.keys and model.keys != approvers:
-        notes.append(
-            f"The policy's approvers differ from the pinned ones ({', '.join(model.keys)}), which count. "
-            "One of those can change the list with `fairgate approvers`."
-        )
-    if proposed := _only_proposes_keys(draft, model):
-        notes.append("The approvers' keys in this policy will be pinned if it is approved.")
-    waits, verdict = decision.status == "awaiting_approval", outcome_of(draft)["verdict"]
+def _decided(draft: RunDraft, model: Model, memory: Memory, expires: str) -> RunRecord:
+    status, reason, needs_person = decide(draft, memory)
+    gate, notes, verdict = draft["policy"]["gate"], list(draft["notes"]), outcome_of(draft)["verdict"]
+    if model.keys and model.keys != gate["approvers"]:
+        notes.append(statement("other_keys_pinned", pinned=list(model.keys)))
+    if proposed := _only_proposes(gate["approvers"], model):
+        notes.append(statement("keys_proposed"))
     record: RunRecord = {
         **cast(RunRecord, draft),
         "run": secrets.token_hex(6),
-        "status": decision.status,
-        "reason": f"{_which_look(draft)}{decision.reason}",
-        "version": len(model.versions) + 1 if decision.status == "published" else None,
-        "needs_waiver": waits and verdict != "pass",
-        "expires": expires if waits else None,
+        "status": status,
+        "reason": passage([_which_look(draft["look"], model), reason]) if "look" in draft else reason,
+        "version": len(model.versions) + 1 if status == "published" else None,
+        "needs_waiver": status == "awaiting_approval" and verdict != "pass",
+        "expires": expires if status == "awaiting_approval" else None,
         "notes": notes,
-        "signers": [] if proposed else list(model.keys or approvers),
+        "signers": [] if proposed else list(model.keys or gate["approvers"]),
         "verdict": verdict,
-        "looks": memory.looks,
+        "looks": memory.failed_tries,
         "policy_change": memory.policy_change,
-        "cannot_approve": recalled.cannot_approve,
-        "champion": qualified(draft, memory),
-        "needs_person": list(decision.needs_person),
+        "cannot_approve": memory.cannot_approve,
+        "champion": _with_caveat(draft, memory.policy_change),
+        "needs_person": needs_person,
         "report": None,
         "splits": None,
         "bundle": None,
     }
-    return record if (quorum := _quorum(draft, model)) == ANYONE else {**record, "quorum": quorum}
+    quorum = held_to(quorum_of(gate), model.quorum, keys_count=not proposed)
+    return record if quorum == ANYONE else {**record, "quorum": quorum}
 
 
-def _only_proposes_keys(draft: RunDraft, model: Model) -> bool:
-    keys = draft["policy"]["gate"]["approvers"]
+def _only_proposes(keys: dict[str, str], model: Model) -> bool:
+    """Return whether a policy's keys are not taken on trust, but pinned only once it is published."""
     return bool(keys) and not model.keys and not may_pin(model, keys)
 
 
-def _quorum(draft: RunDraft, model: Model) -> Quorum:
-    own = quorum_of(draft["policy"]["gate"])
-    return held_to(own, model.quorum, keys_count=not _only_proposes_keys(draft, model))
+def _which_look(look: LookRecord, model: Model) -> Statement:
+    if (earlier := model.runs.get(look["extends"] or "")) is None:
+        return statement("first_look", of=look["of"])
+    rows, at = look["steps"][-1]["rows"], earlier.entry.at
+    return statement("later_look", number=look["number"], of=look["of"], rows=rows, run=earlier.id, at=at)
 
 
-def _which_look(draft: RunDraft) -> str:
-    if (look := draft.get("look")) is None:
-        return ""
-    added = f", which adds {count(look['steps'][-1]['rows'], 'row')} to run {look['extends']}"
-    return f"Look {look['number']} of {look['of']}{added if look['extends'] else ''}. "
+def _with_caveat(draft: RunDraft, change: PolicyChange | None) -> LiveComparison | None:
+    """Return the comparison with the live version, with any change of policy beside it.
+
+    A looser limit buys accuracy, so "clearly better" alone would mislead.
+    """
+    if not (champion := draft["champion"]) or not change or champion["difference"] is None:
+        return champion
+    caveat = [statement("silent_on_fairness"), policy_changed(change, draft["name"])]
+    return {**champion, "detail": passage([champion["detail"], *caveat])}
 
 
 def _append(store: Store, change: Change, record: RunRecord, facts: RunFacts) -> Run:
-    name, author = record["name"], record["author"]
+    name, author, reason = record["name"], record["author"], cast(str, record["reason"])
     require_artifacts(store, facts["artifacts"])
     if facts["approvers"] and not change.model.keys and "keys_proposed" not in facts:
         change.add(
             Entry("approvers", name, author, "Listed in the policy.", details={"keys": facts["approvers"]})
         )
-    format_ = 2 if "held_to" in facts else 1
-    change.add(Entry("run", name, author, record["reason"], record["run"], details=facts, format=format_))
+    change.add(Entry("run", name, author, reason, record["run"], details=facts))
     run = change.model.runs[record["run"]]
     require_evidence(store.folder.read, run)
     if record["status"] == "published":
         details: DecisionDetails = {"hashes": run.hashes, "automatic": True}
-        change.add(Entry("approve", name, "policy", record["reason"], run.id, details=details))
+        change.add(Entry("approve", name, "policy", reason, run.id, details=details))
         publish_within(store, change, run)
     return run
 

@@ -84,6 +84,3 @@ def _put(store: Store, hashes: Array) -> str:
     content = io.BytesIO()
     np.save(content, hashes, allow_pickle=False)
     return store.put(content.getvalue(), ".npy")
-
-
-People = RunPeople  # MOVED

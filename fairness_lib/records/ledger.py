@@ -5,6 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 from fairness_lib.policy.training import Strength
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.run import Hashes, LookPlace, Quorum, State
+from fairness_lib.statements import Text
 
 EntryKind = Literal["run", "approve", "reject", "publish", "rollback", "approvers", "wait", "monitor"]
 Identity = Literal["automatic", Strength]
@@ -58,11 +59,10 @@ class RunFacts(Outcome, ApprovalTerms):
     artifacts: dict[str, str]
     mlflow: MLflowRecord | None
     expires: str
-    needs_person: list[str]
-    # The first release recorded neither of these, so the rules that read them leave its entries valid.
-    cannot_approve: NotRequired[list[str]]
+    needs_person: list[Text]
+    cannot_approve: list[str]
     # The other names whose past the model shared at the time.
-    kin: NotRequired[list[str]]
+    kin: list[str]
     look: NotRequired[LookPlace]
     # Its pass leaves out groups that are too small to judge.
     exceptions: NotRequired[bool]
@@ -121,7 +121,7 @@ Details = RunFacts | DecisionDetails | RollbackDetails | ApproversDetails | Wait
 
 
 class Event(TypedDict):
-    """Exports are checked against this, so an entry of an earlier release must gain no key."""
+    """Exports are checked against this, so the event of an entry that is already written must gain no key."""
 
     kind: EntryKind
     at: str
@@ -145,7 +145,7 @@ class History(TypedDict):
 class RunSummary(TypedDict):
     run: str
     state: State
-    reason: str
+    reason: Text
     verdict: Verdict | None
     author: str
     at: str

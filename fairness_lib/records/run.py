@@ -10,6 +10,7 @@ from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import GroupChange, IncumbentComparison, LiveComparison, ObjectiveRecord
 from fairness_lib.records.model import Thresholds
 from fairness_lib.records.search import Alternatives, CandidateRecord, FrontierPoint
+from fairness_lib.statements import Text
 
 Status = Literal["published", "awaiting_approval", "refused", "stopped"]
 State = Literal["published", "approved", "rejected", "stopped", "refused", "superseded", "expired", "waiting"]
@@ -42,20 +43,22 @@ class StageRecord(TypedDict):
 
 
 class SettingChange(TypedDict):
-    """One setting in two policies. A rule that came or went has the key "rule", and is given in words."""
+    """One setting in two policies. A rule that came or went has the key "rule", and its description."""
 
     key: str
-    # For a rule's setting, the rule's metric and groups.
-    rule: str | None
+    # For a rule's setting, the statement "rule_subject" of the rule's metric and groups.
+    rule: Text | None
     before: object
     after: object
 
 
 class PolicySource(TypedDict):
-    """The earlier run whose policy a new one is held against."""
+    """An earlier run, such as the one whose policy a new one is held against."""
 
     name: str
     run: str
+    # When it was recorded, if that is known.
+    at: str | None
     version: int | None
 
 
@@ -99,10 +102,10 @@ class RunDraft(TypedDict):
     format: int
     regression: bool
     evidence: Literal["test", "cross_fit"]
-    reason: str
+    reason: Text
     rows: RowCounts
     excluded: dict[str, int]
-    notes: list[str]
+    notes: list[Text]
     checks: list[CheckResult]
     baseline: AuditRecord | None
     baseline_test: AuditRecord | None
@@ -111,7 +114,7 @@ class RunDraft(TypedDict):
     diagnosis: Diagnosis | None
     thresholds: Thresholds | None
     chosen: str | None
-    choice_reason: str | None
+    choice_reason: Text | None
     champion: LiveComparison | None
     incumbent: IncumbentComparison | None
     guards: list[CheckResult]
@@ -119,7 +122,7 @@ class RunDraft(TypedDict):
     frontier: list[FrontierPoint]
     changes: list[GroupChange]
     # Why the policy alone may not approve it. The gate fills this in.
-    needs_person: list[str]
+    needs_person: list[Text]
     author: str
     started: str
     files: list[FileRecord]
@@ -148,10 +151,9 @@ class RunRecord(RunDraft):
     signers: list[str]
     verdict: Verdict | None
     looks: int
-    # The first release recorded neither of these.
-    policy_change: NotRequired[PolicyChange | None]
+    policy_change: PolicyChange | None
     # Those besides its author who are no second person for it.
-    cannot_approve: NotRequired[list[str]]
+    cannot_approve: list[str]
     # Where it takes more than one person's word.
     quorum: NotRequired[Quorum]
     # Paths, which are null in the stored record and worked out on each reading.

@@ -2,16 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable
 
 from fairness_lib.errors import Damaged
 from fairness_lib.records.output import Files
 from fairness_lib.storage.entries import require_format, sha256
-from fairness_lib.storage.store import Store, damaged
+from fairness_lib.storage.store import Reader, Store, checked
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-Reader = Callable[[str], bytes | None]
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
@@ -52,17 +50,12 @@ def read_bundle(store: Store, bundle: str) -> Files:
 
 def checked_bundle(read: Reader, bundle: str) -> Files:
     """Read a bundle as `read_bundle` does, from any place that is laid out as a store."""
-
-    def checked(name: str, expected: str) -> bytes:
-        path = f"{bundle_name(bundle)}/{name}"
-        content = read(path) if _FILE_NAME.fullmatch(name) else None
-        if content is None or sha256(content) != expected:
-            raise damaged(path, content)
-        return content
-
-    manifest = checked(MANIFEST, bundle)
-    listed = json.loads(manifest)
-    require_format(listed.get("format"), FORMAT, f"bundle {bundle[:12]}")
-    return {name: checked(name, expected) for name, expected in listed["files"].items()} | {
-        MANIFEST: manifest
-    }
+    folder = bundle_name(bundle)
+    files = {MANIFEST: checked(read, f"{folder}/{MANIFEST}", bundle)}
+    manifest = json.loads(files[MANIFEST])
+    require_format(manifest.get("format"), FORMAT, f"bundle {bundle[:12]}")
+    for name, expected in manifest["files"].items():
+        if not _FILE_NAME.fullmatch(name):
+            raise Damaged(f"{folder} lists {name[:80]!r}, which cannot name a file in a bundle.")
+        files[name] = checked(read, f"{folder}/{name}", expected)
+    return files

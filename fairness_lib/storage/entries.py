@@ -10,7 +10,6 @@ from typing import cast
 from fairness_lib.errors import Damaged, Unsupported
 from fairness_lib.records.ledger import DecisionDetails, Details, EntryKind
 
-# An entry has format 2 only if a release that knows no quorum or passkey would misread it.
 FORMAT = 2
 GENESIS = "0" * 64
 
@@ -57,7 +56,7 @@ class Entry:
     previous: str = ""
     key: str | None = None
     signature: str | None = None
-    format: int = 1
+    format: int = FORMAT
 
     @property
     def time(self) -> datetime:
@@ -70,7 +69,7 @@ class Entry:
     def body(self) -> str:
         return canonical(vars(self))
 
-    def statement(self) -> bytes:
+    def signed_bytes(self) -> bytes:
         """Return the bytes that are signed.
 
         They name the previous hash, so a signature fits one place in one ledger.

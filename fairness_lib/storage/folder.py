@@ -12,7 +12,6 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from fairness_lib.errors import InputError
-from fairness_lib.files import PARTIAL as PARTIAL
 from fairness_lib.files import lost_connection, partial_beside, remote_remedy
 from fairness_lib.text import without_secrets
 

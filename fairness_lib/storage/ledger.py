@@ -1,17 +1,17 @@
 """The append-only table of entries, in SQLite or PostgreSQL."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, get_args
 
 import sqlalchemy as sql
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, ProgrammingError
 
 from fairness_lib.errors import Damaged, InputError, Unsupported
-from fairness_lib.storage.entries import Entry, Link
-from fairness_lib.storage.ledger_search import ENTRIES, Search, add_indexes
+from fairness_lib.storage.entries import Entry, Link, entry_between, hash_of
 
 # Alembic's revisions, oldest first. Listing them here spares every command the import of Alembic.
 REVISIONS = ("0001",)
@@ -32,6 +32,11 @@ _GRANT_TABLES = (
 )
 # PostgreSQL's codes for a right that is lacking, and for no schema that may be used.
 _NOT_GRANTED, _NO_SCHEMA, _READ_ONLY = "42501", "3F000", "25006"
+
+ENTRIES = sql.table(
+    "fairgate_entries", *map(sql.column, ("number", "name_hash", "body_hash", "hash", "body"))
+)
+IndexedKind = Literal["publish", "rollback", "approvers"]
 
 
 def parse_address(address: str) -> sql.URL:
@@ -75,6 +80,44 @@ class Writing:
         self.links.append(link)
 
 
+class IndexedEntries:
+    """Finds single entries of one model by their numbers, through indexes, without reading the others."""
+
+    def __init__(self, connection: sql.Connection, name: str) -> None:
+        self._connection = connection
+        self._numbers = sql.select(ENTRIES.c.number).where(ENTRIES.c.name_hash == hash_of(name))
+        # Entries are only appended, so stopping here gives every query the same ledger.
+        self.length: int = connection.scalar(sql.select(sql.func.max(ENTRIES.c.number))) or 0
+
+    def every(self, kind: IndexedKind) -> list[int]:
+        return list(self._connection.scalars(self._of_kind(kind)))
+
+    def newest(self, kind: IndexedKind) -> int | None:
+        return self._connection.scalar(self._of_kind(kind).order_by(ENTRIES.c.number.desc()).limit(1))
+
+    def nth(self, kind: IndexedKind, place: int) -> int | None:
+        """Return the entry of this kind at a place that counts from 1."""
+        return self._connection.scalar(
+            self._of_kind(kind).order_by(ENTRIES.c.number).offset(place - 1).limit(1)
+        )
+
+    def about(self, run: str, until: int) -> list[int]:
+        """Return the entries on a run, from the one that recorded it."""
+        named = ENTRIES.c.body.contains(f'"run":"{run}","signature":', autoescape=True)
+        own = self._numbers.where(named, ENTRIES.c.number <= until)
+        recorded = own.where(sql.text(_is_kind("run"))).order_by(ENTRIES.c.number.desc()).limit(1)
+        first = self._connection.scalar(recorded) or until
+        return list(self._connection.scalars(own.where(ENTRIES.c.number >= first)))
+
+    def entry(self, number: int) -> Entry:
+        near = ENTRIES.c.number.between(number - 1, number + 1)
+        links = {link.number: link for link in _links(self._connection, near)}
+        return entry_between(links.get(number - 1), links[number], links.get(number + 1))
+
+    def _of_kind(self, kind: IndexedKind) -> "sql.Select[int]":
+        return self._numbers.where(sql.text(_is_kind(kind)), ENTRIES.c.number <= self.length)
+
+
 class Ledger:
     def __init__(self, url: sql.URL, confirm: Callable[[list[Link]], None] | None = None) -> None:
         """`confirm` sees the entries under the lock before every write, and may refuse it."""
@@ -93,15 +136,15 @@ class Ledger:
         """Return the links from the one with this number on."""
         with self.connected(lock=False) as connection:
             if self._required_revision(connection) == REVISIONS[-1]:
-                return _links(connection, start)
+                return _links(connection, ENTRIES.c.number >= start) if start > 1 else _links(connection)
         with Ledger(self.url).writing() as migrated:
             return migrated.links[start - 1 :]
 
     @contextmanager
-    def searching(self, name: str) -> Iterator[Search]:
+    def searching(self, name: str) -> Iterator[IndexedEntries]:
         with self.connected(lock=False) as connection:
             self._required_revision(connection)
-            yield Search(connection, name)
+            yield IndexedEntries(connection, name)
 
     @contextmanager
     def writing(self) -> Iterator[Writing]:
@@ -111,7 +154,7 @@ class Ledger:
             writing = Writing(connection)
             if self._confirm:
                 self._confirm(writing.links)
-            add_indexes(connection)
+            _add_indexes(connection)
             yield writing
 
     def _revision(self, connection: sql.Connection) -> str | None:
@@ -198,9 +241,8 @@ class Ledger:
         return Damaged(f"the ledger {address} is damaged or closed to this user: {cause}.")
 
 
-def _links(connection: sql.Connection, start: int = 1) -> list[Link]:
-    wanted = sql.select(ENTRIES).order_by(ENTRIES.c.number)
-    rows = connection.execute(wanted.where(ENTRIES.c.number >= start) if start > 1 else wanted)
+def _links(connection: sql.Connection, *tests: sql.ColumnElement[bool]) -> list[Link]:
+    rows = connection.execute(sql.select(ENTRIES).where(*tests).order_by(ENTRIES.c.number))
     return [Link(number, *map(str, texts)) for number, *texts in rows]
 
 
@@ -211,3 +253,18 @@ def _migrate(connection: sql.Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "fairness_lib.storage:migrations")
     command.upgrade(config, "head")
+
+
+def _is_kind(kind: str) -> str:
+    """A body has one spelling, with sorted keys. A partial index serves only a query that quotes its test."""
+    return f"""body LIKE '%,"kind":"{kind}","name":%'"""
+
+
+def _add_indexes(connection: sql.Connection) -> None:
+    """Make the indexes if they are absent and this user may. They only save time, so need no migration."""
+    if sql.inspect(connection).has_index(ENTRIES.name, f"fairgate_{get_args(IndexedKind)[-1]}"):
+        return
+    with suppress(ProgrammingError), connection.begin_nested():
+        for kind in get_args(IndexedKind):
+            index = f"CREATE INDEX IF NOT EXISTS fairgate_{kind} ON {ENTRIES.name} (name_hash, number)"
+            connection.execute(sql.text(f"{index} WHERE {_is_kind(kind)}"))

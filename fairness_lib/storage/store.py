@@ -4,10 +4,13 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection
+import secrets
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+import fsspec
 from sqlalchemy import URL
 
 from fairness_lib.errors import Damaged, InputError, Refusal
@@ -25,6 +28,8 @@ FORMAT = 1
 MARKER = "store.json"
 REF = re.compile(r"([0-9a-f]{64})(\.\w+)*")
 _OWN_LEDGER = "ledger.sqlite"
+# Gives the file of a name in a store, or in anything that is laid out as one. None if it is absent.
+Reader = Callable[[str], bytes | None]
 
 
 class Parts(TypedDict):
@@ -115,10 +120,7 @@ class Store:
         return ref
 
     def get(self, ref: str) -> bytes:
-        content = self.folder.read(artifact_name(ref))
-        if content is None or sha256(content) != ref[:64]:
-            raise damaged(self.path(ref), content)
-        return content
+        return checked_artifact(self.folder.read, ref)
 
     def intact(self, ref: str) -> bool:
         return self.folder.digest(artifact_name(ref)) == ref[:64]
@@ -191,9 +193,16 @@ def artifact_name(ref: str) -> str:
     return f"artifacts/{ref}"
 
 
-def damaged(name: str, content: bytes | None) -> Damaged:
-    found = "is missing" if content is None else "was changed"
-    return Damaged(f"{name} {found}. Restore it from a backup, or repeat the run that made it.")
+def checked(read: Reader, name: str, expected: str) -> bytes:
+    """Return a file's content, or refuse it if it is missing or has another hash than `expected`."""
+    if (content := read(name)) is None or sha256(content) != expected:
+        found = "is missing" if content is None else "was changed"
+        raise Damaged(f"{name} {found}. Restore it from a backup, or repeat the run that made it.")
+    return content
+
+
+def checked_artifact(read: Reader, ref: str) -> bytes:
+    return checked(read, artifact_name(ref), ref[:64])
 
 
 def _index_name(key: str) -> str:
@@ -261,3 +270,14 @@ def _database(url: URL) -> tuple[object, ...]:
     if url.drivername == "sqlite":
         return url.drivername, os.path.realpath(url.database or "")
     return url.drivername, url.host or url.query.get("host"), url.port or 5432, url.database
+
+
+@contextmanager
+def scratch_store() -> Iterator[Store]:
+    """Yield an empty store that is gone afterwards. It has no ledger, whatever FAIRGATE_LEDGER says."""
+    location = f"memory://fairgate-{secrets.token_hex(8)}"
+    try:
+        yield Store(location, None)
+    finally:
+        with suppress(FileNotFoundError):
+            fsspec.filesystem("memory").rm(location, recursive=True)

@@ -6,9 +6,10 @@ its sentences, and gains only what follows from its figures.
 
 from typing import TYPE_CHECKING, Any, cast, get_args
 
+from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.ledger import RunFacts
-from fairness_lib.statements import doubt, with_codes
+from fairness_lib.statements import CODED, doubt, statement, with_codes
 from fairness_lib.storage.entries import Entry
 
 if TYPE_CHECKING:
@@ -60,8 +61,18 @@ def _run(run: dict[str, Any]) -> dict[str, Any]:
     """Fill in what the first release did not record. It left out every row with no label."""
     run["rows"].setdefault("unlabelled", 0)
     run.setdefault("cannot_approve", [])
-    run.setdefault("policy_change", None)
+    if (change := run.setdefault("policy_change", None)) and "at" not in change:
+        change["at"] = None
+        _code_rules(change["settings"], run["policy"])
     return run
+
+
+def _code_rules(settings: list[dict[str, Any]], policy: PolicyRecord) -> None:
+    """Give each changed setting of a rule that rule's metric and groups, which it had only in words."""
+    for metric, by in ((rule["metric"], rule["by"]) for rule in policy["rule"]):
+        for setting in settings:
+            if str(setting["rule"]).lower() == f"{metric.replace('_', ' ')} by {' and '.join(by)}".lower():
+                setting[CODED] = {"rule": statement("rule_subject", metric=metric, by=by)}
 
 
 def _window(window: dict[str, Any]) -> dict[str, Any]:

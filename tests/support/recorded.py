@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import Refusal
 from fairness_lib.governance import approvals
+from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.identity import public_line
 from fairness_lib.governance.recording import Submission, commit, propose
 from fairness_lib.governance.state import changing, find_run, model_of
@@ -124,7 +125,7 @@ def contend(location, ledger, worker, models, start, results):
         run, kind = model_of(store, "loans").candidate.id, chance.choice(["approve", "reject", "rollback"])
         with contextlib.suppress(Refusal):
             version = getattr(approvals, kind)(
-                store, "loans" if kind == "rollback" else run, f"w{worker}", reason
+                store, "loans" if kind == "rollback" else run, Act(f"w{worker}", reason)
             )
             acknowledged.append((kind, run, version, f"w{worker}", reason))
     results.put(acknowledged)

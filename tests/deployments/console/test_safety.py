@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from fairgate.deployments.console import account, approvers, inbox, model_pages, request_pages
-from fairness_lib.governance import ledger_view
+from fairness_lib.governance import state
 from fairness_lib.governance.approvals import approve
 from fairness_lib.storage import tickets
 from fairness_lib.storage.entries import now
@@ -156,7 +156,7 @@ def test_an_edited_ledger_is_noticed_while_it_runs(site, monkeypatch):
     with sqlite3.connect(site.store.folder.path("ledger.sqlite")) as database:
         database.execute("UPDATE fairgate_entries SET body = replace(body, 'batch 1', 'batch 9')")
     assert client.post(path, data=form).status_code == 500
-    monkeypatch.setattr(ledger_view, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(state, "RECHECK_SECONDS", 0)
     assert eventually(lambda: "does not match the ledger" in client.get("/").text, 60)
 
 

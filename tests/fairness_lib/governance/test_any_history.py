@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fairness_lib.errors import NotAllowed
+from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.state import models
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.jobs import review
@@ -171,7 +172,7 @@ class AnyHistory(RuleBasedStateMachine):
         run, truth = self.undecided()[-back:][0], self.truth
         for by in dict.fromkeys([*(each.author for each in reversed(truth.tries)), "rex"]):
             with contextlib.suppress(NotAllowed):
-                review.approve(self.store, run.id, by, "Read.", waive=waive)
+                review.approve(self.store, run.id, Act(by, "Read."), waive=waive)
                 break
         else:
             return
@@ -189,7 +190,7 @@ class AnyHistory(RuleBasedStateMachine):
             self.try_another_model("ann", "pass", "drift", None)
         run = self.undecided()[-1]
         with contextlib.suppress(NotAllowed):
-            review.reject(self.store, run.id, by, "No.")
+            review.reject(self.store, run.id, Act(by, "No."))
             self.truth.vetoed = run.rejected = True
         self.retry(then)
 
@@ -199,7 +200,7 @@ class AnyHistory(RuleBasedStateMachine):
         truth = self.truth
         run = truth.versions[-back:][0]
         with contextlib.suppress(NotAllowed):
-            review.rollback(self.store, self.name, by, "No.", to=truth.versions.index(run) + 1)
+            review.rollback(self.store, self.name, Act(by, "No."), to=truth.versions.index(run) + 1)
             if run is not truth.live:
                 truth.live, truth.vetoed, truth.accepted = run, True, run.exception
         self.retry(then)

@@ -8,8 +8,8 @@ import pytest
 
 from fairness_lib.errors import Refusal
 from fairness_lib.governance import lifecycle, recording, state
-from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.review import run_record
 from fairness_lib.storage.entries import now
 from support.recorded import Desk, policy_with, publish_run
 
@@ -201,7 +201,9 @@ def test_a_rerun_replaces_a_request_whose_bundle_is_lost(desk):
 
 def test_a_bundle_whose_audit_differs_from_the_run_is_not_recorded(desk):
     with pytest.raises(Refusal, match="disagree on: verdict, audit"):
-        desk.record(verdict="fail", policy=AUTO, final={"verdict": "pass", "rules": []})
+        desk.record(
+            verdict="fail", policy=AUTO, final={"verdict": "pass", "rules": [], "groups": [], "rows": 100}
+        )
     assert desk.kinds == []
 
 

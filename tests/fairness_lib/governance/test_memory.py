@@ -7,14 +7,16 @@ import pandas as pd
 import pytest
 
 from fairness_lib.errors import NotAllowed
-from fairness_lib.governance.runs import run_record
+from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.state import find_run
-from fairness_lib.governance.test_reuse import People, put_sketch
+from fairness_lib.governance.test_reuse import RunPeople, put_sketch
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.jobs import review
+from fairness_lib.jobs.review import run_record
 from fairness_lib.report.html import run_page
 from fairness_lib.report.markdown import review as markdown_review
 from fairness_lib.report.terminal import print_run
+from fairness_lib.statements import with_codes
 from fairness_lib.storage.store import Store
 from support.lending import AUTO, loans
 from support.recorded import policy_with, record
@@ -44,13 +46,13 @@ class Team:
         return self.run(found={"checks": [{"name": "copied_rows", "status": "warn"}]}, **options)
 
     def approve(self, run, by="rex"):
-        return review.approve(self.store, run["run"], by, "Read.", waive=True)
+        return review.approve(self.store, run["run"], Act(by, "Read."), waive=True)
 
     def reject(self, run, by="rex"):
-        review.reject(self.store, run["run"], by, "No.")
+        review.reject(self.store, run["run"], Act(by, "No."))
 
     def rollback(self, by="rex", to=None):
-        return review.rollback(self.store, "loans", by, "No.", to=to)
+        return review.rollback(self.store, "loans", Act(by, "No."), to=to)
 
 
 @pytest.fixture
@@ -71,14 +73,11 @@ def test_a_veto_holds_until_a_person_approves(team, veto):
 
 def test_a_changed_policy_waits_and_going_back_to_the_live_one_does_not(team):
     live = team.run()
-    assert team.run(gap=0.35)["policy_change"] == {
-        "name": "loans",
-        "run": live["run"],
-        "version": 1,
-        "settings": [
-            {"key": "rule.max_gap", "rule": "demographic parity by sex", "before": 0.1, "after": 0.35}
-        ],
-    }
+    change = with_codes(team.run(gap=0.35))["policy_change"]
+    assert (change["name"], change["run"], change["version"]) == ("loans", live["run"], 1)
+    rule = {"code": "rule_subject", "facts": {"metric": "demographic_parity", "by": ["sex"]}}
+    rule["recorded"] = "demographic parity by sex"
+    assert change["settings"] == [{"key": "rule.max_gap", "rule": rule, "before": 0.1, "after": 0.35}]
     assert team.run(gap=0.35)["status"] == WAITS
     assert team.run()["status"] == PUBLISHED
     team.approve(team.run(gap=0.35))
@@ -136,7 +135,7 @@ def test_a_request_from_before_a_rollback_says_so_and_may_not_hide_a_change(team
     team.rollback()
     assert "a rollback has since made it version 1" in run_record(team.store, request["run"])["notes"][-1]
     if gap != 0.1:
-        with pytest.raises(NotAllowed, match="Run the policy again"):
+        with pytest.raises(NotAllowed, match="must be run again"):
             team.approve(request)
         team.files -= 1
         request = team.run(gap=gap, author="serve")
@@ -229,7 +228,7 @@ def test_people_are_known_without_an_id_through_a_changed_column(team):
 
     def same(earlier, later):
         run.artifacts["sketch"] = put_sketch(team.store, earlier)
-        return People(team.store, "other", {"sketch": put_sketch(team.store, later)}).mostly_in(run)
+        return RunPeople(team.store, "other", {"sketch": put_sketch(team.store, later)}).mostly_in(run)
 
     half, shuffled = rows[:10_000], rows.sample(frac=1, random_state=0)
     for edited in (shuffled.drop(columns="income"), shuffled.assign(savings=-1), shuffled.iloc[:, ::-1]):

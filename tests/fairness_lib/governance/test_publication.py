@@ -10,7 +10,8 @@ import pytest
 
 from fairness_lib import InputError, Refusal, load_model
 from fairness_lib.data.simulation import loans
-from fairness_lib.governance import approvals, publication
+from fairness_lib.governance import approvals, state
+from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.state import model_of
 from fairness_lib.storage.entries import Entry, head_of
 from fairness_lib.storage.ledger import Ledger
@@ -21,14 +22,14 @@ from support.recorded import Desk, key_file, policy_with, record
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
-    monkeypatch.setattr(publication, "SHORT_LEDGER", 0)
+    monkeypatch.setattr(state, "SHORT_LEDGER", 0)
     return Desk(tmp_path / "store")
 
 
 def without_reading_all(store, version=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(Ledger, "links")
-        found, run = publication.publication(store, "loans", version)
+        found, run = state.publication(store, "loans", version)
     return found, run.bundle
 
 
@@ -40,14 +41,14 @@ def assert_agrees_through_a_history(store, steps):
         kind = chance.choice(["approve", "approve", "reject", "rollback"]) if step > 2 else "approve"
         with contextlib.suppress(Refusal):
             reason = f'Text such as ,"kind":"publish","name": and "run":"{run}","signature": stays text.'
-            getattr(approvals, kind)(store, name if kind == "rollback" else run, "reviewer", reason)
+            getattr(approvals, kind)(store, name if kind == "rollback" else run, Act("reviewer", reason))
         if (model := model_of(store, "loans")).live:
             assert without_reading_all(store) == (model.live, model.live_run.bundle)
     assert {"rollback", "reject"} <= {entry.kind for entry in model.entries}
     for version, run in model.versions.items():
         assert without_reading_all(store, version) == (version, run.bundle)
     with pytest.raises(InputError, match="has no version 99"):
-        publication.publication(store, "loans", 99)
+        state.publication(store, "loans", 99)
 
 
 def test_a_few_entries_give_what_all_of_them_do(desk):
@@ -60,7 +61,7 @@ def test_they_do_on_postgresql(desk, tmp_path, postgres_url):
 
 
 def test_no_query_reads_the_whole_table(desk):
-    approvals.approve(desk.store, desk.record()["run"], "reviewer", "Read it.")
+    approvals.approve(desk.store, desk.record()["run"], Act("reviewer", "Read it."))
     with desk.store.ledger.searching("loans") as search:
         asked, connection = [], search._connection.connection.driver_connection
         connection.set_trace_callback(asked.append)
@@ -99,7 +100,7 @@ def test_an_entry_without_the_right_to_be_there_makes_nothing_live(desk, tmp_pat
             slip_in("approve", waiting, None)
         slip_in("publish", first if forged.endswith("again") else waiting, 3)
     with pytest.raises(Refusal):
-        publication.publication(desk.store, "loans")
+        state.publication(desk.store, "loans")
 
 
 def test_a_following_model_takes_up_publications_and_rollbacks(tmp_path, monkeypatch):
@@ -111,7 +112,7 @@ def test_a_following_model_takes_up_publications_and_rollbacks(tmp_path, monkeyp
         answers = list(pool.map(prompt.decide, [person] * 8))
     assert answers == [load_model("loans", live.store.location).decide(person)] * 8
     assert (answers[0]["version"], slow.version, pickle.loads(pickle.dumps(slow)).version) == (2, 1, 2)
-    approvals.rollback(live.store, "loans", "reviewer", "Going back.")
+    approvals.rollback(live.store, "loans", Act("reviewer", "Going back."))
     assert prompt.decide(person) == first
 
     # A ledger that is away stops nothing, and one that is damaged stops everything.

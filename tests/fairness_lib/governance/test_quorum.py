@@ -4,12 +4,13 @@ import pytest
 
 from fairgate.tasks.answers import Answer, Question, record_answer
 from fairness_lib.errors import NotAllowed
-from fairness_lib.governance import approvals, publication
+from fairness_lib.governance import approvals, state
+from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.identity import read_key
 from fairness_lib.governance.mlflow_sync import sync
-from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import review
+from fairness_lib.jobs.review import run_record
 from support.recorded import Desk, key_file, policy_with, publish_run
 
 INVITED = {"method": "invited", "invited_by": "owner"}
@@ -34,8 +35,8 @@ def request(desk, data=1, verdict="pass", **gate):
     return desk.record(data, verdict, policy_with(**gate))["run"]
 
 
-def approve(desk, run, by, **options):
-    return approvals.approve(desk.store, run, by, "Read.", **options)
+def approve(desk, run, by, waive=False, **options):
+    return approvals.approve(desk.store, run, Act(by, "Read.", **options), waive=waive)
 
 
 def lines(keys, names):
@@ -43,7 +44,7 @@ def lines(keys, names):
 
 
 def pin(desk, listed, by, key=None):
-    approvals.set_approvers(desk.store, "loans", listed, by, "New.", key=key)
+    approvals.set_approvers(desk.store, "loans", listed, Act(by, "New.", key=key))
 
 
 def test_each_approval_is_another_persons_and_only_the_last_publishes(desk):
@@ -62,12 +63,12 @@ def test_each_approval_is_another_persons_and_only_the_last_publishes(desk):
     assert desk.command("verify").status == 0
     # A long ledger's short cut reads every approval too.
     with desk.store.ledger.searching("loans") as search:
-        assert publication._from_its_own_entries(search, "loans", None)[0] == 1
+        assert state._from_its_own_entries(search, "loans", None)[0] == 1
 
 
 def test_one_rejection_closes_it_and_approvals_do_not_pass_to_a_newer_run(desk):
     approve(desk, first := request(desk, min_approvers=2), "Ann")
-    approvals.reject(desk.store, first, "Bo", "No.")
+    approvals.reject(desk.store, first, Act("Bo", "No."))
     assert desk.decide("approve", first, by="Cy").status == 3
     approve(desk, request(desk, 2, min_approvers=2), "Ann")
     assert approve(desk, request(desk, 3, min_approvers=2), "Cy") is None
@@ -82,7 +83,7 @@ def test_each_approver_waives(desk):
 def test_a_part_of_a_quorum_lifts_no_veto(desk):
     auto = {"approval": "auto", "min_approvers": 2}
     assert [desk.record(data, policy=policy_with(**auto))["status"] for data in (1, 2)] == ["published"] * 2
-    approvals.rollback(desk.store, "loans", "Ann", "Back.")
+    approvals.rollback(desk.store, "loans", Act("Ann", "Back."))
     approve(desk, request(desk, 3, **auto), "Ann")
     assert desk.record(4, policy=policy_with(**auto))["status"] == "awaiting_approval"
 
@@ -124,7 +125,7 @@ def test_the_least_identity_binds_every_decision_and_front_end(desk, least, weak
             approve(desk, run, "Ann", sign_in=weaker)
         assert approve(desk, run, "Ann", sign_in=enough) == data
     assert desk.decide("rollback", "loans").status == 3
-    assert approvals.rollback(desk.store, "loans", "Ann", "Back.", sign_in=enough) == 1
+    assert approvals.rollback(desk.store, "loans", Act("Ann", "Back.", sign_in=enough)) == 1
 
 
 @pytest.mark.parametrize("past", ["live", "waiting", "rolled back"])
@@ -136,7 +137,7 @@ def test_a_policy_that_asks_for_less_is_approved_under_the_one_before(desk, past
     for name in ("Ann", "Bo") * (past != "waiting"):
         approve(desk, run, name, sign_in=INVITED)
     if past == "rolled back":
-        approvals.rollback(desk.store, "loans", "Ann", "Back.", sign_in=INVITED)
+        approvals.rollback(desk.store, "loans", Act("Ann", "Back.", sign_in=INVITED))
     lax = request(desk, 2, approval="auto")
     assert desk.decide("approve", lax).status == 3
     assert [approve(desk, lax, name, sign_in=INVITED) is None for name in ("Ann", "Bo")] == [True, False]
@@ -147,7 +148,7 @@ def test_a_key_of_ones_own_making_stands_in_for_no_sign_in(desk, keys):
     approve(desk, request(desk, min_identity="oidc"), "Ann", sign_in=account("1"))
     line, key = keys["a"]
     with pytest.raises(NotAllowed, match="does not let one person"):
-        approvals.set_approvers(desk.store, "loans", {"a": line}, "trainer", "Mine.")
+        approvals.set_approvers(desk.store, "loans", {"a": line}, Act("trainer", "Mine."))
     run = request(desk, 2, min_identity="signed", approvers={"a": line})
     with pytest.raises(NotAllowed, match="company account"):
         approve(desk, run, "a", key=key)
@@ -174,10 +175,10 @@ def test_one_signer_cannot_pin_a_second_approver_or_lift_the_pins(desk, keys):
     assert [(each["run"], each["by"]) for each in events if "lapsed" in each] == [(run, "b")]
 
 
-def test_only_entries_that_the_first_release_would_misread_have_a_newer_format(desk):
+def test_every_entry_has_the_newest_format(desk):
     approve(desk, request(desk), "Ann", sign_in=INVITED)
     request(desk, 2, min_approvers=2)
-    assert [entry.format for entry in model_of(desk.store, "loans").entries] == [1, 1, 1, 2]
+    assert [entry.format for entry in model_of(desk.store, "loans").entries] == [2] * 4
 
 
 @pytest.mark.parametrize(
@@ -220,7 +221,7 @@ def test_one_key_is_one_approver_under_any_name(desk, keys):
 def test_a_rollback_does_not_let_the_pins_be_lifted(desk, keys):
     approve(desk, request(desk), "Ann")
     approve(desk, request(desk, 2, min_identity="signed", approvers=lines(keys, "a")), "a", key=keys["a"][1])
-    approvals.rollback(desk.store, "loans", "a", "Back.", key=keys["a"][1])
+    approvals.rollback(desk.store, "loans", Act("a", "Back.", key=keys["a"][1]))
     with pytest.raises(NotAllowed, match="does not let one person"):
         pin(desk, {}, "a", keys["a"][1])
 
@@ -230,7 +231,7 @@ def test_a_rollback_neither_brings_back_lifted_keys_nor_asks_for_them(desk, keys
     approve(desk, request(desk, min_identity="signed", approvers=listed), "a", key=key)
     approve(desk, request(desk, 2, min_identity="oidc"), "a", key=key)
     pin(desk, {}, "a", key)
-    approvals.rollback(desk.store, "loans", "Ann", "Back.", sign_in=account("1"))
+    approvals.rollback(desk.store, "loans", Act("Ann", "Back.", sign_in=account("1")))
     with pytest.raises(NotAllowed, match="does not let one person"):
         pin(desk, listed, "b")
     assert approve(desk, request(desk, 3, min_identity="oidc"), "Ann", sign_in=account("1")) == 3
@@ -240,11 +241,11 @@ def test_a_signed_in_author_cannot_restore_their_version_in_two_steps(desk):
     for data in (1, 2, 3):
         author = "trainer" if data == 2 else "other"
         approve(desk, desk.record(data, author=author)["run"], "Ann")
-    approvals.rollback(desk.store, "loans", "Ann", "Back.", to=1)
-    theirs = {"by": "t.r@bank.example", "reason": "Forward.", "sign_in": account("7", "trainer")}
-    approvals.rollback(desk.store, "loans", to=3, **theirs)
+    approvals.rollback(desk.store, "loans", Act("Ann", "Back."), to=1)
+    theirs = Act("t.r@bank.example", "Forward.", sign_in=account("7", "trainer"))
+    approvals.rollback(desk.store, "loans", theirs, to=3)
     with pytest.raises(NotAllowed, match="someone else"):
-        approvals.rollback(desk.store, "loans", to=2, **theirs)
+        approvals.rollback(desk.store, "loans", theirs, to=2)
 
 
 def test_a_new_name_does_not_take_a_guarded_models_alias(desk):
@@ -252,5 +253,5 @@ def test_a_new_name_does_not_take_a_guarded_models_alias(desk):
     run = desk.record(policy=policy_with(tables=mirror, min_identity="invited"))["run"]
     approve(desk, run, "Ann", sign_in=INVITED)
     run = desk.record(2, policy=policy_with("other", mirror))["run"]
-    assert "serves the model 'loans'" in review.approve(desk.store, run, "Ann", "Read.").warning
+    assert "serves the model 'loans'" in review.approve(desk.store, run, Act("Ann", "Read.")).warning
     assert "serves the model" not in sync(desk.store, "loans")

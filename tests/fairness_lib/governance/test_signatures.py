@@ -8,9 +8,8 @@ from dataclasses import replace
 import pytest
 
 from fairness_lib.errors import Refusal
-from fairness_lib.governance import approvals
 from fairness_lib.governance.identity import read_key, signed
-from fairness_lib.governance.state import model_of
+from fairness_lib.governance.state import model_of, publication
 from fairness_lib.storage.entries import Entry, head_of, now
 from support.lending import policy_text
 from support.recorded import Desk, key_file, policy_with, publish_run
@@ -127,7 +126,7 @@ def test_an_entry_without_the_right_makes_nothing_live(desk, keys, tmp_path, fau
         publish_run(desk.store, run["run"])
     slip_in(desk, Entry("publish", "loans", run=run["run"], version=1, details={"hashes": run["hashes"]}))
     with pytest.raises(Refusal, match="not valid"):
-        approvals.published(desk.store, "loans")
+        publication(desk.store, "loans")
     assert desk.command("verify").status == 3
 
 

@@ -11,7 +11,7 @@ from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import read_table
 from fairness_lib.data.tables.sources import find_files
 from fairness_lib.errors import InputError, is_transient
-from fairness_lib.governance.approvals import published
+from fairness_lib.governance.state import publication
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.records.output import Output
 from fairness_lib.storage.bundle import read_bundle
@@ -40,7 +40,7 @@ def test_the_whole_life_of_a_store_on_s3_and_postgresql(s3_url, postgres_url, mo
     assert fairgate("gc", "--store", s3_url, "--json").json["files"] == 0
     assert fairgate("gc", "--older-than", 0, "--store", s3_url, "--json").json["files"] == 4
     assert fairgate("verify", "--store", s3_url).status == 0
-    version, run = published(store, "loans")
+    version, run = publication(store, "loans")
     assert (version, read_bundle(store, run.bundle)["model.json"]) == (1, b'{"data": 1}')
 
     store.folder.write(f"bundles/{run.bundle}/model.json", b"{}")

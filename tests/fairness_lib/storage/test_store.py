@@ -15,7 +15,7 @@ import pytest
 
 from fairness_lib.errors import Refusal
 from fairness_lib.governance import approvals
-from fairness_lib.governance.state import changing
+from fairness_lib.governance.state import changing, publication
 from fairness_lib.records.output import Output
 from fairness_lib.storage import bundle, entries, ledger
 from fairness_lib.storage.store import Store
@@ -140,7 +140,7 @@ def test_an_edited_ledger_fails_verification_and_serves_nothing(desk, statement)
     edit_ledger(desk, statement)
     assert desk.command("verify").status == 3
     with pytest.raises(Refusal):
-        approvals.published(desk.store, "loans")
+        publication(desk.store, "loans")
 
 
 @pytest.mark.parametrize("name", ["ledger.sqlite", "store.json"])

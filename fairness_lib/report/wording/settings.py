@@ -1,0 +1,178 @@
+"""The wording of a policy's settings and their changes, for a reviewer who has never seen the policy file."""
+
+from functools import partial
+
+from fairness_lib.policy.keys import is_passkey
+from fairness_lib.records.run import SettingChange
+from fairness_lib.report.formatting import capital, moment, some, words
+from fairness_lib.report.wording.words import Table, Words
+
+PLAIN = {
+    "rule": "the rule",
+    "rule.max_gap": "widest gap allowed",
+    "rule.min_ratio": "lowest ratio allowed",
+    "rule.min_rate": "lowest rate allowed",
+    "rule.must_judge": "groups judged however small",
+    "rule.within": "judged separately for each",
+    "rule.given": "differences excused by",
+    "rule.reference": "group that others are compared with",
+    "rule.one_sided": "only doing worse than the reference counts",
+    "data.label": "outcome that is predicted",
+    "data.favourable": "outcomes that count as favourable",
+    "data.better": "direction that helps a person",
+    "data.missing": "values read as missing",
+    "data.exclude": "rows left out",
+    "data.drop": "columns kept from the model",
+    "data.features": "columns that the model may use",
+    "data.legitimate": "columns that may explain a difference",
+    "data.weight": "column that weights the rows",
+    "data.id": "column that names the person",
+    "data.row_id": "column that names the row",
+    "data.cluster": "column that joins related rows",
+    "data.split": "column that marks the test rows",
+    "data.window": "how far back the rows go",
+    "data.test": "how the test rows are chosen",
+    "data.time": "date of decision",
+    "data.test_share": "share of rows kept for the test",
+    "data.test_from": "first day of the test",
+    "data.source": "files that are read",
+    "data.categorical": "columns read as categories",
+    "data.columns": "names given to the columns",
+    "data.separator": "sign between the values in a file",
+    "data.decimal": "decimal mark",
+    "data.encoding": "encoding of the files",
+    "data.sheet": "sheet that is read",
+    "data.skip_rows": "lines skipped at the top of a file",
+    "data.comment": "sign that starts a comment in a file",
+    "data.date_format": "way that dates are written",
+    "model.kind": "kind of model",
+    "model.estimator": "team's own kind of model",
+    "model.params": "settings of the team's own model",
+    "model.input": "form in which the team's own model gets its rows",
+    "model.selection_rate": "share of people to select",
+    "model.cutoff": "cut-off for a favourable decision",
+    "model.seed": "random seed",
+    "mitigation.methods": "ways of adjusting that are tried",
+    "mitigation.options": "settings for a way of adjusting",
+    "mitigation.budget": "number of adjusted models that are tried",
+    "rule.metric": "what is compared",
+    "rule.by": "groups that are compared",
+    "model.objective": "what the model is measured by",
+    "model.costs": "costs of mistakes",
+    "model.fitted": "model fitted elsewhere",
+    "model.high_score": "meaning of a high score from the fitted model",
+    "model.monotone": "direction in which a feature may move the score",
+    "model.keep": "features that no method may drop",
+    "sensitive": "groups",
+    "decisions": "decisions made elsewhere",
+    "decisions.trained_until": "last day of that model's training data",
+    "mitigation.attribute_use": "use allowed of a person's group",
+    "checks": "data check",
+    "gate.approval": "approval of a pass",
+    "gate.approvers": "who may sign",
+    "gate.waive": "verdicts that a reviewer may waive",
+    "gate.confidence": "confidence required",
+    "gate.evidence": "kind of evidence",
+    "gate.expires_after": "time allowed for an answer",
+    "gate.min_group_share": "smallest group that is judged",
+    "gate.max_unknown_share": "largest share of unknown group",
+    "gate.max_objective_loss": "largest loss allowed for fairness",
+    "data.labels_missing_at_random": "outcomes are declared missing at random",
+    "gate.walk": "easing of the correction on the test rows",
+    "gate.max_looks": "looks allowed at growing evidence",
+    "gate.max_auc_loss": "largest loss of AUC allowed",
+    "gate.min_approvers": "number of people who must approve",
+    "gate.min_identity": "weakest proof of identity accepted",
+    "reasons": "reasons for a refusal",
+    "reasons.count": "number of reasons for a refusal",
+    "reasons.reference": "people whom a refused person is compared with",
+    "reasons.codes": "code and text of a reason",
+}
+# A policy's record leaves these out while they have their defaults.
+_UNRECORDED = {"gate.min_approvers": 1, "gate.min_identity": "self-declared", "gate.max_looks": 1}
+_IDENTITIES = {
+    "self-declared": "a typed name",
+    "invited": "an invitation",
+    "oidc": "a company account",
+    "signed": "a pinned key",
+}
+
+
+def plain_name(key: str) -> str:
+    """Name a setting, as in "groups: sex, cut at" for "sensitive.sex.cut_at"."""
+    parts = key.split(".")
+    for known in (2, 1):
+        if plain := PLAIN.get(".".join(parts[:known])):
+            return f"{plain}: {', '.join(parts[known:]).replace('_', ' ')}" if parts[known:] else plain
+    return key
+
+
+def setting_heading(change: SettingChange) -> str:
+    """Return a setting's name with a capital, unless it is a bare key, which must stay as it is typed."""
+    name = _name(change, with_key=False)
+    return name if name == change["key"] else capital(name)
+
+
+def before_and_after(change: SettingChange) -> list[str]:
+    """Write a setting's two values. A switch that is not set is off."""
+    values = [change["before"], change["after"]]
+    if change["key"] == "gate.walk":
+        return ["no" if value is False else "yes" for value in values]
+    if any(isinstance(value, bool) for value in values):
+        return ["yes" if value else "no" for value in values]
+    if change["key"].startswith("gate.approvers."):
+        return [key_in_words(str(value)) if value else "none" for value in values]
+    values = [_UNRECORDED.get(change["key"]) if value is None else value for value in values]
+    if change["key"] == "gate.min_identity":
+        return [_IDENTITIES[str(value)] for value in values]
+    return list(map(_shown, values))
+
+
+def key_in_words(line: str) -> str:
+    """Name a public key by enough of its end for its owner to know it."""
+    return f"{'passkey' if is_passkey(line) else 'key'} ending in {line[-8:]}"
+
+
+def _name(change: SettingChange, *, with_key: bool) -> str:
+    key, plain = change["key"], plain_name(change["key"])
+    if rule := change["rule"]:
+        subject = rule if isinstance(rule, str) else _rule_subject(**rule["facts"])
+        return f"{PLAIN.get(key, words(key.rpartition('.')[2]))} for {subject}"
+    return f"{plain.partition(':')[0]} ({key})" if with_key and plain != key else plain
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        given = [f"{key}: {_shown(each)}" for key, each in value.items() if each not in (None, False, [], {})]
+        return "; ".join(given) or "listed"
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value)) or "none"
+    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value) or '""'
+
+
+def _rule_subject(metric: str, by: list[str]) -> str:
+    return f"{words(metric)} by {' and '.join(by)}"
+
+
+def _changed(title: str, settings: list[SettingChange], *, with_keys: bool) -> str:
+    moves = [f"{_name(s, with_key=with_keys)} from {' to '.join(before_and_after(s))}" for s in settings]
+    return f"{title}: {some(moves, 3)}."
+
+
+def _named_run(run: str, at: str | None, version: int | None, other: str | None, *, by_id: bool) -> str:
+    if version:
+        which = f"version {version}"
+    elif by_id:
+        which = f"run {run}"
+    else:
+        which = f"the run of {moment(at)}" if at else "an earlier run"
+    return f"{which} of {other!r}, a model of the same people" if other else which
+
+
+WORDING: Table = {
+    "rule_subject": _rule_subject,
+    "named_run": Words(partial(_named_run, by_id=False), for_owner=partial(_named_run, by_id=True)),
+    "policy_since": "The policy has changed since {of}",
+    "policy_unlike": "The policy differs from that of {of}",
+    "policy_changed": Words(partial(_changed, with_keys=False), for_owner=partial(_changed, with_keys=True)),
+}
