@@ -18,6 +18,7 @@ from fairgate.deployments.cli.common import (
     PolicyPath,
     RunArgument,
     StoreOption,
+    close_flow_runs,
     open_store,
     shortest,
     show_result,
@@ -176,17 +177,10 @@ def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> 
     document = {"run": outcome.run, "name": outcome.name, "status": outcome.state, "reason": outcome.reason}
     versions = {"version": outcome.version, "live": outcome.live}
     _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], as_json, outcome.warning)
-    close_holders(store, outcome.run)
+    close_flow_runs(store, outcome.run)
 
 
-def close_holders(store: "Store", run: str) -> None:
-    """End the flow runs that held a request which no longer waits."""
-    from fairgate.deployments.resuming import close_flow_runs
-
-    try:
-        close_flow_runs(store, run)
-    except Exception as error:  # The decision stands in the ledger, whatever Prefect's client raises.
-        tell(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
+close_holders = close_flow_runs  # MOVED
 
 
 def _moment(text: str) -> datetime:

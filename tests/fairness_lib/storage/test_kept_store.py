@@ -68,7 +68,7 @@ def test_every_form_verifies_and_decides_as_it_did(tmp_path, name):
 
 def test_the_stores_hold_every_kind_of_part_of_format_1_and_an_older_scikit_learn():
     text = "".join(path.read_text() for path in FIXTURES.glob("store-1-forms/bundles/*/model.json"))
-    assert set(re.findall(r'"kind": "(\w+)"', text)) == {part.kind for part in FORMATS[1]}
+    assert set(re.findall(r'"kind": "(\w+)"', text)) == set(FORMATS[1])
     older = FIXTURES.glob("store-1-sklearn-1.8/bundles/*/versions.json")
     assert {json.loads(path.read_text())["scikit-learn"] for path in older} == {"1.8.0"}
 
