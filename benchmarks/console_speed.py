@@ -21,12 +21,12 @@ import httpx
 
 from fairness_lib.data.simulation import loans
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.monitor import monitor_window
-from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.storage.entries import Entry, head_of
 from fairness_lib.storage.store import Store
@@ -48,7 +48,7 @@ def one_model(folder: Path) -> Store:
         loans(rows=4000, seed=seed).to_csv(folder / "rows.csv", index=False)
         run = commit(store, propose(store, retrain(store, policy, "trainer")))
         if seed < 3:
-            approve(store, run["run"], "reviewer", "Read the report.")
+            approve(store, run["run"], Act("reviewer", "Read the report."))
     for seed in (4, 5, 6, 7):
         rows = loans(rows=2000, seed=seed)
         rows["credit_score"] -= 90 * (seed == 7) * (rows["sex"] == "female")

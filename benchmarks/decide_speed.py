@@ -17,10 +17,10 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from fairness_lib import load_model
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import changing, model_of
-from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.storage.store import Store
 
@@ -49,7 +49,7 @@ def published(folder: Path, rows: pd.DataFrame) -> Store:
     rows.to_parquet(folder / "rows.parquet")
     store = Store.open(folder / "store", create=True)
     submission = replace(retrain(store, parse_policy(POLICY, folder=folder), "author"), draw=lambda run: "")
-    approve(store, commit(store, propose(store, submission))["run"], "reviewer", "For a benchmark.")
+    approve(store, commit(store, propose(store, submission))["run"], Act("reviewer", "For a benchmark."))
     return store
 
 

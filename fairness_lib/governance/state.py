@@ -197,6 +197,3 @@ def _from_its_own_entries(search: IndexedEntries, name: str, version: int | None
     if model.live != version:
         raise KeyError(version)
     return version, model.versions[version]
-
-
-published = publication  # MOVED

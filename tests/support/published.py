@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fairness_lib.data.checks.profile import profile_of
+from fairness_lib.data.checks.profile import distributions_of, profile_of
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.distributions import distributions_of
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.simulation import loans
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.evaluation.decisions import decide
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, Grouping, make_up_rows
 from fairness_lib.models.training.boosting import Boosting
@@ -77,7 +76,7 @@ def publish_policy(path, location, *, learner=None, cutoffs=None, change=lambda 
     files = change(decider.to_files()) | {"profile.json": json.dumps(profile).encode()}
     keys = dataset.targets["key"].to_numpy()[dataset.test]
     run = record_model(store, policy, snapshot.digest, audit, files, keys)
-    version = approve(store, run["run"], "reviewer", "For a test.", waive=True)
+    version = approve(store, run["run"], Act("reviewer", "For a test."), waive=True)
     return Published(Path(path), policy, store, version, dataset, decider, audit)
 
 

@@ -16,8 +16,9 @@ from fairness_lib.governance.identity import public_line
 from fairness_lib.governance.recording import Submission, commit, propose
 from fairness_lib.governance.state import changing, find_run, model_of
 from fairness_lib.governance.test_reuse import put_keys
-from fairness_lib.jobs.assemble_run import Origin, about_the_data
+from fairness_lib.jobs.run import Origin, about_the_data
 from fairness_lib.policy.schema import Policy
+from fairness_lib.report.wording import worded
 from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of, head_of
 from fairness_lib.storage.store import Store
@@ -68,8 +69,8 @@ def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, *
     draft |= {"final": audit, "champion": champion} | found
     draft["hashes"] |= {"data": data_hash, "bundle": bundle, "audit": audit and hash_of(draft["final"])}
     artifacts = {"test_keys" if audit else "row_keys": put_keys(store, test_keys)}
-    submission = Submission(draft, artifacts, policy.mlflow, draw or (lambda run: f"<p>{run['run']}</p>"))
-    return commit(store, propose(store, submission))
+    draw = draw or (lambda run: f"<p>{run['run']}</p>")
+    return commit(store, propose(store, Submission(draft, artifacts, policy.mlflow, draw, worded)))
 
 
 def key_file(path, passphrase=None):

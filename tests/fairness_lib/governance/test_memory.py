@@ -16,6 +16,7 @@ from fairness_lib.jobs.review import run_record
 from fairness_lib.report.html import run_page
 from fairness_lib.report.markdown import review as markdown_review
 from fairness_lib.report.terminal import print_run
+from fairness_lib.report.wording import say
 from fairness_lib.statements import with_codes
 from fairness_lib.storage.store import Store
 from support.lending import AUTO, loans
@@ -327,3 +328,26 @@ def test_a_judged_group_may_not_vanish_at_once_or_by_steps(team, steps, status):
 def test_the_refused_may_not_vanish_but_late_outcomes_may_come_in(team, left, one_sided, status):
     team.run(found=audit_of({"a": 2000, "b": 2000}, 2000, one_sided))
     assert team.run(found=audit_of({"a": 2000, "b": 2000}, left))["status"] == status
+
+
+def test_a_refused_run_is_repeated_if_only_its_wording_differs(team):
+    def run(observed, said):
+        rules = [{"verdict": "fail", "observed": observed, "reason": said}]
+        return record(team.store, 1, "fail", policy(), rules=rules)
+
+    first, reworded = run(0.3, "As it was said."), run(0.3, "As it is said now.")
+    assert (reworded["run"], reworded["repeated"]) == (first["run"], True)
+    assert [note["code"] for note in with_codes(reworded)["notes"]] == ["repeats_run"]
+    assert run(0.4, "As it was said.")["repeated"] is False
+
+
+def test_a_signer_is_told_no_id_or_key_and_a_persons_reason_word_for_word(team):
+    reason = "Set gate.waive = true. See run 0123456789ab and `fairgate status`."
+    first = team.doubted()
+    review.reject(team.store, first["run"], Act("rex", reason))
+    run = with_codes(team.run(label="honest"))
+    assert [each["code"] for each in run["needs_person"]] == ["policy_changed", "vetoed"]
+    signer, owner = (say(run["reason"], audience) for audience in ("signer", "owner"))
+    assert (signer.endswith(reason), owner.endswith(reason)) == (True, True)
+    for private in (first["run"], "data.label"):
+        assert (private in signer, private in owner) == (False, True)

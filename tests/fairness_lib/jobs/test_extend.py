@@ -12,13 +12,13 @@ from fairness_lib import Rule, audit_decisions, load_model
 from fairness_lib.data.identity import seen_before
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError, NotAllowed
-from fairness_lib.governance import approvals, gc, publication
-from fairness_lib.governance.archive import verify_archive
+from fairness_lib.governance import approvals, gc, state
+from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.recording import commit, propose
-from fairness_lib.governance.runs import run_record
-from fairness_lib.governance.verify import verify_store
+from fairness_lib.governance.verify import verify_archive, verify_store
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.extend import extend, next_look
+from fairness_lib.jobs.review import run_record
 from fairness_lib.jobs.run import retrain
 from fairness_lib.jobs.shadow import extend_with_new_files, in_the_shadow
 from fairness_lib.pipeline.kept_rows import NothingNew
@@ -104,10 +104,10 @@ def test_enough_rows_publish_the_same_model_on_the_pooled_counts(case, monkeypat
     batches = [people(1, 60), people(2, 3000).drop(columns="repaid")]
     second = case.extend(batches[0])
     with pytest.raises(NotAllowed, match="added rows to its evidence"):
-        approvals.approve(case.store, case.run, "reviewer", "Old evidence.", waive=True)
+        approvals.approve(case.store, case.run, Act("reviewer", "Old evidence."), waive=True)
     for author in ("trainer", "collector"):
         with pytest.raises(NotAllowed, match="someone else"):
-            approvals.approve(case.store, second["run"], author, "My own.", waive=True)
+            approvals.approve(case.store, second["run"], Act(author, "My own."), waive=True)
     third = case.extend(batches[1], second["run"])
 
     assert (third["status"], third["looks"], third["needs_person"]) == ("published", 0, [])
@@ -116,8 +116,8 @@ def test_enough_rows_publish_the_same_model_on_the_pooled_counts(case, monkeypat
     assert {name for name in new if new[name] != old[name]} == {"audit.json", "manifest.json"}
     tested = FIRST[pd.read_parquet(before["splits"])["side"] == "test"]
     pooled = pd.concat([tested, *batches], ignore_index=True)
-    monkeypatch.setattr(publication, "SHORT_LEDGER", 0)
-    monkeypatch.setattr(publication, "published", None)
+    monkeypatch.setattr(state, "SHORT_LEDGER", 0)
+    monkeypatch.setattr(state, "known_model", None)
     decisions = load_model("loans", case.folder / "store").predict(pooled)["favourable"]
     rule = Rule("demographic_parity", by=["sex"], max_gap=0.1)
     direct = audit_decisions(
@@ -178,12 +178,12 @@ def test_a_failure_ends_the_candidate_and_two_looks_cannot_share_a_number(case):
     with pytest.raises(NotAllowed, match="verdict is fail"):
         case.extend(people(3, 100), failed["run"])
     with pytest.raises(NotAllowed, match="not waiting"):
-        approvals.approve(case.store, case.run, "reviewer", "The first look was kinder.", waive=True)
+        approvals.approve(case.store, case.run, Act("reviewer", "The first look was kinder."), waive=True)
     assert case.retrain()["run"] == failed["run"]
 
 
 def test_a_rejected_run_is_not_extended(case):
-    approvals.reject(case.store, case.run, "reviewer", "No.")
+    approvals.reject(case.store, case.run, Act("reviewer", "No."))
     with pytest.raises(NotAllowed, match="Rejected by reviewer"):
         case.extend(people(1, 100))
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from fairness_lib import InputError, load_model, run_policy
-from fairness_lib.governance.approvals import approve, reject
+from fairness_lib.governance.approvals import Act, approve, reject
 from fairness_lib.governance.recording import commit, propose
-from fairness_lib.pipeline.retrain import retrain
-from fairness_lib.policy.given import policy_from
+from fairness_lib.jobs.run import retrain
+from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.html import run_page
 from fairness_lib.storage.store import Store
@@ -92,7 +92,7 @@ def test_it_is_approved_published_and_replaced_like_any_model(rows, tmp_path):
     first = submit(store, rows, given)
     assert first["final"]["selection_rate"] == pytest.approx(0.8, abs=0.005)
     assert "cannot know which rows trained" in first_screen(run_page(first)).text
-    approve(store, first["run"], "reviewer", "Read it.")
+    approve(store, first["run"], Act("reviewer", "Read it."))
     assert np.array_equal(
         load_model("own", store=store.location).predict(rows)["model_score"], champion.scores(rows)
     )
@@ -306,9 +306,9 @@ class TestANewFile:
     def test_one_that_was_rejected_does_not_return_on_other_rows(self, live, rows, tmp_path):
         store, given, path = live
         given["gate"]["approval"], turned_down = "manual", path.read_bytes()
-        reject(store, submit(store, rows[:1500], given)["run"], "reviewer", "Never this one.")
+        reject(store, submit(store, rows[:1500], given)["run"], Act("reviewer", "Never this one."))
         champions.lightgbm(tmp_path, rows, num_leaves=20)
-        approve(store, submit(store, rows[:1500], given)["run"], "officer", "Better.")
+        approve(store, submit(store, rows[:1500], given)["run"], Act("officer", "Better."))
         path.write_bytes(turned_down)
         assert "Never this one" in submit(store, rows[1500:], given)["reason"]
 

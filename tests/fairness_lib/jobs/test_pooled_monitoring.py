@@ -7,7 +7,7 @@ import pytest
 
 from fairness_lib.data.simulation import loans
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.gc import collect
 from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.recording import commit, propose
@@ -89,7 +89,7 @@ def test_a_fitted_model_has_its_features_compared_too(tmp_path):
     live.path.write_text(live.path.read_text() + fitted)
     live.policy = load_policy(live.path)
     run = commit(live.store, propose(live.store, retrain(live.store, live.policy, "author")))
-    approve(live.store, run["run"], "reviewer", "For a test.", waive=True)
+    approve(live.store, run["run"], Act("reviewer", "For a test."), waive=True)
     window = stream.judge(stream.rows(300, 0.0).assign(guarantor=lambda rows: (rows.index % 5 > 0) * 1))
     assert window["version"] == 2
     assert [(each["feature"], each["drifted"]) for each in window["drift"]] == [("guarantor", True)]

@@ -9,7 +9,7 @@ from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import decide
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import load_policy
@@ -209,7 +209,7 @@ def test_the_live_model_reads_a_column_that_the_policy_now_drops(tmp_path, data)
     table = loans(4000, proxy=0)
     more = '[data.exclude]\nhousing = ["own"]\n'
     first = make_run(tmp_path, table, more, data=data, mitigation=PLAIN)
-    approve(Store.open(tmp_path / "store"), first["run"], "reviewer", "Read.", waive=True)
+    approve(Store.open(tmp_path / "store"), first["run"], Act("reviewer", "Read."), waive=True)
     fewer = data | {"drop": [*data.get("drop", []), "credit_score", "occupation"]}
     champion = make_run(tmp_path, table, more, data=fewer, mitigation=PLAIN)["champion"]
     assert champion["difference"] < 0

@@ -5,6 +5,7 @@ import pytest
 
 from fairness_lib.governance.state import models
 from fairness_lib.report.wording import say, worded
+from fairness_lib.statements import with_codes
 from fairness_lib.storage.store import Store
 from fairness_lib.storage.upgrade import read_record, upgraded
 
@@ -44,3 +45,14 @@ def test_the_deciding_stratum_is_the_widest_of_those_with_the_worst_verdict(min_
 def test_a_sentence_that_withheld_a_pass_becomes_a_doubt():
     (doubt,) = upgraded(finding("inconclusive", 0.1, held_back=["Nobody is selected."]))["doubts"]
     assert (doubt["effect"], say(doubt, "signer")) == ("withhold", "Nobody is selected.")
+
+
+def test_a_changed_rule_that_was_named_in_words_gains_its_metric_and_groups():
+    settings = [
+        {"key": "rule.max_gap", "rule": "equal opportunity by sex and age", "before": 0.1, "after": 0.2}
+    ]
+    policy = {"rule": [{"metric": "equal_opportunity", "by": by} for by in (["sex"], ["sex", "age"])]}
+    run = {"policy": policy, "needs_person": [], "rows": {}, "policy_change": {"settings": settings}}
+    (setting,) = with_codes(upgraded(run))["policy_change"]["settings"]
+    assert setting["rule"]["facts"] == {"metric": "equal_opportunity", "by": ["sex", "age"]}
+    assert say(setting["rule"]) == settings[0]["rule"]

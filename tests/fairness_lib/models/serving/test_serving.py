@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 from fairness_lib import InputError, Refusal, load_model
 from fairness_lib.data.simulation import linear, loans
-from fairness_lib.governance.approvals import rollback
+from fairness_lib.governance.approvals import Act, rollback
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.formats.skops import Stored
 from fairness_lib.models.training.linear import Linear
@@ -112,7 +112,7 @@ def test_versions_follow_the_ledger(tmp_path):
     assert set(second["version"]) == {2}
     assert not second["score"].equals(first["score"])
     assert_frame_equal(load_model("loans", store.location, version=1).predict(rows), first)
-    rollback(store, "loans", "reviewer", "Going back.")
+    rollback(store, "loans", Act("reviewer", "Going back."))
     assert_frame_equal(load_model("loans", store.location).predict(rows), first)
     with pytest.raises(InputError, match="no version 3"):
         load_model("loans", store.location, version=3)
