@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,13 +46,15 @@ def own_server_address_file() -> Path:
 @contextmanager
 def connected() -> Iterator[SyncPrefectClient]:
     """Yield a client of the configured server, or else of the one that `fairgate serve` started."""
-    address = own_server_address_file()
-    url = get_current_settings().api.url or (address.read_text() if address.exists() else None)
+    configured, address = get_current_settings().api.url, own_server_address_file()
+    url = configured or (address.read_text() if address.exists() else None)
     if not url:
         raise InputError("no Prefect server is known. Start `fairgate serve`, or set PREFECT_API_URL.")
     bypass_proxies()
+    # Changing the settings costs as much as making the client, and `serve` connects at every poll.
+    pointed = nullcontext() if configured else temporary_settings({PREFECT_API_URL: url})
     try:
-        with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
+        with pointed, get_client(sync_client=True) as client:
             yield client
     except httpx.HTTPError as error:
         raise InputError(without_secrets(f"the Prefect server at {url} {_trouble(error)}")) from None
@@ -134,7 +136,7 @@ def label_run(name: str, value: str) -> None:
 
 @contextmanager
 def tracked() -> Iterator[None]:
-    """Decorate a flow, so that `serve` can tell whether a run's process lives, and why a run failed."""
+    """Label the present flow run, so that `serve` can tell whether its process lives, and why it failed."""
     label_run(PROCESS_LABEL, process_identity(os.getpid()))
     label_run(ERROR_LABEL, "")  # A run that is tried again keeps its labels.
     try:
