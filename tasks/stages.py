@@ -121,9 +121,6 @@ def retried(name: str) -> Callable[[Callable[Arguments, Returned]], Task[Argumen
     )
 
 
-stage = retried  # MOVED
-
-
 def _worth_retrying(_task: object, _run: object, state: Any) -> bool:
     return isinstance(state.data, BaseException) and is_transient(state.data)
 

@@ -13,6 +13,7 @@ from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
 from fairness_lib.records.run import RunDraft, RunRecord
 from fairness_lib.report import frames
+from fairness_lib.report.wording.table import say
 from fairness_lib.text import count, printable
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ class Trial(_Shown):
 
     @property
     def reason(self) -> str:
-        return self._run["reason"]
+        return say(self._run["reason"])
 
     @property
     def checks(self) -> pd.DataFrame:

@@ -101,7 +101,7 @@ def submission_of(
     if model:
         bundle = write_bundle(store, model | {"audit.json": _as_json(draft["final"])})
         draft["hashes"] = {**draft["hashes"], "bundle": bundle, "audit": hash_of(draft["final"])}
-    return Submission(draft, artifacts, mlflow, _draw)
+    return Submission(draft, artifacts, mlflow, _draw, worded)
 
 
 def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:

@@ -1,10 +1,9 @@
 """Whether arriving data goes to a candidate that waits in the shadow, and which of its files are new."""
 
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.governance.lifecycle import Run
-from fairness_lib.governance.looks import why_not_extendable
-from fairness_lib.governance.runs import run_record
+from fairness_lib.governance.lifecycle import Run, why_not_extendable
 from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.review import run_record
 from fairness_lib.pipeline.cache import estimator_code
 from fairness_lib.pipeline.stages import fetch_fitted
 from fairness_lib.policy.schema import Policy

@@ -15,8 +15,7 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.run import RunRecord
 from fairness_lib.storage.bundle import read_bundle
-from fairness_lib.storage.scratch import scratch_store
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, scratch_store
 
 _AUTHOR = "run_policy"
 _COPY = "frame.parquet"
