@@ -217,7 +217,7 @@ def _event_line(event: "Event") -> str:
 
 def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[str]:
     from fairness_lib.jobs.links import readable_report, request_url
-    from fairness_lib.report.wording import say
+    from fairness_lib.report.wording.table import say
 
     lines = [f"{model['name']}: {_version(model['live'])} is live."]
     if model["approvers"]:

@@ -4,7 +4,6 @@ import getpass
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from typing import cast
 
 from fairness_lib.errors import Damaged, InputError, NotAllowed, Stale
 from fairness_lib.governance.entry_rules import (
@@ -21,7 +20,7 @@ from fairness_lib.governance.moved import loosely  # MOVED
 from fairness_lib.governance.state import Change, changing, find_run, known_model
 from fairness_lib.governance.verify import require_bundle, require_evidence
 from fairness_lib.records.ledger import (
-    Details,
+    ActDetails,
     EntryKind,
     SignIn,
     WaitDetails,
@@ -74,13 +73,13 @@ class Act:
         self,
         change: Change,
         kind: EntryKind,
-        details: Details,
+        details: ActDetails,
         run: str | None = None,
         version: int | None = None,
     ) -> None:
         """Add this act to the ledger, as an entry of this kind."""
         if self.sign_in:
-            details = cast(Details, {**details, "sign_in": self.sign_in})
+            details = {**details, "sign_in": self.sign_in}
         change.add(Entry(kind, change.model.name, self.by, self.reason, run, version, details), self.key)
 
 

@@ -18,7 +18,7 @@ from fairness_lib.governance.identity import (
 )
 from fairness_lib.governance.lifecycle import CLOSED, Model, Run, require_extendable
 from fairness_lib.policy.training import Strength
-from fairness_lib.records.ledger import ApproversDetails, RunFacts, WaitDetails, WindowDetails
+from fairness_lib.records.ledger import ActDetails, RunFacts, WaitDetails, WindowDetails
 from fairness_lib.storage.entries import Entry
 
 
@@ -239,7 +239,7 @@ def _rollback(model: Model, entry: Entry) -> None:
 
 def _approvers(model: Model, entry: Entry) -> None:
     _vouch(model, model.keys, "self-declared", entry)
-    model.keys = dict(cast(ApproversDetails, entry.details)["keys"])
+    model.keys = dict(cast(ActDetails, entry.details)["keys"])
 
 
 def _wait(model: Model, entry: Entry) -> None:

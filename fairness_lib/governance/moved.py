@@ -8,9 +8,3 @@ def loosely(decide):  # MOVED
         return decide(*given, **options)  # MOVED
 
     return either  # MOVED
-
-
-def worded(record):  # MOVED
-    from fairness_lib.report.wording import worded  # MOVED
-
-    return worded(record)  # MOVED

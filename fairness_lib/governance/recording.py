@@ -7,7 +7,6 @@ from typing import cast
 from urllib.parse import urlsplit
 
 from fairness_lib.errors import Refusal
-from fairness_lib.governance import moved  # MOVED
 from fairness_lib.governance.approvals import publish_within, require_artifacts
 from fairness_lib.governance.entry_rules import may_pin
 from fairness_lib.governance.gate import Memory, decide, outcome_of, place_of, terms_of
@@ -22,7 +21,7 @@ from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.section import duration
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.evaluation import LiveComparison
-from fairness_lib.records.ledger import DecisionDetails, MLflowRecord, RunFacts
+from fairness_lib.records.ledger import ActDetails, MLflowRecord, RunFacts
 from fairness_lib.records.run import LookRecord, PolicyChange, RunDraft, RunRecord
 from fairness_lib.statements import Statement, passage, statement, with_codes
 from fairness_lib.storage.entries import Entry, entries_in, head_of, now
@@ -38,7 +37,6 @@ class Submission:
     mlflow: MLflow | None
     draw: Callable[[RunRecord], str]
     word: Callable[[RunRecord], RunRecord]
-    word = moved.worded  # MOVED
 
 
 @dataclass(frozen=True)
@@ -218,7 +216,7 @@ def _append(store: Store, change: Change, record: RunRecord, facts: RunFacts) ->
     run = change.model.runs[record["run"]]
     require_evidence(store.folder.read, run)
     if record["status"] == "published":
-        details: DecisionDetails = {"hashes": run.hashes, "automatic": True}
+        details: ActDetails = {"hashes": run.hashes, "automatic": True}
         change.add(Entry("approve", name, "policy", reason, run.id, details=details))
         publish_within(store, change, run)
     return run

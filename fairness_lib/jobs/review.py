@@ -11,7 +11,8 @@ from fairness_lib.governance.history import as_it_stands
 from fairness_lib.governance.moved import loosely  # MOVED
 from fairness_lib.governance.state import find_run, model_of
 from fairness_lib.records.run import RunRecord, State
-from fairness_lib.report.wording import say, worded
+from fairness_lib.report.wording import worded
+from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 
 

@@ -73,21 +73,19 @@ class RunFacts(Outcome, ApprovalTerms):
     keys_proposed: NotRequired[bool]
 
 
-class DecisionDetails(TypedDict, total=False):
-    """The details of an `approve`, `reject` or `publish` entry."""
-
-    hashes: Hashes
-    waived: bool
-    automatic: bool
-    sign_in: SignIn
-
-
-RollbackDetails = TypedDict("RollbackDetails", {"from": int, "sign_in": NotRequired[SignIn]})
-
-
-class ApproversDetails(TypedDict):
-    keys: dict[str, str]
-    sign_in: NotRequired[SignIn]
+# The details of an `approve`, `reject`, `publish`, `rollback` or `approvers` entry.
+ActDetails = TypedDict(
+    "ActDetails",
+    {
+        "hashes": Hashes,
+        "waived": bool,
+        "automatic": bool,
+        "from": int,
+        "keys": dict[str, str],
+        "sign_in": SignIn,
+    },
+    total=False,
+)
 
 
 class WaitDetails(TypedDict):
@@ -117,7 +115,7 @@ class WindowDetails(WindowSummary):
     artifacts: dict[str, str]
 
 
-Details = RunFacts | DecisionDetails | RollbackDetails | ApproversDetails | WaitDetails | WindowDetails
+Details = RunFacts | ActDetails | WaitDetails | WindowDetails
 
 
 class Event(TypedDict):

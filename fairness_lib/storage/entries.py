@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import cast
 
 from fairness_lib.errors import Damaged, Unsupported
-from fairness_lib.records.ledger import DecisionDetails, Details, EntryKind
+from fairness_lib.records.ledger import ActDetails, Details, EntryKind
 
 FORMAT = 2
 GENESIS = "0" * 64
@@ -51,7 +51,7 @@ class Entry:
     reason: str | None = None
     run: str | None = None
     version: int | None = None
-    details: Details = field(default_factory=DecisionDetails)
+    details: Details = field(default_factory=ActDetails)
     at: str = ""
     previous: str = ""
     key: str | None = None
