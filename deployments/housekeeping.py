@@ -13,9 +13,9 @@ from fairgate.tasks.client import ERROR_LABEL, PROCESS_LABEL, connected, has_pro
 from fairgate.tasks.notify import Outbox, announce_once
 from fairgate.tasks.waiting import UNCOUNTED_LABEL, close_if_decided, take_stranded_answers, update_evidence
 from fairness_lib.errors import InputError
-from fairness_lib.governance.runs import run_record
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.links import request_url
+from fairness_lib.jobs.review import run_record
 from fairness_lib.policy.schema import Policy
 from fairness_lib.storage.store import Store
 

@@ -19,11 +19,11 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from fairgate.tasks.notify import warn
 from fairness_lib.errors import FairgateError
-from fairness_lib.governance.runs import run_record
+from fairness_lib.governance.approvals import Act
 from fairness_lib.jobs import review
+from fairness_lib.jobs.review import run_record
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
-from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 
 _NEEDS_PROOF = (
@@ -134,19 +134,18 @@ def next_question(client: SyncPrefectClient, store: Store, flow_run: UUID, run: 
 
 def record_answer(store: Store, run: str, answer: Answer) -> str | None:
     """Approve or reject. Return why the answer did not count, in the form's own terms."""
-    if not (answer.name.strip() and answer.reason.strip()):
-        return "it needs your name and a reason."
     try:
+        act = Act(answer.name, answer.reason)
         if answer.decision == "reject":
-            outcome = review.reject(store, run, answer.name, answer.reason)
+            outcome = review.reject(store, run, act)
         else:
-            outcome = review.approve(store, run, answer.name, answer.reason, waive=answer.waive)
+            outcome = review.approve(store, run, act, waive=answer.waive)
     except FairgateError as error:
         if {"key", "identity"} & set(error.keys):
             return _NEEDS_PROOF
         return f"{error} Tick Waive to accept that." if "waive" in error.keys else str(error)
     if outcome.warning:
-        warn(say(outcome.warning))
+        warn(outcome.warning)
     return None
 
 

@@ -23,9 +23,9 @@ from fairgate.tasks.answers import Answer, last_reply, take_answer
 from fairgate.tasks.client import connected, every
 from fairgate.tasks.notify import one_line
 from fairness_lib.errors import InputError
+from fairness_lib.governance.history import as_it_stands
 from fairness_lib.governance.identity import person
 from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.governance.runs import as_it_stands
 from fairness_lib.governance.state import find_run
 from fairness_lib.jobs.links import request_url
 from fairness_lib.report.wording.table import say

@@ -13,7 +13,7 @@ from fairgate.deployments.catalog import Served, retraining_deployment
 from fairgate.deployments.housekeeping import Housekeeper
 from fairgate.flows.retraining import retrain
 from fairgate.tasks.answers import Question, next_question
-from fairness_lib.governance.approvals import approve, note_waiting
+from fairness_lib.governance.approvals import Act, approve, note_waiting
 from fairness_lib.governance.state import model_of
 from fairness_lib.storage.bundle import bundle_path
 from fairness_lib.storage.store import Store
@@ -123,7 +123,7 @@ def test_an_answer_that_came_too_late_is_announced_with_the_reason(client, tmp_p
         if outcome == "Superseded":
             cause = record(answered.store, data=2, policy=answered.policy)["run"]
         else:
-            approve(answered.store, answered.request["run"], cause := "Grace", "Sooner.")
+            approve(answered.store, answered.request["run"], Act(cause := "Grace", "Sooner."))
         state = answered.end()
     (notice,) = hook.texts()
     assert state.name == outcome

@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from fairness_lib.governance.runs import run_record
+from fairness_lib.jobs.review import run_record
 from fairness_lib.storage.store import Store
 from support.commands import fairgate, fairgate_process
 from support.prefect_server import without_prefect_settings
