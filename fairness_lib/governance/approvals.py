@@ -14,7 +14,7 @@ from fairness_lib.governance.entry_rules import (
     require_right_to_restore,
 )
 from fairness_lib.governance.identity import Person, Signer, person, public_line
-from fairness_lib.governance.lifecycle import CLOSED, Model, Run
+from fairness_lib.governance.lifecycle import Model, Run
 from fairness_lib.governance.memory import shows_the_policy_change
 from fairness_lib.governance.moved import loosely  # MOVED
 from fairness_lib.governance.state import Change, changing, find_run, known_model
@@ -62,7 +62,7 @@ class Act:
         if self.seen is None:
             return
         if run and run.state() != "waiting":
-            raise Stale(f"this request no longer waits for a decision. {CLOSED[run.state()]}")
+            raise Stale(f"this request no longer waits for a decision. {run.why_closed()}")
         if self.seen != fingerprint(model, run):
             live = f"Version {model.live} is live" if model.live else "No version is live"
             raise Stale(

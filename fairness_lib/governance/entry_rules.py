@@ -16,7 +16,7 @@ from fairness_lib.governance.identity import (
     strictest,
     suffices,
 )
-from fairness_lib.governance.lifecycle import CLOSED, Model, Run, require_extendable
+from fairness_lib.governance.lifecycle import Model, Run, require_extendable
 from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import ActDetails, RunFacts, WaitDetails, WindowDetails
 from fairness_lib.storage.entries import Entry
@@ -172,8 +172,10 @@ def _require_same_hashes(run: Run, entry: Entry) -> None:
 
 def _open_request(model: Model, entry: Entry) -> Run:
     run = _named_run(model, entry)
-    if (state := run.state(entry.time)) != "waiting" or run is not model.candidate:
-        raise NotAllowed(f"this run is not waiting for a decision. {CLOSED[state]}", keys=["state"])
+    if run.state(entry.time) != "waiting" or run is not model.candidate:
+        raise NotAllowed(
+            f"this run is not waiting for a decision. {run.why_closed(entry.time)}", keys=["state"]
+        )
     _require_same_hashes(run, entry)
     return run
 

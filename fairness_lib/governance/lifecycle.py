@@ -15,16 +15,11 @@ from fairness_lib.statements import Statement, Text, passage, statement
 from fairness_lib.storage.entries import Entry, now
 from fairness_lib.storage.upgrade import run_facts
 
-# Why a run in each state takes no decision, for a refusal.
-CLOSED: dict[State, str] = {
-    "published": "It is published.",
-    "approved": "It has been approved.",
-    "rejected": "It was rejected.",
+# Why a run on which nobody has decided takes no decision.
+_CLOSED: dict[State, str] = {
     "stopped": "A data check stopped it.",
     "refused": "The gate refused it.",
-    "superseded": "A newer run superseded it.",
     "expired": "It has expired.",
-    "waiting": "A newer run superseded it.",
 }
 
 
@@ -134,6 +129,16 @@ class Run:
         if self.superseded_by:
             return "superseded"
         return "expired" if (at or now()) >= self.expires else "waiting"
+
+    def why_closed(self, at: datetime | None = None) -> str:
+        """Return why a run takes no decision, for a refusal. `Model.explain` tells more."""
+        if self.version is not None:
+            return f"It is published, as version {self.version}."
+        if self.decision:
+            return f"{self.state(at).capitalize()} by {self.decision.by}: {self.decision.reason}"
+        if self.extended_by:
+            return "A later look added rows to its evidence, and took its place."
+        return _CLOSED.get(self.state(at), "A newer run superseded it.")
 
 
 @dataclass
@@ -298,7 +303,7 @@ def why_not_extendable(model: Model, run: Run, at: datetime | None = None) -> st
     if run.extended_by:
         return f"It has been extended, and its evidence now stands in run {model.last_look(run).id}."
     if run.decision or run.superseded_by or run.verdict is None:
-        return CLOSED[run.state(at)]
+        return run.why_closed(at)
     if failed := [*run.facts["failed_checks"], *run.facts["failed_guards"]]:
         return f"A check or a guard failed, which more rows do not mend: {', '.join(failed)}."
     if run.verdict != "inconclusive":
