@@ -13,12 +13,12 @@ from fairgate.deployments.cli.common import (
     JsonOption,
     LedgerOption,
     StoreOption,
-    say,
-    show,
-    show_json,
+    close_flow_runs,
+    open_store,
+    show_result,
     store_option,
+    tell,
 )
-from fairgate.deployments.cli.reviewing import close_holders
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.limits import DEFAULT_CONSOLE_PORT
 from fairness_lib.text import count
@@ -69,24 +69,18 @@ def console(
     if guest is not None and not settings.invites:
         raise InputError(f"{config}: these settings allow no invitations.")
     with listen(host, port, settings) as listener:
-        if not Store.open(store, ledger).exists:
-            say(f"There was no store at {store}, so the console starts with an empty one.")
+        if not open_store(store, ledger).exists:
+            tell(f"There was no store at {store}, so the console starts with an empty one.")
         opened = Store.open(store, ledger, create=True)
-        site = Console(opened, settings, listener, say, partial(close_holders, opened))
-        link = None
+        site = Console(opened, settings, listener, tell, partial(close_flow_runs, opened))
+        link, lines = None, [f"The console is at {site.url}"]
         if guest is not None:
             link = access.invite(opened, guest, "reviewer", author_or_user(None), site.url, INVITATION_LASTS)
-        if as_json:
-            show_json({"url": site.url, "store": opened.location, "invitation": link})
-        else:
-            hint = f"To let someone in: fairgate invite NAME{store_option(store)}" * settings.invites
-            lines = [
-                f"The console is at {site.url}",
-                _link_in_words(link) if link else hint,
-                "Ctrl-C stops it.",
-            ]
-            show("\n".join(filter(None, lines)))
-        print(end="", flush=True)
+            lines.append(_link_in_words(link))
+        elif settings.invites:
+            lines.append(f"To let someone in: fairgate invite NAME{store_option(store)}")
+        document = {"url": site.url, "store": opened.location, "invitation": link}
+        show_result(document, "\n".join([*lines, "Ctrl-C stops it."]), as_json)
         site.run()
 
 
@@ -105,19 +99,15 @@ def invite(
     from fairgate.deployments.console.settings import checked_url
     from fairness_lib.governance.approvals import author_or_user
     from fairness_lib.jobs.links import console_url, takes_no_invitations
-    from fairness_lib.storage.store import Store
 
-    opened = Store.open(store, ledger)
+    opened = open_store(store, ledger)
     base = checked_url(url or console_url(opened.folder))
     if takes_no_invitations(opened.folder, base):
         raise InputError(
             f"the console at {base} takes no invitations. Set invitations = true in its settings."
         )
     link = access.invite(opened, name, "viewer" if viewer else "reviewer", author_or_user(by), base, expires)
-    if as_json:
-        show_json(link)
-    else:
-        show(_link_in_words(link))
+    show_result(link, _link_in_words(link), as_json)
 
 
 def sessions(
@@ -125,13 +115,10 @@ def sessions(
 ) -> None:
     """List who is signed in to the console, and the invitations that are not yet used."""
     from fairgate.deployments.console import access
-    from fairness_lib.storage.store import Store
 
-    found = access.admitted(Store.open(store, ledger))
-    if as_json:
-        show_json({"sessions": found})
-    else:
-        show("\n".join(map(_admission_line, found)) or "Nobody is signed in or invited.")
+    found = access.admitted(open_store(store, ledger))
+    text = "\n".join(map(_admission_line, found)) or "Nobody is signed in or invited."
+    show_result({"sessions": found}, text, as_json)
 
 
 def revoke(
@@ -143,19 +130,16 @@ def revoke(
 ) -> None:
     """End a person's sessions in the console at once, and withdraw their invitations."""
     from fairgate.deployments.console import access
-    from fairness_lib.storage.store import Store
 
     if everyone == (name is not None):
         raise InputError("give either a name or --all.")
-    ended = access.revoke(opened := Store.open(store, ledger), name)
+    ended = access.revoke(opened := open_store(store, ledger), name)
     if name is not None and not ended:
         known = dict.fromkeys(each["name"] for each in access.admitted(opened))
-        say(f"{name} is neither signed in nor invited. {suggestion(name, known)}")
-    if as_json:
-        show_json({"revoked": ended})
-    else:
-        kinds = [each["kind"] for each in ended]
-        show(f"Ended {' and '.join(count(kinds.count(kind), kind) for kind in ('session', 'invitation'))}.")
+        tell(f"{name} is neither signed in nor invited. {suggestion(name, known)}")
+    kinds = [each["kind"] for each in ended]
+    counts = " and ".join(count(kinds.count(kind), kind) for kind in ("session", "invitation"))
+    show_result({"revoked": ended}, f"Ended {counts}.", as_json)
 
 
 def _until(expires: str) -> str:

@@ -1,1 +1,1 @@
-"""The reviewers' site. It shows the ledger, and decides only through `workflows.review`."""
+"""The reviewers' site. It shows the ledger, and decides only through `jobs.review`."""

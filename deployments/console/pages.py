@@ -1,9 +1,10 @@
-"""Draws the console's pages from its templates, which build on the report's."""
+"""Draws the console's pages from its templates, which build on the report's and are worded for a signer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import Request
@@ -11,11 +12,15 @@ from fastapi.responses import HTMLResponse
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import escape
 
-from fairgate.deployments.console.wording import time_left
 from fairness_lib.jobs.links import model_path, request_path
 from fairness_lib.report import html
+from fairness_lib.report.blocks import Tone
 from fairness_lib.report.formatting import moment
-from fairness_lib.report.sections.deciders import how_known_in_words, sign_in_in_words
+from fairness_lib.report.sections.deciders import happening, how_known_in_words, sign_in_in_words
+from fairness_lib.report.wording.settings import key_in_words
+from fairness_lib.statements import Text
+from fairness_lib.storage.entries import now
+from fairness_lib.text import count
 
 PAGE_LENGTH = 20
 Item = TypeVar("Item")
@@ -23,18 +28,27 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Notice:
-    """What has just happened, or why it has not."""
+    """What has just happened, or why it has not. The page that shows it is sent with its `status`."""
 
-    tone: Literal["good", "doubt", "bad"]
+    tone: Tone
     title: str
-    text: str = ""
+    text: Text = ""
+    status: int = 200
 
 
-class Problem(Exception):
+def not_recorded(why: Text, status: int) -> Notice:
+    return Notice("bad", "Nothing was recorded", why, status)
+
+
+class PageError(Exception):
     """Ends a request with a page that says what is wrong."""
 
-    def __init__(self, status: int, title: str, text: str) -> None:
-        self.status, self.notice = status, Notice("bad", title, text)
+    def __init__(self, notice: Notice) -> None:
+        self.notice = notice
+
+
+def not_found(what: str, hint: str) -> PageError:
+    return PageError(Notice("bad", f"There is no such {what}", hint, 404))
 
 
 @dataclass(frozen=True)
@@ -60,28 +74,35 @@ def paged(request: Request, name: str, items: Sequence[Item]) -> Paged[Item]:
     return Paged(items[start : start + PAGE_LENGTH], start + 1, len(items), link(page - 1), link(page + 1))
 
 
-def draw(template: str, status: int = 200, **values: object) -> HTMLResponse:
-    shared = {"visit": None, "notice": None, "tab": None, "typed": ""}
-    return HTMLResponse(_templates().get_template(template).render(shared | values), status)
+def draw(template: str, notice: Notice | None = None, **values: object) -> HTMLResponse:
+    shared = {"visit": None, "notice": notice, "tab": None, "typed": ""}
+    page = _templates().get_template(template).render(shared | values)
+    return HTMLResponse(page, notice.status if notice else 200)
 
 
 @cache
-def stylesheet() -> str:
-    return "\n".join(_templates().get_template(name).render() for name in ("page.css", "console.css"))
+def joined(*templates: str) -> str:
+    """Return style sheets or scripts as one file."""
+    return "\n".join(_templates().get_template(name).render() for name in templates)
 
 
-@cache
-def script() -> str:
-    return _templates().get_template("passkeys.js").render()
+def _time_left(until: datetime) -> str:
+    """Word the time to a deadline, rounded down."""
+    hours = int((until - now()).total_seconds() // 3600)
+    if hours < 1:
+        return "within the hour"
+    return f"in {count(hours, 'hour') if hours < 48 else count(hours // 24, 'day')}"
 
 
 @cache
 def _templates() -> Environment:
     loaders = [PackageLoader(package) for package in ("fairgate.deployments.console", "fairness_lib.report")]
-    environment = html.templates().overlay(loader=ChoiceLoader(loaders), auto_reload=False)
+    environment = html.templates("signer").overlay(loader=ChoiceLoader(loaders), auto_reload=False)
     environment.filters = environment.filters | {
         "moment": moment,
-        "time_left": time_left,
+        "time_left": _time_left,
+        "happening": happening,
+        "key_in_words": key_in_words,
         "how_known": how_known_in_words,
         "signed_in": sign_in_in_words,
         "model_path": model_path,

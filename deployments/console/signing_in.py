@@ -1,19 +1,33 @@
-"""Signing in by an invitation, and signing out."""
+"""Signing in, by an invitation or a company's OpenID provider, signing out, and a person's own page."""
 
+import json
 import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
+from starlette.concurrency import run_in_threadpool
 
 from fairgate.deployments.console.access import INVITATION_PATH, person_of
+from fairgate.deployments.console.deciding import passkey_of
 from fairgate.deployments.console.pages import Notice, draw
-from fairgate.deployments.console.site import Site, site_of
-from fairgate.deployments.console.visits import SignedIn, visit_of
+from fairgate.deployments.console.settings import Oidc
+from fairgate.deployments.console.visits import SignedIn, Site, Visit, site_of, visit_of
+from fairness_lib.errors import InputError
+from fairness_lib.governance.approvals import MAX_NAME, checked_name
+from fairness_lib.governance.identity import person
+from fairness_lib.policy.keys import PublicPasskey, webauthn_errors
+from fairness_lib.report.wording.settings import key_in_words
+from fairness_lib.storage.tickets import Holder
 
 routes = APIRouter()
 _OWN_PAGE = re.compile(r"/((requests|models)/[\w ./-]+|models|account)")
 # Chat programs fetch a link to show a preview of it, which would use it up.
 _PREVIEWER = re.compile(r"bot\b|preview|externalhit|whatsapp|prefetch", re.IGNORECASE)
+
+_SECONDS_TO_SIGN_IN = 600
 
 
 def own_page(path: str | None) -> str:
@@ -21,12 +35,9 @@ def own_page(path: str | None) -> str:
     return path if path and _OWN_PAGE.fullmatch(path) else "/"
 
 
-def sign_in_page(
-    request: Request, status: int = 200, notice: Notice | None = None, typed: str = ""
-) -> Response:
-    site = site_of(request)
+def sign_in_page(request: Request, notice: Notice | None = None, typed: str = "") -> Response:
     wanted = request.url.path if request.method == "POST" else request.query_params.get("next")
-    return draw("sign_in.html", status, site=site, next=own_page(wanted), notice=notice, typed=typed)
+    return draw("sign_in.html", notice, site=site_of(request), next=own_page(wanted), typed=typed)
 
 
 def admit(site: Site, secret: str, to: str) -> Response:
@@ -44,25 +55,23 @@ def sign_in(request: Request) -> Response:
     if visit_of(request, {}):
         return RedirectResponse(own_page(request.query_params.get("next")), 303)
     left = Notice("good", "You have signed out") if "left" in request.query_params else None
-    return sign_in_page(request, notice=left)
+    return sign_in_page(request, left)
 
 
 @routes.get(INVITATION_PATH + "{secret}")
 def accept_invitation(secret: str, request: Request) -> Response:
     site = site_of(request)
     if not site.settings.invites:
-        return sign_in_page(request, 403, Notice("bad", "This console takes no invitations"))
+        return sign_in_page(request, Notice("bad", "This console takes no invitations", status=403))
     if _PREVIEWER.search(" ".join(request.headers.get(name, "") for name in ("user-agent", "sec-purpose"))):
-        return sign_in_page(request, 403, Notice("doubt", "Open this link in a browser"))
+        return sign_in_page(request, Notice("doubt", "Open this link in a browser", status=403))
     if session := site.tickets.redeem(secret, site.session_length):
         return admit(site, session, "/")
     if visit := visit_of(request, {}):
-        spent = Notice(
-            "doubt", "That link no longer works", f"You are still signed in as {visit.person.name}."
-        )
-        return visit.page("problem.html", 410, notice=spent)
+        still = f"You are still signed in as {visit.person.name}."
+        return visit.page("problem.html", Notice("doubt", "That link no longer works", still, 410))
     why = "It has been used, has expired or was withdrawn. If you never used it, tell whoever sent it."
-    return sign_in_page(request, 410, Notice("bad", "That link no longer works", why))
+    return sign_in_page(request, Notice("bad", "That link no longer works", why, 410))
 
 
 @routes.post("/sign-out")
@@ -73,3 +82,132 @@ def sign_out(visit: SignedIn) -> Response:
     response = RedirectResponse("/sign-in?left", 303)
     response.delete_cookie(site.cookie, secure=site.secure, httponly=True)
     return response
+
+
+def install_oidc(app: FastAPI, site: Site, settings: Oidc) -> None:
+    """Add the routes that lead to the provider and back. Authlib speaks the protocol, and checks tokens."""
+    try:
+        from authlib.integrations.base_client import OAuthError
+        from authlib.integrations.starlette_client import OAuth
+        from httpx2 import HTTPError
+        from starlette.middleware.sessions import SessionMiddleware
+    except ImportError:
+        raise InputError("OpenID Connect needs an extra: pip install 'fairgate[oidc]'") from None
+    scope = " ".join(dict.fromkeys(["openid", *settings.scopes]))
+    provider = OAuth().register(
+        "provider",
+        client_id=settings.client_id,
+        client_secret=settings.client_secret,
+        server_metadata_url=f"{settings.issuer.rstrip('/')}/.well-known/openid-configuration",
+        client_kwargs={"scope": scope, "code_challenge_method": "S256", "timeout": 15},
+    )
+    # This cookie holds only a sign-in that is under way.
+    app.add_middleware(
+        SessionMiddleware,
+        secret_key=secrets.token_hex(32),
+        session_cookie=f"{site.cookie}-oidc",
+        max_age=_SECONDS_TO_SIGN_IN,
+        https_only=site.secure,
+    )
+    failures = (OAuthError, HTTPError, ValueError, KeyError, RuntimeError)
+
+    def failed(request: Request, error: Exception, status: int) -> Response:
+        site.say(f"Warning: console: signing in at {settings.issuer} failed: {error!r:.300}")
+        why = "It was cancelled or took too long, or the company's service has a fault. Try again."
+        return sign_in_page(request, Notice("bad", "Signing in did not work", why, status))
+
+    @app.get("/oidc/start")
+    async def start(request: Request) -> Response:
+        request.session["next"] = own_page(request.query_params.get("next"))
+        try:
+            return await provider.authorize_redirect(request, f"{site.url}/oidc/callback")
+        except failures as error:
+            return failed(request, error, 502)
+
+    @app.get("/oidc/callback")
+    async def finish(request: Request) -> Response:
+        try:
+            issuer = {"iss": {"essential": True, "values": [settings.issuer]}}
+            token = await provider.authorize_access_token(request, claims_options=issuer)
+            # Some providers put the address and the groups in the ID token, and others only here.
+            more = (
+                await provider.userinfo(token=token)
+                if "userinfo_endpoint" in provider.server_metadata
+                else {}
+            )
+            holder = holder_of({**more, **token["userinfo"]}, settings)
+        except failures as error:
+            return failed(request, error, 401)
+        if holder is None:
+            why = "You signed in, but are not listed as a reviewer or a viewer. Ask whoever runs the console."
+            site.say(f"console: {token['userinfo']['sub']} has no listed group or verified, listed address.")
+            return sign_in_page(request, Notice("bad", "Your account has no access", why, 403))
+        secret, _ = await run_in_threadpool(site.tickets.issue, "session", holder, site.session_length)
+        return admit(site, secret, own_page(request.session.pop("next", None)))
+
+
+def holder_of(claims: Mapping[str, Any], settings: Oidc) -> Holder | None:
+    """Return who the provider says this is, or None if the settings give them no role."""
+    verified = claims.get("email_verified", settings.trust_addresses) in (True, "true")
+    address = str(claims["email"]) if verified and claims.get("email") else None
+    given = claims.get(settings.groups_claim) or []
+    groups = list(map(str, given if isinstance(given, list) else [given]))
+    if (role := settings.role_of(address, groups)) is None:
+        return None
+    known = (address, claims.get("preferred_username"), claims.get("name"), claims.get("email"))
+    names = [checked_name(str(each)[:MAX_NAME]) for each in known if each and person(str(each))]
+    name, *others = dict.fromkeys(names or [checked_name(claims["sub"][:MAX_NAME])])
+    return {
+        "name": name,
+        "role": role,
+        "sign_in": {"method": "oidc", "issuer": settings.issuer, "subject": claims["sub"], "names": others},
+        "address": address,
+        "groups": groups,
+    }
+
+
+@routes.get("/account")
+def account(visit: SignedIn) -> Response:
+    return _account_page(visit)
+
+
+@routes.post("/account")
+def make_passkey(visit: SignedIn) -> Response:
+    """Turn a new passkey into a line for a policy. It counts for nothing until that line is pinned."""
+    from webauthn import verify_registration_response
+
+    try:
+        made = verify_registration_response(
+            credential=visit.form.get("credential", ""),
+            expected_challenge=visit.token.encode(),
+            expected_rp_id=visit.host,
+            expected_origin=visit.site.origin(visit.request),
+            require_user_verification=True,
+        )
+    except webauthn_errors():
+        why = "The device's answer could not be checked. It must ask for a PIN, a fingerprint or a face."
+        return _account_page(visit, Notice("bad", "No passkey was made", why, 422))
+    line = PublicPasskey(visit.host, made.credential_id, made.credential_public_key).line
+    notice = Notice("good", "Your passkey is made", f"Policies will show it as the {key_in_words(line)}.")
+    return _account_page(visit, notice, f'{json.dumps(visit.person.name, ensure_ascii=False)} = "{line}"')
+
+
+def _account_page(visit: Visit, notice: Notice | None = None, line: str = "") -> Response:
+    from webauthn import generate_registration_options, options_to_json
+    from webauthn.helpers.structs import AuthenticatorSelectionCriteria, UserVerificationRequirement
+
+    # The user's id is random each time. With a fixed one, a device would overwrite a passkey that is pinned.
+    options = generate_registration_options(
+        rp_id=visit.host,
+        rp_name="fairgate",
+        user_name=visit.person.name,
+        challenge=visit.token.encode(),
+        authenticator_selection=AuthenticatorSelectionCriteria(
+            user_verification=UserVerificationRequirement.REQUIRED
+        ),
+    )
+    models = visit.standing.models.values()
+    pinned = [(model, key_in_words(own)) for model in models if (own := passkey_of(visit, model.keys))]
+    return visit.page(
+        "account.html", notice, tab="account", options=options_to_json(options), line=line, pinned=pinned
+    )

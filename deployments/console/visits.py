@@ -1,21 +1,74 @@
-"""Who is asking. Every page but those for signing in takes a `Visit`, and so a valid session."""
+"""One console, and who is asking it. Every page but those for signing in takes a `Visit`, so a session."""
 
 import hmac
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 
 from fairgate.deployments.console.access import person_of
-from fairgate.deployments.console.pages import Problem, draw
-from fairgate.deployments.console.site import Site, site_of
-from fairgate.deployments.console.wording import Wording
+from fairgate.deployments.console.pages import Notice, PageError, draw, not_found, not_recorded
+from fairgate.deployments.console.settings import Settings, is_loopback
 from fairness_lib.governance.identity import Person
-from fairness_lib.governance.ledger_view import Standing
 from fairness_lib.governance.lifecycle import Model, Run
-from fairness_lib.storage.tickets import Role, Ticket
+from fairness_lib.governance.state import LedgerView, Standing
+from fairness_lib.policy.section import duration
+from fairness_lib.report.blocks import Report
+from fairness_lib.report.html import pictures_of
+from fairness_lib.storage.entries import hash_of
+from fairness_lib.storage.store import Store
+from fairness_lib.storage.tickets import Role, Ticket, Tickets
+
+
+class Site:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        url: str,
+        say: Callable[[str], None],
+        decided: Callable[[str], None],
+    ) -> None:
+        """`say` tells whoever runs the console. `decided` is called with a run once a request has ended."""
+        self.store, self.settings, self.url, self.say, self.decided = store, settings, url, say, decided
+        self.ledger, self.tickets = LedgerView(store.ledger), Tickets(store.ledger)
+
+    @property
+    def secure(self) -> bool:
+        return self.url.startswith("https://")
+
+    @property
+    def session_length(self) -> timedelta:
+        return duration(self.settings.session)
+
+    @cached_property
+    def cookie(self) -> str:
+        """The session cookie's name. Browsers share cookies between ports, so each store has its own."""
+        return f"{'__Host-' if self.secure else ''}fairgate-{hash_of(self.store.location)[:8]}"
+
+    def answers_to(self, host: str) -> bool:
+        """Return whether a Host header names this site. A foreign name may be one rebound to loopback."""
+        try:
+            parts = urlsplit(f"//{host}")
+        except ValueError:
+            return False
+        known = is_loopback(parts.hostname) or parts.hostname == urlsplit(self.url).hostname
+        return known and parts.netloc == host and "@" not in host
+
+    def origin(self, request: Request) -> str:
+        """Return the site's address as this visitor's browser has it. Loopback goes by several names."""
+        local = not self.secure and is_loopback(urlsplit(self.url).hostname)
+        return f"http://{request.headers['host'].lower()}" if local else self.url
+
+
+def site_of(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
 
 
 class NotSignedIn(Exception):
@@ -40,28 +93,33 @@ class Visit:
     def typed(self) -> str:
         return self.form.get("reason", "")
 
+    @property
+    def host(self) -> str:
+        """The site's name in this browser, to which passkeys are bound."""
+        return urlsplit(self.site.origin(self.request)).hostname or ""
+
     @cached_property
     def standing(self) -> Standing:
         return self.site.ledger.current()
 
-    @property
-    def wording(self) -> Wording:
-        return Wording(self.standing.runs)
-
     def model(self, name: str) -> Model:
         if (model := self.standing.models.get(name)) is None:
-            raise Problem(404, "There is no such model", "The inventory lists every model.")
+            raise not_found("model", "The inventory lists every model.")
         return model
 
     def run(self, run_id: str) -> tuple[Model, Run]:
         if (run := self.standing.runs.get(run_id)) is None:
-            raise Problem(
-                404, "There is no such request", "The link may be cut short, or be for another console."
-            )
+            raise not_found("request", "The link may be cut short, or be for another console.")
         return self.standing.models[run.name], run
 
-    def page(self, template: str, status: int = 200, **values: object) -> HTMLResponse:
-        return draw(template, status, visit=self, typed=self.typed, **values)
+    def page(self, template: str, notice: Notice | None = None, **values: object) -> HTMLResponse:
+        return draw(template, notice, visit=self, typed=self.typed, **values)
+
+    def report(self, report: Report, at: str, back: tuple[str, str]) -> HTMLResponse:
+        """Draw a whole report. `back` is the path of the page that leads to it, and the words of a link."""
+        return self.page(
+            "report.html", report=report, at=at, back=back, pictures=pictures_of(report.sections)
+        )
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -89,7 +147,7 @@ def _signed_in(request: Request, form: Annotated[dict[str, str], Depends(_form)]
     sent = form.get("token", "").encode(errors="replace")
     if request.method == "POST" and not hmac.compare_digest(sent, visit.token.encode()):
         why = "This form is from before you last signed in. Open the page again, and answer there."
-        raise Problem(403, "Nothing was recorded", why)
+        raise PageError(not_recorded(why, 403))
     return visit
 
 

@@ -1,8 +1,12 @@
-"""The parts of a report, as plain text and numbers. Each renderer escapes them in its own way."""
+"""The parts of a report, as text and numbers. Each renderer words and escapes them for its readers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Self
+
+from fairness_lib.report.formatting import BLANK
+from fairness_lib.statements import Text
+from fairness_lib.text import count
 
 Tone = Literal["good", "doubt", "bad", "plain"]
 
@@ -13,6 +17,7 @@ _TONES: dict[str, Tone] = {
     "fail": "bad",
     "alarm": "bad",
 }
+FOR_THE_OWNER = "For the model's owner"
 # Colour is never the only sign.
 SIGNS: dict[Tone, str] = {"good": "✓", "doubt": "?", "bad": "✗", "plain": "•"}
 
@@ -28,30 +33,53 @@ class Badge(str):
 
 @dataclass(frozen=True)
 class Row:
-    cells: Sequence[str]
+    """The cells that name a row, and then its figures by their headings, which all rows of a table share."""
+
+    labels: Sequence[Text]
+    figures: Mapping[str, Text] = field(default_factory=dict)
     remark: str = ""
     marked: bool = False
+
+    @property
+    def cells(self) -> list[Text]:
+        return [*self.labels, *self.figures.values()]
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table of text. The first `labels` columns hold words, and the others figures."""
-
-    title: str
-    columns: Sequence[str]
+    title: Text
+    # Those of the rows' labels. They are kept apart, since a user's attribute may be called "Rows".
+    headings: Sequence[str]
     rows: Sequence[Row]
-    labels: int = 1
-    note: str = ""
-    ends_in_words: bool = False
+    note: Text = ""
+    # The heading of a column among the figures that holds words.
+    words: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.headings, *(self.rows[0].figures if self.rows else ())]
 
     def holds_figures(self, place: int) -> bool:
-        return self.labels <= place < len(self.columns) - self.ends_in_words
+        return place >= len(self.headings) and self.columns[place] != self.words
+
+    def without(self, *headings: str) -> Self:
+        """Return the table less these columns of figures."""
+        rows = [
+            replace(row, figures={name: cell for name, cell in row.figures.items() if name not in headings})
+            for row in self.rows
+        ]
+        return replace(self, rows=rows)
+
+    def trimmed(self) -> Self:
+        """Return the table less the columns that have no figure in any row."""
+        used = {name for row in self.rows for name, cell in row.figures.items() if cell not in (BLANK, "")}
+        return self.without(*(name for name in self.columns if name not in used))
 
 
 @dataclass(frozen=True)
 class Notes:
     title: str
-    sentences: Sequence[str]
+    sentences: Sequence[Text]
 
 
 Estimate = tuple[float | None, float | None, float | None]
@@ -103,7 +131,7 @@ class Trend:
     """A plot of one rule's figure over the monitored windows."""
 
     axis: str
-    labels: Sequence[str]
+    times: Sequence[str]
     values: list[float | None]
     alarms: list[bool]
     limit: float
@@ -137,13 +165,24 @@ class Chart:
 Block = Table | Notes | Chart
 
 
-@dataclass(frozen=True)
+@dataclass
 class Section:
+    """Blocks under a title. Empty tables and notes are left out, and a report leaves out an empty section."""
+
     title: str
-    lead: str
+    lead: Text
     blocks: Sequence[Block] = ()
-    # It lists settings or hashes as they are, for an auditor.
+    # It has keys, commands or hashes as they are, for the model's owner or an auditor.
     technical: bool = False
+    # A review in Markdown gives it before the other sections.
+    essential: bool = False
+
+    def __post_init__(self) -> None:
+        self.blocks = [
+            block
+            for block in self.blocks
+            if isinstance(block, Chart) or (block.rows if isinstance(block, Table) else block.sentences)
+        ]
 
 
 @dataclass(frozen=True)
@@ -152,12 +191,17 @@ class Summary:
 
     tone: Tone
     headline: str
-    meaning: str
-    affected: list[str]
-    action: list[str]
+    meaning: Text
+    affected: Sequence[Text]
+    action: Sequence[Text]
     subject: str = ""
-    cost: list[str] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)
+    standing: str = ""
+    cost: Sequence[str] = ()
+    cautions: Sequence[Text] = ()
+    # Notes on how the data was read. They may name keys of the policy, so they are for its owner.
+    notes: Sequence[str] = ()
+    # What a signer must know of those notes, said from the figures.
+    left_out: Sequence[str] = ()
     # A changed policy. It comes before the verdict, whose meaning it changes.
     change: Table | None = None
 
@@ -170,14 +214,17 @@ class Summary:
         ]
         return [card for card in cards if card.sentences]
 
+    @property
+    def also_know(self) -> list[Text]:
+        """What a signer is told below the cards."""
+        where = f"“{FOR_THE_OWNER}”, below, has {count(len(self.notes), 'note')} on the data and the model."
+        return [*self.cautions, *self.left_out, *([where] if self.notes else [])]
 
-def trimmed(table: Table, blank: str) -> Table:
-    """Return the table without the columns of figures in which every cell is `blank`."""
-    kept = [
-        place
-        for place in range(len(table.columns))
-        if place < table.labels or any(row.cells[place] not in (blank, "") for row in table.rows)
-    ]
-    rows = [Row([row.cells[place] for place in kept], row.remark, row.marked) for row in table.rows]
-    last = table.ends_in_words and kept[-1] == len(table.columns) - 1
-    return replace(table, columns=[table.columns[place] for place in kept], rows=rows, ends_in_words=last)
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    # What kind of report it is, and of when.
+    facts: Sequence[str]
+    summary: Summary
+    sections: Sequence[Section]

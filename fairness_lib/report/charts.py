@@ -1,10 +1,12 @@
-"""Draws plots as SVG, narrow enough to read on a phone."""
+"""Draws a report's plots as SVG, narrow enough to read on a phone, and a sweep's chart as PNG."""
 
 import io
 import re
 import textwrap
 import threading
 import warnings
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import matplotlib
@@ -13,11 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from fairness_lib.policy.rule import Rule
+from fairness_lib.records.sweep import ComparedPoint
 from fairness_lib.report.blocks import Bars, Curves, Frontier, Plot, Point, Ranges, Trend
 from fairness_lib.text import printable
 
 # Okabe and Ito's palette. Shape tells the series apart as well, for black-and-white print.
-BLUE, ORANGE, VERMILION, GREY, INK = "#0072B2", "#E69F00", "#D55E00", "#6B7280", "#1F2933"
+BLUE, ORANGE, VERMILION, GREEN, GREY, INK = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#6B7280", "#1F2933"
 WIDTH = 4.2
 _LINES = ((BLUE, "o", "-"), (ORANGE, "s", "--"), (VERMILION, "^", "-."), (INK, "D", ":"))
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
@@ -73,6 +77,37 @@ def draw(plot: Plot) -> str:
     return svg.getvalue()
 
 
+def sweep_chart(points: Sequence[ComparedPoint], parameter: str, rule: Rule) -> bytes:
+    """Return a PNG of a sweep: the gap before and after mitigation, and what closing it cost."""
+    import pandas as pd
+
+    table = pd.DataFrame(points).astype(dict.fromkeys(["baseline_gap", "gap", "price"], float))
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    gaps, prices = figure.subplots(1, 2)
+    gaps.plot(table["value"], table["baseline_gap"], "s--", color=VERMILION, label="baseline")
+    gaps.plot(table["value"], table["gap"], "o-", color=BLUE, label="chosen model")
+    gaps.axhline(rule.limit, color="black", linestyle=":", label="limit")
+    gaps.set(title="Bias", xlabel=parameter, ylabel=f"gap in {rule.metric.replace('_', ' ')}, test rows")
+    gaps.set_ylim(bottom=0)
+    gaps.legend(frameon=False)
+    prices.plot(table["value"], table["price"], color=BLUE, label="against the recorded label")
+    for passed, face, name in ((True, BLUE, "passes"), (False, "white", "does not pass")):
+        if len(part := table[(table["verdict"] == "pass") == passed]):
+            prices.plot(part["value"], part["price"], "o", color=BLUE, markerfacecolor=face, label=name)
+    if "unbiased_price" in table:
+        label = "against the unbiased label"
+        prices.plot(table["value"], table["unbiased_price"], "^--", color=GREEN, label=label)
+        prices.axhline(0, color="black", linestyle=":")
+    lost = f"{points[0]['measure'].replace('_', ' ')} lost"
+    prices.set(title="Price of fairness", xlabel=parameter, ylabel=lost)
+    prices.legend(frameon=False)
+    for axes in (gaps, prices):
+        axes.spines[["top", "right"]].set_visible(False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130)
+    return image.getvalue()
+
+
 def _height(plot: Plot) -> float:
     if isinstance(plot, Ranges | Bars):
         return 1.15 + 0.38 * max(len(plot.labels), 1.6)
@@ -99,7 +134,7 @@ def _ranges(axes: Axes, plot: Ranges) -> None:
     for place, (name, estimates) in enumerate(plot.series.items()):
         last, paired = place == len(plot.series) - 1, len(plot.series) > 1
         values, lows, highs = np.array(estimates, dtype=float).reshape(-1, 3).T
-        rows = np.arange(len(values)) + paired * (0.17 if last else -0.17)
+        rows = np.arange(len(values)) + (0 if not paired else 0.17 if last else -0.17)
         colour = BLUE if last else GREY
         axes.hlines(rows, lows, highs, color=colour, linewidth=2)
         shape, face = ("o", colour) if last else ("s", "white")
@@ -162,13 +197,18 @@ def _trend(axes: Axes, plot: Trend) -> None:
         axes.plot(alarms, values[alarms], "^", color=VERMILION, markersize=8, clip_on=False, label="Alarm")
     axes.axhline(plot.limit, color=VERMILION, linestyle="--", linewidth=1.3, label=f"Limit {plot.limit:g}")
     ticks = np.unique(np.linspace(0, len(values) - 1, 3).round().astype(int))
-    axes.set_xticks(ticks, [plot.labels[at].replace(", ", "\n") for at in ticks], fontsize=9)
+    axes.set_xticks(ticks, [_two_lines(plot.times[at]) for at in ticks], fontsize=9)
     axes.set_xlim(-0.5, len(values) - 0.5)
     highest = np.nanmax([*values, *pooled, plot.limit])
     top = 1 if plot.limit_is_floor and highest <= 1 else 1.15 * highest or 1
     axes.set_ylim(min(1.15 * np.nanmin(values), 0), top)
     axes.set_ylabel(plot.axis, fontsize=9)
     axes.grid(axis="y")
+
+
+def _two_lines(stamp: str) -> str:
+    time = datetime.fromisoformat(stamp).astimezone(UTC)
+    return f"{time.day} {time:%b %Y}\n{time:%H:%M}"
 
 
 def _curves(axes: Axes, plot: Curves) -> None:

@@ -53,7 +53,7 @@ def span(low: float | None, high: float | None, style: Style = decimal) -> str:
 
 def share_span(low: float | None, high: float | None) -> str:
     """Write a range of shares with a dash, which saves width and cannot be taken for a minus sign."""
-    return span(low, high, percent).replace("% to ", "–")
+    return span(low, high, percent) if low is None else f"{100 * low:z.1f}–{percent(high)}"
 
 
 def moment(stamp: str) -> str:

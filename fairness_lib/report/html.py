@@ -2,116 +2,102 @@
 
 import base64
 import hashlib
+import html
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fairness_lib.policy.section import PolicyRecord
-from fairness_lib.records.audit import FilesAudit
+from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord, FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import SIGNS, Badge, Chart, Notes, Plot, Section, Summary, Table, tone_of
+from fairness_lib.report import outline
+from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Report, Section, Table, tone_of
 from fairness_lib.report.charts import draw
-from fairness_lib.report.explanations import subject_of
-from fairness_lib.report.formatting import moment
-from fairness_lib.report.outline import audit_outline, monitor_outline, run_outline
-from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary
-from fairness_lib.report.sections.run_summary import answer_commands, run_summary, standing_of, state_of
-from fairness_lib.report.settings import for_a_reviewer
+from fairness_lib.report.sections.run_summary import answer_commands
+from fairness_lib.report.views import state_of
+from fairness_lib.report.wording.table import Audience, say
+from fairness_lib.statements import Text, is_statement
 from fairness_lib.text import printable, without_secrets
 
 # Past this many, a chart's table stands alone: drawing is what makes a page slow.
 MOST_CHARTS = 16
-
-
-@dataclass(frozen=True)
-class _Answer:
-    """What the page tells a reviewer about answering a waiting request."""
-
-    commands: list[str]
-    signed: list[str]
-    waiver: bool
-    author: str
-    bundle: str | None
+_FRAME_STYLE = "width: 100%; height: 44rem; border: 1px solid #d9dee4; background: #fff; resize: vertical"
 
 
 def run_page(run: RunRecord, events: Sequence[Event] = ()) -> str:
-    """Return a run's report. `events` are the model's history; the page shows those that concern this run."""
-    return _page(
-        run["name"],
-        ["Fairness review", f"Run {run['run']}", moment(run["started"])],
-        run_summary(run),
-        run_outline(run, events),
-        standing=standing_of(run),
-        answer=_Answer(
-            answer_commands(run), run["signers"], run["needs_waiver"], run["author"], run["hashes"]["bundle"]
-        )
-        if state_of(run) == "waiting"
-        else None,
-    )
+    return _page(outline.run_report(run, events), run if state_of(run) == "waiting" else None)
+
+
+def trial_page(run: RunRecord, outlook: Text) -> str:
+    return _page(outline.trial_report(run, outlook))
 
 
 def audit_page(audit: FilesAudit, policy: PolicyRecord) -> str:
-    """Return the report of an audit of decisions made elsewhere."""
-    summary = replace(audit_summary(audit), subject=subject_of(policy, trained=False))
-    return _page(audit["name"], ["Fairness audit"], summary, audit_outline(audit, policy))
+    return _page(outline.audit_report(audit, policy))
+
+
+def arrays_page(record: AuditRecord, standard: Standard) -> str:
+    return _page(outline.arrays_report(record, standard))
 
 
 def monitor_page(window: WindowRecord) -> str:
-    """Return the report of one monitored window."""
-    facts = ["Monitoring", moment(window["at"])]
-    return _page(window["name"], facts, monitor_summary(window), monitor_outline(window))
+    return _page(outline.monitor_report(window))
 
 
-def _page(
-    name: str,
-    facts: list[str],
-    summary: Summary,
-    sections: list[Section],
-    standing: str = "",
-    answer: _Answer | None = None,
-) -> str:
-    style = templates().get_template("page.css").render()
-    if reworded := [text for text in (summary.meaning, *summary.cautions) if for_a_reviewer(text) != text]:
-        lead = "Notes from the first screen in full, with the policy's keys."
-        sections = [*sections, Section("For the model's owner", lead, [Notes("", reworded)])]
-    return (
-        templates()
-        .get_template("page.html")
-        .render(
-            name=name,
-            facts=facts,
-            summary=_in_plain_words(summary),
-            sections=sections,
-            standing=standing,
-            answer=answer,
-            pictures=pictures_of(sections),
-            style=Markup(style),
-            style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
-        )
-    )
-
-
-def _in_plain_words(summary: Summary) -> Summary:
-    """Take the policy's keys off the first screen. A later section keeps the remedies that name them."""
-    affected, cautions = (list(map(for_a_reviewer, each)) for each in (summary.affected, summary.cautions))
-    return replace(summary, meaning=for_a_reviewer(summary.meaning), affected=affected, cautions=cautions)
+def inline(page: str) -> str:
+    """Return a page as HTML for a notebook's cell. Neither's styles reach the other."""
+    # In a frame, a bare fragment would load the notebook's own address.
+    source = html.escape(page.replace('<a href="#', '<a href="about:srcdoc#'))
+    return f'<iframe sandbox="" title="Fairness report" style="{_FRAME_STYLE}" srcdoc="{source}"></iframe>'
 
 
 def pictures_of(sections: Sequence[Section]) -> dict[int, str]:
     """Draw the sections' plots, and return each by its `id`, as the template looks them up."""
     plots = [block.plot for section in sections for block in section.blocks if isinstance(block, Chart)]
-    return {id(plot): _picture(plot) for plot in _worth_drawing(plots)}
-
-
-def _worth_drawing(plots: list[Plot]) -> list[Plot]:
-    """Return the plots to draw: always the first of each kind, so rules cannot crowd out the frontier."""
+    # The first of each kind is always drawn, so that rules cannot crowd out the frontier.
     firsts = {id(plot) for plot in {type(plot): plot for plot in reversed(plots)}.values()}
-    return sorted(plots, key=lambda plot: id(plot) not in firsts)[:MOST_CHARTS]
+    plots.sort(key=lambda plot: id(plot) not in firsts)
+    return {id(plot): _picture(plot) for plot in plots[:MOST_CHARTS]}
+
+
+@cache
+def templates(audience: Audience) -> Environment:
+    """Return the templates of a report's parts. They say each statement, and mask and escape every value."""
+    environment = Environment(
+        loader=PackageLoader("fairness_lib.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=partial(_shown, audience),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(signs=SIGNS, tone_of=tone_of, identity=id, say=say)
+    environment.tests["badge"] = lambda value: isinstance(value, Badge)
+    environment.tests["table"] = lambda value: isinstance(value, Table)
+    environment.tests["chart"] = lambda value: isinstance(value, Chart)
+    return environment
+
+
+def _page(report: Report, waiting: RunRecord | None = None) -> str:
+    """Draw a report. If it is of a `waiting` request, it ends with how to answer that."""
+    style = templates("owner").get_template("page.css").render()
+    return (
+        templates("owner")
+        .get_template("page.html")
+        .render(
+            report=report,
+            waiting=waiting,
+            commands=answer_commands(waiting) if waiting else [],
+            pictures=pictures_of(report.sections),
+            style=Markup(style),
+            style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
+        )
+    )
 
 
 def _picture(plot: Plot) -> str:
@@ -119,23 +105,7 @@ def _picture(plot: Plot) -> str:
     return Markup("data:image/svg+xml;base64," + base64.b64encode(draw(plot).encode()).decode())
 
 
-def _shown(value: object) -> str:
-    return value if isinstance(value, Markup) else printable(without_secrets(str(value)))
-
-
-@cache
-def templates() -> Environment:
-    """Return the templates of a report's parts. They escape every value, and mask secrets in it."""
-    environment = Environment(
-        loader=PackageLoader("fairness_lib.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(signs=SIGNS, tone_of=tone_of, identity=id)
-    environment.tests["badge"] = lambda value: isinstance(value, Badge)
-    environment.tests["table"] = lambda value: isinstance(value, Table)
-    environment.tests["chart"] = lambda value: isinstance(value, Chart)
-    return environment
+def _shown(audience: Audience, value: object) -> str:
+    if isinstance(value, Markup):
+        return value
+    return printable(without_secrets(say(value, audience) if is_statement(value) else str(value)))

@@ -2,27 +2,20 @@
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Block, Chart, Notes, Section, Summary, Table
-from fairness_lib.report.explanations import method_in_words
 from fairness_lib.report.formatting import some
-from fairness_lib.report.outline import run_outline
-from fairness_lib.report.sections.fitted import origin_of
-from fairness_lib.report.sections.groups import groups_section
-from fairness_lib.report.sections.provenance import run_record
+from fairness_lib.report.outline import run_report
+from fairness_lib.report.sections.provenance import origin_of
 from fairness_lib.report.sections.rules import rules_table
-from fairness_lib.report.sections.run import comparison_section, results_table
-from fairness_lib.report.sections.run_summary import (
-    answer_commands,
-    checks_of,
-    run_summary,
-    standing_of,
-    state_of,
-)
-from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
+from fairness_lib.report.sections.run import checks_of, results_table
+from fairness_lib.report.sections.run_summary import answer_commands
+from fairness_lib.report.views import TrainedRun, as_trained, method_in_words, state_of
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup, and what would open a list at the start of a line.
@@ -36,12 +29,12 @@ _USES = {
 }
 
 
-def inert(text: str) -> str:
+def inert(text: Text) -> str:
     """Escape text so that Markdown shows it as written, on one line and with secrets masked.
 
     Prefect's UI makes a link of an address even when it is escaped, so addresses are set as code.
     """
-    pieces = _ADDRESS.split(" ".join(printable(without_secrets(text)).split()))
+    pieces = _ADDRESS.split(" ".join(printable(without_secrets(say(text))).split()))
     pieces[1::2] = [f"`{address}`" for address in pieces[1::2]]
     pieces[::2] = [html.escape(_MARKUP.sub(r"\\\g<0>", piece), quote=False) for piece in pieces[::2]]
     return _NUMBERED.sub(r"\1\\\2", "".join(pieces))
@@ -49,79 +42,68 @@ def inert(text: str) -> str:
 
 def review(run: RunRecord) -> str:
     """Return the Markdown that a reviewer reads beside the approval form."""
-    parts = [f"# {inert(run['name'])}", *_summary(run_summary(run), standing_of(run))]
-    if trained := as_trained(run):
-        final, before = trained.final, trained.before
-        parts += _block(rules_table(final, before), "##")
-        parts += [
-            *_section(groups_section(final, before, trained.earlier)),
-            *_section(comparison_section(trained)),
-        ]
-    results = [*checks_of(run), *(run["guards"] or ())]
-    if trouble := [result for result in results if result["status"] != "pass"]:
+    report, trained = run_report(run), as_trained(run)
+    parts = [f"# {inert(report.name)}", *_summary(report.summary)]
+    if trained:
+        parts += _block(rules_table(trained.final, trained.before), "##")
+    if trouble := [result for result in (*checks_of(run), *run["guards"]) if result["status"] != "pass"]:
         parts += _block(results_table("Checks that did not pass", trouble), "##")
-    parts += _section(run_record(run))
+    parts += _sections(each for each in report.sections if each.essential)
     if state_of(run) == "waiting" and (commands := answer_commands(run)):
         parts += ["To answer on the command line:", "\n".join(f"    {command}" for command in commands)]
     # A reviewer in Prefect's UI cannot open a file on the server, so the rest of the report follows.
-    rest = [section for section in run_outline(run, ()) if f"## {inert(section.title)}" not in parts]
-    parts += [part for section in rest for part in _section(section)]
+    parts += _sections(each for each in report.sections if not each.essential)
     return "\n\n".join(parts) + "\n"
 
 
 def model_card(run: RunRecord, events: Sequence[Event]) -> str:
     """Return a run's model card. `events` are the model's history."""
-    summary, trained = run_summary(run), as_trained(run)
+    report, trained = run_report(run, events), as_trained(run)
     parts = [
-        f"# Model card: {inert(run['name'])}",
-        *_summary(summary, standing_of(run), most_cards=2),
+        f"# Model card: {inert(report.name)}",
+        *_summary(report.summary, most_cards=2),
         *(_block(Notes("The model", _description(trained)), "##") if trained else []),
-        *(part for section in run_outline(run, events) for part in _section(section)),
+        *_sections(report.sections),
     ]
     return "\n\n".join(parts) + "\n"
 
 
 def _description(run: TrainedRun) -> list[str]:
-    policy = run.record["policy"]
-    model = policy["model"]
-    unchanged, method = run.chosen == "baseline", method_in_words(run.chosen)
-    if fitted := run.record.get("fitted"):
-        origin = origin_of(fitted)
-        what = (
-            f"It was {origin}, and is unchanged."
-            if unchanged
-            else f"It is an alternative to a model {origin}, found by {method}."
-        )
-    else:
+    policy, unchanged, method = run.policy, run.chosen == "baseline", method_in_words(run.chosen)
+    if not (fitted := run.record.get("fitted")):
         adjusted = "not adjusted" if unchanged else f"adjusted by {method}"
-        what = f"The baseline is {model['estimator'] or model['kind']}, {adjusted}."
-    attributes = f"Sensitive attributes ({some(list(policy['sensitive']), 40)})"
-    use = _USES[policy["mitigation"]["attribute_use"]]
+        what = f"The baseline is {policy.model.estimator or policy.model.kind}, {adjusted}."
+    elif unchanged:
+        what = f"It was {origin_of(fitted)}, and is unchanged."
+    else:
+        what = f"It is an alternative to a model {origin_of(fitted)}, found by {method}."
+    use = (
+        f"may be used {_USES[policy.mitigation.attribute_use]}"
+        if policy.trains
+        else "were used to measure it"
+    )
     return [
         what,
-        f"{attributes} may be used {use}."
-        if trains(run.record)
-        else f"{attributes} were used to measure it.",
+        f"Sensitive attributes ({some(list(policy.sensitive), 40)}) {use}.",
         "The evidence holds for people like those in its data. It has not been tried on others.",
     ]
 
 
-def _summary(summary: Summary, standing: str, most_cards: int = 3) -> list[str]:
+def _summary(summary: Summary, most_cards: int = 3) -> list[str]:
     parts = _block(summary.change, "##") if summary.change else []
-    parts += [f"## {inert(summary.headline)}", f"**{inert(standing)}.** {inert(summary.meaning)}"]
+    parts.append(f"## {inert(summary.headline)}")
+    parts.append(f"**{inert(summary.standing)}.** {inert(say(summary.meaning, 'signer'))}")
     parts += [inert(summary.subject)] if summary.subject else []
-    for notes in [*summary.cards[:most_cards], Notes("Also know", summary.cautions)]:
-        parts += _block(notes) if notes.sentences else []
+    for notes in [*summary.cards[:most_cards], Notes("Also know", summary.also_know)]:
+        if said := [say(each, "signer") for each in notes.sentences]:
+            parts += _block(Notes(notes.title, said))
     return parts
 
 
-def _section(section: Section) -> list[str]:
-    lead = [inert(section.lead)] if section.lead else []
-    return [
-        f"## {inert(section.title)}",
-        *lead,
-        *(part for block in section.blocks for part in _block(block)),
-    ]
+def _sections(sections: Iterable[Section]) -> Iterator[str]:
+    for section in sections:
+        yield from filter(None, [f"## {inert(section.title)}", inert(section.lead)])
+        yield from (part for block in section.blocks for part in _block(block))
 
 
 def _block(block: Block, level: str = "###") -> list[str]:
@@ -134,11 +116,11 @@ def _block(block: Block, level: str = "###") -> list[str]:
 
 
 def _table(table: Table) -> str:
-    remarks = any(row.remark for row in table.rows)
     rule = ["--:" if table.holds_figures(place) else "---" for place in range(len(table.columns))]
     lines = [
-        [*map(inert, table.columns), *["Note"] * remarks],
-        [*rule, *["---"] * remarks],
-        *([*map(inert, row.cells), *[inert(row.remark)] * remarks] for row in table.rows),
+        [*map(inert, table.columns), "Note"],
+        [*rule, "---"],
+        *([*map(inert, row.cells), inert(row.remark)] for row in table.rows),
     ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    has_remarks = any(row.remark for row in table.rows)
+    return "\n".join(f"| {' | '.join(cells if has_remarks else cells[:-1])} |" for cells in lines)

@@ -1,116 +1,162 @@
-"""Which sections each kind of report has, in reading order."""
+"""Each kind of report: its first screen, and its sections in reading order.
+
+These take records as they are stored or printed, with sentences and the codes that those were made from.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
 
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
-from fairness_lib.records.audit import FilesAudit
+from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord, FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Section
-from fairness_lib.report.formatting import moment, whole
-from fairness_lib.report.sections.alternatives import alternatives_section
+from fairness_lib.report.blocks import FOR_THE_OWNER, Notes, Report, Section, Summary
+from fairness_lib.report.formatting import capital, moment, whole
+from fairness_lib.report.sections import groups, monitoring, provenance, rules, run, search
+from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted, subject_of
 from fairness_lib.report.sections.diagnosis import diagnosis_section
-from fairness_lib.report.sections.drift import drift_section
-from fairness_lib.report.sections.groups import (
-    groups_section,
-    ll144_section,
-    outcomes_section,
-    significance_section,
-)
-from fairness_lib.report.sections.looks import looks_section
-from fairness_lib.report.sections.provenance import (
-    events_of,
-    events_section,
-    policy_section,
-    record_section,
-    run_record,
-)
-from fairness_lib.report.sections.rules import rules_section, unjudged_section
-from fairness_lib.report.sections.run import (
-    changes_section,
-    checks_section,
-    comparison_section,
-    thresholds_section,
-)
-from fairness_lib.report.sections.run_summary import is_estimated
+from fairness_lib.report.sections.run_summary import how_to_extend, run_summary
 from fairness_lib.report.sections.scores import scores_section
-from fairness_lib.report.sections.trend import alarms_section, edited_section, shifts_section, trend_section
-from fairness_lib.report.sections.walk import walk_section
-from fairness_lib.report.trained_run import as_trained, trains
+from fairness_lib.report.views import as_trained, results_of
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text, with_codes
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
+_LIMITS_OF_A_TRIAL = [
+    "Trials are not counted as looks at the test rows, so a policy that was tuned by many trials proves less "
+    "than its verdict says.",
+    "A trial reads no ledger. A real run is also held against the live model, its policy and earlier runs.",
+]
 
 
-def run_outline(run: RunRecord, events: Sequence[Event]) -> list[Section]:
-    record = [events_section(events_of(run, events)), policy_section(run["policy"]), run_record(run)]
-    if (trained := as_trained(run)) is None:
-        return filled([checks_section(run), *record])
-    final, before, earlier = trained.final, trained.before, trained.earlier
-    estimated = [name for name in run["policy"]["sensitive"] if is_estimated(run, [name])]
-    return filled(
-        [
-            rules_section(final, before, earlier=earlier),
-            looks_section(run),
-            groups_section(final, before, earlier),
-            scores_section(final, before, earlier),
-            changes_section(trained),
-            *([alternatives_section(trained)] if trains(run) else []),
-            walk_section(trained),
-            checks_section(run),
-            *([diagnosis_section(run["diagnosis"], estimated, trained.baseline)] if trains(run) else []),
-            thresholds_section(run),
-            comparison_section(trained),
-            unjudged_section(final, [_UNTESTED] if run["evidence"] == "cross_fit" else []),
-            outcomes_section(final),
-            significance_section(final),
-            *record,
-        ]
+def run_report(record: RunRecord, events: Sequence[Event] = ()) -> Report:
+    """Return a run's report. `events` are the model's history, of which it shows those about this run."""
+    record = with_codes(record)
+    facts = ["Fairness review", f"Run {record['run']}", moment(record["started"])]
+    summary = run_summary(record)
+    return _report(record["name"], facts, summary, _run_sections(record, summary, events, trial=False))
+
+
+def trial_report(record: RunRecord, outlook: Text) -> Report:
+    """Return a run's report, less all that needs a ledger. `outlook` says what the gate would do, and why."""
+    record = {**with_codes(record), "run": "None: this is a trial", "needs_person": []}
+    summary = run_summary(record)
+    wanted = rows_wanted(record["final"]) if record["final"] else []
+    summary = replace(
+        summary,
+        standing="Trial",
+        action=["Nothing. This is a trial: it is not recorded, and nobody can approve it.", outlook, *wanted],
+        cautions=[*_LIMITS_OF_A_TRIAL, *summary.cautions],
     )
+    facts = ["Fairness trial", moment(record["started"])]
+    return _report(record["name"], facts, summary, _run_sections(record, summary, (), trial=True))
 
 
-def audit_outline(audit: FilesAudit, policy: PolicyRecord) -> list[Section]:
-    facts = {"Rows audited": whole(audit["rows"]), "Rows left out by the policy": whole(audit["excluded"])}
-    return filled(
-        [
-            rules_section(audit, subject="These decisions"),
-            groups_section(audit),
-            scores_section(audit, subject="These scores"),
-            significance_section(audit),
-            ll144_section(audit["ll144"]),
-            outcomes_section(audit),
-            unjudged_section(audit),
-            policy_section(policy, ("rule", "decisions", "sensitive", "data", "gate")),
-            record_section(facts, {}, audit["files"]),
-        ]
-    )
+def audit_report(audit: FilesAudit, policy: PolicyRecord) -> Report:
+    """Return the report of an audit of decisions made elsewhere."""
+    audit, read = with_codes(audit), Policy.from_record(policy)
+    summary = audit_summary(audit, subject_of(read.data, read.decisions))
+    return _report(audit["name"], ["Fairness audit"], summary, _audit_sections(audit, summary, policy))
 
 
-def monitor_outline(window: WindowRecord) -> list[Section]:
-    audit = window["audit"]
+def arrays_report(record: AuditRecord, standard: Standard) -> Report:
+    """Return the report of an audit of arrays. Its rules and standard are all the policy that it has."""
+    audit = cast(FilesAudit, {**with_codes(record), "excluded": 0, "notes": [], "files": [], "ll144": None})
+    given = [Rule.from_record(rule).record() for rule in record["rules"]]
+    summary = audit_summary(audit)
+    policy = {"rule": given, "sensitive": {}, "gate": standard.model_dump(mode="json")}
+    return _report("Fairness audit", ["From Python"], summary, _audit_sections(audit, summary, policy))
+
+
+def monitor_report(window: WindowRecord) -> Report:
+    """Return the report of one monitored window."""
+    window = with_codes(window)
+    audit, summary = window["audit"], monitoring.monitor_summary(window)
     facts = {
         "Version": str(window["version"]),
         "Checked": moment(window["at"]),
         "Rows": whole(window["rows"]),
         "Rows with a known outcome": whole(window["labelled"]),
     }
-    return filled(
-        [
-            alarms_section(window),
-            edited_section(window),
-            trend_section(window),
-            shifts_section(window),
-            drift_section(window),
-            rules_section(audit, subject="These rows"),
-            groups_section(audit),
-            scores_section(audit, subject="These rows"),
-            outcomes_section(audit),
-            unjudged_section(audit),
-            policy_section(window["policy"], ("rule", "sensitive", "gate")),
-            record_section(facts, {"data": window["data"]}, window["files"]),
-        ]
-    )
+    sections = [
+        monitoring.alarms_section(window),
+        monitoring.edited_section(window),
+        monitoring.trend_section(window),
+        monitoring.shifts_section(window),
+        monitoring.drift_section(window),
+        rules.rules_section(audit, subject="These rows"),
+        groups.groups_section(audit),
+        scores_section(audit, subject="These rows"),
+        groups.outcomes_section(audit),
+        rules.unjudged_section(audit),
+        provenance.policy_section(window["policy"], ("rule", "sensitive", "gate")),
+        provenance.record_section(facts, {"data": window["data"]}, window["files"]),
+        owners_section(summary, audit),
+    ]
+    return _report(window["name"], ["Monitoring", moment(window["at"])], summary, sections)
 
 
-def filled(sections: list[Section]) -> list[Section]:
-    return [section for section in sections if section.blocks]
+def owners_section(summary: Summary, audit: AuditRecord | None, more: Sequence[str] = ()) -> Section:
+    """Give what a signer is spared: advice, notes on the data, and the first screen's remarks in full."""
+    remarks = [summary.meaning, *summary.affected, *summary.action, *summary.cautions]
+    in_full = [say(each) for each in remarks if say(each) != say(each, "signer")]
+    results = results_of(audit) if audit else []
+    advice = [f"{capital(rule.title)}: {result['advice']}" for rule, result, _ in results if result["advice"]]
+    blocks = [Notes("What to try", [*advice, *more]), Notes("Notes", [*in_full, *summary.notes])]
+    return Section(FOR_THE_OWNER, "Advice and notes, with the policy's keys.", blocks, technical=True)
+
+
+def _report(name: str, facts: list[str], summary: Summary, sections: Sequence[Section | None]) -> Report:
+    return Report(name, facts, summary, [section for section in sections if section and section.blocks])
+
+
+def _run_sections(
+    record: RunRecord, summary: Summary, events: Sequence[Event], *, trial: bool
+) -> list[Section | None]:
+    papers = [
+        provenance.events_section(record, events),
+        provenance.policy_section(record["policy"]),
+        provenance.run_record_section(record),
+    ]
+    if (trained := as_trained(record)) is None:
+        return [run.checks_section(record), *papers, owners_section(summary, None)]
+    final, before = trained.final, trained.before
+    return [
+        rules.rules_section(final, before),
+        run.looks_section(trained),
+        groups.groups_section(final, before),
+        scores_section(final, before),
+        run.changes_section(trained),
+        search.alternatives_section(trained),
+        search.walk_section(trained),
+        run.checks_section(record),
+        diagnosis_section(trained),
+        run.thresholds_section(record),
+        run.comparison_section(trained, trial=trial),
+        rules.unjudged_section(final, [_UNTESTED] if record["evidence"] == "cross_fit" else []),
+        groups.outcomes_section(final),
+        groups.significance_section(final),
+        *papers,
+        owners_section(summary, final, how_to_extend(trained) if "look" in record else ()),
+    ]
+
+
+def _audit_sections(audit: FilesAudit, summary: Summary, policy: PolicyRecord) -> list[Section | None]:
+    facts = {"Rows audited": whole(audit["rows"]), "Rows left out by the policy": whole(audit["excluded"])}
+    return [
+        rules.rules_section(audit, subject="These decisions"),
+        groups.groups_section(audit),
+        scores_section(audit, subject="These scores"),
+        groups.significance_section(audit),
+        groups.ll144_section(audit["ll144"]),
+        groups.outcomes_section(audit),
+        rules.unjudged_section(audit),
+        provenance.policy_section(policy, ("rule", "decisions", "sensitive", "data", "gate")),
+        provenance.record_section(facts, {}, audit["files"]),
+        owners_section(summary, audit),
+    ]

@@ -1,38 +1,35 @@
-"""Summaries for a terminal. Everything is printed as `Text`, so users' words are never read as markup."""
+"""Summaries for a terminal. They are worded for the model's owner, and users' words are never markup."""
 
 import shlex
 from collections.abc import Sequence
 
-from rich import box
+from rich import box, text
 from rich.console import Console
 from rich.table import Table as Grid
-from rich.text import Text
 
 from fairness_lib.records.audit import AuditRecord, FilesAudit
 from fairness_lib.records.diagnosis import Attribution, Diagnosis
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of, trimmed
-from fairness_lib.report.explanations import groups_by, method_in_words
-from fairness_lib.report.formatting import BLANK, decimal, some
-from fairness_lib.report.sections.audit_summary import audit_summary, monitor_summary, rows_wanted
+from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of
+from fairness_lib.report.formatting import decimal, some
+from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted
 from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.sections.diagnosis import findings_of
-from fairness_lib.report.sections.drift import drift_lines
 from fairness_lib.report.sections.groups import rate_chart, shown_measures
-from fairness_lib.report.sections.looks import how_to_extend, which_look
+from fairness_lib.report.sections.monitoring import drift_lines, monitor_summary, pooled_lines
 from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.sections.run import which_look
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
+    how_to_extend,
     owners_options,
     run_summary,
-    standing_of,
-    state_of,
 )
 from fairness_lib.report.sections.scores import scores_in_a_line
-from fairness_lib.report.sections.trend import pooled_lines
-from fairness_lib.report.trained_run import as_trained
+from fairness_lib.report.views import as_trained, groups_by, has_labels, method_in_words, state_of
 from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text, with_codes
 from fairness_lib.text import count, printable, without_secrets
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red", "plain": "default"}
@@ -46,23 +43,26 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "", page
     `policy` is the file's path, and `options` what the next command must repeat, as " --store x".
     `page` is the address of the request in the console.
     """
+    run = with_codes(run)
     screen, summary, trained = _Screen(), run_summary(run), as_trained(run)
     screen.verdict(run["name"], summary)
     if trained:
         screen.table(rules_table(trained.final, trained.before))
+        screen.item("Affected", summary.affected)
+        screen.item("Cost", summary.cost)
+        screen.item("Scores", scores_in_a_line(trained.final, trained.before))
+        tried = list(dict.fromkeys(each["method"] for each in run["candidates"] if each["publishable"]))
+        if len(tried) > 1:
+            screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
+        screen.notes(summary)
+        screen.item("Advice", [*_advice(trained.final), *owners_options(trained)])
+        screen.item("Evidence", [*which_look(trained), *how_to_extend(trained, options)])
     else:
         screen.line("")
-    screen.item("Affected", summary.affected)
-    screen.item("Cost", summary.cost)
-    screen.item("Scores", scores_in_a_line(trained.final, trained.before) if trained else [])
-    methods = [each["method"] for each in run["candidates"] if each["publishable"]]
-    if trained and len(tried := list(dict.fromkeys(methods))) > 1:
-        screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
-    screen.item("Note", summary.cautions)
-    screen.item("Advice", [*_advice(trained.final), *owners_options(run)] if trained else [])
-    screen.item("Evidence", [*which_look(run), *how_to_extend(run, options)])
+        screen.item("Affected", summary.affected)
+        screen.notes(summary)
     needed = quorum_in_words(run) if state_of(run) == "waiting" else []
-    screen.item("Status", [f"{standing_of(run)} (run {run['run']}).", *needed])
+    screen.item("Status", [f"{summary.standing} (run {run['run']}).", *needed])
     screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options), page)
 
 
@@ -81,28 +81,27 @@ def _after_run(run: RunRecord, policy: str, options: str) -> str:
 
 def print_audit(audit: FilesAudit, *, policy: str = "POLICY") -> None:
     """Print an audit's summary. `policy` is as for `print_run`."""
-    screen, summary = _Screen(), audit_summary(audit)
+    screen, summary = _Screen(), audit_summary(with_codes(audit))
     screen.verdict(audit["name"], summary)
     screen.audit(audit)
     screen.item("Affected", summary.affected)
     screen.item("Scores", scores_in_a_line(audit))
-    screen.item("Note", summary.cautions)
+    screen.notes(summary)
     screen.item("Advice", _advice(audit))
-    labelled = audit["accuracy"] is not None or audit.get("rmse") is not None
-    explain = audit["verdict"] == "fail" and labelled
+    explain = audit["verdict"] == "fail" and has_labels(audit)
     screen.ending(audit.get("report"), f"fairgate diagnose {shlex.quote(policy)}" if explain else None)
 
 
 def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str = "") -> None:
     """Print a window's summary. `policy` and `options` are as for `print_run`."""
-    screen, summary = _Screen(), monitor_summary(window)
+    screen, summary = _Screen(), monitor_summary(with_codes(window))
     screen.verdict(window["name"], summary)
     screen.audit(window["audit"])
     screen.item("Affected", summary.affected)
     screen.item("Pooled", pooled_lines(window))
     screen.item("Drift", drift_lines(window))
     screen.item("Scores", scores_in_a_line(window["audit"]))
-    screen.item("Note", summary.cautions)
+    screen.notes(summary)
     retrain = f"fairgate run {shlex.quote(policy)}{options}"
     screen.ending(window.get("report"), retrain if window["alarm"] else None)
 
@@ -111,24 +110,17 @@ def print_diagnosis(diagnosis: Diagnosis, *, policy: str = "POLICY", options: st
     """Print a diagnosis. `policy` and `options` are as for `print_run`."""
     screen = _Screen()
     screen.line(f"Where the disparity comes from, in {count(diagnosis['rows'], 'row')}", "bold")
-    rows = [
-        Row(
-            [
-                entry["attribute"],
-                ", ".join(f"{each['feature']} {decimal(each['strength'])}" for each in entry["proxies"][:3]),
-                *map(decimal, (entry["proxy_auc"], entry["r2"], entry["r2_adjusted"])),
-            ]
+    entries, rows = diagnosis["attributes"], []
+    for entry in entries:
+        proxies = ", ".join(f"{each['feature']} {decimal(each['strength'])}" for each in entry["proxies"][:3])
+        figures = {"Together": entry["proxy_auc"], "R²": entry["r2"], "R² adjusted": entry["r2_adjusted"]}
+        rows.append(
+            Row([entry["attribute"], proxies], {name: decimal(each) for name, each in figures.items()})
         )
-        for entry in diagnosis["attributes"]
-    ]
-    columns = ["Attribute", "Features that reveal it (AUC)", "Together", "R²", "R² adjusted"]
-    screen.table(trimmed(Table("", columns, rows, labels=2), BLANK))
+    screen.table(Table("", ["Attribute", "Features that reveal it (AUC)"], rows).trimmed())
     screen.item("Found", findings_of(diagnosis))
-    screen.item(
-        "Gap",
-        [_carriers(e["attribute"], e["attribution"]) for e in diagnosis["attributes"] if e["attribution"]],
-    )
-    screen.item("Limits", list(map(say, diagnosis["caveats"])))
+    screen.item("Gap", [_carriers(e["attribute"], e["attribution"]) for e in entries if e["attribution"]])
+    screen.item("Limits", diagnosis["caveats"])
     screen.item("Try", [f"{some(diagnosis['methods'][:4])}, in that order."] if diagnosis["methods"] else [])
     screen.ending(None, f"fairgate run {shlex.quote(policy)}{options}")
 
@@ -147,10 +139,10 @@ def _advice(audit: AuditRecord) -> list[str]:
     return [*advice, *rows_wanted(audit)]
 
 
-def _text(words: str, style: str = "") -> Text:
+def _text(words: Text, style: str = "") -> text.Text:
     if isinstance(words, Badge):
-        return Text(words, f"bold {_COLOURS[tone_of(words)]}")
-    return Text(printable(without_secrets(words)).replace("\n", " "), style)
+        return text.Text(words, f"bold {_COLOURS[tone_of(words)]}")
+    return text.Text(printable(without_secrets(say(words))).replace("\n", " "), style)
 
 
 class _Screen:
@@ -158,7 +150,7 @@ class _Screen:
         self._console = Console(markup=False, emoji=False, highlight=False)
         self._console.width = min(self._console.width, _WIDEST)
 
-    def line(self, words: str, style: str = "") -> None:
+    def line(self, words: Text, style: str = "") -> None:
         self._console.print(_text(words, style))
 
     def verdict(self, name: str, summary: Summary) -> None:
@@ -171,11 +163,14 @@ class _Screen:
         self.line(f"{SIGNS[summary.tone]} {summary.headline} ({name})", f"bold {_COLOURS[summary.tone]}")
         self.line(summary.meaning)
 
+    def notes(self, summary: Summary) -> None:
+        self.item("Note", [*summary.cautions, *summary.notes])
+
     def audit(self, audit: AuditRecord) -> None:
         self.table(rules_table(audit))
         by = audit["rules"][0]["by"]
         if groups := groups_by(audit, by):
-            table = rate_chart(groups, [], shown_measures(audit, by)[0]).table
+            table = rate_chart(groups, shown_measures(audit, by)[0]).table
             self.line(table.title, "bold")
             if table.note:
                 self.line(table.note)
@@ -197,7 +192,7 @@ class _Screen:
             self.line(f"… and {len(table.rows) - most:,} more; --json has them all.")
         self.line("")
 
-    def item(self, label: str, sentences: Sequence[str]) -> None:
+    def item(self, label: str, sentences: Sequence[Text]) -> None:
         grid = Grid.grid()
         grid.add_column(width=10, style="bold")
         grid.add_column(overflow="fold")

@@ -1,24 +1,36 @@
-"""The first screen of an audit and of a monitoring window."""
+"""The first screen of an audit, for a reader who knows no statistics. A run's and a window's build on it."""
 
-from fairness_lib.records.audit import AuditRecord, FilesAudit
-from fairness_lib.records.monitoring import WindowRecord
-from fairness_lib.report.blocks import Summary, tone_of
-from fairness_lib.report.explanations import (
-    assumptions_of,
-    kind_of,
-    left_unjudged,
-    left_unruled,
-    pass_except,
-    seen_beyond,
-    subject_of,
-    who_is_affected,
+from collections.abc import Iterable, Iterator, Sequence
+
+from fairness_lib.policy.inputs import Data, Decisions
+from fairness_lib.policy.metrics import FigureName
+from fairness_lib.records.audit import (
+    AuditRecord,
+    FilesAudit,
+    Finding,
+    GroupRecord,
+    RuleResult,
+    UnprovedGroup,
+    exceptions_of,
 )
-from fairness_lib.report.formatting import sentence
+from fairness_lib.report.blocks import Summary, Tone, tone_of
+from fairness_lib.report.formatting import beside, group_name, named, percent, some
+from fairness_lib.report.sections.groups import style_of
+from fairness_lib.report.sections.rules import assumptions_of, left_unruled
+from fairness_lib.report.views import (
+    WORST_FIRST,
+    Before,
+    ShownRule,
+    groups_by,
+    kind_of,
+    measure_of,
+    results_of,
+)
 from fairness_lib.report.wording.findings import settled_by
-from fairness_lib.report.wording.table import say
+from fairness_lib.statements import Text, is_statement
 from fairness_lib.text import count
 
-HEADLINES = {
+_HEADLINES = {
     "pass": "Pass: within the policy's limits",
     "fail": "Fail: beyond the policy's limits",
     "inconclusive": "Inconclusive: not shown to be within the limits",
@@ -32,15 +44,33 @@ _EXCEPTIONS_ACTION = (
     "Decide whether the decisions may stand while nothing is proved for the groups named above. "
     "To require proof for one, ask the policy's owner to have it judged however small it is."
 )
-_ALARM_ACTIONS = [
-    "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",
-    "An alarm by itself withdraws nothing.",
-]
-_QUIET_ACTIONS = {
-    "pass": "Nothing.",
-    "fail": "Ask the model's owner about the broken rule.",
-    "inconclusive": "Nothing yet. No alarm is not proof that the rules are met, so watch the trend.",
-}
+_MOST_RULES, _MOST_EXCEPTIONS = 2, 3
+
+
+def audit_summary(audit: FilesAudit, subject: str = "") -> Summary:
+    noun = kind_of(audit).pick(yes_or_no="decision", numeric="prediction")
+    action = _EXCEPTIONS_ACTION if pass_except(audit) else _ACTIONS[audit["verdict"]]
+    return Summary(
+        *headline_of(audit),
+        meaning=meaning_of(audit, count(audit["rows"], noun)),
+        affected=who_is_affected(audit),
+        action=[action, *rows_wanted(audit)],
+        subject=subject,
+        cautions=distinct([*cautions_of(audit), *filter(is_statement, audit["notes"])]),
+        notes=plain_notes(audit["notes"]),
+        left_out=rows_left_out(excluded=audit["excluded"]),
+    )
+
+
+def headline_of(audit: AuditRecord) -> tuple[Tone, str]:
+    partial = pass_except(audit)
+    return ("doubt", partial) if partial else (tone_of(audit["verdict"]), _HEADLINES[audit["verdict"]])
+
+
+def pass_except(audit: AuditRecord) -> str | None:
+    """Return "Pass, except for …" with the groups that a pass does not cover; None for any other audit."""
+    names = _names(sorted(exceptions_of(audit), key=lambda group: not group["observed_breach"]))
+    return f"Pass, except for {some(names, 3)}" if names and audit["verdict"] == "pass" else None
 
 
 def meaning_of(audit: AuditRecord, rows: str) -> str:
@@ -72,11 +102,39 @@ def meaning_of(audit: AuditRecord, rows: str) -> str:
     )
 
 
-def cautions_of(audit: AuditRecord) -> list[str]:
-    """Return what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
-    warnings = [*audit["warnings"], *(text for rule in audit["rules"] for text in rule["warnings"])]
-    groups = [*seen_beyond(audit), *left_unjudged(audit), *left_unruled(audit)]
-    return [*assumptions_of(audit), *groups, *dict.fromkeys(map(say, warnings))]
+def subject_of(data: Data, decisions: Decisions | None = None) -> str:
+    """Say what "favourable" means under a policy, since it need not be the outcome that sounds good."""
+    return data.kind.pick(yes_or_no=_what_is_favourable, numeric=_what_is_better)(data, decisions)
+
+
+def who_is_affected(audit: AuditRecord, before: Before | None = None) -> list[str]:
+    """Say whom the worst rules affect, and count the verdicts of the others.
+
+    A rule with a doubt comes before one that only lacks rows, and its doubts before its figures.
+    """
+    results = results_of(audit, before)
+    results.sort(key=lambda each: (WORST_FIRST.index(each[1]["verdict"]), "held_back" not in each[1]))
+    said = [
+        " ".join(
+            [*result.get("held_back", []), *_account(audit, rule, result, _was(rule, result, old, before))]
+        )
+        for rule, result, old in results[:_MOST_RULES]
+    ]
+    if rest := [result["verdict"] for _, result, _ in results[_MOST_RULES:]]:
+        said.append(f"Other rules: {', '.join(f'{rest.count(v)} {v}' for v in WORST_FIRST if v in rest)}.")
+    return [*_excepted_groups(audit), *said]
+
+
+def cautions_of(audit: AuditRecord) -> Iterator[Text]:
+    """Yield what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
+    yield from assumptions_of(audit)
+    if beyond := _names(group for group in exceptions_of(audit) if group["observed_breach"]):
+        yield f"Observed beyond a limit, on too few rows to prove it: {some(beyond)}."
+    if small := [named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"]]:
+        yield f"Too small to judge, so no pass covers them: {some(list(dict.fromkeys(small)))}."
+    yield from left_unruled(audit)
+    yield from audit["warnings"]
+    yield from (warning for rule in audit["rules"] for warning in rule["warnings"])
 
 
 def rows_wanted(audit: AuditRecord) -> list[str]:
@@ -90,48 +148,153 @@ def rows_wanted(audit: AuditRecord) -> list[str]:
         return [settled_by(max(samples, key=lambda each: each["needed"] or 0))]
     if not all(needs := [rule["more_rows"] or 0 for rule in unsettled]):
         return []
-    outcome = ", as a fail" * any(rule["observed_breach"] for rule in unsettled)
+    outcome = ", as a fail" if any(rule["observed_breach"] for rule in unsettled) else ""
     return [
         f"About {max(needs):,} more audited rows would settle it{outcome}, if the figures stay as they are."
     ]
 
 
-def audit_summary(audit: FilesAudit) -> Summary:
-    noun = kind_of(audit).pick(yes_or_no="decision", numeric="prediction")
-    partial = pass_except(audit)
-    return Summary(
-        tone="doubt" if partial else tone_of(audit["verdict"]),
-        headline=partial or HEADLINES[audit["verdict"]],
-        meaning=meaning_of(audit, count(audit["rows"], noun)),
-        affected=who_is_affected(audit),
-        action=[_EXCEPTIONS_ACTION if partial else _ACTIONS[audit["verdict"]], *rows_wanted(audit)],
-        cautions=list(dict.fromkeys([*cautions_of(audit), *map(say, audit["notes"])])),
-    )
+def rows_left_out(*, excluded: int = 0, unlabelled: int = 0) -> list[str]:
+    """Count the rows that are in no figure, and those that are in none that needs an outcome."""
+    said = [f"{count(excluded, 'row')} left out of every figure."] if excluded else []
+    if unlabelled:
+        said.append(f"{count(unlabelled, 'row')} with no known outcome: counted only where none is needed.")
+    return said
 
 
-_WEIGHTED = (
-    "Changes are measured on counts weighted by each group's probability, with no random sample. So they may "
-    "differ from the figures of the rules."
-)
+def plain_notes(notes: Iterable[Text]) -> list[str]:
+    """Return the notes that have no code, and so no wording for a signer."""
+    return list(dict.fromkeys(note for note in notes if isinstance(note, str)))
 
 
-def monitor_summary(window: WindowRecord) -> Summary:
-    rules_first = sorted(window["alarms"], key=lambda alarm: alarm["kind"] != "rule")
-    audit, alarms = window["audit"], [sentence(say(alarm["detail"])) for alarm in rules_first]
-    more = [f"And {count(len(alarms) - 3, 'more alarm')}."] if len(alarms) > 3 else []
-    quiet = "" if window["verdict"] == "pass" else f", but the verdict is {window['verdict']}"
-    moved = any(alarm["kind"] != "rule" for alarm in window["alarms"])
-    changed = "A group's figures have moved since the model was approved. " if moved else ""
-    if window["verdict"] != "fail" and any(alarm["kind"] == "rule" for alarm in window["alarms"]):
-        changed += "Together, the latest windows show that a rule is broken. "
-    model = f"version {window['version']}"
-    estimates = [_WEIGHTED] if moved and any(rule["estimated"] for rule in audit["rules"]) else []
-    return Summary(
-        tone="bad" if alarms else tone_of(window["verdict"]),
-        headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
-        meaning=changed + meaning_of(audit, count(window["rows"], "new row")),
-        affected=[*alarms[:3], *more] or who_is_affected(audit),
-        subject=subject_of(window["policy"], trained=True),
-        action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[window["verdict"]]],
-        cautions=list(dict.fromkeys([*estimates, *cautions_of(audit), *map(say, window["notes"])])),
-    )
+def distinct(texts: Sequence[Text]) -> list[Text]:
+    return [text for place, text in enumerate(texts) if text not in texts[:place]]
+
+
+def _names(groups: Iterable[UnprovedGroup]) -> list[str]:
+    return list(dict.fromkeys(named(group["by"], group["group"]) for group in groups))
+
+
+def _what_is_better(data: Data, decisions: Decisions | None) -> str:
+    what = decisions.column if decisions else f"The predicted {data.label}"
+    return f"{what} is better for the person when it is {data.better}."
+
+
+def _what_is_favourable(data: Data, decisions: Decisions | None) -> str:
+    if decisions is None:
+        return f"The favourable decision is the model's prediction that {data.label} is {_either(data)}."
+    if decisions.favourable:
+        reading = _either(decisions)
+    elif decisions.favourable_below is not None:
+        reading = f"under {decisions.favourable_below:g}"
+    else:
+        start = decisions.favourable_from
+        reading = "above its median" if start == "median" else f"{start:g} or more"
+    outcome = f" The favourable outcome is that {data.label} is {_either(data)}." if data.label else ""
+    return f"A decision is favourable where {decisions.column} is {reading}.{outcome}"
+
+
+def _either(table: Data | Decisions) -> str:
+    return " or ".join(f"“{value}”" for value in table.favourable)
+
+
+def _excepted_groups(audit: AuditRecord) -> list[str]:
+    """Give the size and the figure of each group that a pass does not cover, the worst first."""
+    found = {
+        (rule.info.figures, *each["by"], *each["group"]): (each["observed_breach"], rule, group)
+        for rule, result, _ in results_of(audit)
+        for each in result["exceptions"]
+        for group in groups_by(audit, each["by"])
+        if audit["verdict"] == "pass" and group["group"] == each["group"]
+    }
+    worst = sorted(found.values(), key=lambda each: not each[0])[:_MOST_EXCEPTIONS]
+    return [_exception(rule, group, groups_by(audit, group["by"])) for _, rule, group in worst]
+
+
+def _exception(rule: ShownRule, own: GroupRecord, groups: list[GroupRecord]) -> str:
+    who = f"{' and '.join(own['by'])} “{group_name(own['group'])}”, with {count(own['rows'], 'audited row')}"
+    said, judged = f"Not covered: {who}.", [group for group in groups if group["judged"]]
+    for key in rule.info.figures:
+        others = [value for group in judged if (value := group[key]) is not None]
+        if own[key] is not None and others:
+            style = style_of(key, [own, *judged])
+            ends = " to ".join(dict.fromkeys(map(style, (min(others), max(others)))))
+            said += f" The {measure_of(key)} is {style(own[key])}, against {ends} in judged groups."
+    return said
+
+
+def _account(audit: AuditRecord, rule: ShownRule, result: RuleResult, was: str) -> Iterator[str]:
+    """Say who does worst under a rule and by how much. `was` gives the figure before adjustment."""
+    subject = f"{'Over all periods together, by' if 'period' in result else 'By'} {' and '.join(rule.by)}"
+    if result["observed"] is None:
+        outcome = "there is no figure" if result["verdict"] == "pass" else "nobody could be compared"
+        yield f"{subject}, {outcome}."
+        # Doubts are the usual cause, and have been said.
+        if "held_back" not in result:
+            yield result["reason"]
+        return
+    part: Finding = result
+    groups = groups_by(audit, rule.by)
+    if rule.within:
+        part = result["strata"][result["deciding_stratum"]]
+        subject, groups = f"{subject}, in {named(rule.within, part['stratum'])}", part.get("groups", [])
+    yield f"{subject}, {_contrast(rule, part, groups)}."
+    among = f" among people alike in {some(rule.given)}" if rule.given else ""
+    asks = f"{'requires at least' if rule.is_ratio else 'allows'} {_scale(rule) * rule.limit:g}"
+    size = f"{_size(rule, part['observed'])}{_unit(rule)}{was}"
+    yield f"The {rule.measured}{among} is {size}; the policy {asks}."
+    # The far end of an inconclusive range is what a waiver accepts.
+    bound = part["low"] if rule.is_ratio else part["high"]
+    if part["verdict"] == "inconclusive" and bound is not None and rule.is_beyond(bound, rule.limit):
+        yield f"It may truly be as {'low' if rule.is_ratio else 'wide'} as {_size(rule, bound)}{_unit(rule)}."
+    if floor := [named(rule.by, group) for group in part["under_min_rate"]]:
+        yield f"Under the policy's floor of {percent(rule.min_rate)}: {some(floor)}."
+
+
+def _contrast(rule: ShownRule, part: Finding, groups: list[GroupRecord]) -> str:
+    """Set the affected group beside the one that the rule's figure compares it with."""
+    if part["affected"] is None:
+        return f"no judged group does worse than {rule.reference_name}"
+    if is_statement(figures := part["figures"]) and not rule.given:
+        # The statement names the pair. Their records have the figures in the label's own units.
+        pair = [group for name in figures["facts"]["groups"] for group in groups if group["group"] == name]
+        keys = [key for key in rule.info.figures if all(group[key] is not None for group in pair)]
+        if len(pair) == 2 and keys:
+            # Where the rule's figure is an average of two rates, the one that differs most is given.
+            measure = figures["facts"]["measure"]
+            key = max(keys, key=lambda each: (each == measure, _distance(pair, each)))
+            style = style_of(key, pair)
+            both = " and ".join(f"{style(each[key])} for {named(rule.by, each['group'])}" for each in pair)
+            return f"the {'estimated ' if rule.estimated else ''}{measure_of(key)} is {both}"
+    return f"the group served worst is {named(rule.by, part['affected'])}"
+
+
+def _distance(pair: list[GroupRecord], key: FigureName) -> float:
+    return abs((pair[0][key] or 0) - (pair[1][key] or 0))
+
+
+def _was(rule: ShownRule, result: RuleResult, old: RuleResult | None, before: Before | None) -> str:
+    """Give the figure before adjustment, and name its group where that is not the one just named."""
+    if old is None or before is None or rule.within:
+        return ""
+    size = _size(rule, old["observed"])
+    then = "with the fitted model" if before.fitted else "before adjustment"
+    if old["affected"] is None or old["affected"] == result["affected"]:
+        return f" ({then}, {size})"
+    return f" ({then} it was {size}, with {named(rule.by, old['affected'])} served worst)"
+
+
+def _scale(rule: ShownRule) -> int:
+    """Return 100 for a gap between rates, which is given in percentage points, and otherwise 1."""
+    return 100 if rule.rates and not rule.is_ratio else 1
+
+
+def _unit(rule: ShownRule) -> str:
+    if rule.metric == "mean_prediction":
+        return " standard deviations"
+    return " points" if _scale(rule) == 100 else ""
+
+
+def _size(rule: ShownRule, value: float | None) -> str:
+    scale = _scale(rule)
+    return "undefined" if value is None else beside(scale * value, scale * rule.limit, 3 if scale == 1 else 1)

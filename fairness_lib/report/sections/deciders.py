@@ -2,17 +2,10 @@
 
 from urllib.parse import urlsplit
 
-from fairness_lib.policy.training import Strength
+from fairness_lib.governance.identity import IDENTITY_NEEDED
 from fairness_lib.records.ledger import Event, SignIn
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.formatting import some
-
-IDENTITY_NEEDED: dict[Strength, str] = {
-    "self-declared": "anyone who gives a name",
-    "invited": "someone who has signed in to the console",
-    "oidc": "someone who has signed in to the console with a company account",
-    "signed": "someone who signs with a pinned key",
-}
 
 
 def happening(event: Event) -> str:

@@ -3,12 +3,12 @@
 from typing import Literal
 
 from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis, Remedy
-from fairness_lib.report.blocks import Bars, Block, Chart, Notes, Row, Section, Table, trimmed
+from fairness_lib.report.blocks import Bars, Chart, Notes, Row, Section, Table
 from fairness_lib.report.formatting import BLANK, capital, decimal, number, percent, some
-from fairness_lib.report.wording.table import say
+from fairness_lib.report.views import TrainedRun
+from fairness_lib.statements import Text, passage
 
 _FIGURES: dict[AttributeFigure, str] = {
-    "proxy_auc": "Guessing the group from all features (AUC; 0.5 is chance)",
     "r2": "R² of a linear fit",
     "r2_adjusted": "…with group differences taken out of the features",
     "r2_given_legitimate": "…with only those that legitimate features do not explain taken out",
@@ -31,28 +31,28 @@ _SPLIT: dict[Literal["total", "from_proxies", "from_others", "cross_covariance",
 _MOST_FEATURES = 8
 
 
-def findings_of(diagnosis: Diagnosis) -> list[str]:
+def findings_of(diagnosis: Diagnosis) -> list[Text]:
     """Return a line for each finding, with its remedy, and one for the worst-served subgroup."""
     remedies = {(each["source"], each["attribute"]): _remedy(each) for each in diagnosis.get("remedies", [])}
-    said = [
-        f"{capital(each['source'])}, by {each['attribute']}: {say(each['summary'])}"
-        + remedies.get((each["source"], each["attribute"]), "")
-        for each in diagnosis["findings"]
-    ]
-    subgroup = [f"Served worst: {say(diagnosis['subgroup']['summary'])}"] if diagnosis["subgroup"] else []
+    said: list[Text] = []
+    for each in diagnosis["findings"]:
+        remedy = remedies.get((each["source"], each["attribute"]), "")
+        said.append(passage([f"{capital(each['source'])}, by {each['attribute']}:", each["summary"], remedy]))
+    subgroup = [passage(["Served worst:", diagnosis["subgroup"]["summary"]])] if diagnosis["subgroup"] else []
     return [*(said or ["The data shows none of the four sources of bias."]), *subgroup]
 
 
-def _remedy(remedy: Remedy) -> str:
-    if not remedy["methods"]:
-        return f" No remedy is tried for it, because {say(remedy['barred'] or '')}"
-    return f" Its remedy is {' or '.join(remedy['methods'])}."
+def _remedy(remedy: Remedy) -> Text:
+    if remedy["methods"]:
+        return f"Its remedy is {' or '.join(remedy['methods'])}."
+    return passage(["No remedy is tried for it:", remedy["barred"] or ""])
 
 
-def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str], baseline: str) -> Section:
-    """Show a run's diagnosis. `estimated` names the attributes whose groups are only probable."""
-    title = "Where the disparity comes from"
-    if diagnosis is None:
+def diagnosis_section(run: TrainedRun) -> Section | None:
+    if not run.policy.trains:
+        return None
+    title, baseline = "Where the disparity comes from", run.baseline
+    if (diagnosis := run.record["diagnosis"]) is None:
         return Section(title, "", [Notes("", ["This run made no diagnosis."])])
     lead = (
         f"This describes the data, and {baseline}. "
@@ -60,33 +60,38 @@ def diagnosis_section(diagnosis: Diagnosis | None, estimated: list[str], baselin
         "scarce), measurement (a group is recorded worse) and aggregation (one model does not suit all "
         "groups)."
     )
-    if estimated:
+    if estimated := run.estimated_among(list(run.policy.sensitive)):
         lead += f" Figures by {some(estimated)} are estimates: groups were drawn from their probabilities."
-    blocks: list[Block] = [Notes("Findings", findings_of(diagnosis))]
-    blocks += [
-        _attribution(e, e["attribution"], baseline) for e in diagnosis["attributes"] if e["attribution"]
-    ]
-    blocks += [
-        figures_table(diagnosis),
-        Notes("What the data cannot show", list(map(say, diagnosis["caveats"]))),
-    ]
-    return Section(title, lead, blocks)
-
-
-def figures_table(diagnosis: Diagnosis) -> Table:
     entries = diagnosis["attributes"]
-    lines = [[label, *(decimal(entry.get(key)) for entry in entries)] for key, label in _FIGURES.items()]
-    lines.insert(1, ["Feature that reveals it most", *map(_strongest_proxy, entries)])
-    splits = [entry["variance_split"] for entry in entries]
-    lines += [[label, *(number(s[key]) if s else BLANK for s in splits)] for key, label in _SPLIT.items()]
-    without = [decimal(entry["related"]["r2_without"]) if entry["related"] else BLANK for entry in entries]
-    lines.append(["R² without the features that stand in for it", *without])
-    rows = [Row(cells) for cells in lines if set(cells[1:]) != {BLANK}]
-    return Table("Figures for specialists", ["Figure", *(entry["attribute"] for entry in entries)], rows)
+    charts = [_attribution(each, each["attribution"], baseline) for each in entries if each["attribution"]]
+    found = Notes("Findings", findings_of(diagnosis))
+    limits = Notes("What the data cannot show", diagnosis["caveats"])
+    return Section(title, lead, [found, *charts, _figures_table(entries), limits])
 
 
-def _strongest_proxy(entry: AttributeFigures) -> str:
-    return next((f"{each['feature']} ({decimal(each['strength'])})" for each in entry["proxies"]), BLANK)
+def _figures_table(entries: list[AttributeFigures]) -> Table:
+    columns = {entry["attribute"]: _figures(entry) for entry in entries}
+    rows = [
+        Row([label], {attribute: column[label] for attribute, column in columns.items()})
+        for label in next(iter(columns.values()), ())
+    ]
+    return Table(
+        "Figures for specialists",
+        ["Figure"],
+        [row for row in rows if any(cell != BLANK for cell in row.figures.values())],
+    )
+
+
+def _figures(entry: AttributeFigures) -> dict[str, str]:
+    proxy = next((f"{each['feature']} ({decimal(each['strength'])})" for each in entry["proxies"]), BLANK)
+    split, related = entry["variance_split"], entry["related"]
+    return {
+        "Guessing the group from all features (AUC; 0.5 is chance)": decimal(entry["proxy_auc"]),
+        "Feature that reveals it most": proxy,
+        **{label: decimal(entry.get(key)) for key, label in _FIGURES.items()},
+        **{label: number(split[key] if split else None) for key, label in _SPLIT.items()},
+        "R² without the features that stand in for it": decimal(related["r2_without"] if related else None),
+    }
 
 
 def _attribution(entry: AttributeFigures, attribution: Attribution, baseline: str) -> Chart:
@@ -97,17 +102,11 @@ def _attribution(entry: AttributeFigures, attribution: Attribution, baseline: st
         rest = parts[_MOST_FEATURES - 1 :]
         parts[_MOST_FEATURES - 1 :] = [(f"{len(rest)} other features", sum(part[1] for part in rest), None)]
     gap, (high, low) = attribution["gap"], attribution["groups"]
-    rows = [
-        Row([name, decimal(share), percent(share / gap if gap else None), decimal(strength)])
-        for name, share, strength in parts
-    ]
-    table = Table(
-        f"What carries the gap by {entry['attribute']}",
-        ["Feature", "Part of the gap", "Share", "Reveals the group (AUC)"],
-        rows,
-        note=f"Under {baseline}, the average score of {high} is {decimal(gap)} above that of {low}.",
-    )
-    plot = Bars(
-        "Part of the gap in average score", [part[0] for part in parts], {"": [part[1] for part in parts]}
-    )
-    return Chart(plot, trimmed(table, BLANK))
+    rows = []
+    for name, share, strength in parts:
+        figures = {"Part of the gap": decimal(share), "Share": percent(share / gap if gap else None)}
+        rows.append(Row([name], figures | {"Reveals the group (AUC)": decimal(strength)}))
+    note = f"Under {baseline}, the average score of {high} is {decimal(gap)} above that of {low}."
+    table = Table(f"What carries the gap by {entry['attribute']}", ["Feature"], rows, note)
+    names, shares = [part[0] for part in parts], [part[1] for part in parts]
+    return Chart(Bars("Part of the gap in average score", names, {"": shares}), table.trimmed())

@@ -1,17 +1,16 @@
 """The figures of each group: rates with intervals, mistakes, significance tests and impact ratios."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Literal, assert_never
+from typing import get_args
 
-from fairness_lib.audit.rates import RATES
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.metrics import METRICS, FigureName, RateName
+from fairness_lib.policy.metrics import METRICS, DecisionKind, FigureName, RateName
 from fairness_lib.records.audit import AuditRecord, GroupRecord, Ll144Table, SignificanceTests
-from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table, trimmed
-from fairness_lib.report.explanations import CORRECTED, ESTIMATE, groups_by, kind_of, measure_of
+from fairness_lib.report.blocks import Block, Chart, Estimate, Ranges, Row, Section, Table
 from fairness_lib.report.formatting import (
     BLANK,
+    Style,
     capital,
     decimal,
     group_name,
@@ -22,45 +21,35 @@ from fairness_lib.report.formatting import (
     style_for,
     whole,
 )
-from fairness_lib.report.sections.rules import AFTER, MOST_PLOTTED
-from fairness_lib.report.trained_run import BEFORE
-from fairness_lib.report.wording.table import say
+from fairness_lib.report.sections.rules import CORRECTED, ESTIMATE
+from fairness_lib.report.views import (
+    MOST_PLOTTED,
+    THIS_MODEL,
+    Before,
+    groupings,
+    groups_by,
+    kind_of,
+    measure_of,
+)
+from fairness_lib.statements import passage
 from fairness_lib.text import UNKNOWN
 
-_MISTAKES: dict[Literal["tp", "fp", "fn", "tn"], str] = {
-    "tp": "Rightly selected",
-    "fp": "Wrongly selected",
-    "fn": "Wrongly refused",
-    "tn": "Rightly refused",
-}
-_OUTCOME_RATES: dict[RateName, str] = {
-    "label_rate": "Favourable outcomes",
-    "tpr": "TPR",
-    "fpr": "FPR",
-    "accuracy": "Accuracy",
-}
 _WITH_UNLABELLED = "The counts are of labelled rows. The rates also draw on the rows with no label."
 
 
-def groupings(audit: AuditRecord) -> list[list[str]]:
-    """Return the attributes and intersections that an audit has groups for, those with a rule first."""
-    every = [tuple(rule["by"]) for rule in audit["rules"]] + [tuple(group["by"]) for group in audit["groups"]]
-    return [list(by) for by in dict.fromkeys(every) if groups_by(audit, list(by))]
-
-
-def groups_section(audit: AuditRecord, before: AuditRecord | None = None, earlier: str = BEFORE) -> Section:
+def groups_section(audit: AuditRecord, before: Before | None = None) -> Section:
     level = 100 * (audit["confidence"] or 0.95)
     lead = (
         f"Each range is a {level:g}% confidence interval. Small groups have wide ones. A dash is undefined."
     )
-    if before and earlier != BEFORE:
-        lead += f" “Before” is {earlier.lower()}."
+    if before and before.fitted:
+        lead += " “Before” is the fitted model."
     blocks = [
-        rate_chart(groups_by(audit, by), groups_by(before, by) if before else [], key, earlier)
+        rate_chart(groups_by(audit, by), key, before)
         for by in groupings(audit)
         for key in shown_measures(audit, by)
     ]
-    return Section("Each group", lead, blocks)
+    return Section("Each group", lead, blocks, essential=True)
 
 
 def shown_measures(audit: AuditRecord, by: list[str]) -> list[FigureName]:
@@ -70,34 +59,46 @@ def shown_measures(audit: AuditRecord, by: list[str]) -> list[FigureName]:
     return list(dict.fromkeys([*ruled, always]))
 
 
-def rate_chart(
-    groups: list[GroupRecord], before: list[GroupRecord], key: FigureName, earlier: str = BEFORE
-) -> Chart:
-    """Chart one figure of each group, beside that under the baseline, which `earlier` names."""
-    by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
-    style = percent if key in RATES else style_for(group[key] for group in (*groups, *before))
+def rate_chart(groups: list[GroupRecord], key: FigureName, before: Before | None = None) -> Chart:
+    """Chart one figure of each group, beside that under the baseline."""
+    by, old = " and ".join(groups[0]["by"]), same_groups(before, groups)
+    style = style_of(key, (*groups, *old.values()))
     between = share_span if style is percent else partial(span, style=style)
-    old = {tuple(group["group"]): group for group in before}
+    headings = ("After", "Range after") if old else ("Value", "Range")
     rows = []
     for group in groups:
         was, low, high = _estimate(old.get(tuple(group["group"])), key)
         value, *bounds = _estimate(group, key)
-        cells = [style(was), between(low, high), style(value), between(*bounds)]
-        rows.append(Row([label_of(group), size_of(group), *cells]))
-    measure = capital(("estimated " if estimated else "") + measure_of(key))
-    now = ["After", "Range after"] if old else ["Value", "Range"]
-    columns = [capital(by), "Rows", "Before", "Range before", *now]
-    table = Table(f"{measure}, by {by}", columns, rows, note=key_to(groups))
+        figures = {"Rows": size_of(group), "Before": style(was), "Range before": between(low, high)}
+        rows.append(
+            Row([label_of(group)], figures | {headings[0]: style(value), headings[1]: between(*bounds)})
+        )
+    measure = capital(("estimated " if groups[0].get("estimated") else "") + measure_of(key))
+    table = Table(f"{measure}, by {by}", [capital(by)], rows, key_to(groups))
     shown = _extremes(groups, key)
-    series = {earlier: [_estimate(old.get(tuple(group["group"])), key) for group in shown]} if old else {}
-    plot = Ranges(
-        axis=measure,
-        labels=[label_of(group) for group in shown],
-        series=series | {AFTER: [_estimate(group, key) for group in shown]},
-        percent=style is percent,
-    )
+    series = {THIS_MODEL: [_estimate(group, key) for group in shown]}
+    if before and old:
+        series = {before.heading: [_estimate(old.get(tuple(each["group"])), key) for each in shown]} | series
+    plot = Ranges(measure, list(map(label_of, shown)), series, percent=style is percent)
     note = f"{len(shown)} of {len(groups):,} groups: the lowest and the highest, judged groups first."
-    return Chart(plot, trimmed(table, BLANK), note if len(shown) < len(groups) else "")
+    return Chart(plot, table.trimmed(), note if len(shown) < len(groups) else "")
+
+
+def same_groups(before: Before | None, groups: list[GroupRecord]) -> dict[tuple[str, ...], GroupRecord]:
+    """Return the baseline's records of these groups, by name."""
+    return {tuple(each["group"]): each for each in groups_by(before.audit, groups[0]["by"])} if before else {}
+
+
+def style_of(key: FigureName, groups: Iterable[GroupRecord]) -> Style:
+    """Return the style in which these groups' figures are written: a rate's, or else the label's units."""
+    return percent if key in get_args(RateName) else style_for(group[key] for group in groups)
+
+
+def table_by(groups: list[GroupRecord], rows: list[Row], note: str) -> Table:
+    """Return the table that has a row for each of these groups, less the figures that none has."""
+    by = " and ".join(groups[0]["by"])
+    title = f"{'Estimated, by' if groups[0].get('estimated') else 'By'} {by}"
+    return Table(title, [capital(by)], rows, note).trimmed()
 
 
 def _extremes(groups: list[GroupRecord], key: FigureName) -> list[GroupRecord]:
@@ -126,13 +127,18 @@ def label_of(group: GroupRecord) -> str:
 
 
 def key_to(groups: list[GroupRecord]) -> str:
+    """Return the note that says whether groups are estimated, and what the mark on a small one means."""
     said = [CORRECTED if groups[0].get("corrected") else ESTIMATE] if groups[0].get("estimated") else []
     return " ".join([*said, *(["† Too small to judge."] if any(map(_is_small, groups)) else [])])
 
 
 def size_of(group: GroupRecord) -> str:
-    """Write a group's rows, or a dash if it is estimated, since nobody was counted into it."""
-    return BLANK if group.get("estimated") else whole(group["rows"])
+    return _counted(group, group["rows"])
+
+
+def _counted(group: GroupRecord, rows: int | None) -> str:
+    """Write a count of a group's rows, or a dash if it is estimated, since nobody was counted into it."""
+    return BLANK if group.get("estimated") else whole(rows)
 
 
 def outcomes_section(audit: AuditRecord) -> Section:
@@ -147,25 +153,30 @@ def outcomes_section(audit: AuditRecord) -> Section:
 
 
 def _outcome_table(groups: list[GroupRecord], kind: DecisionKind) -> Table:
-    by, estimated = " and ".join(groups[0]["by"]), groups[0].get("estimated", False)
-    match kind:
-        case DecisionKind.YES_OR_NO:
-            columns = [*_MISTAKES.values(), *_OUTCOME_RATES.values()]
-            figures = [
-                [BLANK if estimated else whole(group[key]) for key in _MISTAKES]
-                + [percent(group[key]) for key in _OUTCOME_RATES]
-                for group in groups
-            ]
-        case DecisionKind.NUMERIC:
-            columns = ["Average outcome", "Typical error"]
-            style = style_for(value for group in groups for value in (group["mean_label"], group["rmse"]))
-            figures = [[style(group["mean_label"]), style(group["rmse"])] for group in groups]
-        case _:
-            assert_never(kind)
-    rows = [Row([group_name(group["group"]), *cells]) for group, cells in zip(groups, figures, strict=True)]
-    title = f"{'Estimated, by' if estimated else 'By'} {by}"
-    note = _WITH_UNLABELLED if not estimated and any(group.get("corrected") for group in groups) else ""
-    return trimmed(Table(title, [capital(by), *columns], rows, note=note), BLANK)
+    figures = kind.pick(yes_or_no=_mistakes, numeric=_errors)(groups)
+    rows = [Row([group_name(group["group"])], each) for group, each in zip(groups, figures, strict=True)]
+    corrected = not groups[0].get("estimated") and any(group.get("corrected") for group in groups)
+    return table_by(groups, rows, _WITH_UNLABELLED if corrected else "")
+
+
+def _mistakes(groups: list[GroupRecord]) -> Iterator[dict[str, str]]:
+    for group in groups:
+        yield {
+            "Rightly selected": _counted(group, group["tp"]),
+            "Wrongly selected": _counted(group, group["fp"]),
+            "Wrongly refused": _counted(group, group["fn"]),
+            "Rightly refused": _counted(group, group["tn"]),
+            "Favourable outcomes": percent(group["label_rate"]),
+            "TPR": percent(group["tpr"]),
+            "FPR": percent(group["fpr"]),
+            "Accuracy": percent(group["accuracy"]),
+        }
+
+
+def _errors(groups: list[GroupRecord]) -> Iterator[dict[str, str]]:
+    style = style_for(value for group in groups for value in (group["mean_label"], group["rmse"]))
+    for group in groups:
+        yield {"Average outcome": style(group["mean_label"]), "Typical error": style(group["rmse"])}
 
 
 def significance_section(audit: AuditRecord) -> Section:
@@ -182,53 +193,42 @@ def _significance_tables(audit: AuditRecord) -> Iterator[Block]:
     for by in groupings(audit):
         groups = groups_by(audit, by)
         if any(group.get("against_reference") for group in groups):
-            yield _significance_table(by, [], [([], group) for group in groups])
+            yield _significance_table([], [([], group) for group in groups])
     layered = {(tuple(rule["by"]), tuple(rule["within"])): rule for rule in audit["rules"] if rule["within"]}
     for rule in layered.values():
         entries = [(part["stratum"], group) for part in rule["strata"] for group in part.get("groups", ())]
         if entries:
-            yield _significance_table(rule["by"], rule["within"], entries)
+            yield _significance_table(rule["within"], entries)
 
 
-def _significance_table(
-    by: list[str], within: list[str], entries: list[tuple[list[str], GroupRecord]]
-) -> Table:
-    estimated, rows = entries[0][1]["estimated"], []
+def _significance_table(within: list[str], entries: list[tuple[list[str], GroupRecord]]) -> Table:
+    """Test each group against its reference. An entry is a stratum and one of its groups."""
     references = {tuple(s): each["reference"] for s, group in entries if (each := group["against_reference"])}
+    rows = []
     for stratum, group in entries:
-        is_reference = references.get(tuple(stratum)) == group["group"]
-        against = group["against_reference"]
+        against, reference = group["against_reference"], references.get(tuple(stratum), [])
+        is_reference = reference == group["group"]
+        own_ratio = 1 if is_reference and group["selection_rate"] else None
         test: SignificanceTests = against or {}
-        cells = [
-            *([group_name(stratum)] if within else []),
-            label_of(group),
-            size_of(group),
-            BLANK if estimated else whole(group["selected"]),
-            percent(group["selection_rate"]),
-            group_name(references[tuple(stratum)]) if against or is_reference else BLANK,
-            decimal(against["ratio"] if against else 1 if is_reference and group["selection_rate"] else None),
-            p_value(test.get("fisher_p")),
-            BLANK if test.get("z") is None else f"{test['z']:z.2f}",
-            p_value(test.get("z_p")),
-            BLANK if test.get("shortfall") is None else f"{test['shortfall']:,.1f}",
-        ]
-        rows.append(Row(cells))
-    names = [capital(" and ".join(each)) for each in (within, by) if each]
-    figures = [
-        "Rows",
-        "Selected",
-        "Rate",
-        "Reference",
-        "Impact ratio",
-        "Fisher p",
-        "z",
-        "z-test p",
-        "Shortfall",
-    ]
-    title = f"{'Estimated, by' if estimated else 'By'} {' and '.join(by)}"
-    title += f", within each {' and '.join(within)}" if within else ""
-    note = key_to([group for _, group in entries])
-    return trimmed(Table(title, [*names, *figures], rows, len(names), note), BLANK)
+        figures = {
+            "Rows": size_of(group),
+            "Selected": _counted(group, group["selected"]),
+            "Rate": percent(group["selection_rate"]),
+            "Reference": group_name(reference) if against or is_reference else BLANK,
+            "Impact ratio": decimal(against["ratio"] if against else own_ratio),
+            "Fisher p": p_value(test.get("fisher_p")),
+            "z": BLANK if test.get("z") is None else f"{test['z']:z.2f}",
+            "z-test p": p_value(test.get("z_p")),
+            "Shortfall": BLANK if test.get("shortfall") is None else f"{test['shortfall']:,.1f}",
+        }
+        rows.append(Row([group_name(stratum), label_of(group)] if within else [label_of(group)], figures))
+    groups = [group for _, group in entries]
+    table, strata = table_by(groups, rows, key_to(groups)), " and ".join(within)
+    if not within:
+        return table
+    return replace(
+        table, title=f"{table.title}, within each {strata}", headings=[capital(strata), *table.headings]
+    )
 
 
 def ll144_section(tables: list[Ll144Table] | None) -> Section:
@@ -241,21 +241,14 @@ def ll144_section(tables: list[Ll144Table] | None) -> Section:
 
 
 def _ll144_table(table: Ll144Table) -> Table:
-    rows = [
-        Row(
-            [
-                group_name(row["group"]),
-                whole(row["rows"]),
-                whole(row["selected"]),
-                percent(row["rate"]),
-                "left out" if row["excluded"] else decimal(row["impact_ratio"]),
-            ]
+    rows = []
+    for row in table["rows"]:
+        counts = {"People": whole(row["rows"]), "Selected": whole(row["selected"])}
+        ratio = "left out" if row["excluded"] else decimal(row["impact_ratio"])
+        rows.append(
+            Row([group_name(row["group"])], counts | {"Rate": percent(row["rate"]), "Impact ratio": ratio})
         )
-        for row in table["rows"]
-    ]
-    note = " ".join([f"People of unknown category: {table['unknown']:,}.", *map(say, table["notes"])])
+    notes = [f"People of unknown category: {table['unknown']:,}.", *table["notes"]]
     if any(row["excluded"] for row in table["rows"]):
-        note += " A category that is too small keeps its count and rate, and is left out of the ratios."
-    return Table(
-        say(table["title"]), ["Category", "People", "Selected", "Rate", "Impact ratio"], rows, note=note
-    )
+        notes.append("A category that is too small keeps its count and rate, and is left out of the ratios.")
+    return Table(table["title"], ["Category"], rows, passage(notes))

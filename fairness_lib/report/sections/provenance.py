@@ -1,34 +1,57 @@
 """What ties a report to its evidence: the policy, the rows, the hashes and the ledger's entries."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
-from fairness_lib.records.data import FileRecord
+from fairness_lib.records.data import FileRecord, FittedRecord
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Block, Notes, Row, Section, Table
-from fairness_lib.report.formatting import capital, day, moment, whole
+from fairness_lib.report.blocks import Notes, Row, Section, Table
+from fairness_lib.report.formatting import capital, day, moment, some, whole
 from fairness_lib.report.sections.deciders import happening, how_known
-from fairness_lib.report.sections.fitted import origin_of, terms_in_words
-from fairness_lib.report.trained_run import trains
+from fairness_lib.text import count
 
 # Any table of a policy. Its keys are listed without being understood.
 _Settings = Mapping[str, object]
 # Defaults that have no effect where a fitted model is only judged.
 _OF_TRAINING = {"data": ("test_share",), "model": ("kind", "seed")}
+_REFERENCES = {"approved": "the approved", "near_cutoff": "people near the cut-off", "everyone": "everyone"}
 
 
 def policy_section(policy: PolicyRecord, tables: Sequence[str] | None = None) -> Section:
-    """List the policy's settings. `tables` names those that had any effect, where not all did."""
+    """List the policy's settings as they were signed. `tables` picks those that had any effect."""
     names = tables or [name for name in policy if name != "name"]
     rows = [Row([label, _settings(keys)]) for name in names for label, keys in _tables(policy, name).items()]
     lead = "The settings, with defaults filled in. People chose these limits; the data did not."
-    terms = [] if tables else list(terms_in_words(policy))
-    blocks: list[Block] = [Notes("", terms)] if terms else []
-    return Section(
-        "The policy", lead, [*blocks, Table("", ["Table", "Settings"], rows, labels=2)], technical=True
-    )
+    terms = Notes("", [] if tables else list(_terms_in_words(Policy.from_record(policy))))
+    return Section("The policy", lead, [terms, Table("", ["Table", "Settings"], rows)], technical=True)
+
+
+def _terms_in_words(policy: Policy) -> Iterator[str]:
+    """Yield a sentence for each setting that limits the model, the test or the reasons given."""
+    model = policy.model
+    if model.fitted:
+        yield f"The fitted model is {model.fitted}, and its high scores are {model.high_score}."
+    if not policy.trains:
+        yield "Nothing is trained, and no alternative is tried."
+    for direction, verb in (("increasing", "lower"), ("decreasing", "raise")):
+        if names := [name for name, own in model.monotone.items() if own == direction]:
+            yield f"A higher value may never {verb} the favourable score: {some(names, 40)}."
+    if model.keep:
+        yield f"No method may drop {some(model.keep, 40)}."
+    if (loss := policy.gate.max_auc_loss) is not None:
+        rival = "fitted model" if model.fitted else "baseline"
+        yield f"AUC may fall by at most {loss:g} against the {rival}."
+    if start := policy.data.test_from:
+        yield f"The test is on the rows from {day(str(start))} on."
+    if reasons := policy.reasons:
+        coded = f", with the policy's code for {some(list(reasons.codes), 40)}" if reasons.codes else ""
+        yield (
+            f"A refused person is given up to {count(reasons.count, 'reason')}, found by comparison with "
+            f"{_REFERENCES[reasons.reference]}{coded}."
+        )
 
 
 def _tables(policy: PolicyRecord, name: str) -> dict[str, _Settings]:
@@ -56,24 +79,20 @@ def record_section(
     """List some facts, and the hashes that tie a report to its evidence and files."""
     digests = [Row([capital(name), digest]) for name, digest in hashes.items()]
     digests += [Row([file["name"], file["sha256"]]) for file in files or () if file["sha256"]]
-    tables = [
-        Table("", ["Item", "Value"], [Row(pair) for pair in facts.items()], labels=2),
-        Table("Hashes", ["Of", "SHA-256"], digests, labels=2),
-    ]
+    items = Table("", ["Item", "Value"], [Row(pair) for pair in facts.items()])
     lead = "A hash is a fingerprint: it changes if one byte of what it covers does." if digests else ""
-    return Section("The record", lead, [table for table in tables if table.rows], technical=True)
+    blocks = [items, Table("Hashes", ["Of", "SHA-256"], digests)]
+    return Section("The record", lead, blocks, technical=True, essential=True)
 
 
-def run_record(run: RunRecord) -> Section:
+def run_record_section(run: RunRecord) -> Section:
     """List who started a run, its rows and its hashes."""
+    rows, trains = run["rows"], Policy.from_record(run["policy"]).trains
     facts = {"Run": run["run"], "Started by": run["author"], "Started": moment(run["started"])}
-    facts |= {
-        "Rows read": whole(run["rows"]["read"]),
-        "Rows left out": whole(run["rows"]["excluded"]),
-    }
-    if trains(run):
-        facts["Rows for development"] = whole(run["rows"]["development"])
-    facts["Rows for the test"] = whole(run["rows"]["test"])
+    facts |= {"Rows read": whole(rows["read"]), "Rows left out": whole(rows["excluded"])}
+    if trains:
+        facts["Rows for development"] = whole(rows["development"])
+    facts["Rows for the test"] = whole(rows["test"])
     if share := run.get("test_share"):
         facts["Test share, as planned for this model"] = f"{share:.0%}"
     if period := run["final"] and run["final"].get("period"):
@@ -83,13 +102,13 @@ def run_record(run: RunRecord) -> Section:
         facts["Rows declared to have trained it"] = (
             "Not declared" if fitted["trained_rows"] is None else whole(fitted["trained_rows"])
         )
-    facts |= {f"Rows left out: {why}": whole(rows) for why, rows in run["excluded"].items()}
-    if unlabelled := run["rows"].get("unlabelled"):
-        everyone = run["rows"]["development"] + run["rows"]["test"]
+    facts |= {f"Rows left out: {why}": whole(each) for why, each in run["excluded"].items()}
+    if unlabelled := rows["unlabelled"]:
+        everyone = rows["development"] + rows["test"]
         facts |= {
             "Rows with no known outcome": whole(unlabelled),
             "Counted in selection rates": "Everyone audited, whether their outcome is known or not",
-            f"Counted in {'training, and in ' * trains(run)}figures that need an outcome": (
+            f"Counted in {'training, and in ' if trains else ''}figures that need an outcome": (
                 f"Only rows with a known outcome: {whole(everyone - unlabelled)} of {whole(everyone)}"
             ),
         }
@@ -101,25 +120,19 @@ def run_record(run: RunRecord) -> Section:
     return record_section(facts, hashes, run["files"])
 
 
-def events_section(events: Sequence[Event]) -> Section:
-    rows = [Row([moment(e["at"]), happening(e), _actor(e)], remark=e["reason"] or "") for e in events]
-    lead = "From the ledger. Nothing proves a name that is self-declared."
-    return Section(
-        "Decisions so far", lead, [Table("", ["When", "What", "By"], rows, labels=3)] if rows else []
-    )
+def origin_of(fitted: FittedRecord) -> str:
+    return f"fitted elsewhere ({fitted['format']}, from {fitted['source']})"
 
 
-def _actor(event: Event) -> str:
-    return f"{event['by']} ({how_known(event)})" if event["identity"] else event["by"] or ""
-
-
-def events_of(run: RunRecord, history: Sequence[Event]) -> list[Event]:
-    """Return the run's own entries, and each change of the live model that took its version in or out."""
-    kept, live = [], None
+def events_section(run: RunRecord, history: Sequence[Event]) -> Section:
+    """List the run's own entries, and each change of the live model that took its version in or out."""
+    rows, live = [], None
     for event in history:
         moves = event["kind"] in ("publish", "rollback")
         takes_out = moves and live is not None and live == run["version"]
         if event["kind"] != "monitor" and (event["run"] == run["run"] or takes_out):
-            kept.append(event)
+            by = f"{event['by']} ({how_known(event)})" if event["identity"] else event["by"] or ""
+            rows.append(Row([moment(event["at"]), happening(event), by], remark=event["reason"] or ""))
         live = event["version"] if moves else live
-    return kept
+    lead = "From the ledger. Nothing proves a name that is self-declared."
+    return Section("Decisions so far", lead, [Table("", ["When", "What", "By"], rows)])

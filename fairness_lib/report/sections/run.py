@@ -1,28 +1,56 @@
-"""What only a run has: who gained and lost, checks, cut-offs and the live model."""
+"""What only a run has: its interim analyses, who gained and lost, checks, cut-offs and the live model."""
 
 from typing import assert_never
 
-from fairness_lib.policy.decision_kind import DecisionKind
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import GroupChange, ModelComparison
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import (
-    Badge,
-    Bars,
-    Block,
-    Chart,
-    Notes,
-    Row,
-    Section,
-    Table,
-    trimmed,
-)
-from fairness_lib.report.formatting import BLANK, capital, group_name, sentence, span, style_for, whole, words
-from fairness_lib.report.sections.rules import MOST_PLOTTED, rules_table
-from fairness_lib.report.sections.run_summary import checks_of, is_estimated, objective_of
-from fairness_lib.report.trained_run import TrainedRun
-from fairness_lib.report.wording.table import say
-from fairness_lib.statements import Text
+from fairness_lib.report.blocks import Badge, Bars, Block, Chart, Notes, Row, Section, Table
+from fairness_lib.report.formatting import capital, group_name, some, span, style_for, whole, words
+from fairness_lib.report.sections.audit_summary import rows_wanted
+from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.views import MOST_PLOTTED, THIS_MODEL, TrainedRun
+from fairness_lib.statements import Text, passage
+
+# The check that forecasts whether the test rows can prove the rules.
+FORECAST = "test_rows"
+
+
+def looks_section(run: TrainedRun) -> Section | None:
+    """Show evidence that was gathered over several looks, which are a run's interim analyses."""
+    if (look := run.record.get("look")) is None:
+        return None
+    rows, total = [], 0
+    for number, step in enumerate(look["steps"], 1):
+        total += step["rows"]
+        figures = {
+            "New rows": whole(step["rows"]),
+            "Left out": whole(sum(step["left_out"].values())),
+            "Rows in all": whole(total),
+            "Confidence": _level(step["confidence"]),
+            "Verdict": Badge(step["verdict"]),
+        }
+        rows.append(Row([f"Look {number}"], figures))
+    lead = (
+        f"This is look {look['number']} of at most {look['of']} at one unchanged model. Each look judges all "
+        "rows so far, and a person counts once. It must be surer than the policy asks, so that all looks "
+        f"together keep {_level(run.policy.gate.confidence)} confidence."
+    )
+    note = (
+        "Left out are people whom the model had met, copies, and rows that the policy excludes. The "
+        "confidence holds if each batch was the rows that came, not picked or sized to suit the last look."
+    )
+    return Section("Evidence over time", lead, [Table("The looks so far", ["Look"], rows, note)])
+
+
+def which_look(run: TrainedRun) -> list[str]:
+    """Say which look a run is, and how many rows each one brought."""
+    if (look := run.record.get("look")) is None:
+        return []
+    sizes = some([whole(step["rows"]) for step in look["steps"]], 30)
+    together = _level(run.policy.gate.confidence)
+    return [f"Look {look['number']} of {look['of']}, on {sizes} rows. All looks keep {together} confidence."]
 
 
 def changes_section(run: TrainedRun) -> Section:
@@ -33,12 +61,94 @@ def changes_section(run: TrainedRun) -> Section:
     by_grouping: dict[tuple[str, ...], list[GroupChange]] = {}
     for change in run.record["changes"] if run.before else ():
         # Nobody is known to belong to an estimated group, so nobody can be counted in one.
-        if not is_estimated(run.record, change["by"]):
+        if not run.estimated_among(change["by"]):
             by_grouping.setdefault(tuple(change["by"]), []).append(change)
-    ruled = {tuple(rule["by"]) for rule in run.final["rules"]}
-    charts = {by: _changes_chart(changes, run.kind) for by, changes in by_grouping.items()}
-    blocks: list[Block] = [chart if by in ruled else chart.table for by, chart in charts.items()]
+    ruled = {rule.by for rule in run.policy.rule}
+    charts = {by: _changes_chart(changes, run.policy.kind) for by, changes in by_grouping.items()}
+    blocks = [chart if by in ruled else chart.table for by, chart in charts.items()]
     return Section("Who gained and who lost", lead, blocks)
+
+
+def checks_section(run: RunRecord) -> Section:
+    lead = (
+        "Data checks come first, and include drift since the live model. A failed one stops the "
+        "run. Safeguards refuse a useless model whatever its gaps, and cannot be waived."
+    )
+    tables = [results_table("Data checks", checks_of(run)), results_table("Safeguards", run["guards"])]
+    return Section("Checks and drift", lead, tables)
+
+
+def checks_of(run: RunRecord) -> list[CheckResult]:
+    """Return the data checks. A verdict's figure for the rows needed replaces their forecast."""
+    if (final := run["final"]) is None:
+        return run["checks"]
+    outcome = rows_wanted(final) or [f"The verdict, {final['verdict']}, replaces that forecast."]
+    detail = f"Beforehand, these rows did not look able to prove every rule. {outcome[0]}"
+    return [
+        {**check, "detail": detail} if check["name"] == FORECAST and check["status"] != "pass" else check
+        for check in run["checks"]
+    ]
+
+
+def results_table(title: str, results: list[CheckResult]) -> Table:
+    """List checks or guards, the failed ones first."""
+    ordered = sorted(results, key=lambda result: ("fail", "warn", "pass").index(result["status"]))
+    rows = [Row([Badge(each["status"]), capital(words(each["name"])), each["detail"]]) for each in ordered]
+    return Table(title, ["Result", "Check", "Detail"], rows)
+
+
+def thresholds_section(run: RunRecord) -> Section | None:
+    if not (thresholds := run["thresholds"]):
+        return None
+    lead = thresholds["rule"]
+    group = ("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])
+    cutoffs = [(group_name(each["group"]) or "Everyone", each["cutoff"]) for each in thresholds["cutoffs"]]
+    if own := thresholds.get("model_cutoff"):
+        cutoff = f"{own['cutoff']:.6g}"
+        side = f"{cutoff} or more" if own["high_score"] == "favourable" else f"under {cutoff}"
+        lead = f"The decision is favourable where the fitted model's own score is {side}."
+        group, cutoffs = "", [("Everyone", own["cutoff"])]
+    elif thresholds["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
+        cutoffs.append(("Any other group", thresholds["fallback"]))
+    rows = [Row([name], {"Cut-off": f"{value:.6g}"}) for name, value in cutoffs]
+    table = Table("Cut-offs", [capital(group) or "For"], rows)
+    return Section("How it decides", lead, [table if rows else Notes("", ["There is no cut-off."])])
+
+
+def comparison_section(run: TrainedRun, *, trial: bool) -> Section:
+    """Set the model beside the live one, which a trial cannot know, and any decisions made elsewhere."""
+    blocks: list[Block] = []
+    if champion := run.record["champion"]:
+        version = champion["version"]
+        blocks += _comparison(run, champion, f"The live model, version {version}", f"Version {version}")
+    elif not trial:
+        blocks.append(Notes("", ["No model was live under this name when this run was made."]))
+    if incumbent := run.record["incumbent"]:
+        blocks += _comparison(
+            run, incumbent, "The decisions made elsewhere", "The incumbent", incumbent["warning"]
+        )
+    lead = "Both are scored on the same rows." if champion or incumbent else ""
+    return Section("Against the live model", lead, blocks, essential=True)
+
+
+def _comparison(
+    run: TrainedRun, other: ModelComparison, title: str, rival: str, warning: Text | None = None
+) -> list[Block]:
+    name, style = run.objective_shown
+    said = [text for text in (other["detail"], warning) if text]
+    if other["objective_live"] is None:
+        return [Notes(title, said)]
+    figures = {
+        "Rows": whole(other["rows"]),
+        rival: style(other["objective_live"]),
+        THIS_MODEL: style(other["objective_candidate"]),
+        "Difference": style(other["difference"]),
+        "Range": span(other["low"], other["high"], style),
+    }
+    table = Table(title, ["Measure"], [Row([capital(name)], figures)], passage(said))
+    if other["audit"] is None:
+        return [table]
+    return [table, rules_table(other["audit"], title=f"{title}, under this policy's rules")]
 
 
 def _changes_chart(changes: list[GroupChange], kind: DecisionKind) -> Chart:
@@ -62,87 +172,13 @@ def _changes_chart(changes: list[GroupChange], kind: DecisionKind) -> Chart:
             heading, nets = "Average change", list(map(style_for(means), means))
         case _:
             assert_never(kind)
-    rows = [
-        Row([group_name(each["group"]), *map(whole, (each["rows"], each["gained"], each["lost"])), net])
-        for each, net in zip(changes, nets, strict=True)
-    ]
-    columns = [capital(by), "Rows", "Gained", "Lost", heading]
+    rows = []
+    for each, net in zip(changes, nets, strict=True):
+        counts = {"Rows": whole(each["rows"]), "Gained": whole(each["gained"]), "Lost": whole(each["lost"])}
+        rows.append(Row([group_name(each["group"])], counts | {heading: net}))
     note = f"The {len(shown)} largest groups." if len(shown) < len(largest) else ""
-    return Chart(plot, trimmed(Table(f"By {by}", columns, rows), BLANK), note)
+    return Chart(plot, Table(f"By {by}", [capital(by)], rows).trimmed(), note)
 
 
-def checks_section(run: RunRecord) -> Section:
-    lead = (
-        "Data checks come first, and include drift since the live model. A failed one stops the "
-        "run. Safeguards refuse a useless model whatever its gaps, and cannot be waived."
-    )
-    tables = [results_table("Data checks", checks_of(run)), results_table("Safeguards", run["guards"])]
-    return Section("Checks and drift", lead, [table for table in tables if table.rows])
-
-
-def results_table(title: str, results: list[CheckResult] | None) -> Table:
-    """List checks or guards, the failed ones first."""
-    ordered = sorted(results or (), key=lambda result: ("fail", "warn", "pass").index(result["status"]))
-    rows = [
-        Row([Badge(each["status"]), capital(words(each["name"])), say(each["detail"])]) for each in ordered
-    ]
-    return Table(title, ["Result", "Check", "Detail"], rows, labels=3)
-
-
-def thresholds_section(run: RunRecord) -> Section:
-    thresholds = run["thresholds"]
-    if not thresholds:
-        return Section("How it decides", "")
-    if own := thresholds.get("model_cutoff"):
-        cutoff = _cutoff(own["cutoff"])
-        side = f"{cutoff} or more" if own["high_score"] == "favourable" else f"under {cutoff}"
-        lead = f"The decision is favourable where the fitted model's own score is {side}."
-        return Section(
-            "How it decides", lead, [Table("Cut-offs", ["For", "Cut-off"], [Row(["Everyone", cutoff])])]
-        )
-    rows = [
-        Row([group_name(each["group"]) or "Everyone", _cutoff(each["cutoff"])])
-        for each in thresholds["cutoffs"]
-    ]
-    if thresholds["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
-        rows.append(Row(["Any other group", _cutoff(thresholds["fallback"])]))
-    group = capital(("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])) or "For"
-    block = Table("Cut-offs", [group, "Cut-off"], rows) if rows else Notes("", ["There is no cut-off."])
-    return Section("How it decides", sentence(say(thresholds["rule"])), [block])
-
-
-def _cutoff(value: float) -> str:
-    return f"{value:.6g}"
-
-
-def comparison_section(run: TrainedRun) -> Section:
-    """Set the model beside the live one, and beside any decisions made elsewhere."""
-    champion, incumbent, blocks = run.record["champion"], run.record["incumbent"], []
-    if champion:
-        blocks += _comparison(
-            run, champion, f"The live model, version {champion['version']}", f"Version {champion['version']}"
-        )
-    if incumbent:
-        blocks += _comparison(
-            run, incumbent, "The decisions made elsewhere", "The incumbent", incumbent["warning"]
-        )
-    first = [Notes("", ["No model was live under this name when this run was made."])] * (not champion)
-    lead = "Both are scored on the same rows." if blocks else ""
-    return Section("Against the live model", lead, [*first, *blocks])
-
-
-def _comparison(
-    run: TrainedRun, other: ModelComparison, title: str, rival: str, warning: Text | None = None
-) -> list[Block]:
-    name, style = objective_of(run)
-    said = [sentence(say(text)) for text in (other["detail"], warning) if text]
-    if other["objective_live"] is None:
-        return [Notes(title, said)]
-    figures = map(style, (other["objective_live"], other["objective_candidate"], other["difference"]))
-    row = Row([capital(name), whole(other["rows"]), *figures, span(other["low"], other["high"], style)])
-    columns = ["Measure", "Rows", rival, "This model", "Difference", "Range"]
-    blocks: list[Block] = [Table(title, columns, [row], note=" ".join(said))]
-    if other["audit"]:
-        rules = rules_table(other["audit"])
-        blocks.append(Table(f"{title}, under this policy's rules", rules.columns, rules.rows))
-    return blocks
+def _level(confidence: float | None) -> str:
+    return f"{100 * (confidence or 0):g}%"

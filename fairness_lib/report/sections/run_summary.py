@@ -1,38 +1,35 @@
 """The first screen of a run: the verdict, who is affected, what it cost and what the reviewer must do."""
 
 import shlex
-from typing import assert_never
+from collections.abc import Iterator
+from dataclasses import replace
 
-from fairness_lib.policy.decision_kind import DecisionKind
 from fairness_lib.records.audit import AuditRecord
-from fairness_lib.records.data import CheckResult
+from fairness_lib.records.data import CheckResult, FittedRecord
 from fairness_lib.records.evaluation import GroupChange
-from fairness_lib.records.run import RunRecord, State
-from fairness_lib.report.blocks import Summary, Tone, tone_of
-from fairness_lib.report.explanations import pass_except, subject_of, who_is_affected
-from fairness_lib.report.formatting import (
-    Style,
-    capital,
-    day,
-    decimal,
-    moment,
-    named,
-    percent,
-    sentence,
-    some,
-    style_for,
-    words,
+from fairness_lib.records.run import RunRecord
+from fairness_lib.report.blocks import Summary, Tone
+from fairness_lib.report.formatting import capital, day, moment, named, percent, some, style_for, words
+from fairness_lib.report.sections.audit_summary import (
+    cautions_of,
+    distinct,
+    headline_of,
+    meaning_of,
+    plain_notes,
+    rows_left_out,
+    rows_wanted,
+    subject_of,
+    who_is_affected,
 )
-from fairness_lib.report.sections.audit_summary import HEADLINES, cautions_of, meaning_of, rows_wanted
 from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
-from fairness_lib.report.sections.fitted import unknown_training
-from fairness_lib.report.sections.policy_change import change_table, in_a_sentence
-from fairness_lib.report.sections.scores import what_became_of_scores
-from fairness_lib.report.trained_run import TrainedRun, as_trained, trains
-from fairness_lib.report.wording.table import say
+from fairness_lib.report.sections.provenance import origin_of
+from fairness_lib.report.sections.run import FORECAST
+from fairness_lib.report.sections.scores import movement, what_became_of_scores
+from fairness_lib.report.sections.since_live import change_table
+from fairness_lib.report.views import TrainedRun, as_trained, code_of, state_of
+from fairness_lib.statements import Text, is_statement, passage
 from fairness_lib.text import UNKNOWN, count
 
-_FORECAST = "test_rows"
 _WALKED = (
     "The adjustment was eased for as long as the audit still proved the rules. So the model is proved to be "
     "within the limits, but its figures and ranges are a little flattering."
@@ -43,32 +40,39 @@ _CLOSED = {
     "superseded": "Nothing here. A newer run replaced this request: read that run's report instead.",
     "approved": "Nothing. It is approved, and its publication has not finished.",
 }
+_BARRED = "Some hiring and credit rules bar that."
+_MOST_CHECKS = 3
 
 
 def run_summary(run: RunRecord) -> Summary:
+    """Return a run's first screen. That of a stopped run is the start of any other's."""
+    last = [*_warned(run), *filter(is_statement, run["notes"])]
+    stopped = Summary(
+        tone="bad",
+        headline="Stopped: the data failed a check",
+        meaning=passage(_failures(run["checks"]) or [run["reason"]]),
+        affected=["Nobody. No model was trained, and any live model is unchanged."],
+        action=["There is nothing to approve. Ask the model's owner to mend the data and run it again."],
+        standing=standing_of(run),
+        cautions=last,
+        notes=plain_notes(run["notes"]),
+        left_out=rows_left_out(excluded=run["rows"]["excluded"], unlabelled=run["rows"]["unlabelled"]),
+        change=change_table(run),
+    )
     if (trained := as_trained(run)) is None:
-        return _stopped(run)
+        return stopped
     tone, headline, meaning = _verdict(trained)
-    return Summary(
+    return replace(
+        stopped,
         tone=tone,
         headline=headline,
         meaning=meaning,
-        affected=who_is_affected(trained.final, trained.before, earlier=trained.earlier),
-        subject=subject_of(run["policy"], trained=True),
-        cost=_cost(trained),
-        action=_action(run, trained.final),
-        cautions=_cautions(run, trained.final),
-        change=change_table(run),
+        affected=who_is_affected(trained.final, trained.before),
+        subject=subject_of(trained.policy.data),
+        cost=list(_cost(trained)),
+        action=list(_action(run, trained.final)),
+        cautions=distinct([*_cautions(trained), *last]),
     )
-
-
-def state_of(run: RunRecord) -> State:
-    """Return the run's state in the ledger, or its status where the state was not read.
-
-    Only the state tells a rejected or expired request from a refused run.
-    """
-    status = run["status"]
-    return run.get("state") or ("waiting" if status == "awaiting_approval" else status)
 
 
 def standing_of(run: RunRecord) -> str:
@@ -80,14 +84,6 @@ def standing_of(run: RunRecord) -> str:
     return {"waiting": "Waiting for a reviewer", "refused": "Not published"}.get(state, capital(state))
 
 
-def objective_of(run: TrainedRun) -> tuple[str, Style]:
-    """Return the objective's name for people, and the style of its values. Higher is always better."""
-    name = run.objective["name"]
-    if name in ("accuracy", "balanced_accuracy"):
-        return words(name), percent
-    return run.kind.pick(yes_or_no="score (minus the cost of mistakes)", numeric="R²"), decimal
-
-
 def answer_commands(run: RunRecord, options: str = "") -> list[str]:
     """Return the commands that approve and reject a waiting run, each with `options` added."""
     if needs_the_console(run):
@@ -97,132 +93,107 @@ def answer_commands(run: RunRecord, options: str = "") -> list[str]:
     return [f"fairgate approve {rest}{' --waive' if run['needs_waiver'] else ''}", f"fairgate reject {rest}"]
 
 
-def owners_options(run: RunRecord) -> list[str]:
+def owners_options(run: TrainedRun) -> list[str]:
     """Tell the model's owner which setting could turn this run into a pass."""
-    if not trains(run):
-        breached = any(rule["observed_breach"] for rule in run["final"]["rules"]) if run["final"] else False
-        return ["To search for less discriminatory alternatives, add a [mitigation] table."] * breached
-    if not (run["evidence"] == "test" and run["final"] and rows_wanted(run["final"])):
+    record, data, rules = run.record, run.policy.data, run.final["rules"]
+    if not run.policy.trains:
+        breached = any(rule["observed_breach"] for rule in rules)
+        return (
+            ["To search for less discriminatory alternatives, add a [mitigation] table."] if breached else []
+        )
+    if record["evidence"] != "test" or not rows_wanted(run.final):
         return []
-    more = max(rule["more_rows"] or 0 for rule in run["final"]["rules"])
+    more = max(rule["more_rows"] or 0 for rule in rules)
     # The rows at hand are too few, or a new run would throw away the looks so far.
-    if more > run["rows"]["development"] or ("look" in run and run["look"]["number"] > 1):
+    if more > record["rows"]["development"] or ("look" in record and record["look"]["number"] > 1):
         return []
-    pooling = ', or set evidence = "cross_fit"' * (run["chosen"] == "baseline" and "fitted" not in run)
-    return [f"To audit more of the rows at hand, {_more_test_rows(run)}{pooling}."]
+    how = "set an earlier test_from" if data.test_from else "raise test_share"
+    if data.split:
+        how = f"mark more as test rows in {data.split!r}"
+    pooling = ', or set evidence = "cross_fit"' if run.chosen == "baseline" and not run.fitted else ""
+    return [f"To audit more of the rows at hand, {how}{pooling}."]
 
 
-def _more_test_rows(run: RunRecord) -> str:
-    data = run["policy"]["data"]
-    if data["split"]:
-        return f"mark more as test rows in {data['split']!r}"
-    return "set an earlier test_from" if "test_from" in data else "raise test_share"
+def how_to_extend(run: TrainedRun, options: str = "") -> list[str]:
+    """Say how more rows could settle an inconclusive run without retraining, where they could."""
+    record, gate = run.record, run.policy.gate
+    still_open = record.get("state", "waiting") in ("waiting", "refused", "expired") and not record["version"]
+    if run.final["verdict"] != "inconclusive" or _failures(record["guards"]) or not still_open:
+        return []
+    if look := record.get("look"):
+        if look["number"] == look["of"]:
+            return ["That was the last look, so more rows now need a new run."]
+        return [
+            f"To add new rows to this evidence: fairgate extend {shlex.quote(record['run'])} DATA{options}"
+        ]
+    if gate.evidence == "test" and gate.confidence and any(rule["more_rows"] for rule in run.final["rules"]):
+        return [
+            "With gate.max_looks above 1, later rows could be added to a run's evidence without retraining."
+        ]
+    return []
 
 
-def is_estimated(run: RunRecord, attributes: list[str]) -> bool:
-    """Return whether the groups of any of these attributes are known only as probabilities."""
-    return any(run["policy"]["sensitive"][name]["probabilities"] for name in attributes)
+def _failures(results: list[CheckResult]) -> list[Text]:
+    return [result["detail"] for result in results if result["status"] == "fail"]
 
 
-def with_status(results: list[CheckResult] | None, status: str) -> list[CheckResult]:
-    return [result for result in results or () if result["status"] == status]
-
-
-def checks_of(run: RunRecord) -> list[CheckResult]:
-    """Return the data checks. A verdict's figure for the rows needed replaces their forecast."""
-    if (final := run["final"]) is None:
-        return run["checks"]
-    outcome = rows_wanted(final) or [f"The verdict, {final['verdict']}, replaces that forecast."]
-    detail = f"Beforehand, these rows did not look able to prove every rule. {outcome[0]}"
-    return [
-        {**check, "detail": detail} if check["name"] == _FORECAST and check["status"] != "pass" else check
-        for check in run["checks"]
-    ]
-
-
-def _stopped(run: RunRecord) -> Summary:
-    failed = [sentence(say(check["detail"])) for check in with_status(run["checks"], "fail")]
-    return Summary(
-        tone="bad",
-        headline="Stopped: the data failed a check",
-        meaning=" ".join(failed) or say(run["reason"]),
-        affected=["Nobody. No model was trained, and any live model is unchanged."],
-        action=["There is nothing to approve. Ask the model's owner to mend the data and run it again."],
-        cautions=[*map(say, run["notes"] or ()), *_warned(run)],
-        change=change_table(run),
-    )
-
-
-def _verdict(run: TrainedRun) -> tuple[Tone, str, str]:
+def _verdict(run: TrainedRun) -> tuple[Tone, str, Text]:
     final, pooled = run.final, run.record["evidence"] == "cross_fit"
+    if failed := _failures(run.record["guards"]):
+        verdict = f"Its fairness verdict is {final['verdict']}."
+        return "bad", "Refused: the model failed a safeguard", passage([*failed, verdict])
     rows = count(final["rows"], "row")
     if period := final.get("period"):
         rows += f" dated {day(period['first'])} to {day(period['last'])}"
-    if "fitted" not in run.record:
+    if not run.fitted:
         rows += (" and" if period else "") + (" held out in turn" if pooled else " kept back from training")
     meaning = meaning_of(final, rows)
     if pooled:
         meaning += " This judges the training procedure, not the stored model itself."
-    if "fitted" in run.record and run.record["chosen"] != "baseline":
+    if run.fitted and run.chosen != "baseline":
         meaning += " This is an alternative to the fitted model, and not that model itself."
-    if guards := with_status(run.record["guards"], "fail"):
-        details = " ".join(sentence(say(guard["detail"])) for guard in guards)
-        return (
-            "bad",
-            "Refused: the model failed a safeguard",
-            f"{details} Its fairness verdict is {final['verdict']}.",
-        )
-    if partial := pass_except(final):
-        return "doubt", partial, meaning
-    return tone_of(final["verdict"]), HEADLINES[final["verdict"]], meaning
+    return *headline_of(final), meaning
 
 
-def _cost(run: TrainedRun) -> list[str]:
-    name, style = objective_of(run)
+def _cost(run: TrainedRun) -> Iterator[str]:
+    name, style = run.objective_shown
     sign = 1
     if run.objective["name"] == "negative_cost":
         name, sign = "the average cost of mistakes", -1
 
-    def figures(*values: float | None) -> list[float | None]:
+    def signed(*values: float | None) -> list[float | None]:
         return [None if value is None else sign * value for value in values]
 
-    before, after, constant = figures(
+    before, after, constant = signed(
         run.objective["baseline"], run.objective["final"], run.objective["constant"]
     )
-    floor = run.kind.pick(
-        yes_or_no=f" With no model it would be {style(constant)}.",
-        numeric=" That is the share of the variation that it explains.",
+    floor = run.policy.kind.pick(
+        yes_or_no=f"With no model it would be {style(constant)}.",
+        numeric="That is the share of the variation that it explains.",
     )
+    scores = what_became_of_scores(run.final, run.before)
     if run.before is None:
-        said = [
-            f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}.{floor}",
-            *what_became_of_scores(run.final, None),
-        ]
+        yield f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}. {floor}"
+        yield from scores
     else:
-        move = f"went from {style(before)} to"
-        if style(before) == style(after):
-            move = "stayed at"
-        elif before is not None and after is not None:
-            move = f"{'fell' if after < before else 'rose'} from {style(before)} to"
-        opening = "Against the fitted model" if "fitted" in run.record else "With the adjustment for fairness"
-        moved = f"{opening}, {name} {move} {style(after)}.{floor}"
-        said = [" ".join([moved, *what_became_of_scores(run.final, run.before)]), *_who_lost(run)]
-        said += _who_is_selected(run.before, run.final)
+        opening = "Against the fitted model" if run.fitted else "With the adjustment for fairness"
+        yield " ".join([f"{opening}, {name} {movement(before, after, style)}.", floor, *scores])
+        yield from _who_lost(run)
+        yield from _who_is_selected(run.before.audit, run.final)
     if dropped := run.record.get("dropped"):
-        said.append(f"It does without {some(dropped, 6)}, which {run.baseline} reads.")
+        yield f"It does without {some(dropped, 6)}, which {run.baseline} reads."
     if (champion := run.record["champion"]) and champion["difference"] is not None:
-        live, own = figures(champion["objective_live"], champion["objective_candidate"])
-        said.append(
+        live, own = signed(champion["objective_live"], champion["objective_candidate"])
+        yield (
             f"On the same rows, {name} is {style(live)} for version {champion['version']}, then live, "
             f"and {style(own)} for this model" + (", which is clearly worse." if champion["worse"] else ".")
         )
     if (incumbent := run.record["incumbent"]) and incumbent["worse"]:
-        theirs, own = figures(incumbent["objective_live"], incumbent["objective_candidate"])
-        said.append(
+        theirs, own = signed(incumbent["objective_live"], incumbent["objective_candidate"])
+        yield (
             "It is clearly worse than the incumbent, the decisions made elsewhere: "
             f"{name} is {style(own)} against {style(theirs)}."
         )
-    return said
 
 
 def _who_is_selected(before: AuditRecord, after: AuditRecord) -> list[str]:
@@ -240,17 +211,15 @@ def _who_is_selected(before: AuditRecord, after: AuditRecord) -> list[str]:
 def _who_lost(run: TrainedRun) -> list[str]:
     by = run.final["rules"][0]["by"]
     rows = [change for change in run.record["changes"] if change["by"] == by and change["rows"]]
-    known = [change for change in rows if UNKNOWN not in change["group"] and not is_estimated(run.record, by)]
-    match run.kind:
-        case DecisionKind.YES_OR_NO:
-            return _changed_decisions(by, rows, known)
-        case DecisionKind.NUMERIC:
-            return _moved_predictions(by, known) if known else []
-        case _:
-            assert_never(run.kind)
+    known = [change for change in rows if UNKNOWN not in change["group"] and not run.estimated_among(by)]
+    return run.policy.kind.pick(
+        yes_or_no=_changed_decisions(by, rows, known), numeric=_moved_predictions(by, known)
+    )
 
 
 def _moved_predictions(by: list[str], known: list[GroupChange]) -> list[str]:
+    if not known:
+        return []
     low, high = (pick(known, key=lambda change: change["mean_change"] or 0) for pick in (min, max))
     style = style_for(change["mean_change"] for change in known)
     return [
@@ -270,62 +239,68 @@ def _changed_decisions(by: list[str], rows: list[GroupChange], known: list[Group
     ]
 
 
-def _action(run: RunRecord, final: AuditRecord) -> list[str]:
-    status = state_of(run)
-    if status == "published":
-        live = run.get("live", run["version"])
-        since = [] if live == run["version"] else [f"The live model is now version {live}."]
+def _action(run: RunRecord, final: AuditRecord) -> Iterator[str]:
+    state = state_of(run)
+    if state == "published":
         waived = "" if run["verdict"] == "pass" else ", under a reviewer's waiver"
-        return [f"Nothing. This model was published as version {run['version']}{waived}.", *since]
-    if status == "refused":
-        wanted = [] if with_status(run["guards"], "fail") else rows_wanted(final)
-        return [
-            "There is nothing to approve: the policy does not allow this model to be published.",
-            *(wanted or ["Ask the model's owner for a better model or more data."]),
-        ]
-    if status != "waiting":
-        return [_CLOSED[status]]
-    assert run["expires"] is not None, "A waiting request has an expiry."
-    said = [
-        "Approve or reject this model, and give your reason. It is not used until you approve. "
-        f"The request expires on {moment(run['expires'])}."
-    ]
-    if run["needs_waiver"]:
-        said.append("It did not pass, so approving it is a waiver, recorded under your name.")
-    if barred := run.get("cannot_approve"):
-        said.append(f"It takes a second person: not {' or '.join([run['author'], *barred])}.")
-    return [*said, *quorum_in_words(run), *rows_wanted(final)]
+        yield f"Nothing. This model was published as version {run['version']}{waived}."
+        if (live := run.get("live", run["version"])) != run["version"]:
+            yield f"The live model is now version {live}."
+    elif state == "refused":
+        yield "There is nothing to approve: the policy does not allow this model to be published."
+        wanted = [] if _failures(run["guards"]) else rows_wanted(final)
+        yield from wanted or ["Ask the model's owner for a better model or more data."]
+    elif state == "waiting":
+        assert run["expires"] is not None, "A waiting request has an expiry."
+        yield (
+            "Approve or reject this model, and give your reason. It is not used until you approve. "
+            f"The request expires on {moment(run['expires'])}."
+        )
+        if run["needs_waiver"]:
+            yield "It did not pass, so approving it is a waiver, recorded under your name."
+        if barred := run["cannot_approve"]:
+            yield f"It takes a second person: not {' or '.join([run['author'], *barred])}."
+        yield from [*quorum_in_words(run), *rows_wanted(final)]
+    else:
+        yield _CLOSED[state]
 
 
-def _cautions(run: RunRecord, final: AuditRecord) -> list[str]:
-    thresholds, incumbent = run["thresholds"], run["incumbent"]
-    shown = (change := run.get("policy_change")) and in_a_sentence(change, run["name"])
-    fitted = run.get("fitted")
-    said = [
-        *([unknown_training(fitted, is_baseline=run["chosen"] != "baseline")] if fitted else []),
-        *(doubt for doubt in map(say, run["needs_person"]) if doubt != shown),
-        *cautions_of(final),
-        *([say(incumbent["warning"])] if incumbent and incumbent["warning"] else []),
-    ]
+def _cautions(run: TrainedRun) -> Iterator[Text]:
+    thresholds, incumbent = run.record["thresholds"], run.record["incumbent"]
+    if fitted := run.record.get("fitted"):
+        yield _unknown_training(fitted, is_baseline=run.chosen != "baseline")
+    # A changed policy has a table of its own.
+    yield from (each for each in run.record["needs_person"] if code_of(each) != "policy_changed")
+    yield from cautions_of(run.final)
+    if incumbent and incumbent["warning"]:
+        yield incumbent["warning"]
     if thresholds and thresholds["by"]:
-        said.append(
-            f"A person's {'inferred ' if thresholds['inferred'] else ''}{' and '.join(thresholds['by'])} "
-            "enters the decision. Some hiring and credit rules bar that."
-        )
-    elif run["policy"]["mitigation"]["attribute_use"] == "decision":
-        said.append(
-            "The policy lets a person's group enter the decision. Some hiring and credit rules bar that."
-        )
-    said += [_WALKED] * ("walk" in final and final["verdict"] == "pass")
-    return list(dict.fromkeys([*said, *_warned(run), *map(say, run["notes"])]))
+        group = ("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])
+        yield f"A person's {group} enters the decision. {_BARRED}"
+    elif run.policy.mitigation.attribute_use == "decision":
+        yield f"The policy lets a person's group enter the decision. {_BARRED}"
+    if "walk" in run.final and run.final["verdict"] == "pass":
+        yield _WALKED
 
 
-def _warned(run: RunRecord, most: int = 3) -> list[str]:
-    # The run's notes already count the rows with no label, unless the first release recorded it.
-    noted = ("missing_labels",) if run["rows"].get("unlabelled") else ()
-    # A verdict says more than the forecast of one.
-    known = (*noted, _FORECAST) if run["final"] else noted
-    warned = [check for check in with_status(run["checks"], "warn") if check["name"] not in known]
-    rest = some([words(check["name"]) for check in warned[most:]], len(warned))
-    said = [f"Data check: {sentence(say(check['detail']))}" for check in warned[:most]]
-    return [*said, f"These data checks also warned: {rest}."] if rest else said
+def _unknown_training(fitted: FittedRecord, *, is_baseline: bool) -> str:
+    """Say where the model came from, and that audited rows may have trained it."""
+    subject = "The baseline, which this report calls the fitted model," if is_baseline else "The model"
+    declared = (
+        "and the policy declares nothing"
+        if fitted["trained_rows"] is None
+        else f"which keeps {count(fitted['trained_rows'], 'row')} out of the test"
+    )
+    return (
+        f"{subject} was {origin_of(fitted)}. fairgate cannot know which rows trained it beyond what the "
+        f"policy declares, {declared}. A model looks better on rows that trained it."
+    )
+
+
+def _warned(run: RunRecord) -> Iterator[Text]:
+    # The rows with no label are counted apart, and a verdict says more than the forecast of one.
+    known = {"missing_labels": run["rows"]["unlabelled"], FORECAST: run["final"]}
+    warned = [check for check in run["checks"] if check["status"] == "warn" and not known.get(check["name"])]
+    yield from (passage(["Data check:", check["detail"]]) for check in warned[:_MOST_CHECKS])
+    if rest := [words(check["name"]) for check in warned[_MOST_CHECKS:]]:
+        yield f"These data checks also warned: {some(rest, len(rest))}."

@@ -1,20 +1,12 @@
-"""A candidate beside the version that it would replace: what its data changed, and how the two decide."""
+"""A candidate beside the version that it would replace: its policy, its data, and how the two decide."""
 
 from collections.abc import Iterator
 from itertools import product
 
-from fairness_lib.records.audit import AuditRecord, RuleResult
-from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Badge, Block, Notes, Row, Section, Table, trimmed
-from fairness_lib.report.explanations import (
-    groups_by,
-    kind_of,
-    limit_in_words,
-    limit_of,
-    measure_of,
-    measured,
-    title_of,
-)
+from fairness_lib.governance.policy_changes import change_title, changes_between, other_changes
+from fairness_lib.records.audit import AuditRecord
+from fairness_lib.records.run import RunRecord, SettingChange
+from fairness_lib.report.blocks import Badge, Block, Notes, Row, Section, Table
 from fairness_lib.report.formatting import (
     BLANK,
     beside,
@@ -25,49 +17,141 @@ from fairness_lib.report.formatting import (
     named,
     number,
     percent,
-    sentence,
     some,
     whole,
 )
-from fairness_lib.report.sections.groups import groupings, shown_measures
-from fairness_lib.report.sections.rules import AFTER, MOST_PLOTTED
-from fairness_lib.report.sections.run_summary import objective_of
-from fairness_lib.report.trained_run import TrainedRun
-from fairness_lib.report.wording.table import say
+from fairness_lib.report.sections.groups import shown_measures
+from fairness_lib.report.views import (
+    MOST_PLOTTED,
+    THIS_MODEL,
+    TrainedRun,
+    groupings,
+    groups_by,
+    kind_of,
+    measure_of,
+    results_of,
+)
+from fairness_lib.report.wording.settings import before_and_after, setting_heading
+from fairness_lib.statements import Text, is_statement
 from fairness_lib.text import count
 
 # The checks that hold a run's data against the live version's.
 _AGAINST_LIVE = ("label_rate_drift", "group_changes", "schema")
+# Each row's label and figure, by what the row is about. Two rules or groups may have one label.
+_Column = dict[object, tuple[str, str]]
 
 
-def data_changes(run: RunRecord, live: RunRecord, version: int) -> list[Block]:
+def change_table(run: RunRecord) -> Table | None:
+    """Return a changed policy as a plain before-and-after."""
+    if not (change := run["policy_change"]):
+        return None
+    note = "This run was judged by the new settings. Approving it approves them too."
+    loosened = _under_the_old_limits(run["final"], change["settings"]) if run["final"] else []
+    return _settings_table(change_title(change, run["name"]), change["settings"], " ".join([*loosened, note]))
+
+
+def since_live(run: RunRecord, live: RunRecord | None, version: int) -> Section:
+    """Say how a run's policy, model and data differ from those of `live`, the run of a version."""
+    title = f"What has changed since version {version}"
+    if live is None:
+        return Section(title, "That version's record is missing or has been changed, so this cannot be said.")
+    policy = "Who is judged, and how strictly, is unchanged."
+    if changes_between(live["policy"], run["policy"]):
+        policy = "It has changed, as the top of this page shows."
+    others = other_changes(live["policy"], run["policy"])
+    blocks: list[Block] = [
+        Notes("The policy", [policy]),
+        _settings_table("How the model is made", others, "The audit judges the result of these."),
+    ]
+    if run["hashes"].get("fitted") != live["hashes"].get("fitted") and "fitted" in run:
+        blocks.append(Notes("The model", [f"The file of the fitted model is not that of version {version}."]))
+    return Section(title, "", [*blocks, *_data_changes(run, live, version)])
+
+
+def side_by_side(run: TrainedRun, live: RunRecord | None) -> Section:
+    """Set the candidate's figures beside the live version's. `live` is the run that it was compared with."""
+    champion, final, ours = run.record["champion"], run.final, _figures(run.final)
+    if champion is None or champion["difference"] is None:
+        why = "No version was live when it was made." if champion is None else champion["detail"]
+        rows = _paired(ours, {THIS_MODEL: ours})
+        return Section("The model in figures", why, [Table("", ["Figure"], rows)])
+    version, (name, style) = champion["version"], run.objective_shown
+    shared = "the same rows" if champion["rows"] >= final["rows"] else "those of them that did not train it"
+    lead = (
+        f"Both are judged by this policy's rules: this model on {count(final['rows'], 'audited row')}, "
+        f"and version {version} on {shared}."
+    )
+    objective = f"{capital(name)}, on the rows that they share"
+    ours = {"objective": (objective, style(champion["objective_candidate"])), **ours}
+    theirs: _Column = {"objective": (objective, style(champion["objective_live"]))}
+    theirs |= _figures(champion["audit"]) if champion["audit"] else {}
+    if live:
+        ours, theirs = _making(run.record) | ours, _making(live) | theirs
+    rows = _paired(ours, {f"Version {version}": theirs, THIS_MODEL: ours})
+    return Section("Both models side by side", lead, [Table("", ["Figure"], rows)])
+
+
+def _settings_table(title: Text, changes: list[SettingChange], note: str) -> Table:
+    rows = [Row([setting_heading(each), *before_and_after(each)]) for each in changes]
+    return Table(title, ["Setting", "Before", "Now"], rows, note)
+
+
+def _under_the_old_limits(audit: AuditRecord, changes: list[SettingChange]) -> Iterator[str]:
+    """Say where a rule passes only because its limit was loosened."""
+    for change, (rule, result, _) in product(changes, results_of(audit)):
+        key, worst = ("rule.min_ratio", result["low"]) if rule.is_ratio else ("rule.max_gap", result["high"])
+        about = change["rule"]["facts"] if is_statement(change["rule"]) else None
+        same = about == {"metric": rule.metric, "by": list(rule.by)} and change["after"] == rule.limit
+        if change["key"] != key or not same or not isinstance(old := change["before"], int | float):
+            continue
+        bound = worst if audit["confidence"] else result["observed"]
+        if result["verdict"] == "pass" and bound is not None and rule.is_beyond(bound, old):
+            reach = f" and may be {beside(bound, old)}" if audit["confidence"] else ""
+            yield (
+                f"It would not pass the old limit of {old:g} for {rule.subject}: "
+                f"the {rule.measured} is {beside(result['observed'], old)}{reach}."
+            )
+
+
+def _data_changes(run: RunRecord, live: RunRecord, version: int) -> list[Block]:
     """Set the data of a run beside that of the live version's run."""
     if run["hashes"]["data"] == live["hashes"]["data"]:
         return [Notes("The data", [f"It is the very data that version {version} was made from."])]
     then, now = _about_the_data(live), _about_the_data(run)
-    rows = [Row([name, then.get(name, BLANK), now.get(name, BLANK)]) for name in {**then, **now}]
+    rows = _paired(then | now, {f"Version {version}": then, THIS_MODEL: now})
     doubts = [
-        sentence(say(check["detail"]))
-        for check in run["checks"]
-        if check["name"] in _AGAINST_LIVE and check["status"] != "pass"
+        each["detail"] for each in run["checks"] if each["name"] in _AGAINST_LIVE and each["status"] != "pass"
     ]
-    table = Table("The data", ["Item", f"Version {version}", AFTER], rows)
-    return [table, Notes("", [*_file_changes(run, live), *doubts] or ["The same rows are read otherwise."])]
+    said = [*_file_changes(run, live), *doubts] or ["The same rows are read otherwise."]
+    return [Table("The data", ["Item"], rows), Notes("", said)]
 
 
-def _about_the_data(run: RunRecord) -> dict[str, str]:
-    facts = {"Rows read": whole(run["rows"]["read"]), "Rows left out": whole(run["rows"]["excluded"])}
-    if unlabelled := run["rows"].get("unlabelled"):
-        facts["Rows with no known outcome"] = whole(unlabelled)
-    if (final := run["final"]) is None:
-        return facts
-    facts["Rows audited"] = whole(final["rows"])
+def _paired(labels: _Column, columns: dict[str, _Column]) -> list[Row]:
+    """Return a row for each of `labels`, with the figure that each column has for it."""
+    return [
+        Row([label], {heading: each[key][1] if key in each else BLANK for heading, each in columns.items()})
+        for key, (label, _) in labels.items()
+    ]
+
+
+def _about_the_data(run: RunRecord) -> _Column:
+    rows, final = run["rows"], run["final"]
+    found: _Column = {
+        "read": ("Rows read", whole(rows["read"])),
+        "out": ("Rows left out", whole(rows["excluded"])),
+    }
+    if unlabelled := rows["unlabelled"]:
+        found["unlabelled"] = "Rows with no known outcome", whole(unlabelled)
+    if final is None:
+        return found
+    found["audited"] = "Rows audited", whole(final["rows"])
     if period := final.get("period"):
-        facts["Newest row audited"] = day(period["last"])
+        found["newest"] = "Newest row audited", day(period["last"])
     for by in (by for by in groupings(final) if len(by) == 1):
         for group in groups_by(final, by)[:MOST_PLOTTED]:
-            facts[f"Share of those, {by[0]}: {group['group'][0]}"] = percent(group["rows"] / final["rows"])
-    return facts
+            share = percent(group["rows"] / final["rows"])
+            found[*by, *group["group"]] = f"Share of those, {by[0]}: {group['group'][0]}", share
+    return found
 
 
 def _file_changes(run: RunRecord, live: RunRecord) -> Iterator[str]:
@@ -80,61 +164,27 @@ def _file_changes(run: RunRecord, live: RunRecord) -> Iterator[str]:
     return (f"{what}: {some(names, 6)}." for what, names in changes.items() if names)
 
 
-def side_by_side(run: TrainedRun, live: RunRecord | None) -> Section:
-    """Set the candidate's figures beside the live version's. `live` is the run that it was compared with."""
-    title, champion, final = "Both models side by side", run.record["champion"], run.final
-    if champion is None or champion["difference"] is None:
-        why = (
-            "No version was live when it was made." if champion is None else sentence(say(champion["detail"]))
-        )
-        return Section("The model in figures", why, [_figures(run, None, "", [])])
-    rival, (name, style) = f"Version {champion['version']}", objective_of(run)
-    shared = "the same rows" if champion["rows"] >= final["rows"] else "those of them that did not train it"
-    lead = (
-        f"Both are judged by this policy's rules: this model on {count(final['rows'], 'audited row')}, "
-        f"and {rival.lower()} on {shared}."
-    )
-    objective = [style(champion["objective_live"]), style(champion["objective_candidate"])]
-    first = [Row([f"{capital(name)}, on the rows that they share", *objective])]
-    if live:
-        first[:0] = [
-            Row(["Made", moment(live["started"]), moment(run.record["started"])]),
-            Row(["Adjusted for fairness", *(_adjustment(each) for each in (live, run.record))]),
-        ]
-    return Section(title, lead, [_figures(run, champion["audit"], rival, first)])
+def _making(run: RunRecord) -> _Column:
+    adjusted = "no" if run["chosen"] in (None, "baseline") else "yes"
+    return {"made": ("Made", moment(run["started"])), "adjusted": ("Adjusted for fairness", adjusted)}
 
 
-def _adjustment(run: RunRecord) -> str:
-    return "no" if run["chosen"] in (None, "baseline") else "yes"
-
-
-def _figures(run: TrainedRun, other: AuditRecord | None, rival: str, first: list[Row]) -> Table:
-    theirs = dict(_rows_of(other)) if other else {}
-    rows = [Row([name, theirs.get(name, BLANK), cell]) for name, cell in _rows_of(run.final)]
-    return trimmed(Table("", ["Figure", rival, AFTER], [*first, *rows]), BLANK)
-
-
-def _rows_of(audit: AuditRecord) -> Iterator[tuple[str, str]]:
+def _figures(audit: AuditRecord) -> _Column:
+    found: _Column = {}
     if (auc := audit.get("auc")) is not None:
-        yield "How well it ranks people (AUC; 0.5 is chance)", decimal(auc)
+        found["auc"] = "How well it ranks people (AUC; 0.5 is chance)", decimal(auc)
     if audit["selection_rate"] is not None:
-        yield "Share selected, of everyone", percent(audit["selection_rate"])
-    for rule in audit["rules"]:
-        yield from _rule_rows(rule)
+        found["selected"] = "Share selected, of everyone", percent(audit["selection_rate"])
+    for place, (rule, result, _) in enumerate(results_of(audit)):
+        title, figure, verdict = capital(rule.title), rule.figure(result["observed"]), result["verdict"]
+        found[place, "figure"] = f"{title}: {rule.measured}, {rule.limit_in_words}", figure
+        if result["low"] is not None and result["high"] is not None:
+            found[place, "range"] = f"{title}: its plausible range", rule.bounds(result)
+        found[place, "verdict"] = f"{title}: verdict on that limit of {rule.limit:g}", Badge(verdict)
     style = kind_of(audit).pick(yes_or_no=percent, numeric=number)
-    for by in map(list, dict.fromkeys(tuple(rule["by"]) for rule in audit["rules"])):
+    for by in dict.fromkeys(tuple(rule["by"]) for rule in audit["rules"]):
         judged = [group for group in groups_by(audit, by) if group["judged"]][:MOST_PLOTTED]
-        for key, group in product(shown_measures(audit, by)[:2], judged):
-            yield (
-                f"{capital(measure_of(key))}, {' and '.join(by)}: {named(by, group['group'])}",
-                style(group[key]),
-            )
-
-
-def _rule_rows(rule: RuleResult) -> Iterator[tuple[str, str]]:
-    title = capital(title_of(rule))
-    yield f"{title}: {measured(rule)}, {limit_in_words(rule)}", beside(rule["observed"], limit_of(rule))
-    if rule["low"] is not None and rule["high"] is not None:
-        ends = (beside(end, limit_of(rule)) for end in (rule["low"], rule["high"]))
-        yield f"{title}: its plausible range", " to ".join(ends)
-    yield f"{title}: verdict on that limit of {limit_of(rule):g}", Badge(rule["verdict"])
+        for key, group in product(shown_measures(audit, list(by))[:2], judged):
+            label = f"{capital(measure_of(key))}, {' and '.join(by)}: {named(by, group['group'])}"
+            found[key, by, *group["group"]] = label, style(group[key])
+    return found

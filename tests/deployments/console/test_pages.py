@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairness_lib.governance.runs import run_record
+from fairness_lib.jobs.review import run_record
 from fairness_lib.storage.store import Store
 from support.browser import require_usable
 from support.console import console

@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from fairgate.deployments.console import account, approvers, inbox, model_pages, request_pages
+from fairgate.deployments.console import model_pages, request_pages, signing_in
 from fairness_lib.governance import state
 from fairness_lib.governance.approvals import approve
 from fairness_lib.storage import tickets
@@ -37,10 +37,11 @@ def test_no_route_shows_anything_before_signing_in(site):
     stranger, viewer = site.client(), site.client("Auditor", "--viewer")
     routes = [
         route
-        for module in (account, approvers, inbox, model_pages, request_pages)
+        for module in (model_pages, request_pages, signing_in)
         for route in module.routes.routes
+        if route.path not in ("/sign-in", "/invitation/{secret}")
     ]
-    assert len(routes) == 14
+    assert len(routes) == 15
     for route in routes:
         (method,), path = route.methods, route.path.format(**known)
         response = stranger.request(method, path)

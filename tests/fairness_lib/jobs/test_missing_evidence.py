@@ -8,8 +8,9 @@ from fairness_lib.data.checks.profile import drift_table, profile_of
 from fairness_lib.data.checks.representation import Inspection, measure
 from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.report.sections.audit_summary import audit_summary
-from fairness_lib.report.sections.policy_change import change_table
 from fairness_lib.report.sections.rules import rules_section, rules_table
+from fairness_lib.report.sections.since_live import change_table
+from fairness_lib.statements import statement
 from support.lending import dataset_and_policy
 from support.reports import make_audit
 
@@ -150,7 +151,8 @@ def test_the_first_screen_gives_an_excepted_group_and_what_a_looser_limit_let_th
         audit_summary(audit).affected[0].startswith("Not covered: sex “X”, with 20 audited rows. The share")
     )
     for old, caught in ((0.05, True), (0.09, False)):
-        setting = {"key": "rule.max_gap", "rule": "demographic parity by sex", "before": old, "after": 0.1}
-        change = {"name": "a", "run": "r", "version": 1, "settings": [setting]}
+        rule = statement("rule_subject", metric="demographic_parity", by=["sex"])
+        setting = {"key": "rule.max_gap", "rule": rule, "before": old, "after": 0.1}
+        change = {"name": "a", "run": "r", "at": None, "version": 1, "settings": [setting]}
         run = {"name": "a", "policy": policy, "final": audit, "policy_change": change}
         assert ("would not pass the old limit" in change_table(run).note) == caught

@@ -6,7 +6,7 @@ import pytest
 
 from fairness_lib.report.blocks import Ranges
 from fairness_lib.report.charts import BLUE, draw
-from fairness_lib.report.sections.alternatives import Option, unbeaten
+from fairness_lib.report.sections.search import Option, unbeaten
 
 SVG = "{http://www.w3.org/2000/svg}"
 

@@ -8,6 +8,8 @@ from fairness_lib.report import html
 from fairness_lib.report.html import audit_page, monitor_page, run_page
 from fairness_lib.report.markdown import model_card, review
 from fairness_lib.report.terminal import print_run
+from fairness_lib.report.wording.table import say
+from fairness_lib.statements import with_codes
 from support.reports import Parsed, first_screen
 
 KINDS = {
@@ -65,7 +67,7 @@ def test_a_run_lists_its_evidence(run_of):
     said = [each["detail"] for each in (*run["checks"], *run["guards"])]
     said += [each["summary"] for each in run["diagnosis"]["findings"]]
     said += [run["choice_reason"], *(each["changed"] for each in run["alternatives"]["models"])]
-    said += [each["reason"][1:] for each in run["alternatives"]["models"] if not each["chosen"]]
+    said += [each["reason"] for each in run["alternatives"]["models"] if not each["chosen"]]
     assert [sentence for sentence in said if sentence not in page.text] == []
     assert "A person's sex enters the decision" in first_screen(run_page(run)).text
 
@@ -83,7 +85,9 @@ def test_rivals_are_shown_beside_the_candidate(run_of):
         figures = [f"{rival[key]:.1%}" for key in ("objective_live", "objective_candidate", "difference")]
         assert ["Accuracy", f"{rival['rows']:,}", *figures] in [row[:5] for row in page.rows]
     assert run["incumbent"]["warning"] in page.text
-    assert "row's date of decision is later than the last day of" in first_screen(run_page(run)).text
+    top = first_screen(run_page(run)).text
+    assert say(with_codes(run)["incumbent"]["warning"], "signer") in top
+    assert "trained_until" not in top
     assert {"Version 1", "The incumbent"} <= {cell for row in page.rows for cell in row}
 
 

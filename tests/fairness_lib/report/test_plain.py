@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 
 from fairness_lib import Rule, audit_decisions, audit_predictions
-from fairness_lib.policy.decision_kind import DecisionKind
-from fairness_lib.policy.metrics import METRICS
-from fairness_lib.report.explanations import who_is_affected
+from fairness_lib.policy.metrics import METRICS, DecisionKind
 from fairness_lib.report.formatting import beside, style_for
-from fairness_lib.report.sections.audit_summary import meaning_of
+from fairness_lib.report.sections.audit_summary import meaning_of, who_is_affected
 from fairness_lib.report.sections.groups import groups_section, outcomes_section, significance_section
 from fairness_lib.report.sections.rules import rules_section
+from fairness_lib.statements import with_codes
 
 
 def audit_of_counts(selected, size=1000, confidence=0.95, **keys):
@@ -31,16 +30,19 @@ def audit_of_counts(selected, size=1000, confidence=0.95, **keys):
     ],
 )
 def test_the_groups_named_are_those_that_give_the_figure(keys, expected):
-    assert expected in who_is_affected(audit_of_counts({"a": 200, "b": 500, "c": 600}, **keys))[0]
+    assert expected in who_is_affected(with_codes(audit_of_counts({"a": 200, "b": 500, "c": 600}, **keys)))[0]
 
 
 def test_a_code_is_not_mistaken_for_a_quantity():
-    assert "20.0% for race 1 and" in who_is_affected(audit_of_counts({"1": 200, "2": 500}, max_gap=0.1))[0]
+    assert (
+        "20.0% for race 1 and"
+        in who_is_affected(with_codes(audit_of_counts({"1": 200, "2": 500}, max_gap=0.1)))[0]
+    )
 
 
 def test_a_figure_just_beyond_the_limit_does_not_look_equal_to_it():
     audit = audit_of_counts({"a": 4000, "b": 5002}, size=10_000, confidence="none", max_gap=0.1)
-    assert "The gap is 10.02 points" in who_is_affected(audit)[0]
+    assert "The gap is 10.02 points" in who_is_affected(with_codes(audit))[0]
     assert "no allowance for chance" in meaning_of(audit, "these rows")
     assert [beside(value, 0.1) for value in (0.1002, 0.55 - 0.45, 0.2)] == ["0.1002", "0.100", "0.200"]
 
@@ -74,7 +76,7 @@ def test_every_metric_can_be_told(metric, within):
         )
     audit = result.to_dict()
     rule = audit["rules"][0]
-    assert f" {rule['affected'][0]}" in who_is_affected(audit)[0].removeprefix("By sex")
+    assert f" {rule['affected'][0]}" in who_is_affected(with_codes(audit))[0].removeprefix("By sex")
     figures = [float(row.cells[1]) for row in rules_section(audit).blocks[0].table.rows]
     assert max(figures) == pytest.approx(rule["observed"], abs=5e-4)
     for section in (groups_section(audit), outcomes_section(audit), significance_section(audit)):

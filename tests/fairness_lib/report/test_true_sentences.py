@@ -12,13 +12,17 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.training import Standard
 from fairness_lib.report import html
-from fairness_lib.report.explanations import title_of, who_is_affected
 from fairness_lib.report.html import run_page
 from fairness_lib.report.markdown import model_card, review
+from fairness_lib.report.sections.audit_summary import who_is_affected
 from fairness_lib.report.sections.groups import significance_section
-from fairness_lib.report.sections.policy_change import change_table
-from fairness_lib.report.settings import for_a_reviewer
+from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.sections.since_live import change_table, side_by_side
 from fairness_lib.report.terminal import print_run
+from fairness_lib.report.views import as_trained
+from fairness_lib.report.wording import worded
+from fairness_lib.report.wording.table import advice_on, say
+from fairness_lib.statements import statement, with_codes
 from support.audits import audit_rows, parity, selections
 from support.reports import Parsed, first_screen
 
@@ -70,9 +74,10 @@ def test_the_table_divides_by_the_reference_that_it_names():
 def test_a_one_sided_rule_is_told_against_its_reference():
     keys = {"min_ratio": 0.8, "reference": "White, not Hispanic", "one_sided": True}
     audit = parity({"a": (660, 1000), keys["reference"]: (600, 1000)}, **keys)
-    assert title_of(audit["rules"][0]) == "demographic parity by g, against White, not Hispanic"
+    assert rules_table(audit).rows[0].cells[0] == "demographic parity by g, against White, not Hispanic"
     assert (
-        "no judged group does worse than White, not Hispanic. The ratio is 1.100" in who_is_affected(audit)[0]
+        "no judged group does worse than White, not Hispanic. The ratio is 1.100"
+        in who_is_affected(with_codes(audit))[0]
     )
 
 
@@ -110,7 +115,7 @@ def test_the_rows_asked_for_within_strata_are_rows_of_all_strata():
 
 def test_unknown_groups_are_the_cause_given_first():
     audit = parity({"a": (50, 100), "b": (50, 100), "(unknown)": (100, 200)})
-    assert who_is_affected(audit)[0].startswith("The group is unknown for 50% of rows")
+    assert who_is_affected(with_codes(audit))[0].startswith("The group is unknown for 50% of rows")
     assert audit["rules"][0]["advice"].startswith("Record the group for more people")
 
 
@@ -161,25 +166,12 @@ def test_the_scores_are_shown_overall_and_by_group(run_of, forms):
     assert all(f"{after['ks']:.3f}" in text for text in forms(run))
 
 
-@pytest.mark.parametrize(
-    ("text", "plain"),
-    [
-        ("Rows repeat. To settle it, set data.id.", "Rows repeat."),
-        ("It is 5%, under min_rate.", "It is 5%, under the lowest rate allowed."),
-        ('With confidence = "none", chance is ignored.', 'With confidence set to "none", chance is ignored.'),
-        ("Read 'data.id' from data.csv. Set aside: 3.", "Read 'data.id' from data.csv. Set aside: 3."),
-    ],
-)
-def test_a_reviewer_is_shown_no_keys(text, plain):
-    assert for_a_reviewer(text) == plain
-
-
 def test_changed_keys_are_named_in_plain_words(run_of):
     settings = [
         {"key": "rule.one_sided", "rule": "parity by race", "before": None, "after": True},
         {"key": "model.monotone.income", "rule": None, "before": "increasing", "after": None},
     ]
-    change = {"name": "loans", "run": "r", "version": 1, "settings": settings}
+    change = {"name": "loans", "run": "r", "at": None, "version": 1, "settings": settings}
     assert [row.cells for row in change_table(run_of("pass") | {"policy_change": change}).rows] == [
         ["Only doing worse than the reference counts for parity by race", "no", "yes"],
         ["Direction in which a feature may move the score: income", "increasing", "none"],
@@ -190,8 +182,9 @@ def test_a_fitted_model_that_is_only_judged_is_never_said_to_be_trained(run_of, 
     run = run_of("inconclusive")
     policy, final = run["policy"], run["final"] | {"period": {"first": "2025-07-01", "last": "2025-12-31"}}
     model = policy["model"] | {"fitted": "champion.txt", "high_score": "unfavourable", "keep": ["income"]}
+    model["cutoff"] = 0.3
     run = run | {
-        "policy": policy | {"model": model, "mitigation": policy["mitigation"] | {"budget": 0}},
+        "policy": policy | {"model": model, "mitigation": {"budget": 0}},
         "thresholds": run["thresholds"] | {"model_cutoff": {"cutoff": 0.3, "high_score": "unfavourable"}},
         "fitted": FITTED, "chosen": "baseline", "final": final, "baseline_test": final,
         "baseline": None, "diagnosis": None, "candidates": [], "frontier": [],
@@ -210,3 +203,39 @@ def test_a_fitted_baseline_is_called_the_fitted_model(run_of, forms):
     assert "which keeps 1,200 rows out of the test" in page
     assert "(with the fitted model" in page
     assert "before adjustment" not in page.lower()
+
+
+def test_keys_advice_and_notes_on_files_are_kept_for_the_owner(run_of, forms):
+    run = run_of("fail")
+    note = "loans.csv: to choose, set sheet."
+    warning = statement("incumbent_may_know_rows")
+    rows = run["rows"] | {"excluded": 12, "unlabelled": 30}
+    run = worded(run | {"notes": [note, warning], "rows": rows, "coded": {}})
+    top = first_screen(run_page(run)).text
+    for_the_owner = [note, advice_on(warning), run["final"]["rules"][0]["advice"]]
+    assert [each for each in for_the_owner if each in top] == []
+    assert all(each in top for each in (say(warning, "signer"), "12 rows", "30 rows", "has 1 note"))
+    for text in forms(run):
+        assert [each for each in for_the_owner if each not in text] == []
+
+
+def test_two_rules_of_one_name_each_keep_their_own_range_beside_the_live_model(run_of):
+    run = run_of("challenger")
+
+    def twice(audit):
+        rule = audit["rules"][0]
+        return audit | {"rules": [rule, rule | {"max_gap": 0.5, "low": 0.25, "high": 0.75}]}
+
+    live = twice(run["champion"]["audit"])
+    run = run | {"final": twice(run["final"]), "champion": run["champion"] | {"audit": live}}
+    (table,) = side_by_side(as_trained(run), None).blocks
+    ranges = [row.figures["Version 1"] for row in table.rows if row.labels[0].endswith("range")]
+    assert ranges == [f"{rule['low']:.3f} to {rule['high']:.3f}" for rule in live["rules"]]
+
+
+def test_an_attribute_may_be_called_as_a_column_is():
+    decisions, groups = selections(a=(50, 100), b=(20, 100))
+    rows = AuditRows(decisions, groups.rename(columns={"g": "rows"}).astype("category"))
+    audit = audit_rows(rows, [Rule("demographic_parity", by="rows", max_gap=0.1)], Standard())
+    (table,) = significance_section(audit).blocks
+    assert (table.columns[:2], table.rows[0].cells[:2]) == (["Rows", "Rows"], ["a", "100"])

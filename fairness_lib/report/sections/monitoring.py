@@ -1,0 +1,184 @@
+"""A monitored window: its first screen, its alarms, what has moved, and its figures over time."""
+
+from fairness_lib.policy.schema import Policy
+from fairness_lib.records.monitoring import TrendPoint, WindowRecord, edited_note
+from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Summary, Table, Trend, tone_of
+from fairness_lib.report.formatting import (
+    capital,
+    decimal,
+    moment,
+    named,
+    number,
+    percent,
+    span,
+    whole,
+    words,
+)
+from fairness_lib.report.sections.audit_summary import (
+    cautions_of,
+    distinct,
+    meaning_of,
+    plain_notes,
+    rows_left_out,
+    subject_of,
+    who_is_affected,
+)
+from fairness_lib.report.sections.rules import rules_table
+from fairness_lib.report.views import ShownRule, rules_of
+from fairness_lib.statements import is_statement
+from fairness_lib.text import count
+
+ALL_RULES = "Verdict on all rules"
+_ALARM_ACTIONS = [
+    "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",
+    "An alarm by itself withdraws nothing.",
+]
+_QUIET_ACTIONS = {
+    "pass": "Nothing.",
+    "fail": "Ask the model's owner about the broken rule.",
+    "inconclusive": "Nothing yet. No alarm is not proof that the rules are met, so watch the trend.",
+}
+_WEIGHTED = (
+    "Changes are measured on counts weighted by each group's probability, with no random sample. So they may "
+    "differ from the figures of the rules."
+)
+_SHIFTS = {
+    "selection_rate": "Share selected",
+    "mean_prediction": "Average prediction",
+    "group_mix": "Share of all rows",
+    "tpr": "Share rightly selected (TPR)",
+    "fpr": "Share wrongly selected (FPR)",
+    "error": "Typical error",
+}
+_MOST_ALARMS, _MOST_STABLE = 3, 10
+
+
+def monitor_summary(window: WindowRecord) -> Summary:
+    audit, verdict, model = window["audit"], window["verdict"], f"version {window['version']}"
+    broken = [alarm["detail"] for alarm in window["alarms"] if alarm["kind"] == "rule"]
+    moved = [alarm["detail"] for alarm in window["alarms"] if alarm["kind"] != "rule"]
+    alarms = [*broken, *moved]
+    if len(alarms) > _MOST_ALARMS:
+        alarms[_MOST_ALARMS:] = [f"And {count(len(alarms) - _MOST_ALARMS, 'more alarm')}."]
+    changed = "A group's figures have moved since the model was approved. " if moved else ""
+    if broken and verdict != "fail":
+        changed += "Together, the latest windows show that a rule is broken. "
+    quiet = "" if verdict == "pass" else f", but the verdict is {verdict}"
+    estimates = [_WEIGHTED] if moved and any(rule["estimated"] for rule in audit["rules"]) else []
+    return Summary(
+        tone="bad" if alarms else tone_of(verdict),
+        headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
+        meaning=changed + meaning_of(audit, count(window["rows"], "new row")),
+        affected=alarms or who_is_affected(audit),
+        subject=subject_of(Policy.from_record(window["policy"]).data),
+        action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[verdict]],
+        cautions=distinct([*estimates, *cautions_of(audit), *filter(is_statement, window["notes"])]),
+        notes=plain_notes(window["notes"]),
+        left_out=rows_left_out(unlabelled=window["rows"] - window["labelled"]),
+    )
+
+
+def alarms_section(window: WindowRecord) -> Section:
+    rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
+    return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows)])
+
+
+def edited_section(window: WindowRecord) -> Section | None:
+    """Set the rules as they were approved beside the rules as they now read."""
+    if not (edited := window.get("edited")):
+        return None
+    audits = {"As approved, which counts": window["audit"], "As edited": edited["audit"]}
+    tables = [rules_table(each, title=name) for name, each in audits.items() if each]
+    return Section("The policy has been edited", edited_note(edited, window["version"]), tables)
+
+
+def shifts_section(window: WindowRecord) -> Section:
+    """Set each group's figures beside those at approval, alarms first."""
+    rows = []
+    for change in sorted(window["changes"], key=lambda change: not change["alarm"]):
+        style = number if change["kind"] in ("mean_prediction", "error") else percent
+        figures = {
+            "At approval": style(change["before"]),
+            "Now": style(change["now"]),
+            "Range of the change": span(change["low"], change["high"], style),
+            "Alarm": Badge("alarm") if change["alarm"] else "no",
+        }
+        rows.append(Row([_SHIFTS[change["kind"]], named(change["by"], change["group"])], figures))
+    lead = "An alarm needs a change that is both large enough to matter and too large to be chance."
+    return Section("Since the model was approved", lead, [Table("", ["Figure", "Group"], rows)])
+
+
+def drift_section(window: WindowRecord) -> Section:
+    features = window.get("drift", [])
+    rows, drifted = [], sum(each["drifted"] for each in features)
+    for each in features[: drifted + _MOST_STABLE]:
+        figures = {
+            "In training": percent(each["before"]),
+            "Now": percent(each["now"]),
+            "PSI": decimal(each["psi"]),
+            "PSI by chance": decimal(each["noise"]),
+            "Drifted": "yes" if each["drifted"] else "no",
+        }
+        rows.append(Row([each["feature"], each["values"]], figures))
+    lead = (
+        f"Features that have drifted: {drifted} of {len(features)}. The population stability index (PSI) "
+        "measures how far a feature has moved since training: 0.1 is a shift, and 0.25 a large one. "
+        "Drift may explain an alarm, and raises none."
+    )
+    return Section("Features since training", lead, [Table("", ["Feature", "Values that moved most"], rows)])
+
+
+def drift_lines(window: WindowRecord) -> list[str]:
+    """Return a line for each feature that has drifted."""
+    return [
+        f"{each['feature']} (PSI {each['psi']:.2f}): the share that is {each['values']} "
+        f"went from {percent(each['before'])} to {percent(each['now'])}."
+        for each in window.get("drift", [])
+        if each["drifted"]
+    ]
+
+
+def pooled_lines(window: WindowRecord) -> list[str]:
+    """Return each rule's figure over the latest windows together, where there are several."""
+    if not (pooled := window.get("pooled")) or pooled["windows"] < 2:
+        return []
+    over = f"over the last {pooled['windows']} windows ({count(pooled['rows'], 'row')})"
+    return [
+        f"{capital(rule.title)}: {rule.figure(figure)} {over}."
+        for rule, figure in zip(rules_of(window["audit"]), pooled["observed"], strict=True)
+        if figure is not None
+    ]
+
+
+def trend_section(window: WindowRecord) -> Section:
+    blocks = [_trend(rule, place, window["trend"]) for place, rule in enumerate(rules_of(window["audit"]))]
+    lead = "Each row is one window of new rows, oldest first."
+    if pooled := window.get("pooled"):
+        lead += (
+            " A small window's figure is mostly noise. The pooled figure is that of the version's latest "
+            f"windows together: now {whole(pooled['windows'])}, with {count(pooled['rows'], 'row')}."
+        )
+    return Section("Over time", lead, blocks)
+
+
+def _trend(rule: ShownRule, place: int, trend: list[TrendPoint]) -> Block:
+    values = [each["observed"][place] for each in trend]
+    pooled = [each["pooled"][place] if "pooled" in each else None for each in trend]
+    rows, measured = [], capital(rule.measured)
+    for each, alone, together in zip(trend, values, pooled, strict=True):
+        figures = {
+            "Version": str(each["version"]),
+            "Rows": whole(each["rows"]),
+            measured: rule.figure(alone),
+            "Pooled": rule.figure(together),
+            "Alarm": Badge("alarm") if each["alarm"] else "no",
+            ALL_RULES: Badge(each["verdict"]),
+        }
+        rows.append(Row([moment(each["at"])], figures))
+    table = Table(capital(rule.title), ["When"], rows)
+    if len({each["version"] for each in trend}) == 1:
+        table = table.without("Version")
+    if all(value is None for value in values):
+        return table
+    times, alarms = [each["at"] for each in trend], [each["alarm"] for each in trend]
+    return Chart(Trend(measured, times, values, alarms, rule.limit, rule.is_ratio, pooled), table)
