@@ -26,7 +26,6 @@ _MODULES = (
     "reviewing",
     "console",
     "predicting",
-    "reporting",
     "upkeep",
     "serving",
 )

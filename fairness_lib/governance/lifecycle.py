@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 
 from fairness_lib.errors import InputError, NotAllowed
 from fairness_lib.governance.gate import obstacle
 from fairness_lib.governance.identity import ANYONE, strictest
-from fairness_lib.records.audit import Verdict
-from fairness_lib.records.ledger import MLflowRecord, RunFacts, WaitDetails
-from fairness_lib.records.run import Hashes, PolicySource, Quorum, RunIdentity, State
+from fairness_lib.records.ledger import WaitDetails
+from fairness_lib.records.run import PolicySource, Quorum, RunIdentity, State
 from fairness_lib.statements import Statement, Text, passage, statement
 from fairness_lib.storage.entries import Entry, now
 from fairness_lib.storage.upgrade import run_facts
@@ -23,94 +21,42 @@ _CLOSED: dict[State, str] = {
 }
 
 
-@dataclass(eq=False)
 class Run:
     """A recorded run, with what has become of it."""
 
-    entry: Entry
-    # The authors of this run and of every earlier one on the same data and policy.
-    authors: list[str]
-    # The version that was live when it was recorded.
-    live_then: int | None = None
-    # How many rejections and rollbacks there had been.
-    vetoes_then: int = 0
-    # The rejection, or the approval that made up the quorum.
-    decision: Entry | None = None
-    approvals: list[Entry] = field(default_factory=list)
-    version: int | None = None
-    superseded_by: str | None = None
-    # The run that added rows to its evidence, and so took its place.
-    extended_by: str | None = None
-    flow_runs: list[WaitDetails] = field(default_factory=list)
+    def __init__(self, entry: Entry, authors: list[str], live_then: int | None, vetoes_then: int) -> None:
+        facts = run_facts(entry)
+        self.entry, self.facts = entry, facts
+        self.id, self.name, self.author = entry.run or "", entry.name, entry.by or ""
+        self.hashes, self.artifacts = facts["hashes"], facts["artifacts"]
+        self.bundle = self.hashes["bundle"] or ""
+        self.mlflow = facts["mlflow"]
+        self.expires = datetime.fromisoformat(facts["expires"])
+        self.extends = facts["look"]["extends"] if "look" in facts else None
+        self.verdict = facts["verdict"]
+        self.needs_waiver = self.verdict != "pass"
+        self.passed = self.verdict == "pass" and not facts["failed_guards"]
+        self.obstacle = obstacle(facts, facts, self.bundle)
+        self.own_quorum = facts.get("quorum", ANYONE)
+        self.quorum = facts.get("held_to", self.own_quorum)
+        # The authors of this run and of every earlier one on the same data and policy.
+        self.authors = authors
+        # The version that was live when it was recorded, and how many vetoes there had been.
+        self.live_then, self.vetoes_then = live_then, vetoes_then
 
-    @property
-    def id(self) -> str:
-        return self.entry.run or ""
-
-    @property
-    def name(self) -> str:
-        return self.entry.name
-
-    @property
-    def author(self) -> str:
-        return self.entry.by or ""
-
-    @cached_property
-    def facts(self) -> RunFacts:
-        return run_facts(self.entry)
-
-    @property
-    def hashes(self) -> Hashes:
-        return self.facts["hashes"]
-
-    @property
-    def bundle(self) -> str:
-        return self.hashes["bundle"] or ""
-
-    @property
-    def verdict(self) -> Verdict | None:
-        return self.facts["verdict"]
-
-    @property
-    def extends(self) -> str | None:
-        return self.facts["look"]["extends"] if "look" in self.facts else None
-
-    @cached_property
-    def obstacle(self) -> Statement | None:
-        return obstacle(self.facts, self.facts, self.bundle)
-
-    @property
-    def own_quorum(self) -> Quorum:
-        return self.facts.get("quorum", ANYONE)
-
-    @property
-    def quorum(self) -> Quorum:
-        return self.facts.get("held_to", self.own_quorum)
-
-    @property
-    def needs_waiver(self) -> bool:
-        return self.verdict != "pass"
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict == "pass" and not self.facts["failed_guards"]
+        # Later entries set the rest. The decision is the rejection, or the approval that made up the quorum.
+        self.decision: Entry | None = None
+        self.approvals: list[Entry] = []
+        self.version: int | None = None
+        self.superseded_by: str | None = None
+        # The run that added rows to its evidence, and so took its place.
+        self.extended_by: str | None = None
+        self.flow_runs: list[WaitDetails] = []
 
     @property
     def approved_by_a_person(self) -> bool:
         decision = self.decision
         return decision is not None and decision.kind == "approve" and not decision.details.get("automatic")
-
-    @property
-    def expires(self) -> datetime:
-        return datetime.fromisoformat(self.facts["expires"])
-
-    @property
-    def mlflow(self) -> MLflowRecord | None:
-        return self.facts["mlflow"]
-
-    @property
-    def artifacts(self) -> dict[str, str]:
-        return self.entry.artifacts
 
     @property
     def source(self) -> PolicySource:

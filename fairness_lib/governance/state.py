@@ -188,7 +188,7 @@ def _from_its_own_entries(search: IndexedEntries, name: str, version: int | None
     while look:
         numbers += (own := search.about(look, number))
         number = min(own, default=0)
-        look = Run(search.entry(number), []).extends or ""
+        look = Run(search.entry(number), [], None, 0).extends or ""
     for entry in map(search.entry, sorted(set(numbers))):
         if entry.kind == "publish" and not model.versions:
             # The earlier versions are not read, and only their count matters here.
