@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from fairness_lib.governance.identity import ANYONE
 from fairness_lib.governance.lifecycle import Model, Run
 from fairness_lib.governance.state import model_of, models
-from fairness_lib.models.formats.source import prepare_environment
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.storage.bundle import bundle_name, read_bundle
@@ -46,6 +45,8 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
             f"MLflow was not updated: its alias {settings.alias!r} serves the model {owner!r}, whose "
             f"approvals {name!r} would bypass. Give it another model or alias under [mlflow]."
         )
+    from fairness_lib.models.formats.source import prepare_environment  # Loads pandas.
+
     prepare_environment()
     try:
         _mirror(store, name, settings)
