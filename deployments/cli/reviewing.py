@@ -180,9 +180,6 @@ def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> 
     close_flow_runs(store, outcome.run)
 
 
-close_holders = close_flow_runs  # MOVED
-
-
 def _moment(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.combine(date.fromisoformat(text.strip()), time.max, UTC)
