@@ -21,7 +21,6 @@ from fairness_lib.report.sections import groups, monitoring, provenance, rules, 
 from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted, subject_of
 from fairness_lib.report.sections.diagnosis import diagnosis_section
 from fairness_lib.report.sections.run_summary import how_to_extend, run_summary
-from fairness_lib.report.sections.scores import scores_section
 from fairness_lib.report.views import as_trained, results_of
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import Text, with_codes
@@ -91,7 +90,7 @@ def monitor_report(window: WindowRecord) -> Report:
         monitoring.drift_section(window),
         rules.rules_section(audit, subject="These rows"),
         groups.groups_section(audit),
-        scores_section(audit, subject="These rows"),
+        groups.scores_section(audit, subject="These rows"),
         groups.outcomes_section(audit),
         rules.unjudged_section(audit),
         provenance.policy_section(window["policy"], ("rule", "sensitive", "gate")),
@@ -130,7 +129,7 @@ def _run_sections(
         rules.rules_section(final, before),
         run.looks_section(trained),
         groups.groups_section(final, before),
-        scores_section(final, before),
+        groups.scores_section(final, before),
         run.changes_section(trained),
         search.alternatives_section(trained),
         search.walk_section(trained),
@@ -151,7 +150,7 @@ def _audit_sections(audit: FilesAudit, summary: Summary, policy: PolicyRecord) -
     return [
         rules.rules_section(audit, subject="These decisions"),
         groups.groups_section(audit),
-        scores_section(audit, subject="These scores"),
+        groups.scores_section(audit, subject="These scores"),
         groups.significance_section(audit),
         groups.ll144_section(audit["ll144"]),
         groups.outcomes_section(audit),

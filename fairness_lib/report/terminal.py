@@ -16,7 +16,7 @@ from fairness_lib.report.formatting import decimal, some
 from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted
 from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.sections.diagnosis import findings_of
-from fairness_lib.report.sections.groups import rate_chart, shown_measures
+from fairness_lib.report.sections.groups import rate_chart, scores_in_a_line, shown_measures
 from fairness_lib.report.sections.monitoring import drift_lines, monitor_summary, pooled_lines
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run import which_look
@@ -26,7 +26,6 @@ from fairness_lib.report.sections.run_summary import (
     owners_options,
     run_summary,
 )
-from fairness_lib.report.sections.scores import scores_in_a_line
 from fairness_lib.report.views import as_trained, groups_by, has_labels, method_in_words, state_of
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import Text, with_codes

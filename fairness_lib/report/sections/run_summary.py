@@ -22,9 +22,9 @@ from fairness_lib.report.sections.audit_summary import (
     who_is_affected,
 )
 from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
+from fairness_lib.report.sections.groups import movement, what_became_of_scores
 from fairness_lib.report.sections.provenance import origin_of
 from fairness_lib.report.sections.run import FORECAST
-from fairness_lib.report.sections.scores import movement, what_became_of_scores
 from fairness_lib.report.sections.since_live import change_table
 from fairness_lib.report.views import TrainedRun, as_trained, code_of, state_of
 from fairness_lib.statements import Text, is_statement, passage

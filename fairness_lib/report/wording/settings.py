@@ -7,7 +7,7 @@ from fairness_lib.records.run import SettingChange
 from fairness_lib.report.formatting import capital, moment, some, words
 from fairness_lib.report.wording.words import Table, Words
 
-PLAIN = {
+_PLAIN = {
     "rule": "the rule",
     "rule.max_gap": "widest gap allowed",
     "rule.min_ratio": "lowest ratio allowed",
@@ -98,15 +98,6 @@ _IDENTITIES = {
 }
 
 
-def plain_name(key: str) -> str:
-    """Name a setting, as in "groups: sex, cut at" for "sensitive.sex.cut_at"."""
-    parts = key.split(".")
-    for known in (2, 1):
-        if plain := PLAIN.get(".".join(parts[:known])):
-            return f"{plain}: {', '.join(parts[known:]).replace('_', ' ')}" if parts[known:] else plain
-    return key
-
-
 def setting_heading(change: SettingChange) -> str:
     """Return a setting's name with a capital, unless it is a bare key, which must stay as it is typed."""
     name = _name(change, with_key=False)
@@ -134,11 +125,16 @@ def key_in_words(line: str) -> str:
 
 
 def _name(change: SettingChange, *, with_key: bool) -> str:
-    key, plain = change["key"], plain_name(change["key"])
+    """Name a setting, as in "groups: sex, cut at" or, `with_key`, "groups (sensitive.sex.cut_at)"."""
+    key, parts = change["key"], change["key"].split(".")
     if rule := change["rule"]:
         subject = rule if isinstance(rule, str) else _rule_subject(**rule["facts"])
-        return f"{PLAIN.get(key, words(key.rpartition('.')[2]))} for {subject}"
-    return f"{plain.partition(':')[0]} ({key})" if with_key and plain != key else plain
+        return f"{_PLAIN.get(key, words(parts[-1]))} for {subject}"
+    for known in (2, 1):
+        if plain := _PLAIN.get(".".join(parts[:known])):
+            rest = f": {', '.join(map(words, parts[known:]))}" if parts[known:] else ""
+            return f"{plain} ({key})" if with_key else plain + rest
+    return key
 
 
 def _shown(value: object) -> str:
