@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.governance.approvals import approve, reject
+from fairness_lib.governance.approvals import Act, approve, reject
 from fairness_lib.governance.loading import open_model
 from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.policy.loading import load_policy
@@ -21,7 +21,9 @@ def full_store(tmp_path_factory):
     store = Store.open(folder / "store", create=True)
     for seed in (1, 2):
         approve(
-            store, train(store, folder, seed=seed), "First Reviewer", f"Within the limit on batch {seed}."
+            store,
+            train(store, folder, seed=seed),
+            Act("First Reviewer", f"Within the limit on batch {seed}."),
         )
     calm = loans(2000, 5, historical=1)
     moved = loans(2000, 6, historical=1).assign(
@@ -42,8 +44,7 @@ def full_store(tmp_path_factory):
     reject(
         store,
         train(store, folder, "hostile", 14, rows, by=HOSTILE[0]),
-        HOSTILE[7],
-        f"</textarea>{HOSTILE[0]}",
+        Act(HOSTILE[7], f"</textarea>{HOSTILE[0]}"),
     )
     return store
 

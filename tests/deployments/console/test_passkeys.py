@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from webauthn.helpers import base64url_to_bytes, bytes_to_base64url
 
-from fairness_lib.governance.approvals import reject
+from fairness_lib.governance.approvals import Act, reject
 from fairness_lib.governance.verify import Findings
 from fairness_lib.storage.entries import Link, canonical, entries_in
 from support.browser import add_passkey_device, require_usable
@@ -51,7 +51,7 @@ def test_a_passkey_signs_each_kind_of_decision_and_verify_checks_it(new_page, si
     press(page, "Approve")
     assert site.model("cards").live is None
     # Another model's entry takes the place in the ledger that was about to be signed.
-    reject(site.store, site.model("loans").waiting.id, "Someone", "No.")
+    reject(site.store, site.model("loans").waiting.id, Act("Someone", "No."))
     assert "sign once more" in press(page, "Sign with my passkey")
     assert "live now, as version 1" in press(page, "Sign with my passkey")
 

@@ -14,7 +14,7 @@ import pytest
 
 from fairgate.deployments.console import model_pages, request_pages, signing_in
 from fairness_lib.governance import state
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.storage import tickets
 from fairness_lib.storage.entries import now
 from fairness_lib.storage.store import Store
@@ -177,7 +177,7 @@ def test_long_lists_have_pages(tmp_path):
 def test_on_postgresql_and_s3(postgres_url, s3_url, tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRGATE_LEDGER", postgres_url)
     store = Store.open(s3_url, create=True)
-    approve(store, train(store, tmp_path, seed=1), "First", "Read.")
+    approve(store, train(store, tmp_path, seed=1), Act("First", "Read."))
     with console(store) as site:
         client = site.client("Reviewer")
         train(store, tmp_path, seed=2)

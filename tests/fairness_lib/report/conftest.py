@@ -8,7 +8,7 @@ import pytest
 
 from fairness_lib.data.simulation import linear
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.governance.approvals import approve
+from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.loading import open_model
 from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.storage.store import Store
@@ -25,7 +25,7 @@ PARITY = '[[rule]]\nmetric = "demographic_parity"\nby = ["group"]\n'
 
 def _challenger(folder):
     first = make_run(folder, BIASED, mitigation=THRESHOLD, rule={"max_gap": 0.4})
-    approve(Store.open(folder / "store"), first["run"], "reviewer", "Read the report.")
+    approve(Store.open(folder / "store"), first["run"], Act("reviewer", "Read the report."))
     incumbent = {"column": "old_score", "favourable_from": 650}
     rows = BIASED.assign(old_score=BIASED["credit_score"])
     return make_run(folder, rows, mitigation=CUT_OFFS, decisions=incumbent)
