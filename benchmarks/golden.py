@@ -21,7 +21,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from fairgate.deployments.cli import main as fairgate_main
-from fairgate.deployments.prefect.setup import any_server
+from fairgate.deployments.servers import any_server
 from fairness_lib.data.simulation import linear, loans
 
 LOANS = 'label = "repaid", favourable = ["yes"], row_id = "applicant"'

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.interim_analyses import confidences, overlap
 from fairness_lib.audit.intervals import wilson, z_of
-from fairness_lib.audit.looks import confidences, overlap
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.policy.rule import Rule

@@ -42,7 +42,7 @@ class ServedModel(TypedDict):
     next: Upcoming
 
 
-class Summary(TypedDict):
+class ServiceSummary(TypedDict):
     """What `serve` prints once it is ready."""
 
     api: str
@@ -74,7 +74,7 @@ class Service:
     def run(
         self,
         port: int,
-        ready: Callable[[Summary], None],
+        ready: Callable[[ServiceSummary], None],
         console: tuple[Settings, socket.socket] | None = None,
     ) -> None:
         """Serve until stopped. The housekeeper ends the flow runs whose requests the console has decided."""
@@ -188,7 +188,7 @@ class Service:
         for thread in self._threads:
             thread.join(5)
 
-    def _summary(self, console: str | None) -> Summary:
+    def _summary(self, console: str | None) -> ServiceSummary:
         present = settings.get_current_settings()
         models: list[ServedModel] = [
             {
@@ -206,7 +206,7 @@ class Service:
         return {"api": api, "ui": ui, "console": console, "store": self._location, "models": models}
 
 
-def describe(summary: Summary) -> str:
+def describe(summary: ServiceSummary) -> str:
     lines = []
     for model in summary["models"]:
         retrains, monitors = (

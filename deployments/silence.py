@@ -7,7 +7,7 @@ from fairgate.deployments.schedules import next_times
 from fairgate.tasks.arrival import require_monitor_places
 from fairgate.tasks.notify import Outbox
 from fairness_lib.errors import InputError
-from fairness_lib.governance.lifecycle import Model
+from fairness_lib.governance.lifecycle import ModelHistory
 from fairness_lib.governance.state import model_of
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
@@ -26,7 +26,7 @@ def allowed_silence(policy: Policy) -> timedelta:
     return max(_USUAL_SILENCE, third - first)
 
 
-def last_news(model: Model) -> datetime | None:
+def last_news(model: ModelHistory) -> datetime | None:
     """Return when a new window last came or, before any, when the model was first published.
 
     Judging a window again is no news. Nor is a new version, or weekly retraining would hide any silence.

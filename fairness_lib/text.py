@@ -4,8 +4,6 @@ import re
 import unicodedata
 
 UNKNOWN = "(unknown)"
-# Leads a person's own words, which a report then leaves as they are.
-REASON_GIVEN = "The reason given"
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)(\.\d+)?")
 # Full-width letters, digits and signs, and half-width kana, as East Asian keyboards type them.

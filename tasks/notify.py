@@ -153,7 +153,7 @@ def announce_run(policy: Policy, document: RunRecord, link: str = "", page: str 
     document = worded(document)
     run = document["run"]
     lines = [f"fairgate: {document['name']} {_HEADLINES[document['status']]} (run {run})."]
-    lines += [f"Verdict: {document['verdict']}." if document["verdict"] else "", document["reason"]]
+    lines += [f"Verdict: {document['verdict']}." if document["verdict"] else "", say(document["reason"])]
     rules = document["final"]["rules"] if document["final"] else []
     details = [rule["reason"] for rule in rules if rule["verdict"] != "pass"]
     for finding in (*document["checks"], *document["guards"]):

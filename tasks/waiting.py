@@ -25,7 +25,7 @@ from fairgate.tasks.notify import one_line
 from fairness_lib.errors import InputError
 from fairness_lib.governance.history import as_it_stands
 from fairness_lib.governance.identity import person
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import find_run
 from fairness_lib.jobs.links import request_url
 from fairness_lib.report.wording.table import say
@@ -35,7 +35,7 @@ from fairness_lib.storage.store import Store
 UNCOUNTED_LABEL = "fairgate.answer-not-counted"
 
 
-def request_of(models: Iterable[Model], flow_run: UUID) -> Run | None:
+def request_of(models: Iterable[ModelHistory], flow_run: UUID) -> Run | None:
     """Return the request that a flow run waits or waited for."""
     runs = (run for model in models for run in model.runs.values())
     return next((r for r in runs if any(each["flow_run"] == str(flow_run) for each in r.flow_runs)), None)
@@ -49,7 +49,7 @@ def flow_runs_of(client: SyncPrefectClient, request: Run) -> Iterator[FlowRun]:
 
 
 def take_stranded_answers(
-    client: SyncPrefectClient, store: Store, model: Model, leave: Container[UUID] = ()
+    client: SyncPrefectClient, store: Store, model: ModelHistory, leave: Container[UUID] = ()
 ) -> list[str]:
     """Record the answers of flow runs that queue for the slot or broke off. Return why any did not count.
 
@@ -81,7 +81,7 @@ def _broke_off(client: SyncPrefectClient, flow_run: FlowRun) -> bool:
     return any(state.is_pending() or state.is_running() for state in states[-2:])
 
 
-def follow_decision(store: Store, model: Model, request: Run) -> None:
+def follow_decision(store: Store, model: ModelHistory, request: Run) -> None:
     """Bring the server up to date with a decision that was made elsewhere, if it can be reached."""
     with suppress(InputError), connected() as client:
         for flow_run in flow_runs_of(client, request):
@@ -90,7 +90,9 @@ def follow_decision(store: Store, model: Model, request: Run) -> None:
         update_evidence(client, store, model)
 
 
-def close_if_decided(client: SyncPrefectClient, store: Store, flow_run: FlowRun, model: Model) -> str | None:
+def close_if_decided(
+    client: SyncPrefectClient, store: Store, flow_run: FlowRun, model: ModelHistory
+) -> str | None:
     """End a run with no process whose request no longer waits. Return what became of the request."""
     request, idle = request_of([model], flow_run.id), (StateType.PAUSED, StateType.SCHEDULED)
     if flow_run.state_type not in idle or request is None or request.state() == "waiting":
@@ -112,7 +114,7 @@ def conclude(client: SyncPrefectClient, store: Store, flow_run: UUID, run_id: st
     return state
 
 
-def final_state(model: Model, run: Run) -> State:
+def final_state(model: ModelHistory, run: Run) -> State:
     name = "Completed" if run.state() == "waiting" else run.state().capitalize()
     return Completed(name=name, message=one_line(_outcome(model, run)))
 
@@ -121,7 +123,7 @@ def _not_recorded(answer: Answer, complaint: str) -> str:
     return one_line(f"The answer of {answer.name:.200} ({answer.decision}) was not recorded: {complaint}")
 
 
-def _outcome(model: Model, run: Run) -> str:
+def _outcome(model: ModelHistory, run: Run) -> str:
     """Say what became of a run, by whose decision, and which version that leaves live."""
     decision = run.decision
     if run.state() == "waiting":
@@ -144,7 +146,7 @@ def show_evidence(store: Store, run_id: str) -> None:
     create_markdown_artifact(_evidence(store, model, run), key=_key(model), description=_description(run))
 
 
-def update_evidence(client: SyncPrefectClient, store: Store, model: Model) -> None:
+def update_evidence(client: SyncPrefectClient, store: Store, model: ModelHistory) -> None:
     """Rewrite each artifact that shows a request which no longer waits, whichever flow run made it."""
     ended = {f"Run {run.id}": run for run in model.runs.values() if run.state() != "waiting"}
     ours = ArtifactFilter.model_validate({"key": {"any_": [_key(model)]}})
@@ -156,7 +158,7 @@ def update_evidence(client: SyncPrefectClient, store: Store, model: Model) -> No
             client.update_artifact(artifact.id, rewritten)
 
 
-def _key(model: Model) -> str:
+def _key(model: ModelHistory) -> str:
     """Prefect keeps a history under each key, which may hold only lower-case letters, digits and dashes."""
     return "-".join(["fairgate", *re.findall("[a-z0-9]+", model.name.lower()), "review"])
 
@@ -165,7 +167,7 @@ def _description(run: Run) -> str:
     return f"Run {run.id}" if run.state() == "waiting" else f"Run {run.id}: {run.state()}"
 
 
-def _evidence(store: Store, model: Model, run: Run) -> str:
+def _evidence(store: Store, model: ModelHistory, run: Run) -> str:
     from fairness_lib.report import markdown
 
     # A path on this machine is of no use in a browser.

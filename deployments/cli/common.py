@@ -93,9 +93,6 @@ def tell(text: str) -> None:
     print(printable(without_secrets(text)), file=sys.stderr, flush=True)
 
 
-say = tell  # MOVED
-
-
 def show(text: str) -> None:
     """Print a result at once: under a service manager, standard output is a pipe that would delay it."""
     print(printable(without_secrets(text)), flush=True)

@@ -47,9 +47,9 @@ def serve(
     from fairgate.deployments.catalog import load_served
     from fairgate.deployments.console.server import listen_beside_serve
     from fairgate.deployments.console.settings import load_settings
-    from fairgate.deployments.service import Service, Summary, describe
+    from fairgate.deployments.service import Service, ServiceSummary, describe
 
-    def ready(summary: Summary) -> None:
+    def ready(summary: ServiceSummary) -> None:
         show_result(summary, describe(summary), as_json)
 
     service = Service(load_served(policies), store, ledger, by, tell)

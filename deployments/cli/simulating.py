@@ -81,7 +81,7 @@ def _swept(
 
     from fairness_lib.data.tables.writing import write_bytes, write_table
     from fairness_lib.jobs.outputs import refuse_overwrite, require_replaceable
-    from fairness_lib.report.sweep_chart import sweep_chart
+    from fairness_lib.report.charts import sweep_chart
 
     try:
         numbers = [float(value) for value in values.split(",")] if values else None

@@ -25,7 +25,7 @@ from fairness_lib.governance.identity import (
     challenge_of,
     person,
 )
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.jobs.links import model_path, request_path
 from fairness_lib.jobs.review import ReviewOutcome
 from fairness_lib.policy.keys import PublicPasskey, is_passkey
@@ -45,7 +45,7 @@ def passkey_of(visit: Visit, keys: dict[str, str]) -> str | None:
     return next((line for line in own if PublicPasskey.from_line(line).site == visit.host), None)
 
 
-def why_not_decide(visit: Visit, model: Model, run: Run | None = None) -> str | None:
+def why_not_decide(visit: Visit, model: ModelHistory, run: Run | None = None) -> str | None:
     """Return why this person can decide nothing on a request, or else on the model, by the ledger's rule."""
     if visit.role != "reviewer":
         return "You are signed in as a viewer, who can read everything and decide nothing."
@@ -62,7 +62,7 @@ def why_not_decide(visit: Visit, model: Model, run: Run | None = None) -> str | 
     return None
 
 
-def why_not_approve(visit: Visit, model: Model, run: Run) -> str | None:
+def why_not_approve(visit: Visit, model: ModelHistory, run: Run) -> str | None:
     """Return why this person is not the next approver, though they might reject."""
     if any(Person.of(each) == visit.person for each in model.approvals_of(run)):
         return "You have approved it, so someone else must be next."
@@ -75,7 +75,12 @@ def why_not_approve(visit: Visit, model: Model, run: Run) -> str | None:
 
 
 def form_page(
-    visit: Visit, template: str, notice: Notice | None, model: Model, run: Run | None = None, **values: object
+    visit: Visit,
+    template: str,
+    notice: Notice | None,
+    model: ModelHistory,
+    run: Run | None = None,
+    **values: object,
 ) -> Response:
     """Draw a page with a form that decides on a request, or else on the model."""
     barred, seen = why_not_decide(visit, model, run), fingerprint(model, run)
@@ -89,7 +94,7 @@ class Decision:
     """What a form asks for, as its ledger entry will have it, and in words for the page that signs it."""
 
     kind: EntryKind
-    model: Model
+    model: ModelHistory
     run: Run | None
     words: str
     # The function of `jobs.review` that records it, which still lacks who acts, and why.
@@ -111,7 +116,7 @@ class Decision:
         return last is not None and (last.kind, last.run, last.reason) == asked
 
 
-def own_last_act(visit: Visit, model: Model) -> Entry | None:
+def own_last_act(visit: Visit, model: ModelHistory) -> Entry | None:
     """Return the last thing that anyone did to a model, if this person did it."""
     acts = (each for each in reversed(model.entries) if each.kind not in ("publish", "wait", "monitor"))
     last = next(acts, None)
@@ -156,7 +161,7 @@ def confirmed(visit: Visit, what: str, text: Text) -> Notice:
     return Notice("good", title, text)
 
 
-def _keys_for(model: Model, run: Run | None) -> dict[str, str]:
+def _keys_for(model: ModelHistory, run: Run | None) -> dict[str, str]:
     return model.keys_for(run) if run else model.keys
 
 

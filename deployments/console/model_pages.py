@@ -13,11 +13,11 @@ from fairgate.deployments.console.deciding import Decision, confirmed, decide, f
 from fairgate.deployments.console.pages import Notice, PageError, not_found, not_recorded, paged
 from fairgate.deployments.console.visits import SignedIn, Visit
 from fairness_lib.governance.history import event_of
-from fairness_lib.governance.lifecycle import Model
+from fairness_lib.governance.lifecycle import ModelHistory
 from fairness_lib.jobs import review
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.links import model_path
-from fairness_lib.report.blocks import Chart, Section, Table
+from fairness_lib.report.blocks import Chart, ReportTable, Section
 from fairness_lib.report.html import pictures_of
 from fairness_lib.report.outline import monitor_report
 from fairness_lib.report.sections.monitoring import ALL_RULES, monitor_summary, trend_section
@@ -118,7 +118,7 @@ def _form(template: str, name: str, visit: Visit, notice: Notice | None = None) 
     return form_page(visit, template, notice, visit.model(name), tab="inventory")
 
 
-def _just_recorded(visit: Visit, model: Model) -> Notice | None:
+def _just_recorded(visit: Visit, model: ModelHistory) -> Notice | None:
     """Confirm this person's decision. It is read from the ledger, so a link cannot make one up."""
     last = own_last_act(visit, model) if "recorded" in visit.request.query_params else None
     if last and last.kind == "rollback":
@@ -138,6 +138,6 @@ def _trend(store: Store, document: str) -> tuple[Section, dict[int, str]]:
     return section, pictures_of([section])
 
 
-def _recent(table: Table) -> Table:
+def _recent(table: ReportTable) -> ReportTable:
     """Keep the last rows, and end each with its alarm. The verdicts are in the full report."""
     return replace(table, rows=table.rows[-_TREND_ROWS:]).without(ALL_RULES)

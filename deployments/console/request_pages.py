@@ -18,7 +18,7 @@ from fairgate.deployments.console.visits import SignedIn, Visit
 from fairness_lib.errors import Damaged
 from fairness_lib.governance.history import as_it_stands, event_of
 from fairness_lib.governance.identity import Person
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.verify import require_documents
 from fairness_lib.jobs import review
 from fairness_lib.jobs.links import request_path
@@ -79,7 +79,7 @@ def answer(run_id: str, visit: SignedIn) -> Response:
     return again(visit, not_recorded("Choose whether to approve or reject.", 422))
 
 
-def _why_not_mine(visit: Visit, model: Model, run: Run) -> str | None:
+def _why_not_mine(visit: Visit, model: ModelHistory, run: Run) -> str | None:
     return why_not_decide(visit, model, run) or why_not_approve(visit, model, run)
 
 
@@ -112,7 +112,7 @@ def _page(run_id: str, visit: Visit, notice: Notice | None) -> Response:
     )
 
 
-def _record(store: Store, model: Model, run: Run) -> RunRecord:
+def _record(store: Store, model: ModelHistory, run: Run) -> RunRecord:
     require_documents(store.folder.read, run)
     return {**as_it_stands(store, model, run), "live": model.live}
 
@@ -125,7 +125,7 @@ def _earlier_record(store: Store, run: Run) -> RunRecord | None:
         return None
 
 
-def _just_recorded(visit: Visit, model: Model, run: Run) -> Notice | None:
+def _just_recorded(visit: Visit, model: ModelHistory, run: Run) -> Notice | None:
     """Confirm this person's decision. It is read from the ledger, so a link cannot make one up."""
     own = [each for each in model.decisions_on(run) if Person.of(each) == visit.person]
     if "recorded" not in visit.request.query_params or not own:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ValidationError, field_validator, model_val
 
 from fairness_lib.errors import InputError
 from fairness_lib.policy.loading import explain, read_document
-from fairness_lib.policy.section import Duration, Section, Several
+from fairness_lib.policy.section import Duration, PolicyTable, Several
 from fairness_lib.storage.tickets import Holder, Role
 
 _USUAL_PORTS = {"http": 80, "https": 443}
@@ -44,7 +44,7 @@ def checked_url(url: str) -> str:
         raise InputError(f"the console's address {url!r} is not valid: {error}.", keys=["url"]) from None
 
 
-class Oidc(Section):
+class Oidc(PolicyTable):
     """An OpenID provider, and who of its people may review or only view."""
 
     issuer: str
@@ -93,7 +93,7 @@ class Oidc(Section):
         return "viewer" if listed(self.viewers, self.viewer_groups) else None
 
 
-class Settings(Section):
+class Settings(PolicyTable):
     url: Annotated[str, AfterValidator(origin_of)] | None = None
     session: Duration = "8 hours"
     # By default, invitations work unless there is a provider.

@@ -15,7 +15,7 @@ from fairgate.deployments.console.access import person_of
 from fairgate.deployments.console.pages import Notice, PageError, draw, not_found, not_recorded
 from fairgate.deployments.console.settings import Settings, is_loopback
 from fairness_lib.governance.identity import Person
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import LedgerView, Standing
 from fairness_lib.policy.section import duration
 from fairness_lib.report.blocks import Report
@@ -102,12 +102,12 @@ class Visit:
     def standing(self) -> Standing:
         return self.site.ledger.current()
 
-    def model(self, name: str) -> Model:
+    def model(self, name: str) -> ModelHistory:
         if (model := self.standing.models.get(name)) is None:
             raise not_found("model", "The inventory lists every model.")
         return model
 
-    def run(self, run_id: str) -> tuple[Model, Run]:
+    def run(self, run_id: str) -> tuple[ModelHistory, Run]:
         if (run := self.standing.runs.get(run_id)) is None:
             raise not_found("request", "The link may be cut short, or be for another console.")
         return self.standing.models[run.name], run

@@ -22,12 +22,9 @@ def divide(numerator: Array, denominator: Array) -> Array:
 class Rate:
     """A rate, defined by the cells of the confusion matrix in its numerator and its denominator."""
 
-    phrase: str
     hits: list[int]
     trials: list[int]
     is_f1: bool = False
-    # Its name for a reader who knows no statistics, where the phrase will not do.
-    plain: str = ""
 
     def proportion(self, cells: Array) -> Array:
         return divide(cells[..., self.hits].sum(-1), self.denominator(cells))
@@ -47,26 +44,11 @@ class Rate:
 
 
 RATES = {
-    "selection_rate": Rate(
-        "selection rate",
-        [TP, FP, SELECTED_UNLABELLED],
-        list(range(CELLS)),
-        plain="share who get the favourable decision",
-    ),
-    "tpr": Rate(
-        "true positive rate",
-        [TP],
-        [TP, FN],
-        plain="share favoured among those whose real outcome was favourable",
-    ),
-    "fpr": Rate(
-        "false positive rate",
-        [FP],
-        [FP, TN],
-        plain="share favoured among those whose real outcome was unfavourable",
-    ),
-    "precision": Rate("precision", [TP], [TP, FP], plain="share of favourable decisions that were borne out"),
-    "accuracy": Rate("accuracy", [TP, TN], [TP, FP, FN, TN], plain="share of decisions that were right"),
-    "f1": Rate("F1 score", [TP], [TP, FP, FN], is_f1=True),
-    "label_rate": Rate("label rate", [TP, FN], [TP, FP, FN, TN]),
+    "selection_rate": Rate([TP, FP, SELECTED_UNLABELLED], list(range(CELLS))),
+    "tpr": Rate([TP], [TP, FN]),
+    "fpr": Rate([FP], [FP, TN]),
+    "precision": Rate([TP], [TP, FP]),
+    "accuracy": Rate([TP, TN], [TP, FP, FN, TN]),
+    "f1": Rate([TP], [TP, FP, FN], is_f1=True),
+    "label_rate": Rate([TP, FN], [TP, FP, FN, TN]),
 }

@@ -9,8 +9,8 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import AuditRows, joined_units
+from fairness_lib.data.identity import id_keys
 from fairness_lib.data.sensitive import known_scale, read_groups, read_memberships, read_strata, strata_names
-from fairness_lib.data.splits import id_keys
 from fairness_lib.data.tables.dates import looks_like_dates, to_days
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data import identity  # MOVED
 from fairness_lib.data.identity import uniform
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import is_among
@@ -18,7 +17,6 @@ from fairness_lib.policy.schema import Policy
 from fairness_lib.text import count
 
 FOLDS = 5
-content_keys, id_keys, mix = identity.content_keys, identity.id_keys, identity.mix  # MOVED
 
 
 class Exclusions:

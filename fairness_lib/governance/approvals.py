@@ -14,9 +14,8 @@ from fairness_lib.governance.entry_rules import (
     require_right_to_restore,
 )
 from fairness_lib.governance.identity import Person, Signer, person, public_line
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.memory import shows_the_policy_change
-from fairness_lib.governance.moved import loosely  # MOVED
 from fairness_lib.governance.state import Change, changing, find_run, known_model
 from fairness_lib.governance.verify import require_bundle, require_evidence
 from fairness_lib.records.ledger import (
@@ -58,7 +57,7 @@ class Act:
     def person(self) -> Person:
         return Person(self.by, self.sign_in)
 
-    def require_as_seen(self, model: Model, run: Run | None = None) -> None:
+    def require_as_seen(self, model: ModelHistory, run: Run | None = None) -> None:
         if self.seen is None:
             return
         if run and run.state() != "waiting":
@@ -83,13 +82,12 @@ class Act:
         change.add(Entry(kind, change.model.name, self.by, self.reason, run, version, details), self.key)
 
 
-def fingerprint(model: Model, run: Run | None = None) -> str:
+def fingerprint(model: ModelHistory, run: Run | None = None) -> str:
     """Return a hash of what a decision rests on: the run's evidence, what is live, and each move so far."""
     evidence = run and [run.id, run.hashes, run.artifacts["document"]]
     return hash_of([model.name, model.live, len(model.versions), len(model.vetoes), evidence])
 
 
-@loosely  # MOVED
 def approve(store: Store, run_id: str, act: Act, *, waive: bool = False) -> int | None:
     """Approve a run. Once it has its quorum, publish it and return its version.
 
@@ -119,7 +117,6 @@ def approve(store: Store, run_id: str, act: Act, *, waive: bool = False) -> int 
         return publish_within(store, change, run)
 
 
-@loosely  # MOVED
 def reject(store: Store, run_id: str, act: Act) -> None:
     with _changing_run(store, run_id) as (change, run):
         act.require_as_seen(change.model, run)
@@ -127,7 +124,6 @@ def reject(store: Store, run_id: str, act: Act) -> None:
             act.record(change, "reject", {"hashes": run.hashes}, run.id)
 
 
-@loosely  # MOVED
 def rollback(store: Store, name: str, act: Act, *, to: int | None = None) -> int:
     """Make a published version live again: by default, the one that the live version replaced."""
     known_model(store, name)
@@ -146,7 +142,6 @@ def rollback(store: Store, name: str, act: Act, *, to: int | None = None) -> int
         return version
 
 
-@loosely  # MOVED
 def set_approvers(store: Store, name: str, keys: dict[str, str], act: Act) -> None:
     """Pin the keys that may decide on a model."""
     with changing(store, name) as change:

@@ -16,13 +16,13 @@ from fairness_lib.governance.identity import (
     strictest,
     suffices,
 )
-from fairness_lib.governance.lifecycle import Model, Run, require_extendable
+from fairness_lib.governance.lifecycle import ModelHistory, Run, require_extendable
 from fairness_lib.policy.training import Strength
 from fairness_lib.records.ledger import ActDetails, RunFacts, WaitDetails, WindowDetails
 from fairness_lib.storage.entries import Entry
 
 
-def admit(model: Model, entry: Entry) -> None:
+def admit(model: ModelHistory, entry: Entry) -> None:
     """Apply an entry to a model, or refuse it."""
     if entry.kind not in _KINDS:
         raise Unsupported(f"this release does not know entries of kind {entry.kind!r}. Upgrade fairgate.")
@@ -31,7 +31,7 @@ def admit(model: Model, entry: Entry) -> None:
     apply_rule(model, entry)
 
 
-def apply_rule(model: Model, entry: Entry) -> None:
+def apply_rule(model: ModelHistory, entry: Entry) -> None:
     """Apply an entry whose signature is checked elsewhere, or is still to come."""
     _KINDS[entry.kind](model, entry)
     model.entries.append(entry)
@@ -47,14 +47,14 @@ def require_other_person(run: Run, by: Person) -> None:
         )
 
 
-def require_new_approver(model: Model, run: Run, by: Person, key: str | None) -> None:
+def require_new_approver(model: ModelHistory, run: Run, by: Person, key: str | None) -> None:
     require_other_person(run, by)
     for earlier in model.approvals_of(run):
         if by.same_as(Person.of(earlier)) or (key and key == earlier.key):
             raise NotAllowed(f"{earlier.by} has already approved this run, so someone else must be next.")
 
 
-def require_right_to_restore(model: Model, version: int, by: Person) -> None:
+def require_right_to_restore(model: ModelHistory, version: int, by: Person) -> None:
     """Refuse an author who would bring back a version that someone else rolled back.
 
     Ledgers that hold such an entry must still replay, so this is asked on writing only.
@@ -67,7 +67,7 @@ def require_right_to_restore(model: Model, version: int, by: Person) -> None:
             )
 
 
-def require_right_to_replace(model: Model, run: Run, by: Person) -> None:
+def require_right_to_replace(model: ModelHistory, run: Run, by: Person) -> None:
     """Refuse an author who would undo another's rollback by approving a request that already waited.
 
     Like `require_right_to_restore`, it is asked on writing only.
@@ -86,7 +86,7 @@ def _overrules(by: Person, rollback: Entry, run: Run) -> bool:
     return by.is_among(run.authors) and not by.same_as(Person.of(rollback))
 
 
-def may_pin(model: Model, keys: dict[str, str]) -> bool:
+def may_pin(model: ModelHistory, keys: dict[str, str]) -> bool:
     """Return whether one person may pin these keys. If not, a policy that lists them must be approved first.
 
     Otherwise keys that they had made would stand in for a sign-in, or for the other approvers.
@@ -124,13 +124,13 @@ def require_identity(keys: dict[str, str], least: Strength, by: Person, key: str
         )
 
 
-def _vouch(model: Model, keys: dict[str, str], least: Strength, entry: Entry) -> None:
+def _vouch(model: ModelHistory, keys: dict[str, str], least: Strength, entry: Entry) -> None:
     require_identity(keys, least, Person.of(entry), entry.key)
     if keys:
         model.vouched.add(entry.signature)
 
 
-def _run(model: Model, entry: Entry) -> None:
+def _run(model: ModelHistory, entry: Entry) -> None:
     if not entry.run or entry.run in model.runs:
         raise NotAllowed(f"run {entry.run} is recorded twice.")
     hashes = cast(RunFacts, entry.details)["hashes"]
@@ -146,7 +146,7 @@ def _run(model: Model, entry: Entry) -> None:
         model.candidate = run
 
 
-def _take_over(model: Model, run: Run) -> None:
+def _take_over(model: ModelHistory, run: Run) -> None:
     """Let a later look replace the run that it extends, whatever its own verdict."""
     if (earlier := model.runs.get(run.extends or "")) is None:
         raise NotAllowed(f"run {run.id} extends no run that is recorded for {model.name!r}.")
@@ -159,7 +159,7 @@ def _take_over(model: Model, run: Run) -> None:
     run.authors = [*earlier.authors, *run.authors]
 
 
-def _named_run(model: Model, entry: Entry) -> Run:
+def _named_run(model: ModelHistory, entry: Entry) -> Run:
     if entry.run not in model.runs:
         raise NotAllowed(f"run {entry.run} is not recorded for {model.name!r}.")
     return model.runs[entry.run]
@@ -170,7 +170,7 @@ def _require_same_hashes(run: Run, entry: Entry) -> None:
         raise NotAllowed("it was made for another bundle, data, policy or audit than those of its run.")
 
 
-def _open_request(model: Model, entry: Entry) -> Run:
+def _open_request(model: ModelHistory, entry: Entry) -> Run:
     run = _named_run(model, entry)
     if run.state(entry.time) != "waiting" or run is not model.candidate:
         raise NotAllowed(
@@ -180,7 +180,7 @@ def _open_request(model: Model, entry: Entry) -> Run:
     return run
 
 
-def _approve(model: Model, entry: Entry) -> None:
+def _approve(model: ModelHistory, entry: Entry) -> None:
     run = _open_request(model, entry)
     if entry.details.get("automatic"):
         _vouch(model, model.keys_for(run), "self-declared", entry)
@@ -198,19 +198,19 @@ def _approve(model: Model, entry: Entry) -> None:
         run.decision = entry
 
 
-def _reject(model: Model, entry: Entry) -> None:
+def _reject(model: ModelHistory, entry: Entry) -> None:
     run = _open_request(model, entry)
     _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
     run.decision = entry
     _veto(model, entry, run)
 
 
-def _veto(model: Model, entry: Entry, run: Run) -> None:
+def _veto(model: ModelHistory, entry: Entry, run: Run) -> None:
     model.vetoes.append((entry, run))
     model.open_vetoes.append((entry, run))
 
 
-def _publish(model: Model, entry: Entry) -> None:
+def _publish(model: ModelHistory, entry: Entry) -> None:
     run = _named_run(model, entry)
     if run.state(entry.time) != "approved" or run.superseded_by:
         raise NotAllowed("this run has no approval to publish.")
@@ -222,7 +222,7 @@ def _publish(model: Model, entry: Entry) -> None:
     model.live = run.version = version
 
 
-def _rollback(model: Model, entry: Entry) -> None:
+def _rollback(model: ModelHistory, entry: Entry) -> None:
     if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
     _vouch(model, model.keys, model.quorum["identity"], entry)
@@ -239,22 +239,22 @@ def _rollback(model: Model, entry: Entry) -> None:
     model.live = entry.version
 
 
-def _approvers(model: Model, entry: Entry) -> None:
+def _approvers(model: ModelHistory, entry: Entry) -> None:
     _vouch(model, model.keys, "self-declared", entry)
     model.keys = dict(cast(ActDetails, entry.details)["keys"])
 
 
-def _wait(model: Model, entry: Entry) -> None:
+def _wait(model: ModelHistory, entry: Entry) -> None:
     _named_run(model, entry).flow_runs.append(cast(WaitDetails, entry.details))
 
 
-def _monitor(model: Model, entry: Entry) -> None:
+def _monitor(model: ModelHistory, entry: Entry) -> None:
     if entry.version not in model.versions:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
     model.judged.setdefault(entry.version, {})[cast(WindowDetails, entry.details)["data"]] = entry
 
 
-_KINDS: dict[str, Callable[[Model, Entry], None]] = {
+_KINDS: dict[str, Callable[[ModelHistory, Entry], None]] = {
     "run": _run,
     "approve": _approve,
     "reject": _reject,

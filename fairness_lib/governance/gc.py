@@ -8,7 +8,7 @@ from fairness_lib.governance.state import replay
 from fairness_lib.records.ledger import Collected
 from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import entries_in
-from fairness_lib.storage.folder import Listed
+from fairness_lib.storage.folder import StoredFile
 from fairness_lib.storage.store import Store, artifact_name
 
 # A store may share its folder with other files, so only names that fairgate gives are ever removed.
@@ -42,12 +42,12 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
     return {"files": len(unused), "bytes": freed, "kept_bytes": kept, "dry_run": dry_run}
 
 
-def _unit(file: Listed) -> str:
+def _unit(file: StoredFile) -> str:
     """Return the name under which a file is kept or removed: a bundle stays or goes as a whole."""
     return "/".join(file.name.split("/")[:2])
 
 
-def _remove(store: Store, files: list[Listed]) -> None:
+def _remove(store: Store, files: list[StoredFile]) -> None:
     for file in files:
         store.folder.remove(file.name)
     for unit in {_unit(file) for file in files if file.name.startswith("bundles/")}:

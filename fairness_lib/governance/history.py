@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from fairness_lib.governance.identity import Person
-from fairness_lib.governance.lifecycle import Model, Run, why_not_extendable
+from fairness_lib.governance.lifecycle import ModelHistory, Run, why_not_extendable
 from fairness_lib.governance.state import model_of, models
 from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
 from fairness_lib.records.run import RunRecord, State, Status
@@ -24,7 +24,7 @@ def history(store: Store, name: str, at: datetime | None = None) -> History:
     return history_of(model_of(store, name), at)
 
 
-def history_of(model: Model, at: datetime | None = None) -> History:
+def history_of(model: ModelHistory, at: datetime | None = None) -> History:
     entries = [entry for entry in model.entries if entry.kind != "wait" and (at is None or entry.time <= at)]
     moves = [entry.version for entry in entries if entry.kind in ("publish", "rollback")]
     events = [event_of(model, entry) for entry in entries]
@@ -45,7 +45,7 @@ def status(store: Store) -> list[ModelStanding]:
     ]
 
 
-def event_of(model: Model, entry: Entry) -> Event:
+def event_of(model: ModelHistory, entry: Entry) -> Event:
     event = Event(
         kind=entry.kind, at=entry.at, by=entry.by, reason=entry.reason, run=entry.run, version=entry.version,
         identity=_identity(model, entry), waived=bool(entry.details.get("waived")),
@@ -55,13 +55,13 @@ def event_of(model: Model, entry: Entry) -> Event:
     return {**event, "sign_in": sign_in} if (sign_in := Person.of(entry).sign_in) else event
 
 
-def decisions_of(model: Model) -> list[Event]:
+def decisions_of(model: ModelHistory) -> list[Event]:
     """Return what people decided: approvals, rejections, rollbacks and changes of keys."""
     events = (event_of(model, entry) for entry in model.entries if entry.kind not in ("run", "wait"))
     return [event for event in events if event["identity"] not in (None, "automatic")]
 
 
-def as_it_stands(store: Store, model: Model, run: Run) -> RunRecord:
+def as_it_stands(store: Store, model: ModelHistory, run: Run) -> RunRecord:
     """Return a run's stored record, with its present state and paths, and statements for its sentences."""
     stored: RunRecord = read_record(store, run.artifacts["document"])
     state, overtaken = run.state(), model.overtaken(run)
@@ -85,7 +85,7 @@ def with_paths(store: Store, run: RunRecord, artifacts: dict[str, str]) -> RunRe
     return {**run, "report": report, "splits": splits, "bundle": bundle and bundle_path(store, bundle)}
 
 
-def _identity(model: Model, entry: Entry) -> Identity | None:
+def _identity(model: ModelHistory, entry: Entry) -> Identity | None:
     if entry.kind in ("publish", "monitor"):
         return None
     if entry.details.get("automatic"):
@@ -93,7 +93,7 @@ def _identity(model: Model, entry: Entry) -> Identity | None:
     return "signed" if entry.signature in model.vouched else Person.of(entry).strength
 
 
-def _summary(store: Store, model: Model, run: Run) -> RunSummary:
+def _summary(store: Store, model: ModelHistory, run: Run) -> RunSummary:
     waits = run.state() == "waiting"
     summary: RunSummary = {
         "run": run.id,

@@ -88,7 +88,7 @@ class Run:
 
 
 @dataclass
-class Model:
+class ModelHistory:
     """One model's runs and versions, as replaying its entries leaves them."""
 
     name: str
@@ -243,7 +243,7 @@ class Model:
         return passage([reason, overtaken]) if (overtaken := self.overtaken(run)) else reason
 
 
-def why_not_extendable(model: Model, run: Run, at: datetime | None = None) -> str | None:
+def why_not_extendable(model: ModelHistory, run: Run, at: datetime | None = None) -> str | None:
     """Return why a run can have no further look, if that is so. The ledger asks it of each later look."""
     look, runs = run.facts.get("look"), list(model.runs)
     if run.extended_by:
@@ -263,6 +263,6 @@ def why_not_extendable(model: Model, run: Run, at: datetime | None = None) -> st
     return None
 
 
-def require_extendable(model: Model, run: Run, at: datetime | None = None) -> None:
+def require_extendable(model: ModelHistory, run: Run, at: datetime | None = None) -> None:
     if why := why_not_extendable(model, run, at):
         raise NotAllowed(f"run {run.id} cannot be extended. {why}")

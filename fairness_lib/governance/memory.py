@@ -6,7 +6,7 @@ from functools import cache, partial
 from fairness_lib.errors import Refusal
 from fairness_lib.governance.gate import Group, Memory, Precedent, group_of
 from fairness_lib.governance.identity import person
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.policy_changes import changes_between, named_run
 from fairness_lib.governance.state import replay
 from fairness_lib.governance.test_reuse import RunPeople
@@ -53,7 +53,7 @@ def same_audit(store: Store, run: Run, draft: RunDraft) -> bool:
     return (recorded := _record(store, run)) is not None and _figures(recorded) == _figures(draft)
 
 
-def shows_the_policy_change(store: Store, model: Model, run: Run) -> bool:
+def shows_the_policy_change(store: Store, model: ModelHistory, run: Run) -> bool:
     """Return whether a request's report still tells how its policy differs from the live version's."""
     if (live := model.live_run) is None or run.live_then == model.live:
         return True
@@ -71,14 +71,14 @@ class _Past:
     def __init__(self, store: Store, entries: list[Entry], draft: RunDraft, people: RunPeople) -> None:
         self._store, self._draft, self._people = store, draft, people
         self._models = replay(entries)
-        self.model = self._models.setdefault(draft["name"], Model(draft["name"]))
+        self.model = self._models.setdefault(draft["name"], ModelHistory(draft["name"]))
         # Every model's runs, oldest first.
         self._runs = [self._models[e.name].runs[e.run] for e in entries if e.kind == "run" and e.run]
         self._record = cache(partial(_record, store))
         self.related = self._related()
         self.extended = self.model.runs.get(draft["look"]["extends"] or "") if "look" in draft else None
 
-    def _related(self) -> list[Model]:
+    def _related(self) -> list[ModelHistory]:
         """Return the models that this one may be under a new name, until a person has approved it.
 
         Each run records them, so neither fresh rows nor a further name shakes one off.
@@ -155,7 +155,7 @@ class _Past:
             if not (run.repeats(self._draft["hashes"]) and same_audit(self._store, run, self._draft))
         )
 
-    def _since_a_pass(self, model: Model) -> Iterator[Run]:
+    def _since_a_pass(self, model: ModelHistory) -> Iterator[Run]:
         for run in reversed(model.runs.values()):
             # An unpublished pass on these same people is the same luck again, and ends nothing.
             if run.passed and (run.version or not self._people.mostly_in(run)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairness_lib.governance.identity import ANYONE
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_of, models
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
@@ -60,7 +60,7 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
     return None
 
 
-def _owner_of_the_alias(store: Store, model: Model) -> str | None:
+def _owner_of_the_alias(store: Store, model: ModelHistory) -> str | None:
     """Return an older model that mirrors to the same alias, unless this one may take its place.
 
     That needs a person's approval under this name, and no keys or quorum that guard the other.
@@ -78,7 +78,7 @@ def _owner_of_the_alias(store: Store, model: Model) -> str | None:
     return None
 
 
-def _alias_of(model: Model) -> tuple[str | None, str, str] | None:
+def _alias_of(model: ModelHistory) -> tuple[str | None, str, str] | None:
     mirror = model.newest_run.mlflow if model.newest_run else None
     return (mirror["tracking_uri"], mirror["model"] or model.name, mirror["alias"]) if mirror else None
 

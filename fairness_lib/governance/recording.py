@@ -12,7 +12,7 @@ from fairness_lib.governance.entry_rules import may_pin
 from fairness_lib.governance.gate import Memory, decide, outcome_of, place_of, terms_of
 from fairness_lib.governance.history import as_it_stands, with_paths
 from fairness_lib.governance.identity import ANYONE, held_to, quorum_of
-from fairness_lib.governance.lifecycle import Model, Run, require_extendable
+from fairness_lib.governance.lifecycle import ModelHistory, Run, require_extendable
 from fairness_lib.governance.memory import recall, same_audit
 from fairness_lib.governance.policy_changes import named_run, policy_changed
 from fairness_lib.governance.state import Change, changing, model_in
@@ -117,11 +117,11 @@ def _still_holds(store: Store, change: Change, proposal: Proposal) -> bool:
     )
 
 
-def _position(model: Model) -> tuple[object, ...]:
+def _position(model: ModelHistory) -> tuple[object, ...]:
     return len(model.runs), len(model.versions), len(model.vetoes), model.live, model.keys
 
 
-def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
+def _run_that_stands(store: Store, model: ModelHistory, draft: RunDraft) -> Run | None:
     """Return the earlier run that this one only repeats, if its result still holds."""
     first = model.last_like(draft["hashes"])
     if first is None or first.decision:
@@ -143,7 +143,7 @@ def _run_that_stands(store: Store, model: Model, draft: RunDraft) -> Run | None:
     return run
 
 
-def _repeated(store: Store, model: Model, run: Run, fresh: RunDraft) -> RunRecord:
+def _repeated(store: Store, model: ModelHistory, run: Run, fresh: RunDraft) -> RunRecord:
     record, earlier = as_it_stands(store, model, run), named_run({**run.source, "version": None}, run.name)
     notes = [*record["notes"], statement("repeats_first_look" if run.extends else "repeats_run", run=earlier)]
     if not run.extends and not same_audit(store, run, fresh):
@@ -151,7 +151,7 @@ def _repeated(store: Store, model: Model, run: Run, fresh: RunDraft) -> RunRecor
     return {**record, "stages": fresh["stages"], "notes": notes, "repeated": True}
 
 
-def _decided(draft: RunDraft, model: Model, memory: Memory, expires: str) -> RunRecord:
+def _decided(draft: RunDraft, model: ModelHistory, memory: Memory, expires: str) -> RunRecord:
     status, reason, needs_person = decide(draft, memory)
     gate, notes, verdict = draft["policy"]["gate"], list(draft["notes"]), outcome_of(draft)["verdict"]
     if model.keys and model.keys != gate["approvers"]:
@@ -182,12 +182,12 @@ def _decided(draft: RunDraft, model: Model, memory: Memory, expires: str) -> Run
     return record if quorum == ANYONE else {**record, "quorum": quorum}
 
 
-def _only_proposes(keys: dict[str, str], model: Model) -> bool:
+def _only_proposes(keys: dict[str, str], model: ModelHistory) -> bool:
     """Return whether a policy's keys are not taken on trust, but pinned only once it is published."""
     return bool(keys) and not model.keys and not may_pin(model, keys)
 
 
-def _which_look(look: LookRecord, model: Model) -> Statement:
+def _which_look(look: LookRecord, model: ModelHistory) -> Statement:
     if (earlier := model.runs.get(look["extends"] or "")) is None:
         return statement("first_look", of=look["of"])
     rows, at = look["steps"][-1]["rows"], earlier.entry.at

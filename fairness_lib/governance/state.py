@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from fairness_lib.errors import Damaged, FairgateError, InputError, Refusal, listing, suggestion
 from fairness_lib.governance.entry_rules import admit, apply_rule
 from fairness_lib.governance.identity import Passkey, SignatureNeeded, Signer, signed, signed_by_passkey
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.storage.entries import Entry, Link, entries_in, head_of, now
 from fairness_lib.storage.ledger import IndexedEntries, Ledger, Writing
 from fairness_lib.storage.store import Store
@@ -28,12 +28,12 @@ RECHECK_SECONDS = 60
 SHORT_LEDGER = 200
 
 
-def replay(entries: Iterable[Entry]) -> dict[str, Model]:
+def replay(entries: Iterable[Entry]) -> dict[str, ModelHistory]:
     """Return the models that these entries describe, checking each entry against the rules."""
-    found: dict[str, Model] = {}
+    found: dict[str, ModelHistory] = {}
     for entry in entries:
         try:
-            admit(found.setdefault(entry.name, Model(entry.name)), entry)
+            admit(found.setdefault(entry.name, ModelHistory(entry.name)), entry)
         except (Refusal, *_MALFORMED) as error:
             cause = error if isinstance(error, Refusal) else "its fields are not as fairgate writes them."
             raise Damaged(
@@ -42,26 +42,26 @@ def replay(entries: Iterable[Entry]) -> dict[str, Model]:
     return found
 
 
-def models(store: Store) -> dict[str, Model]:
+def models(store: Store) -> dict[str, ModelHistory]:
     return replay(entries_in(store.links()))
 
 
-def model_of(store: Store, name: str) -> Model:
+def model_of(store: Store, name: str) -> ModelHistory:
     return model_in(store.links(), name)
 
 
-def model_in(links: list[Link], name: str) -> Model:
-    return replay(entries_in(links, name)).get(name, Model(name))
+def model_in(links: list[Link], name: str) -> ModelHistory:
+    return replay(entries_in(links, name)).get(name, ModelHistory(name))
 
 
-def known_model(store: Store, name: str) -> Model:
+def known_model(store: Store, name: str) -> ModelHistory:
     """Return a model that the ledger has, or else refuse the name."""
     if not (model := model_in(store.ledger.links(), name)).entries:
         raise InputError(f"the store has no model named {name!r}. {suggestion(name, models(store))}")
     return model
 
 
-def find_run(store: Store, wanted: str) -> tuple[Model, Run]:
+def find_run(store: Store, wanted: str) -> tuple[ModelHistory, Run]:
     """Find a run by its id, or by the start of it."""
     prefix, entries = wanted.strip().lower(), entries_in(store.ledger.links())
     names = {entry.run: entry.name for entry in entries if entry.kind == "run" and entry.run}
@@ -111,7 +111,7 @@ class Standing:
     """The models after one link of the ledger. Nothing in it changes afterwards, so threads can share it."""
 
     last: Link | None = None
-    models: dict[str, Model] = field(default_factory=dict)
+    models: dict[str, ModelHistory] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
 
     def after(self, links: list[Link]) -> "Standing":
@@ -184,7 +184,7 @@ def _from_its_own_entries(search: IndexedEntries, name: str, version: int | None
     if version is None or not 0 < version <= search.length or not (number := search.nth("publish", version)):
         raise KeyError(version)
     run = search.entry(number).run or ""
-    model, look = Model(name), run
+    model, look = ModelHistory(name), run
     while look:
         numbers += (own := search.about(look, number))
         number = min(own, default=0)

@@ -16,7 +16,7 @@ from pathlib import Path
 from fairness_lib.errors import Damaged, InputError, Refusal
 from fairness_lib.governance.gate import outcome_of, place_of, terms_of
 from fairness_lib.governance.history import decisions_of, history_of
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import replay
 from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION
 from fairness_lib.records.ledger import Verification
@@ -92,7 +92,7 @@ def require_bundle(read: Reader, run: Run) -> set[str]:
     return {f"{bundle_name(run.bundle)}/{name}" for name in files}
 
 
-def shared_artifacts(model: Model) -> list[str]:
+def shared_artifacts(model: ModelHistory) -> list[str]:
     """Return the records and reports to export.
 
     Splits and row keys say something of single people, so they stay behind.
@@ -101,7 +101,7 @@ def shared_artifacts(model: Model) -> list[str]:
     return sorted({ref for label, ref in pairs if label in FEATURED.values()})
 
 
-def shared_bundles(model: Model, featured: Run) -> list[str]:
+def shared_bundles(model: ModelHistory, featured: Run) -> list[str]:
     return sorted({run.bundle for run in (*model.versions.values(), featured) if run.bundle})
 
 
@@ -109,7 +109,7 @@ def shared_bundles(model: Model, featured: Run) -> list[str]:
 class Findings:
     problems: list[str] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
-    models: dict[str, Model] = field(default_factory=dict)
+    models: dict[str, ModelHistory] = field(default_factory=dict)
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -211,7 +211,7 @@ def _check(findings: Findings, files: Files, head: str | None) -> None:
         raise Damaged("the manifest does not list the archive's files.")
 
 
-def _check_against_ledger(files: Files, model: Model, featured: Run) -> None:
+def _check_against_ledger(files: Files, model: ModelHistory, featured: Run) -> None:
     """Hold an archive's files against its chain of entries, since anyone can rewrite the manifest."""
     expected = {MANIFEST, LEDGER, HISTORY, CARD, *FEATURED}
     for ref in shared_artifacts(model):

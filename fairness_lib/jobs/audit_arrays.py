@@ -30,7 +30,7 @@ from fairness_lib.policy.training import Standard
 from fairness_lib.report.wording import worded
 
 # The arguments that have a value for each row, by name.
-Arguments = Mapping[str, Any]
+Columns = Mapping[str, Any]
 
 
 def audit_decisions(
@@ -114,7 +114,7 @@ def audit_decisions(
     return _audit(_decided(arguments), arguments, rules, standard)
 
 
-def _decided(arguments: Arguments) -> AuditRows:
+def _decided(arguments: Columns) -> AuditRows:
     flags = as_flags(arguments["decisions"], "decisions")
     labels, scores, features = (arguments[name] for name in ("labels", "scores", "features"))
     features = None if features is None else as_table(features, "features")
@@ -203,13 +203,13 @@ def audit_predictions(
     return _audit(_predicted(arguments, better), arguments, rules, standard)
 
 
-def _predicted(arguments: Arguments, better: str) -> AuditRows:
+def _predicted(arguments: Columns, better: str) -> AuditRows:
     values, labels = as_numbers(arguments["predictions"], "predictions"), arguments["labels"]
     truth = None if labels is None else as_numbers(labels, "labels", len(values))
     return AuditRows(values, arguments["groups"], truth, better=better)
 
 
-def _require_one_order(arguments: Arguments) -> None:
+def _require_one_order(arguments: Columns) -> None:
     """Refuse indexes that hold the same labels in another order: position would then match strangers."""
     columns = arguments["groups"] if isinstance(arguments["groups"], Mapping) else {}
     given = {**arguments, **{f"groups[{name!r}]": column for name, column in columns.items()}}
@@ -238,7 +238,7 @@ def _standard(confidence: Any, min_group_share: float, max_unknown_share: float)
     )
 
 
-def _audit(given: AuditRows, arguments: Arguments, rules: Sequence[Rule], standard: Standard) -> AuditResult:
+def _audit(given: AuditRows, arguments: Columns, rules: Sequence[Rule], standard: Standard) -> AuditResult:
     """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
     table = as_groups(given.groups, len(given))
     for rule in rules:

@@ -55,7 +55,6 @@ from fairness_lib.data.tables.reading import (
 from fairness_lib.data.tables.source_file import PARQUET, WORKBOOKS, SourceFile, suffix_of
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import Scale, distinct, require_listed, to_names, to_numbers
-from fairness_lib.data.tables.writing import write_table
 from fairness_lib.errors import InputError, is_transient
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
@@ -136,9 +135,6 @@ def ll144_frames(tables: list[Ll144Table]) -> dict[str, pd.DataFrame]:
         words = "-".join(re.findall(r"\w+", say(table["title"]).lower())).encode()[:120]
         frames[f"{number:02}-{words.decode(errors='ignore')}.csv"] = names.join(figures)
     return frames
-
-
-write_ll144 = lambda to, tables: [write_table(to / n, [f]) for n, f in ll144_frames(tables).items()]  # noqa: E731  # fmt: skip  # MOVED
 
 
 @dataclass(frozen=True)

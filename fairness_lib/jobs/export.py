@@ -10,7 +10,7 @@ from fairness_lib.data.tables.writing import replacing
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.governance import verify
 from fairness_lib.governance.history import as_it_stands, history_of
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_in, models
 from fairness_lib.records.ledger import ArchiveHead, Exported
 from fairness_lib.report.markdown import model_card
@@ -36,7 +36,7 @@ def export(store: Store, name: str, output: Path, version: int | None = None) ->
     return {**manifest, "version": run.version, "archive": str(output), "sha256": digest}
 
 
-def _featured(store: Store, model: Model, version: int | None) -> Run:
+def _featured(store: Store, model: ModelHistory, version: int | None) -> Run:
     """Return the run that the model card and the report describe."""
     if (latest := model.latest_run) is None:
         known = [name for name, each in models(store).items() if each.runs]
@@ -44,7 +44,7 @@ def _featured(store: Store, model: Model, version: int | None) -> Run:
     return (model.live_run or latest) if version is None else model.run_of(version)
 
 
-def _members(store: Store, links: list[Link], model: Model, run: Run) -> Iterator[tuple[str, bytes]]:
+def _members(store: Store, links: list[Link], model: ModelHistory, run: Run) -> Iterator[tuple[str, bytes]]:
     own, history = hash_of(model.name), history_of(model)
     shown = (link if link.name_hash == own else replace(link, body=None) for link in links)
     yield verify.LEDGER, "".join(canonical(asdict(link)) + "\n" for link in shown).encode()

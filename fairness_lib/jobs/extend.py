@@ -14,12 +14,11 @@ from fairness_lib.errors import InputError
 from fairness_lib.evaluation import final_audit
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.approvals import checked_name
-from fairness_lib.governance.integrity import require_evidence
-from fairness_lib.governance.lifecycle import Run
-from fairness_lib.governance.looks import require_extendable
+from fairness_lib.governance.lifecycle import Run, require_extendable
 from fairness_lib.governance.recording import Submission, propose
 from fairness_lib.governance.state import find_run
 from fairness_lib.governance.test_reuse import get_keys, put_keys
+from fairness_lib.governance.verify import require_evidence
 from fairness_lib.jobs import review
 from fairness_lib.jobs.run import submission_of
 from fairness_lib.models.decider import Decider

@@ -177,7 +177,3 @@ def _read_by_a_run(path: Path, store: "Store | str") -> bool:
             for file in opened.get_json(run.artifacts["document"])["files"]
         )
     return False
-
-
-is_export = Path.is_dir  # MOVED
-is_report = lambda path: _head(path).lower().startswith((b"# model", b"<!doctype"))  # noqa: E731  # MOVED

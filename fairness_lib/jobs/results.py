@@ -45,7 +45,7 @@ class _Shown(ABC):
         write_bytes(Path(path).expanduser(), self._page().encode())
 
     def _repr_html_(self) -> str:
-        from fairness_lib.report.notebook import inline
+        from fairness_lib.report.html import inline
 
         return inline(self._page())
 
@@ -90,7 +90,7 @@ class AuditResult(_Shown):
         return copy.deepcopy(self._audit)
 
     def _page(self) -> str:
-        from fairness_lib.report.notebook import arrays_page
+        from fairness_lib.report.html import arrays_page
 
         return arrays_page(self._audit, self._standard)
 
@@ -176,7 +176,7 @@ class Trial(_Shown):
         return f"The gate would not refuse it. {self.reason}"
 
     def _page(self) -> str:
-        from fairness_lib.report.notebook import trial_page
+        from fairness_lib.report.html import trial_page
 
         return trial_page(self._run, self._outlook)
 

@@ -8,7 +8,6 @@ from fairness_lib.errors import NotAllowed, Stale
 from fairness_lib.governance import approvals, mlflow_sync, recording
 from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.history import as_it_stands
-from fairness_lib.governance.moved import loosely  # MOVED
 from fairness_lib.governance.state import find_run, model_of
 from fairness_lib.records.run import RunRecord, State
 from fairness_lib.report.wording import worded
@@ -43,28 +42,24 @@ def submit(store: Store, proposal: recording.Proposal) -> tuple[RunRecord, str |
     return run, mlflow_sync.sync(store, run["name"], proposal.submission.mlflow) if run["version"] else None
 
 
-@loosely  # MOVED
 def approve(store: Store, run: str, act: Act, *, waive: bool = False) -> ReviewOutcome:
     with _saying_why_closed(store, run):
         approvals.approve(store, run, act, waive=waive)
     return _outcome(store, run)
 
 
-@loosely  # MOVED
 def reject(store: Store, run: str, act: Act) -> ReviewOutcome:
     with _saying_why_closed(store, run):
         approvals.reject(store, run, act)
     return _outcome(store, run)
 
 
-@loosely  # MOVED
 def rollback(store: Store, name: str, act: Act, *, to: int | None = None) -> ReviewOutcome:
     """Make an earlier version live again. The outcome is that of the run which made it."""
     version = approvals.rollback(store, name, act, to=to)
     return _outcome(store, model_of(store, name).versions[version].id)
 
 
-@loosely  # MOVED
 def pin_approved_keys(store: Store, name: str, act: Act) -> ReviewOutcome:
     """Pin the keys that the newest version's policy lists. The outcome is that of its run."""
     model = model_of(store, name)

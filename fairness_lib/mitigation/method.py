@@ -22,7 +22,8 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import intersect
 from fairness_lib.data.dataset import STRATUM, Dataset
 from fairness_lib.data.features import Schema, type_features
-from fairness_lib.data.splits import content_keys, folds_of
+from fairness_lib.data.identity import content_keys
+from fairness_lib.data.splits import folds_of
 from fairness_lib.data.tables.arguments import as_flags, as_groups, as_numbers, as_table, as_weights
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import table_from_frame

@@ -14,7 +14,7 @@ from fairness_lib.policy.methods import METHODS, allows, objection, obstacle, ra
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
-from fairness_lib.records.search import Attempt, CandidateRecord, Settings
+from fairness_lib.records.search import Attempt, CandidateRecord, MethodSettings
 from fairness_lib.statements import Statement, statement
 from fairness_lib.text import without_secrets
 
@@ -137,7 +137,7 @@ def without_model(method: str, reason: Statement) -> Output[Attempt]:
     return Output({"candidates": [record], "frontier": []})
 
 
-def _check_options(name: str, options: Settings) -> None:
+def _check_options(name: str, options: MethodSettings) -> None:
     types = get_type_hints(method := method_class(name), include_extras=True)
     known = {each.name: types[each.name] for each in fields(method) if each.name not in _SET_BY_POLICY}
     for key, value in options.items():

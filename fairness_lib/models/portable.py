@@ -21,7 +21,7 @@ OPERATOR_SETS = {"": 17, "ai.onnx.ml": 3}
 CHUNK_ROWS = 2**15
 CHUNK_CELLS = 2**22
 # What a graph gives: the margin itself or its logarithm; the favourable label's chance or its log-odds.
-Answer = Literal["margin", "logarithm", "chance", "log-odds"]
+GraphOutput = Literal["margin", "logarithm", "chance", "log-odds"]
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Portable(_GraphScorer):
     columns: Columns | Design
     required: list[Required]
     offset: float
-    answer: Answer
+    answer: GraphOutput
 
     def margin(self, matrix: Array, groups: Array) -> Array:
         for feature in self.required:

@@ -28,7 +28,7 @@ _BY_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
-class Figure:
+class BoundedFigure:
     """A group's rate or mean, with its uncertainty.
 
     `reach` gives the distances down and up to its bounds at a normal quantile.
@@ -38,24 +38,24 @@ class Figure:
     reach: Callable[[float], tuple[float, float]]
 
 
-def proportion(rate: float, trials: float) -> Figure:
+def proportion(rate: float, trials: float) -> BoundedFigure:
     """Return a rate with Wilson's bounds for this many trials."""
 
     def reach(z: float) -> tuple[float, float]:
         low, high = wilson(np.asarray(rate), np.asarray(trials), z)
         return rate - float(low), float(high) - rate
 
-    return Figure(rate, reach)
+    return BoundedFigure(rate, reach)
 
 
-def difference_bounds(before: Figure, now: Figure, z: float) -> tuple[float, float]:
+def difference_bounds(before: BoundedFigure, now: BoundedFigure, z: float) -> tuple[float, float]:
     """Newcombe's bounds on now − before."""
     (before_down, before_up), (down, up) = before.reach(z), now.reach(z)
     change = now.value - before.value
     return change - float(np.hypot(down, before_up)), change + float(np.hypot(up, before_down))
 
 
-def figure_of(audit: AuditRecord, entry: GroupRecord | None, kind: FigureName) -> Figure | None:
+def figure_of(audit: AuditRecord, entry: GroupRecord | None, kind: FigureName) -> BoundedFigure | None:
     """Rebuild a group's figure from its record in an audit. Return None if it has no usable bounds."""
     value = None if entry is None else entry.get(kind)
     if entry is None or not isinstance(value, int | float) or (width := _width(entry, kind)) is None:
@@ -70,7 +70,7 @@ def figure_of(audit: AuditRecord, entry: GroupRecord | None, kind: FigureName) -
         distance = float(student(z, np.asarray(entry["rows"]))) * error
         return distance, distance
 
-    return Figure(value, reach)
+    return BoundedFigure(value, reach)
 
 
 def compare_audits(
@@ -126,7 +126,7 @@ def _pairs(
     kinds: Collection[FigureName],
     attributes: Collection[str],
     clumping: float,
-) -> Iterator[tuple[str, GroupRecord, Figure, Figure]]:
+) -> Iterator[tuple[str, GroupRecord, BoundedFigure, BoundedFigure]]:
     old, new = (
         {(tuple(each["by"]), tuple(map(match_key, each["group"]))): _steady(each) for each in audit["groups"]}
         for audit in (before, now)
@@ -150,7 +150,7 @@ def _steady(entry: GroupRecord) -> GroupRecord:
     return cast(GroupRecord, {**entry, **entry.get("weighted", {})})
 
 
-def _share(audit: AuditRecord, entry: GroupRecord | None, clumping: float) -> Figure:
+def _share(audit: AuditRecord, entry: GroupRecord | None, clumping: float) -> BoundedFigure:
     return proportion(entry["rows"] / audit["rows"] if entry else 0.0, audit["rows"] / clumping)
 
 

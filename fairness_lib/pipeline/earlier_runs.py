@@ -12,7 +12,7 @@ from fairness_lib.errors import InputError, Refusal
 from fairness_lib.evaluation.comparison import against_live, not_compared
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.governance.gate import DRIFT
-from fairness_lib.governance.lifecycle import Model, Run
+from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_of
 from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline.cache import digest, estimator_code
@@ -127,7 +127,7 @@ def explain_share(dataset: Dataset, settled: Policy) -> TestShare:
     return {"share": share, "reason": statement("share_kept", planned=planned)}
 
 
-def _drift_accepted_until(store: Store, model: Model, version: int) -> float | None:
+def _drift_accepted_until(store: Store, model: ModelHistory, version: int) -> float | None:
     """Return the newest day in the data of the last version that a person approved in spite of drift."""
     with suppress(Refusal):
         for run in model.lineage(version):
@@ -136,7 +136,7 @@ def _drift_accepted_until(store: Store, model: Model, version: int) -> float | N
     return None
 
 
-def _version_to_meet(store: Store, model: Model, hashes: RunIdentity) -> int | None:
+def _version_to_meet(store: Store, model: ModelHistory, hashes: RunIdentity) -> int | None:
     """Return the version to compare with.
 
     A repeated run meets the model that it met before, and not itself once it is published.

@@ -13,7 +13,7 @@ from fairness_lib.policy.inputs import Data
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Gate
 
-Table = TypeVar("Table", bound=BaseModel)
+SomeTable = TypeVar("SomeTable", bound=BaseModel)
 
 # Every key of a table.
 _WHOLE = None
@@ -80,7 +80,7 @@ def _only(policy: Policy, **reads: Collection[str] | None) -> Policy:
     return _reset(policy, reads).model_copy(update=parts)
 
 
-def _reset(table: Table, kept: Collection[str]) -> Table:
+def _reset(table: SomeTable, kept: Collection[str]) -> SomeTable:
     defaults = {
         key: _EMPTY[key] if field.is_required() else field.get_default(call_default_factory=True)
         for key, field in type(table).model_fields.items()

@@ -9,13 +9,13 @@ from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import listing
 from fairness_lib.policy.metrics import DecisionKind
-from fairness_lib.policy.section import Duration, Number, Section, Several, Share, Value, later_key
+from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share, Value, later_key
 from fairness_lib.text import match_key
 
 USUAL_TEST_SHARE = 0.2
 
 
-class FileFormat(Section):
+class FileFormat(PolicyTable):
     """How files are spelled. Most keys are needed only where a file is ambiguous."""
 
     columns: Several[str] = ()
@@ -95,7 +95,7 @@ class Data(FileFormat):
         return DecisionKind.of(regression=self.better is not None)
 
 
-class Attribute(Section):
+class Attribute(PolicyTable):
     """One entry of [sensitive]: how each row's group is read, or estimated."""
 
     column: str | None = None
@@ -142,7 +142,7 @@ class Attribute(Section):
         return not (self.probabilities or self.related)
 
 
-class Decisions(Section):
+class Decisions(PolicyTable):
     """[decisions]: a column of decisions or scores made elsewhere, and which are favourable.
 
     With a fitted model, the table may hold `trained_until` alone.

@@ -13,7 +13,7 @@ from fairness_lib.limits import MAX_POLICY_BYTES
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.schema import Policy
 
-Schema = TypeVar("Schema", bound=Policy)
+SomePolicy = TypeVar("SomePolicy", bound=Policy)
 _PATTERNS_IN_WORDS = {
     "name": "use a letter or digit, then up to 99 letters, digits, spaces, dots, dashes or underscores",
     "separator": r'give one character, such as ";" or "\t"',
@@ -55,7 +55,7 @@ def parse_document(text: str, origin: str) -> dict[str, Any]:
         raise InputError(f'{origin}: not valid TOML: {error}. Text goes in "straight quotes".') from None
 
 
-def validated(document: dict[str, Any], schema: type[Schema], folder: Path, origin: str) -> Schema:
+def validated(document: dict[str, Any], schema: type[SomePolicy], folder: Path, origin: str) -> SomePolicy:
     try:
         policy = schema.model_validate(document)
     except ValidationError as error:
@@ -89,7 +89,7 @@ def explain(error: ValidationError) -> list[str]:
     return [f"{key}: {message}" if key else message for key, message in lines.items()]
 
 
-def policy_from(given: Given, schema: type[Schema], source: str | None = None) -> Schema:
+def policy_from(given: Given, schema: type[SomePolicy], source: str | None = None) -> SomePolicy:
     """Return the policy, with `source` in place of any `data.source` of its own.
 
     Its paths are relative to its file, or else to the working folder.

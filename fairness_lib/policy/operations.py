@@ -6,10 +6,10 @@ from zoneinfo import available_timezones
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
-from fairness_lib.policy.section import Duration, Number, Section, Several, Share
+from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share
 
 
-class Schedule(Section):
+class Schedule(PolicyTable):
     cron: str | None = None
     timezone: str = "UTC"
 
@@ -21,7 +21,7 @@ class Schedule(Section):
         return zone
 
 
-class Trigger(Section):
+class Trigger(PolicyTable):
     watch: bool = True
     settle: Duration = "10 seconds"
     # Whether new data goes to an inconclusive candidate's evidence, in place of retraining.
@@ -44,12 +44,12 @@ class Monitor(Schedule):
         return self
 
 
-class Notify(Section):
+class Notify(PolicyTable):
     webhook: SecretStr | None = None
     webhook_env: str | None = None
 
 
-class MLflow(Section):
+class MLflow(PolicyTable):
     tracking_uri: str | None = None
     model: str | None = None
     alias: Annotated[str, Field(pattern=r"^[\w-]+$")] = "champion"

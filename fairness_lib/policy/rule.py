@@ -7,12 +7,12 @@ from pydantic import Field, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.metrics import METRICS, MetricInfo, RateName
-from fairness_lib.policy.section import Number, PolicyRecord, Section, Several, Share, Value, later_key
+from fairness_lib.policy.section import Number, PolicyRecord, PolicyTable, Several, Share, Value, later_key
 
 GroupName = Value | tuple[Value, ...]
 
 
-class Rule(Section):
+class Rule(PolicyTable):
     """A limit on how far groups may differ in one metric. It has the keys of a policy's `[[rule]]`.
 
     Parameters

@@ -10,7 +10,7 @@ from fairness_lib.policy.inputs import Attribute, Data, Decisions
 from fairness_lib.policy.metrics import DecisionKind, metrics_for
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
 from fairness_lib.policy.rule import Rule
-from fairness_lib.policy.section import PolicyRecord, Section, Several, later_key
+from fairness_lib.policy.section import PolicyRecord, PolicyTable, Several, later_key
 from fairness_lib.policy.training import Checks, Gate, Mitigation, Model, Reasons
 from fairness_lib.text import match_key, without_secrets
 
@@ -18,7 +18,7 @@ NAME_PATTERN = r"^\w[\w .-]{0,99}$"
 _OPERATIONAL = {"schedule", "trigger", "monitor", "notify", "mlflow"}
 
 
-class Policy(Section):
+class Policy(PolicyTable):
     """A validated policy file. Each field is one of its tables."""
 
     name: Annotated[str, Field(pattern=NAME_PATTERN)]

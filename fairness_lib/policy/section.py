@@ -13,7 +13,7 @@ _DAYS = {"second": 1 / 86400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "wee
 _DAYS |= {"month": 365.25 / 12, "year": 365.25}
 
 
-class Section(BaseModel):
+class PolicyTable(BaseModel):
     """A table of a policy. It is immutable, and refuses unknown keys with a suggestion."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)

@@ -7,7 +7,7 @@ from pydantic import Field, PrivateAttr, StrictStr, field_validator, model_valid
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
-from fairness_lib.policy.section import Duration, Number, Section, Several, Share, later_key
+from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share, later_key
 from fairness_lib.text import match_key
 
 # How surely a person is known, from the weakest way to the strongest.
@@ -29,12 +29,12 @@ FATAL_CHECKS = ("rows", "labels", "groups")
 Reference = Literal["approved", "near_cutoff", "everyone"]
 
 
-class Costs(Section):
+class Costs(PolicyTable):
     false_positive: Positive
     false_negative: Positive
 
 
-class Model(Section):
+class Model(PolicyTable):
     kind: Literal["boosting", "logistic", "linear", "mlp"] = "boosting"
     estimator: Annotated[str, Field(pattern=r"^\w+(\.\w+)*[.:]\w+$")] | None = None
     params: dict[str, Any] = Field(default_factory=dict)
@@ -78,14 +78,14 @@ class Model(Section):
         return self.cutoff is not None or self.selection_rate is not None
 
 
-class Mitigation(Section):
+class Mitigation(PolicyTable):
     attribute_use: AttributeUse = "training"
     methods: Several[str] | None = None
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)
     budget: Annotated[int, Field(ge=0, le=1000)] = 24
 
 
-class Checks(Section):
+class Checks(PolicyTable):
     min_group_rows: Annotated[int, Field(ge=0)] = 100
     min_label_rows: Annotated[int, Field(ge=0)] = 20
     max_label_rate_gap: Share = 0.10
@@ -107,7 +107,7 @@ class Checks(Section):
         return severity
 
 
-class Standard(Section):
+class Standard(PolicyTable):
     """The standard of evidence: how sure a verdict must be, and which groups it must cover."""
 
     confidence: Annotated[Number, Field(gt=0.5, le=0.999999)] | None = 0.95
@@ -187,7 +187,7 @@ def confidence_for(chance: float) -> float:
     return round(1 - math.floor(chance * 10**places) / 10**places, places)
 
 
-class ReasonCode(Section):
+class ReasonCode(PolicyTable):
     """The lender's code and wording for one feature. Features that share a code count as one reason."""
 
     # A number would lose its leading zero.
@@ -195,7 +195,7 @@ class ReasonCode(Section):
     text: str = ""
 
 
-class Reasons(Section):
+class Reasons(PolicyTable):
     """How many reasons are given, in whose words, and whom a refused person is compared with."""
 
     count: Annotated[int, Field(ge=1, le=20)] = 4

@@ -77,9 +77,3 @@ class SweepPoint(TypedDict):
     verdict: Verdict
     objective: float | None
     price: float | None
-
-
-CROSS_FIT = (
-    "The final audit pools decisions made out-of-fold, with the whole choice repeated in each fold. It is "
-    "evidence about the procedure, not about this bundle, which was trained on every row."
-)

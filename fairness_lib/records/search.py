@@ -6,7 +6,7 @@ from fairness_lib.records.audit import AuditRecord, Verdict, WalkRecord
 from fairness_lib.statements import Text
 
 # A method's options, or the figures that it notes. Each method has keys of its own.
-Settings = dict[str, object]
+MethodSettings = dict[str, object]
 
 
 class Tuning(TypedDict, total=False):
@@ -29,7 +29,7 @@ class CandidateRecord(TypedDict):
     # Where one method was applied on top of another: the two, in that order.
     combines: NotRequired[list[str]]
     strength: float | None
-    settings: Settings
+    settings: MethodSettings
     objective: float | None
     accuracy: float | None
     selection_rate: float | None

@@ -46,7 +46,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: Text
     # Those of the rows' labels. They are kept apart, since a user's attribute may be called "Rows".
     headings: Sequence[str]
@@ -158,11 +158,11 @@ class Chart:
     """A plot with the table that holds its figures. No plot is shown without one."""
 
     plot: Plot
-    table: Table
+    table: ReportTable
     note: str = ""
 
 
-Block = Table | Notes | Chart
+Block = ReportTable | Notes | Chart
 
 
 @dataclass
@@ -181,7 +181,7 @@ class Section:
         self.blocks = [
             block
             for block in self.blocks
-            if isinstance(block, Chart) or (block.rows if isinstance(block, Table) else block.sentences)
+            if isinstance(block, Chart) or (block.rows if isinstance(block, ReportTable) else block.sentences)
         ]
 
 
@@ -203,7 +203,7 @@ class Summary:
     # What a signer must know of those notes, said from the figures.
     left_out: Sequence[str] = ()
     # A changed policy. It comes before the verdict, whose meaning it changes.
-    change: Table | None = None
+    change: ReportTable | None = None
 
     @property
     def cards(self) -> list[Notes]:

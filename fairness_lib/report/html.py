@@ -16,7 +16,7 @@ from fairness_lib.records.ledger import Event
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report import outline
-from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Report, Section, Table, tone_of
+from fairness_lib.report.blocks import SIGNS, Badge, Chart, Plot, Report, ReportTable, Section, tone_of
 from fairness_lib.report.charts import draw
 from fairness_lib.report.sections.run_summary import answer_commands
 from fairness_lib.report.views import state_of
@@ -78,7 +78,7 @@ def templates(audience: Audience) -> Environment:
     )
     environment.globals.update(signs=SIGNS, tone_of=tone_of, identity=id, say=say)
     environment.tests["badge"] = lambda value: isinstance(value, Badge)
-    environment.tests["table"] = lambda value: isinstance(value, Table)
+    environment.tests["table"] = lambda value: isinstance(value, ReportTable)
     environment.tests["chart"] = lambda value: isinstance(value, Chart)
     return environment
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Block, Chart, Notes, Section, Summary, Table
+from fairness_lib.report.blocks import Block, Chart, Notes, ReportTable, Section, Summary
 from fairness_lib.report.formatting import some
 from fairness_lib.report.outline import run_report
 from fairness_lib.report.sections.provenance import origin_of
@@ -115,7 +115,7 @@ def _block(block: Block, level: str = "###") -> list[str]:
     return [*title, *([inert(block.note)] if block.note else []), _table(block)]
 
 
-def _table(table: Table) -> str:
+def _table(table: ReportTable) -> str:
     rule = ["--:" if table.holds_figures(place) else "---" for place in range(len(table.columns))]
     lines = [
         [*map(inert, table.columns), "Note"],

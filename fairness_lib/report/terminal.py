@@ -11,7 +11,7 @@ from fairness_lib.records.audit import AuditRecord, FilesAudit
 from fairness_lib.records.diagnosis import Attribution, Diagnosis
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import SIGNS, Badge, Row, Summary, Table, tone_of
+from fairness_lib.report.blocks import SIGNS, Badge, ReportTable, Row, Summary, tone_of
 from fairness_lib.report.formatting import decimal, some
 from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted
 from fairness_lib.report.sections.deciders import quorum_in_words
@@ -116,7 +116,7 @@ def print_diagnosis(diagnosis: Diagnosis, *, policy: str = "POLICY", options: st
         rows.append(
             Row([entry["attribute"], proxies], {name: decimal(each) for name, each in figures.items()})
         )
-    screen.table(Table("", ["Attribute", "Features that reveal it (AUC)"], rows).trimmed())
+    screen.table(ReportTable("", ["Attribute", "Features that reveal it (AUC)"], rows).trimmed())
     screen.item("Found", findings_of(diagnosis))
     screen.item("Gap", [_carriers(e["attribute"], e["attribution"]) for e in entries if e["attribution"]])
     screen.item("Limits", diagnosis["caveats"])
@@ -175,7 +175,7 @@ class _Screen:
                 self.line(table.note)
             self.table(table, space=False)
 
-    def table(self, table: Table, *, space: bool = True, most: int = _MOST_ROWS) -> None:
+    def table(self, table: ReportTable, *, space: bool = True, most: int = _MOST_ROWS) -> None:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for place, name in enumerate(table.columns):
             figure = table.holds_figures(place)

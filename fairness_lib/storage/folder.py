@@ -21,7 +21,7 @@ _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
 @dataclass(frozen=True)
-class Listed:
+class StoredFile:
     name: str
     size: int
     modified: float
@@ -68,11 +68,11 @@ class Folder:
                 self._system.makedirs(self._at(name).rpartition("/")[0], exist_ok=True)
             self._system.pipe_file(self._at(name), content)  # An upload shows only once it is complete.
 
-    def files(self, prefix: str) -> list[Listed]:
+    def files(self, prefix: str) -> list[StoredFile]:
         with self._explained("listed"):
             found = self._system.find(self._at(prefix), detail=True)
             return [
-                Listed(path.removeprefix(self._at("")), info["size"], self._modified(path, info))
+                StoredFile(path.removeprefix(self._at("")), info["size"], self._modified(path, info))
                 for path, info in sorted(found.items())
             ]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fairness_lib.governance.recording import commit, propose
-from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.serving import Serve, applicants, write_policy

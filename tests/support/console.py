@@ -13,7 +13,7 @@ from fairgate.deployments.console.server import Console, listen
 from fairgate.deployments.console.settings import Settings
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
-from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.browser import node_module

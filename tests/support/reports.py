@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.audit_files import audit_files
-from fairness_lib.pipeline.retrain import retrain
+from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.lending import Project

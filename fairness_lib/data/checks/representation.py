@@ -39,20 +39,20 @@ MOST_LISTED = 5
 
 # A "value" to validate, with the facts that say what it measures. Where the gate must tell a new warning
 # from a known one, "about" is a lasting name for it.
-Figure = dict[str, Any]
+Measurement = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Figures:
+class Measurements:
     """What one check measured. Every value must lie from `low` to `high`."""
 
-    figures: list[Figure]
+    figures: list[Measurement]
     low: float | None = None
     high: float | None = None
     facts: Mapping[str, object] = field(default_factory=dict)
     severity: Literal["warn", "fail"] = "warn"
 
-    def detail(self, name: str, outside: list[Figure]) -> Statement:
+    def detail(self, name: str, outside: list[Measurement]) -> Statement:
         """Return what the check of this name found, given the figures that are beyond its limits."""
         facts = {"low": self.low, "high": self.high, **self.facts}
         if not outside:
@@ -144,7 +144,7 @@ def essential_failures(dataset: Dataset, policy: Policy) -> list[Statement]:
     ]
 
 
-def measure(inspection: Inspection, names: Iterable[str]) -> dict[str, Figures]:
+def measure(inspection: Inspection, names: Iterable[str]) -> dict[str, Measurements]:
     """Return the figures of those of these checks that apply."""
     return {name: measured for name in names if (measured := MEASURERS[name](inspection))}
 
@@ -164,47 +164,49 @@ def _validated(inspection: Inspection, names: Iterable[str], validator: Validato
     return results
 
 
-def _none_of(findings: Iterable[Figure], **facts: object) -> Figures:
+def _none_of(findings: Iterable[Measurement], **facts: object) -> Measurements:
     """Return the figures of a check at which any finding is one too many."""
-    return Figures([{**finding, "value": 1} for finding in findings], high=0, facts=facts)
+    return Measurements([{**finding, "value": 1} for finding in findings], high=0, facts=facts)
 
 
-def _rows(inspection: Inspection) -> Figures:
-    dataset, figures = inspection.dataset, list[Figure]()
+def _rows(inspection: Inspection) -> Measurements:
+    dataset, figures = inspection.dataset, list[Measurement]()
     training, testing = (int(dataset.labelled[side].sum()) for side in (dataset.development, dataset.test))
     if not dataset.facts.get("judged_only"):
         figures.append({"use": "train", "rows": training, "value": training / MIN_DEVELOPMENT_ROWS})
     if inspection.policy.gate.evidence == "test":
         figures.append({"use": "test", "rows": testing, "value": testing})
     unlabelled = dataset.facts["rows"].get("unlabelled", 0)
-    return Figures(figures, low=1, facts={"usable": len(dataset), "unlabelled": unlabelled})
+    return Measurements(figures, low=1, facts={"usable": len(dataset), "unlabelled": unlabelled})
 
 
-def _labels(inspection: Inspection) -> Figures:
+def _labels(inspection: Inspection) -> Measurements:
     labels = inspection.dataset.targets["label"].iloc[inspection.dataset.studied]
     if inspection.policy.kind is DecisionKind.NUMERIC:
-        return Figures([{"outcome": None, "value": labels.nunique()}], low=2)
+        return Measurements([{"outcome": None, "value": labels.nunique()}], low=2)
     outcomes = {"favourable": (labels == 1).sum(), "unfavourable": (labels == 0).sum()}
-    return Figures([{"outcome": name, "value": rows} for name, rows in outcomes.items()], low=MIN_LABEL_ROWS)
+    return Measurements(
+        [{"outcome": name, "value": rows} for name, rows in outcomes.items()], low=MIN_LABEL_ROWS
+    )
 
 
-def _groups(inspection: Inspection) -> Figures:
+def _groups(inspection: Inspection) -> Measurements:
     policy, groups = inspection.policy, inspection.dataset.groups
     ruled = [name for rule in policy.rule for name in rule.by if not policy.sensitive[name].related]
     sizes = {name: len(set(groups[name].unique()) - {UNKNOWN}) for name in ruled}
-    return Figures([{"attribute": name, "value": size} for name, size in sizes.items()], low=2)
+    return Measurements([{"attribute": name, "value": size} for name, size in sizes.items()], low=2)
 
 
-def _label_leak(inspection: Inspection) -> Figures:
+def _label_leak(inspection: Inspection) -> Measurements:
     limit, leaks = inspection.policy.checks.max_leak, inspection.finder.of_label(inspection.policy)
     figures = [
         {"about": each.feature, "how": each.evidence(limit), "value": each.exceeds(limit) or each.is_exact}
         for each in leaks
     ]
-    return Figures(figures, high=0, severity="fail" if any(each.is_exact for each in leaks) else "warn")
+    return Measurements(figures, high=0, severity="fail" if any(each.is_exact for each in leaks) else "warn")
 
 
-def _attribute_leak(inspection: Inspection) -> Figures:
+def _attribute_leak(inspection: Inspection) -> Measurements:
     limit = inspection.policy.checks.max_leak
     return _none_of(
         {
@@ -219,39 +221,39 @@ def _attribute_leak(inspection: Inspection) -> Figures:
     )
 
 
-def _protected_features(inspection: Inspection) -> Figures:
+def _protected_features(inspection: Inspection) -> Measurements:
     traits = protected_features(inspection.dataset, inspection.policy)
     return _none_of({"feature": name, "trait": trait} for name, trait in traits.items())
 
 
-def _copied_rows(inspection: Inspection) -> Figures:
-    return Figures([{"value": copied_share(inspection.dataset)}], high=MAX_COPIED_SHARE)
+def _copied_rows(inspection: Inspection) -> Measurements:
+    return Measurements([{"value": copied_share(inspection.dataset)}], high=MAX_COPIED_SHARE)
 
 
-def _repeated_people(inspection: Inspection) -> Figures:
+def _repeated_people(inspection: Inspection) -> Measurements:
     sign = inspection.dataset.facts.get("repeated_people")
-    return Figures([{"value": bool(sign)}], high=0, facts={"sign": sign})
+    return Measurements([{"value": bool(sign)}], high=0, facts={"sign": sign})
 
 
-def _missing_labels(inspection: Inspection) -> Figures:
-    return Figures([{"value": inspection.dataset.facts["rows"].get("unlabelled", 0)}], high=0)
+def _missing_labels(inspection: Inspection) -> Measurements:
+    return Measurements([{"value": inspection.dataset.facts["rows"].get("unlabelled", 0)}], high=0)
 
 
-def _excluded_unlabelled(inspection: Inspection) -> Figures:
+def _excluded_unlabelled(inspection: Inspection) -> Measurements:
     shares = inspection.dataset.facts.get("unlabelled")
     if shares and falls_short(shares["wanted"] * shares["rows"], shares["rows"], shares["read"]):
         return _none_of([{"about": "data.exclude", "read": shares["read"], "kept": shares["wanted"]}])
     return _none_of([])
 
 
-def _approved_only(inspection: Inspection) -> Figures | None:
+def _approved_only(inspection: Inspection) -> Measurements | None:
     if "incumbent" not in inspection.dataset.context or inspection.policy.kind is not DecisionKind.YES_OR_NO:
         return None
     approved = inspection.dataset.context["incumbent"].dropna()
-    return Figures([{"value": approved.mean()}] if len(approved) else [], high=MOST_APPROVED)
+    return Measurements([{"value": approved.mean()}] if len(approved) else [], high=MOST_APPROVED)
 
 
-def _schema(inspection: Inspection) -> Figures | None:
+def _schema(inspection: Inspection) -> Measurements | None:
     if inspection.live is None:
         return None
     old = {(match_key(name), kind) for name, kind in inspection.live["features"].items()}
@@ -262,12 +264,12 @@ def _schema(inspection: Inspection) -> Figures | None:
     )
 
 
-def _group_counts(inspection: Inspection) -> Figures:
+def _group_counts(inspection: Inspection) -> Measurements:
     figures = [{"group": group.what, "value": group.rows} for group in inspection.groups.itertuples()]
-    return Figures(figures, low=inspection.policy.checks.min_group_rows)
+    return Measurements(figures, low=inspection.policy.checks.min_group_rows)
 
 
-def _label_counts(inspection: Inspection) -> Figures | None:
+def _label_counts(inspection: Inspection) -> Measurements | None:
     if inspection.policy.kind is not DecisionKind.YES_OR_NO:
         return None
     figures = [
@@ -275,10 +277,10 @@ def _label_counts(inspection: Inspection) -> Figures | None:
         for group in inspection.labelled_groups.itertuples()
         for outcome, share in (("favourable", group.mean), ("unfavourable", 1 - group.mean))
     ]
-    return Figures(figures, low=inspection.policy.checks.min_label_rows)
+    return Measurements(figures, low=inspection.policy.checks.min_label_rows)
 
 
-def _population_shares(inspection: Inspection) -> Figures | None:
+def _population_shares(inspection: Inspection) -> Measurements | None:
     figures = []
     for name, attribute in inspection.policy.sensitive.items():
         own = inspection.groups[inspection.groups["attribute"] == name]
@@ -288,10 +290,10 @@ def _population_shares(inspection: Inspection) -> Figures | None:
             figures.append(
                 {"group": f"{name} {group}", "rows": rows, "people": people, "value": abs(rows - people)}
             )
-    return Figures(figures, high=inspection.policy.checks.max_population_gap) if figures else None
+    return Measurements(figures, high=inspection.policy.checks.max_population_gap) if figures else None
 
 
-def _group_changes(inspection: Inspection) -> Figures | None:
+def _group_changes(inspection: Inspection) -> Measurements | None:
     if inspection.live is None:
         return None
     old = {
@@ -304,7 +306,7 @@ def _group_changes(inspection: Inspection) -> Figures | None:
     )
 
 
-def _label_rate_by_group(inspection: Inspection) -> Figures:
+def _label_rate_by_group(inspection: Inspection) -> Measurements:
     limits, kind, groups, figures = (
         inspection.policy.checks,
         inspection.policy.kind,
@@ -317,32 +319,32 @@ def _label_rate_by_group(inspection: Inspection) -> Figures:
         figures.append(
             {"groups": [low["what"], high["group"]], "means": [low["mean"], high["mean"]], "value": gap}
         )
-    return Figures(figures, high=limits.max_label_rate_gap, facts={"numeric": kind.regression})
+    return Measurements(figures, high=limits.max_label_rate_gap, facts={"numeric": kind.regression})
 
 
-def _label_rate_drift(inspection: Inspection) -> Figures:
+def _label_rate_drift(inspection: Inspection) -> Measurements:
     limit, kind = inspection.policy.checks.max_drift, inspection.policy.kind
     figures = drift_table(inspection.dataset, inspection.live, kind).to_dict("records")
     facts = {"numeric": kind.regression, "compared": len(figures)}
-    return Figures(figures, high=limit - 1e-9 if limit else 0, facts=facts)
+    return Measurements(figures, high=limit - 1e-9 if limit else 0, facts=facts)
 
 
-def _undeclared_time(inspection: Inspection) -> Figures:
+def _undeclared_time(inspection: Inspection) -> Measurements:
     dataset = inspection.dataset
     dates = [] if dataset.facts.get("timed") else dataset.schema.dates
     events = event_dates({name: dataset.features[name].to_numpy() for name in dates})
     return _none_of({"feature": name} for name in events)
 
 
-def _stale_rows(inspection: Inspection) -> Figures | None:
+def _stale_rows(inspection: Inspection) -> Measurements | None:
     age, days = inspection.policy.checks.max_age, inspection.dataset.context["time"].dropna()
     if not age or not len(days):
         return None
     stale = (days < days.max() - duration(age).total_seconds() / 86400).sum()
-    return Figures([{"value": stale}], high=0, facts={"age": age})
+    return Measurements([{"value": stale}], high=0, facts={"age": age})
 
 
-def _missingness_by_group(inspection: Inspection) -> Figures:
+def _missingness_by_group(inspection: Inspection) -> Measurements:
     """Measure, for each feature and attribute, the widest gap between groups in the share that is missing."""
     limits, absent, figures = inspection.policy.checks, inspection.dataset.features.isna(), []
     absent = absent.loc[:, absent.any()]
@@ -353,36 +355,36 @@ def _missingness_by_group(inspection: Inspection) -> Figures:
         for feature, shares in absent.groupby(column, observed=False).mean().loc[large].items():
             ends = {"groups": [shares.idxmax(), shares.idxmin()], "shares": [shares.max(), shares.min()]}
             figures.append({"feature": feature, **ends, "value": shares.max() - shares.min()})
-    return Figures(figures, high=limits.max_missing_gap)
+    return Measurements(figures, high=limits.max_missing_gap)
 
 
-def _unknown_group_share(inspection: Inspection) -> Figures:
+def _unknown_group_share(inspection: Inspection) -> Measurements:
     shares = (inspection.dataset.groups == UNKNOWN).mean()
     figures = [{"attribute": name, "value": share} for name, share in shares.items()]
-    return Figures(figures, high=inspection.policy.gate.max_unknown_share)
+    return Measurements(figures, high=inspection.policy.gate.max_unknown_share)
 
 
-def _unknown_codes(inspection: Inspection) -> Figures:
+def _unknown_codes(inspection: Inspection) -> Measurements:
     codes = unsettled(inspection.dataset.facts.get("unknown_codes", {}), inspection.policy.rule)
     return _none_of({"attribute": name, "values": values} for name, values in codes.items())
 
 
-def _test_rows(inspection: Inspection) -> Figures:
+def _test_rows(inspection: Inspection) -> Measurements:
     forecast = inspection.forecast
     figures = [
         {"rule": rule.describe(), "need": forecast.need_of(rule, rows), "value": min(rows, 1e18)}
         for rule, rows in forecast.rows_needed
     ]
-    return Figures(figures, high=inspection.dataset.audited_rows, facts={"remedy": forecast.remedy()})
+    return Measurements(figures, high=inspection.dataset.audited_rows, facts={"remedy": forecast.remedy()})
 
 
-def _compatible_rules(inspection: Inspection) -> Figures:
+def _compatible_rules(inspection: Inspection) -> Measurements:
     conflicts = conflicting_rules(inspection.policy.rule, inspection.forecast.population)
-    return Figures([{"value": len(conflicts)}], high=0, facts={"conflicts": conflicts})
+    return Measurements([{"value": len(conflicts)}], high=0, facts={"conflicts": conflicts})
 
 
 # In the order of the results. A check gives None where it does not apply.
-MEASURERS: dict[str, Callable[[Inspection], Figures | None]] = {
+MEASURERS: dict[str, Callable[[Inspection], Measurements | None]] = {
     "rows": _rows,
     "labels": _labels,
     "groups": _groups,

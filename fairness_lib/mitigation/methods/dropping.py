@@ -19,7 +19,7 @@ from fairness_lib.models.encodings import Design, learn_design
 from fairness_lib.models.scorer import Masked, mask
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import Sample, Train
-from fairness_lib.records.search import Settings
+from fairness_lib.records.search import MethodSettings
 
 # Proxies are measured on at most this many rows.
 MOST_ROWS = 50_000
@@ -94,7 +94,7 @@ class DropProxies(Dropping):
         before = np.cumsum(strengths[order]) - strengths[order]
         return order[before < strength * strengths.sum()].tolist()
 
-    def evidence(self, candidate: Candidate) -> Settings:
+    def evidence(self, candidate: Candidate) -> MethodSettings:
         return {"how": self.how, "dropped": self._hidden_names(candidate) if self.how == "drop" else []}
 
 
@@ -127,7 +127,7 @@ class DropMismeasured(Dropping):
         found = problem.once(_mismeasured)
         return found[: math.ceil(strength * len(found))]
 
-    def evidence(self, candidate: Candidate) -> Settings:
+    def evidence(self, candidate: Candidate) -> MethodSettings:
         names = self._hidden_names(candidate)
         return {"dropped": names} if candidate.blend in (None, 1) else {"dropped": [], "shrunk": names}
 
@@ -154,7 +154,7 @@ class DropFeature(Variants):
 
     name = "drop_feature"
 
-    def variants(self, problem: Problem, most: int) -> list[tuple[Settings, Train]]:
+    def variants(self, problem: Problem, most: int) -> list[tuple[MethodSettings, Train]]:
         names, positions = problem.sample.schema.names, _strongest_first(_proxy_strengths(problem))[:most]
         return [({"dropped": [names[at]]}, _without(problem, [at])) for at in positions.tolist()]
 

@@ -17,7 +17,7 @@ from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.encodings import Design
 from fairness_lib.models.training.network import HIDDEN, Network, Step, Term, layers
 from fairness_lib.models.training.sample import Sample, Train
-from fairness_lib.records.search import Settings
+from fairness_lib.records.search import MethodSettings
 
 # Scores are cut into this many quantiles, to measure what they tell of the group.
 BINS = 8
@@ -139,7 +139,7 @@ class Adversarial(WithLossTerm):
     def term(self, problem: Problem, design: Design) -> LossTerm:
         return _summed_over_divisions(problem, partial(_Adversary, self.sees))
 
-    def evidence(self, candidate: Candidate) -> Settings:
+    def evidence(self, candidate: Candidate) -> MethodSettings:
         groups = candidate.forecast.sample.divisions()[0].groups
         scores = {"before": candidate.forecast.base_margins, "after": candidate.margins}
         return {"fresh_adversary_auc": {when: _fresh_auc(own, groups) for when, own in scores.items()}}

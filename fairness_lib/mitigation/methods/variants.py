@@ -14,7 +14,7 @@ from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.sample import Learner, Train
-from fairness_lib.records.search import Settings
+from fairness_lib.records.search import MethodSettings
 
 # The best of several on a smaller fold owes too much to luck, so it is measured again on every fold.
 SMALL_FOLD = 1000
@@ -29,7 +29,7 @@ class Variants(Method):
 
     is_plain = True
 
-    def variants(self, problem: Problem, most: int) -> list[tuple[Settings, Train]]:
+    def variants(self, problem: Problem, most: int) -> list[tuple[MethodSettings, Train]]:
         """Return up to this many ways to train, each with what sets it apart."""
         raise NotImplementedError
 
@@ -68,9 +68,9 @@ class Retune(Variants):
 
     name = "retune"
 
-    def variants(self, problem: Problem, most: int) -> list[tuple[Settings, Train]]:
+    def variants(self, problem: Problem, most: int) -> list[tuple[MethodSettings, Train]]:
         learner = problem.learner
-        found: list[tuple[Settings, Train]] = []
+        found: list[tuple[MethodSettings, Train]] = []
         if isinstance(learner, Boosting):
             # A fitted baseline was not made by this learner, so the learner's own depth is a variant too.
             depths = [depth for depth in DEPTHS if depth != learner.depth or problem.policy.model.fitted]

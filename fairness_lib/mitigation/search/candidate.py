@@ -15,7 +15,7 @@ from fairness_lib.models.training.calibration import fit_curve, recalibrated
 from fairness_lib.models.training.sample import Validated
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.audit import AuditRecord
-from fairness_lib.records.search import CandidateRecord, FrontierPoint, Settings
+from fairness_lib.records.search import CandidateRecord, FrontierPoint, MethodSettings
 from fairness_lib.statements import Statement, statement
 
 FRONTIER_POINTS = 12
@@ -36,7 +36,7 @@ class Candidate:
     outlook: Outlook
     others: Outlook | None = None
     strength: float | None = None
-    settings: Settings = field(default_factory=dict)
+    settings: MethodSettings = field(default_factory=dict)
     # The retrained model's share, where it is blended with the base model.
     blend: float | None = None
     # Why it can never be chosen, if so.

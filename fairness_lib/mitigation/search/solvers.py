@@ -26,7 +26,7 @@ from fairness_lib.models.training.calibration import advantages, best_cutoff, cu
 from fairness_lib.models.training.sample import Validated
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
-from fairness_lib.records.search import Settings
+from fairness_lib.records.search import MethodSettings
 
 WHOLE = np.ones(1)
 SELECTION_RATES = np.linspace(0, 1, 161)
@@ -151,7 +151,10 @@ def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
     def candidate(cutoffs: Array, fallback: float, solver: str) -> Candidate:
         edges = fallback + basis @ (cutoffs - fallback)
         own = dict(zip(groups.tolist(), expit(cutoffs).tolist(), strict=True))
-        settings: Settings = {"solver": solver, "fallback_groups": len(problem.grouping.names) - len(groups)}
+        settings: MethodSettings = {
+            "solver": solver,
+            "fallback_groups": len(problem.grouping.names) - len(groups),
+        }
         rule, outlook = Cutoffs(as_score(fallback), own), forecast.of(margins, edges)
         return Candidate(method, forecast, problem.base, rule, edges, outlook, settings=settings)
 

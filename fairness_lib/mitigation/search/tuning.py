@@ -16,7 +16,7 @@ from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import fit_curve, recalibrated
 from fairness_lib.models.training.sample import LARGE, Sample, Train, Validated
 from fairness_lib.policy.metrics import DecisionKind
-from fairness_lib.records.search import Settings
+from fairness_lib.records.search import MethodSettings
 from fairness_lib.statements import statement
 
 MOST_TRIES = 3
@@ -57,7 +57,7 @@ class Tunable:
         """
         raise InputError(f"{self.name} has no strength. Give it rules.")
 
-    def evidence(self, candidate: Candidate) -> Settings:
+    def evidence(self, candidate: Candidate) -> MethodSettings:
         """Return further figures for the record of the method's best candidate."""
         return {}
 
@@ -105,7 +105,7 @@ class Tunable:
         forecast: Forecast,
         train: Train,
         strength: float | None = None,
-        settings: Settings | None = None,
+        settings: MethodSettings | None = None,
     ) -> Probe:
         """Train on the other folds, and measure on the first."""
         trial = forecast.problem.development.on_first_fold(train, LARGE)
@@ -135,7 +135,7 @@ class Tunable:
         return imitate
 
     def _blended(
-        self, forecast: Forecast, own: Validated, strength: float | None, settings: Settings
+        self, forecast: Forecast, own: Validated, strength: float | None, settings: MethodSettings
     ) -> Candidate:
         """Return a trial as a candidate, with its cut-off and its blend with the base model tuned.
 

@@ -13,7 +13,7 @@ from fairness_lib.models.encodings import recoding
 from fairness_lib.models.formats.native import (
     FEW_ROWS,
     Booster,
-    Link,
+    LinkFunction,
     ModelReader,
     are_names,
     as_codes,
@@ -131,7 +131,7 @@ class LightGBMFile(ModelReader):
         lists = dict(zip(placings[0], self._lists, strict=True))
         tables = [self._table(feature, lists.get(at)) for at, feature in enumerate(schema.features)]
         objective = self._header.get("objective", "custom").split(" ")
-        link: Link = "logistic" if objective[0] in _LOGISTIC else "identity"
+        link: LinkFunction = "logistic" if objective[0] in _LOGISTIC else "identity"
         link = "other" if _BENT & set(objective) else link
         scale = next((float(each.partition(":")[2]) for each in objective if each.startswith("sigmoid:")), 1)
         scale /= self._trees if "average_output" in self._header else 1

@@ -37,7 +37,7 @@ SAVING = {
 # For each column, how its categories are spelled, or None if it holds numbers.
 Texts = list[list[str] | None]
 # How the sum of the trees becomes the output. Under any other link, the trees' parts do not add up to it.
-Link = Literal["logistic", "identity", "other"]
+LinkFunction = Literal["logistic", "identity", "other"]
 
 
 class Native(Scorer):
@@ -90,7 +90,7 @@ class Booster(Native):
 
     content: bytes
     columns: Columns | Design
-    link: Link
+    link: LinkFunction
 
     @abstractmethod
     def _predict(self, values: Array) -> Array: ...

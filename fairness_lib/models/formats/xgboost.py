@@ -11,7 +11,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.models.encodings import Columns, Design, recoding
 from fairness_lib.models.formats.native import (
     Booster,
-    Link,
+    LinkFunction,
     ModelReader,
     are_names,
     category,
@@ -90,7 +90,7 @@ def xgboost_scorer(content: bytes, booster: Any, columns: Columns | Design) -> X
     if (scores := max(int(learner["learner_model_param"][key]) for key in ("num_class", "num_target"))) > 1:
         raise several_scores(scores)
     objective, grower = learner["objective"]["name"], learner["gradient_booster"]["name"]
-    link: Link = "logistic" if objective in _LOGISTIC else "identity"
+    link: LinkFunction = "logistic" if objective in _LOGISTIC else "identity"
     # After early stopping, XGBClassifier predicts with the best round, and a Booster with the last.
     wrapped = bool(booster.attr("scikit_learn")) and grower != "gblinear"
     rounds = int(best) + 1 if wrapped and (best := booster.attr("best_iteration")) else 0

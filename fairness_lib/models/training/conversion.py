@@ -13,7 +13,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.models.encodings import Columns, Design
 from fairness_lib.models.formats.skops import Stored
-from fairness_lib.models.portable import OPERATOR_SETS, Answer, Portable, Required
+from fairness_lib.models.portable import OPERATOR_SETS, GraphOutput, Portable, Required
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.ensembles import (
     NotPortable,
@@ -104,7 +104,7 @@ class _Conversion:
         constant = numpy_helper.from_array(weights, "weights")
         graph = one_node_graph(product, "linear", len(weights), ("DOUBLE", "DOUBLE"), constant)
         columns, offset = self._columns(len(self._steps) - 1), np.ravel(self._steps[-1].intercept_).item()
-        answer: Answer = "log-odds" if self._gives_chances else "margin"
+        answer: GraphOutput = "log-odds" if self._gives_chances else "margin"
         return Portable(graph, columns, self._required, offset, answer)
 
     def _by_skl2onnx(self, start: int) -> Portable:
@@ -120,7 +120,7 @@ class _Conversion:
         # A classifier's first output is its label. The operator sets are put in order for a steady hash.
         del model.graph.output[:-1]
         model.opset_import.sort(key=lambda each: (each.domain, each.version))
-        answer: Answer = "chance" if self._gives_chances else "margin"
+        answer: GraphOutput = "chance" if self._gives_chances else "margin"
         return Portable(model.SerializeToString(), columns, self._required, 0, answer)
 
     @cached_property

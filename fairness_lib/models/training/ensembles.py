@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.models.portable import OPERATOR_SETS, Answer
+from fairness_lib.models.portable import OPERATOR_SETS, GraphOutput
 
 # A leaf has no column, which is written -1. A value at or below the threshold goes left.
 NODE = np.dtype([
@@ -47,13 +47,13 @@ class Ensemble:
     trees: list[Tree]
     reads: Callable[[Any], Array]
     offset: float
-    answer: Answer
+    answer: GraphOutput
 
 
 def ensemble_of(model: Any, *, regression: bool) -> Ensemble | None:
     """Return the trees of a model, or None if it is not of a family that is known here."""
     name = type(model).__name__
-    boosted: Answer = "margin" if regression else "log-odds"
+    boosted: GraphOutput = "margin" if regression else "log-odds"
     if (getattr(model, "loss", None) or getattr(model, "objective", None)) in _LOGARITHMIC:
         boosted = "logarithm"
     if name.startswith("HistGradientBoosting"):

@@ -12,14 +12,14 @@ from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.sample import Sample
 
 MOST_ROWS = 500_000
-Penalty = Callable[[Design, Array, Sample], Array]
+Regulariser = Callable[[Design, Array, Sample], Array]
 
 
 @dataclass(frozen=True)
 class Linear:
     """Learns a logistic or a ridge regression. `penalty` gives a matrix P, adding β'Pβ/2 to the mean loss."""
 
-    penalty: Penalty | None = None
+    penalty: Regulariser | None = None
     stable = True
 
     def fit(self, sample: Sample) -> Dense:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis, Remedy
-from fairness_lib.report.blocks import Bars, Chart, Notes, Row, Section, Table
+from fairness_lib.report.blocks import Bars, Chart, Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import BLANK, capital, decimal, number, percent, some
 from fairness_lib.report.views import TrainedRun
 from fairness_lib.statements import Text, passage
@@ -69,13 +69,13 @@ def diagnosis_section(run: TrainedRun) -> Section | None:
     return Section(title, lead, [found, *charts, _figures_table(entries), limits])
 
 
-def _figures_table(entries: list[AttributeFigures]) -> Table:
+def _figures_table(entries: list[AttributeFigures]) -> ReportTable:
     columns = {entry["attribute"]: _figures(entry) for entry in entries}
     rows = [
         Row([label], {attribute: column[label] for attribute, column in columns.items()})
         for label in next(iter(columns.values()), ())
     ]
-    return Table(
+    return ReportTable(
         "Figures for specialists",
         ["Figure"],
         [row for row in rows if any(cell != BLANK for cell in row.figures.values())],
@@ -107,6 +107,6 @@ def _attribution(entry: AttributeFigures, attribution: Attribution, baseline: st
         figures = {"Part of the gap": decimal(share), "Share": percent(share / gap if gap else None)}
         rows.append(Row([name], figures | {"Reveals the group (AUC)": decimal(strength)}))
     note = f"Under {baseline}, the average score of {high} is {decimal(gap)} above that of {low}."
-    table = Table(f"What carries the gap by {entry['attribute']}", ["Feature"], rows, note)
+    table = ReportTable(f"What carries the gap by {entry['attribute']}", ["Feature"], rows, note)
     names, shares = [part[0] for part in parts], [part[1] for part in parts]
     return Chart(Bars("Part of the gap in average score", names, {"": shares}), table.trimmed())

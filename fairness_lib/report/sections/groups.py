@@ -14,7 +14,17 @@ from fairness_lib.records.audit import (
     ScoreFigures,
     SignificanceTests,
 )
-from fairness_lib.report.blocks import Block, Chart, Curves, Estimate, Point, Ranges, Row, Section, Table
+from fairness_lib.report.blocks import (
+    Block,
+    Chart,
+    Curves,
+    Estimate,
+    Point,
+    Ranges,
+    ReportTable,
+    Row,
+    Section,
+)
 from fairness_lib.report.formatting import (
     BLANK,
     Style,
@@ -96,7 +106,7 @@ def rate_chart(groups: list[GroupRecord], key: FigureName, before: Before | None
             Row([label_of(group)], figures | {headings[0]: style(value), headings[1]: between(*bounds)})
         )
     measure = capital(("estimated " if groups[0].get("estimated") else "") + measure_of(key))
-    table = Table(f"{measure}, by {by}", [capital(by)], rows, key_to(groups))
+    table = ReportTable(f"{measure}, by {by}", [capital(by)], rows, key_to(groups))
     shown = _extremes(groups, key)
     series = {THIS_MODEL: [_estimate(group, key) for group in shown]}
     if before and old:
@@ -116,11 +126,11 @@ def style_of(key: FigureName, groups: Iterable[GroupRecord]) -> Style:
     return percent if key in get_args(RateName) else style_for(group[key] for group in groups)
 
 
-def table_by(groups: list[GroupRecord], rows: list[Row], note: str) -> Table:
+def table_by(groups: list[GroupRecord], rows: list[Row], note: str) -> ReportTable:
     """Return the table that has a row for each of these groups, less the figures that none has."""
     by = " and ".join(groups[0]["by"])
     title = f"{'Estimated, by' if groups[0].get('estimated') else 'By'} {by}"
-    return Table(title, [capital(by)], rows, note).trimmed()
+    return ReportTable(title, [capital(by)], rows, note).trimmed()
 
 
 def _extremes(groups: list[GroupRecord], key: FigureName) -> list[GroupRecord]:
@@ -174,7 +184,7 @@ def outcomes_section(audit: AuditRecord) -> Section:
     return Section("Right and wrong", lead, [table for table in tables if len(table.columns) > 1])
 
 
-def _outcome_table(groups: list[GroupRecord], kind: DecisionKind) -> Table:
+def _outcome_table(groups: list[GroupRecord], kind: DecisionKind) -> ReportTable:
     figures = kind.pick(yes_or_no=_mistakes, numeric=_errors)(groups)
     rows = [Row([group_name(group["group"])], each) for group, each in zip(groups, figures, strict=True)]
     corrected = not groups[0].get("estimated") and any(group.get("corrected") for group in groups)
@@ -223,7 +233,7 @@ def _significance_tables(audit: AuditRecord) -> Iterator[Block]:
             yield _significance_table(rule["within"], entries)
 
 
-def _significance_table(within: list[str], entries: list[tuple[list[str], GroupRecord]]) -> Table:
+def _significance_table(within: list[str], entries: list[tuple[list[str], GroupRecord]]) -> ReportTable:
     """Test each group against its reference. An entry is a stratum and one of its groups."""
     references = {tuple(s): each["reference"] for s, group in entries if (each := group["against_reference"])}
     rows = []
@@ -262,7 +272,7 @@ def ll144_section(tables: list[Ll144Table] | None) -> Section:
     return Section("Local Law 144 tables", lead, [_ll144_table(table) for table in tables or ()])
 
 
-def _ll144_table(table: Ll144Table) -> Table:
+def _ll144_table(table: Ll144Table) -> ReportTable:
     rows = []
     for row in table["rows"]:
         counts = {"People": whole(row["rows"]), "Selected": whole(row["selected"])}
@@ -273,7 +283,7 @@ def _ll144_table(table: Ll144Table) -> Table:
     notes = [f"People of unknown category: {table['unknown']:,}.", *table["notes"]]
     if any(row["excluded"] for row in table["rows"]):
         notes.append("A category that is too small keeps its count and rate, and is left out of the ratios.")
-    return Table(table["title"], ["Category"], rows, passage(notes))
+    return ReportTable(table["title"], ["Category"], rows, passage(notes))
 
 
 def scores_section(
@@ -351,7 +361,7 @@ def _overall(versions: Mapping[str, AuditRecord]) -> Block:
         if any(each[key] is not None for each in versions.values())
     ]
     outcomes = {version: percent(each.get("label_rate")) for version, each in versions.items()}
-    table = Table("Everyone", ["Figure"], [*rows, Row(["Favourable outcomes"], outcomes)], _MEANINGS)
+    table = ReportTable("Everyone", ["Figure"], [*rows, Row(["Favourable outcomes"], outcomes)], _MEANINGS)
     if not all(each["roc_curve"] for each in versions.values()):
         return table
     series = {name: [Point(*point) for point in each["roc_curve"]] for name, each in versions.items()}
@@ -359,7 +369,7 @@ def _overall(versions: Mapping[str, AuditRecord]) -> Block:
     return Chart(plot, table, "The ROC curve: who would be selected at every cut-off.")
 
 
-def _by_group(groups: list[GroupRecord], before: Before | None) -> Table:
+def _by_group(groups: list[GroupRecord], before: Before | None) -> ReportTable:
     old, rows = same_groups(before, groups), []
     for group in groups:
         was = old.get(tuple(group["group"]))
@@ -384,7 +394,7 @@ def _calibration(title: str, subjects: Mapping[str, ScoreFigures]) -> list[Block
     )
     series = {name: [Point(p["score"], p["label_rate"]) for p in curve] for name, curve in curves.items()}
     plot = Curves("Mean score", "Favourable outcomes", series, marked=True)
-    return [Chart(plot, Table(title, ["Band"], rows, note))]
+    return [Chart(plot, ReportTable(title, ["Band"], rows, note))]
 
 
 def _point(curve: list[CalibrationPoint], place: int) -> str:

@@ -2,7 +2,7 @@
 
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.monitoring import TrendPoint, WindowRecord, edited_note
-from fairness_lib.report.blocks import Badge, Block, Chart, Row, Section, Summary, Table, Trend, tone_of
+from fairness_lib.report.blocks import Badge, Block, Chart, ReportTable, Row, Section, Summary, Trend, tone_of
 from fairness_lib.report.formatting import (
     capital,
     decimal,
@@ -80,7 +80,7 @@ def monitor_summary(window: WindowRecord) -> Summary:
 
 def alarms_section(window: WindowRecord) -> Section:
     rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
-    return Section("Alarms", "", [Table("", ["Kind", "Detail"], rows)])
+    return Section("Alarms", "", [ReportTable("", ["Kind", "Detail"], rows)])
 
 
 def edited_section(window: WindowRecord) -> Section | None:
@@ -105,7 +105,7 @@ def shifts_section(window: WindowRecord) -> Section:
         }
         rows.append(Row([_SHIFTS[change["kind"]], named(change["by"], change["group"])], figures))
     lead = "An alarm needs a change that is both large enough to matter and too large to be chance."
-    return Section("Since the model was approved", lead, [Table("", ["Figure", "Group"], rows)])
+    return Section("Since the model was approved", lead, [ReportTable("", ["Figure", "Group"], rows)])
 
 
 def drift_section(window: WindowRecord) -> Section:
@@ -125,7 +125,9 @@ def drift_section(window: WindowRecord) -> Section:
         "measures how far a feature has moved since training: 0.1 is a shift, and 0.25 a large one. "
         "Drift may explain an alarm, and raises none."
     )
-    return Section("Features since training", lead, [Table("", ["Feature", "Values that moved most"], rows)])
+    return Section(
+        "Features since training", lead, [ReportTable("", ["Feature", "Values that moved most"], rows)]
+    )
 
 
 def drift_lines(window: WindowRecord) -> list[str]:
@@ -175,7 +177,7 @@ def _trend(rule: ShownRule, place: int, trend: list[TrendPoint]) -> Block:
             ALL_RULES: Badge(each["verdict"]),
         }
         rows.append(Row([moment(each["at"])], figures))
-    table = Table(capital(rule.title), ["When"], rows)
+    table = ReportTable(capital(rule.title), ["When"], rows)
     if len({each["version"] for each in trend}) == 1:
         table = table.without("Version")
     if all(value is None for value in values):

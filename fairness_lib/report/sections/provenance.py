@@ -8,7 +8,7 @@ from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.data import FileRecord, FittedRecord
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Notes, Row, Section, Table
+from fairness_lib.report.blocks import Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import capital, day, moment, some, whole
 from fairness_lib.report.sections.deciders import happening, how_known
 from fairness_lib.text import count
@@ -26,7 +26,7 @@ def policy_section(policy: PolicyRecord, tables: Sequence[str] | None = None) ->
     rows = [Row([label, _settings(keys)]) for name in names for label, keys in _tables(policy, name).items()]
     lead = "The settings, with defaults filled in. People chose these limits; the data did not."
     terms = Notes("", [] if tables else list(_terms_in_words(Policy.from_record(policy))))
-    return Section("The policy", lead, [terms, Table("", ["Table", "Settings"], rows)], technical=True)
+    return Section("The policy", lead, [terms, ReportTable("", ["Table", "Settings"], rows)], technical=True)
 
 
 def _terms_in_words(policy: Policy) -> Iterator[str]:
@@ -79,9 +79,9 @@ def record_section(
     """List some facts, and the hashes that tie a report to its evidence and files."""
     digests = [Row([capital(name), digest]) for name, digest in hashes.items()]
     digests += [Row([file["name"], file["sha256"]]) for file in files or () if file["sha256"]]
-    items = Table("", ["Item", "Value"], [Row(pair) for pair in facts.items()])
+    items = ReportTable("", ["Item", "Value"], [Row(pair) for pair in facts.items()])
     lead = "A hash is a fingerprint: it changes if one byte of what it covers does." if digests else ""
-    blocks = [items, Table("Hashes", ["Of", "SHA-256"], digests)]
+    blocks = [items, ReportTable("Hashes", ["Of", "SHA-256"], digests)]
     return Section("The record", lead, blocks, technical=True, essential=True)
 
 
@@ -135,4 +135,4 @@ def events_section(run: RunRecord, history: Sequence[Event]) -> Section:
             rows.append(Row([moment(event["at"]), happening(event), by], remark=event["reason"] or ""))
         live = event["version"] if moves else live
     lead = "From the ledger. Nothing proves a name that is self-declared."
-    return Section("Decisions so far", lead, [Table("", ["When", "What", "By"], rows)])
+    return Section("Decisions so far", lead, [ReportTable("", ["When", "What", "By"], rows)])

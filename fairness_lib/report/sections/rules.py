@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fairness_lib.records.audit import AuditRecord, DecidingPeriod, Finding, RuleResult, Verdict
-from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, Row, Section, Table
+from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, ReportTable, Row, Section
 from fairness_lib.report.formatting import BLANK, capital, group_name, named, percent, some
 from fairness_lib.report.views import (
     MOST_PLOTTED,
@@ -41,7 +41,9 @@ def rules_section(audit: AuditRecord, before: Before | None = None, subject: str
     return Section("The rules", lead, blocks)
 
 
-def rules_table(audit: AuditRecord, before: Before | None = None, title: str = "The rules in brief") -> Table:
+def rules_table(
+    audit: AuditRecord, before: Before | None = None, title: str = "The rules in brief"
+) -> ReportTable:
     """Return all rules in a few columns, for the terminal and for Markdown."""
     rows, now = [], "After" if before else "Found"
     for rule, result, old in results_of(audit, before):
@@ -55,7 +57,7 @@ def rules_table(audit: AuditRecord, before: Before | None = None, title: str = "
         rows.append(
             Row([name], limit | was | _figures(rule, result, now, period and period["pooled_verdict"]))
         )
-    return Table(title, ["Rule"], rows)
+    return ReportTable(title, ["Rule"], rows)
 
 
 def unjudged_section(audit: AuditRecord, first: Sequence[str] = ()) -> Section:
@@ -132,7 +134,7 @@ def _rule_chart(rule: ShownRule, versions: dict[str, RuleResult]) -> Block:
         label = f"{subject}: rows {period['label']}"
         rows.append(Row([label], _figures(rule, period, measured), "These decide the rule."))
     note = " ".join([*_explanation(rule), *result.get("held_back", [])])
-    table = Table(capital(rule.title), [capital(" and ".join(rule.within)) or "Of"], rows, note)
+    table = ReportTable(capital(rule.title), [capital(" and ".join(rule.within)) or "Of"], rows, note)
     if result["observed"] is None:
         return table
     places = sorted(range(len(strata)), key=lambda at: WORST_FIRST.index(parts[subject][at]["verdict"]))

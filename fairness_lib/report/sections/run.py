@@ -6,7 +6,7 @@ from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import GroupChange, ModelComparison
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Badge, Bars, Block, Chart, Notes, Row, Section, Table
+from fairness_lib.report.blocks import Badge, Bars, Block, Chart, Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import capital, group_name, some, span, style_for, whole, words
 from fairness_lib.report.sections.audit_summary import rows_wanted
 from fairness_lib.report.sections.rules import rules_table
@@ -41,7 +41,7 @@ def looks_section(run: TrainedRun) -> Section | None:
         "Left out are people whom the model had met, copies, and rows that the policy excludes. The "
         "confidence holds if each batch was the rows that came, not picked or sized to suit the last look."
     )
-    return Section("Evidence over time", lead, [Table("The looks so far", ["Look"], rows, note)])
+    return Section("Evidence over time", lead, [ReportTable("The looks so far", ["Look"], rows, note)])
 
 
 def which_look(run: TrainedRun) -> list[str]:
@@ -90,11 +90,11 @@ def checks_of(run: RunRecord) -> list[CheckResult]:
     ]
 
 
-def results_table(title: str, results: list[CheckResult]) -> Table:
+def results_table(title: str, results: list[CheckResult]) -> ReportTable:
     """List checks or guards, the failed ones first."""
     ordered = sorted(results, key=lambda result: ("fail", "warn", "pass").index(result["status"]))
     rows = [Row([Badge(each["status"]), capital(words(each["name"])), each["detail"]]) for each in ordered]
-    return Table(title, ["Result", "Check", "Detail"], rows)
+    return ReportTable(title, ["Result", "Check", "Detail"], rows)
 
 
 def thresholds_section(run: RunRecord) -> Section | None:
@@ -111,7 +111,7 @@ def thresholds_section(run: RunRecord) -> Section | None:
     elif thresholds["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
         cutoffs.append(("Any other group", thresholds["fallback"]))
     rows = [Row([name], {"Cut-off": f"{value:.6g}"}) for name, value in cutoffs]
-    table = Table("Cut-offs", [capital(group) or "For"], rows)
+    table = ReportTable("Cut-offs", [capital(group) or "For"], rows)
     return Section("How it decides", lead, [table if rows else Notes("", ["There is no cut-off."])])
 
 
@@ -145,7 +145,7 @@ def _comparison(
         "Difference": style(other["difference"]),
         "Range": span(other["low"], other["high"], style),
     }
-    table = Table(title, ["Measure"], [Row([capital(name)], figures)], passage(said))
+    table = ReportTable(title, ["Measure"], [Row([capital(name)], figures)], passage(said))
     if other["audit"] is None:
         return [table]
     return [table, rules_table(other["audit"], title=f"{title}, under this policy's rules")]
@@ -177,7 +177,7 @@ def _changes_chart(changes: list[GroupChange], kind: DecisionKind) -> Chart:
         counts = {"Rows": whole(each["rows"]), "Gained": whole(each["gained"]), "Lost": whole(each["lost"])}
         rows.append(Row([group_name(each["group"])], counts | {heading: net}))
     note = f"The {len(shown)} largest groups." if len(shown) < len(largest) else ""
-    return Chart(plot, Table(f"By {by}", [capital(by)], rows).trimmed(), note)
+    return Chart(plot, ReportTable(f"By {by}", [capital(by)], rows).trimmed(), note)
 
 
 def _level(confidence: float | None) -> str:

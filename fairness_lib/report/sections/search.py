@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.search import Alternative, Alternatives, CandidateRecord, FrontierPoint
-from fairness_lib.report.blocks import Chart, Frontier, Point, Row, Section, Table
+from fairness_lib.report.blocks import Chart, Frontier, Point, ReportTable, Row, Section
 from fairness_lib.report.formatting import BLANK, capital, decimal, percent, words
 from fairness_lib.report.views import TrainedRun, rules_of
 from fairness_lib.statements import Text, passage
@@ -62,7 +62,7 @@ def walk_section(run: TrainedRun) -> Section | None:
         rows.append(Row([label], figures, marked=step["correction"] == walk["correction"]))
     note = f"A correction of 0% is {run.baseline}, and 100% the model that {words(walk['method'])} gave."
     heading = "From which end" if two_ended else "Correction"
-    table = Table("Each step", [heading], rows, passage([note, key]), words="Outcome")
+    table = ReportTable("Each step", [heading], rows, passage([note, key]), words="Outcome")
     return Section("The walk", _what_a_walk_proves(walk), [table])
 
 
@@ -98,7 +98,7 @@ def _gaps(headings: list[str], gaps: list[float | None]) -> dict[str, str]:
     return dict(zip(headings, map(decimal, gaps or [None] * len(headings)), strict=True))
 
 
-def _on_one_basis(run: TrainedRun, record: Alternatives) -> Table:
+def _on_one_basis(run: TrainedRun, record: Alternatives) -> ReportTable:
     (name, style), (headings, key) = run.objective_shown, _rule_headings(run)
     rows, why = [], "What changed, and why it lost"
     for model in sorted(
@@ -117,10 +117,10 @@ def _on_one_basis(run: TrainedRun, record: Alternatives) -> Table:
     rate = record["selection_rate"]
     basis = f"Every model is measured on the same {record['rows']:,} rows"
     basis += "." if rate is None else f", with its cut-off moved to select {percent(rate)} of them."
-    return Table("Every alternative", ["Model"], rows, passage([basis, key]), words=why)
+    return ReportTable("Every alternative", ["Model"], rows, passage([basis, key]), words=why)
 
 
-def _candidates(run: TrainedRun) -> Table:
+def _candidates(run: TrainedRun) -> ReportTable:
     """List the candidates of a run that has no record of alternatives, each as it was measured."""
     (name, style), (headings, key), rows = run.objective_shown, _rule_headings(run), []
     for each in sorted(run.record["candidates"], key=lambda each: not each["chosen"]):
@@ -134,7 +134,7 @@ def _candidates(run: TrainedRun) -> Table:
         rows.append(
             Row([_method(each) + (", chosen" if each["chosen"] else "")], figures, marked=each["chosen"])
         )
-    return Table("Every candidate", ["Method (strength)"], rows, key, words="Why it lost")
+    return ReportTable("Every candidate", ["Method (strength)"], rows, key, words="Why it lost")
 
 
 def _chance(value: float | None) -> str:
@@ -201,7 +201,7 @@ def _frontier(run: TrainedRun) -> list[Chart]:
         "The line joins the best that were found. A model is chosen for its chance of passing on other "
         "rows too, so it need not be the best on these."
     )
-    return [Chart(plot, Table(f"The trade-off between {name} and fairness", ["Model"], rows, note))]
+    return [Chart(plot, ReportTable(f"The trade-off between {name} and fairness", ["Model"], rows, note))]
 
 
 def _spaced(edge: list[Option], most: int) -> list[Option]:

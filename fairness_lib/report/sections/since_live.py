@@ -6,7 +6,7 @@ from itertools import product
 from fairness_lib.governance.policy_changes import change_title, changes_between, other_changes
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.run import RunRecord, SettingChange
-from fairness_lib.report.blocks import Badge, Block, Notes, Row, Section, Table
+from fairness_lib.report.blocks import Badge, Block, Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import (
     BLANK,
     beside,
@@ -41,7 +41,7 @@ _AGAINST_LIVE = ("label_rate_drift", "group_changes", "schema")
 _Column = dict[object, tuple[str, str]]
 
 
-def change_table(run: RunRecord) -> Table | None:
+def change_table(run: RunRecord) -> ReportTable | None:
     """Return a changed policy as a plain before-and-after."""
     if not (change := run["policy_change"]):
         return None
@@ -74,7 +74,7 @@ def side_by_side(run: TrainedRun, live: RunRecord | None) -> Section:
     if champion is None or champion["difference"] is None:
         why = "No version was live when it was made." if champion is None else champion["detail"]
         rows = _paired(ours, {THIS_MODEL: ours})
-        return Section("The model in figures", why, [Table("", ["Figure"], rows)])
+        return Section("The model in figures", why, [ReportTable("", ["Figure"], rows)])
     version, (name, style) = champion["version"], run.objective_shown
     shared = "the same rows" if champion["rows"] >= final["rows"] else "those of them that did not train it"
     lead = (
@@ -88,12 +88,12 @@ def side_by_side(run: TrainedRun, live: RunRecord | None) -> Section:
     if live:
         ours, theirs = _making(run.record) | ours, _making(live) | theirs
     rows = _paired(ours, {f"Version {version}": theirs, THIS_MODEL: ours})
-    return Section("Both models side by side", lead, [Table("", ["Figure"], rows)])
+    return Section("Both models side by side", lead, [ReportTable("", ["Figure"], rows)])
 
 
-def _settings_table(title: Text, changes: list[SettingChange], note: str) -> Table:
+def _settings_table(title: Text, changes: list[SettingChange], note: str) -> ReportTable:
     rows = [Row([setting_heading(each), *before_and_after(each)]) for each in changes]
-    return Table(title, ["Setting", "Before", "Now"], rows, note)
+    return ReportTable(title, ["Setting", "Before", "Now"], rows, note)
 
 
 def _under_the_old_limits(audit: AuditRecord, changes: list[SettingChange]) -> Iterator[str]:
@@ -123,7 +123,7 @@ def _data_changes(run: RunRecord, live: RunRecord, version: int) -> list[Block]:
         each["detail"] for each in run["checks"] if each["name"] in _AGAINST_LIVE and each["status"] != "pass"
     ]
     said = [*_file_changes(run, live), *doubts] or ["The same rows are read otherwise."]
-    return [Table("The data", ["Item"], rows), Notes("", said)]
+    return [ReportTable("The data", ["Item"], rows), Notes("", said)]
 
 
 def _paired(labels: _Column, columns: dict[str, _Column]) -> list[Row]:

@@ -7,7 +7,7 @@ from fairness_lib.policy.metrics import METRICS
 from fairness_lib.policy.writing import setting
 from fairness_lib.records.audit import Finding, ProxyEstimates
 from fairness_lib.report.formatting import decimal, group_name, words
-from fairness_lib.report.wording.words import MEASURES, Table, Words
+from fairness_lib.report.wording.words import MEASURES, Wording, Words
 from fairness_lib.text import amount, count, tidy
 
 LABEL_FREE = (
@@ -159,7 +159,7 @@ def _ll144_median(median: float, weighted: bool) -> str:
     return f"Selected means a score above {tidy(f'{median:.12g}')}, the median of {rows}."
 
 
-WORDING: Table = {
+WORDING: Wording = {
     # Figures.
     "figures": _figures,
     "signed_errors": _signed_errors,

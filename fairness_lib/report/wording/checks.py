@@ -5,7 +5,7 @@ from typing import Any
 
 from fairness_lib.report.wording.audit import explain_codes
 from fairness_lib.report.wording.data import SET_TIME
-from fairness_lib.report.wording.words import Table, Template, Words, fill
+from fairness_lib.report.wording.words import Template, Wording, Words, fill
 from fairness_lib.text import amount
 
 _SET_ID = "data.id to the column that names the person."
@@ -187,7 +187,7 @@ _CHECKS = {
     ),
 }
 
-WORDING: Table = {
+WORDING: Wording = {
     **{f"{name}_check_passed": check.passed for name, check in _CHECKS.items()},
     **{f"{name}_check_flagged": Words(check.flagged, check.advice) for name, check in _CHECKS.items()},
     # How a feature gives something away.

@@ -1,7 +1,7 @@
 """The wording of notes on the rows that were read, and on the share of them that is tested."""
 
 from fairness_lib.errors import listing
-from fairness_lib.report.wording.words import Table, Words
+from fairness_lib.report.wording.words import Wording, Words
 
 SET_TIME = (
     "If that is when each row happened, set data.time to it. "
@@ -26,7 +26,7 @@ def _share_planned(needed: float, rule: str, spared: bool, bound: str | None) ->
     return f"{said} That is the {bound}." if bound else said
 
 
-WORDING: Table = {
+WORDING: Wording = {
     "shared_people": _shared_people,
     "undeclared_time": Words("Rows seem to have a date: {columns:quoted}.", SET_TIME),
     "several_unfavourable": Words(

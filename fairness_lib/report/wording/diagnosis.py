@@ -5,7 +5,7 @@ from typing import Any
 
 from fairness_lib.records.diagnosis import MOST_UNKNOWN_SHARE, Condition, ScarceGroup
 from fairness_lib.report.formatting import some
-from fairness_lib.report.wording.words import Table, Words
+from fairness_lib.report.wording.words import Wording, Words
 from fairness_lib.text import amount
 
 _CHANCES = (
@@ -94,7 +94,7 @@ def _condition(condition: Condition) -> str:
     return f"{condition['feature']} is {' and '.join(limits)}"
 
 
-WORDING: Table = {
+WORDING: Wording = {
     # Findings.
     "historical_bias": _historical,
     "representation_bias": _representation,

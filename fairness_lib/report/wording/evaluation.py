@@ -4,7 +4,7 @@ from typing import Any
 
 from fairness_lib.records.evaluation import Contest
 from fairness_lib.report.formatting import group_name, words
-from fairness_lib.report.wording.words import Table, Words
+from fairness_lib.report.wording.words import Wording, Words
 from fairness_lib.text import count
 
 _OBJECTIVE = "The objective, {name:words}, is {final:.4g} against the baseline's {baseline:.4g}"
@@ -33,7 +33,7 @@ def _not_monotone(breaks: list[tuple[str, int]], rows: int) -> str:
     return f"The score moves the wrong way {counts} of {rows:,} rows tried."
 
 
-WORDING: Table = {
+WORDING: Wording = {
     # Guards.
     "scores_finite": "Every score is a number.",
     "scores_not_finite": "The score is not a number for {rows:#row}.",

@@ -2,7 +2,7 @@
 
 from fairness_lib.report.formatting import named, sentence, some
 from fairness_lib.report.wording import settings
-from fairness_lib.report.wording.words import Table, Words
+from fairness_lib.report.wording.words import Wording, Words
 
 _WARNINGS = {
     "label_rate_drift": "that the data has drifted",
@@ -23,7 +23,7 @@ def _groups(groups: list[tuple[list[str], list[str]]]) -> str:
     return some(list(dict.fromkeys(named(by, group) for by, group in groups)))
 
 
-WORDING: Table = settings.WORDING | {
+WORDING: Wording = settings.WORDING | {
     # The decision.
     "passed_unattended": Words(
         "It passed, and the policy lets a pass be published with no review.",

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairness_lib.report.formatting import group_name
-from fairness_lib.report.wording.words import MEASURES, Table, Words, fill
+from fairness_lib.report.wording.words import MEASURES, Wording, Words, fill
 from fairness_lib.text import count
 
 
@@ -26,7 +26,7 @@ def _pooled(*, kind: str, windows: int, rows: int, stratum: list[str], **facts: 
     return f"{span} ({count(rows, 'row')}), the {fill(found, facts | {'where': where})}."
 
 
-WORDING: Table = {
+WORDING: Wording = {
     # Alarms.
     "rule_broken": "The rule on {rule} is broken. {finding}",
     "early_warning": "Early warning: the rule on {rule} may be broken. {finding} That may still be chance.",

@@ -1,6 +1,6 @@
 """The wording of what a run says of itself: why it stopped, and what it could not compare or did not try."""
 
-from fairness_lib.report.wording.words import Table
+from fairness_lib.report.wording.words import Wording
 
 
 def _stopped(checks: list[dict[str, str]]) -> str:
@@ -8,7 +8,7 @@ def _stopped(checks: list[dict[str, str]]) -> str:
     return f"A data check failed, so nothing was trained. {failed}"
 
 
-WORDING: Table = {
+WORDING: Wording = {
     "stopped_by_checks": _stopped,
     "only_judged": "The fitted model is judged as it is. Nothing was trained, and no alternative was sought.",
     "high_score_class": "A high score of the fitted model means its class {high!r}, not {low!r}.",

@@ -4,7 +4,7 @@ from fairness_lib.errors import listing
 from fairness_lib.mitigation.messages import MESSAGES
 from fairness_lib.policy.methods import METHODS
 from fairness_lib.report.formatting import capital, words
-from fairness_lib.report.wording.words import Table
+from fairness_lib.report.wording.words import Wording
 
 _CHANCE = " Its chance of passing was forecast at {chance:.0%}."
 _AS_GOOD = "It may look as good on these rows, but "
@@ -46,7 +46,7 @@ def _rules(numbers: list[int], total: int) -> str:
     return f"{'rules' if len(numbers) > 1 else 'rule'} {' and '.join(map(str, numbers))}"
 
 
-WORDING: Table = {
+WORDING: Wording = {
     **MESSAGES,
     # What a candidate changes.
     "unchanged": "Nothing.",

@@ -5,7 +5,7 @@ from functools import partial
 from fairness_lib.policy.keys import is_passkey
 from fairness_lib.records.run import SettingChange
 from fairness_lib.report.formatting import capital, moment, some, words
-from fairness_lib.report.wording.words import Table, Words
+from fairness_lib.report.wording.words import Wording, Words
 
 _PLAIN = {
     "rule": "the rule",
@@ -165,7 +165,7 @@ def _named_run(run: str, at: str | None, version: int | None, other: str | None,
     return f"{which} of {other!r}, a model of the same people" if other else which
 
 
-WORDING: Table = {
+WORDING: Wording = {
     "rule_subject": _rule_subject,
     "named_run": Words(partial(_named_run, by_id=False), for_owner=partial(_named_run, by_id=True)),
     "policy_since": "The policy has changed since {of}",

@@ -14,14 +14,14 @@ from fairness_lib.report.wording import (
     run,
     search,
 )
-from fairness_lib.report.wording.words import Table, Words, fill
+from fairness_lib.report.wording.words import Wording, Words, fill
 from fairness_lib.statements import Statement, Text, is_statement
 
 # The signer reads what was found. The owner, who reads JSON and the terminal, is also told what to do.
 Audience = Literal["signer", "owner"]
 
 _TOPICS = (audit, checks, data, diagnosis, evaluation, gate, monitoring, run, search)
-WORDING: Table = {"passage": "{parts:sentences}"} | {
+WORDING: Wording = {"passage": "{parts:sentences}"} | {
     code: row for topic in _TOPICS for code, row in topic.WORDING.items()
 }
 

@@ -25,7 +25,7 @@ class Words:
     for_owner: Template = ""
 
 
-Table = dict[str, Template | Words]
+Wording = dict[str, Template | Words]
 
 MEASURES = {
     "selection_rate": "selection rate",

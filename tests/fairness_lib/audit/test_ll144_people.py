@@ -1,9 +1,8 @@
 """The tables of Local Law 144 count people, whatever a row stands for."""
 
-import pandas as pd
 import pytest
 
-from fairness_lib.jobs.audit_files import write_ll144
+from fairness_lib.jobs.audit_files import ll144_frames
 from support.decided import audited, counts, notes
 
 
@@ -27,6 +26,5 @@ def test_the_median_is_stated(tmp_path):
     (tmp_path / "a.csv").write_text("g,d\na,10\na,70\nb,61\nb,90\n")
     audit = audited(tmp_path, "a.csv", favourable_from="median")
     assert (audit["ll144"][0]["median"], "above 65.5" in notes(audit)) == (65.5, True)
-    write_ll144(tmp_path / "tables", audit["ll144"])
-    (path,) = (tmp_path / "tables").iterdir()
-    assert set(pd.read_csv(path)["median"]) == {65.5}
+    (table,) = ll144_frames(audit["ll144"]).values()
+    assert set(table["median"]) == {65.5}

@@ -7,7 +7,7 @@ from scipy import stats
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.audit.rows import joined_units
-from fairness_lib.report.explanations import pass_except, who_is_affected
+from fairness_lib.report.sections.audit_summary import pass_except, who_is_affected
 from support.audits import parity, selections
 
 PARITY = Rule("demographic_parity", by=["g"], max_gap=0.1)

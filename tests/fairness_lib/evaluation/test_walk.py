@@ -23,8 +23,8 @@ from fairness_lib.models.path import CandidatePath
 from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
-from fairness_lib.report.sections.walk import walk_section
-from fairness_lib.report.trained_run import as_trained
+from fairness_lib.report.sections.search import walk_section
+from fairness_lib.report.views import as_trained
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.reports import first_screen

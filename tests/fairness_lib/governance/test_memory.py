@@ -16,7 +16,7 @@ from fairness_lib.jobs.review import run_record
 from fairness_lib.report.html import run_page
 from fairness_lib.report.markdown import review as markdown_review
 from fairness_lib.report.terminal import print_run
-from fairness_lib.report.wording import say
+from fairness_lib.report.wording.table import say
 from fairness_lib.statements import with_codes
 from fairness_lib.storage.store import Store
 from support.lending import AUTO, loans

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fairness_lib.errors import InputError
 from fairness_lib.policy import inputs, operations, rule, schema, training
 from fairness_lib.policy.loading import load_policy, parse_policy
-from fairness_lib.policy.section import Section
+from fairness_lib.policy.section import PolicyTable
 from fairness_lib.policy.writing import comment, setting
 from support.tables import policy_text
 
@@ -18,7 +18,7 @@ SECTIONS = {
     each
     for module in (inputs, operations, rule, schema, training)
     for each in vars(module).values()
-    if isinstance(each, type) and issubclass(each, Section)
+    if isinstance(each, type) and issubclass(each, PolicyTable)
 }
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from fairness_lib.governance.state import models
-from fairness_lib.report.wording import say, worded
+from fairness_lib.report.wording import worded
+from fairness_lib.report.wording.table import say
 from fairness_lib.statements import with_codes
 from fairness_lib.storage.store import Store
 from fairness_lib.storage.upgrade import read_record, upgraded

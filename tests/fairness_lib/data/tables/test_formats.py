@@ -16,8 +16,8 @@ import pytest
 from pyarrow import parquet
 
 from fairness_lib.data.features import Feature
+from fairness_lib.data.identity import content_keys
 from fairness_lib.data.simulation import loans
-from fairness_lib.data.splits import content_keys
 from fairness_lib.data.tables.dates import to_days
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import read_table

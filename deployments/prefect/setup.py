@@ -1,1 +1,0 @@
-from fairgate.deployments.servers import *  # noqa: F403  # MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.audit.blind_spots import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.audit.prediction_powered import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.audit.randomness import *  # noqa: F403  MOVED

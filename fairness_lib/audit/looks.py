@@ -1,1 +1,0 @@
-from fairness_lib.audit.interim_analyses import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.audit.drift import *  # noqa: F403  MOVED

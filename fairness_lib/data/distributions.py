@@ -1,1 +1,0 @@
-from fairness_lib.data.checks.profile import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.features import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.checks.forecast import *  # noqa: F403  MOVED

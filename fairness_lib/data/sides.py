@@ -1,1 +1,0 @@
-from fairness_lib.data.splits import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.tables.values import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.tables.folders import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.tables.grouping import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.sensitive import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.data.columns import *  # noqa: F403  MOVED

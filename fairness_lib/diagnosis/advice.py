@@ -1,1 +1,0 @@
-from fairness_lib.diagnosis.remedies import *  # noqa: F403  MOVED

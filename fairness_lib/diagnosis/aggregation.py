@@ -1,1 +1,0 @@
-from fairness_lib.diagnosis.findings import *  # noqa: F403  MOVED

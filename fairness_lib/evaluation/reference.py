@@ -1,1 +1,0 @@
-from fairness_lib.evaluation.explainers import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.governance.loading import *  # noqa: F403  MOVED

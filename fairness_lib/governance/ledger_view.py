@@ -1,1 +1,0 @@
-from fairness_lib.governance.state import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.governance.lifecycle import *  # noqa: F403  MOVED

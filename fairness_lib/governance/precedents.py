@@ -1,1 +1,0 @@
-from fairness_lib.governance.gate import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.jobs.review import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.jobs.run import *  # noqa: F403  MOVED

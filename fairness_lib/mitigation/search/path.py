@@ -1,1 +1,0 @@
-from fairness_lib.mitigation.search.fixed_sequence import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.models.formats.source import *  # noqa: F403  MOVED

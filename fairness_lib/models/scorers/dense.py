@@ -1,1 +1,0 @@
-from fairness_lib.models.encodings import *  # noqa: F403  MOVED

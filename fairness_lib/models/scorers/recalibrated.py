@@ -1,1 +1,0 @@
-from fairness_lib.models.scorer import *  # noqa: F403  MOVED

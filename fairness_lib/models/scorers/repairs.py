@@ -1,1 +1,0 @@
-from fairness_lib.models.repairs import *  # noqa: F403  MOVED

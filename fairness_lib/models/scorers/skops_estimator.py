@@ -1,1 +1,0 @@
-from fairness_lib.models.formats.skops import *  # noqa: F403  MOVED

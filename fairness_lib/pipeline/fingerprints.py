@@ -1,1 +1,0 @@
-from fairness_lib.pipeline.cache import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.models.training.baseline import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.policy.methods import *  # noqa: F403  MOVED

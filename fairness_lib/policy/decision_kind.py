@@ -1,1 +1,0 @@
-from fairness_lib.policy.metrics import *  # noqa: F403  MOVED

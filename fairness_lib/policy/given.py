@@ -1,1 +1,0 @@
-from fairness_lib.policy.loading import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.policy.training import *  # noqa: F403  MOVED

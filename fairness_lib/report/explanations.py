@@ -1,1 +1,0 @@
-from fairness_lib.report.sections.audit_summary import *  # noqa: F403  MOVED

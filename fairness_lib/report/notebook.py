@@ -1,1 +1,0 @@
-from fairness_lib.report.html import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.report.views import *  # noqa: F403  MOVED

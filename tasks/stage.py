@@ -1,1 +1,0 @@
-from fairgate.tasks.stages import *  # noqa: F403  # MOVED
