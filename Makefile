@@ -22,7 +22,7 @@ demo: .venv/runnable
 	$(BIN)/fairgate demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --durations=15
 
 test-quick: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not server"

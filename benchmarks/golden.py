@@ -81,7 +81,7 @@ class Case:
             (r"\d+ \w{3} \d{4}, \d\d:\d\d", "TIME"),
             (r'"seconds": [\d.]+', '"seconds": 0'),
             (r"\b\d+\.\d s\b", "0 s"),
-            (r"[0-9a-f]{16,64}\.html", "REPORT.html"),
+            (r"[0-9a-f]{8,64}\.html", "REPORT.html"),
             # A monitoring report charts its trend against the clock.
             (r"base64,[^\"]*" if name == "monitor.html" else "^$", ""),
             *((run, f"RUN{number}") for number, run in enumerate(self.runs)),
