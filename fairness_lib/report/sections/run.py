@@ -72,9 +72,9 @@ def changes_section(run: TrainedRun) -> Section:
 def checks_section(run: RunRecord) -> Section:
     lead = (
         "Data checks come first, and include drift since the live model. A failed one stops the "
-        "run. Safeguards refuse a useless model whatever its gaps, and cannot be waived."
+        "run. Guards refuse a useless model whatever its gaps, and cannot be waived."
     )
-    tables = [results_table("Data checks", checks_of(run)), results_table("Safeguards", run["guards"])]
+    tables = [results_table("Data checks", checks_of(run)), results_table("Guards", run["guards"])]
     return Section("Checks and drift", lead, tables)
 
 

@@ -141,7 +141,7 @@ def _verdict(run: TrainedRun) -> tuple[Tone, str, Text]:
     final, pooled = run.final, run.record["evidence"] == "cross_fit"
     if failed := _failures(run.record["guards"]):
         verdict = f"Its fairness verdict is {final['verdict']}."
-        return "bad", "Refused: the model failed a safeguard", passage([*failed, verdict])
+        return "bad", "Refused: the model failed a guard", passage([*failed, verdict])
     rows = count(final["rows"], "row")
     if period := final.get("period"):
         rows += f" dated {day(period['first'])} to {day(period['last'])}"

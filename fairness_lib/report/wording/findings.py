@@ -56,7 +56,8 @@ def _explanation(rule: RuleResult, part: Finding) -> Explanation:
     found = Explanation(
         reason=" ".join([*said, *leads[:1], _account(rule, part)]), advice=_advice(rule, part)
     )
-    said += [_where(rule, part) + say(each, "signer") for each in _own_doubts(part)]
+    held_back = [each for each in _own_doubts(part) if each["effect"] != "fail"]
+    said += [_where(rule, part) + say(each, "signer") for each in held_back]
     return found | {"held_back": said} if said else found
 
 
