@@ -124,9 +124,8 @@ class Attribute(PolicyTable):
             raise ValueError(
                 "random_sample corrects probabilities, so set those too. With none, name the column in column"
             )
-        if self.random_sample and match_key(self.random_sample) in map(
-            match_key, self.probabilities.values()
-        ):
+        columns = set(map(match_key, self.probabilities.values()))
+        if self.random_sample and match_key(self.random_sample) in columns:
             raise ValueError("random_sample is a column of true groups, and cannot also hold probabilities")
         if (self.missing or self.real) and not (self.measured or self.random_sample):
             raise ValueError("missing and real list values of a column, and this attribute has none")

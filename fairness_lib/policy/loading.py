@@ -26,12 +26,12 @@ Given = str | os.PathLike[str] | Mapping[str, Any]
 
 def load_policy(path: str | Path) -> Policy:
     path = Path(path)
-    return validated(read_document(path), Policy, path.absolute().parent, str(path))
+    return _validated(read_document(path), Policy, path.absolute().parent, str(path))
 
 
 def parse_policy(text: str, *, folder: Path, origin: str = "policy") -> Policy:
     """Return the policy in TOML text. Its paths are relative to `folder`; `origin` names it in errors."""
-    return validated(parse_document(text, origin), Policy, folder, origin)
+    return _validated(_parse_document(text, origin), Policy, folder, origin)
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -45,23 +45,7 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}. `fairgate init DATA` writes a policy.") from None
     except UnicodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Save the policy as UTF-8.") from None
-    return parse_document(text, str(path))
-
-
-def parse_document(text: str, origin: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f'{origin}: not valid TOML: {error}. Text goes in "straight quotes".') from None
-
-
-def validated(document: dict[str, Any], schema: type[SomePolicy], folder: Path, origin: str) -> SomePolicy:
-    try:
-        policy = schema.model_validate(document)
-    except ValidationError as error:
-        raise InputError("\n".join(f"{origin}: {line}" for line in explain(error))) from None
-    policy._folder = folder
-    return policy
+    return _parse_document(text, str(path))
 
 
 def parse_file_format(**keys: object) -> FileFormat:
@@ -97,7 +81,7 @@ def policy_from(given: Given, schema: type[SomePolicy], source: str | None = Non
     if isinstance(given, Mapping):
         document, folder, origin = dict(given), Path.cwd(), "policy"
     elif isinstance(given, str) and "\n" in given:
-        document, folder, origin = parse_document(given, "policy"), Path.cwd(), "policy"
+        document, folder, origin = _parse_document(given, "policy"), Path.cwd(), "policy"
     elif isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
         document, folder, origin = read_document(path), path.absolute().parent, str(path)
@@ -105,4 +89,20 @@ def policy_from(given: Given, schema: type[SomePolicy], source: str | None = Non
         raise InputError(f"policy is a path, TOML text or a dict, not {type(given).__name__}.")
     if source and isinstance(data := document.get("data", {}), Mapping):
         document["data"] = {**data, "source": source}
-    return validated(document, schema, folder, origin)
+    return _validated(document, schema, folder, origin)
+
+
+def _parse_document(text: str, origin: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'{origin}: not valid TOML: {error}. Text goes in "straight quotes".') from None
+
+
+def _validated(document: dict[str, Any], schema: type[SomePolicy], folder: Path, origin: str) -> SomePolicy:
+    try:
+        policy = schema.model_validate(document)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{origin}: {line}" for line in explain(error))) from None
+    policy._folder = folder
+    return policy

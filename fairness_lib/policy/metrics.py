@@ -5,7 +5,7 @@ The arithmetic is in `audit.rates`, or in `audit.measures` for a metric that com
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Literal, TypeVar, assert_never
+from typing import Literal, TypeVar
 
 Item = TypeVar("Item")
 
@@ -19,10 +19,7 @@ ROUNDING = 1e-12
 
 
 class DecisionKind(Enum):
-    """Code that differs by kind uses `pick`, or `match` with `assert_never`.
-
-    Either way, mypy lists every place that a new kind must be added to.
-    """
+    """What a model decides. Code that differs by kind uses `pick`, which names both."""
 
     YES_OR_NO = "yes-or-no"
     NUMERIC = "numeric"
@@ -35,17 +32,11 @@ class DecisionKind(Enum):
     @property
     def regression(self) -> bool:
         """The flag that stands for this kind in public arguments and stored records."""
-        return self.pick(yes_or_no=False, numeric=True)
+        return self is DecisionKind.NUMERIC
 
     def pick(self, *, yes_or_no: Item, numeric: Item) -> Item:
         """Return the value that is given for this kind."""
-        match self:
-            case DecisionKind.YES_OR_NO:
-                return yes_or_no
-            case DecisionKind.NUMERIC:
-                return numeric
-            case _:
-                assert_never(self)
+        return numeric if self.regression else yes_or_no
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,8 +176,3 @@ METRICS: dict[str, MetricInfo] = {
         gap_is_share=False,
     ),
 }
-
-
-def metrics_for(kind: DecisionKind) -> list[str]:
-    """Return the names of the metrics that can judge this kind of decision."""
-    return [name for name, info in METRICS.items() if info.kind is kind]

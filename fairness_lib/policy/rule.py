@@ -130,8 +130,7 @@ class Rule(PolicyTable):
         if self.one_sided:
             parts = self.reference if isinstance(self.reference, tuple) else (self.reference,)
             figure = f"one-sided {figure} to {' / '.join(map(str, parts))}"
-        limit = f"{figure} {bound} {self.limit:g}"
-        return f"{self.subject}, {limit}"
+        return f"{self.subject}, {figure} {bound} {self.limit:g}"
 
     @property
     def subject(self) -> str:

@@ -7,7 +7,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.inputs import Attribute, Data, Decisions
-from fairness_lib.policy.metrics import DecisionKind, metrics_for
+from fairness_lib.policy.metrics import METRICS, DecisionKind
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.section import PolicyRecord, PolicyTable, Several, later_key
@@ -59,12 +59,10 @@ class Policy(PolicyTable):
                 if name in self.sensitive and not self.sensitive[name].measured:
                     raise ValueError(f"within and given need recorded values, and {name!r} has none")
             if rule.info.kind is not self.kind:
-                raise ValueError(
-                    self.kind.pick(
-                        yes_or_no=f"{rule.metric} is for a numeric target: set data.better",
-                        numeric=f"with data.better, the metrics are {', '.join(metrics_for(self.kind))}",
-                    )
-                )
+                if not self.kind.regression:
+                    raise ValueError(f"{rule.metric} is for a numeric target: set data.better")
+                usable = ", ".join(name for name, info in METRICS.items() if info.kind is self.kind)
+                raise ValueError(f"with data.better, the metrics are {usable}")
             if self.data.label is None and rule.info.needs_labels:
                 raise ValueError(f"{rule.metric} needs the true outcomes: set data.label")
             for each in (self.sensitive[name] for name in rule.by):
@@ -119,14 +117,11 @@ class Policy(PolicyTable):
     @model_validator(mode="after")
     def _the_label_has_one_job(self) -> Self:
         data = self.data
-        jobs = {
-            f"data.{key}": getattr(data, key)
-            for key in ("id", "row_id", "cluster", "weight", "time", "split")
-        }
+        keys = ("id", "row_id", "cluster", "weight", "time", "split")
+        jobs = {f"data.{key}": getattr(data, key) for key in keys}
         jobs |= {f"sensitive.{name}": self.column_of(name) for name in self.sensitive}
-        jobs |= {
-            f"sensitive.{name}.random_sample": each.random_sample for name, each in self.sensitive.items()
-        }
+        for name, attribute in self.sensitive.items():
+            jobs[f"sensitive.{name}.random_sample"] = attribute.random_sample
         for job, column in jobs.items():
             if data.label and column and match_key(column) == match_key(data.label):
                 raise ValueError(f"{column!r} cannot be both data.label and {job}")

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, StrictStr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, StrictStr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
@@ -126,18 +126,13 @@ class Gate(Standard):
     waive: Literal["never", "inconclusive", "any"] = "inconclusive"
     evidence: Literal["test", "cross_fit"] = "test"
     expires_after: Duration = "14 days"
-    approvers: dict[str, str] = Field(default_factory=dict)
+    approvers: Annotated[dict[str, str], BeforeValidator(named_keys)] = Field(default_factory=dict)
     max_auc_loss: Annotated[Number, Field(ge=0, le=0.5)] | None = later_key(None)
     walk: bool = later_key(True)
     max_looks: Annotated[int, Field(ge=1, le=100)] = later_key(1)
     min_approvers: Annotated[int, Field(ge=1, le=10, strict=True)] = later_key(1)
     min_identity: Strength = later_key("self-declared")
     _later_look: float | None = PrivateAttr(default=None)
-
-    @field_validator("approvers", mode="before")
-    @classmethod
-    def _public_keys(cls, approvers: Any) -> dict[str, str]:
-        return named_keys(approvers)
 
     @model_validator(mode="after")
     def _can_be_approved(self) -> Self:
