@@ -1,6 +1,5 @@
 """Keeps the flow runs on the server in step with the ledger and with the processes that are alive."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
@@ -11,6 +10,7 @@ from prefect.states import Scheduled
 
 from fairgate.tasks.client import ERROR_LABEL, PROCESS_LABEL, connected, has_process, link_to, runs_of
 from fairgate.tasks.notify import Outbox, announce_once
+from fairgate.tasks.progress import tell
 from fairgate.tasks.waiting import UNCOUNTED_LABEL, close_if_decided, take_stranded_answers, update_evidence
 from fairness_lib.errors import InputError
 from fairness_lib.governance.state import model_of
@@ -40,10 +40,8 @@ class _Work:
 class Housekeeper:
     """Looks after one model's flow runs, a step at a time."""
 
-    def __init__(
-        self, policy: Policy, store: Store, retraining: UUID, monitoring: UUID, tell: Callable[[str], None]
-    ) -> None:
-        self._policy, self._store, self._tell, self._retraining = policy, store, tell, retraining
+    def __init__(self, policy: Policy, store: Store, retraining: UUID, monitoring: UUID) -> None:
+        self._policy, self._store, self._retraining = policy, store, retraining
         self._out_of_touch = self._announced = began = datetime.now(UTC)
         self._works = [_Work("retraining", retraining, began)]
         if policy.monitor.source:
@@ -81,7 +79,7 @@ class Housekeeper:
             model = model_of(self._store, name)
         for flow_run in (*suspended, *passed_over):
             if outcome := close_if_decided(client, self._store, flow_run, model):
-                self._tell(f"{name}: {outcome}")
+                tell(f"{name}: {outcome}")
             elif model.waiting:
                 self._announce(model.waiting.id, flow_run.id)
         # This also reaches a request for which no flow run waits.
@@ -92,7 +90,7 @@ class Housekeeper:
     def _announce(self, request: str, flow_run: UUID) -> None:
         if flow_run != self._waiting:
             self._waiting, page = flow_run, request_url(self._store.folder, request)
-            self._tell(f"{self._policy.name}: run {request} waits for approval: {page}")
+            tell(f"{self._policy.name}: run {request} waits for approval: {page}")
         if datetime.now(UTC) > self._announced + _ANNOUNCE_EVERY:
             self._announced = datetime.now(UTC)
             announce_once(self._store, self._policy, run_record(self._store, request), link_to(flow_run))
@@ -105,7 +103,7 @@ class Housekeeper:
             allowed = datetime.now(UTC) - (_START_ALLOWANCE if starting else timedelta())
             if run.state.timestamp < min(self._out_of_touch, allowed) and not has_process(run):
                 client.set_flow_run_state(run.id, Scheduled(message="Its process died."))
-                self._tell(f"{self._policy.name}: an interrupted run starts again.")
+                tell(f"{self._policy.name}: an interrupted run starts again.")
 
     def _report_endings(self, client: SyncPrefectClient, work: _Work) -> None:
         """Report failures, which nobody is watching for. The same one is announced only once in a row."""
@@ -116,12 +114,12 @@ class Housekeeper:
             work.since = max(work.since, run.end_time - _LISTING_DELAY)
             message, link = str(run.labels.get(ERROR_LABEL) or run.state.message or ""), link_to(run.id)
             if run.labels.get(UNCOUNTED_LABEL):
-                self._tell(f"Warning: {name}: {message}")
+                tell(f"Warning: {name}: {message}")
                 self._outbox.add([f"fairgate: an answer on {name} did not count.", message, link])
             if run.state.is_completed():
                 work.last_failure = None
             elif not run.state.is_cancelled():
-                self._tell(f"{name}: {work.name} failed: {message} Its log: {link}")
+                tell(f"{name}: {work.name} failed: {message} Its log: {link}")
                 if work.last_failure != message:
                     self._outbox.add([f"fairgate: {work.name} of {name} failed.", message, link])
                 work.last_failure = message

@@ -20,13 +20,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from fairgate.tasks.loopback import bypass_proxies
+from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError
 
 NO_TELEMETRY = {
@@ -55,15 +56,15 @@ class Server:
         self.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.url, self._log = f"{self.address}/api", home / "server.log"
 
-    def start(self, environment: dict[str, str], *, temporary: bool, files: Sequence[IO[str]] = ()) -> None:
-        """Start it in the background. It keeps `files` open for as long as it lives."""
+    def start(self, environment: dict[str, str], lock: IO[str] | None = None) -> None:
+        """Start it in the background. A lasting one holds a `lock`; any other removes `home` as it ends."""
         socket_number = self._listener.fileno()
-        command = ["-m", __name__, str(socket_number), "temporary" if temporary else "lasting"]
+        command = ["-m", __name__, str(socket_number), "lasting" if lock else "temporary"]
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", *command],
                 env=environment | NO_TELEMETRY | {"PREFECT_HOME": str(self.home)},
-                pass_fds=[socket_number, *(file.fileno() for file in files)],
+                pass_fds=[socket_number, lock.fileno()] if lock else [socket_number],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -127,7 +128,7 @@ def _temporary_server() -> Iterator[Callable[[], None]]:
     }
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = Server(listener, home)
-        server.start(environment, temporary=True)
+        server.start(environment)
 
     @cache
     def wait() -> None:
@@ -164,7 +165,7 @@ def _copy_database(source: Path, target: Path) -> bool:
 
 
 @contextmanager
-def lasting_server(port: int, tell: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+def lasting_server(port: int) -> Iterator[Callable[[], None]]:
     """Run the server of `fairgate serve`. Yield a function that starts it again if it has ended.
 
     Its port stays open meanwhile, so clients only wait.
@@ -198,11 +199,11 @@ def lasting_server(port: int, tell: Callable[[str], None]) -> Iterator[Callable[
         def revive() -> None:
             if server.has_ended():
                 tell("The Prefect server ended. Starting it again.")
-                server.start(environment, temporary=False, files=[lock])
+                server.start(environment, lock)
                 server.wait()
 
         tell(f"Starting a Prefect server, with its records in {home}")
-        server.start(environment, temporary=False, files=[lock])
+        server.start(environment, lock)
         ending.callback(server.stop)
         ending.callback(address_file.unlink, missing_ok=True)
         address_file.write_text(server.url)

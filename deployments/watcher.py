@@ -1,14 +1,11 @@
-"""Watches a policy's source, and asks for a run until one has seen the files as they now are.
-
-It compares the present files with what the last run noted, so nothing hangs on catching each change.
-"""
+"""Watches what arrives for a policy: new files to train on, and the lack of new rows to monitor."""
 
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import UUID
 
@@ -16,11 +13,19 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import FlowRun, StateType
 from watchfiles import watch
 
-from fairgate.tasks.arrival import fingerprint, list_files, settle_seconds, unfinished
+from fairgate.deployments.schedules import next_times
+from fairgate.tasks.arrival import fingerprint, list_files, require_monitor_places, settle_seconds, unfinished
 from fairgate.tasks.client import FILES_LABEL, connected, last_begun, post_arrival, queued_runs, runs_of
+from fairgate.tasks.notify import Outbox
+from fairgate.tasks.progress import tell
 from fairness_lib.data.tables.source_file import is_remote
 from fairness_lib.data.tables.sources import locate
+from fairness_lib.errors import InputError
+from fairness_lib.governance.state import model_of
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import duration
+from fairness_lib.storage.entries import now
+from fairness_lib.storage.store import Store
 from fairness_lib.text import count
 
 # Object stores and network drives send no notice of a change.
@@ -28,10 +33,19 @@ _SCAN_SECONDS = 30.0
 _FIRST_RETRY_SECONDS = 15.0
 _LONGEST_RETRY_SECONDS = 3600.0
 
+# A weekly file may be a day late.
+_USUAL_SILENCE = timedelta(days=8)
+_LOOK_SECONDS = 30.0
+
 
 class Watcher:
-    def __init__(self, policy: Policy, deployment: UUID, tell: Callable[[str], None]) -> None:
-        self._policy, self._deployment, self._tell = policy, deployment, tell
+    """Asks for a run until one has seen the source's files as they now are.
+
+    It compares the present files with what the last run noted, so nothing hangs on catching each change.
+    """
+
+    def __init__(self, policy: Policy, deployment: UUID) -> None:
+        self._policy, self._deployment = policy, deployment
         self._began = datetime.now(UTC)
         self._seen: str | None = None
         self._note_change("")
@@ -91,7 +105,7 @@ class Watcher:
                 return
         if not unfinished(files, settle):
             post_arrival(self._policy.name)
-            self._tell(f"{self._policy.name}: asked for a run on {count(len(files), 'file')}.")
+            tell(f"{self._policy.name}: asked for a run on {count(len(files), 'file')}.")
             self._asked = self._asked or datetime.now(UTC)
             self._next_post = time.monotonic() + self._retry
             self._retry = min(2 * self._retry, _LONGEST_RETRY_SECONDS)
@@ -113,3 +127,61 @@ class Watcher:
             return True
         pending = runs_of(client, self._deployment, StateType.PENDING, start_time={"is_null_": True})
         return bool(queued_runs(client, self._deployment) or pending)
+
+
+def allowed_silence(policy: Policy) -> timedelta:
+    if policy.monitor.max_silence:
+        return duration(policy.monitor.max_silence)
+    first, _, third = next_times(policy.monitor, "monitor")
+    return max(_USUAL_SILENCE, third - first)
+
+
+class SilenceAlarm:
+    """Gives one notice for each silence, and one each time that the monitor's folder or bucket is lost.
+
+    A monitor that gets no new rows would otherwise look just like one with no alarm.
+    """
+
+    def __init__(self, policy: Policy, store: Store) -> None:
+        self._policy, self._store = policy, store
+        self._allowed, self._outbox = allowed_silence(policy), Outbox(policy)
+        self.pause = min(_LOOK_SECONDS, self._allowed.total_seconds())
+        self._lost = False
+        self._told: datetime | None = None
+
+    def step(self) -> None:
+        try:
+            self._check_places()
+            self._check_windows()
+        finally:
+            self._outbox.flush()
+
+    def _check_places(self) -> None:
+        try:
+            require_monitor_places(self._policy)
+        except InputError as error:
+            if not self._lost:
+                self._warn(f"monitoring of {self._policy.name} cannot read its files.", str(error))
+            self._lost = True
+        else:
+            self._lost = False
+
+    def _check_windows(self) -> None:
+        """Count from the last new window or, before any, from the model's first publication.
+
+        Judging a window again is no news. Nor is a new version, or weekly retraining would hide any silence.
+        """
+        model = model_of(self._store, self._policy.name)
+        firsts = {entry.details.get("data"): entry.time for entry in reversed(model.windows)}
+        published = next((entry.time for entry in model.entries if entry.kind == "publish"), None)
+        since = max(firsts.values(), default=published)
+        if since and since != self._told and now() - since > self._allowed:
+            self._told, sources = since, ", ".join(self._policy.monitor.source)
+            self._warn(
+                f"monitoring of {self._policy.name} has had no new window since {since:%Y-%m-%d %H:%M} UTC.",
+                f"See that files still arrive in {sources}, or raise monitor.max_silence.",
+            )
+
+    def _warn(self, headline: str, detail: str) -> None:
+        tell(f"Warning: {headline} {detail}")
+        self._outbox.add([f"fairgate: {headline}", detail])

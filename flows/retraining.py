@@ -43,7 +43,7 @@ def retrain(
     database = ledger.get_secret_value() if ledger else None
     # As a decorator it could not be pickled, and Dask pickles the flow.
     with tracked():
-        if (answered := unattended.resume(policy, location, database)) is not None:
+        if (answered := unattended.resume(location, database)) is not None:
             return answered
 
         job = Job.prepared.get() or Job(load_policy(policy), location, database, by, dask)

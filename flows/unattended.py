@@ -15,14 +15,7 @@ from prefect.states import Cancelled, Completed
 
 from fairgate.tasks.answers import next_question
 from fairgate.tasks.arrival import fingerprint, require_in_source, wait_until_settled
-from fairgate.tasks.client import (
-    FILES_LABEL,
-    MERGED,
-    deployed_run,
-    label_run,
-    link_to,
-    queued_runs,
-)
+from fairgate.tasks.client import FILES_LABEL, MERGED, deployed_run, label_run, link_to, queued_runs
 from fairgate.tasks.notify import announce_once
 from fairgate.tasks.stages import Job, extend_evidence
 from fairgate.tasks.waiting import (
@@ -45,14 +38,14 @@ from fairness_lib.report.wording import worded
 from fairness_lib.storage.store import Store
 
 
-def resume(policy_path: str, store_location: str, ledger: str | None = None) -> RunRecord | None:
+def resume(location: str, ledger: str | None) -> RunRecord | None:
     """Return the outcome, if this flow run already waits for a request.
 
     The policy is not read, since it may have changed.
     """
     if (flow_run := deployed_run()) is None:
         return None
-    store = Store.open(store_location, ledger)
+    store = Store.open(location, ledger)
     request = request_of(models(store).values(), flow_run.id)
     return _wait_for_decision(store, request.id, flow_run.id) if request else None
 
@@ -130,8 +123,5 @@ def _wait_for_decision(store: Store, run: str, flow_run: UUID) -> RunRecord:
     """Suspend until the request is decided. Suspending ends this process."""
     client = get_client(sync_client=True)
     while question := next_question(client, store, flow_run, run):
-        if form := question.form():
-            suspend_flow_run(wait_for_input=form, key=question.new_key())
-        else:
-            suspend_flow_run(key=question.new_key())
+        suspend_flow_run(wait_for_input=question.form(), key=question.new_key())
     return _ending(conclude(client, store, flow_run, run), run_record(store, run))

@@ -7,6 +7,7 @@ import time
 
 import httpx
 
+from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError
 from fairness_lib.jobs.links import request_url
 from fairness_lib.policy.schema import Policy
@@ -37,14 +38,13 @@ _HEADLINES = {
 
 def warn(text: str) -> None:
     """Print a warning, and put it in the flow run's log, where people look when nobody has a terminal."""
-    text = printable(without_secrets(text))
-    print(f"Warning: {text}", file=sys.stderr, flush=True)
+    tell(f"Warning: {text}")
     if "prefect" in sys.modules:
         from prefect.context import FlowRunContext
         from prefect.logging import get_run_logger
 
         if FlowRunContext.get():
-            get_run_logger().warning("%s", text)
+            get_run_logger().warning("%s", printable(without_secrets(text)))
 
 
 def webhook_of(policy: Policy) -> str | None:
@@ -106,7 +106,6 @@ def _inert(line: str) -> str:
 
 def _deliver(url: str, message: Message) -> str | None:
     """Post with retries. Return what went wrong, if anything, without the address, which is the secret."""
-    trouble = None
     for pause in (0, *_RETRY_SECONDS):
         time.sleep(pause)
         try:
@@ -116,7 +115,9 @@ def _deliver(url: str, message: Message) -> str | None:
         except httpx.HTTPError as error:
             trouble = f"it could not be reached ({type(error).__name__})"
             continue
-        trouble = None if status < 300 else f"it answered with status {status}"
+        if status < 300:
+            return None
+        trouble = f"it answered with status {status}"
         if status < 500 and status != 429:
             break
     return trouble

@@ -1,13 +1,17 @@
-"""Tells whoever started a run how far it has got: by a bar on a terminal, and otherwise line by line."""
+"""Tells whoever started a command how it goes. A run has a bar on a terminal, and otherwise lines.
+
+`--help` imports this module, so it imports Rich only where a bar is drawn.
+"""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from typing import TYPE_CHECKING
 
 from fairness_lib.text import printable, without_secrets
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 # For each stage: about how far a run is when it begins, in percent, and what it does.
 _STAGES = {
@@ -27,17 +31,18 @@ _STAGES = {
 }
 # Methods are not counted beforehand, so each takes this part of what is left for them.
 _EACH_METHOD = 0.3
-_bars: list[Progress] = []
+_bars: list["Progress"] = []
 
 
-def progress(text: object) -> None:
-    print(printable(without_secrets(str(text))), file=sys.stderr, flush=True)
+def tell(text: str) -> None:
+    """Print progress or a complaint to standard error, so that standard output can be parsed."""
+    print(printable(without_secrets(text)), file=sys.stderr, flush=True)
 
 
 def tell_stage(stage: str, variant: str, news: str, *, ended: bool = False) -> None:
     """Say that a stage, or one variant of it such as a method, has begun or ended. `news` is for a log."""
     if not _bars:
-        progress(f"{stage} {variant}".strip() + f": {news}")
+        tell(f"{stage} {variant}".strip() + f": {news}")
         return
     (task,) = _bars[-1].tasks
     start, doing = _STAGES.get(stage, (0, stage))
@@ -50,16 +55,15 @@ def tell_stage(stage: str, variant: str, news: str, *, ended: bool = False) -> N
 @contextmanager
 def progress_bar() -> Iterator[None]:
     """Show a bar while a run lasts, if standard error is a terminal. Warnings print above it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     if not (sys.stderr.isatty() and console.is_interactive):
         yield
         return
-    columns = (
-        SpinnerColumn(),
-        BarColumn(24),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
+    doing = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), BarColumn(24), TimeElapsedColumn(), doing)
     with Progress(
         *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4
     ) as bar:

@@ -12,7 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
 from fairgate.tasks.cluster import dask_client, require_dask
-from fairgate.tasks.progress import progress, tell_stage
+from fairgate.tasks.progress import tell, tell_stage
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import is_transient
 from fairness_lib.governance.approvals import author_or_user
@@ -83,7 +83,7 @@ class PrefectRunner(Runner):
             dask_client(address, len(calls)) as client,
             DaskTaskRunner(address=client.scheduler.address) as dask,
         ):
-            progress(f"mitigate: running {', '.join(call.variant for call in calls)} on Dask")
+            tell(f"mitigate: running {', '.join(call.variant for call in calls)} on Dask")
             # The flow tells of a worker's progress, so the worker stays quiet.
             futures = [
                 dask.submit(_task_for(call), {"cache": self._cache, "call": call, "quiet": True})
@@ -149,7 +149,7 @@ def _task_for(call: StageCall[Any]) -> Task[..., Any]:
 
 def _crashed(cache: Cache, call: StageCall[Any], crash: MethodCrashed) -> Finished:
     """Record a method as failed. That is not cached, so the next run tries the method again."""
-    progress(f"{call.name}: crashed with {crash}. The other methods go on.")
+    tell(f"{call.name}: crashed with {crash}. The other methods go on.")
     return cache.save(crash.output), {"name": call.name, "cached": False, "seconds": 0.0}
 
 
@@ -188,5 +188,5 @@ record = publish.with_options(name="record")
 
 def _with_warning(run: RunRecord, warning: str | None) -> RunRecord:
     if warning:
-        progress(warning)
+        tell(warning)
     return run

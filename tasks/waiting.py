@@ -133,9 +133,8 @@ def _outcome(model: ModelHistory, run: Run) -> str:
         live = "No version is live." if model.live is None else f"Version {model.live} stays live."
         return f"Run {run.id} was not published. {live} {say(model.explain(run))}"
     waiver = ", with a waiver," if decision.details.get("waived") else ""
-    by = (
-        "the policy" if decision.details.get("automatic") else " and ".join(e.by or "" for e in run.approvals)
-    )
+    approvers = " and ".join(each.by or "" for each in run.approvals)
+    by = "the policy" if decision.details.get("automatic") else approvers
     reason = say(decision.reason or "")
     return f"Run {run.id} was approved by {by}{waiver} and published as version {run.version}: {reason}"
 

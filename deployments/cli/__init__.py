@@ -5,30 +5,29 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
-from fairgate.deployments.cli.common import tell
+from fairgate.deployments.cli import auditing, reviewing, running, serving, starting
+from fairgate.tasks.progress import tell
 from fairness_lib.errors import FairgateError, Refusal
 from fairness_lib.files import remove_unfinished
 
-# Each module lists its functions in COMMANDS.
-_MODULES = (
-    "starting",
-    "running",
-    "extending",
-    "auditing",
-    "reviewing",
-    "console",
-    "predicting",
-    "upkeep",
-    "serving",
-)
+# In the order of `--help`.
+_COMMANDS: list[Callable[..., None]] = [
+    starting.init, starting.check, starting.diagnose, starting.simulate,
+    running.demo, running.run, running.extend, auditing.audit,
+    reviewing.approve, reviewing.reject, reviewing.status, reviewing.history,
+    reviewing.rollback, reviewing.approvers,
+    serving.console, serving.invite, serving.sessions, serving.revoke,
+    auditing.predict, auditing.monitor,
+    reviewing.report, reviewing.verify, reviewing.export, reviewing.gc,
+    serving.serve, serving.notify,
+]  # fmt: skip
 
 
 def build() -> typer.Typer:
@@ -40,10 +39,9 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(_options)
-    for module in _MODULES:
-        for command in import_module(f"{__name__}.{module}").COMMANDS:
-            app.command()(command)
+    app.callback(invoke_without_command=True)(_options)
+    for command in _COMMANDS:
+        app.command()(command)
     return app
 
 
@@ -52,20 +50,12 @@ def _commands() -> Any:
     return typer.main.get_command(build())
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
         from importlib import metadata
 
         print(f"fairgate {metadata.version('fairgate')}")
         raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
 
 
 def main() -> None:

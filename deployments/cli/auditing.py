@@ -1,41 +1,58 @@
-"""`fairgate audit`: judges decisions made elsewhere, with no Prefect and no training."""
+"""Commands that train nothing: they audit decisions made elsewhere, or put a published model to work."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
     ForceOption,
     JsonOption,
+    LedgerOption,
+    NameArgument,
     PolicyPath,
     StoreOption,
+    open_policy,
+    open_store,
     shortest,
     show_json,
+    show_result,
+    store_option,
+    with_format_options,
 )
+from fairgate.tasks.progress import tell
+from fairness_lib.errors import InputError
+from fairness_lib.text import count
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from fairness_lib.data.tables.source_file import SourceFile
     from fairness_lib.jobs.audit_files import Mapper
+    from fairness_lib.policy.schema import Policy
+    from fairness_lib.records.monitoring import AlarmNotice
+
+Version = Annotated[int | None, Option("--version", help="A published version. Default: the live one.")]
 
 
 def audit(
     policy_path: PolicyPath,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the report here, and not in the store.")
+        Path | None, Option(metavar="FILE", help="Write the report here, and not in the store.")
     ] = None,
     ll144: Annotated[
         Path | None,
-        typer.Option(
-            "--ll144", metavar="FOLDER", help="Add the Local Law 144 tables, with a CSV of each here."
-        ),
+        Option("--ll144", metavar="FOLDER", help="Add the Local Law 144 tables, with a CSV of each here."),
     ] = None,
     dask: Annotated[
-        str | None, typer.Option(metavar="local|ADDRESS", help="Count files and their parts on Dask.")
+        str | None, Option(metavar="local|ADDRESS", help="Count files and their parts on Dask.")
     ] = None,
     force: ForceOption = False,
     store: StoreOption = DEFAULT_STORE,
@@ -46,9 +63,8 @@ def audit(
     from fairness_lib.data.tables.writing import write_table
     from fairness_lib.jobs import outputs
     from fairness_lib.jobs.audit_files import audit_files, ll144_frames
-    from fairness_lib.policy.loading import load_policy
 
-    policy = load_policy(policy_path)
+    policy = open_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     claiming = partial(outputs.claiming, "audit", force=force, store=store, inputs=snapshot.files)
     with claiming([report] if report else []):
@@ -70,6 +86,90 @@ def audit(
     else:
         print_audit({**document, "report": shortest(document["report"] or "")}, policy=str(policy_path))
     if document["verdict"] != "pass":
+        raise typer.Exit(3)
+
+
+@with_format_options
+def predict(
+    name: NameArgument,
+    data: Annotated[str, Argument(metavar="DATA", help="The rows: a file, folder, glob or URL.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .csv, .parquet or .jsonl file.")],
+    version: Version = None,
+    reasons: Annotated[
+        bool, Option("--reasons", help="Add the features that most lowered each unfavourable score.")
+    ] = False,
+    force: ForceOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+    *,
+    stated: Mapping[str, Any],
+) -> None:
+    """Decide on new rows with a published model: one output row for each input row, in order."""
+    from fairness_lib.data.tables.writing import write_table
+    from fairness_lib.governance.loading import open_model
+    from fairness_lib.jobs import outputs
+
+    files, opened = _files([data]), open_store(store, ledger)
+    notes, totals = list[str](), Counter[str]()
+    with outputs.claiming("predict", [output], force=force, store=opened, inputs=files):
+        model = open_model(opened, name, version)
+        pieces = model.predict_files(files, stated, notes, reasons=reasons)
+        rows = write_table(output, _counted(pieces, totals))
+    if totals["fallback"]:
+        notes.append(
+            f"{count(totals['fallback'], 'row')} of a group that is unknown or new to the model met its "
+            "fallback; see the fallback column."
+        )
+    for note in notes:
+        tell(f"Note: {note}")
+    favourable = model.decider.kind.pick(yes_or_no=totals["favourable"], numeric=None)
+    figures = {"rows": rows, "favourable": favourable, "fallback": totals["fallback"]}
+    document = {"name": name, "version": model.version, "output": str(output), **figures, "notes": notes}
+    share = "" if favourable is None else f", {favourable:,} favourable"
+    text = f"{name}, version {model.version}: {count(rows, 'row')}{share}. Written to {output}."
+    show_result(document, text, as_json)
+
+
+@with_format_options
+def monitor(
+    policy: PolicyPath,
+    data: Annotated[list[str], Argument(metavar="DATA", help="One window of new rows.")],
+    labels: Annotated[
+        list[str] | None, Option(help="A file of ids with the labels that came later. Repeatable.")
+    ] = None,
+    version: Version = None,
+    alarm_only: Annotated[
+        bool, Option("--alarm-only", help="Exit 3 only on an alarm, whatever the verdict.")
+    ] = False,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+    *,
+    stated: Mapping[str, Any],
+) -> None:
+    """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.governance.loading import open_model
+    from fairness_lib.jobs.links import readable_report
+    from fairness_lib.jobs.monitor import deliver_notices, monitor_window
+    from fairness_lib.report.terminal import print_monitor
+
+    rules, opened = open_policy(policy), open_store(store, ledger)
+    _files(data)
+    window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
+    model = open_model(opened, rules.name, version)
+    document = monitor_window(opened, rules, model, window, label_files, stated)
+    deliver_notices(opened, rules, _raise_alarm)
+    if as_json:
+        show_json(document)
+    else:
+        label = f"monitoring-{document['data'][:6]}"
+        report = readable_report(opened.folder, document["report"] or "", rules.name, document["at"], label)
+        print_monitor(
+            {**document, "report": shortest(report)}, policy=str(policy), options=store_option(store)
+        )
+    if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
 
 
@@ -98,4 +198,24 @@ def _mapper(address: str | None) -> Iterator["Mapper"]:
         yield lambda work, parts: client.gather(client.map(work, parts, pure=False))
 
 
-COMMANDS: list[Callable[..., None]] = [audit]
+def _raise_alarm(policy: "Policy", document: "AlarmNotice") -> bool:
+    from fairgate.deployments.servers import configure
+    from fairgate.tasks.notify import raise_alarm
+
+    configure()
+    return raise_alarm(policy, document)
+
+
+def _files(sources: list[str]) -> list["SourceFile"]:
+    from fairness_lib.data.tables.sources import find_files
+
+    for source in sources:
+        if not find_files([source], Path.cwd(), required=False):
+            raise InputError(f"{source}: no such data file. Check the path.")
+    return find_files(sources, Path.cwd())
+
+
+def _counted(pieces: Iterable["pd.DataFrame"], totals: Counter[str]) -> Iterator["pd.DataFrame"]:
+    for piece in pieces:
+        totals.update({name: int(piece[name].sum()) for name in ("favourable", "fallback") if name in piece})
+        yield piece

@@ -4,20 +4,24 @@ import inspect
 import json
 import os
 import shlex
-import sys
 from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from fairgate.tasks.progress import tell
 from fairness_lib.text import printable, without_secrets
 
 if TYPE_CHECKING:
+    from fairness_lib.policy.schema import Policy
     from fairness_lib.storage.store import Store
 
 DEFAULT_STORE = ".fairgate"
 
+Names = list[str] | None
 PolicyPath = Annotated[Path, Argument(metavar="POLICY", help="The policy file.")]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="The run's id, or the start of it.")]
 NameArgument = Annotated[str, Argument(metavar="NAME", help="The model's name, as in its policy.")]
@@ -41,20 +45,36 @@ _FORMAT_OPTIONS = {
     "date_format": Annotated[str | None, Option(help="How DATA spells dates, such as %d/%m/%Y.")],
     "skip_rows": Annotated[int | None, Option(help="Lines to pass over at the top of DATA.")],
     "comment": Annotated[str | None, Option(help="What starts a comment line in DATA.")],
-    "missing": Annotated[list[str] | None, Option(help="One more value that means missing. Repeatable.")],
-    "columns": Annotated[str | None, Option(help="Names with commas between, for DATA with no header.")],
+    "missing": Annotated[Names, Option(help="One more value that means missing. Repeatable.")],
+    "columns": Annotated[Names, Option(help="Names for DATA with no header; repeat, or join with commas.")],
 }
 
 
 def with_format_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that say how DATA is spelt. It gets their values as its `**spelling`."""
+    """Give a command the options that say how DATA is spelt. It gets them, checked, as its last parameter."""
+
+    @wraps(command)
+    def with_stated(**given: Any) -> None:
+        from fairness_lib.models.serving.new_rows import stated_format
+
+        options = {name: given.pop(name) for name in _FORMAT_OPTIONS}
+        if options["columns"]:
+            options["columns"] = ",".join(options["columns"])
+        command(**given, stated=stated_format(**options))
+
     *own, _ = inspect.signature(command).parameters.values()
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in _FORMAT_OPTIONS.items()
     ]
-    command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    return command
+    with_stated.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    return with_stated
+
+
+def open_policy(path: Path) -> "Policy":
+    from fairness_lib.policy.loading import load_policy
+
+    return load_policy(path)
 
 
 def open_store(store: str, ledger: str | None) -> "Store":
@@ -88,11 +108,6 @@ def store_option(store: str) -> str:
     return "" if store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(store))}"
 
 
-def tell(text: str) -> None:
-    """Print progress or a complaint to standard error, so that standard output can be parsed."""
-    print(printable(without_secrets(text)), file=sys.stderr, flush=True)
-
-
 def show(text: str) -> None:
     """Print a result at once: under a service manager, standard output is a pipe that would delay it."""
     print(printable(without_secrets(text)), flush=True)
@@ -115,3 +130,7 @@ def show_result(document: Mapping[str, object], text: str, as_json: bool) -> Non
 def shortest(path: str) -> str:
     """Return a path from the working folder, if it lies below that."""
     return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def minute(at: str) -> str:
+    return f"{datetime.fromisoformat(at):%Y-%m-%d %H:%M} UTC"

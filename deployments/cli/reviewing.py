@@ -1,17 +1,21 @@
-"""Commands that decide what is live, and that say what was decided."""
+"""Commands on a store: they decide what is live, say what was decided, and check, export and clean it."""
 
+import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
+    ForceOption,
     JsonOption,
     LedgerOption,
     NameArgument,
@@ -19,25 +23,28 @@ from fairgate.deployments.cli.common import (
     RunArgument,
     StoreOption,
     close_flow_runs,
+    minute,
+    open_policy,
     open_store,
     shortest,
     show_result,
     store_option,
-    tell,
 )
+from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError, suggestion
+from fairness_lib.text import count
 
 if TYPE_CHECKING:
     from fairness_lib.governance.approvals import Act
     from fairness_lib.jobs.review import ReviewOutcome
-    from fairness_lib.records.ledger import Event, ModelStanding
+    from fairness_lib.records.ledger import Event, ModelStanding, Verification
     from fairness_lib.storage.store import Store
 
-ByOption = Annotated[str, typer.Option("--by", metavar="NAME", help="Who decides.")]
-ReasonOption = Annotated[str, typer.Option("--reason", help="Why. It is kept in the ledger for good.")]
+ByOption = Annotated[str, Option("--by", metavar="NAME", help="Who decides.")]
+ReasonOption = Annotated[str, Option("--reason", help="Why. It is kept in the ledger for good.")]
 KeyOption = Annotated[
     Path | None,
-    typer.Option("--key", envvar="FAIRGATE_KEY", metavar="FILE", help="An OpenSSH Ed25519 key to sign with."),
+    Option("--key", envvar="FAIRGATE_KEY", metavar="FILE", help="An OpenSSH Ed25519 key to sign with."),
 ]
 
 
@@ -45,7 +52,7 @@ def approve(
     run: RunArgument,
     by: ByOption,
     reason: ReasonOption,
-    waive: Annotated[bool, typer.Option("--waive", help="Accept a verdict other than pass.")] = False,
+    waive: Annotated[bool, Option("--waive", help="Accept a verdict other than pass.")] = False,
     key: KeyOption = None,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
@@ -78,7 +85,7 @@ def rollback(
     name: NameArgument,
     by: ByOption,
     reason: ReasonOption,
-    to: Annotated[int | None, typer.Option(metavar="VERSION", help="By default, the one before.")] = None,
+    to: Annotated[int | None, Option(metavar="VERSION", help="By default, the one before.")] = None,
     key: KeyOption = None,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
@@ -103,9 +110,8 @@ def approvers(
 ) -> None:
     """Pin the policy's list of approvers. A key from the list in force must sign the change."""
     from fairness_lib.governance import approvals
-    from fairness_lib.policy.loading import load_policy
 
-    loaded = load_policy(policy)
+    loaded = open_policy(policy)
     keys = loaded.gate.approvers
     approvals.set_approvers(open_store(store, ledger), loaded.name, keys, _act(by, reason, key))
     told = f"the approvers are {', '.join(keys)}" if keys else "no keys are pinned; names are self-declared"
@@ -128,7 +134,7 @@ def history(
     name: NameArgument,
     at: Annotated[
         str | None,
-        typer.Option(metavar="DATE", help="An ISO date (its end) or time. UTC, unless it has an offset."),
+        Option(metavar="DATE", help="An ISO date (its end) or time. UTC, unless it has an offset."),
     ] = None,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
@@ -145,6 +151,102 @@ def history(
     when = f"was live at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else "is live"
     lines = [f"{name}: {_version(document['live'])} {when}.", *map(_event_line, document["events"])]
     _answer(document, lines, as_json)
+
+
+def report(
+    run: RunArgument,
+    output: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="An .html file, or .md for a model card. By default, report-RUN.html."),
+    ] = None,
+    force: ForceOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Redraw a run's report from its stored results, with what has been decided since."""
+    if output is not None and output.suffix.lower() not in (".html", ".htm", ".md"):
+        raise InputError(f"--output {output}: the name must end in .html, or in .md for a model card.")
+
+    from fairness_lib.data.tables.writing import write_bytes
+    from fairness_lib.governance.history import history
+    from fairness_lib.jobs import outputs
+    from fairness_lib.jobs.review import run_record
+    from fairness_lib.report.html import run_page
+    from fairness_lib.report.markdown import model_card
+    from fairness_lib.report.sections.run_summary import standing_of
+
+    opened = open_store(store, ledger)
+    document = run_record(opened, run)
+    past = history(opened, document["name"])
+    document["live"] = past["live"]
+    path = (output or Path(f"report-{document['run']}.html")).absolute()
+    draw = model_card if path.suffix.lower() == ".md" else run_page
+    with outputs.claiming("report", [path], force=force, store=opened):
+        write_bytes(path, draw(document, past["events"]).encode())
+    summary = {
+        key: document.get(key) for key in ("run", "name", "status", "state", "verdict", "version", "live")
+    }
+    text = f"{document['name']}, run {document['run']}: {standing_of(document)}.\nReport: {path}"
+    show_result(summary | {"report": str(path)}, text, as_json)
+
+
+def verify(
+    archive: Annotated[
+        Path | None, Argument(metavar="[ARCHIVE]", help="An export to check, in place of the store.")
+    ] = None,
+    head: Annotated[
+        str | None, Option(metavar="HASH", help="A head printed earlier, which must still be there.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check every hash and signature, and print the ledger's head."""
+    from fairness_lib.governance.verify import verify_archive, verify_store
+
+    found = verify_archive(archive, head) if archive else verify_store(open_store(store, ledger), head)
+    show_result(found, "\n".join(_verification_lines(found)), as_json)
+    if not found["ok"]:
+        raise typer.Exit(3)
+
+
+def export(
+    name: NameArgument,
+    output: Annotated[Path | None, Option(help="By default, NAME-evidence.zip.")] = None,
+    version: Annotated[int | None, Option(help="The version to describe; by default the live one.")] = None,
+    force: ForceOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pack a model's evidence into one archive for an outside auditor."""
+    from fairness_lib.jobs import export, outputs
+
+    opened, path = open_store(store, ledger), output or Path(f"{name}-evidence.zip")
+    with outputs.claiming("export", [path], force=force, store=opened):
+        made = export.export(opened, name, path, version)
+    show_result(made, f"Wrote {made['archive']}\nSHA-256: {made['sha256']}\nHead: {made['head']}", as_json)
+
+
+def gc(
+    older_than: Annotated[
+        float, Option(metavar="DAYS", min=0, help="Free what has not been used for this long.")
+    ] = 30,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be freed.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Free old cache. What the ledger refers to always stays."""
+    from fairness_lib.governance.gc import collect
+
+    if not math.isfinite(older_than):
+        raise InputError("--older-than must be a number of days.")
+    done = collect(open_store(store, ledger), older_than, dry_run=dry_run)
+    freed = f"{count(done['files'], 'file')} ({done['bytes'] / 1e6:,.1f} MB)"
+    text = f"{'Would free' if dry_run else 'Freed'} {freed}; {done['kept_bytes'] / 1e6:,.1f} MB stay."
+    show_result(done, text, as_json)
 
 
 def _act(by: str, reason: str, path: Path | None) -> "Act":
@@ -194,16 +296,12 @@ def _version(version: int | None) -> str:
     return "nothing" if version is None else f"version {version}"
 
 
-def _minute(at: str) -> str:
-    return f"{datetime.fromisoformat(at):%Y-%m-%d %H:%M} UTC"
-
-
 def _event_line(event: "Event") -> str:
     from fairness_lib.report.sections.deciders import how_known
 
     marks = ", ".join(filter(None, [how_known(event), *filter(event.get, ("waived", "lapsed"))]))
     parts = [
-        f"{_minute(event['at'])}  {event['kind']:<9}",
+        f"{minute(event['at'])}  {event['kind']:<9}",
         event["run"],
         _version(event["version"]) if event["version"] else None,
         marks and f"by {event['by']} ({marks})",
@@ -223,7 +321,7 @@ def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[s
         lines.append(f"  Latest run {latest['run']} ({latest['state']}): {say(latest['reason'])}")
     if run := model["waiting"]:
         waive, key = " --waive" if run["needs_waiver"] else "", " --key FILE" if run["needs_key"] else ""
-        until = _minute(run["expires"] or "")
+        until = minute(run["expires"] or "")
         report = readable_report(opened.folder, run["report"], model["name"], run["at"], run["run"])
         lines += [
             f"  Run {run['run']} by {run['author']} waits until {until}. {say(run['reason'])}",
@@ -239,4 +337,18 @@ def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[s
     return lines
 
 
-COMMANDS: list[Callable[..., None]] = [approve, reject, status, history, rollback, approvers]
+def _verification_lines(found: "Verification") -> Iterator[str]:
+    from fairness_lib.report.sections.deciders import how_known
+
+    if not found["ok"]:
+        yield f"Verification failed, with {count(len(found['problems']), 'problem')}:"
+        yield from (f"  {problem}" for problem in found["problems"])
+        return
+    signatures = count(found["signatures"], "signature")
+    yield f"Verified the ledger ({count(found['entries'], 'record')}, {signatures}) and its files."
+    for model in found["models"]:
+        for name, key in model["approvers"].items():
+            yield f"Approver of {model['name']}: {name} {key}"
+        for (by, how), times in Counter((e["by"], how_known(e)) for e in model["decisions"]).items():
+            yield " ".join(f"Decided on {model['name']}: {by} ({how}), {count(times, 'time')}".split())
+    yield f"Head: {found['head']}"

@@ -1,14 +1,15 @@
-"""Commands that run the retraining flow."""
+"""Commands that bring a candidate to the gate: by the retraining flow, or with new rows for a frozen one."""
 
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
@@ -16,13 +17,18 @@ from fairgate.deployments.cli.common import (
     JsonOption,
     LedgerOption,
     PolicyPath,
+    RunArgument,
     StoreOption,
+    close_flow_runs,
+    open_policy,
+    open_store,
     shortest,
     show,
     show_json,
     store_option,
-    tell,
+    with_format_options,
 )
+from fairgate.tasks.progress import tell
 
 if TYPE_CHECKING:
     from fairness_lib.policy.schema import Policy
@@ -30,7 +36,7 @@ if TYPE_CHECKING:
 
 
 def demo(
-    folder: Annotated[Path, typer.Option(help="Where to put the simulated loans and their policy.")] = Path(
+    folder: Annotated[Path, Option(help="Where to put the simulated loans and their policy.")] = Path(
         "fairgate-demo"
     ),
     by: AuthorOption = None,
@@ -40,16 +46,15 @@ def demo(
 ) -> None:
     """Run the whole flow on simulated loans: one model is published, and a second waits in the console."""
     from fairgate.deployments.demo import NEXT_AUTHOR, write_demo
-    from fairness_lib.policy.loading import load_policy
 
     policy, next_policy = write_demo(folder)
     tell(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
     with _launcher(store, ledger, None) as launch:
-        first, second = launch(policy, load_policy(policy), by), None
+        first, second = launch(policy, open_policy(policy), by), None
         if first["status"] == "published":
             tell("Retraining on newer loans, for a person to review.")
-            second = launch(next_policy, load_policy(next_policy), NEXT_AUTHOR)
-    finish(first, policy, store, as_json)
+            second = launch(next_policy, open_policy(next_policy), NEXT_AUTHOR)
+    _finish(first, policy, store, as_json)
     if second:
         waits = second["status"] == "awaiting_approval"
         outcome = "waits for your decision" if waits else "no longer waits"
@@ -62,22 +67,44 @@ def run(
     by: AuthorOption = None,
     dask: Annotated[
         str | None,
-        typer.Option(metavar="local|ADDRESS", help="Try the mitigation methods side by side on Dask."),
+        Option(metavar="local|ADDRESS", help="Try the mitigation methods side by side on Dask."),
     ] = None,
     store: StoreOption = DEFAULT_STORE,
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
-    from fairness_lib.policy.loading import load_policy
-
-    loaded = load_policy(policy)
+    loaded = open_policy(policy)
     with _launcher(store, ledger, dask) as launch:
         document = launch(policy, loaded, by)
-    finish(document, policy, store, as_json)
+    _finish(document, policy, store, as_json)
 
 
-def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
+@with_format_options
+def extend(
+    run: RunArgument,
+    data: Annotated[list[str], Argument(metavar="DATA", help="New rows: files, folders or URLs.")],
+    by: AuthorOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+    *,
+    stated: Mapping[str, Any],
+) -> None:
+    """Add new rows to the evidence on an inconclusive run, without retraining. It spends one look."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.governance.approvals import author_or_user
+    from fairness_lib.jobs import extend as extending
+
+    opened, batch = open_store(store, ledger), Snapshot.take(data, Path.cwd())
+    document, warning = extending.extend(opened, run, batch, author_or_user(by), stated)
+    if warning:
+        tell(f"Warning: {warning}")
+    close_flow_runs(opened, document["look"]["extends"] or "")
+    _finish(document, "POLICY", store, as_json)
+
+
+def _finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
     """Print a run, and exit with status 3 unless it passed and is published or waits."""
     from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.storage.folder import Folder
@@ -91,12 +118,8 @@ def finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool)
         from fairness_lib.report.terminal import print_run
 
         page = url if document["status"] == "awaiting_approval" else None
-        print_run(
-            {**document, "report": shortest(report)},
-            policy=str(policy),
-            options=store_option(store),
-            page=page,
-        )
+        shown: RunRecord = {**document, "report": shortest(report)}
+        print_run(shown, policy=str(policy), options=store_option(store), page=page)
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)
 
@@ -120,11 +143,8 @@ def _launcher(store: str, ledger: str | None, dask: str | None) -> Iterator[Call
 
 def _program() -> str:
     """Return this program as it must be typed. Under `make demo`, it is not on the PATH."""
-    found = shutil.which("fairgate")
-    ours = Path(sys.argv[0]).name != "fairgate" or (
-        found and Path(found).absolute() == Path(sys.argv[0]).absolute()
+    own, found = Path(sys.argv[0]), shutil.which("fairgate")
+    on_path = found and Path(found).absolute() == own.absolute()
+    return (
+        shlex.quote(sys.argv[0]) if own.name == "fairgate" and own.is_file() and not on_path else "fairgate"
     )
-    return "fairgate" if ours or not Path(sys.argv[0]).is_file() else shlex.quote(sys.argv[0])
-
-
-COMMANDS: list[Callable[..., None]] = [demo, run]

@@ -1,33 +1,109 @@
 """The commands that come before a run. None of them writes to the store or needs Prefect."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
     DEFAULT_STORE,
     JsonOption,
     LedgerOption,
+    Names,
     PolicyPath,
     StoreOption,
+    open_policy,
     open_store,
     show,
     show_json,
+    show_result,
     store_option,
-    tell,
+    with_format_options,
 )
-from fairgate.deployments.cli.drafting import init
-from fairgate.deployments.cli.simulating import simulate
-from fairness_lib.errors import listing
-from fairness_lib.text import count
+from fairgate.tasks.progress import tell
+from fairness_lib.errors import InputError, listing
+from fairness_lib.text import count, printable
 
 if TYPE_CHECKING:
+    from fairness_lib.data.tables.reading import Table
+    from fairness_lib.jobs.sweep import Sweep
     from fairness_lib.policy.schema import Policy
     from fairness_lib.records.data import Readiness, RuleNeed
+    from fairness_lib.records.sweep import ComparedPoint
     from fairness_lib.storage.store import Store
 
+Amount = float | None
+_FEW_VALUES = 10
 _GROUPS_SHOWN = 12
+
+
+@with_format_options
+def init(
+    data: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")],
+    label: Annotated[str | None, Option(help="The column of true outcomes.")] = None,
+    favourable: Annotated[Names, Option(help="A label value that should get the help; repeatable.")] = None,
+    better: Annotated[str | None, Option(help="For a numeric label: higher or lower.")] = None,
+    sensitive: Annotated[Names, Option(help="Sensitive columns; repeat, or join with commas.")] = None,
+    use: Annotated[str | None, Option(help="Picks the rule: lending, hiring or health.")] = None,
+    name: Annotated[str | None, Option(help="The model's name; by default, the file's.")] = None,
+    output: Annotated[Path, Option("--output", "-o", help="Where to write.")] = Path("policy.toml"),
+    force: Annotated[bool, Option("--force", help="Replace an existing policy.")] = False,
+    drop: Annotated[Names, Option(help="Columns not to read; repeat, or join with commas.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+    *,
+    stated: Mapping[str, Any],
+) -> None:
+    """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
+    from fairness_lib.data.tables.sources import Snapshot
+    from fairness_lib.data.tables.writing import write_bytes
+    from fairness_lib.jobs import init_policy
+    from fairness_lib.jobs.outputs import is_policy, refuse_overwrite, require_replaceable
+    from fairness_lib.jobs.policy_draft import CONFIRM, Draft, preset_for
+    from fairness_lib.policy.inputs import Attribute, FileFormat
+    from fairness_lib.report.wording.table import say
+
+    question = preset_for(use, numeric=better is not None).question
+    spelling = FileFormat.model_validate({**stated, "columns": _split(stated.get("columns"))})
+    snapshot = Snapshot.take(data, Path.cwd())
+    files, named = snapshot.files, [*filter(None, [label]), *_split(sensitive)]
+    require_replaceable(output, is_policy, force=True, store=store, inputs=files)
+    refuse_overwrite([output], force=force)
+    table, found = init_policy.survey(files, spelling, named, _split(drop))
+    label = label or _ask_label(table)
+    if not (favourable or better):
+        favourable, better = _ask_what_helps(table, label, question)
+    draft = Draft(
+        name=name or init_policy.name_from(data[0]),
+        sources=[_as_seen_from(output, source) for source in data],
+        spelling=found,
+        label=label,
+        favourable=favourable or [],
+        better=better,
+        sensitive=dict.fromkeys(_split(sensitive) or _ask_sensitive(table, label), Attribute()),
+        preset=preset_for(use, numeric=better is not None),
+        dropped=dict.fromkeys(_split(drop), ""),
+    )
+    init_policy.complete(draft, table)
+    write_bytes(output, draft.text().encode())
+    to_confirm = draft.to_confirm()
+    notes = [
+        note for note in dict.fromkeys(map(say, [*snapshot.notes, *table.notes])) if note not in to_confirm
+    ]
+    notes += [f"Dropped: {why}" for why in draft.drop_notes()]
+    written = {
+        "policy": str(output),
+        "name": draft.name,
+        "rule": draft.preset.why,
+        "notes": notes + to_confirm,
+    }
+    lines = [f"Wrote {output}, with a rule for {listing(draft.sensitive)}.", draft.preset.why]
+    lines += [*(f"  {note}" for note in notes), CONFIRM, *(f"  - {item}" for item in to_confirm)]
+    show_result(written, "\n".join([*lines, f"Read it, then: fairgate check {output}"]), as_json)
 
 
 def check(
@@ -38,10 +114,9 @@ def check(
 ) -> None:
     """Try a policy on its data, without training, and say whether the rows can prove each rule."""
     from fairgate.deployments.schedules import in_words, upcoming
-    from fairness_lib.policy.loading import load_policy
     from fairness_lib.report.wording import worded
 
-    loaded = load_policy(policy)
+    loaded = open_policy(policy)
     times = upcoming(loaded)
     document = worded(_tried(loaded, open_store(store, ledger)))
     if as_json:
@@ -68,10 +143,9 @@ def diagnose(
     """Explain where a disparity comes from, on the development rows."""
     from fairness_lib.pipeline.earlier_runs import with_settled_share
     from fairness_lib.pipeline.stages import Sources, diagnose_alone, read_dataset
-    from fairness_lib.policy.loading import load_policy
     from fairness_lib.report.wording.table import say
 
-    loaded = load_policy(policy)
+    loaded = open_policy(policy)
     sources = Sources.take(loaded)
     dataset, _ = read_dataset(
         with_settled_share(open_store(store, ledger), loaded, sources.snapshot.digest), sources
@@ -85,6 +159,111 @@ def diagnose(
         from fairness_lib.report.terminal import print_diagnosis
 
         print_diagnosis(document, policy=str(policy), options=store_option(store))
+
+
+def simulate(
+    context: typer.Context,
+    scenario: Annotated[str, Argument(help="loans, linear or gaussian_groups.")] = "loans",
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path("simulated"),
+    rows: Annotated[int, Option(min=1, max=50_000_000)] = 20_000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    historical: Annotated[Amount, Option(help="loans, 0 to 2: women earn less and get worse labels.")] = None,
+    representation: Annotated[Amount, Option(help="loans, 0 to 2: few women are on file.")] = None,
+    measurement: Annotated[Amount, Option(help="loans, 0 to 2: women's features are misrecorded.")] = None,
+    aggregation: Annotated[Amount, Option(help="loans, 0 to 2: other features matter for women.")] = None,
+    proxy: Annotated[Amount, Option(help="loans: chance that occupation follows sex (0.6).")] = None,
+    p: Annotated[Amount, Option("--p", help="linear: share with a = 1 (0.5).")] = None,
+    mu_scale: Annotated[Amount, Option(help="linear: how far a shifts xa (2).")] = None,
+    beta_a: Annotated[Amount, Option(help="linear: weight of xa in y (1).")] = None,
+    beta_z: Annotated[Amount, Option(help="linear: weight of xz in y (0.5).")] = None,
+    sigma: Annotated[Amount, Option(help="linear: noise in y (0.1).")] = None,
+    correlation: Annotated[Amount, Option(help="linear: of the noise in xa and xz (0.3).")] = None,
+    groups: Annotated[int | None, Option(help="gaussian_groups: how many (2).")] = None,
+    separation: Annotated[Amount, Option(help="gaussian_groups: distance between neighbours (2).")] = None,
+    features: Annotated[int | None, Option(help="gaussian_groups: how many (2).")] = None,
+    noise: Annotated[Amount, Option(help="gaussian_groups: noise in the label (1).")] = None,
+    sweep: Annotated[str | None, Option(help="Vary this parameter, and plot the price of fairness.")] = None,
+    values: Annotated[str | None, Option(help="With --sweep: its values, such as 0,0.5,1.")] = None,
+    method: Annotated[list[str] | None, Option(help="With --sweep: a mitigation; repeatable.")] = None,
+    attribute_use: Annotated[str | None, Option(help="With --sweep: audit, training or decision.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write data with known bias and a policy for it, or plot bias against the price of fairness."""
+    from fairness_lib.jobs.scenarios import PARAMETERS, scenario_named
+
+    chosen = scenario_named(scenario.replace("-", "_"))
+    given = {
+        name: value for name, value in context.params.items() if name in PARAMETERS and value is not None
+    }
+    settings = chosen.settings(given)
+    document = {"scenario": chosen.name, "rows": rows, "seed": seed, "parameters": settings}
+    if sweep is not None:
+        from fairness_lib.jobs.sweep import Sweep
+
+        plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
+        points, table, chart = _swept(plan, values, output, store, force=force)
+        document |= {"sweep": plan.parameter, "points": points, "table": str(table), "chart": str(chart)}
+        text = "\n".join([*map(plan.sentence, points), f"Chart: {chart}"])
+    elif values or method or attribute_use:
+        raise InputError("--values, --method and --attribute-use go with --sweep.")
+    else:
+        paths = chosen.write(output, settings, rows=rows, seed=seed, store=store, force=force)
+        document |= {name: str(path) for name, path in paths.items()}
+        policy = paths["policy"]
+        text = f"Wrote {paths['data']} and {policy}."
+        if "unbiased" in paths:
+            text += f" The labels as they would be without bias are in {paths['unbiased']}."
+        text += f"\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
+    show_result(document, text, as_json)
+
+
+def _split(given: Names) -> list[str]:
+    return [name.strip() for each in given or () for name in each.split(",") if name.strip()]
+
+
+def _as_seen_from(policy: Path, source: str) -> str:
+    if "://" in source or Path(source).is_absolute() or source.startswith("~"):
+        return source
+    return Path(os.path.relpath(source, policy.parent.resolve())).as_posix()
+
+
+def _ask(question: str, choices: str, option: str, default: str | None = None) -> str:
+    if not sys.stdin.isatty():
+        raise InputError(f"{question}? Say so with {option}. {choices}")
+    tell(choices)
+    return typer.prompt(printable(question), default, err=True).strip()
+
+
+def _ask_label(table: "Table") -> str:
+    from fairness_lib.jobs.init_policy import likely_label
+
+    choices = f"The columns are {listing(table.frame, 60)}. (If these are values, give --columns.)"
+    return _ask("Which column holds the true outcome", choices, "--label", likely_label(table))
+
+
+def _ask_what_helps(table: "Table", label: str, question: str) -> tuple[list[str], str | None]:
+    """Ask which outcome helps a person. A wrong guess would turn every audit upside down."""
+    from fairness_lib.data.tables.values import looks_numeric, to_names
+
+    values = to_names(table[label]).categories
+    if len(values) > _FEW_VALUES and looks_numeric(table[label]):
+        choices = f"{label!r} holds {len(values):,} different numbers."
+        return [], _ask("Is higher or lower better for a person", choices, "--better").lower()
+    answer = _ask(question.format(label=repr(label)), f"It holds {listing(values)}.", "--favourable")
+    return ([answer] if answer in values else _split([answer])), None
+
+
+def _ask_sensitive(table: "Table", label: str) -> list[str]:
+    from fairness_lib.jobs.init_policy import likely_sensitive
+
+    likely = [name for name in likely_sensitive(table) if name != table[label].name]
+    if likely and not sys.stdin.isatty():
+        tell(f"Taking {listing(likely)} as sensitive, by their names. Choose others with --sensitive.")
+        return likely
+    question, choices = "Which columns are sensitive", f"The columns are {listing(table.frame, 60)}."
+    return _split([_ask(question, choices, "--sensitive", printable(", ".join(likely)) or None)])
 
 
 def _tried(policy: "Policy", store: "Store") -> "Readiness":
@@ -152,4 +331,28 @@ def _enough(rule: "RuleNeed") -> str:
     return f"{answer}  {rule['description']}: {rule['rows_available']:,} audited{needs}"
 
 
-COMMANDS: list[Callable[..., None]] = [init, check, diagnose, simulate]
+def _swept(
+    plan: "Sweep", values: str | None, folder: Path, store: str, *, force: bool
+) -> tuple[list["ComparedPoint"], Path, Path]:
+    import pandas as pd
+
+    from fairness_lib.data.tables.writing import write_bytes, write_table
+    from fairness_lib.jobs.outputs import refuse_overwrite, require_replaceable
+    from fairness_lib.report.charts import sweep_chart
+
+    try:
+        numbers = [float(value) for value in values.split(",")] if values else None
+    except ValueError:
+        raise InputError(f"--values: {values!r} is not numbers joined by commas, such as 0,0.5,1.") from None
+    steps = plan.steps(numbers)
+    table, chart = (folder / f"{plan.scenario.name}-{plan.parameter}.{kind}" for kind in ("csv", "png"))
+    refuse_overwrite([table, chart], force=force)
+    for path in (table, chart):
+        require_replaceable(path, lambda _: False, force=force, store=store)
+    points: list[ComparedPoint] = []
+    for value in steps:
+        tell(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
+        points.append(plan.measure(value))
+    write_table(table, [pd.DataFrame(points)])
+    write_bytes(chart, sweep_chart(points, plan.parameter, plan.policy.rule[0]))
+    return points, table, chart

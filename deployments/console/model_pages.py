@@ -31,9 +31,9 @@ _TREND_ROWS = 6
 @routes.get("")
 def inventory(visit: SignedIn) -> Response:
     wanted, models = visit.request.query_params.get("name", ""), visit.standing.models
-    names = sorted(
-        (name for name in models if wanted.strip().casefold() in name.casefold()), key=str.casefold
-    )
+    names = [
+        name for name in sorted(models, key=str.casefold) if wanted.strip().casefold() in name.casefold()
+    ]
     found = paged(visit.request, "models", [models[name] for name in names])
     return visit.page("inventory.html", tab="inventory", models=found, wanted=wanted, known=len(models))
 
@@ -94,9 +94,8 @@ def roll_back(name: str, visit: SignedIn) -> Response:
     if (to := {str(each): each for each in model.versions}.get(visit.form.get("to", ""))) is None:
         return again(visit, not_recorded("Choose the version to make live.", 422))
     record = partial(review.rollback, visit.site.store, name, to=to)
-    return decide(
-        visit, Decision("rollback", model, model.versions[to], f"Make version {to} live again", record), again
-    )
+    words = f"Make version {to} live again"
+    return decide(visit, Decision("rollback", model, model.versions[to], words, record), again)
 
 
 @routes.get("/{name}/approvers")
@@ -109,9 +108,8 @@ def change_approvers(name: str, visit: SignedIn) -> Response:
     """Change the pinned keys to those of the approved policy. A passkey has no other way to do it."""
     model, record = visit.model(name), partial(review.pin_approved_keys, visit.site.store, name)
     words = f"Change the approvers to {', '.join(model.keys_to_pin or ()) or 'any reviewer'}"
-    return decide(
-        visit, Decision("approvers", model, None, words, record), partial(_form, "approvers.html", name)
-    )
+    again = partial(_form, "approvers.html", name)
+    return decide(visit, Decision("approvers", model, None, words, record), again)
 
 
 def _form(template: str, name: str, visit: Visit, notice: Notice | None = None) -> Response:

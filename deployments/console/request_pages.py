@@ -40,9 +40,8 @@ def inbox(visit: SignedIn) -> Response:
     models, request = visit.standing.models.values(), visit.request
     waiting = [(model, run, _why_not_mine(visit, model, run)) for model in models if (run := model.waiting)]
     waiting.sort(key=lambda each: each[1].expires)
-    alarms = sorted(
-        filter(None, (model.open_alarm for model in models)), key=lambda window: window.at, reverse=True
-    )
+    alarms = [alarm for model in models if (alarm := model.open_alarm)]
+    alarms.sort(key=lambda window: window.at, reverse=True)
     return visit.page(
         "inbox.html",
         tab="inbox",

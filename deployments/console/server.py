@@ -12,8 +12,8 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from fairgate.deployments.console import model_pages, request_pages, signing_in
+from fairgate.deployments.console.access import Settings, is_loopback
 from fairgate.deployments.console.pages import Notice, PageError, draw, joined, not_recorded
-from fairgate.deployments.console.settings import Settings, is_loopback
 from fairgate.deployments.console.visits import NotSignedIn, Site, site_of
 from fairness_lib.errors import Damaged, FairgateError, InputError, Unsupported
 from fairness_lib.jobs.links import note_console
@@ -51,10 +51,9 @@ def listen(host: str, port: int, settings: Settings, option: str = "port") -> so
             "a console that other machines reach needs its public address. It answers to no other name.",
             keys=["url"],
         )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0]
         raise InputError(
@@ -88,10 +87,10 @@ class Console:
         host, port = listener.getsockname()[:2]
         # Passkeys work on the name "localhost", and on no bare address.
         self.url = settings.url or f"http://{'localhost' if host in ('127.0.0.1', '::1') else host}:{port}"
-        self.site = Site(store, settings, self.url, say, decided)
+        site = Site(store, settings, self.url, say, decided)
         # An access log would hold invitations. Headers from a proxy are never needed, so never trusted.
         config = uvicorn.Config(
-            create_app(self.site),
+            create_app(site),
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -101,11 +100,11 @@ class Console:
             timeout_graceful_shutdown=10,
         )
         self._server, self._listener = uvicorn.Server(config), listener
-        if not self.site.secure and not is_loopback(urlsplit(self.url).hostname):
+        if not site.secure and not is_loopback(urlsplit(self.url).hostname):
             say(f"Warning: {self.url} is not encrypted, so others on the network can take over a session.")
         # The first reading of a long ledger takes a second, which no visitor should wait for.
         with suppress(FairgateError):
-            self.site.ledger.current()
+            site.ledger.current()
         note_console(store.folder, self.url, invitations=settings.invites)
 
     def run(self) -> None:

@@ -10,10 +10,9 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
-from fairgate.deployments.console.access import INVITATION_PATH, person_of
+from fairgate.deployments.console.access import INVITATION_PATH, Oidc, person_of
 from fairgate.deployments.console.deciding import passkey_of
 from fairgate.deployments.console.pages import Notice, draw
-from fairgate.deployments.console.settings import Oidc
 from fairgate.deployments.console.visits import SignedIn, Site, Visit, site_of, visit_of
 from fairness_lib.errors import InputError
 from fairness_lib.governance.approvals import MAX_NAME, checked_name
@@ -130,11 +129,8 @@ def install_oidc(app: FastAPI, site: Site, settings: Oidc) -> None:
             issuer = {"iss": {"essential": True, "values": [settings.issuer]}}
             token = await provider.authorize_access_token(request, claims_options=issuer)
             # Some providers put the address and the groups in the ID token, and others only here.
-            more = (
-                await provider.userinfo(token=token)
-                if "userinfo_endpoint" in provider.server_metadata
-                else {}
-            )
+            has_more = "userinfo_endpoint" in provider.server_metadata
+            more = await provider.userinfo(token=token) if has_more else {}
             holder = holder_of({**more, **token["userinfo"]}, settings)
         except failures as error:
             return failed(request, error, 401)

@@ -3,7 +3,6 @@
 import hmac
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -11,9 +10,8 @@ from urllib.parse import urlsplit
 from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 
-from fairgate.deployments.console.access import person_of
+from fairgate.deployments.console.access import Settings, is_loopback, person_of
 from fairgate.deployments.console.pages import Notice, PageError, draw, not_found, not_recorded
-from fairgate.deployments.console.settings import Settings, is_loopback
 from fairness_lib.governance.identity import Person
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import LedgerView, Standing
@@ -37,19 +35,9 @@ class Site:
         """`say` tells whoever runs the console. `decided` is called with a run once a request has ended."""
         self.store, self.settings, self.url, self.say, self.decided = store, settings, url, say, decided
         self.ledger, self.tickets = LedgerView(store.ledger), Tickets(store.ledger)
-
-    @property
-    def secure(self) -> bool:
-        return self.url.startswith("https://")
-
-    @property
-    def session_length(self) -> timedelta:
-        return duration(self.settings.session)
-
-    @cached_property
-    def cookie(self) -> str:
-        """The session cookie's name. Browsers share cookies between ports, so each store has its own."""
-        return f"{'__Host-' if self.secure else ''}fairgate-{hash_of(self.store.location)[:8]}"
+        self.secure, self.session_length = url.startswith("https://"), duration(settings.session)
+        # The session cookie's name. Browsers share cookies between ports, so each store has its own.
+        self.cookie = f"{'__Host-' if self.secure else ''}fairgate-{hash_of(store.location)[:8]}"
 
     def answers_to(self, host: str) -> bool:
         """Return whether a Host header names this site. A foreign name may be one rebound to loopback."""
@@ -67,12 +55,11 @@ class Site:
 
 
 def site_of(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+    return request.app.state.site
 
 
 class NotSignedIn(Exception):
-    pass
+    """Ends a request that needs a session, and has none."""
 
 
 @dataclass(frozen=True)
@@ -130,10 +117,9 @@ async def _form(request: Request) -> dict[str, str]:
 
 def visit_of(request: Request, form: dict[str, str]) -> Visit | None:
     site = site_of(request)
-    secret = request.cookies.get(site.cookie)
-    if not secret or not (session := site.tickets.find("session", secret)):
-        return None
-    if (role := site.settings.role_of(session.holder)) is None:
+    secret = request.cookies.get(site.cookie, "")
+    session = site.tickets.find("session", secret) if secret else None
+    if session is None or (role := site.settings.role_of(session.holder)) is None:
         return None
     token = hmac.new(secret.encode(), b"form", "sha256").hexdigest()
     return Visit(request, site, session, role, token, form)

@@ -9,8 +9,8 @@ from prefect.client.schemas.filters import ArtifactFilter
 from prefect.input import keyset_from_paused_state
 from prefect.states import Cancelled, Cancelling, Crashed, Failed, Pending, Running, Suspended
 
-from fairgate.deployments.catalog import Served, retraining_deployment
 from fairgate.deployments.housekeeping import Housekeeper
+from fairgate.deployments.service import deployments_of
 from fairgate.flows.retraining import retrain
 from fairgate.tasks.answers import Question, next_question
 from fairness_lib.governance.approvals import Act, approve, note_waiting
@@ -38,7 +38,7 @@ class Answered:
         tables = {"notify": {"webhook": hook.url}}
         self.policy = policy_with(f"answered-{uuid4().hex[:6]}", tables, **gate)
         self.client, self.store = client, Store.open(folder, create=True)
-        self.deployment = retraining_deployment(Served(folder, self.policy), "store", None).apply()
+        self.deployment = deployments_of(folder, self.policy, "store", None)["retraining"].apply()
         self.request = record(self.store, policy=self.policy)
         self.flow_run = client.create_flow_run_from_deployment(self.deployment, state=Running())
         note_waiting(self.store, self.request["run"], str(self.flow_run.id), "")
@@ -57,7 +57,7 @@ class Answered:
 
     def end(self):
         """Returns the flow run's state once `serve` is back."""
-        keeper = Housekeeper(self.policy, self.store, self.deployment, uuid4(), print)
+        keeper = Housekeeper(self.policy, self.store, self.deployment, uuid4())
         for _ in range(4):
             keeper.step()
         return self.client.read_flow_run(self.flow_run.id).state

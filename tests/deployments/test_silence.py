@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from fairgate.deployments import silence
+from fairgate.deployments import watcher
 from fairness_lib.governance.approvals import record_window
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.entries import now
@@ -23,14 +23,15 @@ from support.webhook import Webhook
     ],
 )
 def test_the_silence_allowed_by_default_follows_the_schedule(monitor, days):
-    assert silence.allowed_silence(policy_with(tables={"monitor": {"source": "new"} | monitor})).days in days
+    assert watcher.allowed_silence(policy_with(tables={"monitor": {"source": "new"} | monitor})).days in days
 
 
 def test_each_silence_and_each_loss_of_the_folder_is_told_once(tmp_path, monkeypatch):
     store, said = Store.open(tmp_path / "store", create=True), []
+    monkeypatch.setattr(watcher, "tell", said.append)
 
     def after(days):
-        monkeypatch.setattr(silence, "now", lambda: now() + timedelta(days=days))
+        monkeypatch.setattr(watcher, "now", lambda: now() + timedelta(days=days))
         alarm.step()
         alarm.step()
         assert len(said) == len(hook.texts())
@@ -42,7 +43,7 @@ def test_each_silence_and_each_loss_of_the_folder_is_told_once(tmp_path, monkeyp
 
     with Webhook() as hook:
         more = f'[monitor]\nsource = "data"\ncron = "0 6 * * *"\n[notify]\nwebhook = "{hook.url}"'
-        alarm = silence.SilenceAlarm(load_policy(write_policy(tmp_path, "loans", more)), store, said.append)
+        alarm = watcher.SilenceAlarm(load_policy(write_policy(tmp_path, "loans", more)), store)
         assert after(100) == 0  # Nothing is live, so nothing is expected.
         record(store, policy=policy_with(approval="auto"))
         assert (after(7), after(9)) == (0, 1)

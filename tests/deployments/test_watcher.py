@@ -15,7 +15,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.states import Cancelled, Completed, Crashed, Failed, Running
 
 from fairgate.deployments import housekeeping, watcher
-from fairgate.deployments.catalog import Served, retraining_deployment
+from fairgate.deployments.service import deployments_of
 from fairgate.tasks import client as events
 from fairgate.tasks.arrival import fingerprint, list_files
 from fairgate.tasks.client import FILES_LABEL, MERGED, PROCESS_LABEL, process_identity, queued_runs, runs_of
@@ -41,8 +41,16 @@ def policy(tmp_path):
     return load_policy(path)
 
 
+@pytest.fixture
+def asked(monkeypatch):
+    """What the watcher has said."""
+    said = []
+    monkeypatch.setattr(watcher, "tell", said.append)
+    return said
+
+
 def register(policy):
-    return retraining_deployment(Served(policy.folder / "policy.toml", policy), "store", None).apply()
+    return deployments_of(policy.folder / "policy.toml", policy, "store", None)["retraining"].apply()
 
 
 def play(client, policy, flow_run, end):
@@ -51,10 +59,10 @@ def play(client, policy, flow_run, end):
     client.set_flow_run_state(flow_run.id, end)
 
 
-def test_it_asks_until_a_run_has_seen_the_files(client, policy, monkeypatch):
+def test_it_asks_until_a_run_has_seen_the_files(client, policy, asked, monkeypatch):
     monkeypatch.setattr(watcher, "_FIRST_RETRY_SECONDS", 0.5)
-    deployment, asked = register(policy), []
-    watching = watcher.Watcher(policy, deployment, asked.append)
+    deployment = register(policy)
+    watching = watcher.Watcher(policy, deployment)
 
     def next_run():
         return eventually(lambda: watching.step() or queued_runs(client, deployment))
@@ -83,7 +91,7 @@ def test_it_asks_until_a_run_has_seen_the_files(client, policy, monkeypatch):
     merged = client.create_flow_run_from_deployment(deployment)
     client.set_flow_run_state(merged.id, Cancelled(name=MERGED))
     assert stays_quiet(watching)
-    assert stays_quiet(watcher.Watcher(policy, deployment, asked.append))
+    assert stays_quiet(watcher.Watcher(policy, deployment))
 
     # Files that make a run fail are not tried over and over.
     (policy.folder / "data" / "2.csv").write_text("broken")
@@ -109,7 +117,7 @@ def test_a_change_wakes_it_even_in_a_folder_made_later(policy, monkeypatch):
     data, stop, woken = policy.folder / "data", threading.Event(), []
     (data / "1.csv").unlink()
     data.rmdir()
-    watching = watcher.Watcher(policy, uuid4(), print)
+    watching = watcher.Watcher(policy, uuid4())
 
     def listen():
         for _ in watching.ticks(stop):
@@ -135,15 +143,15 @@ def test_a_run_whose_process_died_starts_again_and_a_living_one_is_left(client, 
     client.update_flow_run_labels(dead.id, {PROCESS_LABEL: "1@-1.0"})
     client.update_flow_run_labels(alive.id, {PROCESS_LABEL: process_identity(os.getpid())})
 
-    keeper = housekeeping.Housekeeper(policy, Store.open(policy.folder), deployment, uuid4(), print)
+    keeper = housekeeping.Housekeeper(policy, Store.open(policy.folder), deployment, uuid4())
     keeper.step()
     assert [run.id for run in runs_of(client, deployment, StateType.SCHEDULED)] == [dead.id]
     assert [run.id for run in runs_of(client, deployment, StateType.RUNNING)] == [alive.id]
 
 
-def test_a_paused_deployment_gets_no_run_until_it_is_resumed(client, policy):
-    deployment, asked = register(policy), []
-    watching = watcher.Watcher(policy, deployment, asked.append)
+def test_a_paused_deployment_gets_no_run_until_it_is_resumed(client, policy, asked):
+    deployment = register(policy)
+    watching = watcher.Watcher(policy, deployment)
     client.pause_deployment(deployment)
     for _ in range(4):
         watching.step()
@@ -160,7 +168,7 @@ def test_a_failure_is_announced_however_many_runs_were_merged_into_it(client, tm
         name = f"flooded-{uuid4().hex[:6]}"
         policy = load_policy(write_policy(tmp_path, name, f'[notify]\nwebhook = "{hook.url}"'))
         deployment = register(policy)
-        keeper = housekeeping.Housekeeper(policy, Store.open(tmp_path), deployment, uuid4(), print)
+        keeper = housekeeping.Housekeeper(policy, Store.open(tmp_path), deployment, uuid4())
         failing = client.create_flow_run_from_deployment(deployment, state=Running())
         for _ in range(12):
             client.create_flow_run_from_deployment(deployment, state=Cancelled(name=MERGED))

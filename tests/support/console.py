@@ -9,8 +9,8 @@ from pathlib import Path
 
 import httpx
 
+from fairgate.deployments.console.access import Settings
 from fairgate.deployments.console.server import Console, listen
-from fairgate.deployments.console.settings import Settings
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.run import retrain

@@ -98,9 +98,12 @@ def test_init_asks_on_a_terminal(monkeypatch):
     assert written()["sensitive"] == {"sex": {}}
 
 
-def test_init_with_a_numeric_label_and_no_header():
+@pytest.mark.parametrize("between", [",", " --columns ", ", --columns "])
+def test_init_with_a_numeric_label_and_no_header(between):
     people(400).to_csv("bare.csv", index=False, header=False)
-    fairgate("init", "bare.csv", "--columns", ",".join(people(1)), "--label", "income", "--better", "higher")
+    columns = between.join(people(1)).split()
+    fairgate("init", "bare.csv", "--columns", *columns, "--label", "income", "--better", "higher")
+    assert written()["data"]["columns"] == list(people(1))
     assert written()["rule"][0]["metric"] == "mean_prediction"
     assert len(ingested("policy.toml")[0]) == 400
 

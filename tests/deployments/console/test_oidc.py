@@ -2,9 +2,8 @@
 
 import pytest
 
-from fairgate.deployments.console.access import invite
+from fairgate.deployments.console.access import Oidc, Settings, invite
 from fairgate.deployments.console.server import listen
-from fairgate.deployments.console.settings import Oidc, Settings
 from fairgate.deployments.console.signing_in import holder_of
 from support.browser import require_usable
 from support.console import SECRET, answer, console, openid_provider, train
