@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import assert_never
 
 import numpy as np
 import pandas as pd
@@ -52,10 +51,9 @@ def listed_values(policy: Policy) -> tuple[Listed, ...]:
     lists += [(decisions.column, "decisions.favourable", tuple(decisions.favourable))] if decisions else []
     for name, each in policy.sensitive.items():
         members = [value for group in each.groups.values() for value in group]
+        column = each.random_sample or policy.column_of(name)
         for key, values in (("missing", each.missing), ("real", each.real), ("groups", members)):
-            lists.append(
-                (each.random_sample or policy.column_of(name), f"sensitive.{name}.{key}", tuple(values))
-            )
+            lists.append((column, f"sensitive.{name}.{key}", tuple(values)))
     return tuple(entry for entry in lists if entry[2])
 
 
@@ -131,17 +129,13 @@ def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
     """
     assert data.label is not None
     column = table[data.label]
-    match data.kind:
-        case DecisionKind.YES_OR_NO:
-            require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
-            favourable = is_among(column, data.favourable)
-            if whole:
-                table.notes += other_labels(column[~favourable])
-            return np.where(column.isna(), np.float32("nan"), favourable)
-        case DecisionKind.NUMERIC:
-            return to_numbers(column)
-        case _:
-            assert_never(data.kind)
+    if data.kind is DecisionKind.NUMERIC:
+        return to_numbers(column)
+    require_listed(data.label, "data.favourable", data.favourable, distinct(column)[1], whole=whole)
+    favourable = is_among(column, data.favourable)
+    if whole:
+        table.notes += other_labels(column[~favourable])
+    return np.where(column.isna(), np.float32("nan"), favourable)
 
 
 def other_labels(unfavourable: pd.Series) -> list[Text]:
@@ -191,9 +185,7 @@ def rows_of(
     memberships, reported = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships)
     return AuditRows(
-        outcomes=outcomes.astype(
-            policy.kind.pick(yes_or_no=np.dtype(bool), numeric=outcomes.dtype), copy=False
-        ),
+        outcomes=outcomes if policy.kind is DecisionKind.NUMERIC else outcomes.astype(bool, copy=False),
         groups=groups,
         labels=labels,
         strata=read_strata(table, policy, groups),

@@ -139,12 +139,10 @@ class Feature:
 
     def encode(self, column: pd.Series) -> Array:
         """Return the codes of a column whose numbers are spelled plainly. A date may be a count of days."""
-        if self.kind == "number":
-            return to_numbers(column, widen=False)
-        if self.kind == "date":
-            if is_numeric(column):
-                return to_numbers(column, widen=False)
+        if self.kind == "date" and not is_numeric(column):
             return DateReader(style=self.dates if self.seen else None).days(column)
+        if self.kind != "category":
+            return to_numbers(column, widen=False)
         codes, values = distinct(column)
         return spread(np.array([self.code_of(value) for value in values], np.float32), codes, np.nan)
 
@@ -337,7 +335,7 @@ def type_inputs(table: Table, inputs: Sequence[ModelInput], categorical: Sequenc
     for each in inputs:
         column = table[each.name]
         coded = each.kind == "category" or (each.kind is None and match_key(each.name) in codes)
-        if not coded and not is_numeric(column) and looks_like_dates(column):
+        if not coded and looks_like_dates(column):
             raise InputError(f"column {each.name!r} holds dates. Give it as the number that the model reads.")
         if not coded and (each.kind == "number" or looks_numeric(column)):
             remedy = ". The fitted model reads a number there, so give any codes that it was trained on"

@@ -49,7 +49,7 @@ from fairness_lib.data.sensitive import (
     take_census,
     unexplained_codes,
 )
-from fairness_lib.data.splits import Exclusions, choose_sides, exclusion_notes, folds_of, unit_keys
+from fairness_lib.data.splits import Exclusions, choose_sides, exclusion_notes, folds_of
 from fairness_lib.data.tables.dates import DateStyle, to_days
 from fairness_lib.data.tables.headers import UNNAMED, Request
 from fairness_lib.data.tables.reading import Table, naming, read_header, read_table
@@ -127,8 +127,10 @@ def prepare(
     whole = table if unused is None else Table(table.frame.join(unused), table.origin)
     if people := people_in(whole, policy, labels):
         units = joined_units(units, people.keys)
-    drawn_by = id_keys(table[data.cluster]) if data.cluster else people.keys if people else None
-    together = keys if drawn_by is None else unit_keys(drawn_by, units)
+    together = id_keys(table[data.cluster]) if data.cluster else people.keys if people else keys
+    if units is not None and (data.cluster or people):
+        # A unit's rows all take the least of their keys, which does not depend on their order.
+        together = pd.Series(together).groupby(units).transform("min").to_numpy()
 
     memberships, reported = read_memberships(table, policy)
     groups = read_groups(table, policy, memberships, keys, reported)
@@ -145,9 +147,11 @@ def prepare(
     if data.test_share == "auto" and policy.draws_a_share and len(table):
         population = Dataset(features, targets, groups, context, declared).population(policy)
         share = plan_test_share(population, len(table), policy).share
-    chosen = choose_sides(policy, table, keys, together, days, ~np.isnan(labels), share)
-    test, keep = chosen.test, chosen.kept
-    targets["test"] = test
+    test, trained = choose_sides(policy, table, keys, together, days, ~np.isnan(labels), share)
+    targets["test"], keep = test, np.ones(len(keys), bool)
+    if data.id and data.test == "latest" and policy.trains:
+        # A tested person's earlier rows would let the model recognise them.
+        keep = test | ~np.isin(keys, keys[test])
     if policy.trains:
         groups = _drawn_again(groups, memberships, reported, features, targets, np.flatnonzero(keep & ~test))
     sides = np.full(len(usable), 2, np.int8)
@@ -179,8 +183,8 @@ def prepare(
     }
     if policy.draws_a_share:
         facts["test_share"] = share
-    if chosen.trained is not None:
-        facts["trained_rows"] = int(chosen.trained.sum())
+    if trained is not None:
+        facts["trained_rows"] = int(trained.sum())
     facts |= _that_hold(judged_only=not policy.trains, unlabelled=shares) | declared
     facts |= _that_hold(repeated_people=people and people.finding, unknown_codes=codes)
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
@@ -210,9 +214,8 @@ def with_features(
     request = replace(
         request, required=(), optional=(*request.required, *wanted), verbatim=(*request.verbatim, *codes)
     )
-    table = read_table(snapshot.files, policy.data, request, _may_lack(policy)).take(
-        (sides["side"] != SIDES[2]).to_numpy()
-    )
+    kept = (sides["side"] != "excluded").to_numpy()
+    table = read_table(snapshot.files, policy.data, request, _may_lack(policy)).take(kept)
     snapshot.require_unchanged()
     more, _ = type_features(table, [name for name in wanted if name in table], codes, policy.data.date_format)
     return replace(dataset, features=dataset.features.join(more))
@@ -224,10 +227,7 @@ def _roles(policy: Policy) -> list[str]:
     as_features = {policy.column_of(name) for name, each in policy.sensitive.items() if each.feature}
     named = [data.label, data.id, data.row_id, data.cluster, data.weight, data.time, data.split]
     named += [decisions.column, decisions.score] if decisions else []
-    return [
-        *filter(None, named),
-        *(name for name in sensitive_columns(policy) if name not in as_features),
-    ]
+    return [*filter(None, named), *(name for name in sensitive_columns(policy) if name not in as_features)]
 
 
 def _must_be_features(policy: Policy) -> list[str]:
@@ -316,13 +316,6 @@ def _that_hold(**facts: object) -> DataFacts:
     return cast(DataFacts, {name: value for name, value in facts.items() if value})
 
 
-def _unlabelled_note(rows: int, data: Data) -> str:
-    counted = f"{count(rows, 'row')} with no label: decided on and counted in selection rates,"
-    if data.labels_missing_at_random:
-        return f"{counted} and left out of training."
-    return f"{counted} but left out of training and of every figure that needs a label."
-
-
 def _drawn_again(
     groups: pd.DataFrame,
     memberships: dict[str, pd.DataFrame],
@@ -377,3 +370,10 @@ def _context(
     if policy.incumbent:
         context["incumbent"] = read_decisions(table, policy.incumbent)
     return pd.DataFrame(context, copy=False)
+
+
+def _unlabelled_note(rows: int, data: Data) -> str:
+    counted = f"{count(rows, 'row')} with no label: decided on and counted in selection rates,"
+    if data.labels_missing_at_random:
+        return f"{counted} and left out of training."
+    return f"{counted} but left out of training and of every figure that needs a label."

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -35,22 +34,13 @@ def exclusion_notes(counts: Mapping[str, int]) -> list[str]:
     return [f"{count(rows, 'row')} left out: {reason}." for reason, rows in counts.items() if rows]
 
 
-@dataclass(frozen=True)
-class Sides:
-    """Masks of the test rows, and of the rows that are kept at all.
-
-    `trained` marks those that the policy declares to have trained a fitted model, if it declares any.
-    """
-
-    test: Array
-    kept: Array
-    trained: Array | None
-
-
 def choose_sides(
     policy: Policy, table: Table, keys: Array, drawn: Array, days: Array | None, labelled: Array, share: float
-) -> Sides:
-    """Divide the rows. Those that are equal in `drawn` are drawn as one."""
+) -> tuple[Array, Array | None]:
+    """Return masks of the test rows, and of any that the policy declares to have trained a fitted model.
+
+    Rows that are equal in `drawn` are drawn as one.
+    """
     data = policy.data
     if policy.gate.evidence == "cross_fit" or not len(keys):
         test = np.zeros(len(keys), bool)
@@ -64,19 +54,11 @@ def choose_sides(
         # A fitted model would recognise these people in their later rows too.
         trained = np.isin(keys, keys[trained])
         test = test & ~trained
-    if data.id and data.test == "latest" and policy.trains:
-        # A tested person's earlier rows would let the model recognise them.
-        return Sides(test, test | ~np.isin(keys, keys[test]), trained)
-    return Sides(test, np.ones(len(keys), bool), trained)
+    return test, trained
 
 
 def folds_of(keys: Array) -> Array:
     return (uniform(keys, 2) * FOLDS).astype(np.int8)
-
-
-def unit_keys(keys: Array, units: Array | None) -> Array:
-    """Give all rows of a unit one key: the least of theirs, so that it does not depend on their order."""
-    return keys if units is None else pd.Series(keys).groupby(units).transform("min").to_numpy()
 
 
 def day_number(day: date) -> int:

@@ -4,7 +4,7 @@ These are guesses, so each is written into the policy for a person to confirm.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,8 +84,8 @@ def survey(
 ) -> tuple[Table, FileFormat]:
     """Read every column not dropped. Return the table, and the format with any missing marks found in it."""
     request = Request(required=tuple(named), others=True, skip=tuple(dropped))
-    for file in files[:1] if dropped else ():
-        Request(required=tuple(dropped)).select(read_header(file, spelling, request), file.name)
+    if dropped:
+        Request(required=tuple(dropped)).select(read_header(files[0], spelling, request), files[0].name)
     table = read_table(files, spelling, request)
     if marks := _missing_marks(table):
         spelling = spelling.model_copy(update={"missing": (*spelling.missing, *marks)})
@@ -109,7 +109,7 @@ def complete(draft: Draft, table: Table) -> None:
         _judge_small_groups(draft, dataset)
         policy, dataset = _tried(draft, table)
     if draft.preset.offers_impact_ratio:
-        draft.references = dict(_references(dataset))
+        _choose_references(draft, dataset)
     _question_the_data(draft, table, dataset)
     _question_the_rules(draft, policy, dataset)
 
@@ -304,15 +304,12 @@ def _judge_small_groups(draft: Draft, dataset: Dataset) -> None:
             draft.must_judge[str(name)] = [group for group in largest if group not in large]
 
 
-def _references(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    """Yield each attribute with its usual control group, or else with its largest group."""
+def _choose_references(draft: Draft, dataset: Dataset) -> None:
+    """Give each attribute its usual control group, or else its largest group."""
     for name, groups in dataset.groups.items():
-        large = _large_groups(groups)
-        usual = [
-            group for word in _CONTROL_GROUPS for group in large if re.fullmatch(word, group, re.IGNORECASE)
-        ]
-        if large:
-            yield str(name), (usual or large)[0]
+        if large := _large_groups(groups):
+            usual = [group for word in _CONTROL_GROUPS for group in large if re.fullmatch(word, group, re.I)]
+            draft.references[str(name)] = (usual or large)[0]
 
 
 def _question_the_data(draft: Draft, table: Table, dataset: Dataset) -> None:
@@ -360,11 +357,8 @@ def _with_full_stops(favourable: list[str], labels: pd.Series) -> list[str]:
 def _rank(column: pd.Series, trait: str) -> tuple[bool, bool, int]:
     """Put an age before a year of birth, years before bands, words before codes, and short names first."""
     is_age = trait == "age"
-    return (
-        is_age and not mentions(column.name, "age"),
-        looks_numeric(column) != is_age,
-        len(words_of(column.name)),
-    )
+    is_birth = is_age and not mentions(column.name, "age")
+    return is_birth, looks_numeric(column) != is_age, len(words_of(column.name))
 
 
 def _can_be_judged(column: pd.Series) -> bool:

@@ -89,8 +89,8 @@ def require_replaceable(
 
 def refuse_overwrite(paths: Iterable[Path], *, force: bool) -> None:
     """Refuse any existing file without `force`, for a command whose output a person goes on to edit."""
-    for path in () if force else paths:
-        if os.path.lexists(path):
+    for path in paths:
+        if os.path.lexists(path) and not force:
             raise InputError(
                 f"{path}: already exists. Choose another output, or force its replacement.",
                 keys=("output", "force"),

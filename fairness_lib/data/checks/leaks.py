@@ -14,7 +14,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import RAW, Dataset
 from fairness_lib.data.identity import uniform
 from fairness_lib.data.tables.grouping import mentions, trait_named
-from fairness_lib.data.tables.values import distinct, is_numeric
+from fairness_lib.data.tables.values import is_numeric, value_sizes
 from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import Statement, statement
 from fairness_lib.text import UNKNOWN, match_key
@@ -68,11 +68,11 @@ class Leak:
         return statement("leak_strength", strength=self.strength)
 
 
+@dataclass
 class Levels:
     """One feature's values as small codes, in two grains."""
 
-    def __init__(self, column: pd.Series) -> None:
-        self.column = column
+    column: pd.Series
 
     @property
     def are_codes(self) -> bool:
@@ -205,16 +205,11 @@ def trait_of(column: pd.Series) -> str | None:
     """Return the protected trait, such as "sex", that a column seems to record."""
     if (named := trait_named(column.name)) or is_numeric(column):
         return named
-    codes, values = distinct(column)
-    rows = np.bincount(codes[codes >= 0], minlength=len(values))
+    values, rows = value_sizes(column)
     common = np.argsort(-rows)[:_COMMON_VALUES]
     for trait, patterns in _VALUES.items():
         matches = np.array([[mentions(values[i], pattern) for pattern in patterns] for i in common], bool)
-        if (
-            len(common)
-            and matches.any(0).sum() > 1
-            and rows[common[matches.any(1)]].sum() > _MIN_SHARE * rows.sum()
-        ):
+        if matches.any(0).sum() > 1 and rows[common[matches.any(1)]].sum() > _MIN_SHARE * rows.sum():
             return trait
     return None
 

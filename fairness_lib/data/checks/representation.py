@@ -307,12 +307,8 @@ def _group_changes(inspection: Inspection) -> Measurements | None:
 
 
 def _label_rate_by_group(inspection: Inspection) -> Measurements:
-    limits, kind, groups, figures = (
-        inspection.policy.checks,
-        inspection.policy.kind,
-        inspection.labelled_groups,
-        [],
-    )
+    limits, kind = inspection.policy.checks, inspection.policy.kind
+    groups, figures = inspection.labelled_groups, []
     for _, own in groups[groups["rows"] >= limits.min_group_rows].groupby("attribute", sort=False):
         low, high = own.loc[own["mean"].idxmin()], own.loc[own["mean"].idxmax()]
         gap = (high["mean"] - low["mean"]) / label_scale(inspection.dataset, kind)

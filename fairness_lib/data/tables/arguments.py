@@ -2,7 +2,6 @@
 
 import math
 import sys
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.tables.grouping import with_unknown
-from fairness_lib.data.tables.values import cells_as_text, is_text, spread, to_names
+from fairness_lib.data.tables.values import spread, to_arrow, to_names, whole_numbers
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_STRATA, refuse_too_many
 from fairness_lib.text import tidy
@@ -20,16 +19,6 @@ from fairness_lib.text import tidy
 MAX_SPARSE_CELLS = 10**8
 
 FRAME = "the frame"
-# Any other type, such as the intervals of `pd.cut`, becomes the text that a CSV would hold.
-_KEPT_TYPES = (
-    is_text,
-    pa.types.is_boolean,
-    pa.types.is_integer,
-    pa.types.is_floating,
-    pa.types.is_decimal,
-    pa.types.is_date,
-    pa.types.is_timestamp,
-)
 
 
 def as_flags(given: Any, name: str, rows: int | None = None) -> Array:
@@ -136,16 +125,12 @@ def as_table(given: Any, name: str) -> pd.DataFrame:
 
 def as_frame(table: Any) -> pd.DataFrame:
     """Return a table of pandas, Arrow, Polars or the like as a pandas DataFrame."""
-    if isinstance(table, pd.DataFrame):
-        return table
-    import narwhals.stable.v2 as narwhals
-
-    try:
-        return narwhals.from_native(table, eager_only=True).to_pandas()
-    except TypeError:
+    frame = in_pandas(table)
+    if not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"expected a pandas DataFrame, or an Arrow or Polars table, not {type(table).__name__}"
-        ) from None
+        )
+    return frame
 
 
 def as_parquet(table: Any, decimal: str | None) -> bytes:
@@ -169,7 +154,10 @@ def as_parquet(table: Any, decimal: str | None) -> bytes:
         if name is not None and name not in frame.columns
     ]
     columns = [*levels, *frame.items()]
-    arrays = [_in_arrow(column, decimal) for _, column in columns]
+    arrays = [to_arrow(column, decimal=decimal) for _, column in columns]
+    arrays = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in arrays]
+    # pandas turns integers into floats beside a gap.
+    arrays = list(map(whole_numbers, arrays))
     content = pa.BufferOutputStream()
     parquet.write_table(pa.table(arrays, names=[str(name) for name, _ in columns]), content)
     return content.getvalue().to_pybytes()
@@ -183,26 +171,3 @@ def _column(given: Any, name: str, rows: int | None) -> Array:
     if rows is not None and len(values) != rows:
         raise InputError(f"{name} has {len(values):,} rows, and {rows:,} are needed")
     return values
-
-
-def _in_arrow(column: pd.Series, decimal: str | None) -> pa.Array | pa.ChunkedArray:
-    with suppress(pa.ArrowException, OverflowError, TypeError):
-        array = pa.array(column, from_pandas=True)
-        if pa.types.is_dictionary(array.type):
-            array = array.cast(array.type.value_type)
-        if any(is_kept(array.type) for is_kept in _KEPT_TYPES):
-            return _whole_numbers(array)
-    cells = (None if absent else _plain(cell) for cell, absent in zip(column, column.isna(), strict=True))
-    return cells_as_text(cells, raw=False, decimal=decimal)
-
-
-def _whole_numbers(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Undo pandas' turning of integers into floats beside a gap, which would respell an id as 1.2e+10."""
-    if pa.types.is_float64(array.type):
-        with suppress(pa.ArrowInvalid):
-            return array.cast(pa.int64())
-    return array
-
-
-def _plain(cell: object) -> object:
-    return float(str(cell)) if isinstance(cell, np.floating) else cell

@@ -87,7 +87,7 @@ def open_delimited(file: SourceFile, spelling: FileFormat, request: Request) -> 
         sample = chain.from_iterable(_split(lines[first_line:_SAMPLE_LINES], separator)[0])
         decimal = spelling.decimal or decimal_mark(sample)
         body = chain(["\n".join(lines[first_line:])], pieces)
-        parsed = _parse(body, separator, len(start.header), spelling.skip_rows + first_line, file.name)
+        parsed = _parse(body, separator, start.header, spelling.skip_rows + first_line, file.name)
         yield RawTable(start.header, parsed, decimal, notes)
 
 
@@ -114,26 +114,28 @@ def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]
 
 def _layout(lines: list[str], spelling: FileFormat, request: Request, origin: str) -> tuple[str, Start, int]:
     """Return the separator under which the first lines hold most of the columns asked for."""
-    readings = []
+    readings: dict[tuple[int, float], tuple[str, Start, int]] = {}
     for separator in spelling.separator or _SEPARATORS:
-        rows, starts = _split(lines, separator)
+        rows, lines_of_rows = _split(lines, separator)
         if start := find_start(rows, request, spelling.columns):
-            readings.append((separator, start, starts[start.first]))
+            # Text is full of spaces, so they separate columns only where nothing else does.
+            width = min(len(start.header), 1.5) if separator == " " else len(start.header)
+            readings.setdefault((start.fit, width), (separator, start, lines_of_rows[start.first]))
     if not readings:
         raise InputError(f"{origin}: the file is empty.")
-    # Text is full of spaces, so they separate columns only where nothing else does.
-    best = max(readings, key=lambda r: (r[1].fit[0], min(r[1].fit[1], 1.5) if r[0] == " " else r[1].fit[1]))
-    if spelling.columns and not best[1].fit[0]:
+    separator, start, first_line = readings[max(readings)]
+    if spelling.columns and not start.fit:
         raise InputError(
-            f"{origin}: rows have {len(best[1].header)} fields and no known header, and columns lists "
+            f"{origin}: rows have {len(start.header)} fields and no known header, and columns lists "
             f"{len(spelling.columns)}. Correct columns, or set separator.",
             keys=("columns", "separator"),
         )
-    return best
+    return separator, start, first_line
 
 
-def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin: str) -> Iterator[pa.Table]:
-    names = [str(position) for position in range(width)]
+def _parse(
+    pieces: Iterator[str], separator: str, names: list[str], line: int, origin: str
+) -> Iterator[pa.Table]:
     ragged: list[arrow_csv.InvalidRow] = []
 
     def on_ragged(row: arrow_csv.InvalidRow) -> str:
@@ -165,10 +167,10 @@ def _parse(pieces: Iterator[str], separator: str, width: int, line: int, origin:
                 at = line + 1 + piece.count("\n", 0, max(f"\n{piece}\n".find(f"\n{row.text}\n"), 0))
                 raise InputError(
                     f"{origin}: line {at:,} has {count(row.actual_columns, 'field')}, and the table has "
-                    f"{width}. Mend or remove it, or set separator, skip_rows or comment.",
+                    f"{len(names)}. Mend or remove it, or set separator, skip_rows or comment.",
                     keys=("separator", "skip_rows", "comment"),
                 ) from None
-            if piece.count('"') % 2 and pc.any(pc.match_substring(table.column(width - 1), "\n")).as_py():
+            if piece.count('"') % 2 and pc.any(pc.match_substring(table.columns[-1], "\n")).as_py():
                 raise InputError(
                     f"{origin}: a quotation mark is never closed, so rows would be lost. Mend it."
                 )

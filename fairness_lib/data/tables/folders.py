@@ -56,7 +56,7 @@ class FolderSearch:
     is_local: bool
     passed_over: dict[str, list[str]] = field(default_factory=dict)
 
-    def files(self, pattern: str | None = None) -> list[str]:
+    def files(self, pattern: str | None) -> list[str]:
         """Return the files that match a glob relative to the root, or with none, all of a known format."""
         found: list[str] = []
         seen: set[str] = set()
@@ -66,15 +66,14 @@ class FolderSearch:
             if not self._is_new(folder, seen):
                 continue
             for name, is_folder in self._entries(folder, glob):
-                if not is_folder:
-                    if glob is None and suffix_of(name) not in TABLES:
-                        self._pass_over(name, "the ending is not that of a table")
-                    else:
-                        found.append(self._path(name))
-                elif glob is not None and not _may_hold(glob, name) and not self._is_of_a_table(name):
+                if not is_folder and (glob or suffix_of(name) in TABLES):
+                    found.append(self._path(name))
+                elif not is_folder:
+                    self._pass_over(name, "the ending is not that of a table")
+                elif not _may_hold(glob, name) and not self._is_of_a_table(name):
                     self._pass_over(name, "a folder; to read it, end the pattern with /**")
                 else:
-                    inner = name, (glob if glob is not None and _may_hold(glob, name) else None)
+                    inner = name, (glob if _may_hold(glob, name) else None)
                     # Links go last, so that a folder is read under its own name.
                     is_link = self.is_local and os.path.islink(self._path(name))
                     (waiting.append if is_link else waiting.appendleft)(inner)
@@ -218,7 +217,7 @@ class DeltaTables:
 
 
 def _may_hold(glob: str | None, folder: str) -> bool:
-    """Return whether something inside a folder could match a glob."""
+    """Return whether something inside a folder could match a glob. With none, anything does."""
     wanted, parts = (glob or "**").split("/"), folder.split("/")
     for pattern, part in zip(wanted, parts, strict=False):
         if pattern == "**":

@@ -21,7 +21,6 @@ from fairness_lib.data.tables.source_file import ARROW, JSON, PARQUET, STATISTIC
 from fairness_lib.data.tables.statistical import open_statistical
 from fairness_lib.data.tables.values import WrittenNumber, cells_as_text
 from fairness_lib.errors import InputError
-from fairness_lib.limits import MAX_CELLS
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import count
 
@@ -61,8 +60,23 @@ def open_table(
     file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None = None
 ) -> Iterator[RawTable]:
     """Open a file of any format. While it is open, a library's error becomes a message."""
-    with _plain_errors(file, spelling), _reader(file, spelling, request, row_groups) as raw:
-        yield raw
+    try:
+        with _reader(file, spelling, request, row_groups) as raw:
+            yield raw
+    except UnicodeError:
+        raise _other_format(file) or InputError(
+            f"{file.name}: this is not {spelling.encoding} text. "
+            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").',
+            keys=("encoding",),
+        ) from None
+    except InputError as error:
+        if error.keys == ("encoding",) and (named := _other_format(file)):
+            raise named from None
+        raise
+    except (ConnectionError, TimeoutError):
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{file.name}: cannot be read; is it damaged or incomplete? ({error})") from None
 
 
 def rows_by_group(file: SourceFile) -> list[int]:
@@ -70,17 +84,6 @@ def rows_by_group(file: SourceFile) -> list[int]:
     with file.open() as stream:
         metadata = parquet.read_metadata(stream)
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-
-
-def refuse_too_many_cells(file: SourceFile, spelling: FileFormat, request: Request) -> None:
-    """Raise, before reading it whole, if the wanted columns of a Parquet file are too large."""
-    with _plain_errors(file, spelling), file.open() as stream:
-        reader = parquet.ParquetFile(stream)
-        cells = reader.metadata.num_rows * sum(map(request.wants, reader.schema_arrow.names))
-    if cells > MAX_CELLS:
-        raise InputError(
-            f"{file.name}: {cells:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
-        )
 
 
 def _reader(
@@ -109,26 +112,6 @@ def _reader(
     return reader(file, spelling, request)
 
 
-@contextmanager
-def _plain_errors(file: SourceFile, spelling: FileFormat) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError:
-        raise _other_format(file) or InputError(
-            f"{file.name}: this is not {spelling.encoding} text. "
-            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").',
-            keys=("encoding",),
-        ) from None
-    except InputError as error:
-        if error.keys == ("encoding",) and (named := _other_format(file)):
-            raise named from None
-        raise
-    except (ConnectionError, TimeoutError):
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"{file.name}: cannot be read; is it damaged or incomplete? ({error})") from None
-
-
 def _other_format(file: SourceFile) -> InputError | None:
     """Return an error that says what a file is, where it has turned out to be no text."""
     start = b""
@@ -150,11 +133,10 @@ def _not_read(file: SourceFile, name: str) -> InputError:
 
 
 @contextmanager
-def _open_parquet(
-    file: SourceFile, request: Request, row_groups: Sequence[int] | None = None
-) -> Iterator[RawTable]:
+def _open_parquet(file: SourceFile, request: Request, row_groups: Sequence[int] | None) -> Iterator[RawTable]:
     with file.open() as stream:
-        schema = parquet.read_schema(stream)
+        metadata = parquet.read_metadata(stream)
+        schema = metadata.schema.to_arrow_schema()
 
         def pieces() -> Iterator[pa.Table]:
             used = _used(schema, request, file)
@@ -169,7 +151,7 @@ def _open_parquet(
                 for batch in reader.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
                     yield pa.Table.from_batches([batch])
 
-        yield RawTable(_header(schema), pieces(), None, [], typed=True)
+        yield RawTable(_header(schema), pieces(), typed=True, stated_rows=metadata.num_rows)
 
 
 @contextmanager
@@ -192,7 +174,7 @@ def _open_arrow(file: SourceFile, _spelling: FileFormat, request: Request) -> It
         for batch in source.to_batches(columns=names, batch_size=BATCH_ROWS, use_threads=False):
             yield pa.Table.from_batches([batch])
 
-    yield RawTable(_header(schema), pieces(), None, [], typed=True)
+    yield RawTable(_header(schema), pieces(), typed=True)
 
 
 def _header(schema: pa.Schema) -> list[str]:
@@ -230,7 +212,7 @@ def _open_json(file: SourceFile, spelling: FileFormat, request: Request) -> Iter
         pa.table([cells_as_text((each.get(key) for each in piece), raw[key]) for key in header], header)
         for piece in records()
     )
-    yield RawTable(header, pieces, None, [])
+    yield RawTable(header, pieces)
 
 
 def _json_array(text: str, origin: str) -> list[_JsonObject]:

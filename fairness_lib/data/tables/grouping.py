@@ -14,7 +14,15 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.tables.values import distinct, is_among, looks_numeric, spread, to_names, to_numbers
+from fairness_lib.data.tables.values import (
+    distinct,
+    is_among,
+    looks_numeric,
+    spread,
+    to_names,
+    to_numbers,
+    value_sizes,
+)
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_GROUPS, MAX_STRATA, refuse_too_many
 from fairness_lib.policy.inputs import Attribute
@@ -167,8 +175,7 @@ def trait_named(name: object) -> str | None:
 
 def census_of(column: pd.Series) -> Census:
     """Count the values that tell codes from the rest: text, likely codes, and the extreme numbers."""
-    codes, values = distinct(column)
-    rows = np.bincount(codes[codes >= 0], minlength=len(values))
+    values, rows = value_sizes(column)
     numbers = _as_numbers(values)
     likely, is_text = np.isin(numbers, _KEPT), np.isnan(numbers)
     others = np.flatnonzero(~likely & ~is_text)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -83,7 +83,7 @@ class Start:
     `fit` ranks readings of the same lines; `first` is the position of the first row of data.
     """
 
-    fit: tuple[int, int]
+    fit: int
     header: list[str]
     first: int
     skipped: int
@@ -97,7 +97,7 @@ def find_start(rows: Sequence[Sequence[str]], request: Request, columns: Sequenc
 
     def start(fit: int, position: int, header: Sequence[str], has_header: bool = True) -> Start:
         first = position + 1 if has_header else position
-        return Start((fit, len(header)), list(header), first, sum(map(bool, filled[:position])))
+        return Start(fit, list(header), first, sum(map(bool, filled[:position])))
 
     wanted = set(map(match_key, (*request.required, *request.optional, *columns)))
     hits = [len(wanted & set(map(match_key, cells))) for cells in filled]
@@ -122,12 +122,13 @@ def find_start(rows: Sequence[Sequence[str]], request: Request, columns: Sequenc
 class RawTable:
     """A file's header, and its rows in pieces. The notes are complete once the pieces are used up.
 
-    Pieces are text, with a column for each name of the header. `typed` ones name theirs, and may leave out
-    what was not asked for.
+    Pieces are text, with a column for each name of the header. `typed` ones may leave out what was not asked
+    for. `stated_rows` is the size that a Parquet file declares.
     """
 
     header: list[str]
     pieces: Iterator[pa.Table]
-    decimal: str | None
-    notes: list[str]
+    decimal: str | None = None
+    notes: list[str] = field(default_factory=list)
     typed: bool = False
+    stated_rows: int = 0

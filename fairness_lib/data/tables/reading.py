@@ -5,21 +5,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairness_lib.data.tables.formats import open_table, refuse_too_many_cells
+from fairness_lib.data.tables.formats import open_table
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.source_file import PARQUET, SourceFile
+from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import (
-    beyond_doubt,
     clean,
     decimal_mark,
     holds_text,
     parsed_numbers,
+    to_arrow,
 )
 from fairness_lib.errors import InputError, first_few, suggestion
+from fairness_lib.limits import MAX_CELLS
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key
@@ -88,13 +90,11 @@ def read_table(
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
     marks: set[str | None] = set()
     for number, file in enumerate(files):
-        if file.suffix in PARQUET and file.size:
-            refuse_too_many_cells(file, spelling, request)
-        for piece, decimal in _read_pieces(file, spelling, request, notes):
+        for piece, decimal in _read_pieces(file, spelling, request, notes, whole=True):
             marks.add(decimal)
             for name in may_lack:
                 if match_key(name) not in map(match_key, piece.column_names):
-                    piece = piece.append_column(name, _nulls(len(piece)))
+                    piece = piece.append_column(name, _repeated(None, len(piece)))
             own = dict(zip(map(match_key, piece.column_names), piece.column_names, strict=True))
             if number and (odd := sorted(own.keys() ^ columns.keys())):
                 name = own.get(odd[0]) or columns[odd[0]][0]
@@ -119,7 +119,9 @@ def join_tables(tables: Sequence[Table]) -> Table:
         return tables[0]
     names = {match_key(name): name for table in tables[::-1] for name in table.frame}
     frame = {
-        name: _joined([_to_arrow(each[name]) if name in each else _nulls(len(each)) for each in tables])
+        name: _joined(
+            [to_arrow(each[name]) if name in each else _repeated(None, len(each)) for each in tables]
+        )
         for name in names.values()
     }
     notes = [note for table in tables for note in table.notes]
@@ -146,7 +148,7 @@ def table_from_frame(
 ) -> Table:
     """Return the requested columns of a caller's DataFrame, cleaned as a file's would be."""
     selected = {
-        name: [_to_arrow(frame.iloc[:, place], request.treatment(name) == "raw") for place in places]
+        name: [to_arrow(frame.iloc[:, place], raw=request.treatment(name) == "raw") for place in places]
         for name, places in request.select(list(map(str, frame.columns)), origin).items()
     }
     proved = spelling.decimal or decimal_mark(
@@ -171,26 +173,39 @@ def _read_pieces(
     request: Request,
     notes: list[Text],
     row_groups: Sequence[int] | None = None,
+    *,
+    whole: bool = False,
 ) -> Iterator[tuple[pa.Table, str | None]]:
-    """Yield a file's requested columns in cleaned pieces, with its decimal mark. `notes` is added to last."""
+    """Yield a file's requested columns in cleaned pieces, with its decimal mark.
+
+    `notes` is added to last. `whole` says that the caller will keep every piece in memory.
+    """
     rows = blank = 0
     last_row: list[str] = []
     with open_table(file, spelling, request, row_groups) as raw:
+        if whole and (size := raw.stated_rows * sum(map(request.wants, raw.header))) > MAX_CELLS:
+            raise InputError(
+                f"{file.name}: {size:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
+            )
         constants, decimal = _constants(file, raw.header), raw.decimal or spelling.decimal
-        selected = request.select([*raw.header, *constants], file.name)
+        request.select(
+            [*raw.header, *constants], file.name
+        )  # Refuses a missing column before any row is read.
         for piece in raw.pieces:
             if not raw.typed:
-                before, piece = len(piece), _without_filler(piece, raw.header)
+                before, piece = len(piece), _without_filler(piece)
                 blank += before - len(piece)
                 last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
             if not len(piece):
                 continue
             rows += len(piece)
-            if raw.typed:
-                selected = request.select([*piece.column_names, *constants], file.name)
-            cells = [*piece.columns, *constants.values()]
-            copies = {name: [_array(cells[i], len(piece)) for i in own] for name, own in selected.items()}
-            yield pa.table(_cleaned(copies, spelling, decimal, request, file.name)), decimal
+            for name, value in constants.items():
+                piece = piece.append_column(name, _repeated(value, len(piece)))
+            selected = {
+                name: [piece.column(place).combine_chunks() for place in places]
+                for name, places in request.select(piece.column_names, file.name).items()
+            }
+            yield pa.table(_cleaned(selected, spelling, decimal, request, file.name)), decimal
     if not rows and row_groups is None:
         raise InputError(f"{file.name}: the file is empty but for its header.")
     if blank:
@@ -208,17 +223,8 @@ def _constants(file: SourceFile, header: Sequence[str]) -> dict[str, str | None]
     return {name: value for name, value in given.items() if match_key(name) not in own}
 
 
-def _array(cells: pa.ChunkedArray | str | None, rows: int) -> pa.Array:
-    """Return a piece's column, or a partition's one value for each of its rows."""
-    if isinstance(cells, pa.ChunkedArray):
-        return cells.combine_chunks()
-    if cells is None:
-        return _nulls(rows)
-    return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows), [cells])
-
-
-def _nulls(rows: int) -> pa.Array:
-    return pa.nulls(rows, pa.string()).dictionary_encode()
+def _repeated(value: str | None, rows: int) -> pa.Array:
+    return pa.array([value], pa.string()).dictionary_encode().take(np.zeros(rows, np.int32))
 
 
 def _total_row(cells: Sequence[str]) -> list[str]:
@@ -228,10 +234,10 @@ def _total_row(cells: Sequence[str]) -> list[str]:
     return [f"the last row starts with {first!r}, and was read as a person. If it is none, remove it."]
 
 
-def _without_filler(piece: pa.Table, header: Sequence[str]) -> pa.Table:
+def _without_filler(piece: pa.Table) -> pa.Table:
     """Drop rows that are all blank, and the header where joined files repeat it."""
     blank = repeat = True
-    for column, name in zip(piece.columns, header, strict=True):
+    for column, name in zip(piece.columns, piece.column_names, strict=True):
         cells = pc.utf8_trim_whitespace(column)
         blank, repeat = pc.and_(blank, pc.equal(cells, "")), pc.and_(repeat, pc.equal(cells, name.strip()))
         if not pc.any(pc.or_(blank, repeat)).as_py():
@@ -271,23 +277,3 @@ def _joined(chunks: list[pa.Array]) -> pd.Series:
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [chunk.cast(pa.string()).dictionary_encode() for chunk in chunks]
     return pa.chunked_array(chunks).to_pandas(date_as_object=False)
-
-
-def _to_arrow(column: pd.Series, raw: bool = False) -> pa.Array:
-    """Return a frame's column in Arrow, as text if its cells are of several types."""
-
-    def text(cell: object) -> str:
-        return beyond_doubt(str(cell)) if raw and not isinstance(cell, str) else str(cell)
-
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        array = None
-    if array is None or pa.types.is_nested(array.type) or _is_pandas_own(array.type):
-        array = pa.array(column.astype(object).map(text, na_action="ignore"), pa.string(), from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def _is_pandas_own(kind: pa.DataType) -> bool:
-    """Return whether this stands for pandas' intervals or periods, whose stored numbers mean nothing."""
-    return isinstance(getattr(kind, "value_type", kind), pa.BaseExtensionType)

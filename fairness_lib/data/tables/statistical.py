@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fairness_lib.data.tables.headers import RawTable, Request
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.values import NUMBER, beyond_doubt
+from fairness_lib.data.tables.values import NUMBER, beyond_doubt, whole_numbers
 from fairness_lib.errors import InputError, first_few, listing
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import match_key, tidy
@@ -61,8 +61,12 @@ def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -
             labels = _answers(given, kind, declared.missing_ranges.get(name, ()), spelling)
             if no_answers := [code for code in given if code not in labels and given[code].strip()]:
                 column = column.mask(column.isin(no_answers))
-            columns[name] = _stored(column, kind)
-            if not (present := _labels_present(column, labels)):
+            # Each column keeps the precision that the file has. SPSS and SAS store even ids as floats.
+            stored = pa.array(column.to_numpy(), from_pandas=True)
+            is_narrow = kind == "float" and pa.types.is_floating(stored.type)
+            columns[name] = stored.cast(pa.float32()) if is_narrow else whole_numbers(stored)
+            codes = set(column.dropna().unique()) if labels else set()
+            if not (present := {code: label for code, label in labels.items() if code in codes}):
                 continue
             if _means_its_codes(column, labels, request):
                 _require_listed_as_read(file.name, name, [(b, a) for a, b in present.items()], request)
@@ -78,18 +82,7 @@ def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -
         notes.extend([f"codes were read as their value labels in {listing(named, 6)}."] if named else [])
         yield pa.table(columns)
 
-    yield RawTable(header, pieces(), None, notes, typed=True)
-
-
-def _stored(column: pd.Series, kind: str) -> pa.Array:
-    """Return a column at the precision that the file has. SPSS and SAS keep even ids as floats."""
-    array = pa.array(column.to_numpy(), from_pandas=True)
-    if pa.types.is_floating(array.type):
-        if kind == "float":
-            return array.cast(pa.float32())
-        with suppress(pa.ArrowInvalid):
-            return array.cast(pa.int64())
-    return array
+    yield RawTable(header, pieces(), notes=notes, typed=True)
 
 
 def _answers(labels: Labels, kind: str, ranges: Sequence[Mapping[str, Any]], spelling: FileFormat) -> Labels:
@@ -103,11 +96,6 @@ def _answers(labels: Labels, kind: str, ranges: Sequence[Mapping[str, Any]], spe
         and not missing & {match_key(code), match_key(label)}
         and not any(each["lo"] <= code <= each["hi"] for each in ranges)
     }
-
-
-def _labels_present(column: pd.Series, labels: Labels) -> Labels:
-    present = set(column.dropna().unique()) if labels else set()
-    return {code: label for code, label in labels.items() if code in present}
 
 
 def _labelled(column: pd.Series, labels: Labels, spelling: FileFormat, numeric: bool) -> pa.Array:

@@ -5,7 +5,9 @@ Cleaning is done in Arrow: spaces, missing values and the spellings of numbers. 
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,16 @@ _PADDED = r"^[+-]?0\d"
 _THREE_PLACES = re.compile(r"-?\d+[.,]\d{3}")
 _SAMPLE_CELLS = 2048
 _EXACT_BELOW = 1e15
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_KEPT_TYPES = (
+    pa.types.is_null,
+    pa.types.is_boolean,
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_date,
+    pa.types.is_timestamp,
+)
 
 _NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' \xa0\x{202f}]*[%$€£)]?$"
 
@@ -58,7 +70,7 @@ def clean(
     if not verbatim and decimal != "," and _is_varied_text(column):
         column = parsed_numbers(column, missing)
     listed = [match_key(value) for value in missing]
-    if pa.types.is_dictionary(column.type) and not is_text(column.type.value_type):
+    if pa.types.is_dictionary(column.type) and not holds_text(column):
         column = column.dictionary_decode()
     if pa.types.is_decimal(column.type) and not verbatim:
         column = column.cast(pa.float64())
@@ -96,11 +108,33 @@ class WrittenNumber(str):
     """A number as JSON has it, so that a long one loses no digit."""
 
 
+def to_arrow(column: pd.Series | pd.Index, *, raw: bool = False, decimal: str | None = None) -> pa.Array:
+    """Return a frame's column in Arrow.
+
+    One of mixed types, or of a type such as the intervals of `pd.cut`, becomes the text that a CSV would
+    hold. `raw` and `decimal` are then as for `cells_as_text`.
+    """
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        array = pa.array(column, from_pandas=True)
+        if holds_text(array) or any(is_kept(_value_type(array)) for is_kept in _KEPT_TYPES):
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    cells = (float(str(cell)) if isinstance(cell, np.floating) else cell for cell in column)
+    return pc.if_else(np.asarray(column.isna()), None, cells_as_text(cells, raw, decimal))
+
+
+def whole_numbers(array: pa.Array) -> pa.Array:
+    """Return floats as integers if all are whole. An id that was stored as a float would read as 1.2e+10."""
+    if pa.types.is_float64(array.type):
+        with suppress(pa.ArrowInvalid):
+            return array.cast(pa.int64())
+    return array
+
+
 def cells_as_text(cells: Iterable[object], raw: bool, decimal: str | None = None) -> pa.Array:
-    """Return cells as text. In a `raw` column, what was stored as a number can be read in one way only."""
+    """Return cells as text, with this decimal mark. In a `raw` column, a number has only one reading."""
     texts = (
         beyond_doubt(cell_text(cell, decimal))
-        if raw and isinstance(cell, float | WrittenNumber)
+        if raw and isinstance(cell, float | Decimal | WrittenNumber)
         else cell_text(cell, decimal)
         for cell in cells
     )
@@ -141,12 +175,8 @@ def parsed_numbers(column: pa.Array, missing: Sequence[Value] = ()) -> pa.Array:
     return numbers if pc.all(exact, min_count=0).as_py() else column
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
-
-
 def holds_text(column: pa.Array) -> bool:
-    return is_text(column.type.value_type if pa.types.is_dictionary(column.type) else column.type)
+    return _value_type(column) in _TEXT_TYPES
 
 
 def plain_numbers(values: pa.Array, decimal: str | None) -> pa.Array:
@@ -177,6 +207,12 @@ def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
     if used[:-1].all():
         return codes, values
     return spread(np.cumsum(used[:-1]) - 1, codes, -1), values[used[:-1]]
+
+
+def value_sizes(column: pd.Series) -> tuple[pd.Index, Array]:
+    """Return a column's distinct values, and the number of rows that have each."""
+    codes, values = distinct(column)
+    return values, np.bincount(codes[codes >= 0], minlength=len(values))
 
 
 def spread(per_value: object, codes: Array, missing: object) -> Array:
@@ -277,13 +313,12 @@ def looks_numeric(column: pd.Series) -> bool:
     """Return whether a column is mostly numbers. Stray text is then an error, and not a new category."""
     if is_numeric(column):
         return True
-    codes, values = distinct(column)
+    values, rows = value_sizes(column)
     text = _as_text(values)
     if pc.any(pc.match_substring_regex(text, r"^0\d+$")).as_py():
         return False
     numeric = pc.match_substring_regex(text, f"{NUMBER}|{_NEARLY_A_NUMBER}|(?i)^(true|false)$")
     numeric = numeric.to_numpy(zero_copy_only=False)
-    rows = np.bincount(codes[codes >= 0], minlength=len(values))
     return 2 * rows[numeric].sum() >= rows.sum() or numeric.sum() > 3 * (~numeric).sum()
 
 
@@ -362,9 +397,12 @@ def _widened(numbers: Array) -> Array:
     return pa.array(numbers).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False).copy()
 
 
+def _value_type(column: pa.Array) -> pa.DataType:
+    return column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+
+
 def _as_text(values: pd.Index) -> pa.Array:
-    text = pa.array(values.astype("str"), from_pandas=True)
-    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    return to_arrow(values.astype("str"))
 
 
 def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:

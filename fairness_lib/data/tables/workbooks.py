@@ -100,8 +100,8 @@ def _table_among(
     }
     if not starts:
         raise InputError(f"{origin}: the file is empty.")
-    best = max(start.fit[0] for start in starts.values())
-    sheet, *others = (name for name, start in starts.items() if start.fit[0] == best)
+    best = max(start.fit for start in starts.values())
+    sheet, *others = (name for name, start in starts.items() if start.fit == best)
     if others:
         raise InputError(
             f"{origin}: sheets {listing([sheet, *others])} could each be the table. Set sheet.",

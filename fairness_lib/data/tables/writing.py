@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -38,23 +38,19 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
     kind, rows = path.suffix.lower(), 0
     if kind not in (".csv", ".parquet", ".jsonl"):
         raise InputError(f"{path}: the name must end in .csv, .parquet or .jsonl.")
-    with replacing(path) as partial, partial.open("wb") as stream:
+    with replacing(path) as partial, partial.open("wb") as stream, ExitStack() as opened:
         writer = None
-        try:
-            for piece in pieces:
-                if kind == ".parquet":
-                    text = piece.select_dtypes(["category", "object", "str"]).astype("str")
-                    table = pa.Table.from_pandas(piece.assign(**dict(text.items())), preserve_index=False)
-                    writer = writer or parquet.ParquetWriter(stream, table.schema)
-                    writer.write_table(table)
-                elif kind == ".csv":
-                    stream.write(_csv_text(piece, header=not rows).encode())
-                else:
-                    stream.write(piece.to_json(orient="records", lines=True, double_precision=15).encode())
-                rows += len(piece)
-        finally:
-            if writer:
-                writer.close()
+        for piece in pieces:
+            if kind == ".parquet":
+                as_text = dict.fromkeys(piece.select_dtypes(["category", "object", "str"]), "str")
+                table = pa.Table.from_pandas(piece.astype(as_text), preserve_index=False)
+                writer = writer or opened.enter_context(parquet.ParquetWriter(stream, table.schema))
+                writer.write_table(table)
+            elif kind == ".csv":
+                stream.write(_csv_text(piece, header=not rows).encode())
+            else:
+                stream.write(piece.to_json(orient="records", lines=True, double_precision=15).encode())
+            rows += len(piece)
     return rows
 
 

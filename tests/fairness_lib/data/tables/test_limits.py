@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fairness_lib import limits
 from fairness_lib.data.checks import representation
 from fairness_lib.data.checks.profile import profile_of
-from fairness_lib.data.tables import delimited, formats, source_file
+from fairness_lib.data.tables import delimited, reading, source_file
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import read_table
 from fairness_lib.data.tables.sources import find_files
@@ -154,7 +154,7 @@ def test_no_damaged_bytes_end_in_a_traceback(tmp_path, name):
 def test_a_parquet_file_with_too_many_cells_is_refused_unread(tmp_path, monkeypatch):
     pd.DataFrame({"a": range(60), "b": range(60)}).to_parquet(tmp_path / "rows.parquet")
     files = find_files(["rows.parquet"], tmp_path)
-    monkeypatch.setattr(formats, "MAX_CELLS", 100)
+    monkeypatch.setattr(reading, "MAX_CELLS", 100)
     assert len(read_table(files, FileFormat(), Request(("a",)))) == 60
     with pytest.raises(InputError, match="120 cells to read, and the limit is 100"):
         read_table(files, FileFormat(), Request(others=True))
