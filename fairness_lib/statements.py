@@ -35,7 +35,7 @@ class Doubt(Statement):
     effect: Effect
     # The keys of the policy that could settle it.
     settled_by: list[str]
-    # How many times as many rows would settle it. Null where more rows like these would not.
+    # For a doubt on one comparison, how many times as many rows would settle it. Null where none would.
     growth: float | None
     # Set on a doubt about a whole rule, and absent from one about a single comparison.
     whole_rule: NotRequired[bool]

@@ -13,7 +13,7 @@ from support.commands import fairgate
 from support.manual import DOCS, blocks, commands, follow
 
 ROOT = DOCS.parent
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -29,6 +29,14 @@ def test_commands_parse_and_links_resolve(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("name", ["architecture", "extending"])
+def test_the_source_files_that_a_page_names_exist(name):
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (DOCS / f"{name}.md").read_text())
+    folders = [ROOT, ROOT / "fairness_lib", ROOT / "deployments/console"]
+    assert named
+    assert [path for path in named if not any((folder / path).exists() for folder in folders)] == []
 
 
 @pytest.mark.parametrize("name", ["auditing", "diagnosis", "mitigation", "python"])

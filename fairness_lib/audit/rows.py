@@ -29,6 +29,7 @@ class AuditRows:
     strata: pd.DataFrame | None = None
     scores: Array | None = None
     weights: Array | None = None
+    # A code for each independent unit: the rows that an `id` or a declared `cluster` links, however far.
     clusters: Array | None = None
     # What `nearest_neighbours` found for each row; and whether its decision turns on its group alone.
     neighbours: Array | None = None

@@ -101,6 +101,8 @@ def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str 
     screen.item("Drift", drift_lines(window))
     screen.item("Scores", scores_in_a_line(window["audit"]))
     screen.notes(summary)
+    doubted = (rule["advice"] for rule in window["audit"]["rules"] if rule["doubts"] and rule["advice"])
+    screen.item("Advice", list(dict.fromkeys(doubted)))
     retrain = f"fairgate run {shlex.quote(policy)}{options}"
     screen.ending(window.get("report"), retrain if window["alarm"] else None)
 

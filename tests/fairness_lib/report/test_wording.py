@@ -6,7 +6,11 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from fairness_lib.policy.inputs import Data
+from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.training import Gate, Mitigation, Model
 from fairness_lib.report.wording import table, worded
+from fairness_lib.report.wording.settings import setting_heading
 from fairness_lib.report.wording.table import WORDING, say
 from fairness_lib.statements import statement, with_codes
 
@@ -72,3 +76,9 @@ def test_braces_in_a_users_text_stay_text():
 def test_a_column_may_have_the_name_of_one_of_our_keys():
     record = {"groups": {"coded": "a", "doubts": "b", "metric": "c", "code": "d", "facts": "e"}}
     assert worded(record) == with_codes(record) == record
+
+
+def test_a_reviewer_is_shown_no_bare_key_of_the_policy():
+    tables = {"data": Data, "rule": Rule, "model": Model, "mitigation": Mitigation, "gate": Gate}
+    keys = [f"{name}.{key}" for name, each in tables.items() for key in each.model_fields]
+    assert [key for key in keys if setting_heading({"key": key, "rule": None}) == key] == []
