@@ -16,12 +16,13 @@ AttributeUse = Literal["audit", "training", "decision"]
 HighScore = Literal["favourable", "unfavourable"]
 Positive = Annotated[Number, Field(gt=0)]
 
+# The data checks, in the order of their results.
 CHECKS = (
-    "rows", "labels", "groups", "label_leak", "missing_labels", "group_counts", "label_counts",
-    "label_rate_by_group", "label_rate_drift", "missingness_by_group",
-    "unknown_group_share", "attribute_leak", "population_shares", "group_changes", "schema", "stale_rows",
-    "test_rows", "compatible_rules", "copied_rows", "repeated_people", "approved_only", "unknown_codes",
-    "protected_features", "excluded_unlabelled", "undeclared_time",
+    "rows", "labels", "groups", "label_leak", "attribute_leak", "protected_features", "copied_rows",
+    "repeated_people", "missing_labels", "excluded_unlabelled", "approved_only", "schema", "group_counts",
+    "label_counts", "population_shares", "group_changes", "label_rate_by_group", "label_rate_drift",
+    "undeclared_time", "stale_rows", "missingness_by_group", "unknown_group_share", "unknown_codes",
+    "test_rows", "compatible_rules",
 )  # fmt: skip
 # Training is meaningless when one of these fails, so no policy can soften them.
 FATAL_CHECKS = ("rows", "labels", "groups")
