@@ -16,7 +16,7 @@ import numpy as np
 
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.jobs import monitor
-from fairness_lib.monitoring import evidence
+from fairness_lib.monitoring import breaches
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.streams import Stream
@@ -47,24 +47,24 @@ def gap_and_reach(sizes, selected, z):
 def strengths(sizes, selected, hours=24, start=0):
     """Return each run's pooled evidence at each window from `start`, for a `false_alarm_rate` of 1."""
     windows, midnight = sizes.shape[-1], datetime(2025, 1, 1, tzinfo=UTC)
-    shares = evidence.year_shares([midnight + timedelta(hours=hours * each) for each in range(windows)])
+    shares = breaches.year_shares([midnight + timedelta(hours=hours * each) for each in range(windows)])
     totals = [np.pad(each.cumsum(-1), [(0, 0), (0, 0), (1, 0)]) for each in (sizes, selected)]
     found = []
     for end in range(start + 1, windows + 1):
-        lengths, weights = evidence.spans_of(shares[:end][-1001:])
+        lengths, weights = breaches.spans_of(shares[:end][-1001:])
         gap, reach = gap_and_reach(
-            *(each[..., [end]] - each[..., end - lengths] for each in totals), evidence.REACH
+            *(each[..., [end]] - each[..., end - lengths] for each in totals), breaches.REACH
         )
-        breach = evidence.breach_that_matters(LIMIT)
+        breach = breaches.breach_that_matters(LIMIT)
         found.append(
-            evidence.breach_evidence(gap - LIMIT, reach / evidence.REACH, weights, breach, 1).sum(-1)
+            breaches.breach_evidence(gap - LIMIT, reach / breaches.REACH, weights, breach, 1).sum(-1)
         )
     return np.array(found).T, shares[start:]
 
 
 def alarms(counts, pooled, shares, rate):
     """Return whether each window has a rule's alarm, from the pool or from its own rows."""
-    z = np.array([-z_of(evidence.window_rate(rate, share) / 2 / 2) for share in shares])
+    z = np.array([-z_of(breaches.window_rate(rate, share) / 2 / 2) for share in shares])
     gap, reach = gap_and_reach(*(each[..., -len(shares) :] for each in counts), z)
     return (pooled * rate >= 1) | (gap - reach > LIMIT)
 
@@ -79,7 +79,7 @@ def false_alarms():
         counts = draw(np.full(YEAR, gap), 200, seed=1)
         pooled, shares = strengths(*counts)
         shown = [f"{rate}: {alarms(counts, pooled, shares, rate).any(1).mean():.1%}" for rate in RATES]
-        print(f"  gap {gap}", *shown, f"warning: {(pooled * 0.05 >= evidence.WARNING).any(1).mean():.1%}")
+        print(f"  gap {gap}", *shown, f"warning: {(pooled * 0.05 >= breaches.WARNING).any(1).mean():.1%}")
     for rows, hours, runs in ((8, 1, 300), (30, 24, RUNS), (5000, 24, RUNS), (6000, 730, RUNS)):
         counts = draw(np.full(YEAR * 24 // hours, LIMIT), rows, seed=2, runs=runs)
         found = alarms(counts, *strengths(*counts, hours), 0.05).any(1)
@@ -93,7 +93,7 @@ def detection():
         counts = draw(np.r_[np.full(calm, before), np.full(90, gap)], rows, seed=3)
         pooled, shares = strengths(*counts, start=calm)
         days = {rate: days_to(alarms(counts, pooled, shares, rate)) for rate in RATES}
-        days["warning"] = days_to(pooled * 0.05 >= evidence.WARNING)
+        days["warning"] = days_to(pooled * 0.05 >= breaches.WARNING)
         shown = [
             f"{name}: {(each <= 30).mean():.0%} ({np.quantile(each, 0.9, method='higher'):.0f})"
             for name, each in days.items()

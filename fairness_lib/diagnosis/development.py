@@ -1,6 +1,10 @@
-"""Puts a diagnosis together: of any rows, or of a data set's development rows. Test rows stay sealed."""
+"""Puts a diagnosis together, with its caveats and the methods that answer it.
+
+It is of any rows, or of a data set's development rows. Test rows stay sealed.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -8,24 +12,28 @@ from threadpoolctl import threadpool_limits
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.diagnosis.figures import (
-    MAX_GUESSED_GROUPS,
-    attribute_gap,
-    figures_of,
-    figures_without_groups,
-)
+from fairness_lib.diagnosis.figures import MAX_GUESSED_GROUPS, figures_of, figures_without_groups
 from fairness_lib.diagnosis.findings import MAX_GROUPS, MIN_ROWS, findings_of_attribute
-from fairness_lib.diagnosis.remedies import choose_remedies, order_methods
 from fairness_lib.diagnosis.study import MAX_TRAINING_ROWS, MIN_GROUP_ROWS, SampledAttribute, Score, Study
 from fairness_lib.diagnosis.subgroups import worst_subgroup
 from fairness_lib.errors import InputError, suggestion
-from fairness_lib.policy.methods import METHODS, obstacle
+from fairness_lib.policy.methods import METHODS, Sign, obstacle, ranked, remedies_for
+from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.diagnosis import AttributeFigures, BiasFinding, Diagnosis
+from fairness_lib.records.diagnosis import (
+    AttributeFigures,
+    BiasFinding,
+    Diagnosis,
+    MeasurementEvidence,
+    Remedy,
+)
 from fairness_lib.statements import Text, statement
 from fairness_lib.text import match_key
 
 _ROWS_PER_COLUMN = 20
+
+_LEAKING_AUC = 0.7
+_MOST_RECOVERABLE = 0.25
 
 
 def diagnose_study(
@@ -46,8 +54,7 @@ def diagnose_study(
         scores = scorer(study.matrix)
         for attribute in study.attributes:
             if len(attribute.comparable):
-                entries[attribute.name] = figures_of(study, attribute, legitimate)
-                entries[attribute.name]["attribution"] = attribute_gap(study, attribute, scorer, scores)
+                entries[attribute.name] = figures_of(study, attribute, legitimate, scorer, scores)
             else:
                 entries[attribute.name] = figures_without_groups(study, attribute.name)
             reference = reference_shares.get(attribute.name)
@@ -67,7 +74,7 @@ def diagnose_study(
         "subgroup": subgroup,
         "findings": findings,
         "caveats": [*caveats, *_limits_of_fits(study, has_model=score is not None)],
-        "methods": order_methods(findings, list(entries.values()), regression=study.kind.regression),
+        "methods": order_methods(findings, list(entries.values()), study.kind),
     }
 
 
@@ -103,12 +110,67 @@ def diagnose_development(
     diagnosis = diagnose_study(study, _as_spelled(policy.data.legitimate, features), related, shares, score)
     drawn = [name for name, attribute in policy.sensitive.items() if attribute.probabilities]
     diagnosis["caveats"] += [statement("diagnosed_groups_drawn", attribute=name) for name in drawn]
-    diagnosis["remedies"] = choose_remedies(diagnosis["findings"], policy)
+    diagnosis["remedies"] = [remedy_for(finding, policy) for finding in diagnosis["findings"]]
     chosen = [name for remedy in diagnosis["remedies"] for name in remedy["methods"]]
     # A remedy with no rank is advised only as a remedy.
     general = [m for m in diagnosis["methods"] if METHODS[m].advice_rank and not obstacle(m, policy)]
     diagnosis["methods"] = list(dict.fromkeys([*chosen, *general]))
     return diagnosis
+
+
+def order_methods(
+    findings: list[BiasFinding], attributes: list[AttributeFigures], kind: DecisionKind
+) -> list[str]:
+    """Return the methods that apply, the most suited first.
+
+    The remedies for the findings lead. Among the rest, each sign gives its first method one vote, its second
+    a half, and so on.
+    """
+    weights: dict[Sign, float] = {finding["source"]: 1.0 for finding in findings}
+    for entry in attributes:
+        # Proxies say how a bias travels, not that there is one, so they count for less than a finding.
+        if entry["related"] or (entry["proxy_auc"] or 0) >= _LEAKING_AUC:
+            weights["leak"] = 0.75
+            recoverable = split["recoverable"] if (split := entry["variance_split"]) else None
+            if recoverable is not None and recoverable <= _MOST_RECOVERABLE:
+                weights["lone proxy"] = 0.2
+
+    def votes(method: str) -> float:
+        suits = METHODS[method].suits
+        return sum(weight / suits[sign] for sign, weight in weights.items() if sign in suits)
+
+    usual = ranked(lambda info: info.advice_rank if kind in info.kinds else None)
+    remedies = [
+        name for each in findings for name in remedies_for(each["source"]) if kind in METHODS[name].kinds
+    ]
+    return list(dict.fromkeys([*remedies, *sorted(usual, key=lambda method: -votes(method))]))
+
+
+def remedy_for(finding: BiasFinding, policy: Policy) -> Remedy:
+    """Return the methods that answer a finding, or why the policy lets none run."""
+    source, attribute = finding["source"], finding["attribute"]
+    reasons = {name: _why_not(name, finding, policy) for name in remedies_for(source)}
+    methods = [name for name, reason in reasons.items() if reason is None]
+    barred = None if methods else next(iter(reasons.values()))
+    return {"source": source, "attribute": attribute, "methods": methods, "barred": barred}
+
+
+def _why_not(method: str, finding: BiasFinding, policy: Policy) -> Text | None:
+    if not any(finding["attribute"] in rule.by for rule in policy.rule):
+        return statement("no_rule_by_attribute", attribute=finding["attribute"])
+    if problem := obstacle(method, policy):
+        return problem
+    if finding["source"] == "measurement":
+        features = cast(MeasurementEvidence, finding["evidence"])["features"]
+        kept = set(map(match_key, (*policy.data.legitimate, *policy.model.keep)))
+        if not features:
+            return statement("no_mismeasured_feature")
+        if kept.issuperset(map(match_key, features)):
+            return statement("mismeasured_features_kept", features=features)
+    listed = policy.mitigation.methods
+    if listed is not None and method not in listed:
+        return statement("remedy_not_listed", method=method)
+    return None
 
 
 def _as_spelled(wanted: Iterable[str], known: Iterable[str]) -> list[str]:

@@ -44,8 +44,10 @@ _DRAWS = 20_000
 _SCORED_ROWS_PER_GROUP = 12_000
 
 
-def figures_of(study: Study, attribute: SampledAttribute, legitimate: Sequence[str]) -> AttributeFigures:
-    """Return the figures of an attribute that has groups to compare, but for its attribution."""
+def figures_of(
+    study: Study, attribute: SampledAttribute, legitimate: Sequence[str], score: Score, scores: Array
+) -> AttributeFigures:
+    """Return the figures of an attribute that has groups to compare. `scores` are the rows' by `score`."""
     fit, known = _LinearFit(study.design, study.target, attribute.codes), attribute.known
     predictions, target = study.predictions[known], study.target[known]
     proxy_auc, proxies = _proxy_strengths(study, attribute)
@@ -61,6 +63,7 @@ def figures_of(study: Study, attribute: SampledAttribute, legitimate: Sequence[s
         "variance_split": fit.variance_split(_main_proxies(proxies)),
         "proxy_auc": proxy_auc,
         "proxies": proxies,
+        "attribution": _attribution(study, attribute, score, scores),
     }
 
 
@@ -74,7 +77,7 @@ def figures_without_groups(study: Study, name: str, related: Sequence[str] = ())
     return figures
 
 
-def attribute_gap(study: Study, attribute: SampledAttribute, score: Score, scores: Array) -> Attribution:
+def _attribution(study: Study, attribute: SampledAttribute, score: Score, scores: Array) -> Attribution:
     """Split the gap between the groups that score highest and lowest among the features.
 
     A feature's share is the difference between the two groups' mean Shapley values.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import assert_never
 
 import numpy as np
 from scipy.special import bdtr, chdtrc, ndtr, ndtri
@@ -21,7 +20,6 @@ from fairness_lib.diagnosis.study import (
     squared_distances,
     within_groups,
 )
-from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.diagnosis import (
     MOST_UNKNOWN_SHARE,
     AggregationEvidence,
@@ -208,7 +206,8 @@ def _aggregation(study: Study, attribute: SampledAttribute) -> AggregationEviden
     """
     codes = np.flatnonzero(attribute.sizes >= MIN_ROWS)[:MAX_GROUPS]
     member = attribute.codes[:, None] == codes
-    if len(codes) < 2 or np.ptp(study.target[rows := member.any(axis=1)]) == 0:
+    rows = member.any(axis=1)
+    if len(codes) < 2 or np.ptp(study.target[rows]) == 0:
         return None
     if not (suspects := _chow_test(study, attribute, codes, study.predictions, _LEAST_GAIN_OVER_BOOSTED)):
         return None
@@ -259,18 +258,15 @@ class _GroupFit:
     def __init__(self, study: Study, predictions: Array, rows: Array) -> None:
         matrix, target, predictions = study.design.matrix[rows], study.target[rows], predictions[rows]
         self.rows, residual = len(target), target - predictions
-        match study.kind:
-            case DecisionKind.YES_OR_NO:
-                # Without the floor, one surprise at a near-certain score would outweigh all other rows.
-                chance = predictions.clip(0.02, 0.98)
-                weights = chance * (1 - chance)
-                self.loss = float(-2 * np.log(np.where(target == 1, chance, 1 - chance)).mean())
-                self.dispersion = max(1.0, float(np.mean(residual**2 / weights)))
-            case DecisionKind.NUMERIC:
-                weights = np.ones(self.rows)
-                self.loss = self.dispersion = float(residual.var())
-            case other:
-                assert_never(other)
+        if study.kind.regression:
+            weights = np.ones(self.rows)
+            self.loss = self.dispersion = float(residual.var())
+        else:
+            # Without the floor, one surprise at a near-certain score would outweigh all other rows.
+            chance = predictions.clip(0.02, 0.98)
+            weights = chance * (1 - chance)
+            self.loss = float(-2 * np.log(np.where(target == 1, chance, 1 - chance)).mean())
+            self.dispersion = max(1.0, float(np.mean(residual**2 / weights)))
         supported = np.count_nonzero(matrix, axis=0) >= _LEAST_ROWS_PER_COLUMN
         centred = (matrix - weights @ matrix / weights.sum()) * supported
         self.gradient = residual @ centred / self.rows

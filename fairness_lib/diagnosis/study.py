@@ -128,10 +128,9 @@ class DesignMatrix:
         self.matrix, self.scales = np.array(values, dtype=float).T.copy(), np.array(scales)
         self.pooled = [str(each.name) for each in features if len(each.levels or ()) > kept + 1]
 
-    def columns_of(self, features: Iterable[str]) -> Array:
+    def columns_of(self, features: Sequence[str]) -> Array:
         """Return a mask of the columns that come from these features."""
-        wanted = set(features)
-        return np.array([owner in wanted for owner in self.owners], dtype=bool)
+        return np.array([owner in features for owner in self.owners], dtype=bool)
 
 
 class Study:
@@ -150,7 +149,8 @@ class Study:
         decisions: Array | None = None,
     ) -> None:
         _check_frames(features, groups)
-        self.rows, self.kind, self.seed = (rows := len(features)), kind, seed
+        rows = len(features)
+        self.rows, self.kind, self.seed = rows, kind, seed
         outcomes = {"target": _outcome("target", target, rows, kind)}
         if decisions is not None:
             outcomes["decisions"] = _outcome("decisions", decisions, rows, kind)

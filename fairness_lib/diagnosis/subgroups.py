@@ -39,9 +39,6 @@ class _Conditions:
     accepts: Array
     described: list[Condition]
 
-    def rows_meeting(self, condition: int) -> Array:
-        return self.accepts[self.bins, condition] > 0
-
 
 @dataclass(frozen=True)
 class _Cohorts:
@@ -126,8 +123,7 @@ def _search(
     for cohorts in filter(lambda family: family.described, families):
         usable = rows & (cohorts.codes >= 0)
         whole = _Candidate(0.0, cohorts, 0, np.ones(len(rows), dtype=bool), ())
-        tables = _tables(cohorts, cohorts.codes[usable], harm[usable], 1)
-        z = _z_scores(*tables)[:, 0]
+        z = _z_scores(*_tables(cohorts, cohorts.codes[usable], harm[usable], 1))[:, 0]
         found.append(_Candidate(float(z.max()), cohorts, int(z.argmax()), whole.meets, ()))
         beam = sorted(_narrowed(whole, conditions, harm, usable), key=lambda one: -one.merit)[:_BEAM]
         found += beam
@@ -148,7 +144,7 @@ def _narrowed(
         tables = _tables(cohorts, codes * width + on_feature.bins[rows], harm, width)
         z = _z_scores(*(table @ on_feature.accepts for table in tables))
         cohort, condition = map(int, np.unravel_index(np.argmax(z), z.shape))
-        meets = parent.meets & on_feature.rows_meeting(condition)
+        meets = parent.meets & (on_feature.accepts[on_feature.bins, condition] > 0)
         described = (*parent.conditions, on_feature.described[condition])
         yield _Candidate(float(z[cohort, condition]) - cost, cohorts, cohort, meets, described)
 

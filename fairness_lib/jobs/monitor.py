@@ -14,8 +14,8 @@ from fairness_lib.jobs.links import model_url
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.alarms import alarm_name, dated, is_among, judge_pool, judge_window
+from fairness_lib.monitoring.breaches import window_rate
 from fairness_lib.monitoring.changes import feature_drift, rough_distributions
-from fairness_lib.monitoring.evidence import window_rate
 from fairness_lib.monitoring.history import ROWS, contribution, details_of, history_before, pool_of, trend_of
 from fairness_lib.monitoring.window import NewWindow, WindowRows, approved_terms, bears_on_a_window
 from fairness_lib.policy.schema import Policy

@@ -19,8 +19,9 @@ from fairness_lib.pipeline.order import Subject, select_and_audit
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.writing import setting
-from fairness_lib.records.sweep import ComparedPoint
+from fairness_lib.records.evaluation import SweepPoint
 from fairness_lib.report.wording.table import say
+from fairness_lib.report.wording.words import fill
 
 # Models meet the unbiased label on this many new rows, which neither trained nor stopped them.
 _NEW_ROWS = 50_000
@@ -59,7 +60,7 @@ class Sweep:
         check_trainable(self.policy)
         return steps
 
-    def measure(self, value: float) -> ComparedPoint:
+    def measure(self, value: float) -> SweepPoint:
         """Simulate at one value, train as a run would, and audit the baseline and the choice on test rows."""
         policy = self.policy
         frame = self.scenario.generate(rows=self.rows, seed=self.seed, **self._at(value))
@@ -71,7 +72,7 @@ class Sweep:
             )
         subject, found = select_and_audit(dataset, policy)
         before, after = found["objective"]["baseline"], found["objective"]["final"]
-        point: ComparedPoint = {
+        point: SweepPoint = {
             "value": value,
             "measure": found["objective"]["name"],
             "baseline_gap": found["baseline_test"]["rules"][0]["observed"],
@@ -94,31 +95,21 @@ class Sweep:
         frame, truth = self.scenario.draw({"rows": _NEW_ROWS, "seed": self.seed + 1, **self._at(value)})
         assert truth is not None
         table = table_from_frame(frame, self.policy.data, Request(others=True))
-        labels, objective = (
-            truth.isin(self.policy.data.favourable).to_numpy(),
-            Objective.of(self.policy, dataset),
-        )
+        labels = truth.isin(self.policy.data.favourable).to_numpy()
+        objective = Objective.of(self.policy, dataset)
         models = (Decider.load(each.files) for each in (subject.baseline, subject.model))
         return [
             float(objective.gains(m.decide(table)["favourable"].to_numpy(), labels).mean()) for m in models
         ]
 
-    def sentence(self, point: ComparedPoint) -> str:
-        shown = {
-            key: "undefined" if x is None else f"{x:.3f}"
-            for key, x in point.items()
-            if not isinstance(x, str)
-        }
-        truth = (
-            f", and of {shown['unbiased_price']} against the unbiased label"
-            if "unbiased_price" in shown
-            else ""
+    def sentence(self, point: SweepPoint) -> str:
+        said = (
+            "{parameter} {value:g}: gap {baseline_gap:.3f} to {gap:.3f} ({chosen}, {verdict}), "
+            "at a price of {price:.3f} in {measure}"
         )
-        return (
-            f"{self.parameter} {point['value']:g}: gap {shown['baseline_gap']} to {shown['gap']} "
-            f"({point['chosen']}, {point['verdict']}), at a price of {shown['price']} in {point['measure']}"
-            f"{truth}"
-        )
+        if "unbiased_price" in point:
+            said += ", and of {unbiased_price:.3f} against the unbiased label"
+        return fill(said, {"parameter": self.parameter, **point})
 
     def _at(self, value: float) -> dict[str, float]:
         return self.scenario.settings({**self.settings, self.parameter: value})

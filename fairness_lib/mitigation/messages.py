@@ -1,4 +1,4 @@
-"""The wording of the statements that a public estimator gives its caller, with no report to say them.
+"""The wording of the statements that reach a caller with no report to say them: as errors or warnings.
 
 The table of wording takes these rows from here, so a run says them in the same words.
 """
@@ -24,6 +24,10 @@ def _widens_gap(method: str, rows: str, moves: list[dict[str, Any]]) -> str:
 
 
 MESSAGES: dict[str, str | Callable[..., str]] = {
+    "method_not_for_label": "{method} does not handle a {kind} label.",
+    "method_needs_use": '{method} needs attribute_use = "{use}".',
+    "method_needs_groups": "{method} needs each person's group, which the data lacks.",
+    "method_not_monotone": "{method} cannot keep to model.monotone. Leave it out of [mitigation].",
     "other_strength_better": "A trial of strength, on one fold; another strength did better.",
     "breaks_met_rule": "It breaks rule {rule}, which the baseline meets.",
     "for_reference": "A cut-off for each group is not allowed here. It is shown for reference, and is never "

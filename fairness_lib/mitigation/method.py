@@ -31,11 +31,11 @@ from fairness_lib.errors import InputError
 from fairness_lib.mitigation.messages import message
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.mitigation.search.candidate import Candidate
-from fairness_lib.mitigation.search.problem import Grouped, Problem
+from fairness_lib.mitigation.search.problem import Problem, groups_by
 from fairness_lib.mitigation.search.tuning import Tunable
 from fairness_lib.models.cutoffs import Cutoffs
 from fairness_lib.models.decider import Decider, make_up_rows
-from fairness_lib.models.scorer import Blend, Scorer
+from fairness_lib.models.scorer import Blend
 from fairness_lib.models.training.baseline import fit_baseline, tuned_learner
 from fairness_lib.models.training.sample import Development, Train, Validated
 from fairness_lib.policy.inputs import FileFormat
@@ -102,6 +102,10 @@ class Method(Tunable, BaseEstimator):
     >>> decided = model.predict(X)
     >>> print(abs(decided[sex == "male"].mean() - decided[sex == "female"].mean()) < 0.1)
     True
+    >>> model.predict_proba(X).shape
+    (3000, 2)
+    >>> model.score(X, y) > 0.6
+    True
     """
 
     strength: float | None = None
@@ -144,15 +148,6 @@ class Method(Tunable, BaseEstimator):
         -----
         UserWarning
             If there are no two groups large enough to even out. The model is then not mitigated.
-
-        Examples
-        --------
-        >>> from fairness_lib.data.simulation import loans
-        >>> from fairness_lib.mitigation import Reweight
-        >>> rows = loans(rows=3000, historical=1)
-        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
-        >>> Reweight(strength=1).fit(X, y, sensitive_features=sex)
-        Reweight(strength=1)
         """
         if self.needs_groups and sensitive_features is None:
             raise InputError(f"{self.name} needs sensitive_features.")
@@ -176,7 +171,7 @@ class Method(Tunable, BaseEstimator):
         if mitigating:
             problem = self.problems(problem)[0]
             train = self.trainer(problem, self.first_strength)
-        self._keep(plain_decider(problem, train(problem.sample)), features.columns)
+        self._keep(plain_decider(problem, train), features.columns)
         return self
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
@@ -193,63 +188,25 @@ class Method(Tunable, BaseEstimator):
         -------
         ndarray of shape (rows,)
             1 for a favourable decision and 0 otherwise, by the fitted cut-offs; or the predicted numbers.
-
-        Examples
-        --------
-        >>> from fairness_lib.data.simulation import loans
-        >>> from fairness_lib.mitigation import Reweight
-        >>> rows = loans(rows=3000, historical=1)
-        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
-        >>> model = Reweight(strength=1).fit(X, y, sensitive_features=sex)
-        >>> sorted(set(model.predict(X).tolist()))
-        [0, 1]
         """
-        column = self.kind.pick(yes_or_no="favourable", numeric="prediction")
-        return self._decide(X, sensitive_features, column)
+        return self._decide(X, sensitive_features, "prediction" if self.regression else "favourable")
 
     @available_if(lambda self: not self.regression)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Return each row's score, as the chances of the two labels. A regression has none.
 
-        `predict` compares the score with the fitted cut-offs, which need not be 0.5.
-
-        Parameters
-        ----------
-        X : DataFrame or array of shape (rows, features)
-            The features that `fit` was given.
-        sensitive_features : DataFrame, Series or array, optional
-            Each row's groups. Only a model that decides by group needs them.
+        It takes the parameters of `predict`, which compares the score with the fitted cut-offs, not with 0.5.
 
         Returns
         -------
         ndarray of shape (rows, 2)
             One less the score, and the score of the favourable label.
-
-        Examples
-        --------
-        >>> from fairness_lib.data.simulation import loans
-        >>> from fairness_lib.mitigation import Reweight
-        >>> rows = loans(rows=3000, historical=1)
-        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
-        >>> model = Reweight(strength=1).fit(X, y, sensitive_features=sex)
-        >>> model.predict_proba(X).shape
-        (3000, 2)
         """
         scores = self._decide(X, sensitive_features, "score")
         return np.column_stack([1 - scores, scores])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None) -> float:
-        """Return the accuracy of `predict`, or its R² for a regression. It says nothing of fairness.
-
-        Examples
-        --------
-        >>> from fairness_lib.data.simulation import loans
-        >>> from fairness_lib.mitigation import Reweight
-        >>> rows = loans(rows=3000, historical=1)
-        >>> X, y, sex = rows[["income", "debt_ratio", "occupation"]], rows["repaid"] == "yes", rows["sex"]
-        >>> Reweight(strength=1).fit(X, y, sensitive_features=sex).score(X, y) > 0.6
-        True
-        """
+        """Return the accuracy of `predict`, or its R² for a regression. It says nothing of fairness."""
         predicted = self.predict(X, sensitive_features=sensitive_features)
         labels = _as_labels(y, self.kind, len(predicted))
         measure = self.kind.pick(yes_or_no=accuracy_score, numeric=r2_score)
@@ -285,7 +242,7 @@ class Method(Tunable, BaseEstimator):
         """
         kind, rules = self.kind, self._rules
         if why := objection(self.name, "decision", kind):
-            raise InputError(why)
+            raise InputError(message(why))
         table = table_from_frame(X, FileFormat(), Request(others=True))
         features, dates = type_features(table, list(table.frame), in_order=self.estimator is not None)
         labels = _as_labels(y, kind, len(table))
@@ -312,10 +269,9 @@ class Method(Tunable, BaseEstimator):
         development = Development.of(dataset, policy)
         model = policy.model.model_copy(update={"input": self.input})
         learner = tuned_learner(model, Path.cwd(), development, self.estimator)
-        if baseline:
-            return Problem.of(dataset, policy, development, learner, fit_baseline(development, learner))
         untrained = Validated(np.zeros(len(table)), lambda: Blend([], []))
-        return replace(Problem.of(dataset, policy, development, learner, untrained), has_baseline=False)
+        trial = fit_baseline(development, learner) if baseline else untrained
+        return replace(Problem.of(dataset, policy, development, learner, trial), has_baseline=baseline)
 
     def _policy(self, groups: pd.DataFrame, rules: list[Rule]) -> Policy:
         metric = self.kind.pick(yes_or_no="demographic_parity", numeric="mean_prediction")
@@ -363,7 +319,7 @@ class Method(Tunable, BaseEstimator):
                     "sklearn.set_config(enable_metadata_routing=True)."
                 )
             codes = decider.grouping.codes(groups)
-        return decider.decide_coded(matrix, codes)[column].to_numpy()
+        return decider.answers(matrix, codes)[column]
 
     def _named(self, X: Any) -> pd.DataFrame:
         """Return X under the names that `fit` saw. Where either has none, columns are matched by position."""
@@ -400,12 +356,12 @@ def as_features(X: Any) -> pd.DataFrame:
     return frame
 
 
-def plain_decider(problem: Problem, scorer: Scorer) -> Decider:
-    """Return a model with no tuned cut-off: it cuts where the objective would if scores were true chances."""
+def plain_decider(problem: Problem, train: Train) -> Decider:
+    """Train a model with no tuned cut-off: it cuts where the objective would if scores were true chances."""
     sample = problem.sample
     tn, fp, fn, tp = problem.objective.payoffs(sample.labels.mean())
     cutoffs = sample.kind.pick(yes_or_no=Cutoffs(float((tn - fp) / (tn - fp + tp - fn))), numeric=None)
-    return Decider(sample.schema, scorer, cutoffs, problem.grouping, make_up_rows(sample.matrix))
+    return Decider(sample.schema, train(sample), cutoffs, problem.grouping, make_up_rows(sample.matrix))
 
 
 def _as_labels(y: Any, kind: DecisionKind, rows: int) -> Array:
@@ -431,7 +387,8 @@ def _as_labels(y: Any, kind: DecisionKind, rows: int) -> Array:
 def _warn_of_lone_groups(problem: Problem) -> None:
     """Warn of each rule's attributes that leave no two groups to even out."""
     for by in dict.fromkeys(rule.by for rule in problem.policy.rule):
-        if not Grouped.by(by, problem.rows, problem.policy).comparable:
+        grouping, _ = groups_by(by, problem.rows, problem.policy)
+        if len(grouping.names) < 2:
             warnings.warn(
                 f"sensitive_features has at most one group of {MIN_GROUP_ROWS} or more rows by "
                 f"{' and '.join(by)}, so nothing is mitigated for that.",

@@ -10,7 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.mitigation import method_class
-from fairness_lib.policy.methods import METHODS, allows, objection, obstacle, ranked
+from fairness_lib.mitigation.messages import message
+from fairness_lib.policy.methods import METHODS, allows, obstacle, ranked
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
@@ -46,7 +47,7 @@ def check_trainable(policy: Policy) -> None:
         if name not in METHODS:
             raise InputError(f"mitigation: unknown method {name!r}. {suggestion(name, METHODS)}")
         if why := obstacle(name, policy):
-            raise InputError(why)
+            raise InputError(message(why))
         if METHODS[name].needs_related and not any(each.related for each in policy.sensitive.values()):
             raise InputError(
                 f"the {name} method needs an attribute with related = [features] under [sensitive]."
@@ -70,12 +71,8 @@ def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[str]:
         return list(dict.fromkeys(mitigation.methods))[: mitigation.budget]
     if has_no_groups(policy):
         return [name for name, info in METHODS.items() if info.needs_related][: mitigation.budget]
-    if diagnosis is None:
-        return _usual_methods(policy, [])[: mitigation.budget]
-    usual = _usual_methods(policy, diagnosis["methods"])
-    if not (remedies := [each["methods"] for each in diagnosis.get("remedies", []) if each["methods"]]):
-        return usual[: mitigation.budget]
-    return _with_remedies(policy, usual, remedies, len(usual) if diagnosis["rows"] < MANY_ROWS else 0)
+    usual = _usual_methods(policy, diagnosis["methods"] if diagnosis else [])
+    return _with_remedies(policy, usual, diagnosis) if diagnosis else usual[: mitigation.budget]
 
 
 def second_method(policy: Policy, first: str) -> str | None:
@@ -87,7 +84,7 @@ def second_method(policy: Policy, first: str) -> str | None:
     for name in ranked(lambda info: info.combine_rank if allows(use, info.combine_use) else None):
         # At a fixed strength a method is not blended, so it would only repeat its own model.
         blends = "strength" not in mitigation.options.get(name, {})
-        if name in planned and name != first and blends and not objection(name, use, policy.kind):
+        if name in planned and name != first and blends and not obstacle(name, policy):
             return name
     return None
 
@@ -138,7 +135,8 @@ def without_model(method: str, reason: Statement) -> Output[Attempt]:
 
 
 def _check_options(name: str, options: MethodSettings) -> None:
-    types = get_type_hints(method := method_class(name), include_extras=True)
+    method = method_class(name)
+    types = get_type_hints(method, include_extras=True)
     known = {each.name: types[each.name] for each in fields(method) if each.name not in _SET_BY_POLICY}
     for key, value in options.items():
         if key not in known:
@@ -167,12 +165,16 @@ def _usual_methods(policy: Policy, advised: list[str]) -> list[str]:
     return sorted(allowed, key=lambda name: METHODS[name].planned_for_examiners)
 
 
-def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]], places: int) -> list[str]:
+def _with_remedies(policy: Policy, usual: list[str], diagnosis: Diagnosis) -> list[str]:
     """Return the plan with the remedies at its head, in the places of the methods that give way.
 
-    Each source's first remedy is always tried. Any other method that may give way needs one of the `places`.
+    Each source's first remedy is always tried. Any other method that may give way needs one of the usual
+    plan's places, and on many rows gets none.
     """
     mitigation = policy.mitigation
+    remedies = [each["methods"] for each in diagnosis.get("remedies", []) if each["methods"]]
+    if not remedies:
+        return usual[: mitigation.budget]
     firsts, seconds = [each[0] for each in remedies], [name for each in remedies for name in each[1:]]
     spare = [
         name
@@ -181,5 +183,6 @@ def _with_remedies(policy: Policy, usual: list[str], remedies: list[list[str]], 
     ]
     needed = list(dict.fromkeys([*firsts, *(name for name in usual if name not in spare)]))
     wanted = list(dict.fromkeys([*needed, *seconds, *spare]))
-    kept = wanted[: min(max(len(needed), places), mitigation.budget)]
+    places = max(len(needed), len(usual)) if diagnosis["rows"] < MANY_ROWS else len(needed)
+    kept = wanted[: min(places, mitigation.budget)]
     return [name for name in dict.fromkeys([*firsts, *seconds, *usual]) if name in kept]

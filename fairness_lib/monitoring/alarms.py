@@ -14,10 +14,8 @@ from fairness_lib.audit.verdict import judge, judge_comparisons
 from fairness_lib.data.pool import Pool
 from fairness_lib.errors import InputError
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.monitoring.breaches import find_breaches, waived_breach
+from fairness_lib.monitoring.breaches import WARNING, find_breaches, waived_breach
 from fairness_lib.monitoring.changes import compare_audits, figure_of
-from fairness_lib.monitoring.evidence import WARNING
-from fairness_lib.monitoring.history import Raised
 from fairness_lib.policy.metrics import FigureName
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
@@ -31,8 +29,6 @@ from fairness_lib.storage.entries import hash_of
 RECENT_WINDOWS = 30
 # An alarm that returns within both of these is the same one.
 _LAPSE_WINDOWS, _LAPSE = 14, timedelta(days=45)
-# The keys of an attribute that decide who is in which group.
-_GROUPING = ("cut_at", "groups", "probabilities", "related", "missing")
 
 
 def judge_window(
@@ -55,6 +51,7 @@ def judge_window(
     same = [name for name in now if name in then and _grouping(now[name]) == _grouping(then[name])]
     notes += [statement("grouped_otherwise", attribute=name) for name in now if name not in same]
     rates: list[FigureName] = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
+    people = np.arange(len(rows)) if rows.clusters is None else rows.clusters
     changes = compare_audits(
         published,
         audit,
@@ -64,7 +61,7 @@ def judge_window(
         min_change=policy.monitor.min_change,
         # Two standard deviations: the span of an even yes-or-no decision.
         scale=2 * float(np.std(rows.outcomes)),
-        rows_per_person=1.0 if rows.clusters is None else _rows_per_person(rows.clusters),
+        rows_per_person=float(np.bincount(people)[people].mean()),
     )
     rules = [rule for rule in policy.rule if not evidence.awaits_labels(rule)]
     alarms = [*_rule_alarms(rows, rules, policy, published, chance / 2)] if rules else []
@@ -127,7 +124,9 @@ def judge_pool(
     newest = {alarm_name(each): each for each in alone["changes"]}
     for change in together["changes"] if windows > 1 else ():
         own = newest.get(alarm_name(change))
-        if change["alarm"] and own and not own["alarm"] and _size(own) / _size(change) >= 0.5:
+        if not (change["alarm"] and own) or own["alarm"]:
+            continue
+        if (own["now"] - own["before"]) / (change["now"] - change["before"]) >= 0.5:
             alarms.append(_continued(_change_alarm(change), statement("over_windows", windows=windows)))
     return found, alarms
 
@@ -145,13 +144,16 @@ def is_among(alarm: Alarm, names: Sequence[str]) -> bool:
     return alarm_name(alarm) in names or alarm_name(ruleless) in names
 
 
-def dated(alarm: Alarm, at: datetime, earlier: Sequence[Raised]) -> Alarm:
-    """Return the alarm, saying since when it has stood if earlier windows, oldest first, raised it too."""
+def dated(alarm: Alarm, at: datetime, earlier: Sequence[tuple[datetime, Sequence[str]]]) -> Alarm:
+    """Return the alarm, saying since when it has stood if earlier windows raised it too.
+
+    `earlier` has the time of each and the names of its alarms, oldest first.
+    """
     since, quiet = None, 0
-    for window in reversed(earlier):
-        if quiet >= _LAPSE_WINDOWS or (since or at) - window.at > _LAPSE:
+    for then, names in reversed(earlier):
+        if quiet >= _LAPSE_WINDOWS or (since or at) - then > _LAPSE:
             break
-        since, quiet = (window.at, 0) if is_among(alarm, window.alarms) else (since, quiet + 1)
+        since, quiet = (then, 0) if is_among(alarm, names) else (since, quiet + 1)
     if since is None:
         return alarm
     alarm = _continued(alarm, statement("alarm_stands", since=f"{since:%Y-%m-%d}"))
@@ -159,11 +161,8 @@ def dated(alarm: Alarm, at: datetime, earlier: Sequence[Raised]) -> Alarm:
 
 
 def _grouping(attribute: PolicyRecord) -> list[object]:
-    return [attribute.get(key) for key in _GROUPING]
-
-
-def _rows_per_person(units: Array) -> float:
-    return float((np.bincount(units).astype(float) ** 2).sum() / len(units))
+    """Return the settings of an attribute that decide who is in which group."""
+    return [attribute.get(key) for key in ("cut_at", "groups", "probabilities", "related", "missing")]
 
 
 def _rule_alarms(
@@ -217,7 +216,3 @@ def _change_alarm(change: FigureChange) -> Alarm:
 
 def _continued(alarm: Alarm, more: Text) -> Alarm:
     return alarm | {"detail": passage([alarm["detail"], more])}
-
-
-def _size(change: FigureChange) -> float:
-    return change["now"] - change["before"]

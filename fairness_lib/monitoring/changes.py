@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import chdtri
 
 from fairness_lib.arrays import Array, day_text, finite_or_none
 from fairness_lib.audit.intervals import wilson, z_of
@@ -55,10 +56,10 @@ def difference_bounds(before: BoundedFigure, now: BoundedFigure, z: float) -> tu
     return change - float(np.hypot(down, before_up)), change + float(np.hypot(up, before_down))
 
 
-def figure_of(audit: AuditRecord, entry: GroupRecord | None, kind: FigureName) -> BoundedFigure | None:
+def figure_of(audit: AuditRecord, entry: GroupRecord, kind: FigureName) -> BoundedFigure | None:
     """Rebuild a group's figure from its record in an audit. Return None if it has no usable bounds."""
-    value = None if entry is None else entry.get(kind)
-    if entry is None or not isinstance(value, int | float) or (width := _width(entry, kind)) is None:
+    value = entry.get(kind)
+    if not isinstance(value, int | float) or (width := _width(entry, kind)) is None:
         return None
     if kind in RATES:
         return proportion(value, _trials(audit, value, width))
@@ -139,8 +140,10 @@ def _pairs(
             continue
         shares = (_share(before, old.get(key), old_clumping), _share(now, new.get(key), clumping))
         yield "group_mix", entry, *shares
+        if key not in old or key not in new:
+            continue
         for kind in kinds:
-            was, is_now = figure_of(before, old.get(key), kind), figure_of(now, new.get(key), kind)
+            was, is_now = figure_of(before, old[key], kind), figure_of(now, new[key], kind)
             if was and is_now:
                 yield kind, entry, was, is_now
 
@@ -181,8 +184,6 @@ def _trials(audit: AuditRecord, rate: float, width: float) -> float:
 
 def feature_drift(schema: Schema, matrix: Array, training: Sequence[Distribution]) -> list[FeatureDrift]:
     """Return the population stability index of each feature that has a distribution, the worst first."""
-    from scipy.special import chdtri
-
     found: list[FeatureDrift] = []
     for reference in training:
         position = schema.names.index(reference["feature"])

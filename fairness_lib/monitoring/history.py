@@ -15,7 +15,7 @@ from fairness_lib.data.identity import RowKeys
 from fairness_lib.data.pool import Pool
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import Damaged
-from fairness_lib.monitoring.evidence import year_shares
+from fairness_lib.monitoring.breaches import year_shares
 from fairness_lib.records.ledger import WindowDetails, WindowSummary
 from fairness_lib.records.monitoring import TrendPoint
 from fairness_lib.statements import Text, statement
@@ -32,14 +32,6 @@ _GROUP, _UNIT = "group:", "unit:"
 
 
 @dataclass(frozen=True)
-class Raised:
-    """When a window was first judged, and the names of its alarms."""
-
-    at: datetime
-    alarms: Sequence[str]
-
-
-@dataclass(frozen=True)
 class WindowHistory:
     """The windows before one, oldest first."""
 
@@ -48,7 +40,8 @@ class WindowHistory:
     frames: list[pd.DataFrame]
     # The share of a year's false alarms for each of those, and then for the window itself.
     shares: Array
-    raised: list[Raised]
+    # When each was first judged, and the names of its alarms.
+    raised: list[tuple[datetime, list[str]]]
     notes: list[Text]
 
 
@@ -68,7 +61,8 @@ def history_before(store: Store, windows: list[Entry], data: str, now: datetime)
     pooled = [each for each in earlier if ROWS in latest[each]["artifacts"]]
     shares = year_shares([seen[each] for each in (*pooled, data)])
 
-    frames, places, rows, lost = list[pd.DataFrame](), [len(pooled)], 0, 0
+    frames: list[pd.DataFrame] = []
+    places, rows, lost = [len(pooled)], 0, 0
     for place in reversed(range(len(pooled))[-MOST_WINDOWS:]):
         if rows >= MOST_ROWS:
             break
@@ -82,7 +76,7 @@ def history_before(store: Store, windows: list[Entry], data: str, now: datetime)
     notes: list[Text] = [statement("windows_damaged", windows=lost)] if lost else []
     if earlier and not pooled:
         notes.append(statement("windows_not_kept", windows=len(earlier)))
-    raised = [Raised(seen[each], latest[each]["alarms"]) for each in earlier]
+    raised = [(seen[each], latest[each]["alarms"]) for each in earlier]
     return WindowHistory(seen[data], frames[::-1], shares[places[::-1]], raised, notes)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import assert_never
 
 import numpy as np
 import pandas as pd
@@ -10,12 +9,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows, joined_units
-from fairness_lib.data.columns import (
-    audit_columns,
-    id_columns,
-    require_unique_rows,
-    rows_of,
-)
+from fairness_lib.data.columns import audit_columns, id_columns, require_unique_rows, rows_of
 from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import outside_bands, take_census, unexplained_codes
@@ -30,7 +24,6 @@ from fairness_lib.models.serving.new_rows import LabelReader, NewFile, Stated, l
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.serving.values import UnusualValues
 from fairness_lib.policy.inputs import Data, FileFormat
-from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Standard
 from fairness_lib.statements import Text, statement
@@ -102,7 +95,8 @@ class NewWindow:
             keys.units["person"] = people.keys
             table.notes.append(statement("counted_as_people", found=people.finding))
         units = joined_units(rows.clusters, copies, people.keys if people else None)
-        (unusual := UnusualValues(model.usual)).add(matrix)
+        unusual = UnusualValues(model.usual)
+        unusual.add(matrix)
         said = without_repeats([*table.notes, *unusual.notes()])
         return WindowRows(
             replace(rows, labels=labels, clusters=units), keys, matrix, _cut(table, policy), late, said
@@ -155,17 +149,15 @@ def bears_on_a_window(key: str) -> bool:
 
 def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:
     answers = model.decider.answers(matrix, groups)
-    policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
-    match model.decider.kind:
-        case DecisionKind.YES_OR_NO:
-            rows = rows_of(table, policy, answers["favourable"], None, answers["score"])
-            if any(rule.info.needs_features for rule in policy.rule):
-                neighbours = nearest_neighbours(model.schema.decode(matrix))
-                rows = replace(rows, neighbours=neighbours, flips=model.decider.flips(table))
-        case DecisionKind.NUMERIC:
-            rows = rows_of(table, policy, answers["prediction"], None, None)
-        case _:
-            assert_never(model.decider.kind)
+    codes = unexplained_codes(take_census(table, policy), policy)
+    policy = outside_bands(policy, codes)
+    if model.decider.kind.regression:
+        rows = rows_of(table, policy, answers["prediction"], None, None)
+    else:
+        rows = rows_of(table, policy, answers["favourable"], None, answers["score"])
+        if any(rule.info.needs_features for rule in policy.rule):
+            neighbours = nearest_neighbours(model.schema.decode(matrix))
+            rows = replace(rows, neighbours=neighbours, flips=model.decider.flips(table))
     if unlisted := np.sum(answers.get("fallback", 0)):
         table.notes.append(statement("met_fallback", rows=unlisted))
     return replace(rows, unknown_codes=codes)

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import AttributeUse
+from fairness_lib.statements import Statement, statement
 
 # What a diagnosis can point to: a source of bias, features that give the group away, or one such feature.
 Sign = Literal["historical", "representation", "measurement", "aggregation", "leak", "lone proxy"]
@@ -114,7 +115,7 @@ METHODS: dict[str, MethodInfo] = {
         remedy_for="representation",
     ),
     "drop_mismeasured": MethodInfo(
-        "dropping.DropMismeasured",
+        "variants.DropMismeasured",
         "retrained with less of the features that are recorded differently",
         _BOTH,
         use="audit",
@@ -129,7 +130,7 @@ METHODS: dict[str, MethodInfo] = {
         remedy_for="aggregation",
     ),
     "drop_proxies": MethodInfo(
-        "dropping.DropProxies",
+        "variants.DropProxies",
         "retrained with less of the features that give the group away",
         _BOTH,
         use="audit",
@@ -183,7 +184,7 @@ METHODS: dict[str, MethodInfo] = {
         combine_rank=2,
     ),
     "drop_feature": MethodInfo(
-        "dropping.DropFeature", "retrained", _BOTH, use="audit", planned_for_examiners=True
+        "variants.DropFeature", "retrained", _BOTH, use="audit", planned_for_examiners=True
     ),
     "retune": MethodInfo("variants.Retune", "retrained", _BOTH, use="audit", planned_for_examiners=True),
     "related": MethodInfo(
@@ -218,25 +219,25 @@ def allows(use: AttributeUse, needed: AttributeUse) -> bool:
     return get_args(AttributeUse).index(use) >= get_args(AttributeUse).index(needed)
 
 
-def objection(method: str, use: AttributeUse, kind: DecisionKind) -> str | None:
+def objection(method: str, use: AttributeUse, kind: DecisionKind) -> Statement | None:
     """Return why a method cannot serve under this `attribute_use` and kind of decision, or None if it can."""
     info = METHODS.get(method, MethodInfo(method))
     if kind not in info.kinds:
-        return f"{method} does not handle a {kind.value} label."
+        return statement("method_not_for_label", method=method, kind=kind.value)
     if not allows(use, info.use):
-        return f'{method} needs attribute_use = "{info.use}".'
+        return statement("method_needs_use", method=method, use=info.use)
     return None
 
 
-def obstacle(method: str, policy: Policy) -> str | None:
+def obstacle(method: str, policy: Policy) -> Statement | None:
     """Return why this policy cannot use a method of the catalog, or None if it can."""
     info = METHODS[method]
     if why := objection(method, policy.mitigation.attribute_use, policy.kind):
         return why
     if info.reads_groups and not groups_are_measured(policy):
-        return f"{method} needs each person's group, which the data lacks."
+        return statement("method_needs_groups", method=method)
     if policy.model.monotone and not info.keeps_monotone:
-        return f"{method} cannot keep to model.monotone. Leave it out of [mitigation]."
+        return statement("method_not_monotone", method=method)
     return None
 
 

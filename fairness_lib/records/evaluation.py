@@ -77,3 +77,7 @@ class SweepPoint(TypedDict):
     verdict: Verdict
     objective: float | None
     price: float | None
+    # The same against the label as it would be without bias, on new rows, where the simulator knows that.
+    unbiased_baseline_objective: NotRequired[float]
+    unbiased_objective: NotRequired[float]
+    unbiased_price: NotRequired[float]

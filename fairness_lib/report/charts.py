@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fairness_lib.policy.rule import Rule
-from fairness_lib.records.sweep import ComparedPoint
+from fairness_lib.records.evaluation import SweepPoint
 from fairness_lib.report.blocks import Bars, Curves, Frontier, Plot, Point, Ranges, Trend
 from fairness_lib.text import printable
 
@@ -77,7 +77,7 @@ def draw(plot: Plot) -> str:
     return svg.getvalue()
 
 
-def sweep_chart(points: Sequence[ComparedPoint], parameter: str, rule: Rule) -> bytes:
+def sweep_chart(points: Sequence[SweepPoint], parameter: str, rule: Rule) -> bytes:
     """Return a PNG of a sweep: the gap before and after mitigation, and what closing it cost."""
     import pandas as pd
 

@@ -106,8 +106,7 @@ class Residualise(Method):
             schema = Schema(tuple(Feature(name, "number") for name in sample.schema.names))
             repaired = replace(sample, matrix=repair.apply(values, groups).astype(np.float32), schema=schema)
             # Trees can tell the group from a shifted feature's exact values, so labels must not reward it.
-            level = sample.kind.pick(yes_or_no=_level_rates, numeric=_level_means)
-            return Residualised(ranks, centre, repair, problem.learner.fit(level(repaired, strength)))
+            return Residualised(ranks, centre, repair, problem.learner.fit(_levelled(repaired, strength)))
 
         return train
 
@@ -171,11 +170,10 @@ def _can_train(group: Sample) -> bool:
     return bool(len(group) - np.unique(group.labels, return_counts=True)[1].max() >= MIN_OTHER_LABELS)
 
 
-def _level_rates(sample: Sample, strength: float) -> Sample:
-    return weighted(sample, cell_factors(sample, strength))
-
-
-def _level_means(sample: Sample, strength: float) -> Sample:
+def _levelled(sample: Sample, strength: float) -> Sample:
+    """Return the rows with their groups' mean labels moved together: by weights, or a number by shifting."""
+    if not sample.kind.regression:
+        return weighted(sample, cell_factors(sample, strength))
     column = sample.labels[:, None]
     means = toward_barycentre(column, sample.groups, sample.group_count, strength, 1)
     return replace(sample, labels=means.apply(column, sample.groups)[:, 0])

@@ -30,11 +30,9 @@ Compared = list[tuple[int, ...] | None]
 class WithLossTerm(Method):
     """A method that trains a network with one more term in its loss, whose weight rises to the strength."""
 
-    is_network = True
+    network: Literal["mlp", "linear"] = "mlp"
 
-    @property
-    def hidden_layers(self) -> tuple[int, ...]:
-        return HIDDEN
+    is_network = True
 
     def term(self, problem: Problem, design: Design) -> LossTerm:
         """Return a new term for one fit. It may learn as the network does."""
@@ -45,7 +43,7 @@ class WithLossTerm(Method):
             term = self.term(problem, design)
             return lambda step: term(step, strength * step.ramp)
 
-        return Network(problem.seed, self.hidden_layers, make_term).fit
+        return Network(problem.seed, HIDDEN if self.network == "mlp" else (), make_term).fit
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -81,10 +79,6 @@ class Penalty(WithLossTerm):
     name = "penalty"
     first = 2.0
     strongest = 100.0
-
-    @property
-    def hidden_layers(self) -> tuple[int, ...]:
-        return HIDDEN if self.network == "mlp" else ()
 
     def term(self, problem: Problem, design: Design) -> LossTerm:
         return _summed_over_divisions(problem, lambda size, compared: partial(self._penalty, size, compared))

@@ -115,10 +115,11 @@ class Resample(Method):
 
     def _resampled(self, sample: Sample, strength: float, seed: int) -> Sample:
         factors = cell_factors(sample, strength)
-        # Groups that overlap cannot each be scaled, so then all rows are scaled together.
-        scaled = np.zeros(len(sample), int) if sample.rule_groups else sample.groups
-        for group in range(scaled.max() + 1) if self.how != "both" else ():
-            if (rows := scaled == group).any():
+        if self.how != "both":
+            # Groups that overlap cannot each be scaled, so then all rows are scaled together.
+            scaled = np.zeros(len(sample), int) if sample.rule_groups else sample.groups
+            for group in np.unique(scaled[scaled >= 0]):
+                rows = scaled == group
                 factors[rows] /= factors[rows].max() if self.how == "under" else factors[rows].min()
         if factors.mean() > MOST_GROWTH:
             factors *= MOST_GROWTH / factors.mean()
@@ -128,7 +129,8 @@ class Resample(Method):
         order = np.lexsort((sample.labels, groups))
         reached = np.floor(np.random.default_rng(seed).random() + np.r_[0, np.cumsum(factors[order])])
         copies = np.diff(reached).astype(int)[np.argsort(order)]
-        resampled = sample.take(origin := np.repeat(np.arange(len(sample)), copies))
+        origin = np.repeat(np.arange(len(sample)), copies)
+        resampled = sample.take(origin)
         if self.how != "smote":
             return resampled
         matrix, cells = resampled.matrix.copy(), 2 * groups + sample.labels

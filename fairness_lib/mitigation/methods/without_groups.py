@@ -22,14 +22,7 @@ from fairness_lib.models.decider import Decider
 from fairness_lib.models.encodings import Design, learn_design
 from fairness_lib.models.scorer import Scorer, logit
 from fairness_lib.models.training.calibration import best_cutoff
-from fairness_lib.models.training.network import (
-    BATCH_ROWS,
-    MOST_ROWS,
-    Step,
-    layers,
-    seeded,
-    tensor,
-)
+from fairness_lib.models.training.network import BATCH_ROWS, MOST_ROWS, Step, layers, seeded, tensor
 from fairness_lib.models.training.sample import Sample, Train
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.statements import Statement, statement
@@ -122,7 +115,7 @@ class Unaimed(WithoutGroups):
     def search(self, problem: Problem, tries: int) -> list[Candidate]:
         [found] = super().search(problem, tries)
         forecast = found.forecast
-        warning: Statement | None = self._unchecked()
+        warning: Statement | None = statement("may_widen_gap", method=self.name)
         if problem.has_groups:
             before = forecast.audit(forecast.baseline_margins, problem.baseline_cutoff)
             warning = self._widening(forecast, before, found.audit(), "development")
@@ -143,11 +136,11 @@ class Unaimed(WithoutGroups):
 
     def _checked(self, X: Any, y: Any, groups: Any, weights: Any) -> Statement | None:
         """Return any warning about the fitted model, by the estimator's rules or else by parity."""
-        if groups is None:
-            return self._unchecked()
-        problem = self._problem(as_features(X), y, groups, weights, baseline=False)
-        if not problem.has_groups:
-            return self._unchecked()
+        problem = (
+            None if groups is None else self._problem(as_features(X), y, groups, weights, baseline=False)
+        )
+        if problem is None or not problem.has_groups:
+            return statement("may_widen_gap", method=self.name)
         sample = problem.sample
         forecast = Forecast(problem, np.arange(len(sample)))
 
@@ -155,11 +148,8 @@ class Unaimed(WithoutGroups):
             edges = logit(model.cutoffs.of(sample.matrix, sample.groups)) if model.cutoffs else 0.0
             return forecast.audit(model.scorer.margin(sample.matrix, sample.groups), edges)
 
-        plain = plain_decider(problem, problem.learner.fit(sample))
+        plain = plain_decider(problem, problem.learner.fit)
         return self._widening(forecast, audit(plain), audit(self._decider), "training")
-
-    def _unchecked(self) -> Statement:
-        return statement("may_widen_gap", method=self.name)
 
     def _widening(
         self, forecast: Forecast, before: AuditRecord, after: AuditRecord, rows: str

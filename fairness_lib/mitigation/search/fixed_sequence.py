@@ -13,18 +13,13 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.rates import CELLS
-from fairness_lib.mitigation.search.alternatives import (
-    StoredCandidate,
-    stored_candidates,
-    with_stopping_point,
-)
+from fairness_lib.mitigation.search.candidate import StoredCandidate, stored_candidates, with_stopping_point
 from fairness_lib.mitigation.search.forecast import Forecast, limits_pairs
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import CandidatePath, before_recalibration
 from fairness_lib.models.scorer import Blend, Recalibrated, logit
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
-from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.output import Files, Output
@@ -103,7 +98,7 @@ class MeasuredPath:
             return np.empty(0)
         grid = np.linspace(start, end, FINER * count + 1)
         changes = np.ones(len(grid) - 1)
-        if self.forecast.sample.kind is DecisionKind.YES_OR_NO:
+        if not self.forecast.sample.kind.regression:
             some = slice(None, None, len(self.margins[0]) // SPACING_ROWS + 1)
             first, last = self._leads(0)[some], self._leads(1)[some]
             leads = first + grid[:, None] * (last - first)
@@ -125,7 +120,7 @@ class MeasuredPath:
     def offsets(self) -> Array:
         """What each candidate adds to its cut-offs, so that the selection rate moves evenly."""
         problem, weights = self.forecast.problem, self.forecast.sample.weights
-        if problem.objective.cutoff is not None or problem.sample.kind is not DecisionKind.YES_OR_NO:
+        if problem.objective.cutoff is not None or problem.sample.kind.regression:
             return np.zeros(len(self.distances))
         first, last = (np.average(self._leads(end) >= 0, weights=weights) for end in (0, 1))
         rates = np.clip(first + self.distances * (last - first), 0, 1)
@@ -169,8 +164,8 @@ class SequencePlan:
     fallback: int
     closing: list[PairName] | None = None
     power: float = 0.0
-    # None where it was not simulated.
-    worth: float | None = None
+    # The least possible where it was not simulated.
+    worth: float = -np.inf
 
     def frozen(self) -> PathRecord:
         """Return what is fixed before any test row is read."""
@@ -273,7 +268,7 @@ def _best_plan(path: MeasuredPath) -> SequencePlan:
                 stops <= np.minimum(furthest, last),
             )
 
-    return max(plans(), key=lambda plan: plan.worth or 0)
+    return max(plans(), key=lambda plan: plan.worth)
 
 
 def _may_have_two_ends(policy: Policy) -> bool:

@@ -5,7 +5,6 @@ A rule's chance of passing comes from its development figures and the noise of b
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import assert_never
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -23,7 +22,7 @@ from fairness_lib.audit.verdict import judge_comparisons
 from fairness_lib.mitigation.planning import tests_in_sequence
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import expit
-from fairness_lib.policy.metrics import ROUNDING, DecisionKind
+from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import AuditRecord
 
@@ -158,15 +157,12 @@ class Forecast:
         With `level`, it is the outlook as if the groups did not differ.
         """
         rows = self.audited(margins, cutoffs)
-        match self.sample.kind:
-            case DecisionKind.YES_OR_NO:
-                selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, self.slot_count)
-                outlook = self.of_counts(self.cells(selected), level=level)
-            case DecisionKind.NUMERIC:
-                objective = np.array(self.offset + self.gains(margins).mean())
-                outlook = Outlook.before_rules(objective, np.array(np.nan), len(self.rules))
-            case other:
-                assert_never(other)
+        if self.sample.kind.regression:
+            objective = np.array(self.offset + self.gains(margins).mean())
+            outlook = Outlook.before_rules(objective, np.array(np.nan), len(self.rules))
+        else:
+            selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, self.slot_count)
+            outlook = self.of_counts(self.cells(selected), level=level)
         ratio, population = self.problem.test_rows / len(rows), self.problem.population
         chances = [
             (number, _measured_chances(rule, each, ratio, self.z, level=level))
@@ -181,10 +177,10 @@ class Forecast:
     def audited(self, margins: Array, cutoffs: Array | float) -> AuditRows:
         """Return the rows with these scores' outcomes filled in, ready for an audit."""
         rows = replace(self.rows, outcomes=self.problem.outcomes(margins, cutoffs))
-        if self.sample.kind is DecisionKind.YES_OR_NO:
-            flips = (margins >= np.min(cutoffs)) & (margins < np.max(cutoffs))
-            return replace(rows, neighbours=self._neighbours, scores=expit(margins), flips=flips)
-        return rows
+        if self.sample.kind.regression:
+            return rows
+        flips = (margins >= np.min(cutoffs)) & (margins < np.max(cutoffs))
+        return replace(rows, neighbours=self._neighbours, scores=expit(margins), flips=flips)
 
     def audit(self, margins: Array, cutoffs: Array | float) -> AuditRecord:
         return judge_comparisons(

@@ -65,24 +65,28 @@ class Problem:
         cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Validated
     ) -> "Problem":
         rows = replace(dataset.audit_rows(policy, development.positions), memberships={})
-        joint = Grouped.by([name for rule in policy.rule for name in rule.by], rows, policy)
+        # Only their groups' sizes are needed, so the test rows' labels stay unread.
+        everyone = replace(
+            dataset.audit_rows(policy), memberships={}, labels=None, weights=None, clusters=None
+        )
+        grouping, joint = groups_by([name for rule in policy.rule for name in rule.by], rows, policy)
         # A term for each rule does better than terms for the intersection, whose cells are small.
         distinct = {frozenset(rule.by): rule.by for rule in policy.rule}.values()
-        own = [Grouped.by(by, rows, policy) for by in distinct] if len(distinct) > 1 else []
-        own = [each for each in own if each.comparable]
-        sample = replace(development.sample, groups=joint.codes, rule_groups=tuple(e.codes for e in own))
+        own = [groups_by(by, rows, policy) for by in distinct] if len(distinct) > 1 else []
+        own = [(each, codes) for each, codes in own if len(each.names) > 1]
+        sample = replace(development.sample, groups=joint, rule_groups=tuple(codes for _, codes in own))
         problem = cls(
             policy=policy,
             development=replace(development, sample=sample),
             rows=rows,
-            population=_population(dataset, policy),
-            grouping=joint.grouping,
+            population=count_all(everyone, policy.rule),
+            grouping=grouping,
             objective=Objective.of(policy, dataset),
             test_rows=dataset.audited_rows,
             learner=learner,
             baseline=baseline,
             base=baseline,
-            rule_groupings=tuple(each.grouping for each in own),
+            rule_groupings=tuple(each for each, _ in own),
         )
         return problem._for_fitted(dataset) if dataset.fitted else problem
 
@@ -195,31 +199,22 @@ class Problem:
         return float(self.objective.gains(outcomes, sample.labels[rows], sample.weights[rows]).mean())
 
 
-@dataclass(frozen=True)
-class Grouped:
-    """The groups that are known and large enough to work on, and each row's code, which is -1 for none."""
+def groups_by(attributes: Sequence[str], rows: AuditRows, policy: Policy) -> tuple[Grouping, Array]:
+    """Return the groups that are known and large enough to work on, and each row's code, or -1 for none.
 
-    grouping: Grouping
-    codes: Array
-
-    @classmethod
-    def by(cls, attributes: Sequence[str], rows: AuditRows, policy: Policy) -> "Grouped":
-        """Divide the rows by these attributes. Groups are coded by size, so their names change nothing."""
-        by = [name for name in dict.fromkeys(attributes) if not policy.sensitive[name].related]
-        if not by:
-            return cls(Grouping({}, []), np.full(len(rows), -1))
-        places, names = intersect(rows.groups, by, len(rows))
-        _, first, sizes = np.unique(places, return_index=True, return_counts=True)
-        usable = is_known(names) & (sizes >= MIN_GROUP_ROWS)
-        kept = [group for group in np.lexsort((first, -sizes)) if usable[group]][:MAX_GROUPS]
-        codes = np.full(len(sizes), -1)
-        codes[kept] = np.arange(len(kept))
-        grouping = Grouping({name: policy.sensitive[name] for name in by}, [names[group] for group in kept])
-        return cls(grouping, codes[places])
-
-    @property
-    def comparable(self) -> bool:
-        return len(self.grouping.names) > 1
+    Groups are coded by size, so their names change nothing.
+    """
+    by = [name for name in dict.fromkeys(attributes) if not policy.sensitive[name].related]
+    if not by:
+        return Grouping({}, []), np.full(len(rows), -1)
+    places, names = intersect(rows.groups, by, len(rows))
+    _, first, sizes = np.unique(places, return_index=True, return_counts=True)
+    usable = is_known(names) & (sizes >= MIN_GROUP_ROWS)
+    kept = [group for group in np.lexsort((first, -sizes)) if usable[group]][:MAX_GROUPS]
+    codes = np.full(len(sizes), -1)
+    codes[kept] = np.arange(len(kept))
+    grouping = Grouping({name: policy.sensitive[name] for name in by}, [names[group] for group in kept])
+    return grouping, codes[places]
 
 
 def _unevenness(sample: Sample) -> float:
@@ -227,9 +222,3 @@ def _unevenness(sample: Sample) -> float:
     known = sample.has_label & (sample.groups >= 0)
     groups, deviations = sample.groups[known], sample.labels[known] - sample.label_rate
     return float((np.bincount(groups, deviations) ** 2 / np.bincount(groups).clip(1)).sum())
-
-
-def _population(dataset: Dataset, policy: Policy) -> Tallies:
-    # Sizes are all that is needed here, so the test rows' labels stay unread.
-    rows = replace(dataset.audit_rows(policy), memberships={}, labels=None, weights=None, clusters=None)
-    return count_all(rows, policy.rule)

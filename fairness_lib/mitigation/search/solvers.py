@@ -26,7 +26,6 @@ from fairness_lib.models.training.calibration import advantages, best_cutoff, cu
 from fairness_lib.models.training.sample import Validated
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
-from fairness_lib.records.search import MethodSettings
 
 WHOLE = np.ones(1)
 SELECTION_RATES = np.linspace(0, 1, 161)
@@ -107,8 +106,27 @@ class Band:
 
 def sweep(forecast: Forecast, start: Array, direction: Array, shares: Array = BLEND_SHARES) -> Swept:
     """Return the share and cut-off for which `start + share·direction >= cutoff` has the most merit."""
-    solve = forecast.sample.kind.pick(yes_or_no=_sweep_decisions, numeric=_sweep_predictions)
-    return solve(forecast, start, direction, shares)
+    if forecast.sample.kind.regression:
+        return _best_of(forecast, start, direction, shares, np.zeros(len(shares)))
+    tried = [_cutoffs(forecast, start + share * direction) for share in shares]
+    selected = np.array(
+        [_selected(forecast, start + s * direction, own) for s, own in zip(shares, tried, strict=True)]
+    )
+    grid, smooth = (
+        Outlook.stack([forecast.of_counts(forecast.cells(row)) for row in each])
+        for each in (selected, _smoothed(selected, len(start)))
+    )
+    # Among thousands of near-equal settings the best would mostly be luck, so its neighbours must agree.
+    # Where many scores are tied, neighbours are far apart and say nothing.
+    agreed = np.minimum(forecast.merit(smooth), forecast.merit(replace(grid, objective=smooth.objective)))
+    merits = np.where(
+        np.abs(smooth.selection_rate - grid.selection_rate) > 0.02, forecast.merit(grid), agreed
+    )
+    cutoffs = np.array([own[best] for own, best in zip(tried, merits.argmax(1), strict=True)])
+    if not all(rule.rates for rule in forecast.rules):
+        return _best_of(forecast, start, direction, shares, cutoffs)
+    best = np.unravel_index(merits.argmax(), merits.shape)
+    return Swept(forecast, float(shares[best[0]]), float(cutoffs[best[0]]), grid[best], grid)
 
 
 def best_offsets(forecast: Forecast, scores: Array, basis: Array) -> Array:
@@ -151,10 +169,7 @@ def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
     def candidate(cutoffs: Array, fallback: float, solver: str) -> Candidate:
         edges = fallback + basis @ (cutoffs - fallback)
         own = dict(zip(groups.tolist(), expit(cutoffs).tolist(), strict=True))
-        settings: MethodSettings = {
-            "solver": solver,
-            "fallback_groups": len(problem.grouping.names) - len(groups),
-        }
+        settings = {"solver": solver, "fallback_groups": len(problem.grouping.names) - len(groups)}
         rule, outlook = Cutoffs(as_score(fallback), own), forecast.of(margins, edges)
         return Candidate(method, forecast, problem.base, rule, edges, outlook, settings=settings)
 
@@ -185,32 +200,6 @@ def solve(
     if (choice := _branch_and_bound(gains, bands, most_boxes)) is None:
         return None
     return np.array([curve.cutoffs[step] for curve, step in zip(curves, choice, strict=True)])
-
-
-def _sweep_predictions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
-    return _best_of(forecast, start, direction, shares, np.zeros(len(shares)))
-
-
-def _sweep_decisions(forecast: Forecast, start: Array, direction: Array, shares: Array) -> Swept:
-    tried = [_cutoffs(forecast, start + share * direction) for share in shares]
-    selected = np.array(
-        [_selected(forecast, start + s * direction, own) for s, own in zip(shares, tried, strict=True)]
-    )
-    grid, smooth = (
-        Outlook.stack([forecast.of_counts(forecast.cells(row)) for row in each])
-        for each in (selected, _smoothed(selected, len(start)))
-    )
-    # Among thousands of near-equal settings the best would mostly be luck, so its neighbours must agree.
-    # Where many scores are tied, neighbours are far apart and say nothing.
-    agreed = np.minimum(forecast.merit(smooth), forecast.merit(replace(grid, objective=smooth.objective)))
-    merits = np.where(
-        np.abs(smooth.selection_rate - grid.selection_rate) > 0.02, forecast.merit(grid), agreed
-    )
-    cutoffs = np.array([own[best] for own, best in zip(tried, merits.argmax(1), strict=True)])
-    if not all(rule.rates for rule in forecast.rules):
-        return _best_of(forecast, start, direction, shares, cutoffs)
-    best = np.unravel_index(merits.argmax(), merits.shape)
-    return Swept(forecast, float(shares[best[0]]), float(cutoffs[best[0]]), grid[best], grid)
 
 
 def _best_of(forecast: Forecast, start: Array, direction: Array, shares: Array, cutoffs: Array) -> Swept:

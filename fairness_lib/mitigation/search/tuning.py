@@ -41,7 +41,7 @@ class Tunable:
     # Where the search starts and must stop.
     first: ClassVar[float] = 1.0
     strongest: ClassVar[float] = 4.0
-    # A method with a ladder tries those strengths, and its model is never blended with the baseline.
+    # A method with a ladder tries those strengths after the first, and is never blended with the baseline.
     ladder: ClassVar[tuple[float, ...]] = ()
     is_network: ClassVar[bool] = False
     # Whether it only varies the baseline, with no aim at the rules. Its models are never blended either.
@@ -63,9 +63,7 @@ class Tunable:
 
     @property
     def first_strength(self) -> float:
-        if self.strength is not None:
-            return self.strength
-        return self.ladder[0] if self.ladder else self.first
+        return self.first if self.strength is None else self.strength
 
     def problems(self, problem: Problem) -> list[Problem]:
         """Return the problem once for each set of groups that the method can serve, the best first."""
@@ -113,12 +111,11 @@ class Tunable:
 
     def measured_again(self, probe: Probe, *, all_folds: bool) -> Candidate:
         """Return a probe's candidate as measured on every fold, or else as trained on all the other rows."""
-        found, train = probe.candidate, probe.train
-        problem = found.forecast.problem
-        development = problem.development
-        trial = (
-            development.cross_validate(train, probe.trial) if all_folds else development.on_first_fold(train)
-        )
+        found, problem = probe.candidate, probe.candidate.forecast.problem
+        if all_folds:
+            trial = problem.development.cross_validate(probe.train, probe.trial)
+        else:
+            trial = problem.development.on_first_fold(probe.train)
         return self._blended(Forecast(problem, trial.measured), trial, found.strength, found.settings)
 
     def _monotone_trainer(self, problem: Problem, strength: float) -> Train:
@@ -161,12 +158,13 @@ class Tunable:
         if self.strength is not None:
             return None
         if self.ladder:
-            return self.ladder[len(tried)] if len(tried) < len(self.ladder) else None
+            return self.ladder[len(tried) - 1] if len(tried) <= len(self.ladder) else None
         last = tried[-1]
         assert last.strength is not None
         # Its share as if the blend had the whole range that a free one has.
         stretch = BLEND_SHARES[-1] / last.forecast.problem.blend_shares[-1]
-        share, assured = 1 if last.blend is None else last.blend * stretch, np.exp(last.outlook.within) > 0.9
+        share = 1 if last.blend is None else last.blend * stretch
+        assured = np.exp(last.outlook.within) > 0.9
         if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
             return None
         factor = np.clip(share * 1.2, 0.3, 2) if assured else 2.5

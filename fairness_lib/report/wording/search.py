@@ -4,7 +4,7 @@ from fairness_lib.errors import listing
 from fairness_lib.mitigation.messages import MESSAGES
 from fairness_lib.policy.methods import METHODS
 from fairness_lib.report.formatting import capital, words
-from fairness_lib.report.wording.words import Wording
+from fairness_lib.report.wording.words import Wording, Words
 
 _CHANCE = " Its chance of passing was forecast at {chance:.0%}."
 _AS_GOOD = "It may look as good on these rows, but "
@@ -48,6 +48,18 @@ def _rules(numbers: list[int], total: int) -> str:
 
 WORDING: Wording = {
     **MESSAGES,
+    # Why a method cannot be tried, where the owner's sentence names a key.
+    "method_needs_use": Words(
+        lambda method, use: (
+            f"The method {method} needs the attribute in {'the decision' if use == 'decision' else use}, "
+            "which the policy does not allow."
+        ),
+        for_owner=MESSAGES["method_needs_use"],
+    ),
+    "method_not_monotone": Words(
+        "The method {method} cannot keep the score in step with the features, as the policy requires.",
+        for_owner=MESSAGES["method_not_monotone"],
+    ),
     # What a candidate changes.
     "unchanged": "Nothing.",
     "unchanged_fitted": "Nothing: it is the fitted model.",

@@ -14,9 +14,8 @@ from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.run import retrain
-from fairness_lib.mitigation.choosing import choose_among
 from fairness_lib.mitigation.planning import plan_methods
-from fairness_lib.mitigation.runner import Search
+from fairness_lib.mitigation.runner import Search, choose_among
 from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import CandidatePath

@@ -16,7 +16,6 @@ from fairness_lib.jobs import monitor
 from fairness_lib.jobs.run import retrain
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.monitoring.alarms import alarm_name, dated
-from fairness_lib.monitoring.history import Raised
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import statement
@@ -112,7 +111,7 @@ def test_damaged_rows_are_noted_and_drift_is_no_alarm(tmp_path):
 def test_an_alarm_that_returns_after_a_lapse_is_new(quiet, days, same):
     alarm = {"kind": "rule", "by": ["sex"], "group": ["f"], "detail": "Broken.", "rule": "one"}
     times = [datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days * each) for each in range(quiet + 2)]
-    earlier = [Raised(times[0], [alarm_name(alarm)]), *(Raised(at, []) for at in times[1:-1])]
+    earlier = [(times[0], [alarm_name(alarm)]), *((at, []) for at in times[1:-1])]
     assert ("since" in dated(alarm, times[-1], earlier)) == same
     assert "since" not in dated(alarm | {"rule": "another"}, times[-1], earlier)
 

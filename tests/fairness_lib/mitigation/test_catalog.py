@@ -9,7 +9,7 @@ import pytest
 
 from fairness_lib import mitigation
 from fairness_lib.data import simulation
-from fairness_lib.diagnosis.remedies import order_methods
+from fairness_lib.diagnosis.development import order_methods
 from fairness_lib.mitigation import methods
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.planning import plan_methods
@@ -57,7 +57,7 @@ def test_a_new_method_is_one_file_and_one_entry(tmp_path):
     table = simulation.loans(rows=10_000, seed=3, historical=1)
     policy, dataset = prepare(tmp_path, table, mitigation="options = { tilt = { pace = 2 } }, budget = 2")
     assert plan_methods(policy, None) == ["threshold", "tilt"]
-    assert order_methods([{"source": "historical"}], [], regression=False)[:3] == [
+    assert order_methods([{"source": "historical"}], [], DecisionKind.YES_OR_NO)[:3] == [
         "reweight",
         "relabel",
         "tilt",
@@ -102,7 +102,7 @@ def test_the_orders():
     }
     second = ["threshold", "quantile", "constrained", "penalty", "resample", "reweight", "adversarial"]
     assert ranked(lambda info: info.combine_rank) == second
-    assert order_methods([], [], regression=True) == ["penalty", "adversarial", "drop_proxies"]
+    assert order_methods([], [], DecisionKind.NUMERIC) == ["penalty", "adversarial", "drop_proxies"]
 
 
 def test_planning_imports_no_model_library():

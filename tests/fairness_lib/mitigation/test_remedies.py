@@ -9,8 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 from fairness_lib import Rule
 from fairness_lib.data import simulation
-from fairness_lib.diagnosis.development import diagnose_development
-from fairness_lib.diagnosis.remedies import choose_remedies
+from fairness_lib.diagnosis.development import diagnose_development, remedy_for
 from fairness_lib.mitigation import ARL, BalanceGroups, DropMismeasured, GroupModels, LatentGroups
 from fairness_lib.mitigation.methods.reweighting import group_factors
 from fairness_lib.mitigation.planning import plan_methods
@@ -48,7 +47,7 @@ def planned(sources, *, by="sex", features=("income",), model=None, **mitigation
     findings = [
         {"source": each, "attribute": by, "evidence": {"features": list(features)}} for each in sources
     ]
-    remedies = choose_remedies(findings, policy)
+    remedies = [remedy_for(finding, policy) for finding in findings]
     return plan_methods(policy, {"methods": [], "remedies": remedies, "rows": 1000}), remedies
 
 
@@ -91,8 +90,8 @@ def test_remedies_take_the_places_of_the_methods_that_give_way(sources, mitigati
 @pytest.mark.parametrize(
     ("source", "settings", "why"),
     [
-        ("aggregation", {}, 'needs attribute_use = "decision"'),
-        ("historical", {"attribute_use": "audit"}, 'needs attribute_use = "training"'),
+        ("aggregation", {}, "method_needs_use"),
+        ("historical", {"attribute_use": "audit"}, "method_needs_use"),
         ("historical", {"by": "age"}, "no_rule_by_attribute"),
         ("historical", {"methods": ["penalty"]}, "remedy_not_listed"),
         ("measurement", {"model": {"keep": ["Income"]}}, "mismeasured_features_kept"),
@@ -104,7 +103,9 @@ def test_a_barred_remedy_says_why_and_leaves_the_plan_alone(source, settings, wh
     assert plan == planned([], **settings)[0]
     finding = {"source": source, "attribute": remedy["attribute"], "summary": "Found."}
     barred = remedy["barred"]
-    assert why in barred if isinstance(barred, str) else barred["code"] == why
+    assert barred["code"] == why
+    assert "attribute_use" not in say(barred, "signer")
+    assert ("needs attribute_use" in say(barred)) == (why == "method_needs_use")
     assert say(barred) in say(findings_of({"findings": [finding], "remedies": [remedy], "subgroup": None})[0])
 
 

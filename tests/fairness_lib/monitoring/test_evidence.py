@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from fairness_lib.monitoring.evidence import HEAD_START, breach_evidence, spans_of, year_shares
+from fairness_lib.monitoring.breaches import HEAD_START, breach_evidence, spans_of, year_shares
 
 
 def shares(hours):
