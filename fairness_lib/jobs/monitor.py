@@ -13,10 +13,10 @@ from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.links import model_url
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.monitoring.alarms import alarm_name, dated, is_among, judge_pool, judge_window
+from fairness_lib.monitoring.alarms import alarm_name, dated, is_named, judge_pool, judge_window
 from fairness_lib.monitoring.breaches import window_rate
-from fairness_lib.monitoring.changes import feature_drift, rough_distributions
-from fairness_lib.monitoring.history import ROWS, contribution, details_of, history_before, pool_of, trend_of
+from fairness_lib.monitoring.changes import feature_drift
+from fairness_lib.monitoring.history import ROWS, contribution, history_before, pool_of, trend_of
 from fairness_lib.monitoring.window import NewWindow, WindowRows, approved_terms, bears_on_a_window
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
@@ -36,7 +36,7 @@ from fairness_lib.report.wording import worded
 from fairness_lib.statements import Text, statement
 from fairness_lib.storage.entries import Entry, hash_of, now
 from fairness_lib.storage.store import Store
-from fairness_lib.storage.upgrade import read_record
+from fairness_lib.storage.upgrade import had_more_labels, read_record, rough_distributions, window_details
 
 _NOTICES = "notices"
 # What a notice's file holds once sending it has been tried, and with that any request for retraining.
@@ -59,7 +59,7 @@ def monitor_window(
     """
     entries, moment = model_of(store, policy.name).windows, now()
     of_version = [entry for entry in entries if entry.version == model.version]
-    own = [details_of(entry) for entry in of_version if details_of(entry)["data"] == snapshot.digest]
+    own = [window_details(entry) for entry in of_version if window_details(entry)["data"] == snapshot.digest]
     before = own[-1]["artifacts"] if own else {}
     earlier: WindowRecord | None = read_record(store, before["document"]) if own else None
     kept = store.get_table(before["labels"]) if "labels" in before else None
@@ -86,10 +86,13 @@ def monitor_window(
     if repeats:
         notes.append(statement("pooled_once", rows=repeats))
     at, rules = moment.isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]
-    trend = [*((each.at, each.version, details_of(each)) for each in entries), (at, model.version, summary)]
+    trend = [
+        *((each.at, each.version, window_details(each)) for each in entries),
+        (at, model.version, summary),
+    ]
     told = [name for details in own for name in details["alarms"]]
     if (training := model.distributions) is None:
-        training = rough_distributions(model.schema, model.decider.made_up)
+        training = rough_distributions(model.schema.features, model.decider.made_up)
     document: WindowRecord = {
         "format": 1,
         "name": policy.name,
@@ -97,7 +100,7 @@ def monitor_window(
         "at": at,
         "data": snapshot.digest,
         **findings,
-        "new_alarm": any("since" not in each and not is_among(each, told) for each in alarms),
+        "new_alarm": any("since" not in each and not is_named(each, told) for each in alarms),
         "repeated": False,
         "notes": notes,
         "rules": rules,
@@ -131,7 +134,9 @@ def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, AlarmN
         return
     model = model_of(store, policy.name)
     quiet = policy.model_copy(update={"monitor": policy.monitor.model_copy(update={"retrain": False})})
-    entries = {_notice_name(policy.name, entry.version, details_of(entry)): entry for entry in model.windows}
+    entries = {
+        _notice_name(policy.name, entry.version, window_details(entry)): entry for entry in model.windows
+    }
     for name, entry in entries.items():
         if name in waiting and (content := store.folder.read(name)) is not None:
             # An alarm on a version that has been replaced is news, but no reason to retrain.
@@ -150,7 +155,7 @@ def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, AlarmN
 
 def version_that_saw(store: Store, name: str) -> dict[str, int | None]:
     """For each window's data, the version that it was first judged with."""
-    return {details_of(entry)["data"]: entry.version for entry in reversed(model_of(store, name).windows)}
+    return {window_details(entry)["data"]: entry.version for entry in reversed(model_of(store, name).windows)}
 
 
 def _notice_name(name: str, version: int | None, summary: WindowSummary) -> str:
@@ -231,8 +236,7 @@ def _stands(
     """Return whether a window's record says all that judging it again does."""
     if _fingerprint(earlier, earlier.get("edited")) == summary["findings"]:
         return True
-    # A record without limits kept no late labels, so it is all that is left of them.
-    richer = earlier["limits"]["min_change"] is None and earlier["labelled"] > summary["labelled"]
+    richer = had_more_labels(earlier, summary["labelled"])
     return richer and not label_files and not _edits(earlier["policy"], approved)
 
 

@@ -24,6 +24,7 @@ from fairness_lib.records.audit import AuditRecord, RuleResult
 from fairness_lib.records.monitoring import Alarm, FigureChange, PooledFindings, WindowFindings
 from fairness_lib.statements import Text, passage, statement
 from fairness_lib.storage.entries import hash_of
+from fairness_lib.storage.upgrade import without_rule
 
 # The span whose figures are shown in the trend, and compared with the model's audit.
 RECENT_WINDOWS = 30
@@ -137,11 +138,9 @@ def alarm_name(alarm: Alarm | FigureChange) -> str:
     return hash_of({**name, "detail": None})[:16]
 
 
-def is_among(alarm: Alarm, names: Sequence[str]) -> bool:
-    """Return whether the alarm has one of these names. A name made without a rule stands for any rule."""
-    ruleless = alarm.copy()
-    ruleless.pop("rule", None)
-    return alarm_name(alarm) in names or alarm_name(ruleless) in names
+def is_named(alarm: Alarm, names: Sequence[str]) -> bool:
+    """Return whether the alarm has one of these names from the ledger."""
+    return alarm_name(alarm) in names or alarm_name(without_rule(alarm)) in names
 
 
 def dated(alarm: Alarm, at: datetime, earlier: Sequence[tuple[datetime, Sequence[str]]]) -> Alarm:
@@ -153,7 +152,7 @@ def dated(alarm: Alarm, at: datetime, earlier: Sequence[tuple[datetime, Sequence
     for then, names in reversed(earlier):
         if quiet >= _LAPSE_WINDOWS or (since or at) - then > _LAPSE:
             break
-        since, quiet = (then, 0) if is_among(alarm, names) else (since, quiet + 1)
+        since, quiet = (then, 0) if is_named(alarm, names) else (since, quiet + 1)
     if since is None:
         return alarm
     alarm = _continued(alarm, statement("alarm_stands", since=f"{since:%Y-%m-%d}"))

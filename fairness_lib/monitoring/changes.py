@@ -217,21 +217,6 @@ def feature_drift(schema: Schema, matrix: Array, training: Sequence[Distribution
     return sorted(found, key=lambda each: (not each["drifted"], each["noise"] - each["psi"]))
 
 
-def rough_distributions(schema: Schema, made_up: Array) -> list[Distribution]:
-    """Return the quartiles of each number, for a bundle that has only its made-up rows of quantiles.
-
-    Those fix a share to within 1 in 32, about as well as 300 real rows would. They cannot show blanks.
-    """
-    found: list[Distribution] = []
-    for feature, column in zip(schema.features, made_up.T, strict=True):
-        values = np.unique(column[~np.isnan(column)])
-        if feature.kind != "category" and len(values) >= len(column) / 2:
-            edges = ((values[:-1] + values[1:]) / 2)[3:-2:4].tolist()
-            counts = bin_counts(column, edges, [])[:-1] * 20
-            found.append({"feature": feature.name, "edges": edges, "codes": [], "counts": counts.tolist()})
-    return found
-
-
 def _bin_name(feature: Feature, reference: Distribution, place: int) -> str:
     edges, codes = reference["edges"], reference["codes"]
     if place > len(edges) + len(codes):

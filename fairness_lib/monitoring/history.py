@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from fairness_lib.records.monitoring import TrendPoint
 from fairness_lib.statements import Text, statement
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store
+from fairness_lib.storage.upgrade import window_details
 from fairness_lib.text import UNKNOWN
 
 # The artifact that holds a window's contribution to the pool.
@@ -53,7 +53,7 @@ def history_before(store: Store, windows: list[Entry], data: str, now: datetime)
     seen: dict[str, datetime] = {}
     latest: dict[str, WindowDetails] = {}
     for entry in windows:
-        details = details_of(entry)
+        details = window_details(entry)
         seen.setdefault(details["data"], datetime.fromisoformat(entry.at))
         latest[details["data"]] = details
     seen.setdefault(data, now)
@@ -78,10 +78,6 @@ def history_before(store: Store, windows: list[Entry], data: str, now: datetime)
         notes.append(statement("windows_not_kept", windows=len(earlier)))
     raised = [(seen[each], latest[each]["alarms"]) for each in earlier]
     return WindowHistory(seen[data], frames[::-1], shares[places[::-1]], raised, notes)
-
-
-def details_of(entry: Entry) -> WindowDetails:
-    return cast(WindowDetails, entry.details)
 
 
 def contribution(
@@ -141,7 +137,7 @@ def trend_of(windows: list[tuple[str, int | None, WindowSummary]], rules: list[s
             "alarm": summary["alarm"],
             "verdict": summary["verdict"],
             "observed": [summary["observed"].get(rule) for rule in rules],
-            "pooled": [summary.get("pooled", {}).get(rule) for rule in rules],
+            "pooled": [summary["pooled"].get(rule) for rule in rules],
         }
     return list(points.values())[-TREND_WINDOWS:]
 

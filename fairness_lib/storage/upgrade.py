@@ -4,15 +4,19 @@ Stored bytes never change, so whatever checks a hash or a signature reads those 
 its sentences, and gains only what follows from its figures.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import Verdict
-from fairness_lib.records.ledger import RunFacts
+from fairness_lib.records.data import Distribution
+from fairness_lib.records.ledger import RunFacts, WindowDetails
+from fairness_lib.records.monitoring import Alarm, WindowRecord
 from fairness_lib.statements import CODED, doubt, statement, with_codes
 from fairness_lib.storage.entries import Entry
 
 if TYPE_CHECKING:
+    from fairness_lib.arrays import Array
     from fairness_lib.storage.store import Store
 
 # What the first release, which recorded no limits, spent on each window by default.
@@ -41,6 +45,41 @@ def upgraded(stored: Any) -> Any:
 def run_facts(entry: Entry) -> RunFacts:
     """Return the details of a `run` entry. The first release named nobody else, and no other model."""
     return cast(RunFacts, {"cannot_approve": [], "kin": [], **entry.details})
+
+
+def window_details(entry: Entry) -> WindowDetails:
+    """Return the details of a `monitor` entry. The first release pooled no windows."""
+    return cast(WindowDetails, {"pooled": {}, **entry.details})
+
+
+def without_rule(alarm: Alarm) -> Alarm:
+    """Return an alarm as the first release named it in the ledger. Such a name stands for any rule."""
+    return cast(Alarm, {key: value for key, value in alarm.items() if key != "rule"})
+
+
+def had_more_labels(window: WindowRecord, labelled: int) -> bool:
+    """Return whether a window's record is all that is left of some labels. The first release kept none."""
+    return window["limits"]["min_change"] is None and window["labelled"] > labelled
+
+
+def rough_distributions(features: Sequence[Any], made_up: "Array") -> list[Distribution]:
+    """Return the quartiles of a schema's numbers, for a bundle that has only its made-up rows of quantiles.
+
+    Those fix a share to within 1 in 32, about as well as 300 real rows would. They cannot show blanks.
+    """
+    import numpy as np
+
+    found: list[Distribution] = []
+    for feature, column in zip(features, made_up.T, strict=True):
+        present = column[~np.isnan(column)]
+        values = np.unique(present)
+        if feature.kind != "category" and len(values) >= len(column) / 2:
+            edges = ((values[:-1] + values[1:]) / 2)[3:-2:4]
+            counts = 20 * np.bincount(np.searchsorted(edges, present), minlength=len(edges) + 1)
+            found.append(
+                {"feature": feature.name, "edges": edges.tolist(), "codes": [], "counts": counts.tolist()}
+            )
+    return found
 
 
 def _finding(old: dict[str, Any]) -> dict[str, Any]:

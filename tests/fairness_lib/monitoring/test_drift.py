@@ -6,7 +6,8 @@ from scipy.stats import entropy
 from fairness_lib.data.checks.profile import distributions_of
 from fairness_lib.data.features import Schema
 from fairness_lib.models.decider import make_up_rows
-from fairness_lib.monitoring.changes import feature_drift, rough_distributions
+from fairness_lib.monitoring.changes import feature_drift
+from fairness_lib.storage.upgrade import rough_distributions
 
 
 def table(random, rows, shift=0.0, renting=0.3, blank=0.0, flagged=0.95):
@@ -60,6 +61,9 @@ def test_no_edge_is_a_persons_value():
 
 
 def test_an_old_bundle_is_compared_by_its_made_up_rows():
-    random, rough = np.random.default_rng(1), rough_distributions(SCHEMA, make_up_rows(encoded(TRAINING)))
+    random, rough = (
+        np.random.default_rng(1),
+        rough_distributions(SCHEMA.features, make_up_rows(encoded(TRAINING))),
+    )
     assert not drifted(table(random, 20_000), rough)
     assert [each["feature"] for each in drifted(table(random, 1000, shift=0.6), rough)] == ["income"]
