@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from typing import assert_never
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from fairness_lib.models.cutoffs import Cutoffs, clears, to_scores
 from fairness_lib.models.formats.native import External
 from fairness_lib.models.reasons import Explainer
 from fairness_lib.models.scorer import Scorer
-from fairness_lib.models.serialization import Content, as_json, pack, unpack
+from fairness_lib.models.serialization import as_json, pack, unpack
 from fairness_lib.policy.inputs import Attribute
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.records.model import Thresholds
@@ -25,14 +24,6 @@ from fairness_lib.records.output import Files
 from fairness_lib.text import match_key
 
 MADE_UP_ROWS = 16
-_NO_THRESHOLDS: Thresholds = {
-    "format": 1,
-    "rule": "The model predicts a number, so it has no cut-off.",
-    "by": [],
-    "inferred": False,
-    "cutoffs": [],
-    "fallback": None,
-}
 
 
 @dataclass(frozen=True)
@@ -44,17 +35,14 @@ class Grouping:
 
     def codes(self, groups: pd.DataFrame) -> Array:
         """Return each row's place in `names`, or -1 for any other group."""
+        columns = [groups[name].cat for name in self.attributes]
+        keys = [np.array([match_key(value) for value in column.categories]) for column in columns]
         codes = np.full(len(groups), -1)
-        keys = [
-            np.array([match_key(name) for name in groups[each].cat.categories]) for each in self.attributes
-        ]
         # Where two names match alike, as "F" and "Ｆ" do, the first stands for both.
         for code, name in reversed(list(enumerate(self.names))):
-            matches = (
-                (own == match_key(part))[groups[each].cat.codes]
-                for each, own, part in zip(self.attributes, keys, name, strict=True)
-            )
-            codes[np.logical_and.reduce(list(matches))] = code
+            parts = zip(columns, keys, name, strict=True)
+            matches = [(own == match_key(part))[column.codes] for column, own, part in parts]
+            codes[np.logical_and.reduce(matches)] = code
         return codes
 
     def read(self, table: Table) -> Array:
@@ -120,7 +108,8 @@ class Decider:
     @property
     def thresholds(self) -> Thresholds:
         if not self.cutoffs:
-            return _NO_THRESHOLDS.copy()
+            rule = "The model predicts a number, so it has no cut-off."
+            return {"format": 1, "rule": rule, "by": [], "inferred": False, "cutoffs": [], "fallback": None}
         return self.cutoffs.to_document(list(self.grouping.attributes), self.grouping.names)
 
     def decide(self, table: Table) -> pd.DataFrame:
@@ -129,33 +118,33 @@ class Decider:
         A model that reads groups adds `fallback`, which marks rows whose group it has no setting for.
         One fitted elsewhere adds `model_score`, its own output.
         """
-        return self.decide_coded(*self.coded(table))
+        return pd.DataFrame(self.answers(*self.coded(table)), copy=False)
 
-    def decide_coded(self, matrix: Array, groups: Array) -> pd.DataFrame:
-        """Return what `decide` does, for rows that are already encoded."""
-        return pd.DataFrame(self.answers(matrix, groups), copy=False)
+    def coded(self, table: Table) -> tuple[Array, Array]:
+        """Return a typed table's matrix, and each row's group code."""
+        groups = self.grouping.read(table) if self.reads_groups else np.full(len(table), -1)
+        return self.schema.encode(table), groups
+
+    def decide_coded(self, matrix: Array, groups: Array) -> pd.DataFrame:  # MOVED
+        return pd.DataFrame(self.answers(matrix, groups), copy=False)  # MOVED
 
     def answers(self, matrix: Array, groups: Array) -> dict[str, Array]:
-        """Return the columns of `decide_coded` as arrays."""
+        """Return the columns of `decide` as arrays, for rows that are already encoded."""
         outputs = None
         if isinstance(self.scorer, External):
             outputs = self.scorer.model.output(matrix)
             margins = self.scorer.margin_of(outputs)
         else:
             margins = self.scorer.margin(matrix, groups)
-        match self.kind:
-            case DecisionKind.YES_OR_NO:
-                assert self.cutoffs
-                scores = to_scores(margins)
-                if outputs is not None and self.cutoffs.model_cutoff:
-                    favourable = clears(outputs, self.cutoffs.model_cutoff)
-                else:
-                    favourable = scores >= self.cutoffs.of(matrix, groups)
-                decided = {"score": scores, "favourable": favourable.astype(np.int8)}
-            case DecisionKind.NUMERIC:
-                decided = {"prediction": margins.astype(np.float32).astype(float)}
-            case other:
-                assert_never(other)
+        if self.cutoffs is None:
+            decided = {"prediction": margins.astype(np.float32).astype(float)}
+        else:
+            scores = to_scores(margins)
+            if outputs is not None and self.cutoffs.model_cutoff:
+                favourable = clears(outputs, self.cutoffs.model_cutoff)
+            else:
+                favourable = scores >= self.cutoffs.of(matrix, groups)
+            decided = {"score": scores, "favourable": favourable.astype(np.int8)}
         if self.cutoffs and self.cutoffs.reads_groups:
             decided["fallback"] = ~np.isin(groups, list(self.cutoffs.own))
         elif self.reads_groups:
@@ -170,28 +159,23 @@ class Decider:
         It is None for a numeric model, and for one that the group cannot enter.
         """
         matrix, groups = self.coded(table)
-        variants = [
-            (matrix, np.full(len(matrix), g)) for g in range(len(self.grouping.names)) if self.reads_groups
-        ]
+        others = range(len(self.grouping.names) if self.reads_groups else 0)
+        variants = [(matrix, np.full(len(matrix), group)) for group in others]
         sensitive = {match_key(a.column or name) for name, a in self.grouping.attributes.items()}
         for position, feature in enumerate(self.schema.features):
             if match_key(feature.name) in sensitive:
-                values = (
-                    range(len(feature.categories))
-                    if feature.categories
-                    else np.unique(self.made_up[:, position])
-                )
+                values = range(len(feature.categories)) or np.unique(self.made_up[:, position])
                 column = np.arange(matrix.shape[1]) == position
                 variants += [(np.where(column, np.float32(value), matrix), groups) for value in values]
-        if self.kind is not DecisionKind.YES_OR_NO or not variants:
+        if self.cutoffs is None or not variants:
             return None
-        own = self.decide_coded(matrix, groups)["favourable"]
-        return np.logical_or.reduce([self.decide_coded(*each)["favourable"] != own for each in variants])
+        own = self.answers(matrix, groups)["favourable"]
+        return np.logical_or.reduce([self.answers(*each)["favourable"] != own for each in variants])
 
     def reasons(self, matrix: Array, groups: Array) -> pd.DataFrame:
         """Return the features that most lowered each unfavourable score, against the reference population."""
         wanted = np.ones(len(matrix), bool)
-        if self.kind is DecisionKind.YES_OR_NO:
+        if self.cutoffs:
             wanted = self.answers(matrix, groups)["favourable"] == 0
         explainer = self.explainer or Explainer.of(self.scorer, self.made_up)
         parts = np.zeros(matrix.shape)
@@ -209,7 +193,7 @@ class Decider:
             "groups": self.grouping.names,
             "better": self.better,
         }
-        model: Content = {
+        model = {
             "scorer": self.scorer,
             "guessers": self.cutoffs.guessers if self.cutoffs else [],
             "made_up": self.made_up,
@@ -250,8 +234,3 @@ class Decider:
         groups = np.arange(len(self.made_up)) % (len(self.grouping.names) + 1) - 1
         scorers = [self.scorer, *(self.cutoffs.guessers if self.cutoffs else [])]
         return np.array([scorer.margin(self.made_up, groups) for scorer in scorers])
-
-    def coded(self, table: Table) -> tuple[Array, Array]:
-        """Return a typed table's matrix, and each row's group code."""
-        groups = self.grouping.read(table) if self.reads_groups else np.full(len(table), -1)
-        return self.schema.encode(table), groups

@@ -27,15 +27,13 @@ class Objective:
 
     @classmethod
     def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
-        labels = dataset.targets["label"].to_numpy()[dataset.studied]
-        model, rare = policy.model, min(rate := np.nanmean(labels), 1 - rate) < RARE_LABEL
-        usual = "balanced_accuracy" if rare else "accuracy"
+        if policy.kind.regression:
+            return cls("r2")
+        model, rate = policy.model, np.nanmean(dataset.targets["label"].to_numpy()[dataset.studied])
+        usual = "balanced_accuracy" if min(rate, 1 - rate) < RARE_LABEL else "accuracy"
         name = "negative_cost" if model.costs else model.objective or usual
         own_scale = model.fitted is not None and model.cutoff is not None
-        decisions = cls(
-            name, model.costs, model.selection_rate, None if own_scale else model.cutoff, own_scale
-        )
-        return policy.kind.pick(yes_or_no=decisions, numeric=cls("r2"))
+        return cls(name, model.costs, model.selection_rate, None if own_scale else model.cutoff, own_scale)
 
     def beside(self, baseline: Array, weights: Array | None) -> "Objective":
         """Return the objective of models that compete with these decisions of the baseline."""

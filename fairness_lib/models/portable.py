@@ -4,7 +4,7 @@ A bundle's graph may hold nothing but numbers and standard operators.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -22,6 +22,12 @@ CHUNK_ROWS = 2**15
 CHUNK_CELLS = 2**22
 # What a graph gives: the margin itself or its logarithm; the favourable label's chance or its log-odds.
 GraphOutput = Literal["margin", "logarithm", "chance", "log-odds"]
+_TO_MARGIN: dict[GraphOutput, Callable[[Array], Array]] = {
+    "margin": np.asarray,
+    "logarithm": np.exp,
+    "chance": log_odds,
+    "log-odds": lambda found: log_odds(expit(found)),
+}
 
 
 @dataclass(frozen=True)
@@ -33,16 +39,14 @@ class Dense(Scorer):
     weights: list[Array]
     biases: list[Array]
 
-    def layers(self, matrix: Array) -> tuple[Array, Array]:
-        """The last hidden layer, and the margin."""
+    def margin(self, matrix: Array, groups: Array) -> Array:
+        return _in_chunks(self._forward, matrix, CHUNK_ROWS)
+
+    def _forward(self, matrix: Array) -> Array:
         hidden = self.design.apply(matrix)
         for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
             hidden = np.maximum(hidden @ weight + bias, 0)
-        return hidden, (hidden @ self.weights[-1] + self.biases[-1])[:, 0]
-
-    def margin(self, matrix: Array, groups: Array) -> Array:
-        starts = range(0, len(matrix), CHUNK_ROWS)
-        return np.concatenate([[], *(self.layers(matrix[at : at + CHUNK_ROWS])[1] for at in starts)])
+        return (hidden @ self.weights[-1] + self.biases[-1])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -110,17 +114,8 @@ class Portable(_GraphScorer):
         for feature in self.required:
             feature.check(matrix)
         step = max(1, CHUNK_CELLS // len(self.columns.source))
-        chunks = (self.columns.apply(matrix[at : at + step]) for at in range(0, len(matrix), step))
-        found = self.offset + np.concatenate([[], *map(self.run, chunks)])
-        match self.answer:
-            case "margin":
-                return found
-            case "logarithm":
-                return np.exp(found)
-            case "chance":
-                return log_odds(found)
-            case "log-odds":
-                return log_odds(expit(found))
+        found = self.offset + _in_chunks(lambda rows: self.run(self.columns.apply(rows)), matrix, step)
+        return _TO_MARGIN[self.answer](found)
 
 
 def start_session(graph: bytes, *, threads: int) -> Any:
@@ -154,6 +149,10 @@ def require_self_contained(graph: bytes) -> None:
             found = "a loop or a branch"
         if found:
             raise Damaged(f"the model's ONNX graph uses {found}, so it was not loaded.")
+
+
+def _in_chunks(score: Callable[[Array], Array], matrix: Array, rows: int) -> Array:
+    return np.concatenate([[], *(score(matrix[at : at + rows]) for at in range(0, len(matrix), rows))])
 
 
 def _messages(message: Any) -> Iterator[Any]:

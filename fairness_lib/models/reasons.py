@@ -9,7 +9,6 @@ import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.data.features import Schema
-from fairness_lib.errors import InputError
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.serialization import as_json
 from fairness_lib.records.model import ReasonCodeRecord, ReasonsFile
@@ -105,11 +104,6 @@ def shapley_values(score: Callable[[Array], Array], rows: Array, background: Arr
     A row's parts add up to its score minus the mean score of `background`. All rows meet the same orders,
     so a row's result does not depend on the rows beside it. NaN is passed on to `score`.
     """
-    if rows.ndim != 2 or background.shape[1:] != rows.shape[1:] or len(background) == 0:
-        raise InputError(
-            "rows and background must be matrices with the same columns, and background needs a row; "
-            f"their shapes are {rows.shape} and {background.shape}."
-        )
     random, total = np.random.default_rng(0), np.zeros(rows.shape)
     for start in background:
         orders = np.broadcast_to(random.permutation(rows.shape[1]), rows.shape)
@@ -141,7 +135,5 @@ def _of_batch(score: Callable[[Array], Array], starts: Array, ends: Array, order
     row, step = np.nonzero(scored)
     points = np.where(step_of_feature[row] < step[:, None], ends[row], starts[row])
     scores = np.asarray(score(points), dtype=float)
-    if scores.shape != (len(points),):
-        raise InputError(f"score must give one number a row, not shape {scores.shape} for {len(points)}.")
     path = scores[np.cumsum(scored).reshape(scored.shape) - 1]
     return np.take_along_axis(np.diff(path, axis=1), step_of_feature, axis=1)

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,7 @@ from safetensors import numpy as safetensors
 
 from fairness_lib.arrays import Array
 from fairness_lib.errors import Damaged, Unsupported
-from fairness_lib.models.scorer import (
-    ModelPart,
-    Scorer,
-)
+from fairness_lib.models.scorer import ModelPart
 from fairness_lib.records.output import Files
 
 # The kinds of part that each format of `model.json` added, with their classes in this package. Nothing else
@@ -47,10 +45,9 @@ FORMATS = {
     },
 }
 KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
-Content = dict[str, ModelPart | Array | list[Scorer]]
 
 
-def pack(content: Content) -> Files:
+def pack(content: Mapping[str, object]) -> Files:
     """Return the files that store these named parts and arrays.
 
     They claim the lowest format that has all their kinds. So the same model always has the same bytes,

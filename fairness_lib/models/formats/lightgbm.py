@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.features import Feature, ModelInput, Schema
+from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError, listing
 from fairness_lib.models.encodings import recoding
 from fairness_lib.models.formats.native import (
@@ -129,18 +129,16 @@ class LightGBMFile(ModelReader):
                 keys=("categorical",),
             )
         lists = dict(zip(placings[0], self._lists, strict=True))
-        tables = [self._table(feature, lists.get(at)) for at, feature in enumerate(schema.features)]
+        tables: list[list[float] | None] = [None] * len(schema.features)
+        for at, feature in enumerate(schema.features):
+            if feature.kind == "category":
+                tables[at] = positions_in(lists[at], feature) if at in lists else as_codes(feature)
         objective = self._header.get("objective", "custom").split(" ")
         link: LinkFunction = "logistic" if objective[0] in _LOGISTIC else "identity"
         link = "other" if _BENT & set(objective) else link
         scale = next((float(each.partition(":")[2]) for each in objective if each.startswith("sigmoid:")), 1)
         scale /= self._trees if "average_output" in self._header else 1
         return LightGBM(self._content, recoding(tables), link, None if self._linear else scale)
-
-    def _table(self, feature: Feature, listed: list[str] | None) -> list[float] | None:
-        if feature.kind != "category":
-            return None
-        return as_codes(feature) if listed is None else positions_in(listed, feature)
 
 
 def _safe_text(content: bytes) -> str:

@@ -125,7 +125,7 @@ class ScorecardFile(ModelReader):
         # scorecardpy names its base points so, and writes no catch-all.
         joined = any(bins.JOINER in row.bin for row in rows) or (
             any(row.feature == "basepoints" for row in base)
-            and not any(bins.is_word(row.bin, bins.CATCH_ALL) for row in rows)
+            and not any(match_key(row.bin) in bins.CATCH_ALL for row in rows)
         )
         features: dict[str, list[_Row]] = {}
         for row in self._without_special([row for row in rows if row not in base]):
@@ -209,7 +209,7 @@ def _rows(table: Table) -> tuple[list[_Row], str | None]:
 
 
 def _is_base(row: _Row) -> bool:
-    return bins.is_word(row.feature, _BASE) and bins.is_word(row.bin, ("", "-", "na", "nan", "all", *_BASE))
+    return match_key(row.feature) in _BASE and match_key(row.bin) in ("", "-", "na", "nan", "all", *_BASE)
 
 
 class _Bins:
@@ -228,12 +228,12 @@ class _Bins:
         others = bins.CATCH_ALL + (bins.OTHER_NUMBER if ranged else ())
         self._other = self._only(members, others, np.nan)
         self._missing = self._only(members, missing, self._other)
-        self._members = [(text, row) for text, row in members if not bins.is_word(text, missing + others)]
+        self._members = [(text, row) for text, row in members if match_key(text) not in missing + others]
         self.input = self._input(ranged)
 
     def _only(self, members: list[tuple[str, _Row]], words: Sequence[str], default: float) -> float:
         """Return the points of the one bin that has any of these words."""
-        rows = list({id(row): row for text, row in members if bins.is_word(text, words)}.values())
+        rows = list({id(row): row for text, row in members if match_key(text) in words}.values())
         if len(rows) > 1:
             raise self._overlap(*rows[:2])
         return rows[0].points if rows else default
@@ -298,15 +298,6 @@ class _Bins:
         return Points(feature.name, np.arange(len(points) + 1.0), steps, list(feature.categories))
 
     def _by_number(self, feature: Feature) -> Points:
-        self._require_same_scale(feature)
-        ranges = self._ranges()
-        starts = np.unique([-np.inf, *(edge for each, _ in ranges for edge in (each.start, each.end))])
-        steps = np.full(len(starts), self._other)
-        for each, row in ranges:
-            steps[(each.start <= starts) & (starts < each.end)] = row.points
-        return Points(feature.name, starts, np.append(steps, self._missing), None)
-
-    def _require_same_scale(self, feature: Feature) -> None:
         highest = feature.seen.high if feature.seen else None
         in_percent = any("%" in text for text, _ in self._members)
         if in_percent and not feature.percent and highest is not None and highest <= _LARGEST_FRACTION:
@@ -314,3 +305,9 @@ class _Bins:
                 f"the bins of {self._name!r} are in percent, and the column seems to hold fractions. "
                 "Write the bins as the data is written."
             )
+        ranges = self._ranges()
+        starts = np.unique([-np.inf, *(edge for each, _ in ranges for edge in (each.start, each.end))])
+        steps = np.full(len(starts), self._other)
+        for each, row in ranges:
+            steps[(each.start <= starts) & (starts < each.end)] = row.points
+        return Points(feature.name, starts, np.append(steps, self._missing), None)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from fairness_lib.data.tables.values import as_floats, decimal_mark, plain_numbers
 from fairness_lib.errors import InputError
-from fairness_lib.text import match_key
 
 MISSING = ("missing", "(missing)", "nan", "null", "blank", "(blank)")
 CATCH_ALL = ("else", "otherwise", "all other", "all others", "any other", "all else", "catch-all", "*")
@@ -150,7 +149,3 @@ def _split(text: str) -> list[str]:
     found = re.findall(rf"\s*(?:{_QUOTED}|([^{marks}]+))", text)
     values = (re.sub(r"\\(['\"\\])", r"\1", single + double) + bare for single, double, bare in found)
     return [value.strip() for value in values if value.strip()]
-
-
-def is_word(text: str, words: Iterable[str]) -> bool:
-    return match_key(text) in words

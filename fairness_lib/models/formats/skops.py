@@ -1,6 +1,5 @@
 """scikit-learn's estimators in skops archives. Only the types that are listed here are ever loaded."""
 
-import json
 import re
 import warnings
 import zipfile
@@ -86,8 +85,6 @@ KEEP_ROWS = (
     "GaussianProcess", "Isomap", "KNN", "KNeighbors", "Kernel", "LabelPropagation", "LabelSpreading",
     "LocallyLinearEmbedding", "NuSV", "Nystroem", "RadiusNeighbors", "SVC", "SVR",
 )  # fmt: skip
-# Modules that an older scikit-learn knew by another name. Up to 1.8, its compiled losses had no package.
-_RENAMED_MODULES = {"_loss": "sklearn._loss._loss"}
 _SCHEMA = "schema.json"
 _METHODS = ("predict_proba", "decision_function", "predict")
 _UNSEEN_CODE = -(2.0**31)
@@ -309,24 +306,17 @@ def _load(archive: bytes) -> Any:
 
 
 def _with_present_names(archive: bytes) -> bytes:
-    """Return the archive with each moved module under its present name. Trust is judged after this."""
+    """Return the archive with a moved module under its present name. Trust is judged after this.
 
-    def renamed(node: dict[str, Any]) -> dict[str, Any]:
-        module = node.get("__module__")
-        return (
-            node | {"__module__": _RENAMED_MODULES[module]}
-            if isinstance(module, str) and module in _RENAMED_MODULES
-            else node
-        )
-
+    Up to scikit-learn 1.8, its compiled losses had no package.
+    """
     with zipfile.ZipFile(BytesIO(archive)) as old:
-        schema = old.read(_SCHEMA)
-        if not any(json.dumps(name).encode() in schema for name in _RENAMED_MODULES):
+        schema, moved = re.subn(rb'("__module__":\s*)"_loss"', rb'\1"sklearn._loss._loss"', old.read(_SCHEMA))
+        if not moved:
             return archive
         with zipfile.ZipFile(rewritten := BytesIO(), "w") as new:
-            new.writestr(_SCHEMA, json.dumps(json.loads(schema, object_hook=renamed)))
-            for name in set(old.namelist()) - {_SCHEMA}:
-                new.writestr(name, old.read(name))
+            for name in old.namelist():
+                new.writestr(name, schema if name == _SCHEMA else old.read(name))
     return rewritten.getvalue()
 
 

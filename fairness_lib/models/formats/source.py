@@ -19,7 +19,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError, Refusal, listing
@@ -251,22 +250,15 @@ def _download(uri: str, tracking_uri: str | None, scratch: Path) -> Path:
     # MLflow's default is a new, empty store in the working folder.
     if tracking_uri is None and not mlflow.is_tracking_uri_set():
         raise InputError("say where MLflow is: set MLFLOW_TRACKING_URI, or tracking_uri under [mlflow].")
-    try:
-        with _pointed_at(mlflow, tracking_uri):
-            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(scratch)))
-    except Exception as error:  # Each of MLflow's stores has its own family of errors.
-        cause = without_secrets(str(error))[:300]
-        raise InputError(f"MLflow could not give this model: {cause}") from lost_connection(error)
-
-
-@contextmanager
-def _pointed_at(mlflow: Any, tracking_uri: str | None) -> Iterator[None]:
-    """Set MLflow's own address for a while. It looks up a model's version there, whatever a call says."""
+    # MLflow looks up a model's version at its own address, whatever a call says, so that is set for a while.
     with _POINTING:
         before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        mlflow.set_tracking_uri(tracking_uri or before)
         try:
-            yield
+            mlflow.set_tracking_uri(tracking_uri or before)
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(scratch)))
+        except Exception as error:  # Each of MLflow's stores has its own family of errors.
+            cause = without_secrets(str(error))[:300]
+            raise InputError(f"MLflow could not give this model: {cause}") from lost_connection(error)
         finally:
             mlflow.set_tracking_uri(before)
 

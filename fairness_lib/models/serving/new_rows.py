@@ -89,15 +89,15 @@ class NewFile:
         unread: list[InputError] = []
         misread: list[InputError] = []
         for spelling in formats:
-            errors = unread
+            first = None
             try:
                 with closing(stream_table(self._file, spelling, self._request, [])) as pieces:
-                    first, errors = next(pieces), misread
+                    first = next(pieces)
                 with naming(self._file.name):
                     ValueReader(self._schema, spelling).typed(first)
                 return spelling
             except InputError as error:
-                errors.append(error)
+                (unread if first is None else misread).append(error)
         raise (misread or unread)[0]
 
 
@@ -242,9 +242,11 @@ class LabelReader:
         return self._newest(given.set_index("key")["label"].reindex(keys[-1]).set_axis(late.index), late)
 
     def _read(self, file: SourceFile, label: str, notes: list[Text]) -> pd.DataFrame:
-        request = Request((name := self.ids[-1], label), verbatim=(name,), decimal=self.data.decimal)
+        name = self.ids[-1]
+        request = Request((name, label), verbatim=(name,), decimal=self.data.decimal)
         shared = {key: value for key, value in self.stated.items() if key in ("encoding", "missing")}
-        table = (opened := NewFile(file, Schema(()), self.data, shared, request)).whole()
+        opened = NewFile(file, Schema(()), self.data, shared, request)
+        table = opened.whole()
         notes += opened.notes
         with naming(file.name):
             found = {"id": table[name].astype("str"), "key": id_keys(table[name])}

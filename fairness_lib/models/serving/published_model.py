@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,9 +12,11 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import id_columns, listed_values, verbatim_columns
+from fairness_lib.data.features import Feature, Schema, Seen
 from fairness_lib.data.tables.arguments import as_frame
+from fairness_lib.data.tables.dates import century_around
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.reading import Table, naming, table_from_frame
+from fairness_lib.data.tables.reading import naming, table_from_frame
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
@@ -25,7 +28,6 @@ from fairness_lib.models.serving.values import (
     UnusualValues,
     Usual,
     ValueReader,
-    completed,
 )
 from fairness_lib.policy.inputs import Data, FileFormat
 from fairness_lib.policy.schema import Policy
@@ -46,32 +48,25 @@ class PublishedModel:
     """
 
     def __init__(self, files: Files, name: str, version: int) -> None:
-        self.name, self.version = name, version
+        self._files, self.name, self.version = files, name, version
         self.decider = Decider.load(files)
         self.policy: PolicyRecord = json.loads(files["policy.json"])
         self.audit: FinalAudit = json.loads(files["audit.json"])
-        profile: Profile | None = json.loads(files.get("profile.json", b"null"))
+        profile: Profile = json.loads(files.get("profile.json", b"{}"))
         # How training's labels were spelled and its features spread, where the bundle has recorded that.
-        self.label_values = profile.get("label_values") if profile else None
-        self.distributions = profile.get("distributions") if profile else None
+        self.label_values, self.distributions = profile.get("label_values"), profile.get("distributions")
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
-        self.schema = completed(self.decider.schema, self.decider.made_up, self.data)
-        self.usual = Usual.of(self.decider.schema)
-        self._prepare()
-
-    def _prepare(self) -> None:
+        self.schema = _completed(self.decider, self.data)
+        self.usual = Usual(self.decider.schema)
+        self._spelling = FileFormat(missing=self.data.missing)
         self._encoder = PersonEncoder(self.schema, self.data.missing)
         self._group_of = lru_cache(REMEMBERED, typed=True)(self._read_group)
         self._other_keys = lru_cache(REMEMBERED)(self._find_other_keys)
 
-    def __getstate__(self) -> dict[str, object]:
-        """Leave out what is remembered, so that a model can be sent to another process."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._prepare()
+    def __reduce__(self) -> tuple[type, tuple[Files, str, int]]:
+        """Send only the bundle to another process, which loads and checks the model for itself."""
+        return PublishedModel, (self._files, self.name, self.version)
 
     def __repr__(self) -> str:
         return f"PublishedModel({self.name!r}, version={self.version})"
@@ -213,12 +208,9 @@ class PublishedModel:
             listed=listed_values(policy) if policy else (),
         )
 
-    def _table(self, frame: pd.DataFrame, request: Request, origin: str) -> Table:
-        return table_from_frame(frame, FileFormat(missing=self.data.missing), request, origin)
-
     def _coded(self, frame: pd.DataFrame, origin: str = "the frame") -> tuple[Array, Array, list[str]]:
-        table = self._table(frame, self.request(), origin)
-        reader = ValueReader(self.schema, FileFormat(missing=self.data.missing))
+        table = table_from_frame(frame, self._spelling, self.request(), origin)
+        reader = ValueReader(self.schema, self._spelling)
         try:
             return *self.decider.coded(reader.typed(table)), reader.notes()
         except InputError as error:
@@ -234,7 +226,9 @@ class PublishedModel:
             return np.full(1, -1)
         request = Request(tuple(columns), verbatim=tuple(self.decider.verbatim), decimal=self.data.decimal)
         person = dict(zip(keys, values, strict=True))
-        return self.decider.grouping.read(self._table(_frame_of(person), request, _PERSON))
+        return self.decider.grouping.read(
+            table_from_frame(_frame_of(person), self._spelling, request, _PERSON)
+        )
 
     def _answers(self, matrix: Array, groups: Array, reasons: bool) -> dict[str, Any]:
         columns: dict[str, Any] = self.decider.answers(matrix, groups)
@@ -250,6 +244,22 @@ class PublishedModel:
         named = {match_key(name): values for name, values in ids.items()}
         found = {name: named[match_key(name)] for name in self.ids if match_key(name) in named}
         return {f"id_{name}" if name in answers else name: each for name, each in found.items()} | answers
+
+
+def _completed(decider: Decider, trained: FileFormat) -> Schema:
+    """Return a model's schema, with what the first release did not record of each feature filled in.
+
+    The made-up rows and the policy tell enough to read values by, and too little to call one unusual.
+    """
+
+    def complete(feature: Feature, values: Array) -> Feature:
+        if feature.seen:
+            return feature
+        dates = replace(feature.dates, pattern=trained.date_format, last_year=century_around(values))
+        seen = Seen.of(values, feature.kind)
+        return replace(feature, seen=seen, decimal=trained.decimal or ".", dates=dates)
+
+    return Schema(tuple(map(complete, decider.schema.features, decider.made_up.T)))
 
 
 def _frame_of(person: Mapping[str, object]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ alone, and where they contradict the schema the batch is refused.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import lru_cache, partial
 
@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairness_lib.arrays import Array, day_text
-from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema, Seen
-from fairness_lib.data.tables.dates import DateReader, century_around
+from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema
+from fairness_lib.data.tables.dates import DateReader
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import NUMBER, as_floats, clean, is_numeric, plain_numbers, to_numbers
 from fairness_lib.errors import InputError
@@ -40,19 +40,6 @@ _ISO_DATE = re.compile(
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LARGEST = 1e15
-
-
-def completed(schema: Schema, typical: Array, trained: FileFormat) -> Schema:
-    """Return a schema in which features with no recorded range have what typical rows and the policy tell."""
-
-    def complete(feature: Feature, values: Array) -> Feature:
-        if feature.seen:
-            return feature
-        dates = replace(feature.dates, pattern=trained.date_format, last_year=century_around(values))
-        seen = Seen.of(values, feature.kind)
-        return replace(feature, seen=seen, decimal=trained.decimal or ".", dates=dates)
-
-    return Schema(tuple(map(complete, schema.features, typical.T)))
 
 
 class ValueReader:
@@ -104,9 +91,8 @@ class ValueReader:
             words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
             listed = {str(each).casefold() for each in self._spelling.missing}
             for spellings, number in ((YES, "1"), (NO, "0")):
-                text = pc.if_else(
-                    pc.is_in(words, pa.array(set(spellings) - listed, pa.string())), number, text
-                )
+                meant = pc.is_in(words, pa.array(set(spellings) - listed, pa.string()))
+                text = pc.if_else(meant, number, text)
         if not self._spelling.decimal:
             text = _settled(feature, column, text, proved)
         return to_numbers(_like(column, clean(text, self._spelling.missing, self._spelling.decimal)))
@@ -141,7 +127,9 @@ def _settled(feature: Feature, column: pd.Series, text: pa.Array, proved: str | 
     fixed = _fixed_reading(feature, numbers[feature.decimal], numbers[other])
     # What is no number under either mark is refused later, as any other text is.
     two = ~np.isnan(numbers["."] + numbers[","])
-    if (wrong := two & (fixed if proved == other else ~fixed if proved is None else False)).any():
+    # With no mark proved, a value must have a fixed reading. With the other one proved, it must have none.
+    wrong = two & (~fixed if proved is None else fixed & (proved == other))
+    if wrong.any():
         place = int(wrong[cells.indices].argmax())
         row, value = column.index[np.flatnonzero(doubtful)[place]] + 1, cells.indices[place].as_py()
         readings = " or ".join(f"{numbers[mark][value]:g}" for mark in ".,")
@@ -182,20 +170,14 @@ def _usual_range(feature: Feature) -> tuple[float, float]:
     return max(seen.low - width, floor), seen.high + width
 
 
-@dataclass(frozen=True)
 class Usual:
     """For each feature, the codes and the share of blanks that need no remark."""
 
-    schema: Schema
-    low: Array
-    high: Array
-    blank: Array
-
-    @classmethod
-    def of(cls, schema: Schema) -> "Usual":
-        """A feature with no recorded range is taken to allow many blanks."""
-        low, high = np.array([_usual_range(feature) for feature in schema.features], np.float32).T
-        return cls(schema, low, high, np.array([f.seen.blank if f.seen else 0.5 for f in schema.features]))
+    def __init__(self, schema: Schema) -> None:
+        self.features = schema.features
+        self.low, self.high = np.array([_usual_range(each) for each in self.features], np.float32).T
+        # A feature with no recorded range is taken to allow many blanks.
+        self.blank = np.array([each.seen.blank if each.seen else 0.5 for each in self.features])
 
 
 class UnusualValues:
@@ -219,7 +201,7 @@ class UnusualValues:
         self._rows += len(matrix)
 
     def notes(self) -> list[str]:
-        features, share = self._usual.schema.features, self._usual.blank
+        features, share = self._usual.features, self._usual.blank
         throughout = (self._blank == self._rows) & (share**self._rows < _BY_CHANCE)
         blank = np.flatnonzero((self._blank > 0) & ((share == 0) | throughout))
         return [self._far_note(position) for position in sorted(self._first)] + [
@@ -229,7 +211,7 @@ class UnusualValues:
         ]
 
     def _far_note(self, position: int) -> str:
-        feature, (row, value) = self._usual.schema.features[position], self._first[position]
+        feature, (row, value) = self._usual.features[position], self._first[position]
         rows = count(self._far[position], "row")
         if feature.kind == "category":
             return (
@@ -258,14 +240,7 @@ class PersonEncoder:
     def __init__(self, schema: Schema, missing: Sequence[Value]) -> None:
         self._schema, self._missing = schema, {match_key(value) for value in missing}
         self._codes = {float(key) for key in self._missing if _NUMBER.match(key)}
-        readers: dict[str, Callable[[Feature, object], float]]
-        readers = {"number": self._number, "date": self._date, "category": self._category}
-        self._readers = [
-            partial(readers[each.kind], each)
-            if each.kind == "number"
-            else lru_cache(REMEMBERED, typed=True)(partial(readers[each.kind], each))
-            for each in schema.features
-        ]
+        self._readers = [self._reader(feature) for feature in schema.features]
         self._places = lru_cache(REMEMBERED)(self._feature_places)
 
     def encode(self, person: Mapping[str, object]) -> Array:
@@ -280,6 +255,12 @@ class PersonEncoder:
         except (TypeError, ValueError, OverflowError):
             raise NotPlain from None
         return np.array([codes], self._schema.dtype)
+
+    def _reader(self, feature: Feature) -> Callable[[object], float]:
+        if feature.kind == "number":
+            return partial(self._number, feature)
+        read = self._date if feature.kind == "date" else self._category
+        return lru_cache(REMEMBERED, typed=True)(partial(read, feature))
 
     def _feature_places(self, keys: tuple[str, ...]) -> list[int]:
         places = {match_key(key): place for place, key in enumerate(keys)}

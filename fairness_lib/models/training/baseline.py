@@ -3,9 +3,9 @@
 Nothing here changes how a fitted model ranks people.
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,6 @@ from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import LARGE, Development, Learner, Sample, Validated
-from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Model
 from fairness_lib.records.data import DataFacts, FittedRecord
@@ -62,9 +61,7 @@ def tuned_learner(model: Model, folder: Path, development: Development, estimato
 
 def tuning_of(learner: Learner) -> Tuning:
     """Return what `make_learner` needs to make this learner again without tuning."""
-    if not isinstance(learner, Boosting):
-        return {}
-    return {"seed": learner.seed, "depth": learner.depth, "trees": learner.trees, "rate": learner.rate}
+    return cast(Tuning, asdict(learner)) if isinstance(learner, Boosting) else {}
 
 
 def fit_baseline(development: Development, learner: Learner) -> Validated:
@@ -108,7 +105,7 @@ def fitted_scorer(dataset: Dataset) -> External:
 def fitted_cutoffs(scorer: External, dataset: Dataset, policy: Policy) -> Cutoffs | None:
     """Return the policy's cut-off, or the one that gives its selection rate. That reads no label or group."""
     model = policy.model
-    if policy.kind is DecisionKind.NUMERIC:
+    if policy.kind.regression:
         return None
     assert model.high_score is not None
     if (cutoff := model.cutoff) is None:
@@ -134,7 +131,7 @@ def as_it_is(dataset: Dataset, policy: Policy) -> Decider:
 def _on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[External, list[Text]]:
     """Return the model as a scorer of the favourable label, with notes on how that was done."""
     sign = 1.0 if policy.model.high_score == "favourable" else -1.0
-    if policy.kind is DecisionKind.NUMERIC:
+    if policy.kind.regression:
         if model.gives_chances:
             raise InputError("model.fitted is a classifier, and data.better says that the label is a number.")
         return External(model, 1.0, 0.0), []

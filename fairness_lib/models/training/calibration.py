@@ -94,8 +94,8 @@ def fit_curve(margins: Array, sample: Sample, most_pieces: int = MOST_PIECES) ->
 
     means, count = ramps(margins).mean(0), len(knots) - 1
     # Neighbouring slopes are drawn together a little, so that a piece with one label stays finite.
-    steps = np.diff(np.eye(count), axis=0)
-    penalty = steps.T @ steps + 0.01 * np.eye(count)
+    changes = np.diff(np.eye(count), axis=0)
+    penalty = changes.T @ changes + 0.01 * np.eye(count)
     bounds = np.full(count, LEAST_SLOPE), np.full(count, np.inf)
     slopes, intercept = fit_bounded(ramps(margins) - means, sample.labels, sample, penalty, *bounds)
     return CalibrationCurve(knots, (ramps(knots) - means) @ slopes + intercept)

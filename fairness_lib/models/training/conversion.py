@@ -1,7 +1,7 @@
 """Converts a user's fitted estimator to a portable form, where one gives the same scores."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,7 +16,6 @@ from fairness_lib.models.formats.skops import Stored
 from fairness_lib.models.portable import OPERATOR_SETS, GraphOutput, Portable, Required
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.ensembles import (
-    NotPortable,
     Tree,
     as_numbers,
     double_precision_graph,
@@ -35,8 +34,10 @@ _MOST_CELLS = 2**23
 def convert(estimator: Any, shell: Stored, rows: Array) -> Portable | None:
     """Return the estimator's portable form, or None if none scores as it does. `shell` says what it reads."""
     conversion = _Conversion(estimator, shell, rows)
+    # The more steps become columns, the fewer the converter has to support.
+    by_skl2onnx = [partial(conversion.by_skl2onnx, start) for start in reversed(range(len(conversion.steps)))]
     with warnings.catch_warnings(action="ignore"):
-        for way in conversion.ways():
+        for way in (conversion.as_trees, conversion.as_linear, *by_skl2onnx):
             # Converters and the runtime raise errors of their own for whatever they do not support.
             with suppress(Exception):
                 if conversion.agrees(portable := way()):
@@ -60,20 +61,15 @@ def probes(values: Array, known: int | None) -> Array:
     return present[np.linspace(0, len(present) - 1, PROBES).round().astype(int)]
 
 
-@dataclass(frozen=True)
 class _Conversion:
     """The ways of converting one estimator, and the test that each must pass on these rows."""
 
-    estimator: Any
-    shell: Stored
-    rows: Array
-
-    def ways(self) -> Iterator[Callable[[], Portable]]:
-        yield self._as_trees
-        yield self._as_linear
-        # The more steps become columns, the fewer the converter has to support.
-        for start in reversed(range(len(self._steps))):
-            yield partial(self._by_skl2onnx, start)
+    def __init__(self, estimator: Any, shell: Stored, rows: Array) -> None:
+        self.estimator, self.shell, self.rows = estimator, shell, rows
+        self.steps = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+        self._known = [None if each is None else len(each) for each in shell.categories]
+        self._gives_chances = not shell.regression and hasattr(estimator, "predict_proba")
+        self._margins = partial(shell.margin_by, estimator)
 
     def agrees(self, portable: Portable) -> bool:
         """Whether it scores as the estimator does, and gives a row the same score alone as in a batch."""
@@ -90,31 +86,30 @@ class _Conversion:
                 return False
         return True
 
-    def _as_trees(self) -> Portable:
-        if (ensemble := ensemble_of(self._steps[-1], regression=self.shell.regression)) is None:
-            raise NotPortable("it is not made of trees")
-        graph, columns = _tree_graph(ensemble.trees, self._preparation(len(self._steps) - 1, ensemble.reads))
+    def as_trees(self) -> Portable:
+        ensemble = ensemble_of(self.steps[-1], regression=self.shell.regression)
+        graph, columns = _tree_graph(ensemble.trees, self._preparation(len(self.steps) - 1, ensemble.reads))
         return Portable(graph, columns, self._required, ensemble.offset, ensemble.answer)
 
-    def _as_linear(self) -> Portable:
+    def as_linear(self) -> Portable:
         from onnx import helper, numpy_helper
 
-        weights = np.ravel(self._steps[-1].coef_).astype(float)[:, None]
+        weights = np.ravel(self.steps[-1].coef_).astype(float)[:, None]
         product = helper.make_node("MatMul", ["features", "weights"], ["total"])
         constant = numpy_helper.from_array(weights, "weights")
         graph = one_node_graph(product, "linear", len(weights), ("DOUBLE", "DOUBLE"), constant)
-        columns, offset = self._columns(len(self._steps) - 1), np.ravel(self._steps[-1].intercept_).item()
+        columns, offset = self._columns(len(self.steps) - 1), np.ravel(self.steps[-1].intercept_).item()
         answer: GraphOutput = "log-odds" if self._gives_chances else "margin"
         return Portable(graph, columns, self._required, offset, answer)
 
-    def _by_skl2onnx(self, start: int) -> Portable:
+    def by_skl2onnx(self, start: int) -> Portable:
         """Convert the steps from `start` on, in double precision, where a batch's size changes no score."""
         from skl2onnx import convert_sklearn
         from skl2onnx.common.data_types import DoubleTensorType
 
         columns = self._columns(start)
-        rest = self.estimator[start:] if start < len(self._steps) - 1 else self._steps[-1]
-        options = {} if self.shell.regression else {id(self._steps[-1]): {"zipmap": False}}
+        rest = self.estimator[start:] if start < len(self.steps) - 1 else self.steps[-1]
+        options = {} if self.shell.regression else {id(self.steps[-1]): {"zipmap": False}}
         inputs = [("features", DoubleTensorType([None, len(columns.source)]))]
         model = convert_sklearn(rest, "estimator", inputs, target_opset=OPERATOR_SETS, options=options)
         # A classifier's first output is its label. The operator sets are put in order for a steady hash.
@@ -122,18 +117,6 @@ class _Conversion:
         model.opset_import.sort(key=lambda each: (each.domain, each.version))
         answer: GraphOutput = "chance" if self._gives_chances else "margin"
         return Portable(model.SerializeToString(), columns, self._required, 0, answer)
-
-    @cached_property
-    def _steps(self) -> list[Any]:
-        return [step for _, step in getattr(self.estimator, "steps", [("", self.estimator)])]
-
-    @cached_property
-    def _known(self) -> list[int | None]:
-        return [None if each is None else len(each) for each in self.shell.categories]
-
-    @property
-    def _gives_chances(self) -> bool:
-        return not self.shell.regression and hasattr(self.estimator, "predict_proba")
 
     def _columns(self, steps: int) -> Columns | Design:
         """Return what the estimator reads after this many of its steps."""
@@ -147,9 +130,6 @@ class _Conversion:
             return reads(self.estimator[:steps].transform(inputs) if steps else inputs)
 
         return _Preparation(prepared, self.rows, self._known, [each.position for each in self._required])
-
-    def _margins(self, rows: Array) -> Array:
-        return self.shell.margin_by(self.estimator, rows)
 
     @cached_property
     def _required(self) -> list[Required]:
@@ -223,7 +203,7 @@ class _Preparation:
             found = self.steps(changed)
             moved = ~np.isclose(found, base, rtol=1e-13, atol=0, equal_nan=True).all(0)
             if (source[moved] >= 0).any():
-                raise NotPortable("a column mixes several features")
+                raise NotImplementedError("a column mixes several features")
             source[moved] = position
             if known is not None:
                 for column in np.flatnonzero(moved):
@@ -277,7 +257,7 @@ def _tree_graph(trees: list[Tree], preparation: _Preparation) -> tuple[bytes, Co
     numbers = np.flatnonzero([not len(table) for table in columns.tables])
     own = np.isin(nodes["column"], numbers)
     if equals[own].any():
-        raise NotPortable("a number is split as a category")
+        raise NotImplementedError("a number is split as a category")
     fill, thresholds = columns.fill[nodes["column"][own]], nodes["threshold"][own]
     nodes["missing_left"][own] = np.where(np.isnan(fill), nodes["missing_left"][own], fill <= thresholds)
     pairs = np.column_stack([nodes["column"][own], thresholds])

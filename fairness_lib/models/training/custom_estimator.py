@@ -27,7 +27,7 @@ from fairness_lib.models.encodings import Design, learn_design, recoding
 from fairness_lib.models.formats.catboost import CatBoost, catboost_pool, catboost_scorer
 from fairness_lib.models.formats.native import EXTRAS, UNSEEN, Texts, how_to_install, saved
 from fairness_lib.models.formats.skops import KEEP_ROWS, Stored, library_of, untrusted_types
-from fairness_lib.models.formats.xgboost import XGBoost, load_xgboost, xgboost_scorer
+from fairness_lib.models.formats.xgboost import load_xgboost, xgboost_scorer
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.training.conversion import convert, probes, rows_to_check
 from fairness_lib.models.training.ensembles import categories_as_numbers
@@ -69,7 +69,8 @@ def require_usable(estimator: Any, kind: DecisionKind) -> None:
     fits, role = kind.pick(yes_or_no=(is_classifier, "classifier"), numeric=(is_regressor, "regressor"))
     if not hasattr(estimator, "__sklearn_tags__") or not fits(estimator):
         raise InputError(f"model.estimator: {type(estimator).__name__} is not a scikit-learn {role}.")
-    for part in (parts := list(_parts_of(estimator))):
+    parts = list(_parts_of(estimator))
+    for part in parts:
         if type(part).__name__.startswith(KEEP_ROWS):
             raise InputError(
                 f"model.estimator: {type(part).__name__} keeps training rows, and a bundle holds none."
@@ -133,8 +134,12 @@ class Own:
             if library_of(estimator) == "catboost":
                 return _fit_catboost(estimator, shell, sample.matrix, labels, weights, self.seed)
             estimator.fit(shell.inputs(sample.matrix), labels, **weights)
-        if library_of(estimator := _without_searches(estimator)) == "xgboost":
-            return _stored_xgboost(estimator, shell)
+        estimator = _without_searches(estimator)
+        if library_of(estimator) == "xgboost":
+            # As in training, a rare category is missing.
+            codes = recoding([None if own is None else range(len(own)) for own in categories])
+            content = saved(estimator, "ubj")
+            return xgboost_scorer(content, load_xgboost(content), design or codes)
         return Unconverted(estimator, shell, rows_to_check(sample.matrix))
 
     def _fresh(self) -> Any:
@@ -278,13 +283,6 @@ def _reads_frames(estimator: Any, schema: Schema) -> bool:
     )
 
 
-def _stored_xgboost(estimator: Any, shell: Stored) -> XGBoost:
-    """Return a fitted estimator as a scorer. As in training, a rare category is missing."""
-    content = saved(estimator, "ubj")
-    codes = recoding([None if own is None else range(len(own)) for own in shell.categories])
-    return xgboost_scorer(content, load_xgboost(content), shell.design or codes)
-
-
 def _fit_catboost(
     estimator: Any, shell: Stored, matrix: Array, labels: Array, weights: Mapping[str, Array], seed: int
 ) -> CatBoost:
@@ -332,10 +330,12 @@ def _constrain(estimator: Any, shell: Stored, sample: Sample) -> None:
             "model.monotone cannot reach into a search or a pipeline within a pipeline. "
             "Name the estimator with the settings that it should have."
         )
+    # A matrix of columns by features, with 1 where the column is that feature's value.
+    effects, names = np.eye(len(shell.names), dtype=int), shell.names
     if model is not estimator and len(estimator) > 1:
         effects, names = _effects_of_steps(estimator[:-1], shell, sample), []
-    else:
-        effects, names = _effects_of(shell), shell.names
+    elif shell.design is not None:
+        effects = effects[shell.design.source] * (shell.design.role == Design.VALUE)[:, None]
     directions = effects @ wanted
     if own is not None:
         theirs = _by_column(own, key, effects, names)
@@ -351,14 +351,6 @@ def _constrain(estimator: Any, shell: Stored, sample: Sample) -> None:
     model.set_params(**{key: form(map(int, directions))})
 
 
-def _effects_of(shell: Stored) -> Array:
-    """Return a matrix of columns by features, with 1 where the column is that feature's value."""
-    features = np.eye(len(shell.names), dtype=int)
-    if shell.design is None:
-        return features
-    return features[shell.design.source] * (shell.design.role == Design.VALUE)[:, None]
-
-
 def _effects_of_steps(steps: Any, shell: Stored, sample: Sample) -> Array:
     """Return a matrix of a pipeline's columns by features: 1 where one rises with the other, -1 if it falls.
 
@@ -366,16 +358,16 @@ def _effects_of_steps(steps: Any, shell: Stored, sample: Sample) -> Array:
     """
     if not hasattr(steps, "transform"):
         raise InputError("model.monotone cannot follow features through a step that has no transform.")
-    (steps := clone(steps)).fit_transform(shell.inputs(sample.matrix), sample.labels)
+    steps = clone(steps)
+    steps.fit_transform(shell.inputs(sample.matrix), sample.labels)
     rows = sample.head(_PROBED_ROWS).matrix
     effects = np.zeros((steps.transform(shell.inputs(rows)).shape[1], len(shell.names)), int)
     for position in np.flatnonzero(sample.directions):
         values = probes(sample.matrix[:, position], None)
         changed = np.repeat(rows, len(values), axis=0)
         changed[:, position] = np.tile(values, len(rows))
-        columns = categories_as_numbers(steps.transform(shell.inputs(changed))).reshape(
-            len(rows), len(values), -1
-        )
+        prepared = steps.transform(shell.inputs(changed))
+        columns = categories_as_numbers(prepared).reshape(len(rows), len(values), -1)
         # A product of matrices can round the same row in two ways.
         noise = 1e-12 * np.abs(columns[:, 1:])
         rises, falls = ((sign * np.diff(columns, axis=1) > noise).any(axis=(0, 1)) for sign in (1, -1))

@@ -28,10 +28,6 @@ _AVERAGED = ("DecisionTree", "ExtraTree", "RandomForest")
 _LOGARITHMIC = ("gamma", "poisson", "tweedie")
 
 
-class NotPortable(Exception):
-    """The estimator does something that this way of converting cannot express."""
-
-
 @dataclass(frozen=True)
 class Tree:
     """`members` has, for each node that splits by category, the values that go left."""
@@ -50,8 +46,8 @@ class Ensemble:
     answer: GraphOutput
 
 
-def ensemble_of(model: Any, *, regression: bool) -> Ensemble | None:
-    """Return the trees of a model, or None if it is not of a family that is known here."""
+def ensemble_of(model: Any, *, regression: bool) -> Ensemble:
+    """Return the trees of a model. Raise NotImplementedError for one that cannot be expressed here."""
     name = type(model).__name__
     boosted: GraphOutput = "margin" if regression else "log-odds"
     if (getattr(model, "loss", None) or getattr(model, "objective", None)) in _LOGARITHMIC:
@@ -73,7 +69,7 @@ def ensemble_of(model: Any, *, regression: bool) -> Ensemble | None:
         grown = getattr(model, "estimators_", [model])
         trees = [_plain_tree(each.tree_, 1 / len(grown)) for each in grown]
         return Ensemble(trees, _as_float32, 0, "margin" if regression else "chance")
-    return None
+    raise NotImplementedError("it is not made of trees")
 
 
 def histogram_tree(predictor: Any) -> Tree:
@@ -193,7 +189,7 @@ def _lightgbm_tree(root: dict[str, Any], share: float) -> Tree:
             nodes.append((-1, 0, 0, 0, False, share * node["leaf_value"]))
             continue
         if node["missing_type"] == "Zero":
-            raise NotPortable("zero is read as missing")
+            raise NotImplementedError("zero is read as missing")
         if node["decision_type"] == "==":
             members[len(nodes)] = np.array(str(node["threshold"]).split("||"), int)
             threshold, missing_left = 0.0, False

@@ -12,14 +12,13 @@ from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.sample import Sample
 
 MOST_ROWS = 500_000
-Regulariser = Callable[[Design, Array, Sample], Array]
 
 
 @dataclass(frozen=True)
 class Linear:
     """Learns a logistic or a ridge regression. `penalty` gives a matrix P, adding β'Pβ/2 to the mean loss."""
 
-    penalty: Regulariser | None = None
+    penalty: Callable[[Design, Array, Sample], Array] | None = None
     stable = True
 
     def fit(self, sample: Sample) -> Dense:
@@ -46,9 +45,7 @@ class Linear:
             sizes, directions = np.linalg.eigh(penalty)
             axes = directions / np.sqrt(sizes)
             values = values @ axes
-        model = sample.kind.pick(
-            yes_or_no=LogisticRegression(solver="newton-cholesky", tol=1e-6), numeric=Ridge()
-        )
+        model = Ridge() if sample.kind.regression else LogisticRegression(solver="newton-cholesky", tol=1e-6)
         model.fit(values, labels, sample_weight=sample.unequal_weights)
         return axes @ np.ravel(model.coef_), np.ravel(model.intercept_).item()
 
@@ -64,11 +61,14 @@ def fit_bounded(
     from scipy.optimize import Bounds, minimize
 
     shares, penalty = sample.weights / sample.weights.sum(), penalty / len(labels)
-    measure = sample.kind.pick(yes_or_no=_log_loss, numeric=_squared_loss)
 
     def loss(point: Array) -> tuple[float, Array]:
         coefficients = point[:-1]
-        losses, slopes = measure(values @ coefficients + point[-1], labels)
+        margins = values @ coefficients + point[-1]
+        if sample.kind.regression:
+            losses, slopes = (margins - labels) ** 2 / 2, margins - labels
+        else:
+            losses, slopes = np.logaddexp(0, margins) - labels * margins, expit(margins) - labels
         pull, slopes = penalty @ coefficients, shares * slopes
         return shares @ losses + coefficients @ pull / 2, np.append(slopes @ values + pull, slopes.sum())
 
@@ -76,11 +76,3 @@ def fit_bounded(
     start = np.clip(0, bounds.lb, bounds.ub)
     best = minimize(loss, start, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-12).x
     return best[:-1], float(best[-1])
-
-
-def _log_loss(margins: Array, labels: Array) -> tuple[Array, Array]:
-    return np.logaddexp(0, margins) - labels * margins, expit(margins) - labels
-
-
-def _squared_loss(margins: Array, labels: Array) -> tuple[Array, Array]:
-    return (margins - labels) ** 2 / 2, margins - labels

@@ -98,14 +98,6 @@ class Network:
         return Dense(design, weights, biases)
 
 
-def _log_loss(margins: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-    return margins.sigmoid(), nn.functional.binary_cross_entropy_with_logits(margins, truth, reduction="none")
-
-
-def _squared_loss(margins: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-    return margins, (margins - truth) ** 2 / 2
-
-
 def _train(model: nn.Sequential, term: Term | None, design: Design, sample: Sample) -> None:
     """Train the model in place, and leave it at the checkpoint with the least loss on held-out rows."""
     centre, scale = sample.label_scale()
@@ -113,13 +105,16 @@ def _train(model: nn.Sequential, term: Term | None, design: Design, sample: Samp
     weights = tensor(sample.weights / sample.weights.mean())
     groups = tensor(np.column_stack([division.groups for division in sample.divisions()])).long()
     body, head = model[:-1], model[-1]
-    measure = sample.kind.pick(yes_or_no=_log_loss, numeric=_squared_loss)
 
     def loss(rows: Tensor, ramp: float, held_out: bool) -> Tensor:
         own, truth = inputs[rows], labels[rows]
         hidden = body(own)
         margins = head(hidden)[:, 0]
-        scores, losses = measure(margins, truth)
+        if sample.kind.regression:
+            scores, losses = margins, (margins - truth) ** 2 / 2
+        else:
+            scores = margins.sigmoid()
+            losses = nn.functional.binary_cross_entropy_with_logits(margins, truth, reduction="none")
         total = (weights[rows] * losses).mean()
         step = Step(own, truth, weights[rows], groups[rows], hidden, scores, losses, ramp, held_out)
         return total + term(step) if term else total
@@ -133,12 +128,13 @@ def _train(model: nn.Sequential, term: Term | None, design: Design, sample: Samp
         optimiser.param_groups[0]["lr"] = 0.01 * (1.02 - progress)
         optimiser.zero_grad()
         batch = learn[torch.randint(len(learn), (BATCH_ROWS,)).to(device())]
-        loss(batch, min(max((progress - WARM_UP) / (FULL - WARM_UP), 0), 1), False).backward()  # type: ignore[no-untyped-call]
+        ramp = min(max((progress - WARM_UP) / (FULL - WARM_UP), 0), 1)
+        loss(batch, ramp, held_out=False).backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         if step % CHECK_EVERY == 0 and (term is None or progress > FULL):
             with torch.no_grad():
-                found = float(loss(held, 1.0, True))
+                found = float(loss(held, 1.0, held_out=True))
             if found < best:
                 best, kept = found, copy.deepcopy(model.state_dict())
     model.load_state_dict(kept)

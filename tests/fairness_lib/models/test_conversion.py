@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, linear_model, preprocessing
@@ -107,7 +108,7 @@ def test_the_stored_form_scores_new_rows_as_the_estimator_does_in_any_batch(name
     new = sample(regression, seed=1).matrix
     new[:20, 0], new[20:40, 1], new[40:400, 0] = np.nan, 70, new[40:400, 0] + 0.5
     inputs, estimator, loaded = fitted.shell.inputs(new), fitted.estimator, Decider.load(files)
-    decided = loaded.decide_coded(new, rows.groups)
+    decided = pd.DataFrame(loaded.answers(new, rows.groups))
     if regression:
         np.testing.assert_allclose(decided["prediction"], estimator.predict(inputs), rtol=2e-7)
     elif name == "no chances":
@@ -117,10 +118,10 @@ def test_the_stored_form_scores_new_rows_as_the_estimator_does_in_any_batch(name
         np.testing.assert_allclose(decided["score"], expected, rtol=0, atol=1e-6)
     for some in (slice(0, 1), slice(30, 31), slice(5, 12), slice(100, 400)):
         assert (
-            loaded.decide_coded(new[some], rows.groups[some]).to_numpy() == decided[some].to_numpy()
+            pd.DataFrame(loaded.answers(new[some], rows.groups[some])).to_numpy() == decided[some].to_numpy()
         ).all()
     assert files_of(Own(PORTABLE[name]).fit(rows), rows) == files
-    assert pickle.loads(pickle.dumps(loaded)).decide_coded(new, rows.groups).equals(decided)
+    assert pd.DataFrame(pickle.loads(pickle.dumps(loaded)).answers(new, rows.groups)).equals(decided)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from math import comb
 import numpy as np
 import pytest
 
-from fairness_lib.errors import InputError
 from fairness_lib.models.reasons import marginal_contributions, shapley_values
 
 ROWS = np.random.default_rng(0).normal(size=(6, 4))
@@ -60,10 +59,3 @@ def test_a_row_gets_the_same_parts_alone_as_in_a_batch_of_several_calls():
     for index in (0, 299):
         alone = shapley_values(tangled, rows[[index]], np.ones((3, 150)))
         assert np.array_equal(alone[0], together[index])
-
-
-def test_bad_arguments_are_named():
-    with pytest.raises(InputError, match="same columns"):
-        shapley_values(tangled, ROWS, BACKGROUND[:, :2])
-    with pytest.raises(InputError, match="one number a row"):
-        shapley_values(lambda x: x, ROWS, BACKGROUND)
