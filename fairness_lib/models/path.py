@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.decider import Decider
+from fairness_lib.models.decider import Cutoffs, Decider
 from fairness_lib.models.scorer import Blend, Recalibrated, logit
 from fairness_lib.records.output import Files
 from fairness_lib.records.search import PathRecord

@@ -15,8 +15,7 @@ from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.reading import naming
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
-from fairness_lib.models.cutoffs import Cutoffs, to_scores
-from fairness_lib.models.decider import Decider, Grouping, make_up_rows
+from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows, to_scores
 from fairness_lib.models.formats.native import External, Native
 from fairness_lib.models.formats.source import ModelFile, OpenedModel
 from fairness_lib.models.serialization import pack, unpack

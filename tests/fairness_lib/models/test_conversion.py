@@ -21,8 +21,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fairness_lib import InputError, Refusal
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.decider import Decider, Grouping, make_up_rows
+from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows
 from fairness_lib.models.scorer import Blend, Masked, expit
 from fairness_lib.models.serialization import storage_notes
 from fairness_lib.models.training import conversion, custom_estimator
