@@ -34,10 +34,11 @@ _MOST_CELLS = 2**23
 def convert(estimator: Any, shell: Stored, rows: Array) -> Portable | None:
     """Return the estimator's portable form, or None if none scores as it does. `shell` says what it reads."""
     conversion = _Conversion(estimator, shell, rows)
+    ways: list[Callable[[], Portable]] = [conversion.as_trees, conversion.as_linear]
     # The more steps become columns, the fewer the converter has to support.
-    by_skl2onnx = [partial(conversion.by_skl2onnx, start) for start in reversed(range(len(conversion.steps)))]
+    ways += [partial(conversion.by_skl2onnx, start) for start in reversed(range(len(conversion.steps)))]
     with warnings.catch_warnings(action="ignore"):
-        for way in (conversion.as_trees, conversion.as_linear, *by_skl2onnx):
+        for way in ways:
             # Converters and the runtime raise errors of their own for whatever they do not support.
             with suppress(Exception):
                 if conversion.agrees(portable := way()):
