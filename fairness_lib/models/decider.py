@@ -219,9 +219,6 @@ class Decider:
         groups = self.grouping.read(table) if self.reads_groups else np.full(len(table), -1)
         return self.schema.encode(table), groups
 
-    def decide_coded(self, matrix: Array, groups: Array) -> pd.DataFrame:  # MOVED
-        return pd.DataFrame(self.answers(matrix, groups), copy=False)  # MOVED
-
     def answers(self, matrix: Array, groups: Array) -> dict[str, Array]:
         """Return the columns of `decide` as arrays, for rows that are already encoded."""
         outputs = None
