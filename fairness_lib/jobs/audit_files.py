@@ -1,7 +1,7 @@
 """Audits decisions made elsewhere, counting a file piece by piece where the rules allow it."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -60,8 +60,7 @@ from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.report.wording import worded
-from fairness_lib.report.wording.table import say
-from fairness_lib.statements import Text, statement
+from fairness_lib.statements import Statement, Text, statement, with_codes
 from fairness_lib.text import UNKNOWN, match_key, tidy
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -124,7 +123,7 @@ def audit_files(
 def ll144_frames(tables: list[Ll144Table]) -> dict[str, pd.DataFrame]:
     """Return each table under the name of its CSV file. Its last line counts those of unknown category."""
     frames = {}
-    for number, table in enumerate(tables, 1):
+    for number, table in enumerate(with_codes(tables), 1):
         rows = [*table["rows"], {"group": [UNKNOWN] * len(table["by"]), "rows": table["unknown"]}]
         figures = pd.DataFrame(rows, columns=LL144_FIGURES)
         figures = figures.astype({"selected": "Int64", "excluded": "boolean"})
@@ -132,9 +131,16 @@ def ll144_frames(tables: list[Ll144Table]) -> dict[str, pd.DataFrame]:
             figures["median"] = table["median"]
         names = pd.DataFrame([row["group"] for row in rows], columns=table["by"])
         names = names.rename(columns={name: f"{name} (group)" for name in figures})
-        words = "-".join(re.findall(r"\w+", say(table["title"]).lower())).encode()[:120]
-        frames[f"{number:02}-{words.decode(errors='ignore')}.csv"] = names.join(figures)
+        title = cast(Statement, table["title"])
+        frames[f"{number:02}-{_file_name(title['facts'])}.csv"] = names.join(figures)
     return frames
+
+
+def _file_name(title: Mapping[str, Any]) -> str:
+    """Name a table by the facts of its title, so that no change of wording renames a user's files."""
+    kind = "scoring" if title["scored"] else "selection"
+    parts = [f"{kind} rates by", " and ".join(title["by"]), *title["within"], *title["stratum"]]
+    return "-".join(re.findall(r"\w+", " ".join(parts).lower())).encode()[:120].decode(errors="ignore")
 
 
 @dataclass(frozen=True)
@@ -196,9 +202,7 @@ def count_part(policy: Policy, part: Part) -> PartTally:
         piece.frame.index += part.first_row
         with naming(part.file.name):
             _, rows, tally = _read_rows(piece, policy)
-        columns = [
-            column for frame in (rows.groups, rows.strata) for _, column in pd.DataFrame(frame).items()
-        ]
+        columns = [column for _, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items())]
         table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
         if rows.scores is not None:
             table["score"] = rounded(rows.scores) if total.rounded else rows.scores

@@ -28,3 +28,9 @@ def test_the_median_is_stated(tmp_path):
     assert (audit["ll144"][0]["median"], "above 65.5" in notes(audit)) == (65.5, True)
     (table,) = ll144_frames(audit["ll144"]).values()
     assert set(table["median"]) == {65.5}
+
+
+def test_a_files_name_does_not_follow_the_wording_of_its_title(tmp_path):
+    (tmp_path / "a.csv").write_text("g,d\na,1\na,0\nb,1\nb,0\n")
+    (table,) = audited(tmp_path, "a.csv")["ll144"]
+    assert list(ll144_frames([table | {"title": "Other words"}])) == ["01-selection-rates-by-g.csv"]
