@@ -194,7 +194,7 @@ def _approve(model: ModelHistory, entry: Entry) -> None:
         raise NotAllowed(f"the verdict is {run.verdict}, so publishing takes a waiver.", keys=["waive"])
     run.approvals = [*model.approvals_of(run), entry]
     if len(run.approvals) >= run.quorum["approvers"]:
-        model.open_vetoes.clear()
+        model.vetoes_followed = len(model.vetoes)
         run.decision = entry
 
 
@@ -202,12 +202,7 @@ def _reject(model: ModelHistory, entry: Entry) -> None:
     run = _open_request(model, entry)
     _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
     run.decision = entry
-    _veto(model, entry, run)
-
-
-def _veto(model: ModelHistory, entry: Entry, run: Run) -> None:
     model.vetoes.append((entry, run))
-    model.open_vetoes.append((entry, run))
 
 
 def _publish(model: ModelHistory, entry: Entry) -> None:
@@ -227,7 +222,7 @@ def _rollback(model: ModelHistory, entry: Entry) -> None:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
     _vouch(model, model.keys, model.quorum["identity"], entry)
     left = model.live or entry.version
-    _veto(model, entry, model.versions[left])
+    model.vetoes.append((entry, model.versions[left]))
     for version in range(entry.version + 1, left + 1):
         model.withdrawn.setdefault(version, []).append(entry)
     # Restoring a version undoes its rollbacks, for the versions before it too, unless they are one's own.

@@ -164,9 +164,8 @@ def undeclared_training(case: GateCase) -> Iterator[Statement]:
 
 def missed_rate(case: GateCase) -> Iterator[Statement]:
     """Find a share selected that is far from the policy's, as tied scores can make it."""
-    if (wanted := case.policy.model.selection_rate) is None or (
-        found := case.final["selection_rate"]
-    ) is None:
+    wanted = case.policy.model.selection_rate
+    if wanted is None or (found := case.final["selection_rate"]) is None:
         return
     if abs(found - wanted) > RATE_TOLERANCE + 3 * math.sqrt(wanted * (1 - wanted) / case.final["rows"]):
         yield statement("selection_rate_missed", found=found, wanted=wanted)

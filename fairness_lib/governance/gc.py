@@ -6,10 +6,9 @@ import time
 from fairness_lib.files import PARTIAL
 from fairness_lib.governance.state import replay
 from fairness_lib.records.ledger import Collected
-from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import entries_in
 from fairness_lib.storage.folder import StoredFile
-from fairness_lib.storage.store import Store, artifact_name
+from fairness_lib.storage.store import Store, artifact_name, bundle_name
 
 # A store may share its folder with other files, so only names that fairgate gives are ever removed.
 _OURS = re.compile(rf"(cache|artifacts|bundles)/([0-9a-f]{{64}}.*|\.[0-9a-f]{{32}}\{PARTIAL})")
@@ -36,7 +35,10 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
                     keep |= set(map(artifact_name, store.indexed(file.name)))
         unused = [file for file in files if _unit(file) not in keep]
         if not dry_run:
-            _remove(store, unused)
+            for file in unused:
+                store.folder.remove(file.name)
+                if file.name.startswith("bundles/"):
+                    store.folder.remove_if_empty(_unit(file))
     freed = sum(file.size for file in unused)
     kept = sum(file.size for file in files) - freed
     return {"files": len(unused), "bytes": freed, "kept_bytes": kept, "dry_run": dry_run}
@@ -45,10 +47,3 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
 def _unit(file: StoredFile) -> str:
     """Return the name under which a file is kept or removed: a bundle stays or goes as a whole."""
     return "/".join(file.name.split("/")[:2])
-
-
-def _remove(store: Store, files: list[StoredFile]) -> None:
-    for file in files:
-        store.folder.remove(file.name)
-    for unit in {_unit(file) for file in files if file.name.startswith("bundles/")}:
-        store.folder.remove_if_empty(unit)

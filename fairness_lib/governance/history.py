@@ -7,10 +7,8 @@ from fairness_lib.governance.lifecycle import ModelHistory, Run, why_not_extenda
 from fairness_lib.governance.state import model_of, models
 from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
 from fairness_lib.records.run import RunRecord, State, Status
-from fairness_lib.storage.bundle import bundle_path
 from fairness_lib.storage.entries import Entry
-from fairness_lib.storage.store import Store
-from fairness_lib.storage.upgrade import read_record
+from fairness_lib.storage.store import Store, bundle_path
 
 _STATUS: dict[State, Status] = {
     "published": "published",
@@ -52,7 +50,9 @@ def event_of(model: ModelHistory, entry: Entry) -> Event:
     )  # fmt: skip
     if entry.kind == "approve" and entry not in model.decisions_on(model.runs[entry.run or ""]):
         event["lapsed"] = True
-    return {**event, "sign_in": sign_in} if (sign_in := Person.of(entry).sign_in) else event
+    if sign_in := Person.of(entry).sign_in:
+        event["sign_in"] = sign_in
+    return event
 
 
 def decisions_of(model: ModelHistory) -> list[Event]:
@@ -63,8 +63,7 @@ def decisions_of(model: ModelHistory) -> list[Event]:
 
 def as_it_stands(store: Store, model: ModelHistory, run: Run) -> RunRecord:
     """Return a run's stored record, with its present state and paths, and statements for its sentences."""
-    stored: RunRecord = read_record(store, run.artifacts["document"])
-    state, overtaken = run.state(), model.overtaken(run)
+    stored, state, overtaken = run.record(store), run.state(), model.overtaken(run)
     if "quorum" in stored:
         stored["approved_by"] = [each.by or "" for each in model.approvals_of(run)]
     return {

@@ -8,10 +8,11 @@ from fairness_lib.errors import InputError, NotAllowed
 from fairness_lib.governance.gate import obstacle
 from fairness_lib.governance.identity import ANYONE, strictest
 from fairness_lib.records.ledger import WaitDetails
-from fairness_lib.records.run import PolicySource, Quorum, RunIdentity, State
+from fairness_lib.records.run import PolicySource, Quorum, RunIdentity, RunRecord, State
 from fairness_lib.statements import Statement, Text, passage, statement
 from fairness_lib.storage.entries import Entry, now
-from fairness_lib.storage.upgrade import run_facts
+from fairness_lib.storage.store import Store
+from fairness_lib.storage.upgrade import read_record, run_facts
 
 # Why a run on which nobody has decided takes no decision.
 _CLOSED: dict[State, str] = {
@@ -62,6 +63,9 @@ class Run:
     def source(self) -> PolicySource:
         return {"name": self.name, "run": self.id, "at": self.entry.at, "version": self.version}
 
+    def record(self, store: Store) -> RunRecord:
+        return read_record(store, self.artifacts["document"])
+
     def repeats(self, hashes: RunIdentity) -> bool:
         return all(self.hashes.get(part) == hashes.get(part) for part in RunIdentity.__annotations__)
 
@@ -77,7 +81,7 @@ class Run:
         return "expired" if (at or now()) >= self.expires else "waiting"
 
     def why_closed(self, at: datetime | None = None) -> str:
-        """Return why a run takes no decision, for a refusal. `Model.explain` tells more."""
+        """Return why a run takes no decision, for a refusal. `ModelHistory.explain` tells more."""
         if self.version is not None:
             return f"It is published, as version {self.version}."
         if self.decision:
@@ -106,8 +110,8 @@ class ModelHistory:
     authors: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     # Each rejection and rollback, with the run that it turned down or took out of use.
     vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
-    # Those of them that no person's approval has followed.
-    open_vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
+    # How many of them a person's approval has followed.
+    vetoes_followed: int = 0
     # The rollbacks that went back past each version, but for those that have been undone.
     withdrawn: dict[int, list[Entry]] = field(default_factory=dict)
     # Each version's windows by their data, in order of first sight, with their latest findings.
@@ -149,12 +153,9 @@ class ModelHistory:
 
     def alarm_of(self, version: int | None) -> Entry | None:
         """Return a version's newest window if it alarmed, or an older one that has alarmed since."""
-        if not (windows := self.windows_of(version)):
-            return None
-        alarmed = (
-            each for each in reversed(windows) if each.at >= windows[-1].at and each.details.get("alarm")
-        )
-        return next(alarmed, None)
+        windows = self.windows_of(version)
+        recent = (each for each in reversed(windows) if each.at >= windows[-1].at)
+        return next((each for each in recent if each.details.get("alarm")), None)
 
     @property
     def quorum(self) -> Quorum:

@@ -12,8 +12,7 @@ import pandas as pd
 from fairness_lib.errors import InputError
 from fairness_lib.governance.state import publication
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.storage.bundle import read_bundle
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, read_bundle
 
 FOLLOW_SECONDS = 5.0
 

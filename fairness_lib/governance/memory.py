@@ -1,32 +1,43 @@
-"""Gathers what the whole ledger remembers that bears on a new run, for the gate to decide on."""
+"""Gathers what the whole ledger remembers that bears on a new run, for the gate to decide on.
 
+Much of it turns on whether two runs met mostly the same people, whom each run keeps as hashes.
+"""
+
+import io
 from collections.abc import Iterator
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from fairness_lib.arrays import Array
 from fairness_lib.errors import Refusal
 from fairness_lib.governance.gate import Group, Memory, Precedent, group_of
 from fairness_lib.governance.identity import person
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.policy_changes import changes_between, named_run
 from fairness_lib.governance.state import replay
-from fairness_lib.governance.test_reuse import RunPeople
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.output import Files
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, RunRecord, SettingChange
 from fairness_lib.statements import Statement, statement
-from fairness_lib.storage.bundle import MANIFEST, read_bundle
-from fairness_lib.storage.entries import Entry
-from fairness_lib.storage.store import Store
-from fairness_lib.storage.upgrade import read_record
+from fairness_lib.storage.entries import Entry, Link, entries_in
+from fairness_lib.storage.store import MANIFEST, Store, read_bundle
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The files of a bundle that describe its model, and decide nothing.
 PAPERS = (MANIFEST, "policy.json", "audit.json", "profile.json", "versions.json")
 
+# A stopped run has only the last, since none of its rows trained or tested anything.
+_KEYS = ("test_keys", "training_keys", "row_keys")
 
-def recall(store: Store, entries: list[Entry], draft: RunDraft, artifacts: dict[str, str]) -> Memory:
-    """Return what these entries, of every model, say of a run that is not yet among them."""
-    past = _Past(store, entries, draft, RunPeople(store, draft["hashes"]["data"], artifacts))
+
+def recall(store: Store, links: list[Link], draft: RunDraft, artifacts: dict[str, str]) -> Memory:
+    """Return what this ledger, of every model, says of a run that is not yet in it."""
+    past = _Past(store, entries_in(links), draft, RunPeople(store, draft["hashes"]["data"], artifacts))
     model, (change, unread), vetoes = past.model, past.policy_change(), past.vetoes()
     names = [*(past.authors_of(change) if change else ()), *past.overruled(vetoes)]
     if past.extended:
@@ -67,6 +78,59 @@ def shows_the_policy_change(store: Store, model: ModelHistory, run: Run) -> bool
     return changes == []
 
 
+def put_keys(store: Store, keys: Array) -> str:
+    return _put(store, np.unique(np.asarray(keys, np.uint64)))
+
+
+def get_keys(store: Store, ref: str) -> Array:
+    return np.load(io.BytesIO(store.get(ref)), allow_pickle=False)
+
+
+def put_sketch(store: Store, features: "pd.DataFrame") -> str:
+    """Store a sample of the rows' content, by which they are known even where their keys have changed."""
+    from fairness_lib.data.identity import sketch_of  # The ledger's commands do without pandas.
+
+    return _put(store, sketch_of(features))
+
+
+class RunPeople:
+    """The people of one run, to hold against those of recorded runs."""
+
+    def __init__(self, store: Store, data_hash: str, artifacts: dict[str, str]) -> None:
+        self._store, self._data, self._artifacts = store, data_hash, artifacts
+        # Many runs refer to the same arrays.
+        self._keys_match, self._sketch_matches = cache(self._match_keys), cache(self._match_sketch)
+        self._own = cache(lambda ref: get_keys(store, ref))
+
+    def mostly_in(self, run: Run) -> bool:
+        """Return whether over half of the people of the smaller of the two runs are in the other."""
+        try:
+            return (
+                run.hashes["data"] == self._data
+                or self._sketch_matches(run.artifacts.get("sketch"))
+                or self._keys_match(_key_refs(run.artifacts))
+            )
+        except Refusal:
+            return True  # Losing the record of a run must not excuse it.
+
+    def _match_keys(self, refs: tuple[str, ...]) -> bool:
+        if not refs or not (own := _key_refs(self._artifacts)):
+            return False
+        theirs = np.concatenate([get_keys(self._store, ref) for ref in refs])
+        return _mostly_shared(np.concatenate(list(map(self._own, own))), theirs)
+
+    def _match_sketch(self, ref: str | None) -> bool:
+        if ref is None or "sketch" not in self._artifacts:
+            return False
+        sketches = self._own(self._artifacts["sketch"]), get_keys(self._store, ref)
+        for columns in np.intersect1d(sketches[0][:, 0], sketches[1][:, 0]):
+            own, theirs = (sketch[sketch[:, 0] == columns, 1] for sketch in sketches)
+            edge = min(own.max(), theirs.max())
+            if _mostly_shared(own[own <= edge], theirs[theirs <= edge]):
+                return True
+        return False
+
+
 class _Past:
     def __init__(self, store: Store, entries: list[Entry], draft: RunDraft, people: RunPeople) -> None:
         self._store, self._draft, self._people = store, draft, people
@@ -93,12 +157,11 @@ class _Past:
 
     def vetoes(self) -> list[tuple[Entry, Run]]:
         """Return the vetoes that stand: all that no approval has followed, and any of this same model."""
-        model = self.model
-        followed = model.vetoes[: len(model.vetoes) - len(model.open_vetoes)]
+        own, followed = self.model.vetoes, self.model.vetoes_followed
         return [
             *(veto for each in self.related for veto in each.vetoes),
-            *(veto for veto in followed if self._returns(*veto)),
-            *model.open_vetoes,
+            *(veto for veto in own[:followed] if self._returns(*veto)),
+            *own[followed:],
         ]
 
     def _returns(self, veto: Entry, vetoed: Run) -> bool:
@@ -225,7 +288,7 @@ def _vetoed(veto: Entry, run: Run, name: str) -> Statement:
 
 def _record(store: Store, run: Run) -> RunRecord | None:
     try:
-        return read_record(store, run.artifacts["document"])
+        return run.record(store)
     except Refusal:
         return None
 
@@ -257,3 +320,18 @@ def _changes(earlier: RunRecord | None, policy: PolicyRecord) -> list[SettingCha
         return changes_between(earlier["policy"], policy) if earlier else None
     except ValueError:
         return None
+
+
+def _mostly_shared(one: Array, other: Array) -> bool:
+    one, other = np.unique(one), np.unique(other)
+    return 2 * len(np.intersect1d(one, other, assume_unique=True)) > min(len(one), len(other))
+
+
+def _key_refs(artifacts: dict[str, str]) -> tuple[str, ...]:
+    return tuple(artifacts[part] for part in _KEYS if part in artifacts)
+
+
+def _put(store: Store, hashes: Array) -> str:
+    content = io.BytesIO()
+    np.save(content, hashes, allow_pickle=False)
+    return store.put(content.getvalue(), ".npy")

@@ -2,31 +2,18 @@
 
 import json
 import tempfile
-from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fairness_lib.governance.identity import ANYONE
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_of, models
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
-from fairness_lib.storage.bundle import bundle_name, read_bundle
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, read_bundle
 from fairness_lib.text import without_secrets
 
-if TYPE_CHECKING:
-    from fairness_lib.models.serving.published_model import PublishedModel
-
 EXPERIMENT = "fairgate"
-_ALWAYS_NEEDED = ("fsspec", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "sqlalchemy")
-_NEEDED_FOR = {
-    ".cbm": ("catboost",),
-    ".model": ("xgboost",),
-    ".onnx": ("onnx", "onnxruntime"),
-    ".skops": ("scikit-learn", "scipy", "skops"),
-    ".txt": ("lightgbm",),
-}
 
 
 def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
@@ -37,9 +24,10 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
     model = model_of(store, name)
     if model.newest_run is None:
         return None
-    recorded = model.newest_run.mlflow
-    if (settings := settings or (None if recorded is None else MLflow(**recorded))) is None:
-        return None
+    if settings is None:
+        if (recorded := model.newest_run.mlflow) is None:
+            return None
+        settings = MLflow(**recorded)
     if owner := _owner_of_the_alias(store, model):
         return (
             f"MLflow was not updated: its alias {settings.alias!r} serves the model {owner!r}, whose "
@@ -69,11 +57,8 @@ def _owner_of_the_alias(store: Store, model: ModelHistory) -> str | None:
         return None
     for other in models(store).values():
         guarded = other.keys or other.quorum != ANYONE or not model.approved_runs
-        if (
-            guarded
-            and _alias_of(other) == alias
-            and other.versions[1].entry.time < model.versions[1].entry.time
-        ):
+        older = other.versions and other.versions[1].entry.time < model.versions[1].entry.time
+        if guarded and older and _alias_of(other) == alias:
             return other.name
     return None
 
@@ -109,6 +94,8 @@ def _once(create: Any, name: str) -> None:
 
 
 def _register(client: Any, registered: str, store: Store, run: Run) -> Any:
+    from fairness_lib.registry.mlflow_loader import save_pyfunc
+
     files = read_bundle(store, run.bundle)
     audit = json.loads(files["audit.json"])
     facts = {"run": run.id, "version": str(run.version), "bundle": run.bundle, "verdict": audit["verdict"]}
@@ -117,68 +104,14 @@ def _register(client: Any, registered: str, store: Store, run: Run) -> Any:
     experiment = client.get_experiment_by_name(EXPERIMENT).experiment_id
     logged = client.create_run(experiment, tags=tags, run_name=f"{run.name} {run.version}").info
     with tempfile.TemporaryDirectory() as scratch:
-        client.log_artifacts(logged.run_id, str(_save_pyfunc(Path(scratch), files, run)), "model")
+        saved = save_pyfunc(Path(scratch), files, run.name, run.version or 0, run.bundle)
+        client.log_artifacts(logged.run_id, str(saved), "model")
     client.log_dict(logged.run_id, audit, "audit.json")
     client.log_text(logged.run_id, store.get(run.artifacts["report"]).decode(), "report.html")
     for key, value in _figures(audit).items():
         client.log_metric(logged.run_id, key, value)
     client.set_terminated(logged.run_id)
     return client.create_model_version(registered, f"{logged.artifact_uri}/model", logged.run_id, tags)
-
-
-def _save_pyfunc(scratch: Path, files: dict[str, bytes], run: Run) -> Path:
-    from mlflow import pyfunc
-
-    from fairness_lib.models.serving.published_model import PublishedModel
-    from fairness_lib.registry import mlflow_loader
-
-    data = scratch / "fairgate"
-    for name, content in files.items():
-        (path := data / bundle_name(run.bundle) / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    publication = {"format": 1, "name": run.name, "version": run.version, "bundle": run.bundle}
-    (data / mlflow_loader.PUBLICATION).write_text(json.dumps(publication))
-    pyfunc.save_model(
-        str(scratch / "model"),
-        loader_module=mlflow_loader.__name__,
-        data_path=str(data),
-        # The name `fairgate` on a package index is not ours, so the code travels with the model.
-        code_paths=[str(Path(__file__).parents[1])],
-        pip_requirements=_requirements(files),
-        signature=_signature(PublishedModel(files, run.name, run.version or 0)),
-    )
-    return scratch / "model"
-
-
-def _signature(model: "PublishedModel") -> Any:
-    """Return the model's columns in and out.
-
-    An input may be of any type. Given one, MLflow would convert or refuse values by its own rules, before the
-    model's schema saw them: it takes no whole numbers for a double, and reads the text 60.000 as 60.
-    """
-    import numpy as np
-    from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, ColSpec, Schema
-
-    columns = model.decider.columns
-    inputs = [ColSpec(AnyType(), name, name in columns) for name in dict.fromkeys((*model.ids, *columns))]
-    answers = model.decider.answers(model.decider.made_up, np.full(len(model.decider.made_up), -1))
-    outputs = [ColSpec(AnyType(), name, required=False) for name in model.ids if name not in answers]
-    outputs += [
-        ColSpec("double" if each.dtype.kind == "f" else "long", name) for name, each in answers.items()
-    ]
-    return ModelSignature(Schema(inputs), Schema([*outputs, ColSpec("long", "version")]))
-
-
-def _requirements(files: dict[str, bytes]) -> list[str]:
-    """Return what deciding with this bundle needs, pinned to the versions that are in use."""
-    names = set(_ALWAYS_NEEDED)
-    for name, content in files.items():
-        names.update(_NEEDED_FOR.get(ending := Path(name).suffix, ()))
-        if ending == ".skops":
-            names.update(name for name in ("lightgbm", "xgboost") if f'"{name}.'.encode() in content)
-    # No index has a local build, such as 1.0+cpu.
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
 
 
 def _figures(audit: AuditRecord) -> dict[str, float]:

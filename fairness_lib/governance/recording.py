@@ -24,7 +24,7 @@ from fairness_lib.records.evaluation import LiveComparison
 from fairness_lib.records.ledger import ActDetails, MLflowRecord, RunFacts
 from fairness_lib.records.run import LookRecord, PolicyChange, RunDraft, RunRecord
 from fairness_lib.statements import Statement, passage, statement, with_codes
-from fairness_lib.storage.entries import Entry, entries_in, head_of, now
+from fairness_lib.storage.entries import Entry, head_of, now
 from fairness_lib.storage.store import Store
 
 
@@ -65,7 +65,7 @@ def propose(store: Store, submission: Submission) -> Proposal:
     elif earlier := _run_that_stands(store, model, draft):
         return Proposal(submission, submission.word(_repeated(store, model, earlier, draft)))
 
-    memory, terms = recall(store, entries_in(links), draft, submission.artifacts), terms_of(draft["policy"])
+    memory, terms = recall(store, links, draft, submission.artifacts), terms_of(draft["policy"])
     expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
     run = submission.word(_decided(draft, model, memory, expires))
     report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
@@ -112,9 +112,10 @@ def _still_holds(store: Store, change: Change, proposal: Proposal) -> bool:
     """Return whether the ledger, now locked, says what it said. Any model's entry may change that."""
     if head_of(change.links) == proposal.head:
         return True
-    return _position(change.model) == proposal.position and proposal.memory == recall(
-        store, entries_in(change.links), proposal.submission.draft, proposal.submission.artifacts
-    )
+    if _position(change.model) != proposal.position:
+        return False
+    submission = proposal.submission
+    return recall(store, change.links, submission.draft, submission.artifacts) == proposal.memory
 
 
 def _position(model: ModelHistory) -> tuple[object, ...]:

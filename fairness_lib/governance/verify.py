@@ -21,9 +21,15 @@ from fairness_lib.governance.state import replay
 from fairness_lib.limits import EXPANSION_FLOOR_BYTES, MAX_EXPANSION
 from fairness_lib.records.ledger import Verification
 from fairness_lib.records.output import Files
-from fairness_lib.storage.bundle import bundle_name, checked_bundle
 from fairness_lib.storage.entries import Link, breaks_in, entries_in, hash_of, head_of, require_format, sha256
-from fairness_lib.storage.store import Reader, Store, artifact_name, checked_artifact
+from fairness_lib.storage.store import (
+    Reader,
+    Store,
+    artifact_name,
+    bundle_name,
+    checked_artifact,
+    checked_bundle,
+)
 
 # The format of an export, and its own files.
 FORMAT = 1
@@ -99,10 +105,6 @@ def shared_artifacts(model: ModelHistory) -> list[str]:
     """
     pairs = (pair for entry in model.entries for pair in entry.artifacts.items())
     return sorted({ref for label, ref in pairs if label in FEATURED.values()})
-
-
-def shared_bundles(model: ModelHistory, featured: Run) -> list[str]:
-    return sorted({run.bundle for run in (*model.versions.values(), featured) if run.bundle})
 
 
 @dataclass

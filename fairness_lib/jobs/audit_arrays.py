@@ -29,9 +29,6 @@ from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.report.wording import worded
 
-# The arguments that have a value for each row, by name.
-Columns = Mapping[str, Any]
-
 
 def audit_decisions(
     decisions: Any,
@@ -107,26 +104,26 @@ def audit_decisions(
     0  female   200             0.3
     1    male   200             0.6
     """
-    rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
-    arguments = {"decisions": decisions, "groups": groups, "labels": labels, "scores": scores}
-    arguments |= {"features": features, "weights": weights, "ids": ids, "clusters": clusters}
-    _require_one_order(arguments)
-    return _audit(_decided(arguments), arguments, rules, standard)
-
-
-def _decided(arguments: Columns) -> AuditRows:
-    flags = as_flags(arguments["decisions"], "decisions")
-    labels, scores, features = (arguments[name] for name in ("labels", "scores", "features"))
+    rules = _listed(rules)
+    standard = Standard(
+        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
+    )
+    _require_one_order(
+        decisions=decisions, groups=groups, labels=labels, scores=scores, features=features, weights=weights,
+        ids=ids, clusters=clusters,
+    )  # fmt: skip
+    flags = as_flags(decisions, "decisions")
     features = None if features is None else as_table(features, "features")
     if features is not None and len(features) != len(flags):
         raise InputError(f"features has {len(features):,} rows, and decisions {len(flags):,}")
-    return AuditRows(
+    rows = AuditRows(
         flags,
-        arguments["groups"],
+        groups,
         labels=None if labels is None else as_flags(labels, "labels", len(flags)),
         scores=None if scores is None else as_numbers(scores, "scores", len(flags)),
         neighbours=None if features is None else nearest_neighbours(features),
     )
+    return _audit(rows, rules, standard, weights, ids, clusters)
 
 
 def audit_predictions(
@@ -149,40 +146,24 @@ def audit_predictions(
     ----------
     predictions : array-like of float
         One finite number for each row.
-    groups : DataFrame
-        A column for each attribute, and for each name that a rule is `within` or `given`.
-        Missing and blank values form the group "(unknown)". No rule passes on a value such as "N/A"
-        or 9999 until it is replaced by None, or a rule names it in `must_judge` or `reference`.
     rules : Rule or list of Rule
         Limits on "mean_prediction", "distribution" or "error".
     better : {"higher", "lower"}
         The direction that helps the person.
     labels : array-like of float, optional
         The true values, for the "error" metric.
-    weights : array-like, optional
-        Each row's weight, above zero.
-    ids : array-like, optional
-        Rows that share a value count as one person.
-    clusters : array-like, optional
-        Rows that share a value, such as a branch, are different people but not independent.
-    confidence : float, "none" or None, default 0.95
-        How sure a pass or a fail must be. With "none" or None, the observed figure decides.
-    min_group_share : float, default 0.02
-        A group with a smaller share of the rows is shown but not judged, unless a rule names it.
-    max_unknown_share : float, default 0.25
-        No rule passes if the group is unknown for a larger share of the rows.
+    groups, weights, ids, clusters, confidence, min_group_share, max_unknown_share
+        As in `audit_decisions`.
 
     Returns
     -------
     AuditResult
-        It has `verdict`, the DataFrames `rules` and `groups`, `to_dict()` and `save_report(path)`.
-        A notebook shows it as the report.
+        As from `audit_decisions`.
 
     Raises
     ------
     InputError
-        If an argument has the wrong length or values, or a rule needs one that is missing. Also if two
-        indexes hold the same labels in another order, as after a shuffle or a sort.
+        For the same faults as in `audit_decisions`.
 
     Examples
     --------
@@ -196,20 +177,19 @@ def audit_predictions(
     """
     if better not in ("higher", "lower"):
         raise InputError(f'better is "higher" or "lower", not {better!r}')
-    rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
-    arguments = {"predictions": predictions, "groups": groups, "labels": labels}
-    arguments |= {"weights": weights, "ids": ids, "clusters": clusters}
-    _require_one_order(arguments)
-    return _audit(_predicted(arguments, better), arguments, rules, standard)
-
-
-def _predicted(arguments: Columns, better: str) -> AuditRows:
-    values, labels = as_numbers(arguments["predictions"], "predictions"), arguments["labels"]
+    rules = _listed(rules)
+    standard = Standard(
+        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
+    )
+    _require_one_order(
+        predictions=predictions, groups=groups, labels=labels, weights=weights, ids=ids, clusters=clusters
+    )
+    values = as_numbers(predictions, "predictions")
     truth = None if labels is None else as_numbers(labels, "labels", len(values))
-    return AuditRows(values, arguments["groups"], truth, better=better)
+    return _audit(AuditRows(values, groups, truth, better=better), rules, standard, weights, ids, clusters)
 
 
-def _require_one_order(arguments: Columns) -> None:
+def _require_one_order(**arguments: Any) -> None:
     """Refuse indexes that hold the same labels in another order: position would then match strangers."""
     columns = arguments["groups"] if isinstance(arguments["groups"], Mapping) else {}
     given = {**arguments, **{f"groups[{name!r}]": column for name, column in columns.items()}}
@@ -232,13 +212,9 @@ def _listed(given: Any) -> list[Rule]:
     return rules
 
 
-def _standard(confidence: Any, min_group_share: float, max_unknown_share: float) -> Standard:
-    return Standard(
-        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
-    )
-
-
-def _audit(given: AuditRows, arguments: Columns, rules: Sequence[Rule], standard: Standard) -> AuditResult:
+def _audit(
+    given: AuditRows, rules: list[Rule], standard: Standard, weights: Any, ids: Any, clusters: Any
+) -> AuditResult:
     """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
     table = as_groups(given.groups, len(given))
     for rule in rules:
@@ -252,11 +228,9 @@ def _audit(given: AuditRows, arguments: Columns, rules: Sequence[Rule], standard
             raise InputError(f"{rule.metric} needs the true outcomes: pass labels=")
         if rule.info.needs_scores and given.scores is not None:
             require_rising(given.scores, given.outcomes, "scores")
-    only_strata = {name for rule in rules for name in rule.within + rule.given} - {
-        n for rule in rules for n in rule.by
-    }
-    weights = arguments["weights"]
-    ids, clusters = (_codes(arguments[name], name, len(given)) for name in ("ids", "clusters"))
+    compared = {name for rule in rules for name in rule.by}
+    only_strata = {name for rule in rules for name in rule.within + rule.given} - compared
+    ids, clusters = _codes(ids, "ids", len(given)), _codes(clusters, "clusters", len(given))
     rows = replace(
         given,
         groups=table.drop(columns=list(only_strata)),

@@ -15,9 +15,8 @@ from fairness_lib.governance.state import model_in, models
 from fairness_lib.records.ledger import ArchiveHead, Exported
 from fairness_lib.report.markdown import model_card
 from fairness_lib.report.wording import worded
-from fairness_lib.storage.bundle import bundle_name, read_bundle
 from fairness_lib.storage.entries import Link, canonical, hash_of, head_of, sha256
-from fairness_lib.storage.store import Store, artifact_name
+from fairness_lib.storage.store import Store, artifact_name, bundle_name, read_bundle
 
 
 def export(store: Store, name: str, output: Path, version: int | None = None) -> Exported:
@@ -54,6 +53,6 @@ def _members(store: Store, links: list[Link], model: ModelHistory, run: Run) -> 
         yield member, store.get(run.artifacts[label])
     for ref in verify.shared_artifacts(model):
         yield artifact_name(ref), store.get(ref)
-    for bundle in verify.shared_bundles(model, run):
+    for bundle in sorted({each.bundle for each in (*model.versions.values(), run) if each.bundle}):
         for name, content in read_bundle(store, bundle).items():
             yield f"{bundle_name(bundle)}/{name}", content

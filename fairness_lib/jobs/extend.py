@@ -1,4 +1,7 @@
-"""A later look at a frozen candidate: a new run with the same model, on its evidence so far and new rows."""
+"""A later look at a frozen candidate: a new run with the same model, on its evidence so far and new rows.
+
+A candidate "in the shadow" is given arriving data in this way, in place of retraining.
+"""
 
 from collections import Counter
 from typing import cast
@@ -14,29 +17,28 @@ from fairness_lib.errors import InputError
 from fairness_lib.evaluation import final_audit
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.approvals import checked_name
-from fairness_lib.governance.lifecycle import Run, require_extendable
+from fairness_lib.governance.lifecycle import Run, require_extendable, why_not_extendable
+from fairness_lib.governance.memory import get_keys, put_keys
 from fairness_lib.governance.recording import Submission, propose
-from fairness_lib.governance.state import find_run
-from fairness_lib.governance.test_reuse import get_keys, put_keys
+from fairness_lib.governance.state import find_run, model_of
 from fairness_lib.governance.verify import require_evidence
 from fairness_lib.jobs import review
 from fairness_lib.jobs.run import submission_of
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.pipeline.cache import digest
+from fairness_lib.pipeline.cache import digest, estimator_code
 from fairness_lib.pipeline.earlier_runs import Live, live_model
-from fairness_lib.pipeline.kept_rows import ROWS, Extended, Frozen, kept_baseline
+from fairness_lib.pipeline.kept_rows import ROWS, Extended, Frozen, NothingNew, kept_baseline
+from fairness_lib.pipeline.stages import fetch_fitted
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.run import LookStep, RunDraft, RunRecord
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import statement
-from fairness_lib.storage.bundle import read_bundle
-from fairness_lib.storage.entries import now
-from fairness_lib.storage.store import Store
-from fairness_lib.storage.upgrade import read_record
+from fairness_lib.storage.entries import hash_of, now
+from fairness_lib.storage.store import Store, read_bundle
 
 # More rows can mend what these checks warn of. Any other warning stands, however the pool dilutes it.
 _MENDED_BY_ROWS = ("group_counts", "label_counts", "test_rows")
@@ -60,7 +62,7 @@ def next_look(
     model, run = find_run(store, run_id)
     require_extendable(model, run)
     require_evidence(store.folder.read, run)
-    earlier: RunRecord = read_record(store, run.artifacts["document"])
+    earlier = run.record(store)
     files, look = read_bundle(store, run.bundle), earlier["look"]
     policy, candidate = Policy.from_record(earlier["policy"]), PublishedModel(files, run.name, 0)
     frozen = Frozen(store, run.artifacts, look["number"], policy, candidate)
@@ -101,16 +103,43 @@ def next_look(
     return submission_of(store, draft, _artifacts(store, run, pooled), mlflow, files)
 
 
+def in_the_shadow(store: Store, policy: Policy) -> Run | None:
+    """Return the model's latest audited run, if the policy asks to extend it and has not changed."""
+    if not (policy.trigger and policy.trigger.extend):
+        return None
+    model = model_of(store, policy.name)
+    run = next((run for run in reversed(model.runs.values()) if run.verdict), None)
+    if run is None or why_not_extendable(model, run) or run.hashes["policy"] != hash_of(policy.record()):
+        return None
+    fitted = fetch_fitted(policy)
+    same = run.hashes.get("estimator") == estimator_code(policy)
+    return run if same and run.hashes.get("fitted") == (fitted.sha256 if fitted else None) else None
+
+
+def extend_with_new_files(
+    store: Store, run: Run, source: Snapshot, author: str
+) -> tuple[RunRecord, str | None]:
+    """Spend a look on the source's files that the run has not read. With nothing new, the run stands."""
+    record, why = review.run_record(store, run.id), "No file is new."
+    read = {file["sha256"] for file in record["files"]}
+    new = {file: own for file, own in zip(source.files, source.digests, strict=True) if own not in read}
+    if new:
+        try:
+            return extend(store, run.id, Snapshot(list(new), list(new.values()), []), author)
+        except NothingNew as error:
+            why = str(error)
+    return {**record, "repeated": True}, f"Run {run.id} stays in the shadow. {why}"
+
+
 def _checks(
     dataset: Dataset, policy: Policy, live: Live | None, earlier: list[CheckResult]
 ) -> list[CheckResult]:
     checks = {check["name"]: check for check in run_checks(dataset, policy, live.profile if live else None)}
-    if failed := [
-        f"{name}: {say(check['detail'])}" for name, check in checks.items() if check["status"] == "fail"
-    ]:
+    failed = [f"{name}: {say(each['detail'])}" for name, each in checks.items() if each["status"] == "fail"]
+    if failed:
         raise InputError(f"with these rows a data check fails, so no look was spent. {' '.join(failed)}")
     for check in earlier:
-        gone = checks.get(check["name"], check)["status"] == "pass" or check["name"] not in checks
+        gone = check["name"] not in checks or checks[check["name"]]["status"] == "pass"
         if check["status"] == "warn" and gone and check["name"] not in _MENDED_BY_ROWS:
             checks[check["name"]] = check
     return list(checks.values())

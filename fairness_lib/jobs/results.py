@@ -128,31 +128,11 @@ class Trial(_Shown):
     def __init__(self, run: RunRecord, model: "PublishedModel | None") -> None:
         """`run` is as the gate would record it in an empty ledger. Its id and status are never shown."""
         self._run, self._audit, self.model = run, run["final"], model
-
-    @property
-    def verdict(self) -> Verdict | None:
-        return self._run["verdict"]
-
-    @property
-    def refused(self) -> bool:
-        return self._run["status"] in ("refused", "stopped")
-
-    @property
-    def reason(self) -> str:
-        return say(self._run["reason"])
-
-    @property
-    def checks(self) -> pd.DataFrame:
-        return frames.results_frame(self._run["checks"])
-
-    @property
-    def guards(self) -> pd.DataFrame:
-        return frames.results_frame(self._run["guards"])
-
-    @property
-    def alternatives(self) -> pd.DataFrame:
-        compared = self._run.get("alternatives")
-        return frames.alternatives_frame(compared["models"] if compared else [])
+        self.verdict, self.reason = run["verdict"], say(run["reason"])
+        self.refused = run["status"] in ("refused", "stopped")
+        self.checks, self.guards = frames.results_frame(run["checks"]), frames.results_frame(run["guards"])
+        compared = run.get("alternatives")
+        self.alternatives = frames.alternatives_frame(compared["models"] if compared else [])
 
     def to_dict(self) -> TrialRecord:
         """Return a copy of all that the trial found, as plain values that `json.dumps` accepts.

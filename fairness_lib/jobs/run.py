@@ -9,8 +9,8 @@ from fairness_lib.data.features import Schema
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.evaluation.explainers import uncoded_features
 from fairness_lib.governance.approvals import checked_name
+from fairness_lib.governance.memory import put_keys, put_sketch
 from fairness_lib.governance.recording import Submission
-from fairness_lib.governance.test_reuse import put_keys, put_sketch
 from fairness_lib.models.serialization import storage_notes
 from fairness_lib.pipeline.cache import library_versions
 from fairness_lib.pipeline.earlier_runs import identity_of, is_left_open
@@ -26,9 +26,8 @@ from fairness_lib.records.run import Hashes, RunDraft, RunRecord, StageRecord
 from fairness_lib.records.search import Choice
 from fairness_lib.report.wording import worded
 from fairness_lib.statements import Text, statement
-from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of, now
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, write_bundle
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from fairness_lib.policy.loading import Given, policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.run import RunRecord
-from fairness_lib.storage.bundle import read_bundle
-from fairness_lib.storage.store import Store, scratch_store
+from fairness_lib.storage.store import Store, read_bundle, scratch_store
 
 _AUTHOR = "run_policy"
 _COPY = "frame.parquet"

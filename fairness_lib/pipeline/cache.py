@@ -1,9 +1,8 @@
 """The stages' outputs in a store, each found again by a key of all that it depends on."""
 
-import hashlib
 import json
 import platform
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib import metadata
@@ -17,6 +16,7 @@ from pydantic import BaseModel
 from fairness_lib.pipeline.runner import Result, StageCall
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Output, Record
+from fairness_lib.storage.entries import sha256
 from fairness_lib.storage.store import Parts, Store
 
 LIBRARIES = (
@@ -96,7 +96,7 @@ def key_of(call: StageCall[Any]) -> str:
 
 
 def digest(*parts: object, as_json: Callable[[object], object] = str) -> str:
-    return hashlib.sha256(json.dumps(parts, default=as_json).encode()).hexdigest()
+    return sha256(json.dumps(parts, default=as_json).encode())
 
 
 @cache
@@ -126,15 +126,11 @@ def estimator_code(policy: Policy) -> str | None:
     if spec.submodule_search_locations is None:
         file = Path(spec.origin or "")
         return _sources(file.parent, [file] if spec.has_location else [])
-    return digest(
-        [_sources(Path(root), list(Path(root).rglob("*.py"))) for root in spec.submodule_search_locations]
-    )
+    return digest([_sources(root, root.rglob("*.py")) for root in map(Path, spec.submodule_search_locations)])
 
 
-def _sources(root: Path, files: list[Path]) -> str:
-    return digest(
-        [(path.relative_to(root), hashlib.sha256(path.read_bytes()).hexdigest()) for path in sorted(files)]
-    )
+def _sources(root: Path, files: Iterable[Path]) -> str:
+    return digest([(path.relative_to(root), sha256(path.read_bytes())) for path in sorted(files)])
 
 
 def _as_json(value: object) -> object:

@@ -20,12 +20,10 @@ from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts, Profile, TestShare, names_with
 from fairness_lib.records.evaluation import LiveComparison, ModelComparison
-from fairness_lib.records.run import RunIdentity, RunRecord
+from fairness_lib.records.run import RunIdentity
 from fairness_lib.statements import Text, statement
-from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.entries import hash_of
-from fairness_lib.storage.store import Store
-from fairness_lib.storage.upgrade import read_record
+from fairness_lib.storage.store import Store, read_bundle
 
 
 @dataclass(frozen=True)
@@ -131,7 +129,7 @@ def _drift_accepted_until(store: Store, model: ModelHistory, version: int) -> fl
     """Return the newest day in the data of the last version that a person approved in spite of drift."""
     with suppress(Refusal):
         for run in model.lineage(version):
-            if run.approved_by_a_person and DRIFT in names_with("warn", _record(store, run)["checks"]):
+            if run.approved_by_a_person and DRIFT in names_with("warn", run.record(store)["checks"]):
                 return profile_in_bundle(store, run).get("newest_day")
     return None
 
@@ -146,7 +144,7 @@ def _version_to_meet(store: Store, model: ModelHistory, hashes: RunIdentity) -> 
         return model.live
     if not store.intact(earlier.artifacts["document"]):
         return model.live
-    champion = _record(store, earlier)["champion"]
+    champion = earlier.record(store)["champion"]
     return champion["version"] if champion else None
 
 
@@ -159,14 +157,10 @@ def _kept_share(store: Store, policy: Policy, data_hash: str) -> float | None:
         if run.verdict is None:
             continue
         with suppress(Refusal):
-            record = _record(store, run)
+            record = run.record(store)
             plans = "test_share" in record or policy.data.test_share == "auto"
             if plans and run.passed and run.hashes["data"] != data_hash:
                 return None
             share = record.get("test_share", record["policy"]["data"]["test_share"])
             return USUAL_TEST_SHARE if share == "auto" else share
     return None
-
-
-def _record(store: Store, run: Run) -> RunRecord:
-    return read_record(store, run.artifacts["document"])

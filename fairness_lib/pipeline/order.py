@@ -57,7 +57,11 @@ def run_stages(run: Runner, store: Store, policy: Policy, sources: Sources) -> R
     checks = run(stages.check(policy, data, live.profile if live else None))
     if names_with("fail", checks.record["checks"]):
         return RunFindings(data, checks)
-    subject = _search(run, policy, data) if policy.trains else _adopt(run, policy, data)
+    if policy.trains:
+        subject = _search(run, policy, data)
+    else:
+        adopted = run(stages.adopt(policy, data))
+        subject = Subject(adopted, baseline=adopted)
     evaluation, champion = _reaudit(run, policy, data, subject), None
     if live:
         champion = run(stages.compare_with_live(policy, data, evaluation, live, sources.snapshot, store))
@@ -103,11 +107,6 @@ def _search(run: Runner, policy: Policy, data: Ingested, *, diagnose: bool = Tru
     if "path" in choice.record:
         choice = run(stages.walk(policy, data, baseline, audit, choice))
     return Subject(choice, audit, diagnosis)
-
-
-def _adopt(run: Runner, policy: Policy, data: Ingested) -> Subject:
-    model = run(stages.adopt(policy, data))
-    return Subject(model, baseline=model)
 
 
 def _reaudit(run: Runner, policy: Policy, data: Ingested, subject: Subject) -> Result[Evaluation]:

@@ -1,1 +1,1 @@
-"""The loader that models registered in MLflow name by its path."""
+"""The format of a model that is registered in MLflow."""

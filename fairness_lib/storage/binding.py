@@ -1,4 +1,4 @@
-"""Holds a store to a ledger that lies outside it, and that ledger to the store.
+"""Which ledger a store has, as its marker says. One that lies outside it is bound to the store.
 
 A copy of such a store names the same ledger. What the copy wrote there would refer to files that the
 original lacks, so the store keeps a note of where it has been used, and a copy carries that note along.
@@ -6,21 +6,68 @@ original lacks, so the store keeps a note of where it has been used, and a copy 
 
 import json
 import os
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from pathlib import Path
 from typing import TypedDict, cast
 from uuid import uuid4
 
-from fairness_lib.errors import InputError
+from sqlalchemy import URL
+
+from fairness_lib.errors import Damaged, InputError
 from fairness_lib.files import PARTIAL
 from fairness_lib.records.ledger import RunFacts
-from fairness_lib.storage.entries import Link, entries_in
+from fairness_lib.storage.entries import Link, entries_in, require_format
 from fairness_lib.storage.folder import Folder
+from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
 from fairness_lib.text import without_secrets
 
-BINDING = "binding.json"
+FORMAT = 1
+MARKER, BINDING, _OWN_LEDGER = "store.json", "binding.json", "ledger.sqlite"
 _MOST_PLACES = 8
+
+
+def create_store(folder: Folder, given: URL | None) -> bytes:
+    """Make a new store, and return its marker. That comes last, so a store with one has a ledger."""
+    if given is None:
+        if not folder.local:
+            raise InputError(
+                f"the store {without_secrets(folder.location)} is not on a disk, so it needs a ledger: "
+                "give one as postgresql://USER@HOST/DATABASE.",
+                keys=["ledger"],
+            )
+        folder.make()
+    ledger = Ledger(given or sqlite_address(folder.path(_OWN_LEDGER)))
+    ledger.create()
+    # A mistyped store would otherwise publish, to everyone, a bundle that nobody else can find.
+    if given and ledger.links() and folder.read(MARKER) is None:
+        raise InputError(
+            f"the ledger {public_address(given)} belongs to another store than "
+            f"{without_secrets(folder.location)}. Check that address, or give it an empty database.",
+            keys=["store"],
+        )
+    marker = json.dumps({"format": FORMAT, "ledger": given and public_address(given)}, indent=1).encode()
+    folder.write(MARKER, marker)
+    return marker
+
+
+def ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
+    remembered = _remembered(folder, marker)
+    own = parse_address(remembered) if remembered else sqlite_address(folder.path(_OWN_LEDGER))
+    if given is not None and _database(given) != _database(own):
+        raise InputError(
+            f"the store's ledger is {public_address(own)}, not {public_address(given)}. Name no ledger, "
+            f"in FAIRGATE_LEDGER either; if the database has moved, correct {folder.path(MARKER)}.",
+            keys=["ledger"],
+        )
+    return given or own
+
+
+def binding_of(folder: Folder, address: URL) -> "Binding | None":
+    """Return a store's binding, if a copy of its folder could write to the same ledger as the original."""
+    if (marker := folder.read(MARKER)) is None:
+        raise InputError(f"the store {without_secrets(folder.location)} is no longer there.", keys=["store"])
+    outside = _remembered(folder, marker) is not None or Path(folder.path(_OWN_LEDGER)).is_symlink()
+    return Binding(folder, address) if outside else None
 
 
 class Note(TypedDict):
@@ -30,29 +77,18 @@ class Note(TypedDict):
     first: str | None
 
 
-@dataclass(frozen=True)
 class Binding:
-    """`shares` tells whether a folder is a store of the same ledger.
-
-    `likely` are the places to look for the original of a store that has no note yet.
-    """
-
-    folder: Folder
-    ledger: str
-    shares: Callable[[Folder], bool]
-    likely: Sequence[str] = ()
-
-    @property
-    def _here(self) -> str:
-        return without_secrets(self.folder.location.rstrip("/"))
+    def __init__(self, folder: Folder, address: URL) -> None:
+        self.folder, self.address, self.ledger = folder, address, public_address(address)
+        self._here = without_secrets(folder.location.rstrip("/"))
 
     def require_original(self) -> None:
         """Refuse a copy of a store that is still there. A store that has moved is no copy."""
-        places = self._note()["places"] or list(self.likely)
+        places = self._note()["places"] or self._likely_places()
         since = places[places.index(self._here) + 1 :] if self._here in places else places
         for place in since:
             try:
-                copied = self.shares(other := Folder(place)) and not _same_folder(self.folder, other)
+                copied = self._is_copy_of(Folder(place))
             except InputError as error:
                 raise InputError(
                     f"the store {self._here} may be a copy of {place}, which could not be checked: {error} "
@@ -86,6 +122,28 @@ class Binding:
         with suppress(InputError):
             self.folder.write(BINDING, json.dumps(Note(places=places[-_MOST_PLACES:], first=first)).encode())
 
+    def _likely_places(self) -> list[str]:
+        """A store with no note yet most likely comes from the folder of its SQLite file, or just below."""
+        if self.address.drivername != "sqlite":
+            return []
+        near = Path(self.address.database or "").resolve().parent
+        return [str(near), str(near / Path(self.folder.location).name)]
+
+    def _is_copy_of(self, other: Folder) -> bool:
+        """Return whether there is a store of the same ledger at `other`, which is not this very folder."""
+        marker = other.read(MARKER)
+        if marker is None or _database(ledger_address(other, marker, None)) != _database(self.address):
+            return False
+        if self.folder.local and other.local and os.path.samefile(self.folder.location, other.location):
+            return False
+        # Two mounts of one share show that they are one folder only by a file.
+        probe = f"cache/.{uuid4().hex}{PARTIAL}"
+        self.folder.write(probe, b"")
+        try:
+            return other.read(probe) is None
+        finally:
+            self.folder.remove(probe)
+
     def _require_newest_run(self, links: list[Link]) -> None:
         for entry in reversed(entries_in(links)):
             if entry.kind == "run" and (bundle := cast(RunFacts, entry.details)["hashes"]["bundle"]):
@@ -109,13 +167,17 @@ class Binding:
             return {"places": [], "first": None}
 
 
-def _same_folder(one: Folder, other: Folder) -> bool:
-    """Return whether two addresses lead to one folder. Two mounts of one share show it only by a file."""
-    if one.local and other.local and os.path.samefile(one.location, other.location):
-        return True
-    probe = f"cache/.{uuid4().hex}{PARTIAL}"
-    one.write(probe, b"")
+def _remembered(folder: Folder, marker: bytes) -> str | None:
+    """Return the ledger's address in a marker, or None for a ledger in the store's own folder."""
     try:
-        return other.read(probe) is not None
-    finally:
-        one.remove(probe)
+        settings = json.loads(marker)
+        require_format(settings["format"], FORMAT, f"the store {without_secrets(folder.location)}")
+        return settings["ledger"]
+    except (ValueError, KeyError, TypeError):
+        raise Damaged(f"{folder.path(MARKER)} is damaged. Restore it from a backup.") from None
+
+
+def _database(url: URL) -> tuple[object, ...]:
+    if url.drivername == "sqlite":
+        return url.drivername, os.path.realpath(url.database or "")
+    return url.drivername, url.host or url.query.get("host"), url.port or 5432, url.database

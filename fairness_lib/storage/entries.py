@@ -123,10 +123,11 @@ def entries_in(links: list[Link], name: str | None = None, after: Link | None = 
     """
     if problems := breaks_in(links, after):
         raise Damaged(f"{problems[0]}. Run `fairgate verify`, and restore the ledger from a backup.")
-    wanted, first = None if name is None else hash_of(name), after.hash if after else GENESIS
+    wanted = None if name is None else hash_of(name)
+    hashes = [after.hash if after else GENESIS, *(link.hash for link in links)]
     return [
-        _parsed(link, links[position - 1].hash if position else first)
-        for position, link in enumerate(links)
+        _parsed(link, previous)
+        for link, previous in zip(links, hashes, strict=False)
         if link.body is not None and wanted in (None, link.name_hash)
     ]
 

@@ -47,16 +47,13 @@ class Folder:
 
     def digest(self, name: str) -> str | None:
         with self._explained("read"), suppress(*_ABSENT), self._system.open(self._at(name), "rb") as stream:
-            digest = hashlib.sha256()
-            while block := stream.read(2**22):
-                digest.update(block)
-            return digest.hexdigest()
+            return hashlib.file_digest(stream, "sha256").hexdigest()
         return None
 
     def make(self) -> None:
-        if self.local:
-            with self._explained("created"):
-                _make_durably(Path(self._root))
+        """Make the folder itself, which must be on a disk."""
+        with self._explained("created"):
+            _make_durably(Path(self._root))
 
     def write(self, name: str, content: bytes) -> None:
         with self._explained("written"):

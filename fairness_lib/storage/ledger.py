@@ -16,7 +16,6 @@ from fairness_lib.storage.entries import Entry, Link, entry_between, hash_of
 # Alembic's revisions, oldest first. Listing them here spares every command the import of Alembic.
 REVISIONS = ("0001",)
 WAIT_SECONDS = 120
-_ADVISORY_LOCK = int.from_bytes(b"fairgate")
 _SECRET_OPTIONS = ("password", "sslpassword")
 SCHEMA_TABLE = "fairgate_schema"
 _HIDDEN_SCHEMA = sql.text(
@@ -32,6 +31,17 @@ _GRANT_TABLES = (
 )
 # PostgreSQL's codes for a right that is lacking, and for no schema that may be used.
 _NOT_GRANTED, _NO_SCHEMA, _READ_ONLY = "42501", "3F000", "25006"
+# How a transaction opens, without the write lock and with it.
+_OPENING: dict[tuple[str, bool], list[str]] = {
+    ("sqlite", False): ["BEGIN"],
+    ("sqlite", True): ["PRAGMA synchronous = EXTRA", "BEGIN IMMEDIATE"],
+    ("postgresql", False): [],
+    ("postgresql", True): [
+        f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'",
+        "SET LOCAL synchronous_commit = on",
+        f"SELECT pg_advisory_xact_lock({int.from_bytes(b'fairgate')})",
+    ],
+}
 
 ENTRIES = sql.table(
     "fairgate_entries", *map(sql.column, ("number", "name_hash", "body_hash", "hash", "body"))
@@ -189,21 +199,11 @@ class Ledger:
             raise self._lost()
         try:
             with self._engine.begin() as connection:
-                for statement in self._opening(lock):
+                for statement in _OPENING[self.url.drivername, lock]:
                     connection.exec_driver_sql(statement)
                 yield connection
         except DBAPIError as error:
             raise self._explained(error, creating=create) from None
-
-    def _opening(self, lock: bool) -> list[str]:
-        if self._sqlite:
-            return ["PRAGMA synchronous = EXTRA", "BEGIN IMMEDIATE"] if lock else ["BEGIN"]
-        locking = [
-            f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'",
-            "SET LOCAL synchronous_commit = on",
-            f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})",
-        ]
-        return locking if lock else []
 
     @cached_property
     def _engine(self) -> sql.Engine:

@@ -1,4 +1,7 @@
-"""Artifacts named by their content, the cache's index, and the address of the ledger."""
+"""A store's artifacts and bundles, each named by its content, and the index of its cache.
+
+A bundle is a model with its evidence, in a folder that is named by the hash of its manifest.
+"""
 
 import io
 import json
@@ -7,29 +10,29 @@ import re
 import secrets
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import fsspec
 from sqlalchemy import URL
 
 from fairness_lib.errors import Damaged, InputError, Refusal
-from fairness_lib.records.output import Output, Record
-from fairness_lib.storage.binding import Binding
+from fairness_lib.records.output import Files, Output, Record
+from fairness_lib.storage.binding import MARKER, binding_of, create_store, ledger_address
 from fairness_lib.storage.entries import Link, require_format, sha256
 from fairness_lib.storage.folder import Folder
-from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
+from fairness_lib.storage.ledger import Ledger, parse_address
 from fairness_lib.text import without_secrets
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
-MARKER = "store.json"
 REF = re.compile(r"([0-9a-f]{64})(\.\w+)*")
-_OWN_LEDGER = "ledger.sqlite"
 # Gives the file of a name in a store, or in anything that is laid out as one. None if it is absent.
 Reader = Callable[[str], bytes | None]
+
+BUNDLE_FORMAT = 1
+MANIFEST = "manifest.json"
+_FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 class Parts(TypedDict):
@@ -44,7 +47,7 @@ class Store:
     def __init__(self, location: str, ledger: URL | None) -> None:
         """Use `Store.open`. With no ledger the store is absent, and reads as empty."""
         self.folder = Folder(location)
-        self._address = ledger
+        self.location, self._address = self.folder.location, ledger
         self._known_original = False
 
     @classmethod
@@ -58,11 +61,11 @@ class Store:
         if (marker := folder.read(MARKER)) is None:
             if not create:
                 return cls(folder.location, None)
-            marker = _create(folder, given)
+            marker = create_store(folder, given)
             if given:
                 with cls(folder.location, given).ledger.writing():  # Notes where the store was made.
                     pass
-        return cls(folder.location, _ledger_address(folder, marker, given))
+        return cls(folder.location, ledger_address(folder, marker, given))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.location, self._address)
@@ -71,38 +74,20 @@ class Store:
         return f"Store({without_secrets(self.location)!r})"
 
     @property
-    def location(self) -> str:
-        return self.folder.location
-
-    @property
     def exists(self) -> bool:
         return self._address is not None
 
     @property
     def ledger(self) -> Ledger:
-        address = self.require()
-        return Ledger(address, _binding(self.folder, address).confirm if self._shares_ledger else None)
-
-    @property
-    def _shares_ledger(self) -> bool:
-        """Whether a copy of the folder could write to the same ledger as the original."""
-        if (marker := self.folder.read(MARKER)) is None:
-            raise InputError(
-                f"the store {without_secrets(self.location)} is no longer there.", keys=["store"]
-            )
-        return (
-            _remembered(self.folder, marker) is not None or Path(self.folder.path(_OWN_LEDGER)).is_symlink()
-        )
-
-    def require(self) -> URL:
-        """Return the ledger's address, or refuse work that makes no sense on an absent store."""
+        """The ledger, for work that makes no sense on an absent store."""
         if self._address is None:
             raise InputError(
                 f"there is no store at {without_secrets(self.location)}. "
                 "Check the address, or make one with `fairgate run`.",
                 keys=["store"],
             )
-        return self._address
+        binding = binding_of(self.folder, self._address)
+        return Ledger(self._address, binding.confirm if binding else None)
 
     def links(self) -> list[Link]:
         return self.ledger.links() if self.exists else []
@@ -142,8 +127,8 @@ class Store:
     def save(self, output: Output[Record]) -> str:
         """Store a stage's output, and return the reference that `load` takes."""
         # The ledger would refuse a copy in the end. This spares it the training.
-        if self._address is not None and not self._known_original and self._shares_ledger:
-            _binding(self.folder, self._address).require_original()
+        if self._address and not self._known_original and (binding := binding_of(self.folder, self._address)):
+            binding.require_original()
         self._known_original = True
         parts: Parts = {
             "document": self.put_json(output.record),
@@ -209,69 +194,6 @@ def _index_name(key: str) -> str:
     return f"cache/{sha256(key.encode())}.json"
 
 
-def _create(folder: Folder, given: URL | None) -> bytes:
-    """Make a new store, and return its marker. That comes last, so a store with one has a ledger."""
-    if given is None and not folder.local:
-        raise InputError(
-            f"the store {without_secrets(folder.location)} is not on a disk, so it needs a ledger: "
-            "give one as postgresql://USER@HOST/DATABASE.",
-            keys=["ledger"],
-        )
-    if given is None:
-        folder.make()
-    ledger = Ledger(given or sqlite_address(folder.path(_OWN_LEDGER)))
-    ledger.create()
-    # A mistyped store would otherwise publish, to everyone, a bundle that nobody else can find.
-    if given and ledger.links() and folder.read(MARKER) is None:
-        raise InputError(
-            f"the ledger {public_address(given)} belongs to another store than "
-            f"{without_secrets(folder.location)}. Check that address, or give it an empty database.",
-            keys=["store"],
-        )
-    marker = json.dumps({"format": FORMAT, "ledger": given and public_address(given)}, indent=1).encode()
-    folder.write(MARKER, marker)
-    return marker
-
-
-def _binding(folder: Folder, address: URL) -> Binding:
-    def shares(other: Folder) -> bool:
-        marker = other.read(MARKER)
-        return marker is not None and _database(_ledger_address(other, marker, None)) == _database(address)
-
-    # A store from before there were notes is most likely in the folder of its SQLite file, or just below.
-    near = Path(address.database or "").resolve().parent
-    likely = [near, near / Path(folder.location).name] if address.drivername == "sqlite" else []
-    return Binding(folder, public_address(address), shares, list(map(str, likely)))
-
-
-def _remembered(folder: Folder, marker: bytes) -> str | None:
-    """Return the ledger's address in a marker, or None for a ledger in the store's own folder."""
-    try:
-        settings = json.loads(marker)
-        require_format(settings["format"], FORMAT, f"the store {without_secrets(folder.location)}")
-        return settings["ledger"]
-    except (ValueError, KeyError, TypeError):
-        raise Damaged(f"{folder.path(MARKER)} is damaged. Restore it from a backup.") from None
-
-
-def _ledger_address(folder: Folder, marker: bytes, given: URL | None) -> URL:
-    remembered = _remembered(folder, marker)
-    own = parse_address(remembered) if remembered else sqlite_address(folder.path(_OWN_LEDGER))
-    if given is not None and _database(given) != _database(own):
-        raise InputError(
-            f"the store's ledger is {public_address(own)}, not {public_address(given)}. Name no ledger, "
-            f"in FAIRGATE_LEDGER either; if the database has moved, correct {folder.path(MARKER)}.",
-            keys=["ledger"],
-        )
-    return given or own
-
-
-def _database(url: URL) -> tuple[object, ...]:
-    if url.drivername == "sqlite":
-        return url.drivername, os.path.realpath(url.database or "")
-    return url.drivername, url.host or url.query.get("host"), url.port or 5432, url.database
-
-
 @contextmanager
 def scratch_store() -> Iterator[Store]:
     """Yield an empty store that is gone afterwards. It has no ledger, whatever FAIRGATE_LEDGER says."""
@@ -281,3 +203,47 @@ def scratch_store() -> Iterator[Store]:
     finally:
         with suppress(FileNotFoundError):
             fsspec.filesystem("memory").rm(location, recursive=True)
+
+
+def bundle_name(bundle: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", bundle):
+        raise Damaged(f"{bundle[:80]!r} is not the hash of a bundle.")
+    return f"bundles/{bundle}"
+
+
+def bundle_path(store: Store, bundle: str) -> str:
+    return store.folder.path(bundle_name(bundle))
+
+
+def write_bundle(store: Store, files: Files) -> str:
+    """Store the files as a bundle, and return its hash.
+
+    Writing the same files again gives the same hash, and repairs any damage.
+    """
+    if odd := [name for name in files if not _FILE_NAME.fullmatch(name)]:
+        raise ValueError(f"{odd[0]!r} cannot name a file in a bundle")
+    hashes = {name: sha256(files[name]) for name in sorted(files) if name != MANIFEST}
+    manifest = json.dumps({"format": BUNDLE_FORMAT, "files": hashes}, indent=1).encode()
+    bundle = sha256(manifest)
+    for name in hashes:
+        store.folder.write(f"{bundle_name(bundle)}/{name}", files[name])
+    store.folder.write(f"{bundle_name(bundle)}/{MANIFEST}", manifest)
+    return bundle
+
+
+def read_bundle(store: Store, bundle: str) -> Files:
+    """Return the manifest and the files that it lists, with every byte checked."""
+    return checked_bundle(store.folder.read, bundle)
+
+
+def checked_bundle(read: Reader, bundle: str) -> Files:
+    """Read a bundle as `read_bundle` does, from any place that is laid out as a store."""
+    folder = bundle_name(bundle)
+    files = {MANIFEST: checked(read, f"{folder}/{MANIFEST}", bundle)}
+    manifest = json.loads(files[MANIFEST])
+    require_format(manifest.get("format"), BUNDLE_FORMAT, f"bundle {bundle[:12]}")
+    for name, expected in manifest["files"].items():
+        if not _FILE_NAME.fullmatch(name):
+            raise Damaged(f"{folder} lists {name[:80]!r}, which cannot name a file in a bundle.")
+        files[name] = checked(read, f"{folder}/{name}", expected)
+    return files

@@ -10,8 +10,7 @@ from uuid import uuid4
 
 import pytest
 
-from fairness_lib.storage.bundle import bundle_path
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, bundle_path
 from support.commands import fairgate, listening
 from support.console import Running, post_answer
 from support.recorded import key_file

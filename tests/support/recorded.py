@@ -13,15 +13,14 @@ from fairness_lib.errors import Refusal
 from fairness_lib.governance import approvals
 from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.identity import public_line
+from fairness_lib.governance.memory import put_keys
 from fairness_lib.governance.recording import Submission, commit, propose
 from fairness_lib.governance.state import changing, find_run, model_of
-from fairness_lib.governance.test_reuse import put_keys
 from fairness_lib.jobs.run import Origin, about_the_data
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.wording import worded
-from fairness_lib.storage.bundle import write_bundle
 from fairness_lib.storage.entries import hash_of, head_of
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, write_bundle
 from support.commands import fairgate
 
 

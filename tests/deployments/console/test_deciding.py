@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from fairness_lib.governance import lifecycle
-from fairness_lib.storage.bundle import bundle_name
 from fairness_lib.storage.entries import now
+from fairness_lib.storage.store import bundle_name
 from support.browser import require_usable
 from support.console import answer, hidden_fields, press, train
 

@@ -8,8 +8,8 @@ import pytest
 
 from fairness_lib.errors import NotAllowed
 from fairness_lib.governance.approvals import Act
+from fairness_lib.governance.memory import RunPeople, put_sketch
 from fairness_lib.governance.state import find_run
-from fairness_lib.governance.test_reuse import RunPeople, put_sketch
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.jobs import review
 from fairness_lib.jobs.review import run_record

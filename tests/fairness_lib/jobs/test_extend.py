@@ -17,15 +17,13 @@ from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.verify import verify_archive, verify_store
 from fairness_lib.jobs.export import export
-from fairness_lib.jobs.extend import extend, next_look
+from fairness_lib.jobs.extend import extend, extend_with_new_files, in_the_shadow, next_look
 from fairness_lib.jobs.review import run_record
 from fairness_lib.jobs.run import retrain
-from fairness_lib.jobs.shadow import extend_with_new_files, in_the_shadow
 from fairness_lib.pipeline.kept_rows import NothingNew
 from fairness_lib.policy.loading import parse_policy
 from fairness_lib.report.markdown import model_card, review
-from fairness_lib.storage.bundle import read_bundle
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, read_bundle
 from support.commands import fairgate
 
 POLICY = """

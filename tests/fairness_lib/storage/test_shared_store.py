@@ -14,9 +14,8 @@ from fairness_lib.errors import InputError, is_transient
 from fairness_lib.governance.state import publication
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.records.output import Output
-from fairness_lib.storage.bundle import read_bundle
 from fairness_lib.storage.folder import Folder
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, read_bundle
 from support.commands import fairgate
 from support.recorded import policy_with, record
 from support.storage_servers import POSTGRES_PASSWORD, S3_SECRET

@@ -17,8 +17,8 @@ from fairness_lib.errors import Refusal
 from fairness_lib.governance import approvals
 from fairness_lib.governance.state import changing, publication
 from fairness_lib.records.output import Output
-from fairness_lib.storage import bundle, entries, ledger
-from fairness_lib.storage.store import Store
+from fairness_lib.storage import entries, ledger
+from fairness_lib.storage.store import Store, bundle_path, read_bundle, write_bundle
 from support.commands import fairgate
 from support.prefect_server import without_prefect_settings
 from support.recorded import Desk, policy_with, record
@@ -167,7 +167,7 @@ def test_gc_frees_old_cache_and_nothing_else(desk):
     desk.record(policy=AUTO)
     desk.record(2, "fail")
     approvals.record_window(store, "loans", 1, {"alarm": False, "data": "a"}, {"splits": splits})
-    orphan = Path(bundle.bundle_path(store, bundle.write_bundle(store, {"model.json": b"unrecorded"})))
+    orphan = Path(bundle_path(store, write_bundle(store, {"model.json": b"unrecorded"})))
     foreign, partial = (desk.folder / "artifacts" / name for name in ("notes.txt", f".{'a' * 32}.partial"))
     for path in (foreign, partial):
         path.write_text("text")
@@ -195,10 +195,10 @@ def test_a_newer_store_or_schema_is_refused(desk):
 
 def test_a_newer_bundle_or_entry_is_refused(desk, monkeypatch):
     with monkeypatch.context() as later_release:
-        later_release.setattr(bundle, "FORMAT", 2)
-        written = bundle.write_bundle(desk.store, {"model.json": b"{}"})
+        later_release.setattr("fairness_lib.storage.store.BUNDLE_FORMAT", 2)
+        written = write_bundle(desk.store, {"model.json": b"{}"})
     with pytest.raises(Refusal, match="Upgrade fairgate"):
-        bundle.read_bundle(desk.store, written)
+        read_bundle(desk.store, written)
     with changing(desk.store, "loans") as change:
         change.add(entries.Entry("approvers", "loans", details={"keys": {}}, format=3))
     assert "Upgrade fairgate" in desk.command("status").err
