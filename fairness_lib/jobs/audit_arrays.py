@@ -104,10 +104,7 @@ def audit_decisions(
     0  female   200             0.3
     1    male   200             0.6
     """
-    rules = _listed(rules)
-    standard = Standard(
-        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
-    )
+    rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     _require_one_order(
         decisions=decisions, groups=groups, labels=labels, scores=scores, features=features, weights=weights,
         ids=ids, clusters=clusters,
@@ -177,10 +174,7 @@ def audit_predictions(
     """
     if better not in ("higher", "lower"):
         raise InputError(f'better is "higher" or "lower", not {better!r}')
-    rules = _listed(rules)
-    standard = Standard(
-        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
-    )
+    rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     _require_one_order(
         predictions=predictions, groups=groups, labels=labels, weights=weights, ids=ids, clusters=clusters
     )
@@ -210,6 +204,12 @@ def _listed(given: Any) -> list[Rule]:
             'give at least one Rule, such as Rule("demographic_parity", by=["sex"], max_gap=0.1)'
         )
     return rules
+
+
+def _standard(confidence: Any, min_group_share: float, max_unknown_share: float) -> Standard:
+    return Standard(
+        confidence=confidence, min_group_share=min_group_share, max_unknown_share=max_unknown_share
+    )
 
 
 def _audit(

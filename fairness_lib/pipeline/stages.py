@@ -200,7 +200,7 @@ def choose(
     tried: list[Result[Attempt]],
 ) -> Output[Choice]:
     """Choose, on development rows, the one model or the one path that meets the test rows."""
-    from fairness_lib.mitigation.choosing import choose_among
+    from fairness_lib.mitigation.runner import choose_among
 
     search = cache(lambda: _search(policy, data.dataset, baseline.load()))
     return choose_among(search, policy, audit.load(), [each.load() for each in tried])
