@@ -183,7 +183,7 @@ def rows_of(
 ) -> AuditRows:
     """Return a table's rows as an audit needs them, with these outcomes, labels and scores."""
     memberships, reported = read_memberships(table, policy)
-    groups = read_groups(table, policy, memberships)
+    groups = read_groups(table, policy)
     return AuditRows(
         outcomes=outcomes if policy.kind is DecisionKind.NUMERIC else outcomes.astype(bool, copy=False),
         groups=groups,

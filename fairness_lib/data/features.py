@@ -55,6 +55,16 @@ class ModelInput:
     categories: tuple[str, ...] = ()
 
 
+def sensitive_features(policy: Policy) -> list[str]:
+    """Return the sensitive columns that the policy lets a model read."""
+    return [policy.column_of(name) for name, each in policy.sensitive.items() if each.feature]
+
+
+def vouched_features(policy: Policy) -> list[str]:
+    """Return the features that the policy lists as legitimate, or as related to an attribute."""
+    return [*policy.data.legitimate, *(name for each in policy.sensitive.values() for name in each.related)]
+
+
 def type_features(
     table: Table,
     names: Sequence[str],
@@ -318,7 +328,7 @@ def reading_these(policy: Policy, inputs: Sequence[ModelInput]) -> Policy:
         if match_key(name) in read:
             raise InputError(f"the fitted model reads {read[match_key(name)]!r}, and {why}.")
     listed = {match_key(name): name for name in data.features or ()}
-    allowed = {match_key(policy.column_of(name)) for name, each in policy.sensitive.items() if each.feature}
+    allowed = set(map(match_key, sensitive_features(policy)))
     if listed and (odd := [(listed | read)[key] for key in sorted((listed.keys() ^ read.keys()) - allowed)]):
         raise InputError(
             f"data.features and the fitted model disagree on {listing(odd)}. The model names its own "
@@ -352,26 +362,25 @@ def fitted_schema(
 
     Those are the ones that its file lists, or else all in the data, however rare.
     """
-
-    def own(feature: Feature, listed: tuple[str, ...]) -> Feature:
+    fitted = []
+    for feature, given in zip(learnt.features, inputs, strict=True):
         if feature.kind != "category":
-            return replace(feature, exact=True)
+            fitted.append(replace(feature, exact=True))
+            continue
         column = features[feature.name]
-        feature = replace(feature, categories=listed or tuple(column.cat.categories))
-        codes = feature.encode(column)
-        if (strange := codes == len(feature.categories)).any():
-            if not (codes < len(feature.categories)).any():
+        feature = replace(feature, categories=given.categories or tuple(column.cat.categories))
+        if strange := int((feature.encode(column) == len(feature.categories)).sum()):
+            if strange == column.count():
                 raise InputError(
                     f"column {feature.name!r} holds {listing(column.cat.categories)}, and the fitted model "
                     f"knows only {listing(feature.categories)}. Code it as the model was trained."
                 )
             notes.append(
-                f"In {feature.name!r}, {count(int(strange.sum()), 'row')} of {len(column):,} hold a value "
+                f"In {feature.name!r}, {count(strange, 'row')} of {len(column):,} hold a value "
                 f"that the fitted model does not list. It lists {listing(feature.categories)}."
             )
-        return feature
-
-    return Schema(tuple(map(own, learnt.features, (each.categories for each in inputs))))
+        fitted.append(feature)
+    return Schema(tuple(fitted))
 
 
 def _to_categories(column: pd.Series, notes: list[Text]) -> pd.Categorical:

@@ -34,8 +34,10 @@ from fairness_lib.data.features import (
     as_in_the_data,
     fitted_schema,
     reading_these,
+    sensitive_features,
     type_features,
     type_inputs,
+    vouched_features,
 )
 from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
@@ -133,7 +135,10 @@ def prepare(
         together = pd.Series(together).groupby(units).transform("min").to_numpy()
 
     memberships, reported = read_memberships(table, policy)
-    groups = read_groups(table, policy, memberships, keys, reported)
+    groups = read_groups(table, policy)
+    # Training sees one estimated group for each row. Audits weigh them all.
+    for name, chances in memberships.items():
+        groups[name] = draw_groups(chances, keys, reported.get(name))
     targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
@@ -224,19 +229,15 @@ def with_features(
 def _roles(policy: Policy) -> list[str]:
     """Columns that have another job, and so are not features unless listed."""
     data, decisions = policy.data, policy.incumbent
-    as_features = {policy.column_of(name) for name, each in policy.sensitive.items() if each.feature}
+    as_features = sensitive_features(policy)
     named = [data.label, data.id, data.row_id, data.cluster, data.weight, data.time, data.split]
     named += [decisions.column, decisions.score] if decisions else []
     return [*filter(None, named), *(name for name in sensitive_columns(policy) if name not in as_features)]
 
 
-def _must_be_features(policy: Policy) -> list[str]:
-    return [*policy.data.legitimate, *(name for each in policy.sensitive.values() for name in each.related)]
-
-
 def _request(policy: Policy) -> Request:
     data = policy.data
-    required = (*_roles(policy), *audit_columns(policy), *(data.features or ()), *_must_be_features(policy))
+    required = (*_roles(policy), *audit_columns(policy), *(data.features or ()), *vouched_features(policy))
     return Request(
         required=tuple(dict.fromkeys(required)),
         others=data.features is None,
@@ -288,13 +289,14 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
         left_out = set(map(match_key, (*_roles(policy), *data.drop)))
         names = [name for name in table.frame if match_key(name) not in left_out]
     else:
-        extra = [policy.column_of(name) for name, each in policy.sensitive.items() if each.feature]
-        names = list(dict.fromkeys(table[name].name for name in (*data.features, *extra)))
+        names = list(
+            dict.fromkeys(table[name].name for name in (*data.features, *sensitive_features(policy)))
+        )
     if not names:
         raise NothingToLearn(
             "no column is left to learn from. Check data.features and data.drop.", keys=("drop",)
         )
-    for name in _must_be_features(policy):
+    for name in vouched_features(policy):
         if match_key(name) not in map(match_key, names):
             raise InputError(f"{name!r} is listed as legitimate or related, so it must be a feature.")
     return names

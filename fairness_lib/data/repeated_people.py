@@ -65,7 +65,7 @@ def people_in(table: Table, policy: Policy, outcomes: Array | None = None) -> Pe
         return None
     jobs = [data.label, data.row_id, data.cluster, data.weight, data.split, *sensitive_columns(policy)]
     taken = set(map(match_key, filter(None, [*jobs, policy.incumbent and policy.incumbent.column])))
-    groups = read_groups(Table(table.frame, table.origin), policy, {})
+    groups = read_groups(Table(table.frame, table.origin), policy)
     return find_people(table.frame[[c for c in table.frame if match_key(c) not in taken]], groups, outcomes)
 
 

@@ -28,17 +28,8 @@ MOST_CATEGORIES, LEAST_CHANCE = 30, 1e-3
 FEATURE_SCALE = 0.3
 
 
-def read_groups(
-    table: Table,
-    policy: Policy,
-    memberships: dict[str, pd.DataFrame],
-    keys: Array | None = None,
-    reported: pd.DataFrame | None = None,
-) -> pd.DataFrame:
-    """Return each row's group under each sensitive attribute.
-
-    With probabilities, training sees one group for each row, `reported` or drawn; audits weigh them all.
-    """
+def read_groups(table: Table, policy: Policy) -> pd.DataFrame:
+    """Return each row's group under each sensitive attribute. One that is not measured is (unknown)."""
     columns = {}
     for name, attribute in policy.sensitive.items():
         if attribute.measured:
@@ -47,9 +38,6 @@ def read_groups(
                 scale = known_scale(column, attribute)
                 scale.require_comparable(f"sensitive.{name}.cut_at", attribute.cut_at)
             columns[name] = to_groups(column, attribute, table.notes)
-        elif name in memberships and keys is not None:
-            told = None if reported is None else reported.get(name)
-            columns[name] = draw_groups(memberships[name], keys, told)
         else:
             columns[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [UNKNOWN])
     return pd.DataFrame(columns, copy=False)
@@ -101,7 +89,7 @@ def known_scale(column: pd.Series, attribute: Attribute) -> Scale:
     return scale_of(column[~is_among(column, attribute.missing)] if attribute.missing else column)
 
 
-def draw_groups(chances: pd.DataFrame, keys: Array, told: pd.Series | None = None) -> pd.Categorical:
+def draw_groups(chances: pd.DataFrame, keys: Array, told: pd.Series | None) -> pd.Categorical:
     """Return one group for each row: the true one where it is `told`, and otherwise one drawn by its key."""
     drawn = (chances.to_numpy().cumsum(1)[:, :-1] <= uniform(keys, 3)[:, None]).sum(1)
     if told is not None:

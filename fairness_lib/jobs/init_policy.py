@@ -247,7 +247,7 @@ def _drop_leaks(draft: Draft, policy: Policy, finder: LeakFinder) -> list[str]:
         leak
         for leak in measured
         if leak.exceeds(limit)
-        or (leak.strength > _SUSPICIOUS_AFTERMATH and _sounds_like_aftermath(leak.feature))
+        or (leak.strength > _SUSPICIOUS_AFTERMATH and mentions(leak.feature, _AFTERMATH))
     ]
     for leak in measured:
         finding = f"{leak.feature!r} alone gives the label ({say(leak.evidence(limit))})"
@@ -318,7 +318,7 @@ def _question_the_data(draft: Draft, table: Table, dataset: Dataset) -> None:
         "Every feature is known when the decision is made, and may lawfully be used: "
         f"{listing(features, 30)}."
     )
-    if late := [name for name in features if _sounds_like_aftermath(name)]:
+    if late := [name for name in features if mentions(name, _AFTERMATH)]:
         draft.questions.append(f"By the name, {listing(late)} may be known only afterwards.")
     if draft.favourable:
         unfavourable = table[draft.label][(dataset.targets["label"] == 0).to_numpy()]
@@ -376,14 +376,10 @@ def _large_groups(groups: pd.Series) -> list[str]:
     return list(shares.index[shares >= Standard().min_group_share])
 
 
-def _sounds_like_aftermath(name: str) -> bool:
-    return mentions(name, _AFTERMATH)
-
-
 def _likely_time(table: Table, dates: Iterable[str]) -> str | None:
     """Return the one of these date columns that most likely says when each row was decided on, if any."""
     filled = [name for name in dates if table[name].isna().mean() <= _MAX_UNDATED_SHARE]
-    usable = [name for name in filled if not _sounds_like_aftermath(name)]
+    usable = [name for name in filled if not mentions(name, _AFTERMATH)]
     named = [name for name in usable if mentions(name, _WHEN_DECIDED) or len(words_of(name)) == 1]
     return next(iter(named or usable[: len(usable) == 1]), None)
 

@@ -11,6 +11,10 @@ _IMPACT_RATIO = (
     "Examiners also ask for the adverse impact ratio: each group's approval rate over a reference group's. "
     "To require four-fifths, check each reference, and uncomment these rules."
 )
+_FOUR_FIFTHS = (
+    setting("one_sided", True, "only doing worse than the reference counts"),
+    setting("min_ratio", 0.8),
+)
 
 
 @dataclass(frozen=True)
@@ -132,8 +136,10 @@ class Draft:
                 items.append(f"{name!r} is cut into groups at {bands}.")
         if self.unprotected:
             items.append(f"No rule is by {', '.join(self.unprotected)}. Add one for each that matters.")
-        items += [f"{self.id!r} is taken to be a person's id."] if self.id else []
-        items += [f"{self.time!r} is taken to be when each row was decided on."] if self.time else []
+        if self.id:
+            items.append(f"{self.id!r} is taken to be a person's id.")
+        if self.time:
+            items.append(f"{self.time!r} is taken to be when each row was decided on.")
         if self.too_small:
             items.append("The test rows are too few to prove every rule. `fairgate check` says how many do.")
         return items
@@ -143,28 +149,23 @@ class Draft:
         lines += [setting("name", self.name), "\n[data]", *self._data(), "\n[sensitive]  # never features"]
         lines += [setting(name, _keys(attribute)) for name, attribute in self.sensitive.items()]
         lines += [f"# {setting(name, _keys(attribute))}" for name, attribute in self.also_sensitive.items()]
-        for place, name in enumerate(self.sensitive):
-            lines += ["", *([] if place else [comment(self.preset.why)]), "[[rule]]"]
-            lines += [setting("metric", self.preset.metric), setting("by", [name])]
-            lines.append(setting(*self.preset.limit))
-            if name in self.must_judge:
-                lines.append(setting("must_judge", self.must_judge[name], "too small to be judged otherwise"))
-        for place, name in enumerate(self.references):
-            lines += ["", *([] if place else [comment(_IMPACT_RATIO)]), *self._impact_ratio(name)]
+        lines += ["", comment(self.preset.why)]
+        for name in self.sensitive:
+            lines += [*self._rule(self.preset.metric, name, setting(*self.preset.limit)), ""]
+        if self.references:
+            lines.append(comment(_IMPACT_RATIO))
+        for name, reference in self.references.items():
+            rule = self._rule("demographic_parity", name, setting("reference", reference), *_FOUR_FIFTHS)
+            lines += [*(f"# {line}" for line in rule), ""]
         if self.too_small:
-            lines += ["\n[gate]", f"# {setting('evidence', 'cross_fit', 'audits every row, for small data')}"]
-        return "\n".join(lines) + "\n"
+            lines += ["[gate]", f"# {setting('evidence', 'cross_fit', 'audits every row, for small data')}"]
+        return "\n".join(lines).rstrip() + "\n"
 
-    def _impact_ratio(self, name: str) -> list[str]:
-        lines = ["[[rule]]", setting("metric", "demographic_parity"), setting("by", [name])]
-        lines.append(setting("reference", self.references[name]))
-        lines += [
-            setting("one_sided", True, "only doing worse than the reference counts"),
-            setting("min_ratio", 0.8),
-        ]
+    def _rule(self, metric: str, name: str, *settings: str) -> list[str]:
+        lines = ["[[rule]]", setting("metric", metric), setting("by", [name]), *settings]
         if name in self.must_judge:
-            lines.append(setting("must_judge", self.must_judge[name]))
-        return [f"# {line}" for line in lines]
+            lines.append(setting("must_judge", self.must_judge[name], "too small to be judged otherwise"))
+        return lines
 
     def _data(self) -> list[str]:
         lines = [setting("source", self.sources, "relative to this file")]

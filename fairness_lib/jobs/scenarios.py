@@ -89,7 +89,7 @@ class Scenario:
         paths = {"data": data, "policy": policy}
         if self.unbiased_label:
             paths["unbiased"] = folder / f"{self.name}-unbiased.csv"
-        refuse_overwrite(list(paths.values()), force=force)
+        refuse_overwrite(paths.values(), force=force)
         frame, truth = self.draw(settings)
         with claiming("simulate", list(paths.values()), force=force, store=store):
             write_table(data, [frame])

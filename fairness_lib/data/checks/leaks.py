@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import RAW, Dataset
+from fairness_lib.data.features import sensitive_features, vouched_features
 from fairness_lib.data.identity import uniform
 from fairness_lib.data.tables.grouping import mentions, trait_named
 from fairness_lib.data.tables.values import is_numeric, value_sizes
@@ -216,12 +217,9 @@ def trait_of(column: pd.Series) -> str | None:
 
 def protected_features(dataset: Dataset, policy: Policy) -> dict[str, str]:
     """Return the trait of each feature that records one, unless the policy lets the model read it."""
-    allowed = [*policy.data.legitimate]
-    for name, attribute in policy.sensitive.items():
-        allowed += [*attribute.related, *([policy.column_of(name)] if attribute.feature else [])]
-    keys = set(map(match_key, allowed))
+    allowed = set(map(match_key, (*vouched_features(policy), *sensitive_features(policy))))
     traits = {str(name): trait_of(column) for name, column in dataset.features.items()}
-    return {name: trait for name, trait in traits.items() if trait and match_key(name) not in keys}
+    return {name: trait for name, trait in traits.items() if trait and match_key(name) not in allowed}
 
 
 def _crossed(levels: Array, classes: Array, shape: tuple[int, int]) -> Array:

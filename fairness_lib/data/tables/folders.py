@@ -7,7 +7,7 @@ with a log, old versions lie among the files, and only the log says which ones c
 import os
 import posixpath
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -54,7 +54,7 @@ class FolderSearch:
     system: fsspec.AbstractFileSystem
     root: str
     is_local: bool
-    passed_over: dict[str, list[str]] = field(default_factory=dict)
+    passed_over: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def files(self, pattern: str | None) -> list[str]:
         """Return the files that match a glob relative to the root, or with none, all of a known format."""
@@ -69,9 +69,9 @@ class FolderSearch:
                 if not is_folder and (glob or suffix_of(name) in TABLES):
                     found.append(self._path(name))
                 elif not is_folder:
-                    self._pass_over(name, "the ending is not that of a table")
+                    self.passed_over["the ending is not that of a table"].append(name)
                 elif not _may_hold(glob, name) and not self._is_of_a_table(name):
-                    self._pass_over(name, "a folder; to read it, end the pattern with /**")
+                    self.passed_over["a folder; to read it, end the pattern with /**"].append(name)
                 else:
                     inner = name, (glob if _may_hold(glob, name) else None)
                     # Links go last, so that a folder is read under its own name.
@@ -85,9 +85,6 @@ class FolderSearch:
     def _path(self, name: str) -> str:
         return posixpath.join(self.root, name) if name else self.root
 
-    def _pass_over(self, name: str, reason: str) -> None:
-        self.passed_over.setdefault(reason, []).append(name)
-
     def _is_of_a_table(self, folder: str) -> bool:
         is_partition = _PARTITION.fullmatch(posixpath.basename(folder))
         return bool(is_partition or _log_of(self.system, self._path(folder)))
@@ -99,7 +96,7 @@ class FolderSearch:
         real = os.path.realpath(self._path(folder))
         above = (os.path.realpath(self._path(each)) for each in ("", posixpath.dirname(folder)))
         if real in seen or (folder and any(os.path.commonpath([real, each]) == real for each in above)):
-            self._pass_over(folder, "a link to a folder that is read already, or to one above it")
+            self.passed_over["a link to a folder that is read already, or to one above it"].append(folder)
             return False
         seen.add(real)
         return True
@@ -111,16 +108,16 @@ class FolderSearch:
             matches = glob is None or re.match(glob_translate(glob), name)
             if not (matches or (is_folder is not False and _may_hold(glob, name))):
                 if not _HIDDEN.fullmatch(base) and _fits_in_any_case(glob or "", name, bool(is_folder)):
-                    self._pass_over(name, "its letter case is not the pattern's")
+                    self.passed_over["its letter case is not the pattern's"].append(name)
                 continue
             if is_folder and _PARTITION.fullmatch(base):
                 yield name, True
             elif _HIDDEN.fullmatch(base):
                 continue
             elif base.startswith("_"):
-                self._pass_over(name, "the name starts with an underscore")
+                self.passed_over["the name starts with an underscore"].append(name)
             elif base.lower().endswith(_UNFINISHED):
-                self._pass_over(name, "named as unfinished")
+                self.passed_over["named as unfinished"].append(name)
             elif is_folder is None:
                 _refuse_odd(self._path(name))
             else:

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -53,6 +53,7 @@ _STREAM = b"\xff\xff\xff\xff"
 
 _JsonObject = dict[str, object]
 _SHAPES = "Give an array of objects, or one whole object on each line."
+_parsed_json = partial(json.loads, parse_float=WrittenNumber, parse_int=str, parse_constant=lambda _: None)
 
 
 @contextmanager
@@ -246,7 +247,3 @@ def _json_record(text: str, origin: str, line: int) -> _JsonObject:
     if record and all(isinstance(value, dict | list) for value in record.values()):
         raise InputError(f"{origin}: line {line:,} holds whole columns or tables, not one row. {_SHAPES}")
     return record
-
-
-def _parsed_json(text: str) -> Any:
-    return json.loads(text, parse_float=WrittenNumber, parse_int=str, parse_constant=lambda _: None)

@@ -193,8 +193,10 @@ def unknown_codes(name: str, census: Mapping[str, int]) -> list[str]:
     numbers = dict(zip(spelled, _as_numbers(pd.Index(spelled, dtype=object)), strict=True))
     texts = {match_key(value) for value, number in numbers.items() if np.isnan(number)}
     words = texts & {match_key(value) for value in spelled if _is_unknown_word(value)}
-    words |= texts & {"u"} if _SEXES & texts and len(texts) <= 5 else set()
-    words |= texts & {"none"} if trait_named(name) not in _MAY_BE_NONE else set()
+    if _SEXES & texts and len(texts) <= 5:
+        words |= texts & {"u"}
+    if trait_named(name) not in _MAY_BE_NONE:
+        words |= texts & {"none"}
     rows = Counter[float]()
     for value, number in numbers.items():
         if not np.isnan(number):

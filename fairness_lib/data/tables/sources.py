@@ -51,11 +51,10 @@ class Snapshot:
     @classmethod
     def take(cls, sources: Sequence[str], folder: Path) -> "Snapshot":
         files = find_files(sources, folder)
-        notes, files = _notes_of(files), [replace(file, search_notes=()) for file in files]
         digests = {file: file.digest() for file in files}
-        copies, said = _find_copies(digests)
-        kept = [file for file in files if file not in copies]
-        return cls(kept, [digests[file] for file in kept], notes + said)
+        copies, notes = _find_copies(digests)
+        kept = [replace(file, search_notes=()) for file in files if file not in copies]
+        return cls(kept, [digests[file] for file in kept], _notes_of(files) + notes)
 
     @property
     def digest(self) -> str:

@@ -38,8 +38,9 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
     file.refuse_too_large(sum(member.file_size for member in packed.infolist()) if packed else 0)
     sheets = _sheets(content, spelling.sheet, file.name)
     errors = {name: _take_errors(rows) for name, rows in sheets.items()}
+    sheets = {name: rows[spelling.skip_rows :] for name, rows in sheets.items()}
     sheet, start, notes = _table_among(sheets, spelling, request, file.name)
-    rows = sheets[sheet][spelling.skip_rows :]
+    rows = sheets[sheet]
     decimal = spelling.decimal or decimal_mark(
         cell for row in rows[:2000] for cell in row if isinstance(cell, str)
     )
@@ -92,7 +93,6 @@ def _table_among(
     sheets: Mapping[str, _Sheet], spelling: FileFormat, request: Request, origin: str
 ) -> tuple[str, Start, list[str]]:
     """Return the one sheet whose header fits best, where its table starts, and notes on what is left out."""
-    sheets = {name: rows[spelling.skip_rows :] for name, rows in sheets.items()}
     starts = {
         name: start
         for name, rows in sheets.items()
@@ -109,14 +109,11 @@ def _table_among(
         )
     start = starts.pop(sheet)
     notes = [f"{count(start.skipped, 'row')} above the table left out."] if start.skipped else []
-    if unread := [name for name in starts if _has_rows(sheets[name][starts[name].first :])]:
+    # A sheet of prose has one cell in each row, and is not worth a note.
+    below = {name: sheets[name][own.first :] for name, own in starts.items()}
+    if unread := [name for name, rows in below.items() if any(len(row) - row.count("") > 1 for row in rows)]:
         notes.append(f"sheet {sheet!r} was read, and not {listing(unread)}. To choose, set sheet.")
     return sheet, start, notes
-
-
-def _has_rows(rows: _Sheet) -> bool:
-    """Return whether what lies below a sheet's header could be a table, rather than lines of prose."""
-    return any(sum(cell != "" for cell in row) > 1 for row in rows)
 
 
 def _cell_notes(found: Mapping[str, Sequence[str]], used: Mapping[str, str], above: int) -> Iterator[str]:
