@@ -37,15 +37,6 @@ _THREE_PLACES = re.compile(r"-?\d+[.,]\d{3}")
 _SAMPLE_CELLS = 2048
 _EXACT_BELOW = 1e15
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-_KEPT_TYPES = (
-    pa.types.is_null,
-    pa.types.is_boolean,
-    pa.types.is_integer,
-    pa.types.is_floating,
-    pa.types.is_decimal,
-    pa.types.is_date,
-    pa.types.is_timestamp,
-)
 
 _NEARLY_A_NUMBER = r"^[(+\-−]?[$€£]? ?[+-]?\d[\d.,' \xa0\x{202f}]*[%$€£)]?$"
 
@@ -111,12 +102,16 @@ class WrittenNumber(str):
 def to_arrow(column: pd.Series | pd.Index, *, raw: bool = False, decimal: str | None = None) -> pa.Array:
     """Return a frame's column in Arrow.
 
-    One of mixed types, or of a type such as the intervals of `pd.cut`, becomes the text that a CSV would
+    One of mixed types, or of lists or the intervals of `pd.cut`, becomes the text that a CSV would
     hold. `raw` and `decimal` are then as for `cells_as_text`.
     """
     with suppress(pa.ArrowException, OverflowError, TypeError):
         array = pa.array(column, from_pandas=True)
-        if holds_text(array) or any(is_kept(_value_type(array)) for is_kept in _KEPT_TYPES):
+        kind = _value_type(array)
+        # pandas' intervals and periods are extension types, whose stored numbers mean nothing.
+        if not (
+            pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)
+        ):
             return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     cells = (float(str(cell)) if isinstance(cell, np.floating) else cell for cell in column)
     return pc.if_else(np.asarray(column.isna()), None, cells_as_text(cells, raw, decimal))
