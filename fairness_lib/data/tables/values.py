@@ -108,6 +108,8 @@ def to_arrow(column: pd.Series | pd.Index, *, raw: bool = False, decimal: str | 
     with suppress(pa.ArrowException, OverflowError, TypeError):
         array = pa.array(column, from_pandas=True)
         kind = _value_type(array)
+        if pa.types.is_binary(kind):
+            array.cast(pa.string())  # Raises for bytes that are no text, such as those of a UUID.
         # pandas' intervals and periods are extension types, whose stored numbers mean nothing.
         if not (
             pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)

@@ -18,9 +18,10 @@ from pyarrow import parquet
 from fairness_lib.data.features import Feature
 from fairness_lib.data.identity import content_keys
 from fairness_lib.data.simulation import loans
+from fairness_lib.data.tables.arguments import as_parquet
 from fairness_lib.data.tables.dates import to_days
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.reading import read_table
+from fairness_lib.data.tables.reading import read_table, table_from_frame
 from fairness_lib.data.tables.sources import find_files
 from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError
@@ -207,3 +208,24 @@ def test_predict_gives_the_same_answers_from_each_format(tmp_path):
         answers.append(sorted((tmp_path / "out.csv").read_text().splitlines()))
     assert answers == answers[:1] * 5
     assert "Not read: more.bak" in result.err
+
+
+@pytest.mark.parametrize("verbatim", [(), ("x",)])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1.0, "a", None, np.float32(0.7)],
+        pd.cut([1, 2, 3, np.nan], 2),
+        pd.to_timedelta([1, 2, None, 1], unit="D"),
+        [b"a", b"b", None, b"a"],
+        [b"\xff", b"\xfe", None, b"a"],
+        [10**30, 1, 2, None],
+    ],
+    ids=["mixed", "intervals", "durations", "bytes", "bytes that are no text", "long numbers"],
+)
+def test_a_frame_reads_alike_in_a_trial_and_in_predict(tmp_path, cells, verbatim):
+    frame, request = pd.DataFrame({"x": cells}), Request(("x",), verbatim=verbatim)
+    (tmp_path / "a.parquet").write_bytes(as_parquet(frame, None))
+    tried = read_table(find_files(["a.parquet"], tmp_path), FileFormat(), request)["x"]
+    assert tried.isna().sum() == 1
+    pd.testing.assert_series_equal(tried, table_from_frame(frame, FileFormat(), request)["x"])
