@@ -27,6 +27,7 @@ from fairness_lib.report.sections.run_summary import (
     run_summary,
 )
 from fairness_lib.report.views import as_trained, groups_by, has_labels, method_in_words, state_of
+from fairness_lib.report.wording.findings import advice_for
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import Text, with_codes
 from fairness_lib.text import count, printable, without_secrets
@@ -101,8 +102,7 @@ def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str 
     screen.item("Drift", drift_lines(window))
     screen.item("Scores", scores_in_a_line(window["audit"]))
     screen.notes(summary)
-    doubted = (rule["advice"] for rule in window["audit"]["rules"] if rule["doubts"] and rule["advice"])
-    screen.item("Advice", list(dict.fromkeys(doubted)))
+    screen.item("Advice", advice_for(rule for rule in window["audit"]["rules"] if rule["doubts"]))
     retrain = f"fairgate run {shlex.quote(policy)}{options}"
     screen.ending(window.get("report"), retrain if window["alarm"] else None)
 
@@ -136,8 +136,7 @@ def _carriers(attribute: str, attribution: Attribution) -> str:
 
 def _advice(audit: AuditRecord) -> list[str]:
     rules = sorted(audit["rules"], key=lambda rule: "held_back" not in rule)
-    advice = dict.fromkeys(rule["advice"] for rule in rules if rule["advice"])
-    return [*advice, *rows_wanted(audit)]
+    return [*advice_for(rules), *rows_wanted(audit)]
 
 
 def _text(words: Text, style: str = "") -> text.Text:

@@ -1,18 +1,21 @@
 """Brings the records of earlier releases to their present shape, on reading. No other module knows of them.
 
 Stored bytes never change, so whatever checks a hash or a signature reads those instead. An old record keeps
-its sentences, and gains only what follows from its figures.
+its sentences, and gains the codes that a report needs to lay it out.
 """
 
+import re
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, cast, get_args
 
+from fairness_lib.policy.metrics import METRICS, ROUNDING
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import Verdict
 from fairness_lib.records.data import Distribution
 from fairness_lib.records.ledger import RunFacts, WindowDetails
 from fairness_lib.records.monitoring import Alarm, WindowRecord
-from fairness_lib.statements import CODED, doubt, statement, with_codes
+from fairness_lib.statements import CODED, Statement, doubt, statement, with_codes
 from fairness_lib.storage.entries import Entry
 
 if TYPE_CHECKING:
@@ -21,6 +24,11 @@ if TYPE_CHECKING:
 
 # What the first release, which recorded no limits, spent on each window by default.
 _FIRST_WINDOW_RATE = 0.01
+# Two reasons for a person, as they were worded before there were codes.
+_VETO = re.compile(
+    r"(.+?) (rejected|rolled back) (.+?), so a person must approve\. The reason given: (.*)", re.DOTALL
+)
+_POLICY_CHANGE = re.compile(r"(The policy (?:has changed since|differs from) .+?): ")
 
 
 def read_record(store: "Store", ref: str) -> Any:
@@ -37,6 +45,8 @@ def upgraded(stored: Any) -> Any:
     record = {key: each if key == "policy" else upgraded(each) for key, each in stored.items()}
     if {"observed", "unjudged", "reason"} <= record.keys() and "doubts" not in record:
         return _finding(record)
+    if {"rules", "groups", "verdict"} <= record.keys():
+        return _audit(record)
     if {"policy", "needs_person"} <= record.keys():
         return _run(record)
     return _window(record) if {"policy", "trend"} <= record.keys() else record
@@ -96,6 +106,34 @@ def _finding(old: dict[str, Any]) -> dict[str, Any]:
     return finding
 
 
+def _audit(audit: dict[str, Any]) -> dict[str, Any]:
+    """Give each finding that had its figures only in words those of the two groups that it compares."""
+    for rule in audit["rules"]:
+        groups = [group for group in audit["groups"] if group["by"] == rule["by"]]
+        for part in rule.get("strata") or [rule]:
+            if part["figures"] is None and part["affected"]:
+                part["figures"] = _figures(rule, part, groups if part is rule else part.get("groups", []))
+    return audit
+
+
+def _figures(rule: dict[str, Any], part: dict[str, Any], groups: list[dict[str, Any]]) -> Statement | None:
+    """Find the measure and the other group that give the observed gap or ratio, if any two rates do."""
+    is_ratio = rule["min_ratio"] is not None
+    judged_first = sorted(groups, key=lambda each: not each["judged"])
+    affected = [group for group in groups if group["group"] == part["affected"]]
+    for own, other, measure in product(affected, judged_first, METRICS[rule["metric"]].figures):
+        ours, theirs = own.get(measure), other.get(measure)
+        if own is other or None in (ours, theirs, part["observed"]) or (is_ratio and not theirs):
+            continue
+        if abs((ours / theirs if is_ratio else theirs - ours) - part["observed"]) < ROUNDING:
+            pair = {"groups": [own["group"], other["group"]], "values": [ours, theirs], "too_small": []}
+            shape = {"is_ratio": is_ratio, "one_sided": rule.get("one_sided", False), "given": rule["given"]}
+            return statement(
+                "figures", metric=rule["metric"], measure=measure, observed=part["observed"], **pair, **shape
+            )
+    return None
+
+
 def _run(run: dict[str, Any]) -> dict[str, Any]:
     """Fill in what the first release did not record. It left out every row with no label."""
     run["rows"].setdefault("unlabelled", 0)
@@ -103,7 +141,22 @@ def _run(run: dict[str, Any]) -> dict[str, Any]:
     if (change := run.setdefault("policy_change", None)) and "at" not in change:
         change["at"] = None
         _code_rules(change["settings"], run["policy"])
+    if CODED not in run and any(codes := [_reason_code(said, run) for said in run["needs_person"]]):
+        run[CODED] = {"needs_person": codes}
     return run
+
+
+def _reason_code(said: object, run: dict[str, Any]) -> Statement | None:
+    """Return the statement of a veto or a changed policy, each of which a reviewer is shown apart."""
+    if not isinstance(said, str):
+        return None
+    if veto := _VETO.match(said):
+        by, did, what, reason = veto.groups()
+        kind = "rollback" if did == "rolled back" else "rejection"
+        return statement("vetoed", by=by, kind=kind, what=what, reason=reason)
+    if run["policy_change"] and (changed := _POLICY_CHANGE.match(said)):
+        return statement("policy_changed", title=changed[1], settings=run["policy_change"]["settings"])
+    return None
 
 
 def _code_rules(settings: list[dict[str, Any]], policy: PolicyRecord) -> None:

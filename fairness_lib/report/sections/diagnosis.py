@@ -45,7 +45,8 @@ def findings_of(diagnosis: Diagnosis) -> list[Text]:
 def _remedy(remedy: Remedy) -> Text:
     if remedy["methods"]:
         return f"Its remedy is {' or '.join(remedy['methods'])}."
-    return passage(["No remedy is tried for it.", remedy["barred"] or ""])
+    why = remedy["barred"] or ""
+    return passage(["No remedy is tried for it.", capital(why) if isinstance(why, str) else why])
 
 
 def diagnosis_section(run: TrainedRun) -> Section | None:

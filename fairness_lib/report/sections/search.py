@@ -110,7 +110,7 @@ def _on_one_basis(run: TrainedRun, record: Alternatives) -> ReportTable:
             "Selected": percent(model["selection_rate"]),
             "Unfavourable among them": percent(model["unfavourable_among_selected"]),
             **_gaps(headings, model["gaps"]),
-            why: passage([model["changed"], *([] if model["chosen"] else ["Not chosen:", model["reason"]])]),
+            why: passage([model["changed"], *([] if model["chosen"] else ["Not chosen.", model["reason"]])]),
         }
         label = capital(_name(run, model["method"])) + (", chosen" if model["chosen"] else "")
         rows.append(Row([label], figures, marked=model["chosen"]))

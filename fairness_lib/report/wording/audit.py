@@ -209,8 +209,7 @@ WORDING: Wording = {
     "under_floor": "The {measure:measure} of {group:group} is {rate:.1%}, under the policy's floor of "
     "{floor:.1%}.",
     "floor_unproved": "The {measure:measure} of {group:group} is {rate:.1%}, on too few rows to prove that "
-    "it "
-    "is at least {floor:.1%}.",
+    "it is at least {floor:.1%}.",
     # Doubts about a whole rule.
     "unknown_code": Words(_MAY_MEAN_UNKNOWN, explain_codes),
     "unknown_code_in_python": Words(
@@ -224,8 +223,7 @@ WORDING: Wording = {
     ),
     "missing_refused": Words(
         "Rows with no label make up {read:.0%} of those read, but {audited:.0%} of those audited, so the "
-        "audit "
-        "may lack the people who were refused.",
+        "audit may lack the people who were refused.",
         "Let the rows with no label into the test: give them their dates, bring their extract up to date, or "
         "leave their side blank in the split column. List under data.exclude any that do not belong.",
     ),
@@ -258,11 +256,9 @@ WORDING: Wording = {
     # Random samples, and what being in one may go with.
     "sample_wanted": _sample_wanted,
     "unlabelled_evidence": "The evidence includes {rows:#row} with no label, which is right only if labels "
-    "are "
-    "missing at random, as the policy declares.",
-    "labels_not_at_random": "The policy declares labels missing at random, but having one goes with "
-    "{trait}. So "
-    "the declaration is set aside, and rows with no label are no evidence for a rule that needs labels.",
+    "are missing at random, as the policy declares.",
+    "labels_not_at_random": "The policy declares labels missing at random, but having one goes with {trait}. "
+    "So the declaration is set aside, and rows with no label are no evidence for a rule that needs labels.",
     "trait_value": "the {of}",
     "trait_extreme": "how extreme the {of} is",
     "trait_present": "having a {of}",
@@ -272,8 +268,7 @@ WORDING: Wording = {
     # Warnings.
     "low_rates": Words(
         "The {measure:measure} is at most {edge:.1%} in every judged group, so a gap of {limit:g} asks "
-        "little: "
-        "it would allow {allowed:.1%} beside {edge:.1%}.",
+        "little: it would allow {allowed:.1%} beside {edge:.1%}.",
         "Consider min_ratio.",
     ),
     "high_rates": "The {measure:measure} is at least {edge:.1%} in every judged group, so a gap of {limit:g} "
@@ -284,8 +279,7 @@ WORDING: Wording = {
         "Tight limits on both may be out of reach."
     ),
     "cross_fit": "The final audit pools decisions made out-of-fold, with the whole choice repeated in each "
-    "fold. "
-    "It is evidence about the procedure, not about this bundle, which was trained on every row.",
+    "fold. It is evidence about the procedure, not about this bundle, which was trained on every row.",
     # The tables of Local Law 144.
     "ll144_title": _ll144_title,
     "ll144_notes": "Local Law 144 tables: {notes:sentences}",

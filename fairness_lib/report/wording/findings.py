@@ -1,5 +1,6 @@
 """Explains a rule's verdict: its doubts, its figures against the limit, whom it covers, and what to try."""
 
+from collections.abc import Iterable
 from typing import cast
 
 from fairness_lib.errors import first_few
@@ -45,6 +46,15 @@ def explained(rule: RuleResult) -> RuleResult:
     return result
 
 
+def advice_for(rules: Iterable[RuleResult]) -> list[str]:
+    """Return these rules' advice piece by piece, so that what several of them need is said once."""
+    said = []
+    for rule in rules:
+        pieces = _advice(rule, rule)
+        said += pieces if " ".join(pieces) == rule["advice"] else [rule["advice"] or ""]
+    return list(filter(None, dict.fromkeys(said)))
+
+
 def settled_by(sample: RandomSample) -> str:
     return f"Settling it takes {say(statement('sample_wanted', **sample))}."
 
@@ -54,11 +64,11 @@ def _explanation(rule: RuleResult, part: Finding) -> Explanation:
     said = [say(each, "signer") for each in of_the_rule]
     leads = [_POOLED[each["code"]] for each in of_the_rule if each["code"] in _POOLED]
     found = Explanation(
-        reason=" ".join([*said, *leads[:1], _account(rule, part)]), advice=_advice(rule, part)
+        reason=" ".join([*said, *leads[:1], _account(rule, part)]),
+        advice=" ".join(_advice(rule, part)) or None,
     )
-    held_back = [each for each in _own_doubts(part) if each["effect"] != "fail"]
-    said += [_where(rule, part) + say(each, "signer") for each in held_back]
-    return found | {"held_back": said} if said else found
+    own = [_where(rule, part) + say(each, "signer") for each in _own_doubts(part) if each["effect"] != "fail"]
+    return found | {"held_back": own + said} if own or said else found
 
 
 def _own_doubts(part: Finding) -> list[Doubt]:
@@ -127,10 +137,10 @@ def _against_the_limit(rule: RuleResult, part: Finding) -> str:
     return f"There are too few rows to prove that it is within {limit}."
 
 
-def _advice(rule: RuleResult, part: Finding) -> str | None:
+def _advice(rule: RuleResult, part: Finding) -> list[str]:
     """Say what would settle each doubt, and else how to mend or prove the rule."""
     if part["verdict"] == "pass":
-        return None
+        return []
     remedy, doubts = METRICS[rule["metric"]].remedy, part["doubts"]
     if part["verdict"] == "fail":
         own = [advice_on(each) for each in doubts if each["effect"] == "fail"]
@@ -138,7 +148,7 @@ def _advice(rule: RuleResult, part: Finding) -> str | None:
     else:
         said = [advice_on(each) or (remedy if each["effect"] == "breach" else "") for each in doubts]
     if any(said):
-        return " ".join(filter(None, dict.fromkeys(said)))
+        return list(filter(None, dict.fromkeys(said)))
     if "few_clusters" in part:
-        return "Gather rows from more clusters or people. More rows from the same ones add little."
-    return remedy if part["observed_breach"] else "Gather more rows."
+        return ["Gather rows from more clusters or people. More rows from the same ones add little."]
+    return [remedy if part["observed_breach"] else "Gather more rows."]

@@ -158,10 +158,8 @@ def _changed(title: str, settings: list[SettingChange], *, with_keys: bool) -> s
 def _named_run(run: str, at: str | None, version: int | None, other: str | None, *, by_id: bool) -> str:
     if version:
         which = f"version {version}"
-    elif by_id:
-        which = f"run {run}"
     else:
-        which = f"the run of {moment(at)}" if at else "an earlier run"
+        which = f"the run of {moment(at)}" if at and not by_id else f"run {run}"
     return f"{which} of {other!r}, a model of the same people" if other else which
 
 

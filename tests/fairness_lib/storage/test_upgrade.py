@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from fairness_lib.governance.state import models
+from fairness_lib.report.sections.run_summary import run_summary
 from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import with_codes
@@ -23,12 +24,44 @@ def test_a_kept_record_gains_keys_and_keeps_all_that_it_had(tmp_path, name):
         assert upgraded(record) == record
         audit = "final" if entry.kind == "run" else "audit"
         for then, now in zip(stored[audit]["rules"], worded(record)[audit]["rules"], strict=True):
-            assert now == {"exceptions": [], **then, "doubts": [], "figures": None}
+            assert {key: now[key] for key in then} == then
+            assert now["doubts"] == []
         if entry.kind == "run":
             assert bool(record["policy_change"]) == bool(stored.get("policy_change"))
             assert record["cannot_approve"] == stored.get("cannot_approve", [])
         else:
             assert 0 < record["limits"]["window_rate"] <= record["limits"]["false_alarm_rate"]
+
+
+@pytest.mark.parametrize("name", ["store-1-forms", "store-2-team"])
+def test_a_kept_run_s_first_screen_gives_both_groups_rates(tmp_path, name):
+    store = Store.open(shutil.copytree(FIXTURES / name, tmp_path / "store"))
+    runs = [run for model in models(store).values() for run in model.runs.values()]
+    records = [read_record(store, run.artifacts["document"]) for run in runs]
+    parity = [each for each in records if each["final"]["rules"][0]["metric"] == "demographic_parity"]
+    assert parity
+    for record in parity:
+        rule = record["final"]["rules"][0]
+        rates = [
+            g["selection_rate"] for g in record["final"]["groups"] if g["by"] == rule["by"] and g["judged"]
+        ]
+        said = " ".join(run_summary(record).affected)
+        assert f"is {min(rates):.1%} for {rule['affected'][0]} and {max(rates):.1%} for" in said
+
+
+def test_a_veto_and_a_changed_policy_that_were_only_worded_gain_their_codes():
+    said = [
+        "The policy has changed since run 0a1b: approval of a pass (gate.approval) from auto to manual.",
+        "Ann Lee rejected run 0a1b, so a person must approve. The reason given: Costs: too much.",
+        "It is clearly worse than the live version 1.",
+    ]
+    change = {"settings": [{"key": "gate.approval", "rule": None, "before": "auto", "after": "manual"}]}
+    run = {"policy": {"rule": []}, "needs_person": list(said), "rows": {}, "policy_change": change}
+    changed, veto, other = with_codes(upgraded(run))["needs_person"]
+    assert (changed["code"], veto["code"], veto["facts"]["by"]) == ("policy_changed", "vetoed", "Ann Lee")
+    assert [say(changed), say(veto), other] == said
+    assert say(veto, "signer") == said[1]
+    assert "gate.approval" not in say(changed, "signer")
 
 
 def finding(verdict, observed, **more):
