@@ -30,8 +30,8 @@ from fairgate.tasks.waiting import (
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.approvals import note_waiting
 from fairness_lib.governance.state import find_run, model_of, models
+from fairness_lib.jobs.extend import in_the_shadow
 from fairness_lib.jobs.review import run_record
-from fairness_lib.jobs.shadow import in_the_shadow
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.wording import worded

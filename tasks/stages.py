@@ -19,8 +19,8 @@ from fairness_lib.governance.approvals import author_or_user
 from fairness_lib.governance.lifecycle import Run
 from fairness_lib.governance.recording import Proposal, propose
 from fairness_lib.jobs import review
+from fairness_lib.jobs.extend import extend_with_new_files
 from fairness_lib.jobs.run import Origin, assemble_run
-from fairness_lib.jobs.shadow import extend_with_new_files
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.pipeline.cache import Cache
 from fairness_lib.pipeline.order import RunFindings

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from fairness_lib.jobs.sweep import Sweep
     from fairness_lib.policy.schema import Policy
     from fairness_lib.records.data import Readiness, RuleNeed
-    from fairness_lib.records.sweep import ComparedPoint
+    from fairness_lib.records.evaluation import SweepPoint
     from fairness_lib.storage.store import Store
 
 Amount = float | None
@@ -333,7 +333,7 @@ def _enough(rule: "RuleNeed") -> str:
 
 def _swept(
     plan: "Sweep", values: str | None, folder: Path, store: str, *, force: bool
-) -> tuple[list["ComparedPoint"], Path, Path]:
+) -> tuple[list["SweepPoint"], Path, Path]:
     import pandas as pd
 
     from fairness_lib.data.tables.writing import write_bytes, write_table
@@ -349,7 +349,7 @@ def _swept(
     refuse_overwrite([table, chart], force=force)
     for path in (table, chart):
         require_replaceable(path, lambda _: False, force=force, store=store)
-    points: list[ComparedPoint] = []
+    points: list[SweepPoint] = []
     for value in steps:
         tell(f"Training at {plan.parameter} {value:g} ({len(points) + 1} of {len(steps)})")
         points.append(plan.measure(value))

@@ -1,3 +1,0 @@
-from fairness_lib.records.evaluation import SweepPoint  # MOVED
-
-ComparedPoint = SweepPoint  # MOVED
