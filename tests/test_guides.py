@@ -98,7 +98,7 @@ def test_the_guide_to_hiring(monkeypatch):
     tables = reader.steps[0]
     reader.step()
     assert not reader.steps
-    assert len(list(Path("tables").iterdir())) == 9
+    assert len(list(Path("tables").glob("*.csv"))) == 9
     assert [Path("tables/02-selection-rates-by-race.csv").read_text()] == blocks(page, "csv")
     assert "(unknown),329," in Path("tables/01-selection-rates-by-sex.csv").read_text()
 

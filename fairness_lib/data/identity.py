@@ -1,4 +1,4 @@
-"""Row identity: how rows and people are keyed, when equal rows are copies, and which rows were met before.
+"""Row identity: how rows and people are keyed, when equal rows are copies, and who was met before in a pool.
 
 A row is known by its id where the policy names one, and otherwise by its content. Strangers can be alike, so
 equal content counts as a copy only beyond what chance explains. The keys decide the split and are kept in

@@ -13,7 +13,7 @@ from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import is_among
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.schema import Policy
-from fairness_lib.text import count
+from fairness_lib.statements import Text, statement
 
 FOLDS = 5
 
@@ -30,8 +30,8 @@ class Exclusions:
             self.kept = self.kept & ~rows
 
 
-def exclusion_notes(counts: Mapping[str, int]) -> list[str]:
-    return [f"{count(rows, 'row')} left out: {reason}." for reason, rows in counts.items() if rows]
+def exclusion_notes(counts: Mapping[str, int]) -> list[Text]:
+    return [statement("rows_left_out", rows=rows, reason=reason) for reason, rows in counts.items() if rows]
 
 
 def choose_sides(

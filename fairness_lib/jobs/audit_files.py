@@ -430,7 +430,7 @@ def _measured_scores(policy: Policy, rows: AuditRows, tally: PartTally) -> Array
 
 def _left_aside(policy: Policy, rows: AuditRows, tally: PartTally) -> list[Text]:
     """Check the lists of favourable values against the whole data, and say what did not count plainly."""
-    notes: list[Text] = [*exclusion_notes({"listed in exclude": tally.excluded})]
+    notes = exclusion_notes({"listed in exclude": tally.excluded})
     notes += idle_exclusions(policy.data, tally.exclusions_met)
     for column, key, values in _lists(policy):
         require_listed(column, key, values, tally.values[column])

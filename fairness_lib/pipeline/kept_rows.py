@@ -111,8 +111,8 @@ class Frozen:
         with naming(origin):
             known = _known_people(pool, policy, self._model.schema, notes)
         left_out += known.counts
-        pool, told = pool.take(known.kept), exclusion_notes(left_out)
-        _require_evidence(policy, added := pool.rows.take(pool.newest()), told)
+        pool, notes = pool.take(known.kept), [*exclusion_notes(left_out), *notes]
+        _require_evidence(policy, added := pool.rows.take(pool.newest()), left_out)
 
         frame = pool.rows.frame.reset_index(drop=True)
         used = frame[[name for name in frame if not name.startswith(_UNUSED)]]
@@ -121,9 +121,7 @@ class Frozen:
                 policy, Table(used, origin), columns_under(frame, _UNUSED), _inputs(self._facts)
             )
         dataset = replace(dataset, facts=self._with_first_facts(dataset.facts))
-        return Extended(
-            dataset, pool.batches, added.frame.reset_index(drop=True), dict(left_out), [*told, *notes]
-        )
+        return Extended(dataset, pool.batches, added.frame.reset_index(drop=True), dict(left_out), notes)
 
     def _for_kept_rows(self) -> Policy:
         """Return the policy as it applies to kept rows, which are typed, filtered and given a side."""
@@ -285,9 +283,10 @@ def _require_readable(policy: Policy, table: Table, labelled: Array) -> None:
     rows_of(Table(table.frame, table.origin), nameless, np.zeros(len(table)), None, None)
 
 
-def _require_evidence(policy: Policy, added: Table, told: list[str]) -> None:
+def _require_evidence(policy: Policy, added: Table, left_out: Counter[str]) -> None:
     if not len(added):
-        raise NothingNew(" ".join([f"{added.origin}: no row is new, so no look was spent.", *told]))
+        why = "".join(f" Left out: {reason} ({rows:,})." for reason, rows in left_out.items())
+        raise NothingNew(f"{added.origin}: no row is new, so no look was spent.{why}")
     needy = [rule.metric for rule in policy.rule if rule.info.needs_labels]
     if needy and added[policy.data.label or ""].isna().all():
         raise NothingNew(

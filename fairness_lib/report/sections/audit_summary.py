@@ -21,6 +21,7 @@ from fairness_lib.report.views import (
     WORST_FIRST,
     Before,
     ShownRule,
+    code_of,
     groups_by,
     kind_of,
     measure_of,
@@ -58,7 +59,7 @@ def audit_summary(audit: FilesAudit, subject: str = "") -> Summary:
         subject=subject,
         cautions=distinct([*cautions_of(audit), *filter(is_statement, audit["notes"])]),
         notes=plain_notes(audit["notes"]),
-        left_out=rows_left_out(excluded=audit["excluded"]),
+        left_out=rows_left_out(audit["notes"], excluded=audit["excluded"]),
     )
 
 
@@ -154,9 +155,10 @@ def rows_wanted(audit: AuditRecord) -> list[str]:
     ]
 
 
-def rows_left_out(*, excluded: int = 0, unlabelled: int = 0) -> list[str]:
-    """Count the rows that are in no figure, and those that are in none that needs an outcome."""
-    said = [f"{count(excluded, 'row')} left out of every figure."] if excluded else []
+def rows_left_out(notes: Iterable[Text], *, excluded: int = 0, unlabelled: int = 0) -> list[str]:
+    """Count the rows that are in no figure, unless a note does, and those in none that needs an outcome."""
+    untold = excluded and "rows_left_out" not in map(code_of, notes)
+    said = [f"{count(excluded, 'row')} left out of every figure."] if untold else []
     if unlabelled:
         said.append(f"{count(unlabelled, 'row')} with no known outcome: counted only where none is needed.")
     return said

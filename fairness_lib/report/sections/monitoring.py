@@ -74,7 +74,7 @@ def monitor_summary(window: WindowRecord) -> Summary:
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[verdict]],
         cautions=distinct([*estimates, *cautions_of(audit), *filter(is_statement, window["notes"])]),
         notes=plain_notes(window["notes"]),
-        left_out=rows_left_out(unlabelled=window["rows"] - window["labelled"]),
+        left_out=rows_left_out(window["notes"], unlabelled=window["rows"] - window["labelled"]),
     )
 
 

@@ -56,7 +56,9 @@ def run_summary(run: RunRecord) -> Summary:
         standing=standing_of(run),
         cautions=last,
         notes=plain_notes(run["notes"]),
-        left_out=rows_left_out(excluded=run["rows"]["excluded"], unlabelled=run["rows"]["unlabelled"]),
+        left_out=rows_left_out(
+            run["notes"], excluded=run["rows"]["excluded"], unlabelled=run["rows"]["unlabelled"]
+        ),
         change=change_table(run),
     )
     if (trained := as_trained(run)) is None:

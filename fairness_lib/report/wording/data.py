@@ -27,6 +27,7 @@ def _share_planned(needed: float, rule: str, spared: bool, bound: str | None) ->
 
 
 WORDING: Wording = {
+    "rows_left_out": "{rows:#row} left out: {reason}.",
     "shared_people": _shared_people,
     "undeclared_time": Words("Rows seem to have a date: {columns:quoted}.", SET_TIME),
     "several_unfavourable": Words(
