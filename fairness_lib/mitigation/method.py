@@ -33,8 +33,7 @@ from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem, groups_by
 from fairness_lib.mitigation.search.tuning import Tunable
-from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.decider import Decider, make_up_rows
+from fairness_lib.models.decider import Cutoffs, Decider, make_up_rows
 from fairness_lib.models.scorer import Blend
 from fairness_lib.models.training.baseline import fit_baseline, tuned_learner
 from fairness_lib.models.training.sample import Development, Train, Validated

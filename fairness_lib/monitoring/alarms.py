@@ -11,7 +11,7 @@ from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge, judge_comparisons
-from fairness_lib.data.pool import Pool
+from fairness_lib.data.identity import Pool
 from fairness_lib.errors import InputError
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.breaches import WARNING, find_breaches, waived_breach

@@ -19,7 +19,7 @@ from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.randomness import EVEN_COVERAGE, labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows, Name
-from fairness_lib.data.pool import Pool
+from fairness_lib.data.identity import Pool
 from fairness_lib.monitoring.changes import candidates_audited
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard

@@ -10,8 +10,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.dataset import STRATUM, columns_under
-from fairness_lib.data.identity import RowKeys
-from fairness_lib.data.pool import Pool
+from fairness_lib.data.identity import Pool, RowKeys
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import Damaged
 from fairness_lib.monitoring.breaches import year_shares

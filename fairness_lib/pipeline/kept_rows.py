@@ -22,9 +22,8 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.dataset import Dataset, columns_under
 from fairness_lib.data.features import ModelInput, Schema, reading_these
-from fairness_lib.data.identity import cell_hashes, id_keys, seen_before
+from fairness_lib.data.identity import Pool, cell_hashes, id_keys, seen_before
 from fairness_lib.data.ingest import prepare, read_rows
-from fairness_lib.data.pool import Pool
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.splits import Exclusions, day_number, exclusion_notes
 from fairness_lib.data.tables.dates import DateReader, to_days

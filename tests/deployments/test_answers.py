@@ -15,8 +15,7 @@ from fairgate.flows.retraining import retrain
 from fairgate.tasks.answers import Question, next_question
 from fairness_lib.governance.approvals import Act, approve, note_waiting
 from fairness_lib.governance.state import model_of
-from fairness_lib.storage.bundle import bundle_path
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import Store, bundle_path
 from support.commands import fairgate
 from support.recorded import policy_with, record
 from support.serving import applicants, write_policy

@@ -13,8 +13,7 @@ from fairness_lib.data.simulation import loans
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.approvals import Act, approve
-from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.decider import Decider, Grouping, make_up_rows
+from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.loading import load_policy

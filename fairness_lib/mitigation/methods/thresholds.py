@@ -12,7 +12,7 @@ from fairness_lib.mitigation.search.candidate import Candidate, as_score
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.mitigation.search.solvers import WHOLE, best_offsets, group_cutoffs, sweep
-from fairness_lib.models.cutoffs import Cutoffs, group_chances
+from fairness_lib.models.decider import Cutoffs, group_chances
 from fairness_lib.models.scorer import Scorer, expit
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import advantages, best_cutoff

@@ -10,8 +10,7 @@ import pandas as pd
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.models.cutoffs import Cutoffs
-from fairness_lib.models.decider import Decider, make_up_rows
+from fairness_lib.models.decider import Cutoffs, Decider, make_up_rows
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve, recalibrated
 from fairness_lib.models.training.sample import Validated

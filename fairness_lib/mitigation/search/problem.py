@@ -14,8 +14,7 @@ from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.limits import MAX_GROUPS
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
-from fairness_lib.models.cutoffs import Cutoffs, clears
-from fairness_lib.models.decider import Grouping
+from fairness_lib.models.decider import Cutoffs, Grouping, clears
 from fairness_lib.models.formats.native import External
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.objective import Objective

@@ -20,7 +20,7 @@ from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES
 from fairness_lib.mitigation.search.candidate import Candidate, as_score
 from fairness_lib.mitigation.search.forecast import Forecast, Outlook, limits_pairs, linear_limit
 from fairness_lib.mitigation.search.problem import BLEND_SHARES
-from fairness_lib.models.cutoffs import Cutoffs
+from fairness_lib.models.decider import Cutoffs
 from fairness_lib.models.scorer import expit, logit
 from fairness_lib.models.training.calibration import advantages, best_cutoff, cutoffs_at, running, steps
 from fairness_lib.models.training.sample import Validated

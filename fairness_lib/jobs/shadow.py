@@ -1,1 +1,0 @@
-from fairness_lib.jobs.extend import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.mitigation.runner import *  # noqa: F403  MOVED

@@ -1,1 +1,0 @@
-from fairness_lib.models.decider import *  # noqa: F403  MOVED

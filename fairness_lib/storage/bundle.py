@@ -1,1 +1,0 @@
-from fairness_lib.storage.store import *  # noqa: F403  MOVED
