@@ -21,8 +21,9 @@ install: .venv/installed
 demo: .venv/runnable
 	$(BIN)/fairgate demo
 
+# The tests of servers spend much time waiting. So they go first, in the order of their folders, with a spare worker.
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --durations=15
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --durations=15
 
 test-quick: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not server"

@@ -107,4 +107,4 @@ def test_the_guide_to_hiring(monkeypatch):
     )
     reader.steps.append(tables)
     reader.step()
-    assert len(list(Path("tables").glob("*scoring*"))) == 9
+    assert len(list(Path("tables").glob("*scoring*.csv"))) == 9

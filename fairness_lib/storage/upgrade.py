@@ -111,7 +111,7 @@ def _audit(audit: dict[str, Any]) -> dict[str, Any]:
     for rule in audit["rules"]:
         groups = [group for group in audit["groups"] if group["by"] == rule["by"]]
         for part in rule.get("strata") or [rule]:
-            if part["figures"] is None and part["affected"]:
+            if part.get("affected") and part["figures"] is None:
                 part["figures"] = _figures(rule, part, groups if part is rule else part.get("groups", []))
     return audit
 
