@@ -245,7 +245,8 @@ def _fingerprint(findings: WindowFindings, edited: EditedFindings | None) -> str
 
     Labels for an earlier window move the pooled figures of all later ones. Only an alarm makes that news.
     """
-    figures: list[object] = [findings["labelled"], findings["changes"], edited and edited["changes"]]
+    edits = edited and [[each["key"], each["before"], each["after"]] for each in edited["changes"]]
+    figures: list[object] = [findings["labelled"], findings["changes"], edits]
     for each in filter(None, [findings, edited]):
         figures.append(list(map(alarm_name, each["alarms"])))
         if audit := each["audit"]:

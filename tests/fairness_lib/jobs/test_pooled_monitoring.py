@@ -78,6 +78,16 @@ def test_late_labels_join_the_pool_and_a_new_version_starts_its_own(tmp_path):
     assert (pooled["rows"], pooled["observed"]) == (600, [whole["audit"]["rules"][0]["observed"]])
 
 
+def test_a_window_is_repeated_under_an_edited_rule_too(tmp_path):
+    stream = Stream(tmp_path, training_rows=1000)
+    policy, rows = stream.live.policy, stream.rows(300, 0.0)
+    looser = policy.rule[0].model_copy(update={"max_gap": 0.4})
+    stream.live.policy = policy.model_copy(update={"rule": (looser,)})
+    first, second = stream.judge(rows), stream.judge(rows)
+    assert [change["key"] for change in first["edited"]["changes"]] == ["rule.max_gap"]
+    assert (second["repeated"], len(model_of(stream.live.store, "loans").windows)) == (True, 1)
+
+
 def test_a_fitted_model_has_its_features_compared_too(tmp_path):
     stream = Stream(tmp_path, training_rows=1000)
     (tmp_path / "card.csv").write_text("feature,bin,points\nguarantor,<1,0\nguarantor,>=1,10\n")
