@@ -196,6 +196,17 @@ def unknown_race(random, rows):
     return at_rates(random, 0.5 + 0.44 * unknown * (0.5 - woman), sex=sex, race=race)
 
 
+def unknown_sex(gap: float, *, at_random: bool) -> Draw:
+    """A tenth leave their sex blank: anyone, or only women whom the model will refuse."""
+
+    def draw(random, rows):
+        people = plain(gap)(random, rows)
+        may = np.ones(rows, bool) if at_random else (people["sex"] == "F") & (people["x"] < 0)
+        return people.assign(sex=people["sex"].mask(may & (random.random(rows) < 0.1 / may.mean())))
+
+    return draw
+
+
 def small_group(random, rows):
     group = random.choice(["F", "M", "X"], rows, p=[0.4925, 0.4925, 0.015])
     return at_rates(random, 0.55 - 0.2 * (group == "X"), sex=group)
@@ -330,6 +341,18 @@ SITUATIONS = {
         30_000,
         sensitive="sex = {}, race = {}",
         rule=PARITY.replace('"sex"', '"sex", "race"'),
+    ),
+    "unknown_hides": Situation(
+        "Refused women leave their sex blank, a tenth of rows",
+        unknown_sex(0.15, at_random=False),
+        20_000,
+        plain(0.15),
+    ),
+    "unknown_at_random": Situation(
+        "A fair model, with a tenth of sexes blank at random",
+        unknown_sex(0.03, at_random=True),
+        8000,
+        plain(0.03),
     ),
     "opposite": Situation(
         "Under `given`, gaps of +40 and −40 points",

@@ -1,4 +1,4 @@
-"""What a rule's own figure leaves out: gaps that it cancels, and warnings that qualify a verdict."""
+"""What a rule's own figure leaves out: gaps that it cancels or skips, and warnings that qualify a verdict."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,12 +10,13 @@ from fairness_lib.audit.comparisons import Comparison, excess_limit, find_group,
 from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.evidence import ComparisonCase, Evidence
 from fairness_lib.audit.intervals import Contrast, Estimates, differences
-from fairness_lib.audit.measures import CALIBRATION_BINS, score_bins
+from fairness_lib.audit.measures import Measures, score_bins
 from fairness_lib.audit.proof import SIDE_CONFIDENCE, Proof, figures_of, prove
 from fairness_lib.audit.rates import divide
-from fairness_lib.audit.rows import Name
+from fairness_lib.audit.rows import Name, is_known
 from fairness_lib.policy.rule import Rule
 from fairness_lib.statements import Doubt, Statement, doubt, statement
+from fairness_lib.text import UNKNOWN
 
 
 def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
@@ -48,6 +49,44 @@ def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
             errors = signed_errors(rule, contrast.estimates.values, proof.pair[1:], tally.groups)
             yield doubt("opposite_errors", "breach", scores=scores, errors=errors)
             return
+
+
+def gap_among_the_unknown(case: ComparisonCase) -> Iterator[Doubt]:
+    """Doubt a pass that would be a proved breach if those of unknown group all belonged to one judged group.
+
+    Where groups are unknown at random, that moves a group toward everyone's figure, and so costs no pass.
+    """
+    rule, comparison, groups = case.rule, case.comparison, case.tally.groups
+    sizes = case.tally.sizes[comparison.layers].sum(0)
+    unknown = np.flatnonzero(~is_known(groups) & (sizes > 0))
+    if case.proof.verdict != "pass" or case.tally.estimated or not len(unknown):
+        return
+    judged, found = np.flatnonzero(comparison.coverage.judged), []
+    for home in judged:
+        # Of an intersection, only the attributes that are unknown can be read another way.
+        moved = [
+            g for g in unknown if all(a in (UNKNOWN, b) for a, b in zip(groups[g], groups[home], strict=True))
+        ]
+        homes = np.arange(len(groups))
+        homes[moved] = home
+        other = _regrouped(case, homes)
+        confidence = case.evidence.standard.confidence
+        proof = prove(other.contrasts, other.coverage, excess_limit(rule), confidence, len(judged))
+        if proof.verdict == "fail":
+            found.append((proof.observed, home, sizes[moved].sum(), figures_of(rule, other, proof)))
+    if found:
+        _, home, rows, figures = max(found)
+        yield doubt("gap_among_the_unknown", rows=rows, group=groups[home], figures=figures)
+
+
+def _regrouped(case: ComparisonCase, homes: Array) -> Comparison:
+    """Return the case's comparison with each group's rows moved to the group at its place in `homes`."""
+    rule, comparison = case.rule, case.comparison
+    if own := comparison.measures:
+        measures = Measures(own.rows, own.inside, homes[own.codes], own.size)
+        return replace(comparison, contrasts=[measures.contrast(rule.metric, rule.min_ratio is not None)])
+    contrasts, _ = rate_contrasts(rule, case.tally.regrouped(homes), comparison.layers, comparison.coverage)
+    return replace(comparison, contrasts=contrasts)
 
 
 def signed_errors(rule: Rule, misses: Array, pair: Sequence[int], groups: list[Name]) -> Statement:

@@ -136,6 +136,25 @@ class Tally:
             corrected={name: move_rate(rate) for name, rate in self.corrected.items()},
         )
 
+    def regrouped(self, homes: Array) -> "Tally":
+        """Return the measured counts with each group's rows moved to the group at its place in `homes`."""
+
+        def move(table: Array) -> Array:
+            moved = np.zeros_like(table)
+            np.add.at(moved, (slice(None), homes), table)
+            return moved
+
+        trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))
+        return replace(
+            self,
+            counts=move(self.counts),
+            weighted=move(self.weighted),
+            trials=trials,
+            pooled_trials=pooled,
+            units=self.units and replace(self.units, groups=homes[self.units.groups]),
+            corrected={},
+        )
+
     def correction(self, name: str, layers: Sequence[int]) -> Corrected | None:
         """Return a rate's corrected figures, if these layers are one stratum and any group there has one."""
         found = self.corrected.get(name)

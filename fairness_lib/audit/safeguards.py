@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.blind_spots import hidden_gaps
+from fairness_lib.audit.blind_spots import gap_among_the_unknown, hidden_gaps
 from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, rate_contrasts
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.drift import newest_period, unlike_batches
@@ -258,6 +258,7 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachComparison(estimated_groups),
     EachComparison(one_sided_labels),
     EachComparison(hidden_gaps),
+    EachComparison(gap_among_the_unknown),
     EachComparison(rate_floor),
     EachRule(unknown_codes_in_groups),
     EachRule(selected_labels),

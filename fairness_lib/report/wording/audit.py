@@ -205,6 +205,11 @@ WORDING: Wording = {
         "over strata hides it.",
         "Find out why the gap differs so between strata. To judge each by itself, use within for given.",
     ),
+    "gap_among_the_unknown": Words(
+        "Those of unknown group may hide a breach. If all {rows:,} were {group:group}, it would be proved: "
+        "{figures}",
+        "Record the group for more of them, or find out why they fare differently.",
+    ),
     "opposite_errors": _opposite_errors,
     "under_floor": "The {measure:measure} of {group:group} is {rate:.1%}, under the policy's floor of "
     "{floor:.1%}.",

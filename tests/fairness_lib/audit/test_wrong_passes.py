@@ -161,3 +161,33 @@ def test_shuffled_predictions_are_refused_even_where_labels_repeat(index):
     rules = [Rule("mean_prediction", by=["g"], max_gap=0.2)]
     with pytest.raises(InputError, match="in another order"):
         audit_predictions(predictions, groups, rules=rules, better="higher")
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"ids": np.arange(10_000) // 2}, {"weights": np.arange(10_000) % 2 + 1}]
+)
+@pytest.mark.parametrize(("selected", "doubts"), [(0, ["gap_among_the_unknown"]), (600, [])])
+def test_the_refused_who_leave_their_group_blank_do_not_earn_a_pass(selected, doubts, keys):
+    data = lettered("g", m=(4200, 7000), f=(1200, 2000), u=(selected, 1000))
+    rule = first(audit_decisions(*data, rules=[PARITY], **keys))
+    assert rule["observed"] == pytest.approx(0)
+    assert [each["code"] for each in rule["doubts"]] == doubts
+    assert rule["verdict"] == ("inconclusive" if doubts else "pass")
+    for facts in (each["facts"] for each in rule["doubts"]):
+        assert (facts["rows"], facts["group"]) == (1000, ["f"])
+        assert facts["figures"]["facts"]["observed"] == pytest.approx(0.6 - 1200 / 3000)
+
+
+def test_the_unknown_join_only_an_intersection_that_they_could_be_in():
+    fair = dict.fromkeys(["mb", "mw", "fw"], (3000, 5000))
+    data = lettered("gr", **fair, fb=(600, 1000), fu=(0, 400), mu=(240, 400))
+    (doubt,) = first(audit_decisions(*data, rules=[PARITY.model_copy(update={"by": ("g", "r")})]))["doubts"]
+    assert (doubt["facts"]["rows"], doubt["facts"]["group"]) == (400, ["f", "b"])
+
+
+def test_low_predictions_among_the_unknown_do_not_earn_a_pass():
+    _, groups = lettered("g", m=(0, 7000), f=(0, 2000), u=(0, 1000))
+    values = np.random.default_rng(0).normal(size=10_000) - 2 * groups["g"].isna().to_numpy()
+    rules = [Rule("mean_prediction", by=["g"], max_gap=0.2)]
+    rule = first(audit_predictions(values, groups, rules=rules, better="higher"))
+    assert [each["code"] for each in rule["doubts"]] == ["gap_among_the_unknown"]
