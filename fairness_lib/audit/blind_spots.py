@@ -110,15 +110,14 @@ def _signed_errors(rule: Rule, comparison: Comparison) -> Iterator[tuple[list[fl
         yield None, gaps if rule.min_ratio is None else _over(gaps, np.fmax.outer(sizes, sizes)), 1
         return
     assert rows.scores is not None
-    misses, bins = rows.scores - rows.labels, score_bins(rows.scores)
+    misses = rows.scores - rows.labels
     yield None, differences(measures.signed_error(misses)), 1
-    for step in np.unique(bins[measures.inside]):
-        errors = measures.signed_error(np.where(bins == step, misses, np.nan))
-        yield (
-            [step / CALIBRATION_BINS, (step + 1) / CALIBRATION_BINS],
-            _where_opposite(errors),
-            CALIBRATION_BINS,
-        )
+    use = measures.inside & ~np.isnan(misses)
+    bins = score_bins(rows.scores, use, np.zeros_like(measures.codes))
+    for step in (steps := np.unique(bins[use])):
+        own = use & (bins == step)
+        errors = measures.signed_error(np.where(own, misses, np.nan))
+        yield [rows.scores[own].min(), rows.scores[own].max()], _where_opposite(errors), len(steps)
 
 
 def _over(gaps: Contrast, scale: Array) -> Contrast:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
@@ -30,8 +31,15 @@ DISTRIBUTION_STEPS = 2000
 MIN_UNITS = 30
 
 
-def score_bins(scores: Array) -> Array:
-    return np.minimum((scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+def score_bins(scores: Array, use: Array, groups: Array) -> Array:
+    """Return the tenth of its group's scores in which each row of `use` lies. Equal scores stay together.
+
+    Bins of equal width would put everyone in one where an outcome is rare, and a reversed score with them.
+    """
+    bins, own = np.zeros(len(scores), np.intp), groups[use]
+    ranks = pd.Series(scores[use]).groupby(own).rank().to_numpy()
+    bins[use] = (ranks - 0.5) * CALIBRATION_BINS // np.bincount(own)[own]
+    return bins
 
 
 class Measures:
@@ -78,14 +86,13 @@ class Measures:
         return Estimates("signed_error", means.mean, bounds, covariance=self.covariance(misses))
 
     def calibration(self) -> Contrast:
-        """Return the differences between groups' expected calibration errors, over ten bins of scores."""
+        """Return the differences between groups' expected calibration errors, over the tenths of their scores."""
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
-        bins = score_bins(scores)
-        shape = (self.size, CALIBRATION_BINS)
+        use, shape = self.inside & ~np.isnan(labels), (self.size, CALIBRATION_BINS)
+        bins = score_bins(scores, use, self.codes)
         miss, outcome = self.means(labels - scores, bins), self.means(labels.astype(float), bins)
-        use = self.inside & ~np.isnan(labels)
         weights = None if self.rows.weights is None else self.rows.weights[use]
         mass = np.bincount((self.codes * CALIBRATION_BINS + bins)[use], weights, shape[0] * shape[1])
         shares = divide(mass.reshape(shape), mass.reshape(shape).sum(1, keepdims=True))

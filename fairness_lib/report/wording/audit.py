@@ -63,7 +63,7 @@ def _signed_errors(metric: str, groups: list[list[str]], misses: list[float]) ->
 
 
 def _opposite_errors(scores: list[float] | None, errors: str) -> str:
-    where = f"From {scores[0]:.0%} to {scores[1]:.0%}" if scores else "On average"
+    where = f"From {scores[0]:.1%} to {scores[1]:.1%}" if scores else "On average"
     return f"{where}, {errors}. That gap is proved beyond the limit, and the sizes of errors hide it."
 
 

@@ -110,12 +110,14 @@ def test_a_reference_limits_the_pairs_and_anchors_the_tests():
 
 def test_calibration_agrees_with_scikit_learns_curve():
     def error(mask):
-        observed, predicted = calibration_curve(LABELS[mask], SCORES[mask], n_bins=10)
-        sizes = np.histogram(SCORES[mask], 10, (0, 1))[0]
-        return np.average(abs(observed - predicted), weights=sizes[sizes > 0])
+        observed, predicted = calibration_curve(LABELS[mask], SCORES[mask], n_bins=10, strategy="quantile")
+        return np.mean(abs(observed - predicted))
 
-    ours = judged("calibration", labels=LABELS, scores=SCORES)["observed"]
-    assert ours == pytest.approx(np.ptp([error(mask) for mask in MASKS]))
+    # With a multiple of ten rows in each group, nobody lies on the edge of a tenth.
+    kept = [np.flatnonzero(mask)[: mask.sum() // 10 * 10] for mask in MASKS]
+    labels = np.where(np.isin(np.arange(len(LABELS)), np.concatenate(kept)), LABELS, np.nan)
+    ours = judged("calibration", labels=labels, scores=SCORES)["observed"]
+    assert ours == pytest.approx(np.ptp([error(rows) for rows in kept]))
 
 
 def test_calibration_refuses_a_risk_and_points_out_opposite_errors():

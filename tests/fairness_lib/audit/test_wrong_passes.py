@@ -191,3 +191,16 @@ def test_low_predictions_among_the_unknown_do_not_earn_a_pass():
     rules = [Rule("mean_prediction", by=["g"], max_gap=0.2)]
     rule = first(audit_predictions(values, groups, rules=rules, better="higher"))
     assert [each["code"] for each in rule["doubts"]] == ["gap_among_the_unknown"]
+
+
+@pytest.mark.parametrize("common", [False, True])
+@pytest.mark.parametrize(("slope", "verdict"), [(1, "pass"), (-1, "fail")])
+def test_a_reversed_score_fails_however_rare_or_common_the_outcome(slope, verdict, common):
+    random, second = np.random.default_rng(0), np.arange(100_000) % 2 == 1
+    risk = random.uniform(0, 0.08, len(second))
+    labels, scores = random.random(len(risk)) < risk, np.where(second, 0.04 + slope * (risk - 0.04), risk)
+    if common:
+        labels, scores = ~labels, 1 - scores
+    rules, groups = [Rule("calibration", by=["g"], max_gap=0.01)], pd.DataFrame({"g": second})
+    audit = audit_decisions(scores > np.median(scores), groups, rules=rules, labels=labels, scores=scores)
+    assert audit.verdict == verdict
