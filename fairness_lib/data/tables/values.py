@@ -64,7 +64,8 @@ def clean(
     if pa.types.is_dictionary(column.type) and not holds_text(column):
         column = column.dictionary_decode()
     if pa.types.is_decimal(column.type) and not verbatim:
-        column = column.cast(pa.float64())
+        # Cast directly, 0.7 would be 0.7000000000000001.
+        column = column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         codes = [float(key) for key in listed if re.match(NUMBER, key)]
         if codes or pa.types.is_floating(column.type):

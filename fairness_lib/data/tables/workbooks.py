@@ -5,13 +5,14 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from string import ascii_uppercase, digits
 from typing import Any
 from xml.etree import ElementTree
 from zipfile import ZipFile, is_zipfile
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, CellError
+from python_calamine import CalamineError, CalamineWorkbook, CellError, MergedCellsNotSupported
 
 from fairness_lib.data.tables.headers import RawTable, Request, Start, find_start
 from fairness_lib.data.tables.source_file import SourceFile
@@ -21,6 +22,9 @@ from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import count
 
 _Sheet = list[list[Any]]
+# The row and column, from 0, of each merged cell's first and last corner.
+_Merges = list[tuple[tuple[int, int], tuple[int, int]]]
+_SPANS_ROWS = re.compile(rb'number-rows-spanned="(?!1")')
 _SAVE_AGAIN = "Open the workbook in a spreadsheet and save it."
 _MISLEADING = {
     "error": "{cells} with an error such as #DIV/0!, read as missing: {places}.",
@@ -36,11 +40,13 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
     content = file.content()
     packed = ZipFile(io.BytesIO(content)) if is_zipfile(io.BytesIO(content)) else None
     file.refuse_too_large(sum(member.file_size for member in packed.infolist()) if packed else 0)
-    sheets = _sheets(content, spelling.sheet, file.name)
-    errors = {name: _take_errors(rows) for name, rows in sheets.items()}
-    sheets = {name: rows[spelling.skip_rows :] for name, rows in sheets.items()}
+    book = _sheets(content, spelling.sheet, file.name)
+    errors = {name: _take_errors(rows) for name, (rows, _) in book.items()}
+    sheets = {name: rows[spelling.skip_rows :] for name, (rows, _) in book.items()}
     sheet, start, notes = _table_among(sheets, spelling, request, file.name)
-    rows = sheets[sheet]
+    if (merges := book[sheet][1]) is None:
+        _refuse_merged_rows(packed, file.name)
+    start, rows = _unmerged(book[sheet][0], merges or [], start, spelling.skip_rows), sheets[sheet]
     decimal = spelling.decimal or decimal_mark(
         cell for row in rows[:2000] for cell in row if isinstance(cell, str)
     )
@@ -63,19 +69,51 @@ def open_workbook(file: SourceFile, spelling: FileFormat, request: Request) -> I
     yield RawTable(start.header, pieces(), decimal, notes)
 
 
-def _sheets(content: bytes, wanted: str | None, origin: str) -> dict[str, _Sheet]:
+def _sheets(content: bytes, wanted: str | None, origin: str) -> dict[str, tuple[_Sheet, _Merges | None]]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if wanted is not None and wanted not in book.sheet_names:
             raise InputError(f"{origin}: no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}")
-        return {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False, preserve_errors=True
-            )
-            for name in ([wanted] if wanted else book.sheet_names)
-        }
+        return {name: _read_sheet(book, name) for name in ([wanted] if wanted else book.sheet_names)}
     except CalamineError as error:
         raise InputError(f"{origin}: not a workbook that can be read: {error}") from None
+
+
+def _read_sheet(book: CalamineWorkbook, name: str) -> tuple[_Sheet, _Merges | None]:
+    """Return a sheet's rows and its merged cells, which are None for .ods: calamine cannot read those."""
+    try:
+        merges = (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).merged_cell_ranges
+    except MergedCellsNotSupported:
+        sheet, merges = book.get_sheet_by_name(name, load_merged_cells=False), None
+    return sheet.to_python(skip_empty_area=False, preserve_errors=True), merges
+
+
+def _refuse_merged_rows(packed: ZipFile | None, origin: str) -> None:
+    if packed and _SPANS_ROWS.search(packed.read("content.xml")):
+        raise InputError(
+            f"{origin}: it has cells that are merged over rows. Save it as .xlsx, or unmerge them."
+        )
+
+
+def _unmerged(rows: _Sheet, merges: _Merges, start: Start, skipped: int) -> Start:
+    """Give each row of a merged cell its value, and return the table's start below a header of several rows.
+
+    A cell is not copied sideways, since one across the columns is a heading or a footnote.
+    """
+    top = skipped + start.first - 1
+    has_header = start.header == list(map(cell_text, rows[top]))
+    for (first, column), (last, _) in merges:
+        for row in rows[first + 1 : last + 1] if column < len(rows[0]) else ():
+            row[column] = rows[first][column]
+    if not has_header:
+        return start
+    ends = {column: last for (first, column), (last, _) in merges if first <= top <= last}
+    bottom = top
+    # Under a name that is merged neither way, the next row is data.
+    if all(place in ends for place, name in enumerate(start.header) if name):
+        bottom = min((last for last in ends.values() if top < last < len(rows)), default=top)
+    header = [cell_text(cell) or name for name, cell in zip(start.header, rows[bottom], strict=True)]
+    return replace(start, header=header, first=start.first + bottom - top)
 
 
 def _take_errors(rows: _Sheet) -> list[str]:

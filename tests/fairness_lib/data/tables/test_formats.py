@@ -229,3 +229,54 @@ def test_a_frame_reads_alike_in_a_trial_and_in_predict(tmp_path, cells, verbatim
     tried = read_table(find_files(["a.parquet"], tmp_path), FileFormat(), request)["x"]
     assert tried.isna().sum() == 1
     pd.testing.assert_series_equal(tried, table_from_frame(frame, FileFormat(), request)["x"])
+
+
+def merged_workbook(path, rows, *ranges):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_a_cell_that_is_merged_over_rows_is_the_value_of_each(tmp_path):
+    rows = [["x", "y"], ["F", 1], [None, 0], [None, 0], [None, 1], ["M", 1]]
+    table = read(merged_workbook(tmp_path / "a.xlsx", rows, "A2:A4"), Request(("x", "y")))
+    assert table["x"].astype(object).fillna("").tolist() == ["F", "F", "F", "", "M"]
+
+
+@pytest.mark.parametrize("wanted", [("sex", "hired"), ("written", "oral"), ("sex", "written", "oral")])
+def test_a_header_of_merged_rows_names_each_column_by_its_lowest_cell(tmp_path, wanted):
+    rows = [["Results"], ["sex", "marks", None, "hired"], [None, "written", "oral"], ["F", 5, 6, "no"]]
+    path = merged_workbook(tmp_path / "a.xlsx", rows, "A1:D1", "A2:A3", "B2:C2", "D2:D3")
+    expected = {"sex": ["F"], "written": ["5"], "oral": ["6"], "hired": ["no"]}
+    assert read(path, Request(wanted, others=True)).frame.astype(str).to_dict("list") == expected
+
+
+def test_a_remark_that_is_merged_from_the_header_down_takes_no_row_away(tmp_path):
+    path = merged_workbook(tmp_path / "a.xlsx", [["x", "Draft"], ["F"], ["M"], ["F"]], "B1:B3")
+    assert read(path, Request(("x",)))["x"].tolist() == ["F", "M", "F"]
+
+
+@pytest.mark.parametrize("spanned", [1, 2])
+def test_an_open_document_is_read_unless_cells_are_merged_over_rows(tmp_path, spanned):
+    cell = '<table:table-cell office:value-type="string"{}><text:p>{}</text:p></table:table-cell>'
+    rows = [cell.format("", "x"), cell.format(f' table:number-rows-spanned="{spanned}"', "F")]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="one">{body}</table:table>')
+    if spanned == 1:
+        assert read(tmp_path / "a.ods", Request(("x",)))["x"].tolist() == ["F"]
+    else:
+        with pytest.raises(InputError, match="merged over rows"):
+            read(tmp_path / "a.ods", Request(("x",)))
+
+
+def test_a_decimal_is_the_number_that_it_spells(tmp_path):
+    texts = [f"{number / 100:.2f}" for number in range(-200, 200)]
+    parquet.write_table(pa.table({"x": pa.array(texts).cast(pa.decimal128(5, 2))}), tmp_path / "a.parquet")
+    assert to_numbers(read(tmp_path / "a.parquet", Request(("x",)))["x"]).tolist() == list(map(float, texts))
