@@ -94,7 +94,9 @@ def find_people(
         return _Sample(candidates[names], traits, outcomes, np.flatnonzero(kept)[: 4 * SAMPLE_ROWS])
 
     ids = [name for name in repeating if head.values[name] >= MIN_PEOPLE and _may_name(head.frame[name])]
-    for name in sorted(ids, key=lambda name: not _named_as_id(name))[:MOST_IDS]:
+    for name in sorted(ids, key=lambda name: (not _named_as_id(name), _is_amount(head.frame[name])))[
+        :MOST_IDS
+    ]:
         if around(name).is_id(name) and _small(people := _people(candidates[[name]], traits, is_id=True)):
             return people
 
@@ -148,9 +150,16 @@ def _may_name(column: pd.Series) -> bool:
     """Whether values could be names or serial numbers, as opposed to dates and amounts."""
     if not is_numeric(column):
         return not pd.api.types.is_datetime64_any_dtype(column) and not looks_like_dates(column)
-    values = column.dropna().unique().astype(float)
+    return not _is_amount(column)
+
+
+def _is_amount(column: pd.Series) -> bool:
+    """Whether values are numbers but not serial ones. A text file has its numbers as text."""
+    values = pd.to_numeric(np.asarray(column.dropna().unique(), object), errors="coerce").astype(float)
+    if np.isnan(values).any():
+        return False
     serial = np.ptp(values) < 3 * len(values) or values.min() >= 1e6 or _named_as_id(str(column.name))
-    return bool(serial and (values == np.round(values)).all())
+    return not (serial and (values == np.round(values)).all())
 
 
 def _joined(columns: Sequence[Array]) -> Array:

@@ -48,6 +48,16 @@ def test_people_are_found_with_or_without_their_column(rows, kind):
     assert len(set(people.keys)) >= 590
 
 
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_an_id_is_found_among_many_measurements_whether_or_not_they_are_text(scale, as_text):
+    random, person = np.random.default_rng(0), np.repeat(np.arange(400), 5)
+    tests = {f"test_{n}": (scale * random.normal(size=2000)).round(2 if scale == 1 else 0) for n in range(12)}
+    frame = pd.DataFrame({"patient_identifier": person, **tests})
+    frame = frame.astype(str).astype("category") if as_text else frame
+    assert found(frame.assign(sex=person % 2, y=person // 2 % 2)).column == "patient_identifier"
+
+
 def test_people_are_found_in_a_long_file_that_is_sorted_by_month():
     assert found(panel(35_000, 2).sort_values("month")).column == "who"
 
