@@ -86,7 +86,7 @@ class Measures:
         return Estimates("signed_error", means.mean, bounds, covariance=self.covariance(misses))
 
     def calibration(self) -> Contrast:
-        """Return the differences between groups' expected calibration errors, over the tenths of their scores."""
+        """Return the differences between groups' expected calibration errors, in tenths of their scores."""
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")

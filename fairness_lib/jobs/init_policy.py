@@ -26,6 +26,7 @@ from fairness_lib.data.tables.grouping import (
     MAX_NUMERIC_GROUPS,
     census_of,
     mentions,
+    names_an_age,
     to_groups,
     trait_named,
     unknown_codes,
@@ -357,7 +358,7 @@ def _with_full_stops(favourable: list[str], labels: pd.Series) -> list[str]:
 def _rank(column: pd.Series, trait: str) -> tuple[bool, bool, int]:
     """Put an age before a year of birth, years before bands, words before codes, and short names first."""
     is_age = trait == "age"
-    is_birth = is_age and not mentions(column.name, "age")
+    is_birth = is_age and not names_an_age(column.name)
     return is_birth, looks_numeric(column) != is_age, len(words_of(column.name))
 
 
@@ -426,7 +427,7 @@ def _attribute_for(column: pd.Series, age_bands: tuple[int, ...]) -> Attribute:
     """Return how to group a sensitive column: its codes for "unknown", and bands if it is a measurement."""
     missing = unknown_codes(str(column.name), census_of(column))
     column = column.mask(is_among(column, missing)) if missing else column
-    values, is_age = distinct(column)[1], mentions(column.name, "age")
+    values, is_age = distinct(column)[1], names_an_age(column.name)
     if not len(values) or not looks_numeric(column) or len(values) <= (5 if is_age else MAX_NUMERIC_GROUPS):
         return Attribute(missing=tuple(missing))
     bands = age_bands if is_age else ()

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.data.tables.languages import meanings_in
 from fairness_lib.data.tables.values import (
     distinct,
     is_among,
@@ -33,12 +34,12 @@ from fairness_lib.text import UNKNOWN, match_key, tidy
 MAX_NUMERIC_GROUPS = 25
 FACTOR_BINS = 5
 
-# Each protected trait, and the words that name it.
+# Each protected trait, and the English words that name it.
 _TRAITS = {
     "ethnicity": r"ethnic\w*|hispanic\w*|latin[oax]",
     "race": r"race|racial|minority|caste|indigenous|^(is )?(non ?)?(black|white|asian|caucasian)$",
     "sexual orientation": r"orientation|sexuality|lgbt\w*",
-    "sex": r"sex[eo]?|gender\w*|female|male|woman|transgender|salutation|honorific|geschlecht",
+    "sex": r"sex[eo]?|gender\w*|female|male|woman|transgender|salutation|honorific",
     "national origin": r"nationality|citizen\w*|immigra\w+|birthplace|(country|place) of (birth|origin)"
     r"|(native|birth) (country|place)|national origin|foreign (born|worker)|^foreign$",
     "age": r"age[ds]?|age(band|group|cat|range)|dob|yob|born|birth(day|date|year)?|dateofbirth",
@@ -65,12 +66,12 @@ _PHRASE = (
     r"|captured|entered|selected|supplied|found|universe)|did ?n[o ]?t|opt(ed)? out"
     r"|(prefer\w*|rather|choose|chose) (to )?not|(not|don ?t) (know|wish|want|answer|disclose|say)|unable to"
     r"|no (answer|response|reply|data|info\w*|record|value|entry|selection|co ?applicant)|non ?response"
-    r"|free form text only|keine angabe|unbekannt|inconnue?|non renseigné|desconocid[oa]|no consta|onbekend"
+    r"|free form text only"
 )
 _WORDS = re.compile(rf"^(?:{_WHOLE_VALUE})$|\b(?:{_PHRASE})\b")
 _PUNCTUATION = re.compile(r"""[-\u2013\u2014_?.,;:!*#/\\()\[\]'\u2019"]|(?<=\w)>|<(?=[a-z])""")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_SEXES = {"m", "f", "male", "female", "man", "woman"}
+_SEXES = {"m", "f", "male", "female", "man", "woman", "男", "女"}
 # Where "None" is an answer.
 _MAY_BE_NONE = ("religion", "disability", "veteran status", "pregnancy")
 
@@ -168,9 +169,15 @@ def mentions(name: object, pattern: str) -> bool:
 
 def trait_named(name: object) -> str | None:
     """Return the protected trait, such as "race", that a column of this name seems to record."""
-    trait = next((trait for trait, pattern in _TRAITS.items() if mentions(name, pattern)), None)
-    of_a_thing = mentions(name, rf"({_THINGS})( \w+)? age|age of( \w+)? ({_THINGS})")
+    meanings = ["age" if each == "birth" else each for each in meanings_in(name)]
+    trait = next((each for each, words in _TRAITS.items() if each in meanings or mentions(name, words)), None)
+    of_a_thing = "things" in meanings or mentions(name, rf"({_THINGS})( \w+)? age|age of( \w+)? ({_THINGS})")
     return None if trait == "age" and of_a_thing and not mentions(name, r"\w*(holder|owner)") else trait
+
+
+def names_an_age(name: object) -> bool:
+    """Return whether a column's name speaks of an age itself, and not of a birth."""
+    return mentions(name, "age") or "age" in meanings_in(name)
 
 
 def census_of(column: pd.Series) -> Census:
@@ -196,7 +203,7 @@ def unknown_codes(name: str, census: Mapping[str, int]) -> list[str]:
     if _SEXES & texts and len(texts) <= 5:
         words |= texts & {"u"}
     if trait_named(name) not in _MAY_BE_NONE:
-        words |= texts & {"none"}
+        words |= texts & {"none", "无", "無"}
     rows = Counter[float]()
     for value, number in numbers.items():
         if not np.isnan(number):
@@ -218,9 +225,8 @@ def _bands(numbers: Array, edges: tuple[float, ...]) -> pd.Categorical:
 def _is_unknown_word(text: str) -> bool:
     """Return whether a text says that there is no answer. Bare punctuation, such as "?", does."""
     spellings = {text.casefold(), _CAMEL_CASE.sub(" ", text).casefold()}
-    return r"\n" in spellings or any(
-        _WORDS.search(" ".join(_PUNCTUATION.sub(" ", each).split())) for each in spellings
-    )
+    in_english = any(_WORDS.search(" ".join(_PUNCTUATION.sub(" ", each).split())) for each in spellings)
+    return in_english or r"\n" in spellings or "unknown" in meanings_in(text)
 
 
 def _as_numbers(values: pd.Index) -> Array:

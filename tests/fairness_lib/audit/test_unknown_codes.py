@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib import Rule, audit_decisions, load_model
-from fairness_lib.data.tables.grouping import census_of, unknown_codes
+from fairness_lib.data.tables.grouping import census_of, trait_named, unknown_codes
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.jobs import monitor
@@ -22,11 +22,30 @@ WORDS = [
     "Refused", "Not provided", "Sex Not Available", "Free Form Text Only", "?", "-", "None", "NULL", "<NA>",
     "I don't wish to answer", "Decline to self-identify", "not_reported", "U", "9999", "-1",
     "Information not provided by applicant in mail, Internet, or telephone application",
+    "未知", "未说明的性别", "不詳", "無回答", "알 수 없음", "Não informado", "keine Angabe",
+    "Inconnue", "Не указан", "غير معروف", "अज्ञात", "Desconocido",
 ]  # fmt: skip
 
 
 def codes_in(values, name="g"):
     return unknown_codes(name, census_of(pd.Series(values * 6)))
+
+
+@pytest.mark.parametrize(
+    ("trait", "names"),
+    [
+        ("sex", ["性别", "员工性別", "성별", "Gênero", "Geschlecht", "Пол", "jenis_kelamin"]),
+        (
+            "age",
+            ["年龄", "账户持有人年龄（岁）", "出生日期", "idadeCliente", "Alter", "आयु", "fecha_nacimiento"],
+        ),
+        ("marital status", ["婚姻状况", "estado_civil"]),
+        ("national origin", ["出生地", "lugar de nacimiento"]),
+        (None, ["月收入", "工龄", "账户年龄", "cidade", "alternative", "genre", "eta", "आय", "полис"]),
+    ],
+)
+def test_a_trait_is_known_by_its_name_in_other_languages(trait, names):
+    assert {name: trait_named(name) for name in names} == dict.fromkeys(names, trait)
 
 
 @pytest.mark.parametrize("word", WORDS)

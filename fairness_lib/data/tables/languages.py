@@ -1,0 +1,27 @@
+"""Looks a text up among the words of other languages than English, which `words.toml` lists."""
+
+import re
+import tomllib
+import unicodedata
+from collections import defaultdict
+from functools import cache
+from importlib.resources import files
+
+# Chinese, Japanese and Korean, whose words are joined with no space.
+_UNSPACED = re.compile("[\u3040-\u9fff\uac00-\ud7af]")
+_BREAKS = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s\d!-/:-@\[-`{-~]+")
+
+
+def meanings_in(text: object) -> list[str]:
+    """Return what a name or value speaks of: "unknown", "things", "birth" or a protected trait."""
+    spaced = _BREAKS.sub(" ", unicodedata.normalize("NFKC", str(text))).casefold()
+    return [meaning for meaning, pattern in _patterns().items() if pattern.search(f" {spaced} ")]
+
+
+@cache
+def _patterns() -> dict[str, re.Pattern[str]]:
+    words = defaultdict(list)
+    for language in tomllib.loads(files(__package__).joinpath("words.toml").read_text("utf-8")).values():
+        for meaning, own in (language.pop("traits") | language).items():
+            words[meaning] += [word if _UNSPACED.search(word) else f" {word} " for word in own]
+    return {meaning: re.compile("|".join(map(re.escape, own))) for meaning, own in words.items()}
