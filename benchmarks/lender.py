@@ -35,7 +35,7 @@ gate = {{ max_unknown_share = 0.6 }}
 selection_rate = 0.8
 """
 TRAINED = "".join(f'monotone.{k} = "{"in" if sign > 0 else "de"}creasing"\n' for k, sign in MONOTONE.items())
-FITTED = 'fitted = "champion.txt"\nhigh_score = "unfavourable"\n'
+FITTED = 'fitted = "champion.txt"\nhigh_score = "unfavourable"\nown_scores = "risk"\nunseen = true\n'
 
 
 def fairgate(folder: Path, *arguments: str) -> dict:
@@ -55,8 +55,7 @@ def breaking_rows(model, rows: pd.DataFrame) -> int:
 
 def measure(table: pd.DataFrame, seed: int, fitted: bool, folder: Path) -> str:
     table = table.sample(frac=1, random_state=seed)
-    unseen = table[ROWS:]
-    table[:ROWS].to_csv(folder / "rows.csv", index=False)
+    rows, unseen = table[:ROWS], table[ROWS:]
     (folder / "policy.toml").write_text(POLICY + (FITTED if fitted else TRAINED))
     if fitted:
         from lightgbm import LGBMClassifier
@@ -64,6 +63,8 @@ def measure(table: pd.DataFrame, seed: int, fitted: bool, folder: Path) -> str:
         features = unseen.drop(columns=["row_id", "high_priced", *REFERENCES])
         champion = LGBMClassifier(verbose=-1).fit(features, unseen["high_priced"])
         champion.booster_.save_model(folder / "champion.txt")
+        rows = rows.assign(risk=champion.predict_proba(rows[features.columns])[:, 1])
+    rows.to_csv(folder / "rows.csv", index=False)
     start = time.perf_counter()
     run = fairgate(folder, "run", "policy.toml", "--by", "author")
     said = f"| {seed} | {run['verdict']} | {time.perf_counter() - start:.0f} s |"

@@ -16,7 +16,7 @@ from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, RuleResult, Unlabelled, Verdict, WalkRecord
-from fairness_lib.records.data import UnlabelledShares
+from fairness_lib.records.data import FittedRecord, UnlabelledShares
 from fairness_lib.statements import Statement
 
 
@@ -39,10 +39,10 @@ class CrossFit:
 
 @dataclass(frozen=True)
 class FittedElsewhere:
-    """The audit of a fitted model on these rows, and whether the policy says which rows trained it."""
+    """The audit of a fitted model on these rows, and what is known of the model."""
 
     audit: AuditRecord
-    training_declared: bool
+    record: FittedRecord
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.policy.metrics import ROUNDING, DecisionKind
 from fairness_lib.policy.rule import GroupName, Rule
 from fairness_lib.records.audit import ProxyEstimates
+from fairness_lib.records.data import FittedRecord
 from fairness_lib.statements import Doubt, doubt
 from fairness_lib.text import match_key
 
@@ -199,15 +200,26 @@ def missing_refused(case: RuleCase) -> Iterator[Doubt]:
         yield doubt("missing_refused", settled_by=["data.exclude"], read=read["wanted"], audited=share)
 
 
-def memorised_rows(case: RuleCase) -> Iterator[Doubt]:
-    """Doubt the rules if a fitted model is nearly perfect on these rows, as it would be if they trained it.
+def unvouched_model(case: RuleCase) -> Iterator[Doubt]:
+    if case.evidence.fitted:
+        yield from doubts_on(case.evidence.fitted.record)
 
-    On its own training rows a model errs for no group, and selects each at its label rate. A declaration of
-    those rows may be out of date, so it excuses only the rules that need no labels.
+
+def doubts_on(fitted: FittedRecord) -> Iterator[Doubt]:
+    """Doubt a fitted model until it has given the team's own scores, and its training rows are declared."""
+    if "reproduced_rows" not in fitted:
+        yield doubt("scores_not_reproduced", settled_by=["model.own_scores"])
+    if fitted["trained_rows"] is None:
+        keys = ["model.unseen", "decisions.trained_until", "data.split"]
+        yield doubt("training_rows_undeclared", settled_by=keys)
+
+
+def memorised_rows(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a rule on errors if a fitted model is nearly perfect, as it would be on rows that trained it.
+
+    On those it errs for no group, and a declaration of them may be out of date.
     """
-    if (fitted := case.evidence.fitted) is None or (
-        fitted.training_declared and not case.rule.info.needs_labels
-    ):
+    if (fitted := case.evidence.fitted) is None or not case.rule.info.needs_labels:
         return
     measure: Literal["auc", "r2"] = case.rule.info.kind.pick(yes_or_no="auc", numeric="r2")
     if (figure := fitted.audit.get(measure) or 0) > NEARLY_PERFECT:
@@ -263,6 +275,7 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachRule(unknown_codes_in_groups),
     EachRule(selected_labels),
     EachRule(missing_refused),
+    EachRule(unvouched_model),
     EachRule(memorised_rows),
     EachRule(pooled_folds),
     EachRule(newest_period),

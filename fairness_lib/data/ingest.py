@@ -214,16 +214,23 @@ def with_features(
     wanted = tuple(name for name in names if name not in on_hand)
     if not wanted:
         return dataset
+    table = read_again(sides, policy, snapshot, wanted, codes)
+    more, _ = type_features(table, [name for name in wanted if name in table], codes, policy.data.date_format)
+    return replace(dataset, features=dataset.features.join(more))
+
+
+def read_again(
+    sides: pd.DataFrame, policy: Policy, snapshot: Snapshot, names: Sequence[str], codes: Sequence[str] = ()
+) -> Table:
+    """Return the rows that ingest kept, with those of these columns that the files have."""
     # With the columns that ingest read, the same lines count as rows.
     request = _request(policy)
     request = replace(
-        request, required=(), optional=(*request.required, *wanted), verbatim=(*request.verbatim, *codes)
+        request, required=(), optional=(*request.required, *names), verbatim=(*request.verbatim, *codes)
     )
-    kept = (sides["side"] != "excluded").to_numpy()
-    table = read_table(snapshot.files, policy.data, request, _may_lack(policy)).take(kept)
+    table = read_table(snapshot.files, policy.data, request, [*_may_lack(policy), *names])
     snapshot.require_unchanged()
-    more, _ = type_features(table, [name for name in wanted if name in table], codes, policy.data.date_format)
-    return replace(dataset, features=dataset.features.join(more))
+    return table.take((sides["side"] != "excluded").to_numpy())
 
 
 def _roles(policy: Policy) -> list[str]:

@@ -97,7 +97,7 @@ def _by_time(days: Array, share: float, labelled: Array) -> Array:
 
 def _trained(policy: Policy, table: Table, days: Array | None) -> Array | None:
     """Return the rows that may have trained a fitted model, by the policy's word. An undated one may."""
-    declared = []
+    declared = [np.zeros(len(table), bool)] if policy.model.unseen else []
     if policy.model.fitted and policy.data.split:
         declared.append(is_among(table[policy.data.split], ["train"]))
     if policy.model.fitted and policy.decisions and (until := policy.decisions.trained_until):

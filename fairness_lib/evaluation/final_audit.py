@@ -81,9 +81,7 @@ def _weigh(
     """Judge the final decisions and the baseline's on the same rows, and apply the guards."""
     baseline_audit, before, after = judge(baseline), baseline.rows, evidence.rows
     if fitted := dataset.facts.get("fitted"):
-        evidence = replace(
-            evidence, fitted=FittedElsewhere(baseline_audit, fitted["trained_rows"] is not None)
-        )
+        evidence = replace(evidence, fitted=FittedElsewhere(baseline_audit, fitted))
     if shares := dataset.facts.get("unlabelled"):
         evidence = replace(evidence, unlabelled=(_unlabelled(dataset, policy, final, model), shares))
     audit = cast(FinalAudit, judge(evidence)) | {"evidence": policy.gate.evidence}

@@ -155,13 +155,6 @@ def earlier_setbacks(case: GateCase) -> Iterator[Statement]:
         yield statement("failed_tries", runs=case.memory.failed_tries)
 
 
-def undeclared_training(case: GateCase) -> Iterator[Statement]:
-    """Find a rule on the errors of a fitted model whose training rows may be among those audited."""
-    undeclared = (fitted := case.run.get("fitted")) and fitted["trained_rows"] is None
-    if undeclared and any(rule.info.needs_labels for rule in case.policy.rule):
-        yield statement("training_rows_undeclared")
-
-
 def missed_rate(case: GateCase) -> Iterator[Statement]:
     """Find a share selected that is far from the policy's, as tied scores can make it."""
     wanted = case.policy.model.selection_rate
@@ -197,9 +190,13 @@ def new_fitted_file(case: GateCase) -> Iterator[Statement]:
     run, live = case.run, case.memory.precedents[0]
     if "schema" in names_with("warn", run["checks"]):
         yield statement("fitted_reads_other_features", version=live.version)
+    if run["hashes"].get("fitted") == live.run["hashes"].get("fitted"):
+        return
     until, before = ((each["policy"]["decisions"] or {}).get("trained_until") for each in (run, live.run))
-    if until and until == before and run["hashes"].get("fitted") != live.run["hashes"].get("fitted"):
+    if until and until == before:
         yield statement("fitted_with_old_date", version=live.version, until=until)
+    elif case.policy.model.unseen and not (until or case.policy.data.split):
+        yield statement("fitted_still_unseen", version=live.version)
 
 
 def lost_groups(case: GateCase) -> Iterator[Statement]:
@@ -268,7 +265,6 @@ REASONS_FOR_A_PERSON: list[Callable[[GateCase], Iterable[Statement]]] = [
     short_of_a_pass,
     changed_policy,
     earlier_setbacks,
-    undeclared_training,
     missed_rate,
     no_confidence,
     warning_checks,

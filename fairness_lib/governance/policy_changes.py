@@ -15,13 +15,14 @@ from fairness_lib.records.run import PolicyChange, PolicySource, SettingChange
 from fairness_lib.statements import Statement, statement
 
 _Path = tuple[str, ...]
+# The keys of [model] that are the yardstick against other models, are guards, or vouch for a fitted one.
+_JUDGING = {"objective", "costs", "monotone", "keep", "own_scores", "unseen"}
 # Where the rows come from and how a model is fitted. The audit judges the result of these.
 _FREE: set[_Path] = {
     ("name",),
     ("data", "source"),
     ("data", "categorical"),
-    # The objective and the costs are the yardstick against other models, and the other two are guards.
-    *(("model", key) for key in Model.model_fields if key not in ("objective", "costs", "monotone", "keep")),
+    *(("model", key) for key in Model.model_fields.keys() - _JUDGING),
     ("mitigation", "methods"),
     ("mitigation", "options"),
     ("mitigation", "budget"),

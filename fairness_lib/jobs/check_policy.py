@@ -1,5 +1,6 @@
 """Tries a policy on its data without training: what would be read, and whether it can prove the rules."""
 
+from fairness_lib.audit.safeguards import doubts_on
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
@@ -16,6 +17,7 @@ def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readine
     """Run the checks, and return whether the data is fit to train on and enough to prove each rule."""
     checks = run_checks(dataset, policy, live)
     ready = all(check["status"] != "fail" for check in checks)
+    doubts = doubts_on(fitted) if (fitted := dataset.facts.get("fitted")) else ()
     return {
         "name": policy.name,
         "ready": ready,
@@ -29,7 +31,7 @@ def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readine
         ],
         "rules": RowForecast(dataset, policy).records() if ready else [],
         "checks": checks,
-        "notes": dataset.facts["notes"],
+        "notes": [*dataset.facts["notes"], *doubts],
     }
 
 

@@ -47,6 +47,8 @@ class Model(PolicyTable):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     fitted: Annotated[str, Field(min_length=1)] | None = later_key(None)
     high_score: HighScore | None = later_key(None)
+    own_scores: Annotated[str, Field(min_length=1)] | None = later_key(None)
+    unseen: bool = later_key(False)
     monotone: dict[str, Literal["increasing", "decreasing"]] = later_key({})
     keep: Several[str] = later_key(())
 
@@ -66,8 +68,9 @@ class Model(PolicyTable):
             raise ValueError(
                 'fitted needs high_score: "unfavourable" if the model scores risk, or else "favourable"'
             )
-        if self.high_score and not self.fitted:
-            raise ValueError("high_score describes a model fitted elsewhere, so set fitted")
+        for key in ("high_score", "own_scores", "unseen"):
+            if getattr(self, key) and not self.fitted:
+                raise ValueError(f"{key} describes a model fitted elsewhere, so set fitted")
         if len(set(map(match_key, self.monotone))) < len(self.monotone):
             raise ValueError("monotone names a feature twice")
         if self.monotone and self.kind == "mlp":

@@ -65,6 +65,8 @@ class FittedRecord(TypedDict):
     sha256: str
     # The rows kept out of the test as declared to have trained it. Null where nothing is declared.
     trained_rows: int | None
+    # The rows on which it gave the team's own scores. Absent where the policy names none.
+    reproduced_rows: NotRequired[int]
 
 
 class Period(TypedDict):

@@ -11,13 +11,15 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.data.ingest import ingest
-from fairness_lib.data.tables.reading import naming
+from fairness_lib.data.ingest import ingest, read_again
+from fairness_lib.data.tables.reading import Table, naming
 from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows, to_scores
 from fairness_lib.models.formats.native import External, Native
 from fairness_lib.models.formats.source import ModelFile, OpenedModel
+from fairness_lib.models.own_scores import require_reproduced
 from fairness_lib.models.serialization import pack, unpack
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
@@ -93,8 +95,20 @@ def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dat
         "sha256": file.sha256,
         "trained_rows": dataset.facts.get("trained_rows"),
     }
+    if column := policy.model.own_scores:
+        theirs = _own_scores(read_again(sides, policy, snapshot, [column]), column)
+        with naming(file.source):
+            ours = model.output(dataset.matrix(np.arange(len(dataset)))).astype(float)
+            record["reproduced_rows"] = require_reproduced(ours, theirs, dataset)
     facts: DataFacts = {**dataset.facts, "fitted": record, "notes": dataset.facts["notes"] + notes}
     return replace(dataset, facts=facts, fitted=pack({"scorer": scorer})), sides
+
+
+def _own_scores(table: Table, column: str) -> pd.Series:
+    with naming(table.origin):
+        if column not in table:
+            raise InputError(f"model.own_scores names {column!r}, and there is no such column.")
+        return pd.Series(to_numbers(table[column]), table.frame.index, name=column)
 
 
 def fitted_scorer(dataset: Dataset) -> External:

@@ -102,6 +102,7 @@ def run_record_section(run: RunRecord) -> Section:
         facts["Rows declared to have trained it"] = (
             "Not declared" if fitted["trained_rows"] is None else whole(fitted["trained_rows"])
         )
+        facts["Rows on which it gave the team's own scores"] = whole(fitted.get("reproduced_rows", 0))
     facts |= {f"Rows left out: {why}": whole(each) for why, each in run["excluded"].items()}
     if unlabelled := rows["unlabelled"]:
         everyone = rows["development"] + rows["test"]

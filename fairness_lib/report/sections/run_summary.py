@@ -292,6 +292,8 @@ def _unknown_training(fitted: FittedRecord, *, is_baseline: bool) -> str:
         "and the policy declares nothing"
         if fitted["trained_rows"] is None
         else f"which keeps {count(fitted['trained_rows'], 'row')} out of the test"
+        if fitted["trained_rows"]
+        else "which is that none of these did"
     )
     return (
         f"{subject} was {origin_of(fitted)}. fairgate cannot know which rows trained it beyond what the "

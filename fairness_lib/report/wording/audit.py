@@ -232,6 +232,16 @@ WORDING: Wording = {
         "Let the rows with no label into the test: give them their dates, bring their extract up to date, or "
         "leave their side blank in the split column. List under data.exclude any that do not belong.",
     ),
+    "scores_not_reproduced": Words(
+        "Nothing shows that fairgate scores the fitted model as its owners do.",
+        'Add their scores to the data, as in rows["own"] = model.predict_proba(rows[features])[:, 1], '
+        'and set model.own_scores = "own".',
+    ),
+    "training_rows_undeclared": Words(
+        "The policy does not say which rows trained the fitted model, which looks better on those.",
+        "If none of these rows did, set model.unseen = true. Otherwise set data.time and "
+        "decisions.trained_until, or data.split.",
+    ),
     "memorised_rows": Words(
         "The fitted model's {measure:measure} is {figure:.3f} on these rows, so they may have trained it.",
         "Audit it on rows that did not train it, and say which those are: set data.time and "

@@ -53,8 +53,6 @@ WORDING: Wording = settings.WORDING | {
     ),
     "failed_tries": "{runs:#earlier run} did not pass, lately or on mostly the same people. "
     "Each try gives chance another go.",
-    "training_rows_undeclared": "The policy does not say which rows trained the fitted model, and a rule on "
-    "its errors is too easily met on those.",
     "selection_rate_missed": "It selects {found:.1%} of the audited rows, where the policy asks for "
     "{wanted:.1%}, so the verdict is not about that rate. Many equal scores, or a changed population, can "
     "cause this.",
@@ -67,6 +65,8 @@ WORDING: Wording = settings.WORDING | {
     "fitted_reads_other_features": "The fitted model reads other features than version {version} does.",
     "fitted_with_old_date": "The fitted model is not that of version {version}, but the policy still says "
     "that its training ended on {until}. If it did not, these rows flatter it.",
+    "fitted_still_unseen": "The fitted model is not that of version {version}, and only the policy's word "
+    "shows that these rows did not train it. If they did, they flatter it.",
     "groups_lost": lambda version, groups: (
         f"Version {version} was judged on {_groups(groups)}, whose share has since collapsed."
     ),

@@ -61,6 +61,8 @@ _PLAIN = {
     "model.costs": "costs of mistakes",
     "model.fitted": "model fitted elsewhere",
     "model.high_score": "meaning of a high score from the fitted model",
+    "model.own_scores": "column of the team's own scores from the fitted model",
+    "model.unseen": "the rows are declared new to the fitted model",
     "model.monotone": "direction in which a feature may move the score",
     "model.keep": "features that no method may drop",
     "sensitive": "groups",

@@ -17,6 +17,7 @@ from support.reports import first_screen
 from support.training import shorten_training
 
 LOOSE = {"metric": "demographic_parity", "by": "sex", "max_gap": 0.3}
+VOUCHED = {"own_scores": "own", "unseen": True}
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,10 @@ def policy(champion, model=None, data=None, **tables):
     }
 
 
+def scored(rows, champion):
+    return rows.assign(own=champion.scores(rows))
+
+
 def submit(store, rows, given):
     rows.to_csv(source := f"{store.location}.csv", index=False)
     return commit(store, propose(store, retrain(store, policy_from(given, Policy, source), "author")))
@@ -55,8 +60,10 @@ def test_decisions_and_scores_are_the_native_librarys(name, rows, tmp_path):
     expected, points = np.asarray(champion.scores(new)), name == "scorecard"
     # Somebody's very score, so that the side on which a tie falls is tested.
     cutoff = float(np.sort(expected)[len(new) // 5 if points else -len(new) // 5])
-    model = {"cutoff": cutoff, "high_score": "favourable" if points else "unfavourable"}
-    result = run_policy(policy(champion, model, champion.listed and {"features": champion.listed}), rows)
+    model = {"cutoff": cutoff, "high_score": "favourable" if points else "unfavourable", **VOUCHED}
+    given = policy(champion, model, champion.listed and {"features": champion.listed})
+    result = run_policy(given, scored(rows, champion))
+    assert result.to_dict()["fitted"]["reproduced_rows"] == len(rows)
     answers = result.model.predict(new[new.columns[::-1]])
     assert result.to_dict()["rows"]["test"] == len(rows)
     assert np.array_equal(answers["model_score"], expected)
@@ -88,7 +95,7 @@ def test_a_number_keeps_the_digits_that_32_bits_would_lose(rows, tmp_path):
 
 def test_it_is_approved_published_and_replaced_like_any_model(rows, tmp_path):
     store, champion = Store.open(tmp_path / "store", create=True), champions.lightgbm(tmp_path, rows)
-    given = policy(champion, {"selection_rate": 0.8})
+    given, rows = policy(champion, {"selection_rate": 0.8, **VOUCHED}), scored(rows, champion)
     first = submit(store, rows, given)
     assert first["final"]["selection_rate"] == pytest.approx(0.8, abs=0.005)
     assert "cannot know which rows trained" in first_screen(run_page(first)).text
@@ -98,8 +105,7 @@ def test_it_is_approved_published_and_replaced_like_any_model(rows, tmp_path):
     )
     assert submit(store, rows, given)["repeated"]
 
-    champions.lightgbm(tmp_path, rows, num_leaves=4)
-    second = submit(store, rows, given)
+    second = submit(store, scored(rows, champions.lightgbm(tmp_path, rows, num_leaves=4)), given)
     assert (second["run"] != first["run"], second["champion"]["rows"]) == (True, len(rows))
 
 
@@ -143,14 +149,45 @@ def test_a_model_that_knows_these_rows_by_heart_does_not_pass_on_them(rows, tmp_
     assert "may have trained it" in result.to_dict()["final"]["rules"][0]["reason"]
 
 
-def test_a_rule_on_errors_needs_a_person_unless_the_training_rows_are_declared(rows, booster):
-    tables = {"rule": [LOOSE | {"metric": "equal_opportunity"}], "gate": {"approval": "auto"}}
-    undeclared = run_policy(policy(booster, **tables), rows).to_dict()
-    declared = run_policy(
-        policy(booster, data={"split": "side"}, **tables), rows.assign(side="test")
-    ).to_dict()
-    assert (undeclared["verdict"], declared["needs_person"]) == ("pass", [])
-    assert "which rows trained" in undeclared["needs_person"][0]
+@pytest.mark.parametrize(
+    ("model", "data", "doubts"),
+    [
+        ({}, {}, ["scores_not_reproduced", "training_rows_undeclared"]),
+        ({"unseen": True}, {}, ["scores_not_reproduced"]),
+        ({"own_scores": "own"}, {}, ["training_rows_undeclared"]),
+        ({"own_scores": "own"}, {"split": "side"}, []),
+        (VOUCHED, {}, []),
+    ],
+)
+def test_it_passes_only_on_the_teams_scores_and_declared_rows(model, data, doubts, rows, booster):
+    given = policy(booster, {"cutoff": 0.12, **model}, data, gate={"approval": "auto"})
+    run = run_policy(given, scored(rows, booster).assign(side="test")).to_dict()
+    assert [each["code"] for each in run["final"]["rules"][0]["doubts"]] == doubts
+    assert (run["verdict"], bool(run["needs_person"])) == ("inconclusive" if doubts else "pass", bool(doubts))
+
+
+@pytest.mark.parametrize(
+    ("theirs", "message"),
+    [
+        (lambda rows, scores: scores(rows).round(3), None),
+        (lambda rows, scores: np.where(rows.index < 500, scores(rows), np.nan), None),
+        (lambda rows, scores: scores(rows).round(1), "does not give the scores in 'own'"),
+        (lambda rows, scores: scores(rows.fillna({"income": 0})), "mostly have 'income' blank"),
+        (lambda rows, scores: 1 - scores(rows), "opposite ways"),
+        (lambda rows, scores: scores(rows) + 447, "differs by about 447"),
+        (
+            lambda rows, scores: np.where(rows["sex"] == "Male", scores(rows), np.nan),
+            "0 rows of sex 'Female'",
+        ),
+    ],
+)
+def test_scores_that_are_not_the_teams_stop_the_run(theirs, message, rows, booster):
+    given, rows = policy(booster, {"cutoff": 0.12, **VOUCHED}), rows.assign(own=theirs(rows, booster.scores))
+    if message is None:
+        assert run_policy(given, rows).verdict == "pass"
+    else:
+        with pytest.raises(InputError, match=message):
+            run_policy(given, rows)
 
 
 def test_a_score_taken_the_wrong_way_round_is_refused(rows, booster):
@@ -164,6 +201,7 @@ def test_a_score_taken_the_wrong_way_round_is_refused(rows, booster):
     [
         ({"cutoff": 620}, {}, {}, {}, "chances from 0 to 1"),
         ({"seed": 1}, {}, {}, {}, "needs cutoff"),
+        ({"cutoff": 0.1, **VOUCHED}, {}, {}, {}, "own_scores names 'own', and there is no such"),
         (None, {"drop": ["income"]}, {}, {}, "reads 'income', and data.drop"),
         (None, {"features": ["income"]}, {}, {}, "disagree on"),
         (None, {}, {"sensitive": {"sex": {}, "region": {}}}, {}, "'region', and it is sensitive"),
@@ -282,35 +320,45 @@ class TestANewFile:
     @pytest.fixture
     def live(self, rows, tmp_path):
         store, champion = Store.open(tmp_path / "store", create=True), champions.lightgbm(tmp_path, rows)
-        given = policy(champion, {"selection_rate": 0.8}, {"time": "day"}, gate={"approval": "auto"})
+        given = policy(
+            champion, {"selection_rate": 0.8, **VOUCHED}, {"time": "day"}, gate={"approval": "auto"}
+        )
         given["checks"] = {"max_drift": 1}
-        return store, given, champion.path
+        return store, given, champion
 
-    def test_it_does_not_inherit_the_date_on_which_training_ended(self, live, rows, tmp_path):
-        store, given, _ = live
-        given["decisions"] = {"trained_until": "2024-06-30"}
-        assert submit(store, rows, given)["status"] == "published"
-        champions.lightgbm(tmp_path, rows, num_leaves=40)
-        assert "still says that its training ended" in submit(store, rows, given)["reason"]
+    @pytest.mark.parametrize(
+        ("until", "code"), [("2024-06-30", "fitted_with_old_date"), (None, "fitted_still_unseen")]
+    )
+    def test_it_does_not_inherit_the_word_on_what_trained_it(self, until, code, live, rows, tmp_path):
+        store, given, champion = live
+        given |= {"decisions": {"trained_until": until}} if until else {}
+        assert submit(store, scored(rows, champion), given)["status"] == "published"
+        run = submit(store, scored(rows, champions.lightgbm(tmp_path, rows, num_leaves=40)), given)
+        assert code in [each["code"] for each in run["coded"]["needs_person"]]
 
     def test_one_that_reads_more_needs_a_person(self, live, rows):
         import lightgbm
 
-        store, given, path = live
-        submit(store, rows, given)
+        store, given, champion = live
+        submit(store, scored(rows, champion), given)
         wider = rows.assign(age=np.random.default_rng(0).integers(20, 80, len(rows)))
-        data = lightgbm.Dataset(wider[[*champions.NUMBERS, "age"]], rows[champions.LABEL])
-        lightgbm.train({"objective": "binary", "verbose": -1}, data, 10).save_model(path)
-        assert "reads other features" in submit(store, wider, given)["reason"]
+        features = wider[[*champions.NUMBERS, "age"]]
+        data = lightgbm.Dataset(features, rows[champions.LABEL])
+        fitted = lightgbm.train({"objective": "binary", "verbose": -1}, data, 10).save_model(champion.path)
+        assert (
+            "reads other features"
+            in submit(store, wider.assign(own=fitted.predict(features)), given)["reason"]
+        )
 
     def test_one_that_was_rejected_does_not_return_on_other_rows(self, live, rows, tmp_path):
-        store, given, path = live
-        given["gate"]["approval"], turned_down = "manual", path.read_bytes()
-        reject(store, submit(store, rows[:1500], given)["run"], Act("reviewer", "Never this one."))
-        champions.lightgbm(tmp_path, rows, num_leaves=20)
-        approve(store, submit(store, rows[:1500], given)["run"], Act("officer", "Better."))
-        path.write_bytes(turned_down)
-        assert "Never this one" in submit(store, rows[1500:], given)["reason"]
+        store, given, champion = live
+        given["gate"]["approval"], turned_down = "manual", champion.path.read_bytes()
+        first = scored(rows, champion)
+        reject(store, submit(store, first[:1500], given)["run"], Act("reviewer", "Never this one."))
+        second = scored(rows, champions.lightgbm(tmp_path, rows, num_leaves=20))
+        approve(store, submit(store, second[:1500], given)["run"], Act("officer", "Better."))
+        champion.path.write_bytes(turned_down)
+        assert "Never this one" in submit(store, first[1500:], given)["reason"]
 
 
 def test_people_who_trained_it_are_not_audited_in_their_later_rows(rows, booster):
