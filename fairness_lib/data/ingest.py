@@ -228,7 +228,7 @@ def read_again(
     request = replace(
         request, required=(), optional=(*request.required, *names), verbatim=(*request.verbatim, *codes)
     )
-    table = read_table(snapshot.files, policy.data, request, [*_may_lack(policy), *names])
+    table = read_table(snapshot.files, policy.data, request, _may_lack(policy))
     snapshot.require_unchanged()
     return table.take((sides["side"] != "excluded").to_numpy())
 
