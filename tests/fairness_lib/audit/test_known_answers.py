@@ -115,8 +115,9 @@ def test_calibration_agrees_with_scikit_learns_curve():
 
     # With a multiple of ten rows in each group, nobody lies on the edge of a tenth.
     kept = [np.flatnonzero(mask)[: mask.sum() // 10 * 10] for mask in MASKS]
-    labels = np.where(np.isin(np.arange(len(LABELS)), np.concatenate(kept)), LABELS, np.nan)
-    ours = judged("calibration", labels=labels, scores=SCORES)["observed"]
+    used = np.concatenate(kept)
+    given = {"labels": LABELS[used], "scores": SCORES[used]}
+    ours = judged("calibration", DECISIONS[used], GROUPS.iloc[used], **given)["observed"]
     assert ours == pytest.approx(np.ptp([error(rows) for rows in kept]))
 
 
