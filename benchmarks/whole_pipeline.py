@@ -348,6 +348,12 @@ SITUATIONS = {
         20_000,
         plain(0.15),
     ),
+    "unknown_hides_little": Situation(
+        "The same, with a true gap just over the limit",
+        unknown_sex(0.105, at_random=False),
+        20_000,
+        plain(0.105),
+    ),
     "unknown_at_random": Situation(
         "A fair model, with a tenth of sexes blank at random",
         unknown_sex(0.03, at_random=True),

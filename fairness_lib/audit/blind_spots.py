@@ -14,6 +14,7 @@ from fairness_lib.audit.measures import Measures, score_bins
 from fairness_lib.audit.proof import SIDE_CONFIDENCE, Proof, figures_of, prove
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import Name, is_known
+from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
 from fairness_lib.statements import Doubt, Statement, doubt, statement
 from fairness_lib.text import UNKNOWN
@@ -52,31 +53,41 @@ def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
 
 
 def gap_among_the_unknown(case: ComparisonCase) -> Iterator[Doubt]:
-    """Doubt a pass that would be a proved breach if those of unknown group all belonged to one judged group.
+    """Doubt a pass whose figure would be beyond the limit if those of unknown group were all of one group.
 
-    Where groups are unknown at random, that moves a group toward everyone's figure, and so costs no pass.
+    Where groups are unknown at random, that moves a group toward everyone's figure, and so costs few passes.
     """
     rule, comparison, groups = case.rule, case.comparison, case.tally.groups
-    sizes = case.tally.sizes[comparison.layers].sum(0)
-    unknown = np.flatnonzero(~is_known(groups) & (sizes > 0))
-    if case.proof.verdict != "pass" or case.tally.estimated or not len(unknown):
+    if case.proof.verdict != "pass" or case.tally.estimated:
         return
-    judged, found = np.flatnonzero(comparison.coverage.judged), []
-    for home in judged:
-        # Of an intersection, only the attributes that are unknown can be read another way.
-        moved = [
-            g for g in unknown if all(a in (UNKNOWN, b) for a, b in zip(groups[g], groups[home], strict=True))
-        ]
+    sizes, found = case.tally.sizes[comparison.layers].sum(0), []
+    unknown = np.flatnonzero(~is_known(groups) & (sizes > 0))
+    for home in np.flatnonzero(comparison.coverage.judged).tolist():
+        if not (moved := [g for g in unknown if _could_be(groups[g], groups[home])]):
+            continue
         homes = np.arange(len(groups))
         homes[moved] = home
         other = _regrouped(case, homes)
-        confidence = case.evidence.standard.confidence
-        proof = prove(other.contrasts, other.coverage, excess_limit(rule), confidence, len(judged))
-        if proof.verdict == "fail":
-            found.append((proof.observed, home, sizes[moved].sum(), figures_of(rule, other, proof)))
+        proof = prove(other.contrasts, other.coverage, excess_limit(rule), None, 1)
+        breach = (
+            figures_of(rule, other, proof) if proof.verdict == "fail" else _under_floor(rule, other, home)
+        )
+        if breach:
+            found.append((proof.observed, home, sizes[moved].sum(), breach))
     if found:
         _, home, rows, figures = max(found)
         yield doubt("gap_among_the_unknown", rows=rows, group=groups[home], figures=figures)
+
+
+def _could_be(unknown: Name, group: Name) -> bool:
+    return all(part in (UNKNOWN, own) for part, own in zip(unknown, group, strict=True))
+
+
+def _under_floor(rule: Rule, comparison: Comparison, group: int) -> Statement | None:
+    rates, name = comparison.contrasts[0].estimates, comparison.coverage.groups[group]
+    if rule.min_rate is None or not (rate := rates.values[group]) < rule.min_rate - ROUNDING:
+        return None
+    return statement("under_floor", measure=rates.name, group=name, rate=rate, floor=rule.min_rate)
 
 
 def _regrouped(case: ComparisonCase, homes: Array) -> Comparison:
@@ -113,7 +124,7 @@ def _signed_errors(rule: Rule, comparison: Comparison) -> Iterator[tuple[list[fl
     misses = rows.scores - rows.labels
     yield None, differences(measures.signed_error(misses)), 1
     use = measures.inside & ~np.isnan(misses)
-    bins = score_bins(rows.scores, use, np.zeros_like(measures.codes))
+    bins = score_bins(rows, use, np.zeros_like(measures.codes))
     for step in (steps := np.unique(bins[use])):
         own = use & (bins == step)
         errors = measures.signed_error(np.where(own, misses, np.nan))

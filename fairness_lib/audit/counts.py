@@ -141,7 +141,7 @@ class Tally:
 
         def move(table: Array) -> Array:
             moved = np.zeros_like(table)
-            np.add.at(moved, (slice(None), homes), table)
+            np.add.at(moved.swapaxes(0, 1), homes, table.swapaxes(0, 1))
             return moved
 
         trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))

@@ -25,20 +25,29 @@ from fairness_lib.audit.weighted_means import (
 )
 from fairness_lib.errors import InputError
 
-CALIBRATION_BINS = 10
+CALIBRATION_BINS = 19
 DISTRIBUTION_STEPS = 2000
 # Below this, a sample says too little about its own spread for a normal-theory bound.
 MIN_UNITS = 30
 
 
-def score_bins(scores: Array, use: Array, groups: Array) -> Array:
-    """Return the tenth of its group's scores in which each row of `use` lies. Equal scores stay together.
+def score_bins(rows: AuditRows, use: Array, groups: Array) -> Array:
+    """Return the bins of the rows in `use`. One ends at each tenth of a group's weight, and of the scale.
 
-    Bins of equal width would put everyone in one where an outcome is rare, and a reversed score with them.
+    With the second alone, a rare outcome puts everyone in one bin. With the first alone, a long tail is one.
     """
-    bins, own = np.zeros(len(scores), np.intp), groups[use]
-    ranks = pd.Series(scores[use]).groupby(own).rank().to_numpy()
-    bins[use] = (ranks - 0.5) * CALIBRATION_BINS // np.bincount(own)[own]
+    assert rows.scores is not None
+    order = np.flatnonzero(use)[np.lexsort((rows.scores[use], groups[use]))]
+    scores, own = rows.scores[order], groups[order]
+    # Equal scores of one group stay together.
+    starts = (np.diff(scores, prepend=-1) != 0) | (np.diff(own, prepend=-1) != 0)
+    tie = starts.cumsum() - 1
+    mass = pd.Series(np.bincount(tie, None if rows.weights is None else rows.weights[order]))
+    by_group = mass.groupby(own[starts])
+    below = ((by_group.cumsum() - mass / 2) / by_group.transform("sum")).to_numpy()
+    bins = np.zeros(len(rows), np.intp)
+    # Both rise with the score, so their sum changes wherever either does.
+    bins[order] = sum(np.minimum(10 * each, 9).astype(np.intp) for each in (below[tie], scores))
     return bins
 
 
@@ -86,12 +95,12 @@ class Measures:
         return Estimates("signed_error", means.mean, bounds, covariance=self.covariance(misses))
 
     def calibration(self) -> Contrast:
-        """Return the differences between groups' expected calibration errors, in tenths of their scores."""
+        """Return the differences between groups' expected calibration errors."""
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
         use, shape = self.inside & ~np.isnan(labels), (self.size, CALIBRATION_BINS)
-        bins = score_bins(scores, use, self.codes)
+        bins = score_bins(self.rows, use, self.codes)
         miss, outcome = self.means(labels - scores, bins), self.means(labels.astype(float), bins)
         weights = None if self.rows.weights is None else self.rows.weights[use]
         mass = np.bincount((self.codes * CALIBRATION_BINS + bins)[use], weights, shape[0] * shape[1])

@@ -35,6 +35,11 @@ def require_reproduced(ours: Array, theirs: pd.Series, dataset: Dataset) -> int:
                     f"{theirs.name!r} has a score for {scored:,} rows of {attribute} {group!r}. "
                     f"model.own_scores needs {min(size, LEAST_ROWS):,}."
                 )
+    if avoided := next(_seldom_scored(ours, given, dataset.features), None):
+        raise InputError(
+            f"{theirs.name!r} is mostly blank for rows with {avoided}, which may be those that are misread. "
+            "Give a score for every row, or for a random sample."
+        )
     differ = given & ~(abs(ours - own) <= _tolerance(ours[given], own[given]))
     if any(
         (each["sum"] > MOST_DIFFERING * each["size"]).any() for _, each in _by_group(dataset, differ, given)
@@ -58,6 +63,22 @@ def _by_group(
         yield name, pd.Series(marked[among]).groupby(groups.array[among], observed=True).agg(["size", "sum"])
 
 
+def _seldom_scored(ours: Array, given: Array, features: pd.DataFrame) -> Iterator[str]:
+    """Name each value of a feature, and each tenth of the scores, whose rows have far too few scores."""
+    if given.all():
+        return
+    tenths = pd.Series(pd.qcut(ours, 10, duplicates="drop"), name="a score in")
+    for column in (*(each for _, each in features.items()), tenths):
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        expected = np.bincount(codes) * given.mean()
+        for code in np.flatnonzero((expected >= 20) & (np.bincount(codes, given) < expected / 4)):
+            yield _having(column.name, values[code])
+
+
+def _having(name: object, value: object) -> str:
+    return f"{name} {'blank' if pd.isna(value) else tidy(value)}"
+
+
 def _tolerance(ours: Array, theirs: Array) -> float:
     """Return what 32-bit arithmetic and the rounding of their scores can explain."""
     places = next((n for n in range(7) if np.allclose(theirs, theirs.round(n), rtol=0, atol=1e-12)), 7)
@@ -75,6 +96,6 @@ def _likely_cause(ours: Array, theirs: Array, features: pd.DataFrame, differ: Ar
         codes, values = pd.factorize(column, use_na_sentinel=False)
         has = codes == (commonest := np.bincount(codes[differ]).argmax())
         if has[differ].mean() - has[~differ].mean() > 0.5:
-            shared.append(f"{name!r} {'blank' if pd.isna(values[commonest]) else tidy(values[commonest])}")
+            shared.append(_having(name, values[commonest]))
     found = f"Those rows mostly have {first_few(shared)}. " if shared else ""
     return f"{found}Give each feature as the model got it in training, with the same codes and blanks."

@@ -14,14 +14,19 @@ _BREAKS = re.compile(r"(?<=[a-z])(?=[A-Z])|[\s\d!-/:-@\[-`{-~]+")
 
 def meanings_in(text: object) -> list[str]:
     """Return what a name or value speaks of: "unknown", "things", "birth" or a protected trait."""
-    spaced = _BREAKS.sub(" ", unicodedata.normalize("NFKC", str(text))).casefold()
+    spaced = _BREAKS.sub(" ", unicodedata.normalize("NFKC", str(text))).replace("İ", "i").casefold()
     return [meaning for meaning, pattern in _patterns().items() if pattern.search(f" {spaced} ")]
 
 
 @cache
 def _patterns() -> dict[str, re.Pattern[str]]:
-    words = defaultdict(list)
+    words = defaultdict[str, list[str]](list)
     for language in tomllib.loads(files(__package__).joinpath("words.toml").read_text("utf-8")).values():
         for meaning, own in (language.pop("traits") | language).items():
             words[meaning] += [word if _UNSPACED.search(word) else f" {word} " for word in own]
+            words[meaning] += [f" {_plain(word)} " for word in own if len(word) > 4]
     return {meaning: re.compile("|".join(map(re.escape, own))) for meaning, own in words.items()}
+
+
+def _plain(word: str) -> str:
+    return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word)))

@@ -3,9 +3,11 @@
 import io
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from string import ascii_uppercase, digits
 from typing import Any
 from xml.etree import ElementTree
@@ -108,11 +110,19 @@ def _unmerged(rows: _Sheet, merges: _Merges, start: Start, skipped: int) -> Star
     if not has_header:
         return start
     ends = {column: last for (first, column), (last, _) in merges if first <= top <= last}
-    bottom = top
-    # Under a name that is merged neither way, the next row is data.
-    if all(place in ends for place, name in enumerate(start.header) if name):
-        bottom = min((last for last in ends.values() if top < last < len(rows)), default=top)
+    bottom = min((last for last in ends.values() if top < last < len(rows)), default=top)
+    # A value under a name that is merged neither way is data.
+    plain = [place for place, name in enumerate(start.header) if name and place not in ends]
+    if any(row[place] != "" for row in rows[top + 1 : bottom + 1] for place in plain):
+        bottom = top
     header = [cell_text(cell) or name for name, cell in zip(start.header, rows[bottom], strict=True)]
+    if bottom > top:
+        above: Iterator[str] = accumulate(start.header, lambda left, own: own or left)
+        times = Counter(header)
+        header = [
+            f"{over} {name}" if name and times[name] > 1 else name
+            for over, name in zip(above, header, strict=True)
+        ]
     return replace(start, header=header, first=start.first + bottom - top)
 
 

@@ -206,8 +206,8 @@ WORDING: Wording = {
         "Find out why the gap differs so between strata. To judge each by itself, use within for given.",
     ),
     "gap_among_the_unknown": Words(
-        "Those of unknown group may hide a breach. If all {rows:,} were {group:group}, it would be proved: "
-        "{figures}",
+        "Those of unknown group may hide a breach. If all {rows:,} were {group:group}, the rule would be "
+        "broken. {figures}",
         "Record the group for more of them, or find out why they fare differently.",
     ),
     "opposite_errors": _opposite_errors,

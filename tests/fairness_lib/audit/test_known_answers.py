@@ -109,14 +109,17 @@ def test_a_reference_limits_the_pairs_and_anchors_the_tests():
 
 
 def test_calibration_agrees_with_scikit_learns_curve():
+    # Under 0.1, the only bins are tenths of the rows.
+    labels, scores = LABELS & (np.arange(ROWS) % 10 == 0), SCORES / 10
+
     def error(mask):
-        observed, predicted = calibration_curve(LABELS[mask], SCORES[mask], n_bins=10, strategy="quantile")
+        observed, predicted = calibration_curve(labels[mask], scores[mask], n_bins=10, strategy="quantile")
         return np.mean(abs(observed - predicted))
 
     # With a multiple of ten rows in each group, nobody lies on the edge of a tenth.
     kept = [np.flatnonzero(mask)[: mask.sum() // 10 * 10] for mask in MASKS]
     used = np.concatenate(kept)
-    given = {"labels": LABELS[used], "scores": SCORES[used]}
+    given = {"labels": labels[used], "scores": scores[used]}
     ours = judged("calibration", DECISIONS[used], GROUPS.iloc[used], **given)["observed"]
     assert ours == pytest.approx(np.ptp([error(rows) for rows in kept]))
 

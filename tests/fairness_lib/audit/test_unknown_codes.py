@@ -24,6 +24,7 @@ WORDS = [
     "Information not provided by applicant in mail, Internet, or telephone application",
     "未知", "未说明的性别", "不詳", "無回答", "알 수 없음", "Não informado", "keine Angabe",
     "Inconnue", "Не указан", "غير معروف", "अज्ञात", "Desconocido",
+    "BİLİNMİYOR", "non renseigne", "미상",
 ]  # fmt: skip
 
 
@@ -39,6 +40,7 @@ def codes_in(values, name="g"):
             "age",
             ["年龄", "账户持有人年龄（岁）", "出生日期", "idadeCliente", "Alter", "आयु", "fecha_nacimiento"],
         ),
+        (None, ["나이지리아", "edad_del_vehiculo"]),
         ("marital status", ["婚姻状况", "estado_civil"]),
         ("national origin", ["出生地", "lugar de nacimiento"]),
         (None, ["月收入", "工龄", "账户年龄", "cidade", "alternative", "genre", "eta", "आय", "полис"]),
@@ -56,6 +58,7 @@ def test_a_word_for_no_answer_is_found(word):
 @pytest.mark.parametrize(
     ("name", "values", "expected"),
     [
+        ("g", ["미상환", "肢体缺失", "非公開会社"], []),
         ("g", ["Not Hispanic or Latino", "Other", "Joint", "Non-binary", "X", "No", "Not married"], []),
         ("g", ["I do not identify as a veteran", "Native", "♀", "<25", ">74", "65+"], []),
         ("religion", ["Hindu", "None"], []),

@@ -204,3 +204,21 @@ def test_a_reversed_score_fails_however_rare_or_common_the_outcome(slope, verdic
     rules, groups = [Rule("calibration", by=["g"], max_gap=0.01)], pd.DataFrame({"g": second})
     audit = audit_decisions(scores > np.median(scores), groups, rules=rules, labels=labels, scores=scores)
     assert audit.verdict == verdict
+
+
+@pytest.mark.parametrize(("weight", "limit"), [(1, 0.02), (20, 0.1)])
+def test_a_score_that_is_reversed_in_its_thin_tail_fails(weight, limit):
+    random, second = np.random.default_rng(0), np.arange(80_000) % 2 == 1
+    tail = random.random(len(second)) < 0.09
+    scores = np.where(tail, random.uniform(0.1, 0.9, len(tail)), random.uniform(0.005, 0.02, len(tail)))
+    labels = random.random(len(tail)) < np.where(tail & second, 1 - scores, scores)
+    given = {"labels": labels, "scores": scores, "weights": np.where(tail, weight, 1)}
+    rules = [Rule("calibration", by=["g"], max_gap=limit)]
+    assert audit_decisions(scores > 0.5, pd.DataFrame({"g": second}), rules=rules, **given).verdict == "fail"
+
+
+def test_the_refused_of_unknown_group_could_put_a_group_under_its_floor():
+    data = lettered("g", m=(4000, 8000), f=(4000, 8000), u=(0, 4000))
+    rules = [Rule("demographic_parity", by=["g"], max_gap=0.25, min_rate=0.45)]
+    (doubt,) = first(audit_decisions(*data, rules=rules))["doubts"]
+    assert doubt["facts"]["figures"]["facts"]["rate"] == pytest.approx(4000 / 12_000)

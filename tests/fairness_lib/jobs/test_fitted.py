@@ -172,7 +172,9 @@ def test_it_passes_only_on_the_teams_scores_and_declared_rows(model, data, doubt
         (lambda rows, scores: scores(rows).round(3), None),
         (lambda rows, scores: np.where(rows.index < 500, scores(rows), np.nan), None),
         (lambda rows, scores: scores(rows).round(1), "does not give the scores in 'own'"),
-        (lambda rows, scores: scores(rows.fillna({"income": 0})), "mostly have 'income' blank"),
+        (lambda rows, scores: scores(rows.fillna({"income": 0})), "mostly have income blank"),
+        (lambda rows, scores: np.where(rows["income"].isna(), np.nan, scores(rows)), "with income blank"),
+        (lambda rows, scores: np.where(scores(rows) < 0.12, scores(rows), np.nan), "is mostly blank for"),
         (lambda rows, scores: 1 - scores(rows), "opposite ways"),
         (lambda rows, scores: scores(rows) + 447, "differs by about 447"),
         (

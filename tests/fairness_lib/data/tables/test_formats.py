@@ -255,6 +255,13 @@ def test_a_header_of_merged_rows_names_each_column_by_its_lowest_cell(tmp_path, 
     assert read(path, Request(wanted, others=True)).frame.astype(str).to_dict("list") == expected
 
 
+def test_names_that_repeat_under_merged_headings_gain_those(tmp_path):
+    rows = [["sex", "Income", None, "Debt", None, "note"], [None, 23, 24, 23, 24], ["F", 1, 2, 3, 4, "x"]]
+    path = merged_workbook(tmp_path / "a.xlsx", rows, "A1:A2", "B1:C1", "D1:E1")
+    frame = read(path, Request(("sex",), others=True)).frame
+    assert (list(frame), len(frame)) == (["sex", "Income 23", "Income 24", "Debt 23", "Debt 24", "note"], 1)
+
+
 def test_a_remark_that_is_merged_from_the_header_down_takes_no_row_away(tmp_path):
     path = merged_workbook(tmp_path / "a.xlsx", [["x", "Draft"], ["F"], ["M"], ["F"]], "B1:B3")
     assert read(path, Request(("x",)))["x"].tolist() == ["F", "M", "F"]
