@@ -37,7 +37,9 @@ def score_bins(rows: AuditRows, use: Array, groups: Array) -> Array:
     With the second alone, a rare outcome puts everyone in one bin. With the first alone, a long tail is one.
     """
     assert rows.scores is not None
-    order = np.flatnonzero(use)[np.lexsort((rows.scores[use], groups[use]))]
+    order = np.flatnonzero(use)[np.argsort(rows.scores[use])]
+    # A stable sort of small integers takes one pass, and keeps each group's scores in order.
+    order = order[np.argsort(groups[order].astype(np.min_scalar_type(groups.max())), kind="stable")]
     scores, own = rows.scores[order], groups[order]
     # Equal scores of one group stay together.
     starts = (np.diff(scores, prepend=-1) != 0) | (np.diff(own, prepend=-1) != 0)
