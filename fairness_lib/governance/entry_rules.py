@@ -9,7 +9,6 @@ from typing import cast
 
 from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
 from fairness_lib.governance.identity import (
-    IDENTITY_NEEDED,
     Person,
     person,
     signature_holds,
@@ -17,7 +16,7 @@ from fairness_lib.governance.identity import (
     suffices,
 )
 from fairness_lib.governance.lifecycle import ModelHistory, Run, require_extendable
-from fairness_lib.policy.training import Strength
+from fairness_lib.policy.training import IDENTITY_NEEDED, Strength
 from fairness_lib.records.ledger import ActDetails, RunFacts, WaitDetails, WindowDetails
 from fairness_lib.storage.entries import Entry
 

@@ -35,13 +35,6 @@ _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
 
 ANYONE: Quorum = {"approvers": 1, "identity": "self-declared"}
 _STRENGTHS: tuple[Strength, ...] = get_args(Strength)
-
-IDENTITY_NEEDED: dict[Strength, str] = {
-    "self-declared": "anyone who gives a name",
-    "invited": "someone who has signed in to the console",
-    "oidc": "someone who has signed in to the console with a company account",
-    "signed": "someone who signs with a pinned key",
-}
 TIME_TO_SIGN = timedelta(minutes=10)
 # The parts of WebAuthn's assertion that the ledger keeps, each in base64url.
 _KEPT = ("authenticatorData", "clientDataJSON", "signature")

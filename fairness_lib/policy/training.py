@@ -12,6 +12,12 @@ from fairness_lib.text import match_key
 
 # How surely a person is known, from the weakest way to the strongest.
 Strength = Literal["self-declared", "invited", "oidc", "signed"]
+IDENTITY_NEEDED: dict[Strength, str] = {
+    "self-declared": "anyone who gives a name",
+    "invited": "someone who has signed in to the console",
+    "oidc": "someone who has signed in to the console with a company account",
+    "signed": "someone who signs with a pinned key",
+}
 AttributeUse = Literal["audit", "training", "decision"]
 HighScore = Literal["favourable", "unfavourable"]
 Positive = Annotated[Number, Field(gt=0)]

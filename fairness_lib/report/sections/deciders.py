@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from fairness_lib.governance.identity import IDENTITY_NEEDED
+from fairness_lib.policy.training import IDENTITY_NEEDED
 from fairness_lib.records.ledger import Event, SignIn
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.formatting import some
