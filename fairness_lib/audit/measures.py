@@ -25,6 +25,7 @@ from fairness_lib.audit.weighted_means import (
 )
 from fairness_lib.errors import InputError
 
+# Nine edges by weight and nine by score; see `score_bins`.
 CALIBRATION_BINS = 19
 DISTRIBUTION_STEPS = 2000
 # Below this, a sample says too little about its own spread for a normal-theory bound.

@@ -94,9 +94,8 @@ def find_people(
         return _Sample(candidates[names], traits, outcomes, np.flatnonzero(kept)[: 4 * SAMPLE_ROWS])
 
     ids = [name for name in repeating if head.values[name] >= MIN_PEOPLE and _may_name(head.frame[name])]
-    for name in sorted(ids, key=lambda name: (not _named_as_id(name), _is_amount(head.frame[name])))[
-        :MOST_IDS
-    ]:
+    ids.sort(key=lambda name: (not _named_as_id(name), _is_amount(head.frame[name])))
+    for name in ids[:MOST_IDS]:
         if around(name).is_id(name) and _small(people := _people(candidates[[name]], traits, is_id=True)):
             return people
 

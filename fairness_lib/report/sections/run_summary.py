@@ -288,13 +288,12 @@ def _cautions(run: TrainedRun) -> Iterator[Text]:
 def _unknown_training(fitted: FittedRecord, *, is_baseline: bool) -> str:
     """Say where the model came from, and that audited rows may have trained it."""
     subject = "The baseline, which this report calls the fitted model," if is_baseline else "The model"
-    declared = (
-        "and the policy declares nothing"
-        if fitted["trained_rows"] is None
-        else f"which keeps {count(fitted['trained_rows'], 'row')} out of the test"
-        if fitted["trained_rows"]
-        else "which is that none of these did"
-    )
+    if (rows := fitted["trained_rows"]) is None:
+        declared = "and the policy declares nothing"
+    elif rows:
+        declared = f"which keeps {count(rows, 'row')} out of the test"
+    else:
+        declared = "which is that none of these did"
     return (
         f"{subject} was {origin_of(fitted)}. fairgate cannot know which rows trained it beyond what the "
         f"policy declares, {declared}. A model looks better on rows that trained it."
