@@ -52,12 +52,14 @@ def overall_figures(evidence: Evidence) -> Overall:
         scored = ScoredRows(rows)
         figures["label_rate"] = finite_or_none(float(RATES["label_rate"].of(totals)))
         cast(ScoreFigures, figures).update(scored.overall())
+        z = z_of((1 + (evidence.standard.confidence or SIDE_CONFIDENCE)) / 2)
         for by, table in groupby(groups, key=itemgetter("by")):
-            entries = list(table)
-            for entry, own in zip(
-                entries, scored.by_group(by, [tuple(e["group"]) for e in entries]), strict=True
+            entries = {tuple(entry["group"]): entry for entry in table}
+            for entry, (own, bounds) in zip(
+                entries.values(), scored.by_group(by, [*entries], z), strict=True
             ):
                 cast(ScoreFigures, entry).update(own)
+                entry["intervals"] |= bounds
     return figures
 
 

@@ -3,18 +3,22 @@
 A higher score means that the favourable label is likelier. Rows with no label or no score are left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
+from fairness_lib.audit.intervals import wilson
 from fairness_lib.audit.rates import divide
 from fairness_lib.audit.rows import AuditRows, Name
+from fairness_lib.audit.weighted_means import student
 from fairness_lib.records.audit import CalibrationPoint, ScoreFigures
 
 CALIBRATION_POINTS = 10
 ROC_POINTS = 40
+Intervals = dict[str, list[float | None]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ class Ranking:
     def mean(self) -> float:
         return float(divide((self.weights * self.scores).sum(), self.weights.sum()))
 
+    def observed_and_expected(self, label: int) -> Array:
+        """Return the share of the weight that has this label, and the share that the scores expect."""
+        shares = np.array([divide(self.favourable.sum(), self.weights.sum()), self.mean()])
+        return shares if label else 1 - shares
+
     def calibration_curve(self) -> list[CalibrationPoint]:
         """Return the mean score and the label rate in each tenth of the rows. Equal scores stay together."""
         weights = self.weights
@@ -97,6 +106,57 @@ def _rising(scores: Array, labels: Array) -> Array:
     return usable[np.argsort(scores[usable])]
 
 
+class _Sample:
+    """Labelled rows in rising order of score, with their figures and the precision of those."""
+
+    def __init__(self, rows: AuditRows, part: Array | slice) -> None:
+        assert rows.scores is not None
+        assert rows.labels is not None
+        self.scores, self.labels = rows.scores[part].astype(float), rows.labels[part].astype(float)
+        self.repeats = np.ones(len(self.scores)) if rows.repeats is None else rows.repeats[part]
+        self.weights = self.repeats if rows.weights is None else self.repeats * rows.weights[part]
+        self.clusters = None if rows.clusters is None else pd.factorize(rows.clusters[part])[0]
+        self.selected = self.weights * rows.outcomes[part]
+        self.ranking = Ranking.of_sorted(self.scores, self.labels, self.weights, self.repeats)
+
+    def auc_bounds(self, z: float) -> Array:
+        """Return bounds on the AUC, from each row's place among those of the other label (DeLong 1988)."""
+        ranking, area = self.ranking, self.ranking.auc()
+        false, true = ranking.roc()[:, ::-1]
+        # The curve's two points beside a score lie before and after its ties, which count half.
+        at = np.diff(self.scores, prepend=self.scores[:1]).astype(bool).cumsum()
+        places = np.where(self.labels, 1 - (false[at] + false[at + 1]) / 2, (true[at] + true[at + 1]) / 2)
+        totals = np.where(self.labels, ranking.favourable.sum(), ranking.unfavourable.sum())
+        units = min(self._units(self.weights * label) for label in (self.labels, 1 - self.labels))
+        return self._bounds(area, divide(self.weights * (places - area), totals), units, z)
+
+    def ratio_bounds(self, label: int, z: float) -> Array:
+        """Return bounds on how often this label occurs, over how often the scores expect it."""
+        observed, expected = self.ranking.observed_and_expected(label)
+        chances = self.scores if label else 1 - self.scores
+        misses = (self.labels == label) - divide(observed, expected) * chances
+        moves = divide(self.weights * misses, self.weights.sum())
+        return divide(self._bounds(observed, moves, self._units(self.weights), z), expected)
+
+    def _bounds(self, share: float, moves: Array, units: float, z: float) -> Array:
+        """Return Wilson's bounds on a share that each row moves by so much. They stay wide at 0 and at 1."""
+        variance = self._squares(moves) * divide(np.array(units), np.array(units - 1))
+        trials = share * (1 - share) / variance if variance > 1e-24 and 0 < share < 1 else units
+        if self.clusters is not None:
+            z = float(student(z, np.array(units)))
+        return np.array(wilson(np.array(share), np.array(trials), z))
+
+    def _units(self, weights: Array) -> float:
+        """Return the number of independent units that these weights amount to, by Kish's formula."""
+        return float(divide(weights.sum() ** 2, self._squares(weights)))
+
+    def _squares(self, values: Array) -> Array:
+        """Sum the square of each independent unit's total."""
+        if self.clusters is None:
+            return (values**2 / self.repeats).sum()
+        return (np.bincount(self.clusters, values) ** 2).sum()
+
+
 class ScoredRows:
     """Rows that have scores and labels. They are sorted once, for the figures of everyone and each group."""
 
@@ -106,38 +166,54 @@ class ScoredRows:
         order = _rising(rows.scores, rows.labels)
         self._rows, scores = rows.take(order), rows.scores[order]
         self._are_chances = bool(((scores >= 0) & (scores <= 1)).all())
+        self._everyone = _Sample(self._rows, slice(None))
+        # A ratio of the commoner label is near 1 however wrong the scores are.
+        ranking = self._everyone.ranking
+        self._rarer = int(ranking.favourable.sum() <= ranking.unfavourable.sum())
 
     def overall(self) -> ScoreFigures:
-        return self._figures(self._rows, slice(None), roc=True)
+        return self._figures(self._everyone) | {
+            "roc_curve": self._everyone.ranking.roc_curve(),
+            "rarer_label": "favourable" if self._rarer else "unfavourable",
+        }
 
-    def by_group(self, by: Sequence[str], groups: Sequence[Name]) -> list[ScoreFigures]:
-        """Return the figures of each of these groups, which are null for one with no labelled row."""
-        rows = self._rows
-        for attribute in by:
-            rows = rows.spread_over(attribute) if attribute in rows.memberships else rows
+    def by_group(
+        self, by: Sequence[str], groups: Sequence[Name], z: float
+    ) -> Iterator[tuple[ScoreFigures, Intervals]]:
+        """Yield each group's figures, and their bounds at the normal quantile z.
+
+        Both are null for a group with no labelled row. Groups that are only probable have no bounds.
+        """
+        rows, estimated = self._rows, [name for name in by if name in self._rows.memberships]
+        for attribute in estimated:
+            rows = rows.spread_over(attribute)
         division = rows.divide(by)
         # A stable sort of small integers takes one pass, and keeps each group's scores in order.
         order = np.argsort(division.codes.astype(np.min_scalar_type(division.size)), kind="stable")
         members = dict(
             zip(division.groups, np.split(order, np.bincount(division.codes).cumsum()), strict=False)
         )
-        return [self._figures(rows, members.get(group, order[:0])) for group in groups]
+        for group in groups:
+            sample = _Sample(rows, members.get(group, order[:0]))
+            intervals: Intervals = {"auc": [None, None], "observed_to_expected": [None, None]}
+            if not estimated:
+                intervals["auc"] = list(map(finite_or_none, sample.auc_bounds(z)))
+            if not estimated and self._are_chances:
+                bounds = sample.ratio_bounds(self._rarer, z)
+                intervals["observed_to_expected"] = list(map(finite_or_none, bounds))
+            yield self._figures(sample), intervals
 
-    def _figures(self, rows: AuditRows, part: Array | slice, *, roc: bool = False) -> ScoreFigures:
-        assert rows.scores is not None
-        assert rows.labels is not None
-        scores, labels = rows.scores[part].astype(float), rows.labels[part].astype(float)
-        repeats = np.ones(len(scores)) if rows.repeats is None else rows.repeats[part]
-        weights = repeats if rows.weights is None else repeats * rows.weights[part]
-        ranking, selected = Ranking.of_sorted(scores, labels, weights, repeats), weights * rows.outcomes[part]
-        figures: ScoreFigures = {
+    def _figures(self, sample: _Sample) -> ScoreFigures:
+        ranking, selected = sample.ranking, sample.selected
+        ratio = float(divide(*ranking.observed_and_expected(self._rarer)))
+        return {
             "auc": finite_or_none(ranking.auc()),
             "ks": finite_or_none(ranking.ks()),
             "brier": finite_or_none(ranking.brier()) if self._are_chances else None,
             "mean_score": finite_or_none(ranking.mean()) if self._are_chances else None,
+            "observed_to_expected": finite_or_none(ratio) if self._are_chances else None,
             "unfavourable_among_selected": finite_or_none(
-                float(divide((selected * (1 - labels)).sum(), selected.sum()))
+                float(divide((selected * (1 - sample.labels)).sum(), selected.sum()))
             ),
             "calibration_curve": ranking.calibration_curve() if self._are_chances else [],
         }
-        return figures | {"roc_curve": ranking.roc_curve()} if roc else figures

@@ -50,17 +50,20 @@ class CalibrationPoint(TypedDict):
 class ScoreFigures(TypedDict, total=False):
     """Figures of the labelled rows, in an audit that has scores and labels.
 
-    Scores that are not chances have no `brier`, `mean_score` or calibration curve.
+    Scores that are not chances have no `brier`, `mean_score`, `observed_to_expected` or calibration curve.
     """
 
     auc: float | None
     ks: float | None
     brier: float | None
     mean_score: float | None
+    # How often the `rarer_label` occurs, over how often the scores expect it.
+    observed_to_expected: float | None
     unfavourable_among_selected: float | None
     calibration_curve: list[CalibrationPoint]
-    # Points [fpr, tpr], of everyone together only.
+    # Of everyone together only. The curve's points are [fpr, tpr].
     roc_curve: list[list[float]]
+    rarer_label: Literal["favourable", "unfavourable"]
 
 
 class GroupFigures(ScoreFigures):

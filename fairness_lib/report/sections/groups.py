@@ -308,6 +308,7 @@ def scores_section(
         _overall(versions),
         *_calibration("Scores against outcomes", versions),
         *(_by_group(groups_by(audit, each), before) for each in groupings(audit)),
+        *(_with_ranges(groups_by(audit, each), audit) for each in groupings(audit) if "rarer_label" in audit),
         *_calibration(f"{title}, by {which}{' and '.join(by)}", largest),
     ]
     return Section("The scores", lead, blocks)
@@ -378,6 +379,23 @@ def _by_group(groups: list[GroupRecord], before: Before | None) -> ReportTable:
         rows.append(Row([label_of(group)], dict([("Rows", size_of(group)), *first, outcomes, last])))
     arrow = f"{before.heading} → this model." if before and old else ""
     return table_by(groups, rows, " ".join(filter(None, [arrow, key_to(groups)])))
+
+
+def _with_ranges(groups: list[GroupRecord], audit: AuditRecord) -> ReportTable:
+    rows = []
+    for group in groups:
+        figures = {
+            "AUC": decimal(group["auc"]),
+            "Range of AUC": span(*group["intervals"]["auc"]),
+            "Observed / expected": decimal(group["observed_to_expected"]),
+            "Range of the ratio": span(*group["intervals"]["observed_to_expected"]),
+        }
+        rows.append(Row([label_of(group)], figures))
+    note = "A range of AUC that includes 0.5 does not show that the scores beat a coin toss."
+    if audit["observed_to_expected"] is not None:
+        note += f" The ratio is of {audit['rarer_label']} outcomes: at 2, twice as many as the scores expect."
+    table = table_by(groups, rows, f"{note} {key_to(groups)}".strip())
+    return replace(table, title=f"{table.title}: how far the scores can be trusted")
 
 
 def _calibration(title: str, subjects: Mapping[str, ScoreFigures]) -> list[Block]:

@@ -1,5 +1,7 @@
 """AUC, KS, Brier and calibration, against scikit-learn and scipy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,3 +89,39 @@ def test_what_is_undefined_is_null(people):
     assert np.isnan(auc(np.zeros(3), np.full(3, np.nan)))
     assert audited(people.assign(label=np.nan), people.score)["auc"] is None
     assert "auc" not in audited(people, None)
+
+
+def intervals(table, **more):
+    """Return the one group's bounds on the AUC and on the observed-to-expected ratio, and the audit."""
+    groups = pd.DataFrame({"g": pd.Categorical(["a"] * len(table))})
+    rows = AuditRows(
+        table.tied.to_numpy() > 0.6, groups, table.label.to_numpy(), scores=table.tied.to_numpy()
+    )
+    audit = audit_rows(replace(rows, **more), RULES, Standard())
+    return np.array([audit["groups"][0]["intervals"][key] for key in ("auc", "observed_to_expected")]), audit
+
+
+@pytest.mark.parametrize(("weighted", "times"), [(False, 1), (True, 1), (True, 4)])
+def test_intervals_agree_with_a_bootstrap_of_people(people, weighted, times):
+    table = people.loc[people.index.repeat(times)]
+    weights, person = table.weight.to_numpy(float) ** (2 * weighted), table.index.to_numpy()
+    random, draws = np.random.default_rng(1), []
+    for _ in range(400):
+        drawn = weights * random.multinomial(3000, np.full(3000, 1 / 3000))[person]
+        ratio = drawn @ (1 - table.label) / (drawn @ (1 - table.tied))
+        draws.append([metrics.roc_auc_score(table.label, table.tied, sample_weight=drawn), ratio])
+    ours, audit = intervals(table, weights=weights, clusters=person if times > 1 else None)
+    assert audit["rarer_label"] == "unfavourable"
+    assert audit["observed_to_expected"] == pytest.approx(np.mean(draws, 0)[1], abs=0.005)
+    assert ours.mean(1) == pytest.approx(np.mean(draws, 0), abs=0.005)
+    assert np.ptp(ours, axis=1) == pytest.approx(2 * 1.96 * np.std(draws, 0), rel=0.12)
+
+
+def test_counted_rows_have_the_intervals_of_the_rows_themselves(people):
+    counted = people.groupby(["tied", "label"]).size().reset_index(name="rows")
+    assert intervals(counted, repeats=counted.rows.to_numpy())[0] == pytest.approx(intervals(people)[0])
+
+
+def test_a_few_rows_in_perfect_order_do_not_prove_that_scores_beat_chance():
+    bounds, audit = intervals(pd.DataFrame({"tied": [0.1, 0.2, 0.3, 0.8, 0.9], "label": [0.0, 0, 0, 1, 1]}))
+    assert bounds[0, 0] < 0.5 < audit["auc"] == bounds[0, 1] == 1
