@@ -297,9 +297,13 @@ class Schema:
 
 
 def as_in_the_data(inputs: Sequence[ModelInput], header: Iterable[str]) -> list[ModelInput]:
-    """Return the inputs under the names of their columns. LightGBM has put underscores for any spaces."""
+    """Return the inputs under the names of their columns.
+
+    LightGBM has put underscores for any spaces, and skl2onnx for all signs and before a first digit.
+    """
     names = [" ".join(name.split()) for name in header]
-    known = {match_key(name).replace(" ", "_"): name for name in names} | {match_key(n): n for n in names}
+    known = {re.sub(signs, "_", match_key(n)): n for signs in (r"[^\w+]|^(?=\d)", " ") for n in names}
+    known |= {match_key(name): name for name in names}
     if absent := [each.name for each in inputs if match_key(each.name) not in known]:
         raise InputError(
             f"the fitted model reads {listing(absent)}, which the data lacks. {suggestion(absent[0], names)} "

@@ -12,6 +12,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.errors import InputError, first_few
+from fairness_lib.models.formats.native import OTHERWISE
 from fairness_lib.text import tidy
 
 # The rows of each group that must have a score, or all of a smaller one.
@@ -20,6 +21,8 @@ LEAST_ROWS = 100
 MOST_DIFFERING = 0.001
 # Rounding is allowed for up to this share of the scores' standard deviation.
 COARSEST = 0.02
+# To explain a mismatch: the ranges that a number is cut into, and the least correlation worth naming.
+_RANGES, _TELLING = 50, 0.15
 
 
 def require_reproduced(ours: Array, theirs: pd.Series, dataset: Dataset) -> int:
@@ -35,7 +38,7 @@ def require_reproduced(ours: Array, theirs: pd.Series, dataset: Dataset) -> int:
                     f"{theirs.name!r} has a score for {scored:,} rows of {attribute} {group!r}. "
                     f"model.own_scores needs {min(size, LEAST_ROWS):,}."
                 )
-    if avoided := next(_seldom_scored(ours, given, dataset.features), None):
+    if avoided := next(_seldom_scored(ours, given, dataset), None):
         raise InputError(
             f"{theirs.name!r} is mostly blank for rows with {avoided}, which may be those that are misread. "
             "Give a score for every row, or for a random sample."
@@ -63,12 +66,13 @@ def _by_group(
         yield name, pd.Series(marked[among]).groupby(groups.array[among], observed=True).agg(["size", "sum"])
 
 
-def _seldom_scored(ours: Array, given: Array, features: pd.DataFrame) -> Iterator[str]:
-    """Name each value of a feature, and each tenth of the scores, whose rows have far too few scores."""
+def _seldom_scored(ours: Array, given: Array, dataset: Dataset) -> Iterator[str]:
+    """Name each value of a feature, tenth of the scores and intersection with far too few scores."""
     if given.all():
         return
     tenths = pd.Series(pd.qcut(ours, 10, duplicates="drop"), name="a score in")
-    for column in (*(each for _, each in features.items()), tenths):
+    crossed = pd.Series(pd.MultiIndex.from_frame(dataset.groups).to_flat_index(), name="the groups")
+    for column in (*(each for _, each in dataset.features.items()), tenths, crossed):
         codes, values = pd.factorize(column, use_na_sentinel=False)
         expected = np.bincount(codes) * given.mean()
         for code in np.flatnonzero((expected >= 20) & (np.bincount(codes, given) < expected / 4)):
@@ -90,12 +94,25 @@ def _likely_cause(ours: Array, theirs: Array, features: pd.DataFrame, differ: Ar
     if np.ptp(ours + theirs) < 2 * COARSEST * ours.std():
         return "The two run opposite ways, so one is the score of the other class."
     if np.ptp(ours - theirs) < 2 * COARSEST * ours.std():
-        return f"Each differs by about {np.median(theirs - ours):.4g}, as where a table lacks its intercept."
-    shared = []
-    for name, column in features.items() if not differ.all() else ():
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        has = codes == (commonest := np.bincount(codes[differ]).argmax())
-        if has[differ].mean() - has[~differ].mean() > 0.5:
-            shared.append(_having(name, values[commonest]))
-    found = f"Those rows mostly have {first_few(shared)}. " if shared else ""
-    return f"{found}Give each feature as the model got it in training, with the same codes and blanks."
+        gap = np.median(theirs - ours)
+        return f"Each differs by about {gap:.4g}, as where a scorecard lacks its row 'Base points'."
+    telling = sorted((_setting_apart(column, differ) for _, column in features.items()), reverse=True)
+    shared = [value for strength, value in telling if strength > max(_TELLING, 5 / np.sqrt(len(differ)))]
+    found = f"Those rows stand out by {first_few(shared)}. " if shared else ""
+    return (
+        f"{found}Give each feature as the model got it: with the same codes, and blank for what it took as "
+        f"missing, such as 0 in a sparse matrix. A scorecard's bins need all their digits. {OTHERWISE}"
+    )
+
+
+def _setting_apart(column: pd.Series, differ: Array) -> tuple[float, str]:
+    """Return the highest correlation of a feature's value, or narrow range, with differing, and its name."""
+    if column.dtype.kind == "f" and column.nunique() > _RANGES:
+        ranges = pd.qcut(column.astype(float), _RANGES, duplicates="drop")
+        # A code such as 0 or -9 stands apart from the range that holds it.
+        column = ranges.astype(object).mask(column.map(column.value_counts()) > len(column) / _RANGES, column)
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    share, rate = np.bincount(codes) / len(codes), differ.mean()
+    excess = np.bincount(codes, differ) / len(codes) - share * rate
+    correlation = excess / np.sqrt(share * (1 - share) * rate * (1 - rate) + 1e-12)
+    return correlation.max(), _having(column.name, values[correlation.argmax()])

@@ -15,6 +15,7 @@ from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError, listing
 from fairness_lib.models.encodings import Columns, Design, recoding
 from fairness_lib.models.formats.native import (
+    CHANCES,
     FEW_ROWS,
     UNSEEN,
     Booster,
@@ -29,7 +30,7 @@ from fairness_lib.models.formats.native import (
 from fairness_lib.text import match_key
 
 # CatBoost refuses a missing category, so people fill in one of these before they train.
-_FILLERS = ("nan", "None", "", "<NA>", "NA", "N/A", "NaN", "null", "missing", "Missing", "MISSING")
+_FILLERS = ("nan", "None", "", "<NA>", "NA", "N/A", "NaN", "null", "missing", "Missing", "MISSING", "?")
 _TRUTHS = {"1": ("True", "1", "true", "TRUE"), "0": ("False", "0", "false", "FALSE")}
 _SETTINGS, _TEXTS_AT_ONCE = 8, 500
 
@@ -49,8 +50,7 @@ class CatBoost(Booster):
 
     def _predict(self, values: Array) -> Array:
         rows, threads = catboost_pool(values, self.texts), 1 if len(values) < FEW_ROWS else -1
-        found = self._model.predict(rows, self.prediction_type, thread_count=threads)
-        return found[:, 1] if self.gives_chances else found
+        return self._model.predict(rows, self.prediction_type, thread_count=threads)
 
     def _shapley_values(self, values: Array) -> Array:
         return self._model.get_feature_importance(catboost_pool(values, self.texts), type="ShapValues")
@@ -72,7 +72,8 @@ class CatBoostFile(ModelReader):
         self.named = are_names(names)
         self.inputs = [ModelInput(n, "category" if at in coded else "number") for at, n in enumerate(names)]
         self.classes = list(model.classes_) or None
-        self._scorer([[UNSEEN] if at in coded else None for at in range(len(names))])
+        if self._scorer([[UNSEEN] if at in coded else None for at in range(len(names))]).gives_chances:
+            self.scoring = CHANCES
         if coded:
             self.notes = [
                 "CatBoost's file does not name its categories. One that the audited data does not hold will "
@@ -114,10 +115,10 @@ class CatBoostFile(ModelReader):
 def catboost_scorer(content: bytes, model: Any, columns: Columns | Design, texts: Texts) -> CatBoost:
     """Return the scorer of a saved model, which predicts as CatBoostClassifier or CatBoostRegressor does."""
     row = catboost_pool(np.zeros((1, len(texts))), texts)
-    if (scores := model.predict(row, prediction_type="RawFormulaVal").size) > 1:
-        raise several_scores(scores)
     params = json.loads(dict(model.get_metadata()).get("params", "{}"))
     loss = params.get("loss_function", {}).get("type", "")
+    if (scores := model.predict(row, "RawFormulaVal").size) > (2 if loss == "MultiClass" else 1):
+        raise several_scores(scores)
     if len(model.classes_) or loss.startswith(("Logloss", "CrossEntropy")):
         return CatBoost(content, columns, "logistic", texts, "Probability")
     if loss.startswith(("Poisson", "Tweedie")):
@@ -139,8 +140,8 @@ def _load(content: bytes) -> Any:
 
 
 def _ways_to_spell(text: str) -> list[str]:
-    """Return a category's text, and the likely others that fairgate reads as the same value."""
-    decimal = [f"{text}.0"] if text.lstrip("-").isdigit() else []
+    """Return a category's text, and the likely others that training's own reader made of it."""
+    decimal = [str(int(text)), f"{int(text)}.0"] if text.removeprefix("-").isdecimal() else []
     cases = [text.lower(), text.upper(), text.title(), text.capitalize()]
     return [text, *_TRUTHS.get(match_key(text), ()), *decimal, *cases, f" {text}", f"{text} "]
 

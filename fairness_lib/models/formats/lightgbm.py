@@ -24,7 +24,7 @@ from fairness_lib.models.formats.native import (
 )
 from fairness_lib.text import match_key
 
-_LOGISTIC = ("binary", "cross_entropy")
+_LOGISTIC = ("binary", "cross_entropy", "multiclass")
 _BENT = {"poisson", "gamma", "tweedie", "cross_entropy_lambda", "sqrt"}
 # For each list of categories, the position of its feature.
 Placing = tuple[int, ...]
@@ -61,8 +61,10 @@ class LightGBMFile(ModelReader):
             raise InputError("the file is cut short. Copy or save it again.")
         head = re.split(r"\nTree=|\nend of trees", text, maxsplit=1)[0]
         self._header = {key: value for key, _, value in (line.partition("=") for line in head.split("\n"))}
-        if (scores := int(self._header["num_class"])) > 1:
+        softmax = self._header.get("objective", "").startswith("multiclass ")
+        if (scores := int(self._header["num_class"])) > (2 if softmax else 1):
             raise several_scores(scores)
+        self.scoring = 'getattr(model, "booster_", model).predict(X)' + ("[:, 1]" if softmax else "")
         booster = library("lightgbm").Booster(model_str=text)
         self._content, self._trees, self._linear = content, booster.num_trees(), "\nis_linear=1" in text
         self._names: list[str] = booster.feature_name()

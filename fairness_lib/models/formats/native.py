@@ -34,6 +34,9 @@ SAVING = {
     "optbinning": '  model.table(style="detailed").to_csv("champion.csv")',
     "torch": '  torch.onnx.export(model, (rows,), "champion.onnx", external_data=False)',
 }
+# The way out for any model that cannot be read.
+OTHERWISE = "Or add its scores to the data, and judge that column with `fairgate audit`."
+CHANCES = "model.predict_proba(X)[:, 1]"
 # For each column, how its categories are spelled, or None if it holds numbers.
 Texts = list[list[str] | None]
 # How the sum of the trees becomes the output. Under any other link, the trees' parts do not add up to it.
@@ -104,14 +107,18 @@ class Booster(Native):
         return self.link == "logistic"
 
     def output(self, matrix: Array) -> Array:
-        return self._predict(self.columns.apply(matrix)) if len(matrix) else np.empty(0)
+        if not len(matrix):
+            return np.empty(0)
+        return self._predict(self.columns.apply(matrix)).reshape(len(matrix), -1)[:, -1]
 
     def attributions(self, matrix: Array) -> Array | None:
         if not len(matrix):
             return np.empty(matrix.shape)
         if self.link == "other" or (parts := self._shapley_values(self.columns.apply(matrix))) is None:
             return None
-        by_feature = np.zeros(matrix.shape)
+        # Under a softmax each class has its own trees, and the margin is their difference.
+        *first, last = parts.reshape(len(matrix), -1, len(self.columns.source) + 1).swapaxes(0, 1)
+        parts, by_feature = last - sum(first), np.zeros(matrix.shape)
         np.add.at(by_feature.T, self.columns.source, parts[:, :-1].T)
         return by_feature
 
@@ -126,6 +133,8 @@ class ModelReader(ABC):
     # By position, the values of the inputs that a booster was given as pandas' categories.
     levels: Mapping[int, list[Any]] = MappingProxyType({})
     notes: Sequence[str] = ()
+    # The code by which its owners get the same output from `model`, for their features `X`.
+    scoring: str = "model.predict(X)"
 
     @abstractmethod
     def native(self, schema: Schema) -> Native:
@@ -199,7 +208,7 @@ def spelled(codes: Array, texts: Sequence[object]) -> Array:
 def several_scores(count: int) -> InputError:
     return InputError(
         f"the model gives {count} scores for a row, one for each class or target, and a decision needs one. "
-        "Fit it with a binary objective, or on one number."
+        f"Fit it with a binary objective, or on one number. {OTHERWISE}"
     )
 
 

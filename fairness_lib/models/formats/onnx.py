@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from fairness_lib.arrays import Array
 from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import Damaged, InputError, listing
 from fairness_lib.models.formats.native import (
+    CHANCES,
+    OTHERWISE,
     UNSEEN,
     ModelReader,
     Native,
@@ -41,20 +43,21 @@ class GraphInput(ModelPart):
 
 @dataclass(frozen=True)
 class Graph(Native):
-    """An ONNX model, whose output is the last column of `answer`.
+    """An ONNX model, whose output is one `column` of `answer`.
 
     `texts` spells each feature's categories, then an unseen and a missing value. A number has None.
     """
 
     kind = "graph"
     suffix = "onnx"
+    column: ClassVar[int] = -1
     content: bytes
     tensors: list[GraphInput]
     names: list[str]
     texts: Texts
     answer: str
     chances: bool
-    # Whether the graph was exported for batches of exactly one row.
+    # Whether the graph was exported for batches of one fixed size.
     singly: bool
 
     @property
@@ -69,14 +72,19 @@ class Graph(Native):
     def output(self, matrix: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
-        found = self.answers(matrix)[:, -1]
+        found = self.answers(matrix)[:, self.column]
         if (lost := ~np.isfinite(found)).any():
             raise cannot_score("its answer is not a number", self.names, matrix[lost])
         return found
 
     def answers(self, matrix: Array) -> Array:
         """Return every column of the answer."""
-        return np.concatenate([self._run(rows) for rows in (matrix[:, None] if self.singly else [matrix])])
+        if not self.singly:
+            return self._run(matrix)
+        size = next(each.shape[0] for each in self._session.get_inputs() if isinstance(each.shape[0], int))
+        # The last batch is filled up with rows from the start.
+        places = np.arange(len(matrix) + -len(matrix) % size).reshape(-1, size) % len(matrix)
+        return np.concatenate([self._run(matrix[batch]) for batch in places])[: len(matrix)]
 
     def _run(self, matrix: Array) -> Array:
         session, feed, start = self._session, {}, 0
@@ -114,6 +122,13 @@ class Graph(Native):
         return whole
 
 
+class SupportVectors(Graph):
+    """Of a support vector machine's two margins, the runtime gives the second class's first."""
+
+    kind = "support_vectors"
+    column = 0
+
+
 class OnnxFile(ModelReader):
     def __init__(self, content: bytes) -> None:
         import onnx
@@ -125,7 +140,7 @@ class OnnxFile(ModelReader):
                 f"{error} Export it with standard operators. To take in data from another file:\n"
                 '  onnx.save(onnx.load("champion.onnx"), "whole.onnx")'
             ) from None
-        graph = onnx.ModelProto.FromString(content).graph
+        graph = (model := onnx.ModelProto.FromString(content)).graph
         constants = {each.name: each for each in graph.initializer}
         fed = [each for each in graph.input if each.name not in constants]
         tensors = [_tensor(each) for each in fed]
@@ -139,7 +154,7 @@ class OnnxFile(ModelReader):
             for at, each in enumerate(owners)
         ]
         self.classes = _class_labels(content) or None
-        singly = any(each.type.tensor_type.shape.dim[0].dim_value == 1 for each in fed)
+        singly = any(each.type.tensor_type.shape.dim[0].dim_value > 0 for each in fed)
         # One row shows how many columns the answer has, and whether they are the chances of two classes.
         texts = [[*each.categories, UNSEEN] if each.kind == "category" else None for each in self.inputs]
         names, answer = [each.name for each in owners], _answer(graph)
@@ -149,6 +164,12 @@ class OnnxFile(ModelReader):
         if len(row) > 2 or (len(row) == 2 and not are_shares and not self.classes):
             raise several_scores(len(row))
         self._graph = replace(trial, chances=are_shares if len(row) == 2 else _ends_in_sigmoid(graph, answer))
+        if self.classes:
+            self.scoring = CHANCES if are_shares else "model.decision_function(X)"
+        if model.producer_name == "pytorch":
+            self.scoring = "model.eval()(X).reshape(len(X), -1)[:, -1].tolist()"
+        if not are_shares and any(node.op_type == "SVMClassifier" for node in graph.node):
+            self._graph = SupportVectors(**self._graph.contents())
 
     def native(self, schema: Schema) -> Graph:
         texts = [
@@ -176,10 +197,10 @@ def _tensor(value: Any) -> GraphInput:
 
     tensor = value.type.tensor_type
     sizes = [each.dim_value for each in tensor.shape.dim]
-    if len(sizes) not in (1, 2) or sizes[0] > 1 or 0 in sizes[1:]:
+    if len(sizes) not in (1, 2) or 0 in sizes[1:]:
         raise InputError(
-            f"its input {value.name!r} is not a table of any number of rows and a fixed number of columns. "
-            "Export it with the shape [None, number of features]."
+            f"its input {value.name!r} is not a table with a fixed number of columns. "
+            f"Export it with the shape [None, number of features]. {OTHERWISE}"
         )
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
     return GraphInput(value.name, dtype, sizes[1] if sizes[1:] else 1, len(sizes) == 1)

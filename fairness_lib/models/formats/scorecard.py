@@ -34,7 +34,6 @@ _BASE = (
     "basepoints", "base points", "base_points", "base", "base score", "intercept", "(intercept)", "constant",
 )  # fmt: skip
 _MOST_PLACES = 6
-_LARGEST_FRACTION = 2
 
 
 @dataclass(frozen=True)
@@ -123,42 +122,36 @@ class ScorecardFile(ModelReader):
             raise InputError("the scorecard gives base points twice. Keep one row.")
         self._base = base[0].points if base else 0.0
         # scorecardpy names its base points so, and writes no catch-all.
+        by_scorecardpy = any(row.feature == "basepoints" for row in base)
+        self.scoring = 'scorecardpy.scorecard_ply(X, model)["score"]' if by_scorecardpy else "model.score(X)"
         joined = any(bins.JOINER in row.bin for row in rows) or (
-            any(row.feature == "basepoints" for row in base)
-            and not any(match_key(row.bin) in bins.CATCH_ALL for row in rows)
+            by_scorecardpy and not any(match_key(row.bin) in bins.CATCH_ALL for row in rows)
         )
         features: dict[str, list[_Row]] = {}
-        for row in self._without_special([row for row in rows if row not in base]):
+        for row in _without_special([row for row in rows if row not in base]):
             features.setdefault(match_key(row.feature), []).append(row)
         if not features:
             raise InputError("the scorecard has no bins.")
         self._features = [_Bins(own, joined, decimal) for own in features.values()]
         self.inputs = [each.input for each in self._features]
 
-    def _without_special(self, rows: list[_Row]) -> list[_Row]:
-        """Leave out the row that optbinning gives each feature for special codes, which it does not list."""
-        special = [row for row in rows if row.bin == "Special"]
-        if len(special) < len({row.feature for row in rows}):
-            return rows
-        # Unused rows all have the points of no evidence, give or take their rounding.
-        usual = np.median([row.points for row in special])
-        used = [r.feature for r in special if (abs(r.points - usual) > 1 if r.count is None else r.count)]
-        if used:
-            raise InputError(
-                f"the bin 'Special' of {listing(used)} does not say which values it holds. "
-                "Write the codes in its place, as in '-9; -8', or remove the row if there are none."
-            )
-        if any(row.count is None for row in special):
-            self.notes = [
-                "The scorecard's 'Special' rows list no codes, and were left out. "
-                "If it was built with special codes, write them in those rows."
-            ]
-        return [row for row in rows if row.bin != "Special" or row not in special]
-
     def native(self, schema: Schema) -> Scorecard:
         features = [own.points(feature) for own, feature in zip(self._features, schema.features, strict=True)]
         short = (self._points.round(_MOST_PLACES) == self._points).all()
         return Scorecard(self._content, self._base, features, _MOST_PLACES if short else None)
+
+
+def _without_special(rows: list[_Row]) -> list[_Row]:
+    """Leave out the row that optbinning gives each feature for special codes, which it does not list."""
+    special = [row for row in rows if row.bin == "Special"]
+    if len(special) < len({row.feature for row in rows}):
+        return rows
+    if used := [row.feature for row in special if row.count]:
+        raise InputError(
+            f"the bin 'Special' of {listing(used)} does not say which values it holds. "
+            "Write the codes in its place, as in '-9; -8', or remove the row if there are none."
+        )
+    return [row for row in rows if row.bin != "Special"]
 
 
 def _table(content: bytes) -> Table:
@@ -298,13 +291,6 @@ class _Bins:
         return Points(feature.name, np.arange(len(points) + 1.0), steps, list(feature.categories))
 
     def _by_number(self, feature: Feature) -> Points:
-        highest = feature.seen.high if feature.seen else None
-        in_percent = any("%" in text for text, _ in self._members)
-        if in_percent and not feature.percent and highest is not None and highest <= _LARGEST_FRACTION:
-            raise InputError(
-                f"the bins of {self._name!r} are in percent, and the column seems to hold fractions. "
-                "Write the bins as the data is written."
-            )
         ranges = self._ranges()
         starts = np.unique([-np.inf, *(edge for each, _ in ranges for edge in (each.start, each.end))])
         steps = np.full(len(starts), self._other)

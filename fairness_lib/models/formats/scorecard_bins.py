@@ -109,7 +109,10 @@ def range_of(text: str, decimal: str | None) -> Range:
     start = _after(low) if parts.get("opens") in ("(", "]", ">", "<") else low
     end = high if parts.get("closes") in (")", "[", "<") else _after(high)
     if not start < end:
-        raise InputError(f"the bin {text!r} holds no number. Write its lower end first.")
+        rounded = "Its ends were rounded: give more digits, as optbinning does after fit(..., show_digits=8)."
+        raise InputError(
+            f"the bin {text!r} holds no number. {rounded if low == high else 'Write its lower end first.'}"
+        )
     return Range(start, end)
 
 

@@ -1,5 +1,6 @@
 """scikit-learn's estimators in skops archives. Only the types that are listed here are ever loaded."""
 
+import json
 import re
 import warnings
 import zipfile
@@ -19,6 +20,8 @@ from fairness_lib.errors import Damaged, InputError, Unsupported, listing
 from fairness_lib.models.encodings import Columns, Design, recoding
 from fairness_lib.models.formats.lightgbm import LightGBMFile
 from fairness_lib.models.formats.native import (
+    CHANCES,
+    OTHERWISE,
     SAVING,
     UNSEEN,
     ModelReader,
@@ -42,6 +45,7 @@ from fairness_lib.models.scorer import Scorer, log_odds
 TRUSTED = (
     "builtins.object",
     "collections.OrderedDict",
+    "collections.UserList",
     "collections.defaultdict",
     "functools.partial",
     "lightgbm.basic.Booster",
@@ -203,12 +207,18 @@ def open_skops(content: bytes) -> ModelReader:
     with zipfile.ZipFile(BytesIO(content)) as archive:
         classes = re.findall(r'"__class__":\s*"(\w+)"', archive.read(_SCHEMA).decode())
     if keeping := sorted(name for name in classes if name.startswith(KEEP_ROWS)):
-        raise InputError(f"{keeping[0]} keeps training rows, and a bundle holds none. Use another estimator.")
+        raise InputError(
+            f"{keeping[0]} keeps training rows, and a bundle holds none. Use another. {OTHERWISE}"
+        )
     if untrusted := untrusted_types(_with_present_names(content)):
-        remedy = "Use scikit-learn's own classes, or export it to ONNX. Of a search, save best_estimator_."
+        remedy = "Your own code is never run. Save the steps after yours, and put their inputs in the data."
+        if all(name.startswith(("sklearn.", "scipy.", "numpy.")) for name in untrusted):
+            remedy = "Of a search, save best_estimator_, and of a tuned threshold, estimator_."
         if any(name.startswith("catboost.") for name in untrusted):
             remedy = f"Save a CatBoost model by itself, with:\n{SAVING['catboost']}"
-        raise InputError(f"the model holds the untrusted types {listing(untrusted)}. {remedy}")
+        raise InputError(
+            f"the model holds the untrusted types {listing(untrusted, 3)}. {remedy}\n{OTHERWISE}"
+        )
     estimator = _load(content)
     if (reader := _booster_in(estimator)) is None:
         return SkopsFile(content, estimator)
@@ -251,6 +261,7 @@ class SkopsFile(ModelReader):
         if self.classes is not None and methods[0] == "predict":
             raise InputError("the model gives labels and no scores. Save one that has predict_proba.")
         self._content, self._method = content, methods[0]
+        self.scoring = CHANCES if methods[0] == "predict_proba" else f"model.{methods[0]}(X)"
         self.named = hasattr(estimator, "feature_names_in_")
         unnamed = [f"x{at}" for at in range(estimator.n_features_in_)]
         names = list(map(str, getattr(estimator, "feature_names_in_", unnamed)))
@@ -306,18 +317,28 @@ def _load(archive: bytes) -> Any:
 
 
 def _with_present_names(archive: bytes) -> bytes:
-    """Return the archive with a moved module under its present name. Trust is judged after this.
-
-    Up to scikit-learn 1.8, its compiled losses had no package.
-    """
+    """Return an earlier scikit-learn's archive as today's would save it. Trust is judged after this."""
     with zipfile.ZipFile(BytesIO(archive)) as old:
-        schema, moved = re.subn(rb'("__module__":\s*)"_loss"', rb'\1"sklearn._loss._loss"', old.read(_SCHEMA))
-        if not moved:
+        schema = json.loads(saved_as := old.read(_SCHEMA), object_hook=_brought_up_to_date)
+        if schema == json.loads(saved_as):
             return archive
         with zipfile.ZipFile(rewritten := BytesIO(), "w") as new:
             for name in old.namelist():
-                new.writestr(name, schema if name == _SCHEMA else old.read(name))
+                new.writestr(name, json.dumps(schema) if name == _SCHEMA else old.read(name))
     return rewritten.getvalue()
+
+
+def _brought_up_to_date(node: dict[str, Any]) -> dict[str, Any]:
+    if node.get("__module__") == "_loss":  # Up to 1.8, the compiled losses had no package.
+        node["__module__"] = "sklearn._loss._loss"
+    elif node.get("__class__") == "_RemainderColsList":  # In 1.5 and 1.6, a list that gave a warning.
+        node |= {"__class__": "UserList", "__module__": "collections"}
+    elif node.get("__class__") == "SimpleImputer":  # Up to 1.7, one type served to read and to fill.
+        state, types = node["content"]["content"], node["content"]["key_types"]["content"]
+        if "_fit_dtype" in state and "_fill_dtype" not in state:
+            state["_fill_dtype"] = state["_fit_dtype"]
+            types.append(types[0])
+    return node
 
 
 @contextmanager
@@ -327,8 +348,8 @@ def _running_estimator() -> Iterator[None]:
         yield
     except AttributeError as error:
         raise Unsupported(
-            f"the installed libraries cannot run the model's estimator: {error}. "
-            "Install the versions in its versions.json, or retrain."
+            f"the installed libraries cannot run the model's estimator, which other versions saved: {error}. "
+            "Install those, which a bundle lists in its versions.json, or fit it again, or export it to ONNX."
         ) from None
 
 

@@ -26,7 +26,7 @@ from fairness_lib.files import lost_connection
 from fairness_lib.limits import MAX_MODEL_BYTES
 from fairness_lib.models.formats.catboost import CatBoostFile
 from fairness_lib.models.formats.lightgbm import LightGBMFile
-from fairness_lib.models.formats.native import SAVING, ModelReader, Native, library
+from fairness_lib.models.formats.native import OTHERWISE, SAVING, ModelReader, Native, library
 from fairness_lib.models.formats.onnx import OnnxFile
 from fairness_lib.models.formats.scorecard import ScorecardFile
 from fairness_lib.models.formats.skops import open_skops
@@ -46,6 +46,7 @@ _FORMATS: dict[str, tuple[Callable[[bytes], ModelReader], bytes | None]] = {
 }
 # What the libraries write for people to read, and cannot load again.
 _DUMPS = {"LightGBM": rb'\s*\{\s*"name":\s*"tree"', "XGBoost": rb'booster\[0\]|\s*\[\s*\{\s*"nodeid"|binf'}
+_UNREAD = {"PMML": rb"(?s).{0,2000}<(\w+:)?PMML\b", "HDF5, as Keras saves it": rb"\x89HDF"}
 _SCORECARDS = (".csv", ".tsv", ".txt")
 _LOOKED_AT = 2**16
 _PICKLE_ENDINGS = (".pkl", ".pickle", ".joblib", ".cloudpickle", ".dill")
@@ -94,6 +95,7 @@ class OpenedModel:
 
     `inputs` are in the model's own order. `classes` are a classifier's two labels, where the file has them,
     and its output is the second one's chance. `notes` tell a reviewer how the file was read.
+    `scoring` is the call that gives its owners the same output.
     """
 
     def __init__(self, file: ModelFile, listed: Sequence[str] | None = None) -> None:
@@ -102,7 +104,7 @@ class OpenedModel:
             self._reader = reader = _open(file)
             self.inputs = _named_inputs(reader, listed or ())
         self.classes = None if reader.classes is None else tuple(map(str, reader.classes))
-        self.notes = list(reader.notes)
+        self.notes, self.scoring = list(reader.notes), reader.scoring
 
     def native(self, schema: Schema) -> Native:
         """Return the model as a scorer of matrices in `schema`, whose features are its inputs in order."""
@@ -206,9 +208,10 @@ def _format_of(content: bytes, ending: str) -> str:
         raise InputError("this is a pointer of Git LFS, and not the model. Run: git lfs pull")
     if ending in _SCORECARDS:
         return "scorecard"
+    named = (f"{name}, which is not read" for name, start in _UNREAD.items() if re.match(start, content))
     raise InputError(
-        "this is no model that fairgate reads, or it is damaged. The formats are LightGBM's, XGBoost's "
-        "and CatBoost's own, ONNX, skops, and a scorecard in CSV."
+        f"this is {next(named, 'no model that fairgate reads, or it is damaged')}. Save it in LightGBM's, "
+        f"XGBoost's or CatBoost's own format, as ONNX or skops, or as a scorecard in CSV. {OTHERWISE}"
     )
 
 

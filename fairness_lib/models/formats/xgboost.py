@@ -10,6 +10,7 @@ from fairness_lib.data.features import ModelInput, Schema
 from fairness_lib.errors import InputError
 from fairness_lib.models.encodings import Columns, Design, recoding
 from fairness_lib.models.formats.native import (
+    CHANCES,
     Booster,
     LinkFunction,
     ModelReader,
@@ -20,7 +21,8 @@ from fairness_lib.models.formats.native import (
     several_scores,
 )
 
-_LOGISTIC = ("binary:logistic", "reg:logistic")
+_SOFTMAX = "multi:softprob"
+_LOGISTIC = ("binary:logistic", "reg:logistic", _SOFTMAX)
 _BENT = ("binary:hinge", "count:", "reg:gamma", "reg:tweedie", "survival:")
 
 
@@ -67,14 +69,12 @@ class XGBoostFile(ModelReader):
             self.levels = {at: _levels(names[at], lists[at] if lists else None) for at in coded}
             for at, values in self.levels.items():
                 self.inputs[at] = category(names[at], values)
-        rounds = xgboost_scorer(content, booster, recoding([])).rounds
-        best, last = booster.attr("best_iteration"), booster.num_boosted_rounds()
-        if best and int(best) + 1 < last:
-            saver = "XGBoost's scikit-learn interface" if rounds else "Booster.predict"
-            self.notes = [
-                f"The model stopped early, and its best round was {int(best) + 1}. "
-                f"It is scored with {rounds or last} of its {last} rounds, as {saver} scores it."
-            ]
+        xgboost_scorer(content, booster, recoding([]))  # Refuses a model of several scores.
+        if not (wrapper := booster.attr("scikit_learn")):
+            column = "[:, 1]" if _SOFTMAX in booster.save_config() else ""
+            self.scoring = f"model.predict(xgboost.DMatrix(X, enable_categorical=True)){column}"
+        elif "classifier" in wrapper:
+            self.scoring = CHANCES
 
     def native(self, schema: Schema) -> XGBoost:
         tables = [
@@ -87,9 +87,10 @@ class XGBoostFile(ModelReader):
 def xgboost_scorer(content: bytes, booster: Any, columns: Columns | Design) -> XGBoost:
     """Return the scorer of a saved model. `booster` is that model, loaded."""
     learner = json.loads(booster.save_config())["learner"]
-    if (scores := max(int(learner["learner_model_param"][key]) for key in ("num_class", "num_target"))) > 1:
-        raise several_scores(scores)
     objective, grower = learner["objective"]["name"], learner["gradient_booster"]["name"]
+    scores = max(int(learner["learner_model_param"][key]) for key in ("num_class", "num_target"))
+    if scores > (2 if objective == _SOFTMAX else 1):
+        raise several_scores(scores)
     link: LinkFunction = "logistic" if objective in _LOGISTIC else "identity"
     # After early stopping, XGBClassifier predicts with the best round, and a Booster with the last.
     wrapped = bool(booster.attr("scikit_learn")) and grower != "gblinear"

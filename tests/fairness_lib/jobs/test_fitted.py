@@ -172,7 +172,7 @@ def test_it_passes_only_on_the_teams_scores_and_declared_rows(model, data, doubt
         (lambda rows, scores: scores(rows).round(3), None),
         (lambda rows, scores: np.where(rows.index < 500, scores(rows), np.nan), None),
         (lambda rows, scores: scores(rows).round(1), "does not give the scores in 'own'"),
-        (lambda rows, scores: scores(rows.fillna({"income": 0})), "mostly have income blank"),
+        (lambda rows, scores: scores(rows.fillna({"income": 0})), "stand out by income blank"),
         (lambda rows, scores: np.where(rows["income"].isna(), np.nan, scores(rows)), "with income blank"),
         (lambda rows, scores: np.where(scores(rows) < 0.12, scores(rows), np.nan), "is mostly blank for"),
         (lambda rows, scores: 1 - scores(rows), "opposite ways"),
@@ -190,6 +190,58 @@ def test_scores_that_are_not_the_teams_stop_the_run(theirs, message, rows, boost
     else:
         with pytest.raises(InputError, match=message):
             run_policy(given, rows)
+
+
+def test_a_sample_that_skips_an_intersection_is_too_few_scores(rows, booster):
+    rows = scored(rows, booster).assign(race=np.where(rows.index % 2, "a", "b"))
+    rows.loc[(rows["sex"] == "Female") & (rows["race"] == "a"), "own"] = np.nan
+    with pytest.raises(InputError, match=r"mostly blank for rows with the groups \('Female', 'a'\)"):
+        run_policy(policy(booster, {"cutoff": 0.12, **VOUCHED}, sensitive={"sex": {}, "race": {}}), rows)
+
+
+def test_a_mismatch_names_the_range_in_which_a_bins_end_was_rounded(rows, tmp_path):
+    rows = rows.assign(rate=np.random.default_rng(0).random(len(rows)))
+    (path := tmp_path / "card.csv").write_text("feature,bin,points\nrate,<0.5,10\nrate,>=0.5,20\n")
+    given = policy(champions.Champion(path, None, None), {"cutoff": 15, **VOUCHED})
+    with pytest.raises(InputError, match=r"stand out by rate \(0\.[45]\d+, 0\.5\d*\]\. "):
+        run_policy(given, rows.assign(own=np.where(rows["rate"] < 0.504, 10, 20)))
+
+
+def test_a_booster_fitted_on_a_sparse_matrix_is_judged_only_with_blanks_for_its_zeros(rows, tmp_path):
+    import xgboost
+    from scipy.sparse import csr_matrix
+
+    rows = rows.assign(clean=1.0 - rows[champions.LABEL] * (rows.index % 2))
+    matrix = xgboost.DMatrix(csr_matrix(rows[["clean"]]), rows[champions.LABEL], feature_names=["clean"])
+    model = xgboost.train({"objective": "binary:logistic"}, matrix, 5)
+    model.save_model(path := tmp_path / "sparse.json")
+    given = policy(champions.Champion(path, None, None), {"cutoff": 0.5, **VOUCHED})
+    rows["own"] = model.predict(matrix)
+    with pytest.raises(InputError, match=r"stand out by clean 0.*sparse matrix"):
+        run_policy(given, rows)
+    assert run_policy(given, rows.replace({"clean": {0: np.nan}})).verdict == "pass"
+
+
+def test_catboost_is_given_padded_codes_as_training_read_them(rows, tmp_path):
+    champion = champions.catboost(tmp_path, rows)
+    padded = scored(rows, champion).assign(branch=rows["branch"].map("{:03}".format))
+    assert run_policy(policy(champion, {"cutoff": 0.12, **VOUCHED}), padded).verdict == "pass"
+
+
+def test_columns_are_found_under_the_names_that_skl2onnx_gave_them(rows, tmp_path):
+    from skl2onnx import to_onnx
+    from sklearn.compose import make_column_transformer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    names = ["debt-ratio", "late.payments", "30 days (%)"]
+    inputs = pd.DataFrame(np.random.default_rng(0).random((len(rows), 3), "f"), columns=names)
+    model = make_pipeline(make_column_transformer(("passthrough", names)), LogisticRegression())
+    graph = to_onnx(model.fit(inputs, rows[champions.LABEL]), inputs[:1])
+    (path := tmp_path / "model.onnx").write_bytes(graph.SerializeToString())
+    given = policy(champions.Champion(path, None, None), {"selection_rate": 0.5, **VOUCHED})
+    run = run_policy(given, rows.join(inputs).assign(own=model.predict_proba(inputs)[:, 1])).to_dict()
+    assert run["fitted"]["reproduced_rows"] == len(rows)
 
 
 def test_a_score_taken_the_wrong_way_round_is_refused(rows, booster):

@@ -5,8 +5,11 @@ import gzip
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
+import zipfile
+from collections import UserList
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -15,12 +18,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC, NuSVC
 
 from fairness_lib.errors import InputError, Unsupported
 from fairness_lib.models.formats.source import OpenedModel, fetch
@@ -173,6 +179,94 @@ def test_a_model_of_several_classes_is_refused(tmp_path, table, numbers):
         assert_refused(tmp_path / name, "gives 3 scores for a row")
 
 
+def their_own(path, model, features, listed=None):
+    """Run the line that fairgate gives a model's owners."""
+    return eval(
+        OpenedModel(file_at(path), listed).scoring, {"model": model, "X": features, "xgboost": xgboost}
+    )
+
+
+@pytest.mark.parametrize("objective", ["binary", "softmax", "regression"])
+def test_each_booster_is_scored_as_by_the_line_given_to_its_owners(tmp_path, table, numbers, objective):
+    light, extreme, cat = {
+        "binary": (
+            lightgbm.LGBMClassifier(),
+            xgboost.XGBClassifier(),
+            catboost.CatBoostClassifier(4, **QUIET),
+        ),
+        "softmax": (
+            lightgbm.LGBMClassifier(objective="multiclass", num_class=2),
+            xgboost.XGBClassifier(objective="multi:softprob", num_class=2),
+            catboost.CatBoostClassifier(4, loss_function="MultiClass", **QUIET),
+        ),
+        "regression": (
+            lightgbm.LGBMRegressor(),
+            xgboost.XGBRegressor(),
+            catboost.CatBoostRegressor(4, **QUIET),
+        ),
+    }[objective]
+    light.set_params(n_estimators=4, verbose=-1).fit(numbers, table[LABEL]).booster_.save_model(
+        tmp_path / "a"
+    )
+    extreme.set_params(n_estimators=4).fit(numbers, table[LABEL]).save_model(tmp_path / "b.json")
+    extreme.get_booster().save_model(tmp_path / "c.json")
+    cat.fit(numbers, table[LABEL]).save_model(str(tmp_path / "d"))
+    for name, model in {"a": light, "b.json": extreme, "c.json": extreme.get_booster(), "d": cat}.items():
+        native, matrix = assert_scores(tmp_path / name, numbers, their_own(tmp_path / name, model, numbers))
+        assert native.gives_chances == (objective != "regression")
+        assert_parts_add_up(native, matrix[:20])
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(), SVC(kernel="linear"), NuSVC(), LinearSVC(), LogisticRegression()]
+)
+def test_an_onnx_classifier_scores_its_second_class(tmp_path, table, numbers, model):
+    from skl2onnx import to_onnx
+
+    rows = ((numbers - numbers.mean()) / numbers.std()).astype("f").astype(float)
+    model.fit(values := rows.to_numpy("f"), rows["income"] + table[LABEL] > 0.5)
+    (path := tmp_path / "model.onnx").write_bytes(to_onnx(model, values[:1]).SerializeToString())
+    native, encode = opened(path, rows, listed=NUMBERS)
+    stored = unpack(pack({"model": native}))["model"]
+    assert stored.output(encode(rows)) == pytest.approx(their_own(path, model, values, NUMBERS), abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_network_exported_for_one_size_of_batch_scores_any_rows(tmp_path, numbers):
+    import torch
+
+    torch.manual_seed(0)
+    rows = (numbers - numbers.mean()) / numbers.std()
+    model, values = torch.nn.Linear(len(NUMBERS), 1), torch.tensor(rows.to_numpy("f"))
+    torch.onnx.export(model, (values[:32],), path := tmp_path / "model.onnx", dynamo=False)
+    native, encode = opened(path, rows, listed=NUMBERS)
+    expected = their_own(path, model, values, NUMBERS)
+    for size in (1, 32, 75):
+        assert native.output(encode(rows)[:size]) == pytest.approx(expected[:size], abs=1e-5)
+
+
+def test_a_pipeline_as_an_earlier_scikit_learn_saved_it(tmp_path, table):
+    from skops import io
+
+    steps = make_column_transformer((SimpleImputer(), NUMBERS[:-1]), remainder=SimpleImputer())
+    model = make_pipeline(steps, Ridge()).fit(table[NUMBERS], table[LABEL])
+    expected, (name, rest, columns) = model.predict(table[NUMBERS]), steps.transformers_[-1]
+    del rest._fill_dtype
+    steps.transformers_[-1] = name, rest, UserList(columns)
+    old = b'"_RemainderColsList", "__module__": "sklearn.compose._column_transformer"'
+    io.dump(model, tmp_path / "new")
+    with zipfile.ZipFile(tmp_path / "new") as new, zipfile.ZipFile(path := tmp_path / "old", "w") as archive:
+        for name in new.namelist():
+            archive.writestr(name, re.sub(rb'"UserList",\s*"__module__": "collections"', old, new.read(name)))
+        assert old in archive.read("schema.json")
+    assert_scores(path, table, expected)
+
+
+def test_rounded_bins_are_named_as_the_cause(tmp_path):
+    with pytest.raises(InputError, match=r"rounded.*show_digits"):
+        points(tmp_path, card("(-inf, 0.03)", "[0.03, 0.03)", "[0.03, inf)"), x=[0.5])
+
+
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "scorecard"])
 def test_half_a_file_is_refused(tmp_path, saved, name):
     content = saved[name].path.read_bytes()
@@ -240,7 +334,6 @@ def test_xgboost_stops_at_the_round_that_its_saver_would(tmp_path, table, number
     native, matrix = assert_scores(tmp_path / "best.json", numbers, best)
     assert_parts_add_up(native, matrix[:20])
     assert_scores(tmp_path / "last.json", numbers, last)
-    assert "as Booster.predict scores it" in OpenedModel(file_at(tmp_path / "last.json")).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -388,7 +481,8 @@ def test_skops_estimators_that_give_no_chances(tmp_path, table, numbers):
     ("model", "message"),
     [
         (KNeighborsClassifier(), "KNeighborsClassifier keeps training rows"),
-        (make_pipeline(FunctionTransformer(pd.DataFrame), Ridge()), "untrusted types 'pandas"),
+        (make_pipeline(FunctionTransformer(pd.DataFrame), Ridge()), "'pandas.*Your own code is never run"),
+        (TunedThresholdClassifierCV(LogisticRegression(), cv=2), "of a tuned threshold, estimator_"),
         (catboost.CatBoostClassifier(1, **QUIET), r'save_model\("champion.cbm"\)'),
     ],
 )
@@ -432,6 +526,7 @@ def test_a_pickle_is_refused_with_the_line_that_saves_its_model(tmp_path, monkey
 def test_other_files_are_refused_by_what_they_are(tmp_path, monkeypatch, saved):
     for content, message in {
         b"": "is empty",
+        b'<?xml version="1.0"?>\n<PMML version="4.3">': "this is PMML, which is not read.*fairgate audit",
         b'{"weights": [1, 2]}': "no model that fairgate reads",
         json.dumps(saved["LightGBM"].model.booster_.dump_model()).encode(): "cannot load a dump",
         gzip.compress(saved["XGBoost"].path.read_bytes()): "compressed. Unpack it",
@@ -592,7 +687,6 @@ def test_optbinnings_table(tmp_path):
     )
     rows = {"age": [25, 25.5, None, 90], "home": ["it's rented", "a, b", "tent", None]}
     assert points(tmp_path, table.to_csv(), **rows) == [11.5, 22.5, 33, 42.5]
-    assert "'Special' rows" in OpenedModel(file_at(tmp_path / "card.csv")).notes[0]
     with pytest.raises(InputError, match="'Special' of 'age' does not say which values"):
         points(tmp_path, table.assign(Count=[5, 5, 5, 5, 5, 5, 5, 0, 5]).to_csv(), **rows)
 
