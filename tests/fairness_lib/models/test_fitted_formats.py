@@ -224,7 +224,7 @@ def test_an_onnx_classifier_scores_its_second_class(tmp_path, table, numbers, mo
     from skl2onnx import to_onnx
 
     rows = ((numbers - numbers.mean()) / numbers.std()).astype("f").astype(float)
-    model.fit(values := rows.to_numpy("f"), rows["income"] + table[LABEL] > 0.5)
+    model.fit(values := rows.to_numpy("f"), rows["income"] > rows["income"].median() - table[LABEL])
     (path := tmp_path / "model.onnx").write_bytes(to_onnx(model, values[:1]).SerializeToString())
     native, encode = opened(path, rows, listed=NUMBERS)
     stored = unpack(pack({"model": native}))["model"]
