@@ -11,6 +11,7 @@ from fairness_lib.audit.comparisons import Comparison, compare
 from fairness_lib.audit.counts import Tallies, Tally, layout_of
 from fairness_lib.audit.proof import Proof
 from fairness_lib.audit.randomness import labels_follow_outcomes
+from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.rule import Rule
@@ -69,8 +70,7 @@ class Evidence:
     cross_fit: CrossFit | None = None
     # The fixed-sequence test that chose the model.
     walk: WalkRecord | None = None
-    # Whether a policy describes the rows. Arrays from Python have none, so no key can settle a doubt.
-    has_policy: bool = True
+    readings: Sequence[Reading] = ()
 
     @cached_property
     def tallies(self) -> Tallies:

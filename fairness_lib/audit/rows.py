@@ -1,6 +1,6 @@
 """The rows that an audit looks at, and their division into groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
@@ -38,8 +38,6 @@ class AuditRows:
     better: str | None = None
     # How many equal rows each one stands for, where a stream was counted in pieces.
     repeats: Array | None = None
-    # Each attribute's values that seem to mean "unknown", and that the policy does not explain.
-    unknown_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For attributes of `memberships`, the true group of a random sample, with NaN for the other rows.
     reported: pd.DataFrame | None = None
     # Whether the policy declares that chance alone decides which rows have a label.
@@ -87,6 +85,12 @@ class AuditRows:
             weights=table.to_numpy()[origin, group] * (1 if rows.weights is None else rows.weights),
             clusters=origin if rows.clusters is None else rows.clusters,
         )
+
+    def regrouped(self, groups: pd.DataFrame) -> "AuditRows":
+        """Return the rows with these attributes' groups replaced, also where they serve as strata."""
+        columns = {str(name): column.array for name, column in groups.items()}
+        strata = None if self.strata is None else self.strata.assign(**columns)
+        return replace(self, groups=self.groups.assign(**columns), strata=strata)
 
     def divide(self, by: Sequence[str], strata: Sequence[str] = ()) -> "Division":
         return divide_rows(self.groups, by, self.strata, strata)

@@ -4,7 +4,7 @@ A safeguard is a function from a case to doubts. It changes nothing, and yields 
 lacks its input. `SAFEGUARDS`, at the end, lists them, and `verdict.judge` applies that list to every audit.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,16 +22,13 @@ from fairness_lib.audit.randomness import labels_follow_outcomes, labels_were_se
 from fairness_lib.audit.rates import RATES
 from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.policy.metrics import ROUNDING, DecisionKind
-from fairness_lib.policy.rule import GroupName, Rule
+from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import ProxyEstimates
 from fairness_lib.records.data import FittedRecord
 from fairness_lib.statements import Doubt, doubt
-from fairness_lib.text import match_key
 
 # A fitted model whose AUC or R² is above this seems to know the audited rows' labels.
 NEARLY_PERFECT = 0.97
-# For each attribute, its values that seem to mean "unknown".
-Codes = Mapping[str, Sequence[str]]
 
 
 def awaited_labels(case: ComparisonCase) -> Iterator[Doubt]:
@@ -145,36 +142,6 @@ def nothing_to_compare(case: ComparisonCase) -> Iterator[Doubt]:
     yield from undefined
 
 
-def unknown_codes_in_groups(case: RuleCase) -> Iterator[Doubt]:
-    """Doubt a rule that divides people by an attribute with a value that may mean "unknown"."""
-    rule, keys = case.rule, ["sensitive.missing", "sensitive.real"]
-    for attribute, values in unsettled(case.evidence.rows.unknown_codes, case.evidence.rules).items():
-        if attribute in (*rule.by, *rule.within, *rule.given):
-            has_policy = case.evidence.has_policy
-            code = "unknown_code" if has_policy else "unknown_code_in_python"
-            yield doubt(code, settled_by=keys if has_policy else [], attribute=attribute, values=values)
-
-
-def unsettled(codes: Codes, rules: Sequence[Rule]) -> dict[str, list[str]]:
-    """Return the codes that no rule names as a group, in `reference` or `must_judge`."""
-    left = {}
-    for attribute, values in codes.items():
-        named = {key for rule in rules if attribute in rule.by for key in _named(rule, attribute)}
-        if own := [value for value in values if match_key(value) not in named]:
-            left[attribute] = own
-    return left
-
-
-def _named(rule: Rule, attribute: str) -> list[str]:
-    names: list[GroupName] = [*rule.must_judge, *([] if rule.reference is None else [rule.reference])]
-    place = rule.by.index(attribute)
-    return [
-        match_key(part)
-        for name in names
-        for part in (name[place : place + 1] if isinstance(name, tuple) else [name])
-    ]
-
-
 def selected_labels(case: RuleCase) -> Iterator[Doubt]:
     """Doubt a rule that needs labels, where earlier decisions settled who has one.
 
@@ -272,7 +239,6 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachComparison(hidden_gaps),
     EachComparison(gap_among_the_unknown),
     EachComparison(rate_floor),
-    EachRule(unknown_codes_in_groups),
     EachRule(selected_labels),
     EachRule(missing_refused),
     EachRule(unvouched_model),

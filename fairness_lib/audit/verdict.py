@@ -1,7 +1,8 @@
 """The one place where a verdict is made. Every entry point calls `judge`.
 
 Each comparison of a rule gets a proof from its figures, and doubts from the safeguards. `fold` makes a
-verdict of the two. A rule takes the worst of its comparisons, folded again with the doubts on the whole rule.
+verdict of the two. A rule takes the worst of its comparisons, folded again with the doubts on the whole rule,
+and then with those from each other reading of the rows.
 """
 
 from collections.abc import Iterable
@@ -56,7 +57,11 @@ def judge(evidence: Evidence) -> AuditRecord:
     """Judge the evidence by each of its rules, under every safeguard, and return the audit."""
     audit = judge_comparisons(evidence)
     results = dict(zip(evidence.rules, audit["rules"], strict=True))
-    rules = [_rule_result(RuleCase(evidence, rule, results, judge_comparisons)) for rule in evidence.rules]
+    rules = [
+        _with_doubts(results[rule], _doubts(RuleCase(evidence, rule, results, judge_comparisons)))
+        for rule in evidence.rules
+    ]
+    rules = _under_other_readings(evidence, rules)
     return {**audit, "verdict": worst(rule["verdict"] for rule in rules), "rules": rules}
 
 
@@ -91,9 +96,23 @@ def _doubts(case: ComparisonCase | RuleCase) -> list[Doubt]:
     return sorted(found, key=lambda each: get_args(Effect).index(each["effect"]))
 
 
-def _rule_result(case: RuleCase) -> RuleResult:
-    result = case.results[case.rule]
-    if not (doubts := _doubts(case)):
+def _under_other_readings(evidence: Evidence, own: list[RuleResult]) -> list[RuleResult]:
+    """Return the rules' results, with the doubts and exceptions that each other reading adds."""
+    results = list(own)
+    for reading in evidence.readings:
+        places = [i for i, rule in enumerate(evidence.rules) if reading.bears_on(rule)]
+        places = [i for i in places if own[i]["verdict"] != "fail"]
+        others = reading.audit()["rules"] if places and reading.audit else None
+        for i in places:
+            results[i] = _with_doubts(results[i], reading.doubts(own[i], others[i] if others else None))
+            if others and results[i]["verdict"] == "pass":
+                more = [each for each in others[i]["exceptions"] if each not in results[i]["exceptions"]]
+                results[i] = results[i] | {"exceptions": results[i]["exceptions"] + more}
+    return results
+
+
+def _with_doubts(result: RuleResult, doubts: list[Doubt]) -> RuleResult:
+    if not doubts:
         return result
     result = result | {
         "verdict": fold(result["verdict"], doubts),

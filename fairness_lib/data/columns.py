@@ -39,7 +39,7 @@ def audit_columns(policy: Policy) -> list[str]:
     """Return the columns that every audit under this policy reads, besides labels and decisions."""
     strata = [name for name in strata_names(policy) if name not in policy.sensitive]
     data = policy.data
-    others = filter(None, (data.id, data.cluster, data.weight))
+    others = [name for name in (data.id, data.cluster, data.weight) if name]
     return [*sensitive_columns(policy), *strata, *data.exclude, *others]
 
 
@@ -58,7 +58,7 @@ def listed_values(policy: Policy) -> tuple[Listed, ...]:
 
 
 def id_columns(data: Data) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (data.id, data.row_id))))
+    return tuple(dict.fromkeys(name for name in (data.id, data.row_id) if name))
 
 
 def verbatim_columns(data: Data) -> tuple[str, ...]:

@@ -18,6 +18,8 @@ from fairness_lib.records.output import Files
 TABLES = ("features", "targets", "groups", "context")
 # Prefixes of the columns in `context`.
 STRATUM, RAW, CHANCE, REPORTED, EXACT = "stratum:", "raw:", "chance:", "reported:", "exact:"
+# The column of `context` that numbers the people who seem to repeat.
+GUESSED = "guessed person"
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,6 @@ class Dataset:
             clusters=self.context["unit"].to_numpy() if "unit" in self.context else None,
             memberships=memberships,
             better=policy.data.better,
-            unknown_codes=self.facts.get("unknown_codes", {}),
             reported=pd.DataFrame(reported) if reported else None,
             labels_at_random=self.facts.get("labels_missing_at_random", False),
             days=self.context["time"].to_numpy(float) if self.facts.get("timed") else None,

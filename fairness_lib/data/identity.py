@@ -89,8 +89,8 @@ def content_keys(features: pd.DataFrame) -> Array:
 
 def with_stand_in_ids(table: Table, data: Data, features: pd.DataFrame, unlabelled: Array) -> Table:
     """Name by its content each unlabelled row that has no id, as a refused applicant has no account."""
-    for name in filter(None, (data.id, data.row_id)):
-        if name in table and (absent := unlabelled & table[name].isna().to_numpy()).any():
+    for name in (data.id, data.row_id):
+        if name and name in table and (absent := unlabelled & table[name].isna().to_numpy()).any():
             ids = table[name].astype(object)
             ids[absent] = [f"no id {key}" for key in content_keys(features[absent])]
             table = replace(table, frame=table.frame.assign(**{ids.name: ids.astype("category")}))

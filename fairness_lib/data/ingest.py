@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.rows import joined_units
 from fairness_lib.data.checks.forecast import plan_test_share
 from fairness_lib.data.columns import (
     audit_columns,
@@ -27,7 +26,7 @@ from fairness_lib.data.columns import (
     unlabelled_shares,
     verbatim_columns,
 )
-from fairness_lib.data.dataset import CHANCE, EXACT, RAW, REPORTED, STRATUM, Dataset
+from fairness_lib.data.dataset import CHANCE, EXACT, GUESSED, RAW, REPORTED, STRATUM, Dataset
 from fairness_lib.data.features import (
     ModelInput,
     Schema,
@@ -39,17 +38,16 @@ from fairness_lib.data.features import (
     type_inputs,
     vouched_features,
 )
+from fairness_lib.data.guesses import guesses_about
 from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import (
     draw_groups,
-    outside_bands,
     read_groups,
     read_memberships,
     read_strata,
     refined,
     take_census,
-    unexplained_codes,
 )
 from fairness_lib.data.splits import Exclusions, choose_sides, exclusion_notes, folds_of
 from fairness_lib.data.tables.dates import DateStyle, to_days
@@ -98,7 +96,7 @@ def ingest(
 def read_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table, pd.DataFrame | None]:
     """Return what `prepare` is given: the policy's columns, and any others that may name the person."""
     data, table = policy.data, _read(policy, snapshot)
-    if data.id or not (data.drop or data.features):
+    if data.id is not None or not (data.drop or data.features):
         return table, None
     # The required columns find the header, as they did before.
     request = Request(optional=_request(policy).required, others=True, skip=tuple(table.frame))
@@ -120,17 +118,15 @@ def prepare(
     if not usable.all():
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
-    policy = outside_bands(policy, codes := unexplained_codes(take_census(table, policy), policy))
     features, dates, exact = _features(policy, table, inputs)
     table = with_stand_in_ids(table, data, features, np.isnan(labels))
     require_unique_rows(table, data)
     keys = id_keys(table[keyed_by]) if (keyed_by := data.id or data.row_id) else content_keys(features)
     units = read_units(table, data)
     whole = table if unused is None else Table(table.frame.join(unused), table.origin)
-    if people := people_in(whole, policy, labels):
-        units = joined_units(units, people.keys)
-    together = id_keys(table[data.cluster]) if data.cluster else people.keys if people else keys
-    if units is not None and (data.cluster or people):
+    people = people_in(whole, policy, labels)
+    together = id_keys(table[data.cluster]) if data.cluster else keys
+    if units is not None and data.cluster:
         # A unit's rows all take the least of their keys, which does not depend on their order.
         together = pd.Series(together).groupby(units).transform("min").to_numpy()
 
@@ -146,6 +142,8 @@ def prepare(
     context = context.join(exact.add_prefix(EXACT)).join(reported.add_prefix(REPORTED))
     if units is not None:
         context["unit"] = units
+    if people:
+        context[GUESSED] = people.keys
     declared = _that_hold(timed=days is not None, labels_missing_at_random=data.labels_missing_at_random)
 
     share = USUAL_TEST_SHARE if data.test_share == "auto" else data.test_share
@@ -191,7 +189,7 @@ def prepare(
     if trained is not None:
         facts["trained_rows"] = int(trained.sum())
     facts |= _that_hold(judged_only=not policy.trains, unlabelled=shares) | declared
-    facts |= _that_hold(repeated_people=people and people.finding, unknown_codes=codes)
+    facts |= _that_hold(**guesses_about(table, policy, take_census(table, policy), people))
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(features, targets, groups, context, facts)
@@ -237,7 +235,7 @@ def _roles(policy: Policy) -> list[str]:
     """Columns that have another job, and so are not features unless listed."""
     data, decisions = policy.data, policy.incumbent
     as_features = sensitive_features(policy)
-    named = [data.label, data.id, data.row_id, data.cluster, data.weight, data.time, data.split]
+    named = [data.label, *id_columns(data), data.cluster, data.weight, data.time, data.split]
     named += [decisions.column, decisions.score] if decisions else []
     return [*filter(None, named), *(name for name in sensitive_columns(policy) if name not in as_features)]
 
@@ -287,7 +285,8 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
 
 def _may_lack(policy: Policy) -> list[str]:
     """Return what a file of refused applicants need not have: an outcome, an account's id and a side."""
-    return [*filter(None, (policy.data.label, policy.data.split)), *id_columns(policy.data)]
+    data = policy.data
+    return [*filter(None, (data.label, data.split)), *id_columns(data)]
 
 
 def _feature_names(policy: Policy, table: Table) -> list[str]:

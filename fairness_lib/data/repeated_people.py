@@ -3,7 +3,6 @@
 The sign of a person is that their groups never change. A postcode or a job holds people of several groups.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,11 +11,12 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import sensitive_columns
-from fairness_lib.data.identity import CLEAR, hash_names, hash_numbers, mix, uniform
+from fairness_lib.data.identity import CLEAR, uniform
 from fairness_lib.data.sensitive import read_groups
 from fairness_lib.data.tables.dates import looks_like_dates
+from fairness_lib.data.tables.grouping import mentions
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import is_numeric
+from fairness_lib.data.tables.values import distinct, is_numeric, spread
 from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import Statement, statement
 from fairness_lib.text import UNKNOWN, match_key
@@ -30,9 +30,9 @@ MIN_REPEATS, MIN_SEARCHED_REPEATS = 0.05, 0.3
 # How often a person's group may change, as a share of how often strangers' differ: for the steadiest
 # attribute, and for any, since people age. Strangers must differ often enough for that to tell.
 STEADY, UNSTEADY, MIN_DIFFERENCES = 0.1, 0.5, 15
-_ID_NAME = re.compile(
-    r"(^|[\W_])(id|no|nr|nbr|number|key|ref|ssn|mrn|person|customer|client|patient|employee|applicant|member"
-    r"|account|user|student|borrower|subject)$"
+_ID_WORDS = (
+    "id|no|nr|nbr|number|key|ref|ssn|mrn|person|customer|client|patient|employee|applicant|member|account|user"
+    "|student|borrower|subject"
 )
 
 
@@ -40,7 +40,7 @@ _ID_NAME = re.compile(
 class People:
     """The people found in some rows, and the columns that tell them apart.
 
-    `column` is set where that is one id. Each row's `keys` stay the same as the data grows.
+    `column` is set where that is one id. `keys` number each row's person.
     """
 
     column: str | None
@@ -61,7 +61,7 @@ class People:
 def people_in(table: Table, policy: Policy, outcomes: Array | None = None) -> People | None:
     """Search every column of a table that has no other job in the policy, unless `id` has settled it."""
     data = policy.data
-    if data.id:
+    if data.id is not None:
         return None
     jobs = [data.label, data.row_id, data.cluster, data.weight, data.split, *sensitive_columns(policy)]
     taken = set(map(match_key, filter(None, [*jobs, policy.incumbent and policy.incumbent.column])))
@@ -80,21 +80,21 @@ def find_people(
         return None
     head = _Sample(candidates, traits, outcomes, np.arange(min(len(candidates), HEAD_ROWS)))
     ranked = sorted(head.codes, key=lambda name: (-head.values[name], name))
-
     single = [name for name in ranked if head.values[name] > (1 - MIN_REPEATS) * head.size]
     # In a file sorted by month, nobody need repeat among the first rows.
-    later = sorted(single, key=lambda name: not _may_name(head.frame[name]))[:MOST_IDS]
-    later = [name for name in later if candidates[name].nunique() <= (1 - MIN_REPEATS) * len(candidates)]
+    later = sorted(single, key=lambda name: (not _named_as_id(name), not _may_name(head.frame[name])))
+    most = (1 - MIN_REPEATS) * len(candidates)
+    later = [name for name in later[:MOST_IDS] if candidates[name].nunique() <= most]
     repeating = [name for name in ranked if name not in single or name in later]
 
     def around(seed: str) -> _Sample:
-        kept = uniform(_hashes(candidates[seed]), 4) < SAMPLE_ROWS / len(candidates)
+        kept = uniform(_codes(candidates[seed]).astype(np.uint64), 4) < SAMPLE_ROWS / len(candidates)
         half = MOST_COLUMNS // 2
         names = list(dict.fromkeys([seed, *ranked[:5], *repeating[:half], *repeating[-half:]]))
         return _Sample(candidates[names], traits, outcomes, np.flatnonzero(kept)[: 4 * SAMPLE_ROWS])
 
     ids = [name for name in repeating if head.values[name] >= MIN_PEOPLE and _may_name(head.frame[name])]
-    ids.sort(key=lambda name: (not _named_as_id(name), _is_amount(head.frame[name])))
+    ids.sort(key=lambda name: (not _named_as_id(name), name not in later, head.mixed(head.codes[name])))
     for name in ids[:MOST_IDS]:
         if around(name).is_id(name) and _small(people := _people(candidates[[name]], traits, is_id=True)):
             return people
@@ -127,38 +127,35 @@ def _small(people: People) -> bool:
 
 
 def _people(columns: pd.DataFrame, traits: pd.DataFrame, *, is_id: bool = False) -> People:
-    keys = np.zeros(len(columns), np.uint64)
-    for frame in (columns,) if is_id else (columns, traits):
-        for name in sorted(frame, key=match_key):
-            keys = mix(keys, _hashes(frame[name]))
+    frames = (columns,) if is_id else (columns, traits)
+    keys = _joined([_codes(column) for frame in frames for _, column in frame.items()])
     if is_id:
-        blank = columns.iloc[:, 0].isna().to_numpy()
-        keys[blank] = mix(keys[blank], np.arange(blank.sum()))
+        keys = np.where(columns.iloc[:, 0].isna(), -1 - np.arange(len(keys)), keys)
     return People(columns.columns[0] if is_id else None, tuple(columns), keys)
 
 
-def _hashes(column: pd.Series) -> Array:
-    return hash_numbers(column.to_numpy(float, na_value=np.nan)) if is_numeric(column) else hash_names(column)
+def _codes(column: pd.Series) -> Array:
+    """Number a column's values as they first appear, which no renaming of them changes."""
+    return pd.factorize(column, use_na_sentinel=False)[0]
+
+
+def _numbers(column: pd.Series) -> Array | None:
+    """Return a column of numbers as floats, also where a text file has them as text."""
+    codes, values = distinct(column)
+    numbers = pd.to_numeric(np.asarray(values, None if is_numeric(column) else object), errors="coerce")
+    return None if np.isnan(numbers := numbers.astype(float)).any() else spread(numbers, codes, np.nan)
 
 
 def _named_as_id(name: str) -> bool:
-    return bool(_ID_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return mentions(name, rf"({_ID_WORDS})$")
 
 
 def _may_name(column: pd.Series) -> bool:
-    """Whether values could be names or serial numbers, as opposed to dates and amounts."""
-    if not is_numeric(column):
-        return not pd.api.types.is_datetime64_any_dtype(column) and not looks_like_dates(column)
-    return not _is_amount(column)
-
-
-def _is_amount(column: pd.Series) -> bool:
-    """Whether values are numbers but not serial ones. A text file has its numbers as text."""
-    values = pd.to_numeric(np.asarray(column.dropna().unique(), object), errors="coerce").astype(float)
-    if np.isnan(values).any():
+    """Whether values could be names or serial numbers, as opposed to dates and fractions."""
+    if pd.api.types.is_datetime64_any_dtype(column):
         return False
-    serial = np.ptp(values) < 3 * len(values) or values.min() >= 1e6 or _named_as_id(str(column.name))
-    return not (serial and (values == np.round(values)).all())
+    numbers = _numbers(column)
+    return not looks_like_dates(column) if numbers is None else not np.nansum(numbers % 1)
 
 
 def _joined(columns: Sequence[Array]) -> Array:
@@ -188,12 +185,16 @@ class _Sample:
         self.random = np.random.default_rng(0)
         rows = self.random.permutation(rows)
         self.frame, self.size = frame.iloc[rows], len(rows)
-        coded = {
-            name: pd.factorize(column, sort=is_numeric(column), use_na_sentinel=False)
-            for name, column in self.frame.items()
-        }
-        self.codes = {name: codes for name, (codes, values) in coded.items() if len(values) > 1}
-        self.values = {name: len(coded[name][1]) for name in self.codes}
+        self.codes, self.numeric = {}, set()
+        for name, column in self.frame.items():
+            codes = _codes(column)
+            if (numbers := _numbers(column)) is not None:
+                firsts = np.unique(codes, return_index=True)[1]
+                codes = numbers[firsts].argsort().argsort()[codes]
+                self.numeric.add(name)
+            if codes.any():
+                self.codes[name] = codes
+        self.values = {name: codes.max() + 1 for name, codes in self.codes.items()}
         own = [column.iloc[rows] for _, column in traits.items()]
         self.traits = [np.where(column == UNKNOWN, 0, pd.factorize(column)[0] + 1) for column in own]
         self.kind = _joined([np.zeros(len(rows), np.intp), *self.traits]) if len(rows) else rows
@@ -237,7 +238,7 @@ class _Sample:
         """
         if not names:
             return False
-        finest_last = sorted(names, key=lambda name: (is_numeric(self.frame[name]), self.values[name]))
+        finest_last = sorted(names, key=lambda name: (name in self.numeric, self.values[name]))
         order = np.lexsort([self.codes[name] for name in reversed(finest_last)])
         key = _joined([self.codes[name] for name in names])[order]
         same, pairs = key[1:] == key[:-1], np.array([order[:-1], order[1:]])
@@ -274,7 +275,7 @@ class _Sample:
         if sizes[2:].max() > 0.6 * sizes[1:].sum() or min(likeness, default=0) < -CLEAR:
             return True
         # Age in years keeps its band, and people of one age are alike.
-        measured = is_numeric(self.frame[name]) and not _named_as_id(name)
+        measured = name in self.numeric and not _named_as_id(name)
         return max(likeness, default=0) > CLEAR and (not measured or self.is_person([name], MIN_REPEATS))
 
     def _steady(self, pairs: Array, strangers: Array, unique: Array) -> bool:
@@ -295,9 +296,7 @@ class _Sample:
         """Yield for each other column how much closer pairs are than strangers, in standard errors."""
         first, second = pairs[:, np.argsort(self.kind[pairs[1]], kind="stable")]
         other = second[np.lexsort([self.random.random(len(second)), self.kind[second]])]
-        columns = [
-            (codes, is_numeric(self.frame[each])) for each, codes in self.codes.items() if each not in names
-        ]
+        columns = [(codes, each in self.numeric) for each, codes in self.codes.items() if each not in names]
         for codes, ordered in columns + ([] if self.outcomes is None else [(self.outcomes, True)]):
             own, usual = abs(codes[first] - codes[second]), abs(codes[first] - codes[other])
             for closer in [np.sign(usual) - np.sign(own), *([usual - own] if ordered else [])]:

@@ -3,20 +3,28 @@
 Estimated groups may come with the true group of a random sample. A measured one may hide codes for "unknown".
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.safeguards import Codes
 from fairness_lib.data.identity import uniform
-from fairness_lib.data.tables.grouping import Census, census_of, to_groups, to_strata, unknown_codes
+from fairness_lib.data.tables.grouping import (
+    Census,
+    census_of,
+    fifths_of,
+    needs_bands,
+    to_groups,
+    to_strata,
+    unknown_codes,
+)
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import Scale, distinct, is_among, scale_of, to_numbers
 from fairness_lib.errors import InputError, listing
 from fairness_lib.policy.inputs import Attribute
 from fairness_lib.policy.schema import Policy
+from fairness_lib.statements import statement
 from fairness_lib.text import UNKNOWN, match_key
 
 # A group that the probabilities put this often in the sample cannot be absent from it by chance.
@@ -70,14 +78,25 @@ def read_memberships(table: Table, policy: Policy) -> tuple[dict[str, pd.DataFra
 
 def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFrame:
     """Return a categorical column for each name that a rule is `within` or `given`."""
-    within = {name for rule in policy.rule for name in rule.within}
+    edges: dict[str, Sequence[float]] = {match_key(name): own for name, own in policy.data.bands.items()}
+    for name in factors_in_fifths(table, policy):
+        edges[match_key(name)] = fifths = fifths_of(table[name])
+        table.notes.append(statement("cut_into_fifths", column=name, edges=fifths))
     columns = {
         name: groups[name]
         if name in groups
-        else to_strata(table[name], table.notes, factor=name not in within)
+        else to_strata(table[name], table.notes, edges.get(match_key(name), ()))
         for name in strata_names(policy)
     }
     return pd.DataFrame(columns, index=groups.index, copy=False)
+
+
+def factors_in_fifths(table: Table, policy: Policy) -> list[str]:
+    """Return the legitimate factors that need bands, where the policy does not say how to read them."""
+    within = [name for rule in policy.rule for name in rule.within]
+    settled = set(map(match_key, (*policy.sensitive, *within, *policy.data.categorical, *policy.data.bands)))
+    open_names = [name for name in strata_names(policy) if match_key(name) not in settled]
+    return [name for name in open_names if needs_bands(table[name])]
 
 
 def strata_names(policy: Policy) -> list[str]:
@@ -135,20 +154,6 @@ def unexplained_codes(censuses: Mapping[str, Census], policy: Policy) -> dict[st
         if left := [value for value in found if match_key(value) not in explained]:
             codes[name] = left
     return codes
-
-
-def outside_bands(policy: Policy, codes: Codes) -> Policy:
-    """Return the policy with numeric codes read as missing wherever it cuts bands; itself if there are none.
-
-    A code that is a group of its own is in plain view. Inside "62 and over", it could hide that band's gap.
-    """
-    changed = {}
-    for name, values in codes.items():
-        attribute = policy.sensitive[name]
-        numbers = [value for value in values if pd.notna(pd.to_numeric(value, errors="coerce"))]
-        if attribute.cut_at and numbers:
-            changed[name] = attribute.model_copy(update={"missing": (*attribute.missing, *numbers)})
-    return policy.model_copy(update={"sensitive": policy.sensitive | changed}) if changed else policy
 
 
 def _read_sample(column: pd.Series, name: str, attribute: Attribute, chances: pd.DataFrame) -> pd.Categorical:

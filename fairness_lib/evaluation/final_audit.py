@@ -13,6 +13,7 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import settled
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.guesses import readings_of
 from fairness_lib.evaluation import guards
 from fairness_lib.evaluation.comparison import against_incumbent, changes, gains
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
@@ -40,11 +41,10 @@ def evaluate(
     """
 
     def on_test_rows(model: Decider) -> tuple[Decided, Evidence]:
-        decided, timeline = decide(model, dataset, policy, dataset.test), None
-        if dataset.facts.get("timed"):
-            everyone = decide(model, dataset, policy, np.arange(len(dataset))).rows(dataset, policy)
-            timeline = Timeline(everyone, dataset.targets["test"].to_numpy())
-        return decided, replace(decided.evidence(dataset, policy), timeline=timeline)
+        decided = decide(model, dataset, policy, dataset.test)
+        everyone = np.arange(len(dataset))
+        timed = decide(model, dataset, policy, everyone) if dataset.facts.get("timed") else None
+        return decided, _evidence(dataset, policy, decided, timed)
 
     final, evidence = on_test_rows(chosen)
     evidence = replace(evidence, walk=walk, batches=batches)
@@ -62,17 +62,24 @@ def evaluate_folds(
     )
     # The stored model has seen these rows, so they prove nothing of its gaps, but can speak against it.
     stored = decide(chosen, dataset, policy, everyone)
-    evidence = replace(
-        replace(final, flips=stored.flips).evidence(dataset, policy),
-        timeline=Timeline(final.rows(dataset, policy), np.ones(len(dataset), bool))
-        if dataset.facts.get("timed")
-        else None,
-        cross_fit=CrossFit(mitigated, stored.audit(dataset, policy)),
-    )
-    found = _weigh(dataset, policy, chosen, final, evidence, before.evidence(dataset, policy))
+    timed = final if dataset.facts.get("timed") else None
+    evidence = _evidence(dataset, policy, replace(final, flips=stored.flips), timed)
+    evidence = replace(evidence, cross_fit=CrossFit(mitigated, stored.audit(dataset, policy)))
+    found = _weigh(dataset, policy, chosen, final, evidence, _evidence(dataset, policy, before, None))
     broken = {each["name"]: each for each in _soundness(dataset, policy, stored) if each["status"] == "fail"}
     found.record["guards"] = [broken.get(each["name"], each) for each in found.record["guards"]]
     return found
+
+
+def _evidence(dataset: Dataset, policy: Policy, audited: Decided, timed: Decided | None) -> Evidence:
+    """Return what the audited decisions show, under every reading. `timed` has all rows, if dated."""
+
+    def read_as(data: Dataset) -> Evidence:
+        held_out = np.isin(np.arange(len(data)), audited.positions)
+        timeline = Timeline(timed.rows(data, policy), held_out) if timed else None
+        return replace(audited.evidence(data, policy), timeline=timeline)
+
+    return replace(read_as(dataset), readings=readings_of(dataset, policy, read_as))
 
 
 def _weigh(

@@ -13,6 +13,7 @@ from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.policy.training import Model
 from fairness_lib.records.run import PolicyChange, PolicySource, SettingChange
 from fairness_lib.statements import Statement, statement
+from fairness_lib.text import match_key
 
 _Path = tuple[str, ...]
 # The keys of [model] that are the yardstick against other models, are guards, or vouch for a fitted one.
@@ -21,7 +22,6 @@ _JUDGING = {"objective", "costs", "monotone", "keep", "own_scores", "unseen"}
 _FREE: set[_Path] = {
     ("name",),
     ("data", "source"),
-    ("data", "categorical"),
     *(("model", key) for key in Model.model_fields.keys() - _JUDGING),
     ("mitigation", "methods"),
     ("mitigation", "options"),
@@ -66,11 +66,13 @@ def named_run(source: PolicySource, name: str) -> Statement:
 
 
 def _only_narrowed(old: Policy, new: Policy) -> set[_Path]:
-    """Return the lists of columns that let in nothing that was kept out, and so only steer the model."""
+    """Return the lists of columns that only steer the model: they let nothing in, and change no strata."""
     then, now = old.data.features, new.data.features
+    strata = {match_key(name) for rule in new.rule for name in rule.given}
     narrowed = {
         "drop": set(old.data.drop) <= set(new.data.drop),
         "features": then is None or (now is not None and set(now) <= set(then)),
+        "categorical": not strata & set(map(match_key, {*old.data.categorical} ^ {*new.data.categorical})),
     }
     return {("data", key) for key, holds in narrowed.items() if holds}
 

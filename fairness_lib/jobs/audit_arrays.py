@@ -12,6 +12,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import require_named_groups
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.neighbours import nearest_neighbours
+from fairness_lib.audit.readings import Reading, unsettled
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.tables.arguments import (
@@ -22,12 +23,14 @@ from fairness_lib.data.tables.arguments import (
     as_weights,
     require_rising,
 )
-from fairness_lib.data.tables.grouping import unknown_codes
+from fairness_lib.data.tables.grouping import unknown_codes, with_unknown
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.jobs.results import AuditResult
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
+from fairness_lib.records.audit import AuditRecord
 from fairness_lib.report.wording import worded
+from fairness_lib.statements import statement
 
 
 def audit_decisions(
@@ -236,12 +239,25 @@ def _audit(
         groups=table.drop(columns=list(only_strata)),
         strata=table,
         weights=None if weights is None else as_weights(weights, len(given)),
-        clusters=ids if clusters is None else joined_units(ids, clusters),
+        clusters=joined_units(ids, clusters),
     )
     codes = {name: unknown_codes(name, _sizes(column)) for name, column in rows.groups.items()}
-    evidence = Evidence(replace(rows, unknown_codes=codes), rules, standard, has_policy=False)
+    evidence = Evidence(rows, rules, standard)
+    readings = [_as_unknown(evidence, name, values) for name, values in unsettled(codes, rules).items()]
+    evidence = replace(evidence, readings=readings)
     require_named_groups(evidence.tallies, rules)
     return AuditResult(worded(judge(evidence)), standard)
+
+
+def _as_unknown(evidence: Evidence, attribute: str, values: list[str]) -> Reading:
+    """Return the reading in which these values of an attribute mean "unknown"."""
+
+    def audit() -> AuditRecord:
+        groups = with_unknown(evidence.rows.groups[attribute].array.remove_categories(values))
+        return judge(replace(evidence, rows=evidence.rows.regrouped(pd.DataFrame({attribute: groups}))))
+
+    guess = statement("unknown_code_in_python", attribute=attribute, values=values)
+    return Reading(guess, [], audit, attribute)
 
 
 def _sizes(groups: pd.Series) -> dict[str, int]:

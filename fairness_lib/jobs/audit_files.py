@@ -34,9 +34,10 @@ from fairness_lib.data.columns import (
     verbatim_columns,
 )
 from fairness_lib.data.features import type_features
+from fairness_lib.data.guesses import guess_notes, guesses_about, other_readings
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.repeated_people import People, people_in
-from fairness_lib.data.sensitive import outside_bands, strata_names, take_census, unexplained_codes
+from fairness_lib.data.sensitive import strata_names, take_census
 from fairness_lib.data.splits import exclusion_notes
 from fairness_lib.data.tables.arguments import require_rising
 from fairness_lib.data.tables.dates import to_days
@@ -88,24 +89,21 @@ def audit_files(
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
         people, searched = _repeated_people(policy, snapshot)
-        rows, tally, table = _read(policy, snapshot, mapper, people)
-        # Only the whole data tells a code from a real number, so bands that took one in are cut again.
-        codes = unexplained_codes(tally.censuses, policy)
-        if (amended := outside_bands(policy, codes)) is not policy:
-            rows, tally, table = _read(amended, snapshot, mapper, people)
-        snapshot.require_unchanged()
-        rows = replace(rows, unknown_codes=codes, scores=_measured_scores(policy, rows, tally))
-        ruled = {name for rule in policy.rule for name in rule.by}
-        unruled = {name: values for name, values in codes.items() if name not in ruled}
-        notes = [*tally.notes, *searched]
-        notes += [statement("unknown_code", attribute=name, values=each) for name, each in unruled.items()]
+        rows, tally, table = _read(policy, snapshot, mapper)
+        guesses = guesses_about(table, policy, tally.censuses, people)
+        readings = other_readings(
+            guesses,
+            policy,
+            lambda other: _evidence(_read(other, snapshot, mapper)[0], policy),
+            lambda: _evidence(_whole(policy, snapshot, people)[0], policy),
+        )
+        evidence = replace(_evidence(rows, policy), readings=readings)
+        notes = [*tally.notes, *searched, *guess_notes(readings)]
         notes += [*snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
             notes += lookalikes(name, column.cat.categories)
 
-        timeline = None if rows.days is None else Timeline(rows)
-        evidence = Evidence(rows, policy.rule, policy.gate.plain_standard(), timeline=timeline)
         require_named_groups(evidence.tallies, policy.rule)
         basis = _basis(table, policy) if ll144 else None
         if basis and basis.notes():
@@ -117,6 +115,7 @@ def audit_files(
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
+        snapshot.require_unchanged()
         return worded(found)
 
 
@@ -268,7 +267,7 @@ def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None,
 
     The audit does not need those columns, so a fault in one of them must not stop it.
     """
-    if policy.data.id:
+    if policy.data.id is not None:
         return None, []
     files, request = snapshot.files[:SEARCHED_FILES], replace(_request(policy), others=True)
     try:
@@ -300,12 +299,15 @@ def _lists(policy: Policy) -> list[Listed]:
     return [entry for entry in lists if entry[1] in ("decisions.favourable", "data.favourable")]
 
 
-def _read(
-    policy: Policy, snapshot: Snapshot, mapper: Mapper, people: People | None
-) -> tuple[AuditRows, PartTally, Table | None]:
+def _evidence(rows: AuditRows, policy: Policy) -> Evidence:
+    timeline = None if rows.days is None else Timeline(rows)
+    return Evidence(rows, policy.rule, policy.gate.plain_standard(), timeline=timeline)
+
+
+def _read(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows, PartTally, Table | None]:
     """Return the rows and their tally, with the table if it had to be read whole."""
-    if people or not _can_stream(policy):
-        return _whole(policy, snapshot, people)
+    if not _can_stream(policy):
+        return _whole(policy, snapshot)
     parts, tally = [part for file in snapshot.files for part in _parts(file, policy)], PartTally()
     for own in mapper(partial(count_part, policy), parts):
         tally.add(own)
@@ -319,7 +321,7 @@ def _read(
     rows = AuditRows(
         cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
     )
-    return rows, tally, None
+    return replace(rows, scores=_measured_scores(policy, rows, tally)), tally, None
 
 
 def _parts(file: SourceFile, policy: Policy) -> list[Part]:
@@ -347,7 +349,9 @@ def _reunited(
     return with_unknown(to_names(names, notes, repeats))
 
 
-def _whole(policy: Policy, snapshot: Snapshot, people: People | None) -> tuple[AuditRows, PartTally, Table]:
+def _whole(
+    policy: Policy, snapshot: Snapshot, people: People | None = None
+) -> tuple[AuditRows, PartTally, Table]:
     decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
     features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
@@ -358,20 +362,19 @@ def _whole(policy: Policy, snapshot: Snapshot, people: People | None) -> tuple[A
     table, rows, tally = _read_rows(everyone, policy)
     require_unique_rows(table, data)
     if score:
-        scores = to_numbers(table[score])
+        numbers = to_numbers(table[score])
         is_risk = decisions.favourable_below is not None and match_key(score) == match_key(decisions.column)
-        rows = replace(rows, scores=require_rising(1 - scores if is_risk else scores, rows.outcomes, score))
+        rows = replace(rows, scores=require_rising(1 - numbers if is_risk else numbers, rows.outcomes, score))
     if features:
         typed, _dates = type_features(table, features, data.categorical, data.date_format)
         rows = replace(rows, neighbours=nearest_neighbours(typed))
     if people:
-        people = people.among(table, rows.groups)
-        rows = replace(rows, clusters=joined_units(rows.clusters, people.keys))
-        tally.notes.append(statement("counted_as_people", found=people.finding))
+        rows = replace(rows, clusters=joined_units(rows.clusters, people.among(table, rows.groups).keys))
     if data.time and data.time not in table:
         tally.notes.append(statement("no_time_column", column=data.time))
     days = to_days(table[data.time], data.date_format) if data.time and data.time in table else None
-    return replace(rows, days=days, labels_at_random=_uses_unlabelled(policy)), tally, table
+    scores = _measured_scores(policy, rows, tally)
+    return replace(rows, scores=scores, days=days, labels_at_random=_uses_unlabelled(policy)), tally, table
 
 
 def _require_rows(rows: int) -> None:

@@ -17,7 +17,12 @@ from fairness_lib.monitoring.alarms import alarm_name, dated, is_named, judge_po
 from fairness_lib.monitoring.breaches import window_rate
 from fairness_lib.monitoring.changes import feature_drift
 from fairness_lib.monitoring.history import ROWS, contribution, history_before, pool_of, trend_of
-from fairness_lib.monitoring.window import NewWindow, WindowRows, approved_terms, bears_on_a_window
+from fairness_lib.monitoring.window import (
+    NewWindow,
+    WindowRows,
+    approved_terms,
+    bears_on_a_window,
+)
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.ledger import WindowSummary
@@ -41,6 +46,8 @@ from fairness_lib.storage.upgrade import had_more_labels, read_record, rough_dis
 _NOTICES = "notices"
 # What a notice's file holds once sending it has been tried, and with that any request for retraining.
 _TRIED = b"tried"
+# Figures that every release gives of a group, so that a new one does not make an old window news.
+_OF_A_GROUP = ("group", "rows", "selection_rate", "label_rate", "tpr", "fpr", "mean_prediction", "rmse")
 
 
 def monitor_window(
@@ -166,7 +173,7 @@ def _judged(window: NewWindow, policy: Policy, chance: float) -> tuple[WindowRow
     """Read a window, and judge it alone."""
     read, model = window.read(policy), window.model
     with naming(origin_of(window.snapshot.files)):
-        return read, judge_window(read.rows, policy, model.audit, model.policy, chance)
+        return read, judge_window(read.rows, policy, model.audit, model.policy, chance, read.readings)
 
 
 def _limited(policy: Policy, earlier: WindowRecord | None, share: float) -> tuple[Policy, AlarmLimits]:
@@ -253,6 +260,6 @@ def _fingerprint(findings: WindowFindings, edited: EditedFindings | None) -> str
             rules = [
                 [rule["verdict"], rule["observed"], rule["low"], rule["high"]] for rule in audit["rules"]
             ]
-            figures += [rules, audit["groups"]]
+            figures += [rules, [[group.get(key) for key in _OF_A_GROUP] for group in audit["groups"]]]
     # Another release of a library may change a figure's last digits.
     return hash_of(json.loads(json.dumps(figures), parse_float=lambda text: f"{float(text):.9g}"))

@@ -1,7 +1,6 @@
 """Decides which alarms a window raises, alone and pooled with those before it, and which of them are new."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge, judge_comparisons
 from fairness_lib.data.identity import Pool
@@ -16,6 +16,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.breaches import WARNING, find_breaches, waived_breach
 from fairness_lib.monitoring.changes import compare_audits, figure_of
+from fairness_lib.monitoring.window import evidence_of
 from fairness_lib.policy.metrics import FigureName
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
@@ -33,17 +34,21 @@ _LAPSE_WINDOWS, _LAPSE = 14, timedelta(days=45)
 
 
 def judge_window(
-    rows: AuditRows, policy: Policy, published: AuditRecord, published_policy: PolicyRecord, chance: float
+    rows: AuditRows,
+    policy: Policy,
+    published: AuditRecord,
+    published_policy: PolicyRecord,
+    chance: float,
+    readings: Sequence[Reading] = (),
 ) -> WindowFindings:
     """Audit a window's rows, and raise alarms for broken rules and for changes since the model's audit.
 
     `published` is the audit in the bundle. Half the `chance` of a false alarm goes to the rules, and half
     to changes.
     """
-    labels = np.full(len(rows), np.nan) if rows.labels is None else rows.labels
-    rows, labelled = replace(rows, labels=labels), int(np.isfinite(labels).sum())
-    evidence = Evidence(rows, policy.rule, policy.gate.plain_standard(), labels_pending=True)
+    evidence = evidence_of(rows, policy, readings)
     audit = judge(evidence)
+    labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
     uneven = rows.kind.pick(yes_or_no="one_sided_labels", numeric="labels_follow_predictions")
     obstacle = "no_labels_yet" if not labelled else uneven if evidence.labels_are_uneven else None
     notes: list[Text] = [statement("errors_not_compared", cause=statement(obstacle))] if obstacle else []

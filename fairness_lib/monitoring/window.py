@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.neighbours import nearest_neighbours
+from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.columns import audit_columns, id_columns, require_unique_rows, rows_of
+from fairness_lib.data.guesses import guess_notes, guesses_about, other_readings
 from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
-from fairness_lib.data.sensitive import outside_bands, take_census, unexplained_codes
+from fairness_lib.data.sensitive import factors_in_fifths, read_groups, take_census
 from fairness_lib.data.splits import exclusion_notes
-from fairness_lib.data.tables.grouping import is_measurement
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, join_tables, naming, without_repeats
 from fairness_lib.data.tables.source_file import SourceFile
@@ -29,7 +31,9 @@ from fairness_lib.policy.training import Standard
 from fairness_lib.statements import Text, statement
 from fairness_lib.text import match_key
 
-_READ_BY_AN_AUDIT = ("label", "favourable", "better", "exclude", "missing", "id", "cluster", "weight")
+_READ_BY_AN_AUDIT = (
+    "label", "favourable", "better", "exclude", "missing", "id", "cluster", "weight", "bands", "categorical",
+)  # fmt: skip
 # The keys of a policy that can change a window's verdict. A table stands for all of its keys.
 _JUDGING = (
     "rule",
@@ -44,6 +48,7 @@ class WindowRows:
     """A window's rows for an audit, and what else reading them gave."""
 
     rows: AuditRows
+    readings: list[Reading]
     keys: RowKeys
     # The features as the model read them.
     matrix: Array
@@ -88,25 +93,23 @@ class NewWindow:
             keys = RowKeys.of(table, data, model.schema, matrix, rows.groups)
 
         # Copies stay in the rates: if they are different people after all, dropping them could hide a gap.
-        if (copies := _copies(table, data, request, labels)) is not None:
+        copies = None if data.id is False else _copies(table, data, request, labels)
+        if copies is not None:
             sizes = np.bincount(copies)
             table.notes.append(statement("copies_in_window", rows=len(copies) - len(sizes), most=sizes.max()))
-        if people := people_in(table, policy, rows.outcomes):
-            keys.units["person"] = people.keys
-            table.notes.append(statement("counted_as_people", found=people.finding))
-        units = joined_units(rows.clusters, copies, people.keys if people else None)
+        labels = np.full(len(rows), np.nan) if labels is None else labels
+        rows = replace(rows, labels=labels, clusters=joined_units(rows.clusters, copies))
+        readings = _readings(table, policy, rows)
         unusual = UnusualValues(model.usual)
         unusual.add(matrix)
-        said = without_repeats([*table.notes, *unusual.notes()])
-        return WindowRows(
-            replace(rows, labels=labels, clusters=units), keys, matrix, _cut(table, policy), late, said
-        )
+        said = without_repeats([*table.notes, *guess_notes(readings), *unusual.notes()])
+        return WindowRows(rows, readings, keys, matrix, factors_in_fifths(table, policy), late, said)
 
     def _table(self, file: SourceFile, data: Data, request: Request) -> Table:
         """Read one file. With no id, any other column may name the person."""
         trained = data.model_copy(update={"missing": self.model.data.missing + data.missing})
         opened = NewFile(file, self.model.schema, trained, self.stated, request)
-        table = opened.whole(None if data.id else replace(request, others=True))
+        table = opened.whole(replace(request, others=True) if data.id is None else None)
         # No row is left out for want of a label: the model decided on it too.
         exclude = {
             name: tuple(each for each in values if each != "" or match_key(name) != match_key(data.label))
@@ -149,8 +152,6 @@ def bears_on_a_window(key: str) -> bool:
 
 def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:
     answers = model.decider.answers(matrix, groups)
-    codes = unexplained_codes(take_census(table, policy), policy)
-    policy = outside_bands(policy, codes)
     if model.decider.kind.regression:
         rows = rows_of(table, policy, answers["prediction"], None, None)
     else:
@@ -160,7 +161,22 @@ def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array,
             rows = replace(rows, neighbours=neighbours, flips=model.decider.flips(table))
     if unlisted := np.sum(answers.get("fallback", 0)):
         table.notes.append(statement("met_fallback", rows=unlisted))
-    return replace(rows, unknown_codes=codes)
+    return rows
+
+
+def evidence_of(rows: AuditRows, policy: Policy, readings: Sequence[Reading] = ()) -> Evidence:
+    return Evidence(rows, policy.rule, policy.gate.plain_standard(), labels_pending=True, readings=readings)
+
+
+def _readings(table: Table, policy: Policy, rows: AuditRows) -> list[Reading]:
+    people = people_in(table, policy, rows.outcomes)
+    as_people = replace(rows, clusters=joined_units(rows.clusters, people.keys)) if people else rows
+    return other_readings(
+        guesses_about(table, policy, take_census(table, policy), people),
+        policy,
+        lambda other: evidence_of(rows.regrouped(read_groups(table, other)), policy),
+        lambda: evidence_of(as_people, policy),
+    )
 
 
 def _copies(table: Table, data: Data, request: Request, labels: Array | None) -> Array | None:
@@ -168,9 +184,3 @@ def _copies(table: Table, data: Data, request: Request, labels: Array | None) ->
     aside = set(map(match_key, filter(None, (data.label, data.row_id))))
     names = [name for name in table.frame if request.wants(name) and match_key(name) not in aside]
     return copied_rows(table.frame[names], labels, numbered=data.row_id is not None and data.row_id in table)
-
-
-def _cut(table: Table, policy: Policy) -> list[str]:
-    whole = {*policy.sensitive, *(name for rule in policy.rule for name in rule.within)}
-    factors = [name for rule in policy.rule for name in rule.given if name not in whole]
-    return [name for name in factors if is_measurement(table[name])]

@@ -24,7 +24,6 @@ from fairness_lib.data.dataset import Dataset, columns_under
 from fairness_lib.data.features import ModelInput, Schema, reading_these
 from fairness_lib.data.identity import Pool, cell_hashes, id_keys, seen_before
 from fairness_lib.data.ingest import prepare, read_rows
-from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.splits import Exclusions, day_number, exclusion_notes
 from fairness_lib.data.tables.dates import DateReader, to_days
 from fairness_lib.data.tables.grouping import to_groups
@@ -125,9 +124,10 @@ class Frozen:
     def _for_kept_rows(self) -> Policy:
         """Return the policy as it applies to kept rows, which are typed, filtered and given a side."""
         data, schema = self._policy.data, Schema.from_document(self._facts["schema"])
+        categories = [each.name for each in schema.features if each.kind == "category"]
         settled: dict[str, object] = {
             "features": tuple(schema.names),
-            "categorical": tuple(each.name for each in schema.features if each.kind == "category"),
+            "categorical": (*categories, *data.categorical),
             "favourable": (1,) if data.favourable else (),
             "time": data.time and _TIME,
             "split": _SIDE,
@@ -233,20 +233,15 @@ def _inputs(facts: DataFacts) -> list[ModelInput]:
 
 
 def _known_people(pool: Pool[Table], policy: Policy, schema: Schema, notes: list[Text]) -> Exclusions:
-    """Leave out the rows of the newest batch whose people are among the earlier rows, by any sign."""
+    """Leave out the rows of the newest batch whose people are among the earlier rows, by id or as copies."""
     table, new, known = pool.rows, pool.newest(), Exclusions(len(pool.rows))
     if not new.any():
         return known
     earlier, trained = ~new, (table[_SIDE] == "train").to_numpy()
-    whole = Table(table.frame.rename(columns=lambda name: name.removeprefix(_UNUSED)), table.origin)
     measured = {name: each for name, each in policy.sensitive.items() if each.measured}
     groups = {name: to_groups(table[policy.column_of(name)], each) for name, each in measured.items()}
-    labels = table[policy.data.label or ""].to_numpy(float)
 
     ids = [id_keys(table[name], blanks_apart=True) for name in id_columns(policy.data)]
-    # Among the earlier rows alone, since a batch of copies would itself look like people who repeat.
-    if people := people_in(whole.take(earlier), policy, labels[earlier]):
-        ids.insert(0, people.among(whole, pd.DataFrame(groups)).keys)
     for keys in ids:
         known.leave_out("people who trained the model", new & np.isin(keys, keys[trained]))
         known.leave_out("people who were already audited", new & pool.met_before(keys))
@@ -262,13 +257,6 @@ def _known_people(pool: Pool[Table], policy: Policy, schema: Schema, notes: list
         known.leave_out("copies of other rows", copies)
         if not telling:
             notes.append(statement("features_too_coarse"))
-
-    # A column may show only now, with both of their rows at hand, that it names people.
-    kept = known.kept
-    if not people and (kept & new).any() and (found := people_in(whole.take(kept), policy, labels[kept])):
-        again = np.zeros(len(table), bool)
-        again[kept] = pool.take(kept).met_before(found.keys)
-        known.leave_out("people who seem to be among the earlier rows", new & again)
     return known
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import date
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fairness_lib.errors import listing
 from fairness_lib.policy.metrics import DecisionKind
@@ -13,6 +13,15 @@ from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, 
 from fairness_lib.text import match_key
 
 USUAL_TEST_SHARE = 0.2
+
+
+def _rising(edges: tuple[float, ...]) -> tuple[float, ...]:
+    if list(edges) != sorted(set(edges)):
+        raise ValueError("the edges of bands must rise")
+    return edges
+
+
+Edges = Annotated[Several[Number], AfterValidator(_rising)]
 
 
 class FileFormat(PolicyTable):
@@ -48,9 +57,12 @@ class Data(FileFormat):
     drop: Several[str] = ()
     features: Several[str] | None = None
     categorical: Several[str] = ()
+    bands: dict[str, Edges] = later_key({})
     legitimate: Several[str] = ()
     exclude: dict[str, Several[Value]] = Field(default_factory=dict)
-    id: str | None = None
+    known_later: Several[str] = later_key(())
+    # False says that each row is a different person.
+    id: str | Literal[False] | None = None
     row_id: str | None = None
     cluster: str | None = later_key(None)
     weight: str | None = None
@@ -80,6 +92,10 @@ class Data(FileFormat):
             raise ValueError("favourable lists values of the label, so set label")
         if self.labels_missing_at_random and not self.favourable:
             raise ValueError("labels_missing_at_random is for a yes-or-no label: set label and favourable")
+        if not set(map(match_key, self.known_later)) <= set(map(match_key, self.exclude)):
+            raise ValueError("known_later names columns of exclude that are not known when deciding")
+        if any(not edges or name in self.categorical for name, edges in self.bands.items()):
+            raise ValueError("a column of bands needs edges, such as [600, 700], and is not categorical")
         if self.features is not None and self.drop:
             raise ValueError("set features or drop, not both")
         if self.time is None and (self.window or self.test == "latest"):
@@ -99,7 +115,7 @@ class Attribute(PolicyTable):
     """One entry of [sensitive]: how each row's group is read, or estimated."""
 
     column: str | None = None
-    cut_at: Several[Number] = ()
+    cut_at: Edges = ()
     groups: dict[str, Several[Value]] = Field(default_factory=dict)
     probabilities: dict[str, str] = Field(default_factory=dict)
     related: Several[str] = ()
@@ -113,8 +129,6 @@ class Attribute(PolicyTable):
     def _one_way_to_group(self) -> Self:
         if sum(map(bool, (self.cut_at, self.groups, self.probabilities, self.related))) > 1:
             raise ValueError("set only one of cut_at, groups, probabilities and related")
-        if list(self.cut_at) != sorted(set(self.cut_at)):
-            raise ValueError("cut_at must rise")
         values = [key for members in self.groups.values() for key in set(map(match_key, members))]
         if twice := sorted({value for value in values if values.count(value) > 1}):
             raise ValueError(f"{listing(twice)} is in more than one group")

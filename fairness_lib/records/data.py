@@ -83,7 +83,18 @@ class TestShare(TypedDict):
     reason: Text
 
 
-class DataFacts(TypedDict):
+class Guesses(TypedDict, total=False):
+    """What the rows suggest, and the policy does not say."""
+
+    # What showed that rows share a person.
+    repeated_people: Text
+    # Each attribute's values that seem to mean "unknown".
+    unknown_codes: dict[str, list[str]]
+    # Legitimate factors that were cut into fifths, though their whole numbers may be codes.
+    codes_in_fifths: list[str]
+
+
+class DataFacts(Guesses):
     rows: RowCounts
     # The number of rows left out, by reason.
     excluded: dict[str, int]
@@ -91,10 +102,6 @@ class DataFacts(TypedDict):
     # The column that identifies rows, if any does.
     keyed_by: str | None
     notes: list[Text]
-    # What showed that rows share a person, where no id says so.
-    repeated_people: NotRequired[Text]
-    # Each attribute's values that seem to mean "unknown", and that its entry in the policy does not explain.
-    unknown_codes: NotRequired[dict[str, list[str]]]
     label_values: NotRequired[list[str]]
     # Where any row has no label: their share of those old enough to have one, before and after `exclude`.
     unlabelled: NotRequired[UnlabelledShares]

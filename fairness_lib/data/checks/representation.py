@@ -15,7 +15,7 @@ import pandas as pd
 
 from fairness_lib.audit.blind_spots import conflicting_rules
 from fairness_lib.audit.comparisons import require_named_groups
-from fairness_lib.audit.safeguards import unsettled
+from fairness_lib.audit.readings import unsettled
 from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, protected_features

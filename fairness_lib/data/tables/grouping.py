@@ -1,13 +1,13 @@
 """Turns a sensitive column into named groups, and recognises its trait and its codes for "unknown".
 
-Only a policy can say what a code such as "Not Available" or 8888 means, so one that is found here withholds
-a pass and decides nothing.
+Only a policy can say what a code such as "Not Available" or 8888 means, so one that is found here may
+withhold a pass, and decides nothing.
 """
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +18,7 @@ from fairness_lib.data.tables.languages import meanings_in
 from fairness_lib.data.tables.values import (
     distinct,
     is_among,
+    is_whole,
     looks_numeric,
     spread,
     to_names,
@@ -33,6 +34,8 @@ from fairness_lib.text import UNKNOWN, match_key, tidy
 # A numeric column with more values than this is a measurement, not a set of codes.
 MAX_NUMERIC_GROUPS = 25
 FACTOR_BINS = 5
+# The share of rows that may be alone with their value of a factor, and so have nobody to be compared with.
+_MOST_ALONE = 0.15
 
 # Each protected trait, and the English words that name it.
 _TRAITS = {
@@ -139,14 +142,28 @@ def lookalikes(column: str, names: Iterable[str]) -> list[Text]:
     return [statement("lookalikes", column=column, values=own) for own in alike.values() if len(own) > 1]
 
 
-def to_strata(column: pd.Series, notes: list[Text], *, factor: bool) -> pd.Categorical:
-    """Return each row's stratum. A legitimate `factor` that is a measurement is cut into fifths."""
-    if factor and is_measurement(column):
-        numbers = to_numbers(column)
-        edges = np.nanquantile(numbers, np.arange(1, FACTOR_BINS) / FACTOR_BINS, method="higher")
-        return _bands(numbers, tuple(np.unique(edges)))
+def to_strata(column: pd.Series, notes: list[Text], edges: Sequence[float] = ()) -> pd.Categorical:
+    """Return each row's stratum: its band between these edges, or with none its value."""
+    if edges:
+        return _bands(to_numbers(column), edges)
     refuse_too_many(len(distinct(column)[1]), [str(column.name)], MAX_STRATA)
     return with_unknown(to_names(column, notes))
+
+
+def needs_bands(factor: pd.Series) -> bool:
+    """Return whether a legitimate factor is a measurement whose values cannot each be a stratum.
+
+    Whole numbers may be codes. Where they recur, matching on each is right whether they are or not.
+    """
+    if not is_measurement(factor):
+        return False
+    values, rows = value_sizes(factor)
+    return not is_whole(factor) or len(values) > MAX_STRATA or (rows == 1).sum() > _MOST_ALONE * rows.sum()
+
+
+def fifths_of(column: pd.Series) -> list[float]:
+    edges = np.nanquantile(to_numbers(column), np.arange(1, FACTOR_BINS) / FACTOR_BINS, method="higher")
+    return np.unique(edges).tolist()
 
 
 def with_unknown(names: pd.Categorical) -> pd.Categorical:
@@ -215,7 +232,7 @@ def unknown_codes(name: str, census: Mapping[str, int]) -> list[str]:
     return list({match_key(value): value for value in found[::-1]}.values())[::-1]
 
 
-def _bands(numbers: Array, edges: tuple[float, ...]) -> pd.Categorical:
+def _bands(numbers: Array, edges: Sequence[float]) -> pd.Categorical:
     marks = [tidy(edge) for edge in edges]
     names = [f"under {marks[0]}", *(f"{a} to under {b}" for a, b in pairwise(marks)), f"{marks[-1]} and over"]
     codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right"))

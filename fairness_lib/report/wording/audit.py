@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fairness_lib.errors import listing
 from fairness_lib.policy.metrics import METRICS
 from fairness_lib.policy.writing import setting
 from fairness_lib.records.audit import Finding, ProxyEstimates
@@ -16,7 +17,7 @@ LABEL_FREE = (
 _GATHER = "Gather the missing groups or outcomes, or merge small groups under [sensitive]."
 _GIVE_DATES = "Give every row its date in the column that data.time names."
 _TEST_ROWS = 'Set evidence = "test", with a test_share of up to 0.5, so that the bundle itself is audited.'
-_MAY_MEAN_UNKNOWN = '{attribute!r} holds {values:quoted}, which may mean "unknown".'
+_SET_ID = "Set data.id to the column that names the person, or id = false if each row is a different person."
 _CONFLICTS = {
     "predictive_parity": "an imperfect model cannot have both predictive parity and equalized odds",
     "demographic_parity": "an informative model cannot have both demographic parity and equalized odds",
@@ -92,7 +93,11 @@ def _sample_wanted(*, rows: int, of: int, needed: int, **_: Any) -> str:
     return f"the true group of {size}; it is known for {rows:,}"
 
 
-def explain_codes(attribute: str, values: list[str]) -> str:
+def _may_mean_unknown(attribute: str, values: list[str], then: list[str]) -> str:
+    return " ".join([f'{attribute!r} holds {listing(values)}, which may mean "unknown".', *then])
+
+
+def explain_codes(attribute: str, values: list[str], **_: Any) -> str:
     """Say how a policy settles values that may mean "unknown"."""
     return (
         f"Add {setting('missing', values)} to {attribute!r} under [sensitive], "
@@ -102,6 +107,16 @@ def explain_codes(attribute: str, values: list[str]) -> str:
 
 def period_label(start: str | None) -> str:
     return f"from {start}" if start else "with no date"
+
+
+def _read_otherwise(
+    verdict: str, is_ratio: bool, observed: float | None, low: float | None, high: float | None
+) -> str:
+    said = f"If so, the rule is {_outcome(verdict)}"
+    if observed is None or low is None or high is None:
+        return f"{said}."
+    kind = "ratio" if is_ratio else "gap"
+    return f"{said}: the {kind} is then {decimal(observed)}, between {decimal(low)} and {decimal(high)}."
 
 
 def _outcome(verdict: str) -> str:
@@ -216,9 +231,18 @@ WORDING: Wording = {
     "floor_unproved": "The {measure:measure} of {group:group} is {rate:.1%}, on too few rows to prove that "
     "it is at least {floor:.1%}.",
     # Doubts about a whole rule.
-    "unknown_code": Words(_MAY_MEAN_UNKNOWN, explain_codes),
+    "repeated_people": Words(lambda found, then: " ".join([found, *then]), _SET_ID),
+    "people_seen_in_training": Words(
+        "{found} If so, the model was tested on people whom it was trained on.", _SET_ID
+    ),
+    "codes_in_fifths": Words(
+        "{column!r} was cut into fifths. If its whole numbers are codes, that mixes unlike people.",
+        "For a measurement, give its edges under data.bands. For codes, list it in data.categorical.",
+    ),
+    "read_otherwise": _read_otherwise,
+    "unknown_code": Words(_may_mean_unknown, explain_codes),
     "unknown_code_in_python": Words(
-        _MAY_MEAN_UNKNOWN,
+        _may_mean_unknown,
         "Replace {values:quoted} by None in {attribute!r}, or name a real group in must_judge.",
     ),
     "selected_labels": Words(

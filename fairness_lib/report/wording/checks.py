@@ -105,8 +105,8 @@ _CHECKS = {
     "repeated_people": _CheckWords(
         "No sign of one person in several rows, beyond those that an id joins.",
         "Rows seem to share a person",
-        meaning="{sign} They were kept on one side of the split, and counted as one in the intervals.",
-        advice=f"Set {_SET_ID}",
+        meaning="{sign} A rule passes only if it would hold for those people too.",
+        advice=f"Set {_SET_ID} If each row is a different person, set id = false.",
     ),
     "missing_labels": _CheckWords(
         "Every row has a label.",
@@ -170,7 +170,7 @@ _CHECKS = {
     ),
     "unknown_codes": _CheckWords(
         'No group looks like a code for "unknown".',
-        'No rule passes on values that may mean "unknown"',
+        'Some values may mean "unknown"',
         "{attribute!r} holds {values:quoted}",
         advice=lambda found, **_: " ".join(
             explain_codes(each["attribute"], each["values"]) for each in found

@@ -2,6 +2,7 @@
 
 from fairness_lib.errors import listing
 from fairness_lib.report.wording.words import Wording, Words
+from fairness_lib.text import tidy
 
 SET_TIME = (
     "If that is when each row happened, set data.time to it. "
@@ -28,6 +29,10 @@ def _share_planned(needed: float, rule: str, spared: bool, bound: str | None) ->
 
 WORDING: Wording = {
     "rows_left_out": "{rows:#row} left out: {reason}.",
+    "cut_into_fifths": Words(
+        lambda column, edges: f"{column!r} is compared in fifths, cut at {', '.join(map(tidy, edges))}.",
+        "To choose other edges, set data.bands.",
+    ),
     "shared_people": _shared_people,
     "undeclared_time": Words("Rows seem to have a date: {columns:quoted}.", SET_TIME),
     "several_unfavourable": Words(

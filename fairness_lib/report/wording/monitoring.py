@@ -65,7 +65,6 @@ WORDING: Wording = {
         f"{count(alarms, 'alarm') if alarms else 'no alarm'}."
     ),
     # Notes on any new rows.
-    "counted_as_people": Words("{found} Each counts as one person.", "To settle it, set data.id."),
     "people_not_searched": Words(
         "The rows could not be searched for people who repeat.", "If any do, set data.id. {error}"
     ),

@@ -37,6 +37,8 @@ _PLAIN = {
     "data.test_from": "first day of the test",
     "data.source": "files that are read",
     "data.categorical": "columns read as categories",
+    "data.bands": "bands that a measurement is cut into",
+    "data.known_later": "columns that leave rows out and are not known when deciding",
     "data.columns": "names given to the columns",
     "data.separator": "sign between the values in a file",
     "data.decimal": "decimal mark",

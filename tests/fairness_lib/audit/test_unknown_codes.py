@@ -9,8 +9,8 @@ import pytest
 from fairness_lib import Rule, audit_decisions, load_model
 from fairness_lib.data.tables.grouping import census_of, trait_named, unknown_codes
 from fairness_lib.errors import InputError
-from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.jobs import monitor
+from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.policy.loading import parse_policy
 from support.commands import fairgate
 from support.published import publish_policy
@@ -108,7 +108,9 @@ def audited(folder, parts, attribute, data=None, **rule):
 def test_a_code_cannot_hide_in_a_band(tmp_path, data):
     parts = [decided({30: (250, 500), 70: (20, 100)}), decided({8888: (230, 400)})]
     rule = audited(tmp_path, parts, {"cut_at": [62]}, data)
-    assert (rule["verdict"], rule["observed"]) == ("fail", pytest.approx(0.3))
+    assert (rule["verdict"], rule["observed"], rule["observed_breach"]) == ("inconclusive", 0, True)
+    assert rule["doubts"][0]["facts"]["then"][0]["facts"]["observed"] == pytest.approx(0.3)
+    assert audited(tmp_path, parts, {"cut_at": [62], "missing": [8888]}, data)["verdict"] == "fail"
     assert 'missing = ["8888"]' in rule["advice"]
     assert audited(tmp_path, parts, {"cut_at": [62], "real": [8888]}, data)["verdict"] == "pass"
 
@@ -122,7 +124,7 @@ def test_a_number_is_judged_against_every_file(tmp_path):
     ("attribute", "rule", "verdict"),
     [
         ({}, {}, "inconclusive"),
-        ({"missing": "na"}, {}, "pass"),
+        ({"missing": "na"}, {}, "inconclusive"),
         ({"real": "NA"}, {}, "pass"),
         ({"groups": {"east": ["EU", "AS"], "west": "NA"}}, {}, "pass"),
         ({}, {"reference": "NA"}, "pass"),
@@ -131,10 +133,15 @@ def test_a_number_is_judged_against_every_file(tmp_path):
     ],
 )
 def test_a_policy_settles_a_word_either_way(tmp_path, attribute, rule, verdict):
-    rows = decided({"EU": (1000, 2000), "AS": (1000, 2000), "NA": (500, 1000)})
+    rows = decided({"EU": (1000, 2000), "AS": (1000, 2000), "NA": (1000, 2000)})
     result = audited(tmp_path, [rows], attribute, **rule)
     assert result["verdict"] == verdict
-    assert ('real = ["NA"]' in (result["advice"] or "")) == (verdict != "pass")
+    assert ('real = ["NA"]' in (result["advice"] or "")) == (verdict != "pass" and not attribute)
+
+
+def test_a_pass_that_holds_whatever_the_word_means_is_kept(tmp_path):
+    rows = decided({"EU": (1000, 2000), "AS": (1000, 2000), "NA": (500, 1000)})
+    assert audited(tmp_path, [rows], {})["verdict"] == "pass"
 
 
 def test_python_holds_back_only_the_rules_that_rest_on_the_code():
@@ -147,16 +154,19 @@ def test_python_holds_back_only_the_rules_that_rest_on_the_code():
 
 
 def test_a_run_holds_back_its_final_audit():
-    frame = people(2000).assign(sex=np.resize([30, 70, 30, 70, 999], 2000))
+    frame = people(6000).assign(sex=np.resize([30, 70, 999], 6000))
 
     def final(**attribute):
-        dataset, policy, _ = ingest_frame(frame, sensitive={"sex": {"cut_at": [62], **attribute}})
-        audit = Decided(np.arange(2000), np.arange(2000) < 1000).audit(dataset, policy)
-        return audit["verdict"], dataset.groups["sex"].value_counts()["62 and over"]
+        tables = {"model": {"kind": "logistic"}, "mitigation": {"methods": []}, "data": {"test_share": 0.5}}
+        rule = [{"metric": "demographic_parity", "by": "sex", "max_gap": 0.2}]
+        sensitive = {"sex": {"cut_at": [62], **attribute}}
+        dataset, policy, _ = ingest_frame(frame, sensitive=sensitive, rule=rule, **tables)
+        return select_and_audit(dataset, policy, diagnose=False)[1]["final"]["rules"][0]
 
-    assert final() == ("inconclusive", 800)
-    assert final(missing=999) == ("pass", 800)
-    assert final(real=999) == ("pass", 1200)
+    guessed, real = final(), final(real=999)
+    assert (guessed["verdict"], real["verdict"]) == ("inconclusive", "pass")
+    assert [each["code"] for each in guessed["doubts"]] == ["unknown_code"]
+    assert (guessed["observed"], guessed["high"]) == (real["observed"], real["high"])
 
 
 def test_the_new_keys_are_recorded_only_when_set_and_cannot_disagree():
@@ -188,7 +198,7 @@ def test_a_live_model_gives_a_missing_code_the_fallback_and_monitor_finds_a_new_
         return fairgate("monitor", path, tmp_path / "window.csv", *live.options, "--json").json
 
     assert watched(rows)["verdict"] == "pass"
-    result = watched(rows.replace({"sex": {999: 8888}}))
+    result = watched(rows.replace({"sex": {70: 8888}}))
     assert result["verdict"] == "inconclusive"
     assert "'8888'" in result["audit"]["rules"][0]["reason"]
 

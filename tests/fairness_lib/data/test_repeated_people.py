@@ -1,9 +1,12 @@
 """People who repeat are found, ordinary codes are left alone, and `audit` and `init` act on it."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from fairness_lib import run_policy
 from fairness_lib.data.repeated_people import find_people
 from support.commands import fairgate
 
@@ -107,12 +110,45 @@ def test_an_audit_counts_repeated_people_once_unless_the_policy_settles_it(folde
     frame = panel(150, 12).assign(serial=np.arange(1800))
     frame["y"] = frame.groupby("sex")["who"].transform(lambda who: pd.factorize(who)[0] % 2).astype(int)
     assert audited(folder, frame, 'id = "serial"')["verdict"] == "pass"
-    rules = audited(folder, frame, 'id = "who"')["rules"]
-    assert rules[0]["verdict"] == "inconclusive"
-    assert audited(folder, frame, 'cluster = "who"')["rules"] == rules
-    audit = audited(folder, frame)
-    assert (audit["rules"], "'who' behaves like a person's id" in audit["notes"][0]) == (rules, True)
+    (apart,), (joined,) = (audited(folder, frame, key)["rules"] for key in ("id = false", 'id = "who"'))
+    assert (apart["verdict"], joined["verdict"]) == ("pass", "inconclusive")
+    assert audited(folder, frame, 'cluster = "who"')["rules"] == [joined]
+    (guessed,) = audited(folder, frame)["rules"]
+    assert (guessed["verdict"], guessed["low"], guessed["high"]) == (
+        "inconclusive",
+        apart["low"],
+        apart["high"],
+    )
+    (doubt,) = guessed["doubts"]
+    assert (doubt["settled_by"], doubt["facts"]["then"][0]["facts"]["high"]) == (["data.id"], joined["high"])
     assert audited(folder, frame.drop(columns="who"))["verdict"] == "inconclusive"
+
+
+def test_a_guess_removes_no_fail_and_no_significance_test(folder):
+    frame = panel(40, 40)
+    frame["y"] = frame.groupby("sex")["who"].transform(lambda who: pd.factorize(who)[0] % 4).astype(int)
+    frame["y"] = (frame["y"] < np.where(frame["sex"] == "F", 1, 2)) * 1
+    guessed, apart = audited(folder, frame), audited(folder, frame, "id = false")
+    assert "'who' behaves like a person's id" in guessed["notes"][0]
+    assert (guessed["verdict"], audited(folder, frame, 'id = "who"')["verdict"]) == ("fail", "inconclusive")
+    assert (guessed["rules"], guessed["groups"]) == (apart["rules"], apart["groups"])
+
+
+def test_a_model_that_may_have_seen_its_test_people_does_not_pass(folder):
+    panel(3000, 3).to_csv("rows.csv", index=False)
+
+    def final(key):
+        Path("policy.toml").write_text(
+            f'name = "x"\n[data]\nsource = "rows.csv"\nlabel = "y"\nfavourable = [1]\n{key}\n'
+            'features = ["income", "balance"]\n[sensitive]\nsex = {}\n[model]\nkind = "logistic"\n'
+            '[[rule]]\nmetric = "demographic_parity"\nby = ["sex"]\nmax_gap = 0.25\n'
+        )
+        return run_policy("policy.toml").to_dict()["final"]["rules"][0]
+
+    guessed, apart = final(""), final("id = false")
+    assert [each["code"] for each in guessed["doubts"]] == ["people_seen_in_training"]
+    assert (guessed["observed"], guessed["high"]) == (apart["observed"], apart["high"])
+    assert (apart["verdict"], final('id = "who"')["verdict"]) == ("pass", "pass")
 
 
 def test_an_audit_judges_the_newest_period(folder):

@@ -218,12 +218,13 @@ def test_the_live_model_reads_a_column_that_the_policy_now_drops(tmp_path, data)
 
 
 @pytest.mark.parametrize("data", [{"drop": ["number"]}, {"features": ["credit", "income", "month"]}, {}])
-def test_a_column_that_behaves_like_an_id_is_used_as_one(tmp_path, data):
+def test_a_column_that_behaves_like_an_id_is_found_and_changes_no_side(tmp_path, data):
     people = applicants(800, 0).assign(number=range(5000, 5800))
     table = people.loc[people.index.repeat(3)].reset_index(drop=True).assign(month=np.arange(2400) % 3)
     table[["credit", "income"]] += np.random.default_rng(1).normal(0, 0.05, (2400, 2))
     policy = load_policy(Project(tmp_path).write(table, data=NO_ID | data))
     dataset, _ = ingest(policy, Snapshot.take(["loans.csv"], tmp_path))
-    assert (dataset.targets.groupby(table["number"])["test"].nunique() == 1).all()
-    assert len(set(dataset.audit_rows(policy).clusters)) == 800
+    assert dataset.facts["repeated_people"]["facts"]["people"] == 800
+    apart = load_policy(Project(tmp_path).write(table, data=NO_ID | data | {"id": False}))
+    assert dataset.targets.equals(ingest(apart, Snapshot.take(["loans.csv"], tmp_path))[0].targets)
     assert status_of(run_checks(dataset, policy), "repeated_people") == "warn"

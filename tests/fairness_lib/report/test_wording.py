@@ -70,7 +70,7 @@ def test_a_stored_record_keeps_its_sentences_and_gives_its_codes_back(monkeypatc
 
 
 def test_braces_in_a_users_text_stay_text():
-    assert "'{share}'" in say(statement("unknown_code", attribute="{share}", values=["{0}"]))
+    assert "'{share}'" in say(statement("unknown_code", attribute="{share}", values=["{0}"], then=[]))
 
 
 def test_a_column_may_have_the_name_of_one_of_our_keys():
