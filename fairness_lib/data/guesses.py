@@ -93,6 +93,10 @@ def _trained_on_them(dataset: Dataset) -> bool:
     return bool(sides.groupby(dataset.context[GUESSED]).nunique().max() > 1)
 
 
-def guess_notes(readings: Iterable[Reading]) -> list[Text]:
-    """Return each guess as a note, for where no data check reports it."""
-    return [statement(each.guess["code"], **each.guess["facts"], then=[]) for each in readings]
+def guess_notes(readings: Iterable[Reading], audit: AuditRecord) -> list[Text]:
+    """Return a note on each guess that withheld no pass, for where no data check reports it."""
+    doubts = [
+        (each["code"], each["facts"] | {"then": []}) for rule in audit["rules"] for each in rule["doubts"]
+    ]
+    guesses = [(each.guess["code"], each.guess["facts"] | {"then": []}) for each in readings]
+    return [statement(code, **facts) for code, facts in guesses if (code, facts) not in doubts]

@@ -98,8 +98,7 @@ def audit_files(
             lambda: _evidence(_whole(policy, snapshot, people)[0], policy),
         )
         evidence = replace(_evidence(rows, policy), readings=readings)
-        notes = [*tally.notes, *searched, *guess_notes(readings)]
-        notes += [*snapshot.notes, *_left_aside(policy, rows, tally)]
+        notes = [*tally.notes, *searched, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
             notes += lookalikes(name, column.cat.categories)
@@ -108,10 +107,11 @@ def audit_files(
         basis = _basis(table, policy) if ll144 else None
         if basis and basis.notes():
             notes.append(statement("ll144_notes", notes=basis.notes()))
-        found = cast(FilesAudit, judge(evidence)) | {
+        audit = judge(evidence)
+        found = cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": tally.excluded,
-            "notes": without_repeats(notes),
+            "notes": without_repeats([*guess_notes(readings, audit), *notes]),
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }

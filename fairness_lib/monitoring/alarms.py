@@ -11,6 +11,7 @@ from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge, judge_comparisons
+from fairness_lib.data.guesses import guess_notes
 from fairness_lib.data.identity import Pool
 from fairness_lib.errors import InputError
 from fairness_lib.models.serving.published_model import PublishedModel
@@ -80,7 +81,7 @@ def judge_window(
         "verdict": audit["verdict"],
         "audit": audit,
         "changes": changes,
-        "notes": notes,
+        "notes": [*guess_notes(readings, audit), *notes],
     }
 
 

@@ -12,7 +12,7 @@ from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.columns import audit_columns, id_columns, require_unique_rows, rows_of
-from fairness_lib.data.guesses import guess_notes, guesses_about, other_readings
+from fairness_lib.data.guesses import guesses_about, other_readings
 from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import factors_in_fifths, read_groups, take_census
@@ -102,7 +102,7 @@ class NewWindow:
         readings = _readings(table, policy, rows)
         unusual = UnusualValues(model.usual)
         unusual.add(matrix)
-        said = without_repeats([*table.notes, *guess_notes(readings), *unusual.notes()])
+        said = without_repeats([*table.notes, *unusual.notes()])
         return WindowRows(rows, readings, keys, matrix, factors_in_fifths(table, policy), late, said)
 
     def _table(self, file: SourceFile, data: Data, request: Request) -> Table:
