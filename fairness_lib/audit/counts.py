@@ -247,6 +247,19 @@ class Tally:
         return (self.pooled_trials[name] if pooled else self.trials_of(name))[list(layers)]
 
 
+def informedness(tally: Tally) -> Estimates:
+    """Return each group's true less its false positive rate, 0 for chance, with Newcombe's bounds."""
+    hits, alarms = tally.estimates("tpr"), tally.estimates("fpr")
+    edge = hits.values - alarms.values
+
+    def bounds(z: float) -> tuple[Array, Array]:
+        own, other = np.array(hits.bounds(z)) - hits.values, np.array(alarms.bounds(z)) - alarms.values
+        down, up = np.hypot(own, other[::-1])
+        return edge - down, edge + up
+
+    return Estimates("informedness", edge, bounds)
+
+
 def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -> Tally:
     """Return the tally of the rows by these attributes, in each combination of the `strata` columns."""
     estimated = [attribute for attribute in by if attribute in rows.memberships]

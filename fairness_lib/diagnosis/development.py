@@ -11,15 +11,23 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.slices import Measure, SliceSearch
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.diagnosis.figures import MAX_GUESSED_GROUPS, figures_of, figures_without_groups
 from fairness_lib.diagnosis.findings import MAX_GROUPS, MIN_ROWS, findings_of_attribute
-from fairness_lib.diagnosis.study import MAX_TRAINING_ROWS, MIN_GROUP_ROWS, SampledAttribute, Score, Study
-from fairness_lib.diagnosis.subgroups import worst_subgroup
+from fairness_lib.diagnosis.study import (
+    LEAST_EFFECT,
+    MAX_TRAINING_ROWS,
+    MIN_GROUP_ROWS,
+    SampledAttribute,
+    Score,
+    Study,
+)
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.methods import METHODS, Sign, obstacle, ranked, remedies_for
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
+from fairness_lib.records.audit import Slice
 from fairness_lib.records.diagnosis import (
     AttributeFigures,
     BiasFinding,
@@ -34,6 +42,7 @@ _ROWS_PER_COLUMN = 20
 
 _LEAKING_AUC = 0.7
 _MOST_RECOVERABLE = 0.25
+_FALSE_SUBGROUPS = 0.05
 
 
 def diagnose_study(
@@ -65,7 +74,7 @@ def diagnose_study(
                 entries[name] = figures_without_groups(study, name, stand_ins)
                 caveats.append(statement("diagnosed_by_related", attribute=name))
         own = study.kind.pick(yes_or_no=(study.predictions >= 0.5).astype(float), numeric=study.predictions)
-        subgroup = worst_subgroup(study, own if study.decisions is None else study.decisions)
+        subgroup = _worst_subgroup(study, own if study.decisions is None else study.decisions)
     return {
         "format": 1,
         "rows": study.rows,
@@ -153,6 +162,27 @@ def remedy_for(finding: BiasFinding, policy: Policy) -> Remedy:
     methods = [name for name, reason in reasons.items() if reason is None]
     barred = None if methods else next(iter(reasons.values()))
     return {"source": source, "attribute": attribute, "methods": methods, "barred": barred}
+
+
+def _worst_subgroup(study: Study, decisions: Array) -> Slice | None:
+    """Return the slice with the clearest excess of mistakes. Wrong refusals, the graver, come first."""
+    groups = {str(each.name): pd.Categorical.from_codes(each.codes, each.groups) for each in study.attributes}
+    search = SliceSearch(study.frame(study.matrix), pd.DataFrame(groups, pd.RangeIndex(len(study))))
+    errors = np.abs(study.target - decisions)
+    harms = study.kind.pick(
+        yes_or_no={"false_negative_rate": np.where(study.target == 1, errors, np.nan), "error_rate": errors},
+        numeric={"mean_absolute_error": errors},
+    )
+    for name, values in harms.items():
+        measures = [
+            Measure(name, values, by, LEAST_EFFECT * errors.std(), higher_is_worse=True) for by in groups
+        ]
+        found = [
+            next(search.worst(each, _FALSE_SUBGROUPS / len(harms) / len(groups)), None) for each in measures
+        ]
+        if any(found):
+            return min(filter(None, found), key=lambda each: each["p_value"])
+    return None
 
 
 def _why_not(method: str, finding: BiasFinding, policy: Policy) -> Text | None:

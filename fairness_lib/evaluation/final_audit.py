@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array, day_text, finite_or_none
 from fairness_lib.audit.evidence import CrossFit, Evidence, FittedElsewhere, Timeline
+from fairness_lib.audit.harms import with_harms
 from fairness_lib.audit.randomness import labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
@@ -91,7 +92,10 @@ def _weigh(
         evidence = replace(evidence, fitted=FittedElsewhere(baseline_audit, fitted))
     if shares := dataset.facts.get("unlabelled"):
         evidence = replace(evidence, unlabelled=(_unlabelled(dataset, policy, final, model), shares))
-    audit = cast(FinalAudit, judge(evidence)) | {"evidence": policy.gate.evidence}
+    features = dataset.features.drop(columns=list(dataset.schema.dates)).iloc[final.positions]
+    audit = cast(FinalAudit, with_harms(judge(evidence), evidence, features)) | {
+        "evidence": policy.gate.evidence
+    }
     if len(days := dataset.context["time"].iloc[final.positions].dropna()):
         audit["period"] = {"first": day_text(days.min()), "last": day_text(days.max())}
     if evidence.unlabelled:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.counts import count_rows
+from fairness_lib.audit.counts import count_rows, informedness
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rows import AuditRows
@@ -60,17 +60,11 @@ def better_than_chance(rows: AuditRows, policy: Policy) -> CheckResult:
 
 
 def _balance(rows: AuditRows, policy: Policy) -> tuple[float, float]:
-    """Return balanced accuracy and its lower bound.
-
-    It is (1 + TPR − FPR)/2, so it inherits Newcombe's bound on that difference.
-    """
+    """Return balanced accuracy, which is (1 + TPR − FPR)/2, and its lower bound."""
     everyone = pd.DataFrame({"all": pd.Categorical.from_codes(np.zeros(len(rows), np.int8), ["all"])})
-    tally = count_rows(replace(rows, groups=everyone, memberships={}), ["all"])
-    z = z_of(policy.gate.confidence or SIDE_CONFIDENCE)
-    hits, alarms = tally.estimates("tpr"), tally.estimates("fpr")
-    edge = hits.values - alarms.values
-    reach = np.hypot(hits.values - hits.bounds(z)[0], alarms.bounds(z)[1] - alarms.values)
-    return float(1 + edge[0]) / 2, float(1 + edge[0] - reach[0]) / 2
+    edge = informedness(count_rows(replace(rows, groups=everyone, memberships={}), ["all"]))
+    low, _ = edge.bounds(z_of(policy.gate.confidence or SIDE_CONFIDENCE))
+    return float(1 + edge.values[0]) / 2, float(1 + low[0]) / 2
 
 
 def _r2(rows: AuditRows, policy: Policy) -> tuple[float, float]:

@@ -124,18 +124,22 @@ def terms_of(policy: PolicyRecord) -> ApprovalTerms:
 
 
 def group_of(exception: UnprovedGroup) -> Group:
-    return frozenset(zip(exception["by"], exception["group"], strict=True))
+    """Return what a person accepts. To accept that a group is small is not to accept harm to it."""
+    return frozenset(
+        [*zip(exception["by"], exception["group"], strict=True), ("", exception.get("harm", ""))]
+    )
 
 
 def short_of_a_pass(case: GateCase) -> Iterator[Statement]:
     """Find a verdict that needs a waiver, or groups left out of a pass that are new or beyond a limit."""
     if (verdict := case.final["verdict"]) != "pass":
         yield statement("needs_waiver", verdict=verdict)
-    elif groups := [
-        (each["by"], each["group"])
-        for each in exceptions_of(case.final)
-        if each["observed_breach"] or group_of(each) not in case.memory.accepted
-    ]:
+        return
+    excepted = exceptions_of(case.final)
+    new = [each for each in excepted if each["observed_breach"] or group_of(each) not in case.memory.accepted]
+    if groups := [(each["by"], each["group"]) for each in new if "harm" in each]:
+        yield statement("pass_with_harm", groups=groups)
+    if groups := [(each["by"], each["group"]) for each in new if "harm" not in each]:
         yield statement("pass_with_exceptions", groups=groups)
 
 

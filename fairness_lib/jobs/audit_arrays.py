@@ -11,6 +11,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import require_named_groups
 from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.harms import with_harms
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading, unsettled
 from fairness_lib.audit.rows import AuditRows, joined_units
@@ -66,7 +67,8 @@ def audit_decisions(
     scores : array-like of float, optional
         Each row's chance of the favourable outcome, for the "calibration" metric.
     features : DataFrame, optional
-        What makes two people alike, for the "individual" metric.
+        What makes two people alike, for the "individual" metric. They are also searched for the slices
+        in which a group is served worst.
     weights : array-like, optional
         Each row's weight, above zero.
     ids : array-like, optional
@@ -121,9 +123,11 @@ def audit_decisions(
         groups,
         labels=None if labels is None else as_flags(labels, "labels", len(flags)),
         scores=None if scores is None else as_numbers(scores, "scores", len(flags)),
-        neighbours=None if features is None else nearest_neighbours(features),
+        neighbours=nearest_neighbours(features)
+        if features is not None and any(rule.info.needs_features for rule in rules)
+        else None,
     )
-    return _audit(rows, rules, standard, weights, ids, clusters)
+    return _audit(rows, rules, standard, weights, ids, clusters, features)
 
 
 def audit_predictions(
@@ -216,7 +220,13 @@ def _standard(confidence: Any, min_group_share: float, max_unknown_share: float)
 
 
 def _audit(
-    given: AuditRows, rules: list[Rule], standard: Standard, weights: Any, ids: Any, clusters: Any
+    given: AuditRows,
+    rules: list[Rule],
+    standard: Standard,
+    weights: Any,
+    ids: Any,
+    clusters: Any,
+    features: pd.DataFrame | None = None,
 ) -> AuditResult:
     """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
     table = as_groups(given.groups, len(given))
@@ -246,7 +256,8 @@ def _audit(
     readings = [_as_unknown(evidence, name, values) for name, values in unsettled(codes, rules).items()]
     evidence = replace(evidence, readings=readings)
     require_named_groups(evidence.tallies, rules)
-    return AuditResult(worded(judge(evidence)), standard)
+    features = table[[]] if features is None else features
+    return AuditResult(worded(with_harms(judge(evidence), evidence, features)), standard)
 
 
 def _as_unknown(evidence: Evidence, attribute: str, values: list[str]) -> Reading:

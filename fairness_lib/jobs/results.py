@@ -54,8 +54,11 @@ class _Shown(ABC):
         audit, lines = self._audit, list(opening)
         if audit:
             lines += [f"  {rule['verdict']}: {rule['description']}" for rule in audit["rules"]]
-            if left_out := {(*each["by"], *each["group"]) for each in exceptions_of(audit)}:
+            if left_out := {
+                (*each["by"], *each["group"]) for each in exceptions_of(audit) if "harm" not in each
+            }:
                 lines.append(f"Nothing is proved for {count(len(left_out), 'small group')}; see `rules`.")
+            lines += dict.fromkeys(say(each["detail"]) for each in exceptions_of(audit) if "harm" in each)
         return "\n".join(map(printable, lines))
 
 

@@ -116,12 +116,46 @@ class GroupRecord(GroupFigures, Estimation):
 
 
 class UnprovedGroup(TypedDict):
-    """A group that is too small to judge, and whose figure is not proved to be within the limit."""
+    """A group that a pass does not cover: too small to judge and not proved within the limit, or harmed."""
 
     by: list[str]
     group: list[str]
     # Its figure is observed beyond the limit, though that is not proved either.
     observed_breach: bool
+    # Of a group that is harmed in a way that no rule names: the code of that, and its figures.
+    harm: NotRequired[str]
+    detail: NotRequired[Text]
+
+
+class Condition(TypedDict):
+    """A condition on one feature: a range with both its keys, or `equals`, or `missing`."""
+
+    feature: str
+    above: NotRequired[float | None]
+    at_most: NotRequired[float | None]
+    equals: NotRequired[str]
+    missing: NotRequired[bool]
+
+
+class SliceFigures(TypedDict):
+    """Some people of one group beside their peers, who differ from them only in `attribute`."""
+
+    attribute: str
+    # The group of each attribute.
+    groups: dict[str, str]
+    conditions: list[Condition]
+    measure: str
+    rows: int
+    value: float
+    peer_rows: int
+    peer_value: float
+    # Against no gap, corrected for the search; and whether the gap is proved beyond the limit too.
+    p_value: float
+    proved: bool
+
+
+class Slice(SliceFigures):
+    summary: Text
 
 
 class ProxyEstimates(TypedDict):
@@ -221,6 +255,9 @@ class Overall(ScoreFigures):
     # Of numeric predictions.
     r2: NotRequired[float | None]
     rmse: NotRequired[float | None]
+    # The worst slices, and how many of the rows were searched for them.
+    slices: NotRequired[list[Slice]]
+    sliced_rows: NotRequired[int]
 
 
 class AuditRecord(Overall):

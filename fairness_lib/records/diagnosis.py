@@ -2,12 +2,12 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.records.audit import Slice
 from fairness_lib.statements import Text
 
 # With a larger share of rows in no known group, that alone is measurement bias.
 MOST_UNKNOWN_SHARE = 0.10
 Source = Literal["historical", "representation", "measurement", "aggregation"]
-HarmMeasure = Literal["false_negative_rate", "error_rate", "mean_absolute_error"]
 # The keys of an attribute's figures that hold one number.
 AttributeFigure = Literal[
     "r2",
@@ -183,34 +183,6 @@ class Remedy(TypedDict):
     barred: Text | None
 
 
-class Condition(TypedDict):
-    """A condition on one feature: a range with both its keys, or `equals`, or `missing`."""
-
-    feature: str
-    above: NotRequired[float | None]
-    at_most: NotRequired[float | None]
-    equals: NotRequired[str]
-    missing: NotRequired[bool]
-
-
-class SubgroupFigures(TypedDict):
-    """A subgroup beside its peers, who meet the same conditions in other groups."""
-
-    # The group of each attribute.
-    groups: dict[str, str]
-    conditions: list[Condition]
-    measure: HarmMeasure
-    rows: int
-    value: float
-    peer_rows: int
-    peer_value: float
-    p_value: float
-
-
-class Subgroup(SubgroupFigures):
-    summary: Text
-
-
 class Diagnosis(TypedDict):
     """What `diagnose` returns, and `fairgate diagnose` prints."""
 
@@ -218,7 +190,7 @@ class Diagnosis(TypedDict):
     rows: int
     sampled_rows: int | None
     attributes: list[AttributeFigures]
-    subgroup: Subgroup | None
+    subgroup: Slice | None
     findings: list[BiasFinding]
     caveats: list[Text]
     # Every mitigation method that applies, the most suited first.

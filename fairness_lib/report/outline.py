@@ -18,7 +18,7 @@ from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import FOR_THE_OWNER, Notes, Report, Section, Summary
 from fairness_lib.report.formatting import capital, moment, whole
 from fairness_lib.report.sections import groups, monitoring, provenance, rules, run, search
-from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted, subject_of
+from fairness_lib.report.sections.audit_summary import audit_summary, harm_section, rows_wanted, subject_of
 from fairness_lib.report.sections.diagnosis import diagnosis_section
 from fairness_lib.report.sections.run_summary import how_to_extend, run_summary
 from fairness_lib.report.views import as_trained, results_of
@@ -130,6 +130,7 @@ def _run_sections(
         run.looks_section(trained),
         groups.groups_section(final, before),
         groups.scores_section(final, before),
+        harm_section(final),
         run.changes_section(trained),
         search.alternatives_section(trained),
         search.walk_section(trained),
@@ -151,6 +152,7 @@ def _audit_sections(audit: FilesAudit, summary: Summary, policy: PolicyRecord) -
         rules.rules_section(audit, subject="These decisions"),
         groups.groups_section(audit),
         groups.scores_section(audit, subject="These scores"),
+        harm_section(audit),
         groups.significance_section(audit),
         groups.ll144_section(audit["ll144"]),
         groups.outcomes_section(audit),

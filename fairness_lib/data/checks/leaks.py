@@ -1,16 +1,19 @@
 """Finds the features that give away the label or a person's group, or that record a protected trait.
 
 A feature may leak as a whole, or through some of its values: a leaving date is filled only for those who
-left, and a title says nothing of doctors but all of Mr and Mrs.
+left, and a title says nothing of doctors but all of Mr and Mrs. Several may give a group together.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
+from fairness_lib.audit.slices import conditions_on
 from fairness_lib.data.dataset import RAW, Dataset
 from fairness_lib.data.features import sensitive_features, vouched_features
 from fairness_lib.data.identity import uniform
@@ -36,6 +39,10 @@ SAME_MEASUREMENT = 0.9
 # A feature follows from a column if, in that column's order, it changes this rarely beside chance.
 RUNS = 0.05
 EXACT_STRENGTH = 0.9999
+# A proxy of several features has at most this many, and is looked for in groups of this many rows and share.
+MOST_TOGETHER, MIN_GROUP_ROWS, MIN_GROUP_SHARE = 4, 100, 0.02
+# These bound its time: the groups of an attribute that are tried, and the rows that a tree learns from.
+MOST_GROUPS, MOST_LEARNT = 6, 8000
 
 # A column records a trait if common values of it match two of that trait's patterns.
 _VALUES = {
@@ -96,6 +103,13 @@ class Levels:
         return pd.factorize(column, use_na_sentinel=False)[0]
 
     @cached_property
+    def numbers(self) -> Array:
+        """Standard scores of a measurement, or of a category's codes. A blank is 0."""
+        values = self.column.to_numpy(float) if is_numeric(self.column) else self.fine.astype(float)
+        present = np.ma.masked_invalid(values)
+        return ((present - present.mean()) / present.std()).filled(0)
+
+    @cached_property
     def coarse(self) -> Array:
         """Blank, the commonest value (such as 0 or "none"), or any other."""
         codes = pd.factorize(self.column)[0]
@@ -148,6 +162,44 @@ class LeakFinder:
         # Ties are shuffled, or a feature that follows the order of the file would seem to follow the group.
         order = np.lexsort((self._draw, classes if numbers is None else numbers))
         return [self._twin(name, classes, numbers, order[classes[order] >= 0]) for name in self.features]
+
+    def proxies(self, policy: Policy) -> Iterator[tuple[str, Leak]]:
+        """Yield each attribute with each feature that gives it away, and with any few that do so together."""
+        limit = policy.checks.max_leak
+        for name, leaks in self.of_groups(policy).items():
+            yield from ((name, leak) for leak in leaks if leak.exceeds(limit))
+            rest = [leak.feature for leak in leaks if not leak.exceeds(limit)]
+            together = self._together(self._dataset.groups[name].iloc[self._rows], rest)
+            yield from islice(((name, leak) for leak in together if leak.exceeds(limit)), 1)
+
+    def _together(self, groups: pd.Series, names: list[str]) -> Iterator[Leak]:
+        """Yield how well small sets of features tell one group from the rest, the smallest sets first.
+
+        A tree's leaves make one feature of a set. It also reads their linear fit, as a difference needs.
+        """
+        from sklearn.tree import DecisionTreeClassifier
+
+        # A tree could learn a person by heart, so each counts once.
+        units = self._dataset.context.get("unit", pd.Series(range(len(self._dataset)))).iloc[self._rows]
+        known = (groups != UNKNOWN).to_numpy() & ~units.duplicated().to_numpy()
+        learn, sizes = np.flatnonzero(known & self._learn)[:MOST_LEARNT], groups[known].value_counts()
+        large = sizes.index[(sizes >= MIN_GROUP_ROWS) & (sizes >= MIN_GROUP_SHARE * sizes.sum())]
+        if len(names) < 2 or len(large) < 2:
+            return
+        table = pd.DataFrame({name: self.features[name].numbers for name in names})
+        features = self._dataset.features[names].iloc[self._rows[learn]]
+        for group in large[: 1 if len(sizes) == 2 else MOST_GROUPS]:
+            member = (groups == group).to_numpy()
+            centred = member[learn] - member[learn].mean()
+            slopes = np.linalg.lstsq(table.iloc[learn], centred, rcond=1e-6)[0]
+            orders = _by_interaction(features, centred), list(table.columns[np.argsort(-abs(slopes))])
+            sets = (sorted(order[:size]) for size in range(2, MOST_TOGETHER + 1) for order in orders if order)
+            for chosen in dict.fromkeys(map(tuple, sets)):
+                own = table[list(chosen)].to_numpy()
+                own = np.c_[own, own @ np.linalg.lstsq(own[learn], centred, rcond=1e-6)[0]]
+                tree = DecisionTreeClassifier(max_leaf_nodes=2 * BINS, min_samples_leaf=3, random_state=0)
+                leaves = tree.fit(own[learn], member[learn]).apply(own)
+                yield Leak(" with ".join(chosen), self._recall(leaves, np.where(known, member, -1)))
 
     def _of_classes(self, name: str, labels: Array) -> Leak:
         levels, classes = self.features[name], np.nan_to_num(labels, nan=-1).astype(int)
@@ -220,6 +272,16 @@ def protected_features(dataset: Dataset, policy: Policy) -> dict[str, str]:
     allowed = set(map(match_key, (*vouched_features(policy), *sensitive_features(policy))))
     traits = {str(name): trait_of(column) for name, column in dataset.features.items()}
     return {name: trait for name, trait in traits.items() if trait and match_key(name) not in allowed}
+
+
+def _by_interaction(features: pd.DataFrame, centred: Array) -> list[str]:
+    """Return features by how well a condition on one goes with a target, jointly with one on another."""
+    if not (found := list(conditions_on(features))):
+        return []
+    owners = np.array([condition["feature"] for condition, _ in found])
+    meets = np.array([mask - mask.mean() for _, mask in found], np.float32)
+    products = abs((meets * centred.astype(np.float32)) @ meets.T) * (owners[:, None] != owners)
+    return list(dict.fromkeys(owners[np.argsort(-products.max(1), kind="stable")].tolist()))
 
 
 def _crossed(levels: Array, classes: Array, shape: tuple[int, int]) -> Array:

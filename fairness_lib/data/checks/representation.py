@@ -217,9 +217,7 @@ class Inspection:
                 "of": name,
                 "how": leak.evidence(limit),
             }
-            for name, leaks in self.finder.of_groups(self.policy).items()
-            for leak in leaks
-            if leak.exceeds(limit)
+            for name, leak in self.finder.proxies(self.policy)
         )
 
     def protected_features(self) -> Measurements:

@@ -13,7 +13,7 @@ from fairness_lib.records.audit import (
     UnprovedGroup,
     exceptions_of,
 )
-from fairness_lib.report.blocks import Summary, Tone, tone_of
+from fairness_lib.report.blocks import Notes, Section, Summary, Tone, tone_of
 from fairness_lib.report.formatting import beside, group_name, named, percent, some
 from fairness_lib.report.sections.groups import style_of
 from fairness_lib.report.sections.rules import assumptions_of, left_unruled
@@ -28,7 +28,7 @@ from fairness_lib.report.views import (
     results_of,
 )
 from fairness_lib.report.wording.findings import settled_by
-from fairness_lib.statements import Text, is_statement
+from fairness_lib.statements import Text, is_statement, passage
 from fairness_lib.text import count
 
 _HEADLINES = {
@@ -42,8 +42,8 @@ _ACTIONS = {
     "inconclusive": "Do not treat this as a pass. Ask for the missing evidence, and for a new audit.",
 }
 _EXCEPTIONS_ACTION = (
-    "Decide whether the decisions may stand while nothing is proved for the groups named above. "
-    "To require proof for one, ask the policy's owner to have it judged however small it is."
+    "Decide whether the decisions may stand though the pass does not cover the groups named above. "
+    "To require proof for one, ask the policy's owner to have a rule judge it."
 )
 _MOST_RULES, _MOST_EXCEPTIONS = 2, 3
 
@@ -70,7 +70,9 @@ def headline_of(audit: AuditRecord) -> tuple[Tone, str]:
 
 def pass_except(audit: AuditRecord) -> str | None:
     """Return "Pass, except for …" with the groups that a pass does not cover; None for any other audit."""
-    names = _names(sorted(exceptions_of(audit), key=lambda group: not group["observed_breach"]))
+    names = _names(
+        sorted(exceptions_of(audit), key=lambda each: ("harm" not in each, not each["observed_breach"]))
+    )
     return f"Pass, except for {some(names, 3)}" if names and audit["verdict"] == "pass" else None
 
 
@@ -108,7 +110,7 @@ def subject_of(data: Data, decisions: Decisions | None = None) -> str:
     return data.kind.pick(yes_or_no=_what_is_favourable, numeric=_what_is_better)(data, decisions)
 
 
-def who_is_affected(audit: AuditRecord, before: Before | None = None) -> list[str]:
+def who_is_affected(audit: AuditRecord, before: Before | None = None) -> list[Text]:
     """Say whom the worst rules affect, and count the verdicts of the others.
 
     A rule with a doubt comes before one that only lacks rows, and its doubts before its figures.
@@ -123,7 +125,27 @@ def who_is_affected(audit: AuditRecord, before: Before | None = None) -> list[st
     ]
     if rest := [result["verdict"] for _, result, _ in results[_MOST_RULES:]]:
         said.append(f"Other rules: {', '.join(f'{rest.count(v)} {v}' for v in WORST_FIRST if v in rest)}.")
-    return [*_excepted_groups(audit), *said]
+    return [*harms_of(audit)[:_MOST_EXCEPTIONS], *_excepted_groups(audit), *said]
+
+
+def harms_of(audit: AuditRecord) -> list[Text]:
+    return distinct([each["detail"] for each in exceptions_of(audit) if "detail" in each])
+
+
+def slices_of(audit: AuditRecord) -> list[Text]:
+    """Say which slices are served worst, and how surely."""
+    surely = {
+        True: "That is proved beyond the limit.",
+        False: "The gap is real, and may be beyond the limit.",
+    }
+    return [passage([each["summary"], surely[each["proved"]]]) for each in audit.get("slices", [])]
+
+
+def harm_section(audit: AuditRecord) -> Section:
+    lead = "This changes no verdict. Slices are only reported, since on large data some always differ."
+    slices = f"Slices served worst, in {count(audit.get('sliced_rows', 0), 'row')} searched"
+    blocks = [Notes("Exceptions to a pass", harms_of(audit)), Notes(slices, slices_of(audit))]
+    return Section("Harm that no rule names", lead, [each for each in blocks if each.sentences])
 
 
 def cautions_of(audit: AuditRecord) -> Iterator[Text]:
@@ -133,6 +155,7 @@ def cautions_of(audit: AuditRecord) -> Iterator[Text]:
         yield f"Observed beyond a limit, on too few rows to prove it: {some(beyond)}."
     if small := [named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"]]:
         yield f"Too small to judge, so no pass covers them: {some(list(dict.fromkeys(small)))}."
+    yield from (passage(["Served worst:", each]) for each in slices_of(audit)[:1])
     yield from left_unruled(audit)
     yield from audit["warnings"]
     yield from (warning for rule in audit["rules"] for warning in rule["warnings"])
@@ -207,7 +230,7 @@ def _excepted_groups(audit: AuditRecord) -> list[str]:
         for rule, result, _ in results_of(audit)
         for each in result["exceptions"]
         for group in groups_by(audit, each["by"])
-        if audit["verdict"] == "pass" and group["group"] == each["group"]
+        if audit["verdict"] == "pass" and group["group"] == each["group"] and "harm" not in each
     }
     worst = sorted(found.values(), key=lambda each: not each[0])[:_MOST_EXCEPTIONS]
     return [_exception(rule, group, groups_by(audit, group["by"])) for _, rule, group in worst]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairness_lib.records.diagnosis import MOST_UNKNOWN_SHARE, Condition, ScarceGroup
+from fairness_lib.records.diagnosis import MOST_UNKNOWN_SHARE, ScarceGroup
 from fairness_lib.report.formatting import some
 from fairness_lib.report.wording.words import Wording, Words
 from fairness_lib.text import amount
@@ -73,27 +73,6 @@ def _measurement(*, missing: list[Any], understated: Any, features: list[str], *
     return " ".join(said)
 
 
-def _subgroup(*, groups: dict[str, str], conditions: list[Condition], value: float, **facts: Any) -> str:
-    who = [*(f"{attribute} is {group}" for attribute, group in groups.items()), *map(_condition, conditions)]
-    peers = facts["peer_value"]
-    what = {
-        "false_negative_rate": f"refuses {value:.1%} of those with a favourable outcome, against {peers:.1%}",
-        "error_rate": f"is wrong about {value:.1%} of people, against {peers:.1%}",
-        "mean_absolute_error": f"is off by {amount(value)} on average, against {amount(peers)}",
-    }[facts["measure"]]
-    others = "such people in other groups" if conditions else "other groups"
-    return f"Where {' and '.join(who)}, the model {what} for {others}."
-
-
-def _condition(condition: Condition) -> str:
-    """Word a condition, as in "age is over 26"."""
-    if "above" not in condition:
-        return f"{condition['feature']} is {condition.get('equals', 'missing')}"
-    bounds = (("over", condition["above"]), ("at most", condition["at_most"]))
-    limits = [f"{word} {float(f'{edge:.7g}'):,.10g}" for word, edge in bounds if edge is not None]
-    return f"{condition['feature']} is {' and '.join(limits)}"
-
-
 WORDING: Wording = {
     # Findings.
     "historical_bias": _historical,
@@ -104,7 +83,6 @@ WORDING: Wording = {
         f"{_spoken(groups[0]['group'])}. A model fitted to that group would cut its prediction error by "
         f"about {groups[0]['gain']:.0%}, against one model for everyone."
     ),
-    "worst_subgroup": _subgroup,
     # Why a finding has no remedy.
     "no_rule_by_attribute": "No rule is by {attribute}.",
     "no_mismeasured_feature": "No one feature was found to be recorded differently.",

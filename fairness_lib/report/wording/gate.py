@@ -46,6 +46,9 @@ WORDING: Wording = settings.WORDING | {
     "pass_with_exceptions": lambda groups: (
         f"It is a pass, except for {_groups(groups)}: too few to judge, and not proved within the limit."
     ),
+    "pass_with_harm": lambda groups: (
+        f"It is a pass, except for {_groups(groups)}: harmed in a way that no rule names."
+    ),
     "policy_unread": "The policy of {of} cannot be read, so it may have changed.",
     "vetoed": lambda by, kind, what, reason: (
         f"{by} {'rolled back' if kind == 'rollback' else 'rejected'} {what}, so a person must approve. "

@@ -130,7 +130,7 @@ def test_a_planted_subgroup_is_found():
     assert subgroup["groups"] == {"sex": "female", "age": "old"}
     assert subgroup["conditions"] == [{"feature": "housing", "equals": "rent"}]
     assert (subgroup["value"], subgroup["peer_value"]) == pytest.approx((0.5, 0.15), abs=0.08)
-    assert subgroup["rows"] == pytest.approx((planted & repaid).sum() / 2, rel=0.2)
+    assert subgroup["rows"] == (planted & repaid).sum()
 
 
 def test_a_planted_range_of_a_number_is_found_in_regression():

@@ -223,6 +223,19 @@ def test_an_exception_needs_a_person_once_and_again_when_it_looks_beyond_the_lim
     assert [each["status"] for each in later] == [PUBLISHED, PUBLISHED, WAITS, WAITS, PUBLISHED, WAITS]
 
 
+def test_a_harm_needs_a_person_once_and_accepting_a_small_group_accepts_no_harm_to_it(team):
+    def run(**harm):
+        listed = [{"by": ["race"], "group": ["Inuit"], "observed_breach": False, **harm}]
+        return team.run(found={"rules": [{"exceptions": listed}]})
+
+    team.approve(run())
+    first = run(harm="no_better_than_chance")
+    assert first["status"] == WAITS
+    team.approve(first)
+    later = [run(harm="no_better_than_chance"), run(harm="intersection_beyond")]
+    assert [each["status"] for each in later] == [PUBLISHED, WAITS]
+
+
 def test_people_are_known_without_an_id_through_a_changed_column(team):
     rows = loans(20_000).drop(columns=["applicant", "repaid", "sex"])
     _, run = find_run(team.store, team.run()["run"])

@@ -1,0 +1,211 @@
+"""Harm that no rule names. It changes no verdict.
+
+An intersection that is proved beyond a limit, and a group in which the model is no better than chance, are
+exceptions to a rule, which a person must accept. Slices are only reported: on large data some always differ.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from fairness_lib.arrays import Array
+from fairness_lib.audit.comparisons import attribute_alone, compare, excess_limit, find_group
+from fairness_lib.audit.counts import count_rows, informedness, layout_of
+from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.intervals import Estimates, beside_each, differences, z_of
+from fairness_lib.audit.proof import SIDE_CONFIDENCE
+from fairness_lib.audit.rates import RATES
+from fairness_lib.audit.rows import AuditRows, Name
+from fairness_lib.audit.slices import Measure, SliceSearch
+from fairness_lib.errors import InputError
+from fairness_lib.policy.metrics import ROUNDING, DecisionKind
+from fairness_lib.policy.rule import Rule
+from fairness_lib.records.audit import AuditRecord, Slice, UnprovedGroup
+from fairness_lib.statements import Statement, statement
+from fairness_lib.text import match_key
+
+# No smaller group is named.
+MIN_PEOPLE = 5
+# The attributes that are added to a rule's own, and the rows that are searched for slices.
+MOST_ADDED, MOST_SLICED_ROWS = 2, 200_000
+# Skill runs from 0, for chance, to 1. This much is a balanced accuracy of 51%.
+NEGLIGIBLE_SKILL = 0.02
+# How often a coin toss is taken for skill, and at most how often a small group's bad luck for a coin toss.
+SKILL_ERROR_RATE = 0.01
+
+
+def with_harms(
+    audit: AuditRecord, evidence: Evidence, features: pd.DataFrame, described: AuditRows | None = None
+) -> AuditRecord:
+    """Return an audit with more exceptions to the rules that do not fail, and with the worst slices.
+
+    `features` are those of the audited rows, or of the rows `described`, where only some have any.
+    """
+    error_rate = 1 - (evidence.standard.confidence or SIDE_CONFIDENCE)
+    share, results = error_rate / len(evidence.rules), []
+    for rule, result in zip(evidence.rules, audit["rules"], strict=True):
+        found = result["exceptions"]
+        if result["verdict"] != "fail":
+            found = [
+                *_intersections(evidence, rule, share),
+                *_coin_tosses(evidence, audit, rule),
+                *found,
+            ]
+        results.append(result | {"exceptions": found})
+    rows, audit = evidence.rows if described is None else described, audit | {"rules": results}
+    if features.empty:
+        return audit
+    if len(rows) > MOST_SLICED_ROWS:
+        sample = np.random.default_rng(0).choice(len(rows), MOST_SLICED_ROWS, replace=False)
+        rows, features = rows.take(sample), features.iloc[sample]
+    return audit | {"slices": _worst_slices(rows, features, evidence, error_rate), "sliced_rows": len(rows)}
+
+
+def _intersections(evidence: Evidence, rule: Rule, error_rate: float) -> Iterator[UnprovedGroup]:
+    """Yield each group that is proved beyond a rule's limit, once other attributes divide its groups."""
+    rows, strata = evidence.rows, layout_of(rule)[1]
+    if rows.memberships.keys() & rule.by:
+        return
+    others = [name for name in rows.groups if name not in (*rule.by, *strata, *rows.memberships)]
+    families = [added for size in range(MOST_ADDED) for added in combinations(others, size + 1)]
+    found: list[set[tuple[str, str]]] = []
+    for by in (rule.by + added for added in families):
+        wider = rule.model_copy(update={"by": by, "reference": None, "must_judge": (), "one_sided": False})
+        try:
+            tally = count_rows(rows, by, strata)
+        except InputError:
+            continue  # There are too many groups to compare.
+        comparisons = list(compare(wider, tally, tally, evidence.standard, rows))
+        wanted = _compared(rule, tally.groups)
+        for each in comparisons:
+            large = tally.sizes[each.layers].sum(0) >= MIN_PEOPLE
+            pairs = (each.coverage.pairs | each.coverage.side_pairs) & wanted & np.outer(large, large)
+            tests = max(pairs.sum(), 1) * len(each.contrasts) * len(comparisons) * len(families)
+            for contrast in each.contrasts:
+                with np.errstate(invalid="ignore"):
+                    low = contrast.bounds(-z_of(error_rate / tests))[0]
+                # Indexed [worse off, better off].
+                low = np.where(pairs, np.nan_to_num(low if contrast.estimates.higher_is_worse else low.T), 0)
+                values = beside_each(
+                    contrast.estimates.values if contrast.adjusted is None else contrast.adjusted
+                )
+                for worse in np.argsort(-low.max(1), kind="stable"):
+                    better, name = low[worse].argmax(), set(zip(by, tally.groups[worse], strict=True))
+                    if low[worse, better] > excess_limit(rule) + ROUNDING and not any(
+                        map(name.issuperset, found)
+                    ):
+                        found.append(name)
+                        harm = statement(
+                            "intersection_beyond",
+                            metric=rule.metric,
+                            measure=contrast.estimates.name,
+                            by=by,
+                            groups=[tally.groups[worse], tally.groups[better]],
+                            values=[values[worse, better], values[better, worse]],
+                            stratum=each.stratum,
+                        )
+                        yield _excepted(by, tally.groups[worse], harm)
+
+
+def _compared(rule: Rule, groups: list[Name]) -> Array:
+    """Return the pairs [worse off, better off] of a rule's divided groups that its `reference` allows."""
+    if rule.reference is None:
+        return np.array(True)
+    reference = find_group(rule.reference, [name[: len(rule.by)] for name in groups])
+    return np.outer(~reference, reference) if rule.one_sided else np.logical_or.outer(reference, reference)
+
+
+def _coin_tosses(evidence: Evidence, audit: AuditRecord, rule: Rule) -> Iterator[UnprovedGroup]:
+    """Yield each judged group where the model is not shown to beat chance, and is proved to do worse.
+
+    A group that is only small meets the first condition, and not the second.
+    """
+    elsewhere = {name for other in evidence.rules for name in other.by} - set(rule.by)
+    tables = dict.fromkeys([rule.by, *((name,) for name in evidence.rows.groups if name not in elsewhere)])
+    for by in tables if evidence.has_labels else ():
+        if (tally := evidence.tallies[by, ()]).estimated and not tally.has_random_sample:
+            continue
+        named = [
+            tuple(each["group"]) for each in audit["groups"] if each["judged"] and each["by"] == list(by)
+        ]
+        judged = np.array([name in named for name in tally.groups]) & (tally.sizes[0] >= MIN_PEOPLE)
+        skill, tests = _skill(evidence, by), max(judged.sum() ** 2, 1) * len(tables) * len(evidence.rules)
+        ahead = differences(skill).bounds(-z_of(SKILL_ERROR_RATE / tests))[0] > 0
+        unskilled = skill.bounds(-z_of(SKILL_ERROR_RATE))[0] <= NEGLIGIBLE_SKILL
+        for group in np.flatnonzero(judged & unskilled & ahead[judged & ~unskilled].any(0)):
+            best = np.nanargmax(np.where(judged & ~unskilled, skill.values, np.nan))
+            names, values = [tally.groups[group], tally.groups[best]], skill.values[[group, best]]
+            harm = statement("no_better_than_chance", measure=skill.name, by=by, groups=names, values=values)
+            yield _excepted(by, names[0], harm)
+
+
+def _skill(evidence: Evidence, by: tuple[str, ...]) -> Estimates:
+    """Return each group's true less false positive rate, or the correlation of prediction and label."""
+    rows, tally = evidence.rows, evidence.tallies[by, ()]
+    if rows.kind is DecisionKind.NUMERIC:
+        division = rows.divide(by)
+        table = pd.DataFrame({"made": rows.outcomes, "true": rows.labels}).groupby(division.codes)
+        found = pd.DataFrame({"r": table.corr()["true"][:, "made"], "rows": table["true"].count()})
+        r, sizes = found.set_axis(division.groups).reindex(tally.groups).to_numpy().T
+        # Fisher's transformation. A prediction that never varies has no skill.
+        centre, error = np.arctanh(np.nan_to_num(r).clip(-0.999, 0.999)), np.fmax(sizes - 3, 1e-9) ** -0.5
+        return Estimates(
+            "correlation",
+            np.tanh(centre),
+            lambda z: (np.tanh(centre - z * error), np.tanh(centre + z * error)),
+        )
+    return informedness(tally)
+
+
+def _excepted(by: tuple[str, ...], group: Name, harm: Statement) -> UnprovedGroup:
+    return {
+        "by": list(by),
+        "group": list(group),
+        "observed_breach": False,
+        "harm": harm["code"],
+        "detail": harm,
+    }
+
+
+def _worst_slices(
+    rows: AuditRows, features: pd.DataFrame, evidence: Evidence, error_rate: float
+) -> list[Slice]:
+    """Return the slices that are beyond any rule's limit, those that are proved so first."""
+    measures = [each for rule in evidence.rules for each in _measures(rows, rule)]
+    search = SliceSearch(
+        features,
+        rows.groups.drop(columns=list(rows.memberships), errors="ignore"),
+        rows.weights,
+        rows.clusters,
+    )
+    found = [each for measure in measures for each in search.worst(measure, error_rate / len(measures))]
+    # With no condition, a slice is the rule's own finding. Two attributes or rules may find the same people.
+    narrowed = [each for each in found if each["conditions"] or len(each["groups"]) > 1]
+    narrowed.sort(key=lambda each: (not each["proved"], each["p_value"]))
+    people = [(each["groups"], each["conditions"]) for each in narrowed]
+    return [each for place, each in enumerate(narrowed) if people[place] not in people[:place]]
+
+
+def _measures(rows: AuditRows, rule: Rule) -> Iterator[Measure]:
+    """Yield those of a rule's figures that are means over rows. One with strata has chosen its own slices."""
+    if rule.within or rule.given:
+        return
+    cells, limit = rows.cells(), excess_limit(rule)
+    values: dict[str, Array] = {
+        name: np.where(np.isin(cells, RATES[name].trials), np.isin(cells, RATES[name].hits), np.nan)
+        for name in rule.rates
+        if not RATES[name].is_f1
+    }
+    if rule.metric == "mean_prediction":
+        values["mean_prediction"], limit = rows.outcomes.astype(float), limit * rows.outcomes.std()
+    for by in (name for name in rule.by if name not in rows.memberships):
+        groups: list[Name] = [(name,) for name in rows.groups[by].cat.categories]
+        alone = attribute_alone(rule, by, groups)
+        peers = [
+            name for (name,) in groups if alone.one_sided and match_key(name) == match_key(alone.reference)
+        ]
+        for name, own in values.items():
+            higher_is_worse = name == "precision" or rows.better == "lower"
+            yield Measure(name, own, by, limit, rule.min_ratio is not None, higher_is_worse, peers)

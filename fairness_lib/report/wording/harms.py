@@ -1,0 +1,57 @@
+"""The wording of harm that no rule names."""
+
+from typing import Any
+
+from fairness_lib.records.audit import Condition
+from fairness_lib.report.formatting import group_name, named, percent, words
+from fairness_lib.report.wording.words import MEASURES, Wording
+from fairness_lib.text import amount
+
+_AMOUNTS = ("mean_absolute_error", "mean_prediction", "error", "distribution", "correlation")
+
+
+def _figures(measure: str, values: list[float], sides: list[str]) -> str:
+    own, other = map(amount if measure in _AMOUNTS else percent, values)
+    return (
+        f"the {MEASURES.get(measure, words(measure))} is {own} for {sides[0]}, against {other} for {sides[1]}"
+    )
+
+
+def _intersection(*, by: list[str], groups: list[list[str]], stratum: list[str], **facts: Any) -> str:
+    figures = _figures(facts["measure"], facts["values"], [named(by, group) for group in groups])
+    where = f" in {group_name(stratum)}" if stratum else ""
+    return f"By {' and '.join(by)} together{where}, {figures}. That is proved beyond the limit."
+
+
+def _chance(*, measure: str, by: list[str], groups: list[list[str]], values: list[float]) -> str:
+    names = [named(by, group) for group in groups]
+    if measure == "informedness":
+        measure, values = "balanced accuracy", [(1 + value) / 2 for value in values]
+    return f"For {names[0]}, the model is not shown to beat chance: {_figures(measure, values, names)}."
+
+
+def _slice(*, attribute: str, groups: dict[str, str], conditions: list[Condition], **facts: Any) -> str:
+    where = [f"{name} is {group}" for name, group in groups.items() if name != attribute]
+    where += map(_condition, conditions)
+    sides = [
+        f"{named([attribute], [groups[attribute]])} ({facts['rows']:,} rows)",
+        f"their {facts['peer_rows']:,} peers of another {attribute}",
+    ]
+    figures = _figures(facts["measure"], [facts["value"], facts["peer_value"]], sides)
+    return f"{'Where ' + ' and '.join(where) if where else 'Over all rows'}, {figures}."
+
+
+def _condition(condition: Condition) -> str:
+    """Word a condition, as in "age is over 26"."""
+    if "above" not in condition:
+        return f"{condition['feature']} is {condition.get('equals', 'missing')}"
+    bounds = (("over", condition["above"]), ("at most", condition["at_most"]))
+    limits = [f"{word} {float(f'{edge:.7g}'):,.10g}" for word, edge in bounds if edge is not None]
+    return f"{condition['feature']} is {' and '.join(limits)}"
+
+
+WORDING: Wording = {
+    "intersection_beyond": _intersection,
+    "no_better_than_chance": _chance,
+    "worst_slice": _slice,
+}
