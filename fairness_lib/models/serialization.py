@@ -43,7 +43,6 @@ FORMATS = {
         "scorecard": "formats.scorecard:Scorecard",
         "points": "formats.scorecard:Points",
     },
-    4: {"support_vectors": "formats.onnx:SupportVectors"},
 }
 KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -43,14 +43,13 @@ class GraphInput(ModelPart):
 
 @dataclass(frozen=True)
 class Graph(Native):
-    """An ONNX model, whose output is one `column` of `answer`.
+    """An ONNX model, whose output is the last column of `answer`.
 
     `texts` spells each feature's categories, then an unseen and a missing value. A number has None.
     """
 
     kind = "graph"
     suffix = "onnx"
-    column: ClassVar[int] = -1
     content: bytes
     tensors: list[GraphInput]
     names: list[str]
@@ -72,7 +71,7 @@ class Graph(Native):
     def output(self, matrix: Array) -> Array:
         if not len(matrix):
             return np.empty(0)
-        found = self.answers(matrix)[:, self.column]
+        found = self.answers(matrix)[:, -1]
         if (lost := ~np.isfinite(found)).any():
             raise cannot_score("its answer is not a number", self.names, matrix[lost])
         return found
@@ -122,13 +121,6 @@ class Graph(Native):
         return whole
 
 
-class SupportVectors(Graph):
-    """Of a support vector machine's two margins, the runtime gives the second class's first."""
-
-    kind = "support_vectors"
-    column = 0
-
-
 class OnnxFile(ModelReader):
     def __init__(self, content: bytes) -> None:
         import onnx
@@ -141,6 +133,8 @@ class OnnxFile(ModelReader):
                 '  onnx.save(onnx.load("champion.onnx"), "whole.onnx")'
             ) from None
         graph = (model := onnx.ModelProto.FromString(content)).graph
+        if _turn_margins_round(graph):
+            content = model.SerializeToString()
         constants = {each.name: each for each in graph.initializer}
         fed = [each for each in graph.input if each.name not in constants]
         tensors = [_tensor(each) for each in fed]
@@ -168,8 +162,6 @@ class OnnxFile(ModelReader):
             self.scoring = CHANCES if are_shares else "model.decision_function(X)"
         if model.producer_name == "pytorch":
             self.scoring = "model.eval()(X).reshape(len(X), -1)[:, -1].tolist()"
-        if not are_shares and any(node.op_type == "SVMClassifier" for node in graph.node):
-            self._graph = SupportVectors(**self._graph.contents())
 
     def native(self, schema: Schema) -> Graph:
         texts = [
@@ -179,6 +171,20 @@ class OnnxFile(ModelReader):
             for own, feature in zip(self.inputs, schema.features, strict=True)
         ]
         return replace(self._graph, names=schema.names, texts=texts)
+
+
+def _turn_margins_round(graph: Any) -> bool:
+    """Negate a support vector machine's margins, which the runtime gives the wrong way round. Say if any."""
+    from onnx import helper
+
+    for at, node in enumerate(graph.node):
+        if node.op_type == "SVMClassifier" and not any(
+            a.name == "prob_a" and a.floats for a in node.attribute
+        ):
+            graph.node.insert(at + 1, helper.make_node("Neg", ["reversed_margins"], [node.output[1]]))
+            node.output[1] = "reversed_margins"
+            return True
+    return False
 
 
 def _class_labels(graph: bytes) -> list[int | str]:

@@ -218,8 +218,9 @@ def test_each_booster_is_scored_as_by_the_line_given_to_its_owners(tmp_path, tab
 
 
 @pytest.mark.parametrize(
-    "model", [SVC(), SVC(kernel="linear"), NuSVC(), LinearSVC(), LogisticRegression()]
+    "model", [SVC(), SVC(kernel="linear"), NuSVC(), SVC(probability=True), LinearSVC(), LogisticRegression()]
 )
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_an_onnx_classifier_scores_its_second_class(tmp_path, table, numbers, model):
     from skl2onnx import to_onnx
 
