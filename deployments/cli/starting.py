@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,6 +54,10 @@ def init(
     output: Annotated[Path, Option("--output", "-o", help="Where to write.")] = Path("policy.toml"),
     force: Annotated[bool, Option("--force", help="Replace an existing policy.")] = False,
     drop: Annotated[Names, Option(help="Columns not to read; repeat, or join with commas.")] = None,
+    model: Annotated[str | None, Option(help="A model that is already fitted: a file or MLflow URI.")] = None,
+    features: Annotated[
+        Names, Option(help="With --model, if its file names none: its columns in order.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
     *,
@@ -73,6 +78,15 @@ def init(
     files, named = snapshot.files, [*filter(None, [label]), *_split(sensitive)]
     require_replaceable(output, is_policy, force=True, store=store, inputs=files)
     refuse_overwrite([output], force=force)
+    add_model = None
+    if model:
+        from fairness_lib.jobs import init_fitted
+        from fairness_lib.models.formats.source import fetch
+
+        file = fetch(model, Path.cwd(), None)
+        add_model = partial(init_fitted.add_model, file, _as_seen_from(output, model), snapshot)
+    elif features:
+        raise InputError("--features goes with --model. Otherwise, leave columns out with --drop.")
     table, found = init_policy.survey(files, spelling, named, _split(drop))
     label = label or _ask_label(table)
     if not (favourable or better):
@@ -87,8 +101,9 @@ def init(
         sensitive=dict.fromkeys(_split(sensitive) or _ask_sensitive(table, label), Attribute()),
         preset=preset_for(use, numeric=better is not None),
         dropped=dict.fromkeys(_split(drop), ""),
+        features=_split(features),
     )
-    init_policy.complete(draft, table)
+    init_policy.complete(draft, table, add_model)
     write_bytes(output, draft.text().encode())
     to_confirm = draft.to_confirm()
     notes = [
@@ -224,7 +239,7 @@ def _split(given: Names) -> list[str]:
 
 
 def _as_seen_from(policy: Path, source: str) -> str:
-    if "://" in source or Path(source).is_absolute() or source.startswith("~"):
+    if ":/" in source or Path(source).is_absolute() or source.startswith("~"):
         return source
     return Path(os.path.relpath(source, policy.parent.resolve())).as_posix()
 

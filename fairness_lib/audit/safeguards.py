@@ -175,7 +175,8 @@ def unvouched_model(case: RuleCase) -> Iterator[Doubt]:
 def doubts_on(fitted: FittedRecord) -> Iterator[Doubt]:
     """Doubt a fitted model until it has given the team's own scores, and its training rows are declared."""
     if "reproduced_rows" not in fitted:
-        yield doubt("scores_not_reproduced", settled_by=["model.own_scores"])
+        call = fitted.get("scoring", "model.predict(X)")
+        yield doubt("scores_not_reproduced", settled_by=["model.own_scores"], call=call)
     if fitted["trained_rows"] is None:
         keys = ["model.unseen", "decisions.trained_until", "data.split"]
         yield doubt("training_rows_undeclared", settled_by=keys)

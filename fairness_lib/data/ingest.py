@@ -284,9 +284,9 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
 
 
 def _may_lack(policy: Policy) -> list[str]:
-    """Return what a file of refused applicants need not have: an outcome, an account's id and a side."""
+    """Return what a file of refused applicants need not have: an outcome, a side, a score and an id."""
     data = policy.data
-    return [*filter(None, (data.label, data.split)), *id_columns(data)]
+    return [*filter(None, (data.label, data.split, policy.model.own_scores)), *id_columns(data)]
 
 
 def _feature_names(policy: Policy, table: Table) -> list[str]:

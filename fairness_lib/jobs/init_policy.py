@@ -4,7 +4,7 @@ These are guesses, so each is written into the policy for a person to confirm.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -94,21 +94,26 @@ def survey(
     return table, spelling
 
 
-def complete(draft: Draft, table: Table) -> None:
-    """Fill in what the table suggests. Raise where the policy would not run."""
+def complete(
+    draft: Draft, table: Table, add_model: Callable[[Draft, Table], tuple[Policy, Dataset]] | None = None
+) -> None:
+    """Fill in what the table suggests. Raise where the policy would not run.
+
+    A fitted model has chosen its own features, and `add_model` writes them in.
+    """
     with naming(table.origin):
         _read_answers(draft, table)
         _drop_protected(draft, table)
         _drop_unusable(draft, table)
         _find_people(draft, table)
         policy, dataset = _tried(draft, table)
-        finder = LeakFinder(dataset)
-        _drop_twins(draft, table, policy, finder)
-        leaks = _drop_leaks(draft, policy, finder)
-        _drop_details(draft, table, finder, leaks)
+        if add_model is None:
+            finder = LeakFinder(dataset)
+            _drop_twins(draft, table, policy, finder)
+            _drop_details(draft, table, finder, _drop_leaks(draft, policy, finder))
         _find_time(draft, table, dataset)
         _judge_small_groups(draft, dataset)
-        policy, dataset = _tried(draft, table)
+        policy, dataset = (add_model or _tried)(draft, table)
     if draft.preset.offers_impact_ratio:
         _choose_references(draft, dataset)
     _question_the_data(draft, table, dataset)
@@ -202,7 +207,7 @@ def _find_people(draft: Draft, table: Table) -> None:
         draft.dropped.pop(draft.id, None)
     else:
         draft.questions.append(
-            f"{say(people.finding)} Set id to a column that names the person in every row."
+            f"{say(people.finding)} Set id to a column that names the person in every row, or id = false."
         )
 
 

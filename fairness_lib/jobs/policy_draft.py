@@ -113,6 +113,9 @@ class Draft:
     # What the table cannot settle, beyond what `to_confirm` reads from the fields above.
     questions: list[str] = field(default_factory=list)
     too_small: bool = False
+    # For a model fitted elsewhere: the keys of [model], and the columns that it reads.
+    model: dict[str, object] = field(default_factory=dict)
+    features: list[str] = field(default_factory=list)
 
     def drop_notes(self) -> list[str]:
         return [why for why in dict.fromkeys(self.dropped.values()) if why]
@@ -157,9 +160,22 @@ class Draft:
         for name, reference in self.references.items():
             rule = self._rule("demographic_parity", name, setting("reference", reference), *_FOUR_FIFTHS)
             lines += [*(f"# {line}" for line in rule), ""]
-        if self.too_small:
+        if self.model:
+            lines += self._model()
+        elif self.too_small:
             lines += ["[gate]", f"# {setting('evidence', 'cross_fit', 'audits every row, for small data')}"]
         return "\n".join(lines).rstrip() + "\n"
+
+    def _model(self) -> list[str]:
+        lines = ["[model]", *(setting(*pair) for pair in self.model.items())]
+        lines.append(f"# {setting('unseen', True, 'only if none of these rows trained it')}")
+        if any(attribute.feature for attribute in self.sensitive.values()):
+            lines += [
+                "\n[mitigation]",
+                setting("attribute_use", "decision"),
+                setting("budget", 0, "no search"),
+            ]
+        return lines
 
     def _rule(self, metric: str, name: str, *settings: str) -> list[str]:
         lines = ["[[rule]]", setting("metric", metric), setting("by", [name]), *settings]
@@ -179,6 +195,8 @@ class Draft:
             lines.append(setting("id", self.id, "rows of one id stay on one side of the split"))
         if self.time:
             lines.append(setting("time", self.time, "the newest period is also judged by itself"))
+        if self.model:
+            return [*lines, setting("features", self.features, "those that the model reads")]
         lines += map(comment, self.drop_notes())
         return [*lines, setting("drop", list(self.dropped), "every other column is a feature")]
 

@@ -67,6 +67,8 @@ class FittedRecord(TypedDict):
     trained_rows: int | None
     # The rows on which it gave the team's own scores. Absent where the policy names none.
     reproduced_rows: NotRequired[int]
+    # In that case, the call by which the team gets them.
+    scoring: NotRequired[str]
 
 
 class Period(TypedDict):
@@ -154,6 +156,8 @@ class Profile(TypedDict):
     label_values: NotRequired[list[str]]
     # Added in the bundle, for monitoring.
     distributions: NotRequired[list[Distribution]]
+    # Added in the bundle: the columns of `exclude` without which the model does not decide.
+    knockouts: NotRequired[list[str]]
     # The time of the newest labelled row, in days from 1970.
     newest_day: NotRequired[float]
     # Added on reading: the `newest_day` of the last version that a person approved in spite of drift.

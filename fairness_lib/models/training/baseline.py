@@ -100,14 +100,18 @@ def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dat
         with naming(file.source):
             ours = model.output(dataset.matrix(np.arange(len(dataset)))).astype(float)
             record["reproduced_rows"] = require_reproduced(ours, theirs, dataset)
+    else:
+        record["scoring"] = opened.scoring
     facts: DataFacts = {**dataset.facts, "fitted": record, "notes": dataset.facts["notes"] + notes}
     return replace(dataset, facts=facts, fitted=pack({"scorer": scorer})), sides
 
 
 def _own_scores(table: Table, column: str) -> pd.Series:
     with naming(table.origin):
-        if column not in table:
-            raise InputError(f"model.own_scores names {column!r}, and there is no such column.")
+        if table[column].isna().all():
+            raise InputError(
+                f"model.own_scores names {column!r}, and there is no such column, or it is blank."
+            )
         return pd.Series(to_numbers(table[column]), table.frame.index, name=column)
 
 

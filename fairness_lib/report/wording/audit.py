@@ -258,7 +258,7 @@ WORDING: Wording = {
     ),
     "scores_not_reproduced": Words(
         "Nothing shows that fairgate scores the fitted model as its owners do.",
-        'Add their scores to the data, as in rows["own"] = model.predict_proba(rows[features])[:, 1], '
+        'With X as your own code prepares the features, add rows["own"] = {call} to the data, '
         'and set model.own_scores = "own".',
     ),
     "training_rows_undeclared": Words(

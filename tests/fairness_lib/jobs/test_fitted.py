@@ -1,5 +1,7 @@
 """A model fitted elsewhere goes through the gate as it is, or is the baseline of a search."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,11 +10,12 @@ from fairness_lib import InputError, load_model, run_policy
 from fairness_lib.governance.approvals import Act, approve, reject
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.run import retrain
-from fairness_lib.policy.loading import policy_from
+from fairness_lib.policy.loading import load_policy, policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.html import run_page
 from fairness_lib.storage.store import Store
 from support import champions
+from support.commands import fairgate
 from support.reports import first_screen
 from support.training import shorten_training
 
@@ -427,3 +430,54 @@ def test_a_selection_rate_that_ties_put_out_of_reach_needs_a_person(rows, tmp_pa
     model = {"selection_rate": 0.7, "high_score": "favourable"}
     result = run_policy(policy(champions.Champion(path, None, None), model, gate={"approval": "auto"}), rows)
     assert f"selects {rows['insured'].mean():.1%} of the audited rows" in result.reason
+
+
+def test_one_of_several_files_may_lack_the_teams_scores(rows, booster, tmp_path):
+    scored(rows[:2000], booster).to_csv(tmp_path / "a.csv", index=False)
+    rows[2000:].to_csv(tmp_path / "b.csv", index=False)
+    given = policy(booster, {"cutoff": 0.12, **VOUCHED}, {"source": str(tmp_path / "*.csv")})
+    assert run_policy(given).to_dict()["fitted"]["reproduced_rows"] == 2000
+
+
+def test_the_doubts_line_of_code_settles_it(rows, booster):
+    run = run_policy(policy(booster, {"cutoff": 0.12, "unseen": True}), rows).to_dict()
+    line, rows = re.search(r"add (.*) to the data", run["final"]["rules"][0]["advice"])[1], rows.copy()
+    exec(line, {"rows": rows, "model": booster.model, "X": champions.as_categories(rows)})
+    assert run_policy(policy(booster, {"cutoff": 0.12, **VOUCHED}), rows).verdict == "pass"
+
+
+class TestInit:
+    @pytest.fixture(autouse=True)
+    def _folder(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+
+    def drafted(self, rows, champion, *more):
+        rows.to_csv("rows.csv", index=False)
+        answers = ("--label", champions.LABEL, "--favourable", "0", "--sensitive", "sex", *more)
+        done = fairgate("init", "rows.csv", "--model", champion.path.name, *answers, "-o", "in/policy.toml")
+        assert done.status == 0, done
+        return load_policy("in/policy.toml"), done.out
+
+    @pytest.mark.parametrize("name", champions.FORMATS)
+    def test_the_draft_lacks_only_the_word_on_training_rows(self, name, rows, tmp_path):
+        champion = champions.FORMATS[name](tmp_path, rows)
+        rows = scored(rows, champion).assign(rough=lambda table: table["own"] * 1.1, constant=1)
+        listed = ("--features", ",".join(champion.listed)) if champion.listed else ()
+        draft, _ = self.drafted(rows, champion, *listed)
+        assert (draft.model.own_scores, draft.model.unseen) == ("own", False)
+        assert draft.model.high_score == ("favourable" if name == "scorecard" else "unfavourable")
+        run = run_policy("in/policy.toml").to_dict()
+        assert [each["code"] for each in run["final"]["rules"][0]["doubts"]] == ["training_rows_undeclared"]
+        assert run["final"]["selection_rate"] == pytest.approx(1 - rows[champions.LABEL].mean(), abs=0.05)
+
+    def test_a_column_that_is_only_like_the_scores_is_not_named(self, rows, tmp_path):
+        champion = champions.lightgbm(tmp_path, rows)
+        draft, said = self.drafted(rows.assign(own=champion.scores(rows.fillna({"income": 0}))), champion)
+        assert draft.model.own_scores is None
+        assert "stand out by income blank" in said
+        assert 'rows["own"] = getattr(model, "booster_", model).predict(X)' in said
+
+    def test_a_sensitive_feature_is_put_to_the_owner_and_starts_no_search(self, rows, tmp_path):
+        draft, said = self.drafted(rows, champions.lightgbm(tmp_path, rows), "--sensitive", "region")
+        assert (draft.sensitive["region"].feature, draft.trains) == (True, False)
+        assert "decides by the sensitive 'region'" in said
