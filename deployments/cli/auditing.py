@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 Version = Annotated[int | None, Option("--version", help="A published version. Default: the live one.")]
 
+_COUNTED = ("favourable", "fallback", "excluded")
+
 
 def audit(
     policy_path: PolicyPath,
@@ -124,9 +126,10 @@ def predict(
     for note in notes:
         tell(f"Note: {note}")
     favourable = model.decider.kind.pick(yes_or_no=totals["favourable"], numeric=None)
-    figures = {"rows": rows, "favourable": favourable, "fallback": totals["fallback"]}
+    figures = {"rows": rows, **{each: totals[each] for each in _COUNTED}, "favourable": favourable}
     document = {"name": name, "version": model.version, "output": str(output), **figures, "notes": notes}
     share = "" if favourable is None else f", {favourable:,} favourable"
+    share += f", {totals['excluded']:,} with no decision, as exclude lists them" if totals["excluded"] else ""
     text = f"{name}, version {model.version}: {count(rows, 'row')}{share}. Written to {output}."
     show_result(document, text, as_json)
 
@@ -217,5 +220,5 @@ def _files(sources: list[str]) -> list["SourceFile"]:
 
 def _counted(pieces: Iterable["pd.DataFrame"], totals: Counter[str]) -> Iterator["pd.DataFrame"]:
     for piece in pieces:
-        totals.update({name: int(piece[name].sum()) for name in ("favourable", "fallback") if name in piece})
+        totals.update({name: int(piece[name].sum()) for name in _COUNTED if name in piece})
         yield piece

@@ -12,6 +12,7 @@ from fairness_lib.governance.approvals import checked_name
 from fairness_lib.governance.memory import put_keys, put_sketch
 from fairness_lib.governance.recording import Submission
 from fairness_lib.models.serialization import storage_notes
+from fairness_lib.models.serving.new_rows import knockouts_of
 from fairness_lib.pipeline.cache import library_versions
 from fairness_lib.pipeline.earlier_runs import identity_of, is_left_open
 from fairness_lib.pipeline.kept_rows import first_look
@@ -79,10 +80,16 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
         "exposure": tables["exposure"],
         **first_look(store, policy, origin.snapshot, ingested, draft, found.subject.baseline.files),
     }
-    spread = distributions_of(Schema.from_document(data.record["schema"]), features)
+    schema = Schema.from_document(data.record["schema"])
+    profile = {**(checked["profile"] or {}), "distributions": distributions_of(schema, features)}
+    if knockouts := list(knockouts_of(policy.data, schema.names)):
+        profile["knockouts"] = knockouts
+        draft["notes"].append(statement("knockouts", columns=knockouts))
+    if policy.data.known_later:
+        draft["notes"].append(statement("decided_unaudited", columns=list(policy.data.known_later)))
     papers = {
         "policy.json": _as_json(draft["policy"]),
-        "profile.json": _as_json({**(checked["profile"] or {}), "distributions": spread}),
+        "profile.json": _as_json(profile),
         "versions.json": _as_json(library_versions()),
     }
     return submission_of(store, draft, artifacts, policy.mlflow, model | papers)

@@ -16,6 +16,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.records.output import Files
 from fairness_lib.storage.store import bundle_name, checked_bundle
+from fairness_lib.text import match_key
 
 PUBLICATION = "publication.json"
 _ALWAYS_NEEDED = ("fsspec", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "sqlalchemy")
@@ -82,13 +83,14 @@ def _signature(model: PublishedModel) -> ModelSignature:
     An input may be of any type. Given one, MLflow would convert or refuse values by its own rules, before the
     model's schema saw them: it takes no whole numbers for a double, and reads the text 60.000 as 60.
     """
-    columns = model.decider.columns
-    inputs = [ColSpec(AnyType(), name, name in columns) for name in dict.fromkeys((*model.ids, *columns))]
+    names = {match_key(name): name for name in (*model.ids, *model.knockouts, *model.columns)}
+    inputs = [ColSpec(AnyType(), name, name in model.columns) for name in names.values()]
     answers = model.decider.answers(model.decider.made_up, np.full(len(model.decider.made_up), -1))
     outputs = [ColSpec(AnyType(), name, required=False) for name in model.ids if name not in answers]
     outputs += [
         ColSpec("double" if each.dtype.kind == "f" else "long", name) for name, each in answers.items()
     ]
+    outputs += [ColSpec("long", "excluded")] if model.knockouts else []
     return ModelSignature(Schema(inputs), Schema([*outputs, ColSpec("long", "version")]))
 
 

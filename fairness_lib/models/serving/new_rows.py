@@ -26,6 +26,7 @@ from fairness_lib.errors import InputError, listing
 from fairness_lib.models.serving.values import ValueReader
 from fairness_lib.policy.inputs import Data, FileFormat
 from fairness_lib.policy.loading import parse_file_format
+from fairness_lib.policy.section import Value
 from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key, tidy
 
@@ -111,6 +112,13 @@ def listed_exclusions(table: Table, data: Data) -> Exclusions:
         "listed in exclude", excluded_rows(table, data.model_copy(update={"exclude": present}))
     )
     return exclusions
+
+
+def knockouts_of(data: Data, features: Sequence[str]) -> dict[str, Sequence[Value]]:
+    """Return the part of `exclude` that is known when deciding. A feature always is, and the label never."""
+    later = {match_key(name) for name in data.known_later} - set(map(match_key, features))
+    later.add(match_key(data.label))
+    return {name: values for name, values in data.exclude.items() if match_key(name) not in later}
 
 
 def _formats(file: SourceFile, trained: Data, stated: Stated) -> list[FileFormat]:

@@ -16,11 +16,12 @@ from fairness_lib.data.features import Feature, Schema, Seen
 from fairness_lib.data.tables.arguments import as_frame
 from fairness_lib.data.tables.dates import century_around
 from fairness_lib.data.tables.headers import Request
-from fairness_lib.data.tables.reading import naming, table_from_frame
+from fairness_lib.data.tables.reading import Table, naming, table_from_frame
 from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.values import is_among
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
-from fairness_lib.models.serving.new_rows import NewFile, Stated
+from fairness_lib.models.serving.new_rows import NewFile, Stated, knockouts_of
 from fairness_lib.models.serving.values import (
     REMEMBERED,
     NotPlain,
@@ -58,6 +59,9 @@ class PublishedModel:
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
         self.schema = _completed(self.decider, self.data)
+        self.knockouts = knockouts_of(self.data, self.schema.names)
+        # What a caller must give. A bundle that lists no knock-outs was approved before they applied.
+        self.columns = [*profile.get("knockouts", ()), *self.decider.columns]
         self.usual = Usual(self.decider.schema)
         self._spelling = FileFormat(missing=self.data.missing)
         self._encoder = PersonEncoder(self.schema, self.data.missing)
@@ -77,8 +81,8 @@ class PublishedModel:
         Parameters
         ----------
         frame : DataFrame
-            The columns that the model reads, in any order. Others are ignored. An Arrow or Polars table
-            will do too.
+            The columns that the model reads, and those by which its policy leaves rows out, in any order.
+            Others are ignored. An Arrow or Polars table will do too.
         reasons : bool, default False
             Add the features that most lowered each unfavourable score.
 
@@ -87,7 +91,7 @@ class PublishedModel:
         DataFrame
             One row for each of the frame's, under its index, with the columns of `fairgate predict`: any ids,
             `score` and `favourable` (or `prediction`, for a numeric label), and `version`.
-            docs/predicting.md describes them all.
+            A row that the policy's `exclude` lists has no decision. docs/predicting.md describes them all.
 
         Raises
         ------
@@ -110,11 +114,10 @@ class PublishedModel:
         (3, 3)
         """
         frame, unusual = as_frame(frame), UnusualValues(self.usual)
-        matrix, groups, notes = self._coded(frame)
-        unusual.add(matrix)
+        decided, notes = self._on_frame(frame, "the frame", unusual, reasons)
         places = Request(optional=self.ids).select(list(map(str, frame.columns)), "the frame")
         ids = {name: frame.iloc[:, found[0]].array for name, found in places.items()}
-        answers = pd.DataFrame(self._with_ids(ids, self._answers(matrix, groups, reasons)), index=frame.index)
+        answers = pd.DataFrame(self._with_ids(ids, decided), index=frame.index)
         _warn(notes + unusual.notes())
         return answers
 
@@ -164,9 +167,11 @@ class PublishedModel:
             given = set(map(match_key, person))
             if absent := [name for name in self.decider.columns if match_key(name) not in given]:
                 raise InputError(f"{_PERSON} has no {listing(absent)}. Give None for no value.") from None
-            matrix, groups, notes = self._coded(_frame_of(person), _PERSON)
-        unusual.add(matrix)
-        answers = {name: each.tolist()[0] for name, each in self._answers(matrix, groups, reasons).items()}
+            decided, notes = self._on_frame(_frame_of(person), _PERSON, unusual, reasons)
+        else:
+            unusual.add(matrix)
+            decided = self._answers(matrix, groups, np.zeros(1, int), reasons)
+        answers = {name: None if each[0] is pd.NA else each.tolist()[0] for name, each in decided.items()}
         _warn(notes + unusual.notes())
         return self._with_ids({key: person[key] for key in id_keys}, answers)
 
@@ -174,22 +179,21 @@ class PublishedModel:
         self, files: Sequence[SourceFile], stated: Stated, notes: list[str], *, reasons: bool = False
     ) -> Iterator[pd.DataFrame]:
         """Yield the decisions on these files, piece by piece. `notes` is complete after the last."""
-        request, present = self.request(optional=self.ids), None
+        request, present = self._to_decide(*self.ids), None
         for file in files:
             opened = NewFile(file, self.schema, self.data, stated, request)
-            unusual = UnusualValues(self.usual)
+            unusual, unapplied = UnusualValues(self.usual), []
             for table in opened.pieces():
                 ids = {name: table[name].array for name in self.ids if name in table}
                 if present is not None and present != list(ids):
                     raise InputError(f"{file.name}: its id columns differ from those of {files[0].name}.")
                 present = list(ids)
                 with naming(table.origin):
-                    matrix, groups = self.decider.coded(opened.values.typed(table))
-                    answers = self._answers(matrix, groups, reasons)
-                unusual.add(matrix)
+                    unapplied = self._unapplied(table)
+                    answers = self._answers(*self._coded(table, opened.values, unusual), reasons)
                 yield pd.DataFrame(self._with_ids(ids, answers))
             notes += opened.notes
-            own = opened.values.notes() + unusual.notes()
+            own = opened.values.notes() + unusual.notes() + unapplied
             notes += [f"{file.basename}: {note}" if len(files) > 1 else note for note in own]
         absent = [name for name in self.ids if name not in (present or ())]
         notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]
@@ -208,36 +212,81 @@ class PublishedModel:
             listed=listed_values(policy) if policy else (),
         )
 
-    def _coded(self, frame: pd.DataFrame, origin: str = "the frame") -> tuple[Array, Array, list[str]]:
-        table = table_from_frame(frame, self._spelling, self.request(), origin)
+    def _to_decide(self, *optional: str) -> Request:
+        """Return the request for what deciding reads. Knock-outs are read as the audit read them."""
+        request = self.request(optional=(*optional, *self.knockouts))
+        listed = tuple((name, "data.exclude", tuple(values)) for name, values in self.knockouts.items())
+        codes = [name for name in self.data.categorical if name not in self.schema.names]
+        return replace(request, verbatim=(*request.verbatim, *codes), listed=listed)
+
+    def _on_frame(
+        self, frame: pd.DataFrame, origin: str, unusual: UnusualValues, reasons: bool
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Return the answers for a caller's rows, and notes on how those were read."""
+        table = table_from_frame(frame, self._spelling, self._to_decide(), origin)
         reader = ValueReader(self.schema, self._spelling)
+        with naming(origin):
+            notes = self._unapplied(table)
         try:
-            return *self.decider.coded(reader.typed(table)), reader.notes()
+            coded = self._coded(table, reader, unusual)
         except InputError as error:
             raise InputError(f"{origin}: {error} {_IN_PYTHON}", keys=error.keys) from None
+        return self._answers(*coded, reasons), notes + reader.notes()
+
+    def _unapplied(self, table: Table) -> list[str]:
+        """Raise if the table lacks a knock-out. For an earlier release's bundle, return a note instead."""
+        absent = [name for name in self.knockouts if name not in table]
+        if needed := [name for name in absent if name in self.columns]:
+            raise InputError(
+                f"there is no {listing(needed)}, by which the audit left rows out. Those get no decision, so "
+                "add it. If it is not known when deciding, list it in data.known_later, and publish again."
+            )
+        return [f"There is no {name!r}, so rows that the audit left out may be decided." for name in absent]
+
+    def _standing(self, table: Table) -> Table:
+        """Return the rows that no knock-out lists."""
+        for name, values in self.knockouts.items():
+            table = table.take(~is_among(table[name], values)) if name in table else table
+        return table
+
+    def _coded(self, table: Table, reader: ValueReader, unusual: UnusualValues) -> tuple[Array, Array, Array]:
+        """Return the matrix and groups of the rows that stand, and each row's place among those, or -1."""
+        # Before the features are read, since a row that is out need have none; and after, as "1,0" is 1.
+        standing = self._standing(reader.typed(self._standing(table)))
+        matrix, groups = self.decider.coded(standing)
+        unusual.add(matrix, standing.frame.index)
+        return matrix, groups, standing.frame.index.get_indexer(table.frame.index)
 
     def _find_other_keys(self, keys: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
-        """Return those of a person's keys that are ids, and those that give the group."""
-        wanted = (set(map(match_key, names)) for names in (self.ids, self.decider.group_columns))
+        """Return those of a person's keys that are ids, and those that give the group or knock out."""
+        others = (*self.decider.group_columns, *self.knockouts)
+        wanted = (set(map(match_key, names)) for names in (self.ids, others))
         return tuple(tuple(key for key in keys if match_key(key) in names) for names in wanted)
 
     def _read_group(self, keys: tuple[str, ...], *values: object) -> Array:
-        if not (columns := self.decider.group_columns):
+        """Return a person's group code. One who may be knocked out is left to the reader of tables."""
+        if not (columns := (*self.decider.group_columns, *self.knockouts)):
             return np.full(1, -1)
-        request = Request(tuple(columns), verbatim=tuple(self.decider.verbatim), decimal=self.data.decimal)
+        request = replace(self._to_decide(), required=columns, raw=())
         person = dict(zip(keys, values, strict=True))
-        return self.decider.grouping.read(
-            table_from_frame(_frame_of(person), self._spelling, request, _PERSON)
-        )
+        table = table_from_frame(_frame_of(person), self._spelling, request, _PERSON)
+        if not len(self._standing(table)):
+            raise NotPlain
+        return self.decider.grouping.read(table) if self.decider.group_columns else np.full(1, -1)
 
-    def _answers(self, matrix: Array, groups: Array, reasons: bool) -> dict[str, Any]:
+    def _answers(self, matrix: Array, groups: Array, places: Array, reasons: bool) -> dict[str, Any]:
         columns: dict[str, Any] = self.decider.answers(matrix, groups)
         if "fallback" in columns:
             columns["fallback"] = columns["fallback"].astype(np.int8)
-        columns["version"] = np.full(len(matrix), self.version)
-        if reasons:
-            columns |= {name: each.array for name, each in self.decider.reasons(matrix, groups).items()}
-        return columns
+        given = self.decider.reasons(matrix, groups) if reasons else {}
+        why = {name: each.array for name, each in given.items()}
+        if self.knockouts:
+            columns, why = (
+                {name: pd.array(each).take(places, allow_fill=True) for name, each in part.items()}
+                for part in (columns, why)
+            )
+            columns["excluded"] = (places < 0).astype(np.int8)
+        return columns | {"version": np.full(len(places), self.version)} | why
 
     def _with_ids(self, ids: dict[str, Any], answers: dict[str, Any]) -> dict[str, Any]:
         """Put the ids first, under their names in the policy."""

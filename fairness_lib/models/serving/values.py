@@ -189,13 +189,15 @@ class UnusualValues:
         # For a feature's position, the first row with a far value, and that value.
         self._first: dict[int, tuple[int, float]] = {}
 
-    def add(self, matrix: Array) -> None:
+    def add(self, matrix: Array, places: pd.Index | None = None) -> None:
+        """Count these rows. `places` are theirs in the batch, where some of its rows were left out."""
         matrix = matrix.astype(np.float32, copy=False)
         far = (matrix < self._usual.low) | (matrix > self._usual.high)
         found = far.sum(0)
         for position in np.flatnonzero(found).tolist():
             row = int(far[:, position].argmax())
-            self._first.setdefault(position, (self._rows + row + 1, float(matrix[row, position])))
+            place = self._rows + row if places is None else places[row]
+            self._first.setdefault(position, (place + 1, float(matrix[row, position])))
         self._far += found
         self._blank += np.isnan(matrix).sum(0)
         self._rows += len(matrix)

@@ -43,6 +43,12 @@ WORDING: Wording = {
         "The policy leaves out {values:quoted} in {column!r}, which no row has.",
         for_owner="exclude lists {values:quoted} for {column!r}, which no row has.",
     ),
+    "knockouts": Words(
+        "The model gives no decision to rows that the policy leaves out by {columns:quoted}.",
+        "Deciding needs those columns. List under data.known_later any that is not known by then.",
+    ),
+    "decided_unaudited": "The policy says that {columns:quoted} cannot be known when deciding. So people "
+    "like those whom it leaves out of the audit do get a decision.",
     "lookalikes": Words(
         "In {column!r}, {values:quoted} look alike, and are counted apart.",
         "To join an attribute's values, set groups.",
