@@ -19,16 +19,18 @@ from fairness_lib.audit.proof import SIDE_CONFIDENCE, worst
 from fairness_lib.audit.rows import AuditRows, is_known
 from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.audit.tallies import count_all
+from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import RuleResult
 from fairness_lib.statements import Doubt, Effect, Statement, doubt, statement
 
-# The shares of the rows that are looked at as "the newest period". Rows of one moment stay together.
-SHARES = (1 / 4, 1 / 12, 1 / 24, 1 / 64)
-# How sure a widening must be: in any period, and in the longest if its bound also reaches past the limit.
-# Together they withhold the pass of about 3 in 100 stable models.
-SURE, LIKELY = 0.98, 0.75
+# The newest part of the rows, on which a rule must be proved again.
+QUARTER = 1 / 4
+# The newest parts that are searched for a sudden change, and how sure it must be in each. The search is
+# keenest in the last month of two years, where it finds a step of 0.16 among 12,000 rows 19 times in 20.
+# All of them together withhold the pass of about 7 in 100 stable models.
+SURE = {QUARTER: 0.99, 1 / 12: 0.98, 1 / 24: 0.9, 1 / 64: 0.98}
 # A group has dropped out of a period where under this part of it is left.
 GROUP_KEPT = 1 / 3
 
@@ -41,13 +43,13 @@ class _Period:
     inside: Array
     # None for the rows with no date, which may be the newest.
     start: float | None
-    longest: bool = False
+    sure: float
 
 
 def newest_period(case: RuleCase) -> Iterator[Doubt]:
-    """Doubt a rule that the newest period speaks against, unless it is proved there too.
+    """Doubt a rule that the newest quarter does not prove again, or that a newest period speaks against.
 
-    Training rows may raise the doubt as well, since that can only withhold a pass.
+    Training rows count as well, since that can only withhold a pass.
     """
     timeline, rule = case.evidence.timeline, case.rule
     if timeline is None or case.verdict == "fail" or rule.info.needs_features:
@@ -83,17 +85,40 @@ def newest_period(case: RuleCase) -> Iterator[Doubt]:
                 pooled_verdict=case.verdict,
             )
             return
+    if case.verdict == "pass" and (quarter := newest(np.where(usable, days, np.nan), QUARTER)).any():
+        result = history.audit(quarter)
+        if not still_holds(result, history.audit(usable & ~quarter)):
+            yield doubt("newest_unproved", start=day_text(days[quarter].min()), rows=quarter.sum())
+
+
+def newest(days: Array, share: float) -> Array:
+    """Return a mask of about this share of the dated rows, or of none if the dates do not set any apart."""
+    dates, sizes = np.unique(days[~np.isnan(days)], return_counts=True)
+    shares = sizes[::-1].cumsum()[::-1] / sizes.sum()
+    start = np.abs(np.log(shares / share)).argmin() if len(dates) else 0
+    return days >= (dates[start] if start else np.inf)
+
+
+def still_holds(quarter: RuleResult, earlier: RuleResult) -> bool:
+    """Return whether the newest quarter proves a rule, even if its change goes on to the last day.
+
+    Under a steady trend, a quarter of the change between the two parts' figures is still to come.
+    """
+    now, before = quarter["observed"], earlier["observed"]
+    trend = 0 if now is None or before is None else QUARTER * (now - before)
+    rule = Rule.from_record(quarter)
+    if quarter["verdict"] != "pass" or (bound := quarter["low" if rule.min_ratio else "high"]) is None:
+        return False
+    return (bound + trend - rule.limit) * (-1 if rule.min_ratio else 1) <= ROUNDING
 
 
 def _periods(days: Array, usable: Array) -> Iterator[_Period]:
     """Yield the newest periods, the longest first, and then the rows with no date."""
-    known = days[usable & ~np.isnan(days)]
-    if len(later := known[known > known.min(initial=np.inf)]):
-        starts = [max(np.quantile(known, 1 - share, method="higher"), later.min()) for share in SHARES]
-        for start in dict.fromkeys(starts):
-            yield _Period(usable & (days >= start), float(start), longest=start == starts[0])
+    for share, sure in SURE.items():
+        if (inside := newest(np.where(usable, days, np.nan), share)).any():
+            yield _Period(inside, float(days[inside].min()), sure)
     if (undated := usable & np.isnan(days)).any():
-        yield _Period(undated, None)
+        yield _Period(undated, None, SURE[QUARTER])
 
 
 class _History:
@@ -137,30 +162,20 @@ class _History:
 
         Figures that count training rows are left out, since the report gives those of the test rows.
         """
-        newest = self.audit(period.inside, SURE)
-        earlier = self.audit(self.usable & ~period.inside, SIDE_CONFIDENCE)
-        doubted = newest["verdict"] == "fail" or self._widened(newest, earlier)
-        # In the shorter periods, chance alone would often put a fair model's figure near the limit.
-        if period.longest and not doubted:
-            doubted = newest["observed_breach"] or bool(newest["under_min_rate"])
-            likely = self.audit(period.inside, LIKELY)
-            doubted |= likely["verdict"] != "pass" and self._widened(likely, earlier)
-        if not doubted:
+        now = self.audit(period.inside, period.sure)
+        before = self.audit(self.usable & ~period.inside, SIDE_CONFIDENCE)["observed"]
+        is_ratio = self.rule.min_ratio is not None
+        bound = now["high" if is_ratio else "low"]
+        worse = before is not None and bound is not None and (bound < before if is_ratio else bound > before)
+        if not worse and now["verdict"] != "fail":
             return None
         return statement(
             "period_widened",
-            is_ratio=self.rule.min_ratio is not None,
-            figures=[newest["observed"], earlier["observed"]] if with_figures else None,
-            beyond=newest["observed_breach"],
-            under_floor=bool(newest["under_min_rate"]),
+            is_ratio=is_ratio,
+            figures=[now["observed"], before] if with_figures else None,
+            beyond=now["observed_breach"],
+            under_floor=bool(now["under_min_rate"]),
         )
-
-    def _widened(self, newest: RuleResult, earlier: RuleResult) -> bool:
-        """Return whether the newest figure's whole range is worse than the figure observed before."""
-        before, bound = earlier["observed"], newest["low" if self.rule.min_ratio is None else "high"]
-        if before is None or bound is None:
-            return False
-        return bound > before if self.rule.min_ratio is None else bound < before
 
 
 def unlike_batches(case: RuleCase) -> Iterator[Doubt]:

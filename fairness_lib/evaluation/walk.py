@@ -15,7 +15,7 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare, excess_limit
 from fairness_lib.audit.counts import count_rows, layout_of
-from fairness_lib.audit.drift import SHARES
+from fairness_lib.audit.drift import QUARTER, newest, still_holds
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation.decisions import Decided
@@ -114,14 +114,14 @@ def walk(dataset: Dataset, policy: Policy, path: CandidatePath) -> WalkRecord:
 def _least_corrected(dataset: Dataset, policy: Policy, path: CandidatePath, proved: list[int]) -> int:
     """Pick among the proved candidates. All are proved at once, so any choice keeps the confidence.
 
-    One at the very limit has no room for drift. So with dates, it must pass on the newest period's rows too,
+    One at the very limit has no room for drift. So with dates, it must still hold in the newest quarter,
     or else the proved one nearest the path's fallback is taken.
     """
     days = dataset.context["time"].to_numpy(float)
     if any(rule.info.needs_labels for rule in policy.rule):
         days = np.where(dataset.labelled, days, np.nan)
-    if np.isnan(days).all():
+    if not (quarter := newest(days, QUARTER)).any():
         return proved[0]
-    newest = _Auditor(dataset, policy, path, np.flatnonzero(days >= np.nanquantile(days, 1 - SHARES[0])))
-    cautious = min(proved, key=lambda step: abs(step - path.record["fallback"]))
-    return next(filter(newest.passes, proved), cautious)
+    parts = [_Auditor(dataset, policy, path, np.flatnonzero(part)) for part in (quarter, ~quarter)]
+    holding = (step for step in proved if all(map(still_holds, *(p.audit(step)["rules"] for p in parts))))
+    return next(holding, min(proved, key=lambda step: abs(step - path.record["fallback"])))
