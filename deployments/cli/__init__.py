@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -59,6 +60,9 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Signs, and users' own words, may be more than a terminal's encoding holds.
+        sys.stdout.reconfigure(errors="replace")
     try:
         with _tidy_on_signals():
             _commands()(prog_name="fairgate")

@@ -277,6 +277,10 @@ class Method(Tunable, BaseEstimator):
         outcome: dict[str, Any] = self.kind.pick(yes_or_no={"favourable": [1]}, numeric={"better": "higher"})
         state = self.random_state
         seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1)
+        for rule in rules:
+            if rule.info.kind is not self.kind:
+                label = self.kind.pick(yes_or_no="yes-or-no", numeric="numeric")
+                raise InputError(f"{rule.metric} is no metric for a {label} label. Use one such as {metric}.")
         return Policy.model_validate(
             {
                 "name": self.name,

@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions, diagnose
 from fairness_lib.data.tables import arguments
-from fairness_lib.mitigation import DropProxies, Residualise, Reweight, Threshold
+from fairness_lib.mitigation import DropProxies, Quantile, Residualise, Reweight, Threshold
 from fairness_lib.models.training import custom_estimator
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.policy.metrics import DecisionKind
@@ -222,3 +222,9 @@ def test_a_search_may_not_choose_what_cannot_be_stored(rival, message):
     search = GridSearchCV(make_pipeline(LogisticRegression()), {"logisticregression": [rival]})
     with pytest.raises(InputError, match=message):
         custom_estimator.require_usable(search, DecisionKind.YES_OR_NO)
+
+
+def test_a_rule_for_the_other_kind_of_label_is_refused():
+    method = Quantile(rules=[Rule("demographic_parity", by="sex", max_gap=0.1)])
+    with pytest.raises(InputError, match="demographic_parity is no metric for a numeric label"):
+        method.fit(X, np.arange(len(X)) / 7, sensitive_features=SEX)
