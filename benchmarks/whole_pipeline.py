@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import expit, logit, ndtri
 
 from fairness_lib.data.checks.profile import profile_of
 from fairness_lib.data.ingest import prepare
@@ -144,6 +144,10 @@ def periods(*draws: Draw) -> Draw:
     return draw
 
 
+def creeping(first: float, last: float) -> Draw:
+    return periods(*map(plain, np.linspace(first, last, 24)))
+
+
 def stale_declined(shift: float) -> Draw:
     def draw(random, rows):
         people = periods(*[booked(shift)] * 20)(random, rows)
@@ -217,6 +221,30 @@ def opposite_strata(random, rows):
     return at_rates(random, np.where(woman == day, 0.7, 0.3), sex=sex, job=np.where(day, "day", "night"))
 
 
+def rare(rate: float, women: Callable[[np.ndarray], np.ndarray]) -> Draw:
+    """An outcome of about this rate. Men's log-odds rise with x, and women's with `women(x)`."""
+
+    def draw(random, rows):
+        (woman, sex), x = sexes(random, rows), random.normal(size=rows)
+        chance = expit(logit(min(rate, 1 - rate)) - 0.4 + np.where(woman, women(x), x))
+        return pd.DataFrame({"sex": sex, "x": x, "y": ((random.random(rows) < chance) == (rate < 0.5)) * 1})
+
+    return draw
+
+
+def calibration_gap(people: pd.DataFrame) -> float:
+    """The mean gap in label rates at the same x, and so at the same score, over the rarer label's rate."""
+    rates = people.groupby([pd.qcut(people["x"], 10), "sex"], observed=True)["y"].mean().unstack()
+    return (rates["F"] - rates["M"]).abs().mean() / min(people["y"].mean(), 1 - people["y"].mean())
+
+
+# Every such gap is within 0.05. A pass is wrong where it is over a quarter of the rarer label's rate.
+CALIBRATED = {
+    "rule": 'metric = "calibration", by = ["sex"], max_gap = 0.05',
+    "model": "selection_rate = 0.5",
+    "figure": calibration_gap,
+    "limit": 0.25,
+}
 LENDING = {"data": 'features = ["x", "income"], test_share = 0.4', "model": "seed = 0"}
 WALKED = {
     "data": 'features = ["x", "income"], test_share = "auto"',
@@ -295,6 +323,34 @@ SITUATIONS = {
         plain(0.2),
         data=DATED,
     ),
+    "newest_few": Situation(
+        "It goes from 0.03 to 0.105, on 5,000 rows",
+        periods(*[plain(0.03)] * 3, plain(0.105)),
+        5000,
+        plain(0.105),
+        data=DATED,
+    ),
+    "ramp": Situation("It creeps from 0 to 0.105", creeping(0, 0.105), 20_000, plain(0.105), data=DATED),
+    "ramp_few": Situation(
+        "It creeps from 0.03 to 0.105, on 8,000 rows", creeping(0.03, 0.105), 8000, plain(0.105), data=DATED
+    ),
+    "newest_month_few": Situation(
+        "It goes from 0 to 0.16 in the last month of 23, on 12,000 rows",
+        periods(*[plain(0)] * 22, plain(0.16)),
+        12_000,
+        plain(0.16),
+        data=DATED,
+    ),
+    "rare_reversed": Situation(
+        "A 0.5% outcome, with x reversed for women", rare(0.005, np.negative), 80_000, **CALIBRATED
+    ),
+    "rare_too_high": Situation(
+        "A 3% outcome, half as likely for women", rare(0.03, lambda x: x - 0.7), 40_000, **CALIBRATED
+    ),
+    "common_reversed": Situation(
+        "A 97% outcome, with x reversed for women", rare(0.97, np.negative), 20_000, **CALIBRATED
+    ),
+    "rare_calibrated": Situation("A 3% outcome, calibrated", rare(0.03, np.positive), 20_000, **CALIBRATED),
     "stale_declined": Situation(
         'The extract of the refused ends halfway through the test, `test = "latest"`',
         stale_declined(1.1),
@@ -371,7 +427,8 @@ SITUATIONS = {
 }
 # Fair populations that do not move, each run with and without `time`.
 STABLE = {
-    f"{rows:,} rows, gap {gap}": (rows, gap) for rows, gap in ((5000, 0.0), (5000, 0.03), (20_000, 0.06))
+    f"{rows:,} rows, gap {gap}": (rows, gap)
+    for rows, gap in ((5000, 0.0), (5000, 0.03), (20_000, 0.03), (20_000, 0.06))
 }
 
 

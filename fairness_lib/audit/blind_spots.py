@@ -1,6 +1,6 @@
 """What a rule's own figure leaves out: gaps that it cancels or skips, and warnings that qualify a verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,9 @@ from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
 from fairness_lib.statements import Doubt, Statement, doubt, statement
 from fairness_lib.text import UNKNOWN
+
+# A gap is large at this part of the rarer label's rate, as between two rates whose ratio is four fifths.
+LARGE_PART = 0.25
 
 
 def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
@@ -50,6 +53,25 @@ def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
             errors = signed_errors(rule, contrast.estimates.values, proof.pair[1:], tally.groups)
             yield doubt("opposite_errors", "breach", scores=scores, errors=errors)
             return
+
+
+def gap_in_a_rare_outcome(case: ComparisonCase) -> Iterator[Doubt]:
+    """Doubt a calibration gap that is real, and large beside the rate of the rarer label.
+
+    Where 1 in 200 has an outcome, even a reversed score is within a limit of 0.01.
+    """
+    rule, comparison, measures = case.rule, case.comparison, case.comparison.measures
+    if rule.metric != "calibration" or case.proof.verdict != "pass" or measures is None:
+        return
+    assert measures.rows.labels is not None
+    rates, (gaps,) = measures.means(measures.rows.labels.astype(float)).mean, comparison.contrasts
+    own = np.minimum(rates, 1 - rates)
+    rarer = np.maximum.outer(own, own)
+    # The limit is taken as it stands down to a rate of a quarter, and in proportion below that.
+    large = gaps.observed > rarer * max(LARGE_PART, 4 * rule.limit)
+    proof = prove([_only(gaps, lambda _: large)], comparison.coverage, 0, SIDE_CONFIDENCE, 1)
+    if proof.verdict == "fail":
+        yield doubt("gap_in_a_rare_outcome", rate=rarer[large].min())
 
 
 def gap_among_the_unknown(case: ComparisonCase) -> Iterator[Doubt]:
@@ -122,9 +144,8 @@ def _signed_errors(rule: Rule, comparison: Comparison) -> Iterator[tuple[list[fl
         return
     assert rows.scores is not None
     misses = rows.scores - rows.labels
-    yield None, differences(measures.signed_error(misses)), 1
     use = measures.inside & ~np.isnan(misses)
-    bins = score_bins(rows, use, np.zeros_like(measures.codes))
+    bins = score_bins(rows, use)
     for step in (steps := np.unique(bins[use])):
         own = use & (bins == step)
         errors = measures.signed_error(np.where(own, misses, np.nan))
@@ -141,11 +162,13 @@ def _over(gaps: Contrast, scale: Array) -> Contrast:
 
 def _where_opposite(errors: Estimates) -> Contrast:
     """Return gaps that can be proved only where one group is surely too high, and the other too low."""
-    gaps = differences(errors)
+    return _only(differences(errors), lambda z: np.outer(errors.bounds(z)[0] > 0, errors.bounds(z)[1] < 0))
 
+
+def _only(gaps: Contrast, provable: Callable[[float], Array]) -> Contrast:
     def bounds(z: float) -> tuple[Array, Array]:
-        (low, high), (least, most) = gaps.bounds(z), errors.bounds(z)
-        return np.where(np.outer(least > 0, most < 0), low, -np.inf), high
+        low, high = gaps.bounds(z)
+        return np.where(provable(z), low, -np.inf), high
 
     return replace(gaps, bounds=bounds)
 
@@ -161,22 +184,6 @@ def loose_limit(rule: Rule, comparison: Comparison) -> Iterator[Statement]:
         else:
             code, edge, allowed = "high_rates", bottom, min(bottom + rule.limit, 1)
         yield statement(code, measure=contrast.estimates.name, edge=edge, allowed=allowed, limit=rule.limit)
-
-
-def errors_of_opposite_sign(rule: Rule, comparison: Comparison) -> Iterator[Statement]:
-    """Warn where scores are too high for one group and too low for another.
-
-    Ten points too high and ten too low are equal calibration errors, so the rule's figure misses it.
-    """
-    if rule.metric != "calibration" or (measures := comparison.measures) is None:
-        return
-    assert measures.rows.scores is not None
-    misses = measures.means(measures.rows.scores - measures.rows.labels).mean
-    misses = np.where(comparison.coverage.judged, np.nan_to_num(misses), 0)
-    over, under = int(misses.argmax()), int(misses.argmin())
-    if misses[under] < 0 < misses[over] and np.ptp(misses) > rule.limit:
-        errors = signed_errors(rule, misses, (over, under), comparison.coverage.groups)
-        yield statement("errors_of_opposite_sign", errors=errors)
 
 
 def conflicting_rules(rules: Sequence[Rule], tallies: Tallies) -> list[Statement]:

@@ -71,6 +71,8 @@ class Evidence:
     # The fixed-sequence test that chose the model.
     walk: WalkRecord | None = None
     readings: Sequence[Reading] = ()
+    # The columns by whose values the policy leaves rows out.
+    excluded_by: Sequence[str] = ()
 
     @cached_property
     def tallies(self) -> Tallies:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, levels, ratios, wilson
@@ -27,31 +26,37 @@ from fairness_lib.errors import InputError
 
 # Nine edges by weight and nine by score; see `score_bins`.
 CALIBRATION_BINS = 19
+_TENTHS = np.arange(1, 10) / 10
+# In a bin, one row may stand beside this many of another group, in proportion to the groups' sizes.
+_MOST_MATCHED = 3
+# In standard errors: what a change of sign must add to a sum of differences, and what noise alone then adds.
+# Simulated, so that a calibrated model keeps its pass and a gap at the limit passes about 1 time in 20.
+_TURN_COST, _INFLATION = 0.4, 1.5
 DISTRIBUTION_STEPS = 2000
 # Below this, a sample says too little about its own spread for a normal-theory bound.
 MIN_UNITS = 30
 
 
-def score_bins(rows: AuditRows, use: Array, groups: Array) -> Array:
-    """Return the bins of the rows in `use`. One ends at each tenth of a group's weight, and of the scale.
+def score_bins(rows: AuditRows, use: Array) -> Array:
+    """Return the bins of the rows in `use`. One ends at each tenth of the weight, and of the scale.
 
     With the second alone, a rare outcome puts everyone in one bin. With the first alone, a long tail is one.
     """
     assert rows.scores is not None
-    order = np.flatnonzero(use)[np.argsort(rows.scores[use])]
-    # A stable sort of small integers takes one pass, and keeps each group's scores in order.
-    order = order[np.argsort(groups[order].astype(np.min_scalar_type(groups.max())), kind="stable")]
-    scores, own = rows.scores[order], groups[order]
-    # Equal scores of one group stay together.
-    starts = (np.diff(scores, prepend=-1) != 0) | (np.diff(own, prepend=-1) != 0)
-    tie = starts.cumsum() - 1
-    mass = pd.Series(np.bincount(tie, None if rows.weights is None else rows.weights[order]))
-    by_group = mass.groupby(own[starts])
-    below = ((by_group.cumsum() - mass / 2) / by_group.transform("sum")).to_numpy()
-    bins = np.zeros(len(rows), np.intp)
-    # Both rise with the score, so their sum changes wherever either does.
-    bins[order] = sum(np.minimum(10 * each, 9).astype(np.intp) for each in (below[tie], scores))
-    return bins
+    scores, weights = rows.scores[use], None if rows.weights is None else rows.weights[use]
+    edges = np.quantile(scores, _TENTHS, method="inverted_cdf", weights=weights) if use.any() else _TENTHS
+    return np.searchsorted(np.sort(np.r_[edges, _TENTHS]), rows.scores)
+
+
+def _signed_sum(gaps: Array, cost: Array) -> Array:
+    """Return the largest sum of ±gaps along the last axis, less `cost` for each change of sign.
+
+    At no cost that is the sum of absolute gaps, which noise in every bin inflates.
+    """
+    plus = minus = np.zeros_like(cost)
+    for gap in np.moveaxis(gaps, -1, 0):
+        plus, minus = np.maximum(plus, minus - cost) + gap, np.maximum(minus, plus - cost) - gap
+    return np.maximum(plus, minus)
 
 
 class Measures:
@@ -98,44 +103,46 @@ class Measures:
         return Estimates("signed_error", means.mean, bounds, covariance=self.covariance(misses))
 
     def calibration(self) -> Contrast:
-        """Return the differences between groups' expected calibration errors."""
+        """Return how far two groups' label rates lie apart at the same score, on average over either's rows.
+
+        Where the other group has too few rows to compare with, the score itself takes their place.
+        """
         scores, labels = self.rows.scores, self.rows.labels
         if scores is None or labels is None or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError("calibration needs labels, and scores from 0 to 1 (decisions.score, or scores=)")
         use, shape = self.inside & ~np.isnan(labels), (self.size, CALIBRATION_BINS)
-        bins = score_bins(self.rows, use, self.codes)
-        miss, outcome = self.means(labels - scores, bins), self.means(labels.astype(float), bins)
+        bins, overall = score_bins(self.rows, use), self.signed_error(scores - labels)
+        misses = np.nan_to_num(self.means(scores - labels, bins).mean).reshape(shape)
+        outcome = self.means(labels.astype(float), bins)
         weights = None if self.rows.weights is None else self.rows.weights[use]
-        mass = np.bincount((self.codes * CALIBRATION_BINS + bins)[use], weights, shape[0] * shape[1])
-        shares = divide(mass.reshape(shape), mass.reshape(shape).sum(1, keepdims=True))
-        trials = effective_trials(outcome).reshape(shape)
-        smoothed = (np.nan_to_num(outcome.mean).reshape(shape) * trials + 1) / (trials + 2)
-        noise = np.sqrt(smoothed * (1 - smoothed) / np.maximum(trials, 1))
-        errors = np.abs(np.nan_to_num(miss.mean)).reshape(shape)
-        values = (shares * errors).sum(1)
-        of_shares = divide((shares * (errors - values[:, None]) ** 2).sum(1), trials.sum(1))
-        # One person's rows may fall in several bins, whose errors then move together.
-        signs = np.sign(miss.mean)[self.codes * CALIBRATION_BINS + bins]
-        together = self.means(signs * (labels - scores)).variance
-        covariance = self.covariance(signs * (labels - scores))
-        spread = np.sqrt(np.fmax(((shares * noise) ** 2).sum(1) + of_shares, together))
-        # Noise can only inflate an absolute error, by at most this much on average.
-        inflation = np.minimum((shares * noise).sum(1) * np.sqrt(2 / np.pi), values)
-        observed = values[:, None] - values[None, :]
+        mass = np.bincount((self.codes * CALIBRATION_BINS + bins)[use], weights, misses.size).reshape(shape)
+        shares, trials = divide(mass, mass.sum(1, keepdims=True)), effective_trials(outcome).reshape(shape)
+        # Agresti and Coull's two rows of each label, shared out among a group's bins.
+        smoothed = (np.nan_to_num(outcome.mean).reshape(shape) * trials + 2 * shares) / (
+            trials + 4 * shares + 1e-9
+        )
+        noise = smoothed * (1 - smoothed) / np.maximum(trials, 1)
+
+        # These two are indexed [group, other group, bin].
+        own, other = shares[:, None], np.minimum(shares[:, None], _MOST_MATCHED * shares)
+        gaps, variances = own * misses[:, None] - other * misses, own**2 * noise[:, None] + other**2 * noise
+        net = np.abs(gaps.sum(2))
+        of_shares = divide(np.nansum(divide(gaps**2, own), 2) - net**2, trials.sum(1)[:, None])
+        spread = np.sqrt(variances.sum(2) + of_shares)
+        observed = _signed_sum(gaps, _TURN_COST * spread)
+        least = np.maximum(observed - _INFLATION * spread, net)
+        # Of two groups, the one whose scores err more stands above the other.
+        errors, average = (shares * np.abs(misses)).sum(1), differences(overall)
+        above = ~(errors[:, None] < errors)
 
         def bounds(z: float) -> tuple[Array, Array]:
-            reach = z * np.hypot(spread[:, None], spread[None, :])
-            if covariance is not None:
-                reach = reach * covariance.stretch(z, reach)
-            # A bias adds in full, not in quadrature.
-            reach = reach + inflation[None, :]
-            return observed - reach.T, observed + reach
+            # One person's rows may fall in several bins, whose errors then move together.
+            reach = np.maximum(z * spread, average.bounds(z)[1] - average.observed)
+            low, high = least - reach, observed + reach
+            return np.where(above, np.maximum(low, low.T), 0), np.maximum(high, high.T)
 
-        def own_bounds(z: float) -> tuple[Array, Array]:
-            return np.maximum(values - inflation - z * spread, 0), values + z * spread
-
-        estimates = Estimates("calibration", values, own_bounds, higher_is_worse=True)
-        return Contrast(estimates, observed, bounds)
+        estimates = replace(overall, name="calibration_gap", higher_is_worse=True)
+        return Contrast(estimates, above * np.maximum(observed, observed.T), bounds)
 
     def individual(self) -> Estimates:
         """Return each group's share of people who are decided unlike a near twin."""

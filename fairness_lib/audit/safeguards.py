@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.blind_spots import gap_among_the_unknown, hidden_gaps
+from fairness_lib.audit.blind_spots import gap_among_the_unknown, gap_in_a_rare_outcome, hidden_gaps
 from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, rate_contrasts
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.drift import newest_period, unlike_batches
@@ -238,6 +238,7 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachComparison(estimated_groups),
     EachComparison(one_sided_labels),
     EachComparison(hidden_gaps),
+    EachComparison(gap_in_a_rare_outcome),
     EachComparison(gap_among_the_unknown),
     EachComparison(rate_floor),
     EachRule(selected_labels),

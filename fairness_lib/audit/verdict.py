@@ -11,11 +11,8 @@ from typing import get_args
 
 import numpy as np
 
-from fairness_lib.audit.blind_spots import (
-    about_the_audit,
-    errors_of_opposite_sign,
-    loose_limit,
-)
+from fairness_lib.audit.assumptions import assumptions
+from fairness_lib.audit.blind_spots import about_the_audit, loose_limit
 from fairness_lib.audit.comparisons import Comparison, attribute_alone, excess_limit
 from fairness_lib.audit.counts import layout_of
 from fairness_lib.audit.evidence import ComparisonCase, Evidence, RuleCase
@@ -40,7 +37,7 @@ from fairness_lib.audit.tallies import layouts_alone
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.audit import AuditRecord, Finding, RuleResult, Verdict
-from fairness_lib.statements import Doubt, Effect
+from fairness_lib.statements import Doubt, Effect, Text
 
 
 def fold(figures: Verdict, doubts: Iterable[Doubt]) -> Verdict:
@@ -62,7 +59,9 @@ def judge(evidence: Evidence) -> AuditRecord:
         for rule in evidence.rules
     ]
     rules = _under_other_readings(evidence, rules)
-    return {**audit, "verdict": worst(rule["verdict"] for rule in rules), "rules": rules}
+    verdict = worst(rule["verdict"] for rule in rules)
+    assumed: list[Text] = list(assumptions(evidence)) if verdict == "pass" else []
+    return {**audit, "verdict": verdict, "rules": rules, "assumptions": assumed}
 
 
 def judge_comparisons(evidence: Evidence) -> AuditRecord:
@@ -80,6 +79,7 @@ def judge_comparisons(evidence: Evidence) -> AuditRecord:
         "rules": results,
         **overall_figures(evidence),
         "warnings": list(about_the_audit(evidence)),
+        "assumptions": [],
     }
 
 
@@ -155,7 +155,7 @@ def finding_of(evidence: Evidence, rule: Rule, comparison: Comparison, tries: in
         "more_rows": None,
         "unjudged": coverage.names(coverage.unjudged),
         "under_min_rate": [] if awaited else coverage.names(under_floor & coverage.judged),
-        "warnings": [*loose_limit(rule, comparison), *errors_of_opposite_sign(rule, comparison)],
+        "warnings": list(loose_limit(rule, comparison)),
         "exceptions": [
             {
                 "by": list(rule.by),

@@ -80,6 +80,7 @@ class Decided:
             population,
             label_selectors=selectors,
             labels_go_with=trait,
+            excluded_by=list(policy.data.exclude),
         )
 
     def audit(self, dataset: Dataset, policy: Policy) -> AuditRecord:

@@ -301,7 +301,13 @@ def _lists(policy: Policy) -> list[Listed]:
 
 def _evidence(rows: AuditRows, policy: Policy) -> Evidence:
     timeline = None if rows.days is None else Timeline(rows)
-    return Evidence(rows, policy.rule, policy.gate.plain_standard(), timeline=timeline)
+    return Evidence(
+        rows,
+        policy.rule,
+        policy.gate.plain_standard(),
+        timeline=timeline,
+        excluded_by=list(policy.data.exclude),
+    )
 
 
 def _read(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows, PartTally, Table | None]:

@@ -267,6 +267,8 @@ class AuditRecord(Overall):
     rows: int
     rules: list[RuleResult]
     warnings: list[Text]
+    # What a pass rests on that no data can show. Empty under any other verdict.
+    assumptions: NotRequired[list[Text]]
 
 
 class Unlabelled(TypedDict):

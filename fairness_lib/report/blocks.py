@@ -197,6 +197,7 @@ class Summary:
     subject: str = ""
     standing: str = ""
     cost: Sequence[str] = ()
+    assumptions: Sequence[Text] = ()
     cautions: Sequence[Text] = ()
     # Notes on how the data was read. They may name keys of the policy, so they are for its owner.
     notes: Sequence[str] = ()
@@ -215,10 +216,11 @@ class Summary:
         return [card for card in cards if card.sentences]
 
     @property
-    def also_know(self) -> list[Text]:
-        """What a signer is told below the cards."""
+    def below_the_cards(self) -> list[Notes]:
         where = f"“{FOR_THE_OWNER}”, below, has {count(len(self.notes), 'note')} on the data and the model."
-        return [*self.cautions, *self.left_out, *([where] if self.notes else [])]
+        also = [*self.cautions, *self.left_out, *([where] if self.notes else [])]
+        lists = [Notes("What this pass assumes", self.assumptions), Notes("Also know", also)]
+        return [each for each in lists if each.sentences]
 
 
 @dataclass(frozen=True)

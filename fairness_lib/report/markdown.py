@@ -94,7 +94,7 @@ def _summary(summary: Summary, most_cards: int = 3) -> list[str]:
     parts.append(f"## {inert(summary.headline)}")
     parts.append(f"**{inert(summary.standing)}.** {inert(say(summary.meaning, 'signer'))}")
     parts += [inert(summary.subject)] if summary.subject else []
-    for notes in [*summary.cards[:most_cards], Notes("Also know", summary.also_know)]:
+    for notes in [*summary.cards[:most_cards], *summary.below_the_cards]:
         if said := [say(each, "signer") for each in notes.sentences]:
             parts += _block(Notes(notes.title, said))
     return parts

@@ -164,6 +164,7 @@ class _Screen:
         self.line(summary.meaning)
 
     def notes(self, summary: Summary) -> None:
+        self.item("Assumes", summary.assumptions)
         self.item("Note", [*summary.cautions, *summary.notes])
 
     def audit(self, audit: AuditRecord) -> None:

@@ -16,7 +16,7 @@ from fairness_lib.records.audit import (
 from fairness_lib.report.blocks import Notes, Section, Summary, Tone, tone_of
 from fairness_lib.report.formatting import beside, group_name, named, percent, some
 from fairness_lib.report.sections.groups import style_of
-from fairness_lib.report.sections.rules import assumptions_of, left_unruled
+from fairness_lib.report.sections.rules import estimates_in, left_unruled
 from fairness_lib.report.views import (
     WORST_FIRST,
     Before,
@@ -57,6 +57,7 @@ def audit_summary(audit: FilesAudit, subject: str = "") -> Summary:
         affected=who_is_affected(audit),
         action=[action, *rows_wanted(audit)],
         subject=subject,
+        assumptions=audit.get("assumptions", []),
         cautions=distinct([*cautions_of(audit), *filter(is_statement, audit["notes"])]),
         notes=plain_notes(audit["notes"]),
         left_out=rows_left_out(audit["notes"], excluded=audit["excluded"]),
@@ -150,7 +151,7 @@ def harm_section(audit: AuditRecord) -> Section:
 
 def cautions_of(audit: AuditRecord) -> Iterator[Text]:
     """Yield what qualifies a verdict: estimates, groups and attributes not judged, and warnings."""
-    yield from assumptions_of(audit)
+    yield from estimates_in(audit)
     if beyond := _names(group for group in exceptions_of(audit) if group["observed_breach"]):
         yield f"Observed beyond a limit, on too few rows to prove it: {some(beyond)}."
     if small := [named(rule["by"], group) for rule in audit["rules"] for group in rule["unjudged"]]:

@@ -384,11 +384,12 @@ def _by_group(groups: list[GroupRecord], before: Before | None) -> ReportTable:
 def _with_ranges(groups: list[GroupRecord], audit: AuditRecord) -> ReportTable:
     rows = []
     for group in groups:
+        ranges = {key: span(low, high) for key, (low, high) in group["intervals"].items()}
         figures = {
             "AUC": decimal(group["auc"]),
-            "Range of AUC": span(*group["intervals"]["auc"]),
+            "Range of AUC": ranges["auc"],
             "Observed / expected": decimal(group["observed_to_expected"]),
-            "Range of the ratio": span(*group["intervals"]["observed_to_expected"]),
+            "Range of the ratio": ranges["observed_to_expected"],
         }
         rows.append(Row([label_of(group)], figures))
     note = "A range of AUC that includes 0.5 does not show that the scores beat a coin toss."

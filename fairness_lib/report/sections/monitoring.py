@@ -72,6 +72,7 @@ def monitor_summary(window: WindowRecord) -> Summary:
         affected=alarms or who_is_affected(audit),
         subject=subject_of(Policy.from_record(window["policy"]).data),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[verdict]],
+        assumptions=[] if alarms else audit.get("assumptions", []),
         cautions=distinct([*estimates, *cautions_of(audit), *filter(is_statement, window["notes"])]),
         notes=plain_notes(window["notes"]),
         left_out=rows_left_out(window["notes"], unlabelled=window["rows"] - window["labelled"]),

@@ -73,7 +73,7 @@ def unjudged_section(audit: AuditRecord, first: Sequence[str] = ()) -> Section:
         for group in audit["groups"]
         if group["group"] == [UNKNOWN] and not group.get("estimated")
     ]
-    said += [*left_unruled(audit), *assumptions_of(audit)]
+    said += [*left_unruled(audit), *estimates_in(audit)]
     if not has_labels(audit):
         said.append("True outcomes are not known, so nothing here says whether the decisions were right.")
     lead = (
@@ -86,7 +86,7 @@ def unjudged_section(audit: AuditRecord, first: Sequence[str] = ()) -> Section:
     )
 
 
-def assumptions_of(audit: AuditRecord) -> Iterator[Text]:
+def estimates_in(audit: AuditRecord) -> Iterator[Text]:
     """Say what the figures rest on besides measurement: estimated groups, and rows with no label."""
     yield from dict.fromkeys(
         CORRECTED if "random_sample" in rule and rule["random_sample"]["rows"] else ESTIMATE

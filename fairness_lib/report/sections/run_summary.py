@@ -73,6 +73,7 @@ def run_summary(run: RunRecord) -> Summary:
         subject=subject_of(trained.policy.data),
         cost=list(_cost(trained)),
         action=list(_action(run, trained.final)),
+        assumptions=trained.final.get("assumptions", []),
         cautions=distinct([*_cautions(trained), *last]),
     )
 

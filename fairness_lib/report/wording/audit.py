@@ -45,6 +45,9 @@ def _figures(
         if one_sided:
             return f"Predictions for {worse} are worse than for {other} by a distance of {size}."
         return f"Predictions for {worse} and {other} are {size} apart."
+    if measure == "calibration_gap":
+        errors = _signed_errors(metric, groups, values)
+        return f"At the same score, outcomes for {worse} and {other} differ by {size}. On average, {errors}."
     opening = f"At the same mix of {' and '.join(given)}, the" if given else "The"
     unit = ", in standard deviations," if metric == "mean_prediction" else ""
     own = f"{opening} {MEASURES.get(measure, words(measure))}{unit} is {style(values[0])} for {worse}"
@@ -65,7 +68,7 @@ def _signed_errors(metric: str, groups: list[list[str]], misses: list[float]) ->
 
 def _opposite_errors(scores: list[float] | None, errors: str) -> str:
     where = f"From {scores[0]:.1%} to {scores[1]:.1%}" if scores else "On average"
-    return f"{where}, {errors}. That gap is proved beyond the limit, and the sizes of errors hide it."
+    return f"{where}, {errors}. That gap is proved beyond the limit, and the rule's figure hides it."
 
 
 def _estimated_groups(estimates: ProxyEstimates, is_ratio: bool) -> str:
@@ -226,6 +229,10 @@ WORDING: Wording = {
         "Record the group for more of them, or find out why they fare differently.",
     ),
     "opposite_errors": _opposite_errors,
+    "gap_in_a_rare_outcome": Words(
+        "The gap is within the limit, but it is real, and large beside a label that only {rate:.1%} have.",
+        METRICS["calibration"].remedy,
+    ),
     "under_floor": "The {measure:measure} of {group:group} is {rate:.1%}, under the policy's floor of "
     "{floor:.1%}.",
     "floor_unproved": "The {measure:measure} of {group:group} is {rate:.1%}, on too few rows to prove that "
@@ -283,6 +290,10 @@ WORDING: Wording = {
         "{share:.0%} of rows have no date, so nothing shows which are the newest.", _GIVE_DATES
     ),
     "newest_period": Words(_newest_period, _advice_on_a_period),
+    "newest_unproved": Words(
+        "The newest quarter, {rows:,} rows from {start}, does not show that the rule still holds.",
+        "Add rows, or narrow the gap: that quarter must prove the rule by itself, with room for its trend.",
+    ),
     "period_unknown": "{columns:or} is unknown for {share:.0%}",
     "period_lacks_group": "{group:group} makes up {share:.1%} against {elsewhere:.1%} elsewhere",
     "period_widened": _period_widened,
@@ -304,6 +315,17 @@ WORDING: Wording = {
     "trait_probability": "the probability of {group}",
     "trait_within": "{trait} within a group of {by:and}",
     "trait_earlier_decisions": "earlier decisions",
+    # What a pass assumes.
+    "assumes_everyone": "The data holds everyone who was decided on, the refused included.",
+    "assumes_rightly_excluded": "It is right to leave people out by {columns:and}.",
+    "assumes_independent_rows": "Rows are independent: no person, branch or recruiter links several.",
+    "assumes_independent_units": "Rows are independent, but for those of one person or cluster.",
+    "assumes_fair_labels": "The recorded outcomes are themselves fair.",
+    "assumes_labels_at_random": "People with no recorded outcome are like those with one.",
+    "assumes_random_sample": "Those whose true {attributes:or} is known were drawn at random.",
+    "assumes_legitimate": "Differences that come with {columns:and} are legitimate.",
+    "assumes_unseen": "None of the audited rows trained the model.",
+    "assumes_no_change": "The people to come are like those audited.",
     # Warnings.
     "low_rates": Words(
         "The {measure:measure} is at most {edge:.1%} in every judged group, so a gap of {limit:g} asks "

@@ -36,6 +36,7 @@ MEASURES = {
     "f1": "F1 score",
     "label_rate": "label rate",
     "calibration": "calibration error",
+    "calibration_gap": "calibration",
     "individual": "share decided unlike a near twin",
     "mean_prediction": "mean prediction",
     "error": "root mean square error",

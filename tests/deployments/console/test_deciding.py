@@ -191,3 +191,9 @@ def test_a_page_on_another_port_cannot_decide(new_page, site):
     page.goto("http://localhost:2/")
     assert "not sent from the console" in answer(page, "Approve")
     assert site.model().live == 2
+
+
+def test_the_signer_is_told_what_the_pass_assumes_where_they_decide(new_page, site):
+    page = at_request(site, new_page(), "Second Reviewer")
+    assert "the refused included" in page.inner_text("#summary")
+    assert "the refused included" in page.inner_text("#answer")

@@ -109,19 +109,14 @@ def test_a_reference_limits_the_pairs_and_anchors_the_tests():
 
 
 def test_calibration_agrees_with_scikit_learns_curve():
-    # Under 0.1, the only bins are tenths of the rows.
-    labels, scores = LABELS & (np.arange(ROWS) % 10 == 0), SCORES / 10
-
-    def error(mask):
-        observed, predicted = calibration_curve(labels[mask], scores[mask], n_bins=10, strategy="quantile")
-        return np.mean(abs(observed - predicted))
-
-    # With a multiple of ten rows in each group, nobody lies on the edge of a tenth.
-    kept = [np.flatnonzero(mask)[: mask.sum() // 10 * 10] for mask in MASKS]
-    used = np.concatenate(kept)
-    given = {"labels": labels[used], "scores": scores[used]}
-    ours = judged("calibration", DECISIONS[used], GROUPS.iloc[used], **given)["observed"]
-    assert ours == pytest.approx(np.ptp([error(rows) for rows in kept]))
+    # Both groups have the same scores. So many rows leave little allowance for noise.
+    scores = np.random.default_rng(1).random(200_000)
+    labels = [np.random.default_rng(2).random(200_000) < each for each in (scores, 0.3 + 0.4 * scores)]
+    first, second = (calibration_curve(each, scores, n_bins=10)[0] for each in labels)
+    given = {"labels": np.concatenate(labels), "scores": np.tile(scores, 2)}
+    groups = pd.DataFrame({"g": np.repeat(["a", "b"], 200_000)})
+    ours = judged("calibration", given["scores"] > 0.5, groups, **given)["observed"]
+    assert ours == pytest.approx(np.mean(abs(first - second)), abs=0.001)
 
 
 def test_calibration_refuses_a_risk_and_points_out_opposite_errors():
@@ -129,7 +124,8 @@ def test_calibration_refuses_a_risk_and_points_out_opposite_errors():
         judged("calibration", labels=LABELS, scores=1 - SCORES)
     labels, groups = selections(a=(3500, 5000), b=(1500, 5000))
     rule = judged("calibration", np.ones(10_000), groups, labels=labels, scores=np.full(10_000, 0.5))
-    assert "20.0% too high for b and 20.0% too low for a" in rule["warnings"][0]
+    assert rule["observed"] == pytest.approx(0.4)
+    assert "20.0% too low for a and 20.0% too high for b" in rule["figures"]
 
 
 @pytest.mark.parametrize("tied", [False, True])

@@ -121,7 +121,7 @@ def test_predictions_too_high_for_one_group_and_too_low_for_another(limit, signs
 
 @pytest.mark.parametrize(
     ("misses", "verdict"),
-    [((1, 1, 1, 1), "pass"), ((1, 1, -1, -1), "inconclusive"), ((1, -1, -1, 1), "inconclusive")],
+    [((1, 1, 1, 1), "pass"), ((1, 1, -1, -1), "fail"), ((1, -1, -1, 1), "fail")],
 )
 def test_scores_too_high_for_one_group_and_too_low_for_another(misses, verdict):
     scores, groups = np.repeat([0.35, 0.65] * 2, 2000), pd.DataFrame({"g": np.repeat(["a", "b"], 4000)})
