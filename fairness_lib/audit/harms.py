@@ -4,7 +4,7 @@ An intersection that is proved beyond a limit, and a group in which the model is
 exceptions to a rule, which a person must accept. Slices are only reported: on large data some always differ.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -71,14 +71,15 @@ def _intersections(evidence: Evidence, rule: Rule, error_rate: float) -> Iterato
     others = [name for name in rows.groups if name not in (*rule.by, *strata, *rows.memberships)]
     families = [added for size in range(MOST_ADDED) for added in combinations(others, size + 1)]
     found: list[set[tuple[str, str]]] = []
-    for by in (rule.by + added for added in families):
+    for added in families:
+        by = tuple(name for name in rows.groups if name in rule.by + added)
         wider = rule.model_copy(update={"by": by, "reference": None, "must_judge": (), "one_sided": False})
         try:
             tally = count_rows(rows, by, strata)
         except InputError:
             continue  # There are too many groups to compare.
         comparisons = list(compare(wider, tally, tally, evidence.standard, rows))
-        wanted = _compared(rule, tally.groups)
+        wanted = _compared(rule, evidence.rules, by, tally.groups)
         for each in comparisons:
             large = tally.sizes[each.layers].sum(0) >= MIN_PEOPLE
             pairs = (each.coverage.pairs | each.coverage.side_pairs) & wanted & np.outer(large, large)
@@ -109,12 +110,22 @@ def _intersections(evidence: Evidence, rule: Rule, error_rate: float) -> Iterato
                         yield _excepted(by, tally.groups[worse], harm)
 
 
-def _compared(rule: Rule, groups: list[Name]) -> Array:
-    """Return the pairs [worse off, better off] of a rule's divided groups that its `reference` allows."""
+def _compared(rule: Rule, rules: Sequence[Rule], by: Name, groups: list[Name]) -> Array:
+    """Return the pairs [worse off, better off] of a rule's divided groups that its `reference` allows.
+
+    In an added attribute, the reference is that of any other rule.
+    """
+
+    def references(of: Rule) -> Array:
+        assert of.reference is not None
+        return find_group(of.reference, [tuple(group[by.index(name)] for name in of.by) for group in groups])
+
     if rule.reference is None:
         return np.array(True)
-    reference = find_group(rule.reference, [name[: len(rule.by)] for name in groups])
-    return np.outer(~reference, reference) if rule.one_sided else np.logical_or.outer(reference, reference)
+    added = set(by) - set(rule.by)
+    others = [references(each) for each in rules if each.reference is not None and added.issuperset(each.by)]
+    pairs = np.outer(~references(rule), np.all([references(rule), *others], axis=0))
+    return pairs if rule.one_sided else pairs | pairs.T
 
 
 def _coin_tosses(evidence: Evidence, audit: AuditRecord, rule: Rule) -> Iterator[UnprovedGroup]:

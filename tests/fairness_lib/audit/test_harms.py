@@ -47,6 +47,17 @@ def test_a_one_sided_rule_excepts_only_those_who_do_worse_than_its_reference():
     assert harms(crossed(0.39, rule)) == {("intersection_beyond", "f", "a")}
 
 
+def test_an_added_attribute_is_compared_with_the_reference_of_its_own_rule():
+    random, groups = people()
+    decisions = random.random(len(groups)) < np.where(groups.race == "a", 0.5, 0.9)
+    rules = [
+        Rule("demographic_parity", by=[name], min_ratio=0.8, reference=reference, one_sided=True)
+        for name, reference in (("sex", "m"), ("race", "a"))
+    ]
+    assert harms(audit_decisions(decisions, groups, rules=rules)) == set()
+    assert harms(audit_decisions(decisions, groups, rules=rules[:1])) == {("intersection_beyond", "f", "a")}
+
+
 def test_an_intersection_of_three_attributes_is_found():
     random, groups = people()
     odd = (groups == groups.iloc[0]).sum(axis=1) % 2
