@@ -9,15 +9,19 @@ is wrong when that figure is beyond the limit. The data checks are left out: the
 
 import argparse
 import tempfile
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_matrix
 from scipy.special import expit, logit, ndtri
 
+from fairness_lib import InputError, run_policy
 from fairness_lib.data.checks.profile import profile_of
 from fairness_lib.data.ingest import prepare
 from fairness_lib.data.tables.headers import Request
@@ -536,7 +540,100 @@ def stable(title: str, rows: int, gap: float, runs: int) -> str:
     return f"| {title} | {shares[0]:.1%} | {shares[1]:.1%} |"
 
 
-SERIES = {"retried": retried, "extended": extended}
+def trial(case: Situation, rows: pd.DataFrame, **model: object):
+    """Return whether a policy passes, data checks and all, and the model that it would publish, if any."""
+    given = tomllib.loads(POLICY.format(**vars(case)))
+    if model:
+        del given["mitigation"]
+        given["model"] = {"high_score": "favourable", "cutoff": 0.5, **model}
+    try:
+        result = run_policy(given, rows)
+    except InputError as error:
+        if "does not give the scores" not in str(error):
+            raise
+        return False, None
+    return result.verdict == "pass" and not exceptions_of(result.to_dict()["final"]), result.model
+
+
+def newcomers(women: float) -> Draw:
+    """A tenth of men, and this share of women, have no account, and are much the worse risk for it."""
+
+    def draw(random, rows):
+        woman, sex = sexes(random, rows)
+        account = random.random(rows) > np.where(woman, women, 0.1)
+        x = random.normal(size=rows)
+        y = random.random(rows) < expit(1.2 * x + 2.4 * account - 1.1)
+        return pd.DataFrame({"sex": sex, "x": x, "z": account * 1.0, "y": y * 1})
+
+    return draw
+
+
+def noisy_women(random, rows):
+    """Women's outcomes are harder to foresee, which a model hides on the rows that it has learnt by heart."""
+    woman, sex = sexes(random, rows)
+    x = random.normal(size=rows)
+    y = random.random(rows) < expit(np.where(woman, 0.5, 2) * x)
+    return pd.DataFrame({"sex": sex, "x": x, "z": random.normal(size=rows), "y": y * 1})
+
+
+def fitted(title: str, draw: Draw, runs: int, *, sparse=False, own_rows=False, **declared: object) -> str:
+    """Gate one booster on fresh rows, or a new one on its own rows. Its owners' scores give the truth."""
+    import xgboost
+
+    def matrix(people):
+        values = people[names := ["x", "z"]].to_numpy()
+        return xgboost.DMatrix(csr_matrix(values) if sparse else values, people["y"], feature_names=names)
+
+    rule = PARITY.replace("demographic_parity", "equal_opportunity") if own_rows else PARITY
+    case = Situation(title, draw, 4000, data="drop = []", rule=rule)
+    later, passed, figures = draw(np.random.default_rng(2**32), TRUTH_ROWS // (10 if own_rows else 1)), [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(runs):
+            rows = draw(np.random.default_rng(seed), case.rows)
+            if own_rows or not seed:
+                past = rows if own_rows else draw(np.random.default_rng(2**33), case.rows)
+                settings = {"objective": "binary:logistic", "max_depth": 10 if own_rows else 3, "eta": 0.6}
+                booster = xgboost.train(settings, matrix(past), 30)
+                booster.save_model(path := f"{folder}/model.json")
+                decided = later.assign(selected=booster.predict(matrix(later)) >= 0.5)
+                figure = BY_SEX(decided[decided["y"] == 1] if own_rows else decided)
+            rows["own"] = booster.predict(matrix(rows))
+            passed.append(trial(case, rows, fitted=path, **declared)[0])
+            figures.append(figure)
+    return row(title, passed, figures, LIMIT)
+
+
+def knocked_out(runs: int) -> str:
+    """The gap lies among the quarter whom `exclude` lists. The truth is over all whom the model decides on."""
+
+    def draw(random, rows):
+        (woman, sex), out = sexes(random, rows), random.random(rows) < 0.25
+        return at_rates(random, 0.55 - woman * np.where(out, 0.5, 0.02), sex=sex, out=out * 1)
+
+    case = Situation(
+        "Knock-outs under `exclude`", draw, 10_000, data='features = ["x"], exclude = { out = [1] }'
+    )
+    later, passed, figures = draw(np.random.default_rng(2**32), TRUTH_ROWS // 4), [], []
+    for seed in range(runs):
+        verdict, model = trial(case, draw(np.random.default_rng(seed), case.rows))
+        passed.append(verdict)
+        figures.append(BY_SEX(later.assign(selected=model.predict(later)["favourable"]).dropna()))
+    return row(case.title, passed, figures, LIMIT)
+
+
+VOUCHED = {"own_scores": "own", "unseen": True}
+FITTED = {
+    "misread": partial(
+        fitted, "A booster fitted on a sparse matrix", newcomers(0.55), sparse=True, unseen=True
+    ),
+    "misread_scored": partial(fitted, "The same, with `own_scores`", newcomers(0.55), sparse=True, **VOUCHED),
+    "own_rows": partial(
+        fitted, "A booster on its training rows, undeclared", noisy_women, own_rows=True, own_scores="own"
+    ),
+    "fitted_fair": partial(fitted, "A fair booster, rightly scored", newcomers(0.19), **VOUCHED),
+    "knockouts": knocked_out,
+}
+SERIES = {"retried": retried, "extended": extended, **FITTED}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
