@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
@@ -14,10 +14,12 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import require_named_groups
 from fairness_lib.audit.evidence import Evidence, Timeline
+from fairness_lib.audit.harms import with_harms
 from fairness_lib.audit.ll144 import Basis, ll144_tables, require_countable
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.audit.scores import auc
+from fairness_lib.audit.slices import MOST_FEATURES
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import (
     audit_columns,
@@ -88,7 +90,7 @@ def audit_files(
     if ll144:
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        people, searched = _repeated_people(policy, snapshot)
+        first, people, searched = _first_rows(policy, snapshot)
         rows, tally, table = _read(policy, snapshot, mapper)
         guesses = guesses_about(table, policy, tally.censuses, people)
         readings = other_readings(
@@ -107,7 +109,7 @@ def audit_files(
         basis = _basis(table, policy) if ll144 else None
         if basis and basis.notes():
             notes.append(statement("ll144_notes", notes=basis.notes()))
-        audit = judge(evidence)
+        audit = with_harms(judge(evidence), evidence, *_features(first, policy))
         found = cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": tally.excluded,
@@ -262,13 +264,11 @@ def _request(policy: Policy, *more: str | None) -> Request:
     )
 
 
-def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None, list[Text]]:
-    """Search every column of the first rows for people who repeat. Return notes on what else it showed.
+def _first_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table | None, People | None, list[Text]]:
+    """Return every column of the first rows, any people who repeat there, and notes on what else they show.
 
     The audit does not need those columns, so a fault in one of them must not stop it.
     """
-    if policy.data.id is not None:
-        return None, []
     files, request = snapshot.files[:SEARCHED_FILES], replace(_request(policy), others=True)
     try:
         heads = [_head(file, policy, request, SEARCHED_ROWS // len(files)) for file in files]
@@ -276,13 +276,34 @@ def _repeated_people(policy: Policy, snapshot: Snapshot) -> tuple[People | None,
         heads = [head.rename(columns=lambda name: spelling[match_key(name)]) for head in heads]
         table = Table(pd.concat(heads, join="inner", ignore_index=True), origin_of(files))
         if not len(table := table.take(~excluded_rows(table, policy.data))):
-            return None, []
+            return None, None, []
+        if policy.data.id is not None:
+            return table, None, []
         people = people_in(table, policy, read_decisions(table, _decisions(policy), whole=False))
-        return people, [] if policy.data.time else undeclared_time(table, policy.data.date_format)
+        return table, people, [] if policy.data.time else undeclared_time(table, policy.data.date_format)
     except InputError as error:
         if is_transient(error):
             raise
-        return None, [statement("people_not_searched", error=str(error))]
+        unsearched = statement("people_not_searched", error=str(error))
+        return None, None, [unsearched] if policy.data.id is None else []
+
+
+def _features(first: Table | None, policy: Policy) -> tuple[pd.DataFrame, AuditRows | None]:
+    """Return the features of the first rows, and those rows. By default they are the columns with no role."""
+    if first is None:
+        return pd.DataFrame(), None
+    data, request, features = policy.data, _request(policy), pd.DataFrame(index=range(len(first)))
+    roles = (*request.required, *data.drop, data.row_id, data.time, _decisions(policy).score)
+    taken = set(map(match_key, filter(None, roles)))
+    names = [name for name in data.features or first.frame if name in first and match_key(name) not in taken]
+    for name in names[:MOST_FEATURES]:
+        with suppress(InputError):
+            typed, dates = type_features(first, [name], data.categorical, data.date_format)
+            column = typed[name]
+            numbers_rows = column.dtype.kind == "f" and column.is_unique and (column % 1 == 0).all()
+            if not (dates or numbers_rows):
+                features[name] = column
+    return features, _read_rows(first, policy)[1]
 
 
 def _head(file: SourceFile, policy: Policy, request: Request, rows: int) -> pd.DataFrame:

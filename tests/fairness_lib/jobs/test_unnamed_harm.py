@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib import run_policy
+from tests.support.commands import fairgate
 
 POLICY = """name = "case"
 data = { source = "rows.csv", label = "y", favourable = [1] %s }
@@ -41,3 +42,21 @@ def test_the_policy_alone_cannot_publish_such_a_model(fault, reason, said):
     assert trial.verdict == "pass"
     assert reason in trial.reason
     assert said in trial._repr_html_()
+
+
+@pytest.mark.parametrize("keys", ["", ', id = "number"'], ids=["streamed", "whole"])
+def test_an_audit_of_files_tells_of_intersections_and_slices(tmp_path, keys):
+    rows = people("intersection").rename_axis("number")
+    rows["made"] = ((rows.x > 0) & ~((rows.sex == "f") & (rows.w > 1.3))).astype(int)
+    rows.to_csv(tmp_path / "rows.csv")
+    policy = tmp_path / "policy.toml"
+    policy.write_text(
+        POLICY % f'{keys}, features = ["u", "w"]' + 'decisions = { column = "made", favourable = [1] }'
+    )
+    audit = fairgate("audit", policy, "--json", "--report", tmp_path / "a.html").json
+    assert audit["verdict"] == "pass"
+    assert {tuple(each["group"]) for each in audit["rules"][0]["exceptions"]} == {("f", "b"), ("m", "a")}
+    conditions = [condition for each in audit["slices"] for condition in each["conditions"]]
+    assert {"feature": "w", "above": pytest.approx(1.3, abs=0.1), "at_most": None} in conditions
+    assert audit["sliced_rows"] == ROWS
+    assert "Harm that no rule names" in (tmp_path / "a.html").read_text()
