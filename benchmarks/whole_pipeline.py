@@ -604,7 +604,7 @@ def fitted(title: str, draw: Draw, runs: int, *, sparse=False, own_rows=False, *
 
 
 def knocked_out(runs: int) -> str:
-    """The gap lies among the quarter whom `exclude` lists. The truth is over all whom the model decides on."""
+    """The gap lies among the quarter whom `exclude` lists. The truth is over all who get a decision."""
 
     def draw(random, rows):
         (woman, sex), out = sexes(random, rows), random.random(rows) < 0.25

@@ -83,7 +83,7 @@ def _find_own_scores(draft: Draft, numbers: pd.DataFrame, scores: Array, dataset
         try:
             require_reproduced(scores, numbers[name], dataset)
         except InputError as error:
-            problems.append(f"{name!r} is not meant to be the model's score. If it is: {error}")
+            problems.append(f"{name!r} may be meant as the model's score, but {error}")
         else:
             draft.model["own_scores"] = name
             draft.questions.append(f"{name!r} is the score as your own code computes it in service.")

@@ -1,5 +1,6 @@
 """A row that `exclude` kept out of the audit gets no decision."""
 
+import io
 import json
 
 import numpy as np
@@ -117,12 +118,17 @@ def test_the_command_leaves_their_rows_blank_and_counts_them(live, rows, tmp_pat
 
 def test_mlflows_model_leaves_them_out_too(live, model, rows, tmp_path):
     mlflow = pytest.importorskip("mlflow")
+    from mlflow.pyfunc.scoring_server import predictions_to_json
+
     from fairness_lib.registry.mlflow_loader import save_pyfunc
 
     bundle = live[1]["hashes"]["bundle"]
     folder = save_pyfunc(tmp_path, read_bundle(live[0], bundle), "loans", 1, bundle)
     theirs = mlflow.pyfunc.load_model(str(folder))
     assert_frame_equal(theirs.predict(rows), model.predict(rows))
+    predictions_to_json(theirs.predict(rows), sent := io.StringIO())
+    served = json.loads(sent.getvalue())["predictions"]
+    assert [each["score"] is each["favourable"] is None for each in served] == list(is_out(rows))
     with pytest.raises(mlflow.MlflowException, match="bureau"):
         theirs.predict(rows.drop(columns="bureau"))
 
