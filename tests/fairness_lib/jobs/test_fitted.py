@@ -452,7 +452,7 @@ class TestInit:
         monkeypatch.chdir(tmp_path)
 
     def drafted(self, rows, champion, *more):
-        rows.to_csv("rows.csv", index=False)
+        rows.drop(columns="day").to_csv("rows.csv", index=False)
         answers = ("--label", champions.LABEL, "--favourable", "0", "--sensitive", "sex", *more)
         done = fairgate("init", "rows.csv", "--model", champion.path.name, *answers, "-o", "in/policy.toml")
         assert done.status == 0, done
