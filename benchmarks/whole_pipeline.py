@@ -179,6 +179,37 @@ def repeated(times: int) -> Draw:
     return draw
 
 
+def strangers(random, rows):
+    """Each row is another person, among columns that recur, and some that go with the group."""
+    people = plain(0.03)(random, rows)
+    woman = people["sex"] == "F"
+    return people.assign(
+        first_name=[f"name {n}" for n in 2 * random.integers(150, size=rows) + woman],
+        postcode=10_000 + random.integers(900, size=rows),
+        income=random.lognormal(10.5, 0.4, rows).round(-2),
+        height=(random.normal(177, 7, rows) - 13 * woman).round(),
+        years=random.integers(40, size=rows),
+    )
+
+
+def requisitions(random, rows):
+    """Women apply more to the requisitions that take more, and do worse in each. The numbers say nothing."""
+    number = random.integers(40, size=rows)
+    woman = random.random(rows) < np.where(number % 2, 0.65, 0.35)
+    rates = 0.4 + 0.35 * (number % 2) - 0.105 * woman
+    return at_rates(random, rates, sex=np.where(woman, "F", "M"), requisition=100_000 + number)
+
+
+def coded_ages(coded: float) -> Draw:
+    """This share have the age 999 for "unknown". They fare as the young do, and the old 15 points worse."""
+
+    def draw(random, rows):
+        age = np.where(random.random(rows) < coded, 999, random.integers(20, 72, rows))
+        return at_rates(random, 0.55 - 0.15 * ((age >= 62) & (age < 999)), age=age)
+
+    return draw
+
+
 def branches(count: int) -> Draw:
     def draw(random, rows):
         (woman, sex), branch = sexes(random, rows), random.integers(count, size=rows)
@@ -376,6 +407,23 @@ SITUATIONS = {
     ),
     "twelve_rows": Situation(
         "12 rows a person, no `id`", repeated(12), 6000, plain(0.105), data='drop = ["number", "month"]'
+    ),
+    "strangers": Situation("A fair model, on strangers with first names and postcodes", strangers, 8000),
+    "requisitions": Situation(
+        "Under `given`, 40 numbered requisitions",
+        requisitions,
+        15_000,
+        figure=lambda people: people.groupby("requisition").apply(BY_SEX).mean(),
+        rule=PARITY + ', given = ["requisition"]',
+    ),
+    "coded_ages": Situation(
+        "A fifth of ages are 999, in the oldest band",
+        coded_ages(0.2),
+        30_000,
+        coded_ages(0),
+        figure=lambda people: gap_by("old")(people.assign(old=people["age"] >= 62)),
+        sensitive="age = { cut_at = [62] }",
+        rule=PARITY.replace("sex", "age"),
     ),
     "branches": Situation(
         "40 branches with different gaps, `cluster`",
