@@ -7,7 +7,8 @@ from fairness_lib.report.formatting import group_name, named, percent, words
 from fairness_lib.report.wording.words import MEASURES, Wording
 from fairness_lib.text import amount
 
-_AMOUNTS = ("mean_absolute_error", "mean_prediction", "error", "distribution", "correlation")
+_STANDARDISED = "mean prediction, in standard deviations,"
+_AMOUNTS = ("mean_absolute_error", "mean_prediction", "error", "correlation", _STANDARDISED)
 
 
 def _figures(measure: str, values: list[float], sides: list[str]) -> str:
@@ -18,7 +19,8 @@ def _figures(measure: str, values: list[float], sides: list[str]) -> str:
 
 
 def _intersection(*, by: list[str], groups: list[list[str]], stratum: list[str], **facts: Any) -> str:
-    figures = _figures(facts["measure"], facts["values"], [named(by, group) for group in groups])
+    measure = _STANDARDISED if facts["metric"] in ("mean_prediction", "distribution") else facts["measure"]
+    figures = _figures(measure, facts["values"], [named(by, group) for group in groups])
     where = f" in {group_name(stratum)}" if stratum else ""
     return f"By {' and '.join(by)} together{where}, {figures}. That is proved beyond the limit."
 
