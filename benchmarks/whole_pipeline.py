@@ -4,7 +4,8 @@
 
 Each run draws a file, ingests and splits it, trains, mitigates where the case allows, and audits. The stored
 model then decides on a large fresh draw of the people whom it would meet, which gives its true figure. A pass
-is wrong when that figure is beyond the limit. The data checks are left out: they can only hold a run back.
+is wrong when that figure is beyond the limit. A pass of which a person is told does not count. Of the data
+checks, which can only hold a run back, a situation may keep the search for proxies.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit, logit, ndtri
 
 from fairness_lib import InputError, run_policy
+from fairness_lib.data.checks.leaks import LeakFinder
 from fairness_lib.data.checks.profile import profile_of
 from fairness_lib.data.ingest import prepare
 from fairness_lib.data.tables.headers import Request
@@ -83,6 +85,7 @@ class Situation:
     model: str = "cutoff = 0.5"
     mitigation: str = "methods = []"
     gate: str = 'approval = "auto"'
+    seeks_proxies: bool = False
 
     def policy(self, folder: Path = Path()):
         return parse_policy(POLICY.format(**vars(self)), folder=folder)
@@ -280,6 +283,33 @@ CALIBRATED = {
     "figure": calibration_gap,
     "limit": 0.25,
 }
+
+
+def unnamed(harm: str | None) -> Draw:
+    """Neither sex shows a gap. Two races are just large enough to judge, and u and v are mostly noise."""
+
+    def draw(random, rows):
+        (woman, sex), race = (
+            sexes(random, rows),
+            random.choice(list("abcd"), rows, p=[0.47, 0.47, 0.03, 0.03]),
+        )
+        low = (harm == "intersection") * (woman == np.isin(race, ["a", "c"]))
+        u, v = random.integers(2, size=(2, rows))
+        people = at_rates(
+            random, 0.7 - 0.39 * low, sex=sex, race=race, u=u, v=u ^ woman if harm == "proxy" else v
+        )
+        noisy = random.random(rows) < np.where(woman & (harm == "chance"), 0.5, 0.2)
+        return people.assign(y=people["y"] ^ noisy.astype(int))
+
+    return draw
+
+
+def least_balanced_accuracy(people: pd.DataFrame) -> float:
+    rates = people.groupby(["sex", "y"])["selected"].mean().unstack()
+    return (1 + rates[1] - rates[0]).min() / 2
+
+
+UNNAMED = {"data": 'features = ["x", "u", "v"]', "sensitive": "sex = {}, race = {}", "seeks_proxies": True}
 LENDING = {"data": 'features = ["x", "income"], test_share = 0.4', "model": "seed = 0"}
 WALKED = {
     "data": 'features = ["x", "income"], test_share = "auto"',
@@ -475,6 +505,30 @@ SITUATIONS = {
         figure=gap_by("job", "sex"),
         rule=PARITY + ', given = ["job"]',
     ),
+    "intersection": Situation(
+        "No gap by sex or by race, and a wide one where they cross",
+        unnamed("intersection"),
+        10_000,
+        figure=gap_by("race", "sex"),
+        **UNNAMED,
+    ),
+    "coin_toss": Situation(
+        "Equal rates, but a coin toss for women (balanced accuracy)",
+        unnamed("chance"),
+        10_000,
+        figure=lambda people: -least_balanced_accuracy(people),
+        limit=-0.51,
+        **UNNAMED,
+    ),
+    "two_columns": Situation(
+        "Two features give sex exactly, and neither alone (accuracy of that)",
+        unnamed("proxy"),
+        10_000,
+        figure=lambda people: ((people["u"] != people["v"]) == (people["sex"] == "F")).mean(),
+        limit=0.95,
+        **UNNAMED,
+    ),
+    "no_harm": Situation("The same people, with none of those three harms", unnamed(None), 10_000, **UNNAMED),
     "small_group": Situation("A group of 1.5%, 20 points lower", small_group, 10_000),
 }
 # Fair populations that do not move, each run with and without `time`.
@@ -491,6 +545,11 @@ def run_once(policy, frame):
     return Decider.load(subject.model.files), evaluation["final"]
 
 
+def has_proxy(policy, frame) -> bool:
+    dataset, _ = prepare(policy, table_from_frame(frame, policy.data, Request(others=True)))
+    return any(LeakFinder(dataset).proxies(policy))
+
+
 def truth_of(case: Situation):
     people = (case.later or case.draw)(np.random.default_rng(2**32), TRUTH_ROWS)
     table = table_from_frame(people, case.policy().data, Request(others=True))
@@ -505,8 +564,10 @@ def row(title: str, passed: list[bool], figures: list[float], limit: float) -> s
 def measure(case: Situation, runs: int) -> str:
     truth, policy, passed, figures = truth_of(case), case.policy(), [], []
     for seed in range(runs):
-        model, audit = run_once(policy, case.draw(np.random.default_rng(seed), case.rows))
-        passed.append(audit["verdict"] == "pass" and not exceptions_of(audit))
+        frame = case.draw(np.random.default_rng(seed), case.rows)
+        model, audit = run_once(policy, frame)
+        told = exceptions_of(audit) or (case.seeks_proxies and has_proxy(policy, frame))
+        passed.append(audit["verdict"] == "pass" and not told)
         figures.append(truth(model))
     return row(case.title, passed, figures, case.limit)
 
