@@ -53,12 +53,13 @@ def for_baseline(policy: Policy) -> Policy:
 
 
 def for_search(policy: Policy) -> Policy:
-    data = {"better", "legitimate", "labels_missing_at_random"}
+    data = {"better", "exclude", "legitimate", "labels_missing_at_random"}
     return _only(policy, **_JUDGING, data=data, model=_WHOLE, mitigation=_WHOLE)
 
 
 def for_evaluation(policy: Policy) -> Policy:
-    return _only(policy, **_JUDGING, data={"better"}, model=_WHOLE, decisions=_WHOLE, reasons=_WHOLE)
+    data = {"better", "exclude"}
+    return _only(policy, **_JUDGING, data=data, model=_WHOLE, decisions=_WHOLE, reasons=_WHOLE)
 
 
 def for_comparison(policy: Policy) -> Policy:
