@@ -29,7 +29,7 @@ from fairness_lib.statements import Doubt, Effect, Statement, doubt, statement
 QUARTER = 1 / 4
 # The newest parts that are searched for a sudden change, and how sure it must be in each. The search is
 # keenest in the last month of two years, where it finds a step of 0.16 among 12,000 rows 19 times in 20.
-# All of them together withhold the pass of about 7 in 100 stable models.
+# All of them together withhold the pass of about 6 in 100 stable models.
 SURE = {QUARTER: 0.99, 1 / 12: 0.98, 1 / 24: 0.9, 1 / 64: 0.98}
 # A group has dropped out of a period where under this part of it is left.
 GROUP_KEPT = 1 / 3
