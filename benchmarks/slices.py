@@ -59,7 +59,7 @@ def by_diagnosis(people, good, decisions, limit: float) -> dict | None:
     return diagnose(people[FEATURES], good, people[ATTRIBUTES], decisions=decisions)["subgroup"]
 
 
-def trial(compas: pd.DataFrame, gap: float, search, runs: int, limit: float) -> str:
+def trial(compas: pd.DataFrame, gap: float, search, runs: int, limit: float, even: float) -> str:
     slices, results = plantable(compas), []
     for seed in range(runs):
         random = np.random.default_rng(seed)
@@ -67,6 +67,7 @@ def trial(compas: pd.DataFrame, gap: float, search, runs: int, limit: float) -> 
         planted, good = meets(people, slices[random.integers(len(slices))]), people["two_year_recid"] == 0
         decisions = good == (random.random(ROWS) < RIGHT)
         decisions &= ~(planted & (random.random(ROWS) < gap / RIGHT))
+        decisions &= ~((people["sex"] == "Male") & (random.random(ROWS) < even / RIGHT))
         found = search(people, good, decisions, limit) or {}
         inside = meets(people, found) if found else planted & False
         right = gap > 0 and (inside & planted).sum() > (inside | planted).sum() / 2
@@ -79,10 +80,11 @@ if __name__ == "__main__":
     parser.add_argument("gaps", nargs="*", type=float, metavar="GAP", default=[0, 0.1, 0.15, 0.25])
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--limit", type=float, default=0.1)
+    parser.add_argument("--even", type=float, default=0, help="a gap for all men, which is no slice's")
     parser.add_argument("--diagnose", action="store_true", help="search as `diagnose` does, with no rule")
     options = parser.parse_args()
     table = pd.read_csv(Path(os.environ["FAIRGATE_DATA"], "compas", "compas-scores-two-years.csv"))
     print("| Planted | Any slice | The right slice | Proved beyond the limit |")
     for each in options.gaps:
         method = by_diagnosis if options.diagnose else by_audit
-        print(trial(table, each, method, options.runs, options.limit), flush=True)
+        print(trial(table, each, method, options.runs, options.limit, options.even), flush=True)

@@ -25,6 +25,8 @@ MIN_ROWS = 30
 # Time grows with the square of the conditions, so many features get fewer each.
 MOST_FEATURES, MOST_CONDITIONS, MOST_OF_A_FEATURE = 100, 200, 18
 MOST_GROUPS, MOST_FOUND = 20, 3
+# The share of a group that must lie outside a slice, for the two parts to be compared.
+LEAST_LEFT = 0.4
 # Of the error rate, for slices of no, one and two conditions. A whole group needs little, having most rows.
 ERROR_SHARES = (0.05, 0.6, 0.35)
 
@@ -96,9 +98,9 @@ class SliceSearch:
         self._meets = np.array([np.ones(len(groups), bool), *(mask for _, mask in found)]).T.copy()
 
     def worst(self, measure: Measure, error_rate: float) -> Iterator[Slice]:
-        """Yield slices whose gap is proved above zero and observed beyond the limit, the worst first.
+        """Yield slices that are proved beyond the limit, or observed so and proved worse than the rest.
 
-        The next is looked for without the people of the last, which merges nested and overlapping slices.
+        The worst comes first. The next is looked for without its people, which merges nested slices.
         """
         column, counted = self._groups[measure.by], ~np.isnan(measure.values)
         peers = counted & (column.isin(measure.peers) if measure.peers else column.notna()).to_numpy()
@@ -116,7 +118,8 @@ class SliceSearch:
             meets = self._meets[:, pair].all(1)
             sides = meets & members[name], meets & peers & ~members[name]
             conditions = [each for place in dict.fromkeys(pair) if (each := self._conditions[place])]
-            if found := self._confirm(measure, str(name), conditions, sides, tests, error_rate):
+            usual = _gap_elsewhere(measure, ~meets, members[name], peers & ~members[name])
+            if found := self._confirm(measure, str(name), conditions, sides, usual, tests, error_rate):
                 yield found
             left &= ~sides[0]
 
@@ -163,6 +166,7 @@ class SliceSearch:
         group: str,
         conditions: list[Condition],
         sides: tuple[Array, Array],
+        usual: float,
         tests: int,
         error_rate: float,
     ) -> Slice | None:
@@ -179,7 +183,7 @@ class SliceSearch:
                 gap * np.sqrt(divide(np.ones(2), trials).sum()) / np.ptp(2 * np.arcsin(np.sqrt(means.mean)))
             )
         reach = -error * student(z_of(error_rate / tests), means.units.min())
-        if not (gap > reach and gap > allowed):
+        if not (gap - reach > min(usual, allowed) and gap > allowed):
             return None
         groups = {each["feature"]: each["equals"] for each in conditions if each["feature"] in self._groups}
         figures: SliceFigures = {
@@ -195,3 +199,15 @@ class SliceSearch:
             "proved": bool(gap - reach > allowed),
         }
         return {**figures, "summary": statement("worst_slice", **figures)}
+
+
+def _gap_elsewhere(measure: Measure, outside: Array, group: Array, peers: Array) -> float:
+    """Return the least that a group's gap outside a slice is likely to be.
+
+    It is infinite for a slice that is most of its group, which would only restate the group's own gap.
+    """
+    sides = measure.values[outside & group], measure.values[outside & peers]
+    if min(map(len, sides)) < MIN_ROWS or len(sides[0]) < LEAST_LEFT * group.sum():
+        return np.inf
+    gap, _ = measure.gaps(*(each.mean() for each in sides))
+    return max(float(gap) - sqrt(sum(each.var() / len(each) for each in sides)), 0)

@@ -95,8 +95,7 @@ def _trained_on_them(dataset: Dataset) -> bool:
 
 def guess_notes(readings: Iterable[Reading], audit: AuditRecord) -> list[Text]:
     """Return a note on each guess that withheld no pass, for where no data check reports it."""
-    doubts = [
-        (each["code"], each["facts"] | {"then": []}) for rule in audit["rules"] for each in rule["doubts"]
-    ]
-    guesses = [(each.guess["code"], each.guess["facts"] | {"then": []}) for each in readings]
-    return [statement(code, **facts) for code, facts in guesses if (code, facts) not in doubts]
+    doubts = [each for rule in audit["rules"] for each in rule["doubts"]]
+    said = [statement(each["code"], **each["facts"] | {"then": []}) for each in doubts]
+    notes = [statement(each.guess["code"], **each.guess["facts"], then=[]) for each in readings]
+    return [each for each in notes if each not in said]

@@ -359,13 +359,15 @@ def test_the_declined_count_though_they_have_no_label_and_no_id(tmp_path):
     assert document["audit"]["rules"][0]["high"] == everyone["audit"]["rules"][0]["high"]
 
 
-def test_a_person_with_a_row_a_month_counts_once(approved):
+def test_a_person_with_a_row_a_month_proves_no_more_than_once(approved):
     people = UNLABELLED.head(200).assign(customer=np.arange(200) + 5000)
     months = pd.concat([people.assign(month=n, income=people["income"] + 10 * n) for n in range(12)])
     months["applicant"] = np.arange(len(months))
     document, once = monitor(approved, months).json, monitor(approved, people).json
-    assert any("'customer' behaves like a person's id" in note for note in document["notes"])
-    assert document["audit"]["rules"][0]["high"] == pytest.approx(once["audit"]["rules"][0]["high"], abs=0.02)
+    (doubt,) = document["audit"]["rules"][0]["doubts"]
+    assert (doubt["facts"]["found"]["facts"]["column"], document["verdict"]) == ("customer", once["verdict"])
+    high = doubt["facts"]["then"][0]["facts"]["high"]
+    assert high == pytest.approx(once["audit"]["rules"][0]["high"], abs=0.02)
 
 
 def test_files_of_one_window_are_each_read_by_the_schema(approved, tmp_path):
