@@ -183,7 +183,7 @@ class SliceSearch:
                 gap * np.sqrt(divide(np.ones(2), trials).sum()) / np.ptp(2 * np.arcsin(np.sqrt(means.mean)))
             )
         reach = -error * student(z_of(error_rate / tests), means.units.min())
-        if not (gap - reach > min(usual, allowed) and gap > allowed):
+        if not (gap - reach > np.minimum(usual, allowed) and gap > allowed):
             return None
         groups = {each["feature"]: each["equals"] for each in conditions if each["feature"] in self._groups}
         figures: SliceFigures = {
