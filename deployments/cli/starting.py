@@ -144,8 +144,10 @@ def check(
         ):
             if due:
                 show(f"\n{work} is next due {in_words(due)} ({zone}).")
+        stops = any(each["status"] == "fail" for each in document["checks"])
+        why = "a run would stop at the failed check" if stops else "no run can pass until the notes are met"
         ready = f"Ready: fairgate {document['command']} {policy}"
-        show(f"\n{ready if document['ready'] else 'Not ready: a run would stop at the failed check.'}")
+        show(f"\n{ready if document['ready'] else f'Not ready: {why}.'}")
     raise typer.Exit(0 if document["ready"] else 3)
 
 

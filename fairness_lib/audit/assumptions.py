@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fairness_lib.audit.drift import QUARTER, newest
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.statements import Statement, statement
 
@@ -25,6 +26,9 @@ def assumptions(evidence: Evidence) -> Iterator[Statement]:
         yield statement("assumes_legitimate", columns=factors)
     if evidence.fitted:
         yield statement("assumes_unseen")
+    days = evidence.timeline.rows.days if evidence.timeline else None
+    if days is not None and newest(days, QUARTER).any() and not all(r.info.needs_features for r in rules):
+        yield statement("assumes_newest_quarter")
     # Only a model has a population behind its audited rows, and people still to decide on.
     if evidence.population:
         yield statement("assumes_no_change")

@@ -15,6 +15,7 @@ from fairness_lib.audit.assumptions import assumptions
 from fairness_lib.audit.blind_spots import about_the_audit, loose_limit
 from fairness_lib.audit.comparisons import Comparison, attribute_alone, excess_limit
 from fairness_lib.audit.counts import layout_of
+from fairness_lib.audit.drift import QUARTER
 from fairness_lib.audit.evidence import ComparisonCase, Evidence, RuleCase
 from fairness_lib.audit.groups import overall_figures
 from fairness_lib.audit.power import (
@@ -167,6 +168,9 @@ def finding_of(evidence: Evidence, rule: Rule, comparison: Comparison, tries: in
     }
     if verdict == "inconclusive":
         growth = max([proof.growth, *(each["growth"] or np.inf for each in doubts)])
+        if evidence.timeline and not finding["observed_breach"]:
+            # A pass must be proved again on the newest quarter of all rows.
+            growth *= max(1, evidence.size / (QUARTER * len(evidence.timeline.rows)))
         if clusters := few_clusters(tally, comparison.layers):
             finding["few_clusters"] = clusters
         elif 1 < growth < 1e9:

@@ -16,8 +16,8 @@ from fairness_lib.report.wording.table import say
 def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readiness:
     """Run the checks, and return whether the data is fit to train on and enough to prove each rule."""
     checks = run_checks(dataset, policy, live)
-    ready = all(check["status"] != "fail" for check in checks)
-    doubts = doubts_on(fitted) if (fitted := dataset.facts.get("fitted")) else ()
+    doubts = list(doubts_on(fitted)) if (fitted := dataset.facts.get("fitted")) else []
+    ready = not doubts and all(check["status"] != "fail" for check in checks)
     return {
         "name": policy.name,
         "ready": ready,

@@ -13,6 +13,7 @@ from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
 from fairness_lib.records.run import RunDraft, RunRecord
 from fairness_lib.report import frames
+from fairness_lib.report.sections.audit_summary import harms_of
 from fairness_lib.report.wording.table import say
 from fairness_lib.text import count, printable
 
@@ -53,12 +54,14 @@ class _Shown(ABC):
         """Return the opening lines, then each rule's verdict and any groups that a pass leaves out."""
         audit, lines = self._audit, list(opening)
         if audit:
-            lines += [f"  {rule['verdict']}: {rule['description']}" for rule in audit["rules"]]
+            for rule in audit["rules"]:
+                why = f". {say(rule['reason'])}" if rule["verdict"] == "inconclusive" else ""
+                lines.append(f"  {rule['verdict']}: {rule['description']}{why}")
             if left_out := {
                 (*each["by"], *each["group"]) for each in exceptions_of(audit) if "harm" not in each
             }:
                 lines.append(f"Nothing is proved for {count(len(left_out), 'small group')}; see `rules`.")
-            lines += dict.fromkeys(say(each["detail"]) for each in exceptions_of(audit) if "harm" in each)
+            lines += map(say, harms_of(audit))
         return "\n".join(map(printable, lines))
 
 

@@ -96,6 +96,8 @@ def _likely_cause(ours: Array, theirs: Array, features: pd.DataFrame, differ: Ar
     if np.ptp(ours - theirs) < 2 * COARSEST * ours.std():
         gap = np.median(theirs - ours)
         return f"Each differs by about {gap:.4g}, as where a scorecard lacks its row 'Base points'."
+    if np.ptp(theirs - (scale := theirs.std() / (ours.std() or 1)) * ours) < 2 * COARSEST * theirs.std():
+        return f"They are on another scale, about {scale:.3g} times the model's. Give them unscaled."
     telling = sorted((_setting_apart(column, differ) for _, column in features.items()), reverse=True)
     shared = [value for strength, value in telling if strength > max(_TELLING, 5 / np.sqrt(len(differ)))]
     found = f"Those rows stand out by {first_few(shared)}. " if shared else ""

@@ -79,16 +79,13 @@ class MetricInfo:
 
 
 _BETTER_DATA = "Gather more rows or better features for that group."
-_ERROR_RATE_REMEDY = (
-    "Check the labels and features of that group. "
-    "To retrain, try the constrained, adversarial or threshold method, if the run has not."
-)
+_ERROR_RATE_REMEDY = "Check the labels and features of that group."
+_PROXIES = "Look for proxies for the group."
 
 METRICS: dict[str, MetricInfo] = {
     "demographic_parity": MetricInfo(
         question="Do groups get the favourable decision equally often?",
-        remedy="Look for proxies for the group. "
-        "To retrain, try the resample, constrained or threshold method, if the run has not.",
+        remedy=_PROXIES,
         rates=("selection_rate",),
         labels="none",
         estimable=True,
@@ -122,37 +119,36 @@ METRICS: dict[str, MetricInfo] = {
     ),
     "predictive_parity": MetricInfo(
         question="Is a favourable decision borne out equally often in every group?",
-        remedy="Check that the label means the same in every group. To retrain, try the threshold method.",
+        remedy="Check that the label means the same in every group.",
         rates=("precision",),
         labels="selected",
     ),
     "accuracy": MetricInfo(
         question="Are decisions right equally often in every group?",
-        remedy=f"{_BETTER_DATA} To retrain, try the threshold method.",
+        remedy=_BETTER_DATA,
         rates=("accuracy",),
     ),
     "f1": MetricInfo(
         question="Are the right people found equally well in every group?",
-        remedy=f"{_BETTER_DATA} To retrain, try the threshold method.",
+        remedy=_BETTER_DATA,
         rates=("f1",),
     ),
     "calibration": MetricInfo(
         question="Does a score mean the same chance in every group?",
-        remedy="Check that the features mean the same in every group. To retrain, try a logistic model.",
+        remedy="Check that the features mean the same in every group.",
         needs_scores=True,
         takes_ratio=False,
     ),
     "individual": MetricInfo(
         question="Do people who are much alike get the same decision?",
-        remedy="Try a smoother model, such as a logistic one, and one cut-off for everyone.",
+        remedy="Look for scores that jump between like people, and for cut-offs that differ by group.",
         labels="none",
         needs_features=True,
         takes_ratio=False,
     ),
     "mean_prediction": MetricInfo(
         question="Is the average prediction alike across groups? The gap is in standard deviations.",
-        remedy="To retrain, try the penalty or adversarial method; "
-        "residualise or quantile where the group may enter the decision.",
+        remedy=_PROXIES,
         kind=DecisionKind.NUMERIC,
         means=("mean_prediction",),
         labels="none",
@@ -162,7 +158,7 @@ METRICS: dict[str, MetricInfo] = {
     ),
     "distribution": MetricInfo(
         question="Are predictions spread alike in every group?",
-        remedy="To retrain, try the adversarial method; quantile if the group may enter the decision.",
+        remedy=_PROXIES,
         kind=DecisionKind.NUMERIC,
         labels="none",
         takes_ratio=False,

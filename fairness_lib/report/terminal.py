@@ -50,7 +50,7 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "", page
         screen.table(rules_table(trained.final, trained.before))
         screen.item("Affected", summary.affected)
         screen.item("Cost", summary.cost)
-        screen.item("Scores", scores_in_a_line(trained.final, trained.before))
+        screen.item("Scores", scores_in_a_line(trained.final, trained.before, but=("auc", "mean_score")))
         tried = list(dict.fromkeys(each["method"] for each in run["candidates"] if each["publishable"]))
         if len(tried) > 1:
             screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])

@@ -5,12 +5,13 @@ It knows only the groups' sizes and label rates, so it speaks of a model that is
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 
 from fairness_lib.arrays import finite_or_none
 from fairness_lib.audit.counts import Tallies, layout_of
+from fairness_lib.audit.drift import QUARTER, newest
 from fairness_lib.audit.power import random_sample, rows_to_prove
 from fairness_lib.audit.randomness import EVEN_COVERAGE
 from fairness_lib.audit.tallies import count_all
@@ -49,11 +50,17 @@ class RowForecast:
     @cached_property
     def rows_needed(self) -> list[tuple[Rule, float]]:
         """Each rule, with the audited rows that it needs: infinity where no number will do."""
-        standard = self.policy.gate.standard()
+        needs = partial(rows_to_prove, population=self.population, standard=self.policy.gate.standard())
         return [
-            (rule, math.inf if self._lacks_labels(rule) else rows_to_prove(rule, self.population, standard))
+            (rule, math.inf if self._lacks_labels(rule) else needs(rule) * self.for_the_quarter)
             for rule in self.policy.rule
         ]
+
+    @cached_property
+    def for_the_quarter(self) -> float:
+        """How many times the rows a rule needs, since the newest quarter of all rows must prove it again."""
+        quarter = newest(self.dataset.context["time"].to_numpy(float), QUARTER).sum()
+        return max(1.0, float(self.dataset.audited_rows / quarter)) if quarter else 1.0
 
     def records(self) -> list[RuleNeed]:
         """Return the rows that each rule needs and has."""
@@ -85,7 +92,7 @@ class RowForecast:
         if any(map(self._lacks_labels, self.policy.rule)):
             return statement("selected_labels")
         short = [rule for rule, rows in self.rows_needed if self.dataset.audited_rows < rows < math.inf]
-        if all(self.population[layout_of(rule)].estimated for rule in short):
+        if self.for_the_quarter > 1 or all(self.population[layout_of(rule)].estimated for rule in short):
             return None
         return statement(
             "more_test_rows",

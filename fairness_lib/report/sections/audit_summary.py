@@ -42,20 +42,22 @@ _ACTIONS = {
     "inconclusive": "Do not treat this as a pass. Ask for the missing evidence, and for a new audit.",
 }
 _EXCEPTIONS_ACTION = (
-    "Decide whether the decisions may stand though the pass does not cover the groups named above. "
+    "Decide whether the decisions may stand though the pass does not cover the small groups named above. "
     "To require proof for one, ask the policy's owner to have a rule judge it."
 )
+_HARM_ACTION = "Take the harm named above to whoever owns the decisions, and decide whether they may stand."
 _MOST_RULES, _MOST_EXCEPTIONS = 2, 3
 
 
 def audit_summary(audit: FilesAudit, subject: str = "") -> Summary:
     noun = kind_of(audit).pick(yes_or_no="decision", numeric="prediction")
-    action = _EXCEPTIONS_ACTION if pass_except(audit) else _ACTIONS[audit["verdict"]]
+    excepted = [_HARM_ACTION if "harm" in each else _EXCEPTIONS_ACTION for each in exceptions_of(audit)]
+    action = distinct(excepted) if pass_except(audit) else [_ACTIONS[audit["verdict"]]]
     return Summary(
         *headline_of(audit),
         meaning=meaning_of(audit, count(audit["rows"], noun)),
         affected=who_is_affected(audit),
-        action=[action, *rows_wanted(audit)],
+        action=[*action, *rows_wanted(audit)],
         subject=subject,
         assumptions=audit.get("assumptions", []),
         cautions=distinct([*cautions_of(audit), *filter(is_statement, audit["notes"])]),
@@ -130,7 +132,9 @@ def who_is_affected(audit: AuditRecord, before: Before | None = None) -> list[Te
 
 
 def harms_of(audit: AuditRecord) -> list[Text]:
-    return distinct([each["detail"] for each in exceptions_of(audit) if "detail" in each])
+    """Say each harm once, however many rules it is an exception to."""
+    harms = [each for each in exceptions_of(audit) if "detail" in each]
+    return list({(each["harm"], *each["by"], *each["group"]): each["detail"] for each in harms}.values())
 
 
 def slices_of(audit: AuditRecord) -> list[Text]:

@@ -1,6 +1,6 @@
 """The figures of each group: rates with intervals, mistakes, impact ratios, tests, and how well scores do."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal, get_args
@@ -314,14 +314,14 @@ def scores_section(
     return Section("The scores", lead, blocks)
 
 
-def scores_in_a_line(audit: AuditRecord, before: Before | None = None) -> list[str]:
-    """Give every overall figure, in one sentence or none."""
+def scores_in_a_line(audit: AuditRecord, before: Before | None = None, but: Sequence[str] = ()) -> list[str]:
+    """Give every overall figure `but` those said elsewhere, in one sentence or none."""
     figures = [
         f"{name} {_moved(audit, before.audit if before else None, key)}"
         for key, (name, _) in _FIGURES.items()
-        if audit.get(key) is not None
+        if audit.get(key) is not None and key not in but
     ]
-    return [f"{'; '.join(figures)}."] if _has_scores(audit) else []
+    return [f"{'; '.join(figures)}."] if figures and _has_scores(audit) else []
 
 
 def what_became_of_scores(audit: AuditRecord, before: Before | None) -> list[str]:

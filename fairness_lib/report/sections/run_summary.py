@@ -272,8 +272,9 @@ def _cautions(run: TrainedRun) -> Iterator[Text]:
     thresholds, incumbent = run.record["thresholds"], run.record["incumbent"]
     if fitted := run.record.get("fitted"):
         yield _unknown_training(fitted, is_baseline=run.chosen != "baseline")
-    # A changed policy has a table of its own.
-    yield from (each for each in run.record["needs_person"] if code_of(each) != "policy_changed")
+    # A changed policy has a table of its own, and exceptions are in the headline.
+    said = ("policy_changed", "pass_with_harm", "pass_with_exceptions")
+    yield from (each for each in run.record["needs_person"] if code_of(each) not in said)
     yield from cautions_of(run.final)
     if incumbent and incumbent["warning"]:
         yield incumbent["warning"]

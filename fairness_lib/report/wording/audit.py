@@ -318,6 +318,7 @@ WORDING: Wording = {
     # What a pass assumes.
     "assumes_everyone": "The data holds everyone who was decided on, the refused included.",
     "assumes_rightly_excluded": "It is right to leave people out by {columns:and}.",
+    "assumes_newest_quarter": "The newest quarter, on which the limits were proved again, is like today.",
     "assumes_independent_rows": "Rows are independent: no person, branch or recruiter links several.",
     "assumes_independent_units": "Rows are independent, but for those of one person or cluster.",
     "assumes_fair_labels": "The recorded outcomes are themselves fair.",

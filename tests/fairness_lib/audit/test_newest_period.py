@@ -52,3 +52,12 @@ def test_a_few_late_rows_are_no_quarter():
     groups = pd.DataFrame({"g": pd.Categorical.from_codes(np.arange(4000) % 2, ["a", "b"])})
     rows = AuditRows(luck < 0.5, groups, days=(np.arange(4000) >= 3960) * 1.0)
     assert audit_rows(rows, [GAP], Standard(), timeline=Timeline(rows))["verdict"] == "pass"
+
+
+def test_the_rows_that_are_asked_for_settle_the_newest_quarter_too():
+    def result(size):
+        return audited([0.0] * 4, size, GAP, np.arange(size) // 2 % 2 * 0.9)
+
+    wanted = 160 + result(160)["more_rows"]
+    assert result(wanted + 16 - wanted % 16)["verdict"] == "pass"
+    assert result(wanted // 32 * 16)["verdict"] == "inconclusive"

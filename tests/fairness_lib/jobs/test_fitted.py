@@ -1,5 +1,6 @@
 """A model fitted elsewhere goes through the gate as it is, or is the baseline of a search."""
 
+import json
 import re
 
 import numpy as np
@@ -481,3 +482,28 @@ class TestInit:
         draft, said = self.drafted(rows, champions.lightgbm(tmp_path, rows), "--sensitive", "region")
         assert (draft.sensitive["region"].feature, draft.trains) == (True, False)
         assert "decides by the sensitive 'region'" in said
+
+
+@pytest.mark.parametrize(("model", "status"), [({}, 3), ({"unseen": True}, 3), (VOUCHED, 0)])
+def test_check_is_not_ready_while_no_run_can_pass(rows, booster, tmp_path, model, status):
+    scored(rows, booster).to_csv(tmp_path / "rows.csv", index=False)
+    keys = "".join(
+        f"{key} = {json.dumps(value)}\n"
+        for key, value in policy(booster, model | {"cutoff": 0.12})["model"].items()
+    )
+    (path := tmp_path / "policy.toml").write_text(
+        f'name = "own"\ndata = {{ source = "rows.csv", label = "{champions.LABEL}", favourable = [0] }}\n'
+        'sensitive = { sex = {} }\nrule = [{ metric = "demographic_parity", by = "sex", max_gap = 0.3 }]\n'
+        f"[model]\n{keys}"
+    )
+    done = fairgate("check", path, "--store", tmp_path / "store")
+    assert (done.status, "no run can pass" in done.out, "enough rows" in done.out) == (
+        status,
+        status > 0,
+        not status,
+    )
+
+
+def test_own_scores_on_another_scale_are_named_as_such(rows, booster):
+    with pytest.raises(InputError, match="about 100 times the model's"):
+        run_policy(policy(booster, {"cutoff": 0.12, **VOUCHED}), rows.assign(own=100 * booster.scores(rows)))
