@@ -7,6 +7,7 @@ import numpy as np
 from fairness_lib.audit.drift import QUARTER, newest
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.statements import Statement, statement
+from fairness_lib.text import UNKNOWN
 
 
 def assumptions(evidence: Evidence) -> Iterator[Statement]:
@@ -20,6 +21,9 @@ def assumptions(evidence: Evidence) -> Iterator[Statement]:
         yield statement("assumes_fair_labels")
         if np.isnan(rows.labels).any():
             yield statement("assumes_labels_at_random")
+    ruled = [name for name in rows.groups if any(name in rule.by for rule in rules)]
+    if blank := [name for name in ruled if (rows.groups[name] == UNKNOWN).any()]:
+        yield statement("assumes_unknown_alike", attributes=blank)
     if estimated := [name for name in rows.memberships if any(name in rule.by for rule in rules)]:
         yield statement("assumes_random_sample", attributes=estimated)
     if factors := list(dict.fromkeys(name for rule in rules for name in (*rule.given, *rule.within))):

@@ -9,7 +9,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import Comparison, excess_limit, find_group, rate_contrasts
 from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.evidence import ComparisonCase, Evidence
-from fairness_lib.audit.intervals import Contrast, Estimates, differences
+from fairness_lib.audit.intervals import Contrast, Estimates, differences, z_of
 from fairness_lib.audit.measures import Measures, score_bins
 from fairness_lib.audit.proof import SIDE_CONFIDENCE, Proof, figures_of, prove
 from fairness_lib.audit.rates import divide
@@ -56,7 +56,7 @@ def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
 
 
 def gap_in_a_rare_outcome(case: ComparisonCase) -> Iterator[Doubt]:
-    """Doubt a calibration gap that is real, and large beside the rate of the rarer label.
+    """Doubt a calibration gap that is real and large beside the rarer label's rate, or may be all of it.
 
     Where 1 in 200 has an outcome, even a reversed score is within a limit of 0.01.
     """
@@ -70,8 +70,10 @@ def gap_in_a_rare_outcome(case: ComparisonCase) -> Iterator[Doubt]:
     # The limit is taken as it stands down to a rate of a quarter, and in proportion below that.
     large = gaps.observed > rarer * max(LARGE_PART, 4 * rule.limit)
     proof = prove([_only(gaps, lambda _: large)], comparison.coverage, 0, SIDE_CONFIDENCE, 1)
-    if proof.verdict == "fail":
-        yield doubt("gap_in_a_rare_outcome", rate=rarer[large].min())
+    # With few such labels, no gap is significant.
+    high = gaps.bounds(z_of(case.evidence.standard.confidence or 0.5))[1]
+    if (unproved := comparison.coverage.pairs & (high > rarer)).any() or proof.verdict == "fail":
+        yield doubt("gap_in_a_rare_outcome", rate=rarer[large | unproved].min())
 
 
 def gap_among_the_unknown(case: ComparisonCase) -> Iterator[Doubt]:
@@ -83,13 +85,14 @@ def gap_among_the_unknown(case: ComparisonCase) -> Iterator[Doubt]:
     if case.proof.verdict != "pass" or case.tally.estimated:
         return
     sizes, found = case.tally.sizes[comparison.layers].sum(0), []
-    unknown = np.flatnonzero(~is_known(groups) & (sizes > 0))
-    for home in np.flatnonzero(comparison.coverage.judged).tolist():
-        if not (moved := [g for g in unknown if _could_be(groups[g], groups[home])]):
+    unknown = np.flatnonzero(~is_known(groups) & (sizes > 0)).tolist()
+    coverage, enough = comparison.coverage, case.evidence.standard.min_group_share * sizes.sum()
+    for home in np.flatnonzero(coverage.judged | coverage.unjudged).tolist():
+        moved = [g for g in unknown if _could_be(groups[g], groups[home])]
+        # A group may be too small to judge only because its refused are among the unknown.
+        if not moved or (coverage.unjudged[home] and sizes[[home, *moved]].sum() < enough):
             continue
-        homes = np.arange(len(groups))
-        homes[moved] = home
-        other = _regrouped(case, homes)
+        other = _regrouped(case, moved, home)
         proof = prove(other.contrasts, other.coverage, excess_limit(rule), None, 1)
         breach = (
             figures_of(rule, other, proof) if proof.verdict == "fail" else _under_floor(rule, other, home)
@@ -112,14 +115,42 @@ def _under_floor(rule: Rule, comparison: Comparison, group: int) -> Statement | 
     return statement("under_floor", measure=rates.name, group=name, rate=rate, floor=rule.min_rate)
 
 
-def _regrouped(case: ComparisonCase, homes: Array) -> Comparison:
-    """Return the case's comparison with each group's rows moved to the group at its place in `homes`."""
-    rule, comparison = case.rule, case.comparison
+def _regrouped(case: ComparisonCase, moved: list[int], home: int) -> Comparison:
+    """Return the case's comparison with the rows of some groups moved to another, which is then judged."""
+    rule, comparison, before = case.rule, case.comparison, case.comparison.coverage
+    homes = np.arange(len(before.groups))
+    judged = before.judged | (homes == home)
+    homes[moved] = home
+    pairs = (before.pairs | before.side_pairs) & np.outer(judged, judged)
+    coverage = replace(before, judged=judged, pairs=pairs, side_pairs=before.side_pairs & ~pairs)
     if own := comparison.measures:
         measures = Measures(own.rows, own.inside, homes[own.codes], own.size)
-        return replace(comparison, contrasts=[measures.contrast(rule.metric, rule.min_ratio is not None)])
-    contrasts, _ = rate_contrasts(rule, case.tally.regrouped(homes), comparison.layers, comparison.coverage)
-    return replace(comparison, contrasts=contrasts)
+        contrasts = [measures.contrast(rule.metric, rule.min_ratio is not None)]
+    else:
+        contrasts, _ = rate_contrasts(rule, case.tally.regrouped(homes), comparison.layers, coverage)
+    return replace(comparison, contrasts=contrasts, coverage=coverage)
+
+
+def gap_in_the_unknown_stratum(case: ComparisonCase) -> Iterator[Doubt]:
+    """Doubt a pass that would be a breach if rows with no value under `given` were placed as their group's.
+
+    Where only one group's refused lack a value, nobody is compared with them.
+    """
+    rule, comparison, tally = case.rule, case.comparison, case.tally
+    if case.proof.verdict != "pass" or not rule.given or tally.estimated:
+        return
+    layers = np.array(comparison.layers)
+    known = is_known([tally.strata[layer][len(rule.within) :] for layer in layers])
+    if known.all() or not known.any():
+        return
+    placed, weighted = layers[known].tolist(), tally.weighted.astype(float)
+    mix = np.nan_to_num(divide(weighted[placed].sum(2), weighted[placed].sum((0, 2))))
+    weighted[placed] += mix[..., None] * weighted[layers[~known]].sum(0)
+    contrasts, _ = rate_contrasts(rule, replace(tally, weighted=weighted), placed, comparison.coverage)
+    if (proof := prove(contrasts, comparison.coverage, excess_limit(rule), None, 1)).verdict == "fail":
+        figures = figures_of(rule, replace(comparison, contrasts=contrasts), proof)
+        rows = tally.sizes[layers[~known]].sum()
+        yield doubt("gap_in_the_unknown_stratum", rows=rows, given=rule.given, figures=figures)
 
 
 def signed_errors(rule: Rule, misses: Array, pair: Sequence[int], groups: list[Name]) -> Statement:

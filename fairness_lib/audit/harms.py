@@ -12,11 +12,11 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import attribute_alone, compare, excess_limit, find_group
-from fairness_lib.audit.counts import count_rows, informedness, layout_of
+from fairness_lib.audit.counts import Tally, count_rows, informedness, layout_of
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import Estimates, beside_each, differences, z_of
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
-from fairness_lib.audit.rates import RATES
+from fairness_lib.audit.rates import RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
 from fairness_lib.audit.slices import Measure, SliceSearch
 from fairness_lib.errors import InputError
@@ -64,15 +64,17 @@ def with_harms(
 
 
 def _intersections(evidence: Evidence, rule: Rule, error_rate: float) -> Iterator[UnprovedGroup]:
-    """Yield each group that is proved beyond a rule's limit, once other attributes divide its groups."""
+    """Yield each group that is proved beyond a rule's limit, by another attribute or by both together."""
     rows, strata = evidence.rows, layout_of(rule)[1]
     if rows.memberships.keys() & rule.by:
         return
     others = [name for name in rows.groups if name not in (*rule.by, *strata, *rows.memberships)]
-    families = [added for size in range(MOST_ADDED) for added in combinations(others, size + 1)]
+    # An attribute that no rule names comes first and alone, so that its gap is not told once for each part.
+    families: list[Name] = [(name,) for name in others if not any(name in each.by for each in evidence.rules)]
+    families += [rule.by + added for size in range(MOST_ADDED) for added in combinations(others, size + 1)]
     found: list[set[tuple[str, str]]] = []
-    for added in families:
-        by = tuple(name for name in rows.groups if name in rule.by + added)
+    for family in families:
+        by = tuple(name for name in rows.groups if name in family)
         wider = rule.model_copy(update={"by": by, "reference": None, "must_judge": (), "one_sided": False})
         try:
             tally = count_rows(rows, by, strata)
@@ -106,26 +108,29 @@ def _intersections(evidence: Evidence, rule: Rule, error_rate: float) -> Iterato
                             groups=[tally.groups[worse], tally.groups[better]],
                             values=[values[worse, better], values[better, worse]],
                             stratum=each.stratum,
+                            given=rule.given,
+                            limit=rule.limit,
+                            is_ratio=rule.min_ratio is not None,
                         )
                         yield _excepted(by, tally.groups[worse], harm)
 
 
 def _compared(rule: Rule, rules: Sequence[Rule], by: Name, groups: list[Name]) -> Array:
-    """Return the pairs [worse off, better off] of a rule's divided groups that its `reference` allows.
+    """Return the pairs [worse off, better off] of a rule's divided groups that the references allow.
 
-    In an added attribute, the reference is that of any other rule.
+    In an added attribute, a group is compared with its own kind, and with the reference of any other rule.
     """
-
-    def references(of: Rule) -> Array:
-        assert of.reference is not None
-        return find_group(of.reference, [tuple(group[by.index(name)] for name in of.by) for group in groups])
-
-    if rule.reference is None:
-        return np.array(True)
-    added = set(by) - set(rule.by)
-    others = [references(each) for each in rules if each.reference is not None and added.issuperset(each.by)]
-    pairs = np.outer(~references(rule), np.all([references(rule), *others], axis=0))
-    return pairs if rule.one_sided else pairs | pairs.T
+    pairs = np.ones((len(groups),) * 2, bool)
+    for each in rules:
+        if each.reference is None or not set(each.by) <= set(by) - set(() if each == rule else rule.by):
+            continue
+        parts = [tuple(group[by.index(name)] for name in each.by) for group in groups]
+        reference = find_group(each.reference, parts)
+        allowed = np.outer(~reference, reference)
+        if each != rule:
+            allowed |= np.array([[one == other for other in parts] for one in parts])
+        pairs &= allowed if each.one_sided else allowed | allowed.T
+    return pairs
 
 
 def _coin_tosses(evidence: Evidence, audit: AuditRecord, rule: Rule) -> Iterator[UnprovedGroup]:
@@ -147,9 +152,21 @@ def _coin_tosses(evidence: Evidence, audit: AuditRecord, rule: Rule) -> Iterator
         unskilled = skill.bounds(-z_of(SKILL_ERROR_RATE))[0] <= NEGLIGIBLE_SKILL
         for group in np.flatnonzero(judged & unskilled & ahead[judged & ~unskilled].any(0)):
             best = np.nanargmax(np.where(judged & ~unskilled, skill.values, np.nan))
+            if evidence.rows.kind is DecisionKind.YES_OR_NO and _only_lenient(tally, group, best):
+                continue
             names, values = [tally.groups[group], tally.groups[best]], skill.values[[group, best]]
             harm = statement("no_better_than_chance", measure=skill.name, by=by, groups=names, values=values)
             yield _excepted(by, names[0], harm)
+
+
+def _only_lenient(tally: Tally, group: np.intp, best: np.intp) -> bool:
+    """Return whether a group's decisions go with its labels half as well as the best's, by Yule's Q.
+
+    Unlike skill, that stays large where a cut-off selects nearly everyone, or nearly nobody.
+    """
+    hits, alarms = tally.estimates("tpr").values, tally.estimates("fpr").values
+    association = divide(hits - alarms, hits + alarms - 2 * hits * alarms)
+    return bool(association[group] > association[best] / 2)
 
 
 def _skill(evidence: Evidence, by: tuple[str, ...]) -> Estimates:

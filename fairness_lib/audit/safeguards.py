@@ -11,7 +11,12 @@ from typing import Any, Literal
 import numpy as np
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.blind_spots import gap_among_the_unknown, gap_in_a_rare_outcome, hidden_gaps
+from fairness_lib.audit.blind_spots import (
+    gap_among_the_unknown,
+    gap_in_a_rare_outcome,
+    gap_in_the_unknown_stratum,
+    hidden_gaps,
+)
 from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, rate_contrasts
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.drift import newest_period, unlike_batches
@@ -240,6 +245,7 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachComparison(hidden_gaps),
     EachComparison(gap_in_a_rare_outcome),
     EachComparison(gap_among_the_unknown),
+    EachComparison(gap_in_the_unknown_stratum),
     EachComparison(rate_floor),
     EachRule(selected_labels),
     EachRule(missing_refused),

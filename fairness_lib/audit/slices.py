@@ -115,7 +115,7 @@ class SliceSearch:
             if not own or not (best := self._screen(measure, own, peers & left, error_rate)):
                 return
             name, pair, tests = best
-            meets = self._meets[:, pair].all(1)
+            meets = np.all(self._meets[:, pair], axis=1)
             sides = meets & members[name], meets & peers & ~members[name]
             conditions = [each for place in dict.fromkeys(pair) if (each := self._conditions[place])]
             usual = _gap_elsewhere(measure, ~meets, members[name], peers & ~members[name])
@@ -198,7 +198,7 @@ class SliceSearch:
             "p_value": tests * erfc(gap / error / sqrt(2)) / 2,
             "proved": bool(gap - reach > allowed),
         }
-        return {**figures, "summary": statement("worst_slice", **figures)}
+        return {**figures, "summary": statement("worst_slice", **figures, peers=measure.peers)}
 
 
 def _gap_elsewhere(measure: Measure, outside: Array, group: Array, peers: Array) -> float:

@@ -228,9 +228,14 @@ WORDING: Wording = {
         "broken. {figures}",
         "Record the group for more of them, or find out why they fare differently.",
     ),
+    "gap_in_the_unknown_stratum": Words(
+        "The {rows:,} with no {given:or} may hide a breach. Counted with their own groups, they would break "
+        "the rule. {figures}",
+        "Record it for more of them, or find out why they fare differently.",
+    ),
     "opposite_errors": _opposite_errors,
     "gap_in_a_rare_outcome": Words(
-        "The gap is within the limit, but it is real, and large beside a label that only {rate:.1%} have.",
+        "The gap is within the limit, but may be large beside a label that only {rate:.1%} have.",
         METRICS["calibration"].remedy,
     ),
     "under_floor": "The {measure:measure} of {group:group} is {rate:.1%}, under the policy's floor of "
@@ -323,6 +328,7 @@ WORDING: Wording = {
     "assumes_independent_units": "Rows are independent, but for those of one person or cluster.",
     "assumes_fair_labels": "The recorded outcomes are themselves fair.",
     "assumes_labels_at_random": "People with no recorded outcome are like those with one.",
+    "assumes_unknown_alike": "People whose {attributes:or} is unknown fare as others of their group do.",
     "assumes_random_sample": "Those whose true {attributes:or} is known were drawn at random.",
     "assumes_legitimate": "Differences that come with {columns:and} are legitimate.",
     "assumes_unseen": "None of the audited rows trained the model.",

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairness_lib.records.audit import Condition
-from fairness_lib.report.formatting import group_name, named, percent, words
+from fairness_lib.report.formatting import group_name, named, percent, some, words
 from fairness_lib.report.wording.words import MEASURES, Wording
 from fairness_lib.text import amount
 
@@ -22,7 +22,10 @@ def _intersection(*, by: list[str], groups: list[list[str]], stratum: list[str],
     measure = _STANDARDISED if facts["metric"] in ("mean_prediction", "distribution") else facts["measure"]
     figures = _figures(measure, facts["values"], [named(by, group) for group in groups])
     where = f" in {group_name(stratum)}" if stratum else ""
-    return f"By {' and '.join(by)} together{where}, {figures}. That is proved beyond the limit."
+    where += f", among people alike in {some(facts['given'])}" if facts["given"] else ""
+    limit = f"a ratio of {facts['limit']:g}" if facts["is_ratio"] else f"a gap of {facts['limit']:g}"
+    how = " together" if len(by) > 1 else ", which no rule names"
+    return f"By {some(by)}{how}{where}, {figures}. That is proved beyond the limit, {limit}."
 
 
 def _chance(*, measure: str, by: list[str], groups: list[list[str]], values: list[float]) -> str:
@@ -35,9 +38,10 @@ def _chance(*, measure: str, by: list[str], groups: list[list[str]], values: lis
 def _slice(*, attribute: str, groups: dict[str, str], conditions: list[Condition], **facts: Any) -> str:
     where = [f"{name} is {group}" for name, group in groups.items() if name != attribute]
     where += map(_condition, conditions)
+    peers = f"whose {attribute} is {some(facts['peers'])}" if facts["peers"] else f"of another {attribute}"
     sides = [
         f"{named([attribute], [groups[attribute]])} ({facts['rows']:,} rows)",
-        f"their {facts['peer_rows']:,} peers of another {attribute}",
+        f"their {facts['peer_rows']:,} peers {peers}",
     ]
     figures = _figures(facts["measure"], [facts["value"], facts["peer_value"]], sides)
     return f"{'Where ' + ' and '.join(where) if where else 'Over all rows'}, {figures}."

@@ -22,7 +22,7 @@ PARITY = 'metric = "demographic_parity"'
 def policy(tmp_path):
     random = np.random.default_rng(0)
     values = {
-        "sex": ["F", "M"],
+        "sex": ["F", "M"] * 3 + ["O"],
         "hired": [0, 1],
         "good": [0, 1, 1, 0, None],
         "job": ["a", "b"],
@@ -46,6 +46,7 @@ def policy(tmp_path):
         ({"data": ', exclude = { job = ["b"] }'}, "everyone rightly_excluded independent_rows"),
         ({"rule": f'{PARITY}, given = "job"'}, "everyone independent_rows legitimate"),
         ({"rule": 'metric = "accuracy"'}, "everyone independent_rows fair_labels labels_at_random"),
+        ({"data": ', missing = ["O"]'}, "everyone independent_rows unknown_alike"),
         ({"limit": 0.001}, ""),
     ],
 )

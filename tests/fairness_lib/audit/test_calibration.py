@@ -7,8 +7,8 @@ import pytest
 from fairness_lib import Rule, audit_decisions
 
 
-def judged(scores, chances, second, limit):
-    labels = np.random.default_rng(1).random(len(scores)) < chances
+def judged(scores, chances, second, limit, seed=0):
+    labels = np.random.default_rng(seed + 1).random(len(scores)) < chances
     rules, groups = (
         [Rule("calibration", by=["g"], max_gap=limit)],
         pd.DataFrame({"g": np.where(second, "b", "a")}),
@@ -49,3 +49,11 @@ def test_a_limit_that_dwarfs_the_outcome_passes_only_a_calibrated_score(rate, fa
     rule = judged(*((scores, risk) if rate < 0.5 else (1 - scores, 1 - risk)), second, 0.05)
     assert [each["code"] for each in rule["doubts"]] == ["gap_in_a_rare_outcome"] * (fault != "none")
     assert (rule["verdict"] == "pass") == (fault == "none")
+
+
+def test_a_handful_of_rare_labels_cannot_vouch_for_a_reversed_score():
+    second, passes = np.arange(4000) % 2 == 1, 0
+    for seed in range(40):
+        risk = np.random.default_rng(seed + 2).uniform(0, 0.01, 4000)
+        passes += judged(np.where(second, 0.01 - risk, risk), risk, second, 0.05, seed)["verdict"] == "pass"
+    assert passes <= 2

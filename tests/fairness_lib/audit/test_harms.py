@@ -55,7 +55,18 @@ def test_an_added_attribute_is_compared_with_the_reference_of_its_own_rule():
         for name, reference in (("sex", "m"), ("race", "a"))
     ]
     assert harms(audit_decisions(decisions, groups, rules=rules)) == set()
-    assert harms(audit_decisions(decisions, groups, rules=rules[:1])) == {("intersection_beyond", "f", "a")}
+    assert harms(audit_decisions(decisions, groups, rules=rules[:1])) == {("intersection_beyond", "a")}
+
+
+def test_under_one_sided_rules_a_group_is_also_compared_with_those_of_its_own_race():
+    random, groups = people()
+    chances = np.select([groups.race == "a", groups.sex == "m"], [0.6, 0.8], 0.52)
+    rules = [
+        Rule("demographic_parity", by=[name], min_ratio=0.75, reference=reference, one_sided=True)
+        for name, reference in (("sex", "m"), ("race", "a"))
+    ]
+    result = audit_decisions(random.random(len(groups)) < chances, groups, rules=rules)
+    assert (result.verdict, harms(result)) == ("pass", {("intersection_beyond", "f", "b")})
 
 
 def test_an_intersection_of_three_attributes_is_found():
@@ -80,6 +91,14 @@ def test_a_coin_toss_in_one_group_is_an_exception():
     assert (result.verdict, harms(result)) == ("pass", {("no_better_than_chance", "f")})
     facts = result.to_dict()["rules"][0]["exceptions"][0]["coded"]["detail"]["facts"]
     assert facts["values"] == pytest.approx([0, 0.7], abs=0.03)
+
+
+def test_a_cut_off_that_selects_nearly_all_of_one_group_is_no_coin_toss():
+    random, groups = people(40_000)
+    scores = random.normal(size=len(groups)) + 0.6 * (groups.sex == "f")
+    labels = random.random(len(groups)) < 1 / (1 + np.exp(-0.8 * scores - 1))
+    rules = [Rule("demographic_parity", by=["sex"], max_gap=0.1)]
+    assert harms(audit_decisions(scores > -1.9, groups, labels=labels, rules=rules)) == set()
 
 
 def test_predictions_that_are_noise_in_one_group_are_an_exception():

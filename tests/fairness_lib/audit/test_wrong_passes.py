@@ -178,6 +178,23 @@ def test_the_refused_who_leave_their_group_blank_do_not_earn_a_pass(selected, do
         assert facts["figures"]["facts"]["observed"] == pytest.approx(0.6 - 1200 / 3000)
 
 
+def test_a_group_that_is_small_because_its_refused_left_it_blank_earns_no_pass():
+    data = lettered("g", m=(3000, 5000), f=(3000, 5000), x=(108, 180), u=(0, 250))
+    (doubt,) = first(audit_decisions(*data, rules=[PARITY]))["doubts"]
+    assert doubt["facts"]["group"] == ["x"]
+    assert doubt["facts"]["figures"]["facts"]["observed"] == pytest.approx(0.6 - 108 / 430)
+
+
+@pytest.mark.parametrize(("selected", "doubts"), [(0, ["gap_in_the_unknown_stratum"]), (1120, [])])
+def test_the_refused_of_one_group_who_have_no_stratum_earn_no_pass(selected, doubts):
+    fair = dict.fromkeys(["ma", "mb", "fa", "fb"], (4000, 5000))
+    rule = Rule("demographic_parity", by=["g"], given=["s"], max_gap=0.08)
+    found = first(audit_decisions(*lettered("gs", **fair, fu=(selected, 1400)), rules=[rule]))["doubts"]
+    assert [each["code"] for each in found] == doubts
+    for each in found:
+        assert each["facts"]["figures"]["facts"]["observed"] == pytest.approx(0.8 - 8000 / 11_400)
+
+
 def test_the_unknown_join_only_an_intersection_that_they_could_be_in():
     fair = dict.fromkeys(["mb", "mw", "fw"], (3000, 5000))
     data = lettered("gr", **fair, fb=(600, 1000), fu=(0, 400), mu=(240, 400))
