@@ -25,10 +25,12 @@ MAX_BINS = 20_000
 def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:
     """Raise if these columns have more than `most` different values to form groups or strata from."""
     if found > most:
+        advice = "if a measurement, set cut_at; else merge values with groups"
+        if most == MAX_STRATA:
+            advice = "if a measurement, cut it with data.bands; else merge values, or audit in parts"
         raise InputError(
             f"{' and '.join(map(repr, columns))}: {found:,} different values, and the limit is {most:,}. "
-            "If this is an id, name another column; if a measurement, set cut_at; "
-            "else merge values with groups."
+            f"If this is an id, name another column; {advice}."
         )
 
 

@@ -26,6 +26,8 @@ class Reading:
     audit: Callable[[], AuditRecord] | None
     # The attribute or factor that it is about, if it is not about all rows.
     column: str | None = None
+    # Whether it counts only where the rule is then proved broken.
+    must_fail: bool = False
 
     def bears_on(self, rule: Rule) -> bool:
         return self.column is None or self.column in (*rule.by, *rule.within, *rule.given)
@@ -35,7 +37,8 @@ class Reading:
         then, breach = [], False
         if other:
             breach = other["observed_breach"] and not own["observed_breach"]
-            if not breach and other["verdict"] in ("pass", own["verdict"]):
+            harmless = ("pass", "inconclusive" if self.must_fail else own["verdict"])
+            if other["verdict"] in harmless and (self.must_fail or not breach):
                 return []
             figures = {key: other[key] for key in ("verdict", "observed", "low", "high")}
             then = [statement("read_otherwise", is_ratio=own["min_ratio"] is not None, **figures)]

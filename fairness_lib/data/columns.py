@@ -11,6 +11,7 @@ from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.sensitive import known_scale, read_groups, read_memberships, read_strata, strata_names
 from fairness_lib.data.tables.dates import looks_like_dates, to_days
+from fairness_lib.data.tables.grouping import trait_named
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import Scale, distinct, is_among, require_listed, scale_of, to_numbers
@@ -227,21 +228,21 @@ def unlabelled_shares(
     }
 
 
-def undeclared_time(table: Table, date_format: str | None) -> list[Text]:
-    """Return a note on a table's columns that may date its rows. One that cannot be read is passed over."""
+def dates_in(table: Table, date_format: str | None) -> dict[str, Array]:
+    """Return the days in each column of dates. One that cannot be read is passed over."""
     days = {}
     for name, column in table.frame.items():
         with suppress(InputError):
             if looks_like_dates(column):
                 days[str(name)] = to_days(column, date_format)
-    names = event_dates(days)
-    return [statement("undeclared_time", columns=names)] if names else []
+    return days
 
 
 def event_dates(days: Mapping[str, Array]) -> list[str]:
-    """Return the columns of days that most rows have, that vary, and that span less than a generation."""
+    """Return the columns of days that most rows have, that vary within a generation, and are not of birth."""
     return [
         name
         for name, column in days.items()
         if np.isnan(column).mean() < 0.5 and 0 < np.ptp(np.nanquantile(column, [0.05, 0.95])) < LONGEST_SPAN
+        if trait_named(name) != "age"
     ]

@@ -45,6 +45,12 @@ class Dataset:
         return Schema.from_document(self.facts["schema"])
 
     @property
+    def undeclared_dates(self) -> dict[str, Array]:
+        """The days in each feature that is a date, if the policy declares no time."""
+        names = () if self.facts.get("timed") else self.schema.dates
+        return {name: self.features[name].to_numpy() for name in names}
+
+    @property
     def test(self) -> Array:
         return np.flatnonzero(self.targets["test"])
 

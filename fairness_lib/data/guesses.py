@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
+from fairness_lib.arrays import Array
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.readings import Reading, unsettled
 from fairness_lib.audit.rows import joined_units
 from fairness_lib.audit.verdict import judge
+from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import GUESSED, RAW, STRATUM, Dataset
 from fairness_lib.data.repeated_people import People
 from fairness_lib.data.sensitive import factors_in_fifths, read_groups, unexplained_codes
-from fairness_lib.data.tables.grouping import Census
+from fairness_lib.data.tables.grouping import Census, is_continuous
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import is_whole
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.data import Guesses
@@ -29,7 +30,8 @@ def guesses_about(
         found["repeated_people"] = people.finding
     if codes := unexplained_codes(censuses, policy):
         found["unknown_codes"] = codes
-    if table and (names := [name for name in factors_in_fifths(table, policy) if is_whole(table[name])]):
+    cut = factors_in_fifths(table, policy) if table else ()
+    if table and (names := [name for name in cut if not is_continuous(table[name])]):
         found["codes_in_fifths"] = names
     return found
 
@@ -66,6 +68,16 @@ def other_readings(
     return readings
 
 
+def dated_readings(days: Mapping[str, Array], evidence: Callable[[Array], Evidence]) -> list[Reading]:
+    """Return a reading for each column that may date the rows. A steady model need prove no more under it."""
+
+    def reading(name: str) -> Reading:
+        guess = statement("undeclared_time", columns=[name])
+        return Reading(guess, ["data.time"], lambda: judge(evidence(days[name])), must_fail=True)
+
+    return [reading(name) for name in event_dates(days)]
+
+
 def readings_of(dataset: Dataset, policy: Policy, evidence: Callable[[Dataset], Evidence]) -> list[Reading]:
     """Return the other readings of a data set, from which `evidence` gathers what an audit is given."""
 
@@ -81,7 +93,12 @@ def readings_of(dataset: Dataset, policy: Policy, evidence: Callable[[Dataset], 
         context = dataset.context if units is None else dataset.context.assign(unit=units)
         return evidence(replace(dataset, context=context))
 
-    return other_readings(dataset.facts, policy, regrouped, None if _trained_on_them(dataset) else as_people)
+    def dated(days: Array) -> Evidence:
+        facts = dataset.facts | {"timed": True}
+        return evidence(replace(dataset, context=dataset.context.assign(time=days), facts=facts))
+
+    found = other_readings(dataset.facts, policy, regrouped, None if _trained_on_them(dataset) else as_people)
+    return found + dated_readings(dataset.undeclared_dates, dated)
 
 
 def _trained_on_them(dataset: Dataset) -> bool:

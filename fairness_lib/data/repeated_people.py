@@ -15,17 +15,17 @@ from fairness_lib.data.identity import CLEAR, uniform
 from fairness_lib.data.sensitive import read_groups
 from fairness_lib.data.tables.dates import looks_like_dates
 from fairness_lib.data.tables.grouping import mentions
-from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.reading import Table, in_runs
 from fairness_lib.data.tables.values import distinct, is_numeric, spread
 from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import Statement, statement
 from fairness_lib.text import UNKNOWN, match_key
 
 # The rows that rank the columns; and those, all with some values of one column, that test it.
-HEAD_ROWS, SAMPLE_ROWS = 30_000, 6_000
+RANKING_ROWS, SAMPLE_ROWS = 30_000, 6_000
 MOST_COLUMNS, MOST_IDS = 40, 8
-MIN_PEOPLE, MOST_ROWS_EACH = 20, 60
-# The share of rows that must repeat another. It is higher for a searched set of columns, which may fit luck.
+MIN_PEOPLE = 20
+# The share of some group's rows that must repeat. It is higher for a searched set, which may fit luck.
 MIN_REPEATS, MIN_SEARCHED_REPEATS = 0.05, 0.3
 # How often a person's group may change, as a share of how often strangers' differ: for the steadiest
 # attribute, and for any, since people age. Strangers must differ often enough for that to tell.
@@ -54,7 +54,7 @@ class People:
 
     def among(self, table: Table, traits: pd.DataFrame) -> "People":
         """Return the people whom the same columns tell apart in other rows."""
-        columns = pd.DataFrame({name: table[name] for name in self.columns})
+        columns = pd.DataFrame({name: _filled_down(table[name]) for name in self.columns})
         return _people(columns, traits, is_id=self.column is not None)
 
 
@@ -78,26 +78,28 @@ def find_people(
     """
     if len(candidates) < 2 * MIN_PEOPLE:
         return None
-    head = _Sample(candidates, traits, outcomes, np.arange(min(len(candidates), HEAD_ROWS)))
+    candidates = pd.DataFrame({name: _filled_down(column) for name, column in candidates.items()}, copy=False)
+    rows, groups = np.arange(len(candidates)), [_codes(column) for _, column in traits.items()]
+    head = _Sample(candidates, traits, outcomes, rows[in_runs(rows, -(-len(rows) // RANKING_ROWS))])
     ranked = sorted(head.codes, key=lambda name: (-head.values[name], name))
     single = [name for name in ranked if head.values[name] > (1 - MIN_REPEATS) * head.size]
-    # In a file sorted by month, nobody need repeat among the first rows.
+    # In a file sorted by month, nobody need repeat among so few rows.
     later = sorted(single, key=lambda name: (not _named_as_id(name), not _may_name(head.frame[name])))
-    most = (1 - MIN_REPEATS) * len(candidates)
-    later = [name for name in later[:MOST_IDS] if candidates[name].nunique() <= most]
+    later = [name for name in later[:MOST_IDS] if _repeating(_codes(candidates[name]), groups, MIN_REPEATS)]
     repeating = [name for name in ranked if name not in single or name in later]
 
     def around(seed: str) -> _Sample:
-        kept = uniform(_codes(candidates[seed]).astype(np.uint64), 4) < SAMPLE_ROWS / len(candidates)
+        share = max(SAMPLE_ROWS / len(rows), MIN_PEOPLE / head.values[seed])
+        kept = rows[uniform(_codes(candidates[seed]).astype(np.uint64), 4) < share]
         half = MOST_COLUMNS // 2
         names = list(dict.fromkeys([seed, *ranked[:5], *repeating[:half], *repeating[-half:]]))
-        return _Sample(candidates[names], traits, outcomes, np.flatnonzero(kept)[: 4 * SAMPLE_ROWS])
+        return _Sample(candidates[names], traits, outcomes, kept[:: 1 + len(kept) // (4 * SAMPLE_ROWS)])
 
     ids = [name for name in repeating if head.values[name] >= MIN_PEOPLE and _may_name(head.frame[name])]
     ids.sort(key=lambda name: (not _named_as_id(name), name not in later, head.mixed(head.codes[name])))
     for name in ids[:MOST_IDS]:
-        if around(name).is_id(name) and _small(people := _people(candidates[[name]], traits, is_id=True)):
-            return people
+        if around(name).is_id(name):
+            return _people(candidates[[name]], traits, is_id=True)
 
     repeating = [name for name in repeating if not head.reveals_a_group(name)]
     rich = [name for name in repeating[:MOST_COLUMNS] if head.values[name] >= MIN_PEOPLE]
@@ -117,13 +119,23 @@ def find_people(
         if not sample.is_person(names, MIN_REPEATS):
             return None
     people = _people(candidates[names], traits)
-    return people if _small(people) else None
+    return people if len(pd.unique(people.keys)) >= MIN_PEOPLE else None
 
 
-def _small(people: People) -> bool:
-    """Whether there are few rows to each, as for people and not for regions."""
-    found = len(pd.unique(people.keys))
-    return found >= MIN_PEOPLE and len(people.keys) / found <= max(MOST_ROWS_EACH, found)
+def _filled_down(column: pd.Series) -> pd.Series:
+    """Fill in what may be an id that stands only on each person's first row, as a printed report has it."""
+    is_sparse = column.count() < 0.7 * len(column) and column.nunique() > 0.9 * column.count()
+    return column.ffill() if is_sparse and _may_name(column) else column
+
+
+def _repeating(key: Array, traits: Sequence[Array], share: float) -> list[Array]:
+    """Return a mask of all rows, and of each group, if this share of them repeat a key of theirs."""
+    found = []
+    for trait in (np.zeros(len(key), np.intp), *traits):
+        repeats = np.bincount(trait, pd.Index(_joined([key, trait])).duplicated())
+        enough = repeats >= np.maximum(share * np.bincount(trait), MIN_DIFFERENCES)
+        found += [trait == group for group in np.flatnonzero(enough)]
+    return found
 
 
 def _people(columns: pd.DataFrame, traits: pd.DataFrame, *, is_id: bool = False) -> People:
@@ -240,11 +252,11 @@ class _Sample:
             return False
         finest_last = sorted(names, key=lambda name: (name in self.numeric, self.values[name]))
         order = np.lexsort([self.codes[name] for name in reversed(finest_last)])
-        key = _joined([self.codes[name] for name in names])[order]
-        same, pairs = key[1:] == key[:-1], np.array([order[:-1], order[1:]])
+        key = _joined([self.codes[name] for name in names])
+        same, pairs = np.diff(key[order]) == 0, np.array([order[:-1], order[1:]])
         # Each repeat is set against the next row of another key.
         edges = np.flatnonzero(~same)
-        if same.sum() < repeats * self.size or not len(edges):
+        if not len(edges) or not _repeating(key, self.traits, repeats):
             return False
         nearest = edges[np.searchsorted(edges, np.flatnonzero(same)).clip(max=len(edges) - 1)]
         return self._steady(pairs[:, same], pairs[:, nearest], pairs[:, np.unique(nearest)])
@@ -264,19 +276,21 @@ class _Sample:
         """
         if name not in self.codes:
             return False
-        filled = np.flatnonzero(self.frame[name].notna())
-        key = self.codes[name]
+        filled, key = np.flatnonzero(self.frame[name].notna()), self.codes[name]
         pairs = _repeats(key, filled)
-        strangers = np.array([pairs[0], self.random.permutation(pairs[1])])
-        if pairs.shape[1] < MIN_REPEATS * self.size or not self._steady(pairs, strangers, strangers):
+        strangers = np.array([pairs[0], self.random.choice(filled, pairs.shape[1])])
+        if not self._steady(pairs, strangers, strangers):
             return False
-        sizes = np.bincount(np.bincount(key[filled]))
-        likeness = list(self._likeness([name], pairs))
-        if sizes[2:].max() > 0.6 * sizes[1:].sum() or min(likeness, default=0) < -CLEAR:
-            return True
         # Age in years keeps its band, and people of one age are alike.
         measured = name in self.numeric and not _named_as_id(name)
-        return max(likeness, default=0) > CLEAR and (not measured or self.is_person([name], MIN_REPEATS))
+        for group in _repeating(key[filled], [trait[filled] for trait in self.traits], MIN_REPEATS):
+            pairs, sizes = _repeats(key, filled[group]), np.bincount(np.bincount(key[filled[group]]))
+            likeness = [0, *self._likeness([name], pairs)]
+            if sizes[2:].max() > 0.6 * sizes[1:].sum() or min(likeness) < -CLEAR:
+                return True
+            if max(likeness) > CLEAR and (not measured or self.is_person([name], MIN_REPEATS)):
+                return True
+        return False
 
     def _steady(self, pairs: Array, strangers: Array, unique: Array) -> bool:
         """Whether pairs keep their groups. `unique` holds each pair of `strangers` once."""

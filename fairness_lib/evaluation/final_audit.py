@@ -43,9 +43,9 @@ def evaluate(
 
     def on_test_rows(model: Decider) -> tuple[Decided, Evidence]:
         decided = decide(model, dataset, policy, dataset.test)
-        everyone = np.arange(len(dataset))
-        timed = decide(model, dataset, policy, everyone) if dataset.facts.get("timed") else None
-        return decided, _evidence(dataset, policy, decided, timed)
+        has_dates = dataset.facts.get("timed") or dataset.undeclared_dates
+        everyone = decide(model, dataset, policy, np.arange(len(dataset))) if has_dates else decided
+        return decided, _evidence(dataset, policy, decided, everyone)
 
     final, evidence = on_test_rows(chosen)
     evidence = replace(evidence, walk=walk, batches=batches)
@@ -63,8 +63,7 @@ def evaluate_folds(
     )
     # The stored model has seen these rows, so they prove nothing of its gaps, but can speak against it.
     stored = decide(chosen, dataset, policy, everyone)
-    timed = final if dataset.facts.get("timed") else None
-    evidence = _evidence(dataset, policy, replace(final, flips=stored.flips), timed)
+    evidence = _evidence(dataset, policy, replace(final, flips=stored.flips), final)
     evidence = replace(evidence, cross_fit=CrossFit(mitigated, stored.audit(dataset, policy)))
     found = _weigh(dataset, policy, chosen, final, evidence, _evidence(dataset, policy, before, None))
     broken = {each["name"]: each for each in _soundness(dataset, policy, stored) if each["status"] == "fail"}
@@ -77,7 +76,7 @@ def _evidence(dataset: Dataset, policy: Policy, audited: Decided, timed: Decided
 
     def read_as(data: Dataset) -> Evidence:
         held_out = np.isin(np.arange(len(data)), audited.positions)
-        timeline = Timeline(timed.rows(data, policy), held_out) if timed else None
+        timeline = Timeline(timed.rows(data, policy), held_out) if timed and data.facts.get("timed") else None
         return replace(audited.evidence(data, policy), timeline=timeline)
 
     return replace(read_as(dataset), readings=readings_of(dataset, policy, read_as))

@@ -16,6 +16,7 @@ from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading, unsettled
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.audit.verdict import judge
+from fairness_lib.data.repeated_people import find_people
 from fairness_lib.data.tables.arguments import (
     as_flags,
     as_groups,
@@ -68,7 +69,7 @@ def audit_decisions(
         Each row's chance of the favourable outcome, for the "calibration" metric.
     features : DataFrame, optional
         What makes two people alike, for the "individual" metric. They are also searched for the slices
-        in which a group is served worst.
+        in which a group is served worst and, without `ids`, for people who repeat.
     weights : array-like, optional
         Each row's weight, above zero.
     ids : array-like, optional
@@ -254,9 +255,14 @@ def _audit(
     codes = {name: unknown_codes(name, _sizes(column)) for name, column in rows.groups.items()}
     evidence = Evidence(rows, rules, standard)
     readings = [_as_unknown(evidence, name, values) for name, values in unsettled(codes, rules).items()]
+    features = table[[]] if features is None else features
+    others = features.rename(columns=str).drop(columns=list(rows.groups), errors="ignore")
+    if ids is None and others.size and (people := find_people(others, rows.groups, rows.outcomes)):
+        joined = replace(evidence, rows=replace(rows, clusters=joined_units(clusters, people.keys)))
+        guess = statement("repeated_people_in_python", found=people.finding)
+        readings.append(Reading(guess, [], lambda: judge(joined)))
     evidence = replace(evidence, readings=readings)
     require_named_groups(evidence.tallies, rules)
-    features = table[[]] if features is None else features
     return AuditResult(worded(with_harms(judge(evidence), evidence, features)), standard)
 
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +24,7 @@ from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import (
     audit_columns,
     cut_scales,
+    dates_in,
     excluded_rows,
     exclusions_met,
     idle_exclusions,
@@ -32,11 +33,10 @@ from fairness_lib.data.columns import (
     read_labels,
     require_unique_rows,
     rows_of,
-    undeclared_time,
     verbatim_columns,
 )
 from fairness_lib.data.features import type_features
-from fairness_lib.data.guesses import guess_notes, guesses_about, other_readings
+from fairness_lib.data.guesses import dated_readings, guess_notes, guesses_about, other_readings
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.repeated_people import People, people_in
 from fairness_lib.data.sensitive import strata_names, take_census
@@ -48,6 +48,8 @@ from fairness_lib.data.tables.grouping import Census, lookalikes, to_groups, wit
 from fairness_lib.data.tables.headers import Listed, Request
 from fairness_lib.data.tables.reading import (
     Table,
+    in_runs,
+    join_tables,
     naming,
     origin_of,
     read_header,
@@ -69,8 +71,8 @@ from fairness_lib.text import UNKNOWN, match_key, tidy
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 ROW_GROUPS_A_PART = 8
 MOST_VALUES_KEPT = 1000
-# The rows that are searched for repeated people, and the files that they may come from.
-SEARCHED_ROWS, SEARCHED_FILES = 120_000, 12
+# About how many rows are read with every column, and the files or row groups that they come from.
+SEARCHED_ROWS, SEARCHED_PARTS = 120_000, 24
 LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
 # A stream keeps its scores exactly up to this many distinct rows, and then to this many binary digits.
 MOST_EXACT_ROWS, KEPT_BITS = 200_000, 9
@@ -90,8 +92,9 @@ def audit_files(
     if ll144:
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        first, people, searched = _first_rows(policy, snapshot)
         rows, tally, table = _read(policy, snapshot, mapper)
+        own = _evidence(rows, policy)
+        sample, people = _search(policy, snapshot, own.size + tally.excluded, tally.notes)
         guesses = guesses_about(table, policy, tally.censuses, people)
         readings = other_readings(
             guesses,
@@ -99,8 +102,15 @@ def audit_files(
             lambda other: _evidence(_read(other, snapshot, mapper)[0], policy),
             lambda: _evidence(_whole(policy, snapshot, people)[0], policy),
         )
-        evidence = replace(_evidence(rows, policy), readings=readings)
-        notes = [*tally.notes, *searched, *snapshot.notes, *_left_aside(policy, rows, tally)]
+        # The sample serves as the timeline, so that a stream is not read whole for a guess.
+        readings += dated_readings(
+            dates_in(sample, policy.data.date_format) if sample and not policy.data.time else {},
+            lambda days: replace(
+                own, timeline=Timeline(replace(_whole(policy, snapshot, sample=sample)[0], days=days))
+            ),
+        )
+        evidence = replace(own, readings=readings)
+        notes = [*tally.notes, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
             notes += lookalikes(name, column.cat.categories)
@@ -109,7 +119,7 @@ def audit_files(
         basis = _basis(table, policy) if ll144 else None
         if basis and basis.notes():
             notes.append(statement("ll144_notes", notes=basis.notes()))
-        audit = with_harms(judge(evidence), evidence, *_features(first, policy))
+        audit = with_harms(judge(evidence), evidence, *_features(sample, policy))
         found = cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": tally.excluded,
@@ -264,54 +274,47 @@ def _request(policy: Policy, *more: str | None) -> Request:
     )
 
 
-def _first_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table | None, People | None, list[Text]]:
-    """Return every column of the first rows, any people who repeat there, and notes on what else they show.
+def _search(
+    policy: Policy, snapshot: Snapshot, rows: int, notes: list[Text]
+) -> tuple[Table | None, People | None]:
+    """Return every column of a sample from across so many rows, and any people who repeat in it.
 
     The audit does not need those columns, so a fault in one of them must not stop it.
     """
-    files, request = snapshot.files[:SEARCHED_FILES], replace(_request(policy), others=True)
+    parts = [part for file in snapshot.files for part in _parts(file, 1)]
+    step = min(one_in := max(round(rows / SEARCHED_ROWS), 1), -(-len(parts) // SEARCHED_PARTS))
+    request = replace(_request(policy), others=True, one_in=round(one_in / step))
     try:
-        heads = [_head(file, policy, request, SEARCHED_ROWS // len(files)) for file in files]
-        spelling = {match_key(name): name for head in heads[::-1] for name in head}
-        heads = [head.rename(columns=lambda name: spelling[match_key(name)]) for head in heads]
-        table = Table(pd.concat(heads, join="inner", ignore_index=True), origin_of(files))
+        chosen = compress(parts, in_runs(np.arange(len(parts)), step, 1))
+        streams = (stream_table(each.file, policy.data, request, [], each.row_groups) for each in chosen)
+        table = join_tables([piece for stream in streams for piece in stream])
         if not len(table := table.take(~excluded_rows(table, policy.data))):
-            return None, None, []
-        if policy.data.id is not None:
-            return table, None, []
-        people = people_in(table, policy, read_decisions(table, _decisions(policy), whole=False))
-        return table, people, [] if policy.data.time else undeclared_time(table, policy.data.date_format)
+            return None, None
+        return table, people_in(table, policy, read_decisions(table, _decisions(policy), whole=False))
     except InputError as error:
         if is_transient(error):
             raise
-        unsearched = statement("people_not_searched", error=str(error))
-        return None, None, [unsearched] if policy.data.id is None else []
+        if policy.data.id is None:
+            notes.append(statement("people_not_searched", error=str(error)))
+        return None, None
 
 
-def _features(first: Table | None, policy: Policy) -> tuple[pd.DataFrame, AuditRows | None]:
-    """Return the features of the first rows, and those rows. By default they are the columns with no role."""
-    if first is None:
+def _features(sample: Table | None, policy: Policy) -> tuple[pd.DataFrame, AuditRows | None]:
+    """Return the features of a sample, and its rows. By default they are the columns with no role."""
+    if sample is None:
         return pd.DataFrame(), None
-    data, request, features = policy.data, _request(policy), pd.DataFrame(index=range(len(first)))
+    data, request, features = policy.data, _request(policy), pd.DataFrame(index=range(len(sample)))
     roles = (*request.required, *data.drop, data.row_id, data.time, _decisions(policy).score)
     taken = set(map(match_key, filter(None, roles)))
-    names = [name for name in data.features or first.frame if name in first and match_key(name) not in taken]
+    names = [own for own in data.features or sample.frame if own in sample and match_key(own) not in taken]
     for name in names[:MOST_FEATURES]:
         with suppress(InputError):
-            typed, dates = type_features(first, [name], data.categorical, data.date_format)
+            typed, dates = type_features(sample, [name], data.categorical, data.date_format)
             column = typed[name]
             numbers_rows = column.dtype.kind == "f" and column.is_unique and (column % 1 == 0).all()
             if not (dates or numbers_rows):
                 features[name] = column
-    return features, _read_rows(first, policy)[1]
-
-
-def _head(file: SourceFile, policy: Policy, request: Request, rows: int) -> pd.DataFrame:
-    frames: list[pd.DataFrame] = []
-    with closing(stream_table(file, policy.data, request, [])) as pieces:
-        while (wanted := rows - sum(map(len, frames))) and (piece := next(pieces, None)) is not None:
-            frames.append(piece.frame.iloc[:wanted])
-    return pd.concat(frames)
+    return features, _read_rows(sample, policy)[1]
 
 
 def _lists(policy: Policy) -> list[Listed]:
@@ -335,7 +338,10 @@ def _read(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows
     """Return the rows and their tally, with the table if it had to be read whole."""
     if not _can_stream(policy):
         return _whole(policy, snapshot)
-    parts, tally = [part for file in snapshot.files for part in _parts(file, policy)], PartTally()
+    request = _request(policy)
+    for file in snapshot.files:
+        request.select(read_header(file, policy.data, request), file.name)
+    parts, tally = [part for file in snapshot.files for part in _parts(file, ROW_GROUPS_A_PART)], PartTally()
     for own in mapper(partial(count_part, policy), parts):
         tally.add(own)
     _require_rows(len(counts := tally.counts))
@@ -351,15 +357,12 @@ def _read(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows
     return replace(rows, scores=_measured_scores(policy, rows, tally)), tally, None
 
 
-def _parts(file: SourceFile, policy: Policy) -> list[Part]:
-    request = _request(policy)
-    request.select(read_header(file, policy.data, request), file.name)
+def _parts(file: SourceFile, each: int) -> list[Part]:
     if file.suffix not in PARQUET:
         return [Part(file)]
     sizes = rows_by_group(file)
     groups, firsts = range(len(sizes)), [0, *accumulate(sizes)]
-    starts = groups[::ROW_GROUPS_A_PART]
-    return [Part(file, groups[i : i + ROW_GROUPS_A_PART], firsts[i]) for i in starts] or [Part(file)]
+    return [Part(file, groups[i : i + each], firsts[i]) for i in groups[::each]] or [Part(file)]
 
 
 def _reunited(
@@ -377,14 +380,14 @@ def _reunited(
 
 
 def _whole(
-    policy: Policy, snapshot: Snapshot, people: People | None = None
+    policy: Policy, snapshot: Snapshot, people: People | None = None, sample: Table | None = None
 ) -> tuple[AuditRows, PartTally, Table]:
     decisions, data, metrics = _decisions(policy), policy.data, [rule.info for rule in policy.rule]
     features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
     request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
     request = replace(request, optional=(*request.optional, *filter(None, [data.time])))
-    everyone = read_table(snapshot.files, data, request)
+    everyone = sample or read_table(snapshot.files, data, request)
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, tally = _read_rows(everyone, policy)
     require_unique_rows(table, data)

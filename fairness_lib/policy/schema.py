@@ -73,6 +73,11 @@ class Policy(PolicyTable):
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
+        factors = {name for rule in self.rule for name in rule.within + rule.given} - self.sensitive.keys()
+        if idle := [name for name in self.data.bands if match_key(name) not in map(match_key, factors)]:
+            raise ValueError(
+                f"data.bands cuts {idle[0]!r}, but no rule is given or within it. An attribute takes cut_at"
+            )
         listed = set(map(match_key, self.data.features or ()))
         for name, attribute in self.sensitive.items():
             if attribute.feature and self.mitigation.attribute_use != "decision":

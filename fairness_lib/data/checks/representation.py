@@ -309,9 +309,7 @@ class Inspection:
         return Measurements(figures, high=limit - 1e-9 if limit else 0, facts=facts)
 
     def undeclared_time(self) -> Measurements:
-        dates = [] if self.dataset.facts.get("timed") else self.dataset.schema.dates
-        events = event_dates({name: self.dataset.features[name].to_numpy() for name in dates})
-        return _none_of({"feature": name} for name in events)
+        return _none_of({"feature": name} for name in event_dates(self.dataset.undeclared_dates))
 
     def stale_rows(self) -> Measurements | None:
         age, days = self.policy.checks.max_age, self.dataset.context["time"].dropna()

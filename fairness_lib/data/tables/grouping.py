@@ -18,7 +18,6 @@ from fairness_lib.data.tables.languages import meanings_in
 from fairness_lib.data.tables.values import (
     distinct,
     is_among,
-    is_whole,
     looks_numeric,
     spread,
     to_names,
@@ -34,46 +33,13 @@ from fairness_lib.text import UNKNOWN, match_key, tidy
 # A numeric column with more values than this is a measurement, not a set of codes.
 MAX_NUMERIC_GROUPS = 25
 FACTOR_BINS = 5
-# The share of rows that may be alone with their value of a factor, and so have nobody to be compared with.
-_MOST_ALONE = 0.15
-
-# Each protected trait, and the English words that name it.
-_TRAITS = {
-    "ethnicity": r"ethnic\w*|hispanic\w*|latin[oax]",
-    "race": r"race|racial|minority|caste|indigenous|^(is )?(non ?)?(black|white|asian|caucasian)$",
-    "sexual orientation": r"orientation|sexuality|lgbt\w*",
-    "sex": r"sex[eo]?|gender\w*|female|male|woman|transgender|salutation|honorific",
-    "national origin": r"nationality|citizen\w*|immigra\w+|birthplace|(country|place) of (birth|origin)"
-    r"|(native|birth) (country|place)|national origin|foreign (born|worker)|^foreign$",
-    "age": r"age[ds]?|age(band|group|cat|range)|dob|yob|born|birth(day|date|year)?|dateofbirth",
-    "marital status": r"marital\w*|married|marriage|divorced|widowed|civil status",
-    "religion": r"religio\w+|faith|creed",
-    "disability": r"disabilit\w+|disabled|handicap\w*",
-    "pregnancy": r"pregnan\w+|maternity",
-    "veteran status": r"veteran",
-}
-# The age of one of these is nobody's.
-_THINGS = r"account|acct|housing|house|home|building|property|vehicle|car|loan|credit|file|business|company"
+# The share of rows that may be alone with their value of a factor, and so have nobody to be compared with;
+# and the share that may have company, where it is plainly a measurement.
+_MOST_ALONE, _MOST_SHARED = 0.15, 0.05
 
 # Rows by value. The censuses of a file's pieces add up to one that gives the same codes as the whole file's.
 Census = Counter[str]
 
-_WHOLE_VALUE = (
-    r"|n ?[ar]|n [dk]|nan|nil|null|un?k|unkn|dk|ref|pnts|tbd|blank|empty|exempt|invalid|error|x{2,}|xna|k a"
-)
-_PHRASE = (
-    r"unknown|missing|refus(ed?|al)|declined?|declines|withheld|redacted|suppressed|masked|unsure|unidentified"
-    r"|un(available|disclosed|specified|reported|recorded|declared|stated|answered|determined|defined|assigned)"
-    r"|not (\w+ )?(avail\w*|applicable|provided|known|stated|specified|reported|recorded|disclosed|given"
-    r"|asked|answered|collected|declared|determined|ascertained|obtained|indicated|identified|listed|set|sure"
-    r"|captured|entered|selected|supplied|found|universe)|did ?n[o ]?t|opt(ed)? out"
-    r"|(prefer\w*|rather|choose|chose) (to )?not|(not|don ?t) (know|wish|want|answer|disclose|say)|unable to"
-    r"|no (answer|response|reply|data|info\w*|record|value|entry|selection|co ?applicant)|non ?response"
-    r"|free form text only"
-)
-_WORDS = re.compile(rf"^(?:{_WHOLE_VALUE})$|\b(?:{_PHRASE})\b")
-_PUNCTUATION = re.compile(r"""[-\u2013\u2014_?.,;:!*#/\\()\[\]'\u2019"]|(?<=\w)>|<(?=[a-z])""")
-_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SEXES = {"m", "f", "male", "female", "man", "woman", "男", "女"}
 # Where "None" is an answer.
 _MAY_BE_NONE = ("religion", "disability", "veteran status", "pregnancy")
@@ -151,14 +117,18 @@ def to_strata(column: pd.Series, notes: list[Text], edges: Sequence[float] = ())
 
 
 def needs_bands(factor: pd.Series) -> bool:
-    """Return whether a legitimate factor is a measurement whose values cannot each be a stratum.
+    """Return whether a legitimate factor holds numbers that cannot each be a stratum.
 
-    Whole numbers may be codes. Where they recur, matching on each is right whether they are or not.
+    Any numbers may be codes. Where they recur, matching on each is right whether they are or not.
     """
-    if not is_measurement(factor):
-        return False
-    values, rows = value_sizes(factor)
-    return not is_whole(factor) or len(values) > MAX_STRATA or (rows == 1).sum() > _MOST_ALONE * rows.sum()
+    rows = value_sizes(factor)[1]
+    return is_measurement(factor) and (len(rows) > MAX_STRATA or (rows == 1).sum() > _MOST_ALONE * rows.sum())
+
+
+def is_continuous(factor: pd.Series) -> bool:
+    """Return whether numbers are plainly no codes: they have fractions, and hardly any rows share one."""
+    shared = factor.dropna().duplicated(keep=False)
+    return bool(shared.mean() < _MOST_SHARED and np.nansum(to_numbers(factor, widen=False) % 1))
 
 
 def fifths_of(column: pd.Series) -> list[float]:
@@ -186,15 +156,15 @@ def mentions(name: object, pattern: str) -> bool:
 
 def trait_named(name: object) -> str | None:
     """Return the protected trait, such as "race", that a column of this name seems to record."""
-    meanings = ["age" if each == "birth" else each for each in meanings_in(name)]
-    trait = next((each for each, words in _TRAITS.items() if each in meanings or mentions(name, words)), None)
-    of_a_thing = "things" in meanings or mentions(name, rf"({_THINGS})( \w+)? age|age of( \w+)? ({_THINGS})")
-    return None if trait == "age" and of_a_thing and not mentions(name, r"\w*(holder|owner)") else trait
+    meanings = meanings_in(name)
+    traits = ["age" if each == "birth" else each for each in meanings if each not in ("unknown", "things")]
+    of_a_thing = "things" in meanings and not mentions(name, r"\w*(holder|owner)")
+    return next((each for each in traits if each != "age" or not of_a_thing), None)
 
 
 def names_an_age(name: object) -> bool:
     """Return whether a column's name speaks of an age itself, and not of a birth."""
-    return mentions(name, "age") or "age" in meanings_in(name)
+    return "age" in meanings_in(name)
 
 
 def census_of(column: pd.Series) -> Census:
@@ -241,9 +211,8 @@ def _bands(numbers: Array, edges: Sequence[float]) -> pd.Categorical:
 
 def _is_unknown_word(text: str) -> bool:
     """Return whether a text says that there is no answer. Bare punctuation, such as "?", does."""
-    spellings = {text.casefold(), _CAMEL_CASE.sub(" ", text).casefold()}
-    in_english = any(_WORDS.search(" ".join(_PUNCTUATION.sub(" ", each).split())) for each in spellings)
-    return in_english or r"\n" in spellings or "unknown" in meanings_in(text)
+    is_bare = all(unicodedata.category(each)[0] in "PZ" for each in text) or text.casefold() == r"\n"
+    return is_bare or "unknown" in meanings_in(text) + meanings_in(text.casefold())
 
 
 def _as_numbers(values: pd.Index) -> Array:

@@ -37,6 +37,8 @@ class Request:
     numeric: tuple[str, ...] = ()
     # The values that will be looked for, which a file with value labels must not read as something else.
     listed: tuple[Listed, ...] = ()
+    # Reads only one row in so many, for a sample.
+    one_in: int = 1
 
     def wants(self, name: str) -> bool:
         key, (named, skipped) = match_key(name), self._keys

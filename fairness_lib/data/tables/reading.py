@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.tables.formats import open_table
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.source_file import SourceFile
@@ -77,6 +78,12 @@ def without_repeats(notes: Sequence[Text]) -> list[Text]:
 
 def origin_of(files: Sequence[SourceFile]) -> str:
     return first_few([file.name for file in files], 3)
+
+
+def in_runs(positions: Array, one_in: int, run_length: int = 1000) -> Array:
+    """Return a mask of one row in so many, spread evenly, and in runs that keep a person's rows together."""
+    stretch, run = np.divmod(positions // run_length, one_in)
+    return run == pd.util.hash_array(stretch) % one_in
 
 
 def read_table(
@@ -196,9 +203,11 @@ def _read_pieces(
                 before, piece = len(piece), _without_filler(piece)
                 blank += before - len(piece)
                 last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
+            rows += len(piece)
+            if request.one_in > 1:
+                piece = piece.filter(in_runs(np.arange(rows - len(piece), rows), request.one_in))
             if not len(piece):
                 continue
-            rows += len(piece)
             for name, value in constants.items():
                 piece = piece.append_column(name, _repeated(value, len(piece)))
             selected = {

@@ -224,11 +224,6 @@ def is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column)
 
 
-def is_whole(column: pd.Series) -> bool:
-    """Return whether a column of numbers has no fractions."""
-    return not np.nansum(to_numbers(column, widen=False) % 1)
-
-
 def is_in_percent(column: pd.Series) -> bool:
     """Return whether a cleaned column holds a number with a percent sign, so that 80 in it means 80%."""
     return not is_numeric(column) and bool(in_percent(_as_text(distinct(column)[1])).any())

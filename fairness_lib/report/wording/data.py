@@ -17,6 +17,11 @@ def _shared_people(column: str | None, columns: list[str], rows: int, people: in
     return f"Rows repeat in {listing(columns, 6)} too exactly for chance: {sizes}."
 
 
+def _undeclared_time(columns: list[str], then: object = None) -> str:
+    broken = " By it, the newest period breaks the rule." if then else ""
+    return f"Rows seem to have a date: {listing(columns)}.{broken}"
+
+
 def _share_planned(needed: float, rule: str, spared: bool, bound: str | None) -> str:
     said = (
         f"It is planned from the rules. A model at half its limit needs about {needed:,.0f} test rows, "
@@ -34,7 +39,11 @@ WORDING: Wording = {
         "To choose other edges, set data.bands.",
     ),
     "shared_people": _shared_people,
-    "undeclared_time": Words("Rows seem to have a date: {columns:quoted}.", SET_TIME),
+    "undeclared_time": Words(_undeclared_time, SET_TIME),
+    "repeated_people_in_python": Words(
+        lambda found, then: " ".join([found, *then]),
+        "Pass ids: the row numbers, if nobody repeats.",
+    ),
     "several_unfavourable": Words(
         "In {column!r}, all of {values:quoted} count as unfavourable.",
         "List under missing any that means no label.",

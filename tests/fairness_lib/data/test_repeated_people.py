@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib import run_policy
+from fairness_lib import Rule, audit_decisions, run_policy
 from fairness_lib.data.repeated_people import find_people
+from fairness_lib.jobs import audit_files
 from support.commands import fairgate
 
 
@@ -124,6 +125,75 @@ def test_an_audit_counts_repeated_people_once_unless_the_policy_settles_it(folde
     assert audited(folder, frame.drop(columns="who"))["verdict"] == "inconclusive"
 
 
+def codes(rule):
+    return [each["code"] for each in rule["doubts"]]
+
+
+def evenly(frame):
+    """Every other person of each sex is taken, in all their rows. Only the number of people is in doubt."""
+    return frame.assign(
+        y=frame.groupby("sex")["who"].transform(lambda who: pd.factorize(who)[0] % 2).astype(int)
+    )
+
+
+def small_group_repeats():
+    many = panel(20_000, 1).assign(sex="M", who=lambda frame: "M" + frame["who"])
+    return pd.concat([many, panel(50, 12).assign(sex="F")], ignore_index=True)
+
+
+def id_on_the_first_row():
+    frame = evenly(panel(150, 12)).drop(columns=["age", "income", "region"])
+    return frame.assign(who=frame["who"].where(frame["month"] == 1))
+
+
+LAYOUTS = {
+    "many rows each": lambda: evenly(panel(100, 120)),
+    "many rows each, and no id": lambda: evenly(panel(100, 120)).drop(columns="who"),
+    "one small group": lambda: evenly(small_group_repeats()).sample(frac=1, random_state=0),
+    "id on the first row": id_on_the_first_row,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_people_withhold_a_pass_however_they_are_laid_out(folder, layout):
+    frame = LAYOUTS[layout]()
+    assert audited(folder, frame, "id = false")["verdict"] == "pass"
+    assert codes(audited(folder, frame)["rules"][0]) == ["repeated_people"]
+    given = {"features": frame.drop(columns="y"), "rules": Rule("demographic_parity", by="sex", max_gap=0.1)}
+    guessed, apart = (
+        audit_decisions(frame["y"], frame[["sex"]], **given, ids=ids) for ids in (None, frame.index)
+    )
+    assert (codes(guessed.to_dict()["rules"][0]), apart.verdict) == (["repeated_people_in_python"], "pass")
+
+
+@pytest.mark.parametrize("files", [1, 30])
+def test_a_stream_that_is_sorted_by_sex_is_sampled_throughout(folder, monkeypatch, files):
+    monkeypatch.setattr(audit_files, "SEARCHED_ROWS", 12_000)
+    frame = evenly(panel(300, 200)).sort_values("sex", kind="stable")[["who", "sex", "month", "y"]]
+    audited(folder, frame[::100])
+    for number, rows in enumerate(np.array_split(np.arange(len(frame)), files)):
+        frame.iloc[rows].to_parquet(f"part{number:02}.parquet", row_group_size=7000)
+    Path("policy.toml").write_text(Path("policy.toml").read_text().replace("rows.csv", "part*.parquet"))
+    audit = fairgate("audit", "policy.toml", "--json").json
+    assert (audit["rows"], codes(audit["rules"][0])) == (60_000, ["repeated_people"])
+    assert 6_000 < audit["sliced_rows"] < 24_000
+
+
+def test_a_sparse_column_in_a_sorted_file_is_no_id():
+    frame = panel(5000, 1).drop(columns="month").sort_values("sex")
+    assert found(frame.assign(who=frame["who"].where(np.random.default_rng(0).random(5000) < 0.2))) is None
+
+
+def test_features_of_any_kind_can_be_searched():
+    frame = panel(600, 1)
+    odd = pd.DataFrame(
+        {0: frame["age"].astype("Int64").mask(frame["age"] > 60), "when": pd.Timestamp(0), "no": None}
+    )
+    odd = pd.concat([odd, frame[["income", "income"]], frame["age"] > 40], axis=1)
+    rule = Rule("demographic_parity", by="sex", max_gap=0.3)
+    assert audit_decisions(frame["y"], frame[["sex"]], rules=rule, features=odd).verdict == "pass"
+
+
 def test_a_guess_removes_no_fail_and_no_significance_test(folder):
     frame = panel(40, 40)
     frame["y"] = frame.groupby("sex")["who"].transform(lambda who: pd.factorize(who)[0] % 4).astype(int)
@@ -158,7 +228,36 @@ def test_an_audit_judges_the_newest_period(folder):
         {"sex": np.where(woman, "F", "M"), "day": np.where(newest, "2025-09-01", "2025-03-01")}
     )
     frame["y"] = (place // 2 % 10 < np.where(newest & woman, 3, 5)) * 1
-    assert [audited(folder, frame, data)["verdict"] for data in ("", 'time = "day"')] == ["pass", "fail"]
+    assert audited(folder, frame, 'time = "day"')["verdict"] == "fail"
+    (rule,) = audited(folder, frame)["rules"]
+    assert (rule["verdict"], codes(rule)) == ("inconclusive", ["undeclared_time"])
+    assert "the newest period breaks the rule" in rule["reason"]
+    assert audited(folder, frame.rename(columns={"day": "date_of_birth"}))["verdict"] == "pass"
+
+
+def test_an_undeclared_date_asks_no_more_proof_of_steady_decisions(folder):
+    place = np.arange(800)
+    frame = pd.DataFrame({"sex": np.resize(["F", "M"], 800), "y": place // 2 % 2})
+    frame["day"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(place // 8, "D")
+    assert [audited(folder, frame, data)["verdict"] for data in ("", 'time = "day"')] == [
+        "pass",
+        "inconclusive",
+    ]
+
+
+def test_a_model_does_not_pass_if_a_date_among_its_features_shows_a_new_gap(folder):
+    random, newest, woman = np.random.default_rng(0), np.arange(16_000) >= 12_000, np.arange(16_000) % 2 == 0
+    x = random.normal(size=16_000) - 0.6 * (newest & woman)
+    frame = pd.DataFrame(
+        {"sex": np.where(woman, "F", "M"), "x": x, "y": (x > random.normal(size=16_000)) * 1}
+    )
+    frame.assign(day=np.where(newest, "2025-09-01", "2025-03-01")).to_csv("rows.csv", index=False)
+    Path("policy.toml").write_text(
+        'name = "x"\n[data]\nsource = "rows.csv"\nlabel = "y"\nfavourable = [1]\n[sensitive]\nsex = {}\n'
+        '[model]\nkind = "logistic"\n[[rule]]\nmetric = "demographic_parity"\nby = ["sex"]\nmax_gap = 0.11\n'
+    )
+    (rule,) = run_policy("policy.toml").to_dict()["final"]["rules"]
+    assert (rule["verdict"], codes(rule)) == ("inconclusive", ["undeclared_time"])
 
 
 def test_init_prefers_the_person_to_a_serial_number(folder):

@@ -131,7 +131,7 @@ def test_the_deciding_period_has_its_own_row_and_an_audit_says_nothing_of_traini
     assert rows == [("0.240", "fail"), ("0.060", "pass")]
     assert rules_section(audit).blocks[0].plot.labels[-1] == "Rows from 2024-03-16"
     assert "window" not in audit["rules"][0]["advice"]
-    assert "have a date: 'day'" in make_audit(tmp_path, decisions(0.3), AUDIT)[0]["notes"][0]
+    assert "have a date: 'day'" in make_audit(tmp_path, decisions(0.3), AUDIT)[0]["rules"][0]["reason"]
 
 
 def test_one_cluster_needs_more_clusters_and_not_more_rows(tmp_path):

@@ -28,7 +28,8 @@ def applications(random):
 def renamed(rows, random, style):
     for name in ("who", "pool"):
         numbers = random.choice(90_000, rows[name].max() + 1, replace=False)[rows[name]]
-        rows = rows.assign(**{name: numbers if style == "numbers" else [f"r{n}" for n in numbers]})
+        numbers = numbers / 1000 if style == "decimals" and name == "pool" else numbers
+        rows = rows.assign(**{name: [f"r{n}" for n in numbers] if style == "text" else numbers})
     return rows
 
 
@@ -55,7 +56,7 @@ def test_no_format_or_renaming_changes_a_verdict(tmp_path, seed):
     forms = [(rows, ending) for ending in WRITERS]
     forms += [
         (renamed(rows, random, style), ending)
-        for style in ("numbers", "text")
+        for style in ("numbers", "decimals", "text")
         for ending in ("csv", "parquet")
     ]
     first, *others = [gist(audited(tmp_path, each, ending, limit=limit)) for each, ending in forms]
@@ -88,8 +89,40 @@ def test_whole_numbers_that_seldom_recur_pass_only_in_stated_bands(tmp_path):
     assert stated["rules"][0]["observed"] == pytest.approx(abs(gap))
 
 
-def test_the_fifths_of_a_measurement_are_stated_and_categorical_is_never_cut(tmp_path):
-    rows = measured(np.repeat(np.arange(100) + 0.5, 20))
-    (note,) = audited(tmp_path, rows)["coded"]["notes"]
-    assert note["facts"] == {"column": "pool", "edges": [20.5, 40.5, 60.5, 80.5]}
+def test_decimal_codes_are_strata_and_pass_in_no_fifths(tmp_path):
+    """Women apply where more are taken, and in each requisition are taken 30 points less often."""
+    cells = [("F", 0, 80, 48), ("M", 0, 20, 18), ("F", 1, 20, 2), ("M", 1, 80, 32)]
+    rows = pd.DataFrame(
+        [
+            (round(2024 + (pair * 2 + odd + 1) / 1000, 3), sex, int(place < taken))
+            for pair in range(20)
+            for sex, odd, size, taken in cells
+            for place in range(size)
+        ],
+        columns=["pool", "sex", "d"],
+    )
+    assert gist(audited(tmp_path, rows))[:2] == ("fail", 0.3)
+    lone = measured(2025 + np.arange(2000) / 10_000)
+    verdict, _, doubts = gist(audited(tmp_path, pd.concat([rows, lone])))
+    assert (verdict, doubts) == ("inconclusive", ["codes_in_fifths"])
+
+
+def test_a_plain_measurement_passes_in_stated_fifths_and_categorical_is_never_cut(tmp_path):
+    rows = measured(np.arange(1000) + 0.5)
+    audit = audited(tmp_path, rows)
+    (note,) = audit["coded"]["notes"]
+    assert (audit["verdict"], note["facts"]["edges"]) == ("pass", [200.5, 400.5, 600.5, 800.5])
     assert audited(tmp_path, rows, data='categorical = ["pool"]')["notes"] == []
+
+
+def test_bands_that_cut_nothing_and_too_many_strata_are_refused(tmp_path):
+    audited(tmp_path, measured(np.arange(100)))
+    text = (policy := tmp_path / "policy.toml").read_text()
+    for name in ("income", "sex"):
+        policy.write_text(text.replace("[sensitive]", f"bands = {{ {name} = [1] }}\n[sensitive]"))
+        assert f"data.bands cuts '{name}', but no rule" in fairgate("audit", policy).err
+    policy.write_text(text.replace("[sensitive]", 'categorical = ["pool"]\n[sensitive]'))
+    measured(np.arange(2001)).to_csv(tmp_path / "rows.csv")
+    said = fairgate("audit", policy, "--store", tmp_path / "store").err
+    assert "data.bands" in said
+    assert "cut_at" not in said
