@@ -92,7 +92,7 @@ class Guesses(TypedDict, total=False):
     repeated_people: Text
     # Each attribute's values that seem to mean "unknown".
     unknown_codes: dict[str, list[str]]
-    # Legitimate factors that were cut into fifths, though their whole numbers may be codes.
+    # Legitimate factors that were cut into fifths, though their numbers may be codes.
     codes_in_fifths: list[str]
 
 

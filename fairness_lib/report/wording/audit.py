@@ -248,7 +248,7 @@ WORDING: Wording = {
         "{found} If so, the model was tested on people whom it was trained on.", _SET_ID
     ),
     "codes_in_fifths": Words(
-        "{column!r} was cut into fifths. If its whole numbers are codes, that mixes unlike people.",
+        "{column!r} was cut into fifths. If its numbers are codes, that mixes unlike people.",
         "For a measurement, give its edges under data.bands. For codes, list it in data.categorical.",
     ),
     "read_otherwise": _read_otherwise,
