@@ -40,6 +40,7 @@ from fairness_lib.data.features import (
 )
 from fairness_lib.data.guesses import guesses_about
 from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
+from fairness_lib.data.knockouts import audited_values
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import (
     draw_groups,
@@ -188,7 +189,14 @@ def prepare(
         facts["test_share"] = share
     if trained is not None:
         facts["trained_rows"] = int(trained.sum())
+    # Where only a feature's blanks are listed, the schema reads its values.
+    known = {
+        name: audited_values(table[name], values)
+        for name, values in data.exclude.items()
+        if tuple(values) != ("",) or name not in Table(features, "")
+    }
     facts |= _that_hold(judged_only=not policy.trains, unlabelled=shares) | declared
+    facts |= _that_hold(audited_values=known)
     facts |= _that_hold(**guesses_about(table, policy, take_census(table, policy), people))
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))

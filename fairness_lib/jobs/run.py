@@ -83,7 +83,9 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
     schema = Schema.from_document(data.record["schema"])
     profile = {**(checked["profile"] or {}), "distributions": distributions_of(schema, features)}
     if knockouts := list(knockouts_of(policy.data, schema.names)):
+        seen = data.record.get("audited_values", {})
         profile["knockouts"] = knockouts
+        profile["audited_values"] = {name: seen[name] for name in knockouts if name in seen}
         draft["notes"].append(statement("knockouts", columns=knockouts))
     if policy.data.known_later:
         draft["notes"].append(statement("decided_unaudited", columns=list(policy.data.known_later)))

@@ -107,6 +107,8 @@ class DataFacts(Guesses):
     label_values: NotRequired[list[str]]
     # Where any row has no label: their share of those old enough to have one, before and after `exclude`.
     unlabelled: NotRequired[UnlabelledShares]
+    # With `exclude`: what its columns hold in the rows kept.
+    audited_values: NotRequired[dict[str, list[str]]]
     # Whether the policy names a `time` column, even if it is blank.
     timed: NotRequired[bool]
     labels_missing_at_random: NotRequired[bool]
@@ -156,8 +158,9 @@ class Profile(TypedDict):
     label_values: NotRequired[list[str]]
     # Added in the bundle, for monitoring.
     distributions: NotRequired[list[Distribution]]
-    # Added in the bundle: the columns of `exclude` without which the model does not decide.
+    # Added in the bundle: the columns of `exclude` without which the model does not decide, and their values.
     knockouts: NotRequired[list[str]]
+    audited_values: NotRequired[dict[str, list[str]]]
     # The time of the newest labelled row, in days from 1970.
     newest_day: NotRequired[float]
     # Added on reading: the `newest_day` of the last version that a person approved in spite of drift.

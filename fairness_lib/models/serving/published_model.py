@@ -13,12 +13,12 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import id_columns, listed_values, verbatim_columns
 from fairness_lib.data.features import Feature, Schema, Seen
+from fairness_lib.data.knockouts import knocked_out, require_audited
 from fairness_lib.data.tables.arguments import as_frame
 from fairness_lib.data.tables.dates import century_around
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, naming, table_from_frame
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.values import is_among
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.serving.new_rows import NewFile, Stated, knockouts_of
@@ -62,6 +62,7 @@ class PublishedModel:
         self.knockouts = knockouts_of(self.data, self.schema.names)
         # What a caller must give. A bundle that lists no knock-outs was approved before they applied.
         self.columns = [*profile.get("knockouts", ()), *self.decider.columns]
+        self._audited = profile.get("audited_values", {})
         self.usual = Usual(self.decider.schema)
         self._spelling = FileFormat(missing=self.data.missing)
         self._encoder = PersonEncoder(self.schema, self.data.missing)
@@ -246,13 +247,18 @@ class PublishedModel:
     def _standing(self, table: Table) -> Table:
         """Return the rows that no knock-out lists."""
         for name, values in self.knockouts.items():
-            table = table.take(~is_among(table[name], values)) if name in table else table
+            if name in table:
+                table = table.take(~knocked_out(table[name], values, self._audited.get(name, ())))
         return table
 
     def _coded(self, table: Table, reader: ValueReader, unusual: UnusualValues) -> tuple[Array, Array, Array]:
         """Return the matrix and groups of the rows that stand, and each row's place among those, or -1."""
         # Before the features are read, since a row that is out need have none; and after, as "1,0" is 1.
         standing = self._standing(reader.typed(self._standing(table)))
+        for name in self._audited:
+            # A date was listed as it is written, and not as a number of days.
+            dated = match_key(name) in map(match_key, self.schema.dates)
+            require_audited((table if dated else standing)[name][standing.frame.index], self._audited[name])
         matrix, groups = self.decider.coded(standing)
         unusual.add(matrix, standing.frame.index)
         return matrix, groups, standing.frame.index.get_indexer(table.frame.index)
@@ -272,6 +278,8 @@ class PublishedModel:
         table = table_from_frame(_frame_of(person), self._spelling, request, _PERSON)
         if not len(self._standing(table)):
             raise NotPlain
+        for name, audited in self._audited.items():
+            require_audited(table[name], audited)
         return self.decider.grouping.read(table) if self.decider.group_columns else np.full(1, -1)
 
     def _answers(self, matrix: Array, groups: Array, places: Array, reasons: bool) -> dict[str, Any]:

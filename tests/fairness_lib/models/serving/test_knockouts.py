@@ -146,7 +146,8 @@ def test_a_feature_cannot_be_called_known_later(rows):
 
 def test_an_earlier_releases_bundle_applies_the_columns_that_it_is_given(live, rows):
     files = read_bundle(live[0], live[1]["hashes"]["bundle"])
-    profile = {key: each for key, each in json.loads(files["profile.json"]).items() if key != "knockouts"}
+    profile = json.loads(files["profile.json"])
+    del profile["knockouts"], profile["audited_values"]
     model = PublishedModel(files | {"profile.json": json.dumps(profile).encode()}, "loans", 1)
     assert list(model.predict(rows)["excluded"]) == list(is_out(rows))
     with pytest.warns(InputWarning, match="no 'bureau', so rows that the audit left out may be decided"):
@@ -157,3 +158,56 @@ def test_leaving_out_by_the_label_alone_changes_no_output(tmp_path):
     published = publish(tmp_path, loans(rows=1500), data=LOANS + 'exclude = { repaid = [""] }')
     answers = load_model("loans", published.store.location).predict(loans(rows=5).assign(repaid=None))
     assert list(answers) == ["applicant", "score", "favourable", "version"]
+
+
+@pytest.fixture(scope="module")
+def coded(tmp_path_factory):
+    """A model whose knock-outs are a flag, a padded code, a word, a date and one branch of many."""
+    random, exclude = np.random.default_rng(0), {"bankrupt": [1], "flag": [1], "reason": ["01"]}
+    exclude |= {"file": ["None"], "opened": ["1900-01-01"], "branch": ["007"]}
+    days = [*pd.date_range("2020-01-01", periods=60).strftime("%Y-%m-%d"), "1900-01-01"]
+    rows = applicants(3000, 0).assign(
+        flag=random.choice([0, 1], 3000, p=[0.9, 0.1]),
+        reason=random.choice(["01", "02", "03"], 3000, p=[0.1, 0.5, 0.4]),
+        file=random.choice(["None", "thin", "thick"], 3000, p=[0.1, 0.5, 0.4]),
+        opened=random.choice(days, 3000),
+        branch=[f"{each:03}" for each in random.integers(200, size=3000)],
+    )
+    person = rows.iloc[0].to_dict() | {"bankrupt": 0, "flag": 0, "reason": "02", "file": "thin"}
+    return run_policy(policy(exclude=exclude), rows).model, person | {"opened": days[0], "branch": "100"}
+
+
+def both_ways(model, person):
+    return [lambda: model.decide(person), lambda: model.predict(pd.DataFrame([person])).iloc[0]]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "excluded"),
+    [
+        ("reason", 1, 1),
+        ("reason", 2, 0),
+        ("branch", 7, 1),
+        ("branch", "950", 0),
+        ("file", "None", 1),
+        ("opened", pd.Timestamp("1900-01-01"), 1),
+        ("opened", pd.Timestamp("2031-05-06"), 0),
+        ("flag", False, 0),
+    ],
+)
+def test_a_value_is_matched_whatever_type_it_arrives_in(coded, column, value, excluded):
+    for ask in both_ways(coded[0], coded[1] | {column: value}):
+        assert ask()["excluded"] == excluded
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("flag", "yes"), ("flag", "Y"), ("flag", 2), ("bankrupt", 2), ("file", None), ("opened", "01/01/1900")],
+)
+def test_a_value_like_none_that_was_audited_is_refused(coded, column, value):
+    for ask in both_ways(coded[0], coded[1] | {column: value}):
+        with pytest.raises(InputError, match=f"'{column}', row 1 has '?{value or 'no value'}"):
+            ask()
+
+
+def test_a_row_that_is_out_anyway_is_not_refused(coded):
+    assert coded[0].decide(coded[1] | {"flag": "?", "file": "None"})["excluded"] == 1
