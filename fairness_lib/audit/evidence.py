@@ -17,7 +17,7 @@ from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, RuleResult, Unlabelled, Verdict, WalkRecord
-from fairness_lib.records.data import FittedRecord, UnlabelledShares
+from fairness_lib.records.data import FittedRecord, LeftOut, UnlabelledShares
 from fairness_lib.statements import Statement
 
 
@@ -71,8 +71,9 @@ class Evidence:
     # The fixed-sequence test that chose the model.
     walk: WalkRecord | None = None
     readings: Sequence[Reading] = ()
-    # The columns by whose values the policy leaves rows out.
+    # The columns by whose values the policy leaves rows out, and how that falls on each group.
     excluded_by: Sequence[str] = ()
+    left_out: Sequence[LeftOut] = ()
 
     @cached_property
     def tallies(self) -> Tallies:

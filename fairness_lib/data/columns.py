@@ -11,7 +11,7 @@ from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.sensitive import known_scale, read_groups, read_memberships, read_strata, strata_names
 from fairness_lib.data.tables.dates import looks_like_dates, to_days
-from fairness_lib.data.tables.grouping import trait_named
+from fairness_lib.data.tables.grouping import to_groups, trait_named
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import Scale, distinct, is_among, require_listed, scale_of, to_numbers
@@ -19,9 +19,9 @@ from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.data import UnlabelledShares
+from fairness_lib.records.data import LeftOut, UnlabelledShares
 from fairness_lib.statements import Text, statement
-from fairness_lib.text import match_key, tidy
+from fairness_lib.text import UNKNOWN, match_key, tidy
 
 # Outcomes are taken to be in up to this quantile of the labelled rows' times. A few always come early.
 SETTLED = 0.95
@@ -94,6 +94,19 @@ def excluded_rows(table: Table, data: Data) -> Array:
     for column, values in data.exclude.items():
         excluded |= is_among(table[column], values)
     return excluded
+
+
+def left_out_by_group(table: Table, policy: Policy, listed: Array) -> list[LeftOut]:
+    """Count each measured group's rows, and the `listed` among them, whose group need not be readable."""
+    found: list[LeftOut] = []
+    for name, attribute in policy.sensitive.items():
+        if attribute.measured and policy.data.exclude:
+            column = table[policy.column_of(name)]
+            if attribute.cut_at and column.dtype == "category":
+                column = pd.to_numeric(column.astype("str").str.rstrip("% "), errors="coerce")
+            counts = pd.Series(listed).groupby(to_groups(column, attribute, lenient=True), observed=True)
+            found += [(name, str(group), len(own), int(own.sum())) for group, own in counts]
+    return [each for each in found if each[1] != UNKNOWN]
 
 
 def exclusions_met(table: Table, data: Data) -> set[tuple[str, str]]:

@@ -16,6 +16,7 @@ from fairness_lib.data.columns import (
     exclusions_met,
     id_columns,
     idle_exclusions,
+    left_out_by_group,
     listed_values,
     read_decisions,
     read_labels,
@@ -116,6 +117,7 @@ def prepare(
     days = None if data.time is None else to_days(table[data.time], data.date_format)
     exclusions = _exclusions(data, listed := excluded_rows(table, data), days)
     shares = unlabelled_shares(labels, days, ~listed, usable := exclusions.kept)
+    by_group = left_out_by_group(table, policy, listed)
     if not usable.all():
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
@@ -196,7 +198,7 @@ def prepare(
         if tuple(values) != ("",) or name not in Table(features, "")
     }
     facts |= _that_hold(judged_only=not policy.trains, unlabelled=shares) | declared
-    facts |= _that_hold(audited_values=known)
+    facts |= _that_hold(audited_values=known, left_out=by_group)
     facts |= _that_hold(**guesses_about(table, policy, take_census(table, policy), people))
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))

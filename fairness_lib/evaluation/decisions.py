@@ -81,6 +81,7 @@ class Decided:
             label_selectors=selectors,
             labels_go_with=trait,
             excluded_by=list(policy.data.exclude),
+            left_out=dataset.facts.get("left_out", ()),
         )
 
     def audit(self, dataset: Dataset, policy: Policy) -> AuditRecord:

@@ -28,6 +28,7 @@ from fairness_lib.data.columns import (
     excluded_rows,
     exclusions_met,
     idle_exclusions,
+    left_out_by_group,
     listed_values,
     read_decisions,
     read_labels,
@@ -64,6 +65,7 @@ from fairness_lib.errors import InputError, is_transient
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import FilesAudit, Ll144Table
+from fairness_lib.records.data import LeftOut
 from fairness_lib.report.wording import worded
 from fairness_lib.statements import Statement, Text, statement, with_codes
 from fairness_lib.text import UNKNOWN, match_key, tidy
@@ -109,7 +111,7 @@ def audit_files(
                 own, timeline=Timeline(replace(_whole(policy, snapshot, sample=sample)[0], days=days))
             ),
         )
-        evidence = replace(own, readings=readings)
+        evidence = replace(own, readings=readings, left_out=tally.left_out)
         notes = [*tally.notes, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
@@ -171,6 +173,7 @@ class PartTally:
     # and the cell of the confusion matrix; then any "score".
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     excluded: int = 0
+    left_out: list[LeftOut] = field(default_factory=list)
     exclusions_met: set[tuple[str, str]] = field(default_factory=set)
     # The values in each column that `favourable` was matched to.
     values: dict[str, set[object]] = field(default_factory=dict)
@@ -183,6 +186,7 @@ class PartTally:
 
     def add(self, other: "PartTally") -> None:
         self.excluded += other.excluded
+        self.left_out += other.left_out
         self.exclusions_met |= other.exclusions_met
         for column, values in other.values.items():
             if len(own := self.values.setdefault(column, set())) < MOST_VALUES_KEPT:
@@ -414,7 +418,7 @@ def _require_rows(rows: int) -> None:
 
 def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartTally]:
     decisions, data = _decisions(policy), policy.data
-    table = everyone.take(~excluded_rows(everyone, data)) if data.exclude else everyone
+    table = everyone.take(~listed) if (listed := excluded_rows(everyone, data)).any() else everyone
     outcomes = read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
     if (undecided := np.isnan(outcomes)).any():
         in_workbook = suffix_of(table.origin) in WORKBOOKS
@@ -427,6 +431,7 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartT
     rows = rows_of(table, policy, outcomes, labels, None)
     tally = PartTally(
         excluded=len(everyone) - len(table),
+        left_out=left_out_by_group(everyone, policy, listed),
         exclusions_met=exclusions_met(everyone, data),
         values={name: set(distinct(table[name])[1][:MOST_VALUES_KEPT]) for name, _, _ in _lists(policy)},
         censuses=take_census(table, policy),

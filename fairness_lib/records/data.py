@@ -5,6 +5,8 @@ from typing import Literal, NotRequired, TypedDict
 from fairness_lib.statements import Text
 
 FeatureKind = Literal["number", "date", "category"]
+# An attribute, one of its groups, the rows of that which were read, and those that `exclude` lists.
+LeftOut = tuple[str, str, int, int]
 
 
 class FileRecord(TypedDict):
@@ -107,8 +109,9 @@ class DataFacts(Guesses):
     label_values: NotRequired[list[str]]
     # Where any row has no label: their share of those old enough to have one, before and after `exclude`.
     unlabelled: NotRequired[UnlabelledShares]
-    # With `exclude`: what its columns hold in the rows kept.
+    # With `exclude`: what its columns hold in the rows kept, and how it falls on each group.
     audited_values: NotRequired[dict[str, list[str]]]
+    left_out: NotRequired[list[LeftOut]]
     # Whether the policy names a `time` column, even if it is blank.
     timed: NotRequired[bool]
     labels_missing_at_random: NotRequired[bool]

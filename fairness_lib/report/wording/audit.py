@@ -7,7 +7,7 @@ from fairness_lib.errors import listing
 from fairness_lib.policy.metrics import METRICS
 from fairness_lib.policy.writing import setting
 from fairness_lib.records.audit import Finding, ProxyEstimates
-from fairness_lib.report.formatting import decimal, group_name, words
+from fairness_lib.report.formatting import decimal, group_name, some, words
 from fairness_lib.report.wording.words import MEASURES, Wording, Words
 from fairness_lib.text import amount, count, tidy
 
@@ -167,6 +167,11 @@ def _unlike_batches(first: int, last: int, verdict: str) -> str:
     return f"The rows of {looks} clearly differ from the others, and the rule is {_outcome(verdict)} {where}."
 
 
+def _shares_left_out(by: str, groups: list[str], shares: list[float]) -> str:
+    each = [f"{share:.1%} of {group}" for group, share in zip(groups, shares, strict=True)]
+    return f"By {by}, the policy leaves out {some(each, 12)}."
+
+
 def _ll144_title(scored: bool, by: list[str], within: list[str], stratum: list[str]) -> str:
     where = f", {group_name(within)}: {group_name(stratum)}" if within else ""
     return f"{'Scoring' if scored else 'Selection'} rates by {' and '.join(by)}{where}"
@@ -323,6 +328,8 @@ WORDING: Wording = {
     # What a pass assumes.
     "assumes_everyone": "The data holds everyone who was decided on, the refused included.",
     "assumes_rightly_excluded": "It is right to leave people out by {columns:and}.",
+    "shares_left_out": _shares_left_out,
+    "unevenly_left_out": lambda **facts: f"{_shares_left_out(**facts)} That gap is proved beyond the limit.",
     "assumes_newest_quarter": "The newest quarter, on which the limits were proved again, is like today.",
     "assumes_independent_rows": "Rows are independent: no person, branch or recruiter links several.",
     "assumes_independent_units": "Rows are independent, but for those of one person or cluster.",

@@ -43,7 +43,10 @@ def policy(tmp_path):
     [
         ({}, "everyone independent_rows"),
         ({"data": ', cluster = "site"'}, "everyone independent_units"),
-        ({"data": ', exclude = { job = ["b"] }'}, "everyone rightly_excluded independent_rows"),
+        (
+            {"data": ', exclude = { job = ["b"] }'},
+            "everyone rightly_excluded shares_left_out independent_rows",
+        ),
         ({"rule": f'{PARITY}, given = "job"'}, "everyone independent_rows legitimate"),
         ({"rule": 'metric = "accuracy"'}, "everyone independent_rows fair_labels labels_at_random"),
         ({"data": ', missing = ["O"]'}, "everyone independent_rows unknown_alike"),
