@@ -31,6 +31,7 @@ import sqlalchemy
 from fairgate.deployments import cli
 from fairness_lib import InputError, load_model
 from fairness_lib.data.simulation import loans
+from fairness_lib.governance.approvals import Act, suspend
 from fairness_lib.governance.state import changing, model_of
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.storage.entries import Entry, head_of
@@ -187,7 +188,11 @@ def decision_cases(template: Path, scratch: Path) -> dict[str, Case]:
     approved = shutil.copytree(template, scratch / "approved")
     with changing(Store.open(approved), NAME) as change:
         change.add(Entry("approve", NAME, "reviewer", "Fine.", run.id, details={"hashes": run.hashes}))
+    suspended = shutil.copytree(template, scratch / "suspended")
+    suspend(Store.open(suspended), NAME, Act("officer", "Harmful."))
     return {
+        "suspend": Case(partial(command, ("suspend", NAME, *DECISION)), template, scratch),
+        "resume": Case(partial(command, ("resume", NAME, *DECISION)), suspended, scratch),
         "approve": Case(partial(command, ("approve", run.id, *DECISION)), template, scratch),
         "publish": Case(partial(publish, run.id), approved, scratch),
         "rollback": Case(partial(command, ("rollback", NAME, "--to", "1", *DECISION)), template, scratch),

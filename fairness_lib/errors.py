@@ -65,6 +65,10 @@ class NotAllowed(Refusal):
     """A rule of the gate forbids it: another person, a waiver or a signature is needed, or it is too late."""
 
 
+class Suspended(NotAllowed):
+    """A reviewer has stopped the model, which decides on nobody until it is resumed."""
+
+
 class Stale(NotAllowed):
     """What a person decided on is no longer how things stand."""
 

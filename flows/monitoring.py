@@ -81,7 +81,7 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
 
     A file stays with the version that first saw it.
     """
-    if (live := model_of(store, policy.name).live) is None:
+    if (live := model_of(store, policy.name).current) is None:
         return []
     labels = with_rows(wait_until_settled(policy, policy.monitor.labels))
     files = with_rows([f for f in wait_until_settled(policy, policy.monitor.source) if f not in labels])
@@ -102,7 +102,7 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
 
 @retried("judge window")
 def judge(store: Store, policy: Policy, window: Window) -> WindowRecord:
-    model = open_model(store, policy.name, window.version)
+    model = open_model(store, policy.name, window.version, serving=False)
     document = monitor_window(store, policy, model, window.snapshot, window.labels)
     store.remember(window.key, store.save(Output({})))
     return document

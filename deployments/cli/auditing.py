@@ -161,7 +161,7 @@ def monitor(
     rules, opened = open_policy(policy), open_store(store, ledger)
     _files(data)
     window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
-    model = open_model(opened, rules.name, version)
+    model = open_model(opened, rules.name, version, serving=False)
     document = monitor_window(opened, rules, model, window, label_files, stated)
     deliver_notices(opened, rules, _raise_alarm)
     if as_json:

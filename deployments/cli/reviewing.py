@@ -37,7 +37,7 @@ from fairness_lib.text import count
 if TYPE_CHECKING:
     from fairness_lib.governance.approvals import Act
     from fairness_lib.jobs.review import ReviewOutcome
-    from fairness_lib.records.ledger import Event, ModelStanding, Verification
+    from fairness_lib.records.ledger import Event, ModelStanding, Suspension, Verification
     from fairness_lib.storage.store import Store
 
 ByOption = Annotated[str, Option("--by", metavar="NAME", help="Who decides.")]
@@ -94,9 +94,55 @@ def rollback(
     """Make an earlier version live again."""
     from fairness_lib.jobs import review
 
-    outcome = review.rollback(open_store(store, ledger), name, _act(by, reason, key), to=to)
-    document = {"name": name, "version": outcome.version, "live": outcome.version}
-    _answer(document, [f"{name}: version {outcome.version} is live."], as_json, outcome.warning)
+    opened = open_store(store, ledger)
+    _after_move(opened, review.rollback(opened, name, _act(by, reason, key), to=to), as_json)
+
+
+def suspend(
+    name: NameArgument,
+    by: ByOption,
+    reason: ReasonOption,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop a model from deciding on anyone, until it is resumed or a person approves a newer run."""
+    from fairness_lib.jobs import review
+
+    opened = open_store(store, ledger)
+    _after_move(opened, review.suspend(opened, name, _act(by, reason, key)), as_json)
+
+
+def resume(
+    name: NameArgument,
+    by: ByOption,
+    reason: ReasonOption,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Lift a suspension, under the same terms as an approval."""
+    from fairness_lib.jobs import review
+
+    opened = open_store(store, ledger)
+    _after_move(opened, review.resume(opened, name, _act(by, reason, key)), as_json)
+
+
+def recover(
+    by: ByOption,
+    reason: ReasonOption,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Bring back the entries that a ledger lost when it was restored from an older backup."""
+    from fairness_lib.governance import approvals
+
+    entries = approvals.recover(open_store(store, ledger), _act(by, reason, None))
+    lines = [f"  {minute(each.at)}  {each.name}  {each.kind}  {each.run or ''}" for each in entries]
+    _answer({"recovered": len(entries)}, [f"Recovered {count(len(entries), 'record')}.", *lines], as_json)
 
 
 def approvers(
@@ -282,6 +328,30 @@ def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> 
     close_flow_runs(store, outcome.run)
 
 
+def _after_move(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
+    from fairness_lib.governance.history import suspension_of
+    from fairness_lib.governance.state import model_of
+
+    suspended = suspension_of(model_of(store, outcome.name))
+    document = {
+        "name": outcome.name,
+        "version": outcome.version,
+        "live": outcome.live,
+        "suspended": suspended,
+    }
+    _answer(document, _standing_lines(outcome.name, outcome.live, suspended), as_json, outcome.warning)
+
+
+def _standing_lines(name: str, live: int | None, suspended: "Suspension | None") -> list[str]:
+    lines = [f"{name}: {_version(live)} is live."]
+    if suspended:
+        lines.append(f"  Suspended by {suspended['by']} at {minute(suspended['at'])}: {suspended['reason']}")
+        if names := suspended["resumed_by"]:
+            lines.append(f"  {' and '.join(names)} asked to resume it, and another reviewer must too.")
+        lines.append(f"  `fairgate resume {name}` would make version {suspended['version']} live.")
+    return lines
+
+
 def _moment(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.combine(date.fromisoformat(text.strip()), time.max, UTC)
@@ -314,7 +384,7 @@ def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[s
     from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.report.wording.table import say
 
-    lines = [f"{model['name']}: {_version(model['live'])} is live."]
+    lines = _standing_lines(model["name"], model["live"], model["suspended"])
     if model["approvers"]:
         lines.append(f"  Pinned approvers: {', '.join(model['approvers'])}")
     if (latest := model["latest"]) and latest != model["waiting"]:

@@ -306,7 +306,7 @@ def _tried(policy: "Policy", store: "Store") -> "Readiness":
         return audit_readiness(policy, sources.snapshot)
     check_trainable(policy)
     require_named_features(dataset.schema, policy)
-    live = model_of(store, policy.name).live_run
+    live = model_of(store, policy.name).current_run
     document = readiness(dataset, policy, profile_in_bundle(store, live) if live else None)
     if is_left_open(policy) and document["rules"]:
         document["test_share"] = explain_share(dataset, settled)

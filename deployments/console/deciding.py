@@ -67,7 +67,9 @@ def why_not_approve(visit: Visit, model: ModelHistory, run: Run) -> str | None:
     if any(Person.of(each) == visit.person for each in model.approvals_of(run)):
         return "You have approved it, so someone else must be next."
     try:
-        require_new_approver(model, run, visit.person, passkey_of(visit, model.keys_for(run)))
+        require_new_approver(
+            model.approvals_of(run), run, visit.person, passkey_of(visit, model.keys_for(run))
+        )
         require_right_to_replace(model, run, visit.person)
     except NotAllowed as refusal:
         return str(refusal)

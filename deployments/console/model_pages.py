@@ -41,7 +41,7 @@ def inventory(visit: SignedIn) -> Response:
 @routes.get("/{name}")
 def model_page(name: str, visit: SignedIn) -> Response:
     model, store = visit.model(name), visit.site.store
-    live = model.live_run
+    live = model.current_run
     windows = model.windows_of(model.live) or model.windows
     told = [e for e in reversed(model.entries) if e.kind not in ("wait", "monitor") or e.details.get("alarm")]
     history = paged(visit.request, "history", told)

@@ -133,4 +133,4 @@ def _just_recorded(visit: Visit, model: ModelHistory, run: Run) -> Notice | None
         stays = f"Version {model.live} stays live." if model.live else "No version is live."
         return confirmed(visit, "rejection", f"This model will not be used. {stays}")
     now_live = f"It is live now, as version {run.version}."
-    return confirmed(visit, "approval", now_live if run is model.live_run else model.explain(run))
+    return confirmed(visit, "approval", now_live if run is model.current_run else model.explain(run))

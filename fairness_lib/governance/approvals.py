@@ -1,4 +1,4 @@
-"""Approving, rejecting, publishing and going back. Each is one transaction on the ledger."""
+"""A person's acts on a model, such as approving or suspending it. Each is one transaction on the ledger."""
 
 import getpass
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,8 @@ from fairness_lib.records.ledger import (
     WindowDetails,
     WindowSummary,
 )
-from fairness_lib.storage.entries import Entry, hash_of
+from fairness_lib.storage.entries import Entry, entries_in, hash_of
+from fairness_lib.storage.journal import Journal
 from fairness_lib.storage.store import Store
 from fairness_lib.text import without_secrets
 
@@ -85,7 +86,7 @@ class Act:
 def fingerprint(model: ModelHistory, run: Run | None = None) -> str:
     """Return a hash of what a decision rests on: the run's evidence, what is live, and each move so far."""
     evidence = run and [run.id, run.hashes, run.artifacts["document"]]
-    return hash_of([model.name, model.live, len(model.versions), len(model.vetoes), evidence])
+    return hash_of([model.name, model.current, model.live, len(model.versions), len(model.vetoes), evidence])
 
 
 def approve(store: Store, run_id: str, act: Act, *, waive: bool = False) -> int | None:
@@ -96,14 +97,14 @@ def approve(store: Store, run_id: str, act: Act, *, waive: bool = False) -> int 
     with _changing_run(store, run_id) as (change, run):
         model = change.model
         act.require_as_seen(model, run)
-        if run.state() == "approved" or run is model.live_run:
+        if run.state() == "approved" or run is model.current_run:
             key = public_line(act.key) if act.key else None
             require_identity(model.keys_for(run), run.quorum["identity"], act.person, key)
             require_other_person(run, act.person)
         else:
             if model.overtaken(run) and not shows_the_policy_change(store, model, run):
                 raise NotAllowed(
-                    f"a rollback has made version {model.live} live, and this run's report does not show "
+                    f"a rollback has made version {model.current} live, and this run's report does not show "
                     "how its policy differs from that version's. The policy must be run again."
                 )
             if run.state() == "waiting":
@@ -126,20 +127,47 @@ def reject(store: Store, run_id: str, act: Act) -> None:
 
 def rollback(store: Store, name: str, act: Act, *, to: int | None = None) -> int:
     """Make a published version live again: by default, the one that the live version replaced."""
-    known_model(store, name)
-    with changing(store, name) as change:
+    with _changing_current(store, name) as (change, current):
         model = change.model
         act.require_as_seen(model)
-        if model.live is None:
-            raise NotAllowed(f"no version of {name!r} is published, so there is none to go back to.")
-        if (version := model.replaced[model.live] if to is None else to) is None:
-            raise NotAllowed(f"no version of {name!r} was live before version {model.live}.")
+        if (version := model.replaced[current.version or 0] if to is None else to) is None:
+            raise NotAllowed(f"no version of {name!r} was live before version {model.current}.")
         run = model.run_of(version)
         require_bundle(store.folder.read, run)
-        if version != model.live:
+        if version != model.current:
             require_right_to_restore(model, version, act.person)
-            act.record(change, "rollback", {"from": model.live}, run.id, version)
+            act.record(change, "rollback", {"from": current.version or 0}, run.id, version)
         return version
+
+
+def suspend(store: Store, name: str, act: Act) -> None:
+    """Stop a model from deciding on anyone. That also voids what has been done toward resuming it."""
+    with _changing_current(store, name) as (change, run):
+        # Whatever has changed since they looked, stopping is still what they asked for.
+        if change.model.live or change.model.resumptions or run.version not in change.model.stopped:
+            act.record(change, "suspend", {}, run.id, run.version)
+
+
+def resume(store: Store, name: str, act: Act) -> None:
+    """Ask to lift a suspension, which takes the same people as approving that version would."""
+    with _changing_current(store, name) as (change, run):
+        act.require_as_seen(change.model)
+        if change.model.suspension:
+            require_evidence(store.folder.read, run)
+            act.record(change, "resume", {}, run.id, run.version)
+
+
+def recover(store: Store, act: Act) -> list[Entry]:
+    """Append what the store's journal has and its ledger has lost, and return those entries."""
+    with store.ledger.writing(gone_back=True) as writing:
+        lost = Journal(store.folder).after(len(writing.links))
+        entries = entries_in(lost, after=writing.links[-1] if writing.links else None)
+        for entry in entries:
+            writing.append(entry)
+        # Opening a change replays a model's entries under the rules.
+        for name in dict.fromkeys(entry.name for entry in entries):
+            act.record(Change(writing, name), "recover", {})
+        return entries
 
 
 def set_approvers(store: Store, name: str, keys: dict[str, str], act: Act) -> None:
@@ -228,3 +256,13 @@ def _changing_run(store: Store, run_id: str) -> Iterator[tuple[Change, Run]]:
     _, found = find_run(store, run_id)
     with changing(store, found.name) as change:
         yield change, change.model.runs[found.id]
+
+
+@contextmanager
+def _changing_current(store: Store, name: str) -> Iterator[tuple[Change, Run]]:
+    """Open a transaction on a model, with the run of the version that is live or suspended."""
+    known_model(store, name)
+    with changing(store, name) as change:
+        if change.model.current_run is None:
+            raise NotAllowed(f"no version of {name!r} is published.")
+        yield change, change.model.current_run

@@ -46,9 +46,9 @@ def require_other_person(run: Run, by: Person) -> None:
         )
 
 
-def require_new_approver(model: ModelHistory, run: Run, by: Person, key: str | None) -> None:
+def require_new_approver(approvals: list[Entry], run: Run, by: Person, key: str | None) -> None:
     require_other_person(run, by)
-    for earlier in model.approvals_of(run):
+    for earlier in approvals:
         if by.same_as(Person.of(earlier)) or (key and key == earlier.key):
             raise NotAllowed(f"{earlier.by} has already approved this run, so someone else must be next.")
 
@@ -135,7 +135,7 @@ def _run(model: ModelHistory, entry: Entry) -> None:
     hashes = cast(RunFacts, entry.details)["hashes"]
     inputs = hashes["data"], hashes["policy"]
     model.authors[inputs] = [*model.authors.get(inputs, ()), entry.by or ""]
-    run = Run(entry, model.authors[inputs], model.live, len(model.vetoes))
+    run = Run(entry, model.authors[inputs], model.current, len(model.vetoes))
     if run.extends or run.facts.get("look", {"number": 1})["number"] != 1:
         _take_over(model, run)
     model.runs[entry.run] = run
@@ -183,12 +183,17 @@ def _approve(model: ModelHistory, entry: Entry) -> None:
     run = _open_request(model, entry)
     if entry.details.get("automatic"):
         _vouch(model, model.keys_for(run), "self-declared", entry)
-        if run.facts["approval"] != "auto" or run.needs_waiver or run.facts["needs_person"]:
+        if (
+            run.facts["approval"] != "auto"
+            or run.needs_waiver
+            or run.facts["needs_person"]
+            or model.suspension
+        ):
             raise NotAllowed("this run needs a person's approval.")
         run.decision = entry
         return
     _vouch(model, model.keys_for(run), run.quorum["identity"], entry)
-    require_new_approver(model, run, Person.of(entry), entry.key)
+    require_new_approver(model.approvals_of(run), run, Person.of(entry), entry.key)
     if run.needs_waiver and not entry.details.get("waived"):
         raise NotAllowed(f"the verdict is {run.verdict}, so publishing takes a waiver.", keys=["waive"])
     run.approvals = [*model.approvals_of(run), entry]
@@ -212,15 +217,16 @@ def _publish(model: ModelHistory, entry: Entry) -> None:
     version = len(model.versions) + 1
     if entry.version != version:
         raise NotAllowed(f"the next version is {version}, not {entry.version}.")
-    model.versions[version], model.replaced[version] = run, model.live
-    model.live = run.version = version
+    model.versions[version], model.replaced[version] = run, model.current
+    model.current = run.version = version
+    model.suspension, model.resumptions = None, []
 
 
 def _rollback(model: ModelHistory, entry: Entry) -> None:
     if entry.version not in model.versions or model.versions[entry.version].id != entry.run:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
     _vouch(model, model.keys, model.quorum["identity"], entry)
-    left = model.live or entry.version
+    left = model.current or entry.version
     model.vetoes.append((entry, model.versions[left]))
     for version in range(entry.version + 1, left + 1):
         model.withdrawn.setdefault(version, []).append(entry)
@@ -230,7 +236,36 @@ def _rollback(model: ModelHistory, entry: Entry) -> None:
         if version < entry.version:
             run = model.versions[version]
             rollbacks[:] = [r for r in rollbacks if r not in undone or _overrules(Person.of(entry), r, run)]
-    model.live = entry.version
+    model.current, model.resumptions = entry.version, []
+    model.suspension = model.suspension or model.stopped.get(entry.version)
+
+
+def _current_run(model: ModelHistory, entry: Entry) -> Run:
+    if model.current_run is None or (entry.version, entry.run) != (model.current, model.current_run.id):
+        raise NotAllowed(f"version {entry.version} of {model.name!r} is not the one in force.")
+    return model.current_run
+
+
+def _suspend(model: ModelHistory, entry: Entry) -> None:
+    run = _current_run(model, entry)
+    _vouch(model, model.keys, model.quorum["identity"], entry)
+    model.suspension, model.resumptions = entry, []
+    model.stopped[run.version or 0] = entry
+    model.vetoes.append((entry, run))
+
+
+def _resume(model: ModelHistory, entry: Entry) -> None:
+    run = _current_run(model, entry)
+    if model.suspension is None:
+        raise NotAllowed(f"{model.name!r} is not suspended.")
+    _vouch(model, model.keys, model.quorum["identity"], entry)
+    counted = [each for each in model.resumptions if not model.keys or each.key in model.keys.values()]
+    require_new_approver(counted, run, Person.of(entry), entry.key)
+    model.resumptions = [*counted, entry]
+    if len(model.resumptions) >= model.quorum["approvers"]:
+        model.lifted += [veto for veto, of in model.vetoes if veto.kind == "suspend" and of is run]
+        model.stopped.pop(run.version or 0, None)
+        model.suspension, model.resumptions = None, []
 
 
 def _approvers(model: ModelHistory, entry: Entry) -> None:
@@ -254,6 +289,10 @@ _KINDS: dict[str, Callable[[ModelHistory, Entry], None]] = {
     "reject": _reject,
     "publish": _publish,
     "rollback": _rollback,
+    "suspend": _suspend,
+    "resume": _resume,
+    # It only records that a person brought lost entries back.
+    "recover": lambda model, entry: None,
     "approvers": _approvers,
     "wait": _wait,
     "monitor": _monitor,

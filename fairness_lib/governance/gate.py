@@ -48,10 +48,11 @@ class Memory:
     """What the ledger knows of a model when a run comes to the gate."""
 
     live: int | None
+    suspended: bool
     keys_pinned: bool
     # Earlier runs that did not pass: since the last one that did, or on the same people.
     failed_tries: int
-    # The newest rejection or rollback that stands, under this name or a former one.
+    # The newest rejection, rollback or suspension that stands, under this name or a former one.
     veto: Statement | None
     policy_change: PolicyChange | None
     # A run whose policy should have been compared with this one's, and could not be read.
@@ -152,7 +153,9 @@ def changed_policy(case: GateCase) -> Iterator[Statement]:
 
 
 def earlier_setbacks(case: GateCase) -> Iterator[Statement]:
-    """Find a veto that still stands, and earlier runs that did not pass."""
+    """Find a suspension, a veto that still stands, and earlier runs that did not pass."""
+    if case.memory.suspended:
+        yield statement("lifts_suspension")
     if case.memory.veto:
         yield case.memory.veto
     if case.memory.failed_tries:

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from fairness_lib.governance.identity import Person
 from fairness_lib.governance.lifecycle import ModelHistory, Run, why_not_extendable
-from fairness_lib.governance.state import model_of, models
-from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary
+from fairness_lib.governance.state import model_of, models, replay
+from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary, Suspension
 from fairness_lib.records.run import RunRecord, State, Status
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store, bundle_path
@@ -23,10 +23,17 @@ def history(store: Store, name: str, at: datetime | None = None) -> History:
 
 
 def history_of(model: ModelHistory, at: datetime | None = None) -> History:
-    entries = [entry for entry in model.entries if entry.kind != "wait" and (at is None or entry.time <= at)]
-    moves = [entry.version for entry in entries if entry.kind in ("publish", "rollback")]
-    events = [event_of(model, entry) for entry in entries]
-    return {"name": model.name, "live": moves[-1] if moves else None, "events": events}
+    entries = [entry for entry in model.entries if at is None or entry.time <= at]
+    then = model if at is None else replay(entries).get(model.name, ModelHistory(model.name))
+    events = [event_of(model, entry) for entry in entries if entry.kind != "wait"]
+    return {"name": model.name, "live": then.live, "events": events}
+
+
+def suspension_of(model: ModelHistory) -> Suspension | None:
+    if (entry := model.suspension) is None:
+        return None
+    names = [each.by or "" for each in model.resumptions]
+    return Suspension(version=model.current, by=entry.by, reason=entry.reason, at=entry.at, resumed_by=names)
 
 
 def status(store: Store) -> list[ModelStanding]:
@@ -35,6 +42,7 @@ def status(store: Store) -> list[ModelStanding]:
         {
             "name": name,
             "live": model.live,
+            "suspended": suspension_of(model),
             "approvers": list(model.keys),
             "waiting": _summary(store, model, model.waiting) if model.waiting else None,
             "latest": _summary(store, model, model.latest_run) if model.latest_run else None,
@@ -56,7 +64,7 @@ def event_of(model: ModelHistory, entry: Entry) -> Event:
 
 
 def decisions_of(model: ModelHistory) -> list[Event]:
-    """Return what people decided: approvals, rejections, rollbacks and changes of keys."""
+    """Return what people decided: approvals, rejections, rollbacks, suspensions and the like."""
     events = (event_of(model, entry) for entry in model.entries if entry.kind not in ("run", "wait"))
     return [event for event in events if event["identity"] not in (None, "automatic")]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from fairness_lib.errors import InputError, NotAllowed
+from fairness_lib.errors import InputError, NotAllowed, Suspended
 from fairness_lib.governance.gate import obstacle
 from fairness_lib.governance.identity import ANYONE, strictest
 from fairness_lib.records.ledger import WaitDetails
@@ -101,14 +101,21 @@ class ModelHistory:
     versions: dict[int, Run] = field(default_factory=dict)
     # For each version, the one that was live when it was published.
     replaced: dict[int, int | None] = field(default_factory=dict)
-    live: int | None = None
+    # The version that is live, or that would be but for a suspension.
+    current: int | None = None
+    suspension: Entry | None = None
+    # The reviewers' acts that would lift it, until they make up the quorum.
+    resumptions: list[Entry] = field(default_factory=list)
+    # The suspension of each version that was never resumed. Going back to one suspends the model again.
+    stopped: dict[int, Entry] = field(default_factory=dict)
+    lifted: list[Entry] = field(default_factory=list)
     # The newest run that could be approved when it was recorded.
     candidate: Run | None = None
     keys: dict[str, str] = field(default_factory=dict)
     # Signatures by keys that were listed at the time. Any other key proves nothing about a name.
     vouched: set[str | None] = field(default_factory=set)
     authors: dict[tuple[str, str], list[str]] = field(default_factory=dict)
-    # Each rejection and rollback, with the run that it turned down or took out of use.
+    # Each rejection, rollback and suspension, with the run that it turned down or took out of use.
     vetoes: list[tuple[Entry, Run]] = field(default_factory=list)
     # How many of them a person's approval has followed.
     vetoes_followed: int = 0
@@ -118,8 +125,12 @@ class ModelHistory:
     judged: dict[int, dict[str, Entry]] = field(default_factory=dict)
 
     @property
-    def live_run(self) -> Run | None:
-        return None if self.live is None else self.versions[self.live]
+    def live(self) -> int | None:
+        return None if self.suspension else self.current
+
+    @property
+    def current_run(self) -> Run | None:
+        return None if self.current is None else self.versions[self.current]
 
     @property
     def latest_run(self) -> Run | None:
@@ -149,7 +160,7 @@ class ModelHistory:
 
     @property
     def open_alarm(self) -> Entry | None:
-        return self.alarm_of(self.live)
+        return self.alarm_of(self.current)
 
     def alarm_of(self, version: int | None) -> Entry | None:
         """Return a version's newest window if it alarmed, or an older one that has alarmed since."""
@@ -160,9 +171,9 @@ class ModelHistory:
     @property
     def quorum(self) -> Quorum:
         """The quorum that guards the model, which no rollback lowers. Before a first version, any run's."""
-        if self.live_run is None or self.newest_run is None:
+        if self.current_run is None or self.newest_run is None:
             return strictest(run.quorum for run in self.runs.values())
-        live, newest = self.live_run.own_quorum, self.newest_run.own_quorum
+        live, newest = self.current_run.own_quorum, self.newest_run.own_quorum
         if live["identity"] == "signed" and not self.keys:
             # A later policy has lifted the pins, so nobody could sign.
             live = {**live, "identity": newest["identity"]}
@@ -204,12 +215,18 @@ class ModelHistory:
 
     def overtaken(self, run: Run) -> Statement | None:
         """Say so if a request still waits, though the version that it was compared with is no longer live."""
-        if run.state() != "waiting" or run.live_then == self.live:
+        if run.state() != "waiting" or run.live_then == self.current:
             return None
-        rollback = self.vetoes[-1][0]
+        rollback = next(each for each, _ in reversed(self.vetoes) if each.kind == "rollback")
         return statement(
-            "overtaken", then=run.live_then, now=self.live, by=rollback.by, reason=rollback.reason
+            "overtaken", then=run.live_then, now=self.current, by=rollback.by, reason=rollback.reason
         )
+
+    def require_in_service(self, version: int) -> None:
+        """Refuse a version that may decide on nobody."""
+        if stop := self.suspension or self.stopped.get(version):
+            what = repr(self.name) if self.suspension else f"version {version} of {self.name!r}"
+            raise Suspended(f"{what} is suspended, by {stop.by} on {stop.at[:10]}: {stop.reason}")
 
     def run_of(self, version: int) -> Run:
         if version not in self.versions:
@@ -227,10 +244,12 @@ class ModelHistory:
     def explain(self, run: Run, gates_reason: Text | None = None) -> Text:
         """Return where a run stands. `gates_reason` is from its record, since its entry has no codes."""
         state = run.state()
-        if state == "published" and run is self.live_run:
+        if state == "published" and (stop := self.suspension or self.stopped.get(run.version or 0)):
+            return statement("published_suspended", version=run.version, by=stop.by, reason=stop.reason)
+        if state == "published" and run is self.current_run:
             return statement("published", version=run.version)
         if state == "published":
-            return statement("published_earlier", version=run.version, live=self.live)
+            return statement("published_earlier", version=run.version, live=self.current)
         if run.decision:
             return statement("decided", state=state, by=run.decision.by, reason=run.decision.reason)
         if state == "superseded":

@@ -9,7 +9,7 @@ from typing import Any, Literal, overload
 
 import pandas as pd
 
-from fairness_lib.errors import InputError
+from fairness_lib.errors import Damaged, InputError, Refusal
 from fairness_lib.governance.state import publication
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.storage.store import Store, read_bundle
@@ -26,6 +26,8 @@ class FollowingModel:
     def __init__(self, store: Store, name: str, seconds: float) -> None:
         self.name, self._store, self._seconds = name, store, seconds
         self._lock, self._refreshed = threading.Lock(), time.monotonic()
+        self._head: tuple[int, str | None] = 0, None
+        self._refusal: Refusal | None = None
         self._model = self._live(None)
 
     def __repr__(self) -> str:
@@ -53,12 +55,17 @@ class FollowingModel:
             with self._lock:
                 if asked - self._refreshed >= self._seconds:
                     self._refresh()
+        if refusal := self._refusal:
+            raise type(refusal)(*refusal.args)
         return self._model
 
     def _refresh(self) -> None:
         started = time.monotonic()
         try:
-            self._model = self._live(self._model)
+            self._model, self._refusal = self._live(self._model), None
+        except Refusal as refusal:
+            # It stands until the ledger is read again, even if the store is out of reach by then.
+            self._refusal = refusal
         except InputError as error:
             # Counted from now, so that the threads that waited do not each try in turn.
             started = time.monotonic()
@@ -67,6 +74,13 @@ class FollowingModel:
         self._refreshed = started
 
     def _live(self, loaded: PublishedModel | None) -> PublishedModel:
+        with self._store.ledger.searching(self.name) as search:
+            if search.hash_at(self._head[0]) != self._head[1]:
+                raise Damaged(
+                    f"the ledger has gone back in time: it has lost entry {self._head[0]}. "
+                    "Restore a newer one; or, if this one is to stand, load the model again."
+                )
+            self._head = search.length, search.hash_at(search.length)
         version, run = publication(self._store, self.name)
         if loaded and (loaded.version, self._bundle) == (version, run.bundle):
             return loaded
@@ -113,7 +127,7 @@ def load_model(
     ledger : str, optional
         The address of a shared ledger, where it needs a password that the store does not keep.
     follow : bool or float, default False
-        Take up publications and rollbacks, looking for them every 5 seconds, or every so many.
+        Take up publications, rollbacks and suspensions, looking every 5 seconds, or every so many.
 
     Returns
     -------
@@ -125,7 +139,7 @@ def load_model(
     InputError
         If there is no such store, model or version.
     Refusal
-        If the ledger or the bundle has changed.
+        If the model is suspended, or the ledger or the bundle has changed.
 
     Examples
     --------
@@ -141,6 +155,9 @@ def load_model(
     return FollowingModel(Store.open(store, ledger), name, FOLLOW_SECONDS if follow is True else follow)
 
 
-def open_model(store: Store, name: str, version: int | None = None) -> PublishedModel:
-    version, run = publication(store, name, version)
+def open_model(
+    store: Store, name: str, version: int | None = None, *, serving: bool = True
+) -> PublishedModel:
+    """Return a published model. One that is suspended opens only to be monitored, and not for `serving`."""
+    version, run = publication(store, name, version, serving=serving)
     return PublishedModel(read_bundle(store, run.bundle), name, version)

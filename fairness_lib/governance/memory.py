@@ -44,7 +44,8 @@ def recall(store: Store, links: list[Link], draft: RunDraft, artifacts: dict[str
         names += [*past.extended.authors, *past.extended.facts["cannot_approve"]]
     others = {person(name): name for name in names if person(name) != person(draft["author"])}
     return Memory(
-        live=model.live,
+        live=model.current,
+        suspended=model.suspension is not None,
         keys_pinned=bool(model.keys),
         failed_tries=past.failed_tries(),
         veto=_vetoed(*vetoes[-1], model.name) if vetoes else None,
@@ -66,7 +67,7 @@ def same_audit(store: Store, run: Run, draft: RunDraft) -> bool:
 
 def shows_the_policy_change(store: Store, model: ModelHistory, run: Run) -> bool:
     """Return whether a request's report still tells how its policy differs from the live version's."""
-    if (live := model.live_run) is None or run.live_then == model.live:
+    if (live := model.current_run) is None or run.live_then == model.current:
         return True
     if (own := _record(store, run)) is None:
         return False
@@ -158,11 +159,13 @@ class _Past:
     def vetoes(self) -> list[tuple[Entry, Run]]:
         """Return the vetoes that stand: all that no approval has followed, and any of this same model."""
         own, followed = self.model.vetoes, self.model.vetoes_followed
-        return [
+        vetoes = [
             *(veto for each in self.related for veto in each.vetoes),
             *(veto for veto in own[:followed] if self._returns(*veto)),
             *own[followed:],
         ]
+        lifted = [entry for each in (self.model, *self.related) for entry in each.lifted]
+        return [veto for veto in vetoes if veto[0] not in lifted]
 
     def _returns(self, veto: Entry, vetoed: Run) -> bool:
         """Return whether this run brings back what was turned down, and no person has approved since.
@@ -171,7 +174,7 @@ class _Past:
         same people, and after an approval on those people, any with the settings that were turned down.
         """
         model, store = self.model, self._store
-        if any(run is vetoed for run in model.lineage(model.live)):
+        if any(run is vetoed for run in model.lineage(model.current)):
             return False
         since = {entry.run for entry in model.entries[model.entries.index(veto) :] if entry.kind == "approve"}
         # A file from elsewhere is the same model on anyone's rows.
@@ -190,7 +193,7 @@ class _Past:
 
     def precedents(self) -> Iterator[Precedent]:
         """Yield the live version and those before it, so that small steps cannot add up unseen."""
-        for run in self.model.lineage(self.model.live):
+        for run in self.model.lineage(self.model.current):
             if run.version and (document := self._record(run)) and document["final"]:
                 yield Precedent(run.version, document, document["final"])
             if run.approved_by_a_person:
@@ -239,8 +242,8 @@ class _Past:
         A live version's policy binds. Where none is live, that of every run does, the oldest first.
         """
         family = [self.model, *self.related]
-        unpublished = {each.name for each in family if each.live is None}
-        binding = [each.live_run for each in family if each.live_run]
+        unpublished = {each.name for each in family if each.current is None}
+        binding = [each.current_run for each in family if each.current_run]
         unread = None
         for run in binding + [run for run in self._runs if run.name in unpublished]:
             settings = _changes(self._record(run), self._draft["policy"])
@@ -267,7 +270,7 @@ class _Past:
     def accepted(self) -> frozenset[Group]:
         """Return the exceptions that a person last approved, and that every version since has had."""
         kept = []
-        for run in self.model.lineage(self.model.live):
+        for run in self.model.lineage(self.model.current):
             final = document["final"] if run.passed and (document := self._record(run)) else None
             if not final or not (groups := frozenset(map(group_of, exceptions_of(final)))):
                 break

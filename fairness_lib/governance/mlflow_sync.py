@@ -72,12 +72,14 @@ def _mirror(store: Store, name: str, settings: MLflow) -> None:
     from mlflow import MlflowClient
 
     client = MlflowClient(settings.tracking_uri, registry_uri=settings.tracking_uri)
-    registered, mirrored = settings.model or name, None
+    registered, mirrored = settings.model or name, "nothing yet"
     _once(client.create_registered_model, registered)
-    # A rollback may land while this one works, and its own sync may finish first.
-    while (model := model_of(store, name)).live != mirrored:
-        run, mirrored = model.live_run, model.live
-        assert run is not None
+    # A rollback or a suspension may land while this one works, and its own sync may finish first.
+    while (model := model_of(store, name)).entries[-1].previous != mirrored:
+        run, mirrored = model.current_run, model.entries[-1].previous
+        if run is None or model.suspension:
+            client.delete_registered_model_alias(registered, settings.alias)
+            continue
         known = client.search_model_versions(f"name = '{registered}' and tags.`fairgate.run` = '{run.id}'")
         entry = known[0] if known else _register(client, registered, store, run)
         client.set_registered_model_alias(registered, settings.alias, entry.version)

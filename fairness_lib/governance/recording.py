@@ -119,7 +119,7 @@ def _still_holds(store: Store, change: Change, proposal: Proposal) -> bool:
 
 
 def _position(model: ModelHistory) -> tuple[object, ...]:
-    return len(model.runs), len(model.versions), len(model.vetoes), model.live, model.keys
+    return len(model.runs), len(model.versions), len(model.vetoes), model.current, model.live, model.keys
 
 
 def _run_that_stands(store: Store, model: ModelHistory, draft: RunDraft) -> Run | None:

@@ -157,22 +157,27 @@ class LedgerView:
                 self._standing = Standing()
 
 
-def publication(store: Store, name: str, version: int | None = None) -> tuple[int, Run]:
+def publication(
+    store: Store, name: str, version: int | None = None, *, serving: bool = True
+) -> tuple[int, Run]:
     """Return the live version, or the one asked for, with the run that made it.
 
-    In a long ledger only the entries that it rests on are checked. If anything is amiss with those, the whole
-    ledger is read, which names the fault.
+    For `serving`, a suspended one is refused. In a long ledger with no suspension, only the entries that it
+    rests on are checked. If anything is amiss with those, the whole ledger is read, which names the fault.
     """
     with store.ledger.searching(name) as search:
-        if search.length > SHORT_LEDGER:
+        if search.length > SHORT_LEDGER and not search.newest("suspend"):
             with suppress(Refusal, *_MALFORMED):
                 return _from_its_own_entries(search, name, version)
     model = known_model(store, name)
-    if model.live is None:
+    if model.current is None:
         hint = f"Run {model.waiting.id} waits for approval." if model.waiting else "Run its policy first."
         raise InputError(f"no version of {name!r} is published. {hint}")
-    version = model.live if version is None else version
-    return version, model.run_of(version)
+    version = model.current if version is None else version
+    run = model.run_of(version)
+    if serving:
+        model.require_in_service(version)
+    return version, run
 
 
 def _from_its_own_entries(search: IndexedEntries, name: str, version: int | None) -> tuple[int, Run]:
@@ -194,6 +199,6 @@ def _from_its_own_entries(search: IndexedEntries, name: str, version: int | None
             # The earlier versions are not read, and only their count matters here.
             model.versions = dict.fromkeys(range(1, version), model.runs[run])
         admit(model, entry)
-    if model.live != version:
+    if model.current != version:
         raise KeyError(version)
     return version, model.versions[version]

@@ -40,7 +40,7 @@ def _featured(store: Store, model: ModelHistory, version: int | None) -> Run:
     if (latest := model.latest_run) is None:
         known = [name for name, each in models(store).items() if each.runs]
         raise InputError(f"the store has no run of {model.name!r}. {suggestion(model.name, known)}")
-    return (model.live_run or latest) if version is None else model.run_of(version)
+    return (model.current_run or latest) if version is None else model.run_of(version)
 
 
 def _members(store: Store, links: list[Link], model: ModelHistory, run: Run) -> Iterator[tuple[str, bytes]]:

@@ -147,7 +147,7 @@ def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, AlarmN
     for name, entry in entries.items():
         if name in waiting and (content := store.folder.read(name)) is not None:
             # An alarm on a version that has been replaced is news, but no reason to retrain.
-            acts = entry.version == model.live and content != _TRIED
+            acts = entry.version == model.current and content != _TRIED
             artifacts = entry.artifacts
             document: AlarmNotice = worded(read_record(store, artifacts["document"]))
             document |= {

@@ -173,7 +173,7 @@ def _read_by_a_run(path: Path, store: "Store | str") -> bool:
         return any(
             file["name"] == path.name
             for model in models(opened).values()
-            for run in filter(None, [model.live_run, *list(model.runs.values())[-1:]])
+            for run in filter(None, [model.current_run, *list(model.runs.values())[-1:]])
             for file in opened.get_json(run.artifacts["document"])["files"]
         )
     return False

@@ -56,8 +56,18 @@ def reject(store: Store, run: str, act: Act) -> ReviewOutcome:
 
 def rollback(store: Store, name: str, act: Act, *, to: int | None = None) -> ReviewOutcome:
     """Make an earlier version live again. The outcome is that of the run which made it."""
-    version = approvals.rollback(store, name, act, to=to)
-    return _outcome(store, model_of(store, name).versions[version].id)
+    approvals.rollback(store, name, act, to=to)
+    return _outcome_of_current(store, name)
+
+
+def suspend(store: Store, name: str, act: Act) -> ReviewOutcome:
+    approvals.suspend(store, name, act)
+    return _outcome_of_current(store, name)
+
+
+def resume(store: Store, name: str, act: Act) -> ReviewOutcome:
+    approvals.resume(store, name, act)
+    return _outcome_of_current(store, name)
 
 
 def pin_approved_keys(store: Store, name: str, act: Act) -> ReviewOutcome:
@@ -79,6 +89,11 @@ def _saying_why_closed(store: Store, run_id: str) -> Iterator[None]:
             raise
         model, run = find_run(store, run_id)
         raise NotAllowed(f"run {run.id} is not waiting for a decision. {say(model.explain(run))}") from None
+
+
+def _outcome_of_current(store: Store, name: str) -> ReviewOutcome:
+    model = model_of(store, name)
+    return _outcome(store, model.versions[model.current or 0].id)
 
 
 def _outcome(store: Store, run_id: str) -> ReviewOutcome:

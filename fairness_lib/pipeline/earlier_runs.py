@@ -141,9 +141,9 @@ def _version_to_meet(store: Store, model: ModelHistory, hashes: RunIdentity) -> 
     """
     earlier = model.last_like(hashes)
     if earlier is None or not (earlier.decision or earlier.state() == "waiting") or model.overtaken(earlier):
-        return model.live
+        return model.current
     if not store.intact(earlier.artifacts["document"]):
-        return model.live
+        return model.current
     champion = earlier.record(store)["champion"]
     return champion["version"] if champion else None
 

@@ -7,7 +7,10 @@ from fairness_lib.records.audit import Verdict
 from fairness_lib.records.run import Hashes, LookPlace, Quorum, State
 from fairness_lib.statements import Text
 
-EntryKind = Literal["run", "approve", "reject", "publish", "rollback", "approvers", "wait", "monitor"]
+EntryKind = Literal[
+    "run", "approve", "reject", "publish", "rollback", "suspend", "resume", "recover",
+    "approvers", "wait", "monitor",
+]  # fmt: skip
 Identity = Literal["automatic", Strength]
 
 
@@ -73,7 +76,7 @@ class RunFacts(Outcome, ApprovalTerms):
     keys_proposed: NotRequired[bool]
 
 
-# The details of an `approve`, `reject`, `publish`, `rollback` or `approvers` entry.
+# The details of an entry that a person's act, or a publication, makes.
 ActDetails = TypedDict(
     "ActDetails",
     {
@@ -159,9 +162,20 @@ class RunSummary(TypedDict):
     approved_by: NotRequired[list[str]]
 
 
+class Suspension(TypedDict):
+    # The version that resuming would make live.
+    version: int | None
+    by: str | None
+    reason: str | None
+    at: str
+    # Those who have asked to resume it, while they are too few.
+    resumed_by: list[str]
+
+
 class ModelStanding(TypedDict):
     name: str
     live: int | None
+    suspended: Suspension | None
     approvers: list[str]
     waiting: RunSummary | None
     latest: RunSummary | None

@@ -12,6 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, ProgrammingError
 
 from fairness_lib.errors import Damaged, InputError, Unsupported
 from fairness_lib.storage.entries import Entry, Link, entry_between, hash_of
+from fairness_lib.storage.journal import Journal
 
 # Alembic's revisions, oldest first. Listing them here spares every command the import of Alembic.
 REVISIONS = ("0001",)
@@ -46,7 +47,7 @@ _OPENING: dict[tuple[str, bool], list[str]] = {
 ENTRIES = sql.table(
     "fairgate_entries", *map(sql.column, ("number", "name_hash", "body_hash", "hash", "body"))
 )
-IndexedKind = Literal["publish", "rollback", "approvers"]
+IndexedKind = Literal["publish", "rollback", "approvers", "suspend"]
 
 
 def parse_address(address: str) -> sql.URL:
@@ -97,7 +98,7 @@ class IndexedEntries:
         self._connection = connection
         self._numbers = sql.select(ENTRIES.c.number).where(ENTRIES.c.name_hash == hash_of(name))
         # Entries are only appended, so stopping here gives every query the same ledger.
-        self.length: int = connection.scalar(sql.select(sql.func.max(ENTRIES.c.number))) or 0
+        self.length = _length(connection)
 
     def every(self, kind: IndexedKind) -> list[int]:
         return list(self._connection.scalars(self._of_kind(kind)))
@@ -119,6 +120,9 @@ class IndexedEntries:
         first = self._connection.scalar(recorded) or until
         return list(self._connection.scalars(own.where(ENTRIES.c.number >= first)))
 
+    def hash_at(self, number: int) -> str | None:
+        return self._connection.scalar(sql.select(ENTRIES.c.hash).where(ENTRIES.c.number == number))
+
     def entry(self, number: int) -> Entry:
         near = ENTRIES.c.number.between(number - 1, number + 1)
         links = {link.number: link for link in _links(self._connection, near)}
@@ -129,9 +133,14 @@ class IndexedEntries:
 
 
 class Ledger:
-    def __init__(self, url: sql.URL, confirm: Callable[[list[Link]], None] | None = None) -> None:
+    def __init__(
+        self,
+        url: sql.URL,
+        confirm: Callable[[list[Link]], None] | None = None,
+        journal: Journal | None = None,
+    ) -> None:
         """`confirm` sees the entries under the lock before every write, and may refuse it."""
-        self.url, self._confirm = url, confirm
+        self.url, self._confirm, self._journal = url, confirm, journal
         self._sqlite = url.drivername == "sqlite"
 
     def __repr__(self) -> str:
@@ -145,8 +154,11 @@ class Ledger:
     def links(self, start: int = 1) -> list[Link]:
         """Return the links from the one with this number on."""
         with self.connected(lock=False) as connection:
-            if self._required_revision(connection) == REVISIONS[-1]:
-                return _links(connection, ENTRIES.c.number >= start) if start > 1 else _links(connection)
+            current, length = self._required_revision(connection) == REVISIONS[-1], _length(connection)
+            links = _links(connection, ENTRIES.c.number >= start) if current else []
+        self._require_whole(length)
+        if current:
+            return links
         with Ledger(self.url).writing() as migrated:
             return migrated.links[start - 1 :]
 
@@ -154,18 +166,36 @@ class Ledger:
     def searching(self, name: str) -> Iterator[IndexedEntries]:
         with self.connected(lock=False) as connection:
             self._required_revision(connection)
-            yield IndexedEntries(connection, name)
+            yield (search := IndexedEntries(connection, name))
+        self._require_whole(search.length)
 
     @contextmanager
-    def writing(self) -> Iterator[Writing]:
+    def writing(self, *, gone_back: bool = False) -> Iterator[Writing]:
+        """Hold the write lock. A ledger that has lost entries is refused, unless `gone_back` allows it."""
         with self.connected(lock=True) as connection:
             if self._required_revision(connection) != REVISIONS[-1]:
                 _migrate(connection)
             writing = Writing(connection)
             if self._confirm:
                 self._confirm(writing.links)
+            if not gone_back and self._journal and self._journal.has((length := _length(connection)) + 1):
+                raise self._gone_back(length)
             _add_indexes(connection)
             yield writing
+        if self._journal:
+            self._journal.catch_up(writing.links)
+
+    def _require_whole(self, length: int) -> None:
+        # The next entry may have been written since, so the ledger is asked again.
+        if self._journal and self._journal.has(length + 1) and not Ledger(self.url).links(length + 1):
+            raise self._gone_back(length)
+
+    def _gone_back(self, length: int) -> Damaged:
+        return Damaged(
+            f"the ledger {public_address(self.url)} has gone back in time: it ends at entry {length}, and "
+            "the store's files know of later ones. Restore a newer ledger, or bring those entries back with "
+            "`fairgate recover`."
+        )
 
     def _revision(self, connection: sql.Connection) -> str | None:
         if not sql.inspect(connection).has_table(SCHEMA_TABLE):
@@ -239,6 +269,10 @@ class Ledger:
                 keys=[] if self._sqlite else ["ledger"],
             )
         return Damaged(f"the ledger {address} is damaged or closed to this user: {cause}.")
+
+
+def _length(connection: sql.Connection) -> int:
+    return connection.scalar(sql.select(sql.func.max(ENTRIES.c.number))) or 0
 
 
 def _links(connection: sql.Connection, *tests: sql.ColumnElement[bool]) -> list[Link]:

@@ -20,6 +20,7 @@ from fairness_lib.records.output import Files, Output, Record
 from fairness_lib.storage.binding import MARKER, binding_of, create_store, ledger_address
 from fairness_lib.storage.entries import Link, require_format, sha256
 from fairness_lib.storage.folder import Folder
+from fairness_lib.storage.journal import Journal
 from fairness_lib.storage.ledger import Ledger, parse_address
 from fairness_lib.text import without_secrets
 
@@ -87,7 +88,7 @@ class Store:
                 keys=["store"],
             )
         binding = binding_of(self.folder, self._address)
-        return Ledger(self._address, binding.confirm if binding else None)
+        return Ledger(self._address, binding.confirm if binding else None, Journal(self.folder))
 
     def links(self) -> list[Link]:
         return self.ledger.links() if self.exists else []

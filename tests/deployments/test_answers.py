@@ -74,7 +74,7 @@ def test_an_answer_outlives_serve_and_the_run_that_was_to_record_it(client, tmp_
         state = answered.end()
     assert (state.name, hook.texts()) == ("Published", [])
     assert "approved by Ada and published as version 1" in state.message
-    assert model_of(answered.store, answered.policy.name).live_run.decision.by == "Ada"
+    assert model_of(answered.store, answered.policy.name).current_run.decision.by == "Ada"
 
 
 @pytest.mark.parametrize("states", [[Cancelled], [Running, Cancelling, Cancelled]])

@@ -98,7 +98,7 @@ def test_only_another_persons_approval_publishes_and_only_what_was_reviewed(serv
     serve.answer(flow_run, **APPROVAL)
     serve.wait(lambda: flow_run["id"] in [run["id"] for run in serve.flow_runs("held", "Published")])
     model = serve.model("held")
-    assert (model.live, model.live_run.hashes, len(model.runs)) == (1, request.hashes, 1)
+    assert (model.live, model.current_run.hashes, len(model.runs)) == (1, request.hashes, 1)
     serve.require_outcome(flow_run, "Published", "approved by reviewer and published as version 1")
 
 

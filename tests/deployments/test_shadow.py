@@ -21,5 +21,5 @@ def test_a_new_file_proves_the_waiting_candidate(tmp_path, prefect_server):
     applicants(2).to_csv(tmp_path / "data" / "second.csv", index=False)
     with Serve(tmp_path, prefect_server.environment, policy) as serve:
         tasks = serve.task_names(serve.reach("shadowed", "Published"))
-    assert serve.model("shadowed").live_run.extends == first["run"]
+    assert serve.model("shadowed").current_run.extends == first["run"]
     assert not [name for name in tasks if "train" in name]

@@ -73,7 +73,7 @@ def test_from_a_dropped_file_to_a_rollback(tmp_path, proxy):
         assert serve.reach("loans", "Published", 2)["id"] == second["id"]
 
         model = serve.model("loans")
-        assert (model.live, model.live_run.bundle, len(model.runs)) == (2, request.bundle, 2)
+        assert (model.live, model.current_run.bundle, len(model.runs)) == (2, request.bundle, 2)
         after = predictions()
         assert set(after["version"]) == {2}
         assert not after["score"].equals(before["score"])

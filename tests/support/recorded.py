@@ -63,7 +63,7 @@ def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, *
     bundle = audit and write_bundle(
         store, files | {name: json.dumps(p).encode() for name, p in papers.items()}
     )
-    live = model_of(store, policy.name).live
+    live = model_of(store, policy.name).current
     champion = live and {"version": live, "worse": False, "difference": 0, "detail": "They are equal."}
     draft |= {"final": audit, "champion": champion} | found
     draft["hashes"] |= {"data": data_hash, "bundle": bundle, "audit": audit and hash_of(draft["final"])}

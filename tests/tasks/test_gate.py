@@ -26,7 +26,7 @@ def test_the_form_needs_a_name_a_reason_and_any_waiver(store):
     assert "Tick Waive" in answer(store, document)
     assert model_of(store, "loans").live is None
     assert answer(store, document, waive=True) is None
-    assert model_of(store, "loans").live_run.decision.details["waived"] is True
+    assert model_of(store, "loans").current_run.decision.details["waived"] is True
 
 
 @pytest.mark.parametrize("decision", ["approve", "reject"])

@@ -17,6 +17,9 @@ def happening(event: Event) -> str:
         "reject": "Rejected",
         "publish": f"Version {event['version']} published",
         "rollback": f"Rolled back to version {event['version']}",
+        "suspend": f"Version {event['version']} suspended",
+        "resume": f"Resuming version {event['version']} approved",
+        "recover": "Lost entries recovered",
         "approvers": "Approvers' keys set",
     }.get(event["kind"], event["kind"].capitalize())
 

@@ -13,6 +13,7 @@ _WARNINGS = {
     "attribute_leak": "of a feature that gives a group away",
     "excluded_unlabelled": "that rows with no label, who may be the refused, are left out by",
 }
+_VETOES = {"rollback": "rolled back", "suspend": "suspended"}
 _EXPIRED = "The request expired on {at:moment}."
 _OVERTAKEN = "Version {then} was live when this run was made, and a rollback has since made it version {now}."
 _ROLLED_BACK = "to compare with that. It was {by} who rolled back. The reason given: {reason:sentence}"
@@ -51,9 +52,10 @@ WORDING: Wording = settings.WORDING | {
     ),
     "policy_unread": "The policy of {of} cannot be read, so it may have changed.",
     "vetoed": lambda by, kind, what, reason: (
-        f"{by} {'rolled back' if kind == 'rollback' else 'rejected'} {what}, so a person must approve. "
+        f"{by} {_VETOES.get(kind, 'rejected')} {what}, so a person must approve. "
         f"The reason given: {sentence(reason)}"
     ),
+    "lifts_suspension": "The model is suspended, and approving this run puts it back in service.",
     "failed_tries": "{runs:#earlier run} did not pass, lately or on mostly the same people. "
     "Each try gives chance another go.",
     "selection_rate_missed": "It selects {found:.1%} of the audited rows, where the policy asks for "
@@ -96,6 +98,8 @@ WORDING: Wording = settings.WORDING | {
     ),
     # What became of it.
     "published": "Published as version {version}.",
+    "published_suspended": "Published as version {version}, which decides on nobody: {by} suspended it. "
+    "The reason given: {reason:sentence}",
     "published_earlier": "Published as version {version}. Version {live} has been made live since.",
     "decided": "{state:capital} by {by}: {reason}",
     "partly_approved": "Approved by {by:and}. It is not published until it has {missing:#more approval}.",

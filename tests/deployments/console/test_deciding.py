@@ -77,7 +77,7 @@ def test_a_waiver_must_be_ticked_and_enter_decides_nothing(new_page, site):
     page.get_by_label("I waive").check()
     page.keyboard.press("Enter")
     assert "live now, as version 1" in press(page, "Approve with a waiver")
-    assert site.model("small loans").live_run.decision.details["waived"]
+    assert site.model("small loans").current_run.decision.details["waived"]
 
 
 def test_two_approvers(new_page, site):

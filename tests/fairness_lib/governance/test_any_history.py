@@ -3,15 +3,20 @@
 import contextlib
 import shutil
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from fairness_lib.errors import NotAllowed
-from fairness_lib.governance.approvals import Act
-from fairness_lib.governance.state import models
+from fairness_lib.errors import Damaged, NotAllowed, Suspended
+from fairness_lib.governance.approvals import Act, recover
+from fairness_lib.governance.gc import collect
+from fairness_lib.governance.state import models, publication
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.jobs import review
 from fairness_lib.storage.store import Store
@@ -48,6 +53,9 @@ class Truth:
     approved: bool = False
     accepted: bool = False
     misses: int = 0
+    suspended: bool = False
+    # The runs whose suspension nobody has lifted.
+    stopped: list = field(default_factory=list)
 
 
 class AnyHistory(RuleBasedStateMachine):
@@ -55,7 +63,7 @@ class AnyHistory(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.mkdtemp()
         self.store = Store.open(self.folder, create=True)
-        self.truths, self.tries = {}, {}
+        self.truths, self.tries, self.backup = {}, {}, None
         self.name, self.cohort, self.file, self.gap, self.approval, self.model_seed = (
             "a",
             0,
@@ -137,7 +145,7 @@ class AnyHistory(RuleBasedStateMachine):
             assert not doubts
             truth.accepted &= new.exception
             self.went_live(new)
-        elif not doubts and flaw == "none" and len(self.truths) == 1:
+        elif not doubts and flaw == "none" and len(self.truths) == 1 and not truth.stopped:
             assert not all(each.passed for each in truth.tries), f"held back for nothing: {run['reason']}"
         truth.misses = 0 if new.passed else truth.misses + 1
         truth.tries.append(new)
@@ -149,7 +157,7 @@ class AnyHistory(RuleBasedStateMachine):
         yield from ["no pass"] * (not new.passed) + ["manual"] * (self.approval == "manual")
         yield from ["looks"] * own.misses + ["exception"] * (new.exception and not own.accepted)
         for truth in [own] if own.approved else [own, *former]:
-            yield from ["veto"] * truth.vetoed
+            yield from ["veto"] * truth.vetoed + ["suspended"] * truth.suspended
             yield from (
                 "policy" for t in ([truth.live] if truth.live else truth.tries) if t.terms != new.terms
             )
@@ -159,7 +167,7 @@ class AnyHistory(RuleBasedStateMachine):
 
     def went_live(self, run):
         truth = self.truths[run.name]
-        truth.live = run
+        truth.live, truth.suspended = run, False
         truth.versions.append(run)
 
     def undecided(self):
@@ -203,18 +211,66 @@ class AnyHistory(RuleBasedStateMachine):
             review.rollback(self.store, self.name, Act(by, "No."), to=truth.versions.index(run) + 1)
             if run is not truth.live:
                 truth.live, truth.vetoed, truth.accepted = run, True, run.exception
+                truth.suspended |= run in truth.stopped
         self.retry(then)
+
+    @precondition(lambda self: self.truth.live)
+    @rule(by=PEOPLE, then=RETRIES)
+    def suspend(self, by, then):
+        review.suspend(self.store, self.name, Act(by, "Harmful."))
+        self.truth.suspended = True
+        self.truth.stopped.append(self.truth.live)
+        self.retry(then)
+
+    @precondition(lambda self: self.truth.suspended)
+    @rule()
+    def resume(self):
+        """Its author tries first."""
+        truth = self.truth
+        for by in [truth.live.author, "rex"]:
+            with contextlib.suppress(NotAllowed):
+                review.resume(self.store, self.name, Act(by, "Looked into."))
+                break
+        assert by == "rex"
+        truth.suspended, truth.stopped = False, [each for each in truth.stopped if each is not truth.live]
+
+    @rule()
+    def back_up(self):
+        self.backup = Path(self.folder, "ledger.sqlite").read_bytes(), len(self.store.links())
+
+    @precondition(lambda self: self.backup and self.backup[1] < len(self.store.links()))
+    @rule()
+    def restore_the_ledger(self):
+        """Nothing is served, written or freed until a person recovers it, and then nothing is lost."""
+        links = self.store.links()
+        Path(self.folder, "ledger.sqlite").write_bytes(self.backup[0])
+        assert not verify_store(self.store)["ok"]
+        for act in (partial(publication, self.store, self.name), partial(collect, self.store, 0)):
+            with pytest.raises(Damaged, match="back in time"):
+                act()
+        with pytest.raises(Damaged, match="back in time"):
+            self.run("ann", "pass", "none")
+        recover(self.store, Act("rex", "Restored from a backup."))
+        assert self.store.links()[: len(links)] == links
+
+    @invariant()
+    def a_suspended_model_decides_on_nobody(self):
+        for name, truth in self.truths.items():
+            for version, run in enumerate(truth.versions, 1):
+                with pytest.raises(Suspended) if truth.suspended or run in truth.stopped else nullcontext():
+                    assert publication(self.store, name, version)[1].id == run.id
 
     @invariant()
     def nothing_else_is_live(self):
-        live = {name: model.live_run.id for name, model in models(self.store).items() if model.live_run}
-        assert live == {name: truth.live.id for name, truth in self.truths.items() if truth.live}
+        live = {name: model.current_run.id for name, model in models(self.store).items() if model.live}
+        truths = {name: truth for name, truth in self.truths.items() if truth.live and not truth.suspended}
+        assert live == {name: truth.live.id for name, truth in truths.items()}
 
 
 TestAnyHistory = seed(11)(AnyHistory).TestCase
 TestAnyHistory.settings = settings(
-    max_examples=30,
-    stateful_step_count=7,
+    max_examples=40,
+    stateful_step_count=10,
     deadline=None,
     database=None,
     phases=[Phase.generate],

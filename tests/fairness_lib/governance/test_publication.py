@@ -43,7 +43,7 @@ def assert_agrees_through_a_history(store, steps):
             reason = f'Text such as ,"kind":"publish","name": and "run":"{run}","signature": stays text.'
             getattr(approvals, kind)(store, name if kind == "rollback" else run, Act("reviewer", reason))
         if (model := model_of(store, "loans")).live:
-            assert without_reading_all(store) == (model.live, model.live_run.bundle)
+            assert without_reading_all(store) == (model.live, model.current_run.bundle)
     assert {"rollback", "reject"} <= {entry.kind for entry in model.entries}
     for version, run in model.versions.items():
         assert without_reading_all(store, version) == (version, run.bundle)
@@ -91,7 +91,7 @@ def test_an_entry_without_the_right_to_be_there_makes_nothing_live(desk, tmp_pat
 
     if forged == "edit":
         with contextlib.closing(sqlite3.connect(desk.folder / "ledger.sqlite")) as database, database:
-            bundles = model_of(desk.store, "loans").live_run.bundle, waiting.bundle
+            bundles = model_of(desk.store, "loans").current_run.bundle, waiting.bundle
             database.execute("UPDATE fairgate_entries SET body = replace(body, ?, ?)", bundles)
     elif forged == "rollback":
         slip_in("rollback", first, 1)

@@ -156,6 +156,7 @@ def test_a_head_kept_elsewhere_finds_removed_final_entries(desk):
     desk.record(2, policy=AUTO)
     latest = desk.command("verify", "--head", earlier, "--json").json["head"]
     edit_ledger(desk, "DELETE FROM fairgate_entries WHERE number > 3")
+    shutil.rmtree(desk.folder / "journal")
     assert [desk.command("verify", "--head", head).status for head in (earlier, latest)] == [0, 3]
 
 

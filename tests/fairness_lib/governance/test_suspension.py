@@ -1,0 +1,119 @@
+"""A suspended model decides on nobody, and neither a machine nor an older ledger brings it back."""
+
+import shutil
+
+import pytest
+
+from fairness_lib import Refusal, load_model
+from fairness_lib.data.simulation import loans
+from fairness_lib.governance import state
+from support.commands import fairgate
+from support.published import publish
+from support.recorded import Desk, key_file, policy_with
+
+AUTO = policy_with(approval="auto")
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path / "store")
+
+
+@pytest.mark.parametrize("short_ledger", [200, 0])
+def test_every_way_of_deciding_refuses_until_it_is_resumed(tmp_path, monkeypatch, short_ledger):
+    monkeypatch.setattr(state, "SHORT_LEDGER", short_ledger)
+    live, person = publish(tmp_path, loans(rows=500)), loans(rows=500).iloc[0].to_dict()
+    desk, follower = Desk(tmp_path / "store"), load_model("loans", live.store.location, follow=0)
+    predict = ("predict", "loans", tmp_path / "train.csv", "--output", tmp_path / "out.csv")
+    before = follower.decide(person)
+
+    assert desk.decide("suspend", "loans", by="trainer").status == 0
+    assert [desk.command(*predict, *more).status for more in ((), ("--version", 1))] == [3, 3]
+    assert not (tmp_path / "out.csv").exists()
+    for decide in (lambda: load_model("loans", live.store.location), lambda: follower.decide(person)):
+        with pytest.raises(Refusal, match="suspended, by trainer"):
+            decide()
+    (standing,) = desk.command("status", "--json").json["models"]
+    assert (standing["live"], standing["suspended"]["version"]) == (None, 1)
+    assert (
+        fairgate("monitor", live.path, tmp_path / "train.csv", *live.options, "--json").json["version"] == 1
+    )
+
+    (tmp_path / "store").rename(tmp_path / "away")
+    with pytest.warns(RuntimeWarning), pytest.raises(Refusal, match="suspended"):
+        follower.decide(person)
+    (tmp_path / "away").rename(tmp_path / "store")
+
+    assert [desk.decide("resume", "loans", by=by).status for by in ("trainer", "reviewer")] == [3, 0]
+    assert (desk.command(*predict).status, follower.decide(person)) == (0, before)
+
+
+def test_only_a_persons_approval_of_a_newer_run_lifts_it(desk):
+    desk.record(policy=AUTO)
+    desk.decide("suspend", "loans")
+    run = desk.record(2, policy=AUTO)
+    assert (run["status"], desk.live) == ("awaiting_approval", None)
+    assert "lifts_suspension" in [each["code"] for each in run["coded"]["needs_person"]]
+    desk.decide("approve", run["run"])
+    assert desk.live == 2
+    with pytest.raises(Refusal, match="version 1 of 'loans' is suspended"):
+        state.publication(desk.store, "loans", 1)
+    assert desk.decide("rollback", "loans", "--json").json["live"] is None
+
+
+def test_resuming_restores_automatic_publication_and_the_history_knows_when(desk):
+    desk.record(policy=AUTO)
+    desk.decide("suspend", "loans")
+    desk.decide("resume", "loans")
+    assert desk.record(2, policy=AUTO)["status"] == "published"
+    events = desk.command("history", "loans", "--json").json["events"]
+    moves = [each["at"] for each in events if each["kind"] in ("publish", "suspend", "resume")]
+    assert [desk.command("history", "loans", "--at", at, "--json").json["live"] for at in moves] == [
+        1,
+        None,
+        1,
+        2,
+    ]
+
+
+def test_resuming_takes_the_quorum_and_the_keys_of_an_approval(desk, tmp_path):
+    keys = {name: key_file(tmp_path / name) for name in ("ann", "bob")}
+    run = desk.record(policy=policy_with(approvers=keys, min_approvers=2))
+
+    def signed(*command, by):
+        return desk.decide(*command, "--key", tmp_path / by, by=by).status
+
+    assert [signed("approve", run["run"], by=by) for by in keys] == [0, 0]
+    assert (desk.decide("suspend", "loans", by="ann").status, signed("suspend", "loans", by="ann")) == (3, 0)
+    assert [signed("resume", "loans", by="ann") for _ in range(2)] == [0, 3]
+    signed("suspend", "loans", by="bob")
+    signed("resume", "loans", by="bob")
+    assert desk.live is None
+    signed("resume", "loans", by="ann")
+    assert (desk.live, desk.command("verify").status) == (1, 0)
+
+
+def test_an_older_ledger_is_refused_until_its_entries_are_recovered(desk, tmp_path):
+    desk.record(policy=AUTO)
+    shutil.copytree(desk.folder, tmp_path / "backup")
+    desk.record(2, policy=AUTO)
+    desk.decide("suspend", "loans")
+    kinds = desk.kinds
+    shutil.copytree(tmp_path / "backup", desk.folder, dirs_exist_ok=True)
+
+    for command in (["status"], ["verify"], ["gc", "--older-than", 0], ["export", "loans"]):
+        result = desk.command(*command)
+        assert (result.status, "gone back in time" in result.err + result.out) == (3, True)
+    assert [desk.decide("recover", "--json").json["recovered"] for _ in range(2)] == [4, 0]
+    assert (desk.kinds, desk.live, desk.command("verify").status) == ([*kinds, "recover"], None, 0)
+
+
+def test_a_follower_does_not_go_back_with_a_whole_store(tmp_path):
+    live, person = publish(tmp_path, loans(rows=500)), loans(rows=500).iloc[0].to_dict()
+    shutil.copytree(tmp_path / "store", tmp_path / "backup")
+    publish(tmp_path, loans(rows=500, seed=1))
+    follower = load_model("loans", live.store.location, follow=0)
+    shutil.rmtree(tmp_path / "store")
+    shutil.copytree(tmp_path / "backup", tmp_path / "store")
+    with pytest.raises(Refusal, match="gone back in time"):
+        follower.decide(person)
