@@ -134,7 +134,7 @@ class Case:
         status, steps = attempt(action, store := self.copy(scratch), Fault())
         if status or steps is None:
             raise RuntimeError(f"{action} ended with {status} though nothing disturbed it")
-        self.steps, self.kinds = steps, _kinds(store)
+        self.steps, self.kinds, self.rows_kept = steps, _kinds(store), _holds_rows(store)
         self.old, self.new = serving(template, self.rows), serving(store, self.rows)
         self.growth = _size(store) - _size(template)
 
@@ -155,6 +155,7 @@ class Case:
             "a rerun finishes": attempt(self.action, store, Fault())[0] == 0,
             "the rerun leaves one history": _kinds(store) == self.kinds and self._verifies(store),
             "the rerun leaves the new model live": serving(store, self.rows) == self.new,
+            "the rerun leaves rows only if it should": _holds_rows(store) == self.rows_kept,
         }
         problems = [name for name, holds in checks.items() if not holds]
         return {"status": status, "live": "old" if left == self.old else "new", "problems": problems}
@@ -166,6 +167,10 @@ class Case:
 
 def _kinds(store: Path) -> list[str]:
     return [entry.kind for entry in model_of(Store.open(store), NAME).entries]
+
+
+def _holds_rows(store: Path) -> bool:
+    return any(path.suffix in (".npy", ".parquet") for path in store.rglob("*"))
 
 
 def _size(folder: Path) -> int:
@@ -193,6 +198,7 @@ def decision_cases(template: Path, scratch: Path) -> dict[str, Case]:
     return {
         "suspend": Case(partial(command, ("suspend", NAME, *DECISION)), template, scratch),
         "resume": Case(partial(command, ("resume", NAME, *DECISION)), suspended, scratch),
+        "erase": Case(partial(command, ("erase", NAME, *DECISION)), template, scratch),
         "approve": Case(partial(command, ("approve", run.id, *DECISION)), template, scratch),
         "publish": Case(partial(publish, run.id), approved, scratch),
         "rollback": Case(partial(command, ("rollback", NAME, "--to", "1", *DECISION)), template, scratch),

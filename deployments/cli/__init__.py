@@ -26,7 +26,7 @@ _COMMANDS: list[Callable[..., None]] = [
     reviewing.rollback, reviewing.suspend, reviewing.resume, reviewing.approvers,
     serving.console, serving.invite, serving.sessions, serving.revoke,
     auditing.predict, auditing.monitor,
-    reviewing.report, reviewing.verify, reviewing.export, reviewing.gc, reviewing.recover,
+    reviewing.report, reviewing.verify, reviewing.export, reviewing.gc, reviewing.erase, reviewing.recover,
     serving.serve, serving.notify,
 ]  # fmt: skip
 

@@ -1,6 +1,5 @@
 """Commands that train nothing: they audit decisions made elsewhere, or put a published model to work."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -180,12 +179,12 @@ def _keep(page: bytes, path: Path | None, store: str, model: str) -> str:
     """Write the report, and return its path. An audit publishes nothing, so no ledger hears of it."""
     from fairness_lib.data.tables.writing import write_bytes
     from fairness_lib.storage.folder import Folder
+    from fairness_lib.storage.store import audit_name
 
     if path is not None:
         write_bytes(path, page)
         return str(path.absolute())
-    folder, digest = Folder(store), hashlib.sha256(page).hexdigest()[:8]
-    name = f"audits/{'-'.join(model.split())}-{digest}.html"
+    folder, name = Folder(store), audit_name(model, page)
     folder.write(name, page)
     return folder.path(name)
 

@@ -190,7 +190,7 @@ def history(
     from fairness_lib.governance import history as past
     from fairness_lib.governance.state import models
 
-    opened, moment = open_store(store, ledger), None if at is None else _moment(at)
+    opened, moment = open_store(store, ledger), None if at is None else _moment(at, "--at", time.max)
     document = past.history(opened, name, moment)
     if not document["events"] and name not in (known := models(opened)):
         tell(f"{opened.location} has no model named {name!r}. {suggestion(name, known)}")
@@ -284,15 +284,40 @@ def gc(
     ledger: LedgerOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Free old cache. What the ledger refers to always stays."""
-    from fairness_lib.governance.gc import collect
+    """Erase rows that are past their policy's keep_for, and free old cache."""
+    from fairness_lib.governance.gc import collect, expire
 
     if not math.isfinite(older_than):
         raise InputError("--older-than must be a number of days.")
-    done = collect(open_store(store, ledger), older_than, dry_run=dry_run)
+    opened = open_store(store, ledger)
+    expired, done = expire(opened, dry_run=dry_run), collect(opened, older_than, dry_run=dry_run)
     freed = f"{count(done['files'], 'file')} ({done['bytes'] / 1e6:,.1f} MB)"
     text = f"{'Would free' if dry_run else 'Freed'} {freed}; {done['kept_bytes'] / 1e6:,.1f} MB stay."
-    show_result(done, text, as_json)
+    verb = "would erase" if dry_run else "erased"
+    lines = [f"{name}: {verb} the rows of {count(due, 'record')}." for name, due in expired.items()]
+    _answer({**done, "expired": expired}, [*lines, text], as_json)
+
+
+def erase(
+    name: NameArgument,
+    by: ByOption,
+    reason: ReasonOption,
+    before: Annotated[
+        str | None, Option(metavar="DATE", help="Only what was stored before this ISO date or time (UTC).")
+    ] = None,
+    key: KeyOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    ledger: LedgerOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete every row about a person that the store holds for a model. Its versions and reports stay."""
+    from fairness_lib.governance.gc import erase
+
+    moment = None if before is None else _moment(before, "--before", time.min)
+    done = erase(open_store(store, ledger), name, _act(by, reason, key), moment)
+    lines = [f"{name}: erased the rows of {count(done['records'], 'record')}, and the store's cache."]
+    lines += [f"Some of the same rows are still kept for {other}." for other in done["kept_for"]]
+    _answer(done, lines, as_json)
 
 
 def _act(by: str, reason: str, path: Path | None) -> "Act":
@@ -352,13 +377,15 @@ def _standing_lines(name: str, live: int | None, suspended: "Suspension | None")
     return lines
 
 
-def _moment(text: str) -> datetime:
+def _moment(text: str, option: str, time_of_day: time) -> datetime:
     with suppress(ValueError):
-        return datetime.combine(date.fromisoformat(text.strip()), time.max, UTC)
+        return datetime.combine(date.fromisoformat(text.strip()), time_of_day, UTC)
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise InputError(f"--at {text!r} is not a date like 2031-05-14 or 2031-05-14T09:30+02:00.") from None
+        raise InputError(
+            f"{option} {text!r} is not a date like 2031-05-14 or 2031-05-14T09:30+02:00."
+        ) from None
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 

@@ -5,6 +5,7 @@ slipped in with correct hashes, but without the right to be there, makes nothing
 """
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import cast
 
 from fairness_lib.errors import Damaged, NotAllowed, Unsupported, listing
@@ -34,6 +35,9 @@ def apply_rule(model: ModelHistory, entry: Entry) -> None:
     """Apply an entry whose signature is checked elsewhere, or is still to come."""
     _KINDS[entry.kind](model, entry)
     model.entries.append(entry)
+    if rows := entry.rows:
+        model.holding.append(entry)
+        model.erased -= rows
 
 
 def require_other_person(run: Run, by: Person) -> None:
@@ -268,6 +272,18 @@ def _resume(model: ModelHistory, entry: Entry) -> None:
         model.suspension, model.resumptions = None, []
 
 
+def _erase(model: ModelHistory, entry: Entry) -> None:
+    if not entry.details.get("automatic"):
+        _vouch(model, model.keys, model.quorum["identity"], entry)
+    before = datetime.fromisoformat(cast(ActDetails, entry.details)["before"])
+    gone = [each for each in model.holding if each.time < before]
+    model.holding = [each for each in model.holding if each.time >= before]
+    model.erased |= {ref for each in gone for ref in each.rows}
+    model.erased -= {ref for each in model.holding for ref in each.rows}
+    for run in (model.runs[each.run or ""] for each in gone if each.kind == "run"):
+        run.artifacts, run.erasure = model.kept(run.entry), entry
+
+
 def _approvers(model: ModelHistory, entry: Entry) -> None:
     _vouch(model, model.keys, "self-declared", entry)
     model.keys = dict(cast(ActDetails, entry.details)["keys"])
@@ -293,6 +309,7 @@ _KINDS: dict[str, Callable[[ModelHistory, Entry], None]] = {
     "resume": _resume,
     # It only records that a person brought lost entries back.
     "recover": lambda model, entry: None,
+    "erase": _erase,
     "approvers": _approvers,
     "wait": _wait,
     "monitor": _monitor,

@@ -1,31 +1,79 @@
-"""Frees cache that has not been used lately, and whatever an interrupted run left behind."""
+"""Erases people's rows, and frees cache that is no longer used and what an interrupted run left behind."""
 
 import re
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 
+from fairness_lib.errors import Refusal
 from fairness_lib.files import PARTIAL
-from fairness_lib.governance.state import replay
-from fairness_lib.records.ledger import Collected
-from fairness_lib.storage.entries import entries_in
+from fairness_lib.governance.approvals import Act
+from fairness_lib.governance.lifecycle import ModelHistory
+from fairness_lib.governance.state import changing, known_model, models, replay
+from fairness_lib.policy.section import duration
+from fairness_lib.records.ledger import ActDetails, Collected, Erased
+from fairness_lib.storage.entries import Entry, entries_in, now
 from fairness_lib.storage.folder import StoredFile
-from fairness_lib.storage.store import Store, artifact_name, bundle_name
+from fairness_lib.storage.store import Store, artifact_name, audit_names, bundle_name
 
 # A store may share its folder with other files, so only names that fairgate gives are ever removed.
 _OURS = re.compile(rf"(cache|artifacts|bundles)/([0-9a-f]{{64}}.*|\.[0-9a-f]{{32}}\{PARTIAL})")
 _DAY = 86_400
 
 
+def erase(store: Store, name: str, act: Act, before: datetime | None = None) -> Erased:
+    """Erase the rows that were stored for a model before a time, by default all, and the store's cache.
+
+    The ledger is written first. If the rest is cut short, any later `collect` finishes it.
+    """
+    known_model(store, name)
+    with changing(store, name) as change:
+        before = min(before or now(), now())
+        records = sum(entry.time < before for entry in change.model.holding)
+        if records or change.model.entries[-1].kind != "erase":
+            act.record(change, "erase", {"before": before.isoformat()})
+    freed, gone = collect(store, 0), change.model.erased
+    others = [each for each in models(store).values() if any(entry.rows & gone for entry in each.holding)]
+    return {**freed, "name": name, "records": records, "kept_for": [each.name for each in others]}
+
+
+def expire(store: Store, *, dry_run: bool = False) -> dict[str, int]:
+    """Record the erasure of rows that are past `keep_for`, and return each model's count of records.
+
+    It goes by the policy in force, so that a mere request erases nothing. `collect` removes the files.
+    """
+    expired = {}
+    for model in models(store).values():
+        if not (keep_for := _keep_for(store, model)):
+            continue
+        before = now() - duration(keep_for)
+        if due := sum(entry.time < before for entry in model.holding):
+            expired[model.name] = due
+        if due and not dry_run:
+            details: ActDetails = {"before": before.isoformat(), "automatic": True}
+            with changing(store, model.name) as change:
+                change.add(Entry("erase", model.name, "policy", f"Kept for {keep_for}.", details=details))
+    return expired
+
+
 def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
-    """Remove what the ledger does not refer to and nothing has used for `days`.
+    """Remove what was erased, and what the ledger does not refer to and nothing has used for `days`.
 
     It holds the ledger's lock, so that no run is recorded between choosing and removing.
     """
     with store.ledger.writing() as writing:
-        keep = set()
+        keep, erased, audits, edge = set(), set(), [], time.time() - days * _DAY
         for model in replay(entries_in(writing.links)).values():
-            keep |= {artifact_name(ref) for entry in model.entries for ref in entry.artifacts.values()}
+            keep |= {artifact_name(ref) for entry in model.entries for ref in model.kept(entry).values()}
             keep |= {bundle_name(run.bundle) for run in model.runs.values() if run.bundle}
-        edge = time.time() - days * _DAY
+            erased |= set(map(artifact_name, model.erased))
+            if until := max(_erased_until(model), default=0):
+                edge, own = max(edge, until), audit_names(model.name)
+                audits += [
+                    f for f in store.folder.files("audits") if own.match(f.name) and f.modified < until
+                ]
+        erased -= keep
         # The index comes first, so that an interruption leaves no entry whose parts are gone.
         files = [file for part in ("cache", "artifacts", "bundles") for file in store.folder.files(part)]
         for file in files:
@@ -33,15 +81,32 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
                 keep.add(_unit(file))
                 if file.name.startswith("cache/"):
                     keep |= set(map(artifact_name, store.indexed(file.name)))
-        unused = [file for file in files if _unit(file) not in keep]
+        unused = [file for file in files if _unit(file) not in keep or file.name in erased]
         if not dry_run:
-            for file in unused:
+            for file in unused + audits:
                 store.folder.remove(file.name)
                 if file.name.startswith("bundles/"):
                     store.folder.remove_if_empty(_unit(file))
     freed = sum(file.size for file in unused)
     kept = sum(file.size for file in files) - freed
-    return {"files": len(unused), "bytes": freed, "kept_bytes": kept, "dry_run": dry_run}
+    return {"files": len(unused + audits), "bytes": freed, "kept_bytes": kept, "dry_run": dry_run}
+
+
+def _keep_for(store: Store, model: ModelHistory) -> str | None:
+    if run := model.current_run or model.latest_run:
+        with suppress(Refusal):
+            return run.record(store)["policy"]["data"].get("keep_for")
+    return None
+
+
+def _erased_until(model: ModelHistory) -> Iterator[float]:
+    """Yield the time up to which each erasure takes the cache, which does not say whose rows it holds.
+
+    A person's takes it all, since a copy of a store has new dates on old files.
+    """
+    for entry in (each for each in model.entries if each.kind == "erase"):
+        automatic = entry.details.get("automatic")
+        yield datetime.fromisoformat(str(entry.details.get("before")) if automatic else entry.at).timestamp()
 
 
 def _unit(file: StoredFile) -> str:

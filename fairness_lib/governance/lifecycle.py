@@ -53,6 +53,8 @@ class Run:
         # The run that added rows to its evidence, and so took its place.
         self.extended_by: str | None = None
         self.flow_runs: list[WaitDetails] = []
+        # The entry that erased its rows, which `artifacts` then lacks.
+        self.erasure: Entry | None = None
 
     @property
     def approved_by_a_person(self) -> bool:
@@ -123,6 +125,10 @@ class ModelHistory:
     withdrawn: dict[int, list[Entry]] = field(default_factory=dict)
     # Each version's windows by their data, in order of first sight, with their latest findings.
     judged: dict[int, dict[str, Entry]] = field(default_factory=dict)
+    # The artifacts that were erased, and that no later entry of this model has brought again.
+    erased: set[str] = field(default_factory=set)
+    # The entries whose rows are still kept.
+    holding: list[Entry] = field(default_factory=list)
 
     @property
     def live(self) -> int | None:
@@ -186,6 +192,10 @@ class ModelHistory:
             return None
         last = next(each for each in reversed(self.entries) if each is run.entry or each.kind == "approvers")
         return run.facts["approvers"] if last is run.entry else None
+
+    def kept(self, entry: Entry) -> dict[str, str]:
+        """Return an entry's artifacts, but for those that were erased."""
+        return {label: ref for label, ref in entry.artifacts.items() if ref not in self.erased}
 
     def approvals_of(self, run: Run) -> list[Entry]:
         """Return the approvals that count. Until there are enough, one lapses if its key is not pinned."""
@@ -274,6 +284,8 @@ def why_not_extendable(model: ModelHistory, run: Run, at: datetime | None = None
         return f"A check or a guard failed, which more rows do not mend: {', '.join(failed)}."
     if run.verdict != "inconclusive":
         return f"Its verdict is {run.verdict}, and only an inconclusive one is open to more rows."
+    if run.erasure:
+        return "Its rows have been erased. Run the policy again."
     if look is None:
         return "Its policy allowed one look. Set gate.max_looks, and run the policy again."
     if look["number"] >= look["of"]:

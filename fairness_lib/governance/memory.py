@@ -104,15 +104,19 @@ class RunPeople:
         self._own = cache(lambda ref: get_keys(store, ref))
 
     def mostly_in(self, run: Run) -> bool:
-        """Return whether over half of the people of the smaller of the two runs are in the other."""
+        """Return whether over half of the people of the smaller of the two runs are in the other.
+
+        Once a run's people are erased or lost, they could be anyone, and that must not excuse it.
+        """
         try:
             return (
                 run.hashes["data"] == self._data
+                or run.erasure is not None
                 or self._sketch_matches(run.artifacts.get("sketch"))
                 or self._keys_match(_key_refs(run.artifacts))
             )
         except Refusal:
-            return True  # Losing the record of a run must not excuse it.
+            return True
 
     def _match_keys(self, refs: tuple[str, ...]) -> bool:
         if not refs or not (own := _key_refs(self._artifacts)):
@@ -183,7 +187,14 @@ class _Past:
         if not self._people.mostly_in(vetoed):
             return False
         theirs = RunPeople(store, vetoed.hashes["data"], vetoed.artifacts)
-        approved = [run for run in model.approved_runs if run.id in since and theirs.mostly_in(run)]
+
+        def settles(run: Run) -> bool:
+            # Nobody can tell who the erased were, so it takes an approval that was given knowing that.
+            if erasure := vetoed.erasure or run.erasure:
+                return run.entry.time > erasure.time
+            return theirs.mostly_in(run)
+
+        approved = [run for run in model.approved_runs if run.id in since and settles(run)]
         fitted = _fitted(store, vetoed.bundle)
         if fitted and fitted == _fitted(store, self._draft["hashes"]["bundle"]):
             return all(_fitted(store, run.bundle) != fitted for run in approved)

@@ -49,7 +49,7 @@ def verify_store(store: Store, head: str | None = None) -> Verification:
                 require_documents(store.folder.read, run)
                 if run.bundle:
                     _require_nothing_added(store, run)
-        for ref in sorted({ref for entry in model.entries for ref in entry.artifacts.values()}):
+        for ref in sorted({ref for entry in model.entries for ref in model.kept(entry).values()}):
             with findings.noting():
                 if not store.intact(ref):
                     store.get(ref)  # Raises, saying whether it is missing or changed.

@@ -64,14 +64,16 @@ def monitor_window(
     findings changed, and it never counts twice in the trend. It is also pooled with the version's windows
     before it. A new alarm waits for `deliver_notices`.
     """
-    entries, moment = model_of(store, policy.name).windows, now()
+    history, moment = model_of(store, policy.name), now()
+    entries = history.windows
     of_version = [entry for entry in entries if entry.version == model.version]
     own = [window_details(entry) for entry in of_version if window_details(entry)["data"] == snapshot.digest]
     before = own[-1]["artifacts"] if own else {}
     earlier: WindowRecord | None = read_record(store, before["document"]) if own else None
-    kept = store.get_table(before["labels"]) if "labels" in before else None
+    held = "labels" in before and before["labels"] not in history.erased
+    kept = store.get_table(before["labels"]) if held else None
     window = NewWindow(model, snapshot, stated or {}, label_files, kept)
-    past = history_before(store, of_version, snapshot.digest, moment)
+    past = history_before(store, of_version, snapshot.digest, moment, history.erased)
     policy, limits = _limited(policy, earlier, float(past.shares[-1]))
     approved, chance = approved_terms(model, policy), limits["window_rate"]
 

@@ -44,7 +44,9 @@ class WindowHistory:
     notes: list[Text]
 
 
-def history_before(store: Store, windows: list[Entry], data: str, now: datetime) -> WindowHistory:
+def history_before(
+    store: Store, windows: list[Entry], data: str, now: datetime, erased: Collection[str] = ()
+) -> WindowHistory:
     """Return what came before the window with this data, among one version's ledger entries.
 
     A window keeps the place at which it was first judged, so late labels do not make it new.
@@ -57,7 +59,7 @@ def history_before(store: Store, windows: list[Entry], data: str, now: datetime)
         latest[details["data"]] = details
     seen.setdefault(data, now)
     earlier = list(seen)[: list(seen).index(data)]
-    pooled = [each for each in earlier if ROWS in latest[each]["artifacts"]]
+    pooled = [each for each in earlier if (ref := latest[each]["artifacts"].get(ROWS)) and ref not in erased]
     shares = year_shares([seen[each] for each in (*pooled, data)])
 
     frames: list[pd.DataFrame] = []

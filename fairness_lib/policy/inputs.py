@@ -73,6 +73,7 @@ class Data(FileFormat):
     test_share: Annotated[Number, Field(gt=0, lt=1)] | Literal["auto"] = USUAL_TEST_SHARE
     test_from: date | None = later_key(None)
     labels_missing_at_random: bool = later_key(False)
+    keep_for: Duration | None = later_key(None)
 
     @field_validator("test_share", mode="wrap")
     @classmethod

@@ -9,7 +9,7 @@ from fairness_lib.statements import Text
 
 EntryKind = Literal[
     "run", "approve", "reject", "publish", "rollback", "suspend", "resume", "recover",
-    "approvers", "wait", "monitor",
+    "erase", "approvers", "wait", "monitor",
 ]  # fmt: skip
 Identity = Literal["automatic", Strength]
 
@@ -84,6 +84,8 @@ ActDetails = TypedDict(
         "waived": bool,
         "automatic": bool,
         "from": int,
+        # The rows of the entries before this time are erased.
+        "before": str,
         "keys": dict[str, str],
         "sign_in": SignIn,
     },
@@ -203,6 +205,14 @@ class Collected(TypedDict):
     bytes: int
     kept_bytes: int
     dry_run: bool
+
+
+class Erased(Collected):
+    name: str
+    # The runs and windows whose rows went.
+    records: int
+    # The models for which the store still holds some of the same rows.
+    kept_for: list[str]
 
 
 class ArchiveHead(TypedDict):

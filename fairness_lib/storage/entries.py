@@ -66,6 +66,11 @@ class Entry:
     def artifacts(self) -> dict[str, str]:
         return cast(dict[str, str], self.details.get("artifacts", {}))
 
+    @property
+    def rows(self) -> set[str]:
+        """Its artifacts that say something of single people: tables, and arrays of hashed keys."""
+        return {ref for ref in self.artifacts.values() if ref.endswith((".parquet", ".npy"))}
+
     def body(self) -> str:
         return canonical(vars(self))
 

@@ -206,6 +206,14 @@ def scratch_store() -> Iterator[Store]:
             fsspec.filesystem("memory").rm(location, recursive=True)
 
 
+def audit_name(model: str, page: bytes) -> str:
+    return f"audits/{'-'.join(model.split())}-{sha256(page)[:8]}.html"
+
+
+def audit_names(model: str) -> re.Pattern[str]:
+    return re.compile(rf"audits/{re.escape('-'.join(model.split()))}-[0-9a-f]{{8}}\.html")
+
+
 def bundle_name(bundle: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", bundle):
         raise Damaged(f"{bundle[:80]!r} is not the hash of a bundle.")

@@ -20,6 +20,7 @@ def happening(event: Event) -> str:
         "suspend": f"Version {event['version']} suspended",
         "resume": f"Resuming version {event['version']} approved",
         "recover": "Lost entries recovered",
+        "erase": "People's rows erased",
         "approvers": "Approvers' keys set",
     }.get(event["kind"], event["kind"].capitalize())
 

@@ -49,7 +49,7 @@ WORDING: Wording = {
     "pooled_once": "{rows:#row} came in an earlier window too. Each is pooled once.",
     "windows_not_pooled": "The windows cannot be pooled. {error}",
     "windows_damaged": "The stored rows of {windows:#window} are damaged, and are not pooled.",
-    "windows_not_kept": "The rows of {windows:#earlier window} were not kept, so pooling starts here.",
+    "windows_not_kept": "The rows of {windows:#earlier window} are not kept, so pooling starts here.",
     "alarms_loosened": Words(
         "Alarms are harder to raise than before.",
         for_owner="Alarms are harder to raise than before: min_change and false_alarm_rate are {change:g} "

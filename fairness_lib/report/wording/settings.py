@@ -39,6 +39,7 @@ _PLAIN = {
     "data.categorical": "columns read as categories",
     "data.bands": "bands that a measurement is cut into",
     "data.known_later": "columns that leave rows out and are not known when deciding",
+    "data.keep_for": "time for which people's rows are kept",
     "data.columns": "names given to the columns",
     "data.separator": "sign between the values in a file",
     "data.decimal": "decimal mark",

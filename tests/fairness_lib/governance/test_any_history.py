@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from fairness_lib.errors import Damaged, NotAllowed, Suspended
 from fairness_lib.governance.approvals import Act, recover
-from fairness_lib.governance.gc import collect
+from fairness_lib.governance.gc import collect, erase
 from fairness_lib.governance.state import models, publication
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.jobs import review
@@ -63,7 +63,7 @@ class AnyHistory(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.mkdtemp()
         self.store = Store.open(self.folder, create=True)
-        self.truths, self.tries, self.backup = {}, {}, None
+        self.truths, self.tries, self.backup, self.erased = {}, {}, None, False
         self.name, self.cohort, self.file, self.gap, self.approval, self.model_seed = (
             "a",
             0,
@@ -145,7 +145,7 @@ class AnyHistory(RuleBasedStateMachine):
             assert not doubts
             truth.accepted &= new.exception
             self.went_live(new)
-        elif not doubts and flaw == "none" and len(self.truths) == 1 and not truth.stopped:
+        elif not doubts and flaw == "none" and len(self.truths) == 1 and not (truth.stopped or self.erased):
             assert not all(each.passed for each in truth.tries), f"held back for nothing: {run['reason']}"
         truth.misses = 0 if new.passed else truth.misses + 1
         truth.tries.append(new)
@@ -233,6 +233,15 @@ class AnyHistory(RuleBasedStateMachine):
                 break
         assert by == "rex"
         truth.suspended, truth.stopped = False, [each for each in truth.stopped if each is not truth.live]
+
+    @precondition(lambda self: self.truth.tries)
+    @rule(by=PEOPLE, then=RETRIES)
+    def erase(self, by, then):
+        """The truth forgets nothing, so every doubt must still hold a run back."""
+        self.erased = True
+        erase(self.store, self.name, Act(by, "Asked to."))
+        assert len(self.truths) > 1 or not list(Path(self.folder).rglob("*.npy"))
+        self.retry(then)
 
     @rule()
     def back_up(self):

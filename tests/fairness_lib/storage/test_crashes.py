@@ -42,3 +42,10 @@ def test_a_write_that_fails_is_reported_and_changes_nothing(cases, tmp_path, nam
         "live": "old",
         "problems": [],
     }
+
+
+@pytest.mark.parametrize("name", ["suspend", "resume", "erase"])
+def test_a_killed_act_is_finished_by_repeating_it(cases, tmp_path, name):
+    case = cases[name]
+    faults = [Fault(at) for at in (case.steps // 2, case.steps - 4)]
+    assert [case.trial(tmp_path, fault)["problems"] for fault in faults] == [[], []]

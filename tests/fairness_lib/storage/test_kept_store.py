@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fairness_lib import load_model
+from fairness_lib import Refusal, load_model
+from fairness_lib.governance.state import model_of
 from fairness_lib.models.serialization import FORMATS, KINDS
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
@@ -113,3 +114,25 @@ def test_a_rejection_a_window_and_an_export_are_still_read(tmp_path):
     assert (
         fairgate("approve", rejected, "--by", "x", "--reason", "y", "--waive", "--store", store).status == 3
     )
+
+
+@pytest.mark.filterwarnings("ignore::fairness_lib.errors.InputWarning")
+@pytest.mark.parametrize(("name", "model"), [("store-1-forms", "boosting"), ("store-2-team", "LightGBM")])
+def test_it_can_be_erased_and_suspended(tmp_path, name, model):
+    store, expected = copy_of(name, tmp_path)
+    act, rows = (
+        ("--by", "officer", "--reason", "Asked to.", "--store", store),
+        expected["models"][model]["rows"],
+    )
+    held = {ref for entry in model_of(Store.open(store), model).entries for ref in entry.rows}
+    before = load_model(model, store).predict(pd.DataFrame(rows))
+    done = fairgate("erase", model, *act, "--json").json
+    assert done["records"]
+    assert bool(done["kept_for"]) == any((store / "artifacts" / ref).exists() for ref in held)
+    pd.testing.assert_frame_equal(load_model(model, store).predict(pd.DataFrame(rows)), before)
+    assert fairgate("suspend", model, *act).status == 0
+    with pytest.raises(Refusal, match="suspended"):
+        load_model(model, store)
+    assert fairgate("verify", "--head", expected["head"], "--store", store).status == 0
+    assert fairgate("export", model, "--output", tmp_path / "new.zip", "--store", store).status == 0
+    assert fairgate("verify", tmp_path / "new.zip").status == 0
