@@ -11,6 +11,11 @@ OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
 _TRUTH = {"true": "1", "false": "0"}
 _URL_SECRET = re.compile(r"(?<=://)([^/\s:@]*):[^/\s]*@")
 _URL_QUERY = re.compile(r"(\w://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
+# A parameter with the name of a secret, or a value that is long and opaque.
+_SECRET_PARAMETER = re.compile(
+    r"(sig|token|key|secret|pass|pw|cred|auth|code|session)[^=&]{0,40}=|(?=[\w%+-]{0,20}\d)[\w%+-]{20}",
+    re.I,
+)
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -42,7 +47,11 @@ def stable_key(value: object) -> str:
 
 def without_secrets(text: str) -> str:
     """Mask passwords and signed queries in URLs, which must reach no log, report or bundle."""
-    return _URL_QUERY.sub(r"\1?***", _URL_SECRET.sub(r"\1:***@", text))
+
+    def masked(url: re.Match[str]) -> str:
+        return f"{url[1]}?***" if _SECRET_PARAMETER.search(url[0], len(url[1])) else url[0]
+
+    return _URL_QUERY.sub(masked, _URL_SECRET.sub(r"\1:***@", text))
 
 
 def printable(text: str) -> str:

@@ -18,6 +18,7 @@ from prefect.input import RunInput
 from pydantic import ConfigDict, Field, ValidationError
 
 from fairgate.tasks.notify import warn
+from fairgate.tasks.progress import tell
 from fairness_lib.errors import FairgateError
 from fairness_lib.governance.approvals import Act
 from fairness_lib.jobs import review
@@ -144,8 +145,10 @@ def record_answer(store: Store, run: str, answer: Answer) -> str | None:
         if {"key", "identity"} & set(error.keys):
             return _NEEDS_PROOF
         return f"{error} Tick Waive to accept that." if "waive" in error.keys else str(error)
-    if outcome.warning:
-        warn(outcome.warning)
+    for line in outcome.mirrored.moved:
+        tell(line)
+    for line in outcome.mirrored.warnings:
+        warn(line)
     return None
 
 

@@ -161,7 +161,7 @@ def find_files(job: Job) -> Sources:
 @retried("extend the evidence")
 def extend_evidence(job: Job, run: Run, source: Snapshot) -> RunRecord:
     """Give arriving data to a candidate in the shadow, in place of retraining."""
-    return _with_warning(*extend_with_new_files(job.cache.store, run, source, job.author))
+    return _told(*extend_with_new_files(job.cache.store, run, source, job.author))
 
 
 @retried("gate")
@@ -179,14 +179,14 @@ def ask_gate(job: Job, origin: Origin, found: RunFindings) -> Proposal:
 @retried("publish")
 def publish(job: Job, proposal: Proposal) -> RunRecord:
     """Record the run, approve it under the policy and make it live, in one transaction."""
-    return _with_warning(*review.submit(job.cache.store, proposal))
+    return _told(*review.submit(job.cache.store, proposal))
 
 
 # The same work records a run that waits for a person, was refused or has stopped.
 record = publish.with_options(name="record")
 
 
-def _with_warning(run: RunRecord, warning: str | None) -> RunRecord:
-    if warning:
-        tell(warning)
+def _told(run: RunRecord, lines: list[str]) -> RunRecord:
+    for line in lines:
+        tell(line)
     return run

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from pathlib import Path
@@ -338,18 +338,18 @@ def _act(by: str, reason: str, path: Path | None) -> "Act":
 
 
 def _answer(
-    document: Mapping[str, object], lines: list[str], as_json: bool, warning: str | None = None
+    document: Mapping[str, object], lines: list[str], as_json: bool, asides: Sequence[str] = ()
 ) -> None:
     # A line break in a name or a reason must not look like another event.
     show_result(document, "\n".join(" ".join(line.splitlines()) for line in lines), as_json)
-    if warning:
-        tell(f"Warning: {warning}")
+    for line in asides:
+        tell(line)
 
 
 def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
     document = {"run": outcome.run, "name": outcome.name, "status": outcome.state, "reason": outcome.reason}
     versions = {"version": outcome.version, "live": outcome.live}
-    _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], as_json, outcome.warning)
+    _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], as_json, outcome.mirrored.lines)
     close_flow_runs(store, outcome.run)
 
 
@@ -364,7 +364,7 @@ def _after_move(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None
         "live": outcome.live,
         "suspended": suspended,
     }
-    _answer(document, _standing_lines(outcome.name, outcome.live, suspended), as_json, outcome.warning)
+    _answer(document, _standing_lines(outcome.name, outcome.live, suspended), as_json, outcome.mirrored.lines)
 
 
 def _standing_lines(name: str, live: int | None, suspended: "Suspension | None") -> list[str]:

@@ -97,9 +97,9 @@ def extend(
     from fairness_lib.jobs import extend as extending
 
     opened, batch = open_store(store, ledger), Snapshot.take(data, Path.cwd())
-    document, warning = extending.extend(opened, run, batch, author_or_user(by), stated)
-    if warning:
-        tell(f"Warning: {warning}")
+    document, lines = extending.extend(opened, run, batch, author_or_user(by), stated)
+    for line in lines:
+        tell(line)
     close_flow_runs(opened, document["look"]["extends"] or "")
     _finish(document, "POLICY", store, as_json)
 

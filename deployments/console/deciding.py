@@ -33,6 +33,7 @@ from fairness_lib.records.ledger import EntryKind
 from fairness_lib.report.formatting import capital
 from fairness_lib.statements import Text, passage
 from fairness_lib.storage.entries import Entry
+from fairness_lib.text import without_secrets
 
 _MLFLOW_BEHIND = "MLflow was not updated, so it may still serve another version. Tell the model's owner."
 _SIGNING_FIELDS = ("credential", "at", "previous")
@@ -114,7 +115,7 @@ class Decision:
     def is_just_recorded(self, visit: Visit) -> bool:
         """Return whether this very answer is the model's latest, as after a double click."""
         last = own_last_act(visit, visit.model(self.model.name))
-        asked = (self.kind, self.run.id if self.run else None, visit.typed.strip())
+        asked = (self.kind, self.run.id if self.run else None, without_secrets(visit.typed.strip()))
         return last is not None and (last.kind, last.run, last.reason) == asked
 
 
@@ -147,11 +148,11 @@ def decide(visit: Visit, decision: Decision, again: Callable[[Visit, Notice], Re
         if decision.is_just_recorded(fresh):
             return RedirectResponse(decision.confirmation, 303)
         return again(fresh, _refused(fresh, decision, refusal))
-    if outcome.warning:
-        visit.site.say(f"Warning: {outcome.warning}")
+    for line in outcome.mirrored.lines:
+        visit.site.say(line)
     after = BackgroundTask(visit.site.decided, outcome.run)
     return RedirectResponse(
-        decision.confirmation + ("&mlflow" if outcome.warning else ""), 303, background=after
+        decision.confirmation + ("&mlflow" if outcome.mirrored.warnings else ""), 303, background=after
     )
 
 

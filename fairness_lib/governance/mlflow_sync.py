@@ -1,88 +1,141 @@
 """Mirrors the live model into MLflow's registry. The ledger stays in charge, so a failure only warns."""
 
 import json
+import os
 import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from fairness_lib.errors import NotAllowed
 from fairness_lib.governance.identity import ANYONE
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_of, models
 from fairness_lib.policy.operations import MLflow
 from fairness_lib.records.audit import AuditRecord
+from fairness_lib.records.ledger import MLflowRecord
 from fairness_lib.storage.store import Store, read_bundle
 from fairness_lib.text import without_secrets
 
 EXPERIMENT = "fairgate"
+_TRACKING, _REGISTRY = "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"
+_RUN_TAG, _MODEL_TAG = "fairgate.run", "fairgate.model"
 
 
-def sync(store: Store, name: str, settings: MLflow | None = None) -> str | None:
-    """Register the live version once, and point the alias at it. Return a warning if that failed.
+@dataclass
+class Mirrored:
+    """What was moved in MLflow, and what could not be."""
+
+    moved: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.moved, *(f"Warning: {each}" for each in self.warnings)]
+
+
+def mirror_of(settings: MLflow | None) -> MLflowRecord | None:
+    """Return what the ledger keeps of [mlflow], which is no password."""
+    if settings is None:
+        return None
+    return {
+        "tracking_uri": settings.tracking_uri and _without_password(settings.tracking_uri),
+        "model": settings.model,
+        "alias": settings.alias,
+        "alias_named": "alias" in settings.model_fields_set,
+        "environment": {
+            key: _without_password(os.environ[key]) for key in (_TRACKING, _REGISTRY) if key in os.environ
+        },
+    }
+
+
+def sync(store: Store, name: str, settings: MLflow | None = None) -> Mirrored:
+    """Register the live version once, and point the alias at it; or, while suspended, withdraw every alias.
 
     Without `settings`, it uses those of the policy that made the newest version.
     """
-    model = model_of(store, name)
-    if model.newest_run is None:
-        return None
-    if settings is None:
-        if (recorded := model.newest_run.mlflow) is None:
-            return None
-        settings = MLflow(**recorded)
-    if owner := _owner_of_the_alias(store, model):
-        return (
-            f"MLflow was not updated: its alias {settings.alias!r} serves the model {owner!r}, whose "
-            f"approvals {name!r} would bypass. Give it another model or alias under [mlflow]."
-        )
-    from fairness_lib.models.formats.source import prepare_environment  # Loads pandas.
+    model, done = model_of(store, name), Mirrored()
+    runs = list(model.versions.values())[0 if model.suspension else -1 :]
+    mirrors = {_place(name, run.mlflow): run.mlflow for run in runs if run.mlflow}
+    if runs and settings and (own := mirror_of(settings)):
+        mirrors = {_place(name, own): own | {"tracking_uri": settings.tracking_uri}}
+    for mirror in mirrors.values():
+        from fairness_lib.models.formats.source import prepare_environment  # Loads pandas.
 
-    prepare_environment()
-    try:
-        _mirror(store, name, settings)
-    # MLflow passes on the errors of whichever database, client or storage it was pointed at.
-    except Exception as error:
-        absent = isinstance(error, ModuleNotFoundError) and error.name == "mlflow"
-        cause = "install the extra: pip install 'fairgate[mlflow]'" if absent else str(error)[:300]
-        return without_secrets(
-            f"MLflow was not updated, so its alias may not point at the live version of {name!r}: {cause}"
-        )
-    return None
+        prepare_environment()
+        try:
+            if not model.suspension:
+                _require_no_other_owner(store, model)
+            done.moved += _mirror(store, name, mirror)
+        # MLflow passes on the errors of whichever database, client or storage it was pointed at.
+        except Exception as error:
+            absent = isinstance(error, ModuleNotFoundError) and error.name == "mlflow"
+            cause = "install the extra: pip install 'fairgate[mlflow]'" if absent else str(error)[:300]
+            said = f"MLflow was not updated, so its alias may not serve what is live of {name!r}: {cause}"
+            done.warnings.append(without_secrets(said))
+    return done
 
 
-def _owner_of_the_alias(store: Store, model: ModelHistory) -> str | None:
-    """Return an older model that mirrors to the same alias, unless this one may take its place.
+def _without_password(uri: str) -> str:
+    if "://" not in uri:
+        return uri
+    return uri.partition("?")[0].replace(netloc := urlsplit(uri).netloc, netloc.rpartition("@")[2], 1)
+
+
+def _place(name: str, mirror: MLflowRecord) -> tuple[str | None, str, str]:
+    return mirror["tracking_uri"], mirror["model"] or name, mirror["alias"]
+
+
+def _require_no_other_owner(store: Store, model: ModelHistory) -> None:
+    """Refuse an alias to which an older model mirrors, unless this one may take its place.
 
     That needs a person's approval under this name, and no keys or quorum that guard the other.
     """
-    if (alias := _alias_of(model)) is None:
-        return None
-    for other in models(store).values():
+
+    def place(each: ModelHistory) -> object:
+        return each.newest_run and each.newest_run.mlflow and _place(each.name, each.newest_run.mlflow)
+
+    for other in models(store).values() if place(model) else ():
         guarded = other.keys or other.quorum != ANYONE or not model.approved_runs
         older = other.versions and other.versions[1].entry.time < model.versions[1].entry.time
-        if guarded and older and _alias_of(other) == alias:
-            return other.name
-    return None
+        if guarded and older and place(other) == place(model):
+            raise NotAllowed(
+                f"it serves the model {other.name!r}, whose approvals {model.name!r} would bypass. "
+                "Give it another model or alias under [mlflow]."
+            )
 
 
-def _alias_of(model: ModelHistory) -> tuple[str | None, str, str] | None:
-    mirror = model.newest_run.mlflow if model.newest_run else None
-    return (mirror["tracking_uri"], mirror["model"] or model.name, mirror["alias"]) if mirror else None
-
-
-def _mirror(store: Store, name: str, settings: MLflow) -> None:
+def _mirror(store: Store, name: str, mirror: MLflowRecord) -> Iterator[str]:
+    """Bring one alias in line with the ledger, and yield each move."""
     from mlflow import MlflowClient
 
-    client = MlflowClient(settings.tracking_uri, registry_uri=settings.tracking_uri)
-    registered, mirrored = settings.model or name, "nothing yet"
-    _once(client.create_registered_model, registered)
+    addresses = mirror.get("environment", {}) | dict(os.environ)
+    client = MlflowClient(mirror["tracking_uri"] or addresses.get(_TRACKING), addresses.get(_REGISTRY))
+    (_, registered, alias), mirrored = _place(name, mirror), None
+    _once(partial(client.create_registered_model, tags={_MODEL_TAG: name}), registered)
     # A rollback or a suspension may land while this one works, and its own sync may finish first.
-    while (model := model_of(store, name)).entries[-1].previous != mirrored:
-        run, mirrored = model.current_run, model.entries[-1].previous
+    while (model := model_of(store, name)).entries[-1] != mirrored:
+        run, mirrored, entry = model.current_run, model.entries[-1], client.get_registered_model(registered)
+        versions = client.search_model_versions(f"name = '{registered}'")
+        runs = {str(each.version): each.tags.get(_RUN_TAG) for each in versions}
+        before = str(entry.aliases.get(alias, ""))
+        where = f"the alias {alias!r} of {registered!r}"
         if run is None or model.suspension:
-            client.delete_registered_model_alias(registered, settings.alias)
+            if runs.get(before) in model.runs:
+                client.delete_registered_model_alias(registered, alias)
+                yield f"MLflow: withdrew {where} from its version {before}."
             continue
-        known = client.search_model_versions(f"name = '{registered}' and tags.`fairgate.run` = '{run.id}'")
-        entry = known[0] if known else _register(client, registered, store, run)
-        client.set_registered_model_alias(registered, settings.alias, entry.version)
+        if not (mirror["model"] or _MODEL_TAG in entry.tags or (runs and all(runs.values()))):
+            raise NotAllowed(f"fairgate did not make {registered!r}. Name it or another as mlflow.model.")
+        if before and not runs.get(before) and not mirror.get("alias_named"):
+            raise NotAllowed(f"fairgate did not set {where}. Name it or another as mlflow.alias.")
+        after = next((number for number, own in runs.items() if own == run.id), None)
+        if (after := after or str(_register(client, registered, store, run).version)) != before:
+            client.set_registered_model_alias(registered, alias, after)
+            yield f"MLflow: moved {where} {before and f'from its version {before} '}to its version {after}."
 
 
 def _once(create: Any, name: str) -> None:

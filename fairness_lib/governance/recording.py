@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
-from urllib.parse import urlsplit
 
 from fairness_lib.errors import Refusal
 from fairness_lib.governance.approvals import publish_within, require_artifacts
@@ -14,6 +13,7 @@ from fairness_lib.governance.history import as_it_stands, with_paths
 from fairness_lib.governance.identity import ANYONE, held_to, quorum_of
 from fairness_lib.governance.lifecycle import ModelHistory, Run, require_extendable
 from fairness_lib.governance.memory import recall, same_audit
+from fairness_lib.governance.mlflow_sync import mirror_of
 from fairness_lib.governance.policy_changes import named_run, policy_changed
 from fairness_lib.governance.state import Change, changing, model_in
 from fairness_lib.governance.verify import require_evidence
@@ -21,7 +21,7 @@ from fairness_lib.policy.operations import MLflow
 from fairness_lib.policy.section import duration
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.evaluation import LiveComparison
-from fairness_lib.records.ledger import ActDetails, MLflowRecord, RunFacts
+from fairness_lib.records.ledger import ActDetails, RunFacts
 from fairness_lib.records.run import LookRecord, PolicyChange, RunDraft, RunRecord
 from fairness_lib.statements import Statement, passage, statement, with_codes
 from fairness_lib.storage.entries import Entry, head_of, now
@@ -67,7 +67,12 @@ def propose(store: Store, submission: Submission) -> Proposal:
 
     memory, terms = recall(store, links, draft, submission.artifacts), terms_of(draft["policy"])
     expires = (now() + duration(draft["policy"]["gate"]["expires_after"])).isoformat(timespec="microseconds")
-    run = submission.word(_decided(draft, model, memory, expires))
+    run = _decided(draft, model, memory, expires)
+    if (mirror := mirror_of(submission.mlflow)) and run["status"] == "awaiting_approval":
+        run["notes"].append(
+            statement("will_mirror", model=mirror["model"] or model.name, alias=mirror["alias"])
+        )
+    run = submission.word(run)
     report = store.put(submission.draw(with_paths(store, run, submission.artifacts)).encode(), ".html")
     facts: RunFacts = {
         **outcome_of(run),
@@ -75,7 +80,7 @@ def propose(store: Store, submission: Submission) -> Proposal:
         "hashes": run["hashes"],
         "looks": run["looks"],
         "artifacts": submission.artifacts | {"document": store.put_json(run), "report": report},
-        "mlflow": _without_password(submission.mlflow) if submission.mlflow else None,
+        "mlflow": mirror,
         "expires": expires,
         "needs_person": run["needs_person"],
         "cannot_approve": memory.cannot_approve,
@@ -221,9 +226,3 @@ def _append(store: Store, change: Change, record: RunRecord, facts: RunFacts) ->
         change.add(Entry("approve", name, "policy", reason, run.id, details=details))
         publish_within(store, change, run)
     return run
-
-
-def _without_password(settings: MLflow) -> MLflowRecord:
-    if (uri := settings.tracking_uri) and "://" in uri:
-        uri = uri.partition("?")[0].replace(netloc := urlsplit(uri).netloc, netloc.rpartition("@")[2], 1)
-    return {"tracking_uri": uri, "model": settings.model, "alias": settings.alias}

@@ -46,8 +46,8 @@ _MENDED_BY_ROWS = ("group_counts", "label_counts", "test_rows")
 
 def extend(
     store: Store, run_id: str, batch: Snapshot, author: str, stated: Stated | None = None
-) -> tuple[RunRecord, str | None]:
-    """Add a batch to a run's evidence, and bring it to the gate. Return the new run, and any warning."""
+) -> tuple[RunRecord, list[str]]:
+    """Add a batch to a run's evidence, and bring it to the gate. Return the new run, and what MLflow did."""
     return review.submit(store, propose(store, next_look(store, run_id, batch, author, stated)))
 
 
@@ -99,7 +99,12 @@ def next_look(
         "stages": [],
         "needs_person": [],
     }
-    mlflow = MLflow(**run.mlflow) if run.mlflow else None
+    mlflow = None
+    if mirror := run.mlflow:
+        named = (
+            {"alias": mirror["alias"]} if mirror.get("alias_named", mirror["alias"] != MLflow().alias) else {}
+        )
+        mlflow = MLflow(tracking_uri=mirror["tracking_uri"], model=mirror["model"], **named)
     return submission_of(store, draft, _artifacts(store, run, pooled), mlflow, files)
 
 
@@ -118,7 +123,7 @@ def in_the_shadow(store: Store, policy: Policy) -> Run | None:
 
 def extend_with_new_files(
     store: Store, run: Run, source: Snapshot, author: str
-) -> tuple[RunRecord, str | None]:
+) -> tuple[RunRecord, list[str]]:
     """Spend a look on the source's files that the run has not read. With nothing new, the run stands."""
     record, why = review.run_record(store, run.id), "No file is new."
     read = {file["sha256"] for file in record["files"]}
@@ -128,7 +133,7 @@ def extend_with_new_files(
             return extend(store, run.id, Snapshot(list(new), list(new.values()), []), author)
         except NothingNew as error:
             why = str(error)
-    return {**record, "repeated": True}, f"Run {run.id} stays in the shadow. {why}"
+    return {**record, "repeated": True}, [f"Run {run.id} stays in the shadow. {why}"]
 
 
 def _checks(

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fairness_lib.errors import NotAllowed, Stale
-from fairness_lib.governance import approvals, mlflow_sync, recording
+from fairness_lib.governance import approvals, recording
 from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.history import as_it_stands
+from fairness_lib.governance.mlflow_sync import Mirrored, sync
 from fairness_lib.governance.state import find_run, model_of
 from fairness_lib.records.run import RunRecord, State
 from fairness_lib.report.wording import worded
@@ -19,7 +20,7 @@ from fairness_lib.storage.store import Store
 class ReviewOutcome:
     """Where a run stands after a decision.
 
-    The warning is about what follows a publication. The ledger has that already, so the decision holds.
+    MLflow follows the ledger, so the decision holds whatever became of `mirrored`.
     """
 
     run: str
@@ -28,7 +29,7 @@ class ReviewOutcome:
     reason: str
     version: int | None
     live: int | None
-    warning: str | None
+    mirrored: Mirrored
 
 
 def run_record(store: Store, run_id: str) -> RunRecord:
@@ -36,10 +37,10 @@ def run_record(store: Store, run_id: str) -> RunRecord:
     return worded(as_it_stands(store, *find_run(store, run_id)))
 
 
-def submit(store: Store, proposal: recording.Proposal) -> tuple[RunRecord, str | None]:
-    """Record a run with the gate's decision, which may publish it. Return the run, and any warning."""
+def submit(store: Store, proposal: recording.Proposal) -> tuple[RunRecord, list[str]]:
+    """Record a run with the gate's decision, which may publish it. Return it, and what MLflow did."""
     run = recording.commit(store, proposal)
-    return run, mlflow_sync.sync(store, run["name"], proposal.submission.mlflow) if run["version"] else None
+    return run, sync(store, run["name"], proposal.submission.mlflow).lines if run["version"] else []
 
 
 def approve(store: Store, run: str, act: Act, *, waive: bool = False) -> ReviewOutcome:
@@ -98,5 +99,5 @@ def _outcome_of_current(store: Store, name: str) -> ReviewOutcome:
 
 def _outcome(store: Store, run_id: str) -> ReviewOutcome:
     model, run = find_run(store, run_id)
-    reason, warning = say(model.explain(run)), mlflow_sync.sync(store, run.name) if run.version else None
-    return ReviewOutcome(run.id, run.name, run.state(), reason, run.version, model.live, warning)
+    reason, mirrored = say(model.explain(run)), sync(store, run.name) if run.version else Mirrored()
+    return ReviewOutcome(run.id, run.name, run.state(), reason, run.version, model.live, mirrored)

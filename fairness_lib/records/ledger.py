@@ -36,6 +36,10 @@ class MLflowRecord(TypedDict):
     tracking_uri: str | None
     model: str | None
     alias: str
+    # The policy names the alias, which may then be taken from a version that fairgate did not make.
+    alias_named: NotRequired[bool]
+    # MLflow's own variables for its addresses, as the run had them. A reviewer's shell may lack them.
+    environment: NotRequired[dict[str, str]]
 
 
 class Outcome(TypedDict):

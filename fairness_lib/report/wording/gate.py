@@ -88,6 +88,7 @@ WORDING: Wording = settings.WORDING | {
         "One of those can change the list with `fairgate approvers`.",
     ),
     "keys_proposed": "The approvers' keys in this policy will be pinned if it is approved.",
+    "will_mirror": "Publishing it also points MLflow's alias {alias!r} of {model!r} at it.",
     "repeats_run": "The data and policy are those of {run}, so its result stands.",
     "repeats_first_look": "The data and policy are those of the first look of {run}, so its result stands.",
     "repeat_differed": Words(

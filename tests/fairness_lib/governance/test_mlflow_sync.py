@@ -48,7 +48,7 @@ def test_mlflows_loader_decides_as_predict_does_through_publishing_and_rollback(
 
     for version in (1, 2):
         live = publish(tmp_path, loans(rows=1500, seed=version), more=more, cutoffs=cutoffs)
-        assert [sync(live.store, "loans"), sync(live.store, "loans")] == [None, None]
+        assert [len(sync(live.store, "loans").lines) for _ in range(2)] == [1, 0]
         assert_mirrored(version)
     assert (
         fairgate("rollback", "loans", "--by", "reviewer", "--reason", "Going back.", *live.options).status
@@ -67,6 +67,40 @@ def test_mlflows_loader_decides_as_predict_does_through_publishing_and_rollback(
         for path in logged.rglob("*")
         if path.is_file() and path.read_bytes()[:1] == b"\x80" and path.suffix != ".safetensors"
     ]
+
+
+def test_only_what_the_policy_names_is_taken_from_the_team(tmp_path):
+    client = pytest.importorskip("mlflow").MlflowClient(uri := f"sqlite:///{tmp_path}/mlflow.db")
+    client.create_registered_model("loans")
+    client.set_registered_model_alias(
+        "loans", "champion", client.create_model_version("loans", "theirs").version
+    )
+    live = publish(tmp_path, loans(rows=600), more=f'[mlflow]\ntracking_uri = "{uri}"')
+    act = ("loans", "--by", "officer", "--reason", "Looked into.", *live.options)
+
+    def state():
+        aliases = client.get_registered_model("loans").aliases
+        return {name: int(version) for name, version in aliases.items()}, len(client.search_model_versions())
+
+    for keys, wanted in (({}, "mlflow.model"), ({"model": "loans"}, "mlflow.alias")):
+        assert wanted in sync(live.store, "loans", MLflow(tracking_uri=uri, **keys)).warnings[0]
+    assert [fairgate(command, *act).status for command in ("suspend", "resume")] == [0, 0]
+    assert state() == ({"champion": 1}, 1)
+    (moved,) = sync(live.store, "loans", MLflow(tracking_uri=uri, model="loans", alias="champion")).lines
+    assert ("from its version 1 to its version 2" in moved, state()) == (True, ({"champion": 2}, 2))
+
+
+def test_a_suspension_reaches_the_runs_own_registry_from_a_shell_that_lacks_its_address(tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    tracking, registry = (f"sqlite:///{tmp_path}/{name}.db" for name in ("tracking", "registry"))
+    with patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking, MLFLOW_REGISTRY_URI=registry):
+        live = publish(tmp_path, loans(rows=600), more="[mlflow]")
+        sync(live.store, "loans")
+    client = mlflow.MlflowClient(tracking, registry)
+    assert mlflow.MlflowClient(tracking, tracking).search_registered_models() == []
+    for command, said, aliases in (("suspend", "withdrew", []), ("resume", "moved", ["champion"])):
+        done = fairgate(command, "loans", "--by", "officer", "--reason", "Looked into.", *live.options)
+        assert (said in done.err, list(client.get_registered_model("loans").aliases)) == (True, aliases)
 
 
 def link_installed(requirement, folder):
@@ -89,7 +123,7 @@ def test_the_model_decides_with_nothing_but_its_own_requirements(tmp_path, estim
     mlflow = pytest.importorskip("mlflow")
     os.environ["MLFLOW_TRACKING_URI"] = uri = f"sqlite:///{tmp_path}/mlflow.db"
     live = publish(tmp_path, loans(rows=600), learner=Own(estimator))
-    assert sync(live.store, "loans", MLflow(tracking_uri=uri)) is None
+    assert sync(live.store, "loans", MLflow(tracking_uri=uri)).moved
     client = mlflow.MlflowClient(uri)
     model = Path(client.download_artifacts(client.search_model_versions()[0].run_id, "model"))
 
@@ -117,11 +151,11 @@ def test_a_server_that_is_down_only_warns_and_shows_no_password(tmp_path):
     pytest.importorskip("mlflow")
     os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
     live = publish(tmp_path, loans(rows=600))
-    assert sync(live.store, "loans") is None
+    assert sync(live.store, "loans").lines == []
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         uri = f"http://team:sesame@127.0.0.1:{unheard.getsockname()[1]}"
-        warning = sync(live.store, "loans", MLflow(tracking_uri=uri))
+        (warning,) = sync(live.store, "loans", MLflow(tracking_uri=uri)).warnings
     assert "MLflow was not updated" in warning
     assert "sesame" not in warning
 
@@ -131,7 +165,7 @@ def test_mlflows_server_gives_the_answers_of_predict(tmp_path):
     pytest.importorskip("mlflow")
     os.environ["MLFLOW_TRACKING_URI"] = uri = f"sqlite:///{tmp_path}/mlflow.db"
     live = publish(tmp_path, loans(rows=1500), cutoffs={"female": 0.4, "male": 0.6})
-    assert sync(live.store, "loans", MLflow(tracking_uri=uri)) is None
+    assert sync(live.store, "loans", MLflow(tracking_uri=uri)).moved
     rows = loans(rows=50, seed=7)
     rows.loc[0, "income"], rows.loc[1, "sex"] = None, "other"
     rows.to_csv("new.csv", index=False)

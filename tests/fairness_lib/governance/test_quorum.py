@@ -253,5 +253,8 @@ def test_a_new_name_does_not_take_a_guarded_models_alias(desk):
     run = desk.record(policy=policy_with(tables=mirror, min_identity="invited"))["run"]
     approve(desk, run, "Ann", sign_in=INVITED)
     run = desk.record(2, policy=policy_with("other", mirror))["run"]
-    assert "serves the model 'loans'" in review.approve(desk.store, run, Act("Ann", "Read.")).warning
-    assert "serves the model" not in sync(desk.store, "loans")
+    assert (
+        "serves the model 'loans'"
+        in review.approve(desk.store, run, Act("Ann", "Read.")).mirrored.warnings[0]
+    )
+    assert "serves the model" not in sync(desk.store, "loans").warnings[0]

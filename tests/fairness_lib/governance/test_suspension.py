@@ -117,3 +117,17 @@ def test_a_follower_does_not_go_back_with_a_whole_store(tmp_path):
     shutil.copytree(tmp_path / "backup", tmp_path / "store")
     with pytest.raises(Refusal, match="gone back in time"):
         follower.decide(person)
+
+
+@pytest.mark.parametrize(
+    ("query", "kept"),
+    [
+        ("page=1&tab=comments", True),
+        ("sv=2024&sig=abc", False),
+        ("x=9f86d081884c7d659a2feaa0c55ad015", False),
+    ],
+)
+def test_a_reason_keeps_its_link_unless_that_holds_a_secret(desk, query, kept):
+    desk.record(policy=AUTO)
+    desk.command("suspend", "loans", "--by", "officer", "--reason", f"See https://wiki.example/a?{query}")
+    assert desk.command("history", "loans").out.strip().endswith(query if kept else "?***")
