@@ -1,7 +1,7 @@
 """Audits decisions made elsewhere, counting a file piece by piece where the rules allow it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -164,6 +164,9 @@ class Part:
     row_groups: Sequence[int] | None = None
     first_row: int = 0
 
+    def pieces(self, policy: Policy, request: Request, notes: list[Text]) -> Iterator[Table]:
+        return stream_table(self.file, policy.data, replace(request, row_groups=self.row_groups), notes)
+
 
 @dataclass
 class PartTally:
@@ -213,7 +216,7 @@ class PartTally:
 def count_part(policy: Policy, part: Part) -> PartTally:
     """Read a part piece by piece, and return its tally."""
     total = PartTally()
-    for piece in stream_table(part.file, policy.data, _request(policy), total.notes, part.row_groups):
+    for piece in part.pieces(policy, _request(policy), total.notes):
         piece.frame.index += part.first_row
         with naming(part.file.name):
             _, rows, tally = _read_rows(piece, policy)
@@ -290,8 +293,7 @@ def _search(
     request = replace(_request(policy), others=True, one_in=round(one_in / step))
     try:
         chosen = compress(parts, in_runs(np.arange(len(parts)), step, 1))
-        streams = (stream_table(each.file, policy.data, request, [], each.row_groups) for each in chosen)
-        table = join_tables([piece for stream in streams for piece in stream])
+        table = join_tables([piece for part in chosen for piece in part.pieces(policy, request, [])])
         if not len(table := table.take(~excluded_rows(table, policy.data))):
             return None, None
         return table, people_in(table, policy, read_decisions(table, _decisions(policy), whole=False))

@@ -8,7 +8,7 @@ import json
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
@@ -57,12 +57,10 @@ _parsed_json = partial(json.loads, parse_float=WrittenNumber, parse_int=str, par
 
 
 @contextmanager
-def open_table(
-    file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None = None
-) -> Iterator[RawTable]:
+def open_table(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
     """Open a file of any format. While it is open, a library's error becomes a message."""
     try:
-        with _reader(file, spelling, request, row_groups) as raw:
+        with _reader(file, spelling, request) as raw:
             yield raw
     except UnicodeError:
         raise _other_format(file) or InputError(
@@ -87,9 +85,7 @@ def rows_by_group(file: SourceFile) -> list[int]:
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
-def _reader(
-    file: SourceFile, spelling: FileFormat, request: Request, row_groups: Sequence[int] | None
-) -> AbstractContextManager[RawTable]:
+def _reader(file: SourceFile, spelling: FileFormat, request: Request) -> AbstractContextManager[RawTable]:
     if not file.size and "://" not in file.url:
         raise InputError(f"{file.name}: the file is empty.")
     for name, (endings, _) in _NOT_READ.items():
@@ -102,13 +98,11 @@ def _reader(
             raise InputError(
                 f"{file.name}: the archive holds {count(len(members), 'file')}, not one. Unpack it."
             )
-    if file.suffix in PARQUET:
-        return _open_parquet(file, request, row_groups)
     if file.suffix in WORKBOOKS:
         from fairness_lib.data.tables.workbooks import open_workbook
 
         return open_workbook(file, spelling, request)
-    readers = {ARROW: _open_arrow, STATISTICAL: open_statistical, JSON: _open_json}
+    readers = {PARQUET: _open_parquet, ARROW: _open_arrow, STATISTICAL: open_statistical, JSON: _open_json}
     reader = next((each for endings, each in readers.items() if file.suffix in endings), open_delimited)
     return reader(file, spelling, request)
 
@@ -134,7 +128,7 @@ def _not_read(file: SourceFile, name: str) -> InputError:
 
 
 @contextmanager
-def _open_parquet(file: SourceFile, request: Request, row_groups: Sequence[int] | None) -> Iterator[RawTable]:
+def _open_parquet(file: SourceFile, _spelling: FileFormat, request: Request) -> Iterator[RawTable]:
     with file.open() as stream:
         metadata = parquet.read_metadata(stream)
         schema = metadata.schema.to_arrow_schema()
@@ -148,7 +142,7 @@ def _open_parquet(file: SourceFile, request: Request, row_groups: Sequence[int] 
                 coerce_int96_timestamp_unit="us",
             )  # fmt: skip
             names = list(dict.fromkeys(field.name for field in used))
-            for group in range(reader.num_row_groups) if row_groups is None else row_groups:
+            for group in range(reader.num_row_groups) if request.row_groups is None else request.row_groups:
                 for batch in reader.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
                     yield pa.Table.from_batches([batch])
 

@@ -39,6 +39,8 @@ class Request:
     listed: tuple[Listed, ...] = ()
     # Reads only one row in so many, for a sample.
     one_in: int = 1
+    # Reads only these row groups of a Parquet file.
+    row_groups: Sequence[int] | None = None
 
     def wants(self, name: str) -> bool:
         key, (named, skipped) = match_key(name), self._keys

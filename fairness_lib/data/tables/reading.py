@@ -136,15 +136,11 @@ def join_tables(tables: Sequence[Table]) -> Table:
 
 
 def stream_table(
-    file: SourceFile,
-    spelling: FileFormat,
-    request: Request,
-    notes: list[Text],
-    row_groups: Sequence[int] | None = None,
+    file: SourceFile, spelling: FileFormat, request: Request, notes: list[Text]
 ) -> Generator[Table, None, None]:
     """Yield a file as cleaned tables, piece by piece, indexed by their rows' positions in it."""
     position = 0
-    for piece, decimal in _read_pieces(file, spelling, request, notes, row_groups):
+    for piece, decimal in _read_pieces(file, spelling, request, notes):
         frame = piece.to_pandas(date_as_object=False, use_threads=False)
         frame.index = pd.RangeIndex(position, position := position + len(frame))
         yield Table(frame, file.name, decimal=decimal)
@@ -175,13 +171,7 @@ def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> lis
 
 
 def _read_pieces(
-    file: SourceFile,
-    spelling: FileFormat,
-    request: Request,
-    notes: list[Text],
-    row_groups: Sequence[int] | None = None,
-    *,
-    whole: bool = False,
+    file: SourceFile, spelling: FileFormat, request: Request, notes: list[Text], *, whole: bool = False
 ) -> Iterator[tuple[pa.Table, str | None]]:
     """Yield a file's requested columns in cleaned pieces, with its decimal mark.
 
@@ -189,15 +179,14 @@ def _read_pieces(
     """
     rows = blank = 0
     last_row: list[str] = []
-    with open_table(file, spelling, request, row_groups) as raw:
+    with open_table(file, spelling, request) as raw:
         if whole and (size := raw.stated_rows * sum(map(request.wants, raw.header))) > MAX_CELLS:
             raise InputError(
                 f"{file.name}: {size:,} cells to read, and the limit is {MAX_CELLS:,}. Use fewer rows."
             )
         constants, decimal = _constants(file, raw.header), raw.decimal or spelling.decimal
-        request.select(
-            [*raw.header, *constants], file.name
-        )  # Refuses a missing column before any row is read.
+        # Refuses a missing column before any row is read.
+        request.select([*raw.header, *constants], file.name)
         for piece in raw.pieces:
             if not raw.typed:
                 before, piece = len(piece), _without_filler(piece)
@@ -215,7 +204,7 @@ def _read_pieces(
                 for name, places in request.select(piece.column_names, file.name).items()
             }
             yield pa.table(_cleaned(selected, spelling, decimal, request, file.name)), decimal
-    if not rows and row_groups is None:
+    if not rows and request.row_groups is None:
         raise InputError(f"{file.name}: the file is empty but for its header.")
     if blank:
         raw.notes.append(f"{count(blank, 'empty row')} or repeated header left out.")
