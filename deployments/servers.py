@@ -29,6 +29,7 @@ from typing import IO, Any
 from fairgate.tasks.loopback import bypass_proxies
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError
+from fairness_lib.files import partial_beside
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
@@ -151,17 +152,13 @@ def _temporary_server() -> Iterator[Callable[[], None]]:
 
 def _copy_database(source: Path, target: Path) -> bool:
     """Copy a migrated database, whole or not at all. Return False if it is missing or damaged."""
-    draft = target.with_suffix(f".{secrets.token_hex(4)}.part")
-    try:
+    with suppress(OSError, sqlite3.Error), partial_beside(target) as draft:
         with closing(sqlite3.connect(f"{source.absolute().as_uri()}?mode=ro", uri=True)) as connection:
             connection.execute("SELECT * FROM alembic_version").fetchall()
             connection.execute("VACUUM INTO ?", [str(draft)])
         draft.replace(target)
-    except (OSError, sqlite3.Error):
-        with suppress(OSError):
-            draft.unlink()
-        return False
-    return True
+        return True
+    return False
 
 
 @contextmanager
