@@ -1,7 +1,6 @@
 """The ways in which features become the numbers that a model reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +13,9 @@ FURTHEST = 20
 _CHUNK_ROWS = 2**13
 
 
-@dataclass(frozen=True)
 class Design(ModelPart):
     """Turns features into standard numbers. Column k reads feature `source[k]`, in the way `role[k]` says."""
 
-    kind = "design"
     source: Array
     role: Array
     # A value is centred on `low` and divided by `span`; a ramp is also held from 0 to 1.
@@ -62,7 +59,6 @@ def learn_design(matrix: Array, levels: list[int], *, ramps: int = 0) -> Design:
     return Design(source.astype(np.int64), role.astype(np.int64), low.copy(), span.copy())
 
 
-@dataclass(frozen=True)
 class Columns(ModelPart):
     """What a pipeline makes of each feature. Column k reads feature `source[k]` and no other.
 
@@ -70,7 +66,6 @@ class Columns(ModelPart):
     A number has an empty table, and becomes `slope * value + intercept`, or `fill` if it is missing.
     """
 
-    kind = "columns"
     source: Array
     tables: list[Array]
     slope: Array
@@ -96,11 +91,9 @@ def recoding(tables: Sequence[Sequence[float] | None]) -> Columns:
     return Columns(np.arange(size), full, np.ones(size), np.zeros(size), np.full(size, np.nan))
 
 
-@dataclass(frozen=True)
 class Ranks(ModelPart):
     """Replaces each category's code by its rank in mean label. A number has an empty table."""
 
-    kind = "ranks"
     tables: list[Array]
 
     def apply(self, matrix: Array) -> Array:

@@ -5,7 +5,6 @@ A bundle's graph may hold nothing but numbers and standard operators.
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -30,11 +29,9 @@ _TO_MARGIN: dict[GraphOutput, Callable[[Array], Array]] = {
 }
 
 
-@dataclass(frozen=True)
 class Dense(Scorer):
     """A linear model or a network, scored without torch."""
 
-    kind = "dense"
     design: Design
     weights: list[Array]
     biases: list[Array]
@@ -49,7 +46,6 @@ class Dense(Scorer):
         return (hidden @ self.weights[-1] + self.biases[-1])[:, 0]
 
 
-@dataclass(frozen=True)
 class _GraphScorer(Scorer):
     """Has a graph with one input, `features`, whose first output has a column to read."""
 
@@ -67,11 +63,9 @@ class _GraphScorer(Scorer):
         return start_session(self.graph, threads=int(threads) if threads.isdigit() else 0)
 
 
-@dataclass(frozen=True)
 class Trees(_GraphScorer):
     """The boosted trees of the default learner."""
 
-    kind = "trees"
     ranks: Ranks
     offset: float
     scale: float
@@ -82,11 +76,9 @@ class Trees(_GraphScorer):
         return self.offset + self.scale * self.run(self.ranks.apply(matrix))
 
 
-@dataclass(frozen=True)
 class Required(ModelPart):
     """A feature that the estimator could not do without. `known` is its number of categories, if any."""
 
-    kind = "required"
     name: str
     position: int
     known: int | None
@@ -100,11 +92,9 @@ class Required(ModelPart):
             )
 
 
-@dataclass(frozen=True)
 class Portable(_GraphScorer):
     """A user's estimator, converted. Its answer is `offset` plus what the graph makes of the columns."""
 
-    kind = "portable"
     columns: Columns | Design
     required: list[Required]
     offset: float

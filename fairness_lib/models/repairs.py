@@ -1,7 +1,5 @@
 """Scorers that repair features or predictions group by group. An unknown group is left as it is."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fairness_lib.arrays import Array
@@ -9,11 +7,9 @@ from fairness_lib.models.encodings import Ranks
 from fairness_lib.models.scorer import ModelPart, Scorer
 
 
-@dataclass(frozen=True)
 class Repair(ModelPart):
     """Maps each group's values from its own knots to its targets, then turns them. Indexed by group first."""
 
-    kind = "repair"
     knots: Array  # [group, column, knot]
     targets: Array
     turns: Array  # [group, column, column], or empty
@@ -52,11 +48,9 @@ def toward_barycentre(values: Array, groups: Array, size: int, strength: float, 
     return Repair(own, targets, np.empty(0))
 
 
-@dataclass(frozen=True)
 class Residualised(Scorer):
     """Repairs the features before a scorer reads them."""
 
-    kind = "residualised"
     reads_groups = True
     ranks: Ranks
     centre: Array
@@ -68,11 +62,9 @@ class Residualised(Scorer):
         return self.inner.margin(repaired.astype(np.float32), groups)
 
 
-@dataclass(frozen=True)
 class Transported(Scorer):
     """Repairs a scorer's margins."""
 
-    kind = "transported"
     reads_groups = True
     inner: Scorer
     repair: Repair

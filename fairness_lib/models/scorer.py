@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from fairness_lib.arrays import Array
 SUREST = 1e-4
 
 
+@dataclass_transform(frozen_default=True)
 class ModelPart:
-    """A dataclass that can be stored. The names of its kind and its fields are part of the bundle format."""
+    """What can be stored. Each subclass is made a frozen dataclass, whose fields a bundle holds by name."""
 
-    kind: ClassVar[str]
     # The ending of the file that holds a field of bytes.
     suffix: ClassVar[str] = "bin"
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     def contents(self) -> dict[str, Any]:
         """Return its fields by name."""
@@ -62,11 +65,9 @@ class Scorer(ModelPart, ABC):
         return None
 
 
-@dataclass(frozen=True)
 class Blend(Scorer):
     """The sum of these scorers' margins, each times its share."""
 
-    kind = "blend"
     parts: list[Scorer]
     shares: list[float]
 
@@ -92,11 +93,9 @@ class Blend(Scorer):
         return total
 
 
-@dataclass(frozen=True)
 class Masked(Scorer):
     """Hides some features from a scorer."""
 
-    kind = "masked"
     inner: Scorer
     hidden: list[int]
 
@@ -111,11 +110,9 @@ class Masked(Scorer):
         return self.inner.attributions(mask(matrix, self.hidden))
 
 
-@dataclass(frozen=True)
 class ByGroup(Scorer):
     """Scores rows by `pooled`, and moves the groups with these `codes` by `share` toward their `models`."""
 
-    kind = "by_group"
     reads_groups = True
     codes: list[int]
     models: list[Scorer]
@@ -130,11 +127,9 @@ class ByGroup(Scorer):
         return margins
 
 
-@dataclass(frozen=True)
 class CalibrationCurve(ModelPart):
     """A strictly rising broken line through these points. Its end pieces go on for ever."""
 
-    kind = "curve"
     knots: Array
     heights: Array
 
@@ -148,11 +143,9 @@ class CalibrationCurve(ModelPart):
         return self.heights[piece] + slopes[piece] * (margins - self.knots[piece])
 
 
-@dataclass(frozen=True)
 class Recalibrated(Scorer):
     """Maps a scorer's margins back to true log-odds, in the same order."""
 
-    kind = "recalibrated"
     inner: Scorer
     curve: CalibrationCurve
 

@@ -45,6 +45,7 @@ FORMATS = {
     },
 }
 KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
+_KIND_AT = {f"{__package__}.{place}": kind for kind, place in KINDS.items()}
 
 
 def pack(content: Mapping[str, object]) -> Files:
@@ -60,9 +61,9 @@ def pack(content: Mapping[str, object]) -> Files:
     def written(value: Any, suffix: str) -> Any:
         if isinstance(value, ModelPart):
             value = value.stored()
-            used.add(value.kind)
+            used.add(kind := _KIND_AT[f"{type(value).__module__}:{type(value).__name__}"])
             own = {key: written(each, value.suffix) for key, each in value.contents().items()}
-            return {"kind": value.kind, **own}
+            return {"kind": kind, **own}
         if isinstance(value, np.ndarray):
             arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
             return {"array": name}

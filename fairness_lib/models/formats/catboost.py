@@ -3,7 +3,6 @@
 import json
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,11 +34,9 @@ _TRUTHS = {"1": ("True", "1", "true", "TRUE"), "0": ("False", "0", "false", "FAL
 _SETTINGS, _TEXTS_AT_ONCE = 8, 500
 
 
-@dataclass(frozen=True)
 class CatBoost(Booster):
     """`texts` spells each column's categories, then an unseen and a missing value. A number has None."""
 
-    kind = "catboost"
     suffix = "cbm"
     texts: Texts
     prediction_type: str

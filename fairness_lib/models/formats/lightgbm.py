@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -30,11 +29,9 @@ _BENT = {"poisson", "gamma", "tweedie", "cross_entropy_lambda", "sqrt"}
 Placing = tuple[int, ...]
 
 
-@dataclass(frozen=True)
 class LightGBM(Booster):
     """`scale` turns the sum of the trees into the margin. It is None for trees with linear leaves."""
 
-    kind = "lightgbm"
     suffix = "txt"
     scale: float | None
 

@@ -5,7 +5,6 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
@@ -66,11 +65,9 @@ class Native(Scorer):
         return logit(output.astype(float)) if self.gives_chances else output.astype(float)
 
 
-@dataclass(frozen=True)
 class External(Scorer):
     """A model fitted elsewhere. A straight line turns its margin into the favourable label's log-odds."""
 
-    kind = "external"
     model: Native
     slope: float
     intercept: float
@@ -87,7 +84,6 @@ class External(Scorer):
         return None if parts is None else self.slope * parts
 
 
-@dataclass(frozen=True)
 class Booster(Native):
     """A boosted model in its library's format. `columns` turns our codes into the numbers that it reads."""
 

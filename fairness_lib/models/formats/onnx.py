@@ -1,6 +1,6 @@
 """ONNX models that were made elsewhere: which columns they take, and which output is the score."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -30,25 +30,21 @@ _VOCABULARIES = ("cats_strings", "keys_strings")
 _RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
-@dataclass(frozen=True)
 class GraphInput(ModelPart):
     """An input of a graph, which takes the next `width` features. A `flat` one has no second axis."""
 
-    kind = "tensor"
     name: str
     dtype: str
     width: int
     flat: bool
 
 
-@dataclass(frozen=True)
 class Graph(Native):
     """An ONNX model, whose output is the last column of `answer`.
 
     `texts` spells each feature's categories, then an unseen and a missing value. A number has None.
     """
 
-    kind = "graph"
     suffix = "onnx"
     content: bytes
     tensors: list[GraphInput]

@@ -36,7 +36,6 @@ _BASE = (
 _MOST_PLACES = 6
 
 
-@dataclass(frozen=True)
 class Points(ModelPart):
     """One feature's points, as a step function of its value or of its category's code.
 
@@ -44,7 +43,6 @@ class Points(ModelPart):
     is for a missing value. `categories` words the error, and is None for a number.
     """
 
-    kind = "points"
     name: str
     starts: Array
     points: Array
@@ -69,14 +67,12 @@ class Points(ModelPart):
         )
 
 
-@dataclass(frozen=True)
 class Scorecard(Native):
     """`table` is the lender's own file, kept for whoever reviews the bundle.
 
     Where points have few decimal `places`, totals are rounded to them, so that a total can equal a cut-off.
     """
 
-    kind = "scorecard"
     suffix = "csv"
     gives_chances = False
     table: bytes

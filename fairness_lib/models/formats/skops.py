@@ -94,14 +94,12 @@ _METHODS = ("predict_proba", "decision_function", "predict")
 _UNSEEN_CODE = -(2.0**31)
 
 
-@dataclass(frozen=True)
 class Stored(Scorer):
     """A user's estimator that was trained here, and has no portable form.
 
     Without a design, it reads a frame with these names, whose categories are those listed.
     """
 
-    kind = "skops"
     suffix = "skops"
     archive: bytes
     regression: bool
@@ -138,7 +136,6 @@ class Stored(Scorer):
         return log_odds(estimator.predict_proba(inputs)[:, 1].astype(float))
 
 
-@dataclass(frozen=True)
 class Estimator(Native):
     """An estimator that was fitted elsewhere, whose output is what `method` gives.
 
@@ -146,7 +143,6 @@ class Estimator(Native):
     each feature's categories and then an unseen value. It has None for those that `columns` gives as numbers.
     """
 
-    kind = "estimator"
     suffix = "skops"
     content: bytes
     method: str

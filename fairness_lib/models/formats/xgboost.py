@@ -1,7 +1,6 @@
 """XGBoost's JSON and UBJSON formats."""
 
 import json
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -26,14 +25,12 @@ _LOGISTIC = ("binary:logistic", "reg:logistic", _SOFTMAX)
 _BENT = ("binary:hinge", "count:", "reg:gamma", "reg:tweedie", "survival:")
 
 
-@dataclass(frozen=True)
 class XGBoost(Booster):
     """`rounds` is the number of boosting rounds that count, or 0 for all.
 
     The library predicts `in_place` or through a DMatrix, and for some boosters the last digits differ.
     """
 
-    kind = "xgboost"
     suffix = "model"
     rounds: int
     in_place: bool

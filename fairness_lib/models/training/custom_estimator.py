@@ -164,7 +164,6 @@ class Own:
         return sample.take(np.repeat(np.arange(len(sample)), copies)), {}
 
 
-@dataclass(frozen=True)
 class Unconverted(Scorer):
     """A fitted estimator in memory. The search makes dozens, so only one that is kept is converted.
 

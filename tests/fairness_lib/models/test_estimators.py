@@ -79,7 +79,7 @@ def test_xgboost_scores_as_it_does_when_fitted_by_hand(regression):
 
     expected = theirs.predict(frame) if regression else theirs.predict_proba(frame)[:, 1]
     np.testing.assert_array_equal(stored.output(rows.matrix), expected)
-    assert stored.kind == "xgboost"
+    assert type(stored).__name__ == "XGBoost"
 
 
 @pytest.mark.parametrize("regression", [False, True])
@@ -123,7 +123,7 @@ def test_xgboost_in_a_pipeline_or_a_search():
     )
     found = reloaded(Own(pipeline).fit(rows)).margin(rows.matrix, None)
     np.testing.assert_allclose(expit(found), expected, atol=1e-4)
-    assert Own(GridSearchCV(last, {"max_depth": [1, 2]}, cv=2)).fit(rows).kind == "xgboost"
+    assert type(Own(GridSearchCV(last, {"max_depth": [1, 2]}, cv=2)).fit(rows)).__name__ == "XGBoost"
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_a_converted_tree_tells_apart_numbers_that_float32_would_not():
     rows.matrix[:, 0] = 2.0**30 + rows.labels
     fitted = Own(lightgbm.LGBMClassifier(**LIGHT)).fit(rows)
     stored = reloaded(fitted)
-    assert stored.kind == "portable"
+    assert type(stored).__name__ == "Portable"
     np.testing.assert_array_equal(stored.margin(rows.matrix, None) > 0, rows.labels == 1)
 
 

@@ -460,7 +460,7 @@ def test_a_booster_alone_in_skops_is_kept_in_its_own_format(tmp_path, saved, row
 
     io.dump(saved[name].model, path := tmp_path / "model.skops")
     native, _ = assert_scores(path, rows, saved[name].scores(rows))
-    assert native.kind == name.lower()
+    assert type(native).__name__ == name
     assert OpenedModel(file_at(path)).classes == ("0", "1")
 
 

@@ -157,5 +157,6 @@ def test_changed_or_unsafe_files_are_refused(tmp_path, table):
 
 
 def test_each_listed_kind_names_its_own_class():
-    parts = {kind: pkgutil.resolve_name(f"fairness_lib.models.{place}") for kind, place in KINDS.items()}
-    assert [part.kind for part in parts.values()] == list(KINDS)
+    places = [f"fairness_lib.models.{place}" for place in KINDS.values()]
+    assert [f"{part.__module__}:{part.__name__}" for part in map(pkgutil.resolve_name, places)] == places
+    assert len(set(places)) == len(KINDS)
