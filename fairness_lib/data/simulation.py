@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,15 @@ _XZ_SHIFT = 0.5
 _LOAN_INTERCEPT = 0.75
 _FEMALE_TYPICAL = ("care", "education", "retail")
 _MALE_TYPICAL = ("construction", "engineering", "transport")
+# The least of each parameter that is a count, and the range of every other.
+_COUNTS = {"rows": 1, "seed": 0, "groups": 2, "features": 1}
+_RANGES = {
+    **dict.fromkeys(("p", "proxy"), (0, 1)),
+    **dict.fromkeys(("historical", "representation", "measurement", "aggregation"), (0, 2)),
+    **dict.fromkeys(("sigma", "separation", "noise"), (0, math.inf)),
+    **dict.fromkeys(("mu_scale", "beta_a", "beta_z"), (-math.inf, math.inf)),
+    "correlation": (-1, 1),
+}
 
 
 def linear(
@@ -60,8 +70,8 @@ def linear(
     >>> rows.groupby("a")["xa"].mean().abs().round().tolist()
     [0.0, 3.0]
     """
-    random = _generator(rows, seed)
-    _check_linear(p, mu_scale, beta_a, beta_z, sigma, correlation)
+    _check(locals())
+    random = np.random.default_rng(seed)
     a = (random.random(rows) < p).astype(np.int64)
     e1, independent, noise = random.standard_normal((3, rows))
     xa = mu_scale * a + e1
@@ -98,7 +108,7 @@ def linear_r2(
     >>> [round(figure, 3) for figure in linear_r2()]
     [0.996, 0.549]
     """
-    _check_linear(p, mu_scale, beta_a, beta_z, sigma, correlation)
+    _check(locals())
     between = (beta_a * mu_scale + beta_z * _XZ_SHIFT) ** 2 * p * (1 - p)
     within = beta_a**2 + beta_z**2 + 2 * correlation * beta_a * beta_z
     total = between + within + sigma**2
@@ -149,10 +159,8 @@ def gaussian_groups(
     >>> rows.groupby("group")["x1"].mean().round().to_dict()
     {'g1': -1.0, 'g2': 1.0}
     """
-    random = _generator(rows, seed)
-    _check_whole("groups", groups, least=2)
-    _check_whole("features", features, least=1)
-    _check_numbers(0, separation=separation, noise=noise)
+    _check(locals())
+    random = np.random.default_rng(seed)
     member = random.integers(groups, size=rows)
     x = random.standard_normal((rows, features))
     x[:, 0] += separation * (member - (groups - 1) / 2)
@@ -210,11 +218,8 @@ def loans(
     >>> (rows["repaid"] == "yes").groupby(rows["sex"]).mean().round(1).to_dict()
     {'female': 0.4, 'male': 0.6}
     """
-    random = _generator(rows, seed)
-    _check_numbers(0, 2, historical=historical, representation=representation)
-    _check_numbers(0, 2, measurement=measurement, aggregation=aggregation)
-    _check_numbers(0, 1, proxy=proxy)
-
+    _check(locals())
+    random = np.random.default_rng(seed)
     female = random.random(rows) < 0.5 * 0.24**representation
     weights = np.array([1.2, 1.1, -0.8, 1.2, 0.0, 0.4])
     traits = random.standard_normal((rows, len(weights)))
@@ -277,30 +282,16 @@ def _sigmoid(log_odds: Array) -> Array:
     return 1 / (1 + np.exp(-log_odds))
 
 
-def _generator(rows: int, seed: int) -> np.random.Generator:
-    _check_whole("rows", rows, least=1)
-    _check_whole("seed", seed, least=0)
-    return np.random.default_rng(seed)
-
-
-def _check_linear(
-    p: float, mu_scale: float, beta_a: float, beta_z: float, sigma: float, correlation: float
-) -> None:
-    _check_numbers(0, 1, p=p)
-    _check_numbers(mu_scale=mu_scale, beta_a=beta_a, beta_z=beta_z)
-    _check_numbers(0, sigma=sigma)
-    _check_numbers(-1, 1, correlation=correlation)
-
-
-def _check_whole(name: str, value: object, *, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def _check_numbers(least: float = -math.inf, most: float = math.inf, /, **values: object) -> None:
-    for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-            raise InputError(f"{name} must be a finite number, not {value!r}.")
-        if not least <= float(value) <= most:
-            allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise InputError(f"{name} must be {allowed}, not {value!r}.")
+def _check(arguments: dict[str, Any]) -> None:
+    """Raise an InputError for the first argument that is not of its kind, or is outside its range."""
+    for name, value in arguments.items():
+        numeric = isinstance(value, Real) and not isinstance(value, bool)
+        if name in _COUNTS and not (numeric and isinstance(value, Integral) and int(value) >= _COUNTS[name]):
+            raise InputError(f"{name} must be a whole number of at least {_COUNTS[name]}, not {value!r}.")
+        if name in _RANGES:
+            if not (numeric and math.isfinite(value)):
+                raise InputError(f"{name} must be a finite number, not {value!r}.")
+            least, most = _RANGES[name]
+            if not least <= value <= most:
+                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                raise InputError(f"{name} must be {allowed}, not {value!r}.")
