@@ -3,7 +3,7 @@
 It is of any rows, or of a data set's development rows. Test rows stay sealed.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 import numpy as np
@@ -23,7 +23,7 @@ from fairness_lib.diagnosis.study import (
     Score,
     Study,
 )
-from fairness_lib.errors import InputError, suggestion
+from fairness_lib.errors import InputError
 from fairness_lib.policy.methods import METHODS, Sign, obstacle, ranked, remedies_for
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -45,31 +45,23 @@ _MOST_RECOVERABLE = 0.25
 _FALSE_SUBGROUPS = 0.05
 
 
-def diagnose_study(
-    study: Study,
-    legitimate: Sequence[str],
-    related: Mapping[str, Sequence[str]],
-    reference_shares: Mapping[str, Mapping[str, float]],
-    score: Callable[[pd.DataFrame], Array] | None,
-) -> Diagnosis:
-    """Run every part of the diagnosis. The arguments are those of `diagnose`."""
-    _check_names(study, legitimate, related, reference_shares)
+def diagnose_study(study: Study, score: Callable[[pd.DataFrame], Array] | None) -> Diagnosis:
+    """Run every part of the diagnosis. `score` is as for `diagnose`."""
     entries: dict[str, AttributeFigures] = {}
     findings: list[BiasFinding] = []
-    caveats: list[Text] = [*_limits_of_data(study, legitimate, reference_shares)]
+    caveats: list[Text] = [*_limits_of_data(study)]
     # On so few rows, threads wait for each other longer than they work, and far longer on a busy machine.
     with threadpool_limits(1):
         scorer = study.quick_models[-1] if score is None else _on_matrix(score, study)
         scores = scorer(study.matrix)
         for attribute in study.attributes:
             if len(attribute.comparable):
-                entries[attribute.name] = figures_of(study, attribute, legitimate, scorer, scores)
+                entries[attribute.name] = figures_of(study, attribute, scorer, scores)
             else:
                 entries[attribute.name] = figures_without_groups(study, attribute.name)
-            reference = reference_shares.get(attribute.name)
-            findings += findings_of_attribute(study, attribute, legitimate, reference)
+            findings += findings_of_attribute(study, attribute)
             caveats += _limits_of_groups(attribute)
-        for name, stand_ins in related.items():
+        for name, stand_ins in study.related.items():
             if name not in entries or entries[name]["attribution"] is None:
                 entries[name] = figures_without_groups(study, name, stand_ins)
                 caveats.append(statement("diagnosed_by_related", attribute=name))
@@ -114,9 +106,11 @@ def diagnose_development(
         policy.kind,
         policy.model.seed,
         None if decisions is None else decisions[known],
+        _as_spelled(policy.data.legitimate, features),
+        {name: _as_spelled(a.related, features) for name, a in policy.sensitive.items() if a.related},
+        shares,
     )
-    related = {n: _as_spelled(a.related, features) for n, a in policy.sensitive.items() if a.related}
-    diagnosis = diagnose_study(study, _as_spelled(policy.data.legitimate, features), related, shares, score)
+    diagnosis = diagnose_study(study, score)
     drawn = [name for name, attribute in policy.sensitive.items() if attribute.probabilities]
     diagnosis["caveats"] += [statement("diagnosed_groups_drawn", attribute=name) for name in drawn]
     diagnosis["remedies"] = [remedy_for(finding, policy) for finding in diagnosis["findings"]]
@@ -219,32 +213,12 @@ def _on_matrix(score: Callable[[pd.DataFrame], Array], study: Study) -> Score:
     return scorer
 
 
-def _check_names(
-    study: Study,
-    legitimate: Sequence[str],
-    related: Mapping[str, Sequence[str]],
-    reference_shares: Mapping[str, Mapping[str, float]],
-) -> None:
-    features = [feature.name for feature in study.features]
-    for name in (*legitimate, *(name for names in related.values() for name in names)):
-        if name not in features:
-            hint = suggestion(name, map(str, features))
-            raise InputError(f"{name!r} is named as legitimate or related, but is not a feature. {hint}")
-    attributes = [attribute.name for attribute in study.attributes]
-    for name, shares in reference_shares.items():
-        if name not in attributes and name not in related:
-            hint = suggestion(name, map(str, attributes))
-            raise InputError(f"reference_shares names {name!r}, which is not an attribute. {hint}")
-        if not all(0 <= share <= 1 for share in shares.values()):
-            raise InputError(f"Each reference share of {name!r} must be from 0 to 1, not {dict(shares)}.")
-
-
-def _limits_of_data(study: Study, legitimate: Sequence[str], referenced: Collection[str]) -> Iterator[Text]:
+def _limits_of_data(study: Study) -> Iterator[Text]:
     """Yield the caveats on what the data cannot show, however it is analysed."""
     yield from (statement("labels_not_verified"), statement("associations_only"))
-    if legitimate:
-        yield statement("legitimate_not_counted", features=list(map(str, legitimate)))
-    if unreferenced := [str(each.name) for each in study.attributes if each.name not in referenced]:
+    if study.legitimate:
+        yield statement("legitimate_not_counted", features=list(map(str, study.legitimate)))
+    if unreferenced := [str(each.name) for each in study.attributes if each.name not in study.references]:
         yield statement("no_reference_population", attributes=unreferenced)
 
 

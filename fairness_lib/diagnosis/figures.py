@@ -44,9 +44,7 @@ _DRAWS = 20_000
 _SCORED_ROWS_PER_GROUP = 12_000
 
 
-def figures_of(
-    study: Study, attribute: SampledAttribute, legitimate: Sequence[str], score: Score, scores: Array
-) -> AttributeFigures:
+def figures_of(study: Study, attribute: SampledAttribute, score: Score, scores: Array) -> AttributeFigures:
     """Return the figures of an attribute that has groups to compare. `scores` are the rows' by `score`."""
     fit, known = _LinearFit(study.design, study.target, attribute.codes), attribute.known
     predictions, target = study.predictions[known], study.target[known]
@@ -57,7 +55,7 @@ def figures_of(
     return _separation(study.design, attribute) | {
         "r2": fit.r2(),
         "r2_adjusted": fit.r2_adjusted(),
-        "r2_given_legitimate": fit.r2_adjusted(legitimate) if legitimate else None,
+        "r2_given_legitimate": fit.r2_adjusted(study.legitimate) if study.legitimate else None,
         "r2_nonlinear": _r2_of(predictions, target),
         "r2_nonlinear_adjusted": _r2_of(adjusted, target),
         "variance_split": fit.variance_split(_main_proxies(proxies)),

@@ -1,6 +1,5 @@
 """The four sources of bias that data can show. A finding must be both significant and large."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,26 +48,21 @@ _LEAST_OF_LARGEST = 0.25
 _LEAST_MISSING_GAP = 0.05
 
 
-def findings_of_attribute(
-    study: Study,
-    attribute: SampledAttribute,
-    legitimate: Sequence[str],
-    reference: Mapping[str, float] | None,
-) -> list[BiasFinding]:
+def findings_of_attribute(study: Study, attribute: SampledAttribute) -> list[BiasFinding]:
     """Return a finding for each source of bias that the data shows by this attribute."""
     aggregation = _aggregation(study, attribute)
     found: dict[Source, BiasEvidence | None] = {
-        "historical": _historical(study, attribute, legitimate),
-        "representation": _representation(attribute, reference),
+        "historical": _historical(study, attribute),
+        "representation": _representation(study, attribute),
         "measurement": _measurement(study, attribute, slopes_differ=aggregation is not None),
         "aggregation": aggregation,
     }
-    setting = {"attribute": attribute.name, "regression": study.kind.regression, "legitimate": legitimate}
+    facts = {"attribute": attribute.name, "regression": study.kind.regression, "legitimate": study.legitimate}
     return [
         {
             "source": source,
             "attribute": attribute.name,
-            "summary": statement(f"{source}_bias", **setting, **evidence),
+            "summary": statement(f"{source}_bias", **facts, **evidence),
             "evidence": evidence,
         }
         for source, evidence in found.items()
@@ -85,13 +79,11 @@ def recorded_differently(study: Study, attribute: SampledAttribute) -> list[str]
     return list(dict.fromkeys([*_understating(study, attribute), *missing]))
 
 
-def _historical(
-    study: Study, attribute: SampledAttribute, legitimate: Sequence[str]
-) -> HistoricalEvidence | None:
+def _historical(study: Study, attribute: SampledAttribute) -> HistoricalEvidence | None:
     """Find two groups whose mean outcomes differ, and still do at equal legitimate features."""
     gap = _clearest_gap(study.target, attribute, study.least_effect)
-    if gap and legitimate:
-        factors = study.design.matrix[:, study.design.columns_of(legitimate)]
+    if gap and study.legitimate:
+        factors = study.design.matrix[:, study.design.columns_of(study.legitimate)]
         gap = _gap_at_equal(factors, study, attribute)[0]
     if gap is None:
         return None
@@ -100,18 +92,17 @@ def _historical(
         "groups": attribute.names(gap.pair),
         "means": means,
         "gap": means[0] - means[1],
-        "gap_given_legitimate": gap.size if legitimate else None,
+        "gap_given_legitimate": gap.size if study.legitimate else None,
         "p_value": gap.p_value,
     }
 
 
-def _representation(
-    attribute: SampledAttribute, reference: Mapping[str, float] | None
-) -> RepresentationEvidence | None:
+def _representation(study: Study, attribute: SampledAttribute) -> RepresentationEvidence | None:
     """Find groups with too few rows for their share of a reference population, or beside the largest."""
     rows = dict(zip(attribute.groups, attribute.rows_before_sampling.tolist(), strict=True))
     if not (total := sum(rows.values())):
         return None
+    reference = study.references.get(attribute.name)
     largest, tested = max(rows.values()), reference or rows
     scarce: list[ScarceGroup] = []
     for group in tested:

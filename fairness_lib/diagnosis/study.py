@@ -1,6 +1,6 @@
 """The rows that a diagnosis works on, checked and sampled, and the simple models that it fits to them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, suggestion
 from fairness_lib.models.training.boosting import histogram_booster
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.text import UNKNOWN
@@ -58,19 +58,16 @@ class SampledFeature:
         codes = original[np.nan_to_num(values, nan=-1).astype(int)]
         return pd.Categorical.from_codes(codes, dtype=self.dtype)
 
-    def edges(self, most: int) -> Array:
-        """Return inclusive upper edges that cut a numeric feature into about `most` bins of equal size."""
-        present = np.sort(self.values[~np.isnan(self.values)])
-        distinct = np.unique(present)
-        if len(distinct) <= most:
-            return distinct[:-1]
-        quantiles = present[np.arange(1, most) * len(present) // most]
-        return np.unique(np.minimum(quantiles, distinct[-2]))
-
     def bins(self, most: int) -> tuple[Array, int]:
-        """Return each row's bin and the number of bins. Each level has its own; the last is for missing."""
+        """Return each row's bin and the number of bins. The last is for missing.
+
+        Each level has its own, and a number is cut into about `most` bins of equal size.
+        """
         if self.levels is None:
-            edges = self.edges(most)
+            present = np.sort(self.values[~np.isnan(self.values)])
+            edges = np.unique(present)[:-1]
+            if len(edges) >= most:
+                edges = np.unique(np.minimum(present[np.arange(1, most) * len(present) // most], edges[-1]))
             position, missing = np.searchsorted(edges, self.values), len(edges) + 1
         else:
             position, missing = self.values, len(self.levels)
@@ -147,6 +144,9 @@ class Study:
         kind: DecisionKind,
         seed: int,
         decisions: Array | None = None,
+        legitimate: Sequence[str] = (),
+        related: Mapping[str, Sequence[str]] | None = None,
+        reference_shares: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         _check_frames(features, groups)
         rows = len(features)
@@ -170,6 +170,20 @@ class Study:
         self.matrix = np.column_stack([feature.values for feature in self.features])
         self.design = DesignMatrix(self.features)
         self.least_effect = LEAST_EFFECT * float(self.target.std())
+        self.legitimate, self.related, self.references = legitimate, related or {}, reference_shares or {}
+        self._check_names(list(features), list(groups))
+
+    def _check_names(self, features: list[str], attributes: list[str]) -> None:
+        for name in (*self.legitimate, *(name for names in self.related.values() for name in names)):
+            if name not in features:
+                hint = suggestion(name, map(str, features))
+                raise InputError(f"{name!r} is named as legitimate or related, but is not a feature. {hint}")
+        for name, shares in self.references.items():
+            if name not in attributes and name not in self.related:
+                hint = suggestion(name, map(str, attributes))
+                raise InputError(f"reference_shares names {name!r}, which is not an attribute. {hint}")
+            if not all(0 <= share <= 1 for share in shares.values()):
+                raise InputError(f"Each reference share of {name!r} must be from 0 to 1, not {dict(shares)}.")
 
     def __len__(self) -> int:
         return len(self.target)

@@ -80,6 +80,6 @@ def diagnose(
     >>> result["attributes"][0]["proxies"][0]["feature"]
     'occupation'
     """
-    kind = DecisionKind.of(regression=regression)
-    study = Study(in_pandas(features), target, in_pandas(groups), kind, seed, decisions)
-    return worded(diagnose_study(study, legitimate, related or {}, reference_shares or {}, score))
+    kind, features, groups = DecisionKind.of(regression=regression), in_pandas(features), in_pandas(groups)
+    study = Study(features, target, groups, kind, seed, decisions, legitimate, related, reference_shares)
+    return worded(diagnose_study(study, score))

@@ -8,21 +8,6 @@ from fairness_lib.statements import Text
 # With a larger share of rows in no known group, that alone is measurement bias.
 MOST_UNKNOWN_SHARE = 0.10
 Source = Literal["historical", "representation", "measurement", "aggregation"]
-# The keys of an attribute's figures that hold one number.
-AttributeFigure = Literal[
-    "r2",
-    "r2_adjusted",
-    "r2_given_legitimate",
-    "r2_nonlinear",
-    "r2_nonlinear_adjusted",
-    "proxy_auc",
-    "mahalanobis",
-    "bayes_accuracy",
-    "measured_accuracy",
-    "largest_share",
-    "overall_bayes_accuracy",
-    "overall_measured_accuracy",
-]
 
 
 class ProxyStrength(TypedDict):

@@ -1,14 +1,15 @@
 """Where the disparity comes from."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any
 
-from fairness_lib.records.diagnosis import AttributeFigure, AttributeFigures, Attribution, Diagnosis, Remedy
+from fairness_lib.records.diagnosis import AttributeFigures, Attribution, Diagnosis, Remedy
 from fairness_lib.report.blocks import Bars, Chart, Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import BLANK, capital, decimal, number, percent, some
 from fairness_lib.report.views import TrainedRun
 from fairness_lib.statements import Text, passage
 
-_FIGURES: dict[AttributeFigure, str] = {
+_FIGURES = {
     "r2": "R² of a linear fit",
     "r2_adjusted": "…with group differences taken out of the features",
     "r2_given_legitimate": "…with only those that legitimate features do not explain taken out",
@@ -21,7 +22,7 @@ _FIGURES: dict[AttributeFigure, str] = {
     "overall_measured_accuracy": "…as measured",
     "largest_share": "…and by always naming the largest group",
 }
-_SPLIT: dict[Literal["total", "from_proxies", "from_others", "cross_covariance", "recoverable"], str] = {
+_SPLIT = {
     "total": "Variance of the linear fit",
     "from_proxies": "…from features that reveal the group",
     "from_others": "…from the other features",
@@ -83,7 +84,7 @@ def _figures_table(entries: list[AttributeFigures]) -> ReportTable:
     )
 
 
-def _figures(entry: AttributeFigures) -> dict[str, str]:
+def _figures(entry: Mapping[str, Any]) -> dict[str, str]:
     proxy = next((f"{each['feature']} ({decimal(each['strength'])})" for each in entry["proxies"]), BLANK)
     split, related = entry["variance_split"], entry["related"]
     return {
