@@ -31,7 +31,7 @@ import sqlalchemy
 from fairgate.deployments import cli
 from fairness_lib import InputError, load_model
 from fairness_lib.data.simulation import loans
-from fairness_lib.governance.approvals import Act, suspend
+from fairness_lib.governance.approvals import Act, record_window, suspend
 from fairness_lib.governance.state import changing, model_of
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.storage.entries import Entry, head_of
@@ -195,7 +195,11 @@ def decision_cases(template: Path, scratch: Path) -> dict[str, Case]:
         change.add(Entry("approve", NAME, "reviewer", "Fine.", run.id, details={"hashes": run.hashes}))
     suspended = shutil.copytree(template, scratch / "suspended")
     suspend(Store.open(suspended), NAME, Act("officer", "Harmful."))
+    alarmed = Store.open(shutil.copytree(template, scratch / "alarmed"))
+    files = {"document": alarmed.put_json({"alarms": []}), "report": alarmed.put(b"Alarm.", ".html")}
+    record_window(alarmed, NAME, 2, {"alarm": True, "alarms": ["one"], "data": "window"}, files)
     return {
+        "acknowledge": Case(partial(command, ("acknowledge", NAME, *DECISION)), scratch / "alarmed", scratch),
         "suspend": Case(partial(command, ("suspend", NAME, *DECISION)), template, scratch),
         "resume": Case(partial(command, ("resume", NAME, *DECISION)), suspended, scratch),
         "erase": Case(partial(command, ("erase", NAME, *DECISION)), template, scratch),

@@ -23,7 +23,7 @@ _COMMANDS: list[Callable[..., None]] = [
     starting.init, starting.check, starting.diagnose, starting.simulate,
     running.demo, running.run, running.extend, auditing.audit,
     reviewing.approve, reviewing.reject, reviewing.status, reviewing.history,
-    reviewing.rollback, reviewing.suspend, reviewing.resume, reviewing.approvers,
+    reviewing.rollback, reviewing.suspend, reviewing.resume, reviewing.acknowledge, reviewing.approvers,
     serving.console, serving.invite, serving.sessions, serving.revoke,
     auditing.predict, auditing.monitor,
     reviewing.report, reviewing.verify, reviewing.export, reviewing.gc, reviewing.erase, reviewing.recover,

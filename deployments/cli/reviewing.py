@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from pathlib import Path
@@ -37,7 +37,7 @@ from fairness_lib.text import count
 if TYPE_CHECKING:
     from fairness_lib.governance.approvals import Act
     from fairness_lib.jobs.review import ReviewOutcome
-    from fairness_lib.records.ledger import Event, ModelStanding, Suspension, Verification
+    from fairness_lib.records.ledger import Event, ModelStanding, Verification
     from fairness_lib.storage.store import Store
 
 ByOption = Annotated[str, Option("--by", metavar="NAME", help="Who decides.")]
@@ -98,36 +98,32 @@ def rollback(
     _after_move(opened, review.rollback(opened, name, _act(by, reason, key), to=to), as_json)
 
 
-def suspend(
-    name: NameArgument,
-    by: ByOption,
-    reason: ReasonOption,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Stop a model from deciding on anyone, until it is resumed or a person approves a newer run."""
-    from fairness_lib.jobs import review
+def _on_a_model(kind: str, summary: str) -> Callable[..., None]:
+    """Return the command for a function of `jobs.review` that takes only a model's name and an act."""
 
-    opened = open_store(store, ledger)
-    _after_move(opened, review.suspend(opened, name, _act(by, reason, key)), as_json)
+    def command(
+        name: NameArgument,
+        by: ByOption,
+        reason: ReasonOption,
+        key: KeyOption = None,
+        store: StoreOption = DEFAULT_STORE,
+        ledger: LedgerOption = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        from fairness_lib.jobs import review
+
+        opened = open_store(store, ledger)
+        _after_move(opened, getattr(review, kind)(opened, name, _act(by, reason, key)), as_json)
+
+    command.__name__, command.__doc__ = kind, summary
+    return command
 
 
-def resume(
-    name: NameArgument,
-    by: ByOption,
-    reason: ReasonOption,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Lift a suspension, under the same terms as an approval."""
-    from fairness_lib.jobs import review
-
-    opened = open_store(store, ledger)
-    _after_move(opened, review.resume(opened, name, _act(by, reason, key)), as_json)
+suspend = _on_a_model(
+    "suspend", "Stop a model from deciding on anyone, until it is resumed or a person approves a newer run."
+)
+resume = _on_a_model("resume", "Lift a suspension, under the same terms as an approval.")
+acknowledge = _on_a_model("acknowledge", "Record that you looked into the open alarms, and what you found.")
 
 
 def recover(
@@ -167,7 +163,7 @@ def approvers(
 def status(
     store: StoreOption = DEFAULT_STORE, ledger: LedgerOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show what is live, and what waits for approval."""
+    """Show what is live, its alarms, and what waits for approval."""
     from fairness_lib.governance import history as past
 
     opened = open_store(store, ledger)
@@ -188,15 +184,16 @@ def history(
 ) -> None:
     """Show what happened to a model, and what was live when."""
     from fairness_lib.governance import history as past
-    from fairness_lib.governance.state import models
+    from fairness_lib.governance.state import model_of, models
 
     opened, moment = open_store(store, ledger), None if at is None else _moment(at, "--at", time.max)
-    document = past.history(opened, name, moment)
+    document = past.history_of(model := model_of(opened, name), moment)
     if not document["events"] and name not in (known := models(opened)):
         tell(f"{opened.location} has no model named {name!r}. {suggestion(name, known)}")
     when = f"was live at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else "is live"
-    lines = [f"{name}: {_version(document['live'])} {when}.", *map(_event_line, document["events"])]
-    _answer(document, lines, as_json)
+    lines = [f"{name}: {_version(document['live'])} {when}."]
+    lines = lines if moment else _standing_lines(past.standing_of(opened, model))
+    _answer(document, [*lines, *map(_event_line, document["events"])], as_json)
 
 
 def report(
@@ -354,27 +351,32 @@ def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> 
 
 
 def _after_move(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
-    from fairness_lib.governance.history import suspension_of
+    from fairness_lib.governance.history import standing_of
     from fairness_lib.governance.state import model_of
 
-    suspended = suspension_of(model_of(store, outcome.name))
-    document = {
-        "name": outcome.name,
-        "version": outcome.version,
-        "live": outcome.live,
-        "suspended": suspended,
-    }
-    _answer(document, _standing_lines(outcome.name, outcome.live, suspended), as_json, outcome.mirrored.lines)
+    model = standing_of(store, model_of(store, outcome.name))
+    document = {key: model.get(key) for key in ("name", "live", "suspended", "alarms")}
+    _answer(document | {"version": outcome.version}, _standing_lines(model), as_json, outcome.mirrored.lines)
 
 
-def _standing_lines(name: str, live: int | None, suspended: "Suspension | None") -> list[str]:
-    lines = [f"{name}: {_version(live)} is live."]
-    if suspended:
+def _standing_lines(model: "ModelStanding") -> list[str]:
+    from fairness_lib.report.wording.table import say
+
+    name = model["name"]
+    lines = [f"{name}: {_version(model['live'])} is live."]
+    if suspended := model["suspended"]:
         lines.append(f"  Suspended by {suspended['by']} at {minute(suspended['at'])}: {suspended['reason']}")
         if names := suspended["resumed_by"]:
             lines.append(f"  {' and '.join(names)} asked to resume it, and another reviewer must too.")
         lines.append(f"  `fairgate resume {name}` would make version {suspended['version']} live.")
-    return lines
+    for alarm in model["alarms"]:
+        lines.append(
+            f"  {alarm['state'].capitalize()} alarm of {minute(alarm['since'])}: {say(alarm['detail'])}"
+        )
+        if act := alarm["acknowledged"]:
+            lines.append(f"    {act['by']}, {minute(act['at'])}: {act['reason']}")
+    reports = dict.fromkeys(shortest(alarm["report"]) for alarm in model["alarms"])
+    return lines + [f"  Alarm's report: {report}" for report in reports]
 
 
 def _moment(text: str, option: str, time_of_day: time) -> datetime:
@@ -398,7 +400,7 @@ def _event_line(event: "Event") -> str:
 
     marks = ", ".join(filter(None, [how_known(event), *filter(event.get, ("waived", "lapsed"))]))
     parts = [
-        f"{minute(event['at'])}  {event['kind']:<9}",
+        f"{minute(event['at'])}  {event['kind']:<11}",
         event["run"],
         _version(event["version"]) if event["version"] else None,
         marks and f"by {event['by']} ({marks})",
@@ -411,7 +413,7 @@ def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[s
     from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.report.wording.table import say
 
-    lines = _standing_lines(model["name"], model["live"], model["suspended"])
+    lines = _standing_lines(model)
     if model["approvers"]:
         lines.append(f"  Pinned approvers: {', '.join(model['approvers'])}")
     if (latest := model["latest"]) and latest != model["waiting"]:

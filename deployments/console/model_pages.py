@@ -1,4 +1,4 @@
-"""The inventory, and a model's pages: its monitoring, its export, its rollback and its approvers."""
+"""The inventory, and a model's pages: its monitoring, its export, and what a reviewer can do to it."""
 
 import tempfile
 from dataclasses import replace
@@ -12,11 +12,12 @@ from starlette.background import BackgroundTask
 from fairgate.deployments.console.deciding import Decision, confirmed, decide, form_page, own_last_act
 from fairgate.deployments.console.pages import Notice, PageError, not_found, not_recorded, paged
 from fairgate.deployments.console.visits import SignedIn, Visit
-from fairness_lib.governance.history import event_of
+from fairness_lib.governance.history import alarms_of, event_of
 from fairness_lib.governance.lifecycle import ModelHistory
 from fairness_lib.jobs import review
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.links import model_path
+from fairness_lib.records.ledger import EntryKind
 from fairness_lib.report.blocks import Chart, ReportTable, Section
 from fairness_lib.report.html import pictures_of
 from fairness_lib.report.outline import monitor_report
@@ -26,6 +27,19 @@ from fairness_lib.storage.upgrade import read_record
 
 routes = APIRouter(prefix="/models")
 _TREND_ROWS = 6
+# The acts that take only a reason, by their function in `jobs.review`, with the words on their button.
+_ACTS: dict[EntryKind, str] = {
+    "acknowledge": "Acknowledge the alarms",
+    "suspend": "Suspend the model",
+    "resume": "Resume the model",
+}
+# What a confirmation calls each act on a model.
+_NOUNS = {
+    "rollback": "rollback",
+    "acknowledge": "acknowledgement",
+    "suspend": "suspension",
+    "resume": "approval",
+}
 
 
 @routes.get("")
@@ -42,10 +56,14 @@ def inventory(visit: SignedIn) -> Response:
 def model_page(name: str, visit: SignedIn) -> Response:
     model, store = visit.model(name), visit.site.store
     live = model.current_run
-    windows = model.windows_of(model.live) or model.windows
-    told = [e for e in reversed(model.entries) if e.kind not in ("wait", "monitor") or e.details.get("alarm")]
+    windows = model.windows_of(model.current) or model.windows
+    told = [
+        e
+        for e in reversed(model.entries)
+        if e.kind not in ("wait", "monitor") or e.details.get("alarm") or e.details.get("ended")
+    ]
     history = paged(visit.request, "history", told)
-    shown = model.open_alarm or (windows[-1] if windows else None)
+    shown = windows[-1] if windows else None
     trend, pictures = _trend(store, windows[-1].artifacts["document"]) if windows else (None, {})
     moves = [entry for entry in model.entries if entry.kind in ("publish", "rollback")]
     return visit.page(
@@ -60,7 +78,8 @@ def model_page(name: str, visit: SignedIn) -> Response:
         trend=trend,
         pictures=pictures,
         history=history,
-        events=[event_of(model, entry) for entry in history.items],
+        events=[(entry, event_of(model, entry)) for entry in history.items],
+        alarms=alarms_of(store, model),
     )
 
 
@@ -83,14 +102,9 @@ def download_export(name: str, visit: SignedIn) -> Response:
     return FileResponse(path, filename=f"{name}-evidence.zip", background=BackgroundTask(scratch.cleanup))
 
 
-@routes.get("/{name}/rollback")
-def rollback_page(name: str, visit: SignedIn) -> Response:
-    return _form("rollback.html", name, visit)
-
-
 @routes.post("/{name}/rollback")
 def roll_back(name: str, visit: SignedIn) -> Response:
-    model, again = visit.model(name), partial(_form, "rollback.html", name)
+    model, again = visit.model(name), partial(_form, "rollback", name)
     if (to := {str(each): each for each in model.versions}.get(visit.form.get("to", ""))) is None:
         return again(visit, not_recorded("Choose the version to make live.", 422))
     record = partial(review.rollback, visit.site.store, name, to=to)
@@ -98,29 +112,49 @@ def roll_back(name: str, visit: SignedIn) -> Response:
     return decide(visit, Decision("rollback", model, model.versions[to], words, record), again)
 
 
-@routes.get("/{name}/approvers")
-def approvers_page(name: str, visit: SignedIn) -> Response:
-    return _form("approvers.html", name, visit)
-
-
 @routes.post("/{name}/approvers")
 def change_approvers(name: str, visit: SignedIn) -> Response:
     """Change the pinned keys to those of the approved policy. A passkey has no other way to do it."""
     model, record = visit.model(name), partial(review.pin_approved_keys, visit.site.store, name)
     words = f"Change the approvers to {', '.join(model.keys_to_pin or ()) or 'any reviewer'}"
-    again = partial(_form, "approvers.html", name)
+    again = partial(_form, "approvers", name)
     return decide(visit, Decision("approvers", model, None, words, record), again)
 
 
-def _form(template: str, name: str, visit: Visit, notice: Notice | None = None) -> Response:
-    return form_page(visit, template, notice, visit.model(name), tab="inventory")
+@routes.get("/{name}/{kind}")
+def form_for(name: str, kind: str, visit: SignedIn) -> Response:
+    return _form(_kind(kind, "rollback", "approvers", *_ACTS), name, visit)
+
+
+@routes.post("/{name}/{kind}")
+def act_on(name: str, kind: str, visit: SignedIn) -> Response:
+    model, act = visit.model(name), _kind(kind, *_ACTS)
+    record = partial(getattr(review, act), visit.site.store, name)
+    return decide(
+        visit, Decision(act, model, model.current_run, _ACTS[act], record), partial(_form, act, name)
+    )
+
+
+def _kind(asked: str, *known: EntryKind) -> EntryKind:
+    if asked not in known:
+        raise not_found("page", "The inventory lists every model.")
+    return asked
+
+
+def _form(kind: EntryKind, name: str, visit: Visit, notice: Notice | None = None) -> Response:
+    model, template = visit.model(name), "act.html" if kind in _ACTS else f"{kind}.html"
+    alarms = alarms_of(visit.site.store, model)
+    return form_page(
+        visit, template, notice, model, tab="inventory", kind=kind, button=_ACTS.get(kind), alarms=alarms
+    )
 
 
 def _just_recorded(visit: Visit, model: ModelHistory) -> Notice | None:
     """Confirm this person's decision. It is read from the ledger, so a link cannot make one up."""
     last = own_last_act(visit, model) if "recorded" in visit.request.query_params else None
-    if last and last.kind == "rollback":
-        return confirmed(visit, "rollback", f"Version {model.live} is live now.")
+    if last and last.kind in _NOUNS:
+        now = f"Version {model.live} is live now." if model.live else "The model is suspended."
+        return confirmed(visit, _NOUNS[last.kind], now)
     if last and last.kind == "approvers":
         now = f"The approvers are {', '.join(model.keys)}." if model.keys else "Decisions need no signature."
         return confirmed(visit, "change of approvers", now)

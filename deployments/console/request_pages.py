@@ -40,14 +40,14 @@ def inbox(visit: SignedIn) -> Response:
     models, request = visit.standing.models.values(), visit.request
     waiting = [(model, run, _why_not_mine(visit, model, run)) for model in models if (run := model.waiting)]
     waiting.sort(key=lambda each: each[1].expires)
-    alarms = [alarm for model in models if (alarm := model.open_alarm)]
-    alarms.sort(key=lambda window: window.at, reverse=True)
+    troubled = [model for model in models if model.alarms or model.suspension]
+    troubled.sort(key=lambda model: (not model.open_alarms, model.name))
     return visit.page(
         "inbox.html",
         tab="inbox",
         mine=paged(request, "waiting", [each for each in waiting if not each[2]]),
         others=paged(request, "others", [each for each in waiting if each[2]]),
-        alarms=paged(request, "alarms", alarms),
+        alarms=paged(request, "alarms", troubled),
         empty=not models,
     )
 
@@ -132,5 +132,5 @@ def _just_recorded(visit: Visit, model: ModelHistory, run: Run) -> Notice | None
     if own[-1].kind == "reject":
         stays = f"Version {model.live} stays live." if model.live else "No version is live."
         return confirmed(visit, "rejection", f"This model will not be used. {stays}")
-    now_live = f"It is live now, as version {run.version}."
-    return confirmed(visit, "approval", now_live if run is model.current_run else model.explain(run))
+    is_live, said = model.live and run.version == model.live, f"It is live now, as version {run.version}."
+    return confirmed(visit, "approval", said if is_live else model.explain(run))

@@ -29,7 +29,7 @@ from fairness_lib.records.ledger import (
 from fairness_lib.storage.entries import Entry, entries_in, hash_of
 from fairness_lib.storage.journal import Journal
 from fairness_lib.storage.store import Store
-from fairness_lib.text import without_secrets
+from fairness_lib.text import count, without_secrets
 
 MAX_NAME, MAX_REASON = 200, 10_000
 
@@ -84,8 +84,9 @@ class Act:
 
 
 def fingerprint(model: ModelHistory, run: Run | None = None) -> str:
-    """Return a hash of what a decision rests on: the run's evidence, what is live, and each move so far."""
+    """Return a hash of what a decision rests on: the run or the open alarms, what is live, and each move."""
     evidence = run and [run.id, run.hashes, run.artifacts["document"]]
+    evidence = evidence or [[alarm.name, alarm.known.at] for alarm in model.open_alarms]
     return hash_of([model.name, model.current, model.live, len(model.versions), len(model.vetoes), evidence])
 
 
@@ -157,6 +158,16 @@ def resume(store: Store, name: str, act: Act) -> None:
             act.record(change, "resume", {}, run.id, run.version)
 
 
+def acknowledge(store: Store, name: str, act: Act) -> None:
+    """Record what a person concluded of the open alarms, or else what they add on the acknowledged ones."""
+    with _changing_current(store, name) as (change, run):
+        act.require_as_seen(model := change.model)
+        alarms = model.open_alarms or list(model.alarms.values())
+        said = [(last.by, last.reason) for each in alarms if (last := each.acknowledgement)]
+        if (act.by, act.reason) not in said:
+            act.record(change, "acknowledge", {"alarms": [each.name for each in alarms]}, run.id, run.version)
+
+
 def recover(store: Store, act: Act) -> list[Entry]:
     """Append what the store's journal has and its ledger has lost, and return those entries."""
     with store.ledger.writing(gone_back=True) as writing:
@@ -216,7 +227,13 @@ def record_window(
     with changing(store, name) as change:
         require_artifacts(store, artifacts)
         run = change.model.run_of(version)
-        reason = "Alarm." if summary["alarm"] else "No alarm."
+        reason = (
+            "Alarm, and worse." if summary.get("worse") else "Alarm." if summary["alarm"] else "No alarm."
+        )
+        if ended := summary.get("ended"):
+            reason += f" Its rows end {count(len(ended), 'earlier alarm')}."
+        elif change.model.alarms and not summary["alarm"]:
+            reason = "No new alarm. An earlier one stands."
         details: WindowDetails = {**summary, "artifacts": artifacts}
         return change.add(Entry("monitor", name, None, reason, run.id, version, details))
 

@@ -16,10 +16,11 @@ from fairness_lib.governance.identity import (
     strictest,
     suffices,
 )
-from fairness_lib.governance.lifecycle import ModelHistory, Run, require_extendable
+from fairness_lib.governance.lifecycle import ModelHistory, Run, StandingAlarm, require_extendable
 from fairness_lib.policy.training import IDENTITY_NEEDED, Strength
-from fairness_lib.records.ledger import ActDetails, RunFacts, WaitDetails, WindowDetails
+from fairness_lib.records.ledger import ActDetails, RunFacts, WaitDetails
 from fairness_lib.storage.entries import Entry
+from fairness_lib.storage.upgrade import window_details
 
 
 def admit(model: ModelHistory, entry: Entry) -> None:
@@ -242,6 +243,7 @@ def _rollback(model: ModelHistory, entry: Entry) -> None:
             rollbacks[:] = [r for r in rollbacks if r not in undone or _overrules(Person.of(entry), r, run)]
     model.current, model.resumptions = entry.version, []
     model.suspension = model.suspension or model.stopped.get(entry.version)
+    model.alarms = model.alarms_by_version.get(entry.version, {}) | model.alarms
 
 
 def _current_run(model: ModelHistory, entry: Entry) -> Run:
@@ -296,7 +298,33 @@ def _wait(model: ModelHistory, entry: Entry) -> None:
 def _monitor(model: ModelHistory, entry: Entry) -> None:
     if entry.version not in model.versions:
         raise NotAllowed(f"version {entry.version} of {model.name!r} was never published.")
-    model.judged.setdefault(entry.version, {})[cast(WindowDetails, entry.details)["data"]] = entry
+    details = window_details(entry)
+    place = model.places.setdefault(data := details["data"], len(model.places))
+    told = model.raised_by(data, details.get("versions", [entry.version]))
+    model.judged.setdefault(entry.version, {})[data] = entry
+    # A window that is judged again does not bring back what later ones have ended.
+    for name in (each for each in details["alarms"] if each in model.alarms or each not in told):
+        alarm = model.alarms.setdefault(name, StandingAlarm(name, entry, entry, entry))
+        model.alarms_by_version.setdefault(entry.version, {})[name] = alarm
+        if place >= alarm.place:
+            alarm.last, alarm.place = entry, place
+        if name in details.get("worse", ()):
+            alarm.known, alarm.acknowledgement = entry, None
+    for name in details.get("ended", ()):
+        if name in model.alarms and place > model.alarms[name].place:
+            del model.alarms[name]
+            for version in details["versions"]:
+                model.alarms_by_version.get(version, {}).pop(name, None)
+
+
+def _acknowledge(model: ModelHistory, entry: Entry) -> None:
+    _current_run(model, entry)
+    _vouch(model, model.keys, model.quorum["identity"], entry)
+    names = cast(ActDetails, entry.details)["alarms"]
+    if not names or not model.alarms.keys() >= set(names):
+        raise NotAllowed(f"{model.name!r} has no alarm to acknowledge.")
+    for alarm in (model.alarms[name] for name in names):
+        alarm.known, alarm.acknowledgement = alarm.last, entry
 
 
 _KINDS: dict[str, Callable[[ModelHistory, Entry], None]] = {
@@ -313,4 +341,5 @@ _KINDS: dict[str, Callable[[ModelHistory, Entry], None]] = {
     "approvers": _approvers,
     "wait": _wait,
     "monitor": _monitor,
+    "acknowledge": _acknowledge,
 }

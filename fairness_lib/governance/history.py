@@ -5,10 +5,20 @@ from datetime import datetime
 from fairness_lib.governance.identity import Person
 from fairness_lib.governance.lifecycle import ModelHistory, Run, why_not_extendable
 from fairness_lib.governance.state import model_of, models, replay
-from fairness_lib.records.ledger import Event, History, Identity, ModelStanding, RunSummary, Suspension
+from fairness_lib.records.ledger import (
+    AlarmStanding,
+    Event,
+    History,
+    Identity,
+    ModelStanding,
+    RunSummary,
+    Suspension,
+)
 from fairness_lib.records.run import RunRecord, State, Status
+from fairness_lib.statements import Text, statement
 from fairness_lib.storage.entries import Entry
 from fairness_lib.storage.store import Store, bundle_path
+from fairness_lib.storage.upgrade import read_record, window_details
 
 _STATUS: dict[State, Status] = {
     "published": "published",
@@ -36,19 +46,42 @@ def suspension_of(model: ModelHistory) -> Suspension | None:
     return Suspension(version=model.current, by=entry.by, reason=entry.reason, at=entry.at, resumed_by=names)
 
 
-def status(store: Store) -> list[ModelStanding]:
-    """Return what is live and what waits, for each model."""
+def alarms_of(store: Store, model: ModelHistory) -> list[AlarmStanding]:
+    """Return the alarms that stand. The ledger has only their hashes, so the words are from the windows."""
+    details: dict[tuple[str, str], Text] = {}
+    for ref, window in {each.last.artifacts["document"]: each.last for each in model.alarms.values()}.items():
+        found = read_record(store, ref)["alarms"] if store.intact(ref) else []
+        named = zip(window_details(window)["alarms"], found, strict=False)
+        details |= {(ref, name): alarm["detail"] for name, alarm in named}
     return [
         {
-            "name": name,
-            "live": model.live,
-            "suspended": suspension_of(model),
-            "approvers": list(model.keys),
-            "waiting": _summary(store, model, model.waiting) if model.waiting else None,
-            "latest": _summary(store, model, model.latest_run) if model.latest_run else None,
+            "id": name,
+            "state": "acknowledged" if each.acknowledgement else "open",
+            "since": each.first.at,
+            "detail": details.get((each.last.artifacts["document"], name), statement("alarm_record_lost")),
+            "version": each.last.version,
+            "report": store.path(each.last.artifacts["report"]),
+            "acknowledged": event_of(model, each.acknowledgement) if each.acknowledgement else None,
         }
-        for name, model in sorted(models(store).items())
+        for name, each in model.alarms.items()
     ]
+
+
+def status(store: Store) -> list[ModelStanding]:
+    """Return what is live and what waits, for each model."""
+    return [standing_of(store, model) for _, model in sorted(models(store).items())]
+
+
+def standing_of(store: Store, model: ModelHistory) -> ModelStanding:
+    return {
+        "name": model.name,
+        "live": model.live,
+        "suspended": suspension_of(model),
+        "alarms": alarms_of(store, model),
+        "approvers": list(model.keys),
+        "waiting": _summary(store, model, model.waiting) if model.waiting else None,
+        "latest": _summary(store, model, model.latest_run) if model.latest_run else None,
+    }
 
 
 def event_of(model: ModelHistory, entry: Entry) -> Event:

@@ -12,7 +12,7 @@ from fairness_lib.records.run import PolicySource, Quorum, RunIdentity, RunRecor
 from fairness_lib.statements import Statement, Text, passage, statement
 from fairness_lib.storage.entries import Entry, now
 from fairness_lib.storage.store import Store
-from fairness_lib.storage.upgrade import read_record, run_facts
+from fairness_lib.storage.upgrade import read_record, run_facts, window_details
 
 # Why a run on which nobody has decided takes no decision.
 _CLOSED: dict[State, str] = {
@@ -94,6 +94,20 @@ class Run:
 
 
 @dataclass
+class StandingAlarm:
+    """An alarm that no later rows have ended."""
+
+    name: str
+    # The windows that raised it first and last, and the one by which people know how bad it is.
+    first: Entry
+    last: Entry
+    known: Entry
+    # The place, in order of first sight, of the newest window that raised it. Only later ones can end it.
+    place: int = 0
+    acknowledgement: Entry | None = None
+
+
+@dataclass
 class ModelHistory:
     """One model's runs and versions, as replaying its entries leaves them."""
 
@@ -125,6 +139,11 @@ class ModelHistory:
     withdrawn: dict[int, list[Entry]] = field(default_factory=dict)
     # Each version's windows by their data, in order of first sight, with their latest findings.
     judged: dict[int, dict[str, Entry]] = field(default_factory=dict)
+    # The place of each window's data, in order of first sight by any version.
+    places: dict[str, int] = field(default_factory=dict)
+    alarms: dict[str, StandingAlarm] = field(default_factory=dict)
+    # Each version's alarms that its own decisions never ended. Going back to it brings them back.
+    alarms_by_version: dict[int, dict[str, StandingAlarm]] = field(default_factory=dict)
     # The artifacts that were erased, and that no later entry of this model has brought again.
     erased: set[str] = field(default_factory=set)
     # The entries whose rows are still kept.
@@ -159,20 +178,19 @@ class ModelHistory:
         """Return the latest findings on each of a version's windows, in order of first sight."""
         return list(self.judged.get(version or 0, {}).values())
 
+    def raised_by(self, data: str, versions: list[int]) -> set[str]:
+        """Return the alarms that a window raised when it was last judged with each of these versions."""
+        windows = filter(None, (self.judged.get(version, {}).get(data) for version in versions))
+        return {name for window in windows for name in window_details(window)["alarms"]}
+
     @property
     def newest_run(self) -> Run | None:
         """The run of the newest version, which a rollback may have taken out of use."""
         return self.versions.get(len(self.versions))
 
     @property
-    def open_alarm(self) -> Entry | None:
-        return self.alarm_of(self.current)
-
-    def alarm_of(self, version: int | None) -> Entry | None:
-        """Return a version's newest window if it alarmed, or an older one that has alarmed since."""
-        windows = self.windows_of(version)
-        recent = (each for each in reversed(windows) if each.at >= windows[-1].at)
-        return next((each for each in recent if each.details.get("alarm")), None)
+    def open_alarms(self) -> list[StandingAlarm]:
+        return [alarm for alarm in self.alarms.values() if not alarm.acknowledgement]
 
     @property
     def quorum(self) -> Quorum:

@@ -48,7 +48,12 @@ def _members(store: Store, links: list[Link], model: ModelHistory, run: Run) -> 
     shown = (link if link.name_hash == own else replace(link, body=None) for link in links)
     yield verify.LEDGER, "".join(canonical(asdict(link)) + "\n" for link in shown).encode()
     yield verify.HISTORY, json.dumps({"format": 1, **history}, indent=1).encode()
-    yield verify.CARD, model_card(worded(as_it_stands(store, model, run)), history["events"]).encode()
+    yield (
+        verify.CARD,
+        model_card(
+            worded(as_it_stands(store, model, run) | {"live": model.live}), history["events"]
+        ).encode(),
+    )
     for member, label in verify.FEATURED.items():
         yield member, store.get(run.artifacts[label])
     for ref in verify.shared_artifacts(model):

@@ -1,19 +1,22 @@
 """Judges a window, keeps the result in the ledger beside the windows before it, and announces its alarms."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from fairness_lib.data.tables.reading import naming, origin_of
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.errors import InputError, is_transient
+from fairness_lib.errors import Damaged, InputError, is_transient
 from fairness_lib.governance.approvals import record_window
+from fairness_lib.governance.lifecycle import ModelHistory
 from fairness_lib.governance.policy_changes import changes_between
 from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.alarm_life import LaterRows, alarm_news
 from fairness_lib.jobs.links import model_url
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.monitoring.alarms import alarm_name, dated, is_named, judge_pool, judge_window
+from fairness_lib.monitoring.alarms import alarm_name, judge_pool, judge_window
 from fairness_lib.monitoring.breaches import window_rate
 from fairness_lib.monitoring.changes import feature_drift
 from fairness_lib.monitoring.history import ROWS, contribution, history_before, pool_of, trend_of
@@ -40,12 +43,14 @@ from fairness_lib.report.html import monitor_page
 from fairness_lib.report.wording import worded
 from fairness_lib.statements import Text, statement
 from fairness_lib.storage.entries import Entry, hash_of, now
-from fairness_lib.storage.store import Store
+from fairness_lib.storage.store import MANIFEST, Store, bundle_name, checked
 from fairness_lib.storage.upgrade import had_more_labels, read_record, rough_distributions, window_details
 
 _NOTICES = "notices"
 # What a notice's file holds once sending it has been tried, and with that any request for retraining.
 _TRIED = b"tried"
+# A window of which more rows than this share came before speaks on a standing alarm only through the pool.
+_FEW = 0.05
 # Figures that every release gives of a group, so that a new one does not make an old window news.
 _OF_A_GROUP = ("group", "rows", "selection_rate", "label_rate", "tpr", "fpr", "mean_prediction", "rmse")
 
@@ -61,12 +66,13 @@ def monitor_window(
     """Audit one batch of new rows by the policy that the model was approved under, and record the result.
 
     A window is known by its data and the model's version. Repeating it adds a ledger entry only if the
-    findings changed, and it never counts twice in the trend. It is also pooled with the version's windows
-    before it. A new alarm waits for `deliver_notices`.
+    findings changed, and it never counts twice in the trend. It is also pooled with the earlier windows
+    of the same decisions. An alarm that is new or worse waits for `deliver_notices`.
     """
     history, moment = model_of(store, policy.name), now()
     entries = history.windows
-    of_version = [entry for entry in entries if entry.version == model.version]
+    versions = list(_deciding_alike(store, history, model))
+    of_version = [entry for entry in entries if entry.version in versions]
     own = [window_details(entry) for entry in of_version if window_details(entry)["data"] == snapshot.digest]
     before = own[-1]["artifacts"] if own else {}
     earlier: WindowRecord | None = read_record(store, before["document"]) if own else None
@@ -81,11 +87,18 @@ def monitor_window(
     rows, repeats = contribution(read.rows, read.keys, past.frames, read.cut)
     pool = pool_of([*past.frames, rows], approved.data.better)
     pooled, more = judge_pool(pool, past.shares, alone, approved, model, chance)
-    alarms = [dated(alarm, past.first_seen, past.raised) for alarm in alone["alarms"] + more]
+    places = [history.places.get(each, len(history.places)) for each in past.data]
+    later = LaterRows(
+        approved, model, alone, read if repeats <= _FEW * len(read.rows) else None, pool, places
+    )
+    news = alarm_news(store, history, alone["alarms"] + more, later, in_force=history.current in versions)
+    names, alarms = [name for name, _ in news.raised], [alarm for _, alarm in news.raised]
     findings: WindowFindings = {**alone, "alarm": bool(alarms), "alarms": alarms}
     edited = _edited(window, approved, policy, chance)
     summary = _summary(findings, pooled, edited, snapshot)
-    if earlier and _stands(earlier, summary, approved, label_files):
+    summary |= {"alarms": names, "worse": news.worse, "ended": list(news.ended), "versions": versions}
+    known = earlier and earlier["version"] == model.version and not news.ended and not news.worse
+    if earlier and known and _stands(earlier, summary, approved, label_files):
         report = store.path(before["report"])
         return {**worded(earlier), "repeated": True, "new_alarm": False, "report": report}
 
@@ -99,7 +112,7 @@ def monitor_window(
         *((each.at, each.version, window_details(each)) for each in entries),
         (at, model.version, summary),
     ]
-    told = [name for details in own for name in details["alarms"]]
+    told = {*history.alarms, *history.raised_by(snapshot.digest, versions)}
     if (training := model.distributions) is None:
         training = rough_distributions(model.schema.features, model.decider.made_up)
     document: WindowRecord = {
@@ -109,7 +122,9 @@ def monitor_window(
         "at": at,
         "data": snapshot.digest,
         **findings,
-        "new_alarm": any("since" not in each and not is_named(each, told) for each in alarms),
+        "new_alarm": bool(news.worse) or not told.issuperset(names),
+        "standing": news.standing,
+        "ended": list(news.ended.values()),
         "repeated": False,
         "notes": notes,
         "rules": rules,
@@ -165,6 +180,28 @@ def deliver_notices(store: Store, policy: Policy, send: Callable[[Policy, AlarmN
 def version_that_saw(store: Store, name: str) -> dict[str, int | None]:
     """For each window's data, the version that it was first judged with."""
     return {window_details(entry)["data"]: entry.version for entry in reversed(model_of(store, name).windows)}
+
+
+def _deciding_alike(store: Store, history: ModelHistory, model: PublishedModel) -> Iterator[int]:
+    """Yield the versions that share this one's pool: they decide by the same files, and read rows alike."""
+    deciding = model.decider.to_files()
+
+    def terms(version: int) -> tuple[list[str], set[str], PolicyRecord]:
+        bundle, read = history.versions[version].bundle, store.folder.read
+        files = json.loads(checked(read, f"{bundle_name(bundle)}/{MANIFEST}", bundle))["files"]
+        policy = json.loads(checked(read, f"{bundle_name(bundle)}/policy.json", files["policy.json"]))
+        strata = {name for rule in Policy.from_record(policy).rule for name in (*rule.given, *rule.within)}
+        return list(map(files.get, deciding)), strata, policy
+
+    *own, policy = terms(model.version)
+    for version in sorted({*history.judged, model.version, history.current or model.version}):
+        with suppress(Damaged):
+            *other, its_policy = terms(version)
+            edits = _edits(its_policy, Policy.from_record(policy)) if other == own else []
+            if version == model.version or (
+                other == own and all(each["key"].startswith(("rule", "gate")) for each in edits)
+            ):
+                yield version
 
 
 def _notice_name(name: str, version: int | None, summary: WindowSummary) -> str:

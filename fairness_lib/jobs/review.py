@@ -71,6 +71,11 @@ def resume(store: Store, name: str, act: Act) -> ReviewOutcome:
     return _outcome_of_current(store, name)
 
 
+def acknowledge(store: Store, name: str, act: Act) -> ReviewOutcome:
+    approvals.acknowledge(store, name, act)
+    return _outcome_of_current(store, name)
+
+
 def pin_approved_keys(store: Store, name: str, act: Act) -> ReviewOutcome:
     """Pin the keys that the newest version's policy lists. The outcome is that of its run."""
     model = model_of(store, name)

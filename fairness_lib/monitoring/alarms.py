@@ -1,7 +1,6 @@
-"""Decides which alarms a window raises, alone and pooled with those before it, and which of them are new."""
+"""Decides which alarms a window raises, alone and pooled with those before it."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -26,12 +25,9 @@ from fairness_lib.records.audit import AuditRecord, RuleResult
 from fairness_lib.records.monitoring import Alarm, FigureChange, PooledFindings, WindowFindings
 from fairness_lib.statements import Text, passage, statement
 from fairness_lib.storage.entries import hash_of
-from fairness_lib.storage.upgrade import without_rule
 
 # The span whose figures are shown in the trend, and compared with the model's audit.
 RECENT_WINDOWS = 30
-# An alarm that returns within both of these is the same one.
-_LAPSE_WINDOWS, _LAPSE = 14, timedelta(days=45)
 
 
 def judge_window(
@@ -97,19 +93,16 @@ def judge_pool(
 
     `shares` are the windows' shares of a year's false alarms, and `chance` is as for `judge_window`.
     """
-    # Twins need features, and estimated groups their probabilities. The pool keeps neither.
-    rules = tuple(
-        rule for rule in policy.rule if not rule.info.needs_features and set(rule.by) <= set(pool.rows.groups)
-    )
+    pooled = poolable(policy, pool.rows)
+    rules, rate = pooled.rule, policy.monitor.false_alarm_rate
     windows, recent = min(pool.last, RECENT_WINDOWS), pool.rows.take(pool.newest(RECENT_WINDOWS))
     found = PooledFindings(
         windows=windows, rows=len(recent), observed=[None] * len(policy.rule), changes=[], warnings=[]
     )
     if not rules or not len(recent):
         return found, []
-    poolable, rate = policy.model_copy(update={"rule": rules}), policy.monitor.false_alarm_rate
     try:
-        together = judge_window(recent, poolable, model.audit, model.policy, chance)
+        together = judge_window(recent, pooled, model.audit, model.policy, chance)
         breaches = find_breaches(pool, shares, rules, policy.gate.plain_standard(), model.audit, rate)
     except InputError as error:
         # Together the windows may have more groups or strata than an audit takes. Each is still judged.
@@ -134,35 +127,22 @@ def judge_pool(
         if not (change["alarm"] and own) or own["alarm"]:
             continue
         if (own["now"] - own["before"]) / (change["now"] - change["before"]) >= 0.5:
-            alarms.append(_continued(_change_alarm(change), statement("over_windows", windows=windows)))
+            alarms.append(continued(_change_alarm(change), statement("over_windows", windows=windows)))
     return found, alarms
+
+
+def poolable(policy: Policy, rows: AuditRows) -> Policy:
+    """Return the policy with the rules that pooled rows can judge. They have no features or probabilities."""
+    rules = (
+        rule for rule in policy.rule if not rule.info.needs_features and set(rule.by) <= set(rows.groups)
+    )
+    return policy.model_copy(update={"rule": tuple(rules)})
 
 
 def alarm_name(alarm: Alarm | FigureChange) -> str:
     """Return what the ledger calls an alarm, whatever its figures."""
     name = {key: value for key, value in alarm.items() if key in ("kind", "by", "group", "rule")}
     return hash_of({**name, "detail": None})[:16]
-
-
-def is_named(alarm: Alarm, names: Sequence[str]) -> bool:
-    """Return whether the alarm has one of these names from the ledger."""
-    return alarm_name(alarm) in names or alarm_name(without_rule(alarm)) in names
-
-
-def dated(alarm: Alarm, at: datetime, earlier: Sequence[tuple[datetime, Sequence[str]]]) -> Alarm:
-    """Return the alarm, saying since when it has stood if earlier windows raised it too.
-
-    `earlier` has the time of each and the names of its alarms, oldest first.
-    """
-    since, quiet = None, 0
-    for then, names in reversed(earlier):
-        if quiet >= _LAPSE_WINDOWS or (since or at) - then > _LAPSE:
-            break
-        since, quiet = (then, 0) if is_named(alarm, names) else (since, quiet + 1)
-    if since is None:
-        return alarm
-    alarm = _continued(alarm, statement("alarm_stands", since=f"{since:%Y-%m-%d}"))
-    return alarm | {"since": since.isoformat(timespec="seconds")}
 
 
 def _grouping(attribute: PolicyRecord) -> list[object]:
@@ -219,5 +199,5 @@ def _change_alarm(change: FigureChange) -> Alarm:
     return {"kind": kind, "by": by, "group": group, "detail": detail}
 
 
-def _continued(alarm: Alarm, more: Text) -> Alarm:
+def continued(alarm: Alarm, more: Text) -> Alarm:
     return alarm | {"detail": passage([alarm["detail"], more])}

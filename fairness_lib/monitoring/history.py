@@ -1,4 +1,4 @@
-"""What a version's earlier windows mean for the next: the pool of their rows, their alarms, the trend."""
+"""What earlier windows of the same decisions mean for the next: the pool of their rows, and the trend."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -34,20 +34,19 @@ _GROUP, _UNIT = "group:", "unit:"
 class WindowHistory:
     """The windows before one, oldest first."""
 
-    first_seen: datetime
     # What each contributed to the pool.
     frames: list[pd.DataFrame]
     # The share of a year's false alarms for each of those, and then for the window itself.
     shares: Array
-    # When each was first judged, and the names of its alarms.
-    raised: list[tuple[datetime, list[str]]]
+    # The data of each of those, and then of the window itself.
+    data: list[str]
     notes: list[Text]
 
 
 def history_before(
     store: Store, windows: list[Entry], data: str, now: datetime, erased: Collection[str] = ()
 ) -> WindowHistory:
-    """Return what came before the window with this data, among one version's ledger entries.
+    """Return what came before the window with this data, among the entries of versions that share a pool.
 
     A window keeps the place at which it was first judged, so late labels do not make it new.
     """
@@ -77,8 +76,8 @@ def history_before(
     notes: list[Text] = [statement("windows_damaged", windows=lost)] if lost else []
     if earlier and not pooled:
         notes.append(statement("windows_not_kept", windows=len(earlier)))
-    raised = [(seen[each], latest[each]["alarms"]) for each in earlier]
-    return WindowHistory(seen[data], frames[::-1], shares[places[::-1]], raised, notes)
+    places.reverse()
+    return WindowHistory(frames[::-1], shares[places], [*(pooled[each] for each in places[:-1]), data], notes)
 
 
 def contribution(

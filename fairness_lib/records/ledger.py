@@ -9,7 +9,7 @@ from fairness_lib.statements import Text
 
 EntryKind = Literal[
     "run", "approve", "reject", "publish", "rollback", "suspend", "resume", "recover",
-    "erase", "approvers", "wait", "monitor",
+    "erase", "approvers", "wait", "monitor", "acknowledge",
 ]  # fmt: skip
 Identity = Literal["automatic", Strength]
 
@@ -90,6 +90,7 @@ ActDetails = TypedDict(
         "from": int,
         # The rows of the entries before this time are erased.
         "before": str,
+        "alarms": list[str],
         "keys": dict[str, str],
         "sign_in": SignIn,
     },
@@ -116,6 +117,10 @@ class WindowSummary(TypedDict):
     observed: dict[str, float | None]
     # The same, pooled with the windows before it.
     pooled: NotRequired[dict[str, float | None]]
+    # The standing alarms that it proves worse, and over; and the versions that share its pool.
+    worse: NotRequired[list[str]]
+    ended: NotRequired[list[str]]
+    versions: NotRequired[list[int]]
 
 
 class WindowDetails(WindowSummary):
@@ -178,10 +183,22 @@ class Suspension(TypedDict):
     resumed_by: list[str]
 
 
+class AlarmStanding(TypedDict):
+    id: str
+    state: Literal["open", "acknowledged"]
+    since: str
+    # What the newest window that raised it found, on which version, and its report.
+    detail: Text
+    version: int | None
+    report: str
+    acknowledged: Event | None
+
+
 class ModelStanding(TypedDict):
     name: str
     live: int | None
     suspended: Suspension | None
+    alarms: list[AlarmStanding]
     approvers: list[str]
     waiting: RunSummary | None
     latest: RunSummary | None

@@ -116,6 +116,9 @@ class WindowRecord(WindowFindings):
     at: str
     data: str
     new_alarm: bool
+    # Earlier alarms that it does not raise: those that still stand, and those that its rows end.
+    standing: NotRequired[list[Alarm]]
+    ended: NotRequired[list[Alarm]]
     repeated: bool
     rules: list[str]
     trend: list[TrendPoint]

@@ -19,6 +19,7 @@ def happening(event: Event) -> str:
         "rollback": f"Rolled back to version {event['version']}",
         "suspend": f"Version {event['version']} suspended",
         "resume": f"Resuming version {event['version']} approved",
+        "acknowledge": "Alarms acknowledged",
         "recover": "Lost entries recovered",
         "erase": "People's rows erased",
         "approvers": "Approvers' keys set",

@@ -248,7 +248,11 @@ def _action(run: RunRecord, final: AuditRecord) -> Iterator[str]:
         waived = "" if run["verdict"] == "pass" else ", under a reviewer's waiver"
         yield f"Nothing. This model was published as version {run['version']}{waived}."
         if (live := run.get("live", run["version"])) != run["version"]:
-            yield f"The live model is now version {live}."
+            yield (
+                f"The live model is now version {live}."
+                if live
+                else "The model is suspended: no version is live."
+            )
     elif state == "refused":
         yield "There is nothing to approve: the policy does not allow this model to be published."
         wanted = [] if _failures(run["guards"]) else rows_wanted(final)

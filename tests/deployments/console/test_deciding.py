@@ -1,5 +1,6 @@
 """Each kind of decision and of refusal, in Chromium."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -132,6 +133,7 @@ def test_a_rollback_and_the_tabs_that_it_makes_stale(new_page, site):
         ("mortgages", "/requests/{}", {"decision": "approve"}),
         ("loans", "/requests/{}", {"decision": "reject"}),
         ("loans", "/models/loans/rollback", {"to": "1"}),
+        ("loans", "/models/loans/acknowledge", {}),
     ],
 )
 def test_a_double_click_counts_once_and_is_confirmed(site, name, path, fields):
@@ -151,13 +153,66 @@ def test_an_earlier_rejection_leads_the_page_in_its_own_words(new_page, site, tm
     assert reason in page.locator("main > .notice").first.inner_text()
 
 
-def test_an_alarm_stays_with_its_version_after_a_rollback(new_page, site):
+def test_an_alarm_outlasts_a_rollback(new_page, site):
     page = site.enter(new_page(), "Quick")
     page.goto(f"{site.url}/models/loans")
-    assert "Version 2 has an alarm, and is still deciding" in page.inner_text("main")
+    assert "an open alarm, and version 2 is still deciding" in page.inner_text("main")
     answer(at_rollback(site, page, "Quick", 1), "Roll back")
-    assert "still deciding" not in page.inner_text("main")
+    assert "an open alarm, and version 1 is still deciding" in page.inner_text("main")
     assert "alarm when last monitored" in at_rollback(site, page, "Quick", 2).inner_text("fieldset")
+
+
+def test_a_reviewer_acknowledges_an_alarm_and_suspends_and_resumes_the_model(new_page, site):
+    page = site.enter(new_page(), "Officer")
+
+    def read(path):
+        page.goto(site.url + path)
+        return page.inner_text("main")
+
+    def act(what, reason):
+        read("/models/loans")
+        page.get_by_role("link", name=what).click()
+        page.wait_for_selector("form")
+        require_usable(page)
+        return answer(page, what, reason)
+
+    assert "open alarm" in read("/")
+    assert "acknowledgement is recorded" in act("Acknowledge the alarms", "A <b>feed</b> was late.")
+    assert "Acknowledged by Officer" in page.inner_text("main")
+    assert not site.model().open_alarms
+    assert all("acknowledged alarm" in read(path) for path in ("/", "/models"))
+
+    assert "suspension is recorded" in act("Suspend the model", "Until the feed is mended.")
+    assert site.model().live is None
+    live, waiting = site.model().current_run.id, site.model().waiting.id
+    paths = ["/", "/models", "/models/loans", "/models/loans/rollback", f"/requests/{waiting}"]
+    for path in [*paths, f"/requests/{live}", f"/requests/{live}/report"]:
+        said = read(path)
+        assert "suspended" in said.lower(), path
+        assert not re.search(r"ersion (\d+|None) (is live|stays live|is still)|ersion None", said), path
+        if path in paths[:3]:
+            require_usable(page)
+
+    author = site.enter(new_page(), "trainer")
+    author.goto(f"{site.url}/models/loans/resume")
+    refused(site, author, "Resume the model", "someone else must")
+    assert "Version 2 is live now" in act("Resume the model", "The feed is mended.")
+    acts = site.model().entries[-3:]
+    assert [(each.kind, each.details["sign_in"]["method"]) for each in acts] == [
+        (kind, "invited") for kind in ("acknowledge", "suspend", "resume")
+    ]
+
+
+@pytest.mark.parametrize("kind", ["acknowledge", "suspend"])
+def test_an_act_on_a_model_takes_a_reviewer_and_the_forms_token(site, kind):
+    path, before = f"/models/loans/{kind}", site.model().entries
+    reviewer, viewer = site.client("Officer"), site.client("Auditor", "--viewer")
+    form = hidden_fields(reviewer.get(path).text) | {"reason": "Read."}
+    assert "<form" not in viewer.get(path).text
+    answers = [viewer.post(path, data=form), reviewer.post(path, data=form | {"token": ""})]
+    assert [each.status_code for each in answers] == [403, 403]
+    assert reviewer.post("/models/loans/submit", data=form).status_code == 404
+    assert site.model().entries == before
 
 
 def test_an_author_can_only_reject_and_a_viewer_nothing(new_page, site):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fairness_lib.errors import Damaged, NotAllowed, Suspended
-from fairness_lib.governance.approvals import Act, recover
+from fairness_lib.governance.approvals import Act, record_window, recover
 from fairness_lib.governance.gc import collect, erase
 from fairness_lib.governance.state import models, publication
 from fairness_lib.governance.verify import verify_store
@@ -24,6 +24,7 @@ from support.recorded import policy_with, record
 
 PEOPLE = st.sampled_from(["ann", "bob", "cat"])
 VERDICTS = st.sampled_from(["pass", "pass", "pass", "pass", "inconclusive", "fail"])
+FINDINGS = st.sampled_from(["acknowledged", "quiet", "raised", "worse", "ended", "ended by the first"])
 RETRIES = st.sampled_from(["blank line", None, "new people", "new name"])
 
 
@@ -56,6 +57,10 @@ class Truth:
     suspended: bool = False
     # The runs whose suspension nobody has lifted.
     stopped: list = field(default_factory=list)
+    # Each standing alarm with who acknowledged it, and the runs whose own windows never ended it.
+    alarms: dict = field(default_factory=dict)
+    alarmed: set = field(default_factory=set)
+    windows: int = 0
 
 
 class AnyHistory(RuleBasedStateMachine):
@@ -212,6 +217,7 @@ class AnyHistory(RuleBasedStateMachine):
             if run is not truth.live:
                 truth.live, truth.vetoed, truth.accepted = run, True, run.exception
                 truth.suspended |= run in truth.stopped
+                truth.alarms = {name: None for name, of in truth.alarmed if of == run.id} | truth.alarms
         self.retry(then)
 
     @precondition(lambda self: self.truth.live)
@@ -233,6 +239,51 @@ class AnyHistory(RuleBasedStateMachine):
                 break
         assert by == "rex"
         truth.suspended, truth.stopped = False, [each for each in truth.stopped if each is not truth.live]
+
+    @precondition(lambda self: self.truth.live)
+    @rule(name=st.sampled_from("xy"), by=PEOPLE, then=st.lists(FINDINGS, max_size=3))
+    def alarm(self, name, by, then):
+        """Only a later window's proof ends it. One that was judged before proves nothing new."""
+        self.window(name, "raised")
+        for finding in then:
+            self.acknowledge(by) if finding == "acknowledged" else self.window(name, finding)
+
+    def window(self, name, finding):
+        truth = self.truth
+        version, raises = truth.versions.index(truth.live) + 1, finding in ("raised", "worse")
+        summary = {
+            "data": "window 0" if finding == "ended by the first" else f"window {truth.windows}",
+            "alarm": raises,
+            "alarms": [name] * raises,
+            "worse": [name] * (finding == "worse"),
+            "ended": [name] * finding.startswith("ended"),
+            "versions": [version],
+        }
+        files = {"document": self.store.put_json({"alarms": []}), "report": self.store.put(b"", ".html")}
+        record_window(self.store, self.name, version, summary, files)
+        truth.windows += 1
+        if raises:
+            truth.alarms[name] = None if finding == "worse" else truth.alarms.get(name)
+            truth.alarmed.add((name, truth.live.id))
+        elif finding == "ended" and name in truth.alarms:
+            del truth.alarms[name]
+            truth.alarmed.discard((name, truth.live.id))
+
+    @precondition(lambda self: self.truth.live)
+    @rule(by=PEOPLE)
+    def acknowledge(self, by):
+        alarms = self.truth.alarms
+        with nullcontext() if alarms else pytest.raises(NotAllowed, match="no alarm"):
+            review.acknowledge(self.store, self.name, Act(by, f"At {len(self.store.links())}."))
+        alarms |= dict.fromkeys([name for name in alarms if not alarms[name]] or alarms, by)
+
+    @invariant()
+    def an_alarm_stands_until_it_is_proved_over(self):
+        for name, model in models(self.store).items():
+            found = {
+                key: each.acknowledgement and each.acknowledgement.by for key, each in model.alarms.items()
+            }
+            assert found == self.truths[name].alarms
 
     @precondition(lambda self: self.truth.tries)
     @rule(by=PEOPLE, then=RETRIES)

@@ -1,5 +1,4 @@
 import shutil
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +14,6 @@ from fairness_lib.governance.state import model_of
 from fairness_lib.jobs import monitor
 from fairness_lib.jobs.run import retrain
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.monitoring.alarms import alarm_name, dated
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.policy.schema import Policy
 from fairness_lib.statements import statement
@@ -113,17 +111,6 @@ def test_damaged_rows_are_noted_and_drift_is_no_alarm(tmp_path):
     assert (window["pooled"]["rows"], window["alarm"]) == (300, False)
     assert statement("windows_damaged", windows=1) in window["coded"]["notes"]
     assert [each["feature"] for each in window["drift"] if each["drifted"]] == ["age"]
-
-
-@pytest.mark.parametrize(
-    ("quiet", "days", "same"), [(3, 1, True), (14, 1, False), (0, 31, True), (1, 31, False)]
-)
-def test_an_alarm_that_returns_after_a_lapse_is_new(quiet, days, same):
-    alarm = {"kind": "rule", "by": ["sex"], "group": ["f"], "detail": "Broken.", "rule": "one"}
-    times = [datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days * each) for each in range(quiet + 2)]
-    earlier = [(times[0], [alarm_name(alarm)]), *((at, []) for at in times[1:-1])]
-    assert ("since" in dated(alarm, times[-1], earlier)) == same
-    assert "since" not in dated(alarm | {"rule": "another"}, times[-1], earlier)
 
 
 def test_a_window_of_a_kept_store_is_known_again_in_other_words(tmp_path):

@@ -44,7 +44,7 @@ def test_a_write_that_fails_is_reported_and_changes_nothing(cases, tmp_path, nam
     }
 
 
-@pytest.mark.parametrize("name", ["suspend", "resume", "erase"])
+@pytest.mark.parametrize("name", ["suspend", "resume", "erase", "acknowledge"])
 def test_a_killed_act_is_finished_by_repeating_it(cases, tmp_path, name):
     case = cases[name]
     faults = [Fault(at) for at in (case.steps // 2, case.steps - 4)]

@@ -105,7 +105,11 @@ def test_verify_names_any_changed_or_missing_file(desk):
     desk.record(policy=AUTO, files={"model.json": b"{}"})
     desk.record(2, "fail")
     approvals.record_window(
-        desk.store, "loans", 1, {"alarm": False, "data": "a"}, {"report": desk.store.put(b"window", ".html")}
+        desk.store,
+        "loans",
+        1,
+        {"alarm": False, "alarms": [], "data": "a"},
+        {"report": desk.store.put(b"window", ".html")},
     )
     paths = files_in(desk.folder, "artifacts", "bundles")
     assert len(paths) == 15
@@ -167,7 +171,9 @@ def test_gc_frees_old_cache_and_nothing_else(desk):
     splits = store.parts(refs[1])["tables"]["rows"]
     desk.record(policy=AUTO)
     desk.record(2, "fail")
-    approvals.record_window(store, "loans", 1, {"alarm": False, "data": "a"}, {"splits": splits})
+    approvals.record_window(
+        store, "loans", 1, {"alarm": False, "alarms": [], "data": "a"}, {"splits": splits}
+    )
     orphan = Path(bundle_path(store, write_bundle(store, {"model.json": b"unrecorded"})))
     foreign, partial = (desk.folder / "artifacts" / name for name in ("notes.txt", f".{'a' * 32}.partial"))
     for path in (foreign, partial):

@@ -1,0 +1,133 @@
+"""An alarm from its first window to its end, on a model whose true gap the rows set."""
+
+import zipfile
+
+import pytest
+
+from fairness_lib.errors import NotAllowed, Stale
+from fairness_lib.governance.approvals import Act, acknowledge, approve, fingerprint, rollback, suspend
+from fairness_lib.governance.gc import erase
+from fairness_lib.governance.recording import commit, propose
+from fairness_lib.governance.state import model_of
+from fairness_lib.governance.verify import verify_archive
+from fairness_lib.jobs import monitor
+from fairness_lib.jobs.export import export
+from fairness_lib.jobs.run import retrain
+from fairness_lib.policy.loading import load_policy
+from support.commands import fairgate
+from support.streams import Stream
+
+OFFICER = Act("officer", "A feed was late.")
+
+
+@pytest.fixture
+def stream(tmp_path, monkeypatch):
+    monkeypatch.setattr(monitor, "monitor_page", lambda document: document["at"])
+    return Stream(tmp_path, training_rows=6000)
+
+
+def model(stream):
+    return model_of(stream.live.store, "loans")
+
+
+def states(stream):
+    (found,) = fairgate("status", *stream.live.options, "--json").json["models"]
+    return {alarm["state"] for alarm in found["alarms"]}
+
+
+def approve_again(stream, old="", new=""):
+    """A scorecard that selects those with a guarantor, so each version has the same deciding files."""
+    live = stream.live
+    live.path.with_name("card.csv").write_text("feature,bin,points\nguarantor,<1,0\nguarantor,>=1,10\n")
+    fitted = (
+        '\n[model]\nfitted = "card.csv"\nhigh_score = "favourable"\ncutoff = 5\n[mitigation]\nmethods = []\n'
+    )
+    text = live.path.read_text()
+    live.path.write_text(text.replace(old, new) + ("" if "card.csv" in text else fitted))
+    live.policy = load_policy(live.path)
+    run = commit(live.store, propose(live.store, retrain(live.store, live.policy, "author")))
+    approve(live.store, run["run"], Act("reviewer", "For a test."), waive=True)
+
+
+def test_only_proof_from_later_rows_ends_an_alarm(stream):
+    store, calm, bad = stream.live.store, stream.rows(3000, 0.0), stream.rows(3000, 0.4)
+    stream.judge(calm)
+    raised = stream.judge(bad)
+    assert {alarm["kind"] for alarm in raised["alarms"]} == {"rule", "selection_rate"}
+    names = set(model(stream).alarms)
+    men = stream.rows(3000, 0.0).query("sex == 'male'")
+    for rows in (stream.rows(5, 0.0), calm, calm[1:], bad):
+        assert not stream.judge(rows)["new_alarm"]
+        assert set(model(stream).alarms) == names
+    erase(store, "loans", OFFICER)
+    quiet = stream.judge(stream.rows(5, 0.0))
+    assert (quiet["alarm"], len(quiet["standing"]), states(stream)) == (False, len(names), {"open"})
+    assert "rule" not in {alarm["kind"] for alarm in stream.judge(men)["ended"]}
+
+    assert "rule" in {alarm["kind"] for alarm in stream.judge(stream.rows(4000, 0.0))["ended"]}
+    assert not names & set(model(stream).alarms)
+    stream.judge(bad, labels=bad[["applicant", "repaid"]].assign(repaid="yes"))
+    assert not names & set(model(stream).alarms)
+    assert stream.judge(stream.rows(3000, 0.4))["new_alarm"]
+
+
+def test_small_windows_add_up_to_the_end(stream):
+    stream.judge(stream.rows(400, 0.5))
+    left = []
+    while len(left) < 15 and model(stream).alarms:
+        stream.judge(stream.rows(150, 0.0))
+        left.append(len(model(stream).alarms))
+    assert (left[0] > 0, left[-1]) == (True, 0)
+
+
+def test_an_acknowledged_alarm_is_heard_again_only_if_it_is_worse(stream, tmp_path):
+    store = stream.live.store
+    with pytest.raises(NotAllowed, match="no alarm"):
+        acknowledge(store, "loans", OFFICER)
+    seen = fingerprint(model(stream))
+    stream.judge(stream.rows(3000, 0.3))
+    with pytest.raises(Stale):
+        acknowledge(store, "loans", Act("officer", "Seen nothing.", seen=seen))
+    said = fairgate("acknowledge", "loans", "--by", "officer", "--reason", "Known.", *stream.live.options)
+    assert (said.status, "Acknowledged alarm" in said.out, "is broken" in said.out) == (0, True, True)
+    assert not stream.judge(stream.rows(3000, 0.3))["new_alarm"]
+    assert states(stream) == {"acknowledged"}
+    assert stream.judge(stream.rows(3000, 0.7))["new_alarm"]
+    assert states(stream) == {"open"}
+    assert not stream.judge(stream.rows(3000, 0.7))["new_alarm"]
+    assert "Open alarm" in fairgate("history", "loans", *stream.live.options).out
+
+    suspend(store, "loans", OFFICER)
+    export(store, "loans", archive := tmp_path / "evidence.zip")
+    assert verify_archive(archive)["ok"]
+    with zipfile.ZipFile(archive) as packed:
+        (card,) = (
+            packed.read(name).decode()
+            for name in packed.namelist()
+            if name.endswith(".md") and "/" not in name
+        )
+    assert all(words in card for words in ("no longer live", "officer suspended it"))
+
+
+def test_an_alarm_outlasts_a_new_approval_and_its_rule_ends_by_the_new_rules(stream):
+    approve_again(stream)
+    stream.judge(stream.rows(1000, 0.3))
+    names = set(model(stream).alarms)
+    approve_again(stream, "max_gap = 0.1", "max_gap = 0.12")
+    window = stream.judge(stream.rows(5, 0.0))
+    assert (window["version"], window["pooled"]["rows"]) == (3, 1005)
+    assert names <= set(model(stream).alarms)
+    stream.judge(stream.rows(6000, 0.0))
+    assert not model(stream).alarms
+
+
+def test_another_versions_proof_counts_only_while_it_is_in_force(stream):
+    store = stream.live.store
+    approve_again(stream)
+    stream.judge(stream.rows(2000, 0.4))
+    names = set(model(stream).alarms)
+    assert not stream.judge(stream.rows(4000, 0.0), version=1)["ended"]
+    rollback(store, "loans", OFFICER, to=1)
+    assert len(stream.judge(stream.rows(4000, 0.0))["ended"]) == len(names) > 0
+    rollback(store, "loans", OFFICER, to=2)
+    assert set(model(stream).alarms) == names
