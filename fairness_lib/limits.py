@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from fairness_lib.errors import InputError
 
+# A value or an outcome that fewer people have is neither kept nor sent: it could be one person's.
+MIN_PEOPLE_SHOWN = 5
 MAX_COLUMNS = 2_000
 MAX_GROUPS = 200
 MAX_STRATA = 2_000

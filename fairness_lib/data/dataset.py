@@ -10,7 +10,9 @@ from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.features import Schema
+from fairness_lib.data.small_groups import SmallGroups, aliases_for, common_values
 from fairness_lib.data.tables.reading import Table
+from fairness_lib.limits import MIN_PEOPLE_SHOWN
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts
 from fairness_lib.records.output import Files
@@ -76,6 +78,27 @@ class Dataset:
     def audited_rows(self) -> int:
         """The number of rows in the final audit: the test rows, or all under cross-fitting."""
         return self.facts["rows"]["test"] or len(self)
+
+    @property
+    def people(self) -> Array | None:
+        """Each row's person, where an `id` repeats."""
+        return self.context["person"].to_numpy() if "person" in self.context else None
+
+    @property
+    def common_groups(self) -> pd.DataFrame:
+        """The groups, blank where too few people are in one for its labels to be described."""
+        shown = {name: common_values(column, self.people) for name, column in self.groups.items()}
+        return self.groups.where(self.groups.isin({name: own.index[own] for name, own in shown.items()}))
+
+    def small_groups(self, policy: Policy) -> SmallGroups:
+        """Return what hides the few, who may also be in a feature's category or among the excluded."""
+        columns = pd.DataFrame({**self.part(STRATUM), **self.groups})
+        left_out, people = self.facts.get("left_out", ()), self.people
+        known = {value for feature in self.schema.features for value in feature.categories}
+        values = {v for _, own in self.features.select_dtypes("category").items() for v in own.cat.categories}
+        public = [group for _, group, _, listed in left_out if listed >= MIN_PEOPLE_SHOWN]
+        rare = (values - known) | {group for _, group, _, _ in left_out}
+        return SmallGroups(columns, people, aliases_for(columns, people, policy, public, rare))
 
     def part(self, prefix: str) -> pd.DataFrame:
         """Return the columns of `context` that have this prefix, without it."""

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairness_lib.arrays import Array, day_text
+from fairness_lib.data.small_groups import common_values
 from fairness_lib.data.tables.dates import DateReader, DateStyle, looks_like_dates
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import (
@@ -34,8 +35,6 @@ from fairness_lib.records.data import FeatureKind, FeatureRecord, SeenRecord, Wr
 from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key, stable_key, tidy
 
-# A rarer value teaches nothing, and could name a person in the bundle.
-MIN_CATEGORY_ROWS = 5
 # From this many decimal places on, "1.234" is a natural way to write a value.
 MOST_PLACES = 3
 YES, NO = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
@@ -224,11 +223,14 @@ class Schema:
         dates: Mapping[str, DateStyle] | None = None,
         rows: Array | slice = slice(None),
         source: Table | None = None,
+        people: Array | None = None,
     ) -> "Schema":
         """Return the schema of typed features, with the categories and ranges that `rows` show.
 
-        `source` is the table that they were typed from, which tells how numbers are written.
+        `source` is the table that they were typed from, which tells how numbers are written. `people` gives
+        each row's person: a category that few have teaches nothing, and could name one in the bundle.
         """
+        people = None if people is None else people[rows]
         features, dates, decimal = [], dates or {}, (source is not None and source.decimal) or "."
         for name, column in typed.items():
             if is_numeric(column):
@@ -238,8 +240,8 @@ class Schema:
                 features.append(Feature(name, kind, (), seen, decimal, dates.get(name, DateStyle()), percent))
             else:
                 codes = column.cat.codes.to_numpy()[rows]
-                sizes = np.bincount(codes + np.intp(1), minlength=len(column.cat.categories) + 1)
-                common = tuple(column.cat.categories[sizes[1:] >= MIN_CATEGORY_ROWS])
+                shown = common_values(column.iloc[rows], people)
+                common = tuple(shown.index[shown])
                 seen = Seen.of(np.where(codes < 0, np.float16("nan"), np.float16(0)), "category")
                 features.append(Feature(name, "category", common, seen, decimal))
         return cls(tuple(features))

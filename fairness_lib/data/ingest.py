@@ -169,7 +169,9 @@ def prepare(
 
     if unlabelled := int(targets["label"].isna().sum()):
         table.notes.append(_unlabelled_note(unlabelled, data))
-    schema = Schema.learn(features, dates, ~test[keep] if policy.trains else slice(None), table)
+    schema = Schema.learn(
+        features, dates, ~test[keep] if policy.trains else slice(None), table, keys[keep] if data.id else None
+    )
     if inputs:
         schema = fitted_schema(schema, inputs, features, table.notes)
     development, tested, left_out = np.bincount(sides, minlength=3).tolist()
@@ -193,7 +195,7 @@ def prepare(
         facts["trained_rows"] = int(trained.sum())
     # Where only a feature's blanks are listed, the schema reads its values.
     known = {
-        name: audited_values(table[name], values)
+        name: audited_values(table[name], values, keys if data.id else None)
         for name, values in data.exclude.items()
         if tuple(values) != ("",) or name not in Table(features, "")
     }

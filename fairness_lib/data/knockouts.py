@@ -9,8 +9,8 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.features import MIN_CATEGORY_ROWS
-from fairness_lib.data.tables.values import NUMBER, distinct, is_among, spread, value_sizes
+from fairness_lib.data.small_groups import common_values
+from fairness_lib.data.tables.values import NUMBER, distinct, is_among, spread
 from fairness_lib.errors import InputError
 from fairness_lib.policy.section import Value
 from fairness_lib.text import match_key, tidy
@@ -22,11 +22,10 @@ _TRIMMINGS = re.compile(r"^0+(?=[\d.]+$)(?!\.)|(?<=\d) ?%$|[ t]00:00:00$")
 _DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+")
 
 
-def audited_values(column: pd.Series, listed: Sequence[Value]) -> list[str]:
+def audited_values(column: pd.Series, listed: Sequence[Value], people: Array | None) -> list[str]:
     """Return what a column of `exclude` holds in the rows kept: its few codes, or else its kinds of value."""
-    values, sizes = value_sizes(column)
-    keys, wanted = set(map(_key, values)), set(map(_key, listed))
-    if wanted == {""} or len(keys) > MOST_CODES or (sizes < MIN_CATEGORY_ROWS).any():
+    keys, wanted = set(map(_key, distinct(column)[1])), set(map(_key, listed))
+    if wanted == {""} or len(keys) > MOST_CODES or not common_values(column, people).all():
         keys = set(map(_kind, keys)) | (keys & wanted)
     return sorted(keys | ({""} if column.hasnans else set()))
 

@@ -137,7 +137,9 @@ def short_of_a_pass(case: GateCase) -> Iterator[Statement]:
         yield statement("needs_waiver", verdict=verdict)
         return
     excepted = exceptions_of(case.final)
-    new = [each for each in excepted if each["observed_breach"] or group_of(each) not in case.memory.accepted]
+    # Of a group whose figures are withheld, nothing shows that it is the one accepted, or within the limit.
+    within = [each for each in excepted if not each["observed_breach"] and "withheld" not in each]
+    new = [each for each in excepted if each not in within or group_of(each) not in case.memory.accepted]
     if groups := [(each["by"], each["group"]) for each in new if "harm" in each]:
         yield statement("pass_with_harm", groups=groups)
     if groups := [(each["by"], each["group"]) for each in new if "harm" not in each]:

@@ -105,6 +105,7 @@ def next_look(
             {"alias": mirror["alias"]} if mirror.get("alias_named", mirror["alias"] != MLflow().alias) else {}
         )
         mlflow = MLflow(tracking_uri=mirror["tracking_uri"], model=mirror["model"], **named)
+    draft = dataset.small_groups(policy).hidden(draft)
     return submission_of(store, draft, _artifacts(store, run, pooled), mlflow, files)
 
 

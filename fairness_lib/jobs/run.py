@@ -1,6 +1,7 @@
 """A run as the gate takes it: the stages' findings in words, with a bundle and the rows' keys."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -30,6 +31,9 @@ from fairness_lib.statements import Text, statement
 from fairness_lib.storage.entries import hash_of, now
 from fairness_lib.storage.store import Store, write_bundle
 
+# The ONNX operators that hold a row against stored ones, as a node's bytes name them: tag, length and name.
+_ROW_OPERATORS = re.compile(rb'"[\x04-\x0d](SVMClassifier|SVMRegressor|CDist|Scan)')
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -55,19 +59,22 @@ def retrain(store: Store, policy: Policy, author: str) -> Submission:
 def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFindings) -> Submission:
     """Store what a run leaves besides its record, and return the run for the gate."""
     ingested, checked = found.data.saved_in(store), found.checks.record
-    data, tables = store.load(ingested, ["exposure", "features"]), store.parts(ingested)["tables"]
-    rows, features = data.tables["exposure"], data.tables["features"]
+    data, tables = store.load(ingested, ["exposure"]), store.parts(ingested)["tables"]
+    rows, dataset = data.tables["exposure"], found.data.dataset
+    features, hidden = dataset.features, dataset.small_groups(policy).hidden
     draft = about_the_data(policy, origin, data.record, checked)
     artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, features)}
     if found.subject is None or found.evaluation is None:
         artifacts["row_keys"] = put_keys(store, rows["key"])
-        return submission_of(store, draft, artifacts, policy.mlflow)
+        return submission_of(store, hidden(draft), artifacts, policy.mlflow)
 
     model = found.subject.model.files | found.evaluation.files
     draft = {**draft, **found.evaluation.record}
     draft["thresholds"] = json.loads(model["thresholds.json"])
     draft["champion"] = found.champion.record if found.champion else None
     draft["notes"] += storage_notes(model)
+    if any(_ROW_OPERATORS.search(content) for name, content in model.items() if name.endswith(".onnx")):
+        draft["notes"].append(statement("model_holds_rows"))
     if policy.trains:
         _add_search(draft, found.subject)
     else:
@@ -94,7 +101,7 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
         "profile.json": _as_json(profile),
         "versions.json": _as_json(library_versions()),
     }
-    return submission_of(store, draft, artifacts, policy.mlflow, model | papers)
+    return submission_of(store, hidden(draft), artifacts, policy.mlflow, model | papers)
 
 
 def submission_of(

@@ -22,15 +22,15 @@ from fairness_lib.data.columns import (
 )
 from fairness_lib.data.dataset import Dataset, columns_under
 from fairness_lib.data.features import ModelInput, Schema, reading_these
-from fairness_lib.data.identity import Pool, cell_hashes, id_keys, seen_before
+from fairness_lib.data.identity import Pool, cell_hashes, hash_names, id_keys, seen_before
 from fairness_lib.data.ingest import prepare, read_rows
 from fairness_lib.data.splits import Exclusions, day_number, exclusion_notes
-from fairness_lib.data.tables.dates import DateReader, to_days
+from fairness_lib.data.tables.dates import DateReader, looks_like_dates, to_days
 from fairness_lib.data.tables.grouping import to_groups
 from fairness_lib.data.tables.reading import Table, join_tables, naming, origin_of
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.data.tables.values import is_among, to_numbers
+from fairness_lib.data.tables.values import distinct, is_among, spread, to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.models.serving.new_rows import LabelReader, NewFile, Stated, listed_exclusions
 from fairness_lib.models.serving.published_model import PublishedModel
@@ -43,8 +43,10 @@ from fairness_lib.statements import Text, statement
 from fairness_lib.storage.store import Store
 from fairness_lib.text import match_key
 
-# Columns of our own, and the prefix of those that the policy leaves out.
-_SIDE, _TIME, _UNUSED = "fairgate:side", "fairgate:time", "fairgate:unused:"
+# Columns of our own, and the prefix of those that the policy leaves out: as read, and as they are kept.
+_SIDE, _TIME, _UNUSED, _HASHED = "fairgate:side", "fairgate:time", "fairgate:unused:", "fairgate:hashed:"
+# What a later look needs of the first one's facts. The others quote values, and would outlast an erasure.
+_LASTING = ("schema", "fitted", "unlabelled", "label_values")
 # Labels among a run's artifacts.
 ROWS, _FACTS, _BASELINE = "rows of look ", "facts of look 1", "baseline file "
 
@@ -67,7 +69,8 @@ def first_look(
     data = store.load(ingested, ["splits"])
     rows = _own_rows(policy, snapshot, data.record, data.tables["splits"]["side"].to_numpy())
     files = {_BASELINE + name: store.put(content) for name, content in baseline.items()}
-    return {f"{ROWS}1": store.put_table(rows), _FACTS: store.parts(ingested)["document"], **files}
+    facts = store.put_json({key: each for key, each in data.record.items() if key in _LASTING})
+    return {f"{ROWS}1": store.put_table(_hashed(rows)), _FACTS: facts, **files}
 
 
 def kept_baseline(store: Store, artifacts: dict[str, str]) -> Files:
@@ -95,7 +98,7 @@ class Frozen:
         self._policy, self._model = policy, model
         self._facts: DataFacts = store.get_json(artifacts[_FACTS])
         # The first look's include those that trained the model.
-        self._rows = [store.get_table(artifacts[f"{ROWS}{look}"]) for look in range(1, looks + 1)]
+        self._rows = [_hashed(store.get_table(artifacts[f"{ROWS}{look}"])) for look in range(1, looks + 1)]
 
     def extended(self, files: Sequence[SourceFile], stated: Stated) -> Extended:
         """Add these files' new people to the test rows. Raise `NothingNew` if there are none."""
@@ -113,10 +116,10 @@ class Frozen:
         _require_evidence(policy, added := pool.rows.take(pool.newest()), left_out)
 
         frame = pool.rows.frame.reset_index(drop=True)
-        used = frame[[name for name in frame if not name.startswith(_UNUSED)]]
+        used = frame[[name for name in frame if not name.startswith(_HASHED)]]
         with naming(origin):
             dataset, _ = prepare(
-                policy, Table(used, origin), columns_under(frame, _UNUSED), _inputs(self._facts)
+                policy, Table(used, origin), columns_under(frame, _HASHED), _inputs(self._facts)
             )
         dataset = replace(dataset, facts=self._with_first_facts(dataset.facts))
         return Extended(dataset, pool.batches, added.frame.reset_index(drop=True), dict(left_out), notes)
@@ -141,7 +144,8 @@ class Frozen:
     ) -> pd.DataFrame:
         """Read a file into the kept rows' form, without the rows that could not have been test rows."""
         policy, model, data = self._policy, self._model, self._policy.data
-        kept = {name.removeprefix(_UNUSED): name for name in self._rows[0] if name not in (_SIDE, _TIME)}
+        names = [name for name in self._rows[0] if name not in (_SIDE, _TIME)]
+        kept = {name.removeprefix(_HASHED): name.replace(_HASHED, _UNUSED) for name in names}
         spared = set(map(match_key, filter(None, (data.label, *id_columns(data)))))
         needed = [
             name for name in (*audit_columns(policy), data.time) if name and match_key(name) not in spared
@@ -180,7 +184,7 @@ class Frozen:
         frame[_SIDE] = pd.Categorical(["test"] * len(frame), ["test", "train"])
         left_out += exclusions.counts
         notes += table.notes
-        return frame
+        return _hashed(frame)
 
     def _starts(self) -> list[float]:
         """Return the days before which the policy would not have made a row a test row of the run itself."""
@@ -222,6 +226,23 @@ def _own_rows(policy: Policy, snapshot: Snapshot, facts: DataFacts, sides: Array
         frame = frame.join(unused.add_prefix(_UNUSED))
     frame[_SIDE] = pd.Categorical(np.where(sides == "test", "test", "train"))
     return frame[sides != "excluded"].reset_index(drop=True)
+
+
+def _hashed(rows: pd.DataFrame) -> pd.DataFrame:
+    """Put hashes in place of the columns that only the search for repeated people reads.
+
+    That search asks which values are equal, and whether they are names, whole numbers or measurements.
+    """
+    unused, hashed = columns_under(rows, _UNUSED), {}
+    for name, column in unused.items():
+        codes, values = distinct(column)
+        keys = pd.Series(list(map(match_key, values)), dtype=object)
+        numbers, digits = pd.to_numeric(keys, errors="coerce"), (hash_names(keys) % 10**15).astype(str)
+        marks = np.select([looks_like_dates(column) | (numbers % 1 > 0), numbers.isna()], ["0.", "#"], "")
+        hashed[f"{_HASHED}{name}"] = pd.Categorical(
+            spread(np.char.add(marks, digits).astype(object), codes, None)
+        )
+    return rows.drop(columns=unused.add_prefix(_UNUSED).columns).assign(**hashed)
 
 
 def _inputs(facts: DataFacts) -> list[ModelInput]:

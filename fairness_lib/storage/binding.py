@@ -17,12 +17,12 @@ from fairness_lib.errors import Damaged, InputError
 from fairness_lib.files import PARTIAL
 from fairness_lib.records.ledger import RunFacts
 from fairness_lib.storage.entries import Link, entries_in, require_format
-from fairness_lib.storage.folder import Folder
+from fairness_lib.storage.folder import MARKER, Folder
 from fairness_lib.storage.ledger import Ledger, parse_address, public_address, sqlite_address
 from fairness_lib.text import without_secrets
 
 FORMAT = 1
-MARKER, BINDING, _OWN_LEDGER = "store.json", "binding.json", "ledger.sqlite"
+BINDING, _OWN_LEDGER = "binding.json", "ledger.sqlite"
 _MOST_PLACES = 8
 
 
@@ -35,7 +35,7 @@ def create_store(folder: Folder, given: URL | None) -> bytes:
                 "give one as postgresql://USER@HOST/DATABASE.",
                 keys=["ledger"],
             )
-        folder.make()
+        folder.touch(_OWN_LEDGER)  # SQLite gives its side files the mode of this one.
     ledger = Ledger(given or sqlite_address(folder.path(_OWN_LEDGER)))
     ledger.create()
     # A mistyped store would otherwise publish, to everyone, a bundle that nobody else can find.

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -17,6 +18,8 @@ from fairness_lib.text import without_secrets
 
 _BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 _LOCAL_REMEDY = "Check its address, its permissions and its free space (`fairgate gc` frees old cache)."
+# The file that makes a folder a store. Whoever may read or write it may do so with every new file.
+MARKER = "store.json"
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
@@ -50,15 +53,16 @@ class Folder:
             return hashlib.file_digest(stream, "sha256").hexdigest()
         return None
 
-    def make(self) -> None:
-        """Make the folder itself, which must be on a disk."""
-        with self._explained("created"):
-            _make_durably(Path(self._root))
+    def touch(self, name: str) -> None:
+        """Make an empty file on a disk, unless it is there, for a library that would choose its own mode."""
+        with self._explained("created"), suppress(FileExistsError):
+            _make_durably(Path(self._root), mode := self._mode())
+            _created(Path(self._at(name)), mode).close()
 
     def write(self, name: str, content: bytes) -> None:
         with self._explained("written"):
             if self.local:
-                _write_durably(Path(self._at(name)), content)
+                _write_durably(Path(self._at(name)), content, self._mode())
                 return
             # Buckets need no folders, and asking for one would create a mistyped bucket.
             if self.location.partition("://")[0] not in _BUCKETS:
@@ -85,6 +89,18 @@ class Folder:
     def _at(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}"
 
+    def _mode(self) -> int:
+        """Return the mode of a new file, whatever the umask: the marker's, or else its owner's alone.
+
+        A folder that was made for a group, being closed to others or handing its group down, is theirs too.
+        """
+        with suppress(*_ABSENT):
+            return os.stat(self._at(MARKER)).st_mode & 0o666 | 0o600
+        with suppress(*_ABSENT):
+            if (mode := os.stat(self._root).st_mode) & stat.S_ISGID or not mode & stat.S_IRWXO:
+                return mode & 0o060 | 0o600
+        return 0o600
+
     def _modified(self, path: str, info: dict[str, Any]) -> float:
         if self.local:
             return info["mtime"]
@@ -105,10 +121,18 @@ class Folder:
             ) from lost_connection(error)
 
 
-def _write_durably(path: Path, content: bytes) -> None:
-    _make_durably(path.parent)
+def _created(path: Path, mode: int) -> BinaryIO:
+    """Open a new file, which is never open to more people than `mode` allows."""
+    path.touch(mode, exist_ok=False)
+    with suppress(OSError):  # Some file systems have no modes.
+        path.chmod(mode)
+    return path.open("ab")
+
+
+def _write_durably(path: Path, content: bytes, mode: int) -> None:
+    _make_durably(path.parent, mode)
     with partial_beside(path) as partial:
-        with partial.open("wb") as stream:
+        with _created(partial, mode) as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
@@ -116,10 +140,13 @@ def _write_durably(path: Path, content: bytes) -> None:
     _sync_folder(path.parent)
 
 
-def _make_durably(folder: Path) -> None:
+def _make_durably(folder: Path, mode: int) -> None:
+    """Make a folder, and any above it, for files of this mode. Whoever may read those may enter it."""
     if not folder.is_dir():
-        _make_durably(folder.parent)
-        folder.mkdir(exist_ok=True)
+        _make_durably(folder.parent, mode)
+        folder.mkdir(own := mode | (mode & 0o444) >> 2, exist_ok=True)
+        with suppress(OSError):
+            folder.chmod(own | folder.stat().st_mode & stat.S_ISGID)
         _sync_folder(folder.parent)
 
 

@@ -17,9 +17,9 @@ from sqlalchemy import URL
 
 from fairness_lib.errors import Damaged, InputError, Refusal
 from fairness_lib.records.output import Files, Output, Record
-from fairness_lib.storage.binding import MARKER, binding_of, create_store, ledger_address
+from fairness_lib.storage.binding import binding_of, create_store, ledger_address
 from fairness_lib.storage.entries import Link, require_format, sha256
-from fairness_lib.storage.folder import Folder
+from fairness_lib.storage.folder import MARKER, Folder
 from fairness_lib.storage.journal import Journal
 from fairness_lib.storage.ledger import Ledger, parse_address
 from fairness_lib.text import without_secrets

@@ -45,7 +45,7 @@ def label_table(labels: pd.Series, groups: pd.DataFrame) -> pd.DataFrame:
 def profile_of(dataset: Dataset) -> Profile:
     """Return the summary that later runs compare their data with. It holds no person's row."""
     profile: Profile = {
-        "labels": label_table(dataset.targets["label"], dataset.groups).to_dict("records"),
+        "labels": label_table(dataset.targets["label"], dataset.common_groups).to_dict("records"),
         "features": {feature.name: feature.kind for feature in dataset.schema.features},
     }
     if len(days := dataset.context["time"][dataset.labelled].dropna()):
@@ -69,11 +69,11 @@ def drift_table(dataset: Dataset, live: Profile | None, kind: DecisionKind) -> p
     `start` is a period's first day, and blank for the live model. A change that is not significant is 0.
     """
     labels, days = dataset.targets["label"], dataset.context["time"].where(dataset.labelled)
-    pairs = []
+    pairs, groups = [], dataset.common_groups
     if live is not None:
-        pairs.append(_paired(pd.DataFrame(live["labels"]), label_table(labels, dataset.groups), ""))
+        pairs.append(_paired(pd.DataFrame(live["labels"]), label_table(labels, groups), ""))
     for start, before, during in _periods(days, live.get("drift_accepted_until") if live else None):
-        old, new = (label_table(labels[rows], dataset.groups[rows]) for rows in (before, during))
+        old, new = (label_table(labels[rows], groups[rows]) for rows in (before, during))
         pairs.append(_paired(old, new, day_text(start)))
     if not pairs:
         return pd.DataFrame({"value": []})

@@ -23,6 +23,7 @@ from fairness_lib.data.checks.profile import drift_table, label_scale, label_tab
 from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.identity import copied_share
+from fairness_lib.limits import MIN_PEOPLE_SHOWN
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
@@ -160,7 +161,7 @@ class Inspection:
 
     @cached_property
     def labelled_groups(self) -> pd.DataFrame:
-        return label_table(self.dataset.targets["label"], self.dataset.groups).query("attribute != ''")
+        return label_table(self.dataset.targets["label"], self.dataset.common_groups).query("attribute != ''")
 
     @cached_property
     def group_sizes(self) -> pd.DataFrame:
@@ -285,8 +286,14 @@ class Inspection:
     def group_changes(self) -> Measurements | None:
         if self.live is None:
             return None
-        old = {match_key(group["what"]): group["what"] for group in self.live["labels"] if group["attribute"]}
-        new = {match_key(name): name for name in self.labelled_groups["what"]}
+        shown = [
+            each for each in self.live["labels"] if each["attribute"] and each["rows"] >= MIN_PEOPLE_SHOWN
+        ]
+        old = {match_key(group["what"]): group["what"] for group in shown}
+        new = {
+            match_key(name): name
+            for name in self.labelled_groups.query(f"rows >= {MIN_PEOPLE_SHOWN}")["what"]
+        }
         return _none_of(
             {"group": (old | new)[key], "change": "appeared" if key in new else "vanished"}
             for key in sorted(old.keys() ^ new.keys())
@@ -322,7 +329,7 @@ class Inspection:
         """Measure, for each feature and attribute, the widest gap between groups' missing shares."""
         limits, absent, figures = self.policy.checks, self.dataset.features.isna(), []
         absent = absent.loc[:, absent.any()]
-        for _, column in self.dataset.groups.items():
+        for _, column in self.dataset.common_groups.items():
             sizes = column.value_counts().drop(UNKNOWN, errors="ignore")
             if len(large := sizes.index[sizes >= max(limits.min_group_rows, 1)]) < 2:
                 continue

@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.rows import AuditRows, intersect, is_known
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.small_groups import common_values
 from fairness_lib.limits import MAX_GROUPS
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.models.decider import Cutoffs, Grouping, clears
@@ -209,6 +211,8 @@ def groups_by(attributes: Sequence[str], rows: AuditRows, policy: Policy) -> tup
     places, names = intersect(rows.groups, by, len(rows))
     _, first, sizes = np.unique(places, return_index=True, return_counts=True)
     usable = is_known(names) & (sizes >= MIN_GROUP_ROWS)
+    if rows.clusters is not None and not policy.data.cluster:
+        usable &= common_values(pd.Series(places), rows.clusters).to_numpy()  # The bundle names them.
     kept = [group for group in np.lexsort((first, -sizes)) if usable[group]][:MAX_GROUPS]
     codes = np.full(len(sizes), -1)
     codes[kept] = np.arange(len(kept))

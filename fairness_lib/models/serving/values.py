@@ -202,17 +202,18 @@ class UnusualValues:
         self._blank += np.isnan(matrix).sum(0)
         self._rows += len(matrix)
 
-    def notes(self) -> list[str]:
+    def notes(self, *, quoting: bool = True) -> list[str]:
+        """Return the warnings. Those that will be kept go without `quoting`, since a value is somebody's."""
         features, share = self._usual.features, self._usual.blank
         throughout = (self._blank == self._rows) & (share**self._rows < _BY_CHANCE)
         blank = np.flatnonzero((self._blank > 0) & ((share == 0) | throughout))
-        return [self._far_note(position) for position in sorted(self._first)] + [
+        return [self._far_note(position, quoting) for position in sorted(self._first)] + [
             f"Column {features[at].name!r} is blank in {count(self._blank[at], 'row')} of {self._rows:,}, "
             f"and was {'seldom' if share[at] else 'never'} blank in training. Check that it was exported."
             for at in blank
         ]
 
-    def _far_note(self, position: int) -> str:
+    def _far_note(self, position: int, quoting: bool) -> str:
         feature, (row, value) = self._usual.features[position], self._first[position]
         rows = count(self._far[position], "row")
         if feature.kind == "category":
@@ -225,7 +226,8 @@ class UnusualValues:
         low, high = (spelled(each or 0) for each in (feature.seen.low, feature.seen.high))
         return (
             f"Column {feature.name!r} is far outside training's range, about {low} to {high}, in {rows}: "
-            f"row {row:,} has {spelled(value)}. Check its unit, and whether that is a code for no value."
+            f"row {row:,} has {spelled(value) if quoting else 'such a value'}. "
+            "Check its unit, and whether that is a code for no value."
         )
 
 

@@ -38,6 +38,9 @@ WORDING: Wording = {
         lambda column, edges: f"{column!r} is compared in fifths, cut at {', '.join(map(tidy, edges))}.",
         "To choose other edges, set data.bands.",
     ),
+    "figures_withheld": "The figures are withheld, since they are those of fewer than five people.",
+    "model_holds_rows": "The model's file seems to hold rows that trained it, such as support vectors. "
+    "They go wherever the model does, and cannot be erased.",
     "shared_people": _shared_people,
     "undeclared_time": Words(_undeclared_time, SET_TIME),
     "repeated_people_in_python": Words(

@@ -97,7 +97,7 @@ def _account(rule: RuleResult, part: Finding) -> str:
     said = [f"By {name} alone, on everyone whose {name} is known:"] if (name := part.get("alone")) else []
     said += [say(each, "signer") for each in _own_doubts(part)]
     if isinstance(figures := part["figures"], dict):
-        said += [say(figures), _against_the_limit(rule, part)]
+        said += [say(figures), _against_the_limit(rule, part) if figures["code"] == "figures" else ""]
         if part["affected"] is None:
             said.append("No judged group does worse than the reference.")
         if clear := list(map(group_name, figures["facts"]["too_small"])):
