@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from fairgate.deployments.cli import auditing, reviewing, running, serving, starting
+from fairgate.deployments.cli.common import with_groups
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import FairgateError, Refusal
 from fairness_lib.files import remove_unfinished
@@ -42,7 +43,7 @@ def build() -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_options)
     for command in _COMMANDS:
-        app.command()(command)
+        app.command()(with_groups(command))
     return app
 
 

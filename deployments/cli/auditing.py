@@ -1,30 +1,25 @@
 """Commands that train nothing: they audit decisions made elsewhere, or put a published model to work."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
-    DEFAULT_STORE,
     ForceOption,
-    JsonOption,
-    LedgerOption,
     NameArgument,
+    NoLedger,
     PolicyPath,
-    StoreOption,
+    Shared,
+    Spelling,
     open_policy,
-    open_store,
     shortest,
     show_json,
-    show_result,
-    store_option,
-    with_format_options,
 )
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError
@@ -45,6 +40,7 @@ _COUNTED = ("favourable", "fallback", "excluded")
 
 def audit(
     policy_path: PolicyPath,
+    shared: NoLedger,
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Write the report here, and not in the store.")
     ] = None,
@@ -56,8 +52,6 @@ def audit(
         str | None, Option(metavar="local|ADDRESS", help="Count files and their parts on Dask.")
     ] = None,
     force: ForceOption = False,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
 ) -> None:
     """Audit decisions or scores made elsewhere."""
     from fairness_lib.data.tables.sources import Snapshot
@@ -67,7 +61,7 @@ def audit(
 
     policy = open_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
-    claiming = partial(outputs.claiming, "audit", force=force, store=store, inputs=snapshot.files)
+    claiming = partial(outputs.claiming, "audit", force=force, store=shared.store, inputs=snapshot.files)
     with claiming([report] if report else []):
         with _mapper(dask) as mapper:
             document = audit_files(policy, snapshot, mapper, ll144=ll144 is not None)
@@ -81,8 +75,8 @@ def audit(
             with claiming(list(tables)):
                 for path, rows in tables.items():
                     write_table(path, [rows])
-        document["report"] = _keep(page, report, store, policy.name)
-    if as_json:
+        document["report"] = _keep(page, report, shared.store, policy.name)
+    if shared.as_json:
         show_json(document)
     else:
         print_audit({**document, "report": shortest(document["report"] or "")}, policy=str(policy_path))
@@ -90,28 +84,24 @@ def audit(
         raise typer.Exit(3)
 
 
-@with_format_options
 def predict(
     name: NameArgument,
     data: Annotated[str, Argument(metavar="DATA", help="The rows: a file, folder, glob or URL.")],
     output: Annotated[Path, Option("--output", "-o", help="A .csv, .parquet or .jsonl file.")],
+    shared: Shared,
+    spelling: Spelling,
     version: Version = None,
     reasons: Annotated[
         bool, Option("--reasons", help="Add the features that most lowered each unfavourable score.")
     ] = False,
     force: ForceOption = False,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-    *,
-    stated: Mapping[str, Any],
 ) -> None:
     """Decide on new rows with a published model: one output row for each input row, in order."""
     from fairness_lib.data.tables.writing import write_table
     from fairness_lib.governance.loading import open_model
     from fairness_lib.jobs import outputs
 
-    files, opened = _files([data]), open_store(store, ledger)
+    stated, files, opened = spelling.stated(), _files([data]), shared.opened
     notes, totals = list[str](), Counter[str]()
     with outputs.claiming("predict", [output], force=force, store=opened, inputs=files):
         model = open_model(opened, name, version)
@@ -130,13 +120,14 @@ def predict(
     share = "" if favourable is None else f", {favourable:,} favourable"
     share += f", {totals['excluded']:,} with no decision, as exclude lists them" if totals["excluded"] else ""
     text = f"{name}, version {model.version}: {count(rows, 'row')}{share}. Written to {output}."
-    show_result(document, text, as_json)
+    shared.show(document, text)
 
 
-@with_format_options
 def monitor(
     policy: PolicyPath,
     data: Annotated[list[str], Argument(metavar="DATA", help="One window of new rows.")],
+    shared: Shared,
+    spelling: Spelling,
     labels: Annotated[
         list[str] | None, Option(help="A file of ids with the labels that came later. Repeatable.")
     ] = None,
@@ -144,11 +135,6 @@ def monitor(
     alarm_only: Annotated[
         bool, Option("--alarm-only", help="Exit 3 only on an alarm, whatever the verdict.")
     ] = False,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-    *,
-    stated: Mapping[str, Any],
 ) -> None:
     """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
     from fairness_lib.data.tables.sources import Snapshot
@@ -157,19 +143,19 @@ def monitor(
     from fairness_lib.jobs.monitor import deliver_notices, monitor_window
     from fairness_lib.report.terminal import print_monitor
 
-    rules, opened = open_policy(policy), open_store(store, ledger)
+    stated, rules, opened = spelling.stated(), open_policy(policy), shared.opened
     _files(data)
     window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
     model = open_model(opened, rules.name, version, serving=False)
     document = monitor_window(opened, rules, model, window, label_files, stated)
     deliver_notices(opened, rules, _raise_alarm)
-    if as_json:
+    if shared.as_json:
         show_json(document)
     else:
         label = f"monitoring-{document['data'][:6]}"
         report = readable_report(opened.folder, document["report"] or "", rules.name, document["at"], label)
         print_monitor(
-            {**document, "report": shortest(report)}, policy=str(policy), options=store_option(store)
+            {**document, "report": shortest(report)}, policy=str(policy), options=shared.store_option
         )
     if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)

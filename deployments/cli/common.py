@@ -5,8 +5,9 @@ import json
 import os
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, is_dataclass
 from datetime import datetime
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,62 +26,98 @@ Names = list[str] | None
 PolicyPath = Annotated[Path, Argument(metavar="POLICY", help="The policy file.")]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="The run's id, or the start of it.")]
 NameArgument = Annotated[str, Argument(metavar="NAME", help="The model's name, as in its policy.")]
-StoreOption = Annotated[
-    str, Option("--store", envvar="FAIRGATE_STORE", help="The store: a folder or an fsspec URL.")
-]
-LedgerOption = Annotated[
-    str | None, Option("--ledger", envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger.")
-]
 AuthorOption = Annotated[
     str | None, Option("--by", help="The run's author, who cannot approve it. By default, the system user.")
 ]
 ForceOption = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]
-JsonOption = Annotated[bool, Option("--json", help="Print one JSON document.")]
-
-_FORMAT_OPTIONS = {
-    "separator": Annotated[str | None, Option(help="The character between DATA's fields.")],
-    "decimal": Annotated[str | None, Option(help="DATA's decimal mark: . or ,")],
-    "encoding": Annotated[str | None, Option(help="DATA's text encoding, such as cp1252.")],
-    "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
-    "date_format": Annotated[str | None, Option(help="How DATA spells dates, such as %d/%m/%Y.")],
-    "skip_rows": Annotated[int | None, Option(help="Lines to pass over at the top of DATA.")],
-    "comment": Annotated[str | None, Option(help="What starts a comment line in DATA.")],
-    "missing": Annotated[Names, Option(help="One more value that means missing. Repeatable.")],
-    "columns": Annotated[Names, Option(help="Names for DATA with no header; repeat, or join with commas.")],
-}
 
 
-def with_format_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that say how DATA is spelt. It gets them, checked, as its last parameter."""
+@dataclass(frozen=True)
+class Shared:
+    """The options that every command has: where the store is, and how to print a result."""
 
-    @wraps(command)
-    def with_stated(**given: Any) -> None:
+    store: Annotated[str, Option(envvar="FAIRGATE_STORE", help="The store: a folder or an fsspec URL.")] = (
+        DEFAULT_STORE
+    )
+    ledger: Annotated[
+        str | None, Option(envvar="FAIRGATE_LEDGER", help="A PostgreSQL URL, for a shared ledger.")
+    ] = None
+    as_json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False
+
+    @property
+    def store_option(self) -> str:
+        """What a suggested command must repeat to use the same store."""
+        return "" if self.store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(self.store))}"
+
+    @cached_property
+    def opened(self) -> "Store":
+        """The store, which is opened when a command first needs it."""
+        from fairness_lib.storage.store import Store
+
+        return Store.open(self.store, self.ledger)
+
+    def show(self, document: Mapping[str, object], text: str) -> None:
+        """Print a command's result: the document if JSON was asked for, and otherwise the text."""
+        if self.as_json:
+            show_json(document)
+        else:
+            show(text)
+
+
+@dataclass(frozen=True)
+class NoLedger(Shared):
+    """The shared options of a command that has no use for --ledger."""
+
+    ledger: None = field(default=None, init=False)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The options that say how DATA is spelt."""
+
+    separator: Annotated[str | None, Option(help="The character between DATA's fields.")] = None
+    decimal: Annotated[str | None, Option(help="DATA's decimal mark: . or ,")] = None
+    encoding: Annotated[str | None, Option(help="DATA's text encoding, such as cp1252.")] = None
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
+    date_format: Annotated[str | None, Option(help="How DATA spells dates, such as %d/%m/%Y.")] = None
+    skip_rows: Annotated[int | None, Option(help="Lines to pass over at the top of DATA.")] = None
+    comment: Annotated[str | None, Option(help="What starts a comment line in DATA.")] = None
+    missing: Annotated[Names, Option(help="One more value that means missing. Repeatable.")] = None
+    columns: Annotated[Names, Option(help="Names for DATA with no header; repeat, or join with commas.")] = (
+        None
+    )
+
+    def stated(self) -> Mapping[str, Any]:
+        """Return those that were given, checked as a policy's keys are."""
         from fairness_lib.models.serving.new_rows import stated_format
 
-        options = {name: given.pop(name) for name in _FORMAT_OPTIONS}
-        if options["columns"]:
-            options["columns"] = ",".join(options["columns"])
-        command(**given, stated=stated_format(**options))
+        return stated_format(**vars(self) | {"columns": self.columns and ",".join(self.columns)})
 
-    *own, _ = inspect.signature(command).parameters.values()
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _FORMAT_OPTIONS.items()
-    ]
-    with_stated.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    return with_stated
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Return a command as Typer must see it. A parameter that is a dataclass stands for a group of options.
+
+    In `--help`, what is required comes first, then the command's own options, and then those of its groups.
+    """
+    own = dict(inspect.signature(command).parameters)
+    groups = {name: own.pop(name).annotation for name in list(own) if is_dataclass(own[name].annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def grouped(**given: Any) -> None:
+        made = {name: groups[name](**{key: given[key] for key in keys}) for name, keys in members.items()}
+        command(**{name: given[name] for name in own}, **made)
+
+    options = [each for group in (own, *members.values()) for each in group.values()]
+    options.sort(key=lambda each: each.default is not each.empty)
+    grouped.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    return grouped
 
 
 def open_policy(path: Path) -> "Policy":
     from fairness_lib.policy.loading import load_policy
 
     return load_policy(path)
-
-
-def open_store(store: str, ledger: str | None) -> "Store":
-    from fairness_lib.storage.store import Store
-
-    return Store.open(store, ledger)
 
 
 def close_flow_runs(store: "Store", run: str) -> None:
@@ -103,11 +140,6 @@ def close_flow_runs(store: "Store", run: str) -> None:
         tell(f"Warning: the waiting flow run was not closed, so `fairgate serve` will do it: {error}")
 
 
-def store_option(store: str) -> str:
-    """Return what a suggested command must repeat to use the same store."""
-    return "" if store == DEFAULT_STORE else f" --store {shlex.quote(without_secrets(store))}"
-
-
 def show(text: str) -> None:
     """Print a result at once: under a service manager, standard output is a pipe that would delay it."""
     print(printable(without_secrets(text)), flush=True)
@@ -117,14 +149,6 @@ def show_json(document: Mapping[str, object]) -> None:
     from fairness_lib.report.wording import worded
 
     print(json.dumps({"format": 1, **worded(document)}, indent=2, allow_nan=False), flush=True)
-
-
-def show_result(document: Mapping[str, object], text: str, as_json: bool) -> None:
-    """Print a command's result: the document if JSON was asked for, and otherwise the text."""
-    if as_json:
-        show_json(document)
-    else:
-        show(text)
 
 
 def shortest(path: str) -> str:

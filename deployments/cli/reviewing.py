@@ -4,8 +4,9 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,21 +15,15 @@ import typer
 from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
-    DEFAULT_STORE,
     ForceOption,
-    JsonOption,
-    LedgerOption,
     NameArgument,
     PolicyPath,
     RunArgument,
-    StoreOption,
+    Shared,
     close_flow_runs,
     minute,
     open_policy,
-    open_store,
     shortest,
-    show_result,
-    store_option,
 )
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError, suggestion
@@ -38,174 +33,153 @@ if TYPE_CHECKING:
     from fairness_lib.governance.approvals import Act
     from fairness_lib.jobs.review import ReviewOutcome
     from fairness_lib.records.ledger import Event, ModelStanding, Verification
-    from fairness_lib.storage.store import Store
 
-ByOption = Annotated[str, Option("--by", metavar="NAME", help="Who decides.")]
-ReasonOption = Annotated[str, Option("--reason", help="Why. It is kept in the ledger for good.")]
-KeyOption = Annotated[
-    Path | None,
-    Option("--key", envvar="FAIRGATE_KEY", metavar="FILE", help="An OpenSSH Ed25519 key to sign with."),
-]
+
+@dataclass(frozen=True)
+class Signer:
+    """The options of a person's act: who, why, and any key to sign it with."""
+
+    by: Annotated[str, Option(metavar="NAME", help="Who decides.")]
+    reason: Annotated[str, Option(help="Why. It is kept in the ledger for good.")]
+    key: Annotated[
+        Path | None,
+        Option(envvar="FAIRGATE_KEY", metavar="FILE", help="An OpenSSH Ed25519 key to sign with."),
+    ] = None
+
+    def act(self) -> "Act":
+        from fairness_lib.governance.approvals import Act
+        from fairness_lib.governance.identity import read_key
+
+        return Act(self.by, self.reason, key=read_key(self.key, self._passphrase) if self.key else None)
+
+    def _passphrase(self) -> str:
+        if (given := os.environ.get("FAIRGATE_KEY_PASSPHRASE")) is not None:
+            return given
+        if not sys.stdin.isatty():
+            raise InputError(
+                f"the key {self.key} has a passphrase. Use a terminal, or set FAIRGATE_KEY_PASSPHRASE."
+            )
+        return str(typer.prompt(f"Passphrase for {self.key}", hide_input=True, err=True))
+
+
+@dataclass(frozen=True)
+class NoKey(Signer):
+    """The options of an act that is never signed."""
+
+    key: None = field(default=None, init=False)
 
 
 def approve(
     run: RunArgument,
-    by: ByOption,
-    reason: ReasonOption,
+    person: Signer,
+    shared: Shared,
     waive: Annotated[bool, Option("--waive", help="Accept a verdict other than pass.")] = False,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Approve a waiting run. It is published once it has all the approvals that its policy asks for."""
     from fairness_lib.jobs import review
 
-    opened = open_store(store, ledger)
-    _after_decision(opened, review.approve(opened, run, _act(by, reason, key), waive=waive), as_json)
+    _after_decision(review.approve(shared.opened, run, person.act(), waive=waive), shared)
 
 
-def reject(
-    run: RunArgument,
-    by: ByOption,
-    reason: ReasonOption,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def reject(run: RunArgument, person: Signer, shared: Shared) -> None:
     """Turn a waiting run down."""
     from fairness_lib.jobs import review
 
-    opened = open_store(store, ledger)
-    _after_decision(opened, review.reject(opened, run, _act(by, reason, key)), as_json)
+    _after_decision(review.reject(shared.opened, run, person.act()), shared)
 
 
 def rollback(
     name: NameArgument,
-    by: ByOption,
-    reason: ReasonOption,
+    person: Signer,
+    shared: Shared,
     to: Annotated[int | None, Option(metavar="VERSION", help="By default, the one before.")] = None,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Make an earlier version live again."""
     from fairness_lib.jobs import review
 
-    opened = open_store(store, ledger)
-    _after_move(opened, review.rollback(opened, name, _act(by, reason, key), to=to), as_json)
+    _after_move(review.rollback(shared.opened, name, person.act(), to=to), shared)
 
 
-def _on_a_model(kind: str, summary: str) -> Callable[..., None]:
-    """Return the command for a function of `jobs.review` that takes only a model's name and an act."""
+def suspend(name: NameArgument, person: Signer, shared: Shared) -> None:
+    """Stop a model from deciding on anyone, until it is resumed or a person approves a newer run."""
+    from fairness_lib.jobs import review
 
-    def command(
-        name: NameArgument,
-        by: ByOption,
-        reason: ReasonOption,
-        key: KeyOption = None,
-        store: StoreOption = DEFAULT_STORE,
-        ledger: LedgerOption = None,
-        as_json: JsonOption = False,
-    ) -> None:
-        from fairness_lib.jobs import review
-
-        opened = open_store(store, ledger)
-        _after_move(opened, getattr(review, kind)(opened, name, _act(by, reason, key)), as_json)
-
-    command.__name__, command.__doc__ = kind, summary
-    return command
+    _after_move(review.suspend(shared.opened, name, person.act()), shared)
 
 
-suspend = _on_a_model(
-    "suspend", "Stop a model from deciding on anyone, until it is resumed or a person approves a newer run."
-)
-resume = _on_a_model("resume", "Lift a suspension, under the same terms as an approval.")
-acknowledge = _on_a_model("acknowledge", "Record that you looked into the open alarms, and what you found.")
+def resume(name: NameArgument, person: Signer, shared: Shared) -> None:
+    """Lift a suspension, under the same terms as an approval."""
+    from fairness_lib.jobs import review
+
+    _after_move(review.resume(shared.opened, name, person.act()), shared)
 
 
-def recover(
-    by: ByOption,
-    reason: ReasonOption,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def acknowledge(name: NameArgument, person: Signer, shared: Shared) -> None:
+    """Record that you looked into the open alarms, and what you found."""
+    from fairness_lib.jobs import review
+
+    _after_move(review.acknowledge(shared.opened, name, person.act()), shared)
+
+
+def recover(person: NoKey, shared: Shared) -> None:
     """Bring back the entries that a ledger lost when it was restored from an older backup."""
     from fairness_lib.governance import approvals
 
-    entries = approvals.recover(open_store(store, ledger), _act(by, reason, None))
+    entries = approvals.recover(shared.opened, person.act())
     lines = [f"  {minute(each.at)}  {each.name}  {each.kind}  {each.run or ''}" for each in entries]
-    _answer({"recovered": len(entries)}, [f"Recovered {count(len(entries), 'record')}.", *lines], as_json)
+    _answer({"recovered": len(entries)}, [f"Recovered {count(len(entries), 'record')}.", *lines], shared)
 
 
-def approvers(
-    policy: PolicyPath,
-    by: ByOption,
-    reason: ReasonOption,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def approvers(policy: PolicyPath, person: Signer, shared: Shared) -> None:
     """Pin the policy's list of approvers. A key from the list in force must sign the change."""
     from fairness_lib.governance import approvals
 
     loaded = open_policy(policy)
     keys = loaded.gate.approvers
-    approvals.set_approvers(open_store(store, ledger), loaded.name, keys, _act(by, reason, key))
+    approvals.set_approvers(shared.opened, loaded.name, keys, person.act())
     told = f"the approvers are {', '.join(keys)}" if keys else "no keys are pinned; names are self-declared"
-    _answer({"name": loaded.name, "approvers": keys}, [f"{loaded.name}: {told}."], as_json)
+    _answer({"name": loaded.name, "approvers": keys}, [f"{loaded.name}: {told}."], shared)
 
 
-def status(
-    store: StoreOption = DEFAULT_STORE, ledger: LedgerOption = None, as_json: JsonOption = False
-) -> None:
+def status(shared: Shared) -> None:
     """Show what is live, its alarms, and what waits for approval."""
     from fairness_lib.governance import history as past
 
-    opened = open_store(store, ledger)
-    models = past.status(opened)
-    lines = [] if as_json else [line for model in models for line in _status_lines(model, opened, store)]
-    _answer({"models": models}, lines or [f"Nothing has been run in {opened.location}."], as_json)
+    models = past.status(shared.opened)
+    lines = [] if shared.as_json else [line for model in models for line in _status_lines(model, shared)]
+    _answer({"models": models}, lines or [f"Nothing has been run in {shared.opened.location}."], shared)
 
 
 def history(
     name: NameArgument,
+    shared: Shared,
     at: Annotated[
         str | None,
         Option(metavar="DATE", help="An ISO date (its end) or time. UTC, unless it has an offset."),
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Show what happened to a model, and what was live when."""
     from fairness_lib.governance import history as past
     from fairness_lib.governance.state import model_of, models
 
-    opened, moment = open_store(store, ledger), None if at is None else _moment(at, "--at", time.max)
+    opened, moment = shared.opened, None if at is None else _moment(at, "--at", time.max)
     document = past.history_of(model := model_of(opened, name), moment)
     if not document["events"] and name not in (known := models(opened)):
         tell(f"{opened.location} has no model named {name!r}. {suggestion(name, known)}")
     when = f"was live at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else "is live"
     lines = [f"{name}: {_version(document['live'])} {when}."]
     lines = lines if moment else _standing_lines(past.standing_of(opened, model))
-    _answer(document, [*lines, *map(_event_line, document["events"])], as_json)
+    _answer(document, [*lines, *map(_event_line, document["events"])], shared)
 
 
 def report(
     run: RunArgument,
+    shared: Shared,
     output: Annotated[
         Path | None,
         Option(metavar="FILE", help="An .html file, or .md for a model card. By default, report-RUN.html."),
     ] = None,
     force: ForceOption = False,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Redraw a run's report from its stored results, with what has been decided since."""
     if output is not None and output.suffix.lower() not in (".html", ".htm", ".md"):
@@ -219,7 +193,7 @@ def report(
     from fairness_lib.report.markdown import model_card
     from fairness_lib.report.sections.run_summary import standing_of
 
-    opened = open_store(store, ledger)
+    opened = shared.opened
     document = run_record(opened, run)
     past = history(opened, document["name"])
     document["live"] = past["live"]
@@ -231,132 +205,105 @@ def report(
         key: document.get(key) for key in ("run", "name", "status", "state", "verdict", "version", "live")
     }
     text = f"{document['name']}, run {document['run']}: {standing_of(document)}.\nReport: {path}"
-    show_result(summary | {"report": str(path)}, text, as_json)
+    shared.show(summary | {"report": str(path)}, text)
 
 
 def verify(
+    shared: Shared,
     archive: Annotated[
         Path | None, Argument(metavar="[ARCHIVE]", help="An export to check, in place of the store.")
     ] = None,
     head: Annotated[
         str | None, Option(metavar="HASH", help="A head printed earlier, which must still be there.")
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Check every hash and signature, and print the ledger's head."""
     from fairness_lib.governance.verify import verify_archive, verify_store
 
-    found = verify_archive(archive, head) if archive else verify_store(open_store(store, ledger), head)
-    show_result(found, "\n".join(_verification_lines(found)), as_json)
+    found = verify_archive(archive, head) if archive else verify_store(shared.opened, head)
+    shared.show(found, "\n".join(_verification_lines(found)))
     if not found["ok"]:
         raise typer.Exit(3)
 
 
 def export(
     name: NameArgument,
+    shared: Shared,
     output: Annotated[Path | None, Option(help="By default, NAME-evidence.zip.")] = None,
     version: Annotated[int | None, Option(help="The version to describe; by default the live one.")] = None,
     force: ForceOption = False,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Pack a model's evidence into one archive for an outside auditor."""
     from fairness_lib.jobs import export, outputs
 
-    opened, path = open_store(store, ledger), output or Path(f"{name}-evidence.zip")
+    opened, path = shared.opened, output or Path(f"{name}-evidence.zip")
     with outputs.claiming("export", [path], force=force, store=opened):
         made = export.export(opened, name, path, version)
-    show_result(made, f"Wrote {made['archive']}\nSHA-256: {made['sha256']}\nHead: {made['head']}", as_json)
+    shared.show(made, f"Wrote {made['archive']}\nSHA-256: {made['sha256']}\nHead: {made['head']}")
 
 
 def gc(
+    shared: Shared,
     older_than: Annotated[
         float, Option(metavar="DAYS", min=0, help="Free what has not been used for this long.")
     ] = 30,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be freed.")] = False,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Erase rows that are past their policy's keep_for, and free old cache."""
     from fairness_lib.governance.gc import collect, expire
 
     if not math.isfinite(older_than):
         raise InputError("--older-than must be a number of days.")
-    opened = open_store(store, ledger)
+    opened = shared.opened
     expired, done = expire(opened, dry_run=dry_run), collect(opened, older_than, dry_run=dry_run)
     freed = f"{count(done['files'], 'file')} ({done['bytes'] / 1e6:,.1f} MB)"
     text = f"{'Would free' if dry_run else 'Freed'} {freed}; {done['kept_bytes'] / 1e6:,.1f} MB stay."
     verb = "would erase" if dry_run else "erased"
     lines = [f"{name}: {verb} the rows of {count(due, 'record')}." for name, due in expired.items()]
-    _answer({**done, "expired": expired}, [*lines, text], as_json)
+    _answer({**done, "expired": expired}, [*lines, text], shared)
 
 
 def erase(
     name: NameArgument,
-    by: ByOption,
-    reason: ReasonOption,
+    person: Signer,
+    shared: Shared,
     before: Annotated[
         str | None, Option(metavar="DATE", help="Only what was stored before this ISO date or time (UTC).")
     ] = None,
-    key: KeyOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Delete every row about a person that the store holds for a model. Its versions and reports stay."""
     from fairness_lib.governance.gc import erase
 
     moment = None if before is None else _moment(before, "--before", time.min)
-    done = erase(open_store(store, ledger), name, _act(by, reason, key), moment)
+    done = erase(shared.opened, name, person.act(), moment)
     lines = [f"{name}: erased the rows of {count(done['records'], 'record')}, and the store's cache."]
     lines += [f"Some of the same rows are still kept for {other}." for other in done["kept_for"]]
-    _answer(done, lines, as_json)
-
-
-def _act(by: str, reason: str, path: Path | None) -> "Act":
-    """Return a person's act, to be signed with any key at `path`."""
-    from fairness_lib.governance.approvals import Act
-    from fairness_lib.governance.identity import read_key
-
-    def passphrase() -> str:
-        if (given := os.environ.get("FAIRGATE_KEY_PASSPHRASE")) is not None:
-            return given
-        if not sys.stdin.isatty():
-            raise InputError(
-                f"the key {path} has a passphrase. Use a terminal, or set FAIRGATE_KEY_PASSPHRASE."
-            )
-        return str(typer.prompt(f"Passphrase for {path}", hide_input=True, err=True))
-
-    return Act(by, reason, key=read_key(path, passphrase) if path else None)
+    _answer(done, lines, shared)
 
 
 def _answer(
-    document: Mapping[str, object], lines: list[str], as_json: bool, asides: Sequence[str] = ()
+    document: Mapping[str, object], lines: list[str], shared: Shared, asides: Sequence[str] = ()
 ) -> None:
     # A line break in a name or a reason must not look like another event.
-    show_result(document, "\n".join(" ".join(line.splitlines()) for line in lines), as_json)
+    shared.show(document, "\n".join(" ".join(line.splitlines()) for line in lines))
     for line in asides:
         tell(line)
 
 
-def _after_decision(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
+def _after_decision(outcome: "ReviewOutcome", shared: Shared) -> None:
     document = {"run": outcome.run, "name": outcome.name, "status": outcome.state, "reason": outcome.reason}
     versions = {"version": outcome.version, "live": outcome.live}
-    _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], as_json, outcome.mirrored.lines)
-    close_flow_runs(store, outcome.run)
+    _answer({**document, **versions}, [f"{outcome.name}: {outcome.reason}"], shared, outcome.mirrored.lines)
+    close_flow_runs(shared.opened, outcome.run)
 
 
-def _after_move(store: "Store", outcome: "ReviewOutcome", as_json: bool) -> None:
+def _after_move(outcome: "ReviewOutcome", shared: Shared) -> None:
     from fairness_lib.governance.history import standing_of
     from fairness_lib.governance.state import model_of
 
-    model = standing_of(store, model_of(store, outcome.name))
+    model = standing_of(shared.opened, model_of(shared.opened, outcome.name))
     document = {key: model.get(key) for key in ("name", "live", "suspended", "alarms")}
-    _answer(document | {"version": outcome.version}, _standing_lines(model), as_json, outcome.mirrored.lines)
+    _answer(document | {"version": outcome.version}, _standing_lines(model), shared, outcome.mirrored.lines)
 
 
 def _standing_lines(model: "ModelStanding") -> list[str]:
@@ -409,7 +356,7 @@ def _event_line(event: "Event") -> str:
     return "  ".join(filter(None, parts))
 
 
-def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[str]:
+def _status_lines(model: "ModelStanding", shared: Shared) -> list[str]:
     from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.report.wording.table import say
 
@@ -420,19 +367,19 @@ def _status_lines(model: "ModelStanding", opened: "Store", store: str) -> list[s
         lines.append(f"  Latest run {latest['run']} ({latest['state']}): {say(latest['reason'])}")
     if run := model["waiting"]:
         waive, key = " --waive" if run["needs_waiver"] else "", " --key FILE" if run["needs_key"] else ""
-        until = minute(run["expires"] or "")
-        report = readable_report(opened.folder, run["report"], model["name"], run["at"], run["run"])
+        until, folder = minute(run["expires"] or ""), shared.opened.folder
+        report = readable_report(folder, run["report"], model["name"], run["at"], run["run"])
         lines += [
             f"  Run {run['run']} by {run['author']} waits until {until}. {say(run['reason'])}",
             f"  Report: {shortest(report)}",
-            f"  Review: {request_url(opened.folder, run['run'])}",
+            f"  Review: {request_url(folder, run['run'])}",
         ]
         if run["needs_key"] or "quorum" not in run or run["quorum"]["identity"] == "self-declared":
             lines.append(
-                f"  fairgate approve {run['run']} --by NAME --reason TEXT{waive}{key}{store_option(store)}"
+                f"  fairgate approve {run['run']} --by NAME --reason TEXT{waive}{key}{shared.store_option}"
             )
     extendable = {run["run"] for run in (model["waiting"], latest) if run and run.get("extendable")}
-    lines += [f"  fairgate extend {run} DATA{store_option(store)}" for run in sorted(extendable)]
+    lines += [f"  fairgate extend {run} DATA{shared.store_option}" for run in sorted(extendable)]
     return lines
 
 

@@ -3,30 +3,25 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
-    DEFAULT_STORE,
     AuthorOption,
-    JsonOption,
-    LedgerOption,
     PolicyPath,
     RunArgument,
-    StoreOption,
+    Shared,
+    Spelling,
     close_flow_runs,
     open_policy,
-    open_store,
     shortest,
     show,
     show_json,
-    store_option,
-    with_format_options,
 )
 from fairgate.tasks.progress import tell
 
@@ -36,96 +31,88 @@ if TYPE_CHECKING:
 
 
 def demo(
+    shared: Shared,
     folder: Annotated[Path, Option(help="Where to put the simulated loans and their policy.")] = Path(
         "fairgate-demo"
     ),
     by: AuthorOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Run the whole flow on simulated loans: one model is published, and a second waits in the console."""
     from fairgate.deployments.demo import NEXT_AUTHOR, write_demo
 
     policy, next_policy = write_demo(folder)
     tell(f"Simulated loans with a bias against women, and their policy, are in {folder}.")
-    with _launcher(store, ledger, None) as launch:
+    with _launcher(shared, None) as launch:
         first, second = launch(policy, open_policy(policy), by), None
         if first["status"] == "published":
             tell("Retraining on newer loans, for a person to review.")
             second = launch(next_policy, open_policy(next_policy), NEXT_AUTHOR)
-    _finish(first, policy, store, as_json)
+    _finish(first, policy, shared)
     if second:
         waits = second["status"] == "awaiting_approval"
         outcome = "waits for your decision" if waits else "no longer waits"
-        how = f'To open the console:\n\n  {_program()} console --invite "Your Name"{store_option(store)}'
-        (tell if as_json else show)(f"\nA second model, trained on newer loans, {outcome}. {how}")
+        how = f'To open the console:\n\n  {_program()} console --invite "Your Name"{shared.store_option}'
+        (tell if shared.as_json else show)(f"\nA second model, trained on newer loans, {outcome}. {how}")
 
 
 def run(
     policy: PolicyPath,
+    shared: Shared,
     by: AuthorOption = None,
     dask: Annotated[
         str | None,
         Option(metavar="local|ADDRESS", help="Try the mitigation methods side by side on Dask."),
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
     loaded = open_policy(policy)
-    with _launcher(store, ledger, dask) as launch:
+    with _launcher(shared, dask) as launch:
         document = launch(policy, loaded, by)
-    _finish(document, policy, store, as_json)
+    _finish(document, policy, shared)
 
 
-@with_format_options
 def extend(
     run: RunArgument,
     data: Annotated[list[str], Argument(metavar="DATA", help="New rows: files, folders or URLs.")],
+    shared: Shared,
+    spelling: Spelling,
     by: AuthorOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-    *,
-    stated: Mapping[str, Any],
 ) -> None:
     """Add new rows to the evidence on an inconclusive run, without retraining. It spends one look."""
     from fairness_lib.data.tables.sources import Snapshot
     from fairness_lib.governance.approvals import author_or_user
     from fairness_lib.jobs import extend as extending
 
-    opened, batch = open_store(store, ledger), Snapshot.take(data, Path.cwd())
+    stated, opened, batch = spelling.stated(), shared.opened, Snapshot.take(data, Path.cwd())
     document, lines = extending.extend(opened, run, batch, author_or_user(by), stated)
     for line in lines:
         tell(line)
     close_flow_runs(opened, document["look"]["extends"] or "")
-    _finish(document, "POLICY", store, as_json)
+    _finish(document, "POLICY", shared)
 
 
-def _finish(document: "RunRecord", policy: Path | str, store: str, as_json: bool) -> None:
+def _finish(document: "RunRecord", policy: Path | str, shared: Shared) -> None:
     """Print a run, and exit with status 3 unless it passed and is published or waits."""
     from fairness_lib.jobs.links import readable_report, request_url
     from fairness_lib.storage.folder import Folder
 
-    folder, run = Folder(store), document["run"]
+    folder, run = Folder(shared.store), document["run"]
     url = request_url(folder, run)
     report = readable_report(folder, document["report"] or "", document["name"], document["started"], run)
-    if as_json:
+    if shared.as_json:
         show_json({**document, "url": url, "report_copy": report})
     else:
         from fairness_lib.report.terminal import print_run
 
         page = url if document["status"] == "awaiting_approval" else None
         shown: RunRecord = {**document, "report": shortest(report)}
-        print_run(shown, policy=str(policy), options=store_option(store), page=page)
+        print_run(shown, policy=str(policy), options=shared.store_option, page=page)
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)
 
 
 @contextmanager
-def _launcher(store: str, ledger: str | None, dask: str | None) -> Iterator[Callable[..., "RunRecord"]]:
+def _launcher(shared: Shared, dask: str | None) -> Iterator[Callable[..., "RunRecord"]]:
     """Yield a function that runs a policy for an author. All its runs share one server."""
     from fairgate.deployments.servers import any_server
     from fairgate.tasks.progress import progress_bar
@@ -135,7 +122,7 @@ def _launcher(store: str, ledger: str | None, dask: str | None) -> Iterator[Call
             # This takes seconds, in which a temporary server starts.
             from fairgate.flows.retraining import retrain_now
 
-            return retrain_now(str(path), policy, by, store, ledger, dask, wait_for_server)
+            return retrain_now(str(path), policy, by, shared.store, shared.ledger, dask, wait_for_server)
 
     with any_server() as wait_for_server:
         yield launch

@@ -7,18 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
-    DEFAULT_STORE,
     AuthorOption,
-    JsonOption,
-    LedgerOption,
+    NoLedger,
     PolicyPath,
-    StoreOption,
+    Shared,
     close_flow_runs,
     minute,
     open_policy,
-    open_store,
-    show_result,
-    store_option,
 )
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError, suggestion
@@ -46,8 +41,7 @@ ConfigOption = Annotated[
 
 def serve(
     policies: Annotated[list[Path], Argument(metavar="POLICY...", help="The policy files.")],
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
+    shared: Shared,
     by: AuthorOption = None,
     port: Annotated[
         int, Option(min=0, max=65535, help="For the server that is started if none is configured.")
@@ -61,7 +55,6 @@ def serve(
         str | None, Option(envvar="FAIRGATE_CONSOLE_URL", metavar="BASE", help="Its public address.")
     ] = None,
     console_config: ConfigOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Retrain on a schedule and when data arrives, and hold each candidate for approval."""
     from fairgate.deployments.servers import configure
@@ -72,9 +65,9 @@ def serve(
     from fairgate.deployments.service import Service, ServiceSummary, describe
 
     def ready(summary: ServiceSummary) -> None:
-        show_result(summary, describe(summary), as_json)
+        shared.show(summary, describe(summary))
 
-    service = Service(policies, store, ledger, by)
+    service = Service(policies, shared.store, shared.ledger, by)
     if console:
         settings = load_settings(console_config, console_url)
         with listen_beside_serve(console_port, settings, tell) as listener:
@@ -85,11 +78,10 @@ def serve(
 
 def notify(
     policy_path: PolicyPath,
+    shared: NoLedger,
     data: Annotated[
         str | None, Argument(metavar="[DATA]", help="What arrived. It must be in the policy's source.")
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
 ) -> None:
     """Tell `fairgate serve` that new data has arrived."""
     from fairgate.deployments.servers import configure
@@ -106,10 +98,11 @@ def notify(
     # A path with a password in it is left out: the server shows events to whoever can see it.
     flow_run = request_run(policy.name, path if path and path == without_secrets(path) else None)
     queued = f"A run of {policy.name} is queued. `fairgate status` will show its result."
-    show_result({"name": policy.name, "flow_run": str(flow_run)}, queued, as_json)
+    shared.show({"name": policy.name, "flow_run": str(flow_run)}, queued)
 
 
 def console(
+    shared: Shared,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = DEFAULT_CONSOLE_PORT,
     host: Annotated[str, Option(help="The interface to listen on.")] = "127.0.0.1",
     url: UrlOption = None,
@@ -117,9 +110,6 @@ def console(
     guest: Annotated[
         str | None, Option("--invite", metavar="NAME", help="Also print a link that signs NAME in.")
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Serve the site on which reviewers read the evidence, approve, reject and roll back."""
     from fairgate.deployments.console import access
@@ -131,77 +121,71 @@ def console(
     if guest is not None and not settings.invites:
         raise InputError(f"{config}: these settings allow no invitations.")
     with listen(host, port, settings) as listener:
-        if not open_store(store, ledger).exists:
-            tell(f"There was no store at {store}, so the console starts with an empty one.")
-        opened = Store.open(store, ledger, create=True)
+        if not shared.opened.exists:
+            tell(f"There was no store at {shared.store}, so the console starts with an empty one.")
+        opened = Store.open(shared.store, shared.ledger, create=True)
         site = Console(opened, settings, listener, tell, partial(close_flow_runs, opened))
         link, lines = None, [f"The console is at {site.url}"]
         if guest is not None:
             link = access.invite(opened, guest, "reviewer", author_or_user(None), site.url, INVITATION_LASTS)
             lines.append(_link_in_words(link))
         elif settings.invites:
-            lines.append(f"To let someone in: fairgate invite NAME{store_option(store)}")
+            lines.append(f"To let someone in: fairgate invite NAME{shared.store_option}")
         document = {"url": site.url, "store": opened.location, "invitation": link}
-        show_result(document, "\n".join([*lines, "Ctrl-C stops it."]), as_json)
+        shared.show(document, "\n".join([*lines, "Ctrl-C stops it."]))
         site.run()
 
 
 def invite(
     name: Annotated[str, Argument(metavar="NAME", help="The person, as the ledger will name them.")],
+    shared: Shared,
     url: UrlOption = None,
     viewer: Annotated[bool, Option("--viewer", help="They may read, and not decide.")] = False,
     expires: Annotated[str, Option(help="How long the link works, up to 7 days.")] = INVITATION_LASTS,
     by: Annotated[str | None, Option(help="Who invites. By default, the system user.")] = None,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Print a link that signs one person in to the console, once."""
     from fairgate.deployments.console import access
     from fairness_lib.governance.approvals import author_or_user
     from fairness_lib.jobs.links import console_url, takes_no_invitations
 
-    opened = open_store(store, ledger)
+    opened = shared.opened
     base = access.checked_url(url or console_url(opened.folder))
     if takes_no_invitations(opened.folder, base):
         raise InputError(
             f"the console at {base} takes no invitations. Set invitations = true in its settings."
         )
     link = access.invite(opened, name, "viewer" if viewer else "reviewer", author_or_user(by), base, expires)
-    show_result(link, _link_in_words(link), as_json)
+    shared.show(link, _link_in_words(link))
 
 
-def sessions(
-    store: StoreOption = DEFAULT_STORE, ledger: LedgerOption = None, as_json: JsonOption = False
-) -> None:
+def sessions(shared: Shared) -> None:
     """List who is signed in to the console, and the invitations that are not yet used."""
     from fairgate.deployments.console import access
 
-    found = access.admitted(open_store(store, ledger))
+    found = access.admitted(shared.opened)
     text = "\n".join(map(_admission_line, found)) or "Nobody is signed in or invited."
-    show_result({"sessions": found}, text, as_json)
+    shared.show({"sessions": found}, text)
 
 
 def revoke(
+    shared: Shared,
     name: Annotated[str | None, Argument(metavar="[NAME]", help="The person to sign out.")] = None,
     everyone: Annotated[bool, Option("--all", help="Sign everyone out.")] = False,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """End a person's sessions in the console at once, and withdraw their invitations."""
     from fairgate.deployments.console import access
 
     if everyone == (name is not None):
         raise InputError("give either a name or --all.")
-    opened = open_store(store, ledger)
+    opened = shared.opened
     ended = access.revoke(opened, name)
     if name is not None and not ended:
         known = dict.fromkeys(each["name"] for each in access.admitted(opened))
         tell(f"{name} is neither signed in nor invited. {suggestion(name, known)}")
     kinds = [each["kind"] for each in ended]
     counts = " and ".join(count(kinds.count(kind), kind) for kind in ("session", "invitation"))
-    show_result({"revoked": ended}, f"Ended {counts}.", as_json)
+    shared.show({"revoked": ended}, f"Ended {counts}.")
 
 
 def _link_in_words(link: "Invitation") -> str:

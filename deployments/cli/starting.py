@@ -2,28 +2,23 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
-    DEFAULT_STORE,
-    JsonOption,
-    LedgerOption,
     Names,
+    NoLedger,
     PolicyPath,
-    StoreOption,
+    Shared,
+    Spelling,
     open_policy,
-    open_store,
     show,
     show_json,
-    show_result,
-    store_option,
-    with_format_options,
 )
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError, listing
@@ -32,19 +27,18 @@ from fairness_lib.text import count, printable
 if TYPE_CHECKING:
     from fairness_lib.data.tables.reading import Table
     from fairness_lib.jobs.sweep import Sweep
-    from fairness_lib.policy.schema import Policy
     from fairness_lib.records.data import Readiness, RuleNeed
     from fairness_lib.records.evaluation import SweepPoint
-    from fairness_lib.storage.store import Store
 
 Amount = float | None
 _FEW_VALUES = 10
 _GROUPS_SHOWN = 12
 
 
-@with_format_options
 def init(
     data: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")],
+    shared: NoLedger,
+    spelling: Spelling,
     label: Annotated[str | None, Option(help="The column of true outcomes.")] = None,
     favourable: Annotated[Names, Option(help="A label value that should get the help; repeatable.")] = None,
     better: Annotated[str | None, Option(help="For a numeric label: higher or lower.")] = None,
@@ -58,10 +52,6 @@ def init(
     features: Annotated[
         Names, Option(help="With --model, if its file names none: its columns in order.")
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
-    *,
-    stated: Mapping[str, Any],
 ) -> None:
     """Write a commented starter policy for a data file. On a terminal, asks for what is missing."""
     from fairness_lib.data.tables.sources import Snapshot
@@ -72,11 +62,11 @@ def init(
     from fairness_lib.policy.inputs import Attribute, FileFormat
     from fairness_lib.report.wording.table import say
 
-    question = preset_for(use, numeric=better is not None).question
-    spelling = FileFormat.model_validate({**stated, "columns": _split(stated.get("columns"))})
+    stated, question = spelling.stated(), preset_for(use, numeric=better is not None).question
+    file_format = FileFormat.model_validate({**stated, "columns": _split(stated.get("columns"))})
     snapshot = Snapshot.take(data, Path.cwd())
     files, named = snapshot.files, [*filter(None, [label]), *_split(sensitive)]
-    require_replaceable(output, is_policy, force=True, store=store, inputs=files)
+    require_replaceable(output, is_policy, force=True, store=shared.store, inputs=files)
     refuse_overwrite([output], force=force)
     add_model = None
     if model:
@@ -87,7 +77,7 @@ def init(
         add_model = partial(init_fitted.add_model, file, _as_seen_from(output, model), snapshot)
     elif features:
         raise InputError("--features goes with --model. Otherwise, leave columns out with --drop.")
-    table, found = init_policy.survey(files, spelling, named, _split(drop))
+    table, found = init_policy.survey(files, file_format, named, _split(drop))
     label = label or _ask_label(table)
     if not (favourable or better):
         favourable, better = _ask_what_helps(table, label, question)
@@ -118,23 +108,19 @@ def init(
     }
     lines = [f"Wrote {output}, with a rule for {listing(draft.sensitive)}.", draft.preset.why]
     lines += [*(f"  {note}" for note in notes), CONFIRM, *(f"  - {item}" for item in to_confirm)]
-    show_result(written, "\n".join([*lines, f"Read it, then: fairgate check {output}"]), as_json)
+    shared.show(written, "\n".join([*lines, f"Read it, then: fairgate check {output}"]))
 
 
-def check(
-    policy: PolicyPath,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def check(policy: PolicyPath, shared: Shared) -> None:
     """Try a policy on its data, without training, and say whether the rows can prove each rule."""
     from fairgate.deployments.schedules import in_words, upcoming
+    from fairness_lib.jobs.check_policy import try_policy
     from fairness_lib.report.wording import worded
 
     loaded = open_policy(policy)
     times = upcoming(loaded)
-    document = worded(_tried(loaded, open_store(store, ledger)))
-    if as_json:
+    document = worded(try_policy(loaded, shared.opened))
+    if shared.as_json:
         show_json({**document, "next": times})
     else:
         show("\n".join(line.replace("\n", " ") for line in _described(document)))
@@ -151,12 +137,7 @@ def check(
     raise typer.Exit(0 if document["ready"] else 3)
 
 
-def diagnose(
-    policy: PolicyPath,
-    store: StoreOption = DEFAULT_STORE,
-    ledger: LedgerOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def diagnose(policy: PolicyPath, shared: Shared) -> None:
     """Explain where a disparity comes from, on the development rows."""
     from fairness_lib.pipeline.earlier_runs import with_settled_share
     from fairness_lib.pipeline.stages import Sources, diagnose_alone, read_dataset
@@ -164,22 +145,21 @@ def diagnose(
 
     loaded = open_policy(policy)
     sources = Sources.take(loaded)
-    dataset, _ = read_dataset(
-        with_settled_share(open_store(store, ledger), loaded, sources.snapshot.digest), sources
-    )
+    dataset, _ = read_dataset(with_settled_share(shared.opened, loaded, sources.snapshot.digest), sources)
     for note in dataset.facts["notes"]:
         tell(say(note))
     document = diagnose_alone(dataset, loaded)
-    if as_json:
+    if shared.as_json:
         show_json(document)
     else:
         from fairness_lib.report.terminal import print_diagnosis
 
-        print_diagnosis(document, policy=str(policy), options=store_option(store))
+        print_diagnosis(document, policy=str(policy), options=shared.store_option)
 
 
 def simulate(
     context: typer.Context,
+    shared: NoLedger,
     scenario: Annotated[str, Argument(help="loans, linear or gaussian_groups.")] = "loans",
     output: Annotated[Path, Option("--output", "-o", help="The folder to write to.")] = Path("simulated"),
     rows: Annotated[int, Option(min=1, max=50_000_000)] = 20_000,
@@ -204,8 +184,6 @@ def simulate(
     method: Annotated[list[str] | None, Option(help="With --sweep: a mitigation; repeatable.")] = None,
     attribute_use: Annotated[str | None, Option(help="With --sweep: audit, training or decision.")] = None,
     force: Annotated[bool, Option("--force", help="Replace existing files.")] = False,
-    store: StoreOption = DEFAULT_STORE,
-    as_json: JsonOption = False,
 ) -> None:
     """Write data with known bias and a policy for it, or plot bias against the price of fairness."""
     from fairness_lib.jobs.scenarios import PARAMETERS, scenario_named
@@ -220,20 +198,20 @@ def simulate(
         from fairness_lib.jobs.sweep import Sweep
 
         plan = Sweep(chosen, settings, sweep.replace("-", "_"), rows, seed, method, attribute_use)
-        points, table, chart = _swept(plan, values, output, store, force=force)
+        points, table, chart = _swept(plan, values, output, shared.store, force=force)
         document |= {"sweep": plan.parameter, "points": points, "table": str(table), "chart": str(chart)}
         text = "\n".join([*map(plan.sentence, points), f"Chart: {chart}"])
     elif values or method or attribute_use:
         raise InputError("--values, --method and --attribute-use go with --sweep.")
     else:
-        paths = chosen.write(output, settings, rows=rows, seed=seed, store=store, force=force)
+        paths = chosen.write(output, settings, rows=rows, seed=seed, store=shared.store, force=force)
         document |= {name: str(path) for name, path in paths.items()}
         policy = paths["policy"]
         text = f"Wrote {paths['data']} and {policy}."
         if "unbiased" in paths:
             text += f" The labels as they would be without bias are in {paths['unbiased']}."
         text += f"\nNext: fairgate diagnose {policy}, or fairgate run {policy}"
-    show_result(document, text, as_json)
+    shared.show(document, text)
 
 
 def _split(given: Names) -> list[str]:
@@ -281,36 +259,6 @@ def _ask_sensitive(table: "Table", label: str) -> list[str]:
         return likely
     question, choices = "Which columns are sensitive", f"The columns are {listing(table.frame, 60)}."
     return _split([_ask(question, choices, "--sensitive", printable(", ".join(likely)) or None)])
-
-
-def _tried(policy: "Policy", store: "Store") -> "Readiness":
-    from fairness_lib.data.ingest import NothingToLearn
-    from fairness_lib.governance.state import model_of
-    from fairness_lib.jobs.check_policy import audit_readiness, readiness
-    from fairness_lib.mitigation.planning import check_trainable
-    from fairness_lib.pipeline.earlier_runs import (
-        explain_share,
-        is_left_open,
-        profile_in_bundle,
-        with_settled_share,
-    )
-    from fairness_lib.pipeline.stages import Sources, read_dataset, require_named_features
-
-    sources = Sources.take(policy)
-    settled = with_settled_share(store, policy, sources.snapshot.digest)
-    try:
-        dataset, _ = read_dataset(settled, sources)
-    except NothingToLearn:
-        if policy.incumbent is None:
-            raise
-        return audit_readiness(policy, sources.snapshot)
-    check_trainable(policy)
-    require_named_features(dataset.schema, policy)
-    live = model_of(store, policy.name).current_run
-    document = readiness(dataset, policy, profile_in_bundle(store, live) if live else None)
-    if is_left_open(policy) and document["rules"]:
-        document["test_share"] = explain_share(dataset, settled)
-    return document
 
 
 def _described(document: "Readiness") -> Iterator[str]:

@@ -4,16 +4,46 @@ from fairness_lib.audit.safeguards import doubts_on
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.ingest import NothingToLearn
 from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.state import model_of
 from fairness_lib.jobs.audit_files import audit_files
+from fairness_lib.mitigation.planning import check_trainable
+from fairness_lib.pipeline.earlier_runs import (
+    explain_share,
+    is_left_open,
+    profile_in_bundle,
+    with_settled_share,
+)
+from fairness_lib.pipeline.stages import Sources, read_dataset, require_named_features
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import Profile, Readiness
 from fairness_lib.report.sections.audit_summary import rows_wanted
 from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
+from fairness_lib.storage.store import Store
 
 
-def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readiness:
+def try_policy(policy: Policy, store: Store) -> Readiness:
+    """Read the data as a run would. A policy with nothing to learn from is tried as an audit."""
+    sources = Sources.take(policy)
+    settled = with_settled_share(store, policy, sources.snapshot.digest)
+    try:
+        dataset, _ = read_dataset(settled, sources)
+    except NothingToLearn:
+        if policy.incumbent is None:
+            raise
+        return _audit_readiness(policy, sources.snapshot)
+    check_trainable(policy)
+    require_named_features(dataset.schema, policy)
+    live = model_of(store, policy.name).current_run
+    document = _readiness(dataset, policy, profile_in_bundle(store, live) if live else None)
+    if is_left_open(policy) and document["rules"]:
+        document["test_share"] = explain_share(dataset, settled)
+    return document
+
+
+def _readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readiness:
     """Run the checks, and return whether the data is fit to train on and enough to prove each rule."""
     checks = run_checks(dataset, policy, live)
     doubts = list(doubts_on(fitted)) if (fitted := dataset.facts.get("fitted")) else []
@@ -35,7 +65,7 @@ def readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readine
     }
 
 
-def audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
+def _audit_readiness(policy: Policy, snapshot: Snapshot) -> Readiness:
     """Return the readiness of a policy that only judges decisions made elsewhere.
 
     The audit is run, and the rows are enough for each rule that they settle.
