@@ -17,6 +17,8 @@ MAX_EXPANSION = 200
 EXPANSION_FLOOR_BYTES = 2**28
 # Of a Parquet file that is read whole. A few megabytes can hold billions of equal cells.
 MAX_CELLS = 2 * 10**9
+# Of the people in a table of counts that cannot be streamed, each of whom then becomes a row.
+MAX_COUNTED = 20_000_000
 # Of a file that cannot be read in pieces, such as a workbook.
 MAX_WHOLE_BYTES = 2**30
 # Of a model fitted elsewhere, unpacked, and of the rows of a scorecard.

@@ -15,6 +15,7 @@ from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.steps import Step
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, RuleResult, Unlabelled, Verdict, WalkRecord
 from fairness_lib.records.data import FittedRecord, LeftOut, UnlabelledShares
@@ -74,6 +75,27 @@ class Evidence:
     # The columns by whose values the policy leaves rows out, and how that falls on each group.
     excluded_by: Sequence[str] = ()
     left_out: Sequence[LeftOut] = ()
+    # The number of steps at which a failure is looked for, where this is the evidence at one of them.
+    steps_tried: int = 1
+
+    @cached_property
+    def stepwise(self) -> list["Evidence"]:
+        """The evidence at each step of the decision. Who is judged is settled at the start."""
+        return list(map(self._at, self.rows.steps)) or [self]
+
+    def _at(self, step: Step) -> "Evidence":
+        timeline, batches = self.timeline, self.batches
+        if timeline:
+            held_out = None if timeline.held_out is None else timeline.held_out[timeline.rows.meeting(step)]
+            timeline = Timeline(timeline.rows.at(step), held_out)
+        return replace(
+            self,
+            rows=self.rows.at(step),
+            population=self.everyone if step.start else self.population,
+            timeline=timeline,
+            batches=None if batches is None else batches[self.rows.meeting(step)],
+            steps_tried=len(self.rows.steps),
+        )
 
     @cached_property
     def tallies(self) -> Tallies:

@@ -49,7 +49,11 @@ def with_harms(
         found = result["exceptions"]
         if result["verdict"] != "fail":
             found = [
-                *_intersections(evidence, rule, share),
+                *{
+                    (*each["by"], *each["group"]): each
+                    for step in evidence.stepwise
+                    for each in _intersections(step, rule, share / step.steps_tried)
+                }.values(),
                 *_coin_tosses(evidence, audit, rule),
                 *found,
             ]

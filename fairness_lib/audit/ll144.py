@@ -14,6 +14,7 @@ from fairness_lib.audit.rows import AuditRows, Division, Name, is_known
 from fairness_lib.errors import InputError
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.steps import Step
 from fairness_lib.records.audit import Ll144Row, Ll144Table
 from fairness_lib.statements import Text, statement
 
@@ -31,6 +32,11 @@ class Basis:
     ids: Array | None = None
     weights: Array | None = None
     median: float | None = None
+
+    def at(self, rows: AuditRows, step: Step | None) -> "Basis":
+        met = rows.meeting(step) if step else slice(None)
+        ids, weights = (None if each is None else each[met] for each in (self.ids, self.weights))
+        return Basis(ids, weights, self.median)
 
     def notes(self) -> list[Text]:
         """Return how the figures were counted."""
@@ -61,13 +67,14 @@ def require_countable(policy: Policy) -> None:
 def ll144_tables(rows: AuditRows, policy: Policy, basis: Basis) -> list[Ll144Table]:
     """Return tables of selection rates and impact ratios, by each attribute and each pair of them.
 
-    Those for everyone come first, then those in each stratum that a rule is within.
+    Those for everyone come first, then those in each stratum that a rule is within. Each step of the
+    decision has its own.
     """
     names = list(policy.sensitive)
     return [
         {
             "title": statement(
-                "ll144_title", scored=basis.median is not None, by=by, within=within, stratum=stratum
+                "ll144_title", scored=basis.median is not None, by=by, within=within, stratum=stratum, **named
             ),
             "by": list(by),
             "stratum": list(stratum),
@@ -75,11 +82,14 @@ def ll144_tables(rows: AuditRows, policy: Policy, basis: Basis) -> list[Ll144Tab
             "unknown": unknown,
             "median": basis.median,
             "notes": basis.notes(),
+            **named,  # type: ignore[typeddict-item]
         }
+        for step in rows.steps or [None]
+        for named in [{"step": {"step": step.name, "kind": step.kind}} if step else {}]
         for within in dict.fromkeys([(), *(rule.within for rule in policy.rule)])
         for by in [*combinations(names, 1), *combinations(names, 2)]
         if not set(by) & set(within)
-        for stratum, lines, unknown in _tables(rows, basis, by, within, policy)
+        for stratum, lines, unknown in _tables(rows.at(step), basis.at(rows, step), by, within, policy)
     ]
 
 

@@ -11,6 +11,7 @@ from fairness_lib.arrays import Array
 from fairness_lib.audit.rates import NO_LABEL
 from fairness_lib.limits import MAX_GROUPS, MAX_STRATA, refuse_too_many
 from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.steps import Step
 from fairness_lib.text import UNKNOWN
 
 Name = tuple[str, ...]
@@ -43,6 +44,9 @@ class AuditRows:
     # Whether the policy declares that chance alone decides which rows have a label.
     labels_at_random: bool = False
     days: Array | None = None
+    # Of a decision with levels or stages: its steps, and how far each row got. `outcomes` are of the last.
+    steps: tuple[Step, ...] = ()
+    reached: Array | None = None
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -73,6 +77,24 @@ class AuditRows:
         }
         memberships = {name: table.iloc[positions] for name, table in self.memberships.items()}
         return replace(replace(self, **taken), neighbours=None, memberships=memberships)
+
+    def stepped(self, steps: tuple[Step, ...], reached: Array) -> "AuditRows":
+        """Return the rows with these decisions. With no steps, they are yes or no."""
+        if not steps:
+            return replace(self, outcomes=reached > 0)
+        return replace(self, outcomes=reached == steps[-1].end, steps=steps, reached=reached.astype(np.int8))
+
+    def meeting(self, step: Step) -> Array:
+        """Return the positions of the rows that got as far as a step."""
+        assert self.reached is not None
+        return np.flatnonzero(self.reached >= step.start)
+
+    def at(self, step: Step | None) -> "AuditRows":
+        """Return the rows that met a step, with its yes-or-no decisions."""
+        if step is None or self.reached is None:
+            return self
+        rows = replace(self, outcomes=self.reached >= step.end, steps=(), reached=None)
+        return rows.take(self.meeting(step)) if step.start else rows
 
     def spread_over(self, attribute: str) -> "AuditRows":
         """Return a copy of each row for each group, weighted by the chance that the row belongs to it."""

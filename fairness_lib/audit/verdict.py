@@ -11,7 +11,7 @@ from typing import get_args
 
 import numpy as np
 
-from fairness_lib.audit.assumptions import assumptions, unevenly_left_out
+from fairness_lib.audit.assumptions import assumptions
 from fairness_lib.audit.blind_spots import about_the_audit, loose_limit
 from fairness_lib.audit.comparisons import Comparison, attribute_alone, excess_limit
 from fairness_lib.audit.counts import layout_of
@@ -33,6 +33,7 @@ from fairness_lib.audit.proof import (
 )
 from fairness_lib.audit.rows import Name
 from fairness_lib.audit.safeguards import SAFEGUARDS, EachComparison, EachRule, against_floor, proxy_estimates
+from fairness_lib.audit.steps import at_each_step
 from fairness_lib.audit.summing_up import over_attributes, over_strata
 from fairness_lib.audit.tallies import layouts_alone
 from fairness_lib.policy.metrics import ROUNDING
@@ -53,16 +54,8 @@ def fold(figures: Verdict, doubts: Iterable[Doubt]) -> Verdict:
 
 def judge(evidence: Evidence) -> AuditRecord:
     """Judge the evidence by each of its rules, under every safeguard, and return the audit."""
-    audit = judge_comparisons(evidence)
-    results = dict(zip(evidence.rules, audit["rules"], strict=True))
-    rules = [
-        _with_doubts(results[rule], _doubts(RuleCase(evidence, rule, results, judge_comparisons)))
-        for rule in evidence.rules
-    ]
-    rules = _under_other_readings(evidence, rules)
-    for rule, result in zip(evidence.rules, rules, strict=True):
-        if result["verdict"] != "fail":
-            result["exceptions"] = [*unevenly_left_out(evidence, rule), *result["exceptions"]]
+    audit = at_each_step(evidence, _under_safeguards)
+    rules = _under_other_readings(evidence, audit["rules"])
     verdict = worst(rule["verdict"] for rule in rules)
     assumed: list[Text] = list(assumptions(evidence)) if verdict == "pass" else []
     return {**audit, "verdict": verdict, "rules": rules, "assumptions": assumed}
@@ -70,8 +63,22 @@ def judge(evidence: Evidence) -> AuditRecord:
 
 def judge_comparisons(evidence: Evidence) -> AuditRecord:
     """Return the audit before the safeguards on whole rules. It steers a search, and is no verdict."""
+    return at_each_step(evidence, _compared)
+
+
+def _under_safeguards(evidence: Evidence) -> AuditRecord:
+    audit = _compared(evidence)
+    results = dict(zip(evidence.rules, audit["rules"], strict=True))
+    rules = [
+        _with_doubts(results[rule], _doubts(RuleCase(evidence, rule, results, _compared)))
+        for rule in evidence.rules
+    ]
+    return {**audit, "rules": rules}
+
+
+def _compared(evidence: Evidence) -> AuditRecord:
     rules, comparisons = evidence.rules, list(map(evidence.comparisons, evidence.rules))
-    tries = sum(map(len, comparisons))
+    tries = sum(map(len, comparisons)) * evidence.steps_tried
     results = [
         _over_comparisons(evidence, rule, own, tries) for rule, own in zip(rules, comparisons, strict=True)
     ]
@@ -81,7 +88,7 @@ def judge_comparisons(evidence: Evidence) -> AuditRecord:
         "confidence": evidence.standard.confidence,
         "rows": evidence.size,
         "rules": results,
-        **overall_figures(evidence),
+        **overall_figures(evidence),  # type: ignore[typeddict-item]  # Only the whole has `steps`.
         "warnings": list(about_the_audit(evidence)),
         "assumptions": [],
     }

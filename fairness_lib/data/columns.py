@@ -1,7 +1,8 @@
 """Reads the columns to which a policy gives a job: label, ids, weight, time and decisions made elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,21 @@ from fairness_lib.data.tables.dates import looks_like_dates, to_days
 from fairness_lib.data.tables.grouping import to_groups, trait_named
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import Scale, distinct, is_among, require_listed, scale_of, to_numbers
-from fairness_lib.errors import InputError
+from fairness_lib.data.tables.values import (
+    Scale,
+    distinct,
+    is_among,
+    require_listed,
+    scale_of,
+    spread,
+    to_numbers,
+)
+from fairness_lib.errors import InputError, listing
+from fairness_lib.limits import MAX_COUNTED
 from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import Value
 from fairness_lib.records.data import LeftOut, UnlabelledShares
 from fairness_lib.statements import Text, statement
 from fairness_lib.text import UNKNOWN, match_key, tidy
@@ -40,7 +51,7 @@ def audit_columns(policy: Policy) -> list[str]:
     """Return the columns that every audit under this policy reads, besides labels and decisions."""
     strata = [name for name in strata_names(policy) if name not in policy.sensitive]
     data = policy.data
-    others = [name for name in (data.id, data.cluster, data.weight) if name]
+    others = [name for name in (data.id, data.cluster, data.weight, data.count) if name]
     return [*sensitive_columns(policy), *strata, *data.exclude, *others]
 
 
@@ -49,7 +60,8 @@ def listed_values(policy: Policy) -> tuple[Listed, ...]:
     data, decisions = policy.data, policy.incumbent
     lists: list[Listed] = [(column, "data.exclude", tuple(own)) for column, own in data.exclude.items()]
     lists += [(data.label, "data.favourable", tuple(data.favourable))] if data.label else []
-    lists += [(decisions.column, "decisions.favourable", tuple(decisions.favourable))] if decisions else []
+    for column in decisions.columns if decisions else ():
+        lists += [(column, f"decisions.{key}", getattr(decisions, key)) for key in ("favourable", "levels")]
     for name, each in policy.sensitive.items():
         members = [value for group in each.groups.values() for value in group]
         column = each.random_sample or policy.column_of(name)
@@ -131,8 +143,8 @@ def cut_scales(table: Table, policy: Policy) -> list[Scale]:
     """Return the scale of each column that an audit cuts at a number, for comparing the parts of the data."""
     cut = [(policy.column_of(name), each) for name, each in policy.sensitive.items() if each.cut_at]
     scales = [known_scale(table[name].rename(name), each) for name, each in cut]
-    if (decisions := policy.incumbent) and not decisions.favourable:
-        scales.append(scale_of(table[decisions.column].rename(decisions.column)))
+    if (decisions := policy.incumbent) and decisions.is_numeric:
+        scales += [scale_of(table[name].rename(name)) for name in decisions.columns]
     return scales
 
 
@@ -162,11 +174,79 @@ def other_labels(unfavourable: pd.Series) -> list[Text]:
 
 def read_decisions(table: Table, decisions: Decisions, *, whole: bool = True) -> Array:
     """Return the decisions made elsewhere: 1 for favourable, or the prediction itself; NaN where missing."""
-    column = table[decisions.column]
+    reached = read_reached(table, decisions, whole=whole)
+    return reached // decisions.steps[-1].end if decisions.steps else reached
+
+
+def read_reached(table: Table, decisions: Decisions, *, whole: bool = True) -> Array:
+    """As `read_decisions`, but with levels or stages it returns how far each row got."""
+    columns = [table[name] for name in decisions.columns]
+    if decisions.levels:
+        return level_numbers(columns[0], decisions.levels, "decisions.levels")
     if decisions.favourable:
-        require_listed(
-            decisions.column, "decisions.favourable", decisions.favourable, distinct(column)[1], whole=whole
+        present = [value for column in columns for value in distinct(column)[1]]
+        names = " or ".join(decisions.columns)
+        require_listed(names, "decisions.favourable", decisions.favourable, present, whole=whole)
+    passed = [_read_column(column, decisions) for column in columns]
+    if not decisions.stages:
+        return passed[0]
+    reached = stages_passed(pd.DataFrame(dict(zip(decisions.stages, passed, strict=True)), table.frame.index))
+    for place, (name, own) in enumerate(zip(decisions.stages, passed, strict=True)):
+        if place and (np.isnan(own) & (reached == place)).any():
+            table.notes.append(statement("blank_at_a_stage", column=name))
+    return reached
+
+
+def level_numbers(column: pd.Series, levels: Sequence[Value], key: str) -> Array:
+    """Return each row's place among the levels, or NaN for a blank. Any other value is refused."""
+    (codes, values), places = distinct(column), {match_key(name): i for i, name in enumerate(levels)}
+    if others := [tidy(value) for value in values if match_key(value) not in places]:
+        raise InputError(f"{column.name!r} holds {listing(others)}, which {key} does not list.", keys=[key])
+    return spread(np.array([places[match_key(value)] for value in values], float), codes, np.nan)
+
+
+def stages_passed(passed: pd.DataFrame) -> Array:
+    """Return how many stages each row passed, from 1 for a pass in each. It is NaN if the first is blank."""
+    flags = (passed == 1).to_numpy()
+    in_a_row = np.logical_and.accumulate(flags, axis=1)
+    if (skipped := flags & ~in_a_row).any():
+        row, stage = np.argwhere(skipped)[0]
+        raise InputError(
+            f"row {passed.index[row] + 1:,} passed {passed.columns[stage]!r}, and not "
+            f"{passed.columns[in_a_row[row].sum()]!r} before it. If they skipped that, mark it as passed."
         )
+    return np.where(passed.iloc[:, 0].isna(), np.nan, in_a_row.sum(1))
+
+
+def read_counts(column: pd.Series) -> Array:
+    """Return how many people each row of a table of counts stands for."""
+    counts = to_numbers(column)
+    if not (sound := (counts >= 0) & (counts % 1 == 0) & (counts < 2**40)).all():
+        row = column.index[sound.argmin()] + 1
+        raise InputError(f"{column.name!r} must hold whole numbers of people, and row {row:,} does not.")
+    return counts.astype(np.int64)
+
+
+def each_person(counts: Array) -> Array:
+    """Return the position of a row for each person whom it stands for."""
+    if counts.sum() > MAX_COUNTED:
+        raise InputError(
+            f"these counts are of {counts.sum():,} people. Over {MAX_COUNTED:,}, only a file's plain rates "
+            "can be audited: leave out exclude, given, time, weight and cluster."
+        )
+    return np.arange(len(counts)).repeat(counts)
+
+
+def as_people(table: Table, data: Data) -> Table:
+    """Return a table of counts with a row for each person, and any other table as it is."""
+    if not data.count:
+        return table
+    frame = table.frame.iloc[each_person(read_counts(table[data.count]))]
+    return replace(table, frame=frame.assign(**{str(table[data.count].name): 1}))
+
+
+def _read_column(column: pd.Series, decisions: Decisions) -> Array:
+    if decisions.favourable:
         return np.where(column.isna(), np.float32("nan"), is_among(column, decisions.favourable))
     numbers = to_numbers(column)
     if decisions.favourable_below is not None:

@@ -248,7 +248,7 @@ def _roles(policy: Policy) -> list[str]:
     data, decisions = policy.data, policy.incumbent
     as_features = sensitive_features(policy)
     named = [data.label, *id_columns(data), data.cluster, data.weight, data.time, data.split]
-    named += [decisions.column, decisions.score] if decisions else []
+    named += [*decisions.columns, decisions.score] if decisions else []
     return [*filter(None, named), *(name for name in sensitive_columns(policy) if name not in as_features)]
 
 
@@ -266,6 +266,8 @@ def _request(policy: Policy) -> Request:
 
 def _read(policy: Policy, snapshot: Snapshot) -> Table:
     data, request = policy.data, _request(policy)
+    if data.count:
+        raise InputError("a table of counts can be audited, but a run needs a row for each person.")
     headers = [read_header(file, data, request) for file in snapshot.files]
     known = {name.strip() or f"{UNNAMED}{i}" for header in headers for i, name in enumerate(header)}
     known |= {""} if any(name.startswith(UNNAMED) for name in known) else set()

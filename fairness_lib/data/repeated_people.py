@@ -61,10 +61,12 @@ class People:
 def people_in(table: Table, policy: Policy, outcomes: Array | None = None) -> People | None:
     """Search every column of a table that has no other job in the policy, unless `id` has settled it."""
     data = policy.data
-    if data.id is not None:
+    if data.id is not None or data.count:
         return None
     jobs = [data.label, data.row_id, data.cluster, data.weight, data.split, *sensitive_columns(policy)]
-    taken = set(map(match_key, filter(None, [*jobs, policy.incumbent and policy.incumbent.column])))
+    taken = set(
+        map(match_key, filter(None, [*jobs, *(policy.incumbent.columns if policy.incumbent else ())]))
+    )
     groups = read_groups(Table(table.frame, table.origin), policy)
     return find_people(table.frame[[c for c in table.frame if match_key(c) not in taken]], groups, outcomes)
 

@@ -16,6 +16,7 @@ from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading, unsettled
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.audit.verdict import judge
+from fairness_lib.data.columns import each_person, level_numbers, read_counts, stages_passed
 from fairness_lib.data.repeated_people import find_people
 from fairness_lib.data.tables.arguments import (
     as_flags,
@@ -29,6 +30,8 @@ from fairness_lib.data.tables.grouping import unknown_codes, with_unknown
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.jobs.results import AuditResult
 from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.section import Value
+from fairness_lib.policy.steps import Step, in_order, steps_of
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.report.wording import worded
@@ -40,6 +43,8 @@ def audit_decisions(
     groups: pd.DataFrame,
     *,
     rules: Sequence[Rule],
+    levels: Sequence[Value] = (),
+    counts: Any = None,
     labels: Any = None,
     scores: Any = None,
     features: pd.DataFrame | None = None,
@@ -55,13 +60,18 @@ def audit_decisions(
     Parameters
     ----------
     decisions : array-like of bool or 0/1
-        True or 1 is the decision that helps the person.
+        True or 1 is the decision that helps the person. A DataFrame of several such columns holds stages,
+        in order, with blanks once a person is out.
     groups : DataFrame
         A column for each attribute, and for each name that a rule is `within` or `given`.
         Missing and blank values form the group "(unknown)". No rule passes on a value such as "N/A"
         or 9999 until it is replaced by None, or a rule names it in `must_judge` or `reference`.
     rules : Rule or list of Rule
         The limits to judge by.
+    levels : list, optional
+        The values of `decisions`, worst first, where they are tiers and not yes or no.
+    counts : array-like of int, optional
+        How many people each row stands for.
     labels : array-like of bool or 0/1, optional
         The true outcomes, with 1 the favourable one. Every metric needs them but "demographic_parity"
         and "individual".
@@ -113,9 +123,11 @@ def audit_decisions(
     rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     _require_one_order(
         decisions=decisions, groups=groups, labels=labels, scores=scores, features=features, weights=weights,
-        ids=ids, clusters=clusters,
+        ids=ids, clusters=clusters, counts=counts,
     )  # fmt: skip
-    flags = as_flags(decisions, "decisions")
+    steps, flags = _decided(decisions, levels)
+    if any(step.start for step in steps) and any(rule.info.needs_features for rule in rules):
+        raise InputError("an individual rule cannot be judged over stages")
     features = None if features is None else as_table(features, "features")
     if features is not None and len(features) != len(flags):
         raise InputError(f"features has {len(features):,} rows, and decisions {len(flags):,}")
@@ -128,7 +140,7 @@ def audit_decisions(
         if features is not None and any(rule.info.needs_features for rule in rules)
         else None,
     )
-    return _audit(rows, rules, standard, weights, ids, clusters, features)
+    return _audit(rows.stepped(steps, flags), rules, standard, weights, ids, clusters, features, counts)
 
 
 def audit_predictions(
@@ -191,6 +203,27 @@ def audit_predictions(
     return _audit(AuditRows(values, groups, truth, better=better), rules, standard, weights, ids, clusters)
 
 
+def _decided(decisions: Any, levels: Sequence[Value]) -> tuple[tuple[Step, ...], Array]:
+    """Return the decision's steps, and how far each row got."""
+    stages = (
+        list(map(str, decisions)) if isinstance(decisions, pd.DataFrame) and decisions.shape[1] > 1 else []
+    )
+    if levels:
+        reached = level_numbers(
+            pd.Series(np.ravel(decisions), name="decisions"), in_order(tuple(levels)), "levels"
+        )
+    elif stages:
+        later = decisions.astype(object).fillna(dict.fromkeys(decisions.columns[1:], 0))
+        reached = stages_passed(
+            pd.DataFrame({str(name): as_flags(own, str(name)) for name, own in later.items()})
+        )
+    else:
+        return (), as_flags(decisions, "decisions")
+    if np.isnan(reached).any():
+        raise InputError(f"decisions has no value at position {np.isnan(reached).argmax():,}")
+    return steps_of(levels, () if levels else stages), reached
+
+
 def _require_one_order(**arguments: Any) -> None:
     """Refuse indexes that hold the same labels in another order: position would then match strangers."""
     columns = arguments["groups"] if isinstance(arguments["groups"], Mapping) else {}
@@ -228,6 +261,7 @@ def _audit(
     ids: Any,
     clusters: Any,
     features: pd.DataFrame | None = None,
+    counts: Any = None,
 ) -> AuditResult:
     """Check the remaining arguments and judge the rows, whose `groups` are still as the caller gave them."""
     table = as_groups(given.groups, len(given))
@@ -252,6 +286,12 @@ def _audit(
         weights=None if weights is None else as_weights(weights, len(given)),
         clusters=joined_units(ids, clusters),
     )
+    if counts is not None:
+        if ids is not None or features is not None:
+            raise InputError("under counts a row stands for several people, so it has no ids or features")
+        numbers = pd.Series(as_numbers(counts, "counts", len(given)), name="counts")
+        rows = rows.take(origin := each_person(read_counts(numbers)))
+        rows = replace(rows, clusters=None if clusters is None else joined_units(clusters[origin]))
     codes = {name: unknown_codes(name, _sizes(column)) for name, column in rows.groups.items()}
     evidence = Evidence(rows, rules, standard)
     readings = [_as_unknown(evidence, name, values) for name, values in unsettled(codes, rules).items()]

@@ -22,6 +22,7 @@ from fairness_lib.audit.scores import auc
 from fairness_lib.audit.slices import MOST_FEATURES
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import (
+    as_people,
     audit_columns,
     cut_scales,
     dates_in,
@@ -30,8 +31,10 @@ from fairness_lib.data.columns import (
     idle_exclusions,
     left_out_by_group,
     listed_values,
+    read_counts,
     read_decisions,
     read_labels,
+    read_reached,
     require_unique_rows,
     rows_of,
     verbatim_columns,
@@ -153,6 +156,7 @@ def _file_name(title: Mapping[str, Any]) -> str:
     """Name a table by the facts of its title, so that no change of wording renames a user's files."""
     kind = "scoring" if title["scored"] else "selection"
     parts = [f"{kind} rates by", " and ".join(title["by"]), *title["within"], *title["stratum"]]
+    parts += [title["step"]["kind"].replace("_", " "), title["step"]["step"]] if "step" in title else []
     return "-".join(re.findall(r"\w+", " ".join(parts).lower())).encode()[:120].decode(errors="ignore")
 
 
@@ -173,7 +177,7 @@ class PartTally:
     """What some rows showed. The tallies of parts add up, in any order, to that of the whole."""
 
     # Each distinct row of a stream, and its number of "rows". The columns, by position, are groups, strata
-    # and the cell of the confusion matrix; then any "score".
+    # and the cell of the confusion matrix; then any "score", and how far the rows "reached".
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     excluded: int = 0
     left_out: list[LeftOut] = field(default_factory=list)
@@ -219,12 +223,16 @@ def count_part(policy: Policy, part: Part) -> PartTally:
     for piece in part.pieces(policy, _request(policy), total.notes):
         piece.frame.index += part.first_row
         with naming(part.file.name):
+            if count := policy.data.count:
+                piece = piece.take(read_counts(piece[count]) > 0)
             _, rows, tally = _read_rows(piece, policy)
         columns = [column for _, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items())]
         table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
         if rows.scores is not None:
             table["score"] = rounded(rows.scores) if total.rounded else rows.scores
-        tally.counts = table.groupby(list(table), observed=True, dropna=False).size().reset_index(name="rows")
+        if rows.steps:
+            table["reached"] = rows.reached
+        tally.counts = _summed(table.assign(rows=read_counts(piece[count]) if count else 1))
         total.add(tally)
     return total
 
@@ -253,7 +261,7 @@ def _score_column(policy: Policy) -> str | None:
     decisions = _decisions(policy)
     if not policy.data.label or policy.data.better:
         return None
-    return decisions.score or (None if decisions.favourable else decisions.column)
+    return decisions.score or (decisions.column or None if decisions.is_numeric else None)
 
 
 def _uses_unlabelled(policy: Policy) -> bool:
@@ -264,6 +272,7 @@ def _can_stream(policy: Policy) -> bool:
     data = policy.data
     return (
         not (data.id or data.row_id or data.cluster or data.weight or data.time)
+        and not (data.count and data.exclude)
         and not any(attribute.probabilities for attribute in policy.sensitive.values())
         and not _uses_unlabelled(policy)
         and _decisions(policy).favourable_from != "median"
@@ -272,7 +281,7 @@ def _can_stream(policy: Policy) -> bool:
 
 
 def _request(policy: Policy, *more: str | None) -> Request:
-    named = (_decisions(policy).column, policy.data.label, *audit_columns(policy), *more)
+    named = (*_decisions(policy).columns, policy.data.label, *audit_columns(policy), *more)
     return Request(
         required := tuple(dict.fromkeys(filter(None, named))),
         optional=tuple(name for name in [_score_column(policy)] if name and name not in required),
@@ -288,6 +297,8 @@ def _search(
 
     The audit does not need those columns, so a fault in one of them must not stop it.
     """
+    if policy.data.count:
+        return None, None
     parts = [part for file in snapshot.files for part in _parts(file, 1)]
     step = min(one_in := max(round(rows / SEARCHED_ROWS), 1), -(-len(parts) // SEARCHED_PARTS))
     request = replace(_request(policy), others=True, one_in=round(one_in / step))
@@ -360,6 +371,8 @@ def _read(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows
     rows = AuditRows(
         cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
     )
+    if "reached" in counts:
+        rows = rows.stepped(_decisions(policy).steps, counts["reached"].to_numpy())
     return replace(rows, scores=_measured_scores(policy, rows, tally)), tally, None
 
 
@@ -393,7 +406,7 @@ def _whole(
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
     request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
     request = replace(request, optional=(*request.optional, *filter(None, [data.time])))
-    everyone = sample or read_table(snapshot.files, data, request)
+    everyone = as_people(sample or read_table(snapshot.files, data, request), data)
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, tally = _read_rows(everyone, policy)
     require_unique_rows(table, data)
@@ -421,16 +434,17 @@ def _require_rows(rows: int) -> None:
 def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartTally]:
     decisions, data = _decisions(policy), policy.data
     table = everyone.take(~listed) if (listed := excluded_rows(everyone, data)).any() else everyone
-    outcomes = read_decisions(table, decisions, whole=False) if len(table) else np.zeros(0)
+    outcomes = read_reached(table, decisions, whole=False) if len(table) else np.zeros(0)
     if (undecided := np.isnan(outcomes)).any():
         in_workbook = suffix_of(table.origin) in WORKBOOKS
         what = "a blank, an error or an uncalculated formula" if in_workbook else "no value"
         raise InputError(
-            f"row {table.frame.index[undecided.argmax()] + 1:,} has {what} in {decisions.column!r}. "
-            f'To leave such rows out, and count them, set exclude = {{ "{decisions.column}" = [""] }}.'
+            f"row {table.frame.index[undecided.argmax()] + 1:,} has {what} in {decisions.columns[0]!r}. "
+            f'To leave such rows out, and count them, set exclude = {{ "{decisions.columns[0]}" = [""] }}.'
         )
     labels = read_labels(table, data, whole=False) if data.label else None
     rows = rows_of(table, policy, outcomes, labels, None)
+    rows = rows.stepped(decisions.steps, outcomes) if decisions.steps else rows
     tally = PartTally(
         excluded=len(everyone) - len(table),
         left_out=left_out_by_group(everyone, policy, listed),
@@ -473,7 +487,9 @@ def _left_aside(policy: Policy, rows: AuditRows, tally: PartTally) -> list[Text]
     notes = exclusion_notes({"listed in exclude": tally.excluded})
     notes += idle_exclusions(policy.data, tally.exclusions_met)
     for column, key, values in _lists(policy):
-        require_listed(column, key, values, tally.values[column])
+        # A value may be favourable at one stage only.
+        alike = [name for name, own, _ in _lists(policy) if own == key]
+        require_listed(column, key, values, set().union(*(tally.values[name] for name in alike)))
         spellings = {match_key(value): value for value in sorted(map(tidy, tally.values[column]))}
         others = [value for key, value in spellings.items() if key not in map(match_key, values)]
         if len(others) > 1:

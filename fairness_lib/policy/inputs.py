@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fairness_lib.errors import listing
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share, Value, later_key
+from fairness_lib.policy.steps import Levels, Stages, Step, steps_of
 from fairness_lib.text import match_key
 
 USUAL_TEST_SHARE = 0.2
@@ -66,6 +67,7 @@ class Data(FileFormat):
     row_id: str | None = None
     cluster: str | None = later_key(None)
     weight: str | None = None
+    count: str | None = later_key(None)
     time: str | None = None
     window: Duration | None = None
     split: str | None = None
@@ -97,6 +99,8 @@ class Data(FileFormat):
             raise ValueError("known_later names columns of exclude that are not known when deciding")
         if any(not edges or name in self.categorical for name, edges in self.bands.items()):
             raise ValueError("a column of bands needs edges, such as [600, 700], and is not categorical")
+        if self.count and (self.id or self.row_id):
+            raise ValueError("under count a row stands for several people, so it has no id or row_id")
         if self.features is not None and self.drop:
             raise ValueError("set features or drop, not both")
         if self.time is None and (self.window or self.test == "latest"):
@@ -168,18 +172,34 @@ class Decisions(PolicyTable):
     favourable_from: Number | Literal["median"] | None = None
     score: str | None = None
     trained_until: date | None = None
+    levels: Levels = later_key(())
+    stages: Stages = later_key(())
 
     @model_validator(mode="after")
     def _one_reading(self) -> Self:
         if self.readings > 1:
-            raise ValueError("set only one of favourable, favourable_below and favourable_from")
-        if not self.column and (self.readings or self.score or not self.trained_until):
+            raise ValueError("set only one of favourable, favourable_below, favourable_from and levels")
+        if self.stages and (self.column or self.levels or self.favourable_from == "median"):
+            raise ValueError("stages stands in place of column, and takes neither levels nor a median")
+        if not self.columns and (self.readings or self.score or not self.trained_until):
             raise ValueError("column is required")
         return self
 
     @property
     def readings(self) -> int:
-        """How many of the three ways to say what is favourable are set."""
-        return (
-            bool(self.favourable) + (self.favourable_below is not None) + (self.favourable_from is not None)
-        )
+        """How many of the ways to say what is favourable are set."""
+        cuts = (self.favourable_below, self.favourable_from)
+        return bool(self.favourable) + bool(self.levels) + sum(cut is not None for cut in cuts)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,) if self.column else self.stages
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its columns are read as numbers, and not by listed values."""
+        return not (self.favourable or self.levels)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return steps_of(self.levels, self.stages)

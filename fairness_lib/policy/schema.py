@@ -90,7 +90,11 @@ class Policy(PolicyTable):
             raise ValueError("the label cannot be among data.features")
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
         if self.incumbent and yes_or_no and not self.incumbent.readings:
-            raise ValueError("[decisions] needs favourable, favourable_below or favourable_from")
+            raise ValueError("[decisions] needs favourable, favourable_below, favourable_from or levels")
+        if self.incumbent and self.incumbent.steps and not yes_or_no:
+            raise ValueError("levels and stages are decisions, so leave out data.better")
+        if self.incumbent and self.incumbent.stages and any(rule.info.needs_features for rule in self.rule):
+            raise ValueError("an individual rule cannot be judged over stages")
         model = self.model
         if not yes_or_no and (model.objective or model.costs or model.fixes_cutoff):
             raise ValueError("objective, costs, selection_rate and cutoff are for a yes-or-no label")
@@ -122,7 +126,7 @@ class Policy(PolicyTable):
     @model_validator(mode="after")
     def _the_label_has_one_job(self) -> Self:
         data = self.data
-        keys = ("id", "row_id", "cluster", "weight", "time", "split")
+        keys = ("id", "row_id", "cluster", "weight", "count", "time", "split")
         jobs = {f"data.{key}": getattr(data, key) for key in keys}
         jobs |= {f"sensitive.{name}": self.column_of(name) for name in self.sensitive}
         for name, attribute in self.sensitive.items():
@@ -139,7 +143,7 @@ class Policy(PolicyTable):
     @property
     def incumbent(self) -> Decisions | None:
         """[decisions], where it names a column of decisions made elsewhere."""
-        return self.decisions if self.decisions and self.decisions.column else None
+        return self.decisions if self.decisions and self.decisions.columns else None
 
     @property
     def trains(self) -> bool:

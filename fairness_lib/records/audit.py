@@ -3,6 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from fairness_lib.policy.section import Value
+from fairness_lib.policy.steps import StepKind
 from fairness_lib.records.data import FileRecord, Period
 from fairness_lib.statements import Doubt, Text
 
@@ -230,6 +231,29 @@ class DecidingPeriod(TypedDict):
     pooled_reason: str
 
 
+class StepName(TypedDict):
+    # The name of a level, or the column of a stage.
+    step: str
+    kind: StepKind
+
+
+class StepFinding(StepName):
+    """A rule's figure at one step of a decision."""
+
+    verdict: Verdict
+    observed: float | None
+    low: float | None
+    high: float | None
+    affected: list[str] | None
+
+
+class StepRecord(StepName):
+    """The people who met one step of a decision, and how each group fared there."""
+
+    rows: int
+    groups: list[GroupRecord]
+
+
 class RuleResult(RuleRecord, Finding):
     """A rule with its finding. Under `within`, that sums up the findings in `strata`."""
 
@@ -238,6 +262,9 @@ class RuleResult(RuleRecord, Finding):
     strata: NotRequired[list[StratumFinding]]
     # The position among those of the one with the worst verdict.
     deciding_stratum: NotRequired[int]
+    # Where the decision has levels or stages. The finding is then that of the step at this position.
+    steps: NotRequired[list[StepFinding]]
+    deciding_step: NotRequired[int]
     # Added with the sentences, from the doubt about a period.
     period: NotRequired[DecidingPeriod]
     random_sample: NotRequired[RandomSample]
@@ -269,6 +296,8 @@ class AuditRecord(Overall):
     warnings: list[Text]
     # What a pass rests on that no data can show. Empty under any other verdict.
     assumptions: NotRequired[list[Text]]
+    # Where the decision has levels or stages. The other figures are then those of reaching the last.
+    steps: NotRequired[list[StepRecord]]
 
 
 class Unlabelled(TypedDict):
@@ -336,6 +365,7 @@ class Ll144Table(TypedDict):
     rows: list[Ll144Row]
     unknown: int
     median: float | None
+    step: NotRequired[StepName]
     notes: list[Text]
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime
 
+from fairness_lib.records.audit import StepName
+
 BLANK = "–"
 Style = Callable[[float | None], str]
 
@@ -70,6 +72,13 @@ def day(iso: str) -> str:
 
 def group_name(parts: Sequence[str]) -> str:
     return " / ".join(parts)
+
+
+def step_name(step: StepName) -> str:
+    """Name a step of a decision, as in "yellow or better" or "start to offer"."""
+    return {"level": "{} or better", "through_stage": "start to {}"}.get(step["kind"], "{}").format(
+        step["step"]
+    )
 
 
 def named(by: Sequence[str], parts: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from fairness_lib.report.formatting import decimal, some
 from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted
 from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.sections.diagnosis import findings_of
-from fairness_lib.report.sections.groups import rate_chart, scores_in_a_line, shown_measures
+from fairness_lib.report.sections.groups import rate_chart, scores_in_a_line, shown_measures, steps_table
 from fairness_lib.report.sections.monitoring import drift_lines, monitor_summary, pooled_lines
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run import which_look
@@ -171,7 +171,8 @@ class _Screen:
         self.table(rules_table(audit))
         by = audit["rules"][0]["by"]
         if groups := groups_by(audit, by):
-            table = rate_chart(groups, shown_measures(audit, by)[0]).table
+            plain = rate_chart(groups, shown_measures(audit, by)[0]).table
+            table = steps_table(audit, by) if "steps" in audit else plain
             self.line(table.title, "bold")
             if table.note:
                 self.line(table.note)

@@ -13,6 +13,8 @@ from fairness_lib.records.audit import (
     Finding,
     GroupRecord,
     RuleResult,
+    StepFinding,
+    StepRecord,
 )
 from fairness_lib.records.evaluation import ObjectiveRecord
 from fairness_lib.records.run import RunRecord, State
@@ -20,6 +22,8 @@ from fairness_lib.report.formatting import Style, beside, decimal, group_name, p
 from fairness_lib.report.wording.words import MEASURES
 from fairness_lib.statements import Text
 
+# Whatever has a rule's figure, with its bounds and verdict.
+Figured = Finding | DecidingPeriod | StepFinding
 THIS_MODEL = "This model"
 # A chart shows no more groups or strata than this. Its table has them all.
 MOST_PLOTTED = 14
@@ -71,7 +75,7 @@ class ShownRule(Rule):
     def figure(self, value: float | None) -> str:
         return beside(value, self.limit)
 
-    def bounds(self, part: Finding | DecidingPeriod) -> str:
+    def bounds(self, part: Figured) -> str:
         return span(part["low"], part["high"], self.figure)
 
 
@@ -156,7 +160,7 @@ def results_of(
     return list(zip(rules_of(audit), audit["rules"], earlier, strict=True))
 
 
-def groups_by(audit: AuditRecord, by: Sequence[str]) -> list[GroupRecord]:
+def groups_by(audit: AuditRecord | StepRecord, by: Sequence[str]) -> list[GroupRecord]:
     return [group for group in audit["groups"] if group["by"] == list(by)]
 
 

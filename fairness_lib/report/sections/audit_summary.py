@@ -14,7 +14,7 @@ from fairness_lib.records.audit import (
     exceptions_of,
 )
 from fairness_lib.report.blocks import Notes, Section, Summary, Tone, tone_of
-from fairness_lib.report.formatting import beside, group_name, named, percent, some
+from fairness_lib.report.formatting import beside, group_name, named, percent, some, step_name
 from fairness_lib.report.sections.groups import style_of
 from fairness_lib.report.sections.rules import estimates_in, left_unruled
 from fairness_lib.report.views import (
@@ -213,7 +213,9 @@ def _what_is_better(data: Data, decisions: Decisions | None) -> str:
 def _what_is_favourable(data: Data, decisions: Decisions | None) -> str:
     if decisions is None:
         return f"The favourable decision is the model's prediction that {data.label} is {_either(data)}."
-    if decisions.favourable:
+    if decisions.levels:
+        reading = f"higher, in the order {', '.join(f'“{each}”' for each in decisions.levels)}"
+    elif decisions.favourable:
         reading = _either(decisions)
     elif decisions.favourable_below is not None:
         reading = f"under {decisions.favourable_below:g}"
@@ -221,7 +223,7 @@ def _what_is_favourable(data: Data, decisions: Decisions | None) -> str:
         start = decisions.favourable_from
         reading = "above its median" if start == "median" else f"{start:g} or more"
     outcome = f" The favourable outcome is that {data.label} is {_either(data)}." if data.label else ""
-    return f"A decision is favourable where {decisions.column} is {reading}.{outcome}"
+    return f"A decision is favourable where {', and then '.join(decisions.columns)} is {reading}.{outcome}"
 
 
 def _either(table: Data | Decisions) -> str:
@@ -265,6 +267,9 @@ def _account(audit: AuditRecord, rule: ShownRule, result: RuleResult, was: str) 
         return
     part: Finding = result
     groups = groups_by(audit, rule.by)
+    if "steps" in result:
+        step = audit["steps"][result["deciding_step"]]
+        subject, groups = f"{subject}, at the step “{step_name(step)}”", groups_by(step, rule.by)
     if rule.within:
         part = result["strata"][result["deciding_stratum"]]
         subject, groups = f"{subject}, in {named(rule.within, part['stratum'])}", part.get("groups", [])

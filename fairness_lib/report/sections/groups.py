@@ -35,6 +35,7 @@ from fairness_lib.report.formatting import (
     percent,
     share_span,
     span,
+    step_name,
     style_for,
     whole,
 )
@@ -81,7 +82,27 @@ def groups_section(audit: AuditRecord, before: Before | None = None) -> Section:
         for by in groupings(audit)
         for key in shown_measures(audit, by)
     ]
-    return Section("Each group", lead, blocks, essential=True)
+    if "steps" in audit:
+        lead += f" The charts are of the whole decision, “{step_name(audit['steps'][-1])}”."
+    steps = [steps_table(audit, by) for by in groupings(audit) if "steps" in audit]
+    return Section("Each group", lead, [*steps, *blocks], essential=True)
+
+
+def steps_table(audit: AuditRecord, by: list[str]) -> ReportTable:
+    """Return each group's share who pass each step, and of how many."""
+    cells = {
+        (step_name(step), *each["group"]): f"{percent(each['selection_rate'])} of {size_of(each)}"
+        for step in audit["steps"]
+        for each in groups_by(step, by)
+    }
+    names, groups = list(map(step_name, audit["steps"])), groups_by(audit, by)
+    rows = [
+        Row([label_of(each)], {capital(name): cells.get((name, *each["group"]), BLANK) for name in names})
+        for each in groups
+    ]
+    return replace(
+        table_by(groups, rows, key_to(groups)), title=f"Who passes each step, by {' and '.join(by)}"
+    )
 
 
 def shown_measures(audit: AuditRecord, by: list[str]) -> list[FigureName]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairness_lib.records.audit import AuditRecord, DecidingPeriod, Finding, RuleResult, Verdict
+from fairness_lib.records.audit import AuditRecord, Finding, RuleResult, Verdict
 from fairness_lib.report.blocks import Badge, Block, Chart, Estimate, Notes, Ranges, ReportTable, Row, Section
-from fairness_lib.report.formatting import BLANK, capital, group_name, named, percent, some
+from fairness_lib.report.formatting import BLANK, capital, group_name, named, percent, some, step_name
 from fairness_lib.report.views import (
     MOST_PLOTTED,
     THIS_MODEL,
     WORST_FIRST,
     Before,
+    Figured,
     ShownRule,
     has_labels,
     results_of,
@@ -34,10 +35,13 @@ def rules_section(audit: AuditRecord, before: Before | None = None, subject: str
         "range is within the limit, and fails when the whole range is beyond it. Anything else is "
         "inconclusive."
     )
-    blocks = [
-        _rule_chart(rule, {before.heading: old, subject: result} if before and old else {subject: result})
-        for rule, result, old in results_of(audit, before)
-    ]
+    blocks: list[Block] = []
+    for rule, result, old in results_of(audit, before):
+        versions = {before.heading: old, subject: result} if before and old else {subject: result}
+        if "steps" in result:
+            blocks.append(_steps_chart(rule, versions))
+        if "steps" not in result or rule.within or "period" in result:
+            blocks.append(_rule_chart(rule, {subject: result} if "steps" in result else versions))
     return Section("The rules", lead, blocks)
 
 
@@ -50,6 +54,12 @@ def rules_table(
         name = rule.title + (" (estimated)" if rule.estimated else "")
         limit = {"Limit": f"{'ratio ≥' if rule.is_ratio else 'gap ≤'} {rule.limit:g}"}
         was = {"Before": rule.figure(old["observed"])} if old else {}
+        for place, step in enumerate(result.get("steps", ())):
+            was = {"Before": rule.figure(old["steps"][place]["observed"])} if old else {}
+            rows.append(Row([f"{name}: {step_name(step)}"], limit | was | _figures(rule, step, now)))
+        # A doubt about the whole rule can leave its verdict worse than that of any step.
+        if result["verdict"] in [step["verdict"] for step in result.get("steps", ())]:
+            continue
         if period := result.get("period"):
             figures = limit | dict.fromkeys(was, BLANK) | _figures(rule, period, now)
             rows.append(Row([f"{name}: rows {period['label']}"], figures))
@@ -104,11 +114,32 @@ def left_unruled(audit: AuditRecord) -> list[str]:
     return [f"No rule covers {some(names, 12)}: those figures are shown, and not judged."] if names else []
 
 
-def _figures(
-    rule: ShownRule, part: Finding | DecidingPeriod, heading: str, verdict: Verdict | None = None
-) -> dict[str, str]:
+def _figures(rule: ShownRule, part: Figured, heading: str, verdict: Verdict | None = None) -> dict[str, str]:
     figure, badge = rule.figure(part["observed"]), Badge(verdict or part["verdict"])
     return {heading: figure, "Range": rule.bounds(part), "Verdict": badge}
+
+
+def _steps_chart(rule: ShownRule, versions: dict[str, RuleResult]) -> Block:
+    """Chart a rule at each step of the decision, which shows where a disparity arises."""
+    *_, result = versions.values()
+    labels, measured = list(map(step_name, result["steps"])), capital(rule.measured)
+    rows = [
+        Row(
+            [f"{label}: {name.lower()}" if len(versions) > 1 else label],
+            _figures(rule, version["steps"][place], measured),
+            result["reason"] if version is result and place == result["deciding_step"] else "",
+        )
+        for place, label in enumerate(labels)
+        for name, version in versions.items()
+    ]
+    note = " ".join([*_explanation(rule), "It must hold at every step."])
+    series = {name: list(map(_estimate, each["steps"])) for name, each in versions.items()}
+    plot = Ranges(_axis(rule), labels, series, limit=rule.limit, limit_is_floor=rule.is_ratio)
+    return Chart(plot, ReportTable(capital(rule.title), ["Step"], rows, note))
+
+
+def _axis(rule: ShownRule) -> str:
+    return f"{capital(rule.measured)} {f'to {rule.reference_name}' if rule.one_sided else 'between groups'}"
 
 
 def _rule_chart(rule: ShownRule, versions: dict[str, RuleResult]) -> Block:
@@ -145,8 +176,7 @@ def _rule_chart(rule: ShownRule, versions: dict[str, RuleResult]) -> Block:
         labels = [*(label or capital(_POOLED) for label in labels), f"Rows {period['label']}"]
         for name, estimates in series.items():
             estimates.append(_estimate(period) if name == subject else (None, None, None))
-    axis = f"{measured} to {rule.reference_name}" if rule.one_sided else f"{measured} between groups"
-    plot = Ranges(axis, labels, series, limit=rule.limit, limit_is_floor=rule.is_ratio)
+    plot = Ranges(_axis(rule), labels, series, limit=rule.limit, limit_is_floor=rule.is_ratio)
     return Chart(plot, table, f"The {len(shown)} that did worst." if len(shown) < len(places) else "")
 
 
@@ -165,5 +195,5 @@ def _explanation(rule: ShownRule) -> Iterator[str]:
         yield f"Each group's rate must be shown to be at least {percent(rule.min_rate)}."
 
 
-def _estimate(part: Finding | DecidingPeriod) -> Estimate:
+def _estimate(part: Figured) -> Estimate:
     return part["observed"], part["low"], part["high"]

@@ -6,8 +6,8 @@ from typing import Any
 from fairness_lib.errors import listing
 from fairness_lib.policy.metrics import METRICS
 from fairness_lib.policy.writing import setting
-from fairness_lib.records.audit import Finding, ProxyEstimates
-from fairness_lib.report.formatting import decimal, group_name, some, words
+from fairness_lib.records.audit import Finding, ProxyEstimates, StepName
+from fairness_lib.report.formatting import decimal, group_name, some, step_name, words
 from fairness_lib.report.wording.words import MEASURES, Wording, Words
 from fairness_lib.text import amount, count, tidy
 
@@ -172,8 +172,11 @@ def _shares_left_out(by: str, groups: list[str], shares: list[float]) -> str:
     return f"By {by}, the policy leaves out {some(each, 12)}."
 
 
-def _ll144_title(scored: bool, by: list[str], within: list[str], stratum: list[str]) -> str:
+def _ll144_title(
+    scored: bool, by: list[str], within: list[str], stratum: list[str], step: StepName | None = None
+) -> str:
     where = f", {group_name(within)}: {group_name(stratum)}" if within else ""
+    where += f", at the step “{step_name(step)}”" if step else ""
     return f"{'Scoring' if scored else 'Selection'} rates by {' and '.join(by)}{where}"
 
 
@@ -356,6 +359,7 @@ WORDING: Wording = {
     "cross_fit": "The final audit pools decisions made out-of-fold, with the whole choice repeated in each "
     "fold. It is evidence about the procedure, not about this bundle, which was trained on every row.",
     # The tables of Local Law 144.
+    "blank_at_a_stage": "Some who reached {column!r} are blank there. They count as not passing it.",
     "ll144_title": _ll144_title,
     "ll144_notes": "Local Law 144 tables: {notes:sentences}",
     "ll144_median": _ll144_median,

@@ -13,7 +13,7 @@ from fairness_lib.records.audit import (
     RuleResult,
     StratumFinding,
 )
-from fairness_lib.report.formatting import group_name
+from fairness_lib.report.formatting import group_name, step_name
 from fairness_lib.report.wording.audit import period_label
 from fairness_lib.report.wording.table import advice_on, say
 from fairness_lib.statements import Doubt, statement
@@ -29,6 +29,11 @@ _POOLED = {
 def explained(rule: RuleResult) -> RuleResult:
     """Return a rule's result with the sentences that explain it, and those of each stratum."""
     result = cast(RuleResult, rule | _explanation(rule, rule))
+    if "steps" in rule:
+        at = f"At the step “{step_name(rule['steps'][rule['deciding_step']])}”: "
+        result["reason"] = at + result["reason"]
+        if "held_back" in result:
+            result["held_back"][0] = at + result["held_back"][0]
     if "strata" in rule:
         result["strata"] = [cast(StratumFinding, part | _explanation(rule, part)) for part in rule["strata"]]
     for facts in (each["facts"] for each in rule["doubts"] if each["code"] == "newest_period"):

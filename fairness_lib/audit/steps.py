@@ -1,0 +1,62 @@
+"""Judges a decision with levels or stages at each of its steps. The worst step decides a rule.
+
+A pass needs every step to hold, so it needs no correction. A fail is looked for at each, so it does.
+"""
+
+from collections.abc import Callable
+from operator import itemgetter
+
+from fairness_lib.audit.evidence import Evidence
+from fairness_lib.audit.power import rounded_up
+from fairness_lib.audit.proof import VERDICTS, worst
+from fairness_lib.records.audit import AuditRecord, RuleResult, StepFinding, StepRecord
+
+
+def at_each_step(evidence: Evidence, judge_one: Callable[[Evidence], AuditRecord]) -> AuditRecord:
+    """Return the audit of the whole decision, with each rule's result at its worst step."""
+    audits = [judge_one(each) for each in evidence.stepwise]
+    if not evidence.rows.steps:
+        return audits[0]
+    steps: list[StepRecord] = [
+        {"step": step.name, "kind": step.kind, "rows": audit["rows"], "groups": audit["groups"]}
+        for step, audit in zip(evidence.rows.steps, audits, strict=True)
+    ]
+    rules = [_over_steps(steps, list(own)) for own in zip(*(each["rules"] for each in audits), strict=True)]
+    return {**audits[-1], "verdict": worst(each["verdict"] for each in rules), "rules": rules, "steps": steps}
+
+
+def _over_steps(steps: list[StepRecord], results: list[RuleResult]) -> RuleResult:
+    sign = 1 if results[0]["min_ratio"] is None else -1
+    ranks = [
+        (VERDICTS.index(each["verdict"]), each["observed"] is not None, sign * (each["observed"] or 0))
+        for each in results
+    ]
+    deciding = ranks.index(max(ranks))
+    findings: list[StepFinding] = [
+        {
+            "step": step["step"],
+            "kind": step["kind"],
+            "verdict": each["verdict"],
+            "observed": each["observed"],
+            "low": each["low"],
+            "high": each["high"],
+            "affected": each["affected"],
+        }
+        for step, each in zip(steps, results, strict=True)
+    ]
+    # The people, at the start, who would bring enough to each open step.
+    needs = [
+        (each["more_rows"] or 0) * steps[-1]["rows"] / max(step["rows"], 1)
+        for step, each in zip(steps, results, strict=True)
+        if each["verdict"] == "inconclusive"
+    ]
+    excepted = sorted(
+        (each for own in results for each in own["exceptions"]), key=itemgetter("observed_breach")
+    )
+    return results[deciding] | {
+        "observed_breach": any(each["observed_breach"] for each in results),
+        "more_rows": rounded_up(max(needs)) if results[deciding]["more_rows"] and all(needs) else None,
+        "exceptions": list({(*each["by"], *each["group"]): each for each in excepted}.values()),
+        "steps": findings,
+        "deciding_step": deciding,
+    }
