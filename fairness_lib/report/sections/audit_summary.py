@@ -268,8 +268,8 @@ def _account(audit: AuditRecord, rule: ShownRule, result: RuleResult, was: str) 
     part: Finding = result
     groups = groups_by(audit, rule.by)
     if "steps" in result:
-        step = audit["steps"][result["deciding_step"]]
-        subject, groups = f"{subject}, at the step “{step_name(step)}”", groups_by(step, rule.by)
+        worst = audit["steps"][result["deciding_step"]]
+        subject, groups = f"{subject}, at the step “{step_name(worst)}”", groups_by(worst, rule.by)
     if rule.within:
         part = result["strata"][result["deciding_stratum"]]
         subject, groups = f"{subject}, in {named(rule.within, part['stratum'])}", part.get("groups", [])
@@ -282,6 +282,17 @@ def _account(audit: AuditRecord, rule: ShownRule, result: RuleResult, was: str) 
     bound = part["low"] if rule.is_ratio else part["high"]
     if part["verdict"] == "inconclusive" and bound is not None and rule.is_beyond(bound, rule.limit):
         yield f"It may truly be as {'low' if rule.is_ratio else 'wide'} as {_size(rule, bound)}{_unit(rule)}."
+    # A fair whole is no defence of an unfair step, and the steps may fall on different groups.
+    for step in result.get("steps", ()):
+        figure, group = step["observed"], step["affected"]
+        if (
+            group
+            and group != result["affected"]
+            and figure is not None
+            and rule.is_beyond(figure, rule.limit)
+        ):
+            size = f"{_size(rule, figure)}{_unit(rule)}"
+            yield f"At “{step_name(step)}” it is {size}, with {named(rule.by, group)} served worst."
     if floor := [named(rule.by, group) for group in part["under_min_rate"]]:
         yield f"Under the policy's floor of {percent(rule.min_rate)}: {some(floor)}."
 

@@ -244,9 +244,12 @@ def significance_section(audit: AuditRecord) -> Section:
 
 def _significance_tables(audit: AuditRecord) -> Iterator[Block]:
     for by in groupings(audit):
-        groups = groups_by(audit, by)
-        if any(group.get("against_reference") for group in groups):
-            yield _significance_table([], [([], group) for group in groups])
+        entries = [
+            ([step_name(step)], group) for step in audit.get("steps", ()) for group in groups_by(step, by)
+        ]
+        entries = entries or [([], group) for group in groups_by(audit, by)]
+        if any(group.get("against_reference") for _, group in entries):
+            yield _significance_table(["step"] if "steps" in audit else [], entries)
     layered = {(tuple(rule["by"]), tuple(rule["within"])): rule for rule in audit["rules"] if rule["within"]}
     for rule in layered.values():
         entries = [(part["stratum"], group) for part in rule["strata"] for group in part.get("groups", ())]

@@ -64,6 +64,12 @@ def test_teal_has_its_published_figures_at_each_stage(audit, counted, whole):
     assert (rule["steps"][0]["affected"], found["verdict"] != "pass") == (["Black"], True)
 
 
+def test_the_summary_names_the_stage_that_falls_on_another_group(audit):
+    assert "At “test” it is 0.681, with Black" in " ".join(
+        audit(TEAL, STAGES, ', count = "people"').out.split()
+    )
+
+
 def test_stages_that_each_pass_fail_from_end_to_end():
     random, second = np.random.default_rng(0), np.arange(60_000) % 2 == 1
     passed = np.logical_and.accumulate(random.random((60_000, 3)) < np.where(second, 0.7, 0.8)[:, None], 1)
