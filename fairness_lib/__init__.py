@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fairness_lib.governance.loading import load_model
     from fairness_lib.jobs.audit_arrays import audit_decisions, audit_predictions
     from fairness_lib.jobs.diagnose import diagnose
+    from fairness_lib.jobs.swaps import swapped
     from fairness_lib.jobs.trial import run_policy
     from fairness_lib.policy.rule import Rule
 
@@ -24,6 +25,7 @@ __all__ = [
     "diagnose",
     "load_model",
     "run_policy",
+    "swapped",
 ]
 
 # Resolved on first use, so that `fairgate --help` does not wait for pandas.
@@ -37,6 +39,7 @@ _HOMES = {
     "diagnose": "jobs.diagnose",
     "load_model": "governance.loading",
     "run_policy": "jobs.trial",
+    "swapped": "jobs.swaps",
 }
 
 

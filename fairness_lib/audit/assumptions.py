@@ -41,6 +41,10 @@ def assumptions(evidence: Evidence) -> Iterator[Statement]:
         yield statement("assumes_random_sample", attributes=estimated)
     if factors := list(dict.fromkeys(name for rule in rules for name in (*rule.given, *rule.within))):
         yield statement("assumes_legitimate", columns=factors)
+    if rows.pools is not None:
+        yield statement("assumes_pools")
+    if rows.cases is not None:
+        yield statement("assumes_no_proxies")
     if evidence.fitted:
         yield statement("assumes_unseen")
     days = evidence.timeline.rows.days if evidence.timeline else None

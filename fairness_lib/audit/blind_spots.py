@@ -7,7 +7,7 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import Comparison, excess_limit, find_group, rate_contrasts
-from fairness_lib.audit.counts import Tallies
+from fairness_lib.audit.counts import Tallies, Tally
 from fairness_lib.audit.evidence import ComparisonCase, Evidence
 from fairness_lib.audit.intervals import Contrast, Estimates, differences, z_of
 from fairness_lib.audit.measures import Measures, score_bins
@@ -21,6 +21,8 @@ from fairness_lib.text import UNKNOWN
 
 # A gap is large at this part of the rarer label's rate, as between two rates whose ratio is four fifths.
 LARGE_PART = 0.25
+# So many of the largest pools are each searched for a gap of their own.
+MOST_POOLS = 30
 
 
 def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
@@ -37,17 +39,22 @@ def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
         proof = prove(contrasts, comparison.coverage, excess_limit(rule), confidence, tries)
         return proof if proof.verdict == "fail" else None
 
-    plain, found = rule.model_copy(update={"given": ()}), []
-    for layer in comparison.layers if rule.given and len(comparison.layers) > 1 else ():
-        contrasts, _ = rate_contrasts(plain, tally, [layer], comparison.coverage)
-        if proof := proved(contrasts, len(comparison.layers)):
-            found.append(
-                (proof.observed, layer, figures_of(plain, replace(comparison, contrasts=contrasts), proof))
-            )
-    if found:
-        _, layer, figures = max(found)
-        stratum = tally.strata[layer][len(rule.within) :]
-        yield doubt("gap_in_a_stratum", "breach", given=rule.given, stratum=stratum, figures=figures)
+    def widest(parts: Tally, layers: Sequence[int]) -> tuple[float, int, Statement | None] | None:
+        plain, found = rule.model_copy(update={"given": ()}), []
+        for layer in layers if len(layers) > 1 else ():
+            contrasts, _ = rate_contrasts(plain, parts, [layer], comparison.coverage)
+            if proof := proved(contrasts, len(layers)):
+                own = replace(comparison, contrasts=contrasts, matched_by=None)
+                found.append((proof.observed, layer, figures_of(plain, own, proof)))
+        return max(found, default=None)
+
+    if rule.given and (found := widest(tally, comparison.layers)):
+        stratum = tally.strata[found[1]][len(rule.within) :]
+        yield doubt("gap_in_a_stratum", "breach", given=rule.given, stratum=stratum, figures=found[2])
+    if tally.matched and comparison.matched_by == "pool":
+        counts = tally.matched.largest(comparison.layers, len(tally.groups), MOST_POOLS)
+        if found := widest(Tally([()] * len(counts), tally.groups, counts, counts), range(len(counts))):
+            yield doubt("gap_in_a_pool", "breach", rows=counts[found[1]].sum(), figures=found[2])
     for scores, contrast, tries in _signed_errors(rule, comparison):
         if (proof := proved([contrast], tries)) and proof.pair:
             errors = signed_errors(rule, contrast.estimates.values, proof.pair[1:], tally.groups)

@@ -9,8 +9,9 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import Tallies, Tally
 from fairness_lib.audit.intervals import Contrast, differences, ratios
+from fairness_lib.audit.matched import Pairs, Pools
 from fairness_lib.audit.measures import Measures
-from fairness_lib.audit.rates import divide
+from fairness_lib.audit.rates import RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name, is_known, spoken
 from fairness_lib.errors import InputError, suggestion
 from fairness_lib.policy.metrics import ROUNDING
@@ -148,8 +149,10 @@ class Comparison:
     contrasts: list[Contrast]
     # The rows themselves, for a metric that is not a rate.
     measures: Measures | None = None
-    # Under `given`, the largest share of a judged group that has no counterpart in another.
+    # Under `given`, pools or pairs, the largest share of a judged group that has no counterpart in another.
     unmatched: float = 0.0
+    # "pool" or "pair", where groups are compared only where they meet.
+    matched_by: str | None = None
 
 
 def excess_limit(rule: Rule) -> float:
@@ -213,13 +216,14 @@ def compare(
             else:
                 measures = Measures(rows, inside, places[1], len(tally.groups))
                 contrasts = [measures.contrast(rule.metric, rule.min_ratio is not None)]
-        yield Comparison(stratum, layers, coverage, contrasts, measures, unmatched)
+        matched_by = ("pair" if tally.matched.paired else "pool") if tally.matched and rule.rates else None
+        yield Comparison(stratum, layers, coverage, contrasts, measures, unmatched, matched_by)
 
 
 def rate_contrasts(
     rule: Rule, tally: Tally, layers: list[int], coverage: Coverage
 ) -> tuple[list[Contrast], float]:
-    """Return the contrast in each of a rule's rates, and the largest share that `given` leaves out."""
+    """Return the contrast in each of a rule's rates, and the largest share that is left out of one."""
     contrasts, left_out = zip(
         *(_contrast(rule, rate, tally, layers, coverage) for rate in rule.rates), strict=True
     )
@@ -231,14 +235,27 @@ def rate_contrasts(
 def _contrast(
     rule: Rule, rate: str, tally: Tally, layers: list[int], coverage: Coverage
 ) -> tuple[Contrast, float]:
-    """Return the contrast in one rate, and the largest share of a judged group that `given` leaves out."""
+    """Return the contrast in one rate, and the largest share of a judged group with no counterpart."""
     between, observed = differences if rule.min_ratio is None else ratios, tally.estimates(rate, layers)
-    if not rule.given:
-        return between(replace(observed, covariance=tally.covariance(rate, layers))), 0.0
-    adjusted, left_out = tally.standardised(rate, layers, coverage.judged)
-    adjusted = replace(adjusted, covariance=tally.covariance(rate, layers, coverage.judged))
-    most = float(np.fmax.reduce(left_out[coverage.pairs | coverage.pairs.T], initial=0))
-    return replace(between(adjusted), estimates=observed, adjusted=adjusted.values), most
+    compared, paired = coverage.pairs | coverage.pairs.T, tally.matched and tally.matched.paired
+    observed = replace(observed, covariance=tally.covariance(rate, layers))
+    contrast, left_out = between(observed), np.zeros(compared.shape)
+    if tally.matched and not paired:
+        pools = Pools(meetings := tally.meetings(rate, layers))
+        adjusted = pools.estimates(observed, RATES[rate], tally.worth(rate, layers))
+        contrast = replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
+        left_out = np.where(pools.weight > 0, meetings.alone(beyond_chance=True)[:, None], 1)
+    elif rule.given:
+        adjusted, left_out = tally.standardised(rate, layers, coverage.judged)
+        adjusted = replace(adjusted, covariance=tally.covariance(rate, layers, coverage.judged))
+        contrast = replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
+    if tally.matched and paired and not RATES[rate].is_f1:
+        pairs, cases = Pairs(meetings := tally.meetings(rate, layers)), len(np.unique(tally.matched.sets))
+        # Cases that share a person or a cluster count as one.
+        worth = len(np.unique(tally.units.clusters)) / cases if tally.units else 1
+        contrast = pairs.contrast(contrast, worth, as_ratio=rule.min_ratio is not None)
+        left_out = np.where(pairs.cases > 0, meetings.alone(beyond_chance=False)[:, None], left_out)
+    return contrast, float(np.fmax.reduce(left_out[compared], initial=0))
 
 
 def row_places(rule: Rule, rows: AuditRows, grid: Tally) -> tuple[Array, Array]:

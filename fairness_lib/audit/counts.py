@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Estimates, wilson
+from fairness_lib.audit.matched import Matched, Meetings
 from fairness_lib.audit.prediction_powered import Corrected
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
@@ -33,6 +35,9 @@ class UnitCounts:
     groups: Array
     cells: Array
     weights: Array
+
+
+Sets = TypeVar("Sets", UnitCounts, Matched)
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class Tally:
     # As `trials`, but for an average over strata, in several of which one person may have rows.
     pooled_trials: dict[str, Array] = field(default_factory=dict)
     units: UnitCounts | None = None
+    matched: Matched | None = None
     # Of numeric predictions, where it is the lower one that helps a person.
     lower_is_better: bool = False
     # Where groups are estimated. `sample` counts the rows whose true group is known, if there are any.
@@ -86,6 +92,15 @@ class Tally:
     def trials_of(self, rate: str) -> Array:
         return self.trials[rate] if self.trials else RATES[rate].denominator(self.counts)
 
+    def meetings(self, rate: str, layers: Sequence[int]) -> Meetings:
+        assert self.matched is not None
+        return self.matched.meetings(RATES[rate], layers, len(self.groups))
+
+    def worth(self, rate: str, layers: Sequence[int]) -> Array:
+        """Return how many independent rows one of each group's is worth."""
+        rows = RATES[rate].denominator(self.counts[list(layers)]).sum(0)
+        return divide(self._trials_across(rate, layers).sum(0), rows)
+
     def arranged(self, strata: list[Name], groups: list[Name]) -> "Tally":
         """Return the same counts on a larger grid, with zeros for what they lack."""
         layer, column = {name: i for i, name in enumerate(strata)}, {name: i for i, name in enumerate(groups)}
@@ -97,11 +112,10 @@ class Tally:
             return grid
 
         trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))
-        units = self.units and replace(
-            self.units,
-            layers=places[0].ravel()[self.units.layers],
-            groups=places[1].ravel()[self.units.groups],
-        )
+
+        def move_sets(sets: Sets | None) -> Sets | None:
+            layers, groups = (each.ravel() for each in places)
+            return sets and replace(sets, layers=layers[sets.layers], groups=groups[sets.groups])
 
         def move_pairs(table: Array) -> Array:
             grid, columns = np.zeros((*table.shape[:-2], len(groups), len(groups))), places[1].ravel()
@@ -130,7 +144,8 @@ class Tally:
             weighted=move(self.weighted),
             trials=trials,
             pooled_trials=pooled,
-            units=units,
+            units=move_sets(self.units),
+            matched=move_sets(self.matched),
             proxy=proxy,
             sample=self.sample and self.sample.arranged(strata, groups),
             corrected={name: move_rate(rate) for name, rate in self.corrected.items()},
@@ -152,6 +167,7 @@ class Tally:
             trials=trials,
             pooled_trials=pooled,
             units=self.units and replace(self.units, groups=homes[self.units.groups]),
+            matched=self.matched and replace(self.matched, groups=homes[self.matched.groups]),
             corrected={},
         )
 
@@ -273,6 +289,12 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     places += cells
     counts = np.bincount(places, rows.repeats, division.size * CELLS).astype(np.int64).reshape(shape)
     plain = Tally(division.strata, division.groups, counts, counts, lower_is_better=rows.better == "lower")
+    for sets, paired in ((rows.cases, True), (rows.pools, False)):
+        if sets is not None and not plain.matched and len(rows) and not estimated:
+            matched = Matched.of(sets, places, shape, paired=paired)
+            # An attribute that was not swapped has one group in each case.
+            swapped = (np.diff(matched.sets) == 0) & (np.diff(matched.groups) != 0)
+            plain = replace(plain, matched=matched if swapped.any() or not paired else None)
     if rows.weights is None and rows.clusters is None:
         return plain
     weighted = np.bincount(places, rows.weights, division.size * CELLS).reshape(shape)

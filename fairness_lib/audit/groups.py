@@ -13,6 +13,7 @@ from fairness_lib.audit.comparisons import Coverage, coverages, find_group, row_
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
+from fairness_lib.audit.matched import Pairs, Pools
 from fairness_lib.audit.measures import Measures
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
@@ -115,6 +116,9 @@ def group_table(
     )
     impact = divide(rates, np.zeros(1) if highest is None else rates[[highest]])
     labelled = bool(tally.counts[..., list(_CELLS.values())].any())
+    matched = tally.matched and (Pairs if tally.matched.paired else Pools)(
+        tally.meetings("selection_rate", [layer])
+    )
     table = []
     for g in np.flatnonzero((sizes > 0) | coverage.judged):
         estimation: Estimation = {"weighted": weighted[g]} if weighted else {}
@@ -137,6 +141,8 @@ def group_table(
             both = map(int, (selected[g], sizes[g], selected[base], sizes[base]))
             # The exact tests assume independent, equal rows.
             tests: SignificanceTests = {} if tally.trials else against_reference(*both)
+            if matched and (tests or isinstance(matched, Pairs)):
+                tests |= matched.tests(int(g), base)
             ratio = finite_or_none(float(divide(rates[g], rates[base])))
             entry["against_reference"] = {"reference": list(tally.groups[base]), "ratio": ratio, **tests}
         table.append(entry)

@@ -1,7 +1,8 @@
 """Harm that no rule names. It changes no verdict.
 
-An intersection that is proved beyond a limit, and a group in which the model is no better than chance, are
-exceptions to a rule, which a person must accept. Slices are only reported: on large data some always differ.
+A group under which the same cases fare worse, an intersection that is proved beyond a limit, and a group in
+which the model is no better than chance are exceptions to a rule, which a person must accept. Slices are only
+reported: on large data some always differ.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,10 @@ from fairness_lib.audit.comparisons import attribute_alone, compare, excess_limi
 from fairness_lib.audit.counts import Tally, count_rows, informedness, layout_of
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import Estimates, beside_each, differences, z_of
+from fairness_lib.audit.matched import Pairs
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import RATES, divide
-from fairness_lib.audit.rows import AuditRows, Name
+from fairness_lib.audit.rows import AuditRows, Name, is_known
 from fairness_lib.audit.slices import Measure, SliceSearch
 from fairness_lib.errors import InputError
 from fairness_lib.policy.metrics import ROUNDING, DecisionKind
@@ -57,7 +59,10 @@ def with_harms(
                 *_coin_tosses(evidence, audit, rule),
                 *found,
             ]
-        results.append(result | {"exceptions": found})
+        flipped = {
+            tuple(each["group"]): each for step in evidence.stepwise for each in _flipped(step, rule, share)
+        }
+        results.append(result | {"exceptions": [*flipped.values(), *found]})
     rows, audit = evidence.rows if described is None else described, audit | {"rules": results}
     if features.empty:
         return audit
@@ -65,6 +70,21 @@ def with_harms(
         sample = np.random.default_rng(0).choice(len(rows), MOST_SLICED_ROWS, replace=False)
         rows, features = rows.take(sample), features.iloc[sample]
     return audit | {"slices": _worst_slices(rows, features, evidence, error_rate), "sliced_rows": len(rows)}
+
+
+def _flipped(evidence: Evidence, rule: Rule, error_rate: float) -> Iterator[UnprovedGroup]:
+    """Yield each group under which the same cases are proved to fare worse, by however little."""
+    tally = evidence.tallies[rule.by, ()]
+    if tally.matched is None or not tally.matched.paired or evidence.rows.kind is DecisionKind.NUMERIC:
+        return
+    pairs, known = Pairs(tally.meetings("selection_rate", [0])), is_known(tally.groups)
+    compared = (pairs.cases >= MIN_PEOPLE) & np.outer(known, known)
+    p_values = np.where(compared & (pairs.flips < pairs.flips.T), pairs.mcnemar(), 1)
+    for worse in np.flatnonzero(p_values.min(1) * compared.sum() / 2 * evidence.steps_tried < error_rate):
+        better = p_values[worse].argmin()
+        groups = [tally.groups[worse], tally.groups[better]]
+        harm = statement("treated_differently", by=rule.by, groups=groups, **pairs.tests(int(worse), better))
+        yield _excepted(rule.by, groups[0], harm)
 
 
 def _intersections(evidence: Evidence, rule: Rule, error_rate: float) -> Iterator[UnprovedGroup]:
@@ -222,7 +242,7 @@ def _worst_slices(
 
 def _measures(rows: AuditRows, rule: Rule) -> Iterator[Measure]:
     """Yield those of a rule's figures that are means over rows. One with strata has chosen its own slices."""
-    if rule.within or rule.given:
+    if rule.within or rule.given or rows.pools is not None:
         return
     cells, limit = rows.cells(), excess_limit(rule)
     values: dict[str, Array] = {

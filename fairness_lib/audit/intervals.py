@@ -51,7 +51,7 @@ class Contrast:
     estimates: Estimates
     observed: Array
     bounds: Bounds
-    # Under `given`, the figures that are compared; `estimates` then holds the rates as observed.
+    # Under `given`, pools or pairs, the figures compared; `estimates` then holds the rates as observed.
     adjusted: Array | None = None
 
 

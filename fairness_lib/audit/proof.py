@@ -139,5 +139,6 @@ def figures_of(rule: Rule, comparison: Comparison, proof: Proof) -> Statement | 
         is_ratio=rule.min_ratio is not None,
         one_sided=rule.one_sided,
         given=rule.given,
+        **({"matched_by": comparison.matched_by} if comparison.matched_by else {}),
         too_small=[groups[g] for g in (worse, other) if comparison.coverage.unjudged[g]],
     )

@@ -47,6 +47,9 @@ class AuditRows:
     # Of a decision with levels or stages: its steps, and how far each row got. `outcomes` are of the last.
     steps: tuple[Step, ...] = ()
     reached: Array | None = None
+    # Codes from 0: for the pool in which a row competed, and for the case of which it is a version.
+    pools: Array | None = None
+    cases: Array | None = None
 
     def __len__(self) -> int:
         return len(self.outcomes)

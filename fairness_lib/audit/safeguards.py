@@ -17,7 +17,7 @@ from fairness_lib.audit.blind_spots import (
     gap_in_the_unknown_stratum,
     hidden_gaps,
 )
-from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, rate_contrasts
+from fairness_lib.audit.comparisons import MAX_UNJUDGED_SHARE, excess_limit, rate_contrasts
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.drift import newest_period, unlike_batches
 from fairness_lib.audit.evidence import ComparisonCase, RuleCase
@@ -125,8 +125,18 @@ def against_floor(case: ComparisonCase) -> tuple[Array, Array, Array]:
 def people_left_out(case: ComparisonCase) -> Iterator[Doubt]:
     """Doubt a comparison that leaves out too many: of unknown or small groups, or with no counterpart."""
     yield from case.comparison.coverage.doubts
-    if case.comparison.unmatched > MAX_UNJUDGED_SHARE:
-        yield doubt("no_counterpart", settled_by=["rule.given"], share=case.comparison.unmatched)
+    share, matched_by = case.comparison.unmatched, case.comparison.matched_by
+    if matched_by == "pair" and case.proof.verdict == "pass":
+        # A case that lacks its other version may have flipped.
+        rates = np.nanmin(
+            [each.estimates.values[case.comparison.coverage.judged] for each in case.comparison.contrasts]
+        )
+        room = (excess_limit(case.rule) - case.proof.high) * (rates if case.rule.min_ratio else 1)
+        if share > room + ROUNDING:
+            yield doubt("incomplete_pairs", settled_by=["data.pair"], share=share)
+    elif share > MAX_UNJUDGED_SHARE:
+        key = {"pool": "decisions.pool", "pair": "data.pair"}.get(matched_by or "", "rule.given")
+        yield doubt("no_counterpart", settled_by=[key], share=share)
 
 
 def nothing_to_compare(case: ComparisonCase) -> Iterator[Doubt]:

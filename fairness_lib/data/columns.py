@@ -27,7 +27,7 @@ from fairness_lib.data.tables.values import (
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_COUNTED
 from fairness_lib.policy.inputs import Data, Decisions
-from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.metrics import ROUNDING, DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import Value
 from fairness_lib.records.data import LeftOut, UnlabelledShares
@@ -51,7 +51,7 @@ def audit_columns(policy: Policy) -> list[str]:
     """Return the columns that every audit under this policy reads, besides labels and decisions."""
     strata = [name for name in strata_names(policy) if name not in policy.sensitive]
     data = policy.data
-    others = [name for name in (data.id, data.cluster, data.weight, data.count) if name]
+    others = [name for name in (data.id, *data.links.values(), data.weight, data.count) if name]
     return [*sensitive_columns(policy), *strata, *data.exclude, *others]
 
 
@@ -76,20 +76,26 @@ def id_columns(data: Data) -> tuple[str, ...]:
 
 def verbatim_columns(data: Data) -> tuple[str, ...]:
     """Return the columns whose values are names, so that "007" must not be read as 7."""
-    return tuple(dict.fromkeys(filter(None, (*id_columns(data), data.cluster))))
+    return tuple(dict.fromkeys(filter(None, (*id_columns(data), *data.links.values()))))
 
 
 def read_units(table: Table, data: Data) -> Array | None:
     """Return a code from 0 for each row's independent unit, or None where every row is its own.
 
-    Rows that share an `id` or a `cluster` are one unit, so a person with rows in two clusters joins them.
+    Rows that share an `id`, `cluster` or `pair` are one unit, so a person in two clusters joins them.
     """
-    if data.cluster and (blank := table[data.cluster].isna()).any():
+    ids = [id_keys(table[data.id])] if data.id else []
+    return joined_units(*ids, *(read_sets(table, name, key) for key, name in data.links.items()))
+
+
+def read_sets(table: Table, column: str | None, key: str) -> Array | None:
+    """Return a code from 0 for each row's cluster, pair or pool, if the policy has a column for that key."""
+    if column and (blank := table[column].isna()).any():
         raise InputError(
-            f"row {blank.idxmax() + 1:,} has no value in {data.cluster!r}, the cluster. Give it one, or "
-            f'leave such rows out with exclude = {{ "{data.cluster}" = [""] }}.'
+            f"row {blank.idxmax() + 1:,} has no value in {column!r}, the {key}. Give it one, or "
+            f'leave such rows out with exclude = {{ "{column}" = [""] }}.'
         )
-    return joined_units(*(id_keys(table[name]) for name in (data.id, data.cluster) if name))
+    return pd.factorize(id_keys(table[column]))[0] if column else None
 
 
 def require_unique_rows(table: Table, data: Data) -> None:
@@ -183,6 +189,8 @@ def read_reached(table: Table, decisions: Decisions, *, whole: bool = True) -> A
     columns = [table[name] for name in decisions.columns]
     if decisions.levels:
         return level_numbers(columns[0], decisions.levels, "decisions.levels")
+    if decisions.top:
+        return _top_of_each_pool(table, decisions, decisions.top)
     if decisions.favourable:
         present = [value for column in columns for value in distinct(column)[1]]
         names = " or ".join(decisions.columns)
@@ -195,6 +203,18 @@ def read_reached(table: Table, decisions: Decisions, *, whole: bool = True) -> A
         if place and (np.isnan(own) & (reached == place)).any():
             table.notes.append(statement("blank_at_a_stage", column=name))
     return reached
+
+
+def _top_of_each_pool(table: Table, decisions: Decisions, top: float) -> Array:
+    """Select the highest of each pool, and all who tie with them. A share of a pool is rounded up."""
+    scores = pd.Series(to_numbers(table[decisions.column]))
+    pools = scores.groupby(read_sets(table, decisions.pool, "pool"))
+    sizes = pools.transform("count")
+    places = np.minimum(top, sizes) if top >= 1 else np.ceil(top * sizes - ROUNDING)
+    chosen = pools.rank("min", ascending=False) <= places
+    if tied := round(chosen.sum() - (places / sizes)[scores.notna()].sum()):
+        table.notes.append(statement("ties_at_the_top", rows=tied, share=tied / chosen.sum()))
+    return np.where(scores.isna(), np.nan, chosen)
 
 
 def level_numbers(column: pd.Series, levels: Sequence[Value], key: str) -> Array:
@@ -286,6 +306,7 @@ def rows_of(
         scores=scores,
         weights=read_weights(table, policy.data),
         clusters=read_units(table, policy.data),
+        cases=read_sets(table, policy.data.pair, "pair"),
         memberships=memberships,
         better=policy.data.better,
         reported=reported if reported.shape[1] else None,

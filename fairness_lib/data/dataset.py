@@ -138,6 +138,7 @@ class Dataset:
             strata=self.part(STRATUM),
             weights=self.targets["weight"].to_numpy() if "weight" in self.targets else None,
             clusters=self.context["unit"].to_numpy() if "unit" in self.context else None,
+            cases=self.context["case"].to_numpy() if "case" in self.context else None,
             memberships=memberships,
             better=policy.data.better,
             reported=pd.DataFrame(reported) if reported else None,

@@ -126,7 +126,7 @@ class RowKeys:
         else:
             # A row is known by all that comes before it, which still finds a file that has only grown.
             keys = people = mix(np.cumsum(content_keys(values)), np.arange(len(values)))
-        clusters = {"cluster": id_keys(table[data.cluster])} if data.cluster else {}
+        clusters = {key: id_keys(table[name]) for key, name in data.links.items()}
         return cls(keys, {"person": people, **clusters}, conclusive=bool(ids) or not distinctive)
 
     def sent_again(self, known: Array) -> Array:

@@ -20,6 +20,7 @@ from fairness_lib.data.columns import (
     listed_values,
     read_decisions,
     read_labels,
+    read_sets,
     read_units,
     read_weights,
     require_unique_rows,
@@ -128,8 +129,8 @@ def prepare(
     units = read_units(table, data)
     whole = table if unused is None else Table(table.frame.join(unused), table.origin)
     people = people_in(whole, policy, labels)
-    together = id_keys(table[data.cluster]) if data.cluster else keys
-    if units is not None and data.cluster:
+    together = id_keys(table[linked]) if (linked := data.cluster or data.pair) else keys
+    if units is not None and linked:
         # A unit's rows all take the least of their keys, which does not depend on their order.
         together = pd.Series(together).groupby(units).transform("min").to_numpy()
 
@@ -145,6 +146,8 @@ def prepare(
     context = context.join(exact.add_prefix(EXACT)).join(reported.add_prefix(REPORTED))
     if units is not None:
         context["unit"] = units
+    if data.pair:
+        context["case"] = read_sets(table, data.pair, "pair")
     if people:
         context[GUESSED] = people.keys
     declared = _that_hold(timed=days is not None, labels_missing_at_random=data.labels_missing_at_random)
@@ -247,8 +250,8 @@ def _roles(policy: Policy) -> list[str]:
     """Columns that have another job, and so are not features unless listed."""
     data, decisions = policy.data, policy.incumbent
     as_features = sensitive_features(policy)
-    named = [data.label, *id_columns(data), data.cluster, data.weight, data.time, data.split]
-    named += [*decisions.columns, decisions.score] if decisions else []
+    named = [data.label, *id_columns(data), *data.links.values(), data.weight, data.time, data.split]
+    named += [*decisions.columns, decisions.score, decisions.pool] if decisions else []
     return [*filter(None, named), *(name for name in sensitive_columns(policy) if name not in as_features)]
 
 

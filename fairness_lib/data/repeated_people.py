@@ -63,12 +63,24 @@ def people_in(table: Table, policy: Policy, outcomes: Array | None = None) -> Pe
     data = policy.data
     if data.id is not None or data.count:
         return None
-    jobs = [data.label, data.row_id, data.cluster, data.weight, data.split, *sensitive_columns(policy)]
-    taken = set(
-        map(match_key, filter(None, [*jobs, *(policy.incumbent.columns if policy.incumbent else ())]))
-    )
+    jobs = [
+        data.label,
+        data.row_id,
+        *data.links.values(),
+        data.weight,
+        data.split,
+        *sensitive_columns(policy),
+    ]
+    jobs += [*policy.incumbent.columns, policy.incumbent.pool] if policy.incumbent else []
+    taken = set(map(match_key, filter(None, jobs)))
     groups = read_groups(Table(table.frame, table.origin), policy)
-    return find_people(table.frame[[c for c in table.frame if match_key(c) not in taken]], groups, outcomes)
+    others = table.frame[[name for name in table.frame if match_key(name) not in taken]]
+    if not data.pair:
+        return find_people(others, groups, outcomes)
+    # A case repeats by design, so only different cases are searched.
+    first = ~table[data.pair].duplicated().to_numpy()
+    found = find_people(others[first], groups[first], None if outcomes is None else outcomes[first])
+    return found and found.among(table, groups[[]])
 
 
 def find_people(

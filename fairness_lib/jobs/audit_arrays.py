@@ -45,6 +45,8 @@ def audit_decisions(
     rules: Sequence[Rule],
     levels: Sequence[Value] = (),
     counts: Any = None,
+    pools: Any = None,
+    pairs: Any = None,
     labels: Any = None,
     scores: Any = None,
     features: pd.DataFrame | None = None,
@@ -72,6 +74,10 @@ def audit_decisions(
         The values of `decisions`, worst first, where they are tiers and not yes or no.
     counts : array-like of int, optional
         How many people each row stands for.
+    pools : array-like, optional
+        People compete only with those who share their value, such as a requisition.
+    pairs : array-like, optional
+        Rows that share a value are one case, shown under different groups. See `swapped`.
     labels : array-like of bool or 0/1, optional
         The true outcomes, with 1 the favourable one. Every metric needs them but "demographic_parity"
         and "individual".
@@ -123,7 +129,7 @@ def audit_decisions(
     rules, standard = _listed(rules), _standard(confidence, min_group_share, max_unknown_share)
     _require_one_order(
         decisions=decisions, groups=groups, labels=labels, scores=scores, features=features, weights=weights,
-        ids=ids, clusters=clusters, counts=counts,
+        ids=ids, clusters=clusters, counts=counts, pools=pools, pairs=pairs,
     )  # fmt: skip
     steps, flags = _decided(decisions, levels)
     if any(step.start for step in steps) and any(rule.info.needs_features for rule in rules):
@@ -131,9 +137,13 @@ def audit_decisions(
     features = None if features is None else as_table(features, "features")
     if features is not None and len(features) != len(flags):
         raise InputError(f"features has {len(features):,} rows, and decisions {len(flags):,}")
+    if weights is not None and not (pools is None and pairs is None):
+        raise InputError("pools and pairs take no weights")
     rows = AuditRows(
         flags,
         groups,
+        pools=_codes(pools, "pools", len(flags)),
+        cases=_codes(pairs, "pairs", len(flags)),
         labels=None if labels is None else as_flags(labels, "labels", len(flags)),
         scores=None if scores is None else as_numbers(scores, "scores", len(flags)),
         neighbours=nearest_neighbours(features)
@@ -284,11 +294,13 @@ def _audit(
         groups=table.drop(columns=list(only_strata)),
         strata=table,
         weights=None if weights is None else as_weights(weights, len(given)),
-        clusters=joined_units(ids, clusters),
+        clusters=joined_units(ids, clusters, given.cases),
     )
     if counts is not None:
-        if ids is not None or features is not None:
-            raise InputError("under counts a row stands for several people, so it has no ids or features")
+        if ids is not None or features is not None or given.cases is not None:
+            raise InputError(
+                "under counts a row stands for several people, so it has no ids, pairs or features"
+            )
         numbers = pd.Series(as_numbers(counts, "counts", len(given)), name="counts")
         rows = rows.take(origin := each_person(read_counts(numbers)))
         rows = replace(rows, clusters=None if clusters is None else joined_units(clusters[origin]))
@@ -297,7 +309,8 @@ def _audit(
     readings = [_as_unknown(evidence, name, values) for name, values in unsettled(codes, rules).items()]
     features = table[[]] if features is None else features
     others = features.rename(columns=str).drop(columns=list(rows.groups), errors="ignore")
-    if ids is None and others.size and (people := find_people(others, rows.groups, rows.outcomes)):
+    searched = ids is None and given.cases is None and others.size
+    if searched and (people := find_people(others, rows.groups, rows.outcomes)):
         joined = replace(evidence, rows=replace(rows, clusters=joined_units(clusters, people.keys)))
         guess = statement("repeated_people_in_python", found=people.finding)
         readings.append(Reading(guess, [], lambda: judge(joined)))

@@ -35,12 +35,13 @@ from fairness_lib.data.columns import (
     read_decisions,
     read_labels,
     read_reached,
+    read_sets,
     require_unique_rows,
     rows_of,
     verbatim_columns,
 )
 from fairness_lib.data.features import type_features
-from fairness_lib.data.guesses import dated_readings, guess_notes, guesses_about, other_readings
+from fairness_lib.data.guesses import dated_readings, guess_notes, guesses_about, other_readings, tie_readings
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.repeated_people import People, people_in
 from fairness_lib.data.sensitive import strata_names, take_census
@@ -114,6 +115,7 @@ def audit_files(
                 own, timeline=Timeline(replace(_whole(policy, snapshot, sample=sample)[0], days=days))
             ),
         )
+        readings += tie_readings(tally.notes)
         evidence = replace(own, readings=readings, left_out=tally.left_out)
         notes = [*tally.notes, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
@@ -128,7 +130,9 @@ def audit_files(
         found = cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": tally.excluded,
-            "notes": without_repeats([*guess_notes(readings, audit), *notes]),
+            "notes": without_repeats(
+                [*guess_notes([each for each in readings if each.guess not in notes], audit), *notes]
+            ),
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
@@ -271,7 +275,7 @@ def _uses_unlabelled(policy: Policy) -> bool:
 def _can_stream(policy: Policy) -> bool:
     data = policy.data
     return (
-        not (data.id or data.row_id or data.cluster or data.weight or data.time)
+        not (data.id or data.row_id or data.links or data.weight or data.time or _decisions(policy).pool)
         and not (data.count and data.exclude)
         and not any(attribute.probabilities for attribute in policy.sensitive.values())
         and not _uses_unlabelled(policy)
@@ -281,11 +285,12 @@ def _can_stream(policy: Policy) -> bool:
 
 
 def _request(policy: Policy, *more: str | None) -> Request:
-    named = (*_decisions(policy).columns, policy.data.label, *audit_columns(policy), *more)
+    decisions = _decisions(policy)
+    named = (*decisions.columns, decisions.pool, policy.data.label, *audit_columns(policy), *more)
     return Request(
         required := tuple(dict.fromkeys(filter(None, named))),
         optional=tuple(name for name in [_score_column(policy)] if name and name not in required),
-        verbatim=verbatim_columns(policy.data),
+        verbatim=(*verbatim_columns(policy.data), *filter(None, [decisions.pool])),
         listed=listed_values(policy),
     )
 
@@ -443,7 +448,9 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartT
             f'To leave such rows out, and count them, set exclude = {{ "{decisions.columns[0]}" = [""] }}.'
         )
     labels = read_labels(table, data, whole=False) if data.label else None
-    rows = rows_of(table, policy, outcomes, labels, None)
+    rows = replace(
+        rows_of(table, policy, outcomes, labels, None), pools=read_sets(table, decisions.pool, "pool")
+    )
     rows = rows.stepped(decisions.steps, outcomes) if decisions.steps else rows
     tally = PartTally(
         excluded=len(everyone) - len(table),

@@ -66,6 +66,7 @@ class Data(FileFormat):
     id: str | Literal[False] | None = None
     row_id: str | None = None
     cluster: str | None = later_key(None)
+    pair: str | None = later_key(None)
     weight: str | None = None
     count: str | None = later_key(None)
     time: str | None = None
@@ -99,8 +100,8 @@ class Data(FileFormat):
             raise ValueError("known_later names columns of exclude that are not known when deciding")
         if any(not edges or name in self.categorical for name, edges in self.bands.items()):
             raise ValueError("a column of bands needs edges, such as [600, 700], and is not categorical")
-        if self.count and (self.id or self.row_id):
-            raise ValueError("under count a row stands for several people, so it has no id or row_id")
+        if self.count and (self.id or self.row_id or self.pair):
+            raise ValueError("under count a row stands for several people, so it has no id, row_id or pair")
         if self.features is not None and self.drop:
             raise ValueError("set features or drop, not both")
         if self.time is None and (self.window or self.test == "latest"):
@@ -114,6 +115,11 @@ class Data(FileFormat):
     @property
     def kind(self) -> DecisionKind:
         return DecisionKind.of(regression=self.better is not None)
+
+    @property
+    def links(self) -> dict[str, str]:
+        """The columns that link different people's rows, by their key."""
+        return {key: name for key, name in (("cluster", self.cluster), ("pair", self.pair)) if name}
 
 
 class Attribute(PolicyTable):
@@ -174,21 +180,25 @@ class Decisions(PolicyTable):
     trained_until: date | None = None
     levels: Levels = later_key(())
     stages: Stages = later_key(())
+    pool: str | None = later_key(None)
+    top: Annotated[Number, Field(gt=0)] | None = later_key(None)
 
     @model_validator(mode="after")
     def _one_reading(self) -> Self:
         if self.readings > 1:
-            raise ValueError("set only one of favourable, favourable_below, favourable_from and levels")
+            raise ValueError("set only one of favourable, favourable_below, favourable_from, levels and top")
+        if self.top and (not self.pool or self.stages or (self.top > 1 and self.top % 1)):
+            raise ValueError("top needs pool and column, and is a whole number of people or a share under 1")
         if self.stages and (self.column or self.levels or self.favourable_from == "median"):
             raise ValueError("stages stands in place of column, and takes neither levels nor a median")
-        if not self.columns and (self.readings or self.score or not self.trained_until):
+        if not self.columns and (self.readings or self.score or self.pool or not self.trained_until):
             raise ValueError("column is required")
         return self
 
     @property
     def readings(self) -> int:
         """How many of the ways to say what is favourable are set."""
-        cuts = (self.favourable_below, self.favourable_from)
+        cuts = (self.favourable_below, self.favourable_from, self.top)
         return bool(self.favourable) + bool(self.levels) + sum(cut is not None for cut in cuts)
 
     @property

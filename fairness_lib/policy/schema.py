@@ -90,7 +90,12 @@ class Policy(PolicyTable):
             raise ValueError("the label cannot be among data.features")
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
         if self.incumbent and yes_or_no and not self.incumbent.readings:
-            raise ValueError("[decisions] needs favourable, favourable_below, favourable_from or levels")
+            raise ValueError("[decisions] needs favourable, favourable_below, favourable_from, levels or top")
+        estimated = any(each.probabilities for each in self.sensitive.values())
+        if self.data.pair and (self.data.weight or estimated):
+            raise ValueError("pair takes neither weight nor probabilities")
+        if self.incumbent and self.incumbent.pool and (self.data.weight or estimated or not yes_or_no):
+            raise ValueError("pool takes none of weight, probabilities and better")
         if self.incumbent and self.incumbent.steps and not yes_or_no:
             raise ValueError("levels and stages are decisions, so leave out data.better")
         if self.incumbent and self.incumbent.stages and any(rule.info.needs_features for rule in self.rule):
@@ -126,7 +131,7 @@ class Policy(PolicyTable):
     @model_validator(mode="after")
     def _the_label_has_one_job(self) -> Self:
         data = self.data
-        keys = ("id", "row_id", "cluster", "weight", "count", "time", "split")
+        keys = ("id", "row_id", "cluster", "pair", "weight", "count", "time", "split")
         jobs = {f"data.{key}": getattr(data, key) for key in keys}
         jobs |= {f"sensitive.{name}": self.column_of(name) for name in self.sensitive}
         for name, attribute in self.sensitive.items():

@@ -31,10 +31,20 @@ class SignificanceTests(TypedDict, total=False):
     z_p: float | None
     shortfall: float
     shortfall_to_reference: float
+    # Over the pools that the two groups share.
+    mh_ratio: float | None
+    cmh_z: float | None
+    cmh_p: float | None
+    cmh_shortfall: float
+    # Over the cases that were shown under both.
+    cases: int
+    flips_against: float
+    flips_for: float
+    mcnemar_p: float
 
 
 class AgainstReference(SignificanceTests):
-    """The tests are absent where rows are weighted or share a person."""
+    """But for the paired one, tests are absent where rows are weighted or share a person."""
 
     reference: list[str]
     ratio: float | None

@@ -215,6 +215,8 @@ def _what_is_favourable(data: Data, decisions: Decisions | None) -> str:
         return f"The favourable decision is the model's prediction that {data.label} is {_either(data)}."
     if decisions.levels:
         reading = f"higher, in the order {', '.join(f'“{each}”' for each in decisions.levels)}"
+    elif top := decisions.top:
+        reading = f"among the highest {top if top >= 1 else f'{100 * top:g}%'} of its {decisions.pool}"
     elif decisions.favourable:
         reading = _either(decisions)
     elif decisions.favourable_below is not None:
@@ -301,7 +303,12 @@ def _contrast(rule: ShownRule, part: Finding, groups: list[GroupRecord]) -> str:
     """Set the affected group beside the one that the rule's figure compares it with."""
     if part["affected"] is None:
         return f"no judged group does worse than {rule.reference_name}"
-    if is_statement(figures := part["figures"]) and not rule.given:
+    if is_statement(figures := part["figures"]) and "matched_by" in (facts := figures["facts"]):
+        sides = zip(facts["values"], facts["groups"], strict=True)
+        both = " and ".join(f"{percent(rate)} for {named(rule.by, group)}" for rate, group in sides)
+        where = "within pools" if facts["matched_by"] == "pool" else "on the same cases"
+        return f"the {measure_of(facts['measure'])} {where} is {both}"
+    if is_statement(figures) and not rule.given:
         # The statement names the pair. Their records have the figures in the label's own units.
         pair = [group for name in figures["facts"]["groups"] for group in groups if group["group"] == name]
         keys = [key for key in rule.info.figures if all(group[key] is not None for group in pair)]

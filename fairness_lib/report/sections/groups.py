@@ -1,9 +1,9 @@
 """The figures of each group: rates with intervals, mistakes, impact ratios, tests, and how well scores do."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from fairness_lib.policy.metrics import METRICS, DecisionKind, FigureName, RateName
 from fairness_lib.records.audit import (
@@ -232,6 +232,30 @@ def _errors(groups: list[GroupRecord]) -> Iterator[dict[str, str]]:
         yield {"Average outcome": style(group["mean_label"]), "Typical error": style(group["rmse"])}
 
 
+_PEOPLE, _Z = "{:,.1f}".format, "{:z.2f}".format
+# The columns of the tests that suit pairs, pools, and all other rows.
+_TESTS: list[dict[str, tuple[str, Callable[[Any], str]]]] = [
+    {
+        "cases": ("Shared cases", whole),
+        "flips_against": ("Flips against", _PEOPLE),
+        "flips_for": ("Flips for", _PEOPLE),
+        "mcnemar_p": ("McNemar p", p_value),
+    },
+    {
+        "mh_ratio": ("Ratio within pools", decimal),
+        "cmh_z": ("CMH z", _Z),
+        "cmh_p": ("CMH p", p_value),
+        "cmh_shortfall": ("Shortfall within pools", _PEOPLE),
+    },
+    {
+        "fisher_p": ("Fisher p", p_value),
+        "z": ("z", _Z),
+        "z_p": ("z-test p", p_value),
+        "shortfall": ("Shortfall", _PEOPLE),
+    },
+]
+
+
 def significance_section(audit: AuditRecord) -> Section:
     lead = (
         "Each group's impact ratio is its selection rate over the reference's: the group that a rule names, "
@@ -260,7 +284,8 @@ def _significance_tables(audit: AuditRecord) -> Iterator[Block]:
 def _significance_table(within: list[str], entries: list[tuple[list[str], GroupRecord]]) -> ReportTable:
     """Test each group against its reference. An entry is a stratum and one of its groups."""
     references = {tuple(s): each["reference"] for s, group in entries if (each := group["against_reference"])}
-    rows = []
+    made = {key for _, group in entries for key in group["against_reference"] or ()}
+    rows, tests = [], next(each for each in _TESTS if made & each.keys() or each is _TESTS[-1])
     for stratum, group in entries:
         against, reference = group["against_reference"], references.get(tuple(stratum), [])
         is_reference = reference == group["group"]
@@ -272,11 +297,9 @@ def _significance_table(within: list[str], entries: list[tuple[list[str], GroupR
             "Rate": percent(group["selection_rate"]),
             "Reference": group_name(reference) if against or is_reference else BLANK,
             "Impact ratio": decimal(against["ratio"] if against else own_ratio),
-            "Fisher p": p_value(test.get("fisher_p")),
-            "z": BLANK if test.get("z") is None else f"{test['z']:z.2f}",
-            "z-test p": p_value(test.get("z_p")),
-            "Shortfall": BLANK if test.get("shortfall") is None else f"{test['shortfall']:,.1f}",
         }
+        for key, (heading, style) in tests.items():
+            figures[heading] = BLANK if (figure := test.get(key)) is None else style(figure)
         rows.append(Row([group_name(stratum), label_of(group)] if within else [label_of(group)], figures))
     groups = [group for _, group in entries]
     table, strata = table_by(groups, rows, key_to(groups)), " and ".join(within)

@@ -38,6 +38,7 @@ def _figures(
     is_ratio: bool,
     one_sided: bool,
     given: list[str],
+    matched_by: str | None = None,
     **_: Any,
 ) -> str:
     (worse, other), style, size = map(group_name, groups), _style(metric), decimal(observed)
@@ -49,6 +50,7 @@ def _figures(
         errors = _signed_errors(metric, groups, values)
         return f"At the same score, outcomes for {worse} and {other} differ by {size}. On average, {errors}."
     opening = f"At the same mix of {' and '.join(given)}, the" if given else "The"
+    opening = {"pool": "Within pools, the", "pair": "On the same cases, the"}.get(matched_by or "", opening)
     unit = ", in standard deviations," if metric == "mean_prediction" else ""
     own = f"{opening} {MEASURES.get(measure, words(measure))}{unit} is {style(values[0])} for {worse}"
     if metric == "individual":
@@ -206,6 +208,21 @@ WORDING: Wording = {
         "{share:.0%} of people are in groups too small to judge, over the {allowed:.0%} allowed.", _GATHER
     ),
     "no_counterpart": Words("{share:.0%} of one group has no counterpart in some other group.", _GATHER),
+    "incomplete_pairs": Words(
+        "{share:.1%} of one group's rows are cases that were shown under no other group. Had those "
+        "flipped, the figure could be beyond the limit.",
+        "Show every case under every group, and keep every answer.",
+    ),
+    "gap_in_a_pool": Words(
+        "In one pool, of {rows:,} rows: {figures} That is proved beyond the limit, and the average over "
+        "pools hides it.",
+        "To judge large pools one by one, put their column in within.",
+    ),
+    "ties_at_the_top": Words(
+        "{rows:,} more people, {share:.0%} of those selected, tie with the last of their pool's top, and "
+        "count as selected.",
+        "Give the column that says who was really selected, with decisions.favourable.",
+    ),
     "nobody_selected": Words("Nobody is selected, so there is nothing to compare.", _GATHER),
     "undefined_figure": Words("The {measure:measure} of {group:group} is undefined.", _GATHER),
     "undefined_ratio": Words("Every group's rate is zero, so their ratio is undefined.", _GATHER),
@@ -341,6 +358,8 @@ WORDING: Wording = {
     "assumes_unknown_alike": "People whose {attributes:or} is unknown fare as others of their group do.",
     "assumes_random_sample": "Those whose true {attributes:or} is known were drawn at random.",
     "assumes_legitimate": "Differences that come with {columns:and} are legitimate.",
+    "assumes_pools": "People are fairly placed in pools, and gaps in different pools do not cancel.",
+    "assumes_no_proxies": "Nothing else stands in for what was swapped: a swap test says nothing of proxies.",
     "assumes_unseen": "None of the audited rows trained the model.",
     "assumes_no_change": "The people to come are like those audited.",
     # Warnings.

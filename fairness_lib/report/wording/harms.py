@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairness_lib.records.audit import Condition
-from fairness_lib.report.formatting import group_name, named, percent, some, words
+from fairness_lib.report.formatting import group_name, named, p_value, percent, some, words
 from fairness_lib.report.wording.words import MEASURES, Wording
 from fairness_lib.text import amount
 
@@ -35,6 +35,15 @@ def _chance(*, measure: str, by: list[str], groups: list[list[str]], values: lis
     return f"For {names[0]}, the model is not shown to beat chance: {_figures(measure, values, names)}."
 
 
+def _flipped(*, by: list[str], groups: list[list[str]], cases: int, **test: float) -> str:
+    worse, better = (named(by, group) for group in groups)
+    against, favoured = (f"{round(test[key], 1):,g}" for key in ("flips_against", "flips_for"))
+    return (
+        f"The same case is treated differently: of {cases:,} shown as both, {against} did worse as {worse} "
+        f"than as {better}, and {favoured} better (McNemar's p: {p_value(test['mcnemar_p'])})."
+    )
+
+
 def _slice(*, attribute: str, groups: dict[str, str], conditions: list[Condition], **facts: Any) -> str:
     where = [f"{name} is {group}" for name, group in groups.items() if name != attribute]
     where += map(_condition, conditions)
@@ -59,5 +68,6 @@ def _condition(condition: Condition) -> str:
 WORDING: Wording = {
     "intersection_beyond": _intersection,
     "no_better_than_chance": _chance,
+    "treated_differently": _flipped,
     "worst_slice": _slice,
 }
