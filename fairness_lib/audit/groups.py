@@ -181,7 +181,10 @@ def _regression_table(
     reach, sizes = z * np.sqrt(means.variance), np.bincount(codes, minlength=len(coverage.groups))
     blank = np.full(len(sizes), np.nan)
     labels = blank if rows.labels is None else measures.means(rows.labels).mean
-    errors = blank if rows.labels is None else measures.error().values
+    error = None if rows.labels is None else measures.error()
+    errors = error.values if error else blank
+    bounds = {"mean_prediction": (means.mean - reach, means.mean + reach)}
+    bounds["rmse"] = error.bounds(z) if error else (blank, blank)
     return [
         {
             "by": list(by),
@@ -194,7 +197,7 @@ def _regression_table(
             "mean_prediction": finite_or_none(means.mean[g]),
             "mean_label": finite_or_none(labels[g]),
             "rmse": finite_or_none(errors[g]),
-            "intervals": {"mean_prediction": [finite_or_none(means.mean[g] + s * reach[g]) for s in (-1, 1)]},
+            "intervals": {name: [finite_or_none(end[g]) for end in pair] for name, pair in bounds.items()},
         }
         for g in np.flatnonzero((sizes > 0) | coverage.judged)
     ]

@@ -50,6 +50,8 @@ class AuditRows:
     # Codes from 0: for the pool in which a row competed, and for the case of which it is a version.
     pools: Array | None = None
     cases: Array | None = None
+    # Where the outcomes were logged: whether each differs from the model's own, or NaN if not compared.
+    overridden: Array | None = None
 
     def __len__(self) -> int:
         return len(self.outcomes)

@@ -172,9 +172,12 @@ class ScoredRows:
         self._rarer = int(ranking.favourable.sum() <= ranking.unfavourable.sum())
 
     def overall(self) -> ScoreFigures:
+        selected = _Sample(self._rows, np.flatnonzero(self._rows.outcomes)).ranking
         return self._figures(self._everyone) | {
             "roc_curve": self._everyone.ranking.roc_curve(),
             "rarer_label": "favourable" if self._rarer else "unfavourable",
+            "auc_among_selected": finite_or_none(selected.auc()),
+            "mean_score_among_selected": finite_or_none(selected.mean()) if self._are_chances else None,
         }
 
     def by_group(

@@ -32,6 +32,8 @@ _DISTINCTIVE = 1e8
 _UNIQUE, _TELLING = 0.001, 0.02
 # In standard errors.
 CLEAR = 4.0
+# The chance that strangers in a monitored window are taken for the rows that made the model.
+_FLUKE = 1e-6
 # With few columns no row is unique. One that comes this often still stands out, where most come once.
 _MANY, _MOSTLY_SINGLE = 10, 0.8
 # Copies share their label. Where more than this share of equal rows do not, they are different people.
@@ -281,7 +283,43 @@ def _beyond_chance(alike: Array, chance: float, earlier: int) -> bool:
 def exposure_of(dataset: Dataset) -> pd.DataFrame:
     """Return each row's hashes, and whether it trains the model, for later runs to ask about."""
     rows = {"key": dataset.targets["key"].to_numpy(), "trained": ~dataset.targets["test"].to_numpy()}
+    rows["content"] = _hash_matrix(dataset.schema.encode(dataset.inputs(np.arange(len(dataset)))))
     return pd.DataFrame(rows | ({} if dataset.facts["keyed_by"] else _halves(dataset.features)))
+
+
+def exposed_rows(exposure: pd.DataFrame, matrix: Array, ids: Array | None) -> Array:
+    """Return a mask of the rows of a model's `matrix` that are in its run's `exposure_of`.
+
+    An id counts only with the same values, since some files number their rows from 1 each day. With no `ids`,
+    and where strangers are often alike, rows are known by runs of them that are too long to recur by chance.
+    """
+    old, new = exposure["content"].to_numpy(), _hash_matrix(matrix)
+    if ids is not None:
+        same = _among(_numbered(mix(ids, new)), pd.Series(_numbered(mix(exposure["key"].to_numpy(), old))))
+        chance = float((exposure["content"].value_counts(normalize=True) ** 2).sum())
+        return same & _too_many(same[_among(ids, exposure["key"])], chance, len(old))
+    span, chance = 1, pd.Index(old).duplicated(keep=False).mean()
+    # Where most rows are one of a kind, chance does not bring them all again, in any order.
+    if chance < 0.5 and (same := _among(_numbered(new), pd.Series(_numbered(old)))).sum() == len(old):
+        return same
+    while chance > _UNIQUE and span < min(len(old), len(new)):
+        old, new, span = mix(old[:-span], old[span:]), mix(new[:-span], new[span:]), 2 * span
+        chance = pd.Index(old).duplicated(keep=False).mean()
+    starts = _among(new, pd.Series(old))
+    starts &= chance <= _UNIQUE and _too_many(starts, chance, len(old))
+    return pd.Series(np.pad(starts, (0, span - 1))).rolling(span, min_periods=1).max().to_numpy(bool)
+
+
+def _too_many(alike: Array, chance: float, earlier: int) -> bool:
+    """As `_beyond_chance`, by an exact test, since one or two matches in a window prove nothing."""
+    from scipy.special import bdtrc
+
+    most = min(chance + CLEAR * math.sqrt(2 * (chance + 1 / earlier) / earlier), 1)
+    return bool(alike.any() and bdtrc(alike.sum() - 1, len(alike), most) < _FLUKE)
+
+
+def _hash_matrix(matrix: Array) -> Array:
+    return _combined(hash_numbers(column.astype(np.float32)) for column in matrix.T)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from fairness_lib.governance.lifecycle import ModelHistory, StandingAlarm
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.alarms import alarm_name, continued, judge_window, poolable
 from fairness_lib.monitoring.breaches import breach_that_matters, waived_breach
+from fairness_lib.monitoring.changes import harm
 from fairness_lib.monitoring.window import WindowRows
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
@@ -89,13 +90,13 @@ def alarm_news(
     def record(ref: str) -> WindowRecord | None:
         return read_record(store, ref) if store.intact(ref) else None
 
-    def as_raised(name: str, window: Entry) -> tuple[Alarm, float] | None:
-        """Return an alarm as a window raised it, with its size then."""
+    def as_raised(name: str, window: Entry) -> tuple[Alarm, float, WindowRecord] | None:
+        """Return an alarm as a window raised it, with its size then and that window."""
         details = window_details(window)
         if (found := record(details["artifacts"]["document"])) is None:
             return None
         alarm = found["alarms"][details["alarms"].index(name)]
-        return alarm, _size(alarm, found)
+        return alarm, _size(alarm, found), found
 
     news = AlarmNews()
     for alarm in raised:
@@ -117,10 +118,11 @@ def alarm_news(
         if then is None or name in dict(news.raised):
             continue
         evidence = later.after(standing.place) if in_force else []
-        if any(_is_over(name, *then, each, later) for each in evidence):
-            news.ended[name] = _with_start(then[0], standing)
+        alarm, size, window = then
+        if any(_sees_as_much(name, window, e) and _is_over(name, alarm, size, e, later) for e in evidence):
+            news.ended[name] = _with_start(alarm, standing)
         else:
-            news.standing.append(_with_start(then[0], standing))
+            news.standing.append(_with_start(alarm, standing))
     return news
 
 
@@ -169,9 +171,17 @@ def _is_worse(alarm: Alarm, size: float, found: WindowFindings) -> bool:
         _bounds(rule)[0] > size + breach_that_matters(excess_limit(Rule.from_record(rule)))
         for rule in _results(alarm, found)
     ) or any(
-        max(each["low"] or 0, -(each["high"] or 0)) > 1.5 * size
+        harm(each["kind"], -(each["high"] or 0), each["low"] or 0) > 1.5 * size
         for each in _changes(alarm_name(alarm), found["changes"])
     )
+
+
+def _sees_as_much(name: str, raised: WindowRecord, found: WindowFindings) -> bool:
+    """Return whether later rows have what an alarm rested on: logged decisions, or everyone's labels."""
+    if raised.get("decisions") and not any(each["kind"] == "overrides" for each in found["changes"]):
+        return False
+    then, now = (any("among_selected" in c for c in _changes(name, e["changes"])) for e in (raised, found))
+    return then or not now
 
 
 def _is_over(name: str, alarm: Alarm, size: float, found: WindowFindings, later: LaterRows) -> bool:
@@ -208,7 +218,9 @@ def _is_over(name: str, alarm: Alarm, size: float, found: WindowFindings, later:
 
 def _is_back(change: FigureChange, size: float) -> bool:
     low, high = change["low"], change["high"]
-    return not change["alarm"] and low is not None and high is not None and max(-low, high) < size / 2
+    if change["alarm"] or low is None or high is None:
+        return False
+    return harm(change["kind"], -low, high) < size / 2
 
 
 def _is_kept(rule: RuleResult | None, waived: RuleResult | None) -> bool:

@@ -7,10 +7,12 @@ from collections import Counter
 from typing import cast
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.audit.interim_analyses import confidences, overlap
 from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.identity import exposure_of
 from fairness_lib.data.tables.reading import without_repeats
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
@@ -178,7 +180,10 @@ def _artifacts(store: Store, run: Run, pooled: Extended) -> dict[str, str]:
     """Return the earlier run's artifacts with the new rows, which now count among this model's test rows."""
     keys = pooled.dataset.targets["key"].to_numpy()[pooled.dataset.test]
     own = {label: ref for label, ref in run.artifacts.items() if label not in ("document", "report")}
+    exposure, newest = store.get_table(own["exposure"]), pooled.looks == pooled.looks.max()
+    exposure = pd.concat([exposure, exposure_of(pooled.dataset)[newest][exposure.columns]], ignore_index=True)
     return own | {
+        "exposure": store.put_table(exposure),
         f"{ROWS}{pooled.looks.max()}": store.put_table(pooled.added),
         "test_keys": put_keys(store, np.concatenate([get_keys(store, own["test_keys"]), keys])),
     }

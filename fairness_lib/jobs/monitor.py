@@ -3,6 +3,9 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
+
+import pandas as pd
 
 from fairness_lib.data.tables.reading import naming, origin_of
 from fairness_lib.data.tables.source_file import SourceFile
@@ -26,6 +29,7 @@ from fairness_lib.monitoring.window import (
     approved_terms,
     bears_on_a_window,
 )
+from fairness_lib.policy.inputs import Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.ledger import WindowSummary
@@ -42,7 +46,7 @@ from fairness_lib.records.run import SettingChange
 from fairness_lib.report.html import monitor_page
 from fairness_lib.report.wording import worded
 from fairness_lib.statements import Text, statement
-from fairness_lib.storage.entries import Entry, hash_of, now
+from fairness_lib.storage.entries import hash_of, now
 from fairness_lib.storage.store import MANIFEST, Store, bundle_name, checked
 from fairness_lib.storage.upgrade import had_more_labels, read_record, rough_distributions, window_details
 
@@ -51,6 +55,8 @@ _NOTICES = "notices"
 _TRIED = b"tried"
 # A window of which more rows than this share came before speaks on a standing alarm only through the pool.
 _FEW = 0.05
+# How long after a version was replaced a window may hold its decisions: a month's file, sent late.
+_CHANGEOVER = timedelta(days=45)
 # Figures that every release gives of a group, so that a new one does not make an old window news.
 _OF_A_GROUP = ("group", "rows", "selection_rate", "label_rate", "tpr", "fpr", "mean_prediction", "rmse")
 
@@ -78,7 +84,12 @@ def monitor_window(
     earlier: WindowRecord | None = read_record(store, before["document"]) if own else None
     held = "labels" in before and before["labels"] not in history.erased
     kept = store.get_table(before["labels"]) if held else None
-    window = NewWindow(model, snapshot, stated or {}, label_files, kept)
+    intact = entries and store.intact(ref := entries[-1].artifacts["document"])
+    last: WindowRecord | None = read_record(store, ref) if intact else None
+    logs = [Decisions(**found) for each in (earlier, last) if each and (found := each.get("decisions"))]
+    first_seen = next((e.time for e in entries if window_details(e)["data"] == snapshot.digest), moment)
+    exposure, live = _exposure(store, history, model), _live_since(history, first_seen - _CHANGEOVER)
+    window = NewWindow(model, snapshot, stated or {}, label_files, kept, exposure, logs, live)
     past = history_before(store, of_version, snapshot.digest, moment, history.erased)
     policy, limits = _limited(policy, earlier, float(past.shares[-1]))
     approved, chance = approved_terms(model, policy), limits["window_rate"]
@@ -103,8 +114,10 @@ def monitor_window(
         return {**worded(earlier), "repeated": True, "new_alarm": False, "report": report}
 
     notes: list[Text] = [edited_note(edited, model.version)] if edited else []
-    notes += [*_loosened(store, entries, policy), *snapshot.notes, *read.notes]
+    notes += [*(_loosened(last["limits"], policy) if last else ()), *snapshot.notes, *read.notes]
     notes += [*pooled["warnings"], *alone["notes"], *past.notes]
+    if logs and read.decisions != logs[0]:
+        notes.append(statement("decisions_changed", column=logs[0].column))
     if repeats:
         notes.append(statement("pooled_once", rows=repeats))
     at, rules = moment.isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]
@@ -133,6 +146,7 @@ def monitor_window(
         "policy": approved.record(),
         "report": None,
         "limits": limits,
+        "decisions": log.model_dump(mode="json", exclude_defaults=True) if (log := read.decisions) else None,
         "edited": edited,
         "pooled": pooled,
         "drift": feature_drift(model.schema, read.matrix, training),
@@ -204,6 +218,18 @@ def _deciding_alike(store: Store, history: ModelHistory, model: PublishedModel) 
                 yield version
 
 
+def _exposure(store: Store, history: ModelHistory, model: PublishedModel) -> pd.DataFrame | None:
+    """Return the hashes of the rows that trained or tested the model, if the store still has them."""
+    ref = history.versions[model.version].artifacts.get("exposure")
+    return rows if ref and store.intact(ref) and "content" in (rows := store.get_table(ref)) else None
+
+
+def _live_since(history: ModelHistory, start: datetime) -> list[int]:
+    moves = [entry for entry in history.entries if entry.kind in ("publish", "rollback")]
+    before = sum(entry.time <= start for entry in moves)
+    return [entry.version for entry in moves[max(before - 1, 0) :] if entry.version]
+
+
 def _notice_name(name: str, version: int | None, summary: WindowSummary) -> str:
     return f"{_NOTICES}/{hash_of([name, version, summary['data'], summary['alarms']])}"
 
@@ -228,11 +254,8 @@ def _limited(policy: Policy, earlier: WindowRecord | None, share: float) -> tupl
     return policy.model_copy(update={"monitor": monitor}), limits
 
 
-def _loosened(store: Store, windows: list[Entry], policy: Policy) -> list[Text]:
+def _loosened(then: AlarmLimits, policy: Policy) -> list[Text]:
     """Return a note if alarms have become harder to raise. [monitor] is no part of what was approved."""
-    if not windows or not store.intact(ref := windows[-1].artifacts["document"]):
-        return []
-    then: AlarmLimits = read_record(store, ref)["limits"]
     change, rate = policy.monitor.min_change, policy.monitor.false_alarm_rate
     if then["min_change"] is None or (change <= then["min_change"] and rate >= then["false_alarm_rate"]):
         return []
@@ -292,7 +315,8 @@ def _fingerprint(findings: WindowFindings, edited: EditedFindings | None) -> str
     Labels for an earlier window move the pooled figures of all later ones. Only an alarm makes that news.
     """
     edits = edited and [[each["key"], each["before"], each["after"]] for each in edited["changes"]]
-    figures: list[object] = [findings["labelled"], findings["changes"], edits]
+    overrides = [each["now"] for each in findings["changes"] if each["kind"] == "overrides"]
+    figures: list[object] = [findings["labelled"], overrides, edits]
     for each in filter(None, [findings, edited]):
         figures.append(list(map(alarm_name, each["alarms"])))
         if audit := each["audit"]:

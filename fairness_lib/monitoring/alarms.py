@@ -17,7 +17,6 @@ from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.breaches import WARNING, find_breaches, waived_breach
 from fairness_lib.monitoring.changes import compare_audits, figure_of
 from fairness_lib.monitoring.window import evidence_of
-from fairness_lib.policy.metrics import FigureName
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
@@ -53,18 +52,21 @@ def judge_window(
     now, then = policy.record()["sensitive"], published_policy["sensitive"]
     same = [name for name in now if name in then and _grouping(now[name]) == _grouping(then[name])]
     notes += [statement("grouped_otherwise", attribute=name) for name in now if name not in same]
-    rates: list[FigureName] = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
+    rates = ["selection_rate"] if obstacle else ["selection_rate", "tpr", "fpr"]
+    means = ["mean_prediction"] if obstacle else ["mean_prediction", "rmse"]
     people = np.arange(len(rows)) if rows.clusters is None else rows.clusters
     changes = compare_audits(
         published,
         audit,
-        kinds=policy.kind.pick(yes_or_no=rates, numeric=["mean_prediction"]),
+        kinds=policy.kind.pick(yes_or_no=rates, numeric=means),
         attributes=same,
         false_alarm_rate=chance / 2,
         min_change=policy.monitor.min_change,
         # Two standard deviations: the span of an even yes-or-no decision.
         scale=2 * float(np.std(rows.outcomes)),
         rows_per_person=float(np.bincount(people)[people].mean()),
+        one_sided=bool(labelled) and evidence.labels_are_uneven,
+        rows=rows,
     )
     rules = [rule for rule in policy.rule if not evidence.awaits_labels(rule)]
     alarms = [*_rule_alarms(rows, rules, policy, published, chance / 2)] if rules else []
@@ -192,11 +194,9 @@ def _rule_alarm(rule: Rule, by: Sequence[str], group: Sequence[str], finding: Te
 
 
 def _change_alarm(change: FigureChange) -> Alarm:
-    kind, by, group = change["kind"], change["by"], change["group"]
-    detail = statement(
-        "figure_changed", kind=kind, by=by, group=group, before=change["before"], now=change["now"]
-    )
-    return {"kind": kind, "by": by, "group": group, "detail": detail}
+    facts = {key: value for key, value in change.items() if key not in ("low", "high", "alarm")}
+    detail = statement("figure_changed", **facts)
+    return {"kind": change["kind"], "by": change["by"], "group": change["group"], "detail": detail}
 
 
 def continued(alarm: Alarm, more: Text) -> Alarm:

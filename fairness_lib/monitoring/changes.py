@@ -1,22 +1,22 @@
-"""Measures what has changed since a model was approved: each group's figures, and the features' spread."""
+"""Measures what has changed since a model was approved: groups' figures, performance and features."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import chdtri
+from scipy.special import betaincinv, chdtri, ndtr
 
 from fairness_lib.arrays import Array, day_text, finite_or_none
 from fairness_lib.audit.intervals import wilson, z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import RATES
+from fairness_lib.audit.rows import AuditRows, Division
 from fairness_lib.audit.weighted_means import student
 from fairness_lib.data.checks.profile import bin_counts
 from fairness_lib.data.features import Feature, Schema
-from fairness_lib.policy.metrics import FigureName
 from fairness_lib.records.audit import AuditRecord, FinalAudit, GroupRecord
 from fairness_lib.records.data import Distribution
 from fairness_lib.records.monitoring import FeatureDrift, FigureChange
@@ -26,6 +26,10 @@ from fairness_lib.text import match_key
 DRIFTED = 0.1
 # The chance, in each window, that noise alone names any feature.
 _BY_CHANCE = 0.01
+# A ratio must move by this many times `min_change`, and an error by that share of itself: 10% by default.
+RELATIVE = 5
+# Figures that alarm only when they get worse: by a fall, and by a rise.
+_FALLS, _RISES = ("auc",), ("bad_rate", "rmse", "overrides")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,18 @@ class BoundedFigure:
     reach: Callable[[float], tuple[float, float]]
 
 
+@dataclass(frozen=True)
+class _Pair:
+    """A figure in the model's audit and now. With no `by`, it is everyone's."""
+
+    kind: str
+    by: list[str]
+    group: list[str]
+    before: BoundedFigure
+    now: BoundedFigure
+    more: Mapping[str, Any] = field(default_factory=dict)
+
+
 def proportion(rate: float, trials: float) -> BoundedFigure:
     """Return a rate with Wilson's bounds for this many trials."""
 
@@ -49,6 +65,21 @@ def proportion(rate: float, trials: float) -> BoundedFigure:
     return BoundedFigure(rate, reach)
 
 
+def exact_reach(rate: Any, trials: Any, z: Any) -> tuple[Any, Any]:
+    """Return the distances down and up to Clopper and Pearson's bounds, which hold on the fewest rows."""
+    hits, misses, tail = rate * trials, (1 - rate) * trials, ndtr(-z)
+    low, short = np.nan_to_num([betaincinv(hits, misses + 1, tail), betaincinv(misses, hits + 1, tail)])
+    return rate - low, 1 - short - rate
+
+
+def _exact(rate: float, trials: float, per: float = 1.0) -> BoundedFigure:
+    def reach(z: float) -> tuple[float, float]:
+        down, up = exact_reach(rate, trials, z)
+        return float(down / per), float(up / per)
+
+    return BoundedFigure(rate / per, reach)
+
+
 def difference_bounds(before: BoundedFigure, now: BoundedFigure, z: float) -> tuple[float, float]:
     """Newcombe's bounds on now − before."""
     (before_down, before_up), (down, up) = before.reach(z), now.reach(z)
@@ -56,7 +87,7 @@ def difference_bounds(before: BoundedFigure, now: BoundedFigure, z: float) -> tu
     return change - float(np.hypot(down, before_up)), change + float(np.hypot(up, before_down))
 
 
-def figure_of(audit: AuditRecord, entry: GroupRecord, kind: FigureName) -> BoundedFigure | None:
+def figure_of(audit: AuditRecord, entry: GroupRecord, kind: str) -> BoundedFigure | None:
     """Rebuild a group's figure from its record in an audit. Return None if it has no usable bounds."""
     value = entry.get(kind)
     if not isinstance(value, int | float) or (width := _width(entry, kind)) is None:
@@ -78,38 +109,53 @@ def compare_audits(
     before: AuditRecord,
     now: AuditRecord,
     *,
-    kinds: Collection[FigureName],
+    kinds: Collection[str],
     attributes: Collection[str],
     false_alarm_rate: float,
     min_change: float,
     scale: float = 1.0,
     rows_per_person: float = 1.0,
+    one_sided: bool = False,
+    rows: AuditRows | None = None,
 ) -> list[FigureChange]:
     """Return the change in each group's share of rows and in its figures, and whether it is an alarm.
 
     Both audits are samples, so the noise of both is counted. All comparisons share the rate of false alarms.
-    A mean's change counts in units of `scale`.
+    A mean's change counts in units of `scale`. Where either audit's labels are `one_sided`, scores are
+    compared among the selected. `rows` are those of `now`, and show which logged decisions were overrides.
     """
-    pairs = list(_pairs(before, now, kinds, attributes, rows_per_person))
+    if unlabelled := cast(FinalAudit, before).get("unlabelled"):
+        one_sided |= unlabelled["one_sided"]
+    pairs = [
+        *(_overrides(rows, now, rows_per_person) if rows else ()),
+        *_performance_pairs(before, now, None, None, one_sided),
+        *_pairs(before, now, kinds, attributes, rows_per_person, one_sided),
+    ]
     z = -z_of(false_alarm_rate / 2 / max(len(pairs), 1) / candidates_audited(before))
     changes: list[FigureChange] = []
-    for kind, entry, old, new in pairs:
+    for pair in pairs:
+        kind, old, new = pair.kind, pair.before, pair.now
         low, high = difference_bounds(old, new, z)
         # Every window meets the same audit. Without a margin, one unusual audit would alarm for ever.
-        margin = min_change * (scale if kind == "mean_prediction" else 1)
-        changes.append(
-            {
-                "kind": kind,
-                "by": entry["by"],
-                "group": entry["group"],
-                "before": old.value,
-                "now": new.value,
-                "low": finite_or_none(low),
-                "high": finite_or_none(high),
-                "alarm": bool(low > margin or high < -margin),
-            }
-        )
+        units = {"mean_prediction": scale, "observed_to_expected": RELATIVE, "rmse": RELATIVE * old.value}
+        margin = min_change * units.get(kind, 1)
+        change: FigureChange = {
+            "kind": kind,
+            "by": pair.by,
+            "group": pair.group,
+            "before": old.value,
+            "now": new.value,
+            "low": finite_or_none(low),
+            "high": finite_or_none(high),
+            "alarm": bool(harm(kind, -high, low) > margin),
+        }
+        changes.append(cast(FigureChange, {**change, **pair.more}))
     return changes
+
+
+def harm(kind: str, fall: float, rise: float) -> float:
+    """Return whichever of a fall and a rise counts against this kind of figure, or the larger if both do."""
+    return fall if kind in _FALLS else rise if kind in _RISES else max(fall, rise)
 
 
 def candidates_audited(audit: AuditRecord) -> int:
@@ -124,10 +170,11 @@ def candidates_audited(audit: AuditRecord) -> int:
 def _pairs(
     before: AuditRecord,
     now: AuditRecord,
-    kinds: Collection[FigureName],
+    kinds: Collection[str],
     attributes: Collection[str],
     clumping: float,
-) -> Iterator[tuple[str, GroupRecord, BoundedFigure, BoundedFigure]]:
+    one_sided: bool,
+) -> Iterator[_Pair]:
     old, new = (
         {(tuple(each["by"]), tuple(map(match_key, each["group"]))): _steady(each) for each in audit["groups"]}
         for audit in (before, now)
@@ -139,13 +186,75 @@ def _pairs(
         if key[0] not in shared or not set(key[0]) <= set(attributes):
             continue
         shares = (_share(before, old.get(key), old_clumping), _share(now, new.get(key), clumping))
-        yield "group_mix", entry, *shares
+        yield _Pair("group_mix", entry["by"], entry["group"], *shares)
         if key not in old or key not in new:
             continue
         for kind in kinds:
             was, is_now = figure_of(before, old[key], kind), figure_of(now, new[key], kind)
             if was and is_now:
-                yield kind, entry, was, is_now
+                yield _Pair(kind, entry["by"], entry["group"], was, is_now)
+        yield from _performance_pairs(before, now, old[key], new[key], one_sided)
+
+
+def _overrides(rows: AuditRows, audit: AuditRecord, clumping: float) -> Iterator[_Pair]:
+    """Yield the share of logged decisions that are not the model's own, of everyone and of each group."""
+    if rows.overridden is None or not len(rows := rows.take(~np.isnan(rows.overridden))):
+        return
+    none = BoundedFigure(0.0, lambda _: (0.0, 0.0))
+    for by in dict.fromkeys([(), *(tuple(each["by"]) for each in audit["groups"])]):
+        if not rows.memberships.keys() & set(by):
+            division = rows.divide(by) if by else Division([()], [()], np.zeros(len(rows), int))
+            counts = (np.bincount(division.codes, weights) for weights in (None, rows.overridden))
+            for group, size, own in zip(division.groups, *counts, strict=True):
+                share = _exact(float(own / size), size / clumping)
+                yield _Pair("overrides", list(by), list(group), none, share, {"rows": int(own)})
+
+
+def _performance_pairs(
+    before: AuditRecord, now: AuditRecord, old: GroupRecord | None, new: GroupRecord | None, one_sided: bool
+) -> Iterator[_Pair]:
+    """Yield the figures of `_performance` that both audits have, of one group or else of everyone."""
+    # A ratio of the commoner label is near 1 however wrong the scores are.
+    favourable = not one_sided and before.get("rarer_label") == "favourable"
+    was, is_now = (_performance(*each, one_sided, favourable) for each in ((before, old), (now, new)))
+    by, group = (new["by"], new["group"]) if new else ([], [])
+    for kind in filter(is_now.__contains__, was):
+        more = {"among_selected": True} if one_sided and kind != "bad_rate" else {}
+        yield _Pair(kind, by, group, was[kind], is_now[kind], more)
+
+
+def _performance(
+    audit: AuditRecord, entry: GroupRecord | None, among_selected: bool, favourable: bool
+) -> Mapping[str, BoundedFigure]:
+    """Return the bad rate among the selected, the AUC, and one label's observed over expected rate."""
+    own: Mapping[str, Any] = entry or audit
+    parts = [entry] if entry else [_steady(g) for g in audit["groups"] if g["by"] == audit["groups"][0]["by"]]
+    bad = own.get("unfavourable_among_selected") if own.get("precision") is None else 1 - own["precision"]
+    found, rate, trials = {}, None, _labelled(audit, parts, "precision", ("tp", "fp"))
+    if bad is not None and trials:
+        found["bad_rate"], rate = _exact(bad, trials), 1 - bad
+    if not among_selected:
+        rate, trials = own.get("label_rate"), _labelled(audit, parts, "label_rate", ("tp", "fp", "fn", "tn"))
+    if rate is None or not trials:
+        return found
+    area, mean = (own.get(name + "_among_selected" * among_selected) for name in ("auc", "mean_score"))
+    if area is not None:
+        # An AUC near a half is as precise as a rate on 3n·p·(1 − p) trials. 2 allows for uneven scores.
+        found["auc"] = _exact(area, 2 * trials * rate * (1 - rate))
+    if mean is not None and 0 < mean < 1:
+        observed, expected = (rate, mean) if favourable else (1 - rate, 1 - mean)
+        found["observed_to_expected"] = _exact(observed, trials, expected)
+    return found
+
+
+def _labelled(audit: AuditRecord, entries: Sequence[Any], rate: str, cells: Sequence[str]) -> float:
+    """Return how many independent labelled rows lie behind these groups' joint rate."""
+    rows, spread = 0.0, 0.0
+    for each in entries:
+        size = sum(each[cell] or 0 for cell in cells)
+        if size and each[rate] is not None and (width := _width(each, rate)) is not None:
+            rows, spread = rows + size, spread + size**2 / min(_trials(audit, each[rate], width), size)
+    return rows**2 / spread if rows else 0.0
 
 
 def _steady(entry: GroupRecord) -> GroupRecord:
@@ -168,8 +277,8 @@ def _quantile(audit: AuditRecord) -> float:
     return z_of((1 + (audit["confidence"] or SIDE_CONFIDENCE)) / 2)
 
 
-def _width(entry: GroupRecord, kind: FigureName) -> float | None:
-    low, high = entry["intervals"][kind]
+def _width(entry: GroupRecord, kind: str) -> float | None:
+    low, high = entry["intervals"].get(kind, (None, None))
     return None if low is None or high is None else high - low
 
 

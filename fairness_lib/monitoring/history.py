@@ -28,6 +28,8 @@ ROWS = "rows"
 MOST_ROWS_EACH = 20_000
 MOST_ROWS, MOST_WINDOWS, TREND_WINDOWS = 200_000, 1000, 100
 _GROUP, _UNIT = "group:", "unit:"
+# What a later window may add to a row, or correct.
+_LATE = ["label", "logged", "overridden"]
 
 
 @dataclass(frozen=True)
@@ -85,19 +87,16 @@ def contribution(
 ) -> tuple[pd.DataFrame, int]:
     """Return what a window adds to the earlier ones, and how many of its rows they had already.
 
-    It adds its new rows, and old ones that have gained a label. No feature is kept.
+    It adds its new rows, and old ones that have gained a label or a logged decision. No feature is kept.
     """
     frame = _frame(rows, keys, cut)
-    before = {
-        name: np.concatenate([each[name] for each in (frame[:0], *earlier)]) for name in ("key", "label")
-    }
-    labels = pd.Series(before["label"]).groupby(before["key"]).last()
-    known = frame["key"].isin(labels.index).to_numpy()
+    before = pd.concat([each.reindex(columns=["key", *_LATE]) for each in (frame[:0], *earlier)])
+    latest, late = before.groupby("key").last(), frame.reindex(columns=_LATE).to_numpy(float)
+    known = frame["key"].isin(latest.index).to_numpy()
     seen = keys.sent_again(known)
     # A stranger who is like an earlier row needs a key of their own.
     frame["key"] += np.where(known & ~seen, len(earlier), 0).astype(np.uint64)
-    news = frame["label"].notna() & (frame["label"] != labels.reindex(frame["key"]).to_numpy())
-    kept = ~seen | news.to_numpy()
+    kept = ~seen | (~np.isnan(late) & (late != latest.reindex(frame["key"]).to_numpy(float))).any(1)
     if len(frame) > MOST_ROWS_EACH:
         people = keys.units["person"]
         kept &= people <= np.partition(people, MOST_ROWS_EACH)[MOST_ROWS_EACH]
@@ -105,14 +104,14 @@ def contribution(
 
 
 def pool_of(frames: Sequence[pd.DataFrame], better: str | None) -> Pool[AuditRows]:
-    """Join windows' contributions, oldest first. A row stays in its first window, with its newest label."""
+    """Join windows' contributions, oldest first. A row stays in its first window, with its newest facts."""
     frame = pd.concat(frames, ignore_index=True)
-    frame["label"] = frame.groupby("key")["label"].transform("last")
+    frame[_LATE] = frame.reindex(columns=_LATE).groupby(frame["key"]).transform("last")
     pool = Pool.of(Table(frame, "the windows"), list(map(len, frames)))
     pool = pool.take(~pool.met_before(frame["key"].to_numpy()))
     frame = pool.rows.frame.reset_index(drop=True)
     rows = AuditRows(
-        outcomes=frame["outcome"].to_numpy(),
+        outcomes=frame["logged"].fillna(frame["outcome"].astype(float)).to_numpy(frame["outcome"].dtype),
         groups=columns_under(frame, _GROUP).astype("category"),
         labels=frame["label"].to_numpy(),
         strata=columns_under(frame, STRATUM).astype("category"),
@@ -120,6 +119,7 @@ def pool_of(frames: Sequence[pd.DataFrame], better: str | None) -> Pool[AuditRow
         weights=frame["weight"].to_numpy() if "weight" in frame else None,
         clusters=joined_units(*(column.to_numpy() for _, column in columns_under(frame, _UNIT).items())),
         better=better,
+        overridden=frame["overridden"].to_numpy(),
     )
     return Pool(rows, pool.batches, pool.last)
 
@@ -147,6 +147,8 @@ def _frame(rows: AuditRows, keys: RowKeys, cut: Collection[str]) -> pd.DataFrame
         "key": keys.rows,
         "outcome": rows.outcomes,
         "label": np.full(len(rows), np.nan) if rows.labels is None else rows.labels.astype(float),
+        "logged": None if rows.overridden is None else rows.outcomes.astype(float),
+        "overridden": rows.overridden,
         "score": rows.scores,
         "weight": rows.weights,
     }

@@ -1,6 +1,6 @@
-"""Reads a window of new rows by the policy that its model was approved under, and lets the model decide."""
+"""Reads a window of new rows by the policy that its model was approved under, with what was decided."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +11,9 @@ from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows, joined_units
-from fairness_lib.data.columns import audit_columns, id_columns, require_unique_rows, rows_of
+from fairness_lib.data.columns import audit_columns, id_columns, read_decisions, require_unique_rows, rows_of
 from fairness_lib.data.guesses import guesses_about, other_readings
-from fairness_lib.data.identity import RowKeys, copied_rows, with_stand_in_ids
+from fairness_lib.data.identity import RowKeys, copied_rows, exposed_rows, id_keys, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import factors_in_fifths, read_groups, take_census
 from fairness_lib.data.splits import exclusion_notes
@@ -25,7 +25,7 @@ from fairness_lib.errors import InputError
 from fairness_lib.models.serving.new_rows import LabelReader, NewFile, Stated, listed_exclusions
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.serving.values import UnusualValues
-from fairness_lib.policy.inputs import Data, FileFormat
+from fairness_lib.policy.inputs import Data, Decisions, FileFormat
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Standard
 from fairness_lib.statements import Text, statement
@@ -41,6 +41,10 @@ _JUDGING = (
     *(f"data.{key}" for key in _READ_BY_AN_AUDIT),
     *(f"gate.{key}" for key in Standard.model_fields),
 )
+# A logged prediction is the model's own if it is within this many standard deviations, as after rounding.
+_SAME = 0.05
+# With so many rows and several decisions, a favourable value that never occurs is misspelt.
+_ENOUGH = 200
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class WindowRows:
     # The legitimate factors that were cut into fifths, at this window's own values.
     cut: list[str]
     late_labels: pd.DataFrame | None
+    # How the logged decisions were read, or None if the model decided again.
+    decisions: Decisions | None
     notes: list[Text]
 
 
@@ -67,17 +73,28 @@ class NewWindow:
     stated: Stated
     label_files: Sequence[SourceFile]
     kept_labels: pd.DataFrame | None
+    # The `exposure_of` the model's run, where that is still held.
+    exposure: pd.DataFrame | None = None
+    # How earlier windows' logged decisions were read. That holds while the files have the column.
+    earlier_logs: Sequence[Decisions] = ()
+    # The versions that were live so lately that they may rightly have decided some rows.
+    lately_live: Collection[int] = ()
 
     def read(self, policy: Policy) -> WindowRows:
-        """Read the rows as this policy has them, and let the model decide."""
+        """Read the rows as this policy has them, with their logged decisions or else the model's."""
         model, data = self.model, policy.data
         known = model.label_values if data.label == model.data.label else None
         labeller = LabelReader(data, known, self.label_files, self.kept_labels, self.stated)
         # What excludes a row from training, such as how a stay ended, may not be known yet.
         needed = audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
+        logs = self._logs(policy)
+        needed += [logs[0].column] if policy.monitor.decisions else []
         optional = [*filter(None, [data.label, data.row_id]), *data.exclude]
+        optional += [*(each.column for each in logs), "version"]
         request = model.request([*needed, *labeller.ids], optional, policy)
-        request = replace(request, verbatim=(*request.verbatim, *labeller.ids))
+        lists = [(each.column, "monitor.decisions", each.favourable) for each in logs if each.favourable]
+        verbatim, listed = (*request.verbatim, *labeller.ids), (*request.listed, *lists)
+        request = replace(request, verbatim=verbatim, listed=listed)
         table = join_tables([self._table(file, data, request) for file in self.snapshot.files])
         self.snapshot.require_unchanged()
         with naming(table.origin):
@@ -85,7 +102,14 @@ class NewWindow:
                 raise InputError("data.exclude leaves no row to judge.")
             matrix, groups = model.decider.coded(table)
             table = with_stand_in_ids(table, data, model.schema.decode(matrix), np.ones(len(table), bool))
+            decisions = next((each for each in logs if each.column in table), None)
+            kept, logged = self._to_judge(table, matrix, decisions)
+            table, matrix, groups = table.take(kept), matrix[kept], groups[kept]
             rows = _decided(model, policy, table, matrix, groups)
+            if decisions:
+                rows = self._as_logged(rows, logged[kept], table, decisions)
+            else:
+                table.notes.append(statement("decided_again", version=model.version))
         labels, late = labeller.read(table)
         with naming(table.origin):
             if data.row_id and data.row_id in table:
@@ -103,7 +127,54 @@ class NewWindow:
         unusual = UnusualValues(model.usual)
         unusual.add(matrix)
         said = without_repeats([*table.notes, *unusual.notes()])
-        return WindowRows(rows, readings, keys, matrix, factors_in_fifths(table, policy), late, said)
+        return WindowRows(
+            rows, readings, keys, matrix, factors_in_fifths(table, policy), late, decisions, said
+        )
+
+    def _logs(self, policy: Policy) -> list[Decisions]:
+        """Return where logged decisions may be: as the policy says, as before, or as `predict` writes."""
+        answer = policy.kind.pick(
+            yes_or_no=Decisions(column="favourable", favourable=(1,)), numeric=Decisions(column="prediction")
+        )
+        taken = set(map(match_key, (policy.data.label, *self.model.columns, *audit_columns(policy))))
+        usual = [each for each in (*self.earlier_logs, answer) if match_key(each.column) not in taken]
+        return [policy.monitor.decisions] if policy.monitor.decisions else usual
+
+    def _to_judge(self, table: Table, matrix: Array, decisions: Decisions | None) -> tuple[Array, Array]:
+        """Return a mask of the rows that are new to the model and were decided, and the logged decisions."""
+        met, logged, data = np.zeros(len(table), bool), np.zeros(len(table)), self.model.data
+        if self.exposure is None:
+            table.notes.append(statement("training_rows_unknown", version=self.model.version))
+        else:
+            ids = id_keys(table[name]) if (name := data.id or data.row_id) and name in table else None
+            met = exposed_rows(self.exposure, matrix, ids)
+        if met.all():
+            raise InputError(f"every row trained or tested version {self.model.version}. Give new rows.")
+        if met.any():
+            table.notes.append(statement("rows_met_before", rows=met.sum(), version=self.model.version))
+        if decisions:
+            new = table.take(~met)
+            logged[~met] = read_decisions(new, decisions, whole=False)
+            if not np.nansum(logged) and len(new) >= _ENOUGH and new[decisions.column].nunique() > 1:
+                read_decisions(new, decisions)
+            if (blank := np.isnan(logged)).sum() == len(new):
+                raise InputError(f"no row has a decision in {decisions.column!r}.")
+            if blank.any():
+                table.notes.append(statement("undecided_rows", rows=blank.sum(), column=decisions.column))
+        return ~met & ~np.isnan(logged), logged
+
+    def _as_logged(self, rows: AuditRows, logged: Array, table: Table, decisions: Decisions) -> AuditRows:
+        """Return the rows with the logged decisions in place of the model's, and which of them differ."""
+        version, own = self.model.version, rows.outcomes.astype(float)
+        differ = (abs(logged - own) > _SAME * own.std()).astype(float)
+        if "version" in table:
+            named = pd.to_numeric(table["version"].astype("str"), errors="coerce").to_numpy(float)
+            if (others := np.isin(named, list(self.lately_live)) & (named != version)).any():
+                differ[others] = np.nan
+                table.notes.append(statement("other_versions", rows=others.sum(), version=version))
+        facts = {"column": decisions.column, "rows": int(np.nansum(differ)), "version": version}
+        table.notes.append(statement("logged_decisions", **facts))
+        return replace(rows, outcomes=logged.astype(rows.outcomes.dtype), overridden=differ)
 
     def _table(self, file: SourceFile, data: Data, request: Request) -> Table:
         """Read one file. With no id, any other column may name the person."""

@@ -6,6 +6,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from fairness_lib.errors import suggestion
+from fairness_lib.policy.inputs import Decisions
 from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share
 
 
@@ -34,6 +35,8 @@ class Monitor(Schedule):
     # The chance of any false alarm in a year of windows.
     false_alarm_rate: Annotated[Number, Field(gt=0, le=0.5)] = 0.05
     min_change: Share = 0.02
+    # What was really decided.
+    decisions: Decisions | None = None
     retrain: bool = False
     max_silence: Duration | None = None
 

@@ -100,6 +100,13 @@ class Policy(PolicyTable):
             raise ValueError("levels and stages are decisions, so leave out data.better")
         if self.incumbent and self.incumbent.stages and any(rule.info.needs_features for rule in self.rule):
             raise ValueError("an individual rule cannot be judged over stages")
+        if (log := self.monitor.decisions) and (
+            log.steps or not log.column or yes_or_no != bool(log.readings)
+        ):
+            raise ValueError(
+                "monitor.decisions needs a column, and for a yes-or-no label only, one of favourable, "
+                "favourable_below and favourable_from. It takes no levels or stages"
+            )
         model = self.model
         if not yes_or_no and (model.objective or model.costs or model.fixes_cutoff):
             raise ValueError("objective, costs, selection_rate and cutoff are for a yes-or-no label")

@@ -75,6 +75,8 @@ class ScoreFigures(TypedDict, total=False):
     # Of everyone together only. The curve's points are [fpr, tpr].
     roc_curve: list[list[float]]
     rarer_label: Literal["favourable", "unfavourable"]
+    auc_among_selected: float | None
+    mean_score_among_selected: float | None
 
 
 class GroupFigures(ScoreFigures):

@@ -31,6 +31,9 @@ class FigureChange(TypedDict):
     low: float | None
     high: float | None
     alarm: bool
+    # Of `overrides`: how many there were.
+    rows: NotRequired[int]
+    among_selected: NotRequired[bool]
 
 
 class WindowFindings(TypedDict):
@@ -126,6 +129,8 @@ class WindowRecord(WindowFindings):
     policy: PolicyRecord
     report: str | None
     limits: AlarmLimits
+    # How the logged decisions were read, or null if the model decided again.
+    decisions: NotRequired[PolicyRecord | None]
     pooled: NotRequired[PooledFindings]
     drift: NotRequired[list[FeatureDrift]]
     # Null unless the policy differs from the approved one, which is `policy`, in how it judges.

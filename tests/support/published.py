@@ -8,6 +8,7 @@ import numpy as np
 
 from fairness_lib.data.checks.profile import distributions_of, profile_of
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.identity import exposure_of
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.simulation import loans
 from fairness_lib.data.tables.sources import Snapshot
@@ -74,7 +75,7 @@ def publish_policy(path, location, *, learner=None, cutoffs=None, change=lambda 
     profile = profile_of(dataset) | {"distributions": distributions_of(dataset.schema, dataset.features)}
     files = change(decider.to_files()) | {"profile.json": json.dumps(profile).encode()}
     keys = dataset.targets["key"].to_numpy()[dataset.test]
-    run = record_model(store, policy, snapshot.digest, audit, files, keys)
+    run = record_model(store, policy, snapshot.digest, audit, files, keys, exposure=exposure_of(dataset))
     version = approve(store, run["run"], Act("reviewer", "For a test."), waive=True)
     return Published(Path(path), policy, store, version, dataset, decider, audit)
 

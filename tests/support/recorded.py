@@ -54,7 +54,7 @@ def record(
     return record_model(store, policy or policy_with(), f"data {data}", audit, files, keys, draw, **found)
 
 
-def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, **found):
+def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, exposure=None, **found):
     """Brings a whole run record to the gate. Unless `found` says otherwise, it equals the live model."""
     facts = {"rows": {"read": 100, "excluded": 0, "development": 0, "test": 100}, "excluded": {}, "notes": []}
     origin = Origin("trainer", "2026-03-01T10:30:00+00:00", Snapshot([], [], []))
@@ -68,6 +68,7 @@ def record_model(store, policy, data_hash, audit, files, test_keys, draw=None, *
     draft |= {"final": audit, "champion": champion} | found
     draft["hashes"] |= {"data": data_hash, "bundle": bundle, "audit": audit and hash_of(draft["final"])}
     artifacts = {"test_keys" if audit else "row_keys": put_keys(store, test_keys)}
+    artifacts |= {} if exposure is None else {"exposure": store.put_table(exposure)}
     draw = draw or (lambda run: f"<p>{run['run']}</p>")
     return commit(store, propose(store, Submission(draft, artifacts, policy.mlflow, draw, worded)))
 

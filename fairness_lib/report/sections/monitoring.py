@@ -49,6 +49,11 @@ _SHIFTS = {
     "tpr": "Share rightly selected (TPR)",
     "fpr": "Share wrongly selected (FPR)",
     "error": "Typical error",
+    "rmse": "Typical error",
+    "auc": "Ranking (AUC)",
+    "observed_to_expected": "Observed over expected outcomes",
+    "bad_rate": "Bad outcomes among the selected",
+    "overrides": "Decided otherwise than by the model",
 }
 _MOST_ALARMS, _MOST_STABLE = 3, 10
 
@@ -60,7 +65,7 @@ def monitor_summary(window: WindowRecord) -> Summary:
     alarms = [*broken, *moved]
     if len(alarms) > _MOST_ALARMS:
         alarms[_MOST_ALARMS:] = [f"And {count(len(alarms) - _MOST_ALARMS, 'more alarm')}."]
-    changed = "A group's figures have moved since the model was approved. " if moved else ""
+    changed = "Figures have moved since the model was approved. " if moved else ""
     if broken and verdict != "fail":
         changed += "Together, the latest windows show that a rule is broken. "
     quiet = "" if verdict == "pass" else f", but the verdict is {verdict}"
@@ -97,14 +102,18 @@ def shifts_section(window: WindowRecord) -> Section:
     """Set each group's figures beside those at approval, alarms first."""
     rows = []
     for change in sorted(window["changes"], key=lambda change: not change["alarm"]):
-        style = number if change["kind"] in ("mean_prediction", "error") else percent
+        style = number if change["kind"] in ("mean_prediction", "error", "rmse") else percent
+        style = decimal if change["kind"] in ("auc", "observed_to_expected") else style
         figures = {
             "At approval": style(change["before"]),
             "Now": style(change["now"]),
             "Range of the change": span(change["low"], change["high"], style),
             "Alarm": Badge("alarm") if change["alarm"] else "no",
         }
-        rows.append(Row([_SHIFTS[change["kind"]], named(change["by"], change["group"])], figures))
+        figure = _SHIFTS[change["kind"]] + ", among the selected" * ("among_selected" in change)
+        rows.append(
+            Row([figure, named(change["by"], change["group"]) if change["by"] else "Everyone"], figures)
+        )
     lead = "An alarm needs a change that is both large enough to matter and too large to be chance."
     return Section("Since the model was approved", lead, [ReportTable("", ["Figure", "Group"], rows)])
 

@@ -6,12 +6,23 @@ from fairness_lib.report.formatting import group_name
 from fairness_lib.report.wording.words import MEASURES, Wording, Words, fill
 from fairness_lib.text import count
 
+_FIGURES = MEASURES | {
+    "group_mix": "share of all rows",
+    "bad_rate": "share of bad outcomes among the selected",
+    "observed_to_expected": "ratio of observed to expected outcomes",
+    "rmse": MEASURES["error"],
+}
+_STYLES = {"mean_prediction": ".4g", "rmse": ".4g", "auc": ".3f", "observed_to_expected": ".2f"}
 
-def _changed(*, kind: str, by: list[str], group: list[str], before: float, now: float) -> str:
-    style = ".4g" if kind == "mean_prediction" else ".1%"
-    figure = "share of all rows" if kind == "group_mix" else MEASURES[kind]
+
+def _changed(*, kind: str, by: list[str], group: list[str], before: float, now: float, **more: Any) -> str:
+    whom = f"For {group_name(by)} = {group_name(group)}" if by else "Overall"
+    if kind == "overrides":
+        return f"{whom}, the model would have decided otherwise on {count(more['rows'], 'row')} ({now:.1%})."
+    style = _STYLES.get(kind, ".1%")
+    figure = _FIGURES[kind] + " among the selected" * ("among_selected" in more)
     return (
-        f"For {group_name(by)} = {group_name(group)}, the {figure} {'rose' if now > before else 'fell'} "
+        f"{whom}, the {figure} {'rose' if now > before else 'fell'} "
         f"from {before:{style}} in the model's audit to {now:{style}}."
     )
 
@@ -36,6 +47,21 @@ WORDING: Wording = {
     "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",
     # Notes on a window.
+    "logged_decisions": "The decisions judged are those logged in {column!r}. Version {version} would have "
+    "decided otherwise on {rows:#row}.",
+    "decided_again": Words(
+        "The decisions judged are those that version {version} makes on these rows, and not a log of what "
+        "was decided.",
+        "To judge a log, set monitor.decisions.",
+    ),
+    "decisions_changed": "Earlier decisions were judged as logged in {column!r}. These are read otherwise, "
+    "so an alarm may have ended for that reason alone.",
+    "undecided_rows": "Left out: {rows:#row} with no decision in {column!r}.",
+    "other_versions": "Another version decided {rows:#row}: judged by the rules, but not held against the "
+    "decisions of version {version}.",
+    "rows_met_before": "Left out: {rows:#row} that trained or tested version {version}.",
+    "training_rows_unknown": "The store cannot tell which rows trained or tested version {version}: that "
+    "record was erased, is damaged, or is of an earlier release. Any that are here count as new.",
     "errors_not_compared": "{cause} Error rates are not compared.",
     "grouped_otherwise": "The model's audit did not group {attribute!r} as this policy does, so changes in "
     "it "

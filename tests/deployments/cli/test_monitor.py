@@ -111,7 +111,8 @@ def test_late_labels_can_raise_an_alarm_that_decisions_alone_did_not(tmp_path):
     result = monitor(
         live, UNLABELLED, labels=NEW.assign(repaid=NEW["repaid"].where(NEW["sex"] == "male", unrelated))
     )
-    assert kinds(result) == {("tpr", "female"), ("fpr", "female")}
+    of_women = {(kind, "female") for kind in ("tpr", "fpr", "auc", "bad_rate")}
+    assert kinds(result) == {*of_women, ("auc",), ("bad_rate",)}
     assert (result.json["new_alarm"], len(result.json["trend"])) == (True, 1)
 
 
@@ -299,8 +300,8 @@ def test_an_outcome_settles_a_label_that_was_pending(approved):
 
 
 def test_an_old_bundle_says_what_counted_as_unfavourable(approved, monkeypatch):
-    def without_profile(*arguments):
-        model = open_model(*arguments)
+    def without_profile(*arguments, **options):
+        model = open_model(*arguments, **options)
         model.label_values = model.distributions = None
         return model
 

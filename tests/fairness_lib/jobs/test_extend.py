@@ -14,10 +14,12 @@ from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError, NotAllowed
 from fairness_lib.governance import approvals, gc, state
 from fairness_lib.governance.approvals import Act
+from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.verify import verify_archive, verify_store
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.extend import extend, extend_with_new_files, in_the_shadow, next_look
+from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.jobs.review import run_record
 from fairness_lib.jobs.run import retrain
 from fairness_lib.pipeline.kept_rows import NothingNew
@@ -242,3 +244,10 @@ def test_people_who_are_only_alike_all_count():
     assert seen_before(earlier, np.vstack([earlier, coarse(1, 500)]), *everyone)[0].sum() == 1000
     with pytest.raises(InputError, match="too coarse"):
         seen_before(earlier, earlier[:400], *everyone)
+
+
+def test_monitoring_leaves_out_the_rows_of_every_look(tmp_path):
+    case = started(tmp_path, people(0, 2000))
+    assert case.extend(people(1, 6000))["verdict"] == "pass"
+    rows = case.batch(pd.concat([people(0, 2000), people(1, 6000), people(2, 500)]))
+    assert monitor_window(case.store, case.policy, open_model(case.store, "loans"), rows)["rows"] == 500
