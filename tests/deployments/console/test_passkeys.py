@@ -65,6 +65,11 @@ def test_a_passkey_signs_each_kind_of_decision_and_verify_checks_it(new_page, si
     answer(page, "Reject")
     assert "rejection is recorded" in press(page, "Sign with my passkey")
 
+    for kind, noun in (("suspend", "suspension"), ("resume", "approval")):
+        page.goto(f"{site.url}/models/cards/{kind}")
+        answer(page, f"{kind.capitalize()} the model")
+        assert f"{noun} is recorded" in press(page, "Sign with my passkey")
+
     request(24)
     answer(page, "Approve")
     recognise(False)
@@ -73,12 +78,14 @@ def test_a_passkey_signs_each_kind_of_decision_and_verify_checks_it(new_page, si
 
     site.command("export", "cards", "--output", archive := tmp_path / "cards.zip")
     found = site.command("verify", archive, "--json").json
-    assert (found["ok"], found["signatures"]) == (True, 4)
+    assert (found["ok"], found["signatures"]) == (True, 6)
     assert [(e["kind"], e["by"], e["identity"]) for e in found["models"][0]["decisions"][1:]] == [
         ("approve", "Signer", "signed"),
         ("approve", "other", "signed"),
         ("rollback", "Signer", "signed"),
         ("reject", "Signer", "signed"),
+        ("suspend", "Signer", "signed"),
+        ("resume", "Signer", "signed"),
     ]
     assert b"signed; invited by owner" in zipfile.ZipFile(archive).read("model-card.md")
 
