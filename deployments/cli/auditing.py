@@ -133,12 +133,13 @@ def monitor(
     ] = None,
     version: Version = None,
     alarm_only: Annotated[
-        bool, Option("--alarm-only", help="Exit 3 only on an alarm, whatever the verdict.")
+        bool, Option("--alarm-only", help="Exit 3 only on an alarm, raised or still open.")
     ] = False,
 ) -> None:
     """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
     from fairness_lib.data.tables.sources import Snapshot
     from fairness_lib.governance.loading import open_model
+    from fairness_lib.governance.state import model_of
     from fairness_lib.jobs.links import readable_report
     from fairness_lib.jobs.monitor import deliver_notices, monitor_window
     from fairness_lib.report.terminal import print_monitor
@@ -157,7 +158,9 @@ def monitor(
         print_monitor(
             {**document, "report": shortest(report)}, policy=str(policy), options=shared.store_option
         )
-    if document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
+    if unanswered := model_of(opened, rules.name).open_alarms:
+        tell(f"{rules.name} has {count(len(unanswered), 'open alarm')}. See `fairgate acknowledge --help`.")
+    if unanswered or document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
 
 

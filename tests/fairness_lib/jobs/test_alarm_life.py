@@ -131,3 +131,15 @@ def test_another_versions_proof_counts_only_while_it_is_in_force(stream):
     assert len(stream.judge(stream.rows(4000, 0.0))["ended"]) == len(names) > 0
     rollback(store, "loans", OFFICER, to=2)
     assert set(model(stream).alarms) == names
+
+
+def test_monitor_exits_with_3_until_an_earlier_alarm_is_acknowledged(stream, tmp_path):
+    stream.judge(stream.rows(3000, 0.4))
+    # With the pool gone, the next rows cannot raise it again.
+    erase(stream.live.store, "loans", OFFICER)
+    stream.rows(5, 0.0).to_csv(few := tmp_path / "few.csv", index=False)
+    arguments = "monitor", stream.live.path, few, "--alarm-only", *stream.live.options
+    said = fairgate(*arguments)
+    assert (said.status, "open alarms" in said.err) == (3, True)
+    acknowledge(stream.live.store, "loans", OFFICER)
+    assert fairgate(*arguments).status == 0
