@@ -63,8 +63,10 @@ def model_page(name: str, visit: SignedIn) -> Response:
         if e.kind not in ("wait", "monitor") or e.details.get("alarm") or e.details.get("ended")
     ]
     history = paged(visit.request, "history", told)
-    shown = windows[-1] if windows else None
-    trend, pictures = _trend(store, windows[-1].artifacts["document"]) if windows else (None, {})
+    # A lost record must not keep a reviewer from the page on which they stop the model.
+    ref = windows[-1].artifacts["document"] if windows else None
+    found = read_record(store, ref) if ref and store.intact(ref) else None
+    trend, pictures = _trend(store, ref) if found else (None, {})
     moves = [entry for entry in model.entries if entry.kind in ("publish", "rollback")]
     return visit.page(
         "model.html",
@@ -73,8 +75,9 @@ def model_page(name: str, visit: SignedIn) -> Response:
         model=model,
         approvals=[event_of(model, each) for each in (model.decisions_on(live) if live else ())],
         move=event_of(model, moves[-1]) if moves else None,
-        window=shown,
-        findings=shown and monitor_summary(read_record(store, shown.artifacts["document"])),
+        left=moves[-1].details.get("from") if moves else None,
+        window=windows[-1] if windows else None,
+        findings=found and monitor_summary(found),
         trend=trend,
         pictures=pictures,
         history=history,

@@ -11,8 +11,11 @@ import httpx
 
 from fairgate.deployments.console.access import Settings
 from fairgate.deployments.console.server import Console, listen
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.governance.state import model_of
+from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
@@ -32,6 +35,22 @@ def train(store, folder, name="loans", seed=0, rows=None, more="", by="trainer",
     path.write_text(path.read_text().replace('name = "loans"', f'name = "{name}"'))
     submission = retrain(store, load_policy(path), by)
     return commit(store, propose(store, replace(submission, draw=lambda run: run["run"])))["run"]
+
+
+def watch(store, folder, rows):
+    """Monitors the live version of the model that was last trained in this folder."""
+    rows.to_csv(folder / "window.csv", index=False)
+    policy = load_policy(folder / "policy.toml")
+    return monitor_window(
+        store, policy, open_model(store, policy.name), Snapshot.take(["window.csv"], folder)
+    )
+
+
+def raise_alarm(store, folder):
+    rows = loans(2000, 6, historical=1)
+    rows["applicant"] = "later-" + rows["applicant"].astype(str)
+    rows["credit_score"] -= 90 * (rows["sex"] == "female")
+    assert watch(store, folder, rows)["alarm"]
 
 
 @dataclass

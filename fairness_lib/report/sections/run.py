@@ -120,7 +120,7 @@ def comparison_section(run: TrainedRun, *, trial: bool) -> Section:
     blocks: list[Block] = []
     if champion := run.record["champion"]:
         version = champion["version"]
-        blocks += _comparison(run, champion, f"The live model, version {version}", f"Version {version}")
+        blocks += _comparison(run, champion, f"Its predecessor, version {version}", f"Version {version}")
     elif not trial:
         blocks.append(Notes("", ["No model was live under this name when this run was made."]))
     if incumbent := run.record["incumbent"]:

@@ -3,13 +3,9 @@
 import numpy as np
 import pytest
 
-from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.approvals import Act, approve, reject
-from fairness_lib.governance.loading import open_model
-from fairness_lib.jobs.monitor import monitor_window
-from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
-from support.console import console, copy_of, train
+from support.console import console, copy_of, raise_alarm, train, watch
 from support.lending import loans
 from support.reports import HOSTILE
 
@@ -25,15 +21,8 @@ def full_store(tmp_path_factory):
             train(store, folder, seed=seed),
             Act("First Reviewer", f"Within the limit on batch {seed}."),
         )
-    calm = loans(2000, 5, historical=1)
-    moved = loans(2000, 6, historical=1).assign(
-        applicant=lambda rows: "later-" + rows["applicant"].astype(str)
-    )
-    moved["credit_score"] -= 90 * (moved["sex"] == "female")
-    for rows in (calm, moved):
-        rows.to_csv(folder / "window.csv", index=False)
-        window = Snapshot.take(["window.csv"], folder)
-        monitor_window(store, load_policy(folder / "policy.toml"), open_model(store, "loans"), window)
+    watch(store, folder, loans(2000, 5, historical=1))
+    raise_alarm(store, folder)
     train(store, folder, seed=3, rule={"max_gap": 0.25}, model={"seed": 7})
 
     train(store, folder, "small loans", 11, loans(400, 11), mitigation={"methods": ["threshold"]})

@@ -6,7 +6,7 @@ from fairgate.deployments.console.access import Oidc, Settings, invite
 from fairgate.deployments.console.server import listen
 from fairgate.deployments.console.signing_in import holder_of
 from support.browser import require_usable
-from support.console import SECRET, answer, console, openid_provider, train
+from support.console import SECRET, answer, console, openid_provider, raise_alarm, train
 
 pytestmark = pytest.mark.server
 PEOPLE = {
@@ -103,3 +103,21 @@ def test_an_address_counts_only_if_someone_vouches_for_it(claims, trusted, role)
     settings = Oidc(issuer="https://login.example", trust_addresses=trusted, **PEOPLE)
     holder = holder_of({"sub": "1", "email": "listed@bank.example", **claims}, settings)
     assert (holder and holder["role"]) == role
+
+
+def test_one_company_account_acknowledges_and_suspends_and_two_resume(new_page, site, tmp_path):
+    run = train(site.store, tmp_path, "cards", 20, gate={"min_approvers": 2, "min_identity": "oidc"})
+    first, second = (sign_in(site, new_page(), each, f"/requests/{run}") for each in ("listed", "grouped"))
+    for page in (first, second):
+        answer(page, "Approve")
+    raise_alarm(site.store, tmp_path)
+
+    def act(page, kind):
+        assert site.command(kind, "cards", "--by", "Listed", "--reason", "Typed.").status == 3
+        page.goto(f"{site.url}/models/cards/{kind}")
+        return answer(page, kind.capitalize())
+
+    assert "acknowledgement is recorded" in act(first, "acknowledge")
+    assert "suspension is recorded" in act(first, "suspend")
+    assert "The model is suspended" in act(first, "resume")
+    assert "Version 1 is live now" in act(second, "resume")

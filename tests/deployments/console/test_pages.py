@@ -1,11 +1,15 @@
 """Every page, as a reviewer meets it in Chromium."""
 
+from pathlib import Path
+
 import pytest
 
+from fairness_lib.governance.approvals import Act, approve, rollback
 from fairness_lib.jobs.review import run_record
 from fairness_lib.storage.store import Store
 from support.browser import require_usable
-from support.console import console
+from support.console import answer, console, train, watch
+from support.lending import loans
 from support.reports import HOSTILE
 
 pytestmark = pytest.mark.server
@@ -133,3 +137,45 @@ def test_a_model_says_what_is_live_why_and_how_it_fares(new_page, site, tmp_path
     follow(page, "Back to the model")
     follow(page, "Roll back")
     require_usable(page)
+
+
+def test_the_inventory_gives_the_last_windows_verdict_where_there_is_no_alarm(new_page, site, tmp_path):
+    run = train(
+        site.store,
+        tmp_path,
+        "cards",
+        20,
+        rule={"max_gap": 0.01},
+        mitigation={"methods": []},
+        gate={"waive": "any"},
+    )
+    approve(site.store, run, Act("Officer", "For a while."), waive=True)
+    window = watch(site.store, tmp_path, loans(3000, 30, historical=1))
+    assert (window["verdict"], window["alarm"]) == ("fail", False)
+    page = site.enter(new_page(), "Officer")
+    page.goto(f"{site.url}/models?name=cards")
+    assert "fail" in rows_of(page)[1][3]
+    assert "No alarm for version 1, but the verdict is fail" in follow(page, "the report on cards")
+
+
+def test_each_withdrawn_version_has_its_own_reason(new_page, site, tmp_path):
+    rollback(site.store, "loans", Act("Ann", "Two is unfair."))
+    approve(site.store, train(site.store, tmp_path, seed=9), Act("Bob", "Fine."))
+    rollback(site.store, "loans", Act("Cat", "Three is slow."), to=1)
+    page = site.enter(new_page(), "Officer")
+    page.goto(f"{site.url}/models/loans")
+    assert "Rolled back from version 3 by Cat" in page.inner_text(".live")
+    follow(page, "Roll back")
+    three, two = page.locator(".choice").all_inner_texts()
+    assert ("Three is slow" in three, "Two is unfair" in two, "Three is slow" in two) == (True, True, False)
+
+
+def test_a_model_can_be_stopped_though_its_windows_records_are_lost(new_page, site):
+    for window in site.model().windows:
+        Path(site.store.path(window.artifacts["document"])).unlink()
+    page = site.enter(new_page(), "Officer")
+    assert page.goto(f"{site.url}/models/loans").status == 200
+    assert "missing or has been changed" in page.inner_text("main")
+    require_usable(page)
+    follow(page, "Suspend the model")
+    assert "suspension is recorded" in answer(page, "Suspend the model")

@@ -11,7 +11,7 @@ from fairness_lib.governance.approvals import Act, reject
 from fairness_lib.governance.verify import Findings
 from fairness_lib.storage.entries import Link, canonical, entries_in
 from support.browser import add_passkey_device, require_usable
-from support.console import answer, press, train
+from support.console import answer, press, raise_alarm, train
 from support.recorded import key_file
 
 pytestmark = pytest.mark.server
@@ -65,9 +65,14 @@ def test_a_passkey_signs_each_kind_of_decision_and_verify_checks_it(new_page, si
     answer(page, "Reject")
     assert "rejection is recorded" in press(page, "Sign with my passkey")
 
-    for kind, noun in (("suspend", "suspension"), ("resume", "approval")):
+    raise_alarm(site.store, tmp_path)
+    for kind, noun in {
+        "acknowledge": "acknowledgement",
+        "suspend": "suspension",
+        "resume": "approval",
+    }.items():
         page.goto(f"{site.url}/models/cards/{kind}")
-        answer(page, f"{kind.capitalize()} the model")
+        answer(page, kind.capitalize())
         assert f"{noun} is recorded" in press(page, "Sign with my passkey")
 
     request(24)
@@ -78,12 +83,13 @@ def test_a_passkey_signs_each_kind_of_decision_and_verify_checks_it(new_page, si
 
     site.command("export", "cards", "--output", archive := tmp_path / "cards.zip")
     found = site.command("verify", archive, "--json").json
-    assert (found["ok"], found["signatures"]) == (True, 6)
+    assert (found["ok"], found["signatures"]) == (True, 7)
     assert [(e["kind"], e["by"], e["identity"]) for e in found["models"][0]["decisions"][1:]] == [
         ("approve", "Signer", "signed"),
         ("approve", "other", "signed"),
         ("rollback", "Signer", "signed"),
         ("reject", "Signer", "signed"),
+        ("acknowledge", "Signer", "signed"),
         ("suspend", "Signer", "signed"),
         ("resume", "Signer", "signed"),
     ]
