@@ -1,6 +1,6 @@
 """Kills commands at seeded points, or fills their disk, and checks what they leave behind.
 
-    python -m benchmarks.crashes [--points 50] [--small-disk FOLDER]
+    python -m benchmarks.crashes [--points 54] [--small-disk FOLDER]
 
 A point is one of a command's steps on the store (opening or renaming a file, an SQL statement, a
 commit), plus up to 2 ms so that kills also land inside a step. --small-disk names an empty folder on a
@@ -78,11 +78,13 @@ def publish(run: str, store: Path) -> None:
 
 def _child(action: Callable[[Path], None], store: Path, fault: Fault, settings: dict[str, str], pipe) -> None:
     os.environ.update(settings)
-    steps = 0
+    steps = written = 0
 
-    def step(*_: object) -> None:
-        nonlocal steps
+    def step(*told: object) -> None:
+        nonlocal steps, written
         steps += 1
+        if any(isinstance(each, str) and each.startswith("INSERT") for each in told):
+            written = steps
         if steps == fault.kill_at:
             die = partial(os.kill, os.getpid(), signal.SIGKILL)
             threading.Timer(fault.delay, die).start() if fault.delay else die()
@@ -102,19 +104,19 @@ def _child(action: Callable[[Path], None], store: Path, fault: Fault, settings: 
         contextlib.redirect_stderr(nowhere),
     ):
         action(store)
-    pipe.send(steps + 1)
+    pipe.send([steps + 1, written])
     step()
     if fault.kill_at is not None:  # A delayed kill may not have landed yet.
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def attempt(action: Callable[[Path], None], store: Path, fault: Fault) -> tuple[int | None, int | None]:
-    """The exit status, and the number of steps if the command got as far as reporting success."""
+def attempt(action: Callable[[Path], None], store: Path, fault: Fault) -> tuple[int | None, list[int]]:
+    """The exit status. If the command reported success, also its last step and its last on the ledger."""
     ours, theirs = PROCESSES.Pipe(duplex=False)
     process = PROCESSES.Process(target=_child, args=(action, store, fault, dict(os.environ), theirs))
     process.start()
     process.join()
-    return process.exitcode, ours.recv() if ours.poll() else None
+    return process.exitcode, ours.recv() if ours.poll() else []
 
 
 def serving(store: Path, rows: pd.DataFrame) -> tuple[int, list[float]] | None:
@@ -132,9 +134,10 @@ class Case:
         links = Store.open(template).links()
         self.head = head_of(links) if links else None
         status, steps = attempt(action, store := self.copy(scratch), Fault())
-        if status or steps is None:
+        if status or not steps:
             raise RuntimeError(f"{action} ended with {status} though nothing disturbed it")
-        self.steps, self.kinds, self.rows_kept = steps, _kinds(store), _holds_rows(store)
+        self.steps, self.written = steps
+        self.kinds, self.rows_kept = _kinds(store), _holds_rows(store)
         self.old, self.new = serving(template, self.rows), serving(store, self.rows)
         self.growth = _size(store) - _size(template)
 
@@ -146,19 +149,19 @@ class Case:
         store = self.copy(scratch)
         with _filled(scratch, free):
             status, acknowledged = attempt(self.action, store, fault)
-        left = serving(store, self.rows)
+        left, recorded = serving(store, self.rows), _kinds(store) == self.kinds
         checks = {
             "it ended as expected": status in ((-signal.SIGKILL,) if fault.kill_at else (0, 2)),
             "verify passes, with every earlier entry": self._verifies(store),
-            "the live model is the old or the new": left in (self.old, self.new),
-            "what was acknowledged is there": not acknowledged or _kinds(store) == self.kinds,
+            "the live model is the one that the ledger names": left == (self.new if recorded else self.old),
+            "what was acknowledged is there": not acknowledged or recorded,
             "a rerun finishes": attempt(self.action, store, Fault())[0] == 0,
             "the rerun leaves one history": _kinds(store) == self.kinds and self._verifies(store),
             "the rerun leaves the new model live": serving(store, self.rows) == self.new,
             "the rerun leaves rows only if it should": _holds_rows(store) == self.rows_kept,
         }
         problems = [name for name, holds in checks.items() if not holds]
-        return {"status": status, "live": "old" if left == self.old else "new", "problems": problems}
+        return {"status": status, "ledger": "new" if recorded else "old", "problems": problems}
 
     def _verifies(self, path: Path) -> bool:
         store = Store.open(path)
@@ -233,9 +236,10 @@ def _measure(scratch: Path, points: int, small_disk: Path | None) -> list[dict[s
 
     for name, case in cases.items():
         share = points // len(cases)
-        # The ledger is written last, so half of the points fall in the last ten steps.
-        late = range(case.steps - 9, case.steps + 1)
-        for at in chance.sample(late, share // 2) + chance.sample(range(1, late[0]), share - share // 2):
+        # Half of the points fall in the eight steps around the write to the ledger.
+        near = range(case.written - 4, min(case.written + 3, case.steps) + 1)
+        others = [at for at in range(1, case.steps + 1) if at not in near]
+        for at in chance.sample(near, min(share // 2, len(near))) + chance.sample(others, share - share // 2):
             note(name, "kill -9", case.trial(scratch, Fault(at, chance.uniform(0, 0.002))))
         for part in (0, 0.5, 0.95) if small_disk else ():
             note(name, "full disk", case.trial(small_disk, Fault(), int(part * max(case.growth, 8192))))
@@ -246,7 +250,7 @@ def main() -> None:
     from support.prefect_server import PrefectServer
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--points", type=int, default=50, choices=range(5, 101, 5), metavar="N")
+    parser.add_argument("--points", type=int, default=54, choices=range(9, 100, 9), metavar="N")
     parser.add_argument("--small-disk", type=Path)
     options = parser.parse_args()
     small = options.small_disk and options.small_disk.resolve()
@@ -268,9 +272,11 @@ def main() -> None:
             results = _measure(Path(scratch), options.points, small)
         finally:
             server.kill()
-    counts = Counter((r["fault"], r["command"], r["status"], r["live"], bool(r["problems"])) for r in results)
-    for (fault, name, status, live, failed), number in sorted(counts.items()):
-        print(f"{fault:<10} {name:<19} exit {status:>2}  {live} model live  {number:>2}{' FAILED' * failed}")
+    counts = Counter(
+        (r["fault"], r["command"], r["status"], r["ledger"], bool(r["problems"])) for r in results
+    )
+    for (fault, name, status, left, failed), number in sorted(counts.items()):
+        print(f"{fault:<10} {name:<19} exit {status:>2}  {left} ledger  {number:>2}{' FAILED' * failed}")
     sys.exit(any(result["problems"] for result in results))
 
 

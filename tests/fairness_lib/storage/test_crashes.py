@@ -24,13 +24,13 @@ def cases(tmp_path_factory):
     return found | decision_cases(folder / "store", folder)
 
 
-@pytest.mark.parametrize("name", ["first run", "approve", "publish", "rollback"])
+@pytest.mark.parametrize("name", ["first run", "approve", "publish", "rollback", "suspend", "erase"])
 def test_a_killed_command_leaves_the_old_or_the_new(cases, tmp_path, name):
     case, chance = cases[name], random.Random(name)
     faults = [Fault(at, chance.uniform(0, 0.002)) for at in chance.sample(range(1, case.steps), 3)]
     results = [case.trial(tmp_path, fault) for fault in (Fault(2), *faults, Fault(case.steps))]
     assert [result["problems"] for result in results] == [[]] * 5
-    assert (results[0]["live"], results[-1]["live"]) == ("old", "new")
+    assert (results[0]["ledger"], results[-1]["ledger"]) == ("old", "new")
 
 
 @pytest.mark.parametrize("name", ["approve", "publish", "rollback"])
@@ -39,7 +39,7 @@ def test_a_write_that_fails_is_reported_and_changes_nothing(cases, tmp_path, nam
     """The first limit stops SQLite's journal, and the second the database's own pages."""
     assert cases[name].trial(tmp_path, Fault(file_limit=limit)) == {
         "status": 2,
-        "live": "old",
+        "ledger": "old",
         "problems": [],
     }
 
