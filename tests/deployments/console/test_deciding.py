@@ -181,6 +181,7 @@ def test_a_reviewer_acknowledges_an_alarm_and_suspends_and_resumes_the_model(new
     assert "Acknowledged by Officer" in page.inner_text("main")
     assert not site.model().open_alarms
     assert all("acknowledged alarm" in read(path) for path in ("/", "/models"))
+    assert "A <b>feed</b> was late." in read("/")
 
     assert "suspension is recorded" in act("Suspend the model", "Until the feed is mended.")
     assert site.model().live is None
