@@ -59,6 +59,7 @@ def listed_values(policy: Policy) -> tuple[Listed, ...]:
     """Return each list of a column's values in a policy."""
     data, decisions = policy.data, policy.incumbent
     lists: list[Listed] = [(column, "data.exclude", tuple(own)) for column, own in data.exclude.items()]
+    lists += [(column, "model.refuse", tuple(own)) for column, own in policy.model.refuse.items()]
     lists += [(data.label, "data.favourable", tuple(data.favourable))] if data.label else []
     for column in decisions.columns if decisions else ():
         lists += [(column, f"decisions.{key}", getattr(decisions, key)) for key in ("favourable", "levels")]
@@ -125,6 +126,15 @@ def left_out_by_group(table: Table, policy: Policy, listed: Array) -> list[LeftO
             counts = pd.Series(listed).groupby(to_groups(column, attribute, lenient=True), observed=True)
             found += [(name, str(group), len(own), int(own.sum())) for group, own in counts]
     return [each for each in found if each[1] != UNKNOWN]
+
+
+def require_refused(table: Table, policy: Policy) -> None:
+    """Raise if a column of `refuse` has none of its listed values. A misspelt list would refuse nobody."""
+    for name, listed in policy.model.refuse.items():
+        present = distinct(table[name])[1]
+        require_listed(name, "model.refuse", listed, present, whole=False)
+        if not is_among(table[name], listed).any() and "" not in listed:
+            require_listed(name, "model.refuse", listed, present)
 
 
 def exclusions_met(table: Table, data: Data) -> set[tuple[str, str]]:

@@ -10,6 +10,7 @@ from fairness_lib.audit.counts import Tallies
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.tallies import count_all
 from fairness_lib.data.features import Schema
+from fairness_lib.data.knockouts import refusals
 from fairness_lib.data.small_groups import SmallGroups, aliases_for, common_values
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.limits import MIN_PEOPLE_SHOWN
@@ -109,6 +110,10 @@ class Dataset:
         raw, features = self.part(RAW), self._exact_features()
         columns = features.join(raw[[name for name in raw if name not in features]])
         return Table(columns.iloc[positions], "the data")
+
+    def standing(self, policy: Policy) -> Array:
+        """Return a mask of the rows that no knock-out of `refuse` meets."""
+        return ~refusals(Table(self.part(RAW), "the data"), policy.model.refuse).to_numpy().any(1)
 
     def matrix(self, positions: Array) -> Array:
         """Return these rows' features as the schema encodes them."""

@@ -23,6 +23,7 @@ from fairness_lib.data.columns import (
     read_sets,
     read_units,
     read_weights,
+    require_refused,
     require_unique_rows,
     sensitive_columns,
     unlabelled_shares,
@@ -42,7 +43,7 @@ from fairness_lib.data.features import (
 )
 from fairness_lib.data.guesses import guesses_about
 from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
-from fairness_lib.data.knockouts import audited_values
+from fairness_lib.data.knockouts import Knockouts, audited_values, marks_of, refusals
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import (
     draw_groups,
@@ -93,6 +94,7 @@ def ingest(
         policy = reading_these(policy, inputs)
     table, unused = read_rows(policy, snapshot)
     with naming(table.origin):
+        require_refused(table, policy)
         return prepare(policy, table, unused, inputs)
 
 
@@ -144,6 +146,7 @@ def prepare(
         targets["weight"] = weights
     context = _context(policy, table, groups, memberships, keys, days)
     context = context.join(exact.add_prefix(EXACT)).join(reported.add_prefix(REPORTED))
+    context = context.join(_marks(table, policy.model.refuse))
     if units is not None:
         context["unit"] = units
     if data.pair:
@@ -196,10 +199,12 @@ def prepare(
         facts["test_share"] = share
     if trained is not None:
         facts["trained_rows"] = int(trained.sum())
+    standing = ~refusals(table, policy.model.refuse).to_numpy().any(1)
     # Where only a feature's blanks are listed, the schema reads its values.
     known = {
-        name: audited_values(table[name], values, keys if data.id else None)
-        for name, values in data.exclude.items()
+        name: audited_values(table[name][rows], values, keys[rows] if data.id else None)
+        for lists, rows in ((data.exclude, slice(None)), (policy.model.refuse, standing))
+        for name, values in lists.items()
         if tuple(values) != ("",) or name not in Table(features, "")
     }
     facts |= _that_hold(judged_only=not policy.trains, unlabelled=shares) | declared
@@ -218,18 +223,28 @@ def with_features(
     snapshot: Snapshot,
     names: list[str],
     codes: list[str],
+    refuse: Knockouts,
 ) -> Dataset:
     """Return the data set with these columns too, read again from its files, where they have them.
 
-    Another model may need a column that this policy drops. Those in `codes` are categories.
+    Another model may need a column that this policy drops. Those in `codes` are categories, and `refuse`
+    has its knock-outs.
     """
     on_hand = dataset.inputs(np.arange(0))
-    wanted = tuple(name for name in names if name not in on_hand)
-    if not wanted:
+    lacking = {
+        name: refuse[name] for name, mark in zip(refuse, marks_of(refuse), strict=True) if mark not in on_hand
+    }
+    wanted = [name for name in names if name not in on_hand]
+    if not wanted and not lacking:
         return dataset
-    table = read_again(sides, policy, snapshot, wanted, codes)
+    table = read_again(sides, policy, snapshot, [*wanted, *lacking], codes)
     more, _ = type_features(table, [name for name in wanted if name in table], codes, policy.data.date_format)
-    return replace(dataset, features=dataset.features.join(more))
+    context = dataset.context.join(_marks(table, lacking))
+    return replace(dataset, features=dataset.features.join(more), context=context)
+
+
+def _marks(table: Table, refuse: Knockouts) -> pd.DataFrame:
+    return refusals(table, refuse).reset_index(drop=True).add_prefix(RAW)
 
 
 def read_again(
@@ -259,7 +274,7 @@ def _request(policy: Policy) -> Request:
     data = policy.data
     required = (*_roles(policy), *audit_columns(policy), *(data.features or ()), *vouched_features(policy))
     return Request(
-        required=tuple(dict.fromkeys(required)),
+        required=tuple(dict.fromkeys((*required, *policy.model.refuse))),
         others=data.features is None,
         skip=data.drop,
         verbatim=(*verbatim_columns(data), *data.categorical),

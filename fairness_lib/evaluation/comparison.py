@@ -107,7 +107,8 @@ def contest(
 
 def changes(before: AuditRows, after: AuditRows, policy: Policy) -> list[GroupChange]:
     """Count who gained and who lost in each group, since parity can come of only making one worse off."""
-    step = after.outcomes.astype(float) - before.outcomes
+    was, now = (rows.outcomes if rows.reached is None else rows.reached for rows in (before, after))
+    step = now.astype(float) - was
     benefit = -step if after.better == "lower" else step
     table: list[GroupChange] = []
     for by, strata in layouts(list(after.groups), policy.rule):

@@ -18,6 +18,7 @@ from fairness_lib.data.features import Schema
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.steps import Step, steps_of
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.statements import statement
 
@@ -44,17 +45,23 @@ class Decided:
     outcomes: Array
     scores: Array | None = None
     flips: Array | None = None
+    # With levels, their steps and how far each row got. `outcomes` are then of the best.
+    steps: tuple[Step, ...] = ()
+    reached: Array | None = None
 
     def among(self, keep: Array) -> "Decided":
-        scores, flips = (None if part is None else part[keep] for part in (self.scores, self.flips))
-        return Decided(self.positions[keep], self.outcomes[keep], scores, flips)
+        scores, flips, reached = (
+            None if part is None else part[keep] for part in (self.scores, self.flips, self.reached)
+        )
+        return Decided(self.positions[keep], self.outcomes[keep], scores, flips, self.steps, reached)
 
     def rows(self, dataset: Dataset, policy: Policy) -> AuditRows:
         """Return these rows for an audit. A number that is not finite counts as 0, and a guard refuses it."""
         outcomes = policy.kind.pick(yes_or_no=self.outcomes.astype(bool), numeric=_finite(self.outcomes))
         scores = None if self.scores is None else _finite(self.scores)
         rows = dataset.audit_rows(policy, self.positions)
-        return replace(rows, outcomes=outcomes, scores=scores, flips=self.flips)
+        rows = replace(rows, outcomes=outcomes, scores=scores, flips=self.flips)
+        return rows if self.reached is None else rows.stepped(self.steps, self.reached)
 
     def evidence(self, dataset: Dataset, policy: Policy) -> Evidence:
         """Return what these decisions show by themselves."""
@@ -98,7 +105,11 @@ def decide(model: DecisionMaker, dataset: Dataset, policy: Policy, positions: Ar
         case DecisionKind.YES_OR_NO:
             flips = model.flips(table) if _judges_individuals(policy) else None
             decisions = answers["favourable"].to_numpy(bool)
-            return Decided(positions, decisions, answers["score"].to_numpy(float), flips)
+            decided = Decided(positions, decisions, answers["score"].to_numpy(float), flips)
+            if "level" not in answers:
+                return decided
+            level = answers["level"].cat
+            return replace(decided, steps=steps_of(list(level.categories)), reached=level.codes.to_numpy())
         case _:
             assert_never(model.kind)
 

@@ -13,7 +13,7 @@ from fairness_lib.audit.randomness import labels_follow_outcomes
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import settled
-from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.dataset import Dataset, columns_under
 from fairness_lib.data.guesses import readings_of
 from fairness_lib.evaluation import guards
 from fairness_lib.evaluation.comparison import against_incumbent, changes, gains
@@ -21,6 +21,7 @@ from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.steps import steps_of
 from fairness_lib.records.audit import FinalAudit, Unlabelled, WalkRecord
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.evaluation import Evaluation, ObjectiveRecord
@@ -57,10 +58,13 @@ def evaluate_folds(
 ) -> Output[Evaluation]:
     """As `evaluate`, on the out-of-fold decisions of a cross-fit, which cover every row."""
     everyone = np.arange(len(dataset))
-    final, before = (
-        Decided(everyone, pooled[f"{prefix}outcome"].to_numpy(), pooled[f"{prefix}score"].to_numpy())
-        for prefix in ("" if mitigated else "baseline_", "baseline_")
-    )
+
+    def out_of_fold(prefix: str) -> Decided:
+        own = {name: column.to_numpy() for name, column in columns_under(pooled, prefix).items()}
+        steps = steps_of(policy.model.levels)
+        return Decided(everyone, own["outcome"], own["score"], steps=steps, reached=own.get("reached"))
+
+    final, before = out_of_fold("" if mitigated else "baseline_"), out_of_fold("baseline_")
     # The stored model has seen these rows, so they prove nothing of its gaps, but can speak against it.
     stored = decide(chosen, dataset, policy, everyone)
     evidence = _evidence(dataset, policy, replace(final, flips=stored.flips), final)

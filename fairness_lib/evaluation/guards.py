@@ -36,10 +36,8 @@ def finite_scores(scores: Array) -> CheckResult:
 
 
 def varied_decisions(rows: AuditRows, policy: Policy) -> CheckResult:
-    share, rate = (
-        np.unique(rows.outcomes, return_counts=True)[1].max() / len(rows),
-        policy.model.selection_rate,
-    )
+    share = np.unique(rows.outcomes, return_counts=True)[1].max() / len(rows)
+    rate = policy.model.selection_rate[-1] if policy.model.selection_rate else None
     facts = {"answer": rows.kind.pick(yes_or_no="decision", numeric="prediction"), "share": share}
     if rate is not None and max(rate, 1 - rate) >= MOST_ALIKE - ROUNDING:
         return _guard("varied_decisions", share < 1, "commonest_answer_fixed", rate=rate, **facts)
@@ -126,6 +124,7 @@ def dropped_features(model: Decider) -> list[str]:
 def _monotone(model: Decider, dataset: Dataset, policy: Policy) -> CheckResult:
     def answers(matrix: Array, groups: Array) -> Array:
         found = model.answers(matrix, groups)
+        found |= {"favourable": found["level"].codes} if model.levels else {}
         return np.column_stack([found[key] for key in ("score", "favourable", "prediction") if key in found])
 
     # In the order of their keys, so that the file's order does not pick the rows that are probed.

@@ -23,6 +23,7 @@ from fairness_lib.models.decider import to_scores
 from fairness_lib.models.path import CandidatePath
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.steps import steps_of
 from fairness_lib.records.audit import AuditRecord, WalkRecord, WalkStep
 
 End = Literal["corrected", "baseline"]
@@ -35,6 +36,7 @@ class _Auditor:
         self._dataset, self._policy, self._path, self._positions = dataset, policy, path, positions
         self._coded = path.far.coded(dataset.inputs(positions))
         self._margins = [model.scorer.margin(*self._coded) for model in (path.baseline, path.far)]
+        self._standing = dataset.standing(policy)[positions]
         self._population = dataset.population(policy)
         self.audit = cache(self._audit)
 
@@ -72,8 +74,9 @@ class _Auditor:
         margins = self._path.margins(step, *self._margins)
         if (cutoffs := self._path.cutoffs(step)) is None:
             return Decided(self._positions, margins.astype(np.float32).astype(float))
-        scores = to_scores(margins)
-        return Decided(self._positions, scores >= cutoffs.of(*self._coded), scores)
+        scores, steps = to_scores(margins), steps_of(self._policy.model.levels)
+        reached = cutoffs.reached(scores, *self._coded) * self._standing
+        return Decided(self._positions, reached > len(cutoffs.lower), scores, steps=steps, reached=reached)
 
 
 def walk(dataset: Dataset, policy: Policy, path: CandidatePath) -> WalkRecord:

@@ -166,9 +166,9 @@ def earlier_setbacks(case: GateCase) -> Iterator[Statement]:
 
 def missed_rate(case: GateCase) -> Iterator[Statement]:
     """Find a share selected that is far from the policy's, as tied scores can make it."""
-    wanted = case.policy.model.selection_rate
-    if wanted is None or (found := case.final["selection_rate"]) is None:
+    if not (rates := case.policy.model.selection_rate) or (found := case.final["selection_rate"]) is None:
         return
+    wanted = rates[-1]
     if abs(found - wanted) > RATE_TOLERANCE + 3 * math.sqrt(wanted * (1 - wanted) / case.final["rows"]):
         yield statement("selection_rate_missed", found=found, wanted=wanted)
 

@@ -16,8 +16,9 @@ from fairness_lib.statements import Statement, statement
 from fairness_lib.text import match_key
 
 _Path = tuple[str, ...]
-# The keys of [model] that are the yardstick against other models, are guards, or vouch for a fitted one.
-_JUDGING = {"objective", "costs", "monotone", "keep", "own_scores", "unseen"}
+# The keys of [model] that are the yardstick against other models, are guards, vouch for a fitted one, or
+# say how much of the decision is audited.
+_JUDGING = {"objective", "costs", "monotone", "keep", "own_scores", "unseen", "levels", "refuse"}
 # Where the rows come from and how a model is fitted. The audit judges the result of these.
 _FREE: set[_Path] = {
     ("name",),
@@ -28,7 +29,7 @@ _FREE: set[_Path] = {
     ("mitigation", "budget"),
 }
 # Any other list is a set.
-_ORDERED = ("columns", "by", "reference")
+_ORDERED = ("columns", "by", "reference", "levels", "stages")
 
 
 def changes_between(before: PolicyRecord, after: PolicyRecord) -> list[SettingChange]:

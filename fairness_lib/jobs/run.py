@@ -90,10 +90,11 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
     schema = Schema.from_document(data.record["schema"])
     profile = {**(checked["profile"] or {}), "distributions": distributions_of(schema, features)}
     if knockouts := list(knockouts_of(policy.data, schema.names)):
-        seen = data.record.get("audited_values", {})
         profile["knockouts"] = knockouts
-        profile["audited_values"] = {name: seen[name] for name in knockouts if name in seen}
         draft["notes"].append(statement("knockouts", columns=knockouts))
+    if listed := [*knockouts, *policy.model.refuse]:
+        seen = data.record.get("audited_values", {})
+        profile["audited_values"] = {name: seen[name] for name in listed if name in seen}
     if policy.data.known_later:
         draft["notes"].append(statement("decided_unaudited", columns=list(policy.data.known_later)))
     papers = {
@@ -126,7 +127,7 @@ def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Ch
     hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
     notes = list(facts["notes"])
     if policy.reasons:
-        notes += uncoded_features(policy.reasons, Schema.from_document(facts["schema"]))
+        notes += uncoded_features(policy.reasons, Schema.from_document(facts["schema"]), policy.model.refuse)
     draft = RunDraft(
         format=1,
         regression=policy.kind.regression,

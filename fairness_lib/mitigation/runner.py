@@ -130,7 +130,7 @@ class Search:
             found = scorer.margin(matrix, np.full(len(frame), -1))
             return problem.policy.kind.pick(yes_or_no=expit(found), numeric=found)
 
-        outcomes = problem.outcomes(margins, problem.baseline_cutoff)
+        outcomes = problem.sample.outcomes(margins, problem.baseline_cutoff)
         in_file_order = outcomes[np.argsort(problem.development.positions)] if problem.all_folds else None
         return diagnose_development(dataset, problem.policy, score=score, decisions=in_file_order)
 

@@ -1,11 +1,14 @@
 """A whole model as it is audited and published: schema, scorer and cut-offs.
 
-A score at or above the cut-off is favourable, so equal scores share one decision.
+A score at or above the cut-off is favourable, so equal scores share one decision. With levels,
+favourable is the best one, and a row that a knock-out refuses gets the worst whatever its score.
 """
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rows import Name
 from fairness_lib.data.features import Schema
+from fairness_lib.data.knockouts import Knockouts, refusals
 from fairness_lib.data.tables.grouping import to_groups
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import Damaged, Refusal, Unsupported
@@ -22,12 +26,15 @@ from fairness_lib.models.scorer import Scorer, expit, logit
 from fairness_lib.models.serialization import as_json, pack, unpack
 from fairness_lib.policy.inputs import Attribute
 from fairness_lib.policy.metrics import DecisionKind
-from fairness_lib.records.model import CutoffRecord, ModelCutoff, Thresholds
+from fairness_lib.policy.training import Model
+from fairness_lib.records.model import CutoffRecord, LevelCutoffs, ModelCutoff, Thresholds
 from fairness_lib.records.output import Files
-from fairness_lib.text import match_key
+from fairness_lib.text import match_key, tidy
 
 DIGITS = 12
 MADE_UP_ROWS = 16
+# The format of `model.json` for a model with levels or knock-outs.
+WITH_LEVELS = 4
 
 
 def to_scores(margins: Array) -> Array:
@@ -56,13 +63,15 @@ class Cutoffs:
 
     `common` serves everyone, or else those whose group has no cut-off in `own`, which is by group code.
     With `guessers`, the group is inferred from the features. A fitted model decides by `model_cutoff`,
-    on its own scale, and `common` is then the same point as a chance.
+    on its own scale, and `common` is then the same point as a chance. `lower` holds the cut-offs of any
+    levels between the worst and the best, in that order.
     """
 
     common: float
     own: dict[int, float] = field(default_factory=dict)
     guessers: list[Scorer] = field(default_factory=list)
     model_cutoff: ModelCutoff | None = None
+    lower: tuple["Cutoffs", ...] = ()
 
     @property
     def reads_groups(self) -> bool:
@@ -77,10 +86,26 @@ class Cutoffs:
             cutoffs[groups == group] = cutoff
         return cutoffs
 
-    def mapped(self, move: Callable[[Array], Array]) -> "Cutoffs":
+    def reached(self, scores: Array, matrix: Array, groups: Array, outputs: Array | None = None) -> Array:
+        """Return how many levels' cut-offs each row clears. `outputs` are a fitted model's own."""
+        reached = np.zeros(len(scores), np.int8)
+        for each in (*self.lower, self):
+            if outputs is not None and each.model_cutoff:
+                reached += clears(outputs, each.model_cutoff)
+            else:
+                reached += scores >= each.of(matrix, groups)
+        return reached
+
+    def mapped(self, move: Callable[[Array], Array], back: Callable[[Array], Array] = expit) -> "Cutoffs":
         """Return the cut-offs after this function of their log-odds."""
-        common, *own = expit(move(logit(np.array([self.common, *self.own.values()])))).tolist()
-        return Cutoffs(common, dict(zip(self.own, own, strict=True)), self.guessers)
+        common, *own = back(move(logit(np.array([self.common, *self.own.values()])))).tolist()
+        lower = tuple(each.mapped(move) for each in self.lower)
+        return Cutoffs(common, dict(zip(self.own, own, strict=True)), self.guessers, lower=lower)
+
+    def with_lower(self, drops: Sequence[float]) -> "Cutoffs":
+        """Return these as the best level's cut-offs, with the other levels' so far below them in log-odds."""
+        best = replace(self, lower=())
+        return replace(self, lower=tuple(best.mapped(partial(np.add, -drop), to_scores) for drop in drops))
 
     def to_document(self, by: list[str], names: list[Name]) -> Thresholds:
         rule = "A score at or above the cut-off is favourable. One cut-off serves everyone."
@@ -97,27 +122,26 @@ class Cutoffs:
         elif self.model_cutoff:
             side = "at or above" if self.model_cutoff["high_score"] == "favourable" else "below"
             rule = f"The fitted model's own score is favourable {side} {self.model_cutoff['cutoff']:.6g}."
-        listed: list[CutoffRecord] = [
+        head = {"format": 1, "rule": rule, "by": by if self.own else [], "inferred": bool(self.guessers)}
+        return cast(Thresholds, head | self.listed(names))
+
+    def listed(self, names: list[Name]) -> LevelCutoffs:
+        own: list[CutoffRecord] = [
             {"group": list(names[group]), "cutoff": cutoff} for group, cutoff in self.own.items()
         ]
-        document: Thresholds = {
-            "format": 1,
-            "rule": rule,
-            "by": by if self.own else [],
-            "inferred": bool(self.guessers),
-            "cutoffs": listed or [{"group": [], "cutoff": self.common}],
-            "fallback": self.common,
-        }
-        return {**document, "model_cutoff": self.model_cutoff} if self.model_cutoff else document
+        level = LevelCutoffs(cutoffs=own or [{"group": [], "cutoff": self.common}], fallback=self.common)
+        return {**level, "model_cutoff": self.model_cutoff} if self.model_cutoff else level
 
     @classmethod
     def from_document(cls, document: Thresholds, names: list[Name], guessers: list[Scorer]) -> "Cutoffs":
-        own = {
-            names.index(tuple(each["group"])): each["cutoff"] for each in document["cutoffs"] if each["group"]
-        }
-        common = document["fallback"] if own else document["cutoffs"][0]["cutoff"]
-        assert common is not None
-        return cls(common, own, guessers, document.get("model_cutoff"))
+        def read(level: LevelCutoffs) -> Cutoffs:
+            listed = level["cutoffs"]
+            own = {names.index(tuple(each["group"])): each["cutoff"] for each in listed if each["group"]}
+            common = level["fallback"] if own else listed[0]["cutoff"]
+            assert common is not None
+            return cls(common, own, guessers, level.get("model_cutoff"))
+
+        return replace(read(document), lower=tuple(map(read, document.get("lower", ()))))
 
 
 @dataclass(frozen=True)
@@ -170,10 +194,16 @@ class Decider:
     made_up: Array
     better: str | None = None
     explainer: Explainer | None = None
+    levels: tuple[str, ...] = ()
+    refuse: Knockouts = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # So that a model decides in memory exactly as it will from its files.
         object.__setattr__(self, "scorer", self.scorer.stored())
+
+    def under(self, model: Model) -> "Decider":
+        """Return the model with a policy's names for its levels, and its knock-outs."""
+        return replace(self, levels=tuple(map(tidy, model.levels)), refuse=model.refuse)
 
     @property
     def kind(self) -> DecisionKind:
@@ -186,7 +216,8 @@ class Decider:
     @property
     def columns(self) -> list[str]:
         """The columns that `decide` needs."""
-        return list({match_key(name): name for name in (*self.schema.names, *self.group_columns)}.values())
+        names = (*self.refuse, *self.schema.names, *self.group_columns)
+        return list({match_key(name): name for name in names}.values())
 
     @property
     def group_columns(self) -> list[str]:
@@ -204,22 +235,33 @@ class Decider:
         if not self.cutoffs:
             rule = "The model predicts a number, so it has no cut-off."
             return {"format": 1, "rule": rule, "by": [], "inferred": False, "cutoffs": [], "fallback": None}
-        return self.cutoffs.to_document(list(self.grouping.attributes), self.grouping.names)
+        document = self.cutoffs.to_document(list(self.grouping.attributes), self.grouping.names)
+        if self.levels:
+            lower = [each.listed(self.grouping.names) for each in self.cutoffs.lower]
+            document |= {"format": 2, "levels": list(self.levels), "lower": lower}
+        if self.refuse:
+            document |= {"format": 2, "refuse": {name: list(own) for name, own in self.refuse.items()}}
+        return document
 
     def decide(self, table: Table) -> pd.DataFrame:
         """Return `score` and `favourable` for each row, or `prediction` for a numeric model.
 
         A model that reads groups adds `fallback`, which marks rows whose group it has no setting for.
-        One fitted elsewhere adds `model_score`, its own output.
+        One fitted elsewhere adds `model_score`, its own output. One with levels adds `level`, which is an
+        ordered category.
         """
-        return pd.DataFrame(self.answers(*self.coded(table)), copy=False)
+        return pd.DataFrame(self.answers(*self.coded(table), self.refused(table)), copy=False)
+
+    def refused(self, table: Table) -> Array | None:
+        """Return whether each row meets each knock-out, if the model has any."""
+        return refusals(table, self.refuse).to_numpy() if self.refuse else None
 
     def coded(self, table: Table) -> tuple[Array, Array]:
         """Return a typed table's matrix, and each row's group code."""
         groups = self.grouping.read(table) if self.reads_groups else np.full(len(table), -1)
         return self.schema.encode(table), groups
 
-    def answers(self, matrix: Array, groups: Array) -> dict[str, Array]:
+    def answers(self, matrix: Array, groups: Array, refused: Array | None = None) -> dict[str, Any]:
         """Return the columns of `decide` as arrays, for rows that are already encoded."""
         outputs = None
         if isinstance(self.scorer, External):
@@ -228,14 +270,15 @@ class Decider:
         else:
             margins = self.scorer.margin(matrix, groups)
         if self.cutoffs is None:
-            decided = {"prediction": margins.astype(np.float32).astype(float)}
+            decided: dict[str, Any] = {"prediction": margins.astype(np.float32).astype(float)}
         else:
             scores = to_scores(margins)
-            if outputs is not None and self.cutoffs.model_cutoff:
-                favourable = clears(outputs, self.cutoffs.model_cutoff)
-            else:
-                favourable = scores >= self.cutoffs.of(matrix, groups)
-            decided = {"score": scores, "favourable": favourable.astype(np.int8)}
+            reached = self.cutoffs.reached(scores, matrix, groups, outputs)
+            if refused is not None:
+                reached[refused.any(1)] = 0
+            decided = {"score": scores, "favourable": (reached > len(self.cutoffs.lower)).astype(np.int8)}
+            if self.levels:
+                decided["level"] = pd.Categorical.from_codes(reached, self.levels, ordered=True)
         if self.cutoffs and self.cutoffs.reads_groups:
             decided["fallback"] = ~np.isin(groups, list(self.cutoffs.own))
         elif self.reads_groups:
@@ -260,19 +303,27 @@ class Decider:
                 variants += [(np.where(column, np.float32(value), matrix), groups) for value in values]
         if self.cutoffs is None or not variants:
             return None
-        own = self.answers(matrix, groups)["favourable"]
-        return np.logical_or.reduce([self.answers(*each)["favourable"] != own for each in variants])
+        refused, answer = self.refused(table), "level" if self.levels else "favourable"
+        own = self.answers(matrix, groups, refused)[answer]
+        return np.logical_or.reduce([self.answers(*each, refused)[answer] != own for each in variants])
 
-    def reasons(self, matrix: Array, groups: Array) -> pd.DataFrame:
-        """Return the features that most lowered each unfavourable score, against the reference population."""
+    def reasons(self, matrix: Array, groups: Array, refused: Array | None = None) -> pd.DataFrame:
+        """Return the features that most lowered each unfavourable score, against the reference population.
+
+        The knock-outs that a row meets come first, and stand alone where its score would have done.
+        """
         wanted = np.ones(len(matrix), bool)
         if self.cutoffs:
             wanted = self.answers(matrix, groups)["favourable"] == 0
         explainer = self.explainer or Explainer.of(self.scorer, self.made_up)
-        parts = np.zeros(matrix.shape)
+        names = {match_key(name): name for name in self.schema.names}
+        names |= {match_key(name): name for name in self.refuse if match_key(name) not in names}
+        parts = np.zeros((len(matrix), len(names)))
         if wanted.any():
-            parts[wanted] = explainer.parts(self.scorer, matrix[wanted], groups[wanted])
-        return explainer.reasons(-parts if self.better == "lower" else parts, self.schema.names)
+            parts[wanted, : matrix.shape[1]] = explainer.parts(self.scorer, matrix[wanted], groups[wanted])
+        for name, met in zip(self.refuse, () if refused is None else refused.T, strict=False):
+            parts[met, list(names).index(match_key(name))] = -np.inf
+        return explainer.reasons(-parts if self.better == "lower" else parts, list(names.values()))
 
     def to_files(self) -> Files:
         """Return the model as file names and contents, with no pickle."""
@@ -290,7 +341,8 @@ class Decider:
             "made_up": self.made_up,
             "expected": self._made_up_margins(),
         }
-        return pack(model) | {"schema.json": as_json(schema), "thresholds.json": as_json(self.thresholds)}
+        files = pack(model, WITH_LEVELS if self.levels or self.refuse else 1)
+        return files | {"schema.json": as_json(schema), "thresholds.json": as_json(self.thresholds)}
 
     @classmethod
     def load(cls, files: Files) -> "Decider":
@@ -306,8 +358,9 @@ class Decider:
             features = Schema.from_document(schema["features"])
             explainer = Explainer.load(files, features)
             decider = cls(
-                features, model["scorer"], cutoffs, grouping, model["made_up"], schema["better"], explainer
-            )
+                features, model["scorer"], cutoffs, grouping, model["made_up"], schema["better"], explainer,
+                tuple(thresholds.get("levels", ())), thresholds.get("refuse", {}),
+            )  # fmt: skip
             found = decider._made_up_margins()
         except Refusal:
             raise

@@ -24,6 +24,8 @@ class Objective:
     cutoff: float | None = None
     # Whether every model must select the share that a fitted model does at its own cut-off.
     follows_baseline: bool = False
+    # As `cutoff` or `selection_rate`, whichever is set, for the levels between the worst and the best.
+    lower: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
@@ -33,13 +35,16 @@ class Objective:
         usual = "balanced_accuracy" if min(rate, 1 - rate) < RARE_LABEL else "accuracy"
         name = "negative_cost" if model.costs else model.objective or usual
         own_scale = model.fitted is not None and model.cutoff is not None
-        return cls(name, model.costs, model.selection_rate, None if own_scale else model.cutoff, own_scale)
+        rates, cutoffs = model.selection_rate or (), () if own_scale else model.cutoff or ()
+        best_rate, best_cutoff = (own[-1] if own else None for own in (rates, cutoffs))
+        return cls(name, model.costs, best_rate, best_cutoff, own_scale, (rates or cutoffs)[:-1])
 
-    def beside(self, baseline: Array, weights: Array | None) -> "Objective":
-        """Return the objective of models that compete with these decisions of the baseline."""
+    def beside(self, reached: Array, weights: Array | None, steps: int = 1) -> "Objective":
+        """Return the objective of models that compete with a baseline, whose rows got so far."""
         if not self.follows_baseline:
             return self
-        return replace(self, selection_rate=float(np.average(baseline, weights=weights)))
+        *lower, best = (float(np.average(reached > step, weights=weights)) for step in range(steps))
+        return replace(self, selection_rate=best, lower=tuple(lower))
 
     def gains(self, outcomes: Array, labels: Array, weights: Array | None = None) -> Array:
         """Return each row's part in the objective, which is their mean. A row with no label has none."""

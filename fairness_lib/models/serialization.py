@@ -43,16 +43,18 @@ FORMATS = {
         "scorecard": "formats.scorecard:Scorecard",
         "points": "formats.scorecard:Points",
     },
+    # No new part, but levels and knock-outs in `thresholds.json`, which earlier releases would overlook.
+    4: {},
 }
 KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
 _KIND_AT = {f"{__package__}.{place}": kind for kind, place in KINDS.items()}
 
 
-def pack(content: Mapping[str, object]) -> Files:
+def pack(content: Mapping[str, object], least: int = 1) -> Files:
     """Return the files that store these named parts and arrays.
 
-    They claim the lowest format that has all their kinds. So the same model always has the same bytes,
-    by which the gate knows one that a person turned down.
+    They claim the lowest format from `least` that has all their kinds. So the same model always has the same
+    bytes, by which the gate knows one that a person turned down.
     """
     used: set[str] = set()
     files: Files = {}
@@ -73,7 +75,7 @@ def pack(content: Mapping[str, object]) -> Files:
         return [written(item, suffix) for item in value] if isinstance(value, list) else value
 
     entries = {key: written(value, "") for key, value in content.items()}
-    document = {"format": max((n for n, added in FORMATS.items() if used & set(added)), default=1)} | entries
+    document = {"format": max([least, *(n for n, added in FORMATS.items() if used & set(added))])} | entries
     return files | {"model.json": as_json(document), "arrays.safetensors": safetensors.save(arrays)}
 
 

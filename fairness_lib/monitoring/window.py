@@ -188,7 +188,7 @@ class NewWindow:
         }
         exclusions = listed_exclusions(table, data.model_copy(update={"exclude": exclude}))
         table.notes += exclusion_notes(exclusions.counts)
-        return opened.typed(table, exclusions)
+        return self.model.marked(table, opened.typed(table, exclusions))
 
 
 def approved_terms(model: PublishedModel, present: Policy) -> Policy:
@@ -222,7 +222,7 @@ def bears_on_a_window(key: str) -> bool:
 
 
 def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:
-    answers = model.decider.answers(matrix, groups)
+    answers = model.decider.answers(matrix, groups, model.decider.refused(table))
     if model.decider.kind.regression:
         rows = rows_of(table, policy, answers["prediction"], None, None)
     else:

@@ -24,6 +24,7 @@ from fairness_lib.data.dataset import Dataset, columns_under
 from fairness_lib.data.features import ModelInput, Schema, reading_these
 from fairness_lib.data.identity import Pool, cell_hashes, hash_names, id_keys, seen_before
 from fairness_lib.data.ingest import prepare, read_rows
+from fairness_lib.data.knockouts import refusals
 from fairness_lib.data.splits import Exclusions, day_number, exclusion_notes
 from fairness_lib.data.tables.dates import DateReader, looks_like_dates, to_days
 from fairness_lib.data.tables.grouping import to_groups
@@ -165,7 +166,7 @@ class Frozen:
                 exclusions.leave_out(
                     "undated, or older than the policy lets a test row be", ~(days >= max(starts))
                 )
-            table = opened.typed(table, exclusions)
+            table = model.marked(table, opened.typed(table, exclusions))
 
             frame = pd.DataFrame({own: table[name] for name, own in kept.items() if name in table})
             own = {match_key(name): name for name in kept}
@@ -214,6 +215,7 @@ def _own_rows(policy: Policy, snapshot: Snapshot, facts: DataFacts, sides: Array
     data, inputs = policy.data, _inputs(facts)
     table, unused = read_rows(reading_these(policy, inputs) if inputs else policy, snapshot)
     frame = table.frame.assign(**{str(table[data.label or ""].name): read_labels(table, data)})
+    frame = frame.assign(**refusals(table, policy.model.refuse))
     for feature in Schema.from_document(facts["schema"]).features:
         column = table[feature.name]
         if feature.kind == "date":

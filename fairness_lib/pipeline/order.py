@@ -139,4 +139,5 @@ def cross_fit(policy: Policy, data: Ingested) -> Output[FoldChoices]:
 def _decided(dataset: Dataset, policy: Policy, model: Files) -> pd.DataFrame:
     decided = decide(Decider.load(model), dataset, policy, dataset.test)
     scores = decided.outcomes if decided.scores is None else decided.scores
-    return pd.DataFrame({"outcome": decided.outcomes, "score": scores}, index=dataset.test)
+    levels = {"reached": decided.reached} if decided.steps else {}
+    return pd.DataFrame({"outcome": decided.outcomes, "score": scores, **levels}, index=dataset.test)

@@ -23,7 +23,7 @@ _JUDGING = {"rule": _WHOLE, "sensitive": _WHOLE, "gate": Gate.model_fields.keys(
 _READING = {
     "data": Data.model_fields.keys() - {"source", "keep_for"},
     "decisions": _WHOLE,
-    "model": {"estimator", "fitted", "high_score", "own_scores", "unseen"},
+    "model": {"estimator", "fitted", "high_score", "own_scores", "unseen", "refuse"},
     "mitigation": {"budget"},
 }
 # What a key with no default is reset to.

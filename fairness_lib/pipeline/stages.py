@@ -85,7 +85,7 @@ def require_named_features(schema: Schema, policy: Policy) -> None:
     for name in policy.model.keep:
         schema.named(name, "model.keep")
     if policy.reasons:
-        codes_of(policy.reasons, schema)
+        codes_of(policy.reasons, schema, policy.model.refuse)
 
 
 def _require_usable(policy: Policy, ingested: Output[DataFacts]) -> None:
@@ -261,7 +261,10 @@ def compare_with_live(
 
     def rows_for(model: Decider) -> Dataset:
         sides = data.load(["splits"]).tables["splits"]
-        return reading.with_features(data.dataset, sides, policy, snapshot, model.columns, model.verbatim)
+        names = [*model.schema.names, *model.group_columns]
+        return reading.with_features(
+            data.dataset, sides, policy, snapshot, names, model.verbatim, model.refuse
+        )
 
     return Output(live.compare(store, policy, final_audit.decisions_of(evaluation.load()), rows_for))
 
@@ -278,7 +281,7 @@ def diagnose_alone(dataset: Dataset, policy: Policy) -> Diagnosis:
     return diagnose_development(
         dataset,
         policy,
-        score=lambda frame: model.decide(Table(frame, "the data"))[score].to_numpy(),
+        score=lambda frame: model.answers(*model.coded(Table(frame, "the data")))[score],
         decisions=model.decide(dataset.inputs(dataset.studied))[outcome].to_numpy(),
     )
 

@@ -108,8 +108,8 @@ class Policy(PolicyTable):
                 "favourable_below and favourable_from. It takes no levels or stages"
             )
         model = self.model
-        if not yes_or_no and (model.objective or model.costs or model.fixes_cutoff):
-            raise ValueError("objective, costs, selection_rate and cutoff are for a yes-or-no label")
+        if not yes_or_no and (model.objective or model.costs or model.fixes_cutoff or model.refuse):
+            raise ValueError("objective, costs, refuse, selection_rate and cutoff are for a yes-or-no label")
         if not yes_or_no and self.gate.max_auc_loss is not None:
             raise ValueError("gate.max_auc_loss is for a yes-or-no label")
         if self.gate.approvers and self.gate.approval == "auto":
@@ -146,6 +146,10 @@ class Policy(PolicyTable):
         for job, column in jobs.items():
             if data.label and column and match_key(column) == match_key(data.label):
                 raise ValueError(f"{column!r} cannot be both data.label and {job}")
+        for job, column in {"data.label": data.label, **jobs}.items():
+            barred = job == "data.label" or job.startswith("sensitive.")
+            if barred and column and match_key(column) in map(match_key, self.model.refuse):
+                raise ValueError(f"{column!r} is {job}, so model.refuse cannot list it")
         return self
 
     @property

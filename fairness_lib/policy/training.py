@@ -3,11 +3,20 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, StrictStr, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    StrictStr,
+    field_validator,
+    model_validator,
+)
 
 from fairness_lib.errors import suggestion
 from fairness_lib.policy.keys import named_keys
-from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share, later_key
+from fairness_lib.policy.section import Duration, Number, PolicyTable, Several, Share, Value, later_key
+from fairness_lib.policy.steps import Levels
 from fairness_lib.text import match_key
 
 # How surely a person is known, from the weakest way to the strongest.
@@ -21,6 +30,8 @@ IDENTITY_NEEDED: dict[Strength, str] = {
 AttributeUse = Literal["audit", "training", "decision"]
 HighScore = Literal["favourable", "unfavourable"]
 Positive = Annotated[Number, Field(gt=0)]
+# A figure for each level but the worst. One alone is written, and recorded, as a number.
+ByLevel = Annotated[Several[Number], PlainSerializer(lambda own: own[0] if len(own) == 1 else list(own))]
 
 # The data checks, in the order of their results.
 CHECKS = (
@@ -48,8 +59,8 @@ class Model(PolicyTable):
     input: Literal["frame", "numbers"] | None = None
     objective: Literal["accuracy", "balanced_accuracy"] | None = None
     costs: Costs | None = None
-    selection_rate: Annotated[Number, Field(gt=0, lt=1)] | None = None
-    cutoff: Number | None = None
+    selection_rate: ByLevel | None = None
+    cutoff: ByLevel | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     fitted: Annotated[str, Field(min_length=1)] | None = later_key(None)
     high_score: HighScore | None = later_key(None)
@@ -57,6 +68,22 @@ class Model(PolicyTable):
     unseen: bool = later_key(False)
     monotone: dict[str, Literal["increasing", "decreasing"]] = later_key({})
     keep: Several[str] = later_key(())
+    levels: Levels = later_key(())
+    refuse: dict[str, Several[Value]] = later_key({})
+
+    @model_validator(mode="after")
+    def _each_level_has_its_figure(self) -> Self:
+        wanted, rates = max(len(self.levels) - 1, 1), self.selection_rate
+        if not all(0 < rate < 1 for rate in rates or ()):
+            raise ValueError("selection_rate is a share, so it must be greater than 0 and less than 1")
+        figures = self.cutoff if rates is None else rates
+        if (1 if figures is None else len(figures)) != wanted:
+            raise ValueError("set levels, and a cutoff or selection_rate for each of them but the worst")
+        falls = rates is not None or self.high_score == "unfavourable"
+        if figures and list(figures) != sorted(set(figures), reverse=falls):
+            key, way = "selection_rate" if rates else "cutoff", "fall" if falls else "rise"
+            raise ValueError(f"levels go from worst to best, and fewer reach each, so {key} must {way}")
+        return self
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -68,7 +95,7 @@ class Model(PolicyTable):
             raise ValueError("set objective or costs, not both")
         if self.selection_rate and self.cutoff is not None:
             raise ValueError("set selection_rate or cutoff, not both")
-        if self.cutoff is not None and not self.fitted and not 0 < self.cutoff < 1:
+        if not self.fitted and not all(0 < cutoff < 1 for cutoff in self.cutoff or ()):
             raise ValueError("cutoff is a chance, so it must be greater than 0 and less than 1")
         if self.fitted and not self.high_score:
             raise ValueError(

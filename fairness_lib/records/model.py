@@ -33,14 +33,21 @@ class ReasonsFile(TypedDict):
     centre: list[float] | None
 
 
-class Thresholds(TypedDict):
-    """A bundle's thresholds.json."""
+class LevelCutoffs(TypedDict):
+    cutoffs: list[CutoffRecord]
+    fallback: float | None
+    # Where present, this decides, and `cutoffs` gives the same point as a chance.
+    model_cutoff: NotRequired[ModelCutoff]
+
+
+class Thresholds(LevelCutoffs):
+    """A bundle's thresholds.json. Its own cut-offs are those of the best level."""
 
     format: int
     rule: str
     by: list[str]
     inferred: bool
-    cutoffs: list[CutoffRecord]
-    fallback: float | None
-    # Where present, this decides, and `cutoffs` gives the same point as a chance.
-    model_cutoff: NotRequired[ModelCutoff]
+    # Format 2: the levels from the worst, the cut-offs of those between the two ends, and the knock-outs.
+    levels: NotRequired[list[str]]
+    lower: NotRequired[list[LevelCutoffs]]
+    refuse: NotRequired[dict[str, list[bool | int | float | str]]]

@@ -115,6 +115,8 @@ class PathRecord(TypedDict):
     corrections: list[float]
     # What is added to each one's blended cut-offs, in log-odds.
     offsets: list[float]
+    # How far below those the cut-offs of its lower levels lie, where the model has any.
+    drops: NotRequired[list[list[float]]]
     # The position of the one that is audited if the sequence proves none.
     fallback: int
     # For a test from both ends, the comparisons that improve along the path. Null for one from the far end.

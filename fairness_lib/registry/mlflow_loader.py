@@ -87,9 +87,8 @@ def _signature(model: PublishedModel) -> ModelSignature:
     inputs = [ColSpec(AnyType(), name, name in model.columns) for name in names.values()]
     answers = model.decider.answers(model.decider.made_up, np.full(len(model.decider.made_up), -1))
     outputs = [ColSpec(AnyType(), name, required=False) for name in model.ids if name not in answers]
-    outputs += [
-        ColSpec("double" if each.dtype.kind == "f" else "long", name) for name, each in answers.items()
-    ]
+    types = {"f": "double", "O": "string"}
+    outputs += [ColSpec(types.get(each.dtype.kind, "long"), name) for name, each in answers.items()]
     outputs += [ColSpec("long", "excluded")] if model.knockouts else []
     return ModelSignature(Schema(inputs), Schema([*outputs, ColSpec("long", "version")]))
 

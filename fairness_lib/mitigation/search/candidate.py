@@ -105,7 +105,7 @@ class Candidate:
 
         One standard error of the objective is subtracted, so one measured on few rows cannot win by luck.
         """
-        outcomes = self.forecast.problem.outcomes(self.margins, self.edges)
+        outcomes = self.forecast.sample.outcomes(self.margins, self.edges)
         return float(self.forecast.merit(self.outlook, error=self.forecast.standard_error(outcomes)))
 
     @property
@@ -121,8 +121,11 @@ class Candidate:
         problem = self.forecast.problem
         sample = problem.sample
         cutoffs = sample.kind.pick(yes_or_no=self.cutoffs, numeric=None)
+        if cutoffs and not cutoffs.lower:
+            cutoffs = cutoffs.with_lower(self.forecast.drops(self.margins - self.edges).tolist())
         made_up, better = make_up_rows(sample.matrix), problem.policy.data.better
-        return Decider(sample.schema, self.trial.build(), cutoffs, problem.grouping, made_up, better)
+        model = Decider(sample.schema, self.trial.build(), cutoffs, problem.grouping, made_up, better)
+        return model.under(problem.policy.model)
 
     def record(self) -> CandidateRecord:
         audit, outlook = self.audit(), self.outlook
@@ -221,7 +224,8 @@ def compare_all(
     forecast, chosen = Forecast(problem, shared), next(each for each in stored if each.record is winner)
     rate = problem.objective.selection_rate
     if rate is None and not problem.sample.kind.regression:
-        rate = float(np.average((chosen.margins >= chosen.edges)[shared], weights=forecast.sample.weights))
+        selected = forecast.sample.outcomes(chosen.margins[shared], chosen.edges[shared])
+        rate = float(np.average(selected, weights=forecast.sample.weights))
     best: Alternative = {**_measured(forecast, chosen, rate), "chosen": True, "reason": why}
 
     def judged(each: StoredCandidate) -> Alternative:
@@ -282,8 +286,8 @@ def _measured(forecast: Forecast, candidate: StoredCandidate, rate: float | None
         return found
     margins, edges = candidate.margins[forecast.positions], candidate.edges[forecast.positions]
     if rate is not None:
-        edges = edges + cutoffs_at(margins - edges, forecast.sample.weights, np.array([rate]))
-    audit, outcomes = forecast.audit(margins, edges), forecast.problem.outcomes(margins, edges)
+        edges = edges + cutoffs_at(margins - edges, forecast.sample, [rate])
+    audit, outcomes = forecast.audit(margins, edges), forecast.sample.outcomes(margins, edges)
     return {
         **found,
         "objective": finite_or_none(float(forecast.gains(outcomes).mean())),

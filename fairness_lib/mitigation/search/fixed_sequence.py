@@ -12,7 +12,6 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.rates import CELLS
 from fairness_lib.mitigation.search.candidate import StoredCandidate, stored_candidates, with_stopping_point
 from fairness_lib.mitigation.search.forecast import Forecast, limits_pairs
 from fairness_lib.mitigation.search.problem import Problem
@@ -119,33 +118,39 @@ class MeasuredPath:
     @cached_property
     def offsets(self) -> Array:
         """What each candidate adds to its cut-offs, so that the selection rate moves evenly."""
-        problem, weights = self.forecast.problem, self.forecast.sample.weights
+        problem, sample = self.forecast.problem, self.forecast.sample
         if problem.objective.cutoff is not None or problem.sample.kind.regression:
             return np.zeros(len(self.distances))
-        first, last = (np.average(self._leads(end) >= 0, weights=weights) for end in (0, 1))
+        first, last = (
+            np.average(sample.outcomes(self._leads(end), 0), weights=sample.weights) for end in (0, 1)
+        )
         rates = np.clip(first + self.distances * (last - first), 0, 1)
         if problem.objective.selection_rate is not None:
             rates[:] = problem.objective.selection_rate
         offsets = [
-            0.0 if distance in (0, 1) else cutoffs_at(self._leads(distance), weights, rate[None]).item()
+            0.0 if distance in (0, 1) else cutoffs_at(self._leads(distance), sample, [rate]).item()
             for distance, rate in zip(self.distances, rates, strict=True)
         ]
         return np.array(offsets)
 
     @cached_property
     def outcomes(self) -> list[Array]:
-        """Each candidate's decisions or predictions."""
+        """Each candidate's decisions or predictions, indexed [step, row]."""
         return [
-            self.forecast.problem.outcomes(self.margins_at(distance), self.edges_at(distance) + offset)
+            self.forecast.decisions(self.margins_at(distance), self.edges_at(distance) + offset)
             for distance, offset in zip(self.distances, self.offsets, strict=True)
         ]
 
     @cached_property
     def objectives(self) -> Array:
         """Each candidate's objective, smoothed along the path. It is comparable between paths."""
-        found = [self.forecast.offset + self.forecast.gains(each).mean() for each in self.outcomes]
+        found = [self.forecast.offset + self.forecast.gains(each[-1]).mean() for each in self.outcomes]
         steps = np.arange(len(found))
         return np.polynomial.Polynomial.fit(steps, found, 3)(steps)
+
+    def drops(self, place: int) -> list[float]:
+        """Return how far below a candidate's cut-offs those of its lower levels lie."""
+        return self.forecast.drops(self._leads(self.distances[place]) - self.offsets[place]).tolist()
 
     def _leads(self, distance: float) -> Array:
         return self.margins_at(distance) - self.edges_at(distance)
@@ -170,7 +175,7 @@ class SequencePlan:
     def frozen(self) -> PathRecord:
         """Return what is fixed before any test row is read."""
         path, steps = self.path, slice(self.first, self.last + 1)
-        return {
+        record: PathRecord = {
             "method": path.method,
             "rescores": path.rescores,
             "blend": path.blend,
@@ -179,6 +184,9 @@ class SequencePlan:
             "fallback": self.fallback - self.first,
             "closing": self.closing,
         }
+        if path.forecast.steps > 1:
+            record["drops"] = list(map(path.drops, range(self.first, self.last + 1)))
+        return record
 
 
 def plan_for(problem: Problem, attempt: Output[Attempt]) -> SequencePlan | None:
@@ -195,7 +203,7 @@ def plan_for(problem: Problem, attempt: Output[Attempt]) -> SequencePlan | None:
     back = SequencePlan(path, int(np.argmax(path.objectives[: STEPS + 1])), STEPS, STEPS)
     # Counts can simulate only limits on pairs of rates.
     countable = all(limits_pairs(rule) and rule.min_rate is None for rule in problem.policy.rule)
-    if not countable or path.forecast.size > MOST_ATOMS:
+    if not countable or path.forecast.size * path.forecast.steps > MOST_ATOMS:
         return back
     plan = _best_plan(path)
     aims = plan.power >= WORTH_AIMING or problem.policy.gate.max_looks > 1
@@ -274,6 +282,7 @@ def _best_plan(path: MeasuredPath) -> SequencePlan:
 def _may_have_two_ends(policy: Policy) -> bool:
     """Return whether a verdict is just its pairs' bounds, which two sequences can then share out."""
     simple = all(len(rule.by) == 1 and not (rule.within or rule.given) for rule in policy.rule)
+    simple &= not policy.model.levels
     counted = all(each.measured for each in policy.sensitive.values())
     # Later analyses go on with the model that the first one met, and a two-ended test has no such model.
     return simple and counted and not policy.data.labels_missing_at_random and policy.gate.max_looks == 1
@@ -290,13 +299,12 @@ def _counts(path: MeasuredPath) -> tuple[Array, Array]:
     A draw gives each row a random weight, the same for every candidate, so neighbours move together.
     """
     forecast, slots, weights = path.forecast, path.forecast.slots, path.forecast.sample.weights
-    selected = np.array([np.bincount(slots, weights * each, forecast.slot_count) for each in path.outcomes])
-    cells = forecast.cells(selected)
+    cells = forecast.cells(np.array(list(map(forecast.selected, path.outcomes))))
     some = np.arange(0, len(slots), len(slots) // SCATTERED_ROWS + 1)
     # The test rows scatter around the truth, and so did these.
     variance = (1 + len(slots) / forecast.problem.test_rows) * len(slots) / len(some)
     random = np.random.default_rng(forecast.problem.seed)
-    decisions = np.array([each[some] for each in path.outcomes], np.float32)
+    decisions = np.concatenate([each[:, some] for each in path.outcomes], dtype=np.float32)
     moves = np.zeros((DRAWS, len(decisions), forecast.slot_count, 2))
     for slot in np.unique(slots[some]):
         own = slots[some] == slot
@@ -304,12 +312,13 @@ def _counts(path: MeasuredPath) -> tuple[Array, Array]:
         noise *= weights[some][own]
         moves[:, :, slot, 1] = noise @ decisions[:, own].T
         moves[:, :, slot, 0] = noise.sum(1, keepdims=True) - moves[:, :, slot, 1]
-    return cells, (cells + moves.reshape(*moves.shape[:2], forecast.size, CELLS)).clip(0)
+    return cells, (cells + moves.reshape(DRAWS, *cells.shape)).clip(0)
 
 
 def _excess(forecast: Forecast, cells: Array, z: float) -> Array:
     """Return how far each comparison's bound is beyond its limit, along the last axis."""
-    return np.concatenate([replace(rule, z=z).excess(cells) for _, rule in forecast.rate_rules], -1)
+    excess = np.concatenate([replace(rule, z=z).excess(cells) for _, rule in forecast.rate_rules], -1)
+    return excess.reshape(*cells.shape[:-3], -1)
 
 
 def _pair_names(forecast: Forecast) -> Iterator[PairName]:
@@ -324,7 +333,7 @@ def _gains(path: MeasuredPath, cells: Array) -> Array:
     """Return the share of the baseline's gain that each candidate keeps; 0 if a guard would refuse it."""
     forecast, outlook = path.forecast, path.forecast.of_counts(cells)
     # As in the search, one measured on few rows must not win by luck.
-    kept = forecast.gain_kept(path.objectives - forecast.standard_error(path.outcomes[STEPS]))
+    kept = forecast.gain_kept(path.objectives - forecast.standard_error(path.outcomes[STEPS][-1]))
     sound = [
         not forecast.loses_too_much(replace(outlook[step], objective=path.objectives[step]))
         and forecast.keeps_auc(path.margins_at(distance))

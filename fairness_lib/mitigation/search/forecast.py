@@ -1,6 +1,7 @@
 """Forecasts the final audit from development rows, and ranks candidates by it.
 
-A rule's chance of passing comes from its development figures and the noise of both samples.
+A rule's chance of passing comes from its development figures and the noise of both samples. With
+levels, every rule on rates must hold at each of them, and the objective is that of the best.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -22,8 +23,10 @@ from fairness_lib.audit.verdict import judge_comparisons
 from fairness_lib.mitigation.planning import tests_in_sequence
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import expit
+from fairness_lib.models.training.calibration import drops_of
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.steps import steps_of
 from fairness_lib.records.audit import AuditRecord
 
 # Beyond these chances, of a pass and of being within the limit, no more of the objective is given up.
@@ -95,7 +98,8 @@ class Forecast:
         self.sample, self.rows = problem.sample.take(positions), problem.rows.take(positions)
         self.baseline_margins = problem.baseline.margins[positions]
         self.base_margins = problem.base.margins[positions]
-        self._baseline_outcomes = problem.outcomes(self.baseline_margins, problem.baseline_cutoff)
+        self._baseline_outcomes = self.sample.outcomes(self.baseline_margins, problem.baseline_cutoff)
+        self.steps = len(problem.objective.lower) + 1
         self.standard = problem.policy.gate.standard()
         self.z = z_of(self.standard.confidence) if self.standard.confidence else 0.0
         self.baseline = problem.baseline_objective
@@ -108,7 +112,7 @@ class Forecast:
     def _lay_out(self, as_if: int) -> None:
         """Divide the rows into atoms: sets that every rule puts in the same stratum and group."""
         self.tallies, places = {}, []
-        guess = self.baseline_margins >= self.problem.baseline_cutoff
+        guess = self.sample.unless_refused(self.baseline_margins >= self.problem.baseline_cutoff)
         for rule in self.rules:
             grid = self.problem.population[layout_of(rule)]
             counted = count_rows(replace(self.rows, outcomes=guess), *layout_of(rule))
@@ -139,17 +143,36 @@ class Forecast:
         """Each row's atom and label, as one code."""
         return LABELS * self.atoms + np.nan_to_num(self.sample.labels, nan=NO_LABEL).astype(np.intp)
 
+    def drops(self, leads: Array) -> Array:
+        """Return how far below the best level's cut-off each lower level's lies, for these leads over it."""
+        return drops_of(leads, self.sample, self.problem.objective)
+
+    def decisions(self, margins: Array, cutoffs: Array | float) -> Array:
+        """Return the decisions, indexed [step, row], given the best level's cut-offs."""
+        drops = (*self.drops(margins - cutoffs), 0)
+        return np.array([self.sample.outcomes(margins, cutoffs - drop) for drop in drops])
+
+    def selected(self, decisions: Array) -> Array:
+        """Return the weight selected in each slot, at one step after another."""
+        weights = self.sample.weights
+        return np.concatenate([np.bincount(self.slots, weights * own, self.slot_count) for own in decisions])
+
     def cells(self, selected: Array) -> Array:
-        """Return each atom's confusion counts, from the weight selected in each slot."""
-        refused = np.bincount(self.slots, self.sample.weights, self.slot_count) - selected
-        return np.stack([refused.clip(0), selected], -1).reshape(*selected.shape[:-1], self.size, CELLS)
+        """Return the confusion counts, indexed [..., step, atom, cell], from the weights selected."""
+        refused = (
+            np.tile(np.bincount(self.slots, self.sample.weights, self.slot_count), self.steps) - selected
+        )
+        return np.stack([refused.clip(0), selected], -1).reshape(*selected.shape[:-1], -1, self.size, CELLS)
 
     def of_counts(self, cells: Array, *, level: bool = False) -> Outlook:
         """Return the outlook of these confusion counts, which covers only the rules on rates."""
-        totals = cells.sum(-2)
+        steps = np.moveaxis(cells, -3, 0)
+        totals = steps[-1].sum(-2)
         objective = self.offset + totals[..., :4] @ self.payoffs / totals[..., :4].sum(-1)
         outlook = Outlook.before_rules(objective, RATES["selection_rate"].of(totals), len(self.rules))
-        return outlook.under([(number, rule.chances(cells, level=level)) for number, rule in self.rate_rules])
+        return outlook.under(
+            [(number, rule.chances(own, level=level)) for number, rule in self.rate_rules for own in steps]
+        )
 
     def of(self, margins: Array, cutoffs: Array | float, *, level: bool = False) -> Outlook:
         """Return the outlook of these scores under every rule. Margins and cut-offs are log-odds.
@@ -161,7 +184,7 @@ class Forecast:
             objective = np.array(self.offset + self.gains(margins).mean())
             outlook = Outlook.before_rules(objective, np.array(np.nan), len(self.rules))
         else:
-            selected = np.bincount(self.slots, self.sample.weights * rows.outcomes, self.slot_count)
+            selected = self.selected(np.array([rows.at(step).outcomes for step in rows.steps or (None,)]))
             outlook = self.of_counts(self.cells(selected), level=level)
         ratio, population = self.problem.test_rows / len(rows), self.problem.population
         chances = [
@@ -176,10 +199,11 @@ class Forecast:
 
     def audited(self, margins: Array, cutoffs: Array | float) -> AuditRows:
         """Return the rows with these scores' outcomes filled in, ready for an audit."""
-        rows = replace(self.rows, outcomes=self.problem.outcomes(margins, cutoffs))
         if self.sample.kind.regression:
-            return rows
-        flips = (margins >= np.min(cutoffs)) & (margins < np.max(cutoffs))
+            return replace(self.rows, outcomes=margins)
+        steps = steps_of(self.problem.policy.model.levels)
+        rows = self.rows.stepped(steps, self.decisions(margins, cutoffs).sum(0))
+        flips = self.sample.unless_refused((margins >= np.min(cutoffs)) & (margins < np.max(cutoffs)))
         return replace(rows, neighbours=self._neighbours, scores=expit(margins), flips=flips)
 
     def audit(self, margins: Array, cutoffs: Array | float) -> AuditRecord:

@@ -16,7 +16,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.small_groups import common_values
 from fairness_lib.limits import MAX_GROUPS
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
-from fairness_lib.models.decider import Cutoffs, Grouping, clears
+from fairness_lib.models.decider import Cutoffs, Grouping
 from fairness_lib.models.formats.native import External
 from fairness_lib.models.monotonicity import breaches
 from fairness_lib.models.objective import Objective
@@ -76,6 +76,8 @@ class Problem:
         own = [groups_by(by, rows, policy) for by in distinct] if len(distinct) > 1 else []
         own = [(each, codes) for each, codes in own if len(each.names) > 1]
         sample = replace(development.sample, groups=joint, rule_groups=tuple(codes for _, codes in own))
+        if policy.model.refuse:
+            sample = replace(sample, standing=dataset.standing(policy)[development.positions])
         problem = cls(
             policy=policy,
             development=replace(development, sample=sample),
@@ -97,8 +99,9 @@ class Problem:
         assert isinstance(scorer, External)
         cutoffs = fitted_cutoffs(scorer, dataset, self.policy)
         if cutoffs and cutoffs.model_cutoff and objective.follows_baseline:
-            decisions = clears(scorer.model.output(sample.matrix), cutoffs.model_cutoff)
-            objective = objective.beside(decisions, sample.weights)
+            outputs = scorer.model.output(sample.matrix)
+            reached = sample.unless_refused(cutoffs.reached(outputs, sample.matrix, sample.groups, outputs))
+            objective = objective.beside(reached, sample.weights, len(cutoffs.lower) + 1)
         wrong = breaches(scorer.margin, sample.matrix, sample.groups, sample.schema, sample.monotone)
         return replace(self, objective=objective, fitted_cutoffs=cutoffs, not_monotone=tuple(wrong))
 
@@ -189,15 +192,11 @@ class Problem:
         measured = self.baseline.measured
         return best_cutoff(self.baseline.margins[measured], self.sample.take(measured), self.objective)
 
-    def outcomes(self, margins: Array, cutoffs: Array | float) -> Array:
-        """Return the decisions at these cut-offs, which are log-odds; or, for a number, the predictions."""
-        return self.sample.kind.pick(yes_or_no=margins >= cutoffs, numeric=margins)
-
     @cached_property
     def baseline_objective(self) -> float:
-        rows, sample = self.baseline.measured, self.sample
-        outcomes = self.outcomes(self.baseline.margins[rows], self.baseline_cutoff)
-        return float(self.objective.gains(outcomes, sample.labels[rows], sample.weights[rows]).mean())
+        sample = self.sample.take(rows := self.baseline.measured)
+        outcomes = sample.outcomes(self.baseline.margins[rows], self.baseline_cutoff)
+        return float(self.objective.gains(outcomes, sample.labels, sample.weights).mean())
 
 
 def groups_by(attributes: Sequence[str], rows: AuditRows, policy: Policy) -> tuple[Grouping, Array]:

@@ -66,14 +66,17 @@ class CutoffCurve:
     cells: Array
 
     @classmethod
-    def of(cls, margins: Array, labels: Array, weights: Array, gains: Array) -> "CutoffCurve":
+    def of(
+        cls, margins: Array, labels: Array, weights: Array, gains: Array, standing: Array | bool = True
+    ) -> "CutoffCurve":
         order, selected, cutoffs = steps(margins)
         cells = np.zeros((len(selected), CELLS), order="F")
         labels = np.nan_to_num(labels, nan=NO_LABEL)
         for label in (0, 1, NO_LABEL) if (labels == NO_LABEL).any() else (0, 1):
-            chosen = running(weights * (labels == label), order, selected)
-            cells[:, 2 * label], cells[:, 2 * label + 1] = chosen[-1] - chosen, chosen
-        return cls(cutoffs, running(gains, order, selected), cells)
+            own = weights * (labels == label)
+            chosen, refused = running(own * standing, order, selected), (own - own * standing).sum()
+            cells[:, 2 * label], cells[:, 2 * label + 1] = chosen[-1] - chosen + refused, chosen
+        return cls(cutoffs, running(gains * standing, order, selected), cells)
 
 
 @dataclass(frozen=True)
@@ -133,18 +136,29 @@ def best_offsets(forecast: Forecast, scores: Array, basis: Array) -> Array:
     """Return the θ for which `scores >= basis·θ` has the most merit.
 
     Each decision is softened, so that the merit has a gradient and all the rules are served at once.
+    Each lower level has the rows once more, and a further offset that keeps its share.
     """
-    spread, count = scores.std() or 1.0, len(scores)
+    spread, count, sample = scores.std() or 1.0, len(scores), forecast.sample
     gather = sparse.csr_array(
-        (forecast.sample.weights, (forecast.slots, np.arange(count))), (forecast.slot_count, count)
+        (sample.unless_refused(sample.weights), (forecast.slots, np.arange(count))),
+        (forecast.slot_count, count),
     )
-    wanted_rate = forecast.problem.objective.selection_rate
+    wanted_rate, size = forecast.problem.objective.selection_rate, basis.shape[1]
+    lower = forecast.decisions(forecast.baseline_margins, forecast.problem.baseline_cutoff)[:-1]
+    shares = np.average(lower, 1, sample.weights).clip(0.001, 0.999)
+    if len(shares):
+        scores = (scores - np.r_[cutoffs_at(scores, sample, shares), 0][:, None]).ravel()
+        further = np.eye(forecast.steps)[:, :-1].repeat(count, 0)
+        basis = np.hstack([np.tile(basis, (forecast.steps, 1)), further])
+        gather = sparse.block_diag([gather] * forecast.steps, "csr")
 
     def loss(moves: Array, softness: float) -> tuple[float, Array]:
         soft = expit((scores - basis @ (spread * moves)) / (softness * spread))
         selected, slopes = gather @ soft, gather @ (basis * (soft * (soft - 1) / softness)[:, None])
-        outlook = forecast.of_counts(forecast.cells(np.vstack([selected, selected + NUDGE * slopes.T])))
-        losses = -forecast.merit(outlook, smooth=True)
+        cells = forecast.cells(np.vstack([selected, selected + NUDGE * slopes.T]))
+        outlook = forecast.of_counts(cells)
+        missed = RATES["selection_rate"].of(cells[:, :-1].sum(-2)) - shares
+        losses = 200 * (missed**2 / (shares * (1 - shares))).sum(1) - forecast.merit(outlook, smooth=True)
         if wanted_rate is not None:
             losses += 200 * (outlook.selection_rate - wanted_rate) ** 2 / (wanted_rate * (1 - wanted_rate))
         # Far from the rules the loss is steep enough to throw the first step out of all range.
@@ -155,7 +169,7 @@ def best_offsets(forecast: Forecast, scores: Array, basis: Array) -> Array:
     for softness in SOFTNESS:
         options = {"maxiter": 40, "ftol": 1e-6}
         moves = minimize(loss, moves, (softness,), "SLSQP", jac=True, bounds=bounds, options=options).x
-    return spread * moves
+    return spread * moves[:size]
 
 
 def group_cutoffs(forecast: Forecast, method: str) -> Candidate:
@@ -215,15 +229,16 @@ def _cutoffs(forecast: Forecast, margins: Array) -> Array:
     if objective.cutoff is not None:
         return logit(np.array([objective.cutoff]))
     rates = SELECTION_RATES if objective.selection_rate is None else np.array([objective.selection_rate])
-    return cutoffs_at(margins, forecast.sample.weights, rates)
+    return cutoffs_at(margins, forecast.sample, rates)
 
 
 def _selected(forecast: Forecast, margins: Array, falling: Array) -> Array:
     """Return the weight that each of these falling cut-offs selects in each slot."""
+    if forecast.steps > 1:
+        return np.array([forecast.selected(forecast.decisions(margins, cutoff)) for cutoff in falling])
     first_selected, slots = np.searchsorted(-falling, -margins), forecast.slot_count
-    weights = np.bincount(
-        first_selected * slots + forecast.slots, forecast.sample.weights, (len(falling) + 1) * slots
-    )
+    weights = forecast.sample.unless_refused(forecast.sample.weights)
+    weights = np.bincount(first_selected * slots + forecast.slots, weights, (len(falling) + 1) * slots)
     return weights.reshape(-1, slots)[:-1].cumsum(0)
 
 
@@ -260,8 +275,10 @@ def _exact(forecast: Forecast, margins: Array, groups: Array) -> Iterator[Array]
         return
     gains = advantages(margins, sample, problem.objective, by_group=True)
     members = [sample.groups == group for group in groups]
+    standing = sample.unless_refused(np.ones(len(sample), bool))
     curves = [
-        CutoffCurve.of(margins[own], sample.labels[own], sample.weights[own], gains[own]) for own in members
+        CutoffCurve.of(margins[own], sample.labels[own], sample.weights[own], gains[own], standing[own])
+        for own in members
     ]
     best = np.array([curve.cells[curve.gains.argmax()] for curve in curves])
     sizes = np.array([own.sum() for own in members])

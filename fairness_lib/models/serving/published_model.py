@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.data.columns import id_columns, listed_values, verbatim_columns
 from fairness_lib.data.features import Feature, Schema, Seen
-from fairness_lib.data.knockouts import knocked_out, require_audited
+from fairness_lib.data.knockouts import knocked_out, marks_of, require_audited
 from fairness_lib.data.tables.arguments import as_frame
 from fairness_lib.data.tables.dates import century_around
 from fairness_lib.data.tables.headers import Request
@@ -63,6 +63,7 @@ class PublishedModel:
         # What a caller must give. A bundle that lists no knock-outs was approved before they applied.
         self.columns = [*profile.get("knockouts", ()), *self.decider.columns]
         self._audited = profile.get("audited_values", {})
+        self._other_columns = (*self.decider.group_columns, *self.knockouts, *self.decider.refuse)
         self.usual = Usual(self.decider.schema)
         self._spelling = FileFormat(missing=self.data.missing)
         self._encoder = PersonEncoder(self.schema, self.data.missing)
@@ -91,7 +92,7 @@ class PublishedModel:
         -------
         DataFrame
             One row for each of the frame's, under its index, with the columns of `fairgate predict`: any ids,
-            `score` and `favourable` (or `prediction`, for a numeric label), and `version`.
+            `score` and `favourable` (or `prediction`, for a numeric label), any `level`, and `version`.
             A row that the policy's `exclude` lists has no decision. docs/predicting.md describes them all.
 
         Raises
@@ -171,7 +172,7 @@ class PublishedModel:
             decided, notes = self._on_frame(_frame_of(person), _PERSON, unusual, reasons)
         else:
             unusual.add(matrix)
-            decided = self._answers(matrix, groups, np.zeros(1, int), reasons)
+            decided = self._answers(matrix, groups, None, np.zeros(1, int), reasons)
         answers = {name: None if each[0] is pd.NA else each.tolist()[0] for name, each in decided.items()}
         _warn(notes + unusual.notes())
         return self._with_ids({key: person[key] for key in id_keys}, answers)
@@ -216,7 +217,8 @@ class PublishedModel:
     def _to_decide(self, *optional: str) -> Request:
         """Return the request for what deciding reads. Knock-outs are read as the audit read them."""
         request = self.request(optional=(*optional, *self.knockouts))
-        listed = tuple((name, "data.exclude", tuple(values)) for name, values in self.knockouts.items())
+        lists = {"data.exclude": self.knockouts, "model.refuse": self.decider.refuse}
+        listed = tuple((name, key, tuple(own)) for key in lists for name, own in lists[key].items())
         codes = [name for name in self.data.categorical if name not in self.schema.names]
         return replace(request, verbatim=(*request.verbatim, *codes), listed=listed)
 
@@ -251,42 +253,62 @@ class PublishedModel:
                 table = table.take(~knocked_out(table[name], values, self._audited.get(name, ())))
         return table
 
-    def _coded(self, table: Table, reader: ValueReader, unusual: UnusualValues) -> tuple[Array, Array, Array]:
-        """Return the matrix and groups of the rows that stand, and each row's place among those, or -1."""
-        # Before the features are read, since a row that is out need have none; and after, as "1,0" is 1.
-        standing = self._standing(reader.typed(self._standing(table)))
-        for name in self._audited:
+    def marked(self, raw: Table, typed: Table) -> Table:
+        """Return the typed rows with the marks of `refuse`. A value may match as written or as typed."""
+        if not (refuse := self.decider.refuse):
+            return typed
+        rows, marks = typed.frame.index, {}
+        for mark, (name, values) in zip(marks_of(refuse), refuse.items(), strict=True):
+            known, spellings = self._audited.get(name, ()), (raw[name][rows], typed[name])
+            marks[mark] = np.logical_or(*(knocked_out(each, values, known) for each in spellings))
+        self._require_audited(refuse, "model.refuse", raw, typed.take(~np.any(list(marks.values()), 0)))
+        return replace(typed, frame=typed.frame.assign(**marks))
+
+    def _require_audited(self, names: Iterable[str], key: str, raw: Table, typed: Table) -> None:
+        for name in filter(self._audited.__contains__, names):
             # A date was listed as it is written, and not as a number of days.
             dated = match_key(name) in map(match_key, self.schema.dates)
-            require_audited((table if dated else standing)[name][standing.frame.index], self._audited[name])
+            require_audited((raw if dated else typed)[name][typed.frame.index], self._audited[name], key)
+
+    def _coded(
+        self, table: Table, reader: ValueReader, unusual: UnusualValues
+    ) -> tuple[Array, Array, Array | None, Array]:
+        """Return the matrix, groups and refusals of the rows that stand, and each row's place or -1."""
+        # Before the features are read, since a row that is out need have none; and after, as "1,0" is 1.
+        standing = self.marked(table, self._standing(reader.typed(self._standing(table))))
+        only_excluding = [name for name in self.knockouts if name not in self.decider.refuse]
+        self._require_audited(only_excluding, "data.exclude", table, standing)
         matrix, groups = self.decider.coded(standing)
-        unusual.add(matrix, standing.frame.index)
-        return matrix, groups, standing.frame.index.get_indexer(table.frame.index)
+        unusual.add(matrix, rows := standing.frame.index)
+        return matrix, groups, self.decider.refused(standing), rows.get_indexer(table.frame.index)
 
     def _find_other_keys(self, keys: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
         """Return those of a person's keys that are ids, and those that give the group or knock out."""
-        others = (*self.decider.group_columns, *self.knockouts)
-        wanted = (set(map(match_key, names)) for names in (self.ids, others))
+        wanted = (set(map(match_key, names)) for names in (self.ids, self._other_columns))
         return tuple(tuple(key for key in keys if match_key(key) in names) for names in wanted)
 
     def _read_group(self, keys: tuple[str, ...], *values: object) -> Array:
         """Return a person's group code. One who may be knocked out is left to the reader of tables."""
-        if not (columns := (*self.decider.group_columns, *self.knockouts)):
+        if not self._other_columns:
             return np.full(1, -1)
-        request = replace(self._to_decide(), required=columns, raw=())
+        request = replace(self._to_decide(), required=self._other_columns, raw=())
         person = dict(zip(keys, values, strict=True))
         table = table_from_frame(_frame_of(person), self._spelling, request, _PERSON)
-        if not len(self._standing(table)):
+        if not len(self._standing(table)) or np.any(self.decider.refused(self.marked(table, table))):
             raise NotPlain
         for name, audited in self._audited.items():
             require_audited(table[name], audited)
         return self.decider.grouping.read(table) if self.decider.group_columns else np.full(1, -1)
 
-    def _answers(self, matrix: Array, groups: Array, places: Array, reasons: bool) -> dict[str, Any]:
-        columns: dict[str, Any] = self.decider.answers(matrix, groups)
+    def _answers(
+        self, matrix: Array, groups: Array, refused: Array | None, places: Array, reasons: bool
+    ) -> dict[str, Any]:
+        columns = self.decider.answers(matrix, groups, refused)
+        if "level" in columns:
+            columns["level"] = np.asarray(columns["level"])
         if "fallback" in columns:
             columns["fallback"] = columns["fallback"].astype(np.int8)
-        given = self.decider.reasons(matrix, groups) if reasons else {}
+        given = self.decider.reasons(matrix, groups, refused) if reasons else {}
         why = {name: each.array for name, each in given.items()}
         if self.knockouts:
             columns, why = (

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import ingest, read_again
 from fairness_lib.data.tables.reading import Table, naming
@@ -125,15 +126,26 @@ def fitted_cutoffs(scorer: External, dataset: Dataset, policy: Policy) -> Cutoff
     if policy.kind.regression:
         return None
     assert model.high_score is not None
-    if (cutoff := model.cutoff) is None:
+    if (cutoffs := model.cutoff) is None:
         sign = 1 if model.high_score == "favourable" else -1
         rows = dataset.test if dataset.facts.get("judged_only") else dataset.development
-        outputs = sign * scorer.model.output(dataset.matrix(rows)).astype(float)
-        cutoff = sign * cutoffs_at(outputs, dataset.weights[rows], np.array([model.selection_rate])).item()
-    elif scorer.model.gives_chances and not 0 < cutoff < 1:
-        raise InputError(f"model.cutoff is {cutoff:g}, and the fitted model gives chances from 0 to 1.")
-    chance = to_scores(scorer.margin_of(np.array([cutoff]))).item()
-    return Cutoffs(chance, model_cutoff=ModelCutoff(cutoff=cutoff, high_score=model.high_score))
+        sample = replace(_sample(dataset, policy, rows), standing=dataset.standing(policy)[rows])
+        outputs = sign * scorer.model.output(sample.matrix).astype(float)
+        cutoffs = tuple((sign * cutoffs_at(outputs, sample, model.selection_rate or ())).tolist())
+    elif scorer.model.gives_chances and (wrong := [each for each in cutoffs if not 0 < each < 1]):
+        raise InputError(f"model.cutoff is {wrong[0]:g}, and the fitted model gives chances from 0 to 1.")
+    *lower, best = (
+        Cutoffs(chance, model_cutoff=ModelCutoff(cutoff=cutoff, high_score=model.high_score))
+        for cutoff, chance in zip(
+            cutoffs, to_scores(scorer.margin_of(np.array(cutoffs))).tolist(), strict=True
+        )
+    )
+    return replace(best, lower=tuple(lower))
+
+
+def _sample(dataset: Dataset, policy: Policy, rows: Array) -> Sample:
+    labels, no_groups = dataset.targets["label"].to_numpy(float)[rows], np.full(len(rows), -1)
+    return Sample(dataset.matrix(rows), labels, dataset.weights[rows], no_groups, dataset.schema, policy.kind)
 
 
 def as_it_is(dataset: Dataset, policy: Policy) -> Decider:
@@ -142,7 +154,8 @@ def as_it_is(dataset: Dataset, policy: Policy) -> Decider:
     # It reads no group, but flips are counted over any attribute that is among its features.
     read = {name: attribute for name, attribute in policy.sensitive.items() if attribute.feature}
     cutoffs, made_up = fitted_cutoffs(scorer, dataset, policy), make_up_rows(dataset.matrix(dataset.studied))
-    return Decider(dataset.schema, scorer, cutoffs, Grouping(read, []), made_up, policy.data.better)
+    model = Decider(dataset.schema, scorer, cutoffs, Grouping(read, []), made_up, policy.data.better)
+    return model.under(policy.model)
 
 
 def _on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[External, list[Text]]:
@@ -157,9 +170,8 @@ def _on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[Exte
     # Labels that never vary are left to the checks.
     if model.gives_chances or len(np.unique(labels)) < 2:
         return External(model, sign, 0.0), []
-    matrix, no_groups = dataset.matrix(rows), np.full(len(rows), -1)
-    sample = Sample(matrix, labels, dataset.weights[rows], no_groups, dataset.schema, policy.kind)
-    line = fit_curve(sign * model.output(matrix).astype(float), sample, most_pieces=1)
+    sample = _sample(dataset, policy, rows)
+    line = fit_curve(sign * model.output(sample.matrix).astype(float), sample, most_pieces=1)
     intercept, next_height = line(np.array([0.0, 1.0])).tolist()
     note = statement("chances_from_development" if policy.trains else "chances_from_audited")
     return External(model, sign * (next_height - intercept), intercept), [note]

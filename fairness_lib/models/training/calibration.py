@@ -3,6 +3,7 @@
 Both are smoothed, so that they do not chase noise.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -31,15 +32,25 @@ def best_cutoff(margins: Array, sample: Sample, objective: Objective) -> float:
     if objective.cutoff is not None:
         return float(logit(np.array(objective.cutoff)))
     if objective.selection_rate is not None:
-        return float(cutoffs_at(margins, sample.weights, np.array([objective.selection_rate]))[0])
+        return float(cutoffs_at(margins, sample, [objective.selection_rate])[0])
     order, selected, cutoffs = steps(margins)
-    return float(cutoffs[running(advantages(margins, sample, objective), order, selected).argmax()])
+    gains = sample.unless_refused(advantages(margins, sample, objective))
+    return float(cutoffs[running(gains, order, selected).argmax()])
 
 
-def cutoffs_at(margins: Array, weights: Array, rates: Array) -> Array:
-    """The cut-offs that come nearest to each selection rate."""
+def drops_of(leads: Array, sample: Sample, objective: Objective) -> Array:
+    """Return how far below the best level's cut-off each lower level's lies, given the margins over that."""
+    if not objective.lower:
+        return np.empty(0)
+    if objective.cutoff is not None:
+        return logit(np.array(objective.cutoff)) - logit(np.array(objective.lower))
+    return np.maximum(-cutoffs_at(leads, sample, objective.lower), 0)
+
+
+def cutoffs_at(margins: Array, sample: Sample, rates: Array | Sequence[float]) -> Array:
+    """The cut-offs that come nearest to each selection rate, which is of all rows, the refused included."""
     order, selected, cutoffs = steps(margins)
-    reached = running(weights, order, selected) / weights.sum()
+    reached = running(sample.unless_refused(sample.weights), order, selected) / sample.weights.sum()
     return cutoffs[np.rint(np.interp(rates, reached, np.arange(len(reached)))).astype(int)]
 
 

@@ -38,13 +38,24 @@ class Sample:
     rule_groups: tuple[Array, ...] = ()
     # By feature's name: 1 where the margin must rise with it, and -1 where it must fall.
     monotone: Mapping[str, int] = field(default_factory=dict)
+    # Where the policy has knock-outs, whether a row meets none of them.
+    standing: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Array | slice) -> "Sample":
         parts = {name: getattr(self, name)[rows] for name in ("matrix", "labels", "weights", "groups")}
+        parts["standing"] = None if self.standing is None else self.standing[rows]
         return replace(self, **parts, rule_groups=tuple(codes[rows] for codes in self.rule_groups))
+
+    def unless_refused(self, values: Array) -> Array:
+        """Return a value for each row, with 0 for those that no score can get selected."""
+        return values if self.standing is None else values * self.standing
+
+    def outcomes(self, margins: Array, cutoffs: Array | float) -> Array:
+        """Return the decisions at these cut-offs, which are log-odds; or, for a number, the predictions."""
+        return self.kind.pick(yes_or_no=self.unless_refused(margins >= cutoffs), numeric=margins)
 
     def grouped(self, codes: Array) -> "Sample":
         """Return the same rows, in these groups and no others."""

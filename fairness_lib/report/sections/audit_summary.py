@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from fairness_lib.data.knockouts import Knockouts
 from fairness_lib.policy.inputs import Data, Decisions
 from fairness_lib.policy.metrics import FigureName
+from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import (
     AuditRecord,
     FilesAudit,
@@ -111,6 +113,23 @@ def meaning_of(audit: AuditRecord, rows: str) -> str:
 def subject_of(data: Data, decisions: Decisions | None = None) -> str:
     """Say what "favourable" means under a policy, since it need not be the outcome that sounds good."""
     return data.kind.pick(yes_or_no=_what_is_favourable, numeric=_what_is_better)(data, decisions)
+
+
+def model_subject(policy: Policy) -> str:
+    """Say the same of a policy's own model, with its levels and knock-outs."""
+    said = [subject_of(policy.data)]
+    if levels := [f"“{each}”" for each in policy.model.levels]:
+        said.append(f"It is called {levels[-1]}, the best of the levels {', '.join(levels)}.")
+    return " ".join([*said, *knockouts_in_words(policy.model.refuse)])
+
+
+def knockouts_in_words(refuse: Knockouts) -> list[str]:
+    listed = [
+        f"whose {name} is {' or '.join('blank' if each == '' else f'“{each}”' for each in values)}"
+        for name, values in refuse.items()
+    ]
+    said = f"Anyone {', or '.join(listed)} is refused whatever the score, and counts in the audit."
+    return [said] if listed else []
 
 
 def who_is_affected(audit: AuditRecord, before: Before | None = None) -> list[Text]:

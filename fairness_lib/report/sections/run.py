@@ -8,7 +8,7 @@ from fairness_lib.records.evaluation import GroupChange, ModelComparison
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Badge, Bars, Block, Chart, Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import capital, group_name, some, span, style_for, whole, words
-from fairness_lib.report.sections.audit_summary import rows_wanted
+from fairness_lib.report.sections.audit_summary import knockouts_in_words, rows_wanted
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.views import MOST_PLOTTED, THIS_MODEL, TrainedRun
 from fairness_lib.statements import Text, passage
@@ -100,18 +100,28 @@ def results_table(title: str, results: list[CheckResult]) -> ReportTable:
 def thresholds_section(run: RunRecord) -> Section | None:
     if not (thresholds := run["thresholds"]):
         return None
-    lead = thresholds["rule"]
+    lead, levels = thresholds["rule"], thresholds.get("levels", ())
     group = ("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])
-    cutoffs = [(group_name(each["group"]) or "Everyone", each["cutoff"]) for each in thresholds["cutoffs"]]
     if own := thresholds.get("model_cutoff"):
-        cutoff = f"{own['cutoff']:.6g}"
+        cutoff = "its cut-off" if levels else f"{own['cutoff']:.6g}"
         side = f"{cutoff} or more" if own["high_score"] == "favourable" else f"under {cutoff}"
-        lead = f"The decision is favourable where the fitted model's own score is {side}."
-        group, cutoffs = "", [("Everyone", own["cutoff"])]
-    elif thresholds["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
-        cutoffs.append(("Any other group", thresholds["fallback"]))
-    rows = [Row([name], {"Cut-off": f"{value:.6g}"}) for name, value in cutoffs]
+        verb = "A level is reached" if levels else "The decision is favourable"
+        lead = f"{verb} where the fitted model's own score is {side}."
+    elif levels:
+        lead += " Each level has its own cut-off."
+    headings = [f"Cut-off for “{name}”" for name in levels[1:]] or ["Cut-off"]
+    figures: dict[str, dict[str, str]] = {}
+    for heading, level in zip(headings, [*thresholds.get("lower", ()), thresholds], strict=True):
+        cutoffs = [(group_name(each["group"]) or "Everyone", each["cutoff"]) for each in level["cutoffs"]]
+        if own := level.get("model_cutoff"):
+            cutoffs = [("Everyone", own["cutoff"])]
+        elif level["fallback"] is not None and thresholds["by"] and not thresholds["inferred"]:
+            cutoffs.append(("Any other group", level["fallback"]))
+        for name, value in cutoffs:
+            figures.setdefault(name, {})[heading] = f"{value:.6g}"
+    rows = [Row([name], {**cells}) for name, cells in figures.items()]
     table = ReportTable("Cut-offs", [capital(group) or "For"], rows)
+    lead = " ".join([lead, *knockouts_in_words(thresholds.get("refuse", {}))])
     return Section("How it decides", lead, [table if rows else Notes("", ["There is no cut-off."])])
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.data import CheckResult, FittedRecord
 from fairness_lib.records.evaluation import GroupChange
@@ -15,10 +16,10 @@ from fairness_lib.report.sections.audit_summary import (
     distinct,
     headline_of,
     meaning_of,
+    model_subject,
     plain_notes,
     rows_left_out,
     rows_wanted,
-    subject_of,
     who_is_affected,
 )
 from fairness_lib.report.sections.deciders import needs_the_console, quorum_in_words
@@ -70,7 +71,7 @@ def run_summary(run: RunRecord) -> Summary:
         headline=headline,
         meaning=meaning,
         affected=who_is_affected(trained.final, trained.before),
-        subject=subject_of(trained.policy.data),
+        subject=model_subject(trained.policy),
         cost=list(_cost(trained)),
         action=list(_action(run, trained.final)),
         assumptions=trained.final.get("assumptions", []),
@@ -216,7 +217,7 @@ def _who_lost(run: TrainedRun) -> list[str]:
     rows = [change for change in run.record["changes"] if change["by"] == by and change["rows"]]
     known = [change for change in rows if UNKNOWN not in change["group"] and not run.estimated_among(by)]
     return run.policy.kind.pick(
-        yes_or_no=_changed_decisions(by, rows, known), numeric=_moved_predictions(by, known)
+        yes_or_no=_changed_decisions(by, rows, known, run.policy), numeric=_moved_predictions(by, known)
     )
 
 
@@ -231,13 +232,20 @@ def _moved_predictions(by: list[str], known: list[GroupChange]) -> list[str]:
     ]
 
 
-def _changed_decisions(by: list[str], rows: list[GroupChange], known: list[GroupChange]) -> list[str]:
+def _changed_decisions(
+    by: list[str], rows: list[GroupChange], known: list[GroupChange], policy: Policy
+) -> list[str]:
     gained, lost = sum(change["gained"] for change in rows), sum(change["lost"] for change in rows)
     nets = sorted((change["gained"] - change["lost"], named(by, change["group"])) for change in known)
     balance = [f"{name} gained most ({net:,})" for net, name in nets[-1:] if net > 0]
     balance += [f"{name} lost most ({-net:,})" for net, name in nets[:1] if net < 0]
+    up, down = (
+        ("got a better level", "a worse one")
+        if policy.model.levels
+        else ("gained the favourable decision", "lost it")
+    )
     return [
-        f"Of those audited, {gained:,} gained the favourable decision and {lost:,} lost it."
+        f"Of those audited, {gained:,} {up} and {lost:,} {down}."
         + (f" On balance, {' and '.join(balance)}." if balance else "")
     ]
 

@@ -57,7 +57,8 @@ WORDING: Wording = {
     ),
     "knockouts": Words(
         "The model gives no decision to rows that the policy leaves out by {columns:quoted}.",
-        "Deciding needs those columns. List under data.known_later any that is not known by then.",
+        "Deciding needs those columns. List under data.known_later any that is not known by then. If those "
+        "people are in fact refused, list them under model.refuse instead, so that the audit counts them.",
     ),
     "decided_unaudited": "The policy says that {columns:quoted} cannot be known when deciding. So people "
     "like those whom it leaves out of the audit do get a decision.",

@@ -56,6 +56,8 @@ _PLAIN = {
     "model.input": "form in which the team's own model gets its rows",
     "model.selection_rate": "share of people to select",
     "model.cutoff": "cut-off for a favourable decision",
+    "model.levels": "levels of the model's decision",
+    "model.refuse": "knock-outs, which refuse a person whatever the score",
     "model.seed": "random seed",
     "mitigation.methods": "ways of adjusting that are tried",
     "mitigation.options": "settings for a way of adjusting",
