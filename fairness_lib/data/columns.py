@@ -61,14 +61,18 @@ def listed_values(policy: Policy) -> tuple[Listed, ...]:
     lists: list[Listed] = [(column, "data.exclude", tuple(own)) for column, own in data.exclude.items()]
     lists += [(column, "model.refuse", tuple(own)) for column, own in policy.model.refuse.items()]
     lists += [(data.label, "data.favourable", tuple(data.favourable))] if data.label else []
-    for column in decisions.columns if decisions else ():
-        lists += [(column, f"decisions.{key}", getattr(decisions, key)) for key in ("favourable", "levels")]
+    lists += listed_decisions(decisions) if decisions else []
     for name, each in policy.sensitive.items():
         members = [value for group in each.groups.values() for value in group]
         column = each.random_sample or policy.column_of(name)
         for key, values in (("missing", each.missing), ("real", each.real), ("groups", members)):
             lists.append((column, f"sensitive.{name}.{key}", tuple(values)))
     return tuple(entry for entry in lists if entry[2])
+
+
+def listed_decisions(decisions: Decisions) -> list[Listed]:
+    keys = [key for key in ("favourable", "levels") if getattr(decisions, key)]
+    return [(name, f"decisions.{key}", getattr(decisions, key)) for name in decisions.columns for key in keys]
 
 
 def id_columns(data: Data) -> tuple[str, ...]:

@@ -110,6 +110,8 @@ class RowKeys:
     rows: Array
     units: dict[str, Array]
     conclusive: bool
+    # Those of the pools in which the rows competed.
+    pools: Array | None = None
 
     @classmethod
     def of(cls, table: Table, data: Data, schema: Schema, matrix: Array, groups: pd.DataFrame) -> "RowKeys":
@@ -123,6 +125,9 @@ class RowKeys:
             # Two halves, since a float holds no 64-bit hash.
             values["id, high"], values["id, low"] = np.array(np.divmod(ids[-1], np.uint64(2**32)), float)
             keys, people = content_keys(values), ids[0]
+        elif data.count:
+            # Every table of counts has the same cells, so only a whole one can come again.
+            keys = people = mix(content_keys(values).sum(keepdims=True), np.arange(len(values)))
         elif distinctive:
             keys, people = content_keys(values), _hash_rows(values)
         else:

@@ -177,7 +177,10 @@ def _is_worse(alarm: Alarm, size: float, found: WindowFindings) -> bool:
 
 
 def _sees_as_much(name: str, raised: WindowRecord, found: WindowFindings) -> bool:
-    """Return whether later rows have what an alarm rested on: logged decisions, or everyone's labels."""
+    """Return whether later rows have what an alarm rested on: a log, its steps, or everyone's labels."""
+    had, has = ({step["step"] for step in each["audit"].get("steps", ())} for each in (raised, found))
+    if raised.get("decisions") and not had <= has:
+        return False
     if raised.get("decisions") and not any(each["kind"] == "overrides" for each in found["changes"]):
         return False
     then, now = (any("among_selected" in c for c in _changes(name, e["changes"])) for e in (raised, found))

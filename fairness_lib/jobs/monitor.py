@@ -96,7 +96,7 @@ def monitor_window(
 
     read, alone = _judged(window, approved, chance)
     rows, repeats = contribution(read.rows, read.keys, past.frames, read.cut)
-    pool = pool_of([*past.frames, rows], approved.data.better)
+    pool = pool_of([*past.frames, rows], read.rows)
     pooled, more = judge_pool(pool, past.shares, alone, approved, model, chance)
     places = [history.places.get(each, len(history.places)) for each in past.data]
     later = LaterRows(
@@ -117,7 +117,7 @@ def monitor_window(
     notes += [*(_loosened(last["limits"], policy) if last else ()), *snapshot.notes, *read.notes]
     notes += [*pooled["warnings"], *alone["notes"], *past.notes]
     if logs and read.decisions != logs[0]:
-        notes.append(statement("decisions_changed", column=logs[0].column))
+        notes.append(statement("decisions_changed", column=logs[0].columns[0]))
     if repeats:
         notes.append(statement("pooled_once", rows=repeats))
     at, rules = moment.isoformat(timespec="seconds"), [rule.describe() for rule in approved.rule]

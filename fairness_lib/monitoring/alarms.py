@@ -14,9 +14,9 @@ from fairness_lib.data.guesses import guess_notes
 from fairness_lib.data.identity import Pool
 from fairness_lib.errors import InputError
 from fairness_lib.models.serving.published_model import PublishedModel
-from fairness_lib.monitoring.breaches import WARNING, find_breaches, waived_breach
+from fairness_lib.monitoring.breaches import WARNING, at_step, find_breaches, waived_breach
 from fairness_lib.monitoring.changes import compare_audits, figure_of
-from fairness_lib.monitoring.window import evidence_of
+from fairness_lib.monitoring.window import evidence_of, models_step
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
@@ -44,9 +44,12 @@ def judge_window(
     """
     evidence = evidence_of(rows, policy, readings)
     audit = judge(evidence)
+    # Later stages are not the model's, so they are not held against its audit.
+    step = models_step(rows)
+    own = evidence_of(rows.at(step), policy) if step and step.kind == "stage" else evidence
     labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
     uneven = rows.kind.pick(yes_or_no="one_sided_labels", numeric="labels_follow_predictions")
-    obstacle = "no_labels_yet" if not labelled else uneven if evidence.labels_are_uneven else None
+    obstacle = "no_labels_yet" if not labelled else uneven if own.labels_are_uneven else None
     notes: list[Text] = [statement("errors_not_compared", cause=statement(obstacle))] if obstacle else []
 
     now, then = policy.record()["sensitive"], published_policy["sensitive"]
@@ -57,7 +60,7 @@ def judge_window(
     people = np.arange(len(rows)) if rows.clusters is None else rows.clusters
     changes = compare_audits(
         published,
-        audit,
+        audit if own is evidence else judge_comparisons(own),
         kinds=policy.kind.pick(yes_or_no=rates, numeric=means),
         attributes=same,
         false_alarm_rate=chance / 2,
@@ -65,7 +68,7 @@ def judge_window(
         # Two standard deviations: the span of an even yes-or-no decision.
         scale=2 * float(np.std(rows.outcomes)),
         rows_per_person=float(np.bincount(people)[people].mean()),
-        one_sided=bool(labelled) and evidence.labels_are_uneven,
+        one_sided=bool(labelled) and own.labels_are_uneven,
         rows=rows,
     )
     rules = [rule for rule in policy.rule if not evidence.awaits_labels(rule)]
@@ -166,7 +169,8 @@ def _rule_alarms(
     strict = judge_comparisons(Evidence(rows, limits, standard))
     for rule, result in zip(rules, strict["rules"], strict=True):
         if result["verdict"] == "fail" and _is_worse(result, waived_breach(rule, published)):
-            yield _rule_alarm(rule, rule.by, result["affected"] or [], result["figures"] or "")
+            step = rows.steps[result["deciding_step"]] if rows.steps else None
+            yield _rule_alarm(rule, rule.by, result["affected"] or [], at_step(result["figures"] or "", step))
     rates = [
         (rule, entry["group"], figure)
         for rule in floored

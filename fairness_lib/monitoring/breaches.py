@@ -22,9 +22,10 @@ from fairness_lib.audit.rows import AuditRows, Name
 from fairness_lib.data.identity import Pool
 from fairness_lib.monitoring.changes import candidates_audited
 from fairness_lib.policy.rule import Rule
+from fairness_lib.policy.steps import Step
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, RuleResult
-from fairness_lib.statements import Statement, statement
+from fairness_lib.statements import Statement, Text, passage, statement
 
 # How far under `min_rate` a rate is when the test is most sensitive to it.
 _FLOOR_BREACH = 0.05
@@ -60,7 +61,7 @@ class Breach:
     group: Name
     evidence: float
     # The figure, and the span of windows that speaks most against it.
-    finding: Statement
+    finding: Text
 
 
 @dataclass(frozen=True)
@@ -101,18 +102,28 @@ def find_breaches(
     """
     lengths, weights = spans_of(shares)
     spans = [pool.rows.take(pool.newest(length)) for length in lengths]
-    watched = [(rule, each) for rule in rules for each in _watch(rule, spans, standard, published)]
-    watched = [(rule, each) for rule, each in watched if each.groups]
-    tries = sum(each.tries for _, each in watched)
+    watched = [
+        (rule, step, each)
+        for step in pool.rows.steps or [None]
+        for rule in rules
+        for each in _watch(rule, [rows.at(step) for rows in spans], pool.rows, standard, published)
+        if each.groups
+    ]
+    tries = sum(each.tries for *_, each in watched)
     strongest: dict[Rule, Breach] = {}
-    for rule, each in watched:
+    for rule, step, each in watched:
         evidence = breach_evidence(each.excess, each.error, weights, each.breach, rate / tries)
         place = int(evidence.sum(1).argmax())
         span, total = int(evidence[place].argmax()), float(evidence[place].sum())
         if each.excess[place, span] > 0 and total > (strongest[rule].evidence if rule in strongest else 0):
-            finding = each.finding(place, span, windows=lengths[span], rows=len(spans[span]))
+            figure = each.finding(place, span, windows=lengths[span], rows=len(spans[span].at(step)))
+            finding = at_step(figure, step)
             strongest[rule] = Breach(rule, each.by, each.groups[place][0], total, finding)
     return list(strongest.values())
+
+
+def at_step(finding: Text, step: Step | None) -> Text:
+    return passage([finding, statement("at_step", step=step.name, kind=step.kind)]) if step else finding
 
 
 def waived_breach(rule: Rule, published: AuditRecord) -> RuleResult | None:
@@ -173,9 +184,12 @@ def breach_that_matters(limit: float) -> float:
 
 
 def _watch(
-    rule: Rule, spans: list[AuditRows], standard: Standard, published: AuditRecord
+    rule: Rule, spans: list[AuditRows], start: AuditRows, standard: Standard, published: AuditRecord
 ) -> Iterator[_Watched]:
-    """Yield what a rule compares: its groups in each stratum, and each of several attributes alone."""
+    """Yield what a rule compares: its groups in each stratum, and each of several attributes alone.
+
+    Who is judged is settled among those at the `start` of the decision.
+    """
     whole = spans[-1]
     usable = [len(rows) > 0 and _has_labels_for(rule, rows) for rows in spans]
     if rule.info.needs_both_sides and labels_follow_outcomes(whole, rule.by):
@@ -183,10 +197,10 @@ def _watch(
         usable = [fit and _is_labelled(rows) for fit, rows in zip(usable, spans, strict=True)]
     if not any(usable):
         return
-    alone = [attribute_alone(rule, name, whole.divide([name]).groups) for name in rule.by if len(rule.by) > 1]
+    alone = [attribute_alone(rule, name, start.divide([name]).groups) for name in rule.by if len(rule.by) > 1]
     limit, floor = _limits(rule, published)
     for own in (rule, *alone):
-        everyone = count_rows(whole, *layout_of(own))
+        everyone = count_rows(start, *layout_of(own))
         compared = []
         for rows, is_usable in zip(spans, usable, strict=True):
             # A span that is of no use is computed as the whole, and then masked.

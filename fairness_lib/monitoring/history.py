@@ -28,8 +28,6 @@ ROWS = "rows"
 MOST_ROWS_EACH = 20_000
 MOST_ROWS, MOST_WINDOWS, TREND_WINDOWS = 200_000, 1000, 100
 _GROUP, _UNIT = "group:", "unit:"
-# What a later window may add to a row, or correct.
-_LATE = ["label", "logged", "overridden"]
 
 
 @dataclass(frozen=True)
@@ -90,37 +88,45 @@ def contribution(
     It adds its new rows, and old ones that have gained a label or a logged decision. No feature is kept.
     """
     frame = _frame(rows, keys, cut)
-    before = pd.concat([each.reindex(columns=["key", *_LATE]) for each in (frame[:0], *earlier)])
-    latest, late = before.groupby("key").last(), frame.reindex(columns=_LATE).to_numpy(float)
+    names = _late(rows)
+    before = pd.concat([each.reindex(columns=["key", *names]) for each in (frame[:0], *earlier)])
+    latest, late = before.groupby("key").last(), frame.reindex(columns=names).to_numpy(float)
     known = frame["key"].isin(latest.index).to_numpy()
     seen = keys.sent_again(known)
     # A stranger who is like an earlier row needs a key of their own.
     frame["key"] += np.where(known & ~seen, len(earlier), 0).astype(np.uint64)
     kept = ~seen | (~np.isnan(late) & (late != latest.reindex(frame["key"]).to_numpy(float))).any(1)
     if len(frame) > MOST_ROWS_EACH:
-        people = keys.units["person"]
+        people = keys.units.get("pair", keys.units["person"])
         kept &= people <= np.partition(people, MOST_ROWS_EACH)[MOST_ROWS_EACH]
     return frame[kept].reset_index(drop=True), int(seen.sum())
 
 
-def pool_of(frames: Sequence[pd.DataFrame], better: str | None) -> Pool[AuditRows]:
-    """Join windows' contributions, oldest first. A row stays in its first window, with its newest facts."""
-    frame = pd.concat(frames, ignore_index=True)
-    frame[_LATE] = frame.reindex(columns=_LATE).groupby(frame["key"]).transform("last")
+def pool_of(frames: Sequence[pd.DataFrame], newest: AuditRows) -> Pool[AuditRows]:
+    """Join windows' contributions, oldest first. A row stays in its first window, with its newest facts.
+
+    Only decisions of the same form as the `newest` window's are joined.
+    """
+    frame, names, form = pd.concat(frames, ignore_index=True), _late(newest), _form(newest)
+    frame[names] = frame.reindex(columns=names).groupby(frame["key"]).transform("last")
+    frame["outcome"] = frame[f"logged{form}"].fillna(frame[f"outcome{form}"].astype(float))
     pool = Pool.of(Table(frame, "the windows"), list(map(len, frames)))
-    pool = pool.take(~pool.met_before(frame["key"].to_numpy()))
+    pool = pool.take(~pool.met_before(frame["key"].to_numpy()) & frame["outcome"].notna().to_numpy())
     frame = pool.rows.frame.reset_index(drop=True)
     rows = AuditRows(
-        outcomes=frame["logged"].fillna(frame["outcome"].astype(float)).to_numpy(frame["outcome"].dtype),
+        outcomes=frame["outcome"].to_numpy(newest.outcomes.dtype),
         groups=columns_under(frame, _GROUP).astype("category"),
         labels=frame["label"].to_numpy(),
         strata=columns_under(frame, STRATUM).astype("category"),
         scores=frame["score"].to_numpy() if "score" in frame else None,
         weights=frame["weight"].to_numpy() if "weight" in frame else None,
         clusters=joined_units(*(column.to_numpy() for _, column in columns_under(frame, _UNIT).items())),
-        better=better,
+        better=newest.better,
         overridden=frame["overridden"].to_numpy(),
+        pools=None if newest.pools is None else pd.factorize(frame["pool"])[0],
+        cases=None if newest.cases is None else pd.factorize(frame[f"{_UNIT}pair"])[0],
     )
+    rows = rows.stepped(newest.steps, frame["outcome"].to_numpy()) if newest.steps else rows
     return Pool(rows, pool.batches, pool.last)
 
 
@@ -142,12 +148,24 @@ def trend_of(windows: list[tuple[str, int | None, WindowSummary]], rules: list[s
     return list(points.values())[-TREND_WINDOWS:]
 
 
+def _form(rows: AuditRows) -> str:
+    """Return the ending of the columns that hold decisions with these steps, in pools or not."""
+    return "".join(f":{step.name}" for step in rows.steps) + " in pools" * (rows.pools is not None)
+
+
+def _late(rows: AuditRows) -> list[str]:
+    """Return the columns that a later window may add to a row, or correct."""
+    return ["label", f"logged{_form(rows)}", "overridden", "pool"]
+
+
 def _frame(rows: AuditRows, keys: RowKeys, cut: Collection[str]) -> pd.DataFrame:
+    decided = rows.outcomes if rows.reached is None else rows.reached
     columns = {
         "key": keys.rows,
-        "outcome": rows.outcomes,
+        f"outcome{_form(rows)}": decided,
         "label": np.full(len(rows), np.nan) if rows.labels is None else rows.labels.astype(float),
-        "logged": None if rows.overridden is None else rows.outcomes.astype(float),
+        f"logged{_form(rows)}": None if rows.overridden is None else decided.astype(float),
+        "pool": None if keys.pools is None else keys.pools.astype(float),
         "overridden": rows.overridden,
         "score": rows.scores,
         "weight": rows.weights,

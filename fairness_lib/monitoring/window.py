@@ -11,8 +11,17 @@ from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows, joined_units
-from fairness_lib.data.columns import audit_columns, id_columns, read_decisions, require_unique_rows, rows_of
-from fairness_lib.data.guesses import guesses_about, other_readings
+from fairness_lib.data.columns import (
+    as_people,
+    audit_columns,
+    id_columns,
+    listed_decisions,
+    read_reached,
+    read_sets,
+    require_unique_rows,
+    rows_of,
+)
+from fairness_lib.data.guesses import guesses_about, other_readings, tie_readings
 from fairness_lib.data.identity import RowKeys, copied_rows, exposed_rows, id_keys, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import factors_in_fifths, read_groups, take_census
@@ -27,12 +36,14 @@ from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.serving.values import UnusualValues
 from fairness_lib.policy.inputs import Data, Decisions, FileFormat
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.steps import Step
 from fairness_lib.policy.training import Standard
 from fairness_lib.statements import Text, statement
 from fairness_lib.text import match_key
 
 _READ_BY_AN_AUDIT = (
     "label", "favourable", "better", "exclude", "missing", "id", "cluster", "weight", "bands", "categorical",
+    "pair", "count",
 )  # fmt: skip
 # The keys of a policy that can change a window's verdict. A table stands for all of its keys.
 _JUDGING = (
@@ -88,12 +99,12 @@ class NewWindow:
         # What excludes a row from training, such as how a stay ended, may not be known yet.
         needed = audit_columns(policy.model_copy(update={"data": data.model_copy(update={"exclude": {}})}))
         logs = self._logs(policy)
-        needed += [logs[0].column] if policy.monitor.decisions else []
-        optional = [*filter(None, [data.label, data.row_id]), *data.exclude]
-        optional += [*(each.column for each in logs), "version"]
+        needed += _columns(logs[0]) if policy.monitor.decisions else []
+        optional = [*filter(None, [data.label, data.row_id]), *data.exclude, "version"]
+        optional += [name for each in logs for name in _columns(each)]
         request = model.request([*needed, *labeller.ids], optional, policy)
-        lists = [(each.column, "monitor.decisions", each.favourable) for each in logs if each.favourable]
-        verbatim, listed = (*request.verbatim, *labeller.ids), (*request.listed, *lists)
+        verbatim = (*request.verbatim, *labeller.ids, *(each.pool for each in logs if each.pool))
+        listed = (*request.listed, *(entry for each in logs for entry in listed_decisions(each)))
         request = replace(request, verbatim=verbatim, listed=listed)
         table = join_tables([self._table(file, data, request) for file in self.snapshot.files])
         self.snapshot.require_unchanged()
@@ -102,8 +113,8 @@ class NewWindow:
                 raise InputError("data.exclude leaves no row to judge.")
             matrix, groups = model.decider.coded(table)
             table = with_stand_in_ids(table, data, model.schema.decode(matrix), np.ones(len(table), bool))
-            decisions = next((each for each in logs if each.column in table), None)
-            kept, logged = self._to_judge(table, matrix, decisions)
+            decisions = next((each for each in logs if all(name in table for name in _columns(each))), None)
+            kept, logged = self._to_judge(table, policy, matrix, decisions)
             table, matrix, groups = table.take(kept), matrix[kept], groups[kept]
             rows = _decided(model, policy, table, matrix, groups)
             if decisions:
@@ -115,9 +126,12 @@ class NewWindow:
             if data.row_id and data.row_id in table:
                 require_unique_rows(table, data)
             keys = RowKeys.of(table, data, model.schema, matrix, rows.groups)
+            keys = (
+                replace(keys, pools=id_keys(table[decisions.pool])) if decisions and decisions.pool else keys
+            )
 
         # Copies stay in the rates: if they are different people after all, dropping them could hide a gap.
-        copies = None if data.id is False else _copies(table, data, request, labels)
+        copies = None if data.id is False or data.count else _copies(table, data, request, labels)
         if copies is not None:
             sizes = np.bincount(copies)
             table.notes.append(statement("copies_in_window", rows=len(copies) - len(sizes), most=sizes.max()))
@@ -137,15 +151,17 @@ class NewWindow:
             yes_or_no=Decisions(column="favourable", favourable=(1,)), numeric=Decisions(column="prediction")
         )
         taken = set(map(match_key, (policy.data.label, *self.model.columns, *audit_columns(policy))))
-        usual = [each for each in (*self.earlier_logs, answer) if match_key(each.column) not in taken]
+        usual = [e for e in (*self.earlier_logs, answer) if taken.isdisjoint(map(match_key, e.columns))]
         return [policy.monitor.decisions] if policy.monitor.decisions else usual
 
-    def _to_judge(self, table: Table, matrix: Array, decisions: Decisions | None) -> tuple[Array, Array]:
-        """Return a mask of the rows that are new to the model and were decided, and the logged decisions."""
+    def _to_judge(
+        self, table: Table, policy: Policy, matrix: Array, decisions: Decisions | None
+    ) -> tuple[Array, Array]:
+        """Return a mask of the rows that are new to the model and were decided, and how far each got."""
         met, logged, data = np.zeros(len(table), bool), np.zeros(len(table)), self.model.data
         if self.exposure is None:
             table.notes.append(statement("training_rows_unknown", version=self.model.version))
-        else:
+        elif not policy.data.count:
             ids = id_keys(table[name]) if (name := data.id or data.row_id) and name in table else None
             met = exposed_rows(self.exposure, matrix, ids)
         if met.all():
@@ -153,34 +169,44 @@ class NewWindow:
         if met.any():
             table.notes.append(statement("rows_met_before", rows=met.sum(), version=self.model.version))
         if decisions:
-            new = table.take(~met)
-            logged[~met] = read_decisions(new, decisions, whole=False)
-            if not np.nansum(logged) and len(new) >= _ENOUGH and new[decisions.column].nunique() > 1:
-                read_decisions(new, decisions)
-            if (blank := np.isnan(logged)).sum() == len(new):
-                raise InputError(f"no row has a decision in {decisions.column!r}.")
+            if problem := policy.problem_with(decisions):
+                raise InputError(f"under the approved policy, monitor.decisions {problem}.")
+            column, logged = decisions.columns[0], read_reached(table, decisions, whole=False)
+            if not np.nansum(logged) and len(table) >= _ENOUGH and table[column].nunique() > 1:
+                read_reached(table, decisions)
+            if (blank := np.isnan(logged[~met])).all():
+                raise InputError(f"no row has a decision in {column!r}.")
             if blank.any():
-                table.notes.append(statement("undecided_rows", rows=blank.sum(), column=decisions.column))
+                table.notes.append(statement("undecided_rows", rows=blank.sum(), column=column))
         return ~met & ~np.isnan(logged), logged
 
     def _as_logged(self, rows: AuditRows, logged: Array, table: Table, decisions: Decisions) -> AuditRows:
         """Return the rows with the logged decisions in place of the model's, and which of them differ."""
-        version, own = self.model.version, rows.outcomes.astype(float)
-        differ = (abs(logged - own) > _SAME * own.std()).astype(float)
+        version, own, steps = self.model.version, rows.outcomes.astype(float), decisions.steps
+        plain = replace(rows, outcomes=logged.astype(rows.outcomes.dtype), steps=(), reached=None)
+        as_logged = plain.stepped(steps, logged) if steps else plain
+        if rows.reached is not None and len(rows.steps) + 1 == len(decisions.levels):
+            differ = (logged != rows.reached).astype(float)
+        else:
+            differ = (abs(as_logged.at(models_step(as_logged)).outcomes - own) > _SAME * own.std()).astype(
+                float
+            )
         if "version" in table:
             named = pd.to_numeric(table["version"].astype("str"), errors="coerce").to_numpy(float)
             if (others := np.isin(named, list(self.lately_live)) & (named != version)).any():
                 differ[others] = np.nan
                 table.notes.append(statement("other_versions", rows=others.sum(), version=version))
-        facts = {"column": decisions.column, "rows": int(np.nansum(differ)), "version": version}
+        facts = {"column": decisions.columns[0], "rows": int(np.nansum(differ)), "version": version}
         table.notes.append(statement("logged_decisions", **facts))
-        return replace(rows, outcomes=logged.astype(rows.outcomes.dtype), overridden=differ)
+        return replace(as_logged, overridden=differ, pools=read_sets(table, decisions.pool, "pool"))
 
     def _table(self, file: SourceFile, data: Data, request: Request) -> Table:
         """Read one file. With no id, any other column may name the person."""
         trained = data.model_copy(update={"missing": self.model.data.missing + data.missing})
         opened = NewFile(file, self.model.schema, trained, self.stated, request)
         table = opened.whole(replace(request, others=True) if data.id is None else None)
+        with naming(file.name):
+            table = as_people(table, data)
         # No row is left out for want of a label: the model decided on it too.
         exclude = {
             name: tuple(each for each in values if each != "" or match_key(name) != match_key(data.label))
@@ -213,12 +239,24 @@ def approved_terms(model: PublishedModel, present: Policy) -> Policy:
         # It only matches labels to rows, and may be named once the labels come.
         "row_id": then.row_id or (None if now.row_id in id_columns(then) else now.row_id),
     }
+    # A table of counts has no ids, so it cannot stand for rows that an approved id or pair links.
+    if now.count and not (then.id or then.pair):
+        spelling |= {"count": now.count, "row_id": None}
     return approved.model_copy(update={"data": then.model_copy(update=spelling), "monitor": present.monitor})
 
 
 def bears_on_a_window(key: str) -> bool:
     """Return whether a change in this key of a policy can change a window's verdict."""
     return any(key == known or key.startswith(f"{known}.") for known in _JUDGING)
+
+
+def models_step(rows: AuditRows) -> Step | None:
+    """Return the step that the model's yes or no stands for: the first stage, or the best level."""
+    return next((step for step in rows.steps if step.kind != "level"), None)
+
+
+def _columns(decisions: Decisions) -> list[str]:
+    return [*decisions.columns, *filter(None, [decisions.pool])]
 
 
 def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array, groups: Array) -> AuditRows:
@@ -241,13 +279,13 @@ def evidence_of(rows: AuditRows, policy: Policy, readings: Sequence[Reading] = (
 
 def _readings(table: Table, policy: Policy, rows: AuditRows) -> list[Reading]:
     people = people_in(table, policy, rows.outcomes)
-    as_people = replace(rows, clusters=joined_units(rows.clusters, people.keys)) if people else rows
+    joined = replace(rows, clusters=joined_units(rows.clusters, people.keys)) if people else rows
     return other_readings(
         guesses_about(table, policy, take_census(table, policy), people),
         policy,
         lambda other: evidence_of(rows.regrouped(read_groups(table, other)), policy),
-        lambda: evidence_of(as_people, policy),
-    )
+        lambda: evidence_of(joined, policy),
+    ) + tie_readings(table.notes)
 
 
 def _copies(table: Table, data: Data, request: Request, labels: Array | None) -> Array | None:

@@ -40,6 +40,13 @@ class Monitor(Schedule):
     retrain: bool = False
     max_silence: Duration | None = None
 
+    @field_validator("decisions")
+    @classmethod
+    def _only_decisions(cls, log: Decisions | None) -> Decisions | None:
+        if log and (log.score or log.trained_until):
+            raise ValueError("a log takes neither score nor trained_until: those are the live version's")
+        return log
+
     @model_validator(mode="after")
     def _has_rows_to_watch(self) -> Self:
         if self.cron and not self.source:

@@ -89,24 +89,14 @@ class Policy(PolicyTable):
         if self.data.label is not None and match_key(self.data.label) in listed:
             raise ValueError("the label cannot be among data.features")
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
-        if self.incumbent and yes_or_no and not self.incumbent.readings:
-            raise ValueError("[decisions] needs favourable, favourable_below, favourable_from, levels or top")
-        estimated = any(each.probabilities for each in self.sensitive.values())
-        if self.data.pair and (self.data.weight or estimated):
+        if self.data.pair and self._weighs_rows:
             raise ValueError("pair takes neither weight nor probabilities")
-        if self.incumbent and self.incumbent.pool and (self.data.weight or estimated or not yes_or_no):
-            raise ValueError("pool takes none of weight, probabilities and better")
-        if self.incumbent and self.incumbent.steps and not yes_or_no:
-            raise ValueError("levels and stages are decisions, so leave out data.better")
-        if self.incumbent and self.incumbent.stages and any(rule.info.needs_features for rule in self.rule):
-            raise ValueError("an individual rule cannot be judged over stages")
-        if (log := self.monitor.decisions) and (
-            log.steps or not log.column or yes_or_no != bool(log.readings)
+        for key, decisions in (
+            ("[decisions]", self.incumbent),
+            ("monitor.decisions", self.monitor.decisions),
         ):
-            raise ValueError(
-                "monitor.decisions needs a column, and for a yes-or-no label only, one of favourable, "
-                "favourable_below and favourable_from. It takes no levels or stages"
-            )
+            if decisions and (problem := self.problem_with(decisions)):
+                raise ValueError(f"{key} {problem}")
         model = self.model
         if not yes_or_no and (model.objective or model.costs or model.fixes_cutoff or model.refuse):
             raise ValueError("objective, costs, refuse, selection_rate and cutoff are for a yes-or-no label")
@@ -115,6 +105,23 @@ class Policy(PolicyTable):
         if self.gate.approvers and self.gate.approval == "auto":
             raise ValueError('with gate.approvers only a signature counts, so approval cannot be "auto"')
         return self
+
+    @property
+    def _weighs_rows(self) -> bool:
+        return bool(self.data.weight) or any(each.probabilities for each in self.sensitive.values())
+
+    def problem_with(self, decisions: Decisions) -> str | None:
+        """Return why decisions that are read in this way cannot be judged by this policy, if they cannot."""
+        yes_or_no = self.kind is DecisionKind.YES_OR_NO
+        if yes_or_no and not decisions.readings:
+            return "needs favourable, favourable_below, favourable_from, levels or top"
+        if decisions.pool and (self._weighs_rows or not yes_or_no):
+            return "has a pool, and pool takes none of weight, probabilities and better"
+        if decisions.steps and not yes_or_no:
+            return "has steps, but levels and stages are decisions, so leave out data.better"
+        if decisions.stages and any(rule.info.needs_features for rule in self.rule):
+            return "has stages, and an individual rule cannot be judged over stages"
+        return None
 
     @model_validator(mode="after")
     def _a_fitted_model_is_described(self) -> Self:

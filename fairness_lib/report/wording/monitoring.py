@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fairness_lib.report.formatting import group_name
+from fairness_lib.report.formatting import group_name, step_name
 from fairness_lib.report.wording.words import MEASURES, Wording, Words, fill
 from fairness_lib.text import count
 
@@ -43,6 +43,7 @@ WORDING: Wording = {
     "early_warning": "Early warning: the rule on {rule} may be broken. {finding} That may still be chance.",
     "window_floor": "{group:group} has {rate:.1%}, under the rule's floor.",
     "pooled_breach": _pooled,
+    "at_step": lambda step, kind: f"That is at the step “{step_name({'step': step, 'kind': kind})}”.",
     "figure_changed": _changed,
     "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",

@@ -121,7 +121,7 @@ def test_a_log_that_cannot_be_read_is_refused(tmp_path):
         with pytest.raises(InputError, match=message):
             stream.judge(bad)
     assert stream.judge(rows.assign(final="decline"))["alarm"]
-    with pytest.raises(InputError, match="needs a column"):
+    with pytest.raises(InputError, match="needs favourable"):
         edit(stream, ', favourable = ["approve"]', "")
 
 
