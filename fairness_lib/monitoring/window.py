@@ -36,7 +36,7 @@ from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.models.serving.values import UnusualValues
 from fairness_lib.policy.inputs import Data, Decisions, FileFormat
 from fairness_lib.policy.schema import Policy
-from fairness_lib.policy.steps import Step
+from fairness_lib.policy.steps import Step, steps_of
 from fairness_lib.policy.training import Standard
 from fairness_lib.statements import Text, statement
 from fairness_lib.text import match_key
@@ -150,8 +150,11 @@ class NewWindow:
         answer = policy.kind.pick(
             yes_or_no=Decisions(column="favourable", favourable=(1,)), numeric=Decisions(column="prediction")
         )
+        answers = (
+            [Decisions(column="level", levels=names), answer] if (names := policy.model.levels) else [answer]
+        )
         taken = set(map(match_key, (policy.data.label, *self.model.columns, *audit_columns(policy))))
-        usual = [e for e in (*self.earlier_logs, answer) if taken.isdisjoint(map(match_key, e.columns))]
+        usual = [e for e in (*self.earlier_logs, *answers) if taken.isdisjoint(map(match_key, e.columns))]
         return [policy.monitor.decisions] if policy.monitor.decisions else usual
 
     def _to_judge(
@@ -228,6 +231,7 @@ def approved_terms(model: PublishedModel, present: Policy) -> Policy:
         model.label_values or (),
         then.favourable,
         *then.exclude.values(),
+        *approved.model.refuse.values(),
         *(members for attribute in approved.sensitive.values() for members in attribute.groups.values()),
         *(entry["group"] for entry in model.audit["groups"]),
         *(feature.categories for feature in model.schema.features),
@@ -265,6 +269,8 @@ def _decided(model: PublishedModel, policy: Policy, table: Table, matrix: Array,
         rows = rows_of(table, policy, answers["prediction"], None, None)
     else:
         rows = rows_of(table, policy, answers["favourable"], None, answers["score"])
+        if "level" in answers:
+            rows = rows.stepped(steps_of(model.decider.levels), answers["level"].codes)
         if any(rule.info.needs_features for rule in policy.rule):
             neighbours = nearest_neighbours(model.schema.decode(matrix))
             rows = replace(rows, neighbours=neighbours, flips=model.decider.flips(table))

@@ -18,9 +18,9 @@ from fairness_lib.report.sections.audit_summary import (
     cautions_of,
     distinct,
     meaning_of,
+    model_subject,
     plain_notes,
     rows_left_out,
-    subject_of,
     who_is_affected,
 )
 from fairness_lib.report.sections.rules import rules_table
@@ -75,7 +75,7 @@ def monitor_summary(window: WindowRecord) -> Summary:
         headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
         meaning=changed + meaning_of(audit, count(window["rows"], "new row")),
         affected=alarms or who_is_affected(audit),
-        subject=subject_of(Policy.from_record(window["policy"]).data),
+        subject=model_subject(Policy.from_record(window["policy"])),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[verdict]],
         assumptions=[] if alarms else audit.get("assumptions", []),
         cautions=distinct([*estimates, *cautions_of(audit), *filter(is_statement, window["notes"])]),

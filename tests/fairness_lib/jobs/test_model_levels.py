@@ -1,6 +1,7 @@
 """A model with levels and knock-outs is judged as a whole, and served as it was judged."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,11 @@ from fairness_lib import InputError, load_model, run_policy
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import Unsupported
 from fairness_lib.governance.approvals import Act, approve
+from fairness_lib.governance.loading import open_model
+from fairness_lib.governance.policy_changes import changes_between
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.extend import extend
+from fairness_lib.jobs.monitor import monitor_window
 from fairness_lib.jobs.run import retrain
 from fairness_lib.models import serialization
 from fairness_lib.models.decider import Decider
@@ -257,6 +261,11 @@ def test_the_live_model_is_compared_with_its_own_levels_and_knock_outs(tmp_path)
     assert rival["objective_live"] == pytest.approx((answers["favourable"] == tested["y"]).mean())
 
 
+def test_dropping_a_level_or_a_knock_out_needs_a_second_person():
+    records = [policy_from(policy(model), Policy, "rows.csv").record() for model in (LADDER | REFUSE, {})]
+    assert {each["key"] for each in changes_between(*records)} == {"model.levels", "model.refuse"}
+
+
 def test_a_later_look_counts_every_level_and_the_refused(tmp_path):
     store, first = Store.open(tmp_path / "store", create=True), people(700, lead=0.1)
     run = submit(store, first, policy(LADDER | REFUSE, gate={"max_looks": 3}))
@@ -272,6 +281,33 @@ def test_a_later_look_counts_every_level_and_the_refused(tmp_path):
     assert steps(run["final"]) == pytest.approx(
         gaps(load_model("loans", store.location).predict(tested), tested)
     )
+
+
+def monitored(store, rows, **tables):
+    rows.to_csv(path := Path(f"{store.location}-window.csv"), index=False)
+    present = policy_from(policy(LADDER | REFUSE, **tables), Policy, str(path))
+    return monitor_window(store, present, open_model(store, "loans"), Snapshot.take([path.name], path.parent))
+
+
+def test_a_window_is_judged_at_each_level_as_it_was_logged(live):
+    store, rows = live[0], people(4000, 7, tail=3, out=(0.1, 0.05))
+    answers = load_model("loans", store.location).predict(rows)
+    window = monitored(store, rows)
+    assert steps(window["audit"]) == pytest.approx(gaps(answers, rows))
+    assert [each["verdict"] for each in window["audit"]["rules"][0]["steps"]] == ["fail", "pass"]
+    assert window["alarm"]
+
+    # Women whom the model approves are referred instead.
+    final = answers["level"].mask((rows["sex"] == "F") & (answers["level"] == "approve"), "refer")
+    logged = monitored(store, rows.assign(level=final))
+    assert steps(logged["audit"]) == pytest.approx(gaps(final.to_frame(), rows))
+
+
+def test_small_windows_together_show_a_breach_at_a_lower_level(tmp_path):
+    store, _ = published(tmp_path, people(), policy(LADDER | REFUSE))
+    windows = (monitored(store, people(200, seed, tail=3)) for seed in range(1, 13))
+    said = (alarm["detail"] for window in windows for alarm in window["alarms"])
+    assert any("windows" in each and "“refer or better”" in each for each in said)
 
 
 @pytest.mark.parametrize(
