@@ -85,19 +85,17 @@ def test_the_guide_to_lending(monkeypatch, prefect_server):
 
 def test_the_guide_to_hiring(monkeypatch):
     page = DOCS / "hiring.md"
-    reader, (program,), (policy, by_job, scoring) = (
+    reader, (program, process, swaps), (policy, by_job, scoring, *steps, paired) = (
         Reader(page, monkeypatch),
         blocks(page, "python"),
         blocks(page, "toml"),
     )
-    exec(program, {})
+    exec(program, names := {})
     Path("audit.toml").write_text(policy)
     reader.step()
     Path("audit.toml").write_text(f"{policy}\n{by_job}")
     reader.step()
-    tables = reader.steps[0]
     reader.step()
-    assert not reader.steps
     assert len(list(Path("tables").glob("*.csv"))) == 9
     assert [Path("tables/02-selection-rates-by-race.csv").read_text()] == blocks(page, "csv")
     assert "(unknown),329," in Path("tables/01-selection-rates-by-sex.csv").read_text()
@@ -105,6 +103,14 @@ def test_the_guide_to_hiring(monkeypatch):
     Path("audit.toml").write_text(
         re.sub(r"\[decisions\]\n.*?\n\n", scoring, f"{policy}\n{by_job}", flags=re.S)
     )
-    reader.steps.append(tables)
-    reader.step()
+    fairgate("audit", "audit.toml", "--ll144", "tables")
     assert len(list(Path("tables").glob("*scoring*.csv"))) == 9
+
+    exec(process, names)
+    for decisions in steps:
+        Path("audit.toml").write_text(re.sub(r"\[decisions\]\n.*?\n\n", decisions, policy, flags=re.S))
+        reader.step()
+    exec(swaps, names)
+    Path("audit.toml").write_text(paired)
+    reader.step()
+    assert not reader.steps
