@@ -3,7 +3,7 @@ BIN := .venv/bin
 # As a variable, the pins also hold for the tools that build a package.
 PINNED := PIP_CONSTRAINT=constraints.txt
 
-.PHONY: install demo test test-quick lint pins
+.PHONY: install old-libraries demo test test-quick lint pins
 
 install: .venv/installed
 
@@ -17,6 +17,11 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(PINNED) $(BIN)/pip install --quiet -e .
 	touch $@
+
+# A team's own environment, in which a test runs their function.
+old-libraries:
+	$(PYTHON) -m venv build/old-libraries
+	build/old-libraries/bin/pip install --quiet scikit-learn==1.5.2 pandas==2.2.3 numpy==2.4.6 scipy==1.17.1
 
 demo: .venv/runnable
 	$(BIN)/fairgate demo

@@ -77,6 +77,10 @@ class Damaged(Refusal):
     """Something stored is missing, has changed, or is not as fairgate writes it."""
 
 
+class FunctionChanged(Refusal):
+    """The team's function is not the one that was audited, by its source, its files or its answers."""
+
+
 class Unsupported(Refusal):
     """Something stored is whole, but this installation cannot use it. An upgrade or a package may help."""
 

@@ -24,6 +24,8 @@ MAX_WHOLE_BYTES = 2**30
 # Of a model fitted elsewhere, unpacked, and of the rows of a scorecard.
 MAX_MODEL_BYTES = 2**29
 MAX_BINS = 20_000
+# For the team's function to answer one batch.
+FUNCTION_SECONDS = 600
 
 
 def refuse_too_many(found: int, columns: Sequence[str], most: int) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from fairness_lib.models.function import progress
 from fairness_lib.text import printable, without_secrets
 
 if TYPE_CHECKING:
@@ -52,12 +53,23 @@ def tell_stage(stage: str, variant: str, news: str, *, ended: bool = False) -> N
     _bars[-1].update(task.id, completed=done, description=printable(f"{doing} {variant}".strip()))
 
 
+def _tell_answers(before: int, done: int, rows: int) -> None:
+    """Say how far the team's function is: on the bar, or in a line for each tenth."""
+    said = f"{done:,} of {rows:,} rows"
+    if _bars:
+        description = f"Asking the function: {said}"
+        _bars[-1].update(_bars[-1].task_ids[0], completed=100 * done / rows % 100, description=description)
+    elif 10 * done // rows > 10 * before // rows:
+        tell(f"function: {said}")
+
+
 @contextmanager
 def progress_bar() -> Iterator[None]:
     """Show a bar while a run lasts, if standard error is a terminal. Warnings print above it."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+    progress.set(_tell_answers)
     console = Console(stderr=True)
     if not (sys.stderr.isatty() and console.is_interactive):
         yield

@@ -54,7 +54,7 @@ class Job:
 
     @cached_property
     def sources(self) -> Sources:
-        return Sources.take(self.policy)
+        return Sources.take(self.policy, self.cache.store)
 
 
 class PrefectRunner(Runner):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,7 +21,7 @@ from fairgate.deployments.cli.common import (
     shortest,
     show_json,
 )
-from fairgate.tasks.progress import tell
+from fairgate.tasks.progress import progress_bar, tell
 from fairness_lib.errors import InputError
 from fairness_lib.text import count
 
@@ -58,13 +58,16 @@ def audit(
     from fairness_lib.data.tables.writing import write_table
     from fairness_lib.jobs import outputs
     from fairness_lib.jobs.audit_files import audit_files, ll144_frames
+    from fairness_lib.storage.folder import Folder
 
     policy = open_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder)
     claiming = partial(outputs.claiming, "audit", force=force, store=shared.store, inputs=snapshot.files)
     with claiming([report] if report else []):
-        with _mapper(dask) as mapper:
-            document = audit_files(policy, snapshot, mapper, ll144=ll144 is not None)
+        with _mapper(dask) as mapper, progress_bar() if policy.model.function else nullcontext():
+            document = audit_files(
+                policy, snapshot, mapper, ll144=ll144 is not None, keep_in=Folder(shared.store)
+            )
 
         from fairness_lib.report.html import audit_page
         from fairness_lib.report.terminal import print_audit

@@ -18,7 +18,7 @@ from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.steps import Step
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, RuleResult, Unlabelled, Verdict, WalkRecord
-from fairness_lib.records.data import FittedRecord, LeftOut, UnlabelledShares
+from fairness_lib.records.data import FittedRecord, LeftOut, Repeats, UnlabelledShares
 from fairness_lib.statements import Statement
 
 
@@ -68,6 +68,8 @@ class Evidence:
     # The rows with no label among those audited, and among those read.
     unlabelled: tuple[Unlabelled, UnlabelledShares] | None = None
     fitted: FittedElsewhere | None = None
+    # Where the team's function decided, how well it repeats itself.
+    repeats: Repeats | None = None
     cross_fit: CrossFit | None = None
     # The fixed-sequence test that chose the model.
     walk: WalkRecord | None = None

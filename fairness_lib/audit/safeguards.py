@@ -189,12 +189,18 @@ def unvouched_model(case: RuleCase) -> Iterator[Doubt]:
 
 def doubts_on(fitted: FittedRecord) -> Iterator[Doubt]:
     """Doubt a fitted model until it has given the team's own scores, and its training rows are declared."""
-    if "reproduced_rows" not in fitted:
+    if not fitted.keys() & {"reproduced_rows", "repeats"}:
         call = fitted.get("scoring", "model.predict(X)")
         yield doubt("scores_not_reproduced", settled_by=["model.own_scores"], call=call)
     if fitted["trained_rows"] is None:
         keys = ["model.unseen", "decisions.trained_until", "data.split"]
         yield doubt("training_rows_undeclared", settled_by=keys)
+
+
+def unrepeated_answers(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a function whose answer goes by chance or by the other rows. The bounds allow for neither."""
+    if (repeats := case.evidence.repeats) and (repeats["again"] or repeats["regrouped"]):
+        yield doubt("answers_differ", settled_by=["model.function"], **repeats)
 
 
 def memorised_rows(case: RuleCase) -> Iterator[Doubt]:
@@ -260,6 +266,7 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachRule(selected_labels),
     EachRule(missing_refused),
     EachRule(unvouched_model),
+    EachRule(unrepeated_answers),
     EachRule(memorised_rows),
     EachRule(pooled_folds),
     EachRule(newest_period),

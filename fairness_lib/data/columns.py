@@ -173,7 +173,8 @@ def read_labels(table: Table, data: Data, *, whole: bool = True) -> Array:
 
     With `whole` off the rows are only a part of the data, which may lack a favourable value.
     """
-    assert data.label is not None
+    if data.label is None:
+        return np.full(len(table), np.nan, np.float32)
     column = table[data.label]
     if data.kind is DecisionKind.NUMERIC:
         return to_numbers(column)

@@ -1,6 +1,6 @@
 """Ingested data, as the tables that the later stages read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -118,6 +118,10 @@ class Dataset:
     def matrix(self, positions: Array) -> Array:
         """Return these rows' features as the schema encodes them."""
         return self.schema.encode(Table(self._exact_features(), "the data"), rows=positions)
+
+    def with_answers(self, answers: Array, name: str) -> "Dataset":
+        """Return the rows with a function's answers. A model reads those, but they identify no row."""
+        return replace(self, context=self.context.assign(**{EXACT + name: answers}))
 
     def _exact_features(self) -> pd.DataFrame:
         """Rows are recognised by their 32-bit features, so a fitted model's 64-bit ones are kept apart."""

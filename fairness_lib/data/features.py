@@ -38,6 +38,8 @@ from fairness_lib.text import count, match_key, stable_key, tidy
 # From this many decimal places on, "1.234" is a natural way to write a value.
 MOST_PLACES = 3
 YES, NO = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
+# The prefix of the feature that holds the answers of the team's function. The rest tells functions apart.
+ANSWER = "answer of function "
 _SAMPLE_ROWS = 20_000
 _MARKED_NUMBER = re.compile(r"\W?\d*(?:\W\d+)+\W*")
 
@@ -71,10 +73,12 @@ def type_features(
     date_format: str | None = None,
     *,
     in_order: bool = False,
+    free_text: bool = False,
 ) -> tuple[pd.DataFrame, dict[str, DateStyle]]:
     """Return these columns as float32 or categories, and how each date column is written.
 
     Unless `in_order`, they are sorted by name, so that the order of a file's columns changes no model.
+    With `free_text`, a column may have any number of values.
     """
     codes, columns, dates = set(map(match_key, categorical)), {}, {}
     for name in names if in_order else sorted(names, key=match_key):
@@ -90,7 +94,7 @@ def type_features(
             remedy = "; for codes, list the column under categorical"
             columns[name] = to_numbers(column, remedy, widen=False).astype(np.float32)
         else:
-            columns[name] = _to_categories(column, table.notes)
+            columns[name] = (to_names if free_text else _to_categories)(column, table.notes)
     return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), dates
 
 
@@ -258,6 +262,11 @@ class Schema:
         return [feature.name for feature in self.features]
 
     @property
+    def given(self) -> "Schema":
+        """The features that the data has: all but a function's answer, which is the last."""
+        return Schema(tuple(each for each in self.features if not each.name.startswith(ANSWER)))
+
+    @property
     def dates(self) -> list[str]:
         return [feature.name for feature in self.features if feature.kind == "date"]
 
@@ -284,12 +293,13 @@ class Schema:
         matrix = np.empty(shape, self.dtype, order="F")
         for position, feature in enumerate(self.features):
             values = feature.encode(table[feature.name])
-            matrix[:, position] = values if rows is None else values[rows]
+            values = values if rows is None else values[rows]
+            matrix[:, position] = values if feature.exact else values.astype(np.float32, copy=False)
         return matrix
 
     def decode(self, matrix: Array) -> pd.DataFrame:
         columns = {}
-        for values, feature in zip(matrix.T, self.features, strict=True):
+        for values, feature in zip(matrix.T[: len(self.features)], self.features, strict=True):
             if feature.kind == "category":
                 codes = np.where(values < len(feature.categories), values, -1).astype(int)
                 columns[feature.name] = pd.Categorical.from_codes(codes, feature.categories)

@@ -82,7 +82,7 @@ def ingest(
 
     `inputs` are the features of a model fitted elsewhere.
     """
-    if policy.data.label is None:
+    if policy.data.label is None and policy.trains:
         raise NothingToLearn(
             "training needs data.label. To judge decisions made elsewhere, use `fairgate audit`."
         )
@@ -119,7 +119,8 @@ def prepare(
     data, labels = policy.data, read_labels(table, policy.data)
     days = None if data.time is None else to_days(table[data.time], data.date_format)
     exclusions = _exclusions(data, listed := excluded_rows(table, data), days)
-    shares = unlabelled_shares(labels, days, ~listed, usable := exclusions.kept)
+    usable = exclusions.kept
+    shares = data.label and unlabelled_shares(labels, days, ~listed, usable)
     by_group = left_out_by_group(table, policy, listed)
     if not usable.all():
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
@@ -159,7 +160,8 @@ def prepare(
     if data.test_share == "auto" and policy.draws_a_share and len(table):
         population = Dataset(features, targets, groups, context, declared).population(policy)
         share = plan_test_share(population, len(table), policy).share
-    test, trained = choose_sides(policy, table, keys, together, days, ~np.isnan(labels), share)
+    complete = ~np.isnan(labels) | (data.label is None)
+    test, trained = choose_sides(policy, table, keys, together, days, complete, share)
     targets["test"], keep = test, np.ones(len(keys), bool)
     if data.id and data.test == "latest" and policy.trains:
         # A tested person's earlier rows would let the model recognise them.
@@ -173,7 +175,7 @@ def prepare(
         for part in (features, targets, groups, context)
     )
 
-    if unlabelled := int(targets["label"].isna().sum()):
+    if unlabelled := int((~complete[keep]).sum()):
         table.notes.append(_unlabelled_note(unlabelled, data))
     schema = Schema.learn(
         features, dates, ~test[keep] if policy.trains else slice(None), table, keys[keep] if data.id else None
@@ -248,11 +250,17 @@ def _marks(table: Table, refuse: Knockouts) -> pd.DataFrame:
 
 
 def read_again(
-    sides: pd.DataFrame, policy: Policy, snapshot: Snapshot, names: Sequence[str], codes: Sequence[str] = ()
+    sides: pd.DataFrame,
+    policy: Policy,
+    snapshot: Snapshot,
+    names: Sequence[str],
+    codes: Sequence[str] = (),
+    *,
+    given: bool = False,
 ) -> Table:
-    """Return the rows that ingest kept, with those of these columns that the files have."""
+    """Return the rows that ingest kept, with any of these columns, and perhaps their `given` copies."""
     # With the columns that ingest read, the same lines count as rows.
-    request = _request(policy)
+    request = replace(_request(policy), given=tuple(names) if given else ())
     request = replace(
         request, required=(), optional=(*request.required, *names), verbatim=(*request.verbatim, *codes)
     )
@@ -383,9 +391,12 @@ def _features(
         typed = type_inputs(table, inputs, data.categorical)
         exact = typed.select_dtypes("number")
         return typed.astype(dict.fromkeys(exact, np.float32)), {}, exact
-    # A user's estimator may have settings that go by a column's position.
-    in_order = policy.model.estimator is not None
-    features, dates = type_features(table, names, data.categorical, data.date_format, in_order=in_order)
+    # A user's own code may go by a column's position.
+    function = policy.model.function is not None
+    in_order = function or policy.model.estimator is not None
+    features, dates = type_features(
+        table, names, data.categorical, data.date_format, in_order=in_order, free_text=function
+    )
     return features, dates, features[[]]
 
 

@@ -98,9 +98,9 @@ def _by_time(days: Array, share: float, labelled: Array) -> Array:
 def _trained(policy: Policy, table: Table, days: Array | None) -> Array | None:
     """Return the rows that may have trained a fitted model, by the policy's word. An undated one may."""
     declared = [np.zeros(len(table), bool)] if policy.model.unseen else []
-    if policy.model.fitted and policy.data.split:
+    if policy.model.made_elsewhere and policy.data.split:
         declared.append(is_among(table[policy.data.split], ["train"]))
-    if policy.model.fitted and policy.decisions and (until := policy.decisions.trained_until):
+    if policy.model.made_elsewhere and policy.decisions and (until := policy.decisions.trained_until):
         assert days is not None
         declared.append(~(days >= day_number(until) + 1))
     return np.logical_or.reduce(declared) if declared else None

@@ -110,7 +110,8 @@ def diagnose_development(
         {name: _as_spelled(a.related, features) for name, a in policy.sensitive.items() if a.related},
         shares,
     )
-    diagnosis = diagnose_study(study, score)
+    # The team's function cannot be asked about altered rows here, so a stand-in explains its decisions.
+    diagnosis = diagnose_study(study, score if dataset.schema == dataset.schema.given else None)
     drawn = [name for name, attribute in policy.sensitive.items() if attribute.probabilities]
     diagnosis["caveats"] += [statement("diagnosed_groups_drawn", attribute=name) for name in drawn]
     diagnosis["remedies"] = [remedy_for(finding, policy) for finding in diagnosis["findings"]]

@@ -29,7 +29,11 @@ def against_live(
     if live.kind is not policy.kind:
         return not_compared(statement("live_of_another_kind"))
     keys = dataset.targets["key"].to_numpy()
-    unseen = trained_on.never_trained(dataset.features, live.schema.names, keys, dataset.facts["keyed_by"])
+    if not dataset.labelled.any():
+        return not_compared(statement("no_label_to_compare"))
+    unseen = trained_on.never_trained(
+        dataset.features, live.schema.given.names, keys, dataset.facts["keyed_by"]
+    )
     shared = candidate.among(unseen[candidate.positions])
     if (rows := int(dataset.labelled[shared.positions].sum())) < MIN_SHARED_ROWS:
         return not_compared(statement("live_trained_on_these", rows=rows))

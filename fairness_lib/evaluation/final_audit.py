@@ -92,7 +92,9 @@ def _weigh(
     """Judge the final decisions and the baseline's on the same rows, and apply the guards."""
     baseline_audit, before, after = judge(baseline), baseline.rows, evidence.rows
     if fitted := dataset.facts.get("fitted"):
-        evidence = replace(evidence, fitted=FittedElsewhere(baseline_audit, fitted))
+        evidence = replace(
+            evidence, fitted=FittedElsewhere(baseline_audit, fitted), repeats=fitted.get("repeats")
+        )
     if shares := dataset.facts.get("unlabelled"):
         evidence = replace(evidence, unlabelled=(_unlabelled(dataset, policy, final, model), shares))
     features = dataset.features.drop(columns=list(dataset.schema.dates)).iloc[final.positions]
@@ -109,6 +111,7 @@ def _weigh(
         Objective.of(policy, dataset).beside(before.outcomes, before.weights), before, after
     )
     auc_limit = policy.gate.max_auc_loss
+    of_use = [guards.better_than_chance(after, policy), guards.objective_loss(objective, policy)]
     record: Evaluation = {
         "final": audit,
         "baseline_test": baseline_audit,
@@ -116,8 +119,7 @@ def _weigh(
         "changes": changes(before, after, policy),
         "guards": [
             *_soundness(dataset, policy, final),
-            guards.better_than_chance(after, policy),
-            guards.objective_loss(objective, policy),
+            *(of_use if dataset.labelled.any() else []),
             guards.minimum_rates(audit),
             *([] if auc_limit is None else [guards.auc_loss(baseline_audit, audit, auc_limit)]),
             *guards.constraint_guards(model, dataset, policy),

@@ -51,7 +51,7 @@ def better_than_chance(rows: AuditRows, policy: Policy) -> CheckResult:
     figure, low = measure(rows, policy)
     if np.isnan(low):
         return _guard("better_than_chance", False, "labels_do_not_vary", measure=name)
-    code = "fitted_worse_than_chance" if policy.model.fitted and figure < chance else "against_chance"
+    code = "fitted_worse_than_chance" if policy.model.made_elsewhere and figure < chance else "against_chance"
     return _guard(
         "better_than_chance", low > chance, code, measure=name, figure=figure, low=low, chance=chance
     )

@@ -84,7 +84,7 @@ class FollowingModel:
         version, run = publication(self._store, self.name)
         if loaded and (loaded.version, self._bundle) == (version, run.bundle):
             return loaded
-        model = PublishedModel(read_bundle(self._store, run.bundle), self.name, version)
+        model = PublishedModel(read_bundle(self._store, run.bundle), self.name, version, self._store.location)
         self._bundle: str = run.bundle
         return model
 
@@ -160,4 +160,4 @@ def open_model(
 ) -> PublishedModel:
     """Return a published model. One that is suspended opens only to be monitored, and not for `serving`."""
     version, run = publication(store, name, version, serving=serving)
-    return PublishedModel(read_bundle(store, run.bundle), name, version)
+    return PublishedModel(read_bundle(store, run.bundle), name, version, store.location)

@@ -66,12 +66,14 @@ from fairness_lib.data.tables.source_file import PARQUET, WORKBOOKS, SourceFile,
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import Scale, distinct, require_listed, to_names, to_numbers
 from fairness_lib.errors import InputError, is_transient
+from fairness_lib.jobs.audit_function import answered_rows
 from fairness_lib.policy.inputs import Attribute, Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import FilesAudit, Ll144Table
 from fairness_lib.records.data import LeftOut
 from fairness_lib.report.wording import worded
 from fairness_lib.statements import Statement, Text, statement, with_codes
+from fairness_lib.storage.folder import Folder
 from fairness_lib.text import UNKNOWN, match_key, tidy
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -88,25 +90,34 @@ _FALLING = 0.4
 
 
 def audit_files(
-    policy: Policy, snapshot: Snapshot, mapper: Mapper = map, *, ll144: bool = False
+    policy: Policy,
+    snapshot: Snapshot,
+    mapper: Mapper = map,
+    *,
+    ll144: bool = False,
+    keep_in: Folder | None = None,
 ) -> FilesAudit:
     """Judge the decisions in a policy's files by its rules, and return the audit.
 
     `mapper` may count the parts on other machines. `ll144` adds the tables of Local Law 144.
+    With `model.function` the decisions are its answers, and `keep_in` holds those of an interrupted audit.
     """
+    given = repeats = None
+    if policy.model.function:
+        policy, given, repeats = answered_rows(policy, snapshot, keep_in)
     _decisions(policy)
     if ll144:
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        rows, tally, table = _read(policy, snapshot, mapper)
+        rows, tally, table = _read(policy, snapshot, mapper, given)
         own = _evidence(rows, policy)
-        sample, people = _search(policy, snapshot, own.size + tally.excluded, tally.notes)
+        sample, people = _search(policy, snapshot, own.size + tally.excluded, tally.notes, given)
         guesses = guesses_about(table, policy, tally.censuses, people)
         readings = other_readings(
             guesses,
             policy,
-            lambda other: _evidence(_read(other, snapshot, mapper)[0], policy),
-            lambda: _evidence(_whole(policy, snapshot, people)[0], policy),
+            lambda other: _evidence(_read(other, snapshot, mapper, given)[0], policy),
+            lambda: _evidence(_whole(policy, snapshot, people, given)[0], policy),
         )
         # The sample serves as the timeline, so that a stream is not read whole for a guess.
         readings += dated_readings(
@@ -116,7 +127,7 @@ def audit_files(
             ),
         )
         readings += tie_readings(tally.notes)
-        evidence = replace(own, readings=readings, left_out=tally.left_out)
+        evidence = replace(own, readings=readings, left_out=tally.left_out, repeats=repeats)
         notes = [*tally.notes, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
@@ -296,7 +307,7 @@ def _request(policy: Policy, *more: str | None) -> Request:
 
 
 def _search(
-    policy: Policy, snapshot: Snapshot, rows: int, notes: list[Text]
+    policy: Policy, snapshot: Snapshot, rows: int, notes: list[Text], given: Table | None
 ) -> tuple[Table | None, People | None]:
     """Return every column of a sample from across so many rows, and any people who repeat in it.
 
@@ -309,7 +320,7 @@ def _search(
     request = replace(_request(policy), others=True, one_in=round(one_in / step))
     try:
         chosen = compress(parts, in_runs(np.arange(len(parts)), step, 1))
-        table = join_tables([piece for part in chosen for piece in part.pieces(policy, request, [])])
+        table = given or join_tables([piece for part in chosen for piece in part.pieces(policy, request, [])])
         if not len(table := table.take(~excluded_rows(table, policy.data))):
             return None, None
         return table, people_in(table, policy, read_decisions(table, _decisions(policy), whole=False))
@@ -356,10 +367,12 @@ def _evidence(rows: AuditRows, policy: Policy) -> Evidence:
     )
 
 
-def _read(policy: Policy, snapshot: Snapshot, mapper: Mapper) -> tuple[AuditRows, PartTally, Table | None]:
+def _read(
+    policy: Policy, snapshot: Snapshot, mapper: Mapper, given: Table | None
+) -> tuple[AuditRows, PartTally, Table | None]:
     """Return the rows and their tally, with the table if it had to be read whole."""
-    if not _can_stream(policy):
-        return _whole(policy, snapshot)
+    if given or not _can_stream(policy):
+        return _whole(policy, snapshot, sample=given)
     request = _request(policy)
     for file in snapshot.files:
         request.select(read_header(file, policy.data, request), file.name)

@@ -26,7 +26,7 @@ from fairness_lib.storage.store import Store
 
 def try_policy(policy: Policy, store: Store) -> Readiness:
     """Read the data as a run would. A policy with nothing to learn from is tried as an audit."""
-    sources = Sources.take(policy)
+    sources = Sources.take(policy, store)
     settled = with_settled_share(store, policy, sources.snapshot.digest)
     try:
         dataset, _ = read_dataset(settled, sources)
@@ -53,7 +53,9 @@ def _readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readin
         "ready": ready,
         "command": "run",
         "rows": dataset.facts["rows"],
-        "features": [{"name": feature.name, "kind": feature.kind} for feature in dataset.schema.features],
+        "features": [
+            {"name": feature.name, "kind": feature.kind} for feature in dataset.schema.given.features
+        ],
         "groups": [
             {"by": [name], "group": [group], "rows": rows}
             for name, column in dataset.groups.items()

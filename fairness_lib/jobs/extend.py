@@ -27,6 +27,7 @@ from fairness_lib.governance.verify import require_evidence
 from fairness_lib.jobs import review
 from fairness_lib.jobs.run import submission_of
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.function.process import Process
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.pipeline.cache import digest, estimator_code
@@ -66,7 +67,10 @@ def next_look(
     require_evidence(store.folder.read, run)
     earlier = run.record(store)
     files, look = read_bundle(store, run.bundle), earlier["look"]
-    policy, candidate = Policy.from_record(earlier["policy"]), PublishedModel(files, run.name, 0)
+    policy, candidate = (
+        Policy.from_record(earlier["policy"]),
+        PublishedModel(files, run.name, 0, store.location),
+    )
     frozen = Frozen(store, run.artifacts, look["number"], policy, candidate)
     pooled = frozen.extended(batch.files, stated or {})
     batch.require_unchanged()
@@ -119,6 +123,12 @@ def in_the_shadow(store: Store, policy: Policy) -> Run | None:
     run = next((run for run in reversed(model.runs.values()) if run.verdict), None)
     if run is None or why_not_extendable(model, run) or run.hashes["policy"] != hash_of(policy.record()):
         return None
+    if policy.model.function:
+        return (
+            None
+            if Process(policy.model, policy.folder).changed(run.record(store)["fitted"]["files"])
+            else run
+        )
     fitted = fetch_fitted(policy)
     same = run.hashes.get("estimator") == estimator_code(policy)
     return run if same and run.hashes.get("fitted") == (fitted.sha256 if fitted else None) else None

@@ -12,6 +12,7 @@ from fairness_lib.evaluation.explainers import uncoded_features
 from fairness_lib.governance.approvals import checked_name
 from fairness_lib.governance.memory import put_keys, put_sketch
 from fairness_lib.governance.recording import Submission
+from fairness_lib.models.function.answers import PAPER
 from fairness_lib.models.serialization import storage_notes
 from fairness_lib.models.serving.new_rows import knockouts_of
 from fairness_lib.pipeline.cache import library_versions
@@ -51,7 +52,7 @@ class Origin:
 
 def retrain(store: Store, policy: Policy, author: str) -> Submission:
     """Run every stage in this process, with no Prefect and no cache, and return the run for the gate."""
-    sources = Sources.take(policy)
+    sources = Sources.take(policy, store)
     origin = Origin.now(author, sources.snapshot)
     return assemble_run(store, policy, origin, run_stages(Runner(), store, policy, sources))
 
@@ -102,6 +103,8 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
         "profile.json": _as_json(profile),
         "versions.json": _as_json(library_versions()),
     }
+    if PAPER in data.files:
+        papers[PAPER] = data.files[PAPER]
     return submission_of(store, hidden(draft), artifacts, policy.mlflow, model | papers)
 
 

@@ -37,7 +37,7 @@ def seeks_alternatives(policy: Policy) -> bool:
 
     An examiner asks for that of a lender's own model, and under an adverse impact rule.
     """
-    return policy.model.fitted is not None or any(rule.one_sided for rule in policy.rule)
+    return policy.model.made_elsewhere or any(rule.one_sided for rule in policy.rule)
 
 
 def check_trainable(policy: Policy) -> None:

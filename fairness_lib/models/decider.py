@@ -216,7 +216,7 @@ class Decider:
     @property
     def columns(self) -> list[str]:
         """The columns that `decide` needs."""
-        names = (*self.refuse, *self.schema.names, *self.group_columns)
+        names = (*self.refuse, *self.schema.given.names, *self.group_columns)
         return list({match_key(name): name for name in names}.values())
 
     @property

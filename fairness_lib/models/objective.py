@@ -31,10 +31,10 @@ class Objective:
     def of(cls, policy: Policy, dataset: Dataset) -> "Objective":
         if policy.kind.regression:
             return cls("r2")
-        model, rate = policy.model, np.nanmean(dataset.targets["label"].to_numpy()[dataset.studied])
+        model, rate = policy.model, dataset.targets["label"].iloc[dataset.studied].mean()
         usual = "balanced_accuracy" if min(rate, 1 - rate) < RARE_LABEL else "accuracy"
         name = "negative_cost" if model.costs else model.objective or usual
-        own_scale = model.fitted is not None and model.cutoff is not None
+        own_scale = model.made_elsewhere and model.cutoff is not None
         rates, cutoffs = model.selection_rate or (), () if own_scale else model.cutoff or ()
         best_rate, best_cutoff = (own[-1] if own else None for own in (rates, cutoffs))
         return cls(name, model.costs, best_rate, best_cutoff, own_scale, (rates or cutoffs)[:-1])

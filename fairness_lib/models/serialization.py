@@ -43,8 +43,8 @@ FORMATS = {
         "scorecard": "formats.scorecard:Scorecard",
         "points": "formats.scorecard:Points",
     },
-    # No new part, but levels and knock-outs in `thresholds.json`, which earlier releases would overlook.
-    4: {},
+    # Also levels and knock-outs in `thresholds.json`, which earlier releases would overlook.
+    4: {"answer": "formats.native:Answer"},
 }
 KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
 _KIND_AT = {f"{__package__}.{place}": kind for kind, place in KINDS.items()}

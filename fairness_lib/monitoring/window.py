@@ -217,7 +217,7 @@ class NewWindow:
         }
         exclusions = listed_exclusions(table, data.model_copy(update={"exclude": exclude}))
         table.notes += exclusion_notes(exclusions.counts)
-        return self.model.marked(table, opened.typed(table, exclusions))
+        return self.model.marked(table, self.model.answered(opened.typed(table, exclusions)))
 
 
 def approved_terms(model: PublishedModel, present: Policy) -> Policy:

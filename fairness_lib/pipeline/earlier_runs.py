@@ -15,6 +15,7 @@ from fairness_lib.governance.gate import DRIFT
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_of
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.function.answers import Function
 from fairness_lib.pipeline.cache import digest, estimator_code
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
@@ -53,7 +54,9 @@ class Live:
             return not_compared(self.damage)
         try:
             model = Decider.load(bundle := read_bundle(store, self.bundle))
-        except Refusal as error:
+            # The rows hold the answers of today's function, which are the live one's only if it is the same.
+            Function.approved(bundle, store.location, policy.folder)
+        except (Refusal, InputError) as error:
             return not_compared(statement("live_not_loaded", error=str(error)))
         try:
             dataset = rows_for(model)
@@ -71,6 +74,8 @@ def identity_of(policy: Policy, data_hash: str, facts: DataFacts) -> RunIdentity
         identity["estimator"] = own
     if fitted := facts.get("fitted"):
         identity["fitted"] = fitted["sha256"]
+        if "answers" in fitted:
+            identity["answers"] = fitted["answers"]
     if (share := facts.get("test_share")) not in (None, policy.data.test_share):
         identity["test_share"] = digest(share)
     return identity

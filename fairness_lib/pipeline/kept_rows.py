@@ -20,8 +20,8 @@ from fairness_lib.data.columns import (
     require_unique_rows,
     rows_of,
 )
-from fairness_lib.data.dataset import Dataset, columns_under
-from fairness_lib.data.features import ModelInput, Schema, reading_these
+from fairness_lib.data.dataset import EXACT, Dataset, columns_under
+from fairness_lib.data.features import ANSWER, ModelInput, Schema, reading_these
 from fairness_lib.data.identity import Pool, cell_hashes, hash_names, id_keys, seen_before
 from fairness_lib.data.ingest import prepare, read_rows
 from fairness_lib.data.knockouts import refusals
@@ -69,6 +69,8 @@ def first_look(
         return {}
     data = store.load(ingested, ["splits"])
     rows = _own_rows(policy, snapshot, data.record, data.tables["splits"]["side"].to_numpy())
+    if policy.model.function:
+        rows = rows.join(columns_under(store.load(ingested, ["context"]).tables["context"], EXACT))
     files = {_BASELINE + name: store.put(content) for name, content in baseline.items()}
     facts = store.put_json({key: each for key, each in data.record.items() if key in _LASTING})
     return {f"{ROWS}1": store.put_table(_hashed(rows)), _FACTS: facts, **files}
@@ -117,17 +119,21 @@ class Frozen:
         _require_evidence(policy, added := pool.rows.take(pool.newest()), left_out)
 
         frame = pool.rows.frame.reset_index(drop=True)
-        used = frame[[name for name in frame if not name.startswith(_HASHED)]]
+        used = frame[[name for name in frame if not name.startswith((_HASHED, ANSWER))]]
         with naming(origin):
             dataset, _ = prepare(
                 policy, Table(used, origin), columns_under(frame, _HASHED), _inputs(self._facts)
+            )
+        if policy.model.function:
+            dataset = dataset.with_answers(
+                frame[name := self._model.decider.schema.names[-1]].to_numpy(), name
             )
         dataset = replace(dataset, facts=self._with_first_facts(dataset.facts))
         return Extended(dataset, pool.batches, added.frame.reset_index(drop=True), dict(left_out), notes)
 
     def _for_kept_rows(self) -> Policy:
         """Return the policy as it applies to kept rows, which are typed, filtered and given a side."""
-        data, schema = self._policy.data, Schema.from_document(self._facts["schema"])
+        data, schema = self._policy.data, Schema.from_document(self._facts["schema"]).given
         categories = [each.name for each in schema.features if each.kind == "category"]
         settled: dict[str, object] = {
             "features": tuple(schema.names),
@@ -166,14 +172,16 @@ class Frozen:
                 exclusions.leave_out(
                     "undated, or older than the policy lets a test row be", ~(days >= max(starts))
                 )
-            table = model.marked(table, opened.typed(table, exclusions))
+            table = model.marked(table, model.answered(opened.typed(table, exclusions)))
 
             frame = pd.DataFrame({own: table[name] for name, own in kept.items() if name in table})
             own = {match_key(name): name for name in kept}
             for feature in model.schema.features:
                 if feature.kind == "date":
                     frame[own[match_key(feature.name)]] = _as_dates(table[feature.name].to_numpy())
-            frame[label := own[match_key(data.label)]] = np.full(len(frame), np.nan, np.float32)
+            frame[label := own.get(match_key(data.label), "fairgate:label")] = np.full(
+                len(frame), np.nan, np.float32
+            )
             if label in table and table[label].notna().any():
                 frame[label] = LabelReader(data, self._facts.get("label_values")).numbers(
                     table[label], table.notes
@@ -195,7 +203,7 @@ class Frozen:
             starts.append(np.nanmax(days) - duration(policy.data.window).total_seconds() / 86400)
         if policy.data.test == "latest":
             starts.append(np.nanmin(days[(first[_SIDE] == "test").to_numpy()]))
-        if policy.model.fitted and policy.decisions and (until := policy.decisions.trained_until):
+        if policy.model.made_elsewhere and policy.decisions and (until := policy.decisions.trained_until):
             starts.append(day_number(until) + 1)
         return starts
 
@@ -214,9 +222,11 @@ class Frozen:
 def _own_rows(policy: Policy, snapshot: Snapshot, facts: DataFacts, sides: Array) -> pd.DataFrame:
     data, inputs = policy.data, _inputs(facts)
     table, unused = read_rows(reading_these(policy, inputs) if inputs else policy, snapshot)
-    frame = table.frame.assign(**{str(table[data.label or ""].name): read_labels(table, data)})
+    frame = table.frame.assign(
+        **{str(table[data.label].name): read_labels(table, data)} if data.label else {}
+    )
     frame = frame.assign(**refusals(table, policy.model.refuse))
-    for feature in Schema.from_document(facts["schema"]).features:
+    for feature in Schema.from_document(facts["schema"]).given.features:
         column = table[feature.name]
         if feature.kind == "date":
             frame[column.name] = _as_dates(to_days(column, data.date_format))
@@ -248,8 +258,9 @@ def _hashed(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _inputs(facts: DataFacts) -> list[ModelInput]:
-    """Return what a fitted model reads, from the schema that its run fixed. One that we trained has none."""
-    features = Schema.from_document(facts["schema"]).features if "fitted" in facts else ()
+    """Return what a fitted model reads, from the schema that its run fixed. Any other has none."""
+    schema = Schema.from_document(facts["schema"])
+    features = schema.features if "fitted" in facts and schema == schema.given else ()
     return [
         ModelInput(f.name, "category" if f.kind == "category" else "number", f.categories) for f in features
     ]

@@ -23,7 +23,18 @@ _JUDGING = {"rule": _WHOLE, "sensitive": _WHOLE, "gate": Gate.model_fields.keys(
 _READING = {
     "data": Data.model_fields.keys() - {"source", "keep_for"},
     "decisions": _WHOLE,
-    "model": {"estimator", "fitted", "high_score", "own_scores", "unseen", "refuse"},
+    "model": {
+        "estimator",
+        "fitted",
+        "high_score",
+        "own_scores",
+        "unseen",
+        "function",
+        "python",
+        "files",
+        "levels",
+        "refuse",
+    },
     "mitigation": {"budget"},
 }
 # What a key with no default is reset to.
@@ -45,7 +56,7 @@ def for_ingest(policy: Policy) -> Policy:
 
 
 def for_checks(policy: Policy) -> Policy:
-    return _only(policy, **_JUDGING, data={"better", "legitimate"}, checks=_WHOLE)
+    return _only(policy, **_JUDGING, data={"label", "better", "legitimate"}, checks=_WHOLE)
 
 
 def for_baseline(policy: Policy) -> Policy:

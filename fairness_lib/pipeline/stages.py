@@ -6,6 +6,7 @@ Model libraries load only when a stage really runs, so a cached run stays quick.
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
+from uuid import uuid4
 
 import pandas as pd
 
@@ -18,7 +19,7 @@ from fairness_lib.data.features import Schema
 from fairness_lib.data.identity import exposure_of
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.errors import is_transient
+from fairness_lib.errors import InputError, is_transient
 from fairness_lib.evaluation import final_audit
 from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.explainers import codes_of, explainer_for
@@ -52,15 +53,25 @@ class Sources:
 
     snapshot: Snapshot
     fitted: ModelFile | None
+    # No hash covers all that a function's answers depend on, so each asking is new to the cache.
+    asking: str | None = None
+    # Keeps the answers of an asking that is interrupted.
+    store: Store | None = None
 
     @classmethod
-    def take(cls, policy: Policy) -> Self:
-        return cls(Snapshot.take(policy.data.source, policy.folder), fetch_fitted(policy))
+    def take(cls, policy: Policy, store: Store | None = None) -> Self:
+        asking = policy.model.function and uuid4().hex
+        return cls(Snapshot.take(policy.data.source, policy.folder), fetch_fitted(policy), asking, store)
 
     def fingerprint(self) -> object:
         # A file's name says how to read it, and the digest covers the folders that stand for columns.
         files = self.snapshot
-        return [files.digest, files.records(), files.notes, self.fitted and self.fitted.sha256]
+        return [
+            files.digest,
+            files.records(),
+            files.notes,
+            self.fitted.sha256 if self.fitted else self.asking,
+        ]
 
 
 def fetch_fitted(policy: Policy) -> ModelFile | None:
@@ -72,10 +83,12 @@ def fetch_fitted(policy: Policy) -> ModelFile | None:
 
 def read_dataset(policy: Policy, sources: Sources) -> tuple[Dataset, pd.DataFrame]:
     """Read and split the files, and return the data set and the side on which each row fell."""
-    if sources.fitted is None:
+    if not policy.model.made_elsewhere:
         return reading.ingest(policy, sources.snapshot)
-    from fairness_lib.models.training.baseline import ingest_for
+    from fairness_lib.models.training.baseline import ingest_answers, ingest_for
 
+    if sources.fitted is None:
+        return ingest_answers(policy, sources.snapshot, sources.store.folder if sources.store else None)
     return ingest_for(sources.fitted, policy, sources.snapshot)
 
 
@@ -274,6 +287,8 @@ def diagnose_alone(dataset: Dataset, policy: Policy) -> Diagnosis:
     from fairness_lib.diagnosis.development import diagnose_development
     from fairness_lib.models.training.baseline import as_it_is
 
+    if policy.data.label is None:
+        raise InputError("a diagnosis needs data.label.")
     if not dataset.fitted:
         return diagnose_development(dataset, policy)
     model = as_it_is(dataset, policy)

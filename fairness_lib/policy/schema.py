@@ -43,7 +43,7 @@ class Policy(PolicyTable):
     def _a_fitted_model_is_only_judged(cls, given: Any) -> Any:
         """Spell out that without [mitigation] nothing is trained, so that the policy's record says so."""
         model = given.get("model") if isinstance(given, dict) else None
-        if isinstance(model, dict) and model.get("fitted") and "mitigation" not in given:
+        if isinstance(model, dict) and model.keys() & {"fitted", "function"} and "mitigation" not in given:
             return {**given, "mitigation": {"budget": 0}}
         return given
 
@@ -126,20 +126,37 @@ class Policy(PolicyTable):
     @model_validator(mode="after")
     def _a_fitted_model_is_described(self) -> Self:
         model, data = self.model, self.data
-        if not model.fitted:
+        if not model.made_elsewhere:
             if self.decisions and not self.incumbent:
                 raise ValueError("decisions.column is required, unless the table describes model.fitted")
             if not self.mitigation.budget:
-                raise ValueError("mitigation.budget = 0 trains nothing, so it needs model.fitted")
+                raise ValueError("mitigation.budget = 0 trains nothing, so it needs model.fitted or function")
             return self
         if self.gate.evidence == "cross_fit":
             raise ValueError('a fitted model cannot be refitted for each fold: set gate.evidence = "test"')
         if self.decisions and self.decisions.trained_until and not data.time:
             raise ValueError("decisions.trained_until needs data.time, to tell which rows came later")
-        if not data.better and not model.fixes_cutoff:
-            raise ValueError("model.fitted needs cutoff, on that model's own scale, or selection_rate")
+        if model.decides:
+            if model.fixes_cutoff or data.better or self.trains:
+                raise ValueError("a cut-off, a search or data.better needs scores: set model.high_score")
+        elif not data.better and not model.fixes_cutoff:
+            key = "fitted" if model.fitted else "high_score"
+            raise ValueError(f"model.{key} needs cutoff, on that model's own scale, or selection_rate")
         if data.better and (data.better == "higher") != (model.high_score == "favourable"):
             raise ValueError("a fitted model predicts the label itself, so high_score must agree with better")
+        return self
+
+    @model_validator(mode="after")
+    def _nothing_looks_inside_a_function(self) -> Self:
+        reads_groups = any(each.feature for each in self.sensitive.values())
+        barred = {
+            "model.monotone": self.model.monotone,
+            "[reasons]": self.reasons,
+            "[mlflow]": self.mlflow,
+            "an individual rule": reads_groups and any(rule.info.needs_features for rule in self.rule),
+        }
+        if self.model.function and (found := [name for name, given in barred.items() if given]):
+            raise ValueError(f"fairgate cannot see inside model.function, so leave out {found[0]}")
         return self
 
     @model_validator(mode="after")

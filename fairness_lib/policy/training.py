@@ -45,6 +45,12 @@ CHECKS = (
 FATAL_CHECKS = ("rows", "labels", "groups")
 
 Reference = Literal["approved", "near_cutoff", "everyone"]
+# The keys of [model] that mean nothing without one of these others.
+_DESCRIBES = {
+    **dict.fromkeys(("high_score", "unseen"), ("fitted", "function")),
+    **dict.fromkeys(("python", "files"), ("function",)),
+    "own_scores": ("fitted",),
+}
 
 
 class Costs(PolicyTable):
@@ -70,6 +76,9 @@ class Model(PolicyTable):
     keep: Several[str] = later_key(())
     levels: Levels = later_key(())
     refuse: dict[str, Several[Value]] = later_key({})
+    function: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*$")] | None = later_key(None)
+    python: Annotated[str, Field(min_length=1)] | None = later_key(None)
+    files: Several[str] = later_key(())
 
     @model_validator(mode="after")
     def _each_level_has_its_figure(self) -> Self:
@@ -77,7 +86,7 @@ class Model(PolicyTable):
         if not all(0 < rate < 1 for rate in rates or ()):
             raise ValueError("selection_rate is a share, so it must be greater than 0 and less than 1")
         figures = self.cutoff if rates is None else rates
-        if (1 if figures is None else len(figures)) != wanted:
+        if (1 if figures is None else len(figures)) != wanted and not self.decides:
             raise ValueError("set levels, and a cutoff or selection_rate for each of them but the worst")
         falls = rates is not None or self.high_score == "unfavourable"
         if figures and list(figures) != sorted(set(figures), reverse=falls):
@@ -95,20 +104,31 @@ class Model(PolicyTable):
             raise ValueError("set objective or costs, not both")
         if self.selection_rate and self.cutoff is not None:
             raise ValueError("set selection_rate or cutoff, not both")
-        if not self.fitted and not all(0 < cutoff < 1 for cutoff in self.cutoff or ()):
+        if not self.made_elsewhere and not all(0 < cutoff < 1 for cutoff in self.cutoff or ()):
             raise ValueError("cutoff is a chance, so it must be greater than 0 and less than 1")
         if self.fitted and not self.high_score:
             raise ValueError(
                 'fitted needs high_score: "unfavourable" if the model scores risk, or else "favourable"'
             )
-        for key in ("high_score", "own_scores", "unseen"):
-            if getattr(self, key) and not self.fitted:
-                raise ValueError(f"{key} describes a model fitted elsewhere, so set fitted")
+        if self.fitted and self.function:
+            raise ValueError("set fitted or function, not both")
+        for key, kinds in _DESCRIBES.items():
+            if getattr(self, key) and not any(getattr(self, kind) for kind in kinds):
+                raise ValueError(f"{key} describes a model fitted elsewhere, so set {' or '.join(kinds)}")
         if len(set(map(match_key, self.monotone))) < len(self.monotone):
             raise ValueError("monotone names a feature twice")
         if self.monotone and self.kind == "mlp":
             raise ValueError('a network cannot be held monotone: set kind = "boosting" or "logistic"')
         return self
+
+    @property
+    def made_elsewhere(self) -> bool:
+        return bool(self.fitted or self.function)
+
+    @property
+    def decides(self) -> bool:
+        """Whether the team's function gives decisions, and not scores."""
+        return bool(self.function and not self.high_score)
 
     @property
     def fixes_cutoff(self) -> bool:

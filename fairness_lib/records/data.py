@@ -59,6 +59,33 @@ class UnlabelledShares(TypedDict):
     left_out: int
 
 
+CellKind = Literal["number", "whole", "flag", "text", "time"]
+
+
+class Repeats(TypedDict):
+    """Of some rows that a function was asked about again, how many got another answer."""
+
+    rows: int
+    # In the same batches, by a new process.
+    again: int
+    # In another order and other batches.
+    regrouped: int
+
+
+class FunctionPaper(TypedDict):
+    """What a bundle holds of the team's function, which is none of its code."""
+
+    folder: str
+    # Of its source and its `files`, by their paths from the folder.
+    hashes: dict[str, str]
+    columns: dict[str, CellKind]
+    # The column from which the stored model reads its answers.
+    answer: str
+    # Made-up rows, and its answers to them unless it does not repeat itself.
+    probes: dict[str, list[object]]
+    answers: list[float] | None
+
+
 class FittedRecord(TypedDict):
     """A model that was fitted elsewhere, and what the policy declares of the rows that trained it."""
 
@@ -71,6 +98,10 @@ class FittedRecord(TypedDict):
     reproduced_rows: NotRequired[int]
     # In that case, the call by which the team gets them.
     scoring: NotRequired[str]
+    # Of a function: how well it repeats itself, the hashes of its files, and one of all its answers.
+    repeats: NotRequired[Repeats]
+    files: NotRequired[dict[str, str]]
+    answers: NotRequired[str]
 
 
 class Period(TypedDict):

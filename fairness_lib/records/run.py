@@ -23,8 +23,9 @@ class RunIdentity(TypedDict):
     policy: str
     # Of the source of the user's own estimator.
     estimator: NotRequired[str]
-    # Of the file of a model fitted elsewhere.
+    # Of the file of a model fitted elsewhere, or of a function's files; and of that function's answers.
     fitted: NotRequired[str]
+    answers: NotRequired[str]
     # A planned test share, where the policy's record does not give it.
     test_share: NotRequired[str]
 

@@ -46,7 +46,7 @@ def profile_of(dataset: Dataset) -> Profile:
     """Return the summary that later runs compare their data with. It holds no person's row."""
     profile: Profile = {
         "labels": label_table(dataset.targets["label"], dataset.common_groups).to_dict("records"),
-        "features": {feature.name: feature.kind for feature in dataset.schema.features},
+        "features": {feature.name: feature.kind for feature in dataset.schema.given.features},
     }
     if len(days := dataset.context["time"][dataset.labelled].dropna()):
         profile["newest_day"] = float(days.max())
@@ -93,7 +93,7 @@ def distributions_of(schema: Schema, features: pd.DataFrame) -> list[Distributio
     """Return the counts in each number's deciles, and in each category's commonest values."""
     sample = features.sample(_SAMPLE_ROWS, random_state=0) if len(features) > _SAMPLE_ROWS else features
     found: list[Distribution] = []
-    for feature in schema.features:
+    for feature in schema.given.features:
         values = feature.encode(sample[feature.name])
         present, edges, codes = values[~np.isnan(values)], list[float](), list[int]()
         if feature.kind == "category":

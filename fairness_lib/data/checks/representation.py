@@ -117,7 +117,8 @@ def essential_failures(dataset: Dataset, policy: Policy) -> list[Statement]:
 
 def measure(inspection: "Inspection", names: Iterable[str]) -> dict[str, Measurements]:
     """Return the figures of those of these checks that apply."""
-    return {name: measured for name in names if (measured := getattr(inspection, name)())}
+    asked = (name for name in names if inspection.policy.data.label or "label" not in name)
+    return {name: measured for name in asked if (measured := getattr(inspection, name)())}
 
 
 def _validated(inspection: "Inspection", names: Iterable[str], validator: Validator) -> list[CheckResult]:
@@ -175,7 +176,7 @@ class Inspection:
             training = int(dataset.labelled[dataset.development].sum())
             figures.append({"use": "train", "rows": training, "value": training / MIN_DEVELOPMENT_ROWS})
         if self.policy.gate.evidence == "test":
-            testing = int(dataset.labelled[dataset.test].sum())
+            testing = int((dataset.labelled | (self.policy.data.label is None))[dataset.test].sum())
             figures.append({"use": "test", "rows": testing, "value": testing})
         unlabelled = dataset.facts["rows"].get("unlabelled", 0)
         return Measurements(figures, low=1, facts={"usable": len(dataset), "unlabelled": unlabelled})
@@ -251,7 +252,7 @@ class Inspection:
         if self.live is None:
             return None
         old = {(match_key(name), kind) for name, kind in self.live["features"].items()}
-        new = {(match_key(feature.name), feature.kind) for feature in self.dataset.schema.features}
+        new = {(match_key(feature.name), feature.kind) for feature in self.dataset.schema.given.features}
         return _none_of(
             {"feature": name, "kind": kind, "change": "new" if (name, kind) in new else "gone"}
             for name, kind in sorted(old ^ new)

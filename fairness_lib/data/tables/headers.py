@@ -14,6 +14,8 @@ from fairness_lib.policy.section import Value
 from fairness_lib.text import match_key
 
 UNNAMED = "Unnamed: "
+# The prefix of a column's untouched copy.
+GIVEN = "fairgate:given:"
 Treatment = Literal["clean", "verbatim", "raw"]
 # A column, the key of a policy that lists some of its values, and those values.
 Listed = tuple[str, str, tuple[Value, ...]]
@@ -31,6 +33,8 @@ class Request:
     verbatim: tuple[str, ...] = ()
     # Columns whose text is left as the file has it, for a model's schema to read.
     raw: tuple[str, ...] = ()
+    # Columns of which an untouched copy is wanted too, for the team's function.
+    given: tuple[str, ...] = ()
     # The decimal mark of the other columns, where none is stated and the file proves none.
     decimal: str | None = None
     # Columns that a model reads as numbers, though a file may have labels for their values.

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.tables.formats import open_table
-from fairness_lib.data.tables.headers import Request
+from fairness_lib.data.tables.headers import GIVEN, Request
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import (
     clean,
@@ -251,7 +251,7 @@ def _cleaned(
     origin: str,
 ) -> dict[str, pa.Array]:
     """Clean each column as the request asks. A repeated header gives several copies, which must agree."""
-    cleaned = {}
+    cleaned, given = {}, set(map(match_key, request.given))
     for name, copies in columns.items():
         treatment = request.treatment(name)
         first, *others = (
@@ -265,6 +265,8 @@ def _cleaned(
                 f"{origin}: the header {name!r} occurs twice, with different values. Rename one."
             )
         cleaned[name] = first
+        if match_key(name) in given:
+            cleaned[GIVEN + name] = copies[0]
     return cleaned
 
 

@@ -85,7 +85,9 @@ class Retune(Variants):
         found: list[tuple[MethodSettings, Train]] = []
         if isinstance(learner, Boosting):
             # A fitted baseline was not made by this learner, so the learner's own depth is a variant too.
-            depths = [depth for depth in DEPTHS if depth != learner.depth or problem.policy.model.fitted]
+            depths = [
+                depth for depth in DEPTHS if depth != learner.depth or problem.policy.model.made_elsewhere
+            ]
             depths.sort(key=lambda depth: abs(depth - learner.depth))
             found += [
                 ({"depth": depth}, replace(learner, depth=depth).fit) for depth in depths[: -(-most // 2)]

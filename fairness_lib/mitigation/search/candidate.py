@@ -302,7 +302,7 @@ def _changed(problem: Problem, record: CandidateRecord) -> Statement:
     """Say how a candidate differs from the baseline."""
     method, settings = record["method"], record["settings"]
     if method == "baseline":
-        return statement("unchanged_fitted" if problem.policy.model.fitted else "unchanged")
+        return statement("unchanged_fitted" if problem.policy.model.made_elsewhere else "unchanged")
     return statement(
         "changed",
         methods=record.get("combines", [method]),

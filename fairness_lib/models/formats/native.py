@@ -34,7 +34,7 @@ SAVING = {
     "torch": '  torch.onnx.export(model, (rows,), "champion.onnx", external_data=False)',
 }
 # The way out for any model that cannot be read.
-OTHERWISE = "Or add its scores to the data, and judge that column with `fairgate audit`."
+OTHERWISE = "Or call it from a function of your own, and name that in model.function."
 CHANCES = "model.predict_proba(X)[:, 1]"
 # For each column, how its categories are spelled, or None if it holds numbers.
 Texts = list[list[str] | None]
@@ -82,6 +82,19 @@ class External(Scorer):
     def attributions(self, matrix: Array) -> Array | None:
         parts = self.model.attributions(matrix)
         return None if parts is None else self.slope * parts
+
+
+class Answer(Native):
+    """The team's function, as it is stored: it reads the answer from the last column, and holds no code."""
+
+    chances: bool
+
+    @property
+    def gives_chances(self) -> bool:
+        return self.chances
+
+    def output(self, matrix: Array) -> Array:
+        return matrix[:, -1]
 
 
 class Booster(Native):

@@ -226,7 +226,7 @@ def _refuse_pickle(content: bytes, ending: str) -> None:
         lines = SAVING[module[0].decode()] if module else every
         raise InputError(
             "this is a pickle, which can run any code when it is loaded, so fairgate never loads one. "
-            f"Load it where you trust it, and save it with:\n{lines}"
+            f"Load it where you trust it, and save it with:\n{lines}\n{OTHERWISE}"
         )
     if start:
         raise InputError("this file is compressed. Unpack it, and name the model's own file.")
@@ -282,7 +282,7 @@ def _flavour_file(folder: Path) -> Path:
         raise InputError(
             f"this MLflow model has only {listing(flavours)}, which would run its own code. Log it with the "
             "flavour of its library, as in mlflow.xgboost.log_model(model). "
-            f"These are read: {listing(_FLAVOURS)}."
+            f"These are read: {listing(_FLAVOURS)}. {OTHERWISE}"
         )
     if not (folder / names[0]).resolve().is_relative_to(folder.resolve()):
         raise InputError(

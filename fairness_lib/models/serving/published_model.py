@@ -21,6 +21,7 @@ from fairness_lib.data.tables.reading import Table, naming, table_from_frame
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.errors import InputError, InputWarning, listing
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.function.answers import Function
 from fairness_lib.models.serving.new_rows import NewFile, Stated, knockouts_of
 from fairness_lib.models.serving.values import (
     REMEMBERED,
@@ -48,9 +49,10 @@ class PublishedModel:
     `predict`, `decide`, `name` and `version` are public; the rest serves the commands.
     """
 
-    def __init__(self, files: Files, name: str, version: int) -> None:
+    def __init__(self, files: Files, name: str, version: int, store: str | None = None) -> None:
+        """Refuse a model whose function has changed. That may not lie in the bundle's `store`."""
         self._files, self.name, self.version = files, name, version
-        self.decider = Decider.load(files)
+        self.decider, self._function = Decider.load(files), Function.approved(files, store)
         self.policy: PolicyRecord = json.loads(files["policy.json"])
         self.audit: FinalAudit = json.loads(files["audit.json"])
         profile: Profile = json.loads(files.get("profile.json", b"{}"))
@@ -58,13 +60,16 @@ class PublishedModel:
         self.label_values, self.distributions = profile.get("label_values"), profile.get("distributions")
         self.data = Data.model_validate(self.policy["data"])
         self.ids = id_columns(self.data)
-        self.schema = _completed(self.decider, self.data)
+        self.schema = _completed(self.decider, self.data).given
         self.knockouts = knockouts_of(self.data, self.schema.names)
         # What a caller must give. A bundle that lists no knock-outs was approved before they applied.
         self.columns = [*profile.get("knockouts", ()), *self.decider.columns]
         self._audited = profile.get("audited_values", {})
         self._other_columns = (*self.decider.group_columns, *self.knockouts, *self.decider.refuse)
         self.usual = Usual(self.decider.schema)
+        if self._function:
+            # It is given text as it is, so none is unknown to it.
+            self.usual.high[np.flatnonzero(self.schema.levels)] = np.inf
         self._spelling = FileFormat(missing=self.data.missing)
         self._encoder = PersonEncoder(self.schema, self.data.missing)
         self._group_of = lru_cache(REMEMBERED, typed=True)(self._read_group)
@@ -162,6 +167,8 @@ class PublishedModel:
         id_keys, group_keys = self._other_keys(tuple(person))
         notes: list[str] = []
         try:
+            if self._function:
+                raise NotPlain
             matrix = self._encoder.encode(person)
             groups = self._group_of(group_keys, *(person[key] for key in group_keys))
         # An error of a group's own is raised again, in the words of the other path.
@@ -209,6 +216,7 @@ class PublishedModel:
             tuple(optional),
             verbatim=(*self.decider.verbatim, *self.ids, *(verbatim_columns(policy.data) if policy else ())),
             raw=tuple(self.schema.names),
+            given=tuple(self.schema.names) if self._function else (),
             decimal=self.data.decimal,
             numeric=tuple(each.name for each in self.schema.features if each.kind == "number"),
             listed=listed_values(policy) if policy else (),
@@ -233,6 +241,8 @@ class PublishedModel:
         try:
             coded = self._coded(table, reader, unusual)
         except InputError as error:
+            if "model.function" in error.keys:
+                raise
             raise InputError(f"{origin}: {error} {_IN_PYTHON}", keys=error.keys) from None
         return self._answers(*coded, reasons), notes + reader.notes()
 
@@ -252,6 +262,10 @@ class PublishedModel:
             if name in table:
                 table = table.take(~knocked_out(table[name], values, self._audited.get(name, ())))
         return table
+
+    def answered(self, typed: Table) -> Table:
+        """Return the typed rows with the answers of the team's function, if the model decides by one."""
+        return self._function.answered(typed) if self._function else typed
 
     def marked(self, raw: Table, typed: Table) -> Table:
         """Return the typed rows with the marks of `refuse`. A value may match as written or as typed."""
@@ -278,7 +292,7 @@ class PublishedModel:
         standing = self.marked(table, self._standing(reader.typed(self._standing(table))))
         only_excluding = [name for name in self.knockouts if name not in self.decider.refuse]
         self._require_audited(only_excluding, "data.exclude", table, standing)
-        matrix, groups = self.decider.coded(standing)
+        matrix, groups = self.decider.coded(self.answered(standing))
         unusual.add(matrix, rows := standing.frame.index)
         return matrix, groups, self.decider.refused(standing), rows.get_indexer(table.frame.index)
 
@@ -303,6 +317,8 @@ class PublishedModel:
     def _answers(
         self, matrix: Array, groups: Array, refused: Array | None, places: Array, reasons: bool
     ) -> dict[str, Any]:
+        if reasons and self._function:
+            raise InputError("fairgate cannot see inside model.function, so it can give no reasons.")
         columns = self.decider.answers(matrix, groups, refused)
         if "level" in columns:
             columns["level"] = np.asarray(columns["level"])

@@ -12,16 +12,21 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.features import Feature, Schema
 from fairness_lib.data.ingest import ingest, read_again
 from fairness_lib.data.tables.reading import Table, naming
+from fairness_lib.data.tables.source_file import PARQUET
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError
 from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows, to_scores
-from fairness_lib.models.formats.native import External, Native
+from fairness_lib.models.formats.native import Answer, External, Native
 from fairness_lib.models.formats.source import ModelFile, OpenedModel
+from fairness_lib.models.function.answers import PAPER, Function
+from fairness_lib.models.function.cells import kinds_of
+from fairness_lib.models.function.process import Process
 from fairness_lib.models.own_scores import require_reproduced
-from fairness_lib.models.serialization import pack, unpack
+from fairness_lib.models.serialization import as_json, pack, unpack
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
 from fairness_lib.models.training.linear import Linear
@@ -32,6 +37,8 @@ from fairness_lib.records.data import DataFacts, FittedRecord
 from fairness_lib.records.model import ModelCutoff
 from fairness_lib.records.search import Tuning
 from fairness_lib.statements import Text, statement
+from fairness_lib.storage.entries import hash_of, sha256
+from fairness_lib.storage.folder import Folder
 
 _TRIED_ROWS = 1000
 
@@ -107,6 +114,40 @@ def ingest_for(file: ModelFile, policy: Policy, snapshot: Snapshot) -> tuple[Dat
     return replace(dataset, facts=facts, fitted=pack({"scorer": scorer})), sides
 
 
+def ingest_answers(
+    policy: Policy, snapshot: Snapshot, keep_in: Folder | None
+) -> tuple[Dataset, pd.DataFrame]:
+    """Read the policy's data, and add its function's answers as one more feature, which `Answer` reads."""
+    dataset, sides = ingest(policy, snapshot)
+    schema, process = dataset.schema, Process(policy.model, policy.folder)
+    table = read_again(sides, policy, snapshot, schema.names, given=True)
+    if not len(table):
+        raise InputError("there is no row to ask model.function about. Check data.exclude and data.window.")
+    kinds = kinds_of(table, schema.names, typed=all(file.suffix in PARQUET for file in snapshot.files))
+    try:
+        answers, repeats, paper = Function(process, kinds).examine(table, schema, keep_in)
+    finally:
+        process.stop()
+    name = policy.model.function or ""
+    record = FittedRecord(
+        source=name, format="function", sha256=hash_of([name, paper["hashes"]]), files=paper["hashes"],
+        trained_rows=dataset.facts.get("trained_rows"), repeats=repeats, answers=sha256(answers.tobytes()),
+    )  # fmt: skip
+    schema = Schema((*schema.features, Feature(paper["answer"], "number", exact=True)))
+    facts: DataFacts = {**dataset.facts, "schema": schema.to_document(), "fitted": record}
+    dataset = replace(dataset.with_answers(answers, paper["answer"]), facts=facts)
+    chances = (
+        not (policy.model.decides or policy.kind.regression) and 0 <= answers.min() <= answers.max() <= 1
+    )
+    scorer, notes = _on_our_scale(Answer(bool(chances)), dataset, policy)
+    facts["notes"] = [
+        *facts["notes"],
+        *notes,
+        statement("function_answered", function=name, **repeats),
+    ]
+    return replace(dataset, fitted=pack({"scorer": scorer}) | {PAPER: as_json(paper)}), sides
+
+
 def _own_scores(table: Table, column: str) -> pd.Series:
     with naming(table.origin):
         if table[column].isna().all():
@@ -125,9 +166,11 @@ def fitted_cutoffs(scorer: External, dataset: Dataset, policy: Policy) -> Cutoff
     model = policy.model
     if policy.kind.regression:
         return None
-    assert model.high_score is not None
-    if (cutoffs := model.cutoff) is None:
-        sign = 1 if model.high_score == "favourable" else -1
+    high_score = model.high_score or "favourable"
+    # A function that decides gives the place of its level, from 0.
+    cutoffs = tuple(map(float, range(1, len(model.levels) or 2))) if model.decides else model.cutoff
+    if cutoffs is None:
+        sign = 1 if high_score == "favourable" else -1
         rows = dataset.test if dataset.facts.get("judged_only") else dataset.development
         sample = replace(_sample(dataset, policy, rows), standing=dataset.standing(policy)[rows])
         outputs = sign * scorer.model.output(sample.matrix).astype(float)
@@ -135,7 +178,7 @@ def fitted_cutoffs(scorer: External, dataset: Dataset, policy: Policy) -> Cutoff
     elif scorer.model.gives_chances and (wrong := [each for each in cutoffs if not 0 < each < 1]):
         raise InputError(f"model.cutoff is {wrong[0]:g}, and the fitted model gives chances from 0 to 1.")
     *lower, best = (
-        Cutoffs(chance, model_cutoff=ModelCutoff(cutoff=cutoff, high_score=model.high_score))
+        Cutoffs(chance, model_cutoff=ModelCutoff(cutoff=cutoff, high_score=high_score))
         for cutoff, chance in zip(
             cutoffs, to_scores(scorer.margin_of(np.array(cutoffs))).tolist(), strict=True
         )
@@ -160,16 +203,20 @@ def as_it_is(dataset: Dataset, policy: Policy) -> Decider:
 
 def _on_our_scale(model: Native, dataset: Dataset, policy: Policy) -> tuple[External, list[Text]]:
     """Return the model as a scorer of the favourable label, with notes on how that was done."""
-    sign = 1.0 if policy.model.high_score == "favourable" else -1.0
+    sign = -1.0 if policy.model.high_score == "unfavourable" else 1.0
     if policy.kind.regression:
         if model.gives_chances:
             raise InputError("model.fitted is a classifier, and data.better says that the label is a number.")
         return External(model, 1.0, 0.0), []
     rows = dataset.studied[dataset.labelled[dataset.studied]]
     labels = dataset.targets["label"].to_numpy(float)[rows]
-    # Labels that never vary are left to the checks.
-    if model.gives_chances or len(np.unique(labels)) < 2:
+    if model.gives_chances:
         return External(model, sign, 0.0), []
+    # With no labels to fit, a score only ranks. Labels that never vary are left to the checks.
+    if len(np.unique(labels)) < 2:
+        outputs = model.output(dataset.matrix(np.arange(len(dataset)))).astype(float)
+        slope = sign / float(outputs.std() or 1) if len(outputs) else sign
+        return External(model, slope, -slope * float(outputs.sum()) / max(len(outputs), 1)), []
     sample = _sample(dataset, policy, rows)
     line = fit_curve(sign * model.output(sample.matrix).astype(float), sample, most_pieces=1)
     intercept, next_height = line(np.array([0.0, 1.0])).tolist()

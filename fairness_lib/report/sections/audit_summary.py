@@ -230,6 +230,8 @@ def _what_is_better(data: Data, decisions: Decisions | None) -> str:
 
 
 def _what_is_favourable(data: Data, decisions: Decisions | None) -> str:
+    if decisions is None and data.label is None:
+        return "The team's own function tells which decision is the favourable one."
     if decisions is None:
         return f"The favourable decision is the model's prediction that {data.label} is {_either(data)}."
     if decisions.levels:

@@ -34,6 +34,8 @@ def _terms_in_words(policy: Policy) -> Iterator[str]:
     model = policy.model
     if model.fitted:
         yield f"The fitted model is {model.fitted}, and its high scores are {model.high_score}."
+    if model.function:
+        yield f"The team's own function {model.function} decides, or gives the scores."
     if not policy.trains:
         yield "Nothing is trained, and no alternative is tried."
     for direction, verb in (("increasing", "lower"), ("decreasing", "raise")):
@@ -42,7 +44,7 @@ def _terms_in_words(policy: Policy) -> Iterator[str]:
     if model.keep:
         yield f"No method may drop {some(model.keep, 40)}."
     if (loss := policy.gate.max_auc_loss) is not None:
-        rival = "fitted model" if model.fitted else "baseline"
+        rival = "fitted model" if model.made_elsewhere else "baseline"
         yield f"AUC may fall by at most {loss:g} against the {rival}."
     if start := policy.data.test_from:
         yield f"The test is on the rows from {day(str(start))} on."
@@ -102,7 +104,8 @@ def run_record_section(run: RunRecord) -> Section:
         facts["Rows declared to have trained it"] = (
             "Not declared" if fitted["trained_rows"] is None else whole(fitted["trained_rows"])
         )
-        facts["Rows on which it gave the team's own scores"] = whole(fitted.get("reproduced_rows", 0))
+        if "repeats" not in fitted:
+            facts["Rows on which it gave the team's own scores"] = whole(fitted.get("reproduced_rows", 0))
     facts |= {f"Rows left out: {why}": whole(each) for why, each in run["excluded"].items()}
     if unlabelled := rows["unlabelled"]:
         everyone = rows["development"] + rows["test"]
@@ -116,12 +119,15 @@ def run_record_section(run: RunRecord) -> Section:
     if run["looks"]:
         facts["Earlier runs that did not pass, lately or on these people"] = whole(run["looks"])
     hashes = {name: str(digest) for name, digest in run["hashes"].items() if digest and name != "test_share"}
+    hashes |= run["fitted"].get("files", {}) if "fitted" in run else {}
     if walk := run["final"] and run["final"].get("walk"):
         hashes["path of the walk"] = walk["path"]
     return record_section(facts, hashes, run["files"])
 
 
 def origin_of(fitted: FittedRecord) -> str:
+    if "repeats" in fitted:
+        return f"given as the team's own function {fitted['source']}"
     return f"fitted elsewhere ({fitted['format']}, from {fitted['source']})"
 
 

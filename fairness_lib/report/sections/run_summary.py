@@ -176,7 +176,9 @@ def _cost(run: TrainedRun) -> Iterator[str]:
         numeric="That is the share of the variation that it explains.",
     )
     scores = what_became_of_scores(run.final, run.before)
-    if run.before is None:
+    if run.policy.data.label is None:
+        yield "Nothing was adjusted. With no known outcomes, nothing shows that it is better than chance."
+    elif run.before is None:
         yield f"Nothing: the model was not adjusted for fairness. {capital(name)} is {style(after)}. {floor}"
         yield from scores
     else:

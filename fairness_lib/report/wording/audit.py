@@ -303,6 +303,11 @@ WORDING: Wording = {
         "If none of these rows did, set model.unseen = true. Otherwise set data.time and "
         "decisions.trained_until, or data.split.",
     ),
+    "answers_differ": Words(
+        "The function does not repeat itself. Of {rows:,} rows, {again:,} got another answer when asked "
+        "again, and {regrouped:,} in other company.",
+        "Make a row's answer depend on that row alone: no draw, and no figure of the whole batch.",
+    ),
     "memorised_rows": Words(
         "The fitted model's {measure:measure} is {figure:.3f} on these rows, so they may have trained it.",
         "Audit it on rows that did not train it, and say which those are: set data.time and "

@@ -61,6 +61,7 @@ WORDING: Wording = {
         f"The objective is undefined on the rows shared with {_RIVALS[rival]}."
     ),
     "live_of_another_kind": "The live model predicts another kind of label.",
+    "no_label_to_compare": "With no known outcomes, nothing tells which of two models is the better.",
     "live_trained_on_these": Words(
         "Only {rows:#audited row} can be shown not to have trained the live model.",
         "With data.id, rows are recognised even after their features change.",

@@ -12,6 +12,8 @@ WORDING: Wording = {
     "stopped_by_checks": _stopped,
     "only_judged": "The fitted model is judged as it is. Nothing was trained, and no alternative was sought.",
     "high_score_class": "A high score of the fitted model means its class {high!r}, not {low!r}.",
+    "function_answered": "The answers are those of {function}. Of {rows:,} rows that it was asked about "
+    "again, {again:,} got another answer from a new process, and {regrouped:,} in other company.",
     "live_rows_lost": "The record of the rows that trained the live model is erased or lost.",
     "live_not_loaded": "The live model cannot be loaded: {error}",
     "live_columns_not_read": "The live model's columns cannot be read: {error}",
