@@ -246,8 +246,7 @@ def test_people_who_are_only_alike_all_count():
         seen_before(earlier, earlier[:400], *everyone)
 
 
-def test_monitoring_leaves_out_the_rows_of_every_look(tmp_path):
-    case = started(tmp_path, people(0, 2000))
+def test_monitoring_leaves_out_the_rows_of_every_look(case):
     assert case.extend(people(1, 6000))["verdict"] == "pass"
-    rows = case.batch(pd.concat([people(0, 2000), people(1, 6000), people(2, 500)]))
+    rows = case.batch(pd.concat([FIRST, people(1, 6000), people(2, 500)]))
     assert monitor_window(case.store, case.policy, open_model(case.store, "loans"), rows)["rows"] == 500
