@@ -309,6 +309,34 @@ def least_balanced_accuracy(people: pd.DataFrame) -> float:
     return (1 + rates[1] - rates[0]).min() / 2
 
 
+def referred(random, rows):
+    """Both sexes are approved alike, where x is over 0. Women reach "refer", over -0.8, 10.5 points less."""
+    (woman, sex), draw = sexes(random, rows), random.random(rows)
+    band = (draw > 0.2 + 0.105 * woman) * 1 + (draw > 0.5)
+    x = random.uniform(np.array([-3, -0.7, 0.1])[band], np.array([-0.9, -0.1, 2])[band])
+    return pd.DataFrame({"sex": sex, "x": x, "y": (random.random(rows) < expit(2.5 * x)) * 1})
+
+
+def bankrupt(draw: Draw, men: float, women: float) -> Draw:
+    def marked(random, rows):
+        people = draw(random, rows)
+        return people.assign(out=(random.random(rows) < np.where(people["sex"] == "F", women, men)) * 1)
+
+    return marked
+
+
+def worst_level(people: pd.DataFrame) -> float:
+    return max(BY_SEX(people.assign(selected=people["level"] >= level)) for level in ("refer", "approve"))
+
+
+def shortfall(people: pd.DataFrame) -> float:
+    """The ratio of the groups' rates, negated so that higher is worse."""
+    rates = people.groupby("sex")["selected"].mean()
+    return -rates.min() / rates.max()
+
+
+LEVELS, REFUSE = 'levels = ["decline", "refer", "approve"]', "refuse = { out = [1] }"
+FOUR_FIFTHS = {"rule": PARITY.replace("max_gap = 0.1", "min_ratio = 0.8"), "figure": shortfall, "limit": -0.8}
 UNNAMED = {"data": 'features = ["x", "u", "v"]', "sensitive": "sex = {}, race = {}", "seeks_proxies": True}
 LENDING = {"data": 'features = ["x", "income"], test_share = 0.4', "model": "seed = 0"}
 WALKED = {
@@ -529,6 +557,27 @@ SITUATIONS = {
         **UNNAMED,
     ),
     "no_harm": Situation("The same people, with none of those three harms", unnamed(None), 10_000, **UNNAMED),
+    "levels": Situation(
+        "Three levels: no gap at the best, and just over the limit at the middle one",
+        referred,
+        5000,
+        figure=worst_level,
+        model=f"{LEVELS}, cutoff = [0.12, 0.5]",
+    ),
+    "refuse": Situation(
+        "A ratio of 0.88 among those scored, and just under 0.8 with those under `refuse`",
+        bankrupt(plain(0.066), 0.05, 0.142),
+        10_000,
+        model=f"cutoff = 0.5, {REFUSE}",
+        **FOUR_FIFTHS,
+    ),
+    "walk_levels": Situation(
+        "A walk, with three levels and a knock-out",
+        bankrupt(applicants(0.9), 0.04, 0.1),
+        8000,
+        figure=worst_level,
+        **WALKED | {"model": f"{LEVELS}, selection_rate = [0.75, 0.5], {REFUSE}"},
+    ),
     "small_group": Situation("A group of 1.5%, 20 points lower", small_group, 10_000),
 }
 # Fair populations that do not move, each run with and without `time`.
@@ -553,7 +602,8 @@ def has_proxy(policy, frame) -> bool:
 def truth_of(case: Situation):
     people = (case.later or case.draw)(np.random.default_rng(2**32), TRUTH_ROWS)
     table = table_from_frame(people, case.policy().data, Request(others=True))
-    return lambda model: case.figure(people.assign(selected=model.decide(table)["favourable"].to_numpy()))
+    names = {"favourable": "selected"}
+    return lambda model: case.figure(people.assign(**model.decide(table).rename(columns=names)))
 
 
 def row(title: str, passed: list[bool], figures: list[float], limit: float) -> str:
