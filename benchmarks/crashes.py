@@ -36,6 +36,9 @@ from fairness_lib.governance.state import changing, model_of
 from fairness_lib.governance.verify import verify_store
 from fairness_lib.storage.entries import Entry, head_of
 from fairness_lib.storage.store import Store
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.prefect_server import PrefectServer
 from support.recorded import publish_run
 
 NAME = "loans"
@@ -247,8 +250,6 @@ def _measure(scratch: Path, points: int, small_disk: Path | None) -> list[dict[s
 
 
 def main() -> None:
-    from support.prefect_server import PrefectServer
-
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--points", type=int, default=54, choices=range(9, 100, 9), metavar="N")
     parser.add_argument("--small-disk", type=Path)
@@ -281,5 +282,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
     main()
