@@ -278,6 +278,7 @@ def erase(
     done = erase(shared.opened, name, person.act(), moment)
     lines = [f"{name}: erased the rows of {count(done['records'], 'record')}, and the store's cache."]
     lines += [f"Some of the same rows are still kept for {other}." for other in done["kept_for"]]
+    lines += [f"The model of run {run} seems to hold training rows, which stay." for run in done["in_models"]]
     _answer(done, lines, shared)
 
 

@@ -7,6 +7,7 @@ people, such as an intersection or a group in one stratum, keeps its size and lo
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _NAMES = {
     "affected", "closest_groups", "equals", "group", "groups", "largest", "other", "peers", "reference",
     "stratum", "too_small", "under_min_rate", "unjudged", "values",
 }  # fmt: skip
+# The codes that name no group, and tell what became of everyone.
+_OF_EVERYONE = ("nobody_selected", "low_rates", "high_rates")
 _KEPT_OF_A_GROUP = ("by", "group", "rows", "judged", "estimated")
 # A value as `listing` quotes it, and the length at which that cuts it short.
 _QUOTED, _LONGEST = re.compile(r"""(?<!\w)(['"])(.+?)\1(?!\w)"""), 60
@@ -80,6 +83,8 @@ class _Place:
     within: tuple[str, ...] = ()
     stratum: tuple[str, ...] = ()
     small: frozenset[Cell] = frozenset()
+    # Each step's table of groups, since few of a large group may reach a stage.
+    steps: dict[str, list[Any]] = field(default_factory=dict)
 
     def cell(self, group: Iterable[str]) -> Cell:
         return (*zip(self.within, self.stratum, strict=False), *zip(self.by, group, strict=False))
@@ -96,7 +101,17 @@ class SmallGroups:
 
     def hidden(self, record: Record) -> Record:
         """Return a record, not yet worded, without small cells' figures and with aliases for rare values."""
-        return self._renamed(self._blanked(record, _Place()), "")
+        return self._renamed(self._blanked(record, _Place()), "notes")
+
+    @cached_property
+    def _are_few(self) -> bool:
+        """Whether all the rows together are too few people's, as a day's window may be."""
+        return len(self.columns if self.people is None else pd.unique(self.people)) < MIN_PEOPLE_SHOWN
+
+    def _has_few(self, place: _Place) -> bool:
+        """Return whether a place's whole stratum, or else all the rows, are too few people's."""
+        cell = place.cell(())
+        return self._is_small(cell) if cell else self._are_few
 
     def _is_small(self, cell: Cell, rows: int | None = None) -> bool:
         """Return whether this many of a cell's rows, or else all of them, could be too few people's."""
@@ -123,16 +138,16 @@ class SmallGroups:
         """Return the place inside a record. A rule stands for the stratum that decides it."""
         if isinstance(by := [record["alone"]] if "alone" in record else record.get("by"), list):
             place = replace(place, by=tuple(by))
-        if "must_judge" in record:
+        if {"within", "given"} <= set(record):
             place = replace(place, within=(*record["within"], *record["given"]))
         part = record["strata"][record["deciding_stratum"]] if "deciding_stratum" in record else record
         if isinstance(part.get("stratum"), list):
             place = replace(place, stratum=tuple(part["stratum"]))
-        entries = (
-            [g for g in table if "judged" in _keys(g)]
-            if isinstance(table := part.get("groups"), list)
-            else []
-        )
+        if "balanced_accuracy" in _keys(audit := record.get("audit") or record) and "steps" in audit:
+            place = replace(place, steps={_step(each): each["groups"] for each in audit["steps"]})
+        step = _step(record["steps"][record["deciding_step"]] if "deciding_step" in record else record)
+        table = part["groups"] if isinstance(part.get("groups"), list) else []
+        entries = [g for g in (*table, *place.steps.get(step, ())) if "judged" in _keys(g)]
         cells = ((replace(place, by=tuple(g["by"])).cell(g["group"]), g["rows"]) for g in entries)
         small = {cell for cell, rows in cells if self._is_small(cell, rows)}
         return replace(place, small=place.small | small) if small else place
@@ -144,6 +159,8 @@ class SmallGroups:
             return False
         place, groups = self._entered(facts, place), facts.get("groups")
         groups = [*(groups if isinstance(groups, list) else ()), facts.get("group"), facts.get("other")]
+        if facts.get("by") == []:
+            return self._are_few
         if isinstance(facts.get("by"), str):
             return any(match_key(group) in self.aliases for group in groups if group)
         cells = [place.cell(group) for group in groups if isinstance(group, list) and group and place.by]
@@ -155,8 +172,12 @@ class SmallGroups:
             return [self._blanked(each, place) for each in value if not self._is_left_out(each, place)]
         if not isinstance(value, dict):
             return value
-        few, place = self._speaks_of_few(value, place), self._entered(value, place)
+        few, outer, place = self._speaks_of_few(value, place), place, self._entered(value, place)
+        # A rule's other steps are not about the one that decides it.
+        inner = {"steps": replace(place, small=outer.small)}
         if few and is_statement(value):
+            if value["code"] == "figure_changed":
+                return statement("change_withheld", **{k: value["facts"][k] for k in ("kind", "by", "group")})
             if value["code"] != "shares_left_out":
                 names = {key: value["facts"].get(key, []) for key in ("group", "groups", "too_small")}
                 return {**value, **statement("figures_withheld", **names)}
@@ -165,21 +186,42 @@ class SmallGroups:
             return statement(
                 value["code"], **value["facts"] | {"groups": [*shares], "shares": [*shares.values()]}
             )
-        found = {key: each if key == "policy" else self._blanked(each, place) for key, each in value.items()}
+        found = {
+            key: each if key == "policy" else self._blanked(each, inner.get(key, place))
+            for key, each in value.items()
+        }
         if "judged" in value and few:
             found |= {key: None for key in value if key not in _KEPT_OF_A_GROUP}
             found["intervals"] = {key: [None, None] for key in value["intervals"]}
             found.pop("weighted", None)
+        elif "balanced_accuracy" in value and self._are_few:
+            found |= {key: None for key in value if isinstance(value[key], float) and key != "confidence"}
+            found |= {key: [] for key in value if key.endswith("_curve")}
+            found.pop("rarer_label", None)
         elif self._speaks_of_few({"group": (value.get("against_reference") or {}).get("reference")}, place):
             found |= {"against_reference": None, "impact_ratio": None}
         elif few and "observed_breach" in value:
             found |= {"observed_breach": False, "withheld": True}
-        elif "observed" in value and self._speaks_of_few(value.get("figures"), place):
-            found |= dict.fromkeys(("observed", "low", "high"))
+        elif "observed" in value and self._speaks_of_few(self._compared(value, place), place):
+            for each in (found, *(found.get("steps", ()) if place.within else ())):
+                each |= dict.fromkeys(("observed", "low", "high"))
+        if "doubts" in value and "deciding_stratum" not in value and self._has_few(place):
+            found["more_rows"] = None
         return found
 
+    def _compared(self, finding: dict[str, Any], place: _Place) -> Any:
+        """Return what names the groups behind a finding's figure. At a step, they may be any judged."""
+        table = place.steps.get(_step(finding), ())
+        judged = [each["group"] for each in table if each["judged"] and tuple(each["by"]) == place.by]
+        return finding.get("figures") or {"groups": judged}
+
     def _is_left_out(self, item: Any, place: _Place) -> bool:
-        """Return whether an item holds nothing but few people's outcomes: a change, or a point of a curve."""
+        """Return whether an item is only few people's outcomes: a remark, a change or a curve's point."""
+        if "code" in _keys(item):
+            facts = item.get("facts", {})
+            said = facts["said"] if item["code"] == "in_stratum" else item
+            tells = "code" in _keys(said) and said["code"] in _OF_EVERYONE
+            return tells and self._has_few(self._entered(facts, place))
         if {"score", "label_rate", "rows"} == (keys := _keys(item)):
             return item["rows"] < MIN_PEOPLE_SHOWN
         is_change = "gained" in keys or ({"now", "alarm"} <= keys and item["kind"] != "group_mix")
@@ -205,6 +247,10 @@ class SmallGroups:
         first = match_key(quoted[2].partition(" = ")[0])
         is_cut = len(quoted[2]) >= _LONGEST
         return "(a rare value)" if first in self.aliases or is_cut else quoted[0]
+
+
+def _step(record: dict[str, Any]) -> str:
+    return f"{record.get('kind')} {record.get('step')}"
 
 
 def _keys(value: Any) -> set[str]:

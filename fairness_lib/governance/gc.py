@@ -11,11 +11,12 @@ from fairness_lib.files import PARTIAL
 from fairness_lib.governance.approvals import Act
 from fairness_lib.governance.lifecycle import ModelHistory
 from fairness_lib.governance.state import changing, known_model, models, replay
+from fairness_lib.models.serialization import holds_rows
 from fairness_lib.policy.section import duration
 from fairness_lib.records.ledger import ActDetails, Collected, Erased
 from fairness_lib.storage.entries import Entry, entries_in, now
 from fairness_lib.storage.folder import StoredFile
-from fairness_lib.storage.store import Store, artifact_name, audit_names, bundle_name
+from fairness_lib.storage.store import Store, artifact_name, audit_names, bundle_name, read_bundle
 
 # A store may share its folder with other files, so only names that fairgate gives are ever removed.
 _OURS = re.compile(rf"(cache|artifacts|bundles)/([0-9a-f]{{64}}.*|\.[0-9a-f]{{32}}\{PARTIAL})")
@@ -35,7 +36,9 @@ def erase(store: Store, name: str, act: Act, before: datetime | None = None) -> 
             act.record(change, "erase", {"before": before.isoformat()})
     freed, gone = collect(store, 0), change.model.erased
     others = [each for each in models(store).values() if any(entry.rows & gone for entry in each.holding)]
-    return {**freed, "name": name, "records": records, "kept_for": [each.name for each in others]}
+    kept_for, runs = [each.name for each in others], change.model.runs.values()
+    in_models = [run.id for run in runs if run.bundle and _holds_rows(store, run.bundle)]
+    return {**freed, "name": name, "records": records, "kept_for": kept_for, "in_models": in_models}
 
 
 def expire(store: Store, *, dry_run: bool = False) -> dict[str, int]:
@@ -90,6 +93,12 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
     freed = sum(file.size for file in unused)
     kept = sum(file.size for file in files) - freed
     return {"files": len(unused + audits), "bytes": freed, "kept_bytes": kept, "dry_run": dry_run}
+
+
+def _holds_rows(store: Store, bundle: str) -> bool:
+    with suppress(Refusal):
+        return holds_rows(read_bundle(store, bundle))
+    return False
 
 
 def _keep_for(store: Store, model: ModelHistory) -> str | None:

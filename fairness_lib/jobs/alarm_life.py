@@ -27,6 +27,8 @@ from fairness_lib.storage.upgrade import read_record, window_details, without_ru
 _CONFIDENCE = 0.95
 # Shared among all changes, this leaves each bound about two standard errors out, or more.
 _CHANCE = 0.4
+# The size taken for a change whose figures were withheld. On so few people, little less can be proved.
+_WITHHELD = 0.5
 
 
 @dataclass
@@ -223,7 +225,7 @@ def _is_back(change: FigureChange, size: float) -> bool:
     low, high = change["low"], change["high"]
     if change["alarm"] or low is None or high is None:
         return False
-    return harm(change["kind"], -low, high) < size / 2
+    return harm(change["kind"], -low, high) < (size or _WITHHELD) / 2
 
 
 def _is_kept(rule: RuleResult | None, waived: RuleResult | None) -> bool:

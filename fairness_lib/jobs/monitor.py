@@ -22,6 +22,7 @@ from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.monitoring.alarms import alarm_name, judge_pool, judge_window
 from fairness_lib.monitoring.breaches import window_rate
 from fairness_lib.monitoring.changes import feature_drift
+from fairness_lib.monitoring.few import small_groups
 from fairness_lib.monitoring.history import ROWS, contribution, history_before, pool_of, trend_of
 from fairness_lib.monitoring.window import (
     NewWindow,
@@ -97,11 +98,13 @@ def monitor_window(
     read, alone = _judged(window, approved, chance)
     rows, repeats = contribution(read.rows, read.keys, past.frames, read.cut)
     pool = pool_of([*past.frames, rows], read.rows)
-    pooled, more = judge_pool(pool, past.shares, alone, approved, model, chance)
+    few, few_pooled = small_groups(read, past.frames, approved, model.audit)
+    pooled, more = judge_pool(pool, past.shares, alone, approved, model, chance, few_pooled.hidden)
     places = [history.places.get(each, len(history.places)) for each in past.data]
     later = LaterRows(
         approved, model, alone, read if repeats <= _FEW * len(read.rows) else None, pool, places
     )
+    alone, pooled, more = few.hidden(alone), few_pooled.hidden(pooled), few_pooled.hidden(more)
     news = alarm_news(store, history, alone["alarms"] + more, later, in_force=history.current in versions)
     names, alarms = [name for name, _ in news.raised], [alarm for _, alarm in news.raised]
     findings: WindowFindings = {**alone, "alarm": bool(alarms), "alarms": alarms}
@@ -114,7 +117,7 @@ def monitor_window(
         return {**worded(earlier), "repeated": True, "new_alarm": False, "report": report}
 
     notes: list[Text] = [edited_note(edited, model.version)] if edited else []
-    notes += [*(_loosened(last["limits"], policy) if last else ()), *snapshot.notes, *read.notes]
+    notes += [*(_loosened(last["limits"], policy) if last else ()), *snapshot.notes, *few.hidden(read.notes)]
     notes += [*pooled["warnings"], *alone["notes"], *past.notes]
     if logs and read.decisions != logs[0]:
         notes.append(statement("decisions_changed", column=logs[0].columns[0]))
@@ -274,11 +277,12 @@ def _edited(window: NewWindow, approved: Policy, present: Policy, chance: float)
     if present.kind is not approved.kind:
         return {**found, "problem": "it is for another kind of label than the model predicts."}
     try:
-        _, findings = _judged(window, present, chance)
+        read, findings = _judged(window, present, chance)
     except InputError as error:
         if is_transient(error):
             raise
         return {**found, "problem": str(error)}
+    findings = small_groups(read, [], present, window.model.audit)[0].hidden(findings)
     return {**found, "verdict": findings["verdict"], "audit": findings["audit"], "alarms": findings["alarms"]}
 
 

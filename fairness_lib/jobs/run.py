@@ -1,7 +1,6 @@
 """A run as the gate takes it: the stages' findings in words, with a bundle and the rows' keys."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -13,7 +12,7 @@ from fairness_lib.governance.approvals import checked_name
 from fairness_lib.governance.memory import put_keys, put_sketch
 from fairness_lib.governance.recording import Submission
 from fairness_lib.models.function.answers import PAPER
-from fairness_lib.models.serialization import storage_notes
+from fairness_lib.models.serialization import holds_rows, storage_notes
 from fairness_lib.models.serving.new_rows import knockouts_of
 from fairness_lib.pipeline.cache import library_versions
 from fairness_lib.pipeline.earlier_runs import identity_of, is_left_open
@@ -31,9 +30,6 @@ from fairness_lib.report.wording import worded
 from fairness_lib.statements import Text, statement
 from fairness_lib.storage.entries import hash_of, now
 from fairness_lib.storage.store import Store, write_bundle
-
-# The ONNX operators that hold a row against stored ones, as a node's bytes name them: tag, length and name.
-_ROW_OPERATORS = re.compile(rb'"[\x04-\x0d](SVMClassifier|SVMRegressor|CDist|Scan)')
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
     draft["thresholds"] = json.loads(model["thresholds.json"])
     draft["champion"] = found.champion.record if found.champion else None
     draft["notes"] += storage_notes(model)
-    if any(_ROW_OPERATORS.search(content) for name, content in model.items() if name.endswith(".onnx")):
+    if holds_rows(model):
         draft["notes"].append(statement("model_holds_rows"))
     if policy.trains:
         _add_search(draft, found.subject)

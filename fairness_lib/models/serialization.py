@@ -101,6 +101,13 @@ def unpack(files: Files) -> dict[str, Any]:
     return {key: read(value) for key, value in document.items()}
 
 
+def holds_rows(files: Files) -> bool:
+    """Return whether a model is a support vector machine in ONNX. Others that keep rows are refused."""
+    # A node's bytes name its operator by tag, length and name.
+    names = (b'"\x0dSVMClassifier', b'"\x0cSVMRegressor')
+    return any(name in content for file, content in files.items() if file.endswith(".onnx") for name in names)
+
+
 def storage_notes(files: Files) -> list[str]:
     """Return what a reviewer should know about the form in which a model is kept."""
     if not any(name.endswith(".skops") for name in files):

@@ -1,6 +1,7 @@
 """Decides which alarms a window raises, alone and pooled with those before it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -93,10 +94,12 @@ def judge_pool(
     policy: Policy,
     model: PublishedModel,
     chance: float,
+    shown: Callable[[AuditRecord], AuditRecord] = lambda audit: audit,
 ) -> tuple[PooledFindings, list[Alarm]]:
     """Return what the pool shows, and the alarms that it adds to those of the newest window `alone`.
 
     `shares` are the windows' shares of a year's false alarms, and `chance` is as for `judge_window`.
+    The rules' figures are taken from what may be `shown` of the pool's audit.
     """
     pooled = poolable(policy, pool.rows)
     rules, rate = pooled.rule, policy.monitor.false_alarm_rate
@@ -113,17 +116,17 @@ def judge_pool(
         # Together the windows may have more groups or strata than an audit takes. Each is still judged.
         found["warnings"].append(statement("windows_not_pooled", error=str(error)))
         return found, []
-    figures = {rule: each["observed"] for rule, each in zip(rules, together["audit"]["rules"], strict=True)}
+    figures = dict(zip(rules, (each["observed"] for each in shown(together["audit"])["rules"]), strict=True))
     found["observed"], found["changes"] = list(map(figures.get, policy.rule)), together["changes"]
 
     alarms, broken = [], {alarm.get("rule") for alarm in alone["alarms"]}
     for each in breaches:
-        if (rule := each.rule.describe()) in broken:
+        if each.rule.describe() in broken:
             continue
         if each.evidence >= 1:
             alarms.append(_rule_alarm(each.rule, each.by, each.group, each.finding))
         elif each.evidence >= WARNING:
-            found["warnings"].append(statement("early_warning", rule=rule, finding=each.finding))
+            found["warnings"].append(statement("early_warning", **_about(each.rule), finding=each.finding))
     # A pooled change must show in the newest window too, at half its size or more. Otherwise one odd window
     # would alarm for as long as it is in the pool.
     newest = {alarm_name(each): each for each in alone["changes"]}
@@ -170,7 +173,10 @@ def _rule_alarms(
     for rule, result in zip(rules, strict["rules"], strict=True):
         if result["verdict"] == "fail" and _is_worse(result, waived_breach(rule, published)):
             step = rows.steps[result["deciding_step"]] if rows.steps else None
-            yield _rule_alarm(rule, rule.by, result["affected"] or [], at_step(result["figures"] or "", step))
+            stratum = result["strata"][result["deciding_stratum"]]["stratum"] if "strata" in result else []
+            finding = at_step(result["figures"] or "", step)
+            where = {"stratum": stratum, "step": step and step.name, "kind": step and step.kind}
+            yield _rule_alarm(rule, rule.by, result["affected"] or [], finding, **where)
     rates = [
         (rule, entry["group"], figure)
         for rule in floored
@@ -192,8 +198,13 @@ def _is_worse(entry: RuleResult, waived: RuleResult | None) -> bool:
     return low > old_high if entry["min_ratio"] is None else high < old_low
 
 
-def _rule_alarm(rule: Rule, by: Sequence[str], group: Sequence[str], finding: Text) -> Alarm:
-    detail = statement("rule_broken", rule=rule.describe(), finding=finding)
+def _about(rule: Rule) -> dict[str, Any]:
+    """Return the facts that say whose figures a finding has, so that those of few people can be withheld."""
+    return {"rule": rule.describe(), "by": rule.by, "within": rule.within, "given": rule.given}
+
+
+def _rule_alarm(rule: Rule, by: Sequence[str], group: Sequence[str], finding: Text, **where: Any) -> Alarm:
+    detail = statement("rule_broken", **_about(rule), **where, finding=finding)
     return {"kind": "rule", "by": list(by), "group": list(group), "detail": detail, "rule": rule.describe()}
 
 

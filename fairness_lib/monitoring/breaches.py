@@ -85,7 +85,7 @@ class _Watched:
     def finding(self, place: int, span: int, **pooled: int) -> Statement:
         (group, other), figure = self.groups[place], self.figures[place, span]
         compared = {"measure": self.measure, "stratum": self.stratum, "group": group, "other": other}
-        return statement("pooled_breach", kind=self.kind, figure=figure, **compared, **pooled)
+        return statement("pooled_breach", kind=self.kind, by=self.by, figure=figure, **compared, **pooled)
 
 
 def find_breaches(

@@ -234,6 +234,8 @@ class Erased(Collected):
     records: int
     # The models for which the store still holds some of the same rows.
     kept_for: list[str]
+    # The runs whose models seem to hold rows that trained them, which stay.
+    in_models: list[str]
 
 
 class ArchiveHead(TypedDict):

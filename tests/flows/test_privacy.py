@@ -1,45 +1,30 @@
-import io
+"""Marked values are planted in a tiny group, an id, a dropped column and a feature, and then looked for."""
+
+import base64
 import json
 import zipfile
 
-import pandas as pd
 import pytest
 
 from support.lending import Project, loans
+from support.marks import MARKS, marked, marks_in, marks_under
 from support.webhook import Webhook
 
-pytestmark = pytest.mark.server
 
-MARKS = {"group": b"zqgroup", "id": b"zqid", "dropped": b"zqname", "far": b"987,654"}
-
-
-def marks_in(content):
-    """The marks in some bytes, and in what they unpack to."""
-    if content.startswith(b"PAR1"):
-        content = pd.read_parquet(io.BytesIO(content)).to_csv().encode()
-    elif content.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return {mark for name in archive.namelist() for mark in marks_in(archive.read(name))}
-    return {name for name, mark in MARKS.items() if mark in content.lower()}
-
-
-def marks_under(*paths):
-    files = [file for path in paths for file in (path, *path.rglob("*")) if file.is_file()]
-    assert files
-    return {(mark, file.name) for file in files for mark in marks_in(file.read_bytes())}
+def test_the_search_sees_into_compressed_files(tmp_path):
+    rows = marked(loans(rows=50))
+    rows.to_parquet(tmp_path / "rows.parquet", compression="gzip")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(tmp_path / "rows.parquet", "rows.parquet")
+    (tmp_path / "page.html").write_bytes(
+        b"data:image/svg+xml;base64," + base64.b64encode(rows.to_csv().encode())
+    )
+    assert b"Zqname 27" not in (tmp_path / "rows.parquet").read_bytes()
+    for path in tmp_path.iterdir():
+        assert set(marks_under(path)) == set(MARKS)
 
 
-def kinds(found):
-    return {mark for mark, _ in found}
-
-
-def marked(rows, start):
-    rows = rows.assign(applicant=[f"zqid{start + i}" for i in range(len(rows))])
-    rows["name"] = [f"Zqname {start + i}" for i in range(len(rows))]
-    rows.loc[:2, "sex"] = ["Zqgroup, see notes", "ZQGROUP, see notes", "Zqgroup, see notes"]
-    return rows
-
-
+@pytest.mark.server
 def test_nothing_of_a_person_is_sent_or_outlasts_an_erasure(tmp_path, prefect_server, monkeypatch):
     pytest.importorskip("mlflow")
     (registry := tmp_path / "registry").mkdir()
@@ -47,10 +32,11 @@ def test_nothing_of_a_person_is_sent_or_outlasts_an_erasure(tmp_path, prefect_se
     project, window = Project(tmp_path / "project"), marked(loans(rows=3000, seed=5), 10_000)
     window["credit_score"] -= 80 * (window["sex"] == "female")
     window.loc[7, "credit_score"] = 987_654
+    window["favourable"] = (window["credit_score"] > window["credit_score"].median()).astype(int)
     window.to_csv(tmp_path / "june.csv", index=False)
     with Webhook() as webhook:
         run = project.run(
-            marked(loans(rows=1500), 0),
+            marked(loans(rows=1500)),
             exits=3,
             data={"drop": ["name"], "test_share": 0.3},
             rule={"max_gap": 0.07},
@@ -65,11 +51,11 @@ def test_nothing_of_a_person_is_sent_or_outlasts_an_erasure(tmp_path, prefect_se
     assert judged["alarm"]
     assert project.command("export", "loans", "--output", tmp_path / "loans.zip").status == 0
 
-    assert kinds(marks_under(project.folder / "loans.csv")) == {"group", "id", "dropped"}
+    assert set(marks_under(project.folder / "loans.csv", tmp_path / "june.csv")) == set(MARKS)
     # The rows for a second look are there until they are erased, but for the dropped column.
-    assert kinds(marks_under(project.store)) == {"group", "id"}
+    assert set(marks_under(project.store)) == {"group", "id", "feature"}
     assert list(registry.rglob("audit.json"))
-    assert webhook.messages
+    assert "alarm on loans" in json.dumps(webhook.messages)
     assert run["run"].encode() in b"".join(
         file.read_bytes() for file in prefect_server.home.glob("prefect.db*")
     )
@@ -80,3 +66,4 @@ def test_nothing_of_a_person_is_sent_or_outlasts_an_erasure(tmp_path, prefect_se
 
     assert project.command("erase", "loans", "--by", "officer", "--reason", "Asked for.").status == 0
     assert not marks_under(project.store)
+    assert not [path for path in project.store.rglob("*") if path.suffix in (".parquet", ".npy")]

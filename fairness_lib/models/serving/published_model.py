@@ -125,7 +125,7 @@ class PublishedModel:
         places = Request(optional=self.ids).select(list(map(str, frame.columns)), "the frame")
         ids = {name: frame.iloc[:, found[0]].array for name, found in places.items()}
         answers = pd.DataFrame(self._with_ids(ids, decided), index=frame.index)
-        _warn(notes + unusual.notes())
+        _warn(notes + unusual.notes(quoting=True))
         return answers
 
     def decide(self, person: Mapping[str, Any], *, reasons: bool = False) -> dict[str, Any]:
@@ -181,7 +181,7 @@ class PublishedModel:
             unusual.add(matrix)
             decided = self._answers(matrix, groups, None, np.zeros(1, int), reasons)
         answers = {name: None if each[0] is pd.NA else each.tolist()[0] for name, each in decided.items()}
-        _warn(notes + unusual.notes())
+        _warn(notes + unusual.notes(quoting=True))
         return self._with_ids({key: person[key] for key in id_keys}, answers)
 
     def predict_files(
@@ -202,7 +202,7 @@ class PublishedModel:
                     answers = self._answers(*self._coded(table, opened.values, unusual), reasons)
                 yield pd.DataFrame(self._with_ids(ids, answers))
             notes += opened.notes
-            own = opened.values.notes() + unusual.notes() + unapplied
+            own = opened.values.notes() + unusual.notes(quoting=True) + unapplied
             notes += [f"{file.basename}: {note}" if len(files) > 1 else note for note in own]
         absent = [name for name in self.ids if name not in (present or ())]
         notes += [f"There is no id column {name!r}, so match the output by position." for name in absent]

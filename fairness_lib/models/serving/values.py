@@ -202,8 +202,8 @@ class UnusualValues:
         self._blank += np.isnan(matrix).sum(0)
         self._rows += len(matrix)
 
-    def notes(self, *, quoting: bool = True) -> list[str]:
-        """Return the warnings. Those that will be kept go without `quoting`, since a value is somebody's."""
+    def notes(self, *, quoting: bool = False) -> list[str]:
+        """Return the warnings. A value is somebody's, so `quoting` is only for those that nothing keeps."""
         features, share = self._usual.features, self._usual.blank
         throughout = (self._blank == self._rows) & (share**self._rows < _BY_CHANCE)
         blank = np.flatnonzero((self._blank > 0) & ((share == 0) | throughout))

@@ -7,6 +7,7 @@ from fairness_lib.report.wording.words import MEASURES, Wording, Words, fill
 from fairness_lib.text import count
 
 _FIGURES = MEASURES | {
+    "overrides": "share of decisions that are not the model's own",
     "group_mix": "share of all rows",
     "bad_rate": "share of bad outcomes among the selected",
     "observed_to_expected": "ratio of observed to expected outcomes",
@@ -15,8 +16,12 @@ _FIGURES = MEASURES | {
 _STYLES = {"mean_prediction": ".4g", "rmse": ".4g", "auc": ".3f", "observed_to_expected": ".2f"}
 
 
+def _whom(by: list[str], group: list[str]) -> str:
+    return f"For {group_name(by)} = {group_name(group)}" if by else "Overall"
+
+
 def _changed(*, kind: str, by: list[str], group: list[str], before: float, now: float, **more: Any) -> str:
-    whom = f"For {group_name(by)} = {group_name(group)}" if by else "Overall"
+    whom = _whom(by, group)
     if kind == "overrides":
         return f"{whom}, the model would have decided otherwise on {count(more['rows'], 'row')} ({now:.1%})."
     style = _STYLES.get(kind, ".1%")
@@ -45,6 +50,10 @@ WORDING: Wording = {
     "pooled_breach": _pooled,
     "at_step": lambda step, kind: f"That is at the step “{step_name({'step': step, 'kind': kind})}”.",
     "figure_changed": _changed,
+    "change_withheld": lambda kind, by, group: (
+        f"{_whom(by, group)}, the {_FIGURES[kind]} has changed. "
+        "The figures are withheld, since they are those of fewer than five people."
+    ),
     "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",
     # Notes on a window.

@@ -1,13 +1,21 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.governance.approvals import Act
+from fairness_lib.governance.gc import erase
 from fairness_lib.governance.recording import commit, propose
+from fairness_lib.jobs.extend import extend
 from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
-from support.lending import AUTO, Project, dataset_and_policy, loans
+from support.lending import AUTO, CUT_OFFS, Project, dataset_and_policy, loans
+from support.marks import marked, marks_in, marks_under
+from support.streams import Stream
 
 
 def run_on(folder, rows, more="", **tables):
@@ -68,3 +76,118 @@ def test_a_group_that_the_policy_names_keeps_its_name_and_a_rare_word_changes_no
     (own,) = (group for group in run["final"]["groups"] if group["group"] == ["diverse"])
     assert own["selection_rate"] is None
     assert (run["evidence"], run["verdict"]) == ("test", "inconclusive")
+
+
+def test_a_diagnosis_and_a_search_name_no_small_group(tmp_path):
+    rows = marked(loans(rows=4000, historical=1))
+    rows["region"] = np.resize(["north", "south"], len(rows))
+    more = "[sensitive.region]\n"
+    run, store = run_on(
+        tmp_path, rows, more, data={"drop": ["name"]}, rule={"by": ["sex", "region"]}, mitigation=CUT_OFFS
+    )
+    assert run["diagnosis"]
+    assert run["chosen"] != "baseline"
+    erase(store, "loans", Act("officer", "Asked for."))
+    assert not marks_under(tmp_path / "store")
+
+
+def test_a_later_look_names_no_small_group_of_either_batch(tmp_path):
+    tables = {"data": {"drop": ["name"], "test_share": 0.3}, "rule": {"max_gap": 0.07}}
+    first, store = run_on(
+        tmp_path, marked(loans(rows=1500)), gate={"max_looks": 3}, mitigation={"methods": []}, **tables
+    )
+    batch = marked(loans(rows=200, seed=3), 5000).replace("(?i)zq(group|job)", r"Zq\1 two", regex=True)
+    batch.to_csv(path := tmp_path / "more.csv", index=False)
+    run, _ = extend(store, first["run"], Snapshot.take([str(path)], tmp_path), "trainer")
+    assert run["look"]["number"] == 2
+    assert "dropped" not in marks_under(tmp_path / "store")
+    erase(store, "loans", Act("officer", "Asked for."))
+    assert not marks_under(tmp_path / "store")
+
+
+def test_a_window_hides_a_group_until_five_people_are_in_it(tmp_path):
+    stream, found = Stream(tmp_path), []
+    for people in (3, 1, 1, 5):
+        rows = stream.rows(400, 0.0)
+        rows.loc[: people - 1, "sex"] = "Zqgroup"
+        window = stream.judge(rows)
+        (own,) = (group for group in window["audit"]["groups"] if group["rows"] == people)
+        found.append((bool(marks_in(json.dumps(window).encode())), own["selection_rate"] is not None))
+    assert found == [(False, False), (False, False), (True, False), (True, True)]
+
+
+class Placed(Stream):
+    def rows(self, count, gap):
+        return super().rows(count, gap).assign(branch="town")
+
+
+def test_a_stratum_of_few_people_says_the_same_whatever_became_of_them(tmp_path):
+    stream, found = Placed(tmp_path, more='within = ["branch"]'), []
+    for selected in (0, 1):
+        rows = stream.rows(6000, 0.0)
+        rows.loc[:3, ["branch", "guarantor"]] = "farm", selected
+        rows.loc[:3, "sex"] = ["female", "male"] * 2
+        (rule,) = stream.judge(rows)["audit"]["rules"]
+        found.append([each for each in rule["strata"] if each["stratum"] != ["town"]])
+        assert not re.search(r"Nobody|100\.0%", json.dumps(rule))
+        erase(stream.live.store, "loans", Act("officer", "Asked for."))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("people", [4, 5])
+def test_an_alarm_on_few_people_in_one_stratum_is_raised_without_their_figures(tmp_path, people):
+    stream = Placed(tmp_path, more='within = ["branch"]', max_gap=0.02)
+    rows = stream.rows(3000, 0.0)
+    rows.loc[:1499, ["branch", "sex", "guarantor"]] = "farm", "male", 1
+    rows.loc[: people - 1, ["sex", "guarantor"]] = "female", 0
+    window = stream.judge(rows)
+    (alarm,) = (each for each in window["alarms"] if each["kind"] == "rule")
+    assert ("withheld" in alarm["detail"], "0.0%" in alarm["detail"]) == (people < 5, people >= 5)
+    assert window["trend"][-1]["observed"] == window["pooled"]["observed"] == [None if people < 5 else 1]
+
+
+def logged(stream, count, overruled=0):
+    """The first people are a group of their own, and were refused though the model selects them."""
+    rows = stream.rows(count, 0.0)
+    rows["favourable"] = rows["guarantor"]
+    rows.loc[: overruled - 1, ["sex", "guarantor", "favourable"]] = "Zqgroup", 1, 0
+    return rows
+
+
+def test_overrides_of_few_people_alarm_without_name_or_figure_and_that_alarm_can_end(tmp_path):
+    stream = Stream(tmp_path)
+    window = stream.judge(logged(stream, 1000, overruled=4))
+    (alarm,) = window["alarms"]
+    assert alarm["detail"].startswith("For sex = (small group 1), the share of decisions that are not")
+    changes = (*window["changes"], *window["pooled"]["changes"])
+    assert {each["kind"] for each in changes if each["group"] == alarm["group"]} == {"group_mix"}
+    assert [each["group"] for each in stream.judge(logged(stream, 1000))["ended"]] == [alarm["group"]]
+    erase(stream.live.store, "loans", Act("officer", "Asked for."))
+    assert not marks_under(Path(stream.live.store.location))
+
+
+def test_a_window_of_few_people_says_the_same_whatever_became_of_them(tmp_path):
+    stream, found = Stream(tmp_path), []
+    for selected, repaid in ((1, "yes"), (0, "no"), (1, "no")):
+        rows = stream.rows(3, 0.0).assign(sex=["female", "male", "male"], guarantor=selected, repaid=repaid)
+        window = stream.judge(rows.assign(favourable=selected))
+        found.append([window["audit"], window["alarms"], [each["now"] for each in window["changes"]]])
+        erase(stream.live.store, "loans", Act("officer", "Asked for."))
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.parametrize("people", [4, 5])
+def test_few_of_a_large_group_who_reach_a_stage_have_no_figures_there(tmp_path, people):
+    log = '[monitor]\ndecisions = { stages = ["screen", "offer"], favourable = ["yes"] }\n'
+    stream = Stream(tmp_path, training_rows=2000, more=log, max_gap=0.05)
+    rows = stream.rows(1000, 0.0).assign(screen="no", offer=None)
+    women, men = (rows.index[rows["sex"] == each] for each in ("female", "male"))
+    rows.loc[women[:people], ["screen", "offer"]] = "yes", "no"
+    rows.loc[men[:40], ["screen", "offer"]] = "yes", "yes"
+    window = stream.judge(rows)
+    (rule,) = window["audit"]["rules"]
+    at_offer = next(each for each in rule["steps"] if each["step"] == "offer")
+    assert at_offer["observed"] == (None if people < 5 else 1)
+    said = json.dumps([rule, [each for each in window["alarms"] if each["kind"] == "rule"]])
+    assert ("100.0%" in said) == (people >= 5)
+    assert None not in [each["selection_rate"] for each in window["audit"]["groups"]]

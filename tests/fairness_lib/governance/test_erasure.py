@@ -1,5 +1,6 @@
 """Rows go, the ledger says so, all else still works, and the gate excuses nothing for having forgotten."""
 
+import pkgutil
 import time
 
 import pytest
@@ -136,3 +137,23 @@ def test_erasing_takes_a_pinned_key_where_there_are_any(desk, tmp_path):
     desk.record(policy=policy_with(approvers={"officer": key_file(tmp_path / "key")}))
     assert (desk.decide("erase", "loans", by="officer").status, len(rows_in(desk))) == (3, 1)
     assert desk.decide("erase", "loans", "--key", tmp_path / "key", by="officer").status == 0
+
+
+@pytest.mark.parametrize("kind", ["svm.SVC", "svm.SVR", "linear_model.LogisticRegression"])
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_model_that_holds_its_rows_is_named(desk, tmp_path, kind):
+    to_onnx = pytest.importorskip("skl2onnx").to_onnx
+    rows = loans(rows=1000, proxy=0).dropna()
+    rows.to_csv(tmp_path / "loans.csv", index=False)
+    values = rows[["credit_score"]].to_numpy("f")
+    model = pkgutil.resolve_name(f"sklearn.{kind}")().fit(values, (rows["repaid"] == "yes").astype(int))
+    (tmp_path / "model.onnx").write_bytes(to_onnx(model, values[:1]).SerializeToString())
+    fitted = 'fitted = "model.onnx", high_score = "favourable", cutoff = 0.5'
+    text = POLICY.replace('kind = "logistic"', fitted).replace(
+        "row_id", 'features = ["credit_score"], row_id'
+    )
+    (policy := tmp_path / "policy.toml").write_text(text)
+    run = commit(desk.store, propose(desk.store, retrain(desk.store, load_policy(policy), "trainer")))
+    holds = "linear" not in kind
+    assert any("cannot be erased" in note for note in run["notes"]) == holds
+    assert desk.decide("erase", "loans", "--json").json["in_models"] == [run["run"]] * holds
