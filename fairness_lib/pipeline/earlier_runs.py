@@ -17,7 +17,6 @@ from fairness_lib.governance.state import model_of
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.function.answers import Function
 from fairness_lib.pipeline.cache import digest, estimator_code
-from fairness_lib.policy.inputs import USUAL_TEST_SHARE
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.data import DataFacts, Profile, TestShare, names_with
 from fairness_lib.records.evaluation import LiveComparison, ModelComparison
@@ -154,18 +153,11 @@ def _version_to_meet(store: Store, model: ModelHistory, hashes: RunIdentity) -> 
 
 
 def _kept_share(store: Store, policy: Policy, data_hash: str) -> float | None:
-    """Return the share of the model's last audited run, unless it is time to plan one.
-
-    A model whose share was never planned keeps it for good, unless its policy now says "auto".
-    """
+    """Return the share of the model's last audited run that drew one, unless it is time to plan one."""
     for run in reversed(model_of(store, policy.name).runs.values()):
-        if run.verdict is None:
-            continue
         with suppress(Refusal):
             record = run.record(store)
-            plans = "test_share" in record or policy.data.test_share == "auto"
-            if plans and run.passed and run.hashes["data"] != data_hash:
-                return None
-            share = record.get("test_share", record["policy"]["data"]["test_share"])
-            return USUAL_TEST_SHARE if share == "auto" else share
+            if run.verdict and Policy.from_record(record["policy"]).draws_a_share:
+                moves = run.passed and run.hashes["data"] != data_hash
+                return None if moves else record.get("test_share", record["policy"]["data"]["test_share"])
     return None

@@ -130,16 +130,14 @@ def test_the_published_bundle_is_the_step_that_passed_and_costs_less(mitigation,
 
 class TestPlannedShare:
     @staticmethod
-    def run(store, rows, limit=0.1, bias=0, **data):
+    def run(store, rows, limit=0.1, bias=0, tables=None, **data):
         simulation.loans(rows=rows, historical=bias).to_csv(source := f"{store.location}.csv", index=False)
         given = {
             "name": "loans",
             "data": {"label": "repaid", "favourable": "yes", "id": "applicant", **data},
             "sensitive": {"sex": {}},
             "rule": [{"metric": "demographic_parity", "by": "sex", "max_gap": limit}],
-            "model": {"kind": "logistic"},
-            "mitigation": {"methods": []},
-        }
+        } | (tables or {"model": {"kind": "logistic"}, "mitigation": {"methods": []}})
         submission = retrain(store, policy_from(given, Policy, source), "author")
         return commit(store, propose(store, replace(submission, draw=lambda _: "")))
 
@@ -152,11 +150,24 @@ class TestPlannedShare:
         assert runs[2]["repeated"]
         assert runs[3]["rows"]["test"] == pytest.approx(0.3 * 12_100, rel=0.05)
 
-    def test_a_model_whose_share_was_never_planned_keeps_it(self, tmp_path):
+    @pytest.mark.parametrize(
+        ("limit", "verdict", "share"), [(0.3, "pass", 0.5), (0.01, "inconclusive", 0.25)]
+    )
+    def test_a_share_that_was_given_is_kept_only_until_a_pass(self, tmp_path, limit, verdict, share):
         store = Store.open(tmp_path / "store", create=True)
-        first = self.run(store, 3000, limit=0.3, test_share=0.25)
-        assert (first["verdict"], "test_share" in first) == ("pass", False)
-        assert self.run(store, 3100)["rows"]["test"] == pytest.approx(0.25 * 3100, rel=0.1)
+        first = self.run(store, 3000, limit=limit, test_share=0.25)
+        assert (first["verdict"], "test_share" in first) == (verdict, False)
+        assert self.run(store, 3100)["test_share"] == share
+
+    def test_a_run_that_only_judged_a_fitted_model_leaves_the_share_to_be_planned(self, tmp_path):
+        (card := tmp_path / "card.csv").write_text(
+            "feature,bin,points\ndebt_ratio,<0.3,9\ndebt_ratio,>=0.3,1\n"
+        )
+        judging = {"model": {"fitted": str(card), "cutoff": 5, "high_score": "favourable", "unseen": True}}
+        store = Store.open(tmp_path / "store", create=True)
+        judged = self.run(store, 3000, tables=judging)
+        assert (judged["rows"]["test"], judged["verdict"]) == (3000, "inconclusive")
+        assert self.run(store, 3000, tables=judging | {"mitigation": {"methods": []}})["test_share"] == 0.5
 
     @pytest.mark.parametrize(
         ("rows", "share"), [(40_000, 0.2), (70_000, 0.3), (100_000, 0.3), (200_000, 0.2)]
