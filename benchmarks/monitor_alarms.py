@@ -17,14 +17,14 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from fairness_lib.audit.intervals import wilson, z_of
+from fairness_lib.audit.intervals import exact_reach, wilson, z_of
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.identity import Pool
 from fairness_lib.jobs import monitor
 from fairness_lib.monitoring import breaches
 from fairness_lib.monitoring.alarms import RECENT_WINDOWS, judge_pool, judge_window
-from fairness_lib.monitoring.changes import RELATIVE, exact_reach
+from fairness_lib.monitoring.changes import RELATIVE
 from fairness_lib.monitoring.window import evidence_of
 from fairness_lib.policy.schema import Policy
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,15 @@ def wilson(rate: Array, trials: Array, z: float) -> tuple[Array, Array]:
             return np.clip((shifted + z**2 / (2 * trials) - spread) / (1 + z**2 / trials), 0, share)
 
         return lower(rate), 1 - lower(1 - rate)
+
+
+def exact_reach(rate: Any, trials: Any, z: Any) -> tuple[Any, Any]:
+    """Return the distances down and up to Clopper and Pearson's bounds, which hold on the fewest rows."""
+    from scipy.special import betaincinv, ndtr
+
+    hits, misses, tail = rate * trials, (1 - rate) * trials, ndtr(-z)
+    low, short = np.nan_to_num([betaincinv(hits, misses + 1, tail), betaincinv(misses, hits + 1, tail)])
+    return rate - low, 1 - short - rate
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fairness_lib.data.identity import TrainingRows
 from fairness_lib.data.splits import day_number
 from fairness_lib.errors import InputError
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
+from fairness_lib.evaluation.outcomes import swaps
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -77,7 +78,8 @@ def _compare(
         return not_compared(statement("rival_objective_undefined", rival=who))
     detail = statement("compared", rival=who, objective=objective.name, contest=result)
     needs_scores = rival.scores is None and any(rule.metric == "calibration" for rule in policy.rule)
-    return {**result, "audit": None if needs_scores else rival.audit(dataset, policy), "detail": detail}
+    audit = None if needs_scores else rival.audit(dataset, policy)
+    return {**result, "audit": audit, "detail": detail, "swaps": swaps(other, own, policy.gate.confidence)}
 
 
 def mean_with_bounds(values: Array, clusters: Array | None, policy: Policy) -> tuple[float, float, float]:

@@ -18,7 +18,9 @@ from fairness_lib.data.guesses import readings_of
 from fairness_lib.evaluation import guards
 from fairness_lib.evaluation.comparison import against_incumbent, changes, gains
 from fairness_lib.evaluation.decisions import Decided, DecisionMaker, decide
+from fairness_lib.evaluation.outcomes import segments, swaps
 from fairness_lib.models.decider import Decider
+from fairness_lib.models.description import parts_of
 from fairness_lib.models.objective import Objective
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.steps import steps_of
@@ -125,7 +127,12 @@ def _weigh(
             *guards.constraint_guards(model, dataset, policy),
         ],
         "incumbent": against_incumbent(dataset, policy, Decided(final.positions, after.outcomes)),
+        "parts": parts_of(model),
+        "swaps": swaps(before, after, policy.gate.confidence),
     }
+    # The score of a function that decides is only its decision again.
+    if audit.get("mean_score") is not None and not policy.model.decides:
+        record["segments"] = segments(before, after, features, policy.gate.confidence)
     if dropped := guards.dropped_features(model):
         record["dropped"] = dropped
     return Output(record, {"decisions": pd.DataFrame({"row": final.positions, "outcome": after.outcomes})})

@@ -50,6 +50,10 @@ KINDS = {kind: place for added in FORMATS.values() for kind, place in added.item
 _KIND_AT = {f"{__package__}.{place}": kind for kind, place in KINDS.items()}
 
 
+def stored_kind(part: ModelPart) -> str:
+    return _KIND_AT[f"{type(part).__module__}:{type(part).__name__}"]
+
+
 def pack(content: Mapping[str, object], least: int = 1) -> Files:
     """Return the files that store these named parts and arrays.
 
@@ -63,7 +67,7 @@ def pack(content: Mapping[str, object], least: int = 1) -> Files:
     def written(value: Any, suffix: str) -> Any:
         if isinstance(value, ModelPart):
             value = value.stored()
-            used.add(kind := _KIND_AT[f"{type(value).__module__}:{type(value).__name__}"])
+            used.add(kind := stored_kind(value))
             own = {key: written(each, value.suffix) for key, each in value.contents().items()}
             return {"kind": kind, **own}
         if isinstance(value, np.ndarray):

@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import betaincinv, chdtri, ndtr
+from scipy.special import chdtri
 
 from fairness_lib.arrays import Array, day_text, finite_or_none
-from fairness_lib.audit.intervals import wilson, z_of
+from fairness_lib.audit.intervals import exact_reach, wilson, z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import RATES
@@ -63,13 +63,6 @@ def proportion(rate: float, trials: float) -> BoundedFigure:
         return rate - float(low), float(high) - rate
 
     return BoundedFigure(rate, reach)
-
-
-def exact_reach(rate: Any, trials: Any, z: Any) -> tuple[Any, Any]:
-    """Return the distances down and up to Clopper and Pearson's bounds, which hold on the fewest rows."""
-    hits, misses, tail = rate * trials, (1 - rate) * trials, ndtr(-z)
-    low, short = np.nan_to_num([betaincinv(hits, misses + 1, tail), betaincinv(misses, hits + 1, tail)])
-    return rate - low, 1 - short - rate
 
 
 def _exact(rate: float, trials: float, per: float = 1.0) -> BoundedFigure:

@@ -2,8 +2,9 @@
 
 from typing import NotRequired, TypedDict
 
-from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
+from fairness_lib.records.audit import AuditRecord, Condition, FinalAudit, Verdict
 from fairness_lib.records.data import CheckResult
+from fairness_lib.records.model import PartRecord
 from fairness_lib.statements import Text
 
 
@@ -26,6 +27,31 @@ class GroupChange(TypedDict):
     mean_change: float | None
 
 
+class Outcomes(TypedDict):
+    """Some rows, and the rate of the favourable label among the labelled. Few people have no rate."""
+
+    rows: int
+    labelled: int
+    label_rate: float | None
+    low: float | None
+    high: float | None
+
+
+class Swaps(TypedDict):
+    swapped_in: Outcomes
+    swapped_out: Outcomes
+
+
+class Segment(Outcomes):
+    """Rows whose mean score is outside their label rate's range. Scores are of the labelled among them."""
+
+    condition: Condition
+    mean_score: float
+    baseline_mean_score: float
+    selection_rate: float
+    baseline_selection_rate: float
+
+
 class Contest(TypedDict):
     """The candidate's objective against another model's on the same rows, with bounds on the difference."""
 
@@ -43,6 +69,7 @@ class ModelComparison(Contest):
 
     audit: AuditRecord | None
     detail: Text
+    swaps: NotRequired[Swaps | None]
 
 
 class LiveComparison(ModelComparison):
@@ -59,6 +86,11 @@ class Evaluation(TypedDict):
     objective: ObjectiveRecord
     changes: list[GroupChange]
     guards: list[CheckResult]
+    parts: list[PartRecord]
+    # Against the baseline. Null for numeric predictions.
+    swaps: Swaps | None
+    # Where scores are chances, and rows have labels.
+    segments: NotRequired[list[Segment]]
     incumbent: NotRequired[IncumbentComparison | None]
     # The features that the model does without, if any.
     dropped: NotRequired[list[str]]

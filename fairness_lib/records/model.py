@@ -2,6 +2,16 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from fairness_lib.statements import Text
+
+
+class PartRecord(TypedDict):
+    """One part of a model. Parts 1.1 and 1.2 make up part 1, and only a part that has none lists features."""
+
+    number: str
+    summary: Text
+    features: list[str]
+
 
 class CutoffRecord(TypedDict):
     group: list[str]

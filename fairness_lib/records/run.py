@@ -7,8 +7,15 @@ from fairness_lib.policy.training import Strength
 from fairness_lib.records.audit import AuditRecord, FinalAudit, Verdict
 from fairness_lib.records.data import CheckResult, FileRecord, FittedRecord, RowCounts
 from fairness_lib.records.diagnosis import Diagnosis
-from fairness_lib.records.evaluation import GroupChange, IncumbentComparison, LiveComparison, ObjectiveRecord
-from fairness_lib.records.model import Thresholds
+from fairness_lib.records.evaluation import (
+    GroupChange,
+    IncumbentComparison,
+    LiveComparison,
+    ObjectiveRecord,
+    Segment,
+    Swaps,
+)
+from fairness_lib.records.model import PartRecord, Thresholds
 from fairness_lib.records.search import Alternatives, CandidateRecord, FrontierPoint
 from fairness_lib.statements import Text
 
@@ -137,6 +144,9 @@ class RunDraft(TypedDict):
     alternatives: NotRequired[Alternatives]
     # The features that the chosen model does without, though the baseline reads them.
     dropped: NotRequired[list[str]]
+    parts: NotRequired[list[PartRecord]]
+    swaps: NotRequired[Swaps | None]
+    segments: NotRequired[list[Segment]]
     # Where the policy allows more than one look.
     look: NotRequired[LookRecord]
 

@@ -20,6 +20,7 @@ from fairness_lib.report.formatting import capital, moment, whole
 from fairness_lib.report.sections import groups, monitoring, provenance, rules, run, search
 from fairness_lib.report.sections.audit_summary import audit_summary, harm_section, rows_wanted, subject_of
 from fairness_lib.report.sections.diagnosis import diagnosis_section
+from fairness_lib.report.sections.outcomes import turn_out_section
 from fairness_lib.report.sections.run_summary import how_to_extend, run_summary
 from fairness_lib.report.views import as_trained, results_of
 from fairness_lib.report.wording.table import say
@@ -132,6 +133,7 @@ def _run_sections(
         groups.scores_section(final, before),
         harm_section(final),
         run.changes_section(trained),
+        turn_out_section(trained),
         search.alternatives_section(trained),
         search.walk_section(trained),
         run.checks_section(record),

@@ -9,6 +9,7 @@ from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import Badge, Bars, Block, Chart, Notes, ReportTable, Row, Section
 from fairness_lib.report.formatting import capital, group_name, some, span, style_for, whole, words
 from fairness_lib.report.sections.audit_summary import knockouts_in_words, rows_wanted
+from fairness_lib.report.sections.outcomes import swaps_table
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.views import MOST_PLOTTED, THIS_MODEL, TrainedRun
 from fairness_lib.statements import Text, passage
@@ -122,7 +123,13 @@ def thresholds_section(run: RunRecord) -> Section | None:
     rows = [Row([name], {**cells}) for name, cells in figures.items()]
     table = ReportTable("Cut-offs", [capital(group) or "For"], rows)
     lead = " ".join([lead, *knockouts_in_words(thresholds.get("refuse", {}))])
-    return Section("How it decides", lead, [table if rows else Notes("", ["There is no cut-off."])])
+    blocks: list[Block] = [table if rows else Notes("", ["There is no cut-off."])]
+    if parts := run.get("parts"):
+        note = "Part 1 gives the score. A weight on a chance applies to its log-odds."
+        note += " Parts from 2 on infer the group, for the cut-off." if thresholds["inferred"] else ""
+        rows = [Row([each["number"], each["summary"], ", ".join(each["features"])]) for each in parts]
+        blocks.append(ReportTable("The model's parts", ["Part", "What it is", "Reads"], rows, note))
+    return Section("How it decides", lead, blocks)
 
 
 def comparison_section(run: TrainedRun, *, trial: bool) -> Section:
@@ -156,9 +163,10 @@ def _comparison(
         "Range": span(other["low"], other["high"], style),
     }
     table = ReportTable(title, ["Measure"], [Row([capital(name)], figures)], passage(said))
+    blocks = [table, *swaps_table(other.get("swaps"), rival.lower())]
     if other["audit"] is None:
-        return [table]
-    return [table, rules_table(other["audit"], title=f"{title}, under this policy's rules")]
+        return blocks
+    return [*blocks, rules_table(other["audit"], title=f"{title}, under this policy's rules")]
 
 
 def _changes_chart(changes: list[GroupChange], kind: DecisionKind) -> Chart:

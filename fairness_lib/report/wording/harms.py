@@ -46,7 +46,7 @@ def _flipped(*, by: list[str], groups: list[list[str]], cases: int, **test: floa
 
 def _slice(*, attribute: str, groups: dict[str, str], conditions: list[Condition], **facts: Any) -> str:
     where = [f"{name} is {group}" for name, group in groups.items() if name != attribute]
-    where += map(_condition, conditions)
+    where += map(condition_in_words, conditions)
     peers = f"whose {attribute} is {some(facts['peers'])}" if facts["peers"] else f"of another {attribute}"
     sides = [
         f"{named([attribute], [groups[attribute]])} ({facts['rows']:,} rows)",
@@ -56,7 +56,7 @@ def _slice(*, attribute: str, groups: dict[str, str], conditions: list[Condition
     return f"{'Where ' + ' and '.join(where) if where else 'Over all rows'}, {figures}."
 
 
-def _condition(condition: Condition) -> str:
+def condition_in_words(condition: Condition) -> str:
     """Word a condition, as in "age is over 26"."""
     if "above" not in condition:
         return f"{condition['feature']} is {condition.get('equals', 'missing')}"

@@ -12,6 +12,7 @@ from fairness_lib.report.wording import (
     gate,
     harms,
     monitoring,
+    parts,
     run,
     search,
 )
@@ -21,7 +22,7 @@ from fairness_lib.statements import Statement, Text, is_statement
 # The signer reads what was found. The owner, who reads JSON and the terminal, is also told what to do.
 Audience = Literal["signer", "owner"]
 
-_TOPICS = (audit, checks, data, diagnosis, evaluation, gate, harms, monitoring, run, search)
+_TOPICS = (audit, checks, data, diagnosis, evaluation, gate, harms, monitoring, parts, run, search)
 WORDING: Wording = {"passage": "{parts:sentences}"} | {
     code: row for topic in _TOPICS for code, row in topic.WORDING.items()
 }

@@ -6,9 +6,11 @@ import pytest
 from scipy.stats import binom
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
+from fairness_lib.data.features import Schema
 from fairness_lib.evaluation.decisions import Decided
 from fairness_lib.evaluation.final_audit import evaluate
 from fairness_lib.evaluation.guards import better_than_chance
+from fairness_lib.models.scorer import Blend
 from fairness_lib.report.wording import worded
 from support.lending import dataset_and_policy, loans
 
@@ -18,7 +20,8 @@ FRAME = loans(10_000, historical=1)
 def answering(outcomes, policy):
     """A model that gives these outcomes for the test rows."""
     answers = pd.DataFrame(dict.fromkeys(["favourable", "score", "prediction"], outcomes))
-    return SimpleNamespace(kind=policy.kind, decide=lambda _: answers, scorer=SimpleNamespace(ignored=()))
+    stored = {"scorer": Blend([], []), "cutoffs": None, "schema": Schema(())}
+    return SimpleNamespace(kind=policy.kind, decide=lambda _: answers, **stored)
 
 
 def judged(final, baseline=None, frame=FRAME, **tables):

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest, norm
 
+from fairness_lib.audit.intervals import exact_reach
 from fairness_lib.data.identity import exposed_rows, exposure_of, id_keys
 from fairness_lib.data.simulation import loans
 from fairness_lib.errors import InputError
 from fairness_lib.governance.loading import open_model
 from fairness_lib.jobs import monitor
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.monitoring.changes import exact_reach
 from fairness_lib.policy.loading import load_policy
 from fairness_lib.report.views import code_of
 from fairness_lib.statements import with_codes

@@ -72,3 +72,25 @@ def test_the_review_has_before_and_after_and_the_live_model(run_of):
     assert ["demographic parity by sex", "gap ≤ 0.1", *gaps] in [row[:4] for row in page.rows]
     assert run["champion"]["detail"] in page.text
     assert ["Bundle", run["hashes"]["bundle"]] in page.rows
+
+
+def test_the_card_has_the_parts_the_swaps_and_the_segments(run_of):
+    run = run_of("challenger")
+    segment = run["swaps"]["swapped_in"] | {
+        "condition": {"feature": "debt_ratio", "above": 0.45, "at_most": None},
+        "label_rate": 0.77, "mean_score": 0.85, "baseline_mean_score": 0.76,
+        "selection_rate": 0.69, "baseline_selection_rate": 0.39,
+    }  # fmt: skip
+    rows = rendered(model_card(run | {"segments": [segment]}, [])).rows
+    (debt,) = [row for row in rows if row[0] == "debt_ratio is over 0.45"]
+    assert [debt[3], *debt[5:]] == ["77.0%", "85.0%", "69.0%", "76.0%", "39.0%"]
+    assert ["A linear model.", ", ".join(run["parts"][-1]["features"])] in [row[1:] for row in rows]
+    assert "credit_score" in run["parts"][-1]["features"]
+
+    by_sex = [change for change in run["changes"] if change["by"] == ["sex"]]
+    for side, key in (("in", "gained"), ("out", "lost")):
+        shown = [int(row[1]) for row in rows if row[0].startswith(f"Swapped {side}")]
+        assert shown == [
+            sum(each[key] for each in by_sex),
+            *(run[rival]["swaps"][f"swapped_{side}"]["rows"] for rival in ("champion", "incumbent")),
+        ]
