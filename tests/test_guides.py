@@ -1,6 +1,8 @@
 """The guides to lending and hiring work as written, and print what their pages show."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -81,6 +83,28 @@ def test_the_guide_to_lending(monkeypatch, prefect_server):
     for _ in ("run", "extend"):
         reader.step()
     assert not reader.steps
+
+
+@pytest.mark.server
+def test_the_lenders_guide_to_a_function(monkeypatch, prefect_server):
+    page = DOCS / "function.md"
+    reader, (strategy, steps, training, overriding, *_) = Reader(page, monkeypatch), blocks(page, "python")
+    reader.step()
+    for name, text in {"strategy.py": strategy, "steps.py": steps, "train.py": training}.items():
+        Path(name).write_text(text)
+    subprocess.run([sys.executable, "train.py"], check=True)
+    Path("policy.toml").write_text(blocks(page, "toml")[1])
+    for _ in ("run", "approve and predict"):
+        reader.step()
+    may, decided = pd.read_csv("may.csv"), pd.read_csv("decided.csv")
+    reached = (decided.model_score < 0.5).astype(int) + (decided.model_score < 0.3)
+    assert decided.level.map(["decline", "refer", "approve"].index).equals(reached * (1 - may.bankrupt))
+
+    exec(overriding, {})
+    reader.step()
+    assert not reader.steps
+    Path("steps.py").write_text(steps.replace("640", "600"))
+    assert fairgate("predict", "loans", "may.csv", "--output", "again.csv").status == 3
 
 
 def test_the_guide_to_hiring(monkeypatch):

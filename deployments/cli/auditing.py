@@ -22,7 +22,7 @@ from fairgate.deployments.cli.common import (
     show_json,
 )
 from fairgate.tasks.progress import progress_bar, tell
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, Refusal
 from fairness_lib.text import count
 
 if TYPE_CHECKING:
@@ -140,6 +140,7 @@ def monitor(
     ] = False,
 ) -> None:
     """Audit the live model on new rows, and raise an alarm if it treats a group otherwise than before."""
+    from fairgate.tasks.notify import send
     from fairness_lib.data.tables.sources import Snapshot
     from fairness_lib.governance.loading import open_model
     from fairness_lib.governance.state import model_of
@@ -150,8 +151,12 @@ def monitor(
     stated, rules, opened = spelling.stated(), open_policy(policy), shared.opened
     _files(data)
     window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
-    model = open_model(opened, rules.name, version, serving=False)
-    document = monitor_window(opened, rules, model, window, label_files, stated)
+    try:
+        model = open_model(opened, rules.name, version, serving=False)
+        document = monitor_window(opened, rules, model, window, label_files, stated)
+    except Refusal as refusal:
+        send(rules, [f"fairgate: {rules.name} cannot be monitored.", str(refusal)])
+        raise
     deliver_notices(opened, rules, _raise_alarm)
     if shared.as_json:
         show_json(document)

@@ -271,7 +271,7 @@ def read_again(
 
 def _roles(policy: Policy) -> list[str]:
     """Columns that have another job, and so are not features unless listed."""
-    data, decisions = policy.data, policy.incumbent
+    data, decisions = policy.data, policy.decisions
     as_features = sensitive_features(policy)
     named = [data.label, *id_columns(data), *data.links.values(), data.weight, data.time, data.split]
     named += [*decisions.columns, decisions.score, decisions.pool] if decisions else []

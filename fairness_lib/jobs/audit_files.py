@@ -138,12 +138,11 @@ def audit_files(
         if basis and basis.notes():
             notes.append(statement("ll144_notes", notes=basis.notes()))
         audit = with_harms(judge(evidence), evidence, *_features(sample, policy))
+        guessed = guess_notes([each for each in readings if each.guess not in notes], audit)
         found = cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": tally.excluded,
-            "notes": without_repeats(
-                [*guess_notes([each for each in readings if each.guess not in notes], audit), *notes]
-            ),
+            "notes": without_repeats([*guessed, *notes]),
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
@@ -221,11 +220,8 @@ class PartTally:
         self.unscored = self.unscored or other.unscored
         self.rounded |= other.rounded
         if len(other.counts):
-            self._count(other.counts)
-
-    def _count(self, more: pd.DataFrame) -> None:
-        """Add counts. Once scores would make them grow with the file, round all scores."""
-        self.counts = _summed(pd.concat([self.counts, more]) if len(self.counts) else more)
+            self.counts = _summed(pd.concat([each for each in (self.counts, other.counts) if len(each)]))
+        # Once scores would make the counts grow with the file, all scores are rounded.
         if "score" in self.counts and (self.rounded or len(self.counts) > MOST_EXACT_ROWS):
             self.rounded, scores = True, rounded(self.counts["score"].to_numpy())
             if not np.array_equal(scores, self.counts["score"], equal_nan=True):
@@ -352,19 +348,12 @@ def _features(sample: Table | None, policy: Policy) -> tuple[pd.DataFrame, Audit
 
 def _lists(policy: Policy) -> list[Listed]:
     """Return each column that is read by a list of favourable values, with the list's key and values."""
-    lists = reversed(listed_values(policy))
-    return [entry for entry in lists if entry[1] in ("decisions.favourable", "data.favourable")]
+    return [entry for entry in reversed(listed_values(policy)) if entry[1].endswith(".favourable")]
 
 
 def _evidence(rows: AuditRows, policy: Policy) -> Evidence:
-    timeline = None if rows.days is None else Timeline(rows)
-    return Evidence(
-        rows,
-        policy.rule,
-        policy.gate.plain_standard(),
-        timeline=timeline,
-        excluded_by=list(policy.data.exclude),
-    )
+    timeline, standard = None if rows.days is None else Timeline(rows), policy.gate.plain_standard()
+    return Evidence(rows, policy.rule, standard, timeline=timeline, excluded_by=list(policy.data.exclude))
 
 
 def _read(
@@ -461,9 +450,8 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartT
             f'To leave such rows out, and count them, set exclude = {{ "{decisions.columns[0]}" = [""] }}.'
         )
     labels = read_labels(table, data, whole=False) if data.label else None
-    rows = replace(
-        rows_of(table, policy, outcomes, labels, None), pools=read_sets(table, decisions.pool, "pool")
-    )
+    pools = read_sets(table, decisions.pool, "pool")
+    rows = replace(rows_of(table, policy, outcomes, labels, None), pools=pools)
     rows = rows.stepped(decisions.steps, outcomes) if decisions.steps else rows
     tally = PartTally(
         excluded=len(everyone) - len(table),

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
+from fairness_lib.data.columns import read_reached
 from fairness_lib.data.ingest import read_again
+from fairness_lib.data.knockouts import refusals
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.policy.inputs import Decisions
@@ -25,21 +26,29 @@ def answered_rows(
     from fairness_lib.models.training.baseline import as_it_is, ingest_answers
 
     data = policy.data.model_copy(update={"window": None, "split": None, "test": "hash", "test_from": None})
-    judged = policy.model_copy(update={"data": data, "decisions": None, "mitigation": Mitigation(budget=0)})
+    given, model = (policy.decisions or Decisions()).model_copy(update={"trained_until": None}), policy.model
+    if policy.top:  # No cut-off decides, so any will do.
+        model = model.model_copy(update={"cutoff": None, "selection_rate": (0.5,), "levels": ()})
+    changes = {"data": data, "model": model, "decisions": given, "mitigation": Mitigation(budget=0)}
+    judged = policy.model_copy(update=changes)
     dataset, sides = ingest_answers(judged, snapshot, keep_in)
     answers = as_it_is(dataset, judged).decide(dataset.inputs(np.arange(len(dataset))))
     answers.index = sides.index[sides["side"] != "excluded"]
+    pool, repeats, names = given.pool, dataset.facts["fitted"]["repeats"], dataset.schema.given.names
+    table = read_again(sides.assign(side="test"), judged, snapshot, names, [pool] if pool else [])
+    table.notes.append(statement("function_answered", function=model.function, **repeats))
 
+    if top := policy.top:
+        scores = answers["model_score"] * (1 if model.high_score == "favourable" else -1)
+        # Those who are knocked out take nobody's place.
+        frame = table.frame.assign(**{_SCORE: scores.mask(refusals(table, model.refuse).any(axis=1))})
+        chosen = read_reached(replace(table, frame=frame), Decisions(column=_SCORE, pool=pool, top=top))
+        answers["favourable"] = np.nan_to_num(chosen[answers.index])
     if policy.kind.regression:
-        columns, decisions = {_DECISION: answers["prediction"]}, Decisions(column=_DECISION)
-    elif levels := policy.model.levels:
-        columns, decisions = {_DECISION: answers["level"]}, Decisions(column=_DECISION, levels=levels)
+        columns, decisions = {"prediction": _DECISION}, Decisions(column=_DECISION)
     else:
-        columns, decisions = {_DECISION: answers["favourable"]}, Decisions(column=_DECISION, favourable=(1,))
-    if policy.model.high_score and not policy.kind.regression:
-        columns[_SCORE], decisions = answers["score"], decisions.model_copy(update={"score": _SCORE})
-    table = read_again(sides.assign(side="test"), judged, snapshot, dataset.schema.given.names)
-    repeats = dataset.facts["fitted"]["repeats"]
-    notes = [*table.notes, statement("function_answered", function=policy.model.function, **repeats)]
-    table = replace(table, frame=table.frame.join(pd.DataFrame(columns)), notes=notes)
+        columns = {"level" if model.levels else "favourable": _DECISION, "score": _SCORE}
+        reading = {"levels": model.levels} if model.levels else {"favourable": (1,)}
+        decisions = Decisions(column=_DECISION, score=model.high_score and _SCORE, pool=pool, **reading)
+    table = replace(table, frame=table.frame.join(answers[list(columns)].rename(columns=columns)))
     return policy.model_copy(update={"decisions": decisions}), table, repeats

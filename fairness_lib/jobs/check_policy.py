@@ -31,7 +31,7 @@ def try_policy(policy: Policy, store: Store) -> Readiness:
     try:
         dataset, _ = read_dataset(settled, sources)
     except NothingToLearn:
-        if policy.incumbent is None:
+        if policy.decisions is None:
             raise
         return _audit_readiness(policy, sources.snapshot)
     check_trainable(policy)

@@ -87,6 +87,9 @@ def read_dataset(policy: Policy, sources: Sources) -> tuple[Dataset, pd.DataFram
         return reading.ingest(policy, sources.snapshot)
     from fairness_lib.models.training.baseline import ingest_answers, ingest_for
 
+    pooled = policy.decisions and policy.decisions.pool
+    if pooled and (not policy.incumbent or (policy.top and not policy.model.fixes_cutoff)):
+        raise reading.NothingToLearn("a model decides each row alone. To judge pools, use `fairgate audit`.")
     if sources.fitted is None:
         return ingest_answers(policy, sources.snapshot, sources.store.folder if sources.store else None)
     return ingest_for(sources.fitted, policy, sources.snapshot)

@@ -169,7 +169,7 @@ class Attribute(PolicyTable):
 class Decisions(PolicyTable):
     """[decisions]: a column of decisions or scores made elsewhere, and which are favourable.
 
-    With a fitted model, the table may hold `trained_until` alone.
+    A model made elsewhere needs no column for `trained_until`, nor a function for `pool` and `top`.
     """
 
     column: str = ""
@@ -191,7 +191,7 @@ class Decisions(PolicyTable):
             raise ValueError("top needs pool and column, and is a whole number of people or a share under 1")
         if self.stages and (self.column or self.levels or self.favourable_from == "median"):
             raise ValueError("stages stands in place of column, and takes neither levels nor a median")
-        if not self.columns and (self.readings or self.score or self.pool or not self.trained_until):
+        if not self.columns and (self.readings > bool(self.top) or self.score):
             raise ValueError("column is required")
         return self
 

@@ -43,8 +43,8 @@ class Monitor(Schedule):
     @field_validator("decisions")
     @classmethod
     def _only_decisions(cls, log: Decisions | None) -> Decisions | None:
-        if log and (log.score or log.trained_until):
-            raise ValueError("a log takes neither score nor trained_until: those are the live version's")
+        if log and (log.score or log.trained_until or not log.columns):
+            raise ValueError("a log needs its column, and takes neither score nor trained_until")
         return log
 
     @model_validator(mode="after")

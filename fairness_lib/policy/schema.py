@@ -91,10 +91,8 @@ class Policy(PolicyTable):
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
         if self.data.pair and self._weighs_rows:
             raise ValueError("pair takes neither weight nor probabilities")
-        for key, decisions in (
-            ("[decisions]", self.incumbent),
-            ("monitor.decisions", self.monitor.decisions),
-        ):
+        tables = {"[decisions]": self.decisions, "monitor.decisions": self.monitor.decisions}
+        for key, decisions in tables.items():
             if decisions and (problem := self.problem_with(decisions)):
                 raise ValueError(f"{key} {problem}")
         model = self.model
@@ -113,7 +111,7 @@ class Policy(PolicyTable):
     def problem_with(self, decisions: Decisions) -> str | None:
         """Return why decisions that are read in this way cannot be judged by this policy, if they cannot."""
         yes_or_no = self.kind is DecisionKind.YES_OR_NO
-        if yes_or_no and not decisions.readings:
+        if yes_or_no and decisions.columns and not decisions.readings:
             return "needs favourable, favourable_below, favourable_from, levels or top"
         if decisions.pool and (self._weighs_rows or not yes_or_no):
             return "has a pool, and pool takes none of weight, probabilities and better"
@@ -125,21 +123,23 @@ class Policy(PolicyTable):
 
     @model_validator(mode="after")
     def _a_fitted_model_is_described(self) -> Self:
-        model, data = self.model, self.data
+        model, data, decisions = self.model, self.data, self.decisions
+        if decisions and not decisions.columns:
+            ranks = model.function and (self.top or not decisions.top)
+            if not (ranks if decisions.pool else model.made_elsewhere and decisions.trained_until):
+                raise ValueError("decisions.column is required. With a function's scores, top needs none")
         if not model.made_elsewhere:
-            if self.decisions and not self.incumbent:
-                raise ValueError("decisions.column is required, unless the table describes model.fitted")
             if not self.mitigation.budget:
                 raise ValueError("mitigation.budget = 0 trains nothing, so it needs model.fitted or function")
             return self
         if self.gate.evidence == "cross_fit":
             raise ValueError('a fitted model cannot be refitted for each fold: set gate.evidence = "test"')
-        if self.decisions and self.decisions.trained_until and not data.time:
+        if decisions and decisions.trained_until and not data.time:
             raise ValueError("decisions.trained_until needs data.time, to tell which rows came later")
         if model.decides:
             if model.fixes_cutoff or data.better or self.trains:
                 raise ValueError("a cut-off, a search or data.better needs scores: set model.high_score")
-        elif not data.better and not model.fixes_cutoff:
+        elif not (data.better or model.fixes_cutoff or self.top):
             key = "fitted" if model.fitted else "high_score"
             raise ValueError(f"model.{key} needs cutoff, on that model's own scale, or selection_rate")
         if data.better and (data.better == "higher") != (model.high_score == "favourable"):
@@ -184,6 +184,12 @@ class Policy(PolicyTable):
     def incumbent(self) -> Decisions | None:
         """[decisions], where it names a column of decisions made elsewhere."""
         return self.decisions if self.decisions and self.decisions.columns else None
+
+    @property
+    def top(self) -> float | None:
+        """How many of each pool an audit selects by the function's scores, in place of any cut-off."""
+        scores = self.model.function and self.model.high_score
+        return self.decisions.top if self.decisions and scores else None
 
     @property
     def trains(self) -> bool:

@@ -18,7 +18,7 @@ from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import FOR_THE_OWNER, Notes, Report, Section, Summary
 from fairness_lib.report.formatting import capital, moment, whole
 from fairness_lib.report.sections import groups, monitoring, provenance, rules, run, search
-from fairness_lib.report.sections.audit_summary import audit_summary, harm_section, rows_wanted, subject_of
+from fairness_lib.report.sections.audit_summary import audit_subject, audit_summary, harm_section, rows_wanted
 from fairness_lib.report.sections.diagnosis import diagnosis_section
 from fairness_lib.report.sections.outcomes import turn_out_section
 from fairness_lib.report.sections.run_summary import how_to_extend, run_summary
@@ -59,8 +59,8 @@ def trial_report(record: RunRecord, outlook: Text) -> Report:
 
 def audit_report(audit: FilesAudit, policy: PolicyRecord) -> Report:
     """Return the report of an audit of decisions made elsewhere."""
-    audit, read = with_codes(audit), Policy.from_record(policy)
-    summary = audit_summary(audit, subject_of(read.data, read.decisions))
+    audit = with_codes(audit)
+    summary = audit_summary(audit, audit_subject(Policy.from_record(policy)))
     return _report(audit["name"], ["Fairness audit"], summary, _audit_sections(audit, summary, policy))
 
 

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ from fairness_lib.data.tables.headers import GIVEN
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import FunctionChanged, InputError, NotAllowed, listing
 from fairness_lib.models.function import progress
-from fairness_lib.models.function.cells import as_batch, cells_of, made_up
-from fairness_lib.models.function.process import Process
+from fairness_lib.models.function.cells import cells_of, made_up
+from fairness_lib.models.function.process import Process, failure
 from fairness_lib.policy.training import Model
 from fairness_lib.records.data import CellKind, FunctionPaper, Repeats
 from fairness_lib.records.output import Files
@@ -88,9 +88,7 @@ class Function:
         try:
             expected, again = self.ask(probes), self.ask(probes)
         except InputError as error:
-            raise InputError(
-                f"{error}\nIt was given made-up rows, with each column's usual values."
-            ) from None
+            raise InputError(f"{error}\nIt was given made-up rows of each column's usual values.") from None
         model, steady = self.process.model, not self._differing(expected, again)
         terms = [model.function, model.python, model.levels, model.high_score]
         identity = hash_of([terms, self.process.hashes, steady and expected.tolist()])
@@ -116,9 +114,7 @@ class Function:
             hashes=hashes,
             columns=self.kinds,
             answer=ANSWER + hash_of([terms, hashes])[:12],
-            probes={
-                str(name): [None if pd.isna(cell) else cell for cell in own] for name, own in probes.items()
-            },
+            probes=cast(dict[str, list[Any]], probes.where(probes.notna(), None).to_dict("list")),
             answers=expected.tolist() if steady and not differing else None,
         )
         return given, repeats, paper
@@ -133,16 +129,10 @@ class Function:
         return np.concatenate(found)
 
     def _batch(self, cells: pd.DataFrame, kept: "_Kept | None" = None) -> Array:
-        batch, model = as_batch(cells, self.kinds), self.process.model
+        batch = json.dumps({"cells": cells.to_dict("list"), "kinds": self.kinds}).encode()
         if kept and (found := kept.find(batch)) is not None:
             return found
-        given = self.process.call(batch)
-        try:
-            if len(given) != len(cells):
-                raise InputError(f"gave {len(given):,} answers to {len(cells):,} rows.")
-            numbers = _as_numbers(given, model)
-        except InputError as error:
-            raise InputError(f"model.function: {model.function} {error}", keys=["model.function"]) from None
+        numbers = _as_numbers(self.process.call(batch), len(cells), self.process.model)
         if kept:
             kept.add(batch, numbers)
         return numbers
@@ -182,10 +172,12 @@ class _Kept:
         return name
 
 
-def _as_numbers(given: list[Any], model: Model) -> Array:
+def _as_numbers(given: list[Any], rows: int, model: Model) -> Array:
     """Read answers as the policy describes them. None is guessed at, and no row is passed over."""
+    if len(given) != rows:
+        raise failure(model, f"gave {len(given):,} answers to {rows:,} rows.")
     if blank := sum(each is None or each == "" for each in given):
-        raise InputError(f"left {blank:,} of {len(given):,} rows without an answer. Every row needs one.")
+        raise failure(model, f"left {blank:,} of {rows:,} rows without an answer. Every row needs one.")
     if model.high_score:
         wanted = "With model.high_score, it must give finite numbers."
         numbers = [each if type(each) in (int, float) else np.nan for each in given]
@@ -197,5 +189,5 @@ def _as_numbers(given: list[Any], model: Model) -> Array:
         wanted = "Give true for favourable, or else false. Names need model.levels, and numbers high_score."
         numbers = [each if type(each) is bool else np.nan for each in given]
     if (odd := ~np.isfinite(found := np.array(numbers, float))).any():
-        raise InputError(f"answered {listing([given[odd.argmax()]])}. {wanted}")
+        raise failure(model, f"answered {listing([given[odd.argmax()]])}. {wanted}")
     return found

@@ -1,6 +1,5 @@
 """The rows that a function is given: the feature columns as the file has them, and some made-up ones."""
 
-import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,33 +40,27 @@ def kinds_of(table: Table, names: Sequence[str], *, typed: bool) -> dict[str, Ce
 
 
 def cells_of(table: Table, kinds: dict[str, CellKind]) -> pd.DataFrame:
-    """Return a table's rows as plain values. A code that the policy lists as missing stays that code."""
+    """Return a table's rows as plain values, with text trimmed. A code for a missing value stays."""
     columns = {}
     for name, kind in kinds.items():
         codes, values = distinct(given := table[GIVEN + name])
         if kind in ("number", "whole"):
-            as_written = spread(
-                pd.to_numeric(values.astype(object), errors="coerce").astype(float), codes, np.nan
-            )
+            as_written = pd.to_numeric(values.astype(object), errors="coerce").astype(float)
             read = to_numbers(table[name], widen=False)
-            numbers = np.where(np.isnan(read), as_written, read)
+            numbers = np.where(np.isnan(read), spread(as_written, codes, np.nan), read)
             cells = numbers.astype(object)
             if kind == "whole":
                 cells[numbers % 1 == 0] = list(map(int, numbers[numbers % 1 == 0]))
         else:
-            texts = [cell_text(value) or np.nan for value in values]
+            texts = [cell_text(value).strip() or np.nan for value in values]
             if kind == "flag":
-                known = {**_FLAGS, "1": True, "0": False, "nan": np.nan, "": np.nan}
-                if odd := [text for text in texts if str(text).strip().lower() not in known]:
+                known = {**_FLAGS, "1": True, "0": False, "nan": np.nan}
+                if odd := [text for text in texts if str(text).lower() not in known]:
                     raise InputError(f"column {name!r} held true and false, and now has {listing(odd, 3)}.")
-                texts = [known[str(text).strip().lower()] for text in texts]
+                texts = [known[str(text).lower()] for text in texts]
             cells = np.array([*texts, np.nan], object)[codes]
         columns[name] = pd.Series(cells, given.index, object)
     return pd.DataFrame(columns)
-
-
-def as_batch(cells: pd.DataFrame, kinds: dict[str, CellKind]) -> bytes:
-    return json.dumps({"cells": {name: own.tolist() for name, own in cells.items()}, "kinds": kinds}).encode()
 
 
 def made_up(cells: pd.DataFrame, schema: Schema) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
@@ -35,7 +36,9 @@ class Process:
 
     def __init__(self, model: Model, folder: Path, approved: dict[str, str] | None = None) -> None:
         self.model, self.folder, self._approved = model, folder.resolve(), approved
-        self.hashes = dict(approved or self._listed())
+        if not approved and (absent := [name for name in model.files if not self._within([name])]):
+            raise InputError(f"model.files: there is no file {absent[0]!r} in {self.folder}.")
+        self.hashes = dict(approved or {path: _digest(folder / path) for path in self._within(model.files)})
         self._lock, self._owner = threading.Lock(), 0
 
     def call(self, batch: bytes) -> list[Any]:
@@ -64,7 +67,7 @@ class Process:
         """Return those of the function's files, or of these, that are changed, gone or new."""
         hashes = hashes or self.hashes
         paths = {*hashes, *self._within(self.model.files)}
-        return sorted(path for path in paths if _digest(self.folder / path) != hashes.get(path, ""))
+        return sorted(path for path in paths if _digest(self.folder / path) != hashes.get(path))
 
     def require_unchanged(self, *imported: str) -> None:
         """Refuse if any file has changed, or if there are changed modules that the child has `imported`."""
@@ -79,11 +82,6 @@ class Process:
         found = (file for name in names for file in (self.folder / name, *(self.folder / name).rglob("*")))
         files = (file for file in found if file.is_file() and "__pycache__" not in file.parts)
         return sorted(os.path.relpath(file, self.folder) for file in files)
-
-    def _listed(self) -> dict[str, str]:
-        if absent := [name for name in self.model.files if not self._within([name])]:
-            raise InputError(f"model.files: there is no file {absent[0]!r} in {self.folder}.")
-        return {path: _digest(self.folder / path) or "" for path in self._within(self.model.files)}
 
     def _start(self) -> bytes:
         """Start the child, and return its first line of input."""
@@ -111,13 +109,7 @@ class Process:
         process, mark = self._child, child.MARK.encode()
         asking, replies = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
         self._log.truncate(0)
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            _kill(process)
-
-        timer = threading.Timer(seconds, give_up)
+        deadline, timer = time.monotonic() + seconds, threading.Timer(seconds, _kill, [process])
         timer.start()
         try:
             with suppress(BrokenPipeError):
@@ -129,17 +121,18 @@ class Process:
             status = process.wait()
         finally:
             timer.cancel()
-        if late.is_set():
+        if time.monotonic() >= deadline:
             self._fail(f"gave no answer to a batch in {seconds:g} s. To wait longer, set {_TIMEOUT}")
         return self._fail(f"ended with status {status}")
 
     def _fail(self, how: str) -> Any:
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
         lines = self._log.read().decode(errors="replace").splitlines()[-_LAST_LINES:]
-        said = "".join(f"\n  {line}" for line in lines)
-        raise InputError(
-            without_secrets(f"model.function: {self.model.function} {how}.{said}"), keys=["model.function"]
-        )
+        raise failure(self.model, "\n  ".join([f"{how}.", *lines]))
+
+
+def failure(model: Model, what: str) -> InputError:
+    return InputError(without_secrets(f"model.function: {model.function} {what}"), keys=["model.function"])
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
@@ -155,12 +148,12 @@ def _end(process: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None
                 _kill(process)
 
 
-def _digest(path: Path) -> str | None:
+def _digest(path: Path) -> str:
     try:
         found = path.stat()
         return _digest_of(path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
     except OSError:
-        return None
+        return ""
 
 
 @lru_cache(4096)

@@ -140,11 +140,7 @@ def ingest_answers(
         not (policy.model.decides or policy.kind.regression) and 0 <= answers.min() <= answers.max() <= 1
     )
     scorer, notes = _on_our_scale(Answer(bool(chances)), dataset, policy)
-    facts["notes"] = [
-        *facts["notes"],
-        *notes,
-        statement("function_answered", function=name, **repeats),
-    ]
+    facts["notes"] = [*facts["notes"], *notes, statement("function_answered", function=name, **repeats)]
     return replace(dataset, fitted=pack({"scorer": scorer}) | {PAPER: as_json(paper)}), sides
 
 

@@ -69,8 +69,12 @@ def audit_summary(audit: FilesAudit, subject: str = "") -> Summary:
 
 
 def headline_of(audit: AuditRecord) -> tuple[Tone, str]:
-    partial = pass_except(audit)
-    return ("doubt", partial) if partial else (tone_of(audit["verdict"]), _HEADLINES[audit["verdict"]])
+    """Return the verdict's headline. In a test of swapped cases, any proved difference comes first."""
+    partial, verdict = pass_except(audit), audit["verdict"]
+    headline = partial or _HEADLINES[verdict]
+    if worse := _names(each for each in exceptions_of(audit) if each.get("harm") == "treated_differently"):
+        headline = f"The same case does worse as {some(worse, 3)}. {partial or verdict.capitalize()}"
+    return "doubt" if partial else tone_of(verdict), headline
 
 
 def pass_except(audit: AuditRecord) -> str | None:
@@ -115,10 +119,18 @@ def subject_of(data: Data, decisions: Decisions | None = None) -> str:
     return data.kind.pick(yes_or_no=_what_is_favourable, numeric=_what_is_better)(data, decisions)
 
 
-def model_subject(policy: Policy) -> str:
+def audit_subject(policy: Policy) -> str:
+    """Say the same of what `audit` judges, which is a function's answers if the policy has one."""
+    if not policy.model.function:
+        return subject_of(policy.data, policy.decisions)
+    ranked = policy.decisions if policy.top else None
+    return model_subject(policy, ranked and ranked.model_copy(update={"column": "the function's score"}))
+
+
+def model_subject(policy: Policy, ranked: Decisions | None = None) -> str:
     """Say the same of a policy's own model, with its levels and knock-outs."""
-    said = [subject_of(policy.data)]
-    if levels := [f"“{each}”" for each in policy.model.levels]:
+    said = [subject_of(policy.data, ranked)]
+    if not ranked and (levels := [f"“{each}”" for each in policy.model.levels]):
         said.append(f"It is called {levels[-1]}, the best of the levels {', '.join(levels)}.")
     return " ".join([*said, *knockouts_in_words(policy.model.refuse)])
 
@@ -237,7 +249,7 @@ def _what_is_favourable(data: Data, decisions: Decisions | None) -> str:
     if decisions.levels:
         reading = f"higher, in the order {', '.join(f'“{each}”' for each in decisions.levels)}"
     elif top := decisions.top:
-        reading = f"among the highest {top if top >= 1 else f'{100 * top:g}%'} of its {decisions.pool}"
+        reading = f"among the highest {int(top) if top >= 1 else f'{100 * top:g}%'} of its {decisions.pool}"
     elif decisions.favourable:
         reading = _either(decisions)
     elif decisions.favourable_below is not None:

@@ -164,7 +164,9 @@ def test_a_proved_difference_within_the_limit_is_an_exception_that_leads_the_rep
         "pass",
         [("treated_differently", ["Black"])],
     )
-    assert "Pass, except for" in audit(rows, decisions, ', pair = "cv"').out
+    for shown, verdict in ((rows, "Pass, except for"), (versions(60, 9, 0), "Inconclusive")):
+        headline = audit(shown, decisions, ', pair = "cv"').out.strip()
+        assert headline.startswith(f"? The same case does worse as Black. {verdict}")
 
 
 def test_repeats_of_a_case_and_cases_of_one_cluster_add_no_evidence():

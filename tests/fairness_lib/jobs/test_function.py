@@ -25,6 +25,7 @@ from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.manual import DOCS, blocks
+from support.webhook import Webhook
 
 THEIR_PYTHON = Path(__file__).parents[3] / "build/old-libraries/bin/python"
 FEATURES = ["income", "debt_ratio", "savings", "occupation"]
@@ -153,10 +154,61 @@ def test_named_levels_and_knockouts_are_judged_at_each_step():
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_stray_spaces_change_no_answer(ending):
+    rows = pd.read_csv("rows.csv")
+    rows.loc[::50, "housing"] = np.nan
+    wanted = (rows.housing == "own") | rows.housing.isna()
+    rows["housing"] = rows.housing.fillna("") + np.where(rows.sex == "female", " \xa0", "")
+    getattr(rows, f"to_{ending}")(source := f"spaced.{ending}", index=False)
+    write(
+        "return (rows.housing == 'own') | rows.housing.isna()", features=["housing"], source=source, data=""
+    )
+    assert approved()["final"]["rules"][0]["observed"] == ratio(wanted, rows)
+    assert load_model("loans").predict(rows).favourable.tolist() == wanted.astype(int).tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "decisions"),
+    [
+        (SCORES, ""),
+        ('high_score = "unfavourable"', "top = 3"),
+        (SCORES, 'column = "savings"\ntop = 3'),
+    ],
+)
+def test_an_audit_judges_its_answers_within_pools(model, decisions):
+    rows = pd.read_csv("rows.csv").assign(batch=lambda rows: rows.index // 10)
+    rows["debt_ratio"] += rows.index / 1e7
+    rows["fraud"], rows["late"] = (rows.index % 7 == 0).astype(int), (rows.index % 11 == 0).astype(int)
+    risks = rows.debt_ratio.where(rows.fraud + rows.late == 0)
+    chosen = risks.groupby(rows.batch).rank() <= 3 if decisions else risks < 0.35
+    rows.to_csv("rows.csv", index=False)
+    rows.assign(chosen=chosen).to_csv("chosen.csv", index=False)
+    pools = f'[decisions]\npool = "batch"\n{decisions}'
+    body = f"assert 'batch' not in rows and ('savings' in rows) == {'column' not in decisions}\n    "
+    write(
+        f"{body}return rows.debt_ratio", f"{model}\nrefuse = {{ fraud = [1] }}\n{pools}", "exclude.late = [1]"
+    )
+    text = Path("policy.toml").read_text().replace(f"features = {FEATURES}", "")
+    Path("policy.toml").write_text(text)
+    found = audit()
+    page = Path(found["report"]).read_text()
+    assert "whose fraud is" in page
+    assert ("score is among the highest 3 of its batch" in page) == bool(decisions)
+    if "column" not in decisions:
+        with pytest.raises(InputError, match="each row alone"):
+            run()
+        assert fairgate("check", "policy.toml", "--json").json["command"] == "audit"
+
+    logged = '[decisions]\ncolumn = "chosen"\nfavourable = [true]\npool = "batch"'
+    Path("policy.toml").write_text(text.partition("[model]")[0].replace("rows.csv", "chosen.csv") + logged)
+    assert found["rules"] == audit()["rules"]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_it_gets_the_columns_as_the_file_has_them(ending):
     rows = pd.read_csv("rows.csv")
     own = {
-        "essay": [f' I am  No. {n}, "Zoë"' for n in rows.index],
+        "essay": [f'I am  No. {n}, "Zoë"' for n in rows.index],
         "zip": ["02134", "10001"] * 1000,
         "months": [-9, 3, 12, 2**24 + 1] * 500,
         "share": [0.1234567890123, np.nan] * 1000,
@@ -192,6 +244,8 @@ def test_it_gets_the_columns_as_the_file_has_them(ending):
         (LOW_DEBT, 'python = "gone/python"', "no program 'gone/python'"),
         (LOW_DEBT, 'monotone = { income = "increasing" }', "cannot see inside"),
         (LOW_DEBT, "[mitigation]", "needs scores"),
+        (LOW_DEBT, '[decisions]\npool = "housing"\ntop = 3', "column is required"),
+        (LOW_DEBT, '[monitor.decisions]\npool = "housing"\ntop = 3', "needs its column"),
     ],
 )
 def test_what_is_no_answer_stops_the_command(body, model, said):
@@ -259,8 +313,10 @@ def test_a_change_is_refused_and_audited_anew(changed):
     with pytest.raises(Refusal, match=cause):
         load_model("loans")
     assert fairgate("predict", "loans", "new.csv", "--output", "out.csv").status == 3
-    window = fairgate("monitor", "policy.toml", "new.csv")
-    assert window.status == 3
+    with Webhook() as webhook:
+        Path("told.toml").write_text(f'{Path("policy.toml").read_text()}[notify]\nwebhook = "{webhook.url}"')
+        window = fairgate("monitor", "told.toml", "new.csv")
+    assert (window.status, len(webhook.texts(cause))) == (3, 1)
     assert cause in " ".join(window.err.split())
     if changed != "unlisted":
         with pytest.raises(Refusal, match=cause):
@@ -377,7 +433,7 @@ def test_a_pickle_of_old_libraries_is_gated_approved_and_monitored(prefect_serve
         return np.array(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
 
     Path("steps.py").write_text(STEPS)
-    (table,), rows, risks = blocks(DOCS / "function.md", "toml"), pd.read_csv("rows.csv"), train(1)
+    table, rows, risks = blocks(DOCS / "function.md", "toml")[0], pd.read_csv("rows.csv"), train(1)
     write()
     Path("strategy.py").write_text(blocks(DOCS / "function.md", "python")[0])
     table = table.replace("../service/.venv/bin/python", os.path.relpath(THEIR_PYTHON))
@@ -413,7 +469,7 @@ def test_the_recipe_for_a_service(monkeypatch):
             pass
 
     write()
-    Path("strategy.py").write_text(blocks(DOCS / "function.md", "python")[1])
+    Path("strategy.py").write_text(blocks(DOCS / "function.md", "python")[-2])
     rows = pd.read_csv("rows.csv")
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
@@ -433,6 +489,6 @@ def test_the_recipe_for_mlflow(monkeypatch):
     saving = "from mlflow.pyfunc import save_model\nsave_model('champion', pip_requirements=[], python_model="
     subprocess.run([sys.executable, "-c", saving + "lambda rows: rows.debt_ratio < 0.35)"], check=True)
     write(model='files = ["champion"]')
-    Path("strategy.py").write_text(blocks(DOCS / "function.md", "python")[2])
+    Path("strategy.py").write_text(blocks(DOCS / "function.md", "python")[-1])
     rows = pd.read_csv("rows.csv")
     assert audit()["rules"][0]["observed"] == ratio(rows.debt_ratio < 0.35, rows)
