@@ -54,6 +54,8 @@ WORDING: Wording = {
         f"{_whom(by, group)}, the {_FIGURES[kind]} has changed. "
         "The figures are withheld, since they are those of fewer than five people."
     ),
+    "alarm_worse": "Later rows prove that it has become worse.",
+    "alarm_record_lost": "The record of this alarm is missing or has been changed.",
     "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",
     # Notes on a window.
