@@ -186,7 +186,8 @@ def report(
         raise InputError(f"--output {output}: the name must end in .html, or in .md for a model card.")
 
     from fairness_lib.data.tables.writing import write_bytes
-    from fairness_lib.governance.history import history
+    from fairness_lib.governance.history import history_of
+    from fairness_lib.governance.state import model_of
     from fairness_lib.jobs import outputs
     from fairness_lib.jobs.review import run_record
     from fairness_lib.report.html import run_page
@@ -195,7 +196,7 @@ def report(
 
     opened = shared.opened
     document = run_record(opened, run)
-    past = history(opened, document["name"])
+    past = history_of(model_of(opened, document["name"]))
     document["live"] = past["live"]
     path = (output or Path(f"report-{document['run']}.html")).absolute()
     draw = model_card if path.suffix.lower() == ".md" else run_page

@@ -15,7 +15,7 @@ from fairness_lib.governance.entry_rules import (
 )
 from fairness_lib.governance.identity import Person, Signer, person, public_line
 from fairness_lib.governance.lifecycle import ModelHistory, Run
-from fairness_lib.governance.memory import shows_the_policy_change
+from fairness_lib.governance.memory import shows_the_policy_change, versions_like
 from fairness_lib.governance.state import Change, changing, find_run, known_model
 from fairness_lib.governance.verify import require_bundle, require_evidence
 from fairness_lib.records.ledger import (
@@ -146,7 +146,8 @@ def suspend(store: Store, name: str, act: Act) -> None:
     with _changing_current(store, name) as (change, run):
         # Whatever has changed since they looked, stopping is still what they asked for.
         if change.model.live or change.model.resumptions or run.version not in change.model.stopped:
-            act.record(change, "suspend", {}, run.id, run.version)
+            versions = versions_like(store, change.model, run)
+            act.record(change, "suspend", {"versions": versions}, run.id, run.version)
 
 
 def resume(store: Store, name: str, act: Act) -> None:

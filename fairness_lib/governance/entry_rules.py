@@ -72,16 +72,16 @@ def require_right_to_restore(model: ModelHistory, version: int, by: Person) -> N
 
 
 def require_right_to_replace(model: ModelHistory, run: Run, by: Person) -> None:
-    """Refuse an author who would undo another's rollback by approving a request that already waited.
+    """Refuse an author who would undo another's rollback or suspension by approving a request that waited.
 
     Like `require_right_to_restore`, it is asked on writing only.
     """
     later = [veto for veto, _ in model.vetoes[run.vetoes_then :]]
-    for version, rollbacks in model.withdrawn.items():
-        for rollback in rollbacks:
-            if rollback in later and _overrules(by, rollback, model.versions[version]):
+    for version, own in model.versions.items():
+        for veto in filter(None, [*model.withdrawn.get(version, ()), model.stopped.get(version)]):
+            if veto in later and _overrules(by, veto, own):
                 raise NotAllowed(
-                    f"{rollback.by} rolled version {version} back while this request waited, and {by.name} "
+                    f"{veto.by} took version {version} out of use while this request waited, and {by.name} "
                     "started that version's run, so someone else must approve."
                 )
 
@@ -107,25 +107,21 @@ def may_pin(model: ModelHistory, keys: dict[str, str]) -> bool:
     return alone or keys.items() <= {*model.keys.items(), *(approved or {}).items()}
 
 
-def require_listed_key(keys: dict[str, str], key: str | None, by: str) -> None:
+def require_identity(keys: dict[str, str], least: Strength, by: Person, key: str | None) -> None:
+    """Refuse a person who is not known surely enough. Where keys are pinned, only those count."""
     if not keys:
-        return
+        if suffices(by.strength, least):
+            return
+        raise NotAllowed(
+            f"the policy accepts a decision only from {IDENTITY_NEEDED[least]}.", keys=["identity"]
+        )
     if key is None:
         raise NotAllowed(f"this takes the signature of a pinned approver ({listing(keys)}).", keys=["key"])
     owner = next((name for name, line in keys.items() if line == key), None)
     if owner is None:
         raise NotAllowed(f"this key is not pinned for the model. The approvers are {listing(keys)}.")
-    if person(owner) != person(by):
-        raise NotAllowed(f"this key belongs to {owner!r}, not to {by!r}. Give that name.", keys=["by"])
-
-
-def require_identity(keys: dict[str, str], least: Strength, by: Person, key: str | None) -> None:
-    """Refuse a person who is not known surely enough. Where keys are pinned, only those count."""
-    require_listed_key(keys, key, by.name)
-    if not keys and not suffices(by.strength, least):
-        raise NotAllowed(
-            f"the policy accepts a decision only from {IDENTITY_NEEDED[least]}.", keys=["identity"]
-        )
+    if person(owner) != person(by.name):
+        raise NotAllowed(f"this key belongs to {owner!r}, not to {by.name!r}. Give that name.", keys=["by"])
 
 
 def _vouch(model: ModelHistory, keys: dict[str, str], least: Strength, entry: Entry) -> None:
@@ -256,7 +252,8 @@ def _suspend(model: ModelHistory, entry: Entry) -> None:
     run = _current_run(model, entry)
     _vouch(model, model.keys, model.quorum["identity"], entry)
     model.suspension, model.resumptions = entry, []
-    model.stopped[run.version or 0] = entry
+    alike = cast(ActDetails, entry.details).get("versions", ())
+    model.stopped |= dict.fromkeys([run.version or 0, *alike], entry)
     model.vetoes.append((entry, run))
 
 
@@ -267,10 +264,11 @@ def _resume(model: ModelHistory, entry: Entry) -> None:
     _vouch(model, model.keys, model.quorum["identity"], entry)
     counted = [each for each in model.resumptions if not model.keys or each.key in model.keys.values()]
     require_new_approver(counted, run, Person.of(entry), entry.key)
+    if stop := model.stopped.get(run.version or 0):
+        require_other_person(model.versions[stop.version or 0], Person.of(entry))
     model.resumptions = [*counted, entry]
     if len(model.resumptions) >= model.quorum["approvers"]:
-        model.lifted += [veto for veto, of in model.vetoes if veto.kind == "suspend" and of is run]
-        model.stopped.pop(run.version or 0, None)
+        model.stopped = {n: each for n, each in model.stopped.items() if run.version not in (n, each.version)}
         model.suspension, model.resumptions = None, []
 
 
@@ -278,6 +276,7 @@ def _erase(model: ModelHistory, entry: Entry) -> None:
     if not entry.details.get("automatic"):
         _vouch(model, model.keys, model.quorum["identity"], entry)
     before = datetime.fromisoformat(cast(ActDetails, entry.details)["before"])
+    model.erased_before = max(model.erased_before, before.timestamp())
     gone = [each for each in model.holding if each.time < before]
     model.holding = [each for each in model.holding if each.time >= before]
     model.erased |= {ref for each in gone for ref in each.rows}

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -30,13 +29,14 @@ def erase(store: Store, name: str, act: Act, before: datetime | None = None) -> 
     """
     known_model(store, name)
     with changing(store, name) as change:
-        before = min(before or now(), now())
-        records = sum(entry.time < before for entry in change.model.holding)
-        if records or change.model.entries[-1].kind != "erase":
+        model, before = change.model, min(before or now(), now())
+        records = sum(entry.time < before for entry in model.holding)
+        reports = _audits(store, name, before.timestamp()) != _audits(store, name, model.erased_before)
+        if records or reports or model.entries[-1].kind != "erase":
             act.record(change, "erase", {"before": before.isoformat()})
-    freed, gone = collect(store, 0), change.model.erased
+    freed, gone = collect(store, 0), model.erased
     others = [each for each in models(store).values() if any(entry.rows & gone for entry in each.holding)]
-    kept_for, runs = [each.name for each in others], change.model.runs.values()
+    kept_for, runs = [each.name for each in others], model.runs.values()
     in_models = [run.id for run in runs if run.bundle and _holds_rows(store, run.bundle)]
     return {**freed, "name": name, "records": records, "kept_for": kept_for, "in_models": in_models}
 
@@ -71,11 +71,11 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
             keep |= {artifact_name(ref) for entry in model.entries for ref in model.kept(entry).values()}
             keep |= {bundle_name(run.bundle) for run in model.runs.values() if run.bundle}
             erased |= set(map(artifact_name, model.erased))
-            if until := max(_erased_until(model), default=0):
-                edge, own = max(edge, until), audit_names(model.name)
-                audits += [
-                    f for f in store.folder.files("audits") if own.match(f.name) and f.modified < until
-                ]
+            if until := model.erased_before:
+                audits += _audits(store, model.name, until)
+                # The cache does not say whose rows it holds, so a person's erasure takes it all.
+                asked = [e for e in model.entries if e.kind == "erase" and not e.details.get("automatic")]
+                edge = max(edge, until, *(each.time.timestamp() for each in asked))
         erased -= keep
         # The index comes first, so that an interruption leaves no entry whose parts are gone.
         files = [file for part in ("cache", "artifacts", "bundles") for file in store.folder.files(part)]
@@ -95,6 +95,10 @@ def collect(store: Store, days: float, *, dry_run: bool = False) -> Collected:
     return {"files": len(unused + audits), "bytes": freed, "kept_bytes": kept, "dry_run": dry_run}
 
 
+def _audits(store: Store, name: str, until: float) -> list[StoredFile]:
+    return [f for f in store.folder.files("audits") if audit_names(name).match(f.name) and f.modified < until]
+
+
 def _holds_rows(store: Store, bundle: str) -> bool:
     with suppress(Refusal):
         return holds_rows(read_bundle(store, bundle))
@@ -106,16 +110,6 @@ def _keep_for(store: Store, model: ModelHistory) -> str | None:
         with suppress(Refusal):
             return run.record(store)["policy"]["data"].get("keep_for")
     return None
-
-
-def _erased_until(model: ModelHistory) -> Iterator[float]:
-    """Yield the time up to which each erasure takes the cache, which does not say whose rows it holds.
-
-    A person's takes it all, since a copy of a store has new dates on old files.
-    """
-    for entry in (each for each in model.entries if each.kind == "erase"):
-        automatic = entry.details.get("automatic")
-        yield datetime.fromisoformat(str(entry.details.get("before")) if automatic else entry.at).timestamp()
 
 
 def _unit(file: StoredFile) -> str:

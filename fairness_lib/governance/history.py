@@ -4,7 +4,7 @@ from datetime import datetime
 
 from fairness_lib.governance.identity import Person
 from fairness_lib.governance.lifecycle import ModelHistory, Run, why_not_extendable
-from fairness_lib.governance.state import model_of, models, replay
+from fairness_lib.governance.state import models, replay
 from fairness_lib.records.ledger import (
     AlarmStanding,
     Event,
@@ -28,22 +28,11 @@ _STATUS: dict[State, Status] = {
 }
 
 
-def history(store: Store, name: str, at: datetime | None = None) -> History:
-    return history_of(model_of(store, name), at)
-
-
 def history_of(model: ModelHistory, at: datetime | None = None) -> History:
     entries = [entry for entry in model.entries if at is None or entry.time <= at]
     then = model if at is None else replay(entries).get(model.name, ModelHistory(model.name))
     events = [event_of(model, entry) for entry in entries if entry.kind != "wait"]
     return {"name": model.name, "live": then.live, "events": events}
-
-
-def suspension_of(model: ModelHistory) -> Suspension | None:
-    if (entry := model.suspension) is None:
-        return None
-    names = [each.by or "" for each in model.resumptions]
-    return Suspension(version=model.current, by=entry.by, reason=entry.reason, at=entry.at, resumed_by=names)
 
 
 def alarms_of(store: Store, model: ModelHistory) -> list[AlarmStanding]:
@@ -73,10 +62,13 @@ def status(store: Store) -> list[ModelStanding]:
 
 
 def standing_of(store: Store, model: ModelHistory) -> ModelStanding:
+    names, suspended = [each.by or "" for each in model.resumptions], None
+    if it := model.suspension:
+        suspended = Suspension(version=model.current, by=it.by, reason=it.reason, at=it.at, resumed_by=names)
     return {
         "name": model.name,
         "live": model.live,
-        "suspended": suspension_of(model),
+        "suspended": suspended,
         "alarms": alarms_of(store, model),
         "approvers": list(model.keys),
         "waiting": _summary(store, model, model.waiting) if model.waiting else None,

@@ -124,7 +124,6 @@ class ModelHistory:
     resumptions: list[Entry] = field(default_factory=list)
     # The suspension of each version that was never resumed. Going back to one suspends the model again.
     stopped: dict[int, Entry] = field(default_factory=dict)
-    lifted: list[Entry] = field(default_factory=list)
     # The newest run that could be approved when it was recorded.
     candidate: Run | None = None
     keys: dict[str, str] = field(default_factory=dict)
@@ -146,7 +145,8 @@ class ModelHistory:
     alarms_by_version: dict[int, dict[str, StandingAlarm]] = field(default_factory=dict)
     # The artifacts that were erased, and that no later entry of this model has brought again.
     erased: set[str] = field(default_factory=set)
-    # The entries whose rows are still kept.
+    # The timestamp up to which rows were erased, and the entries whose rows are still kept.
+    erased_before: float = 0
     holding: list[Entry] = field(default_factory=list)
 
     @property

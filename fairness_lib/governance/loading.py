@@ -9,7 +9,7 @@ from typing import Any, Literal, overload
 
 import pandas as pd
 
-from fairness_lib.errors import Damaged, InputError, Refusal
+from fairness_lib.errors import Damaged, InputError, Refusal, Unsupported
 from fairness_lib.governance.state import publication
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.storage.store import Store, read_bundle
@@ -82,11 +82,16 @@ class FollowingModel:
                 )
             self._head = search.length, search.hash_at(search.length)
         version, run = publication(self._store, self.name)
-        if loaded and (loaded.version, self._bundle) == (version, run.bundle):
+        if loaded and loaded.version == version:
             return loaded
-        model = PublishedModel(read_bundle(self._store, run.bundle), self.name, version, self._store.location)
-        self._bundle: str = run.bundle
-        return model
+        try:
+            files = read_bundle(self._store, run.bundle)
+            return PublishedModel(files, self.name, version, self._store.location)
+        except InputError as error:
+            if not loaded:
+                raise
+            # The version in hand may have been suspended or rolled back since the last look.
+            raise Unsupported(f"version {version} is live, and cannot be loaded here: {error}") from None
 
 
 @overload

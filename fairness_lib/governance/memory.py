@@ -5,6 +5,7 @@ Much of it turns on whether two runs met mostly the same people, whom each run k
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -19,17 +20,16 @@ from fairness_lib.governance.policy_changes import changes_between, named_run
 from fairness_lib.governance.state import replay
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import exceptions_of
-from fairness_lib.records.output import Files
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, RunRecord, SettingChange
 from fairness_lib.statements import Statement, statement
 from fairness_lib.storage.entries import Entry, Link, entries_in
-from fairness_lib.storage.store import MANIFEST, Store, read_bundle
+from fairness_lib.storage.store import Store, hashes_in
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # The files of a bundle that describe its model, and decide nothing.
-PAPERS = (MANIFEST, "policy.json", "audit.json", "profile.json", "versions.json")
+PAPERS = ("policy.json", "audit.json", "profile.json", "versions.json")
 
 # A stopped run has only the last, since none of its rows trained or tested anything.
 _KEYS = ("test_keys", "training_keys", "row_keys")
@@ -77,6 +77,12 @@ def shows_the_policy_change(store: Store, model: ModelHistory, run: Run) -> bool
     if changes and shown:
         return changes == _changes(_record(store, shown), own["policy"])
     return changes == []
+
+
+def versions_like(store: Store, model: ModelHistory, run: Run) -> list[int]:
+    """Return the versions that are a run's model, as when it was approved again under an edited policy."""
+    files = _fitted(store, run.bundle)
+    return [n for n, each in model.versions.items() if files and files == _fitted(store, each.bundle)]
 
 
 def put_keys(store: Store, keys: Array) -> str:
@@ -139,7 +145,7 @@ class RunPeople:
 class _Past:
     def __init__(self, store: Store, entries: list[Entry], draft: RunDraft, people: RunPeople) -> None:
         self._store, self._draft, self._people = store, draft, people
-        self._models = replay(entries)
+        self._entries, self._models = entries, replay(entries)
         self.model = self._models.setdefault(draft["name"], ModelHistory(draft["name"]))
         # Every model's runs, oldest first.
         self._runs = [self._models[e.name].runs[e.run] for e in entries if e.kind == "run" and e.run]
@@ -162,14 +168,19 @@ class _Past:
 
     def vetoes(self) -> list[tuple[Entry, Run]]:
         """Return the vetoes that stand: all that no approval has followed, and any of this same model."""
-        own, followed = self.model.vetoes, self.model.vetoes_followed
+        own, followed, models = self.model.vetoes, self.model.vetoes_followed, self._models
+        others = [veto for each in models.values() if each is not self.model for veto in each.vetoes]
         vetoes = [
+            *(veto for veto in others if self._is_file_of(veto[1]) and self._returns(*veto)),
             *(veto for each in self.related for veto in each.vetoes),
             *(veto for veto in own[:followed] if self._returns(*veto)),
             *own[followed:],
         ]
-        lifted = [entry for each in (self.model, *self.related) for entry in each.lifted]
-        return [veto for veto in vetoes if veto[0] not in lifted]
+        return [(v, run) for v, run in vetoes if v.kind != "suspend" or v.version in models[v.name].stopped]
+
+    def _is_file_of(self, run: Run) -> bool:
+        """Return whether a run had this one's fitted file or function: one model, on anyone's rows."""
+        return "fitted" in run.hashes and run.hashes["fitted"] == self._draft["hashes"].get("fitted")
 
     def _returns(self, veto: Entry, vetoed: Run) -> bool:
         """Return whether this run brings back what was turned down, and no person has approved since.
@@ -178,12 +189,13 @@ class _Past:
         same people, and after an approval on those people, any with the settings that were turned down.
         """
         model, store = self.model, self._store
-        if any(run is vetoed for run in model.lineage(model.current)):
+        # Restoring a version undoes its rollback, but replacing one does not undo its suspension.
+        if veto.kind != "suspend" and vetoed in model.lineage(model.current):
             return False
-        since = {entry.run for entry in model.entries[model.entries.index(veto) :] if entry.kind == "approve"}
-        # A file from elsewhere is the same model on anyone's rows.
-        if (file := vetoed.hashes.get("fitted")) and file == self._draft["hashes"].get("fitted"):
-            return all(run.hashes.get("fitted") != file for run in model.approved_runs if run.id in since)
+        later = {entry.run for entry in self._entries[self._entries.index(veto) :] if entry.kind == "approve"}
+        since = [run for run in model.approved_runs if run.id in later]
+        if self._is_file_of(vetoed):
+            return not any(map(self._is_file_of, since))
         if not self._people.mostly_in(vetoed):
             return False
         theirs = RunPeople(store, vetoed.hashes["data"], vetoed.artifacts)
@@ -194,7 +206,7 @@ class _Past:
                 return run.entry.time > erasure.time
             return theirs.mostly_in(run)
 
-        approved = [run for run in model.approved_runs if run.id in since and settles(run)]
+        approved = list(filter(settles, since))
         fitted = _fitted(store, vetoed.bundle)
         if fitted and fitted == _fitted(store, self._draft["hashes"]["bundle"]):
             return all(_fitted(store, run.bundle) != fitted for run in approved)
@@ -211,10 +223,10 @@ class _Past:
                 return
 
     def overruled(self, vetoes: list[tuple[Entry, Run]]) -> Iterator[str]:
-        """Yield the authors whose model of these people another turned down, unless that one ran this."""
+        """Yield authors whose file, or model of these people, another turned down and did not run."""
         for entry, run in vetoes:
             content = person(entry.by or "") in (person(run.author), person(self._draft["author"]))
-            if not content and self._people.mostly_in(run):
+            if not content and (self._is_file_of(run) or self._people.mostly_in(run)):
                 yield run.author
 
     def failed_tries(self) -> int:
@@ -314,13 +326,12 @@ def _figures(run: RunDraft) -> object:
     return final["verdict"], final["rows"], final["groups"], rules
 
 
-def _fitted(store: Store, bundle: str | None) -> Files | None:
-    """Return the files of a bundle that make its decisions, or None if they cannot be read."""
-    try:
-        files = read_bundle(store, bundle) if bundle else {}
-    except Refusal:
-        return None
-    return {name: content for name, content in files.items() if name not in PAPERS}
+def _fitted(store: Store, bundle: str | None) -> dict[str, str] | None:
+    """Return the hashes of a bundle's files that make its decisions, or None if they cannot be read."""
+    with suppress(Refusal):
+        hashes = hashes_in(store.folder.read, bundle or "")
+        return {name: each for name, each in hashes.items() if name not in PAPERS}
+    return None
 
 
 def _settings(run: RunDraft | None) -> object:

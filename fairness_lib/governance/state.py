@@ -63,15 +63,14 @@ def known_model(store: Store, name: str) -> ModelHistory:
 
 def find_run(store: Store, wanted: str) -> tuple[ModelHistory, Run]:
     """Find a run by its id, or by the start of it."""
-    prefix, entries = wanted.strip().lower(), entries_in(store.ledger.links())
-    names = {entry.run: entry.name for entry in entries if entry.kind == "run" and entry.run}
+    prefix, links = wanted.strip().lower(), store.ledger.links()
+    names = {entry.run: entry.name for entry in entries_in(links) if entry.kind == "run" and entry.run}
     matches = [run for run in names if len(prefix) >= SHORTEST_PREFIX and run.startswith(prefix)]
     if not matches:
         raise InputError(f"there is no run {wanted!r} in this store. `fairgate status` lists what waits.")
     if len(matches) > 1:
         raise InputError(f"{wanted!r} starts several runs: {listing(matches)}. Give more of the id.")
-    name = names[matches[0]]
-    model = replay(entry for entry in entries if entry.name == name)[name]
+    model = model_in(links, names[matches[0]])
     return model, model.runs[matches[0]]
 
 
@@ -166,7 +165,7 @@ def publication(
     rests on are checked. If anything is amiss with those, the whole ledger is read, which names the fault.
     """
     with store.ledger.searching(name) as search:
-        if search.length > SHORT_LEDGER and not search.newest("suspend"):
+        if search.length > SHORT_LEDGER and not search.every("suspend"):
             with suppress(Refusal, *_MALFORMED):
                 return _from_its_own_entries(search, name, version)
     model = known_model(store, name)
@@ -182,14 +181,12 @@ def publication(
 
 def _from_its_own_entries(search: IndexedEntries, name: str, version: int | None) -> tuple[int, Run]:
     """Replay a version's run with its earlier looks, its decision and publication, the keys and rollbacks."""
-    numbers = search.every("approvers")
+    numbers, published = search.every("approvers"), dict(enumerate(search.every("publish"), 1))
     if version is None:
-        numbers.append(last := max(filter(None, [search.newest("publish"), search.newest("rollback")])))
-        version = search.entry(last).version
-    if version is None or not 0 < version <= search.length or not (number := search.nth("publish", version)):
-        raise KeyError(version)
-    run = search.entry(number).run or ""
-    model, look = ModelHistory(name), run
+        numbers.append(last := max([*published.values(), *search.every("rollback")]))
+        version = search.entry(last).version or 0
+    model, number = ModelHistory(name), published[version]
+    run = look = search.entry(number).run or ""
     while look:
         numbers += (own := search.about(look, number))
         number = min(own, default=0)

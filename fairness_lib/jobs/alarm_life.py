@@ -119,7 +119,9 @@ def alarm_news(
         then = as_raised(name, standing.first) or as_raised(name, standing.last)
         if then is None or name in dict(news.raised):
             continue
-        evidence = later.after(standing.place) if in_force else []
+        # After an erasure, old rows could pass for later ones, so a person must have seen the alarm.
+        can_end = in_force and (standing.acknowledgement or not history.erased)
+        evidence = later.after(standing.place) if can_end else []
         alarm, size, window = then
         if any(_sees_as_much(name, window, e) and _is_over(name, alarm, size, e, later) for e in evidence):
             news.ended[name] = _with_start(alarm, standing)

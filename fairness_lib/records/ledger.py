@@ -91,6 +91,8 @@ ActDetails = TypedDict(
         # The rows of the entries before this time are erased.
         "before": str,
         "alarms": list[str],
+        # The versions that a suspension stops, since they are one model.
+        "versions": list[int],
         "keys": dict[str, str],
         "sign_in": SignIn,
     },

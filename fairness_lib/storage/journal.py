@@ -15,30 +15,38 @@ from fairness_lib.storage.folder import Folder
 
 # How far back a write copies entries that lack one, as do those from before there was a journal.
 MOST_CAUGHT_UP = 200
+_NEWEST = "journal/newest.json"
 
 
 class Journal:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
-    def has(self, number: int) -> bool:
-        return self._folder.read(_name(number)) is not None
+    def newest(self) -> Link | None:
+        """Return the last link that was copied. The note of it may lag, so those after it are sought too."""
+        noted = self._read(_NEWEST)
+        return later[-1] if (later := self.after(noted.number if noted else 0)) else noted
 
     def catch_up(self, links: list[Link]) -> None:
         """Copy the newest of a ledger's links, once they are committed."""
         # A reviewer may write to the ledger and only read the files. The next writer copies their entries.
         with suppress(InputError):
-            lacking = takewhile(lambda link: not self.has(link.number), reversed(links[-MOST_CAUGHT_UP:]))
-            for link in reversed(list(lacking)):
-                self._folder.write(_name(link.number), json.dumps(asdict(link)).encode())
+            recent = reversed(links[-MOST_CAUGHT_UP:])
+            lacking = list(takewhile(lambda link: not self._read(_name(link.number)), recent))
+            for link in reversed(lacking):
+                self._folder.write(_name(link.number), copy := json.dumps(asdict(link)).encode())
+            if lacking:
+                self._folder.write(_NEWEST, copy)
 
     def after(self, number: int) -> list[Link]:
         """Return the links that follow the one with this number. The caller checks their chain."""
-        copies = takewhile(bool, (self._folder.read(_name(each)) for each in count(number + 1)))
+        return list(filter(None, takewhile(bool, (self._read(_name(each)) for each in count(number + 1)))))
+
+    def _read(self, name: str) -> Link | None:
         try:
-            return [Link(**json.loads(copy or b"")) for copy in copies]
+            return Link(**json.loads(copy)) if (copy := self._folder.read(name)) else None
         except (ValueError, TypeError):
-            raise Damaged(f"{self._folder.path('journal')} is damaged. Restore a newer ledger.") from None
+            raise Damaged(f"{self._folder.path(name)} is damaged. Restore it, or remove it.") from None
 
 
 def _name(number: int) -> str:

@@ -98,19 +98,11 @@ class IndexedEntries:
         self._connection = connection
         self._numbers = sql.select(ENTRIES.c.number).where(ENTRIES.c.name_hash == hash_of(name))
         # Entries are only appended, so stopping here gives every query the same ledger.
-        self.length = _length(connection)
+        self.length: int = connection.scalar(sql.select(sql.func.max(ENTRIES.c.number))) or 0
 
     def every(self, kind: IndexedKind) -> list[int]:
-        return list(self._connection.scalars(self._of_kind(kind)))
-
-    def newest(self, kind: IndexedKind) -> int | None:
-        return self._connection.scalar(self._of_kind(kind).order_by(ENTRIES.c.number.desc()).limit(1))
-
-    def nth(self, kind: IndexedKind, place: int) -> int | None:
-        """Return the entry of this kind at a place that counts from 1."""
-        return self._connection.scalar(
-            self._of_kind(kind).order_by(ENTRIES.c.number).offset(place - 1).limit(1)
-        )
+        own = self._numbers.where(sql.text(_is_kind(kind)), ENTRIES.c.number <= self.length)
+        return list(self._connection.scalars(own.order_by(ENTRIES.c.number)).all())
 
     def about(self, run: str, until: int) -> list[int]:
         """Return the entries on a run, from the one that recorded it."""
@@ -121,15 +113,12 @@ class IndexedEntries:
         return list(self._connection.scalars(own.where(ENTRIES.c.number >= first)))
 
     def hash_at(self, number: int) -> str | None:
-        return self._connection.scalar(sql.select(ENTRIES.c.hash).where(ENTRIES.c.number == number))
+        return _hash_at(self._connection, number)
 
     def entry(self, number: int) -> Entry:
         near = ENTRIES.c.number.between(number - 1, number + 1)
         links = {link.number: link for link in _links(self._connection, near)}
         return entry_between(links.get(number - 1), links[number], links.get(number + 1))
-
-    def _of_kind(self, kind: IndexedKind) -> "sql.Select[int]":
-        return self._numbers.where(sql.text(_is_kind(kind)), ENTRIES.c.number <= self.length)
 
 
 class Ledger:
@@ -153,49 +142,46 @@ class Ledger:
 
     def links(self, start: int = 1) -> list[Link]:
         """Return the links from the one with this number on."""
-        with self.connected(lock=False) as connection:
-            current, length = self._required_revision(connection) == REVISIONS[-1], _length(connection)
-            links = _links(connection, ENTRIES.c.number >= start) if current else []
-        self._require_whole(length)
-        if current:
-            return links
-        with Ledger(self.url).writing() as migrated:
-            return migrated.links[start - 1 :]
+        with self._reading() as connection:
+            return _links(connection, ENTRIES.c.number >= start)
 
     @contextmanager
     def searching(self, name: str) -> Iterator[IndexedEntries]:
-        with self.connected(lock=False) as connection:
-            self._required_revision(connection)
-            yield (search := IndexedEntries(connection, name))
-        self._require_whole(search.length)
+        with self._reading() as connection:
+            yield IndexedEntries(connection, name)
 
     @contextmanager
     def writing(self, *, gone_back: bool = False) -> Iterator[Writing]:
-        """Hold the write lock. A ledger that has lost entries is refused, unless `gone_back` allows it."""
+        """Hold the write lock. A ledger that has lost entries is refused, unless this restores them."""
         with self.connected(lock=True) as connection:
             if self._required_revision(connection) != REVISIONS[-1]:
                 _migrate(connection)
-            writing = Writing(connection)
+            writing, known = Writing(connection), self._journal.newest() if self._journal else None
             if self._confirm:
                 self._confirm(writing.links)
-            if not gone_back and self._journal and self._journal.has((length := _length(connection)) + 1):
-                raise self._gone_back(length)
+            self._require_link(connection, None if gone_back else known)
             _add_indexes(connection)
             yield writing
+            self._require_link(connection, known if gone_back else None)
         if self._journal:
             self._journal.catch_up(writing.links)
 
-    def _require_whole(self, length: int) -> None:
-        # The next entry may have been written since, so the ledger is asked again.
-        if self._journal and self._journal.has(length + 1) and not Ledger(self.url).links(length + 1):
-            raise self._gone_back(length)
+    @contextmanager
+    def _reading(self) -> Iterator[sql.Connection]:
+        # The journal is read first, so that all it knows of was committed before the ledger is.
+        known = self._journal.newest() if self._journal else None
+        with self.connected(lock=False) as connection:
+            self._required_revision(connection)
+            self._require_link(connection, known)
+            yield connection
 
-    def _gone_back(self, length: int) -> Damaged:
-        return Damaged(
-            f"the ledger {public_address(self.url)} has gone back in time: it ends at entry {length}, and "
-            "the store's files know of later ones. Restore a newer ledger, or bring those entries back with "
-            "`fairgate recover`."
-        )
+    def _require_link(self, connection: sql.Connection, known: Link | None) -> None:
+        if known and _hash_at(connection, known.number) != known.hash:
+            raise Damaged(
+                f"the ledger {public_address(self.url)} has gone back in time, or was changed: it lacks the "
+                f"entry {known.number} that the store's files know of. Restore the ledger that goes with "
+                "them, or bring lost entries back with `fairgate recover`."
+            )
 
     def _revision(self, connection: sql.Connection) -> str | None:
         if not sql.inspect(connection).has_table(SCHEMA_TABLE):
@@ -271,8 +257,8 @@ class Ledger:
         return Damaged(f"the ledger {address} is damaged or closed to this user: {cause}.")
 
 
-def _length(connection: sql.Connection) -> int:
-    return connection.scalar(sql.select(sql.func.max(ENTRIES.c.number))) or 0
+def _hash_at(connection: sql.Connection, number: int) -> str | None:
+    return connection.scalar(sql.select(ENTRIES.c.hash).where(ENTRIES.c.number == number))
 
 
 def _links(connection: sql.Connection, *tests: sql.ColumnElement[bool]) -> list[Link]:

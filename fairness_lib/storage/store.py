@@ -247,12 +247,14 @@ def read_bundle(store: Store, bundle: str) -> Files:
 
 def checked_bundle(read: Reader, bundle: str) -> Files:
     """Read a bundle as `read_bundle` does, from any place that is laid out as a store."""
-    folder = bundle_name(bundle)
-    files = {MANIFEST: checked(read, f"{folder}/{MANIFEST}", bundle)}
-    manifest = json.loads(files[MANIFEST])
+    hashes = {MANIFEST: bundle} | hashes_in(read, bundle)
+    return {name: checked(read, f"{bundle_name(bundle)}/{name}", each) for name, each in hashes.items()}
+
+
+def hashes_in(read: Reader, bundle: str) -> dict[str, str]:
+    """Return the hash of each file that a bundle's manifest lists."""
+    manifest = json.loads(checked(read, f"{bundle_name(bundle)}/{MANIFEST}", bundle))
     require_format(manifest.get("format"), BUNDLE_FORMAT, f"bundle {bundle[:12]}")
-    for name, expected in manifest["files"].items():
-        if not _FILE_NAME.fullmatch(name):
-            raise Damaged(f"{folder} lists {name[:80]!r}, which cannot name a file in a bundle.")
-        files[name] = checked(read, f"{folder}/{name}", expected)
-    return files
+    if odd := [name for name in manifest["files"] if not _FILE_NAME.fullmatch(name)]:
+        raise Damaged(f"{bundle_name(bundle)} lists {odd[0][:80]!r}, which cannot name a file in a bundle.")
+    return manifest["files"]

@@ -64,14 +64,15 @@ def cells_of(table: Table, kinds: dict[str, CellKind]) -> pd.DataFrame:
 
 
 def made_up(cells: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    """Return rows that are nobody's: each column's middle quantiles, shuffled apart, with no rare text."""
+    """Return rows that are nobody's: each column's middle quantiles, shuffled, with no rare category."""
     random, columns = np.random.default_rng(0), {}
     for feature in schema.features:
         column = cells[feature.name].iloc[:: len(cells) // 50_000 + 1]
-        if feature.kind == "category" and column.map(type).eq(str).any():
+        has_text = column.map(type).eq(str).any()
+        if feature.kind == "category":
             column = column[feature.encode(column) != len(feature.categories)]
         if column.isna().all() and cells[feature.name].notna().any():
-            column = pd.Series([f"Made up {number}" for number in range(PROBE_ROWS)])
+            column = pd.Series([f"Made up {number}" if has_text else number for number in range(PROBE_ROWS)])
         places = (np.linspace(0.05, 0.95, PROBE_ROWS) * len(column)).astype(int)
         columns[feature.name] = random.permutation(column.sort_values().to_numpy(object)[places])
     return pd.DataFrame(columns, dtype=object)

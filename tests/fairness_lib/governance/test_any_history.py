@@ -40,6 +40,8 @@ class Try:
     passed: bool
     exception: bool
     number: int
+    # Runs on one file have the same weights.
+    file: int
     rejected: bool = False
 
 
@@ -55,8 +57,8 @@ class Truth:
     accepted: bool = False
     misses: int = 0
     suspended: bool = False
-    # The runs whose suspension nobody has lifted.
-    stopped: list = field(default_factory=list)
+    # The ids of the runs whose suspension nobody has lifted, each with the run that was suspended.
+    stopped: dict = field(default_factory=dict)
     # Each standing alarm with who acknowledged it, and the runs whose own windows never ended it.
     alarms: dict = field(default_factory=dict)
     alarmed: set = field(default_factory=set)
@@ -143,7 +145,15 @@ class AnyHistory(RuleBasedStateMachine):
             return
         terms, truth = (self.gap, self.approval), self.truth
         new = Try(
-            run["run"], self.name, by, self.cohort, terms, verdict == "pass", bool(small), len(self.tries)
+            run["run"],
+            self.name,
+            by,
+            self.cohort,
+            terms,
+            verdict == "pass",
+            bool(small),
+            len(self.tries),
+            self.file,
         )
         doubts = set(self.doubts(new))
         if run["status"] == "published":
@@ -216,7 +226,7 @@ class AnyHistory(RuleBasedStateMachine):
             review.rollback(self.store, self.name, Act(by, "No."), to=truth.versions.index(run) + 1)
             if run is not truth.live:
                 truth.live, truth.vetoed, truth.accepted = run, True, run.exception
-                truth.suspended |= run in truth.stopped
+                truth.suspended |= run.id in truth.stopped
                 truth.alarms = {name: None for name, of in truth.alarmed if of == run.id} | truth.alarms
         self.retry(then)
 
@@ -225,7 +235,8 @@ class AnyHistory(RuleBasedStateMachine):
     def suspend(self, by, then):
         review.suspend(self.store, self.name, Act(by, "Harmful."))
         self.truth.suspended = True
-        self.truth.stopped.append(self.truth.live)
+        live = self.truth.live
+        self.truth.stopped |= {each.id: live for each in self.truth.versions if each.file == live.file}
         self.retry(then)
 
     @precondition(lambda self: self.truth.suspended)
@@ -238,7 +249,8 @@ class AnyHistory(RuleBasedStateMachine):
                 review.resume(self.store, self.name, Act(by, "Looked into."))
                 break
         assert by == "rex"
-        truth.suspended, truth.stopped = False, [each for each in truth.stopped if each is not truth.live]
+        truth.suspended = False
+        truth.stopped = {id: of for id, of in truth.stopped.items() if truth.live.id not in (id, of.id)}
 
     @precondition(lambda self: self.truth.live)
     @rule(name=st.sampled_from("xy"), by=PEOPLE, then=st.lists(FINDINGS, max_size=3))
@@ -317,7 +329,9 @@ class AnyHistory(RuleBasedStateMachine):
     def a_suspended_model_decides_on_nobody(self):
         for name, truth in self.truths.items():
             for version, run in enumerate(truth.versions, 1):
-                with pytest.raises(Suspended) if truth.suspended or run in truth.stopped else nullcontext():
+                with (
+                    pytest.raises(Suspended) if truth.suspended or run.id in truth.stopped else nullcontext()
+                ):
                     assert publication(self.store, name, version)[1].id == run.id
 
     @invariant()

@@ -9,6 +9,7 @@ from fairness_lib.data.simulation import loans
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.storage.store import audit_name
 from support.commands import fairgate
 from support.recorded import Desk, key_file, policy_with
 
@@ -83,6 +84,15 @@ def test_only_what_was_stored_before_the_date_goes(desk):
     assert desk.decide("erase", "loans", "--before", second, "--json").json["records"] == 1
     assert (rows_in(desk), desk.command("verify").status) == (new, 0)
     assert desk.decide("erase", "loans", "--before", "last May").status == 2
+
+
+def test_an_audits_report_goes_by_its_date_however_often_one_erases(desk):
+    desk.record(1)
+    desk.decide("erase", "loans")
+    desk.store.folder.write(name := audit_name("loans", b"page"), b"page")
+    for options, left in ((("--before", "2001-01-01"), b"page"), ((), None)):
+        desk.decide("erase", "loans", *options)
+        assert desk.store.folder.read(name) == left
 
 
 def test_rows_that_another_model_holds_stay_until_it_is_erased_too(desk):

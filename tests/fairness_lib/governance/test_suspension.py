@@ -7,6 +7,8 @@ import pytest
 from fairness_lib import Refusal, load_model
 from fairness_lib.data.simulation import loans
 from fairness_lib.governance import state
+from fairness_lib.storage import journal
+from fairness_lib.storage.entries import hash_of
 from support.commands import fairgate
 from support.published import publish
 from support.recorded import Desk, key_file, policy_with
@@ -35,9 +37,8 @@ def test_every_way_of_deciding_refuses_until_it_is_resumed(tmp_path, monkeypatch
             decide()
     (standing,) = desk.command("status", "--json").json["models"]
     assert (standing["live"], standing["suspended"]["version"]) == (None, 1)
-    assert (
-        fairgate("monitor", live.path, tmp_path / "train.csv", *live.options, "--json").json["version"] == 1
-    )
+    loans(rows=500, seed=7).to_csv(week := tmp_path / "week.csv", index=False)
+    assert fairgate("monitor", live.path, week, *live.options, "--json").json["version"] == 1
 
     (tmp_path / "store").rename(tmp_path / "away")
     with pytest.warns(RuntimeWarning), pytest.raises(Refusal, match="suspended"):
@@ -74,6 +75,73 @@ def test_resuming_restores_automatic_publication_and_the_history_knows_when(desk
         1,
         2,
     ]
+
+
+def from_a_file(desk, data, name="loans", **more):
+    """Records a run of one and the same fitted file, whatever the people."""
+    hashes = {"policy": hash_of((policy := policy_with(name, approval="auto")).record()), "fitted": "f" * 64}
+    return desk.record(data, policy=policy, hashes=hashes, **more)
+
+
+def test_the_same_file_waits_under_any_name_and_for_another_than_its_author(desk):
+    from_a_file(desk, 1, author="ann")
+    desk.decide("suspend", "loans")
+    for name in ("renamed", "loans"):
+        run = from_a_file(desk, 2 + len(name), name)
+        assert [desk.decide("approve", run["run"], by=by).status for by in ("ann", "bob")] == [3, 0]
+    assert from_a_file(desk, 3, "renamed")["status"] == "published"
+
+
+def test_a_scheduled_run_does_not_bring_back_a_version_that_was_replaced_while_suspended(desk):
+    weights = {"model.json": b"harmful"}
+    desk.record(1, policy=AUTO, files=weights)
+    desk.decide("suspend", "loans")
+    desk.decide("approve", desk.record(2, policy=AUTO)["run"])
+    again = desk.record(3, policy=AUTO, files=weights, rows=range(1000, 1101))
+    assert ([each["code"] for each in again["coded"]["needs_person"]], desk.live) == (["vetoed"], 2)
+
+
+def test_its_author_cannot_lift_it_by_approving_a_request_that_waited(desk):
+    desk.decide("approve", desk.record(1, author="ann")["run"])
+    request = desk.record(2, author="serve")["run"]
+    desk.decide("suspend", "loans")
+    assert [desk.decide("approve", request, by=by).status for by in ("ann", "bob")] == [3, 0]
+
+
+def test_it_stops_the_same_model_under_an_earlier_number(desk):
+    for data, author in ((1, "ann"), (2, "bob")):
+        desk.record(data, policy=AUTO, files={"model.json": b"harmful"}, author=author)
+    desk.decide("suspend", "loans")
+    desk.decide("resume", "loans")
+    assert state.publication(desk.store, "loans", 1)[0] == 1
+    desk.decide("suspend", "loans")
+    desk.decide("approve", desk.record(3, policy=AUTO)["run"])
+    assert desk.decide("rollback", "loans", "--to", 1, "--json", by="bob").json["live"] is None
+    assert [desk.decide("resume", "loans", by=by).status for by in ("ann", "bob", "cat")] == [3, 3, 0]
+
+
+@pytest.mark.parametrize("why", ["it has parted from the files", "it is older than the journal"])
+def test_a_ledger_that_cannot_be_recovered_is_refused(desk, tmp_path, monkeypatch, why):
+    desk.record(policy=AUTO)
+    shutil.copytree(desk.folder, tmp_path / "monday")
+    desk.record(2, policy=AUTO)
+    backup = (desk.folder / "ledger.sqlite").read_bytes()
+    if "parted" in why:
+        shutil.rmtree(desk.folder)
+        shutil.copytree(tmp_path / "monday", desk.folder)
+    else:
+        desk.record(3, policy=AUTO)
+        shutil.rmtree(desk.folder / "journal")
+        monkeypatch.setattr(journal, "MOST_CAUGHT_UP", 1)
+    desk.decide("suspend", "loans")
+    (desk.folder / "ledger.sqlite").write_bytes(backup)
+    assert [desk.decide("recover").status, desk.command("gc").status, desk.command("verify").status] == [
+        3
+    ] * 3
+    with pytest.raises(Refusal, match="gone back in time"):
+        state.publication(desk.store, "loans")
+    shutil.rmtree(desk.folder / "journal")
+    assert desk.live == 2
 
 
 def test_resuming_takes_the_quorum_and_the_keys_of_an_approval(desk, tmp_path):

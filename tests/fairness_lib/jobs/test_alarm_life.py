@@ -62,6 +62,9 @@ def test_only_proof_from_later_rows_ends_an_alarm(stream):
     erase(store, "loans", OFFICER)
     quiet = stream.judge(stream.rows(5, 0.0))
     assert (quiet["alarm"], len(quiet["standing"]), states(stream)) == (False, len(names), {"open"})
+    assert not stream.judge(calm[2:])["ended"]
+    erase(store, "loans", OFFICER)
+    acknowledge(store, "loans", OFFICER)
     assert "rule" not in {alarm["kind"] for alarm in stream.judge(men)["ended"]}
 
     assert "rule" in {alarm["kind"] for alarm in stream.judge(stream.rows(4000, 0.0))["ended"]}

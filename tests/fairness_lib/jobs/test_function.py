@@ -25,6 +25,7 @@ from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.manual import DOCS, blocks
+from support.marks import marked, marks_under
 from support.webhook import Webhook
 
 THEIR_PYTHON = Path(__file__).parents[3] / "build/old-libraries/bin/python"
@@ -492,3 +493,39 @@ def test_the_recipe_for_mlflow(monkeypatch):
     Path("strategy.py").write_text(blocks(DOCS / "function.md", "python")[-1])
     rows = pd.read_csv("rows.csv")
     assert audit()["rules"][0]["observed"] == ratio(rows.debt_ratio < 0.35, rows)
+
+
+def test_nobodys_values_are_exported_or_outlast_an_erasure():
+    rows = marked(loans(rows=2000, seed=1))
+    rows["district"] = np.where(np.arange(2000) % 4, np.arange(2000) % 3, 7_770_000 + np.arange(2000))
+    rows.to_csv("rows.csv", index=False)
+    terms = {"data": LABELLED + '\ncategorical = ["district"]', "features": [*FEATURES, "district", "name"]}
+    write(**terms)
+    approved()
+    assert fairgate("export", "loans", "--output", "loans.zip").status == 0
+    (paper,) = Path(".fairgate").rglob("function.json")
+    assert set(json.loads(paper.read_text())["probes"]["district"]) == {0, 1, 2}
+
+    write("assert open('calls').read().count('\\n') < 12; " + LOW_DEBT, **terms)
+    Path("calls").unlink()
+    with pytest.raises(InputError):
+        run()
+    assert list(Path(".fairgate").rglob("*.answers"))
+    assert fairgate("erase", "loans", "--by", "officer", "--reason", "Asked for.").status == 0
+    assert not [*Path(".fairgate").rglob("*.answers"), *marks_under(Path(".fairgate"), Path("loans.zip"))]
+
+
+def test_a_follower_that_cannot_load_the_next_version_does_not_go_on_with_a_suspended_one(monkeypatch):
+    write()
+    approved()
+    follower, person = load_model("loans", follow=0), loans(rows=50).iloc[0].to_dict()
+    Path("mended.py").write_text(
+        "import os\nos.environ['ONLY_HERE']\ndecide = lambda rows: rows.debt_ratio < 0.4"
+    )
+    Path("policy.toml").write_text(Path("policy.toml").read_text().replace("strategy:", "mended:"))
+    assert fairgate("suspend", "loans", "--by", "officer", "--reason", "Harmful.").status == 0
+    with monkeypatch.context() as analysts_shell:
+        analysts_shell.setenv("ONLY_HERE", "1")
+        approved()
+    with pytest.raises(Refusal, match="version 2 is live"):
+        follower.decide(person)

@@ -84,7 +84,7 @@ def test_gc_does_not_empty_a_store_by_anothers_ledger(tmp_path):
     for name in "ab":
         publish(tmp_path / name, f"sqlite:///{tmp_path}/{name}.db", ord(name))
     shutil.copy(tmp_path / "b/store.json", tmp_path / "a")
-    assert "another history" in command(tmp_path / "a", None, "gc", "--older-than", 0).err
+    assert "the ledger that goes with" in command(tmp_path / "a", None, "gc", "--older-than", 0).err
     assert list((tmp_path / "a/bundles").iterdir())
 
 
