@@ -73,7 +73,8 @@ def headline_of(audit: AuditRecord) -> tuple[Tone, str]:
     partial, verdict = pass_except(audit), audit["verdict"]
     headline = partial or _HEADLINES[verdict]
     if worse := _names(each for each in exceptions_of(audit) if each.get("harm") == "treated_differently"):
-        headline = f"The same case does worse as {some(worse, 3)}. {partial or verdict.capitalize()}"
+        rest = "Pass, except for that" if len(worse) == len(_names(exceptions_of(audit))) else partial
+        headline = f"The same case does worse as {some(worse, 3)}. {rest if partial else verdict.title()}"
     return "doubt" if partial else tone_of(verdict), headline
 
 
