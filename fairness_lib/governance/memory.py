@@ -206,8 +206,7 @@ class _Past:
                 return run.entry.time > erasure.time
             return theirs.mostly_in(run)
 
-        approved = list(filter(settles, since))
-        fitted = _fitted(store, vetoed.bundle)
+        approved, fitted = list(filter(settles, since)), _fitted(store, vetoed.bundle)
         if fitted and fitted == _fitted(store, self._draft["hashes"]["bundle"]):
             return all(_fitted(store, run.bundle) != fitted for run in approved)
         if (settings := _settings(self._record(vetoed))) == _settings(self._draft):
