@@ -203,7 +203,8 @@ def decision_cases(template: Path, scratch: Path) -> dict[str, Case]:
     suspend(Store.open(suspended), NAME, Act("officer", "Harmful."))
     alarmed = Store.open(shutil.copytree(template, scratch / "alarmed"))
     files = {"document": alarmed.put_json({"alarms": []}), "report": alarmed.put(b"Alarm.", ".html")}
-    record_window(alarmed, NAME, 2, {"alarm": True, "alarms": ["one"], "data": "window"}, files)
+    summary = {"rows": 100, "verdict": "fail", "alarm": True, "alarms": ["one"], "data": "window"}
+    record_window(alarmed, NAME, 2, summary, files)
     return {
         "acknowledge": Case(partial(command, ("acknowledge", NAME, *DECISION)), scratch / "alarmed", scratch),
         "suspend": Case(partial(command, ("suspend", NAME, *DECISION)), template, scratch),

@@ -11,9 +11,10 @@ from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError
 from fairness_lib.jobs.links import request_url
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.monitoring import AlarmNotice
+from fairness_lib.records.monitoring import AlarmNotice, alarm_states
 from fairness_lib.records.output import Output
 from fairness_lib.records.run import RunRecord
+from fairness_lib.report.formatting import capital
 from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.wording import worded
 from fairness_lib.report.wording.table import say
@@ -178,7 +179,7 @@ def raise_alarm(policy: Policy, document: AlarmNotice) -> bool:
     lines = [
         f"fairgate: alarm on {document['name']}, version {document['version']}, "
         f"in {count(document['rows'], 'new row')}.",
-        *_bullets([say(alarm["detail"]) for alarm in document["alarms"]]),
+        *_bullets([f"{capital(state)}: {say(alarm['detail'])}" for state, alarm in alarm_states(document)]),
         document["url"],
     ]
     if policy.monitor.retrain:

@@ -17,6 +17,7 @@ from fairgate.deployments.cli.common import (
     PolicyPath,
     Shared,
     Spelling,
+    minute,
     open_policy,
     shortest,
     show_json,
@@ -166,8 +167,11 @@ def monitor(
         print_monitor(
             {**document, "report": shortest(report)}, policy=str(policy), options=shared.store_option
         )
+    if document["repeated"]:
+        tell(f"This window was judged at {minute(document['at'])}, with these findings. Nothing is added.")
     if unanswered := model_of(opened, rules.name).open_alarms:
-        tell(f"{rules.name} has {count(len(unanswered), 'open alarm')}. See `fairgate acknowledge --help`.")
+        answers = "`fairgate status` lists them, `acknowledge` answers them, and `suspend` stops the model."
+        tell(f"{rules.name} has {count(len(unanswered), 'open alarm')}. {answers}")
     if unanswered or document["alarm"] or (document["verdict"] != "pass" and not alarm_only):
         raise typer.Exit(3)
 

@@ -318,12 +318,13 @@ def _standing_lines(model: "ModelStanding") -> list[str]:
         if names := suspended["resumed_by"]:
             lines.append(f"  {' and '.join(names)} asked to resume it, and another reviewer must too.")
         lines.append(f"  `fairgate resume {name}` would make version {suspended['version']} live.")
-    for alarm in model["alarms"]:
-        lines.append(
-            f"  {alarm['state'].capitalize()} alarm of {minute(alarm['since'])}: {say(alarm['detail'])}"
-        )
-        if act := alarm["acknowledged"]:
-            lines.append(f"    {act['by']}, {minute(act['at'])}: {act['reason']}")
+    headed: dict[str, list[str]] = {}
+    for alarm in sorted(model["alarms"], key=lambda alarm: alarm["state"] != "open"):
+        act = alarm["acknowledged"]
+        state = f"acknowledged by {act['by']} at {minute(act['at'])}: {act['reason']}" if act else "open:"
+        headed.setdefault(f"since {minute(alarm['since'])}, {state}", []).append(say(alarm["detail"]))
+    for heading, details in headed.items():
+        lines += [f"  {count(len(details), 'alarm')} {heading}", *(f"    {each}" for each in details)]
     reports = dict.fromkeys(shortest(alarm["report"]) for alarm in model["alarms"])
     return lines + [f"  Alarm's report: {report}" for report in reports]
 

@@ -166,7 +166,7 @@ def finding_of(evidence: Evidence, rule: Rule, comparison: Comparison, tries: in
         "more_rows": None,
         "unjudged": coverage.names(coverage.unjudged),
         "under_min_rate": [] if awaited else coverage.names(under_floor & coverage.judged),
-        "warnings": list(loose_limit(rule, comparison)),
+        "warnings": [] if awaited else list(loose_limit(rule, comparison)),
         "exceptions": [
             {
                 "by": list(rule.by),

@@ -228,13 +228,12 @@ def record_window(
     with changing(store, name) as change:
         require_artifacts(store, artifacts)
         run = change.model.run_of(version)
-        reason = (
-            "Alarm, and worse." if summary.get("worse") else "Alarm." if summary["alarm"] else "No alarm."
-        )
-        if ended := summary.get("ended"):
-            reason += f" Its rows end {count(len(ended), 'earlier alarm')}."
-        elif change.model.alarms and not summary["alarm"]:
-            reason = "No new alarm. An earlier one stands."
+        before, worse, ended = set(change.model.alarms), summary.get("worse", ()), summary.get("ended", ())
+        told = change.model.raised_by(summary["data"], summary.get("versions", [version]))
+        new, standing = set(summary["alarms"]) - before - told, before - {*worse, *ended}
+        states = {"new": new, "worse": worse, "standing": standing, "ended": ended}
+        tally = ", ".join(f"{len(names)} {state}" for state, names in states.items() if names)
+        reason = f"{count(summary['rows'], 'row')}: {summary['verdict']}. Alarms: {tally or 'none'}."
         details: WindowDetails = {**summary, "artifacts": artifacts}
         return change.add(Entry("monitor", name, None, reason, run.id, version, details))
 

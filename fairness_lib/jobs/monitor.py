@@ -113,8 +113,8 @@ def monitor_window(
     summary |= {"alarms": names, "worse": news.worse, "ended": list(news.ended), "versions": versions}
     known = earlier and earlier["version"] == model.version and not news.ended and not news.worse
     if earlier and known and _stands(earlier, summary, approved, label_files):
-        report = store.path(before["report"])
-        return {**worded(earlier), "repeated": True, "new_alarm": False, "report": report}
+        earlier |= {"repeated": True, "new_alarm": False, "standing": news.standing}
+        return {**worded(earlier), "report": store.path(before["report"])}
 
     notes: list[Text] = [edited_note(edited, model.version)] if edited else []
     notes += [*(_loosened(last["limits"], policy) if last else ()), *snapshot.notes, *few.hidden(read.notes)]

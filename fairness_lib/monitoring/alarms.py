@@ -49,9 +49,8 @@ def judge_window(
     step = models_step(rows)
     own = evidence_of(rows.at(step), policy) if step and step.kind == "stage" else evidence
     labelled = 0 if rows.labels is None else int(np.isfinite(rows.labels).sum())
-    uneven = rows.kind.pick(yes_or_no="one_sided_labels", numeric="labels_follow_predictions")
-    obstacle = "no_labels_yet" if not labelled else uneven if own.labels_are_uneven else None
-    notes: list[Text] = [statement("errors_not_compared", cause=statement(obstacle))] if obstacle else []
+    obstacle = not labelled or own.labels_are_uneven
+    notes: list[Text] = [statement("errors_wait", labelled=labelled)] if obstacle else []
 
     now, then = policy.record()["sensitive"], published_policy["sensitive"]
     same = [name for name in now if name in then and _grouping(now[name]) == _grouping(then[name])]
@@ -135,7 +134,7 @@ def judge_pool(
         if not (change["alarm"] and own) or own["alarm"]:
             continue
         if (own["now"] - own["before"]) / (change["now"] - change["before"]) >= 0.5:
-            alarms.append(continued(_change_alarm(change), statement("over_windows", windows=windows)))
+            alarms.append(_change_alarm(change, statement("over_windows", windows=windows)))
     return found, alarms
 
 
@@ -171,7 +170,8 @@ def _rule_alarms(
     limits = [rule.model_copy(update={"min_rate": None}) for rule in rules]
     strict = judge_comparisons(Evidence(rows, limits, standard))
     for rule, result in zip(rules, strict["rules"], strict=True):
-        if result["verdict"] == "fail" and _is_worse(result, waived_breach(rule, published)):
+        waived = waived_breach(rule, published)
+        if result["verdict"] == "fail" and not (waived and excess_of(result)[0] <= excess_of(waived)[1]):
             step = rows.steps[result["deciding_step"]] if rows.steps else None
             stratum = result["strata"][result["deciding_stratum"]]["stratum"] if "strata" in result else []
             finding = at_step(result["figures"] or "", step)
@@ -189,13 +189,10 @@ def _rule_alarms(
             yield _rule_alarm(rule, rule.by, group, statement("window_floor", group=group, rate=figure.value))
 
 
-def _is_worse(entry: RuleResult, waived: RuleResult | None) -> bool:
-    if waived is None:
-        return True
-    low, high, old_low, old_high = entry["low"], entry["high"], waived["low"], waived["high"]
-    if low is None or high is None or old_low is None or old_high is None:
-        return True
-    return low > old_high if entry["min_ratio"] is None else high < old_low
+def excess_of(rule: RuleResult) -> tuple[float, float]:
+    """Return the least and the most that a rule's gap can be, where more is worse. NaN proves nothing."""
+    low, high = np.array([rule["low"], rule["high"]], float).tolist()
+    return (low, high) if rule["min_ratio"] is None else (1 - high, 1 - low)
 
 
 def _about(rule: Rule) -> dict[str, Any]:
@@ -208,11 +205,8 @@ def _rule_alarm(rule: Rule, by: Sequence[str], group: Sequence[str], finding: Te
     return {"kind": "rule", "by": list(by), "group": list(group), "detail": detail, "rule": rule.describe()}
 
 
-def _change_alarm(change: FigureChange) -> Alarm:
+def _change_alarm(change: FigureChange, span: Text | None = None) -> Alarm:
     facts = {key: value for key, value in change.items() if key not in ("low", "high", "alarm")}
     detail = statement("figure_changed", **facts)
+    detail = passage([detail, span]) if span else detail
     return {"kind": change["kind"], "by": change["by"], "group": change["group"], "detail": detail}
-
-
-def continued(alarm: Alarm, more: Text) -> Alarm:
-    return alarm | {"detail": passage([alarm["detail"], more])}

@@ -132,6 +132,7 @@ def compare_audits(
         # Every window meets the same audit. Without a margin, one unusual audit would alarm for ever.
         units = {"mean_prediction": scale, "observed_to_expected": RELATIVE, "rmse": RELATIVE * old.value}
         margin = min_change * units.get(kind, 1)
+        harm = -high if kind in _FALLS else low if kind in _RISES else max(-high, low)
         change: FigureChange = {
             "kind": kind,
             "by": pair.by,
@@ -140,15 +141,10 @@ def compare_audits(
             "now": new.value,
             "low": finite_or_none(low),
             "high": finite_or_none(high),
-            "alarm": bool(harm(kind, -high, low) > margin),
+            "alarm": bool(harm > margin),
         }
         changes.append(cast(FigureChange, {**change, **pair.more}))
     return changes
-
-
-def harm(kind: str, fall: float, rise: float) -> float:
-    """Return whichever of a fall and a rise counts against this kind of figure, or the larger if both do."""
-    return fall if kind in _FALLS else rise if kind in _RISES else max(fall, rise)
 
 
 def candidates_audited(audit: AuditRecord) -> int:

@@ -18,6 +18,7 @@ class Alarm(TypedDict):
     rule: NotRequired[str]
     # When an earlier window first raised it, if it has lasted.
     since: NotRequired[str]
+    worse: NotRequired[bool]
 
 
 class FigureChange(TypedDict):
@@ -135,6 +136,16 @@ class WindowRecord(WindowFindings):
     drift: NotRequired[list[FeatureDrift]]
     # Null unless the policy differs from the approved one, which is `policy`, in how it judges.
     edited: NotRequired[EditedFindings | None]
+
+
+def alarm_states(window: WindowRecord) -> list[tuple[str, Alarm]]:
+    """Return what a window means for each alarm, with the news first, and in that the rules."""
+    states = []
+    for alarm in (*window["alarms"], *window.get("standing", ())):
+        state = f"standing since {alarm['since'][:10]}" if "since" in alarm else "new"
+        states.append(("worse" if alarm.get("worse") else state, alarm))
+    states.sort(key=lambda each: (each[0] not in ("new", "worse"), each[1]["kind"] != "rule"))
+    return states + [("ended", each) for each in window.get("ended", ())]
 
 
 class AlarmNotice(WindowRecord):

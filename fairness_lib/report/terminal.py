@@ -103,8 +103,8 @@ def print_monitor(window: WindowRecord, *, policy: str = "POLICY", options: str 
     screen.item("Scores", scores_in_a_line(window["audit"]))
     screen.notes(summary)
     screen.item("Advice", advice_for(rule for rule in window["audit"]["rules"] if rule["doubts"]))
-    step = f"run {shlex.quote(policy)}"
-    if any(alarm["kind"] == "overrides" for alarm in window["alarms"]):  # No new model would mend those.
+    step, alarms = f"run {shlex.quote(policy)}", [*window["alarms"], *window.get("standing", ())]
+    if any(alarm["kind"] == "overrides" for alarm in alarms):  # No new model would mend those.
         step = f"acknowledge {window['name']} --by NAME --reason TEXT"
     screen.ending(window.get("report"), f"fairgate {step}{options}" if window["alarm"] else None)
 

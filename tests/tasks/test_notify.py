@@ -31,7 +31,7 @@ def alarm(*details):
         "version": 2,
         "rows": 1200,
         "url": PAGE,
-        "alarms": [{"detail": d} for d in details],
+        "alarms": [{"kind": "rule", "detail": d} for d in details],
     }
 
 
@@ -77,7 +77,15 @@ def test_a_group_name_stays_text(group):
     (message,) = hook.messages
     assert message["mrkdwn"] is False
     assert not any(markup in message["text"] for markup in ("<", ">", "@a", "]("))
-    assert html.unescape(message["text"]).replace("\u200b", "").endswith(f"• {group}\n{PAGE}")
+    assert html.unescape(message["text"]).replace("\u200b", "").endswith(f"• New: {group}\n{PAGE}")
+
+
+def test_the_news_is_not_crowded_out_by_alarms_that_people_know():
+    notice = alarm("Unheard.")
+    notice["alarms"][:0] = [{"kind": "rule", "detail": "Known.", "since": "2031-05-14T06:00:00+00:00"}] * 9
+    with Webhook() as hook:
+        notify.raise_alarm(policy_for(hook.url), notice)
+    assert hook.texts()[0].splitlines()[1:3] == ["• New: Unheard.", "• Standing since 2031-05-14: Known."]
 
 
 def test_a_group_name_cannot_forge_a_line_or_flood_the_channel():

@@ -1,7 +1,9 @@
 """A monitored window: its first screen, its alarms, what has moved, and its figures over time."""
 
+from collections import Counter
+
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.monitoring import TrendPoint, WindowRecord, edited_note
+from fairness_lib.records.monitoring import TrendPoint, WindowRecord, alarm_states, edited_note
 from fairness_lib.report.blocks import Badge, Block, Chart, ReportTable, Row, Section, Summary, Trend, tone_of
 from fairness_lib.report.formatting import (
     capital,
@@ -12,7 +14,6 @@ from fairness_lib.report.formatting import (
     percent,
     span,
     whole,
-    words,
 )
 from fairness_lib.report.sections.audit_summary import (
     cautions_of,
@@ -31,7 +32,7 @@ from fairness_lib.text import count
 ALL_RULES = "Verdict on all rules"
 _ALARM_ACTIONS = [
     "Ask the model's owner what changed, and whether to retrain or go back to an earlier version.",
-    "An alarm by itself withdraws nothing.",
+    "Acknowledge the alarm with what you find, or suspend the model. An alarm by itself withdraws nothing.",
 ]
 _QUIET_ACTIONS = {
     "pass": "Nothing.",
@@ -60,20 +61,23 @@ _MOST_ALARMS, _MOST_STABLE = 3, 10
 
 def monitor_summary(window: WindowRecord) -> Summary:
     audit, verdict, model = window["audit"], window["verdict"], f"version {window['version']}"
-    broken = [alarm["detail"] for alarm in window["alarms"] if alarm["kind"] == "rule"]
-    moved = [alarm["detail"] for alarm in window["alarms"] if alarm["kind"] != "rule"]
-    alarms = [*broken, *moved]
+    kinds, standing = {alarm["kind"] for alarm in window["alarms"]}, window.get("standing", [])
+    broken, moved, states = "rule" in kinds, kinds - {"rule"}, alarm_states(window)
+    alarms = [alarm["detail"] for state, alarm in states if state != "ended"]
     if len(alarms) > _MOST_ALARMS:
         alarms[_MOST_ALARMS:] = [f"And {count(len(alarms) - _MOST_ALARMS, 'more alarm')}."]
+    tally = ", ".join(f"{number} {state}" for state, number in Counter(state for state, _ in states).items())
+    tally = tally and f" Alarms: {tally}."
     changed = "Figures have moved since the model was approved. " if moved else ""
     if broken and verdict != "fail":
         changed += "Together, the latest windows show that a rule is broken. "
-    quiet = "" if verdict == "pass" else f", but the verdict is {verdict}"
+    quiet = f"No alarm for {model}" + ("" if verdict == "pass" else f", but the verdict is {verdict}")
+    quiet = f"No new alarm for {model}, but an earlier one stands" if standing else quiet
     estimates = [_WEIGHTED] if moved and any(rule["estimated"] for rule in audit["rules"]) else []
     return Summary(
         tone="bad" if alarms else tone_of(verdict),
-        headline=f"Alarm: {model} needs attention" if alarms else f"No alarm for {model}{quiet}",
-        meaning=changed + meaning_of(audit, count(window["rows"], "new row")),
+        headline=f"Alarm: {model} needs attention" if kinds else quiet,
+        meaning=changed + meaning_of(audit, count(window["rows"], "new row")) + tally,
         affected=alarms or who_is_affected(audit),
         subject=model_subject(Policy.from_record(window["policy"])),
         action=_ALARM_ACTIONS if alarms else [_QUIET_ACTIONS[verdict]],
@@ -85,8 +89,8 @@ def monitor_summary(window: WindowRecord) -> Summary:
 
 
 def alarms_section(window: WindowRecord) -> Section:
-    rows = [Row([capital(words(alarm["kind"])), alarm["detail"]]) for alarm in window["alarms"]]
-    return Section("Alarms", "", [ReportTable("", ["Kind", "Detail"], rows)])
+    rows = [Row([capital(state), alarm["detail"]]) for state, alarm in alarm_states(window)]
+    return Section("Alarms", "", [ReportTable("", ["State", "Detail"], rows)])
 
 
 def edited_section(window: WindowRecord) -> Section | None:

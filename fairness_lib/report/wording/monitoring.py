@@ -54,9 +54,7 @@ WORDING: Wording = {
         f"{_whom(by, group)}, the {_FIGURES[kind]} has changed. "
         "The figures are withheld, since they are those of fewer than five people."
     ),
-    "alarm_worse": "Later rows prove that it has become worse.",
     "alarm_record_lost": "The record of this alarm is missing or has been changed.",
-    "alarm_stands": "This is the alarm first raised on {since}.",
     "over_windows": "That is over the last {windows} windows.",
     # Notes on a window.
     "logged_decisions": "The decisions judged are those logged in {column!r}. Version {version} would have "
@@ -74,10 +72,12 @@ WORDING: Wording = {
     "rows_met_before": "Left out: {rows:#row} that trained or tested version {version}.",
     "training_rows_unknown": "The store cannot tell which rows trained or tested version {version}: that "
     "record was erased, is damaged, or is of an earlier release. Any that are here count as new.",
-    "errors_not_compared": "{cause} Error rates are not compared.",
-    "grouped_otherwise": "The model's audit did not group {attribute!r} as this policy does, so changes in "
-    "it "
-    "are not compared.",
+    "errors_wait": lambda labelled: (
+        "Errors are not compared with the model's audit: "
+        + ("who has a label depends on the decision." if labelled else "no row has a label yet.")
+    ),
+    "grouped_otherwise": "The model's audit did not group {attribute!r} as this policy does, so changes "
+    "in it are not compared.",
     "met_fallback": "{rows:#row} of a group with no cut-off of its own met the fallback.",
     "copies_in_window": Words(
         "Copies: {rows:#row} only repeat another, and one comes {most:,} times. They count in the rates, but "

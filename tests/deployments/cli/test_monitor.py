@@ -122,6 +122,7 @@ def test_labels_for_the_selected_alone_give_neither_a_pass_nor_an_alarm(tmp_path
     document = monitor(live, UNLABELLED, labels=NEW[chosen]).json
     assert (document["verdict"], document["alarm"]) == ("inconclusive", False)
     assert "more often after one decision" in document["audit"]["rules"][0]["reason"]
+    assert not document["audit"]["rules"][0]["warnings"]
 
 
 def test_rules_on_scores_and_neighbours_are_judged(tmp_path):

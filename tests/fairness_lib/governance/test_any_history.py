@@ -265,6 +265,8 @@ class AnyHistory(RuleBasedStateMachine):
         version, raises = truth.versions.index(truth.live) + 1, finding in ("raised", "worse")
         summary = {
             "data": "window 0" if finding == "ended by the first" else f"window {truth.windows}",
+            "rows": 100,
+            "verdict": "fail" if raises else "pass",
             "alarm": raises,
             "alarms": [name] * raises,
             "worse": [name] * (finding == "worse"),

@@ -14,6 +14,8 @@ from fairness_lib.jobs import monitor
 from fairness_lib.jobs.export import export
 from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.records.monitoring import alarm_states
+from fairness_lib.report.sections.monitoring import monitor_summary
 from support.commands import fairgate
 from support.streams import Stream
 
@@ -92,13 +94,18 @@ def test_an_acknowledged_alarm_is_heard_again_only_if_it_is_worse(stream, tmp_pa
     with pytest.raises(Stale):
         acknowledge(store, "loans", Act("officer", "Seen nothing.", seen=seen))
     said = fairgate("acknowledge", "loans", "--by", "officer", "--reason", "Known.", *stream.live.options)
-    assert (said.status, "Acknowledged alarm" in said.out, "is broken" in said.out) == (0, True, True)
+    assert (said.status, said.out.count("by officer"), said.out.count("Known.")) == (0, 1, 1)
+    assert "is broken" in said.out
     assert not stream.judge(stream.rows(3000, 0.3))["new_alarm"]
     assert states(stream) == {"acknowledged"}
     assert stream.judge(stream.rows(3000, 0.7))["new_alarm"]
     assert states(stream) == {"open"}
     assert not stream.judge(stream.rows(3000, 0.7))["new_alarm"]
-    assert "Open alarm" in fairgate("history", "loans", *stream.live.options).out
+    history = fairgate("history", "loans", *stream.live.options).out
+    assert ", open:" in history
+    tallies = [line.partition("3,000 rows: fail. Alarms: ")[2] for line in history.splitlines()[-5:]]
+    assert tallies[:3] == ["3 new.", "", "3 standing."]
+    assert "3 worse" in tallies[3]
 
     suspend(store, "loans", OFFICER)
     export(store, "loans", archive := tmp_path / "evidence.zip")
@@ -144,5 +151,49 @@ def test_monitor_exits_with_3_until_an_earlier_alarm_is_acknowledged(stream, tmp
     arguments = "monitor", stream.live.path, few, "--alarm-only", *stream.live.options
     said = fairgate(*arguments)
     assert (said.status, "open alarms" in said.err) == (3, True)
+    assert all(words in said.out for words in ("an earlier one stands", "is broken"))
+    assert "Nothing is added" in fairgate(*arguments).err
     acknowledge(stream.live.store, "loans", OFFICER)
     assert fairgate(*arguments).status == 0
+
+
+def selecting(stream, count, share):
+    """Rows of which the model selects this share, in both groups."""
+    rows = stream.rows(count, 0.0).drop(columns="repaid")
+    return rows.assign(guarantor=(stream.random.random(count) < share).astype(int))
+
+
+def test_a_fall_ends_when_the_figure_comes_back_beyond_where_it_was(stream):
+    fell = stream.judge(selecting(stream, 6000, 0.33))
+    assert {alarm["kind"] for alarm in fell["alarms"]} == {"selection_rate"}
+    back = stream.judge(selecting(stream, 500, 0.6))
+    assert (back["alarms"], len(back["ended"]), model(stream).alarms) == ([], 2, {})
+
+
+def test_a_rise_is_heard_though_a_larger_fall_was_acknowledged(stream):
+    for share, news in ((0.1, True), (0.75, True), (0.75, False), (0.1, True)):
+        window = stream.judge(selecting(stream, 3000, share))
+        assert (window["new_alarm"], states(stream)) == (news, {"open" if news else "acknowledged"})
+        acknowledge(stream.live.store, "loans", Act("officer", f"Now {share}."))
+
+
+def test_rows_with_no_log_are_no_evidence_on_logged_decisions(stream):
+    def logged(count, refused):
+        rows = stream.rows(count, 0.0)
+        return rows.assign(favourable=rows["guarantor"].mask(rows["sex"] == refused, 0))
+
+    stream.judge(logged(1000, "female"))
+    names = set(model(stream).alarms)
+    for rows in (stream.rows(6000, 0.0), logged(10, None)):
+        assert not stream.judge(rows)["ended"]
+    assert len(stream.judge(logged(6000, None))["ended"]) == len(names)
+
+
+def test_a_window_says_what_became_of_each_alarm_with_the_news_first(stream):
+    stream.judge(stream.rows(3000, 0.4).drop(columns="repaid"))
+    rows = stream.rows(3000, 0.4)
+    window = stream.judge(rows[(rows["sex"] == "male") | (rows.index % 2 == 0)].drop(columns="repaid"))
+    found = [(state.split()[0], alarm["kind"]) for state, alarm in alarm_states(window)]
+    assert found == [("new", "group_mix")] * 2 + [("standing", "rule")] + [("standing", "selection_rate")] * 2
+    quiet = monitor_summary(stream.judge(stream.rows(4000, 0.0)))
+    assert (quiet.headline, quiet.meaning.endswith("Alarms: 5 ended.")) == ("No alarm for version 1", True)

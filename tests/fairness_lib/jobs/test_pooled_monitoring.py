@@ -38,7 +38,7 @@ def test_small_windows_raise_one_alarm_that_lasts_until_the_breach_ends(tmp_path
     assert first > 0
     assert "Over the last" in windows[first]["alarms"][0]["detail"]
     assert [each["new_alarm"] for each in windows[first:]] == [True] + [False] * (8 - first)
-    assert "first raised on" in windows[-1]["alarms"][0]["detail"]
+    assert windows[-1]["alarms"][0]["since"] >= windows[first]["at"]
     groups = pd.DataFrame([group for each in windows for group in each["audit"]["groups"]])
     totals = groups.groupby(groups["group"].str[0])[["selected", "rows"]].sum()
     gap = (totals["selected"] / totals["rows"]).diff().iloc[-1]
