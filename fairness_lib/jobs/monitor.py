@@ -24,12 +24,7 @@ from fairness_lib.monitoring.breaches import window_rate
 from fairness_lib.monitoring.changes import feature_drift
 from fairness_lib.monitoring.few import small_groups
 from fairness_lib.monitoring.history import ROWS, contribution, history_before, pool_of, trend_of
-from fairness_lib.monitoring.window import (
-    NewWindow,
-    WindowRows,
-    approved_terms,
-    bears_on_a_window,
-)
+from fairness_lib.monitoring.window import NewWindow, WindowRows, approved_terms, bears_on_a_window
 from fairness_lib.policy.inputs import Decisions
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
@@ -80,15 +75,16 @@ def monitor_window(
     entries = history.windows
     versions = list(_deciding_alike(store, history, model))
     of_version = [entry for entry in entries if entry.version in versions]
-    own = [window_details(entry) for entry in of_version if window_details(entry)["data"] == snapshot.digest]
-    before = own[-1]["artifacts"] if own else {}
+    same_data = [entry for entry in entries if window_details(entry)["data"] == snapshot.digest]
+    own = [entry for entry in same_data if entry.version in versions]
+    before = own[-1].artifacts if own else {}
     earlier: WindowRecord | None = read_record(store, before["document"]) if own else None
     held = "labels" in before and before["labels"] not in history.erased
     kept = store.get_table(before["labels"]) if held else None
     intact = entries and store.intact(ref := entries[-1].artifacts["document"])
     last: WindowRecord | None = read_record(store, ref) if intact else None
     logs = [Decisions(**found) for each in (earlier, last) if each and (found := each.get("decisions"))]
-    first_seen = next((e.time for e in entries if window_details(e)["data"] == snapshot.digest), moment)
+    first_seen = same_data[0].time if same_data else moment
     exposure, live = _exposure(store, history, model), _live_since(history, first_seen - _CHANGEOVER)
     window = NewWindow(model, snapshot, stated or {}, label_files, kept, exposure, logs, live)
     past = history_before(store, of_version, snapshot.digest, moment, history.erased)
