@@ -241,20 +241,18 @@ def _contrast(
     observed = replace(observed, covariance=tally.covariance(rate, layers))
     contrast, left_out = between(observed), np.zeros(compared.shape)
     if tally.matched and not paired:
-        pools = Pools(meetings := tally.meetings(rate, layers))
+        pools = Pools(tally.meetings(rate, layers))
         adjusted = pools.estimates(observed, RATES[rate], tally.worth(rate, layers))
         contrast = replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
-        left_out = np.where(pools.weight > 0, meetings.alone(beyond_chance=True)[:, None], 1)
+        left_out = pools.unmet
     elif rule.given:
         adjusted, left_out = tally.standardised(rate, layers, coverage.judged)
         adjusted = replace(adjusted, covariance=tally.covariance(rate, layers, coverage.judged))
         contrast = replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
     if tally.matched and paired and not RATES[rate].is_f1:
-        pairs, cases = Pairs(meetings := tally.meetings(rate, layers)), len(np.unique(tally.matched.sets))
-        # Cases that share a person or a cluster count as one.
-        worth = len(np.unique(tally.units.clusters)) / cases if tally.units else 1
-        contrast = pairs.contrast(contrast, worth, as_ratio=rule.min_ratio is not None)
-        left_out = np.where(pairs.cases > 0, meetings.alone(beyond_chance=False)[:, None], left_out)
+        pairs = Pairs(tally.meetings(rate, layers))
+        contrast = pairs.contrast(contrast, as_ratio=rule.min_ratio is not None)
+        left_out = np.where(pairs.cases > 0, pairs.unmet, left_out)
     return contrast, float(np.fmax.reduce(left_out[compared], initial=0))
 
 

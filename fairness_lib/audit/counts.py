@@ -2,42 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Estimates, wilson
-from fairness_lib.audit.matched import Matched, Meetings
+from fairness_lib.audit.matched import Meetings, SetCounts
 from fairness_lib.audit.prediction_powered import Corrected
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
-from fairness_lib.audit.weighted_means import (
-    Covariance,
-    covariance_of,
-    effective_trials,
-    group_means,
-    unit_sums,
-)
+from fairness_lib.audit.weighted_means import Covariance, covariance_of, effective_trials, group_means
 from fairness_lib.policy.rule import Rule
 from fairness_lib.statements import Statement
 
 # The attributes of a table of counts, and the columns that it is stratified by.
 Layout = tuple[tuple[str, ...], tuple[str, ...]]
-
-
-@dataclass(frozen=True)
-class UnitCounts:
-    """The weight of each cluster in each stratum, group and cell where it has any."""
-
-    clusters: Array
-    layers: Array
-    groups: Array
-    cells: Array
-    weights: Array
-
-
-Sets = TypeVar("Sets", UnitCounts, Matched)
 
 
 @dataclass(frozen=True)
@@ -66,8 +45,8 @@ class Tally:
     estimated: bool = False
     # As `trials`, but for an average over strata, in several of which one person may have rows.
     pooled_trials: dict[str, Array] = field(default_factory=dict)
-    units: UnitCounts | None = None
-    matched: Matched | None = None
+    units: SetCounts | None = None
+    matched: SetCounts | None = None
     # Of numeric predictions, where it is the lower one that helps a person.
     lower_is_better: bool = False
     # Where groups are estimated. `sample` counts the rows whose true group is known, if there are any.
@@ -79,6 +58,7 @@ class Tally:
     # What having a label, or being in the sample, goes with, though it was declared random.
     labels_go_with: Statement | None = None
     sample_goes_with: Statement | None = None
+    _meetings: dict[object, Meetings] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def sizes(self) -> Array:
@@ -94,7 +74,9 @@ class Tally:
 
     def meetings(self, rate: str, layers: Sequence[int]) -> Meetings:
         assert self.matched is not None
-        return self.matched.meetings(RATES[rate], layers, len(self.groups))
+        if (key := (rate, *layers)) not in self._meetings:
+            self._meetings[key] = self.matched.meetings(RATES[rate], layers, len(self.groups))
+        return self._meetings[key]
 
     def worth(self, rate: str, layers: Sequence[int]) -> Array:
         """Return how many independent rows one of each group's is worth."""
@@ -113,7 +95,7 @@ class Tally:
 
         trials, pooled = ({rate: move(t) for rate, t in d.items()} for d in (self.trials, self.pooled_trials))
 
-        def move_sets(sets: Sets | None) -> Sets | None:
+        def move_sets(sets: SetCounts | None) -> SetCounts | None:
             layers, groups = (each.ravel() for each in places)
             return sets and replace(sets, layers=layers[sets.layers], groups=groups[sets.groups])
 
@@ -241,13 +223,13 @@ class Tally:
         place = np.full(len(self.strata), -1)
         place[list(layers)] = np.arange(len(layers))
         inside = np.flatnonzero((place[units.layers] >= 0) & np.isin(units.cells, rate.trials))
-        sizes, weights = rate.denominator(cells), units.weights[inside]
+        sizes, weights = rate.denominator(cells), units.rows[inside].astype(float)
         if judged is not None:
             sizes = np.where(judged, (sizes > 0) * sizes[:, judged].sum(1, keepdims=True), sizes)
         found = covariance_of(
             weights * np.isin(units.cells[inside], rate.hits),
             weights,
-            units.clusters[inside],
+            units.sets[inside],
             place[units.layers[inside]] * len(self.groups) + units.groups[inside],
             len(self.groups),
             np.nan_to_num(divide(sizes, sizes.sum(0))),
@@ -291,10 +273,10 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     plain = Tally(division.strata, division.groups, counts, counts, lower_is_better=rows.better == "lower")
     for sets, paired in ((rows.cases, True), (rows.pools, False)):
         if sets is not None and not plain.matched and len(rows) and not estimated:
-            matched = Matched.of(sets, places, shape, paired=paired)
+            matched = replace(SetCounts.of(sets, places, shape, None), paired=paired)
             # An attribute that was not swapped has one group in each case.
-            swapped = (np.diff(matched.sets) == 0) & (np.diff(matched.groups) != 0)
-            plain = replace(plain, matched=matched if swapped.any() or not paired else None)
+            if not paired or ((np.diff(matched.sets) == 0) & (np.diff(matched.groups) != 0)).any():
+                plain = replace(plain, matched=matched)
     if rows.weights is None and rows.clusters is None:
         return plain
     weighted = np.bincount(places, rows.weights, division.size * CELLS).reshape(shape)
@@ -310,10 +292,7 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     if estimated:
         counts = np.rint(weighted * (people / weighted.sum())).astype(np.int64)
     elif rows.clusters is not None and len(rows):
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        clusters, places, (weights,) = unit_sums(rows.clusters, places, division.size * CELLS, weights)
-        layer, group, cell = np.unravel_index(places, shape)
-        units = UnitCounts(clusters, layer, group, cell, weights)
+        units = SetCounts.of(rows.clusters, places, shape, rows.weights)
     return replace(
         plain,
         counts=counts,

@@ -6,47 +6,49 @@ Every figure is a sum over the sets in which two groups meet, so nothing grows w
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.audit.intervals import Contrast, Estimates, wilson
 from fairness_lib.audit.rates import CELLS, Rate, divide
+from fairness_lib.audit.weighted_means import sums_by, unit_sums
 from fairness_lib.records.audit import SignificanceTests
 
 
 @dataclass(frozen=True)
-class Matched:
-    """The rows of each pool or case, in each stratum, group and cell where it has any."""
+class SetCounts:
+    """The weighted rows of each pool, case or cluster, in each stratum, group and cell where it has any."""
 
     sets: Array
     layers: Array
     groups: Array
     cells: Array
     rows: Array
-    # Whether the sets are cases, and not pools.
-    paired: bool
+    # Whether the sets are cases.
+    paired: bool = False
 
     @classmethod
-    def of(cls, sets: Array, places: Array, shape: tuple[int, int, int], *, paired: bool) -> "Matched":
-        keys, rows = np.unique(sets.astype(np.int64) * math.prod(shape) + places, return_counts=True)
-        own, places = np.divmod(keys, math.prod(shape))
-        layers, groups, cells = np.unravel_index(places, shape)
-        return cls(own, layers, groups, cells, rows, paired)
+    def of(cls, sets: Array, places: Array, shape: tuple[int, ...], weights: Array | None) -> "SetCounts":
+        own, places, (rows,) = unit_sums(sets, places, math.prod(shape), weights)
+        layers, groups, cells = np.indices(shape).reshape(3, -1).take(places, 1)
+        return cls(own, layers, groups, cells, rows)
 
     def meetings(self, rate: Rate, layers: Sequence[int], size: int) -> "Meetings":
         """Return a rate's hits and trials for each of `size` groups, in each set and stratum."""
-        inside = np.isin(self.layers, layers) & np.isin(self.cells, rate.trials)
-        keys = ((self.sets * (self.layers.max(initial=0) + 1) + self.layers) * size + self.groups)[inside]
-        keys, place = np.unique(keys, return_inverse=True)
-        rows, hit = self.rows[inside], np.isin(self.cells[inside], rate.hits)
-        hits, trials = (np.bincount(place, each, len(keys)).astype(float) for each in (rows * hit, rows))
-        return Meetings(keys // size, keys % size, hits, trials, size)
+        hit, trial = (np.isin(range(CELLS), cells)[self.cells] for cells in (rate.hits, rate.trials))
+        inside = np.flatnonzero(np.isin(self.layers, layers) & trial)
+        keys = (self.sets * (self.layers.max(initial=0) + 1) + self.layers) * size + self.groups
+        keys, (hits, trials) = sums_by(keys[inside], (self.rows * hit)[inside], self.rows[inside])
+        return Meetings(keys // size, keys % size, hits.astype(int), trials.astype(int), size)
 
     def largest(self, layers: Sequence[int], size: int, most: int) -> Array:
         """Return the counts of the `most` largest sets, indexed [set, group, cell]."""
         inside = np.isin(self.layers, layers)
-        chosen = np.sort(np.argsort(-np.bincount(self.sets[inside], self.rows[inside]), kind="stable")[:most])
+        sets, (sizes,) = sums_by(self.sets[inside], self.rows[inside])
+        chosen = np.sort(sets[np.argsort(-sizes, kind="stable")[:most]])
         inside &= np.isin(self.sets, chosen)
         counts = np.zeros((len(chosen), size, CELLS), int)
         places = chosen.searchsorted(self.sets[inside]), self.groups[inside], self.cells[inside]
@@ -64,31 +66,31 @@ class Meetings:
     trials: Array
     size: int
 
+    @cached_property
+    def _met(self) -> tuple[Array, Array, Array]:
+        """Two groups that meet, as lines of group, hits and trials, and how many sets have just those."""
+        base = self.trials.max(initial=0) + 1
+        kind, kinds = pd.factorize((self.groups * base + self.hits) * base + self.trials)
+        first, found = np.arange(len(self.sets)), [kind[:0]]
+        while len(first := first[first + len(found) < len(self.sets)]):
+            first = first[self.sets[first] == self.sets[first + len(found)]]
+            found.append(kind[first] * len(kinds) + kind[first + len(found)])
+        keys, (times,) = sums_by(np.concatenate(found), None)
+        lines = np.array(np.unravel_index(kinds, (self.size, base, base)))
+        return lines[:, keys // len(kinds)], lines[:, keys % len(kinds)], times
+
     def summed(self, terms: Callable[[Array, Array, Array, Array], Sequence[Array]]) -> Array:
         """Return sums over the sets in which two groups meet, indexed [term, group, other group].
 
         `terms` gets the group's hits and trials, and then the other's.
         """
-        first, sums = np.arange(len(self.sets)), np.zeros((len(terms(*np.ones((4, 1)))), self.size**2))
-        for apart in range(1, self.size):
-            first = first[first + apart < len(self.sets)]
-            first = first[self.sets[first] == self.sets[first + apart]]
-            sides = [(self.groups[at], self.hits[at], self.trials[at]) for at in (first, first + apart)]
-            for (group, *own), (other, *theirs) in (sides, sides[::-1]) if len(first) else ():
-                places = group * self.size + other
-                sums += [np.bincount(places, term, self.size**2) for term in terms(*own, *theirs)]
-        return sums.reshape(-1, self.size, self.size)
-
-    def alone(self, *, beyond_chance: bool) -> Array:
-        """Return the share of each group that meets no other, or how far that is over what chance gives."""
-        starts = np.flatnonzero(np.diff(self.sets, prepend=-1))
-        lone = starts[np.diff(starts, append=len(self.sets)) == 1]
-        everyone = np.bincount(self.groups, self.trials, self.size)
-        share = divide(np.bincount(self.groups[lone], self.trials[lone], self.size), everyone)
-        if beyond_chance and len(starts):
-            sizes, sets = np.unique(np.add.reduceat(self.trials, starts), return_counts=True)
-            share -= (everyone[:, None] / everyone.sum()) ** (sizes - 1) @ (sizes * sets) / everyone.sum()
-        return share
+        *sides, times = self._met
+        sums = [
+            [np.bincount(own[0] * self.size + other[0], times * term, self.size**2) for term in found]
+            for own, other in (sides, sides[::-1])
+            for found in [terms(*own[1:].astype(float), *other[1:].astype(float))]
+        ]
+        return np.sum(sums, 0, float).reshape(-1, self.size, self.size)
 
 
 class Pools:
@@ -100,10 +102,17 @@ class Pools:
             part = others / both
             weight, misses = trials * part, both - selected
             chance = weight * selected * misses / (both * (both - 1))
-            return [weight, hits * part, weight * part, chance]
+            return [weight, hits * part, weight * part, chance, trials]
 
-        self.weight, self.hits, self.squares, self.variance = meetings.summed(terms)
+        self.weight, self.hits, self.squares, self.variance, met = meetings.summed(terms)
         self.rates = divide(self.hits, self.weight)
+        # The share of a group whose pool has none of the other, beyond what chance gives. A pool of one is
+        # no chance.
+        everyone = np.bincount(meetings.groups, meetings.trials, meetings.size)
+        sizes = np.add.reduceat(meetings.trials, np.flatnonzero(np.diff(meetings.sets, prepend=-1)))
+        sizes, (rows,) = sums_by(sizes, sizes * (sizes > 1))
+        chance = (1 - divide(everyone, everyone.sum()))[:, None] ** (sizes - 1) @ rows
+        self.unmet = np.where(met > 0, 1 - divide(met, everyone[:, None]) - divide(chance, everyone.sum()), 1)
 
     def estimates(self, plain: Estimates, rate: Rate, worth: Array) -> Estimates:
         """Return the rates with Wilson's bounds. A group's row has the `worth` of so many independent ones.
@@ -144,9 +153,17 @@ class Pairs:
         # `flips[i, j]` counts the cases that were favoured as i and not as j.
         self.cases, hits, self.flips, self.squares = meetings.summed(terms)
         self.rates = divide(hits, self.cases)
+        # Of the cases shown under either group, the share that lacks the other's version.
+        shown = np.bincount(meetings.groups, minlength=meetings.size)
+        self.unmet = 1 - divide(self.cases, np.add.outer(shown, shown) - self.cases)
 
-    def contrast(self, plain: Contrast, worth: float, *, as_ratio: bool) -> Contrast:
-        """Return the paired contrast, and the `plain` one for two groups that share no case."""
+    def contrast(self, plain: Contrast, *, as_ratio: bool) -> Contrast:
+        """Return the paired contrast, and the `plain` one for two groups that share no case.
+
+        Cases count for no more than their independent units: some share a person, or recur in each stratum.
+        """
+        units = plain.estimates.covariance.units if plain.estimates.covariance else self.cases.max(1)
+        worth = np.fmin(divide(np.minimum.outer(units, units), self.cases), 1)
         shared, cases, flips = self.cases > 0, self.cases * worth, self.flips * worth
 
         def bounds(z: float) -> tuple[Array, Array]:

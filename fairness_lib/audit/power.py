@@ -13,17 +13,7 @@ from fairness_lib.audit.evidence import ComparisonCase, Evidence
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.measures import MIN_UNITS
 from fairness_lib.audit.prediction_powered import MIN_EVENTS
-from fairness_lib.audit.rates import (
-    FN,
-    FP,
-    RATES,
-    REFUSED_UNLABELLED,
-    SELECTED_UNLABELLED,
-    TN,
-    TP,
-    Rate,
-    divide,
-)
+from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, UNLABELLED, Rate, divide
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.training import Standard
@@ -34,7 +24,6 @@ POWER = 0.8
 ASSUMED_RECALL = 0.75
 # The bounds of a corrected rate are cautious, so it takes more rows than its variance alone would ask.
 SAMPLE_MARGIN = 1.3
-_UNLABELLED = [REFUSED_UNLABELLED, SELECTED_UNLABELLED]
 
 
 @dataclass(frozen=True)
@@ -111,7 +100,7 @@ def _needs(rule: Rule, tally: Tally, standard: Standard, *, decided: bool) -> li
         if standard.confidence is None:
             continue
         counts = tally.counts[layers].sum(0)[coverage.judged]
-        cells, unlabelled = counts if decided else _assumed(counts), counts[:, _UNLABELLED].sum(1)
+        cells, unlabelled = counts if decided else _assumed(counts), counts[:, UNLABELLED].sum(1)
         labelled_only = rule.info.needs_labels and rule.info.kind is DecisionKind.YES_OR_NO
         people = counts.sum(1) - unlabelled * labelled_only
         judged = np.ix_(coverage.judged, coverage.judged)
@@ -150,7 +139,7 @@ def _assumed(counts: Array) -> Array:
         labelled = counts[:, right] + counts[:, wrong]
         cells[:, right], cells[:, wrong] = labelled * ASSUMED_RECALL, labelled * (1 - ASSUMED_RECALL)
     selected = np.nan_to_num(RATES["selection_rate"].proportion(cells.sum(0)), nan=0.5)
-    cells[:, _UNLABELLED] = np.outer(counts[:, _UNLABELLED].sum(1), [1 - selected, selected])
+    cells[:, UNLABELLED] = np.outer(counts[:, UNLABELLED].sum(1), [1 - selected, selected])
     return cells
 
 
@@ -174,7 +163,7 @@ def few_clusters(tally: Tally, layers: list[int]) -> int | None:
     tally = tally.sample or tally
     if tally.units is None or tally.sizes[layers].sum() < 2 * MIN_UNITS:
         return None
-    units = len(np.unique(tally.units.clusters[np.isin(tally.units.layers, layers)]))
+    units = len(np.unique(tally.units.sets[np.isin(tally.units.layers, layers)]))
     return units if units < MIN_UNITS else None
 
 
@@ -200,4 +189,4 @@ def unlabelled_used(case: ComparisonCase) -> int:
     if not rates or not tally.labels_at_random or case.rule.given:
         return 0
     used = np.any([rate.used[layer] for rate in rates], axis=0)
-    return int(tally.counts[layer, used][:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]].sum())
+    return int(tally.counts[layer, used][:, UNLABELLED].sum())

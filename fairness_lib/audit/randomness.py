@@ -10,7 +10,7 @@ import pandas as pd
 from fairness_lib.arrays import Array
 from fairness_lib.audit.counts import count_rows
 from fairness_lib.audit.intervals import wilson, z_of
-from fairness_lib.audit.rates import FN, FP, REFUSED_UNLABELLED, SELECTED_UNLABELLED, TN, TP, divide
+from fairness_lib.audit.rates import FN, FP, TN, TP, UNLABELLED, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.weighted_means import unit_sums
 from fairness_lib.policy.metrics import DecisionKind
@@ -129,7 +129,7 @@ def labels_were_selected(selectors: Sequence[AuditRows], rule: Rule) -> bool:
 
 def _uneven(cells: Array, tries: int) -> bool:
     labelled = cells[:, [TN, FP]] + cells[:, [FN, TP]]
-    rows = labelled + cells[:, [REFUSED_UNLABELLED, SELECTED_UNLABELLED]]
+    rows = labelled + cells[:, UNLABELLED]
     coverage = divide(labelled, rows)
     order = coverage.argsort(1)
     coverage, rows = (np.take_along_axis(table, order, 1) for table in (coverage, rows))

@@ -9,6 +9,7 @@ from fairness_lib.arrays import Array
 # A row's cell is 2·label + decision, where label 2 means "not known".
 TN, FP, FN, TP, REFUSED_UNLABELLED, SELECTED_UNLABELLED = range(6)
 CELLS = 6
+UNLABELLED = [REFUSED_UNLABELLED, SELECTED_UNLABELLED]
 NO_LABEL = 2
 
 

@@ -47,6 +47,8 @@ class AuditRows:
     # Of a decision with levels or stages: its steps, and how far each row got. `outcomes` are of the last.
     steps: tuple[Step, ...] = ()
     reached: Array | None = None
+    # Whether a row's decision is a guess: it ties for a pool's last place, or is blank where it stopped.
+    undecided: Array | None = None
     # Codes from 0: for the pool in which a row competed, and for the case of which it is a version.
     pools: Array | None = None
     cases: Array | None = None
@@ -99,6 +101,10 @@ class AuditRows:
         if step is None or self.reached is None:
             return self
         rows = replace(self, outcomes=self.reached >= step.end, steps=(), reached=None)
+        if self.undecided is not None:
+            # Where all who stopped are blank, that is how a refusal is written.
+            stopped = self.reached == step.end - 1
+            rows = replace(rows, undecided=self.undecided & stopped & ~self.undecided[stopped].all())
         return rows.take(self.meeting(step)) if step.start else rows
 
     def spread_over(self, attribute: str) -> "AuditRows":
@@ -120,7 +126,11 @@ class AuditRows:
         return replace(self, groups=self.groups.assign(**columns), strata=strata)
 
     def divide(self, by: Sequence[str], strata: Sequence[str] = ()) -> "Division":
-        return divide_rows(self.groups, by, self.strata, strata)
+        codes, names = intersect(self.groups, by, MAX_GROUPS)
+        if not strata:
+            return Division([()], names, codes)
+        layer, layers = intersect(self.strata, strata, MAX_STRATA)
+        return Division(layers, names, layer * len(names) + codes)
 
 
 @dataclass(frozen=True)
@@ -137,16 +147,6 @@ class Division:
     @property
     def size(self) -> int:
         return len(self.strata) * len(self.groups)
-
-
-def divide_rows(
-    groups: pd.DataFrame, by: Sequence[str], strata: pd.DataFrame | None = None, within: Sequence[str] = ()
-) -> Division:
-    codes, names = intersect(groups, by, MAX_GROUPS)
-    if not within:
-        return Division([()], names, codes)
-    layer, layers = intersect(strata, within, MAX_STRATA)
-    return Division(layers, names, layer * len(names) + codes)
 
 
 def intersect(table: pd.DataFrame, columns: Sequence[str], most: int) -> tuple[Array, list[Name]]:

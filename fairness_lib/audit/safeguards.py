@@ -5,7 +5,7 @@ lacks its input. `SAFEGUARDS`, at the end, lists them, and `verdict.judge` appli
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -182,6 +182,21 @@ def missing_refused(case: RuleCase) -> Iterator[Doubt]:
         yield doubt("missing_refused", settled_by=["data.exclude"], read=read["wanted"], audited=share)
 
 
+def open_decisions(case: RuleCase) -> Iterator[Doubt]:
+    """Doubt a pass that is lost if the guessed decisions of any one group went the other way."""
+    rows = case.evidence.rows
+    if rows.undecided is None or case.verdict != "pass":
+        return
+    division = rows.divide(case.rule.by)
+    for group in np.unique(division.codes[rows.undecided]):
+        turned = rows.undecided & (division.codes == group)
+        other = replace(rows, outcomes=rows.outcomes ^ turned)
+        if case.on_rows(other, case.evidence.everyone)["verdict"] != "pass":
+            people = turned.sum() if rows.repeats is None else rows.repeats[turned].sum()
+            yield doubt("open_decisions", rows=people, group=division.groups[group])
+            return
+
+
 def unvouched_model(case: RuleCase) -> Iterator[Doubt]:
     if case.evidence.fitted:
         yield from doubts_on(case.evidence.fitted.record)
@@ -265,6 +280,7 @@ SAFEGUARDS: list[EachComparison | EachRule] = [
     EachComparison(rate_floor),
     EachRule(selected_labels),
     EachRule(missing_refused),
+    EachRule(open_decisions),
     EachRule(unvouched_model),
     EachRule(unrepeated_answers),
     EachRule(memorised_rows),

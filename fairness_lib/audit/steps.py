@@ -4,11 +4,11 @@ A pass needs every step to hold, so it needs no correction. A fail is looked for
 """
 
 from collections.abc import Callable
-from operator import itemgetter
+from typing import cast
 
 from fairness_lib.audit.evidence import Evidence
-from fairness_lib.audit.power import rounded_up
 from fairness_lib.audit.proof import VERDICTS, worst
+from fairness_lib.audit.summing_up import over_parts
 from fairness_lib.records.audit import AuditRecord, RuleResult, StepFinding, StepRecord
 
 
@@ -32,31 +32,9 @@ def _over_steps(steps: list[StepRecord], results: list[RuleResult]) -> RuleResul
         for each in results
     ]
     deciding = ranks.index(max(ranks))
-    findings: list[StepFinding] = [
-        {
-            "step": step["step"],
-            "kind": step["kind"],
-            "verdict": each["verdict"],
-            "observed": each["observed"],
-            "low": each["low"],
-            "high": each["high"],
-            "affected": each["affected"],
-        }
+    findings = [
+        cast(StepFinding, {key: {**step, **each}[key] for key in StepFinding.__annotations__})
         for step, each in zip(steps, results, strict=True)
     ]
-    # The people, at the start, who would bring enough to each open step.
-    needs = [
-        (each["more_rows"] or 0) * steps[-1]["rows"] / max(step["rows"], 1)
-        for step, each in zip(steps, results, strict=True)
-        if each["verdict"] == "inconclusive"
-    ]
-    excepted = sorted(
-        (each for own in results for each in own["exceptions"]), key=itemgetter("observed_breach")
-    )
-    return results[deciding] | {
-        "observed_breach": any(each["observed_breach"] for each in results),
-        "more_rows": rounded_up(max(needs)) if results[deciding]["more_rows"] and all(needs) else None,
-        "exceptions": list({(*each["by"], *each["group"]): each for each in excepted}.values()),
-        "steps": findings,
-        "deciding_step": deciding,
-    }
+    shares = [max(step["rows"], 1) / max(steps[-1]["rows"], 1) for step in steps]
+    return over_parts(results[deciding], results, shares) | {"steps": findings, "deciding_step": deciding}

@@ -68,30 +68,37 @@ def over_strata(
     result: RuleResult = {**head, **findings[deciding]}
     if used := sum(part.get("unlabelled_used", 0) for part in parts):
         result["unlabelled_used"] = used
-    # The rows, of all strata at their present shares, that would settle each open stratum.
-    needs = [
-        (part["more_rows"] or 0) * tally.sizes.sum() / max(tally.sizes[each.layers].sum(), 1)
-        for part, each in zip(parts, comparisons, strict=True)
-        if part["verdict"] == "inconclusive"
-    ]
-    # Sorted, so that a group observed beyond the limit in any stratum is recorded so.
-    unproved = sorted(
-        (each for part in parts for each in part["exceptions"]), key=itemgetter("observed_breach")
-    )
     warnings: list[Text] = [
         statement("in_stratum", stratum=p["stratum"], said=each) for p in parts for each in p["warnings"]
     ]
-    return result | {
+    shares = [max(tally.sizes[each.layers].sum(), 1) / max(tally.sizes.sum(), 1) for each in comparisons]
+    return over_parts(result, findings, shares) | {
         "observed": widest((p["observed"] for p in parts if p["observed"] is not None), default=None),
         "low": widest((p["low"] for p in parts if p["low"] is not None), default=None),
         "high": widest((p["high"] for p in parts if p["high"] is not None), default=None),
-        "observed_breach": any(part["observed_breach"] for part in parts),
         "warnings": warnings[:_MOST_WARNINGS],
-        "more_rows": rounded_up(max(needs)) if result["more_rows"] and all(needs) else None,
         "unjudged": [
             list(name) for name in sorted({tuple(name) for part in parts for name in part["unjudged"]})
         ],
-        "exceptions": list({(*each["by"], *each["group"]): each for each in unproved}.values()),
         "strata": parts,
         "deciding_stratum": deciding,
+    }
+
+
+def over_parts(deciding: RuleResult, parts: Sequence[Finding], shares: Sequence[float]) -> RuleResult:
+    """Return the deciding stratum's or step's result, with the breaches, exceptions and needs of all.
+
+    Each part has its share of all rows, and would have that of any more.
+    """
+    needs = [
+        (part["more_rows"] or 0) / share
+        for part, share in zip(parts, shares, strict=True)
+        if part["verdict"] == "inconclusive"
+    ]
+    # Sorted, so that a group observed beyond the limit in any part is recorded so.
+    found = sorted((each for part in parts for each in part["exceptions"]), key=itemgetter("observed_breach"))
+    return deciding | {
+        "observed_breach": any(part["observed_breach"] for part in parts),
+        "more_rows": rounded_up(max(needs)) if deciding["more_rows"] and all(needs) else None,
+        "exceptions": list({(*each["by"], *each["group"]): each for each in found}.values()),
     }

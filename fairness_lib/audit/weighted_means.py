@@ -42,10 +42,22 @@ def group_means(
     return Means(mean, VARIANCE_MARGIN * variance, units, rows)
 
 
-def unit_sums(clusters: Array, codes: Array, size: int, *columns: Array) -> tuple[Array, Array, list[Array]]:
+def sums_by(keys: Array, *columns: Array | None) -> tuple[Array, list[Array]]:
+    """Return the keys that occur, in order, and each column's sum under each. None counts the rows."""
+    if keys.max(initial=0) > 4 * len(keys):
+        found, keys = np.unique(keys, return_inverse=True)
+        return found, [np.bincount(keys, column) for column in columns]
+    # Counting is several times as fast as sorting.
+    found = np.flatnonzero((rows := np.bincount(keys)) > 0)
+    return found, [(rows if column is None else np.bincount(keys, column))[found] for column in columns]
+
+
+def unit_sums(
+    clusters: Array, codes: Array, size: int, *columns: Array | None
+) -> tuple[Array, Array, list[Array]]:
     """Return each combination of cluster and code that occurs, and each column's sum in it."""
-    pairs, unit = np.unique(clusters.astype(np.int64) * size + codes, return_inverse=True)
-    return pairs // size, pairs % size, [np.bincount(unit, column, len(pairs)) for column in columns]
+    pairs, sums = sums_by(np.int64(size) * clusters + codes, *columns)
+    return *np.divmod(pairs, size), sums
 
 
 def student(z: float, units: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -205,7 +206,7 @@ def read_reached(table: Table, decisions: Decisions, *, whole: bool = True) -> A
     if decisions.levels:
         return level_numbers(columns[0], decisions.levels, "decisions.levels")
     if decisions.top:
-        return _top_of_each_pool(table, decisions, decisions.top)
+        return _top_of_each_pool(table, decisions, "min")
     if decisions.favourable:
         present = [value for column in columns for value in distinct(column)[1]]
         names = " or ".join(decisions.columns)
@@ -213,23 +214,33 @@ def read_reached(table: Table, decisions: Decisions, *, whole: bool = True) -> A
     passed = [_read_column(column, decisions) for column in columns]
     if not decisions.stages:
         return passed[0]
-    reached = stages_passed(pd.DataFrame(dict(zip(decisions.stages, passed, strict=True)), table.frame.index))
-    for place, (name, own) in enumerate(zip(decisions.stages, passed, strict=True)):
-        if place and (np.isnan(own) & (reached == place)).any():
-            table.notes.append(statement("blank_at_a_stage", column=name))
-    return reached
+    return stages_passed(pd.DataFrame(dict(zip(decisions.stages, passed, strict=True)), table.frame.index))
 
 
-def _top_of_each_pool(table: Table, decisions: Decisions, top: float) -> Array:
-    """Select the highest of each pool, and all who tie with them. A share of a pool is rounded up."""
-    scores = pd.Series(to_numbers(table[decisions.column]))
+def as_decided(rows: AuditRows, table: Table, decisions: Decisions, reached: Array) -> AuditRows:
+    """Return the rows with the steps and pools of these decisions, and which of them are guesses."""
+    pools, undecided = read_sets(table, decisions.pool, "pool"), _undecided(table, decisions, reached)
+    rows = replace(rows, pools=pools, undecided=undecided)
+    return rows.stepped(decisions.steps, reached) if decisions.steps else rows
+
+
+def _undecided(table: Table, decisions: Decisions, reached: Array) -> Array | None:
+    """Return which rows tie for a pool's last place, or are blank at the stage where they stopped."""
+    if decisions.top:
+        if (tied := reached > _top_of_each_pool(table, decisions, "max")).any():
+            table.notes.append(statement("ties_at_the_top", rows=tied.sum()))
+        return tied
+    blank = {name: table[name].isna().to_numpy() & (reached == i) for i, name in enumerate(decisions.stages)}
+    table.notes += [statement("blank_at_a_stage", column=name) for name, own in blank.items() if own.any()]
+    return np.any([*blank.values()], 0) if blank else None
+
+
+def _top_of_each_pool(table: Table, decisions: Decisions, ties: Literal["min", "max"]) -> Array:
+    """Select the highest of each pool, where those who tie share that rank. A share is rounded up."""
+    scores, top = pd.Series(to_numbers(table[decisions.column])), decisions.top or 0
     pools = scores.groupby(read_sets(table, decisions.pool, "pool"))
-    sizes = pools.transform("count")
-    places = np.minimum(top, sizes) if top >= 1 else np.ceil(top * sizes - ROUNDING)
-    chosen = pools.rank("min", ascending=False) <= places
-    if tied := round(chosen.sum() - (places / sizes)[scores.notna()].sum()):
-        table.notes.append(statement("ties_at_the_top", rows=tied, share=tied / chosen.sum()))
-    return np.where(scores.isna(), np.nan, chosen)
+    places = top if top >= 1 else np.ceil(top * pools.transform("count") - ROUNDING)
+    return np.where(scores.isna(), np.nan, pools.rank(ties, ascending=False) <= places)
 
 
 def level_numbers(column: pd.Series, levels: Sequence[Value], key: str) -> Array:

@@ -18,9 +18,7 @@ from fairness_lib.data.tables.reading import Table
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.data import Guesses
-from fairness_lib.statements import Text, is_statement, statement
-
-MOST_TIED = 0.03
+from fairness_lib.statements import Text, statement
 
 
 def guesses_about(
@@ -78,14 +76,6 @@ def dated_readings(days: Mapping[str, Array], evidence: Callable[[Array], Eviden
         return Reading(guess, ["data.time"], lambda: judge(evidence(days[name])), must_fail=True)
 
     return [reading(name) for name in event_dates(days)]
-
-
-def tie_readings(notes: Iterable[Text]) -> list[Reading]:
-    """Return a reading if many tie for the last places of their pools: someone else chose among them."""
-    ties = [each for each in notes if is_statement(each) and each["code"] == "ties_at_the_top"]
-    return [
-        Reading(each, ["decisions.favourable"], None) for each in ties if each["facts"]["share"] > MOST_TIED
-    ]
 
 
 def readings_of(dataset: Dataset, policy: Policy, evidence: Callable[[Dataset], Evidence]) -> list[Reading]:

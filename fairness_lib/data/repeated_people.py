@@ -75,21 +75,21 @@ def people_in(table: Table, policy: Policy, outcomes: Array | None = None) -> Pe
     taken = set(map(match_key, filter(None, jobs)))
     groups = read_groups(Table(table.frame, table.origin), policy)
     others = table.frame[[name for name in table.frame if match_key(name) not in taken]]
-    if not data.pair:
-        return find_people(others, groups, outcomes)
-    # A case repeats by design, so only different cases are searched.
-    first = ~table[data.pair].duplicated().to_numpy()
-    found = find_people(others[first], groups[first], None if outcomes is None else outcomes[first])
-    return found and found.among(table, groups[[]])
+    return find_people(others, groups, outcomes, table[data.pair] if data.pair else None)
 
 
 def find_people(
-    candidates: pd.DataFrame, traits: pd.DataFrame, outcomes: Array | None = None
+    candidates: pd.DataFrame, traits: pd.DataFrame, outcomes: Array | None = None, cases: Array | None = None
 ) -> People | None:
     """Return the people that the rows share, by an id, by whole rows or by attributes that never change.
 
     `traits` are the rows' measured groups, and `outcomes` their labels or decisions.
     """
+    if cases is not None:
+        # A case repeats by design, so only different cases are searched.
+        first = ~pd.Index(cases).duplicated()
+        found = find_people(candidates[first], traits[first], None if outcomes is None else outcomes[first])
+        return found and found.among(Table(candidates, "the data"), traits[[]])
     if len(candidates) < 2 * MIN_PEOPLE:
         return None
     candidates = pd.DataFrame({name: _filled_down(column) for name, column in candidates.items()}, copy=False)

@@ -131,7 +131,7 @@ def audit_decisions(
         decisions=decisions, groups=groups, labels=labels, scores=scores, features=features, weights=weights,
         ids=ids, clusters=clusters, counts=counts, pools=pools, pairs=pairs,
     )  # fmt: skip
-    steps, flags = _decided(decisions, levels)
+    steps, flags, undecided = _decided(decisions, levels)
     if any(step.start for step in steps) and any(rule.info.needs_features for rule in rules):
         raise InputError("an individual rule cannot be judged over stages")
     features = None if features is None else as_table(features, "features")
@@ -142,6 +142,7 @@ def audit_decisions(
     rows = AuditRows(
         flags,
         groups,
+        undecided=undecided,
         pools=_codes(pools, "pools", len(flags)),
         cases=_codes(pairs, "pairs", len(flags)),
         labels=None if labels is None else as_flags(labels, "labels", len(flags)),
@@ -213,25 +214,20 @@ def audit_predictions(
     return _audit(AuditRows(values, groups, truth, better=better), rules, standard, weights, ids, clusters)
 
 
-def _decided(decisions: Any, levels: Sequence[Value]) -> tuple[tuple[Step, ...], Array]:
-    """Return the decision's steps, and how far each row got."""
-    stages = (
-        list(map(str, decisions)) if isinstance(decisions, pd.DataFrame) and decisions.shape[1] > 1 else []
-    )
+def _decided(decisions: Any, levels: Sequence[Value]) -> tuple[tuple[Step, ...], Array, Array | None]:
+    """Return the decision's steps, how far each row got, and whether it is blank where it stopped."""
     if levels:
-        reached = level_numbers(
-            pd.Series(np.ravel(decisions), name="decisions"), in_order(tuple(levels)), "levels"
-        )
-    elif stages:
-        later = decisions.astype(object).fillna(dict.fromkeys(decisions.columns[1:], 0))
-        reached = stages_passed(
-            pd.DataFrame({str(name): as_flags(own, str(name)) for name, own in later.items()})
-        )
-    else:
-        return (), as_flags(decisions, "decisions")
-    if np.isnan(reached).any():
-        raise InputError(f"decisions has no value at position {np.isnan(reached).argmax():,}")
-    return steps_of(levels, () if levels else stages), reached
+        column = pd.Series(np.ravel(decisions), name="decisions")
+        if np.isnan(reached := level_numbers(column, in_order(tuple(levels)), "levels")).any():
+            raise InputError(f"decisions has no value at position {np.isnan(reached).argmax():,}")
+        return steps_of(levels), reached, None
+    if not isinstance(decisions, pd.DataFrame) or decisions.shape[1] < 2:
+        return (), as_flags(decisions, "decisions"), None
+    later = decisions.astype(object).fillna(dict.fromkeys(decisions.columns[1:], 0))
+    passed = pd.DataFrame({str(name): as_flags(own, str(name)) for name, own in later.items()})
+    reached = stages_passed(passed)
+    stopped = reached[:, None] == np.arange(passed.shape[1])
+    return steps_of((), list(passed)), reached, (stopped & decisions.isna().to_numpy()).any(1)
 
 
 def _require_one_order(**arguments: Any) -> None:
@@ -309,9 +305,9 @@ def _audit(
     readings = [_as_unknown(evidence, name, values) for name, values in unsettled(codes, rules).items()]
     features = table[[]] if features is None else features
     others = features.rename(columns=str).drop(columns=list(rows.groups), errors="ignore")
-    searched = ids is None and given.cases is None and others.size
-    if searched and (people := find_people(others, rows.groups, rows.outcomes)):
-        joined = replace(evidence, rows=replace(rows, clusters=joined_units(clusters, people.keys)))
+    searched = ids is None and others.size
+    if searched and (people := find_people(others, rows.groups, rows.outcomes, rows.cases)):
+        joined = replace(evidence, rows=replace(rows, clusters=joined_units(rows.clusters, people.keys)))
         guess = statement("repeated_people_in_python", found=people.finding)
         readings.append(Reading(guess, [], lambda: judge(joined)))
     evidence = replace(evidence, readings=readings)
@@ -337,7 +333,10 @@ def _sizes(groups: pd.Series) -> dict[str, int]:
 def _codes(values: Any, name: str, rows: int) -> Array | None:
     if values is None:
         return None
-    codes, _ = pd.factorize(pd.Series(np.ravel(values)))
+    codes = np.ravel(values)
+    # Small whole numbers are codes already.
+    if codes.dtype != np.intp or codes.min(initial=0) < 0 or codes.max(initial=0) >= rows:
+        codes, _ = pd.factorize(pd.Series(codes).replace("", None))
     if len(codes) != rows or (codes < 0).any():
         raise InputError(f"{name} needs a value for each of the {rows:,} rows")
     return codes

@@ -22,6 +22,7 @@ from fairness_lib.audit.scores import auc
 from fairness_lib.audit.slices import MOST_FEATURES
 from fairness_lib.audit.verdict import judge
 from fairness_lib.data.columns import (
+    as_decided,
     as_people,
     audit_columns,
     cut_scales,
@@ -35,13 +36,12 @@ from fairness_lib.data.columns import (
     read_decisions,
     read_labels,
     read_reached,
-    read_sets,
     require_unique_rows,
     rows_of,
     verbatim_columns,
 )
 from fairness_lib.data.features import type_features
-from fairness_lib.data.guesses import dated_readings, guess_notes, guesses_about, other_readings, tie_readings
+from fairness_lib.data.guesses import dated_readings, guess_notes, guesses_about, other_readings
 from fairness_lib.data.identity import id_keys
 from fairness_lib.data.repeated_people import People, people_in
 from fairness_lib.data.sensitive import strata_names, take_census
@@ -126,7 +126,6 @@ def audit_files(
                 own, timeline=Timeline(replace(_whole(policy, snapshot, sample=sample)[0], days=days))
             ),
         )
-        readings += tie_readings(tally.notes)
         evidence = replace(own, readings=readings, left_out=tally.left_out, repeats=repeats)
         notes = [*tally.notes, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
@@ -138,11 +137,10 @@ def audit_files(
         if basis and basis.notes():
             notes.append(statement("ll144_notes", notes=basis.notes()))
         audit = with_harms(judge(evidence), evidence, *_features(sample, policy))
-        guessed = guess_notes([each for each in readings if each.guess not in notes], audit)
         found = cast(FilesAudit, audit) | {
             "name": policy.name,
             "excluded": tally.excluded,
-            "notes": without_repeats([*guessed, *notes]),
+            "notes": without_repeats([*guess_notes(readings, audit), *notes]),
             "files": snapshot.records(),
             "ll144": ll144_tables(rows, policy, basis) if basis else None,
         }
@@ -191,7 +189,7 @@ class PartTally:
     """What some rows showed. The tallies of parts add up, in any order, to that of the whole."""
 
     # Each distinct row of a stream, and its number of "rows". The columns, by position, are groups, strata
-    # and the cell of the confusion matrix; then any "score", and how far the rows "reached".
+    # and the cell of the confusion matrix; then any "score", "reached" and "undecided".
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     excluded: int = 0
     left_out: list[LeftOut] = field(default_factory=list)
@@ -242,7 +240,7 @@ def count_part(policy: Policy, part: Part) -> PartTally:
         if rows.scores is not None:
             table["score"] = rounded(rows.scores) if total.rounded else rows.scores
         if rows.steps:
-            table["reached"] = rows.reached
+            table = table.assign(reached=rows.reached, undecided=rows.undecided)
         tally.counts = _summed(table.assign(rows=read_counts(piece[count]) if count else 1))
         total.add(tally)
     return total
@@ -379,6 +377,7 @@ def _read(
         cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
     )
     if "reached" in counts:
+        rows = replace(rows, undecided=counts["undecided"].eq(True).to_numpy())
         rows = rows.stepped(_decisions(policy).steps, counts["reached"].to_numpy())
     return replace(rows, scores=_measured_scores(policy, rows, tally)), tally, None
 
@@ -450,9 +449,7 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartT
             f'To leave such rows out, and count them, set exclude = {{ "{decisions.columns[0]}" = [""] }}.'
         )
     labels = read_labels(table, data, whole=False) if data.label else None
-    pools = read_sets(table, decisions.pool, "pool")
-    rows = replace(rows_of(table, policy, outcomes, labels, None), pools=pools)
-    rows = rows.stepped(decisions.steps, outcomes) if decisions.steps else rows
+    rows = as_decided(rows_of(table, policy, outcomes, labels, None), table, decisions, outcomes)
     tally = PartTally(
         excluded=len(everyone) - len(table),
         left_out=left_out_by_group(everyone, policy, listed),

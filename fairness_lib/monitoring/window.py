@@ -12,16 +12,16 @@ from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.readings import Reading
 from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.columns import (
+    as_decided,
     as_people,
     audit_columns,
     id_columns,
     listed_decisions,
     read_reached,
-    read_sets,
     require_unique_rows,
     rows_of,
 )
-from fairness_lib.data.guesses import guesses_about, other_readings, tie_readings
+from fairness_lib.data.guesses import guesses_about, other_readings
 from fairness_lib.data.identity import RowKeys, copied_rows, exposed_rows, id_keys, with_stand_in_ids
 from fairness_lib.data.repeated_people import people_in
 from fairness_lib.data.sensitive import factors_in_fifths, read_groups, take_census
@@ -185,9 +185,9 @@ class NewWindow:
 
     def _as_logged(self, rows: AuditRows, logged: Array, table: Table, decisions: Decisions) -> AuditRows:
         """Return the rows with the logged decisions in place of the model's, and which of them differ."""
-        version, own, steps = self.model.version, rows.outcomes.astype(float), decisions.steps
+        version, own = self.model.version, rows.outcomes.astype(float)
         plain = replace(rows, outcomes=logged.astype(rows.outcomes.dtype), steps=(), reached=None)
-        as_logged = plain.stepped(steps, logged) if steps else plain
+        as_logged = as_decided(plain, table, decisions, logged)
         if rows.reached is not None and len(rows.steps) + 1 == len(decisions.levels):
             differ = (logged != rows.reached).astype(float)
         else:
@@ -201,7 +201,7 @@ class NewWindow:
                 table.notes.append(statement("other_versions", rows=others.sum(), version=version))
         facts = {"column": decisions.columns[0], "rows": int(np.nansum(differ)), "version": version}
         table.notes.append(statement("logged_decisions", **facts))
-        return replace(as_logged, overridden=differ, pools=read_sets(table, decisions.pool, "pool"))
+        return replace(as_logged, overridden=differ)
 
     def _table(self, file: SourceFile, data: Data, request: Request) -> Table:
         """Read one file. With no id, any other column may name the person."""
@@ -291,7 +291,7 @@ def _readings(table: Table, policy: Policy, rows: AuditRows) -> list[Reading]:
         policy,
         lambda other: evidence_of(rows.regrouped(read_groups(table, other)), policy),
         lambda: evidence_of(joined, policy),
-    ) + tie_readings(table.notes)
+    )
 
 
 def _copies(table: Table, data: Data, request: Request, labels: Array | None) -> Array | None:

@@ -117,6 +117,9 @@ class Policy(PolicyTable):
             return "has a pool, and pool takes none of weight, probabilities and better"
         if decisions.steps and not yes_or_no:
             return "has steps, but levels and stages are decisions, so leave out data.better"
+        excluding = [match_key(name) for name, values in self.data.exclude.items() if "" in values]
+        if later := [name for name in decisions.stages[1:] if match_key(name) in excluding]:
+            return f"has the stage {later[0]!r}, whose blanks are those refused earlier: do not exclude them"
         if decisions.stages and any(rule.info.needs_features for rule in self.rule):
             return "has stages, and an individual rule cannot be judged over stages"
         return None

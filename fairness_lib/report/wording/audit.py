@@ -209,8 +209,8 @@ WORDING: Wording = {
     ),
     "no_counterpart": Words("{share:.0%} of one group has no counterpart in some other group.", _GATHER),
     "incomplete_pairs": Words(
-        "{share:.1%} of one group's rows are cases that were shown under no other group. Had those "
-        "flipped, the figure could be beyond the limit.",
+        "{share:.1%} of two groups' cases were shown under only one of them. Had those flipped, the "
+        "figure could be beyond the limit.",
         "Show every case under every group, and keep every answer.",
     ),
     "gap_in_a_pool": Words(
@@ -218,10 +218,10 @@ WORDING: Wording = {
         "pools hides it.",
         "To judge large pools one by one, put their column in within.",
     ),
-    "ties_at_the_top": Words(
-        "{rows:,} more people, {share:.0%} of those selected, tie with the last of their pool's top, and "
-        "count as selected.",
-        "Give the column that says who was really selected, with decisions.favourable.",
+    "open_decisions": Words(
+        "{rows:,} decisions in {group:group} are not known: those people tie for a pool's last place, or are "
+        "blank at a stage that they reached. If those went the other way, the rule is not proved.",
+        "Record what was really decided, or leave out pending cases by a column of their status.",
     ),
     "nobody_selected": Words("Nobody is selected, so there is nothing to compare.", _GATHER),
     "undefined_figure": Words("The {measure:measure} of {group:group} is undefined.", _GATHER),
@@ -368,6 +368,8 @@ WORDING: Wording = {
     "assumes_unseen": "None of the audited rows trained the model.",
     "assumes_no_change": "The people to come are like those audited.",
     # Warnings.
+    "blank_at_a_stage": "Some who reached {column!r} are blank there. They count as not passing it.",
+    "ties_at_the_top": "{rows:,} people tie for the last places of their pools. All count as selected.",
     "low_rates": Words(
         "The {measure:measure} is at most {edge:.1%} in every judged group, so a gap of {limit:g} asks "
         "little: it would allow {allowed:.1%} beside {edge:.1%}.",
@@ -383,7 +385,6 @@ WORDING: Wording = {
     "cross_fit": "The final audit pools decisions made out-of-fold, with the whole choice repeated in each "
     "fold. It is evidence about the procedure, not about this bundle, which was trained on every row.",
     # The tables of Local Law 144.
-    "blank_at_a_stage": "Some who reached {column!r} are blank there. They count as not passing it.",
     "ll144_title": _ll144_title,
     "ll144_notes": "Local Law 144 tables: {notes:sentences}",
     "ll144_median": _ll144_median,

@@ -128,7 +128,44 @@ def test_the_top_of_each_pool_is_selected(audit, top, places):
 def test_many_ties_for_the_last_place_withhold_a_pass(audit):
     rows = requisitions(1).rename(columns={"hired": "score"})
     found = audit(rows, f"{TOP}1", "", 'by = "race", min_ratio = 0.8', "--json").json
-    assert (found["verdict"], codes(found)) == ("inconclusive", ["ties_at_the_top"])
+    assert (found["verdict"], codes(found)) == ("inconclusive", ["open_decisions"])
+
+
+def test_a_few_ties_that_all_fall_on_a_small_group_hide_no_gap(audit):
+    random = np.random.default_rng(0)
+    black = random.random(60_000) < 0.05
+    rows = pd.DataFrame({"race": np.where(black, "Black", "white"), "req": np.arange(60_000) // 20})
+    rows["score"] = random.random(60_000) - 0.09 * black
+    assert audit(rows, f"{TOP}6", ", id = false").status != 0
+    last = rows["req"].map(rows.sort_values("score").groupby("req").nth(-6).set_index("req")["score"])
+    rows["score"] = rows["score"].mask(black & (rows["score"] < last) & (random.random(60_000) < 0.1), last)
+    found = audit(rows, f"{TOP}6", ", id = false", 'by = "race", min_ratio = 0.8', "--json").json
+    assert (found["rules"][0]["low"] > 0.8, codes(found)) == (True, ["open_decisions"])
+    rows["score"] = random.integers(300, size=60_000)
+    assert audit(rows, f"{TOP}6", ", id = false").status == 0
+
+
+@pytest.mark.parametrize("company", ["nobody", None, "Asian"])
+def test_only_the_other_group_is_a_counterpart_in_a_pool(company):
+    """Three quarters compete alone, or beside someone of unknown or a third group, and fare far apart."""
+    random, place = np.random.default_rng(0), np.arange(20_000)
+    apart = place >= 5000
+    black = np.where(apart, place >= 12_500, random.random(20_000) < 0.5)
+    race, pools = np.where(black, "Black", "white").astype(object), place // 50
+    if company == "nobody":
+        pools = np.where(apart, place, pools)
+    else:
+        race[place % 50 < 3] = company
+    hired = random.random(20_000) < np.where(apart & black, 0.1, 0.5)
+    rule = Rule("demographic_parity", by=["race"], min_ratio=0.8, reference="white")
+    assert codes(audit_decisions(hired, {"race": race}, rules=[rule], pools=pools).to_dict()) == [
+        "no_counterpart"
+    ]
+
+
+def test_a_blank_is_no_pool():
+    with pytest.raises(InputError, match="pools needs a value"):
+        audit_decisions([0, 1], {"race": ["a", "b"]}, rules=[RATIO], pools=["r1", ""])
 
 
 def test_a_hundred_pairs_with_no_flips_prove_what_independent_rows_cannot(audit):
@@ -185,6 +222,28 @@ def test_cases_that_lack_a_version_withhold_a_pass():
     rows = versions(2000, 200)
     kept = rows[~((rows["race"] == "Black") & (rows["cv"] < 400) & (rows["cv"] % 2 == 1))]
     assert codes(paired(kept)) == ["incomplete_pairs"]
+    third = rows[rows["race"] == "white"].assign(race="Asian")
+    assert codes(paired(pd.concat([kept, third], ignore_index=True))) == ["incomplete_pairs"]
+
+
+def test_cases_count_for_no_more_than_their_independent_units():
+    rows, alone = versions(25), paired(versions(25))["rules"][0]["high"]
+    jobs = pd.concat([rows.assign(job=job) for job in "abcd"], ignore_index=True)
+    rule = Rule("demographic_parity", by=["race"], max_gap=0.05, given=["job"])
+    found = audit_decisions(jobs["hired"], jobs[["race", "job"]], rules=[rule], pairs=jobs["cv"]).to_dict()
+    assert found["rules"][0]["high"] == pytest.approx(alone)
+    # By Kish's formula, 75 cases from one source and 25 from one each are worth under two.
+    many = versions(100)
+    assert paired(many, clusters=many["cv"].clip(74))["rules"][0]["high"] > alone
+
+
+def test_different_cases_are_searched_for_people_who_repeat():
+    rows = versions(1000)
+    person = rows["cv"] % 40
+    groups = rows[["race"]].assign(sex=np.where(person < 20, "f", "m"))
+    features = pd.DataFrame({"person_id": 1000 + person})
+    found = audit_decisions(rows["hired"], groups, rules=[GAP], pairs=rows["cv"], features=features)
+    assert codes(found.to_dict()) == ["repeated_people_in_python"]
 
 
 def test_an_attribute_that_was_not_swapped_is_compared_between_cases():

@@ -154,3 +154,27 @@ def test_bad_input_is_named(audit, rows, decisions, cause):
 def test_python_refuses_a_value_that_is_no_level():
     with pytest.raises(InputError, match="'blue'"):
         audit_decisions(["red", "blue"], {"race": ["a", "b"]}, levels=TIERS, rules=[RATIO])
+
+
+def funnel(*a):
+    """Group b is promoted at 35%. Group a has so many promoted, refused and blank after the test."""
+    rows = pd.DataFrame({"race": list("aaaabbbb"), "people": [*a, 500, 700, 1300, 0, 500]})
+    return rows.assign(test=["yes", "yes", "yes", "no"] * 2, promoted=["yes", "no", None, None] * 2)
+
+
+@pytest.mark.parametrize(("blank", "verdict"), [(20, "pass"), (600, "inconclusive")])
+def test_blanks_at_a_stage_that_could_hide_a_gap_withhold_a_pass(audit, blank, verdict):
+    rows = funnel(700, 1300 - blank, blank)
+    assert audit(rows, STAGES, ', count = "people"', "--json").json["verdict"] == verdict
+    flags = rows[["test", "promoted"]].map({"yes": 1, "no": 0}.get)
+    assert audit_decisions(flags, rows[["race"]], rules=[RATIO], counts=rows["people"]).verdict == verdict
+
+
+def test_a_blank_may_be_how_every_refusal_is_written(audit):
+    rows = funnel(700, 1300, 0).replace({"promoted": {"no": None}})
+    assert audit(rows, STAGES, ', count = "people"').status == 0
+
+
+def test_those_refused_at_one_stage_cannot_be_excluded_by_their_blank_at_the_next(audit):
+    done = audit(TEAL, STAGES, ', count = "people", exclude = { promoted = [""] }')
+    assert (done.status, "refused earlier" in done.err) == (2, True), done.err
