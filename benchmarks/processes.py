@@ -57,6 +57,14 @@ def one_place(random, unfair, size, count=1500):
     return verdict(hired, np.tile(minority, count), pools=np.arange(count).repeat(size))
 
 
+def few_places(random, unfair, size=8, count=3000):
+    """A tenth of the applicants are of the minority, so most pools have none or one. One is hired."""
+    minority = random.random((count, size)) < 0.1
+    waits = random.exponential(size=minority.shape) / np.where(minority & unfair, 0.8, 1)
+    hired = waits == waits.min(1, keepdims=True)
+    return verdict(hired.ravel(), minority.ravel(), pools=np.arange(count).repeat(size))
+
+
 def pairs(random, unfair, cases, noise, rule=GAP):
     """A share `noise` of the cases flips each way, and more flip against the minority."""
     harm = unfair * (0.05 if rule is GAP else 0.1)
@@ -72,6 +80,7 @@ SITUATIONS = {
     "20 pools of 300": partial(pools, size=300),
     "1,500 pools of 2, one place": partial(one_place, size=2),
     "1,500 pools of 10, one place": partial(one_place, size=10),
+    "3,000 pools of 8, one place, a minority of 10%": few_places,
     "100 pairs, no noise": partial(pairs, cases=100, noise=0),
     "1,000 pairs, 5% flip each way": partial(pairs, cases=1000, noise=0.05),
     "The same, by a ratio": partial(pairs, cases=1000, noise=0.05, rule=RATIO),
@@ -108,9 +117,9 @@ def time_of_pools(rows=1_000_000, count=50_000):
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(Path(folder, "rows.csv"), index=False)
         for name, timed in (("fairgate audit", partial(command, folder)), ("audit_decisions", in_python)):
-            plain, pooled = (min(timed(each) for _ in range(3)) for each in (False, True))
+            plain, pooled = np.min([[timed(False), timed(True)] for _ in range(5)], 0)
             print(
-                f"{name}: {plain:.2f} s plain, {pooled:.2f} s in {count:,} pools, {pooled / plain:.1f} times"
+                f"{name}: {plain:.3f} s plain, {pooled:.3f} s in {count:,} pools, {pooled / plain:.1f} times"
             )
 
 

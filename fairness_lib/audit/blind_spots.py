@@ -36,6 +36,9 @@ def hidden_gaps(case: ComparisonCase) -> Iterator[Doubt]:
 
     def proved(contrasts: list[Contrast], tries: int) -> Proof | None:
         confidence = case.evidence.standard.confidence or SIDE_CONFIDENCE
+        # Most places are cleared by one bound, which is quicker than a proof.
+        if not any((each.bounds(z_of(confidence))[0] > excess_limit(rule)).any() for each in contrasts):
+            return None
         proof = prove(contrasts, comparison.coverage, excess_limit(rule), confidence, tries)
         return proof if proof.verdict == "fail" else None
 

@@ -237,22 +237,20 @@ def _contrast(
 ) -> tuple[Contrast, float]:
     """Return the contrast in one rate, and the largest share of a judged group with no counterpart."""
     between, observed = differences if rule.min_ratio is None else ratios, tally.estimates(rate, layers)
-    compared, paired = coverage.pairs | coverage.pairs.T, tally.matched and tally.matched.paired
+    compared, met = coverage.pairs | coverage.pairs.T, tally.met(rate, layers)
     observed = replace(observed, covariance=tally.covariance(rate, layers))
     contrast, left_out = between(observed), np.zeros(compared.shape)
-    if tally.matched and not paired:
-        pools = Pools(tally.meetings(rate, layers))
-        adjusted = pools.estimates(observed, RATES[rate], tally.worth(rate, layers))
+    if isinstance(met, Pools):
+        adjusted = met.estimates(observed, RATES[rate], tally.worth(rate, layers))
         contrast = replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
-        left_out = pools.unmet
+        left_out = met.unmet
     elif rule.given:
         adjusted, left_out = tally.standardised(rate, layers, coverage.judged)
         adjusted = replace(adjusted, covariance=tally.covariance(rate, layers, coverage.judged))
         contrast = replace(between(adjusted), estimates=observed, adjusted=adjusted.values)
-    if tally.matched and paired and not RATES[rate].is_f1:
-        pairs = Pairs(tally.meetings(rate, layers))
-        contrast = pairs.contrast(contrast, as_ratio=rule.min_ratio is not None)
-        left_out = np.where(pairs.cases > 0, pairs.unmet, left_out)
+    if isinstance(met, Pairs) and not RATES[rate].is_f1:
+        contrast = met.contrast(contrast, as_ratio=rule.min_ratio is not None)
+        left_out = np.where(met.cases > 0, met.unmet, left_out)
     return contrast, float(np.fmax.reduce(left_out[compared], initial=0))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import Estimates, wilson
-from fairness_lib.audit.matched import Meetings, SetCounts
+from fairness_lib.audit.matched import Pairs, Pools, SetCounts
 from fairness_lib.audit.prediction_powered import Corrected
 from fairness_lib.audit.rates import CELLS, RATES, divide
 from fairness_lib.audit.rows import AuditRows, Name
@@ -58,7 +58,7 @@ class Tally:
     # What having a label, or being in the sample, goes with, though it was declared random.
     labels_go_with: Statement | None = None
     sample_goes_with: Statement | None = None
-    _meetings: dict[object, Meetings] = field(default_factory=dict, init=False, compare=False)
+    _met: dict[object, Pools | Pairs] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def sizes(self) -> Array:
@@ -72,11 +72,12 @@ class Tally:
     def trials_of(self, rate: str) -> Array:
         return self.trials[rate] if self.trials else RATES[rate].denominator(self.counts)
 
-    def meetings(self, rate: str, layers: Sequence[int]) -> Meetings:
-        assert self.matched is not None
-        if (key := (rate, *layers)) not in self._meetings:
-            self._meetings[key] = self.matched.meetings(RATES[rate], layers, len(self.groups))
-        return self._meetings[key]
+    def met(self, rate: str, layers: Sequence[int]) -> Pools | Pairs | None:
+        """Return the groups as they compare where they meet, if there are pools or cases."""
+        if (key := (rate, *layers)) not in self._met and self.matched:
+            meetings = self.matched.meetings(RATES[rate], layers, len(self.groups))
+            self._met[key] = Pairs(meetings) if self.matched.paired else Pools(meetings)
+        return self._met.get(key)
 
     def worth(self, rate: str, layers: Sequence[int]) -> Array:
         """Return how many independent rows one of each group's is worth."""
@@ -273,7 +274,7 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     plain = Tally(division.strata, division.groups, counts, counts, lower_is_better=rows.better == "lower")
     for sets, paired in ((rows.cases, True), (rows.pools, False)):
         if sets is not None and not plain.matched and len(rows) and not estimated:
-            matched = replace(SetCounts.of(sets, places, shape, None), paired=paired)
+            matched = replace(SetCounts.of(sets, places, counts), paired=paired)
             # An attribute that was not swapped has one group in each case.
             if not paired or ((np.diff(matched.sets) == 0) & (np.diff(matched.groups) != 0)).any():
                 plain = replace(plain, matched=matched)
@@ -292,7 +293,7 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     if estimated:
         counts = np.rint(weighted * (people / weighted.sum())).astype(np.int64)
     elif rows.clusters is not None and len(rows):
-        units = SetCounts.of(rows.clusters, places, shape, rows.weights)
+        units = SetCounts.of(rows.clusters, places, counts, rows.weights)
     return replace(
         plain,
         counts=counts,

@@ -13,7 +13,7 @@ from fairness_lib.audit.comparisons import Coverage, coverages, find_group, row_
 from fairness_lib.audit.counts import Tally
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.audit.matched import Pairs, Pools
+from fairness_lib.audit.matched import Pairs
 from fairness_lib.audit.measures import Measures
 from fairness_lib.audit.proof import SIDE_CONFIDENCE
 from fairness_lib.audit.rates import FN, FP, RATES, TN, TP, divide
@@ -116,9 +116,7 @@ def group_table(
     )
     impact = divide(rates, np.zeros(1) if highest is None else rates[[highest]])
     labelled = bool(tally.counts[..., list(_CELLS.values())].any())
-    matched = tally.matched and (Pairs if tally.matched.paired else Pools)(
-        tally.meetings("selection_rate", [layer])
-    )
+    matched = tally.met("selection_rate", [layer])
     table = []
     for g in np.flatnonzero((sizes > 0) | coverage.judged):
         estimation: Estimation = {"weighted": weighted[g]} if weighted else {}

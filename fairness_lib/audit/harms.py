@@ -75,9 +75,9 @@ def with_harms(
 def _flipped(evidence: Evidence, rule: Rule, error_rate: float) -> Iterator[UnprovedGroup]:
     """Yield each group under which the same cases are proved to fare worse, by however little."""
     tally = evidence.tallies[rule.by, ()]
-    if tally.matched is None or not tally.matched.paired or evidence.rows.kind is DecisionKind.NUMERIC:
+    pairs, known = tally.met("selection_rate", [0]), is_known(tally.groups)
+    if not isinstance(pairs, Pairs) or evidence.rows.kind is DecisionKind.NUMERIC:
         return
-    pairs, known = Pairs(tally.meetings("selection_rate", [0])), is_known(tally.groups)
     compared = (pairs.cases >= MIN_PEOPLE) & np.outer(known, known)
     p_values = np.where(compared & (pairs.flips < pairs.flips.T), pairs.mcnemar(), 1)
     for worse in np.flatnonzero(p_values.min(1) * compared.sum() / 2 * evidence.steps_tried < error_rate):

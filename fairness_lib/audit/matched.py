@@ -31,25 +31,27 @@ class SetCounts:
     paired: bool = False
 
     @classmethod
-    def of(cls, sets: Array, places: Array, shape: tuple[int, ...], weights: Array | None) -> "SetCounts":
-        own, places, (rows,) = unit_sums(sets, places, math.prod(shape), weights)
-        layers, groups, cells = np.indices(shape).reshape(3, -1).take(places, 1)
+    def of(cls, sets: Array, places: Array, counts: Array, weights: Array | None = None) -> "SetCounts":
+        """Sum rows by set. `places` are theirs in the flattened `counts`, of which few are ever taken."""
+        seen = counts > 0
+        own, kinds, (rows,) = unit_sums(sets, (seen.cumsum() - 1)[places], seen.sum(), weights)
+        layers, groups, cells = (each[kinds] for each in seen.nonzero())
         return cls(own, layers, groups, cells, rows)
 
     def meetings(self, rate: Rate, layers: Sequence[int], size: int) -> "Meetings":
         """Return a rate's hits and trials for each of `size` groups, in each set and stratum."""
         hit, trial = (np.isin(range(CELLS), cells)[self.cells] for cells in (rate.hits, rate.trials))
-        inside = np.flatnonzero(np.isin(self.layers, layers) & trial)
-        keys = (self.sets * (self.layers.max(initial=0) + 1) + self.layers) * size + self.groups
-        keys, (hits, trials) = sums_by(keys[inside], (self.rows * hit)[inside], self.rows[inside])
-        return Meetings(keys // size, keys % size, hits.astype(int), trials.astype(int), size)
+        inside = np.isin(self.layers, layers) & trial
+        sets, rows = (self.sets * (self.layers.max(initial=0) + 1) + self.layers)[inside], self.rows[inside]
+        sets, groups, (hits, trials) = unit_sums(sets, self.groups[inside], size, rows * hit[inside], rows)
+        return Meetings(sets, groups, hits.astype(int), trials.astype(int), size)
 
     def largest(self, layers: Sequence[int], size: int, most: int) -> Array:
         """Return the counts of the `most` largest sets, indexed [set, group, cell]."""
         inside = np.isin(self.layers, layers)
         sets, (sizes,) = sums_by(self.sets[inside], self.rows[inside])
         chosen = np.sort(sets[np.argsort(-sizes, kind="stable")[:most]])
-        inside &= np.isin(self.sets, chosen)
+        inside = np.flatnonzero(inside & np.isin(self.sets, chosen, kind="table"))
         counts = np.zeros((len(chosen), size, CELLS), int)
         places = chosen.searchsorted(self.sets[inside]), self.groups[inside], self.cells[inside]
         np.add.at(counts, places, self.rows[inside])
@@ -70,7 +72,7 @@ class Meetings:
     def _met(self) -> tuple[Array, Array, Array]:
         """Two groups that meet, as lines of group, hits and trials, and how many sets have just those."""
         base = self.trials.max(initial=0) + 1
-        kind, kinds = pd.factorize((self.groups * base + self.hits) * base + self.trials)
+        kind, kinds = pd.factorize((self.groups * base + self.hits) * base + self.trials, size_hint=1000)
         first, found = np.arange(len(self.sets)), [kind[:0]]
         while len(first := first[first + len(found) < len(self.sets)]):
             first = first[self.sets[first] == self.sets[first + len(found)]]

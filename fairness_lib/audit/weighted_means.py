@@ -57,7 +57,7 @@ def unit_sums(
 ) -> tuple[Array, Array, list[Array]]:
     """Return each combination of cluster and code that occurs, and each column's sum in it."""
     pairs, sums = sums_by(np.int64(size) * clusters + codes, *columns)
-    return *np.divmod(pairs, size), sums
+    return (own := pairs // size), pairs - own * size, sums
 
 
 def student(z: float, units: Array) -> Array:
