@@ -51,10 +51,10 @@ class SetCounts:
         inside = np.isin(self.layers, layers)
         sets, (sizes,) = sums_by(self.sets[inside], self.rows[inside])
         chosen = np.sort(sets[np.argsort(-sizes, kind="stable")[:most]])
-        inside = np.flatnonzero(inside & np.isin(self.sets, chosen, kind="table"))
+        kept = np.flatnonzero(inside & np.isin(self.sets, chosen, kind="table"))
         counts = np.zeros((len(chosen), size, CELLS), int)
-        places = chosen.searchsorted(self.sets[inside]), self.groups[inside], self.cells[inside]
-        np.add.at(counts, places, self.rows[inside])
+        places = chosen.searchsorted(self.sets[kept]), self.groups[kept], self.cells[kept]
+        np.add.at(counts, places, self.rows[kept])
         return counts
 
 
