@@ -56,7 +56,11 @@ def published(folder: Path, rows: pd.DataFrame) -> Store:
 def lengthen(store: Store, entries: int, *, versions: bool) -> None:
     """Add further versions of the model, or else monitoring windows after its one version."""
     run, approval, publication = model_of(store, "loans").entries
-    window = replace(publication, kind="monitor", details={"findings": json.dumps(run.details)})
+    window = replace(
+        publication,
+        kind="monitor",
+        details={"data": "a window", "alarms": [], "findings": json.dumps(run.details)},
+    )
     with changing(store, "loans") as change:
         while (length := len(change.links)) < entries:
             if versions and entries - length >= 3:
