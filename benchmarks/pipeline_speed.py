@@ -2,6 +2,7 @@
 
 adult   a cold run on Adult, against one Fairlearn ExponentiatedGradient fit (needs FAIRGATE_DATA)
 scale   a cold run on --rows simulated rows of 20 features, against one on a tenth of them
+huge    a cold run on --huge-rows such rows, which works on a sample of them
 cached  a fully cached run, against an empty Prefect flow
 """
 
@@ -19,6 +20,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
+from pyarrow import parquet
 
 ROOT = Path(__file__).parents[1]
 FAIRGATE = Path(sys.executable).with_name("fairgate")
@@ -82,9 +85,9 @@ def run(policy: Path, title: str) -> Cost:
     return cost
 
 
-def simulate(folder: Path, rows: int) -> Path:
+def simulated(rows: int, seed: int) -> pa.Table:
     """Sixteen numbers and four categories, some of which follow the group, so that the baseline fails."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     group = random.random(rows) < 0.4
     shifts, weights = np.r_[0.9, 0.5, np.zeros(14)], np.r_[1.0, 0.6, np.linspace(0.8, 0, 14)]
     numbers = random.standard_normal((rows, 16), np.float32) + np.outer(group, shifts).astype(np.float32)
@@ -95,8 +98,16 @@ def simulate(folder: Path, rows: int) -> Path:
         group=pd.Categorical.from_codes(group.astype(np.int8), ["first", "second"]),
         label=(merit + random.logistic(size=rows) > 0.5).astype(np.int8),
     )
+    return pa.Table.from_pandas(frame)
+
+
+def simulate(folder: Path, rows: int, part: int = 5_000_000) -> Path:
     folder.mkdir()
-    frame.to_parquet(folder / "rows.parquet")
+    with parquet.ParquetWriter(
+        folder / "rows.parquet", simulated(1, 0).schema, use_dictionary=False
+    ) as writer:
+        for seed, start in enumerate(range(0, rows, part)):
+            writer.write_table(simulated(min(part, rows - start), seed))
     (folder / "policy.toml").write_text(POLICY)
     return folder / "policy.toml"
 
@@ -116,6 +127,11 @@ def scale(folder: Path, arguments: argparse.Namespace) -> None:
     sizes = (arguments.rows // 10, arguments.rows)
     small, large = (run(simulate(folder / str(rows), rows), f"cold run on {rows:,} rows") for rows in sizes)
     print(f"ratio: {large.wall / small.wall:.2f} wall, {large.cpu / small.cpu:.2f} CPU")
+
+
+def huge(folder: Path, arguments: argparse.Namespace) -> None:
+    cost = run(simulate(folder / "huge", arguments.huge_rows), f"cold run on {arguments.huge_rows:,} rows")
+    print(json.loads(cost.output)["notes"][0])
 
 
 def cached(folder: Path, arguments: argparse.Namespace) -> None:
@@ -143,13 +159,14 @@ def cached(folder: Path, arguments: argparse.Namespace) -> None:
         print(f"{title:34}{wall[title]:7.1f} s wall {cpu[title]:7.1f} s CPU   cached run over this: {ratios}")
 
 
-PARTS = {"adult": adult, "scale": scale, "cached": cached}
+PARTS = {"adult": adult, "scale": scale, "huge": huge, "cached": cached}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--rows", type=int, default=5_000_000, help="the larger size for scale")
+    parser.add_argument("--huge-rows", type=int, default=50_000_000)
     parser.add_argument("--cached-rows", type=int, default=50_000)
     parser.add_argument("--repeats", type=int, default=3, help="rounds for cached; the median is shown")
     parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers" / "bin" / "python")

@@ -285,7 +285,7 @@ def _keep_pauses(deployment: RunnerDeployment) -> list[str]:
 
 
 def _served_model(policy: Policy) -> ServedModel:
-    watched = policy.data.source if policy.trigger and policy.trigger.watch else ()
+    watched = policy.file_sources if policy.trigger and policy.trigger.watch else ()
     return {
         "name": policy.name,
         "schedule": policy.schedule.cron and f"{policy.schedule.cron} ({policy.schedule.timezone})",

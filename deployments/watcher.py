@@ -78,7 +78,7 @@ class Watcher:
 
     def _folders(self) -> dict[Path, int]:
         """With their inodes, since a folder that is made anew must be watched anew."""
-        places = [locate(source, self._policy.folder) for source in self._policy.data.source]
+        places = [locate(source, self._policy.folder) for source in self._policy.file_sources]
         roots = [os.path.dirname(p.split("*")[0]) if "*" in p else p for p in places if not is_remote(p)]
         found = {}
         for root in map(Path, roots):
@@ -87,7 +87,7 @@ class Watcher:
         return found
 
     def step(self) -> None:
-        files = list_files(self._policy, self._policy.data.source)
+        files = list_files(self._policy, self._policy.file_sources)
         if (present := fingerprint(files)) != self._present:
             self._note_change(present)
         if not files:

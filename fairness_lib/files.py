@@ -1,6 +1,9 @@
 """What users' files and the store's share: none is left half written, and a server may be away."""
 
 import errno
+import os
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +28,17 @@ def partial_beside(path: Path) -> Iterator[Path]:
         yield partial
     finally:
         _remove(partial)
+
+
+class Scratch:
+    """A file that only this user can read, and that lasts as long as this object."""
+
+    def __init__(self, suffix: str) -> None:
+        descriptor, name = tempfile.mkstemp(suffix, "fairgate-")
+        os.close(descriptor)
+        self.path = Path(name)
+        _unfinished.add(self.path)
+        weakref.finalize(self, _remove, self.path)
 
 
 def remove_unfinished() -> None:

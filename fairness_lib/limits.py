@@ -17,6 +17,10 @@ MAX_EXPANSION = 200
 EXPANSION_FLOOR_BYTES = 2**28
 # Of a Parquet file that is read whole. A few megabytes can hold billions of equal cells.
 MAX_CELLS = 2 * 10**9
+# Beyond either, a run works on a sample, unless its policy sets `max_rows`.
+RUN_ROWS, RUN_CELLS = 5_000_000, 120_000_000
+# Of the table that a sample is drawn from, since a key and the groups of each row are held.
+MAX_SAMPLED_ROWS = 500_000_000
 # Of the people in a table of counts that cannot be streamed, each of whom then becomes a row.
 MAX_COUNTED = 20_000_000
 # Of a file that cannot be read in pieces, such as a workbook.

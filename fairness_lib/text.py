@@ -13,7 +13,7 @@ _URL_SECRET = re.compile(r"(?<=://)([^/\s:@]*):[^/\s]*@")
 _URL_QUERY = re.compile(r"(\w://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
 # A parameter with the name of a secret, or a value that is long and opaque.
 _SECRET_PARAMETER = re.compile(
-    r"(sig|token|key|secret|pass|pw|cred|auth|code|session)[^=&]{0,40}=|(?=[\w%+-]{0,20}\d)[\w%+-]{20}",
+    r"(sig|token|key|secret|pass|pw|cred|auth|code|session|odbc)[^=&]{0,40}=|(?=[\w%+-]{0,20}\d)[\w%+-]{20}",
     re.I,
 )
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

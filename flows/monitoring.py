@@ -11,7 +11,7 @@ from fairgate.tasks.client import tracked
 from fairgate.tasks.notify import raise_alarm
 from fairgate.tasks.stages import retried
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.sources import Snapshot, with_rows
+from fairness_lib.data.tables.sources import Snapshot, find_files, with_rows
 from fairness_lib.errors import InputError
 from fairness_lib.governance.loading import open_model
 from fairness_lib.governance.state import model_of
@@ -84,7 +84,10 @@ def find_windows(store: Store, policy: Policy) -> list[Window]:
     if (live := model_of(store, policy.name).current) is None:
         return []
     labels = with_rows(wait_until_settled(policy, policy.monitor.labels))
-    files = with_rows([f for f in wait_until_settled(policy, policy.monitor.source) if f not in labels])
+    if policy.monitor.query:
+        files = find_files(policy.monitor.source, policy.folder, policy.monitor.query, required=False)
+    else:
+        files = with_rows([f for f in wait_until_settled(policy, policy.monitor.source) if f not in labels])
     shared = {
         "labels": [file.digest() for file in labels],
         "policy": policy.record(),

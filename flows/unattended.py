@@ -59,10 +59,10 @@ def admit(policy: Policy, arrived: str | None) -> None:
         require_in_source(policy, arrived)
     if (flow_run := deployed_run()) is None:
         return
-    wait_until_settled(policy, policy.data.source)
+    wait_until_settled(policy, policy.file_sources)
     _merge_queue_into(flow_run)
     # Once more, since a merged run may have been for a file that came just now.
-    label_run(FILES_LABEL, fingerprint(wait_until_settled(policy, policy.data.source)))
+    label_run(FILES_LABEL, fingerprint(wait_until_settled(policy, policy.file_sources)))
 
 
 def _merge_queue_into(flow_run: FlowRun) -> None:

@@ -85,8 +85,8 @@ def wait_until_settled(
 def require_in_source(policy: Policy, path: str) -> None:
     """Refuse a path that is not a source, one of its files, or a folder within it that holds some."""
     named = _canonical(locate(path, policy.folder))
-    sources = [_canonical(locate(source, policy.folder)) for source in policy.data.source]
-    files = [_canonical(file.url) for file in list_files(policy, policy.data.source)]
+    sources = [_canonical(locate(source, policy.folder)) for source in policy.file_sources]
+    files = [_canonical(file.url) for file in list_files(policy, policy.file_sources)]
     roots = [source.split("*")[0].rpartition("/")[0] if "*" in source else source for source in sources]
     inner_folder = any(_within(named, root) for root in roots) and any(_within(f, named) for f in files)
     if not (named in sources or named in files or inner_folder):
@@ -100,7 +100,10 @@ def require_in_source(policy: Policy, path: str) -> None:
 
 def require_monitor_places(policy: Policy) -> None:
     """Refuse a folder or bucket that is gone or closed, which would look like a quiet day for ever."""
-    for key, sources in (("source", policy.monitor.source), ("labels", policy.monitor.labels)):
+    for key, sources in (
+        ("source", () if policy.monitor.query else policy.monitor.source),
+        ("labels", policy.monitor.labels),
+    ):
         try:
             for source in sources:
                 require_reachable(source, policy.folder)

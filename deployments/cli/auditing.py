@@ -15,6 +15,7 @@ from fairgate.deployments.cli.common import (
     NameArgument,
     NoLedger,
     PolicyPath,
+    QueryOption,
     Shared,
     Spelling,
     minute,
@@ -62,7 +63,7 @@ def audit(
     from fairness_lib.storage.folder import Folder
 
     policy = open_policy(policy_path)
-    snapshot = Snapshot.take(policy.data.source, policy.folder)
+    snapshot = Snapshot.take(policy.data.source, policy.folder, policy.data.query)
     claiming = partial(outputs.claiming, "audit", force=force, store=shared.store, inputs=snapshot.files)
     with claiming([report] if report else []):
         with _mapper(dask) as mapper, progress_bar() if policy.model.function else nullcontext():
@@ -94,6 +95,7 @@ def predict(
     output: Annotated[Path, Option("--output", "-o", help="A .csv, .parquet or .jsonl file.")],
     shared: Shared,
     spelling: Spelling,
+    query: QueryOption = None,
     version: Version = None,
     reasons: Annotated[
         bool, Option("--reasons", help="Add the features that most lowered each unfavourable score.")
@@ -105,7 +107,7 @@ def predict(
     from fairness_lib.governance.loading import open_model
     from fairness_lib.jobs import outputs
 
-    stated, files, opened = spelling.stated(), _files([data]), shared.opened
+    stated, files, opened = spelling.stated(), _files([data], query), shared.opened
     notes, totals = list[str](), Counter[str]()
     with outputs.claiming("predict", [output], force=force, store=opened, inputs=files):
         model = open_model(opened, name, version)
@@ -132,6 +134,7 @@ def monitor(
     data: Annotated[list[str], Argument(metavar="DATA", help="One window of new rows.")],
     shared: Shared,
     spelling: Spelling,
+    query: QueryOption = None,
     labels: Annotated[
         list[str] | None, Option(help="A file of ids with the labels that came later. Repeatable.")
     ] = None,
@@ -150,8 +153,9 @@ def monitor(
     from fairness_lib.report.terminal import print_monitor
 
     stated, rules, opened = spelling.stated(), open_policy(policy), shared.opened
-    _files(data)
-    window, label_files = Snapshot.take(data, Path.cwd()), _files(labels or [])
+    if query is None:
+        _files(data)
+    window, label_files = Snapshot.take(data, Path.cwd(), query), _files(labels or [])
     try:
         model = open_model(opened, rules.name, version, serving=False)
         document = monitor_window(opened, rules, model, window, label_files, stated)
@@ -209,13 +213,13 @@ def _raise_alarm(policy: "Policy", document: "AlarmNotice") -> bool:
     return raise_alarm(policy, document)
 
 
-def _files(sources: list[str]) -> list["SourceFile"]:
+def _files(sources: list[str], query: str | None = None) -> list["SourceFile"]:
     from fairness_lib.data.tables.sources import find_files
 
     for source in sources:
-        if not find_files([source], Path.cwd(), required=False):
+        if query is None and not find_files([source], Path.cwd(), required=False):
             raise InputError(f"{source}: no such data file. Check the path.")
-    return find_files(sources, Path.cwd())
+    return find_files(sources, Path.cwd(), query)
 
 
 def _counted(pieces: Iterable["pd.DataFrame"], totals: Counter[str]) -> Iterator["pd.DataFrame"]:

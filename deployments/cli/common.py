@@ -29,6 +29,9 @@ NameArgument = Annotated[str, Argument(metavar="NAME", help="The model's name, a
 AuthorOption = Annotated[
     str | None, Option("--by", help="The run's author, who cannot approve it. By default, the system user.")
 ]
+QueryOption = Annotated[
+    str | None, Option(metavar="SQL", help="Selects the rows, if DATA is a database's URL.")
+]
 ForceOption = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]
 
 

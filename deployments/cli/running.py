@@ -14,6 +14,7 @@ from typer import Argument, Option
 from fairgate.deployments.cli.common import (
     AuthorOption,
     PolicyPath,
+    QueryOption,
     RunArgument,
     Shared,
     Spelling,
@@ -76,6 +77,7 @@ def extend(
     data: Annotated[list[str], Argument(metavar="DATA", help="New rows: files, folders or URLs.")],
     shared: Shared,
     spelling: Spelling,
+    query: QueryOption = None,
     by: AuthorOption = None,
 ) -> None:
     """Add new rows to the evidence on an inconclusive run, without retraining. It spends one look."""
@@ -83,7 +85,7 @@ def extend(
     from fairness_lib.governance.approvals import author_or_user
     from fairness_lib.jobs import extend as extending
 
-    stated, opened, batch = spelling.stated(), shared.opened, Snapshot.take(data, Path.cwd())
+    stated, opened, batch = spelling.stated(), shared.opened, Snapshot.take(data, Path.cwd(), query)
     document, lines = extending.extend(opened, run, batch, author_or_user(by), stated)
     for line in lines:
         tell(line)

@@ -14,6 +14,7 @@ from fairgate.deployments.cli.common import (
     Names,
     NoLedger,
     PolicyPath,
+    QueryOption,
     Shared,
     Spelling,
     open_policy,
@@ -22,7 +23,7 @@ from fairgate.deployments.cli.common import (
 )
 from fairgate.tasks.progress import tell
 from fairness_lib.errors import InputError, listing
-from fairness_lib.text import count, printable
+from fairness_lib.text import count, printable, without_secrets
 
 if TYPE_CHECKING:
     from fairness_lib.data.tables.reading import Table
@@ -33,12 +34,14 @@ if TYPE_CHECKING:
 Amount = float | None
 _FEW_VALUES = 10
 _GROUPS_SHOWN = 12
+_SQLITE = "sqlite:///"
 
 
 def init(
     data: Annotated[list[str], Argument(help="Files, folders, globs or URLs.")],
     shared: NoLedger,
     spelling: Spelling,
+    query: QueryOption = None,
     label: Annotated[str | None, Option(help="The column of true outcomes.")] = None,
     favourable: Annotated[Names, Option(help="A label value that should get the help; repeatable.")] = None,
     better: Annotated[str | None, Option(help="For a numeric label: higher or lower.")] = None,
@@ -64,7 +67,7 @@ def init(
 
     stated, question = spelling.stated(), preset_for(use, numeric=better is not None).question
     file_format = FileFormat.model_validate({**stated, "columns": _split(stated.get("columns"))})
-    snapshot = Snapshot.take(data, Path.cwd())
+    snapshot = Snapshot.take(data, Path.cwd(), query)
     files, named = snapshot.files, [*filter(None, [label]), *_split(sensitive)]
     require_replaceable(output, is_policy, force=True, store=shared.store, inputs=files)
     refuse_overwrite([output], force=force)
@@ -83,7 +86,8 @@ def init(
         favourable, better = _ask_what_helps(table, label, question)
     draft = Draft(
         name=name or init_policy.name_from(data[0]),
-        sources=[_as_seen_from(output, source) for source in data],
+        sources=[(_database if query else _as_seen_from)(output, source) for source in data],
+        query=query,
         spelling=found,
         label=label,
         favourable=favourable or [],
@@ -222,6 +226,13 @@ def _as_seen_from(policy: Path, source: str) -> str:
     if ":/" in source or Path(source).is_absolute() or source.startswith("~"):
         return source
     return Path(os.path.relpath(source, policy.parent.resolve())).as_posix()
+
+
+def _database(policy: Path, url: str) -> str:
+    """Return a database's URL for a policy, which is shared and so gets no password."""
+    if url.startswith(_SQLITE):
+        return _SQLITE + _as_seen_from(policy, url.removeprefix(_SQLITE))
+    return without_secrets(url).replace(":***@", "@").removesuffix("?***")
 
 
 def _ask(question: str, choices: str, option: str, default: str | None = None) -> str:

@@ -19,7 +19,7 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import distinct, is_numeric, spread
+from fairness_lib.data.tables.values import as_floats, distinct, is_numeric, spread, to_arrow
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data
 from fairness_lib.text import match_key, stable_key
@@ -86,7 +86,25 @@ def content_keys(features: pd.DataFrame) -> Array:
         else:
             codes, values = distinct(column)
             keys = mix(keys, spread(_hash_words(values), codes, 0))
-    return _numbered(keys)
+    return told_apart(keys)
+
+
+def cell_sums(rows: pd.DataFrame) -> Array:
+    """Return a hash of each row. It is the same where numbers are text, or a blank column is absent."""
+    sums = np.zeros(len(rows), np.uint64)
+    for name, column in rows.items():
+        if is_numeric(column):
+            cells = hash_numbers(column.to_numpy(float, na_value=np.nan))
+        elif column.dtype.kind == "M":
+            cells = _hash_rows(column)
+        else:
+            codes, values = distinct(column)
+            numbers = as_floats(to_arrow(values.astype("str")))
+            cells = spread(
+                np.where(np.isnan(numbers), hash_names(values.to_series()), hash_numbers(numbers)), codes, 0
+            )
+        sums += mix(cells, _hash_words([name])) * column.notna().to_numpy()
+    return sums
 
 
 def with_stand_in_ids(table: Table, data: Data, features: pd.DataFrame, unlabelled: Array) -> Table:
@@ -163,7 +181,7 @@ def _hash_rows(values: pd.DataFrame | pd.Series) -> Array:
     return pd.util.hash_pandas_object(values, index=False).to_numpy()
 
 
-def _numbered(keys: Array) -> Array:
+def told_apart(keys: Array) -> Array:
     """Mix into each key the number of equal ones before it."""
     before, repeated = np.zeros(len(keys), np.int64), pd.Series(keys).duplicated().to_numpy()
     before[repeated] = pd.Series(keys[repeated]).groupby(keys[repeated], sort=False).cumcount() + 1
@@ -260,7 +278,7 @@ def seen_before(earlier: Array, batch: Array, people: Array, parts: Sequence[Arr
         return seen, True
     if any(np.array_equal(np.sort(new), np.sort(old[part])) for part in parts):
         return np.ones(len(new), bool), False
-    seen = np.isin(_numbered(new), _numbered(old))
+    seen = np.isin(told_apart(new), told_apart(old))
     if seen.sum() < len(old):
         seen[:] = False
     if _beyond_chance(alike := np.isin(new[~seen], old), chance, len(old)):
@@ -300,12 +318,12 @@ def exposed_rows(exposure: pd.DataFrame, matrix: Array, ids: Array | None) -> Ar
     """
     old, new = exposure["content"].to_numpy(), _hash_matrix(matrix)
     if ids is not None:
-        same = _among(_numbered(mix(ids, new)), pd.Series(_numbered(mix(exposure["key"].to_numpy(), old))))
+        same = _among(told_apart(mix(ids, new)), pd.Series(told_apart(mix(exposure["key"].to_numpy(), old))))
         chance = float((exposure["content"].value_counts(normalize=True) ** 2).sum())
         return same & _too_many(same[_among(ids, exposure["key"])], chance, len(old))
     span, chance = 1, pd.Index(old).duplicated(keep=False).mean()
     # Where most rows are one of a kind, chance does not bring them all again, in any order.
-    if chance < 0.5 and (same := _among(_numbered(new), pd.Series(_numbered(old)))).sum() == len(old):
+    if chance < 0.5 and (same := _among(told_apart(new), pd.Series(told_apart(old)))).sum() == len(old):
         return same
     while chance > _UNIQUE and span < min(len(old), len(new)):
         old, new, span = mix(old[:-span], old[span:]), mix(new[:-span], new[span:]), 2 * span

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
@@ -45,6 +46,7 @@ from fairness_lib.data.guesses import guesses_about
 from fairness_lib.data.identity import content_keys, id_keys, with_stand_in_ids
 from fairness_lib.data.knockouts import Knockouts, audited_values, marks_of, refusals
 from fairness_lib.data.repeated_people import people_in
+from fairness_lib.data.sampling import Sample, draw_sample
 from fairness_lib.data.sensitive import (
     draw_groups,
     read_groups,
@@ -53,22 +55,25 @@ from fairness_lib.data.sensitive import (
     refined,
     take_census,
 )
-from fairness_lib.data.splits import Exclusions, choose_sides, exclusion_notes, folds_of
+from fairness_lib.data.splits import choose_sides, exclusion_notes, exclusions_of, folds_of
 from fairness_lib.data.tables.dates import DateStyle, to_days
 from fairness_lib.data.tables.headers import UNNAMED, Request
-from fairness_lib.data.tables.reading import Table, naming, read_header, read_table
+from fairness_lib.data.tables.reading import Table, TooManyRows, naming, read_header, read_table
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import distinct, is_numeric
 from fairness_lib.errors import InputError, first_few, suggestion
+from fairness_lib.limits import RUN_CELLS, RUN_ROWS
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE, Data
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
-from fairness_lib.policy.section import duration
 from fairness_lib.records.data import DataFacts
+from fairness_lib.statements import statement
 from fairness_lib.text import count, match_key, tidy
 
 MOST_LABEL_VALUES = 100
 SIDES = ("development", "test", "excluded")
+# The column in which a sample's rows carry their weights.
+DRAWN = "fairgate:drawn"
 
 
 class NothingToLearn(InputError):
@@ -92,24 +97,36 @@ def ingest(
         with naming(first.name):
             inputs = as_in_the_data(inputs, header)
         policy = reading_these(policy, inputs)
-    table, unused = read_rows(policy, snapshot)
+    table, unused, sample = read_rows(policy, snapshot)
     with naming(table.origin):
         require_refused(table, policy)
-        return prepare(policy, table, unused, inputs)
+        dataset, sides = prepare(policy, table, unused, inputs)
+    if sample:
+        facts, others = dataset.facts, sample.read - len(sides)
+        facts["rows"] |= {"read": sample.read, "excluded": facts["rows"]["excluded"] + others}
+        facts["excluded"]["not in the sample"] = others
+        facts["notes"].insert(
+            0, statement("sampled", read=sample.read, rows=len(sides), one_in=sample.one_in)
+        )
+        facts |= _that_hold(left_out=sample.left_out)
+        sides["row"] = sample.rows
+    return dataset, sides
 
 
-def read_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table, pd.DataFrame | None]:
-    """Return what `prepare` is given: the policy's columns, and any others that may name the person."""
-    data, table = policy.data, _read(policy, snapshot)
+def read_rows(policy: Policy, snapshot: Snapshot) -> tuple[Table, pd.DataFrame | None, Sample | None]:
+    """Return the policy's columns, any others that may name the person, and any sample that they are of."""
+    data, (table, sample) = policy.data, _read(policy, snapshot)
     if data.id is not None or not (data.drop or data.features):
-        return table, None
+        return table, None, sample
     # The required columns find the header, as they did before.
     request = Request(optional=_request(policy).required, others=True, skip=tuple(table.frame))
     try:
-        everything = read_table(snapshot.files, data, request, _may_lack(policy))
+        everything = read_table(
+            snapshot.files, data, request, _may_lack(policy), rows=sample.rows if sample else None
+        )
     except InputError:
-        return table, None  # A column may be dropped just because it cannot be read.
-    return table, everything.frame[[name for name in everything.frame if name not in table]]
+        return table, None, sample  # A column may be dropped just because it cannot be read.
+    return table, everything.frame[[name for name in everything.frame if name not in table]], sample
 
 
 def prepare(
@@ -118,13 +135,16 @@ def prepare(
     """As `ingest`, for a table that is already read. `unused` holds any other columns of the same rows."""
     data, labels = policy.data, read_labels(table, policy.data)
     days = None if data.time is None else to_days(table[data.time], data.date_format)
-    exclusions = _exclusions(data, listed := excluded_rows(table, data), days)
+    exclusions = exclusions_of(data, listed := excluded_rows(table, data), days)
     usable = exclusions.kept
     shares = data.label and unlabelled_shares(labels, days, ~listed, usable)
     by_group = left_out_by_group(table, policy, listed)
     if not usable.all():
         table, labels, days = table.take(usable), labels[usable], None if days is None else days[usable]
 
+    # The rows of a later look are all there, and so have no weight of a sample.
+    drawn = table[DRAWN].fillna(1).to_numpy() if DRAWN in table else None
+    table = replace(table, frame=table.frame.drop(columns=DRAWN, errors="ignore"))
     features, dates, exact = _features(policy, table, inputs)
     table = with_stand_in_ids(table, data, features, np.isnan(labels))
     require_unique_rows(table, data)
@@ -145,6 +165,8 @@ def prepare(
     targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
+    if drawn is not None:
+        targets["weight"] = (weights := targets.get("weight", 1) * drawn) / weights.mean()
     context = _context(policy, table, groups, memberships, keys, days)
     context = context.join(exact.add_prefix(EXACT)).join(reported.add_prefix(REPORTED))
     context = context.join(_marks(table, policy.model.refuse))
@@ -264,7 +286,8 @@ def read_again(
     request = replace(
         request, required=(), optional=(*request.required, *names), verbatim=(*request.verbatim, *codes)
     )
-    table = read_table(snapshot.files, policy.data, request, _may_lack(policy))
+    rows = sides["row"].to_numpy() if "row" in sides else None
+    table = read_table(snapshot.files, policy.data, request, _may_lack(policy), rows=rows)
     snapshot.require_unchanged()
     return table.take((sides["side"] != "excluded").to_numpy())
 
@@ -290,7 +313,7 @@ def _request(policy: Policy) -> Request:
     )
 
 
-def _read(policy: Policy, snapshot: Snapshot) -> Table:
+def _read(policy: Policy, snapshot: Snapshot) -> tuple[Table, Sample | None]:
     data, request = policy.data, _request(policy)
     if data.count:
         raise InputError("a table of counts can be audited, but a run needs a row for each person.")
@@ -314,13 +337,23 @@ def _read(policy: Policy, snapshot: Snapshot) -> Table:
                     f"{snapshot.files[0].name}: data.{key} names {name!r}, and there is no such column. "
                     f"{suggestion(name, sorted(known))}"
                 )
-    table = read_table(snapshot.files, data, request, sparse)
+    # With no id, every column is read, to look for people who repeat.
+    width = len(known) if data.id is None else sum(map(request.wants, known))
+    most, table, sample = data.max_rows or min(RUN_ROWS, RUN_CELLS // width), None, None
+    # A sample of people would break up pairs and pools.
+    whole = data.pair or (policy.decisions and policy.decisions.pool)
+    with suppress(TooManyRows):
+        table = read_table(snapshot.files, data, request, sparse, most=None if whole else most)
+    if table is None:
+        sample = draw_sample(policy, snapshot.files, request, most)
+        table = read_table(snapshot.files, data, request, sparse, rows=sample.rows)
+        table.frame[DRAWN] = sample.weights
     snapshot.require_unchanged()
     table.notes += snapshot.notes + idle_exclusions(data, exclusions_met(table, data))
     table.notes += [f"There is no column {name!r} in {first_few(lacking[name])}." for name in sparse]
     if "" in known and data.features is None:
         table.notes.append("A column with no name is not a feature.")
-    return table
+    return table, sample
 
 
 def _may_lack(policy: Policy) -> list[str]:
@@ -346,17 +379,6 @@ def _feature_names(policy: Policy, table: Table) -> list[str]:
         if match_key(name) not in map(match_key, names):
             raise InputError(f"{name!r} is listed as legitimate or related, so it must be a feature.")
     return names
-
-
-def _exclusions(data: Data, listed: Array, days: Array | None) -> Exclusions:
-    exclusions = Exclusions(len(listed))
-    exclusions.leave_out("listed in exclude", listed)
-    if days is not None and (data.window or data.test == "latest"):
-        exclusions.leave_out("no date", np.isnan(days))
-    if days is not None and data.window:
-        start = np.fmax.reduce(days) - duration(data.window).total_seconds() / 86400
-        exclusions.leave_out("older than the window", days < start)
-    return exclusions
 
 
 def _that_hold(**facts: object) -> DataFacts:

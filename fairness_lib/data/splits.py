@@ -12,7 +12,9 @@ from fairness_lib.data.identity import uniform
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import is_among
 from fairness_lib.errors import InputError, listing
+from fairness_lib.policy.inputs import Data
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.section import duration
 from fairness_lib.statements import Text, statement
 
 FOLDS = 5
@@ -28,6 +30,18 @@ class Exclusions:
         if gone := int((rows & self.kept).sum()):
             self.counts[reason] += gone
             self.kept = self.kept & ~rows
+
+
+def exclusions_of(data: Data, listed: Array, days: Array | None) -> Exclusions:
+    """Return the rows that a run leaves out: those `listed` in `exclude`, and those that their date bars."""
+    exclusions = Exclusions(len(listed))
+    exclusions.leave_out("listed in exclude", listed)
+    if days is not None and (data.window or data.test == "latest"):
+        exclusions.leave_out("no date", np.isnan(days))
+    if days is not None and data.window:
+        start = np.fmax.reduce(days) - duration(data.window).total_seconds() / 86400
+        exclusions.leave_out("older than the window", days < start)
+    return exclusions
 
 
 def exclusion_notes(counts: Mapping[str, int]) -> list[Text]:

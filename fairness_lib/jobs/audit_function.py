@@ -1,5 +1,6 @@
 """Lets the team's function decide on a policy's rows, for an audit that publishes nothing."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,8 @@ def answered_rows(
     """Return a policy whose [decisions] are the function's, all rows with those, and how well it repeats."""
     from fairness_lib.models.training.baseline import as_it_is, ingest_answers
 
-    data = policy.data.model_copy(update={"window": None, "split": None, "test": "hash", "test_from": None})
+    everyone = {"window": None, "split": None, "test": "hash", "test_from": None, "max_rows": sys.maxsize}
+    data = policy.data.model_copy(update=everyone)
     given, model = (policy.decisions or Decisions()).model_copy(update={"trained_until": None}), policy.model
     if policy.top:  # No cut-off decides, so any will do.
         model = model.model_copy(update={"cutoff": None, "selection_rate": (0.5,), "levels": ()})

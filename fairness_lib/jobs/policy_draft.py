@@ -116,6 +116,7 @@ class Draft:
     # For a model fitted elsewhere: the keys of [model], and the columns that it reads.
     model: dict[str, object] = field(default_factory=dict)
     features: list[str] = field(default_factory=list)
+    query: str | None = None
 
     def drop_notes(self) -> list[str]:
         return [why for why in dict.fromkeys(self.dropped.values()) if why]
@@ -185,6 +186,7 @@ class Draft:
 
     def _data(self) -> list[str]:
         lines = [setting("source", self.sources, "relative to this file")]
+        lines += [setting("query", self.query)] if self.query else []
         lines += [setting(*pair) for pair in self.spelling.model_dump(exclude_defaults=True).items()]
         lines.append(setting("label", self.label))
         if self.better:

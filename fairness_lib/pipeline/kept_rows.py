@@ -221,7 +221,7 @@ class Frozen:
 
 def _own_rows(policy: Policy, snapshot: Snapshot, facts: DataFacts, sides: Array) -> pd.DataFrame:
     data, inputs = policy.data, _inputs(facts)
-    table, unused = read_rows(reading_these(policy, inputs) if inputs else policy, snapshot)
+    table, unused, _ = read_rows(reading_these(policy, inputs) if inputs else policy, snapshot)
     frame = table.frame.assign(
         **{str(table[data.label].name): read_labels(table, data)} if data.label else {}
     )

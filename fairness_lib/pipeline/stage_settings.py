@@ -21,7 +21,7 @@ _WHOLE = None
 _APPROVAL_KEYS = {"approval", "waive", "expires_after", "approvers", "min_approvers", "min_identity"}
 _JUDGING = {"rule": _WHOLE, "sensitive": _WHOLE, "gate": Gate.model_fields.keys() - _APPROVAL_KEYS}
 _READING = {
-    "data": Data.model_fields.keys() - {"source", "keep_for"},
+    "data": Data.model_fields.keys() - {"source", "query", "keep_for"},
     "decisions": _WHOLE,
     "model": {
         "estimator",

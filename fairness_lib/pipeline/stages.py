@@ -61,7 +61,9 @@ class Sources:
     @classmethod
     def take(cls, policy: Policy, store: Store | None = None) -> Self:
         asking = policy.model.function and uuid4().hex
-        return cls(Snapshot.take(policy.data.source, policy.folder), fetch_fitted(policy), asking, store)
+        # Stages are cached by the rows' hash, and know a row by its position.
+        snapshot = Snapshot.take(policy.data.source, policy.folder, policy.data.query, sort=True)
+        return cls(snapshot, fetch_fitted(policy), asking, store)
 
     def fingerprint(self) -> object:
         # A file's name says how to read it, and the digest covers the folders that stand for columns.

@@ -52,6 +52,7 @@ class Data(FileFormat):
     """[data]: where the rows are, which column has which job, and how test rows are chosen."""
 
     source: Annotated[Several[str], Field(min_length=1)]
+    query: str | None = later_key(None)
     label: str | None = None
     favourable: Several[Value] = ()
     better: Literal["higher", "lower"] | None = None
@@ -71,6 +72,7 @@ class Data(FileFormat):
     count: str | None = later_key(None)
     time: str | None = None
     window: Duration | None = None
+    max_rows: Annotated[int, Field(ge=1000)] | None = later_key(None)
     split: str | None = None
     test: Literal["hash", "latest"] = "hash"
     test_share: Annotated[Number, Field(gt=0, lt=1)] | Literal["auto"] = USUAL_TEST_SHARE

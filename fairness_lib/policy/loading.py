@@ -88,7 +88,7 @@ def policy_from(given: Given, schema: type[SomePolicy], source: str | None = Non
     else:
         raise InputError(f"policy is a path, TOML text or a dict, not {type(given).__name__}.")
     if source and isinstance(data := document.get("data", {}), Mapping):
-        document["data"] = {**data, "source": source}
+        document["data"] = {**data, "source": source, "query": None}
     return _validated(document, schema, folder, origin)
 
 

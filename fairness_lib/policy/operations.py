@@ -31,6 +31,7 @@ class Trigger(PolicyTable):
 
 class Monitor(Schedule):
     source: Several[str] = ()
+    query: str | None = None
     labels: Several[str] = ()
     # The chance of any false alarm in a year of windows.
     false_alarm_rate: Annotated[Number, Field(gt=0, le=0.5)] = 0.05

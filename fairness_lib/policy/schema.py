@@ -216,6 +216,11 @@ class Policy(PolicyTable):
         """Where the policy file is; its paths are relative to this."""
         return self._folder
 
+    @property
+    def file_sources(self) -> tuple[str, ...]:
+        """The sources in which files arrive, and so can be watched. A database is not one."""
+        return () if self.data.query else self.data.source
+
     def column_of(self, attribute: str) -> str:
         return self.sensitive[attribute].column or attribute
 

@@ -12,6 +12,8 @@ LeftOut = tuple[str, str, int, int]
 class FileRecord(TypedDict):
     name: str
     sha256: str
+    # Of a database's rows, whose hash is then the same in any order.
+    query: NotRequired[str]
 
 
 class RowsRead(TypedDict):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fairness_lib.data.tables.headers import RawTable, Request, Start, find_start
+from fairness_lib.data.tables.headers import RawTable, Request, Start, find_start, refuse_two_rows
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import decimal_mark
 from fairness_lib.errors import InputError
@@ -120,10 +120,16 @@ def _layout(lines: list[str], spelling: FileFormat, request: Request, origin: st
         if start := find_start(rows, request, spelling.columns):
             # Text is full of spaces, so they separate columns only where nothing else does.
             width = min(len(start.header), 1.5) if separator == " " else len(start.header)
-            readings.setdefault((start.fit, width), (separator, start, lines_of_rows[start.first]))
+            # Nor do the words of a header make columns, if no row has as many.
+            words = separator == " " and len(start.header) not in map(len, rows[start.first :] or rows)
+            readings.setdefault(
+                (0 if words else start.fit, 0 if words else width),
+                (separator, start, lines_of_rows[start.first]),
+            )
     if not readings:
         raise InputError(f"{origin}: the file is empty.")
     separator, start, first_line = readings[max(readings)]
+    refuse_two_rows(_split(lines, separator)[0], start, request, origin)
     if spelling.columns and not start.fit:
         raise InputError(
             f"{origin}: rows have {len(start.header)} fields and no known header, and columns lists "

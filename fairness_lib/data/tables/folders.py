@@ -194,7 +194,7 @@ class DeltaTables:
         import pyarrow as pa
 
         try:
-            table = DeltaTable(url)
+            table = DeltaTable(url, storage_options=_s3_options() if url.startswith("s3") else None)
             # This refuses a table whose files cannot be taken as they are, as with deletion vectors.
             columns = tuple(table.to_pyarrow_dataset().schema.names)
             actions = pa.table(table.get_add_actions(flatten=True)).to_pylist()
@@ -211,6 +211,12 @@ class DeltaTables:
         if absent := [path for path in files if not self.system.isfile(path)]:
             raise InputError(f"{url}: its log lists {absent[0]}, which is not there. Restore it.")
         return DeltaVersion(folder, table.version(), columns, files)
+
+
+def _s3_options() -> dict[str, str]:
+    """Send Delta's own client to the server that fsspec uses. It refuses plain HTTP unless told."""
+    server = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return {"AWS_ENDPOINT_URL": server, "AWS_ALLOW_HTTP": "true"} if server else {}
 
 
 def _may_hold(glob: str | None, folder: str) -> bool:

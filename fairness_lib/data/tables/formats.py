@@ -3,9 +3,11 @@
 Arrow's formats and JSON are read here. Delimited text, workbooks and statistical files have a module each.
 """
 
+import codecs
 import csv
 import json
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -63,11 +65,7 @@ def open_table(file: SourceFile, spelling: FileFormat, request: Request) -> Iter
         with _reader(file, spelling, request) as raw:
             yield raw
     except UnicodeError:
-        raise _other_format(file) or InputError(
-            f"{file.name}: this is not {spelling.encoding} text. "
-            'Save it as UTF-8, or set encoding ("cp1252", "utf-16").',
-            keys=("encoding",),
-        ) from None
+        raise _other_format(file) or _other_encoding(file, spelling, request) from None
     except InputError as error:
         if error.keys == ("encoding",) and (named := _other_format(file)):
             raise named from None
@@ -119,6 +117,23 @@ def _other_format(file: SourceFile) -> InputError | None:
         if start.startswith(signatures):
             return _not_read(file, name)
     return None
+
+
+def _other_encoding(file: SourceFile, spelling: FileFormat, request: Request) -> InputError:
+    """Return an error with the encodings that fit the file's start, and that show most of the columns."""
+    start, found = file.head(2**16), {}
+    # East Asian text is made of pairs of high bytes, and accents come singly.
+    paired = 2 * sum(map(len, re.findall(rb"[\x80-\xff]{2,}", start))) > sum(byte > 127 for byte in start)
+    for encoding in ("gb18030", "cp932", "cp949", "big5", "cp1251") if paired and b"\0" not in start else ():
+        with suppress(UnicodeError):
+            text = codecs.getincrementaldecoder(encoding)().decode(start)
+            found[encoding] = sum(name in text for name in request.required)
+    likely = [name for name in found if found[name] == max(found.values())] or ["cp1252", "utf-16"]
+    return InputError(
+        f"{file.name}: this is not {spelling.encoding} text. "
+        f"Save it as UTF-8, or set encoding ({', '.join(map(json.dumps, likely))}).",
+        keys=("encoding",),
+    )
 
 
 def _not_read(file: SourceFile, name: str) -> InputError:

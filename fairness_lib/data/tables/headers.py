@@ -126,6 +126,19 @@ def find_start(rows: Sequence[Sequence[str]], request: Request, columns: Sequenc
     return start(0, position, rows[position])
 
 
+def refuse_two_rows(rows: Sequence[Sequence[str]], start: Start, request: Request, origin: str) -> None:
+    """Raise if a required column's name lies beside the header's row, or is spread over both."""
+    absent = set(map(match_key, request.required)) - set(map(match_key, start.header))
+    for other in (*rows[max(start.first - 2, 0) : max(start.first - 1, 0)], *rows[start.first :][:1]):
+        pairs = (pair for cells in zip(start.header, other, strict=False) for pair in (cells, cells[::-1]))
+        if absent & {match_key(join.join(pair).strip("_")) for pair in pairs for join in " _"}:
+            raise InputError(
+                f"{origin}: the header takes two rows. Join them, or pass over both with skip_rows and name "
+                "the columns in columns.",
+                keys=("skip_rows", "columns"),
+            )
+
+
 @dataclass
 class RawTable:
     """A file's header, and its rows in pieces. The notes are complete once the pieces are used up.

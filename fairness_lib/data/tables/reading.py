@@ -1,6 +1,6 @@
 """One way in for every table, whatever its format."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,6 +28,10 @@ from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key
 
 _PROVING_ROWS = 2000
+
+
+class TooManyRows(Exception):
+    """The files have more rows than their reader would hold."""
 
 
 @dataclass
@@ -87,17 +91,40 @@ def in_runs(positions: Array, one_in: int, run_length: int = 1000) -> Array:
 
 
 def read_table(
-    files: Sequence[SourceFile], spelling: FileFormat, request: Request, may_lack: Sequence[str] = ()
+    files: Sequence[SourceFile],
+    spelling: FileFormat,
+    request: Request,
+    may_lack: Sequence[str] = (),
+    *,
+    rows: Array | None = None,
+    most: int | None = None,
 ) -> Table:
     """Read the requested columns of these files into one cleaned table.
 
-    A column in `may_lack` is missing in the rows of a file that does not have it.
+    A column in `may_lack` is missing in the rows of a file that does not have it. With `rows`, only the rows
+    at those rising positions are read. Beyond `most` rows, it raises `TooManyRows`.
     """
     notes: list[Text] = []
     columns: dict[str, tuple[str, list[pa.Array]]] = {}
     marks: set[str | None] = set()
+    seen = 0
+
+    def wanted(piece: pa.Table) -> pa.Table:
+        nonlocal seen
+        start, seen = seen, seen + len(piece)
+        if most and seen > most:
+            raise TooManyRows
+        if rows is None:
+            return piece
+        piece = piece.take(rows[slice(*rows.searchsorted([start, seen]))] - start)
+        # A dictionary would keep the values of all the other rows.
+        plain = [own.cast(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in piece]
+        return pa.table(plain, piece.column_names)
+
     for number, file in enumerate(files):
-        for piece, decimal in _read_pieces(file, spelling, request, notes, whole=True):
+        for piece, decimal in _read_pieces(
+            file, spelling, request, notes, wanted, whole=rows is None and not most
+        ):
             marks.add(decimal)
             for name in may_lack:
                 if match_key(name) not in map(match_key, piece.column_names):
@@ -117,7 +144,8 @@ def read_table(
         frame[name] = _joined(chunks)
         pa.default_memory_pool().release_unused()
     decimal = proved.pop() if len(proved := marks - {None}) == 1 else None
-    return Table(pd.DataFrame(frame, copy=False), origin_of(files), notes, decimal)
+    whole = pd.DataFrame(frame, copy=False)
+    return Table(whole if rows is None else whole.set_axis(rows), origin_of(files), notes, decimal)
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
@@ -171,7 +199,13 @@ def read_header(file: SourceFile, spelling: FileFormat, request: Request) -> lis
 
 
 def _read_pieces(
-    file: SourceFile, spelling: FileFormat, request: Request, notes: list[Text], *, whole: bool = False
+    file: SourceFile,
+    spelling: FileFormat,
+    request: Request,
+    notes: list[Text],
+    wanted: Callable[[pa.Table], pa.Table] = lambda piece: piece,
+    *,
+    whole: bool = False,
 ) -> Iterator[tuple[pa.Table, str | None]]:
     """Yield a file's requested columns in cleaned pieces, with its decimal mark.
 
@@ -195,7 +229,7 @@ def _read_pieces(
             rows += len(piece)
             if request.one_in > 1:
                 piece = piece.filter(in_runs(np.arange(rows - len(piece), rows), request.one_in))
-            if not len(piece):
+            if not len(piece := wanted(piece)):
                 continue
             for name, value in constants.items():
                 piece = piece.append_column(name, _repeated(value, len(piece)))

@@ -12,7 +12,7 @@ import fsspec
 from fsspec.utils import infer_compression
 
 from fairness_lib.errors import FairgateError, InputError
-from fairness_lib.files import lost_connection, remote_remedy
+from fairness_lib.files import Scratch, lost_connection, remote_remedy
 from fairness_lib.limits import MAX_WHOLE_BYTES
 from fairness_lib.text import without_secrets
 
@@ -29,6 +29,16 @@ Partition = tuple[tuple[str, str | None], ...]
 
 
 @dataclass(frozen=True)
+class Fetched:
+    """Where a file's rows came from, if from a database. `address` has no password."""
+
+    address: str
+    query: str
+    digest: str
+    file: Scratch
+
+
+@dataclass(frozen=True)
 class SourceFile:
     """A data file as it was when found. `stamp` is its time of change, or its ETag."""
 
@@ -40,15 +50,16 @@ class SourceFile:
     table_columns: tuple[str, ...] = field(default=(), compare=False)
     # What the search passed over. The first file found carries that to whoever reads it.
     search_notes: tuple[str, ...] = field(default=(), compare=False)
+    fetched: Fetched | None = None
 
     @property
     def name(self) -> str:
-        return without_secrets(self.url)
+        return self.fetched.address if self.fetched else without_secrets(self.url)
 
     @property
     def basename(self) -> str:
         """The name without folders, but for its partition: the parts of a table often share a name."""
-        return self.partition_path + posixpath.basename(self.name)
+        return self.name if self.fetched else self.partition_path + posixpath.basename(self.name)
 
     @property
     def partition_path(self) -> str:
@@ -89,6 +100,8 @@ class SourceFile:
             )
 
     def digest(self) -> str:
+        if self.fetched:
+            return self.fetched.digest
         try:
             with self.open(unpack=False) as stream:
                 return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()

@@ -1,12 +1,13 @@
 """Finds the files that a policy's sources name, on a disk or at a URL, and takes a snapshot of them.
 
-All that reads data starts from a `Snapshot`. `_matches` alone knows the kinds of source, so another kind
-need only give its rows as files there.
+All that reads data starts from a `Snapshot`. `find_files` alone knows the kinds of source, so another kind
+need only give its rows as files there, as a database does.
 """
 
 import hashlib
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -35,6 +36,7 @@ from fairness_lib.text import count, without_secrets
 
 # The formats in which tables with a log keep their rows.
 _LOGGED = (*PARQUET, ".orc", ".avro")
+_DATABASE = re.compile(r"(postgres|postgresql|sqlite|mysql|mariadb|mssql|oracle|\w+\+\w+)(?=://)")
 
 # No header is longer, so a larger file has rows.
 _SMALL_BYTES = 2**20
@@ -49,8 +51,10 @@ class Snapshot:
     notes: list[str]
 
     @classmethod
-    def take(cls, sources: Sequence[str], folder: Path) -> "Snapshot":
-        files = find_files(sources, folder)
+    def take(
+        cls, sources: Sequence[str], folder: Path, query: str | None = None, *, sort: bool = False
+    ) -> "Snapshot":
+        files = find_files(sources, folder, query, sort=sort)
         digests = {file: file.digest() for file in files}
         copies, notes = _find_copies(digests)
         kept = [replace(file, search_notes=()) for file in files if file not in copies]
@@ -62,11 +66,17 @@ class Snapshot:
         return hashlib.sha256(os.fsencode(" ".join(parts))).hexdigest()
 
     def records(self) -> list[FileRecord]:
-        """Return each file's name and hash."""
-        return [{"name": f.basename, "sha256": h} for f, h in zip(self.files, self.digests, strict=True)]
+        """Return each file's name and hash, and any query that gave it."""
+        records = [
+            FileRecord(name=f.basename, sha256=h) for f, h in zip(self.files, self.digests, strict=True)
+        ]
+        for record, file in zip(records, self.files, strict=True):
+            if file.fetched:
+                record["query"] = file.fetched.query
+        return records
 
     def require_unchanged(self) -> None:
-        for file in self.files:
+        for file in (file for file in self.files if not file.fetched):
             with reaching(file.url):
                 system, path = fsspec.url_to_fs(file.url)
                 system.invalidate_cache()
@@ -84,14 +94,33 @@ def locate(source: str, folder: Path) -> str:
     return posixpath.normpath((folder / Path(source.removeprefix("file://")).expanduser()).as_posix())
 
 
-def find_files(sources: Sequence[str], folder: Path, *, required: bool = True) -> list[SourceFile]:
+def find_files(
+    sources: Sequence[str],
+    folder: Path,
+    query: str | None = None,
+    *,
+    required: bool = True,
+    sort: bool = False,
+) -> list[SourceFile]:
     """Return the data files in these files, folders and globs. The first has notes on what was left out.
 
     With `required` off, as for a watcher, a source may hold nothing yet, and no data file is opened.
+    With a `query`, each source is a database. `sort` then makes the order of its rows not matter.
     """
+    if query is not None:
+        from fairness_lib.data.tables.database import fetch
+
+        results = {source: fetch(source, query, folder, sort=sort) for source in sources}
+        if required and (empty := [source for source, file in results.items() if not file]):
+            raise InputError(without_secrets(f"{empty[0]}: the query gave no rows."), keys=["query"])
+        return list(filter(None, results.values()))
     files: dict[str, SourceFile] = {}
     notes: list[str] = []
     for source in sources:
+        if kind := _DATABASE.match(source):
+            raise InputError(
+                f"a {kind[0]} source is a database. Set query to select its rows.", keys=["query"]
+            )
         with reaching(source):
             found, own = _matches(url := locate(source, folder))
         if required and not found:

@@ -410,6 +410,8 @@ def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:
         key, advice = "decimal", 'Its comma is ambiguous: set decimal = "," or "."'
     else:
         key, advice = "missing", f"Correct it, or list it under missing{remedy}"
+    if column.index[position] == 0 and wrong.sum() == 1:
+        advice += ". If that row is a second line of the header, remove it"
     return InputError(
         f"column {column.name!r} should hold numbers, and row {column.index[position] + 1:,} "
         f"has {value[:60]!r}. {advice}.",

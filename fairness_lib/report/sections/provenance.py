@@ -80,7 +80,8 @@ def record_section(
 ) -> Section:
     """List some facts, and the hashes that tie a report to its evidence and files."""
     digests = [Row([capital(name), digest]) for name, digest in hashes.items()]
-    digests += [Row([file["name"], file["sha256"]]) for file in files or () if file["sha256"]]
+    for file in (file for file in files or () if file["sha256"]):
+        digests.append(Row([": ".join(filter(None, (file["name"], file.get("query")))), file["sha256"]]))
     items = ReportTable("", ["Item", "Value"], [Row(pair) for pair in facts.items()])
     lead = "A hash is a fingerprint: it changes if one byte of what it covers does." if digests else ""
     blocks = [items, ReportTable("Hashes", ["Of", "SHA-256"], digests)]

@@ -34,6 +34,11 @@ def _share_planned(needed: float, rule: str, spared: bool, bound: str | None) ->
 
 WORDING: Wording = {
     "rows_left_out": "{rows:#row} left out: {reason}.",
+    "sampled": Words(
+        "The table has {read:#row}, so this run worked on a random sample of {rows:,}: one person in "
+        "{one_in}, and more of small groups, weighted back to their share. Counts of rows are the sample's.",
+        "To use more, raise data.max_rows.",
+    ),
     "cut_into_fifths": Words(
         lambda column, edges: f"{column!r} is compared in fifths, cut at {', '.join(map(tidy, edges))}.",
         "To choose other edges, set data.bands.",

@@ -43,3 +43,22 @@ def test_a_stated_format_names_its_wrong_keys_and_no_flags():
         stated_format(decimal=";", skip_rows=-1, sheet="June")
     assert raised.value.keys == ("decimal", "skip_rows")
     assert "--" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("head", "encoding", "wanted", "said"),
+    [
+        ("number,stated sex of applicant,final outcome of it", "utf-8", "sex", "no column 'sex'"),
+        ("number,applicant,\n,sex,outcome", "utf-8", "number", "the header takes two rows"),
+        ("number,applicant,final\n,sex,outcome", "utf-8", "applicant_sex", "the header takes two rows"),
+        ("number,sex,outcome\nfrom 1,F or M,0 or 1", "utf-8", "sex", "a second line of the header"),
+        ("编号,性别,outcome", "gb18030", "性别", r'set encoding \("gb18030"\)'),
+        ("番号,性別,outcome", "cp932", "性別", r'set encoding \("cp932"\)'),
+        ("numéro,sex,outcome", "cp1252", "sex", r'set encoding \("cp1252"'),
+    ],
+)
+def test_a_message_about_the_header_names_the_cause(tmp_path, head, encoding, wanted, said):
+    (tmp_path / "rows.csv").write_text(f"{head}\n" + "1,F,1\n2,M,0\n" * 50, encoding)
+    files = find_files(["rows.csv"], tmp_path)
+    with pytest.raises(InputError, match=said):
+        to_numbers(read_table(files, FileFormat(), Request((wanted, "outcome")))["outcome"])

@@ -178,3 +178,11 @@ def test_a_log_that_cannot_be_read_is_refused(tmp_path, monkeypatch, source, log
     save(tmp_path / "t" / log, pd.DataFrame({"x": [1]}))
     with pytest.raises(InputError, match=said):
         find_files([source], tmp_path)
+
+
+@pytest.mark.server
+def test_a_delta_table_on_a_plain_http_s3_server(tmp_path, s3_url):
+    write_deltalake(tmp_path / "t", A)
+    write_deltalake(tmp_path / "t", DECIDED, mode="overwrite")
+    fsspec.filesystem("s3").put(str(tmp_path / "t"), f"{s3_url}/t", recursive=True)
+    assert counts(audited(tmp_path, f"{s3_url}/t")) == COUNTS
