@@ -105,11 +105,15 @@ def _reader(file: SourceFile, spelling: FileFormat, request: Request) -> Abstrac
     return reader(file, spelling, request)
 
 
+def _start(file: SourceFile, size: int) -> bytes:
+    with suppress(*_DAMAGE):
+        return file.head(size)
+    return b""
+
+
 def _other_format(file: SourceFile) -> InputError | None:
     """Return an error that says what a file is, where it has turned out to be no text."""
-    start = b""
-    with suppress(*_DAMAGE):
-        start = file.head(16)
+    start = _start(file, 16)
     for name, (ending, signature) in _READ.items():
         if start.startswith(signature):
             return InputError(f"{file.name}: this is {name}, not text. Give it the ending {ending}.")
@@ -121,7 +125,7 @@ def _other_format(file: SourceFile) -> InputError | None:
 
 def _other_encoding(file: SourceFile, spelling: FileFormat, request: Request) -> InputError:
     """Return an error with the encodings that fit the file's start, and that show most of the columns."""
-    start, found = file.head(2**16), {}
+    start, found = _start(file, 2**16), {}
     # East Asian text is made of pairs of high bytes, and accents come singly.
     paired = 2 * sum(map(len, re.findall(rb"[\x80-\xff]{2,}", start))) > sum(byte > 127 for byte in start)
     for encoding in ("gb18030", "cp932", "cp949", "big5", "cp1251") if paired and b"\0" not in start else ():
