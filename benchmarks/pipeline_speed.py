@@ -3,7 +3,7 @@
 adult   a cold run on Adult, against one Fairlearn ExponentiatedGradient fit (needs FAIRGATE_DATA)
 scale   a cold run on --rows simulated rows of 20 features, against one on a tenth of them
 huge    a cold run on --huge-rows such rows, which works on a sample of them
-cached  a fully cached run, against an empty Prefect flow
+cached  a fully cached run, against an empty Prefect flow and against a trial
 """
 
 import argparse
@@ -138,8 +138,10 @@ def cached(folder: Path, arguments: argparse.Namespace) -> None:
     policy = simulate(folder / "cached", arguments.cached_rows)
     (folder / "empty.py").write_text(EMPTY_FLOW)
     run(policy, f"cold run on {arguments.cached_rows:,} rows")
+    again = [FAIRGATE, "run", policy, "--json", "--store", policy.parent / ".fairgate"]
     commands = {
-        "cached run": [FAIRGATE, "run", policy, "--json", "--store", policy.parent / ".fairgate"],
+        "cached run": again,
+        "cached trial": [*again, "--trial"],
         "empty flow, Prefect's own server": [sys.executable, "-c", "from empty import empty; empty()"],
         "empty flow, fairgate's server": [sys.executable, "-c", ON_OUR_SERVER],
     }
@@ -148,9 +150,8 @@ def cached(folder: Path, arguments: argparse.Namespace) -> None:
         {title: measure(*command, cwd=folder, home=folder / "prefect") for title, command in commands.items()}
         for _ in range(arguments.repeats + 1)
     ][1:]
-    if not all(
-        stage["cached"] for each in rounds for stage in json.loads(each["cached run"].output)["stages"]
-    ):
+    runs = [json.loads(each[title].output) for each in rounds for title in ("cached run", "cached trial")]
+    if not all(stage["cached"] for each in runs for stage in each["stages"]):
         sys.exit("A stage was not cached.")
     wall = {title: statistics.median(each[title].wall for each in rounds) for title in commands}
     cpu = {title: statistics.median(each[title].cpu for each in rounds) for title in commands}

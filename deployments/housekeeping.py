@@ -8,7 +8,8 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import StateType
 from prefect.states import Scheduled
 
-from fairgate.tasks.client import ERROR_LABEL, PROCESS_LABEL, connected, has_process, link_to, runs_of
+from fairgate.tasks.client import PROCESS_LABEL, connected, has_process, link_to, runs_of
+from fairgate.tasks.failures import failure_notice, last_words
 from fairgate.tasks.notify import Outbox, announce_once
 from fairgate.tasks.progress import tell
 from fairgate.tasks.waiting import UNCOUNTED_LABEL, close_if_decided, take_stranded_answers, update_evidence
@@ -127,7 +128,7 @@ class Housekeeper:
             if run.id in work.reported or not (run.state and run.end_time):
                 continue
             work.since = max(work.since, run.end_time - _LISTING_DELAY)
-            message, link = str(run.labels.get(ERROR_LABEL) or run.state.message or ""), link_to(run.id)
+            message, link = last_words(run), link_to(run.id)
             if run.labels.get(UNCOUNTED_LABEL):
                 tell(f"Warning: {name}: {message}")
                 self._outbox.add([f"fairgate: an answer on {name} did not count.", message, link])
@@ -136,6 +137,6 @@ class Housekeeper:
             elif not run.state.is_cancelled():
                 tell(f"{name}: {work.name} failed: {message} Its log: {link}")
                 if work.last_failure != message:
-                    self._outbox.add([f"fairgate: {work.name} of {name} failed.", message, link])
+                    self._outbox.add(failure_notice(work.name, name, run))
                 work.last_failure = message
         work.reported = {run.id for run in ended}

@@ -8,6 +8,7 @@ from prefect import flow
 
 from fairgate.tasks.arrival import require_monitor_places, wait_until_settled
 from fairgate.tasks.client import tracked
+from fairgate.tasks.failures import tell_of_failure
 from fairgate.tasks.notify import raise_alarm
 from fairgate.tasks.stages import retried
 from fairness_lib.data.tables.source_file import SourceFile
@@ -25,7 +26,7 @@ from fairness_lib.storage.entries import hash_of
 from fairness_lib.storage.store import Store
 
 
-@flow(name="monitor")
+@flow(name="monitor", on_failure=[tell_of_failure], on_crashed=[tell_of_failure])
 @tracked()
 def monitor_model(policy: str, store: str = ".fairgate") -> list[WindowRecord]:
     """Judge each new window of rows, and return their records.

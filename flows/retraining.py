@@ -16,6 +16,7 @@ from pydantic import SecretStr
 
 from fairgate.flows import unattended
 from fairgate.tasks.client import tracked
+from fairgate.tasks.failures import tell_of_failure
 from fairgate.tasks.stages import Job, ask_gate, find_files, publish, record
 from fairness_lib.jobs.run import Origin
 from fairness_lib.pipeline.cache import StoredResult
@@ -26,7 +27,9 @@ from fairness_lib.records.run import RunRecord
 from fairness_lib.text import without_secrets
 
 
-@flow(name="fairgate-retrain", persist_result=False)
+@flow(
+    name="fairgate-retrain", persist_result=False, on_failure=[tell_of_failure], on_crashed=[tell_of_failure]
+)
 def retrain(
     policy: str,
     store: str | SecretStr = ".fairgate",

@@ -63,8 +63,10 @@ def connected() -> Iterator[SyncPrefectClient]:
 def _trouble(error: httpx.HTTPError) -> str:
     if not isinstance(error, httpx.HTTPStatusError):
         return "does not answer. Start it, or else correct or unset PREFECT_API_URL."
-    if error.response.status_code == 401:
-        return "refused the password, or wants one. Set PREFECT_API_AUTH_STRING to user:password."
+    if error.response.status_code in (401, 403):
+        return (
+            "refused us. Set PREFECT_API_AUTH_STRING to user:password, or PREFECT_API_KEY for Prefect Cloud."
+        )
     return f"answered with status {error.response.status_code}. PREFECT_API_URL should end in /api."
 
 
@@ -104,9 +106,9 @@ def queued_runs(client: SyncPrefectClient, deployment: UUID) -> list[FlowRun]:
     return runs_of(client, deployment, StateType.SCHEDULED, expected_start_time=due, start_time=unbegun)
 
 
-def last_begun(client: SyncPrefectClient, deployment: UUID) -> FlowRun | None:
+def last_begun(client: SyncPrefectClient, deployment: UUID, **criteria: Any) -> FlowRun | None:
     """Return the flow run that began last. One that was merged did nothing, so it is left out."""
-    criteria = {
+    criteria |= {
         "deployment_id": {"any_": [deployment]},
         "start_time": {"is_null_": False},
         "state": {"name": {"not_any_": [MERGED]}},

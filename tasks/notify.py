@@ -1,5 +1,6 @@
-"""Tells people of requests, refusals and alarms, by a Slack-compatible webhook. A failure only warns."""
+"""Tells people of requests, refusals and alarms, by a chat's webhook. A failure only warns."""
 
+import html
 import logging
 import os
 import sys
@@ -21,14 +22,17 @@ from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 from fairness_lib.text import count, printable, without_secrets
 
-Message = dict[str, str | bool]
+Message = dict[str, object]
 _LONGEST_LINE = 500
 _MOST_DETAILS = 8
 _RETRY_SECONDS = (1, 3)
 _RESEND_SECONDS = (30, 600)
 # Slack reads <...> as a link or mention. Mattermost and others read @all and [text](address) even in
 # plain text, so a zero-width space breaks those up.
-_INERT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "]": "]\u200b"})
+_INERT = str.maketrans({"@": "@\u200b", "]": "]\u200b"})
+# Google Chat and Teams read <...> too, and have no escape for it.
+_ANGLES = str.maketrans("<>", "‹›")
+_TEAMS = (".logic.azure.com", ".api.powerplatform.com", ".webhook.office.com")
 _HEADLINES = {
     "awaiting_approval": "waits for approval",
     "published": "was published",
@@ -61,11 +65,10 @@ def webhook_of(policy: Policy) -> str | None:
 
 def send(policy: Policy, lines: list[str]) -> bool:
     """Post a message to the policy's webhook. Return False if there is one, and it did not take it."""
-    text = "\n".join(_inert(line) for line in lines if line)
     try:
         if (url := webhook_of(policy)) is None:
             return True
-        trouble = _deliver(url, {"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False})
+        trouble = _deliver(url, lines)
     except InputError as error:
         trouble = str(error)
     if trouble:
@@ -105,12 +108,27 @@ def _inert(line: str) -> str:
     return (line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…").translate(_INERT)
 
 
-def _deliver(url: str, message: Message) -> str | None:
+def message_for(url: str, lines: list[str]) -> Message:
+    """Return the body that a webhook's service takes, by its address. The default is Slack's."""
+    host, text = httpx.URL(url).host, "\n".join(_inert(line) for line in lines if line)
+    if host == "chat.googleapis.com":  # It refuses any other key.
+        return {"text": text.translate(_ANGLES)}
+    if host.endswith(_TEAMS):  # A workflow accepts any body, and posts only its cards.
+        blocks = [
+            {"type": "TextBlock", "text": it, "wrap": True} for it in text.translate(_ANGLES).split("\n")
+        ]
+        card = {"type": "AdaptiveCard", "version": "1.2", "body": blocks}
+        attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+        return {"type": "message", "attachments": [attachment]}
+    return {"text": html.escape(text, False), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+
+
+def _deliver(url: str, lines: list[str]) -> str | None:
     """Post with retries. Return what went wrong, if anything, without the address, which is the secret."""
     for pause in (0, *_RETRY_SECONDS):
         time.sleep(pause)
         try:
-            status = _post_unlogged(url, message).status_code
+            status = _post_unlogged(url, message_for(url, lines)).status_code
         except (httpx.InvalidURL, ValueError):
             return "its address is not valid"
         except httpx.HTTPError as error:

@@ -1,6 +1,5 @@
 """A run's tasks: one for each of the library's stages, and those before and after them."""
 
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -13,6 +12,7 @@ from prefect.states import Completed
 
 from fairgate.tasks.cluster import dask_client, require_dask
 from fairgate.tasks.progress import tell, tell_stage
+from fairgate.tasks.runner import CachedRunner, crashed, run_stage
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import is_transient
 from fairness_lib.governance.approvals import author_or_user
@@ -24,16 +24,15 @@ from fairness_lib.jobs.run import Origin, assemble_run
 from fairness_lib.mitigation.planning import check_trainable
 from fairness_lib.pipeline.cache import Cache
 from fairness_lib.pipeline.order import RunFindings
-from fairness_lib.pipeline.runner import MethodCrashed, Result, Runner, StageCall
+from fairness_lib.pipeline.runner import MethodCrashed, Result, StageCall
 from fairness_lib.pipeline.stages import Sources
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.output import Record
-from fairness_lib.records.run import RunRecord, StageRecord
+from fairness_lib.records.run import RunRecord
 from fairness_lib.records.search import Attempt
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-Finished = tuple[Result[Any], StageRecord]
 
 
 class Job:
@@ -57,20 +56,20 @@ class Job:
         return Sources.take(self.policy, self.cache.store)
 
 
-class PrefectRunner(Runner):
+class PrefectRunner(CachedRunner):
     """Runs each stage as a task of its own, which looks in the cache first. Methods go to Dask, if asked."""
 
     def __init__(self, cache: Cache, dask: str | None) -> None:
-        self._cache, self._dask = cache, dask
-        self.stages: list[StageRecord] = []
+        super().__init__(cache)
+        self._dask = dask
 
     def __call__(self, call: StageCall[Record]) -> Result[Record]:
         # Without `return_state`, a hit would hand back the Cached state itself.
-        state = _task_for(call)(self._cache, call, return_state=True)
+        state = _task_for(call)(self.cache, call, return_state=True)
         return self._finish(call, state.result())
 
     def each(self, calls: list[StageCall[Attempt]]) -> list[Result[Attempt]]:
-        remote = [call for call in calls if self._dask and not self._cache.find(call)]
+        remote = [call for call in calls if self._dask and not self.cache.find(call)]
         results = self._on_dask(remote, self._dask) if self._dask and remote else {}
         return [results.get(call.name) or self(call) for call in calls]
 
@@ -86,7 +85,7 @@ class PrefectRunner(Runner):
             tell(f"mitigate: running {', '.join(call.variant for call in calls)} on Dask")
             # The flow tells of a worker's progress, so the worker stays quiet.
             futures = [
-                dask.submit(_task_for(call), {"cache": self._cache, "call": call, "quiet": True})
+                dask.submit(_task_for(call), {"cache": self.cache, "call": call, "quiet": True})
                 for call in calls
             ]
             for call, future in zip(calls, futures, strict=True):
@@ -94,16 +93,9 @@ class PrefectRunner(Runner):
                     finished = future.result()
                 except KilledWorker as error:
                     # Dask reruns a lost worker's task, unless it kills worker after worker.
-                    finished = _crashed(self._cache, call, MethodCrashed(call.variant, error))
+                    finished = crashed(self.cache, call, MethodCrashed(call.variant, error))
                 results[call.name] = self._finish(call, finished)
         return results
-
-    def _finish(self, call: StageCall[Record], finished: Finished) -> Result[Record]:
-        result, stage = finished
-        self.stages.append(stage)
-        outcome = "cached" if stage["cached"] else f"done in {stage['seconds']:.1f} s"
-        tell_stage(call.stage.name, call.variant, outcome, ended=True)
-        return result
 
 
 def retried(name: str) -> Callable[[Callable[Arguments, Returned]], Task[Arguments, Returned]]:
@@ -128,29 +120,12 @@ def _worth_retrying(_task: object, _run: object, state: Any) -> bool:
 @retried("stage")
 def _run_stage(cache: Cache, call: StageCall[Any], quiet: bool = False) -> object:
     """Return a stage's result and its record. Prefect draws an edge from each result among its inputs."""
-    started = time.perf_counter()
-
-    def timed(cached: bool) -> StageRecord:
-        return {"name": call.name, "cached": cached, "seconds": round(time.perf_counter() - started, 3)}
-
-    if found := cache.find(call):
-        return Completed(name="Cached", data=(found, timed(cached=True)))
-    if not quiet:
-        tell_stage(call.stage.name, call.variant, "running")
-    try:
-        return cache.compute(call), timed(cached=False)
-    except MethodCrashed as crash:
-        return _crashed(cache, call, crash)
+    finished = run_stage(cache, call, quiet)
+    return Completed(name="Cached", data=finished) if finished[1]["cached"] else finished
 
 
 def _task_for(call: StageCall[Any]) -> Task[..., Any]:
     return _run_stage.with_options(name=call.stage.title, task_run_name=call.name if call.variant else None)
-
-
-def _crashed(cache: Cache, call: StageCall[Any], crash: MethodCrashed) -> Finished:
-    """Record a method as failed. That is not cached, so the next run tries the method again."""
-    tell(f"{call.name}: crashed with {crash}. The other methods go on.")
-    return cache.save(crash.output), {"name": call.name, "cached": False, "seconds": 0.0}
 
 
 @retried("find files")

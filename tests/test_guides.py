@@ -1,15 +1,23 @@
-"""The guides to lending and hiring work as written, and print what their pages show."""
+"""The guides work as written, and print what their pages show."""
 
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
+import yaml
+from prefect.client.orchestration import get_client
 
+from fairgate.tasks.client import PROCESS_LABEL
+from fairness_lib import Refusal
 from support.commands import fairgate
 from support.manual import DOCS, blocks, commands
+from support.serving import eventually, write_policy
+from support.webhook import Webhook
 
 
 class Reader:
@@ -138,3 +146,68 @@ def test_the_guide_to_hiring(monkeypatch):
     Path("audit.toml").write_text(paired)
     reader.step()
     assert not reader.steps
+
+
+PLATFORM = DOCS / "your-platform.md"
+
+
+@pytest.mark.server
+def test_the_guide_to_flows_and_pull_requests(monkeypatch, prefect_server, capsys):
+    reader, (program,), (job,) = (
+        Reader(PLATFORM, monkeypatch),
+        blocks(PLATFORM, "python"),
+        blocks(PLATFORM, "yaml"),
+    )
+    for _ in ("simulate", "trial"):
+        reader.step()
+    Path("step summary").touch()
+    typed = yaml.safe_load(job)["jobs"]["fairness"]["steps"][-1]["run"]
+    ((_, *arguments),) = commands(typed.replace("$GITHUB_STEP_SUMMARY", "step summary"))
+    assert fairgate(*arguments).status == 0
+    assert Path("step summary").read_text() == Path("summary.md").read_text()
+
+    exec(program, names := {})
+    with pytest.raises(Refusal) as waiting:
+        names["release"]()
+    assert "Deploying" not in capsys.readouterr().out
+    assert fairgate("approve", waiting.value.run["run"], "--by", "reviewer", "--reason", "Read.").status == 0
+    names["release"]()
+    assert "Deploying version 1" in capsys.readouterr().out
+
+
+@pytest.mark.server
+def test_the_guides_work_pool_tells_of_failures_and_crashes(prefect_server):
+    *setup, start = blocks(PLATFORM, "sh")[-1].replace("=loans ", "=pooled ").splitlines()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = prefect_server.environment | {"PATH": path, "PREFECT_WORKER_QUERY_SECONDS": "1"}
+    subprocess.run(["bash", "-ec", "\n".join(setup)], env=environment, check=True)
+    client = get_client(sync_client=True)
+    deployments = [
+        client.read_deployment_by_name(f"{flow}/pooled").id for flow in ("fairgate-retrain", "monitor")
+    ]
+
+    def started():
+        run = client.create_flow_run_from_deployment(deployments[0]).id
+        return eventually(lambda: client.read_flow_run(run).labels.get(PROCESS_LABEL))
+
+    with Webhook() as hook, subprocess.Popen(start.split(), env=environment) as worker:
+        try:
+            more = f'[trigger]\nsettle = "1 hour"\n[notify]\nwebhook = "{hook.url}"\n'
+            policy = write_policy(Path(), "pooled", more).rename("loans.toml")
+            Path("data/1.csv").touch()
+            whole = policy.read_text()
+            policy.write_text(whole.replace("max_gap", "max_gaps"))
+            for _ in range(2):
+                process = started()
+                eventually(lambda process=process: not psutil.pid_exists(int(process.partition("@")[0])))
+            (text,) = hook.texts()
+            assert text.startswith("fairgate: retraining of pooled failed.")
+            assert "max_gaps" in text
+
+            policy.write_text(whole)
+            psutil.Process(int(started().partition("@")[0])).kill()
+            assert "SIGKILL" in eventually(lambda: hook.texts()[1:], seconds=60)[0]
+        finally:
+            worker.terminate()
+            for deployment in deployments:
+                client.delete_deployment(deployment)

@@ -18,6 +18,7 @@ from fairgate.deployments.cli.common import (
     QueryOption,
     Shared,
     Spelling,
+    SummaryOption,
     minute,
     open_policy,
     shortest,
@@ -53,11 +54,12 @@ def audit(
     dask: Annotated[
         str | None, Option(metavar="local|ADDRESS", help="Count files and their parts on Dask.")
     ] = None,
+    summary: SummaryOption = None,
     force: ForceOption = False,
 ) -> None:
     """Audit decisions or scores made elsewhere."""
     from fairness_lib.data.tables.sources import Snapshot
-    from fairness_lib.data.tables.writing import write_table
+    from fairness_lib.data.tables.writing import write_bytes, write_table
     from fairness_lib.jobs import outputs
     from fairness_lib.jobs.audit_files import audit_files, ll144_frames
     from fairness_lib.storage.folder import Folder
@@ -65,13 +67,14 @@ def audit(
     policy = open_policy(policy_path)
     snapshot = Snapshot.take(policy.data.source, policy.folder, policy.data.query)
     claiming = partial(outputs.claiming, "audit", force=force, store=shared.store, inputs=snapshot.files)
-    with claiming([report] if report else []):
+    with claiming([path for path in (report, summary) if path]):
         with _mapper(dask) as mapper, progress_bar() if policy.model.function else nullcontext():
             document = audit_files(
                 policy, snapshot, mapper, ll144=ll144 is not None, keep_in=Folder(shared.store)
             )
 
         from fairness_lib.report.html import audit_page
+        from fairness_lib.report.markdown import audit_in_brief
         from fairness_lib.report.terminal import print_audit
 
         page = audit_page(document, policy.record()).encode()
@@ -81,6 +84,8 @@ def audit(
                 for path, rows in tables.items():
                     write_table(path, [rows])
         document["report"] = _keep(page, report, shared.store, policy.name)
+        if summary:
+            write_bytes(summary, audit_in_brief(document).encode())
     if shared.as_json:
         show_json(document)
     else:

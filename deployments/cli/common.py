@@ -33,6 +33,9 @@ QueryOption = Annotated[
     str | None, Option(metavar="SQL", help="Selects the rows, if DATA is a database's URL.")
 ]
 ForceOption = Annotated[bool, Option("--force", help="Replace a file that this command did not write.")]
+SummaryOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Also write a screenful of Markdown, as for a pull request.")
+]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,18 +14,21 @@ from typer import Argument, Option
 
 from fairgate.deployments.cli.common import (
     AuthorOption,
+    ForceOption,
     PolicyPath,
     QueryOption,
     RunArgument,
     Shared,
     Spelling,
+    SummaryOption,
     close_flow_runs,
     open_policy,
     shortest,
     show,
     show_json,
 )
-from fairgate.tasks.progress import tell
+from fairgate.tasks.progress import progress_bar, tell
+from fairness_lib.errors import InputError
 
 if TYPE_CHECKING:
     from fairness_lib.policy.schema import Policy
@@ -64,12 +68,27 @@ def run(
         str | None,
         Option(metavar="local|ADDRESS", help="Try the mitigation methods side by side on Dask."),
     ] = None,
+    trial: Annotated[
+        bool, Option("--trial", help="Only say what the gate would do: no ledger entry, and no server.")
+    ] = False,
+    summary: SummaryOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Retrain: check the data, train, audit, mitigate where needed, and ask for approval."""
     loaded = open_policy(policy)
-    with _launcher(shared, dask) as launch:
-        document = launch(policy, loaded, by)
-    _finish(document, policy, shared)
+    if trial and dask:
+        raise InputError("a trial runs in this process. Leave out --dask.")
+    # Once a server is starting, these imports cost no time.
+    with nullcontext(partial(_try, shared)) if trial else _launcher(shared, dask) as launch:
+        from fairness_lib.data.tables.writing import write_bytes
+        from fairness_lib.jobs.outputs import claiming
+        from fairness_lib.report.markdown import run_in_brief
+
+        with claiming("run", [summary] if summary else [], force=force, store=shared.store):
+            document = launch(policy, loaded, by)
+            if summary:
+                write_bytes(summary, run_in_brief(document, trial=trial).encode())
+    _finish(document, policy, shared, trial=trial)
 
 
 def extend(
@@ -93,31 +112,45 @@ def extend(
     _finish(document, "POLICY", shared)
 
 
-def _finish(document: "RunRecord", policy: Path | str, shared: Shared) -> None:
+def _finish(document: "RunRecord", policy: Path | str, shared: Shared, *, trial: bool = False) -> None:
     """Print a run, and exit with status 3 unless it passed and is published or waits."""
     from fairness_lib.jobs.links import readable_report, request_url
+    from fairness_lib.jobs.results import Trial
+    from fairness_lib.report.terminal import print_run
     from fairness_lib.storage.folder import Folder
 
-    folder, run = Folder(shared.store), document["run"]
-    url = request_url(folder, run)
-    report = readable_report(folder, document["report"] or "", document["name"], document["started"], run)
-    if shared.as_json:
-        show_json({**document, "url": url, "report_copy": report})
+    if trial and shared.as_json:
+        show_json(Trial(document, None).to_dict())
+    elif trial:
+        print_run(document, trial=True)
     else:
-        from fairness_lib.report.terminal import print_run
-
-        page = url if document["status"] == "awaiting_approval" else None
-        shown: RunRecord = {**document, "report": shortest(report)}
-        print_run(shown, policy=str(policy), options=shared.store_option, page=page)
+        folder, run = Folder(shared.store), document["run"]
+        url = request_url(folder, run)
+        report = readable_report(folder, document["report"] or "", document["name"], document["started"], run)
+        if shared.as_json:
+            show_json({**document, "url": url, "report_copy": report})
+        else:
+            page = url if document["status"] == "awaiting_approval" else None
+            shown: RunRecord = {**document, "report": shortest(report)}
+            print_run(shown, policy=str(policy), options=shared.store_option, page=page)
     if document["status"] not in ("published", "awaiting_approval") or document["verdict"] != "pass":
         raise typer.Exit(3)
+
+
+def _try(shared: Shared, _path: Path, policy: "Policy", by: str | None) -> "RunRecord":
+    from fairgate.deployments.servers import configure
+    from fairgate.flows.trial import run_trial
+    from fairness_lib.pipeline.cache import Cache
+
+    configure()
+    with progress_bar():
+        return run_trial(policy, by, Cache(shared.store, shared.ledger))
 
 
 @contextmanager
 def _launcher(shared: Shared, dask: str | None) -> Iterator[Callable[..., "RunRecord"]]:
     """Yield a function that runs a policy for an author. All its runs share one server."""
     from fairgate.deployments.servers import any_server
-    from fairgate.tasks.progress import progress_bar
 
     def launch(path: Path, policy: "Policy", by: str | None) -> "RunRecord":
         with progress_bar():

@@ -1,9 +1,10 @@
 """Signing in, by an invitation or a company's OpenID provider, signing out, and a person's own page."""
 
+import hashlib
 import json
 import re
-import secrets
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -27,6 +28,10 @@ _OWN_PAGE = re.compile(r"/((requests|models)/[\w ./-]+|models|account)")
 _PREVIEWER = re.compile(r"bot\b|preview|externalhit|whatsapp|prefetch", re.IGNORECASE)
 
 _SECONDS_TO_SIGN_IN = 600
+_TOO_MANY_GROUPS = (
+    "is in too many groups for a token. At the provider, send only the groups that are assigned to this "
+    'application, or assign roles and set groups_claim = "roles".'
+)
 
 
 def own_page(path: str | None) -> str:
@@ -88,7 +93,7 @@ def install_oidc(app: FastAPI, site: Site, settings: Oidc) -> None:
     try:
         from authlib.integrations.base_client import OAuthError
         from authlib.integrations.starlette_client import OAuth
-        from httpx2 import HTTPError
+        from httpx2 import HTTPError, HTTPStatusError
         from starlette.middleware.sessions import SessionMiddleware
     except ImportError:
         raise InputError("OpenID Connect needs an extra: pip install 'fairgate[oidc]'") from None
@@ -100,10 +105,11 @@ def install_oidc(app: FastAPI, site: Site, settings: Oidc) -> None:
         server_metadata_url=f"{settings.issuer.rstrip('/')}/.well-known/openid-configuration",
         client_kwargs={"scope": scope, "code_challenge_method": "S256", "timeout": 15},
     )
-    # This cookie holds only a sign-in that is under way.
+    # This cookie holds only a sign-in that is under way. Any replica may finish that, so all derive one key.
+    key = hashlib.scrypt(settings.client_secret.encode(), salt=site.url.encode(), n=2**14, r=8, p=1)
     app.add_middleware(
         SessionMiddleware,
-        secret_key=secrets.token_hex(32),
+        secret_key=key.hex(),
         session_cookie=f"{site.cookie}-oidc",
         max_age=_SECONDS_TO_SIGN_IN,
         https_only=site.secure,
@@ -128,29 +134,47 @@ def install_oidc(app: FastAPI, site: Site, settings: Oidc) -> None:
         try:
             issuer = {"iss": {"essential": True, "values": [settings.issuer]}}
             token = await provider.authorize_access_token(request, claims_options=issuer)
-            # Some providers put the address and the groups in the ID token, and others only here.
-            has_more = "userinfo_endpoint" in provider.server_metadata
-            more = await provider.userinfo(token=token) if has_more else {}
-            holder = holder_of({**more, **token["userinfo"]}, settings)
+            claims = token["userinfo"]
+            if "userinfo_endpoint" in provider.server_metadata and not _suffices(claims, settings):
+                # AD FS refuses to be asked. With no user name, though, a run's author could go unrecognised.
+                with suppress(HTTPStatusError) if claims.get("upn") else nullcontext():
+                    claims = {**await provider.userinfo(token=token), **claims}
+            holder = holder_of(claims, settings)
         except failures as error:
             return failed(request, error, 401)
         if holder is None:
+            crowded = settings.groups_claim in claims.get("_claim_names", ())
+            cause = _TOO_MANY_GROUPS if crowded else "has no listed group or verified, listed address."
+            site.say(f"console: {claims['sub']} {cause}")
             why = "You signed in, but are not listed as a reviewer or a viewer. Ask whoever runs the console."
-            site.say(f"console: {token['userinfo']['sub']} has no listed group or verified, listed address.")
+            why = (
+                "You are in more groups than the provider will list. Tell whoever runs the console."
+                if crowded
+                else why
+            )
             return sign_in_page(request, Notice("bad", "Your account has no access", why, 403))
         secret, _ = await run_in_threadpool(site.tickets.issue, "session", holder, site.session_length)
         return admit(site, secret, own_page(request.session.pop("next", None)))
 
 
+def _suffices(claims: Mapping[str, Any], settings: Oidc) -> bool:
+    """Return whether an ID token has an address, a user name and any groups, or UserInfo must be asked."""
+    named = claims.get("upn") or {"email", "email_verified", "preferred_username"} <= claims.keys()
+    by_group = settings.reviewer_groups or settings.viewer_groups
+    return bool(named) and (not by_group or settings.groups_claim in claims)
+
+
 def holder_of(claims: Mapping[str, Any], settings: Oidc) -> Holder | None:
     """Return who the provider says this is, or None if the settings give them no role."""
     verified = claims.get("email_verified", settings.trust_addresses) in (True, "true")
-    address = str(claims["email"]) if verified and claims.get("email") else None
+    # `email_verified` says nothing of a `upn`.
+    address = claims.get("email") if verified else None
+    address = str(address or (settings.trust_addresses and claims.get("upn")) or "") or None
     given = claims.get(settings.groups_claim) or []
     groups = list(map(str, given if isinstance(given, list) else [given]))
     if (role := settings.role_of(address, groups)) is None:
         return None
-    known = (address, claims.get("preferred_username"), claims.get("name"), claims.get("email"))
+    known = (address, *map(claims.get, ("preferred_username", "upn", "name", "email")))
     names = [checked_name(str(each)[:MAX_NAME]) for each in known if each and person(str(each))]
     name, *others = dict.fromkeys(names or [checked_name(claims["sub"][:MAX_NAME])])
     return {

@@ -50,7 +50,7 @@ class Memory:
     live: int | None
     suspended: bool
     keys_pinned: bool
-    # Earlier runs that did not pass: since the last one that did, or on the same people.
+    # Earlier runs that did not pass: since the last one that did, or on the same people. Trials count too.
     failed_tries: int
     # The newest rejection, rollback or suspension that stands, under this name or a former one.
     veto: Statement | None

@@ -18,6 +18,7 @@ from fairness_lib.governance.identity import person
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.policy_changes import changes_between, named_run
 from fairness_lib.governance.state import replay
+from fairness_lib.governance.trials import failed_trials
 from fairness_lib.policy.section import PolicyRecord
 from fairness_lib.records.audit import exceptions_of
 from fairness_lib.records.run import PolicyChange, PolicySource, RunDraft, RunRecord, SettingChange
@@ -47,7 +48,7 @@ def recall(store: Store, links: list[Link], draft: RunDraft, artifacts: dict[str
         live=model.current,
         suspended=model.suspension is not None,
         keys_pinned=bool(model.keys),
-        failed_tries=past.failed_tries(),
+        failed_tries=past.failed_tries() + failed_trials(store, model, draft),
         veto=_vetoed(*vetoes[-1], model.name) if vetoes else None,
         policy_change=change,
         unread_policy=unread,

@@ -14,6 +14,7 @@ from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
 from fairness_lib.records.run import RunDraft, RunRecord
 from fairness_lib.report import frames
 from fairness_lib.report.sections.audit_summary import harms_of
+from fairness_lib.report.sections.run_summary import outlook_of
 from fairness_lib.report.wording.table import say
 from fairness_lib.text import count, printable
 
@@ -153,19 +154,13 @@ class Trial(_Shown):
         draft = cast(RunDraft, copy.deepcopy(found))
         return {**draft, "trial": True, "verdict": self.verdict, "refused": self.refused}
 
-    @property
-    def _outlook(self) -> str:
-        if self.refused:
-            return f"The gate would refuse it. {self.reason}"
-        if self._run["needs_person"]:
-            return f"In a real run, a person would have to decide. {self.reason}"
-        return f"The gate would not refuse it. {self.reason}"
-
     def _page(self) -> str:
         from fairness_lib.report.html import trial_page
 
-        return trial_page(self._run, self._outlook)
+        return trial_page(self._run)
 
     def __repr__(self) -> str:
         outcome = "pass, but refused" if self.verdict == "pass" and self.refused else self.verdict
-        return self._in_brief(f"Trial of {self._run['name']!r}: {outcome or 'stopped'}", self._outlook)
+        return self._in_brief(
+            f"Trial of {self._run['name']!r}: {outcome or 'stopped'}", outlook_of(self._run)
+        )

@@ -1,5 +1,7 @@
 """A trial of a policy from Python: the stages and the gate of a real run, with nothing recorded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +15,7 @@ from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.policy.loading import Given, policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import PolicyRecord
-from fairness_lib.records.run import RunRecord
-from fairness_lib.storage.store import Store, read_bundle, scratch_store
+from fairness_lib.storage.store import read_bundle, scratch_store
 
 _AUTHOR = "run_policy"
 _COPY = "frame.parquet"
@@ -81,27 +82,28 @@ def run_policy(policy: Given, data: Any = None) -> Trial:
     >>> len(result.model.predict(rows))
     3000
     """
-    with scratch_store() as store:
-        if data is None:
-            run = _decided(store, policy_from(policy, Policy))
-        else:
-            run = _decided_on_frame(store, policy, data)
+    with scratch_store() as store, policy_on(policy, data) as loaded:
+        check_trainable(loaded)
+        # The run is only proposed, and its report is drawn when wanted.
+        run = propose(store, replace(retrain(store, loaded, _AUTHOR), draw=lambda _: "")).run
+        if data is not None:
+            run["files"] = []
         bundle = run["hashes"]["bundle"]
         return Trial(run, TrialModel(read_bundle(store, bundle), run["name"], 0) if bundle else None)
 
 
-def _decided(store: Store, policy: Policy) -> RunRecord:
-    """Return the run with the gate's decision. It is only proposed, and its report is drawn when wanted."""
-    check_trainable(policy)
-    return propose(store, replace(retrain(store, policy, _AUTHOR), draw=lambda _: "")).run
-
-
-def _decided_on_frame(store: Store, given: Given, frame: Any) -> RunRecord:
-    address = store.folder.path(_COPY)
-    policy = policy_from(given, _PolicyOnFrame, address)
-    store.folder.write(_COPY, as_parquet(frame, policy.data.decimal))
-    try:
-        return {**_decided(store, policy), "files": []}
-    except InputError as error:
-        message = str(error).replace(address, FRAME).replace(_COPY, FRAME)
-        raise InputError(message, keys=error.keys) from None
+@contextmanager
+def policy_on(given: Given, frame: Any, fitted: str | None = None) -> Iterator[Policy]:
+    """Yield a policy whose source is a copy in memory of this frame, if there is one."""
+    if frame is None:
+        yield policy_from(given, Policy, fitted=fitted)
+        return
+    with scratch_store() as store:
+        address = store.folder.path(_COPY)
+        policy = policy_from(given, _PolicyOnFrame, address, fitted)
+        store.folder.write(_COPY, as_parquet(frame, policy.data.decimal))
+        try:
+            yield policy
+        except InputError as error:
+            message = str(error).replace(address, FRAME).replace(_COPY, FRAME)
+            raise InputError(message, keys=error.keys) from None

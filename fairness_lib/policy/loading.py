@@ -73,8 +73,10 @@ def explain(error: ValidationError) -> list[str]:
     return [f"{key}: {message}" if key else message for key, message in lines.items()]
 
 
-def policy_from(given: Given, schema: type[SomePolicy], source: str | None = None) -> SomePolicy:
-    """Return the policy, with `source` in place of any `data.source` of its own.
+def policy_from(
+    given: Given, schema: type[SomePolicy], source: str | None = None, fitted: str | None = None
+) -> SomePolicy:
+    """Return the policy, with `source` and `fitted` in place of any `data.source` and `model.fitted`.
 
     Its paths are relative to its file, or else to the working folder.
     """
@@ -89,6 +91,8 @@ def policy_from(given: Given, schema: type[SomePolicy], source: str | None = Non
         raise InputError(f"policy is a path, TOML text or a dict, not {type(given).__name__}.")
     if source and isinstance(data := document.get("data", {}), Mapping):
         document["data"] = {**data, "source": source, "query": None}
+    if fitted and isinstance(model := document.get("model", {}), Mapping):
+        document["model"] = {**model, "fitted": fitted}
     return _validated(document, schema, folder, origin)
 
 

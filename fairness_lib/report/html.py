@@ -21,7 +21,7 @@ from fairness_lib.report.charts import draw
 from fairness_lib.report.sections.run_summary import answer_commands
 from fairness_lib.report.views import state_of
 from fairness_lib.report.wording.table import Audience, say
-from fairness_lib.statements import Text, is_statement
+from fairness_lib.statements import is_statement
 from fairness_lib.text import printable, without_secrets
 
 # Past this many, a chart's table stands alone: drawing is what makes a page slow.
@@ -33,8 +33,8 @@ def run_page(run: RunRecord, events: Sequence[Event] = ()) -> str:
     return _page(outline.run_report(run, events), run if state_of(run) == "waiting" else None)
 
 
-def trial_page(run: RunRecord, outlook: Text) -> str:
-    return _page(outline.trial_report(run, outlook))
+def trial_page(run: RunRecord) -> str:
+    return _page(outline.trial_report(run))
 
 
 def audit_page(audit: FilesAudit, policy: PolicyRecord) -> str:

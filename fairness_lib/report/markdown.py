@@ -1,27 +1,31 @@
-"""The review for Prefect's artifacts and the model card. Users' text cannot become markup in either."""
+"""A review for Prefect's UI, a pull request's summary and the model card. Users' text stays text in all."""
 
 import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from fairness_lib.records.audit import FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
-from fairness_lib.report.blocks import Block, Chart, Notes, ReportTable, Section, Summary
+from fairness_lib.report.blocks import SIGNS, Block, Chart, Notes, ReportTable, Section, Summary
 from fairness_lib.report.formatting import some
 from fairness_lib.report.outline import run_report
+from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.provenance import origin_of
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run import checks_of, results_table
-from fairness_lib.report.sections.run_summary import answer_commands
-from fairness_lib.report.views import TrainedRun, as_trained, method_in_words, state_of
+from fairness_lib.report.sections.run_summary import answer_commands, outlook_of, run_summary
+from fairness_lib.report.views import WORST_FIRST, TrainedRun, as_trained, method_in_words, state_of
 from fairness_lib.report.wording.table import say
-from fairness_lib.statements import Text
+from fairness_lib.statements import Text, with_codes
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup, and what would open a list at the start of a line.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 _ADDRESS = re.compile(r"(?<![\w.:/@+-])([\w.:/@+-]*(?:://|www\.|@)[\w.:/@+-]*)", re.IGNORECASE)
+_MOST_RULES, _MOST_REMARKS = 6, 3
 _USES = {
     "audit": "only to measure, and to choose among models trained without them",
     "training": "to measure and to shape training; a decision needs none of them",
@@ -53,6 +57,33 @@ def review(run: RunRecord) -> str:
         parts += ["To answer on the command line:", "\n".join(f"    {command}" for command in commands)]
     # A reviewer in Prefect's UI cannot open a file on the server, so the rest of the report follows.
     parts += _sections(each for each in report.sections if not each.essential)
+    return "\n\n".join(parts) + "\n"
+
+
+def run_in_brief(run: RunRecord, *, trial: bool) -> str:
+    """Return a screenful on a run, for a pull request."""
+    summary, trained = run_summary(run := with_codes(run)), as_trained(run)
+    recorded = f"{summary.standing} (run {run['run']}). {say(run['reason'])}"
+    gate = f"A trial: nothing is recorded. {outlook_of(run)}" if trial else recorded
+    rules = rules_table(trained.final, trained.before) if trained else None
+    return _in_brief(run["name"], summary, rules, gate)
+
+
+def audit_in_brief(audit: FilesAudit) -> str:
+    return _in_brief(audit["name"], audit_summary(with_codes(audit)), rules_table(audit))
+
+
+def _in_brief(name: str, summary: Summary, rules: ReportTable | None, gate: str = "") -> str:
+    """Give the verdict, the worst rules and the gate's answer, then the first of each kind of remark."""
+    parts = [f"## {SIGNS[summary.tone]} {inert(summary.headline)} ({inert(name)})", inert(summary.meaning)]
+    if rules:
+        rows = sorted(rules.rows, key=lambda row: WORST_FIRST.index(row.figures["Verdict"]))
+        parts.append(_table(replace(rules, rows=rows[:_MOST_RULES])))
+        parts += [f"And {len(rows) - _MOST_RULES:,} more, none worse."] if rows[_MOST_RULES:] else []
+    remarks = {"Affected": summary.affected, "Cost": summary.cost, "Assumes": summary.assumptions}
+    for label, said in {"Gate": [gate] if gate else [], **remarks, "Note": summary.cautions}.items():
+        rest = f" (And {len(said) - _MOST_REMARKS:,} more.)" if said[_MOST_REMARKS:] else ""
+        parts += [f"**{label}.** {' '.join(map(inert, said[:_MOST_REMARKS]))}{rest}"] if said else []
     return "\n\n".join(parts) + "\n"
 
 

@@ -18,13 +18,13 @@ from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import FOR_THE_OWNER, Notes, Report, Section, Summary
 from fairness_lib.report.formatting import capital, moment, whole
 from fairness_lib.report.sections import groups, monitoring, provenance, rules, run, search
-from fairness_lib.report.sections.audit_summary import audit_subject, audit_summary, harm_section, rows_wanted
+from fairness_lib.report.sections.audit_summary import audit_subject, audit_summary, harm_section
 from fairness_lib.report.sections.diagnosis import diagnosis_section
 from fairness_lib.report.sections.outcomes import turn_out_section
-from fairness_lib.report.sections.run_summary import how_to_extend, run_summary
+from fairness_lib.report.sections.run_summary import how_to_extend, run_summary, trial_summary
 from fairness_lib.report.views import as_trained, results_of
 from fairness_lib.report.wording.table import say
-from fairness_lib.statements import Text, with_codes
+from fairness_lib.statements import with_codes
 
 _UNTESTED = "The stored model itself: it trained on every row, so none was left to test it on."
 _LIMITS_OF_A_TRIAL = [
@@ -42,17 +42,11 @@ def run_report(record: RunRecord, events: Sequence[Event] = ()) -> Report:
     return _report(record["name"], facts, summary, _run_sections(record, summary, events, trial=False))
 
 
-def trial_report(record: RunRecord, outlook: Text) -> Report:
-    """Return a run's report, less all that needs a ledger. `outlook` says what the gate would do, and why."""
-    record = {**with_codes(record), "run": "None: this is a trial", "needs_person": []}
-    summary = run_summary(record)
-    wanted = rows_wanted(record["final"]) if record["final"] else []
-    summary = replace(
-        summary,
-        standing="Trial",
-        action=["Nothing. This is a trial: it is not recorded, and nobody can approve it.", outlook, *wanted],
-        cautions=[*_LIMITS_OF_A_TRIAL, *summary.cautions],
-    )
+def trial_report(record: RunRecord) -> Report:
+    """Return a run's report, less all that needs a ledger."""
+    summary = trial_summary(record := with_codes(record))
+    summary = replace(summary, cautions=[*_LIMITS_OF_A_TRIAL, *summary.cautions])
+    record = {**record, "run": "None: this is a trial", "needs_person": []}
     facts = ["Fairness trial", moment(record["started"])]
     return _report(record["name"], facts, summary, _run_sections(record, summary, (), trial=True))
 

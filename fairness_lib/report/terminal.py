@@ -23,6 +23,7 @@ from fairness_lib.report.sections.run import which_look
 from fairness_lib.report.sections.run_summary import (
     answer_commands,
     how_to_extend,
+    outlook_of,
     owners_options,
     run_summary,
 )
@@ -37,7 +38,9 @@ _MOST_ROWS = 12
 _WIDEST = 100
 
 
-def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "", page: str | None = None) -> None:
+def print_run(
+    run: RunRecord, *, policy: str = "POLICY", options: str = "", page: str | None = None, trial: bool = False
+) -> None:
     """Print a run's summary, and the command to give next.
 
     `policy` is the file's path, and `options` what the next command must repeat, as " --store x".
@@ -56,11 +59,14 @@ def print_run(run: RunRecord, *, policy: str = "POLICY", options: str = "", page
             screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
         screen.notes(summary)
         screen.item("Advice", [*_advice(trained.final), *owners_options(trained)])
-        screen.item("Evidence", [*which_look(trained), *how_to_extend(trained, options)])
+        screen.item("Evidence", [*which_look(trained), *how_to_extend(trained, options)] if not trial else [])
     else:
         screen.line("")
         screen.item("Affected", summary.affected)
         screen.notes(summary)
+    if trial:
+        screen.item("Status", ["A trial: nothing is recorded.", outlook_of(run)])
+        return
     needed = quorum_in_words(run) if state_of(run) == "waiting" else []
     screen.item("Status", [f"{summary.standing} (run {run['run']}).", *needed])
     screen.ending(run.get("report"), _after_run(run, shlex.quote(policy), options), page)

@@ -117,11 +117,13 @@ def press(page, button):
 
 
 @contextmanager
-def openid_provider(console_url):
+def openid_provider(console_url, *manner):
     """Yields the address of a real provider, whose accounts are in provider.mjs."""
     node_module("oidc-provider")
     command = ["node", Path(__file__).with_name("provider.mjs"), f"{console_url}/oidc/callback", SECRET]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+    with subprocess.Popen(
+        [*command, *manner], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
         try:
             yield next(line for line in process.stdout if line.startswith("http")).strip()
         finally:

@@ -137,3 +137,24 @@ def test_the_address_may_come_from_the_environment(monkeypatch, capsys):
 def test_with_no_webhook_nothing_is_said(capsys):
     assert notify.raise_alarm(policy_with(""), alarm("drift"))
     assert capsys.readouterr().err == ""
+
+
+LINES = ["fairgate: loans was refused.", "", "• R&D <users/all> [pay](x)"]
+SHOWN = ["fairgate: loans was refused.", "• R&D \u2039users/all\u203a [pay]\u200b(x)"]
+
+
+def test_google_chat_gets_no_key_but_the_text():
+    address = "https://chat.googleapis.com/v1/spaces/A/messages?key=k"
+    assert notify.message_for(address, LINES) == {"text": "\n".join(SHOWN)}
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["prod-1.uksouth.logic.azure.com:443", "a.b.environment.api.powerplatform.com", "a.webhook.office.com"],
+)
+def test_teams_gets_a_card(host):
+    message = notify.message_for(f"https://{host}/workflows/1", LINES)
+    (card,) = message["attachments"]
+    assert (message["type"], card["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
+    assert card["content"]["type"] == "AdaptiveCard"
+    assert [block["text"] for block in card["content"]["body"]] == SHOWN

@@ -28,6 +28,7 @@ from fairness_lib.report.sections.provenance import origin_of
 from fairness_lib.report.sections.run import FORECAST
 from fairness_lib.report.sections.since_live import change_table
 from fairness_lib.report.views import TrainedRun, as_trained, code_of, state_of
+from fairness_lib.report.wording.table import say
 from fairness_lib.statements import Text, is_statement, passage
 from fairness_lib.text import UNKNOWN, count
 
@@ -77,6 +78,22 @@ def run_summary(run: RunRecord) -> Summary:
         assumptions=trained.final.get("assumptions", []),
         cautions=distinct([*_cautions(trained), *last]),
     )
+
+
+def trial_summary(run: RunRecord) -> Summary:
+    """Return the first screen of a run that is not recorded."""
+    wanted = rows_wanted(run["final"]) if run["final"] else []
+    action = ["Nothing. This is a trial: it is not recorded, and nobody can approve it.", outlook_of(run)]
+    return replace(run_summary(run), standing="Trial", action=[*action, *wanted])
+
+
+def outlook_of(trial: RunRecord) -> str:
+    """Say what the gate would do with a trial, and why."""
+    if trial["status"] in ("refused", "stopped"):
+        return f"The gate would refuse it. {say(trial['reason'])}"
+    if trial["status"] == "awaiting_approval" and trial["needs_person"]:
+        return f"In a real run, a person would have to decide. {say(trial['reason'])}"
+    return f"The gate would not refuse it. {say(trial['reason'])}"
 
 
 def standing_of(run: RunRecord) -> str:

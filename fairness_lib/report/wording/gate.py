@@ -57,7 +57,7 @@ WORDING: Wording = settings.WORDING | {
     ),
     "lifts_suspension": "The model is suspended, and approving this run puts it back in service.",
     "failed_tries": "{runs:#earlier run} did not pass, lately or on mostly the same people. "
-    "Each try gives chance another go.",
+    "That counts trials. Each try gives chance another go.",
     "selection_rate_missed": "It selects {found:.1%} of the audited rows, where the policy asks for "
     "{wanted:.1%}, so the verdict is not about that rate. Many equal scores, or a changed population, can "
     "cause this.",

@@ -1,5 +1,6 @@
 """Signing in at a real OpenID provider."""
 
+import httpx
 import pytest
 
 from fairgate.deployments.console.access import Oidc, Settings, invite
@@ -121,3 +122,38 @@ def test_one_company_account_acknowledges_and_suspends_and_two_resume(new_page, 
     assert "suspension is recorded" in act(first, "suspend")
     assert "The model is suspended" in act(first, "resume")
     assert "Version 1 is live now" in act(second, "resume")
+
+
+def test_a_provider_that_refuses_userinfo_and_a_sign_in_that_another_replica_finishes(store, monkeypatch):
+    monkeypatch.setenv("FAIRGATE_OIDC_SECRET", SECRET)
+    listener = listen("127.0.0.1", 0, Settings())
+    url = f"http://localhost:{listener.getsockname()[1]}"
+
+    def finished(account):
+        with httpx.Client(trust_env=False) as browser:
+            start = browser.get(f"{first.url}/oidc/start", headers={"host": url.removeprefix("http://")})
+            form = browser.get(start.headers["location"], follow_redirects=True).url
+            answer = browser.get(form, params={"account": account})
+            while "/oidc/callback" not in answer.url.path:
+                answer = browser.send(answer.next_request)
+            return answer
+
+    with openid_provider(url, "adfs") as issuer:
+        settings = {"url": url, "oidc": PEOPLE | {"issuer": issuer, "trust_addresses": True}}
+        with console(store, **settings) as first, console(store, listener, **settings) as second:
+            assert [finished(each).status_code for each in ("principal", "ungrouped")] == [303, 303]
+            assert "more groups" in finished("crowded").text
+            assert "groups_claim" in second.log[-1]
+            # With no user name in the token, nothing shows that this is not a run's author.
+            assert finished("grouped").status_code == 401
+            sessions = second.command("sessions", "--json").json["sessions"]
+    assert {each["name"] for each in sessions} == {"p.n@bank.example", "listed@bank.example"}
+
+
+def test_a_upn_is_a_name_and_only_on_trust_an_address():
+    settings, claims = (
+        Oidc(issuer="https://login.example", **PEOPLE),
+        {"sub": "1", "upn": "listed@bank.example"},
+    )
+    assert holder_of(claims | {"email_verified": True}, settings) is None
+    assert holder_of(claims | {"groups": "model-risk"}, settings)["name"] == "listed@bank.example"
