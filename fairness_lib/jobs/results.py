@@ -150,7 +150,9 @@ class Trial(_Shown):
             The keys of `fairgate run --json`, less those of the ledger, such as "run" and "status", and
             with "trial" and "refused".
         """
-        found = {key: value for key, value in self._run.items() if key in RunDraft.__annotations__}
+        found = {
+            key: value for key, value in self._run.items() if key in (*RunDraft.__annotations__, "coded")
+        }
         draft = cast(RunDraft, copy.deepcopy(found))
         return {**draft, "trial": True, "verdict": self.verdict, "refused": self.refused}
 

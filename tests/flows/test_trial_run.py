@@ -14,6 +14,7 @@ from fairness_lib.policy.loading import load_policy
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.lending import AUTO, Project, computed, loans
+from support.storage_servers import POSTGRES_PASSWORD
 
 FAIR = loans(8000, proxy=0)
 GROWN = pd.concat([FAIR, loans(1000, seed=1, proxy=0).assign(applicant=lambda rows: "B" + rows["applicant"])])
@@ -58,6 +59,28 @@ def test_a_trial_meets_the_live_model_and_leaves_the_ledger_and_its_request(proj
     assert ledger() == before
     assert project.command("status").json["models"][0]["waiting"]["run"] == request["run"]
     assert recorded(project, **changed)["hashes"] == found["hashes"]
+
+
+@pytest.mark.server
+def test_a_trial_is_counted_in_a_bucket_by_one_who_may_only_read_the_ledger(project, s3_url, postgres_url):
+    import psycopg
+
+    Store.open(s3_url, postgres_url, create=True)
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE ROLE ci LOGIN PASSWORD '{POSTGRES_PASSWORD}'")
+        connection.execute("GRANT SELECT ON fairgate_entries, fairgate_schema TO ci")
+    options = (
+        "--trial",
+        "--json",
+        "--store",
+        s3_url,
+        "--ledger",
+        postgres_url.replace("//fairgate:", "//ci:"),
+    )
+    assert fairgate("run", project.write(FAIR, **CHANCE), *options).status == 3
+    assert fairgate("run", project.write(gate=AUTO), *options).json["coded"]["needs_person"] == [
+        {"code": "failed_tries", "facts": {"runs": 1}}
+    ]
 
 
 def test_a_trial_imports_no_prefect(project):
