@@ -11,7 +11,7 @@ from typing import get_args
 
 import numpy as np
 
-from fairness_lib.audit.assumptions import assumptions
+from fairness_lib.audit.assumptions import assumptions, unevenly_left_out
 from fairness_lib.audit.blind_spots import about_the_audit, loose_limit
 from fairness_lib.audit.comparisons import Comparison, attribute_alone, excess_limit
 from fairness_lib.audit.counts import layout_of
@@ -56,6 +56,9 @@ def judge(evidence: Evidence) -> AuditRecord:
     """Judge the evidence by each of its rules, under every safeguard, and return the audit."""
     audit = at_each_step(evidence, _under_safeguards)
     rules = _under_other_readings(evidence, audit["rules"])
+    for rule, result in zip(evidence.rules, rules, strict=True):
+        if result["verdict"] != "fail":
+            result["exceptions"] = [*unevenly_left_out(evidence, rule), *result["exceptions"]]
     verdict = worst(rule["verdict"] for rule in rules)
     assumed: list[Text] = list(assumptions(evidence)) if verdict == "pass" else []
     return {**audit, "verdict": verdict, "rules": rules, "assumptions": assumed}
