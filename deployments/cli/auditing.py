@@ -1,11 +1,11 @@
 """Commands that train nothing: they audit decisions made elsewhere, or put a published model to work."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -207,7 +207,14 @@ def _mapper(address: str | None) -> Iterator["Mapper"]:
         yield map
         return
     with dask_client(address) as client:
-        yield lambda work, parts: client.gather(client.map(work, parts, pure=False))
+
+        def in_turn(work: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]:
+            """Fetch one result at a time, and let the cluster forget it."""
+            waiting = client.map(work, parts, pure=False)[::-1]
+            while waiting:
+                yield waiting.pop().result()
+
+        yield in_turn
 
 
 def _raise_alarm(policy: "Policy", document: "AlarmNotice") -> bool:

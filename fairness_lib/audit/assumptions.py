@@ -47,8 +47,9 @@ def assumptions(evidence: Evidence) -> Iterator[Statement]:
         yield statement("assumes_no_proxies")
     if evidence.fitted:
         yield statement("assumes_unseen")
-    days = evidence.timeline.rows.days if evidence.timeline else None
-    if days is not None and newest(days, QUARTER).any() and not all(r.info.needs_features for r in rules):
+    dated = evidence.timeline.rows if evidence.timeline else rows
+    days = dated.days if evidence.timeline and not all(r.info.needs_features for r in rules) else None
+    if days is not None and newest(days, QUARTER, dated.repeats).any():
         yield statement("assumes_newest_quarter")
     # Only a model has a population behind its audited rows, and people still to decide on.
     if evidence.population:

@@ -234,6 +234,7 @@ class Tally:
             place[units.layers[inside]] * len(self.groups) + units.groups[inside],
             len(self.groups),
             np.nan_to_num(divide(sizes, sizes.sum(0))),
+            units.copies,
         )
         share = np.nan_to_num(rate.proportion(cells.sum(0)))
         if len(layers) == 1:
@@ -280,7 +281,9 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
                 plain = replace(plain, matched=matched)
     if rows.weights is None and rows.clusters is None:
         return plain
-    weighted = np.bincount(places, rows.weights, division.size * CELLS).reshape(shape)
+    repeats = 1 if rows.repeats is None else rows.repeats
+    mass = (np.ones(len(rows)) if rows.weights is None else rows.weights) * repeats
+    weighted = np.bincount(places, mass, division.size * CELLS).reshape(shape)
     trials = {
         name: table.reshape(shape[:2])
         for name, table in _effective(rows, cells, division.codes, division.size).items()
@@ -293,7 +296,7 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
     if estimated:
         counts = np.rint(weighted * (people / weighted.sum())).astype(np.int64)
     elif rows.clusters is not None and len(rows):
-        units = SetCounts.of(rows.clusters, places, counts, rows.weights)
+        units = replace(SetCounts.of(rows.clusters, places, counts, mass), copies=rows.copies)
     return replace(
         plain,
         counts=counts,
@@ -308,10 +311,12 @@ def count_rows(rows: AuditRows, by: Sequence[str], strata: Sequence[str] = ()) -
 def _effective(rows: AuditRows, cells: Array, codes: Array, size: int) -> dict[str, Array]:
     trials = {}
     for name, rate in RATES.items():
-        inside = np.isin(cells, rate.trials)
+        inside = np.flatnonzero(np.isin(range(CELLS), rate.trials)[cells])
         weights, clusters = (part if part is None else part[inside] for part in (rows.weights, rows.clusters))
-        hits = np.isin(cells[inside], rate.hits).astype(float)
-        trials[name] = effective_trials(group_means(hits, codes[inside], size, weights, clusters))
+        hits = np.isin(range(CELLS), rate.hits).astype(float)[cells[inside]]
+        repeats = 1 if rows.repeats is None else rows.repeats[inside]
+        means = group_means(hits, codes[inside], size, weights, clusters, repeats, rows.copies)
+        trials[name] = effective_trials(means)
     return trials
 
 

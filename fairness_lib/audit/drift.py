@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from fairness_lib.arrays import Array, day_text
 from fairness_lib.audit.comparisons import Comparison, compare
@@ -61,11 +62,12 @@ def newest_period(case: RuleCase) -> Iterator[Doubt]:
         usable = ~np.isnan(rows.labels)
     if not usable.any():
         return
-    if (undated := np.isnan(days[usable]).mean()) > case.evidence.standard.max_unknown_share:
+    undated = rows.count(usable & np.isnan(days)) / rows.count(usable)
+    if undated > case.evidence.standard.max_unknown_share:
         yield doubt("undated_rows", settled_by=["data.time"], share=undated)
         return
-    history = _History(case, rows, usable)
-    for period in _periods(days, usable):
+    history, dates = _History(case, rows, usable), np.where(usable, days, np.nan)
+    for period in _periods(dates, usable, rows.repeats):
         audited = period.inside if timeline.held_out is None else period.inside & timeline.held_out
         all_audited = bool((audited == period.inside).all())
         cause = history.dropped_out(period) or history.widening(period, with_figures=all_audited)
@@ -77,23 +79,24 @@ def newest_period(case: RuleCase) -> Iterator[Doubt]:
                 settled_by=["data.window"] if can_retrain else [],
                 start=None if period.start is None else day_text(period.start),
                 days=max(math.ceil(np.nanmax(days) - (period.start or 0)), 1) if can_retrain else None,
-                rows=period.inside.sum(),
-                audited=audited.sum(),
+                rows=rows.count(period.inside),
+                audited=rows.count(audited),
                 cause=cause,
                 lacks_people=cause["code"] in ("period_unknown", "period_lacks_group"),
                 result={key: result.get(key) for key in ("observed", "low", "high", "verdict")},
                 pooled_verdict=case.verdict,
             )
             return
-    if case.verdict == "pass" and (quarter := newest(np.where(usable, days, np.nan), QUARTER)).any():
+    if case.verdict == "pass" and (quarter := newest(dates, QUARTER, rows.repeats)).any():
         result = history.audit(quarter)
         if not still_holds(result, history.audit(usable & ~quarter)):
-            yield doubt("newest_unproved", start=day_text(days[quarter].min()), rows=quarter.sum())
+            yield doubt("newest_unproved", start=day_text(days[quarter].min()), rows=rows.count(quarter))
 
 
-def newest(days: Array, share: float) -> Array:
+def newest(days: Array, share: float, repeats: Array | None = None) -> Array:
     """Return a mask of about this share of the dated rows, or of none if the dates do not set any apart."""
-    dates, sizes = np.unique(days[~np.isnan(days)], return_counts=True)
+    codes, dates = pd.factorize(days, sort=True)
+    sizes = np.bincount(codes + 1, repeats)[1:]
     shares = sizes[::-1].cumsum()[::-1] / sizes.sum()
     start = np.abs(np.log(shares / share)).argmin() if len(dates) else 0
     return days >= (dates[start] if start else np.inf)
@@ -112,10 +115,10 @@ def still_holds(quarter: RuleResult, earlier: RuleResult) -> bool:
     return (bound + trend - rule.limit) * (-1 if rule.min_ratio else 1) <= ROUNDING
 
 
-def _periods(days: Array, usable: Array) -> Iterator[_Period]:
+def _periods(days: Array, usable: Array, repeats: Array | None) -> Iterator[_Period]:
     """Yield the newest periods, the longest first, and then the rows with no date."""
     for share, sure in SURE.items():
-        if (inside := newest(np.where(usable, days, np.nan), share)).any():
+        if (inside := newest(days, share, repeats)).any():
             yield _Period(inside, float(days[inside].min()), sure)
     if (undated := usable & np.isnan(days)).any():
         yield _Period(undated, None, SURE[QUARTER])
@@ -136,8 +139,9 @@ class _History:
     def dropped_out(self, period: _Period) -> Statement | None:
         """Say so if a period lacks the people to compare. No evidence of a gap is no evidence against one."""
         division, groups = self._division, self._division.groups
+        repeats = 1 if self.rows.repeats is None else self.rows.repeats
         now, then = (
-            np.bincount(division.codes[part], minlength=division.size).reshape(-1, len(groups))
+            np.bincount(division.codes, part * repeats, division.size).astype(int).reshape(-1, len(groups))
             for part in (period.inside, self.usable & ~period.inside)
         )
         known = np.outer(is_known(division.strata), is_known(groups))

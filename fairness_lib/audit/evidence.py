@@ -77,6 +77,8 @@ class Evidence:
     # The columns by whose values the policy leaves rows out, and how that falls on each group.
     excluded_by: Sequence[str] = ()
     left_out: Sequence[LeftOut] = ()
+    # The same rows counted by score, where `rows` were counted without. It tells no two units apart.
+    scored: AuditRows | None = None
     # The number of steps at which a failure is looked for, where this is the evidence at one of them.
     steps_tried: int = 1
 
@@ -95,6 +97,7 @@ class Evidence:
             rows=self.rows.at(step),
             population=self.everyone if step.start else self.population,
             timeline=timeline,
+            scored=self.scored and self.scored.at(step),
             batches=None if batches is None else batches[self.rows.meeting(step)],
             steps_tried=len(self.rows.steps),
         )
@@ -124,7 +127,7 @@ class Evidence:
     @property
     def size(self) -> int:
         """The number of audited rows, each of which may stand for several."""
-        return len(self.rows) if self.rows.repeats is None else int(self.whole.counts.sum())
+        return self.rows.count()
 
     def comparisons(self, rule: Rule) -> list[Comparison]:
         layout = layout_of(rule)

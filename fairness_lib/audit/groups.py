@@ -49,11 +49,13 @@ def overall_figures(evidence: Evidence) -> Overall:
         selection_rate=finite_or_none(float(RATES["selection_rate"].of(totals))),
         groups=groups,
     )
-    if rows.scores is not None and rows.labels is not None:
-        scored = ScoredRows(rows)
+    if (ranked := evidence.scored or rows).scores is not None and rows.labels is not None:
+        scored = ScoredRows(ranked)
         figures["label_rate"] = finite_or_none(float(RATES["label_rate"].of(totals)))
         cast(ScoreFigures, figures).update(scored.overall())
         z = z_of((1 + (evidence.standard.confidence or SIDE_CONFIDENCE)) / 2)
+        if ranked.clusters is None and rows.clusters is not None:
+            z = np.nan  # Bounds that took the rows to be independent would be too narrow.
         for by, table in groupby(groups, key=itemgetter("by")):
             entries = {tuple(entry["group"]): entry for entry in table}
             for entry, (own, bounds) in zip(

@@ -29,6 +29,8 @@ class SetCounts:
     rows: Array
     # Whether the sets are cases.
     paired: bool = False
+    # Of clusters: how many equal ones each stands for.
+    copies: Array | None = None
 
     @classmethod
     def of(cls, sets: Array, places: Array, counts: Array, weights: Array | None = None) -> "SetCounts":

@@ -163,7 +163,8 @@ def few_clusters(tally: Tally, layers: list[int]) -> int | None:
     tally = tally.sample or tally
     if tally.units is None or tally.sizes[layers].sum() < 2 * MIN_UNITS:
         return None
-    units = len(np.unique(tally.units.sets[np.isin(tally.units.layers, layers)]))
+    met = np.unique(tally.units.sets[np.isin(tally.units.layers, layers)])
+    units = len(met) if tally.units.copies is None else int(tally.units.copies[met].sum())
     return units if units < MIN_UNITS else None
 
 

@@ -39,6 +39,8 @@ class AuditRows:
     better: str | None = None
     # How many equal rows each one stands for, where a stream was counted in pieces.
     repeats: Array | None = None
+    # By the code of a cluster, how many equal ones it stands for. `repeats` count the rows of them all.
+    copies: Array | None = None
     # For attributes of `memberships`, the true group of a random sample, with NaN for the other rows.
     reported: pd.DataFrame | None = None
     # Whether the policy declares that chance alone decides which rows have a label.
@@ -57,6 +59,11 @@ class AuditRows:
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    def count(self, among: Array | None = None) -> int:
+        """Return how many rows these stand for: all, or those of a mask."""
+        among = np.ones(len(self), bool) if among is None else among
+        return int(among.sum() if self.repeats is None else self.repeats[among].sum())
 
     @property
     def kind(self) -> DecisionKind:
@@ -80,7 +87,7 @@ class AuditRows:
         taken: dict[str, Any] = {
             name: value.iloc[positions] if isinstance(value, pd.DataFrame) else value[positions]
             for name, value in vars(self).items()
-            if isinstance(value, pd.DataFrame | np.ndarray)
+            if isinstance(value, pd.DataFrame | np.ndarray) and name != "copies"
         }
         memberships = {name: table.iloc[positions] for name, table in self.memberships.items()}
         return replace(replace(self, **taken), neighbours=None, memberships=memberships)

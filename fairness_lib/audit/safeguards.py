@@ -192,8 +192,7 @@ def open_decisions(case: RuleCase) -> Iterator[Doubt]:
         turned = rows.undecided & (division.codes == group)
         other = replace(rows, outcomes=rows.outcomes ^ turned)
         if case.on_rows(other, case.evidence.everyone)["verdict"] != "pass":
-            people = turned.sum() if rows.repeats is None else rows.repeats[turned].sum()
-            yield doubt("open_decisions", rows=people, group=division.groups[group])
+            yield doubt("open_decisions", rows=rows.count(turned), group=division.groups[group])
             return
 
 

@@ -115,7 +115,9 @@ class _Sample:
         self.scores, self.labels = rows.scores[part].astype(float), rows.labels[part].astype(float)
         self.repeats = np.ones(len(self.scores)) if rows.repeats is None else rows.repeats[part]
         self.weights = self.repeats if rows.weights is None else self.repeats * rows.weights[part]
-        self.clusters = None if rows.clusters is None else pd.factorize(rows.clusters[part])[0]
+        units = None if rows.clusters is None else pd.factorize(rows.clusters[part])
+        self.clusters = units and units[0]
+        self.copies = rows.copies[units[1]] if units and rows.copies is not None else 1
         self.selected = self.weights * rows.outcomes[part]
         self.ranking = Ranking.of_sorted(self.scores, self.labels, self.weights, self.repeats)
 
@@ -154,7 +156,7 @@ class _Sample:
         """Sum the square of each independent unit's total."""
         if self.clusters is None:
             return (values**2 / self.repeats).sum()
-        return (np.bincount(self.clusters, values) ** 2).sum()
+        return (np.bincount(self.clusters, values) ** 2 / self.copies).sum()
 
 
 class ScoredRows:

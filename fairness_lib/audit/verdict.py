@@ -183,7 +183,7 @@ def finding_of(evidence: Evidence, rule: Rule, comparison: Comparison, tries: in
         growth = max([proof.growth, *(each["growth"] or np.inf for each in doubts)])
         if evidence.timeline and not finding["observed_breach"]:
             # A pass must be proved again on the newest quarter of all rows.
-            growth *= max(1, evidence.size / (QUARTER * len(evidence.timeline.rows)))
+            growth *= max(1, evidence.size / (QUARTER * evidence.timeline.rows.count()))
         if clusters := few_clusters(tally, comparison.layers):
             finding["few_clusters"] = clusters
         elif 1 < growth < 1e9:

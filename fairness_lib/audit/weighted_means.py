@@ -20,25 +20,33 @@ class Means:
 
 
 def group_means(
-    values: Array, codes: Array, groups: int, weights: Array | None = None, clusters: Array | None = None
+    values: Array,
+    codes: Array,
+    groups: int,
+    weights: Array | None = None,
+    clusters: Array | None = None,
+    repeats: Array | int = 1,
+    copies: Array | None = None,
 ) -> Means:
     """Return each group's weighted mean, its variance and its effective sample size.
 
     The variance is the linearised (sandwich) one, over clusters where there are any. A large cluster draws
     the mean to itself and so hides its own residual, which the jackknife puts right.
+    `repeats` and `copies` are as in `AuditRows`.
     """
-    weights = np.ones(len(values)) if weights is None else weights
+    weights = (np.ones(len(values)) if weights is None else weights) * repeats
     total = np.bincount(codes, weights, groups)
     mean = divide(np.bincount(codes, weights * values, groups), total)
-    residuals = weights * (values - mean[codes])
-    rows = divide(total**2, np.bincount(codes, weights**2, groups))
+    residuals, alike = weights * (values - mean[codes]), repeats
+    rows = divide(total**2, np.bincount(codes, weights**2 / alike, groups))
     if clusters is not None:
-        _, codes, (residuals, weights) = unit_sums(clusters, codes, groups, residuals, weights)
-    units = divide(total**2, np.bincount(codes, weights**2, groups))
-    variance = divide(np.bincount(codes, residuals**2, groups), total**2) * divide(units, units - 1)
+        own, codes, (residuals, weights) = unit_sums(clusters, codes, groups, residuals, weights)
+        alike = 1 if copies is None else copies[own]
+    units = divide(total**2, np.bincount(codes, weights**2 / alike, groups))
+    variance = divide(np.bincount(codes, residuals**2 / alike, groups), total**2) * divide(units, units - 1)
     if clusters is not None:
-        moves = divide(residuals, total[codes] - weights)
-        variance = np.maximum(variance, np.bincount(codes, moves**2, groups) * (1 - 1 / units))
+        moves = divide(residuals, total[codes] - weights / alike)
+        variance = np.maximum(variance, np.bincount(codes, moves**2 / alike, groups) * (1 - 1 / units))
     return Means(mean, VARIANCE_MARGIN * variance, units, rows)
 
 
@@ -112,7 +120,13 @@ class Covariance:
 
 
 def covariance_of(
-    totals: Array, weights: Array, clusters: Array, codes: Array, groups: int, mix: Array | None = None
+    totals: Array,
+    weights: Array,
+    clusters: Array,
+    codes: Array,
+    groups: int,
+    mix: Array | None = None,
+    copies: Array | None = None,
 ) -> Covariance:
     """Return the jackknife covariance of groups' means, from rows' weighted values and weights.
 
@@ -122,12 +136,12 @@ def covariance_of(
     mass = np.bincount(codes, weights, len(shares))
     residuals = totals - weights * divide(np.bincount(codes, totals, len(shares)), mass)[codes]
     clusters, codes, (residuals, weights) = unit_sums(clusters, codes, len(shares), residuals, weights)
+    alike = 1 if copies is None else copies[clusters]
+    residuals, weights, slopes = residuals / alike, weights / alike, shares[codes] * np.sqrt(alike)
     # How far the figure moves when the unit is left out.
     moves = np.nan_to_num(divide(residuals, (mass[codes] - weights) * (weights < mass[codes] * (1 - 1e-9))))
     parts = np.nan_to_num(divide(weights, mass[codes]))
-    matrix, sizes = (
-        _products(each * shares[codes], clusters, codes % groups, groups) for each in (moves, parts)
-    )
+    matrix, sizes = (_products(each * slopes, clusters, codes % groups, groups) for each in (moves, parts))
     units = np.nan_to_num(divide(np.ones(groups), np.diag(sizes)), nan=1)
     return Covariance(matrix, units).scaled(np.sqrt(np.maximum(1 - 1 / units, 0)))
 

@@ -107,10 +107,13 @@ def read_sets(table: Table, column: str | None, key: str) -> Array | None:
 def require_unique_rows(table: Table, data: Data) -> None:
     """Raise if a `row_id` occurs twice. A repeated row would add evidence without adding a person."""
     if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
-        value = table[data.row_id].loc[repeated.idxmax()]
-        raise InputError(
-            f"row_id {value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
-        )
+        raise repeated_row(table[data.row_id].loc[repeated.idxmax()], data)
+
+
+def repeated_row(value: str, data: Data) -> InputError:
+    return InputError(
+        f"row_id {value!r} occurs twice in {data.row_id!r}. For a person with several rows, use id."
+    )
 
 
 def excluded_rows(table: Table, data: Data) -> Array:
@@ -122,14 +125,19 @@ def excluded_rows(table: Table, data: Data) -> Array:
 
 def left_out_by_group(table: Table, policy: Policy, listed: Array) -> list[LeftOut]:
     """Count each measured group's rows, and the `listed` among them, whose group need not be readable."""
+    if not policy.data.exclude:
+        return []
     found: list[LeftOut] = []
+    rows = 1 if table.repeats is None else table.repeats
+    counts = pd.DataFrame({"rows": rows, "listed": listed * rows})
     for name, attribute in policy.sensitive.items():
-        if attribute.measured and policy.data.exclude:
+        if attribute.measured:
             column = table[policy.column_of(name)]
             if attribute.cut_at and column.dtype == "category":
                 column = pd.to_numeric(column.astype("str").str.rstrip("% "), errors="coerce")
-            counts = pd.Series(listed).groupby(to_groups(column, attribute, lenient=True), observed=True)
-            found += [(name, str(group), len(own), int(own.sum())) for group, own in counts]
+            groups = to_groups(column, attribute, None, table.repeats, lenient=True)
+            sums = counts.groupby(groups, observed=True).sum()
+            found += [(name, str(group), int(rows), int(out)) for group, rows, out in sums.itertuples()]
     return [each for each in found if each[1] != UNKNOWN]
 
 
@@ -277,8 +285,8 @@ def each_person(counts: Array) -> Array:
     """Return the position of a row for each person whom it stands for."""
     if counts.sum() > MAX_COUNTED:
         raise InputError(
-            f"these counts are of {counts.sum():,} people. Over {MAX_COUNTED:,}, only a file's plain rates "
-            "can be audited: leave out exclude, given, time, weight and cluster."
+            f"these counts are of {counts.sum():,} people. Over {MAX_COUNTED:,}, only the rates of a file "
+            "can be audited, and only by a policy that lets it be read piece by piece."
         )
     return np.arange(len(counts)).repeat(counts)
 
@@ -308,14 +316,14 @@ def _read_column(column: pd.Series, decisions: Decisions) -> Array:
     return np.where(np.isnan(numbers), np.float32("nan"), chosen)
 
 
-def read_weights(table: Table, data: Data) -> Array | None:
+def read_weights(table: Table, data: Data, *, scaled: bool = True) -> Array | None:
     if data.weight is None:
         return None
     weights = to_numbers(table[data.weight])
     if not (weights > 0).all():
         row = table.frame.index[np.argmin(weights > 0)] + 1
         raise InputError(f"column {data.weight!r} must hold weights above zero, and row {row:,} does not.")
-    return weights / weights.mean()
+    return weights / weights.mean() if scaled else weights
 
 
 def rows_of(

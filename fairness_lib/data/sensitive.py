@@ -45,7 +45,7 @@ def read_groups(table: Table, policy: Policy) -> pd.DataFrame:
             if attribute.cut_at:
                 scale = known_scale(column, attribute)
                 scale.require_comparable(f"sensitive.{name}.cut_at", attribute.cut_at)
-            columns[name] = to_groups(column, attribute, table.notes)
+            columns[name] = to_groups(column, attribute, table.notes, table.repeats)
         else:
             columns[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [UNKNOWN])
     return pd.DataFrame(columns, copy=False)
@@ -85,7 +85,7 @@ def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFr
     columns = {
         name: groups[name]
         if name in groups
-        else to_strata(table[name], table.notes, edges.get(match_key(name), ()))
+        else to_strata(table[name], table.notes, edges.get(match_key(name), ()), table.repeats)
         for name in strata_names(policy)
     }
     return pd.DataFrame(columns, index=groups.index, copy=False)
@@ -93,10 +93,13 @@ def read_strata(table: Table, policy: Policy, groups: pd.DataFrame) -> pd.DataFr
 
 def factors_in_fifths(table: Table, policy: Policy) -> list[str]:
     """Return the legitimate factors that need bands, where the policy does not say how to read them."""
+    return [name for name in open_factors(policy) if needs_bands(table[name])]
+
+
+def open_factors(policy: Policy) -> list[str]:
     within = [name for rule in policy.rule for name in rule.within]
     settled = set(map(match_key, (*policy.sensitive, *within, *policy.data.categorical, *policy.data.bands)))
-    open_names = [name for name in strata_names(policy) if match_key(name) not in settled]
-    return [name for name in open_names if needs_bands(table[name])]
+    return [name for name in strata_names(policy) if match_key(name) not in settled]
 
 
 def strata_names(policy: Policy) -> list[str]:
@@ -138,7 +141,7 @@ def refined(chances: pd.DataFrame, told: pd.Series, features: pd.DataFrame) -> p
 def take_census(table: Table, policy: Policy) -> dict[str, Census]:
     """Return a census of each attribute that may hide a code. One with `groups` names all its values."""
     return {
-        name: census_of(table[policy.column_of(name)])
+        name: census_of(table[policy.column_of(name)], table.repeats)
         for name, attribute in policy.sensitive.items()
         if attribute.measured and not attribute.groups
     }

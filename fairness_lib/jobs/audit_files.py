@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, compress
+from itertools import accumulate, chain, compress
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import require_named_groups
@@ -36,6 +38,9 @@ from fairness_lib.data.columns import (
     read_decisions,
     read_labels,
     read_reached,
+    read_units,
+    read_weights,
+    repeated_row,
     require_unique_rows,
     rows_of,
     verbatim_columns,
@@ -43,13 +48,14 @@ from fairness_lib.data.columns import (
 from fairness_lib.data.features import type_features
 from fairness_lib.data.guesses import dated_readings, guess_notes, guesses_about, other_readings
 from fairness_lib.data.identity import id_keys
+from fairness_lib.data.patterns import KeptRows, keeping_rows, with_stand_in_weights
 from fairness_lib.data.repeated_people import People, people_in
-from fairness_lib.data.sensitive import strata_names, take_census
+from fairness_lib.data.sensitive import open_factors, strata_names, take_census
 from fairness_lib.data.splits import exclusion_notes
 from fairness_lib.data.tables.arguments import require_rising
-from fairness_lib.data.tables.dates import to_days
+from fairness_lib.data.tables.dates import DateReader, to_days
 from fairness_lib.data.tables.formats import rows_by_group
-from fairness_lib.data.tables.grouping import Census, lookalikes, to_groups, with_unknown
+from fairness_lib.data.tables.grouping import MAX_NUMERIC_GROUPS, Census, lookalikes, to_groups, with_unknown
 from fairness_lib.data.tables.headers import Listed, Request
 from fairness_lib.data.tables.reading import (
     Table,
@@ -64,7 +70,15 @@ from fairness_lib.data.tables.reading import (
 )
 from fairness_lib.data.tables.source_file import PARQUET, WORKBOOKS, SourceFile, suffix_of
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.data.tables.values import Scale, distinct, require_listed, to_names, to_numbers
+from fairness_lib.data.tables.values import (
+    Scale,
+    distinct,
+    equal_rows,
+    require_listed,
+    to_arrow,
+    to_names,
+    to_numbers,
+)
 from fairness_lib.errors import InputError, is_transient
 from fairness_lib.jobs.audit_function import answered_rows
 from fairness_lib.policy.inputs import Attribute, Decisions
@@ -77,7 +91,7 @@ from fairness_lib.storage.folder import Folder
 from fairness_lib.text import UNKNOWN, match_key, tidy
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-ROW_GROUPS_A_PART = 8
+ROW_GROUPS_A_PART, PIECE_BYTES = 8, 2**24
 MOST_VALUES_KEPT = 1000
 # About how many rows are read with every column, and the files or row groups that they come from.
 SEARCHED_ROWS, SEARCHED_PARTS = 120_000, 24
@@ -85,6 +99,11 @@ LL144_FIGURES = ["rows", "selected", "rate", "impact_ratio", "excluded"]
 # A stream keeps its scores exactly up to this many distinct rows, and then to this many binary digits.
 MOST_EXACT_ROWS, KEPT_BITS = 200_000, 9
 ROUNDED = "There are too many different scores to keep, so their figures are of scores rounded by under 0.2%."
+# Past this many rows, scores are not told apart by person.
+MOST_SCORED_BY_UNIT = 1_000_000
+UNBOUNDED = (
+    "There are too many rows to keep each person's scores, so the figures of scores have no intervals."
+)
 # Scores that rank the decisions worse than this are a risk, and not merely unrelated to them.
 _FALLING = 0.4
 
@@ -109,7 +128,11 @@ def audit_files(
     if ll144:
         require_countable(policy)
     with naming(origin_of(snapshot.files)):
-        rows, tally, table = _read(policy, snapshot, mapper, given)
+        # The law's tables count each person once, with their weight.
+        by_person = ll144 and (policy.data.id or policy.data.weight)
+        rows, tally, table = (
+            _whole(policy, snapshot, sample=given) if by_person else _read(policy, snapshot, mapper, given)
+        )
         own = _evidence(rows, policy)
         sample, people = _search(policy, snapshot, own.size + tally.excluded, tally.notes, given)
         guesses = guesses_about(table, policy, tally.censuses, people)
@@ -126,7 +149,9 @@ def audit_files(
                 own, timeline=Timeline(replace(_whole(policy, snapshot, sample=sample)[0], days=days))
             ),
         )
-        evidence = replace(own, readings=readings, left_out=tally.left_out, repeats=repeats)
+        evidence = replace(
+            own, readings=readings, left_out=tally.left_out, repeats=repeats, scored=tally.scored
+        )
         notes = [*tally.notes, *snapshot.notes, *_left_aside(policy, rows, tally)]
         # Names that nearly match may have come in different parts.
         for name, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items()):
@@ -189,7 +214,8 @@ class PartTally:
     """What some rows showed. The tallies of parts add up, in any order, to that of the whole."""
 
     # Each distinct row of a stream, and its number of "rows". The columns, by position, are groups, strata
-    # and the cell of the confusion matrix; then any "score", "reached" and "undecided".
+    # and the cell of the confusion matrix; then any "reached", "undecided" and "score". Weights are summed
+    # as "mass" and "squares".
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     excluded: int = 0
     left_out: list[LeftOut] = field(default_factory=list)
@@ -202,6 +228,10 @@ class PartTally:
     # Why the scores could not be read; and whether they were rounded.
     unscored: str | None = None
     rounded: bool = False
+    # Where rows have ids or dates: a piece's `KeptRows`, and the values in `counts` of each kind in them.
+    kept: pa.Table | None = None
+    kinds: list[tuple[object, ...]] = field(default_factory=list)
+    scored: AuditRows | None = None
 
     def add(self, other: "PartTally") -> None:
         self.excluded += other.excluded
@@ -226,24 +256,87 @@ class PartTally:
                 self.counts = _summed(self.counts.assign(score=scores))
 
 
-def count_part(policy: Policy, part: Part) -> PartTally:
-    """Read a part piece by piece, and return its tally."""
-    total = PartTally()
-    for piece in part.pieces(policy, _request(policy), total.notes):
+class _NeedsAllRows(Exception):
+    """How a column is read depends on rows that are in other pieces."""
+
+
+def count_part(policy: Policy, part: Part) -> Iterator[PartTally]:
+    """Read a part piece by piece, and yield tallies that add up to its own."""
+    data, total = policy.data, PartTally()
+    # Equal rows are read once, and what differs in nearly every row is read apart.
+    unkeyed = dict.fromkeys(("id", "cluster", "weight", "count"))
+    plain = policy.model_copy(update={"data": data.model_copy(update=unkeyed)})
+    request, alike = _request(policy, data.row_id), _request(plain)
+    optional = (*request.optional, *filter(None, [data.time]))
+    request = replace(request, optional=optional, keys=request.verbatim, piece_bytes=PIECE_BYTES)
+    for piece in part.pieces(policy, request, total.notes):
         piece.frame.index += part.first_row
         with naming(part.file.name):
-            if count := policy.data.count:
-                piece = piece.take(read_counts(piece[count]) > 0)
-            _, rows, tally = _read_rows(piece, policy)
+            if data.count:
+                piece = piece.take(read_counts(piece[data.count]) > 0)
+            repeats = read_counts(piece[data.count]) if data.count else None
+            names = [name for name in (*alike.required, *alike.optional) if name in piece]
+            everyone, codes = piece.condensed(names, repeats)
+            _require_few_values(everyone, policy)
+            table, rows, tally = _read_rows(everyone, plain)
+            if len(table) < len(everyone):
+                codes = np.where(listed := excluded_rows(everyone, data), -1, (~listed).cumsum() - 1)[codes]
+                piece, codes = piece.take(codes >= 0), codes[codes >= 0]
+            own = _own_columns(piece, policy)
         columns = [column for _, column in (*rows.groups.items(), *pd.DataFrame(rows.strata).items())]
-        table = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
-        if rows.scores is not None:
-            table["score"] = rounded(rows.scores) if total.rounded else rows.scores
+        counts = pd.DataFrame(dict(enumerate([*columns, rows.cells()])))
         if rows.steps:
-            table = table.assign(reached=rows.reached, undecided=rows.undecided)
-        tally.counts = _summed(table.assign(rows=read_counts(piece[count]) if count else 1))
+            counts = counts.assign(
+                reached=rows.reached, undecided=False if rows.undecided is None else rows.undecided
+            )
+        if _keeps_rows(policy) and len(table):
+            places, firsts, _ = equal_rows([column for _, column in counts.items()])
+            kinds, own["kind"] = list(counts.iloc[firsts].itertuples(index=False, name=None)), places[codes]
+            if "unit" in own and rows.scores is not None:
+                own["score"] = rows.scores[codes]
+            yield PartTally(kept=pa.table(own), kinds=kinds)
+        if rows.scores is not None:
+            counts["score"] = rounded(rows.scores) if total.rounded else rows.scores
+        for name, power in (("mass", 1), ("squares", 2)) if data.weight else ():
+            counts[name] = np.bincount(codes, own["rows"] * own["weight"] ** power)
+        tally.counts = counts.assign(rows=table.repeats)
         total.add(tally)
-    return total
+    yield total
+
+
+def _all_of_part(policy: Policy, part: Part) -> list[PartTally]:
+    return list(count_part(policy, part))
+
+
+def _keeps_rows(policy: Policy) -> bool:
+    return bool(policy.data.id or policy.data.cluster or policy.data.row_id or policy.data.time)
+
+
+def _own_columns(piece: Table, policy: Policy) -> dict[str, Any]:
+    """Return what `KeptRows` holds of each row beside its kind."""
+    data = policy.data
+    own = {"rows": read_counts(piece[data.count]) if data.count else np.ones(len(piece), np.int8)}
+    if unit := data.id or data.cluster:
+        if (names := to_arrow(piece[unit])).null_count:
+            read_units(piece, data)  # Refuses the blank.
+        own["unit"] = names if pa.types.is_integer(names.type) else pc.utf8_lower(names)
+    if data.row_id:
+        own["row_id"] = to_arrow(piece[data.row_id])
+    if (weights := read_weights(piece, data, scaled=False)) is not None:
+        own["weight"] = weights
+    if data.time:
+        with suppress(InputError):
+            days = (reader := DateReader(data.date_format)).days(piece[data.time])
+            if not reader.depends_on_others:
+                return own | {"day": pa.array(days, from_pandas=True)}
+        raise _NeedsAllRows
+    return own
+
+
+def _require_few_values(table: Table, policy: Policy) -> None:
+    """Stop a stream at a factor that may need cutting into fifths."""
+    if any(table[name].nunique() > MAX_NUMERIC_GROUPS for name in open_factors(policy)):
+        raise _NeedsAllRows
 
 
 def rounded(scores: Array) -> Array:
@@ -255,8 +348,8 @@ def rounded(scores: Array) -> Array:
 
 
 def _summed(counts: pd.DataFrame) -> pd.DataFrame:
-    keys = [name for name in counts if name != "rows"]
-    return counts.groupby(keys, observed=True, dropna=False, as_index=False)["rows"].sum()
+    keys = [name for name in counts if name not in ("rows", "mass", "squares")]
+    return counts.groupby(keys, observed=True, dropna=False, as_index=False).sum()
 
 
 def _decisions(policy: Policy) -> Decisions:
@@ -280,12 +373,11 @@ def _uses_unlabelled(policy: Policy) -> bool:
 def _can_stream(policy: Policy) -> bool:
     data = policy.data
     return (
-        not (data.id or data.row_id or data.links or data.weight or data.time or _decisions(policy).pool)
-        and not (data.count and data.exclude)
+        not ((data.id and data.cluster) or data.pair or _decisions(policy).pool)
         and not any(attribute.probabilities for attribute in policy.sensitive.values())
         and not _uses_unlabelled(policy)
         and _decisions(policy).favourable_from != "median"
-        and all(rule.rates and not rule.given for rule in policy.rule)
+        and all(rule.rates for rule in policy.rule)
     )
 
 
@@ -358,28 +450,76 @@ def _read(
     policy: Policy, snapshot: Snapshot, mapper: Mapper, given: Table | None
 ) -> tuple[AuditRows, PartTally, Table | None]:
     """Return the rows and their tally, with the table if it had to be read whole."""
-    if given or not _can_stream(policy):
-        return _whole(policy, snapshot, sample=given)
-    request = _request(policy)
+    if not given and _can_stream(policy):
+        with suppress(_NeedsAllRows), keeping_rows() if _keeps_rows(policy) else nullcontext() as kept:
+            return *_streamed(policy, snapshot, mapper, kept), None
+    return _whole(policy, snapshot, sample=given)
+
+
+def _streamed(
+    policy: Policy, snapshot: Snapshot, mapper: Mapper, kept: KeptRows | None
+) -> tuple[AuditRows, PartTally]:
+    data, request = policy.data, _request(policy, policy.data.row_id)
     for file in snapshot.files:
-        request.select(read_header(file, policy.data, request), file.name)
-    parts, tally = [part for file in snapshot.files for part in _parts(file, ROW_GROUPS_A_PART)], PartTally()
-    for own in mapper(partial(count_part, policy), parts):
-        tally.add(own)
-    _require_rows(len(counts := tally.counts))
-    repeats, names = counts["rows"].to_numpy(), [*policy.sensitive, *strata_names(policy)]
+        request.select(read_header(file, data, request), file.name)
+    parts = [part for file in snapshot.files for part in _parts(file, ROW_GROUPS_A_PART)]
+    tally, codes = PartTally(), dict[tuple[object, ...], int]()
+    # Another machine cannot hand over a part piece by piece.
+    for own in chain.from_iterable(
+        mapper(partial(count_part if mapper is map else _all_of_part, policy), parts)
+    ):
+        if kept and own.kept:
+            shared = pa.array([codes.setdefault(kind, len(codes)) for kind in own.kinds], pa.int32())
+            kept.add(own.kept.drop_columns("kind").append_column("kind", shared.take(own.kept["kind"])))
+        else:
+            tally.add(own)
+    _require_rows(len(tally.counts))
+    rows = _counted_rows(tally.counts, policy, tally.notes)
+    rows = replace(rows, scores=_measured_scores(policy, rows, tally))
+    if kept and data.row_id and (repeated := kept.repeated_row_id()) is not None:
+        raise repeated_row(repeated, data)
+    if not (kept and (data.id or data.cluster or data.time)):
+        return rows, tally
+    kinds = pd.DataFrame(list(codes), columns=tally.counts.columns[: len(next(iter(codes)))])
+    # A period is that of the rows which met a step, and for a rule on errors of those with a label.
+    met = [kinds["reached"] >= step.start for step in rows.steps] or [kinds.index >= 0]
+    labelled = kinds[len(policy.sensitive) + len(strata_names(policy))] < 4
+    subsets = {tuple(np.flatnonzero(each & usable)) for each in met for usable in (True, labelled)}
+    by_score = rows.scores is not None and "score" in kept.columns and rows.count() <= MOST_SCORED_BY_UNIT
+    counts = kept.counted([np.array(each) for each in subsets if each], by_score=by_score)
+    finer = _counted_rows(counts.join(kinds, on="kind"), policy, [])
+    if by_score:
+        tally.rounded, tally.notes = False, [each for each in tally.notes if each != ROUNDED]
+        return replace(finer, scores=_measured_scores(policy, finer, tally)), tally
+    if rows.scores is not None and finer.clusters is not None:
+        tally.notes.append(UNBOUNDED)
+    return finer, replace(tally, scored=rows)
+
+
+def _counted_rows(counts: pd.DataFrame, policy: Policy, notes: list[Text]) -> AuditRows:
+    """Return the rows that some counts stand for."""
+    counts = with_stand_in_weights(counts) if "mass" in counts else counts
+    own = {name: column.to_numpy() for name, column in counts.items() if isinstance(name, str)}
+    repeats, names = own["rows"].astype(np.int64), [*policy.sensitive, *strata_names(policy)]
     columns = pd.DataFrame()
     for i, name in enumerate(names):
-        columns[name] = _reunited(counts[i].rename(name), policy.sensitive.get(name), repeats, tally.notes)
-    cells, scores = counts[len(names)].to_numpy(), counts["score"].to_numpy() if "score" in counts else None
-    labels = np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None
+        columns[name] = _reunited(counts[i].rename(name), policy.sensitive.get(name), repeats, notes)
+    _require_few_values(Table(columns, "the data"), policy)
+    cells = counts[len(names)].to_numpy()
     rows = AuditRows(
-        cells % 2 == 1, columns[list(policy.sensitive)], labels, columns, scores, repeats=repeats
+        cells % 2 == 1,
+        columns[list(policy.sensitive)],
+        np.where(cells < 4, cells // 2, np.nan) if policy.data.label else None,
+        columns,
+        own.get("score"),
+        own["weight"] / np.average(own["weight"], weights=repeats) if "weight" in own else None,
+        own.get("cluster"),
+        repeats=repeats,
+        copies=counts.groupby("cluster")["copies"].first().to_numpy() if "cluster" in own else None,
+        days=own.get("day"),
+        undecided=own.get("undecided"),
     )
-    if "reached" in counts:
-        rows = replace(rows, undecided=counts["undecided"].eq(True).to_numpy())
-        rows = rows.stepped(_decisions(policy).steps, counts["reached"].to_numpy())
-    return replace(rows, scores=_measured_scores(policy, rows, tally)), tally, None
+    return rows.stepped(_decisions(policy).steps, own["reached"]) if "reached" in own else rows
 
 
 def _parts(file: SourceFile, each: int) -> list[Part]:
@@ -451,7 +591,7 @@ def _read_rows(everyone: Table, policy: Policy) -> tuple[Table, AuditRows, PartT
     labels = read_labels(table, data, whole=False) if data.label else None
     rows = as_decided(rows_of(table, policy, outcomes, labels, None), table, decisions, outcomes)
     tally = PartTally(
-        excluded=len(everyone) - len(table),
+        excluded=int(listed.sum() if everyone.repeats is None else everyone.repeats[listed].sum()),
         left_out=left_out_by_group(everyone, policy, listed),
         exclusions_met=exclusions_met(everyone, data),
         values={name: set(distinct(table[name])[1][:MOST_VALUES_KEPT]) for name, _, _ in _lists(policy)},
@@ -500,8 +640,7 @@ def _left_aside(policy: Policy, rows: AuditRows, tally: PartTally) -> list[Text]
         if len(others) > 1:
             notes.append(statement("several_unfavourable", column=column, values=others))
     if rows.labels is not None and not rows.labels_at_random and (missing := np.isnan(rows.labels)).any():
-        unlabelled = missing.sum() if rows.repeats is None else rows.repeats[missing].sum()
-        notes.append(statement("audit_unlabelled", rows=unlabelled))
+        notes.append(statement("audit_unlabelled", rows=rows.count(missing)))
     return notes
 
 

@@ -104,6 +104,11 @@ class DateReader:
             dates = self._parsed(_Dates.of(column, values))
         return spread(((dates - _EPOCH) / pd.Timedelta(days=1)).to_numpy(float), codes, np.nan)
 
+    @property
+    def depends_on_others(self) -> bool:
+        """Whether other rows could show another order of day and month, or another century."""
+        return bool(self._separator) or self.short_years
+
     def learnt_style(self, days: Array) -> DateStyle:
         """Return the style of what has been read, which came to these days."""
         order = (

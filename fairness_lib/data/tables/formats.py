@@ -155,15 +155,21 @@ def _open_parquet(file: SourceFile, _spelling: FileFormat, request: Request) -> 
         def pieces() -> Iterator[pa.Table]:
             used = _used(schema, request, file)
             texts = [field.name for field in used if field.type in (pa.string(), pa.large_string())]
+            texts = [name for name in texts if request.treatment(name) != "key"]
             # In nanoseconds, Spark's and Hive's dates would wrap round after the year 2262.
             reader = parquet.ParquetFile(
                 stream, read_dictionary=texts, pre_buffer=False, buffer_size=2**20,
                 coerce_int96_timestamp_unit="us",
             )  # fmt: skip
             names = list(dict.fromkeys(field.name for field in used))
+            batches: list[pa.RecordBatch] = []
             for group in range(reader.num_row_groups) if request.row_groups is None else request.row_groups:
                 for batch in reader.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
-                    yield pa.Table.from_batches([batch])
+                    batches.append(batch)
+                    if sum(each.nbytes for each in batches) >= request.piece_bytes:
+                        yield pa.Table.from_batches(batches)
+                        batches.clear()
+            yield from [pa.Table.from_batches(batches)] if batches else ()
 
         yield RawTable(_header(schema), pieces(), typed=True, stated_rows=metadata.num_rows)
 

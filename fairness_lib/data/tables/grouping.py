@@ -58,7 +58,12 @@ _OLDEST = 110
 
 
 def to_groups(
-    column: pd.Series, attribute: Attribute, notes: list[Text] | None = None, *, lenient: bool = False
+    column: pd.Series,
+    attribute: Attribute,
+    notes: list[Text] | None = None,
+    repeats: Array | None = None,
+    *,
+    lenient: bool = False,
 ) -> pd.Categorical:
     """Return each row's group: a band of `cut_at`, one of `groups`, or else the value itself.
 
@@ -89,7 +94,7 @@ def to_groups(
                 f"column {column.name!r} holds {len(values)} different numbers. For a measurement, "
                 "set cut_at (such as cut_at = [25, 62]); for codes, name them with groups."
             )
-    names = to_names(column, notes)
+    names = to_names(column, notes, repeats)
     if notes is not None:
         notes += lookalikes(str(column.name), names.categories)
     return with_unknown(names)
@@ -108,12 +113,14 @@ def lookalikes(column: str, names: Iterable[str]) -> list[Text]:
     return [statement("lookalikes", column=column, values=own) for own in alike.values() if len(own) > 1]
 
 
-def to_strata(column: pd.Series, notes: list[Text], edges: Sequence[float] = ()) -> pd.Categorical:
+def to_strata(
+    column: pd.Series, notes: list[Text], edges: Sequence[float], repeats: Array | None
+) -> pd.Categorical:
     """Return each row's stratum: its band between these edges, or with none its value."""
     if edges:
         return _bands(to_numbers(column), edges)
     refuse_too_many(len(distinct(column)[1]), [str(column.name)], MAX_STRATA)
-    return with_unknown(to_names(column, notes))
+    return with_unknown(to_names(column, notes, repeats))
 
 
 def needs_bands(factor: pd.Series) -> bool:
@@ -167,9 +174,9 @@ def names_an_age(name: object) -> bool:
     return "age" in meanings_in(name)
 
 
-def census_of(column: pd.Series) -> Census:
+def census_of(column: pd.Series, repeats: Array | None = None) -> Census:
     """Count the values that tell codes from the rest: text, likely codes, and the extreme numbers."""
-    values, rows = value_sizes(column)
+    values, rows = value_sizes(column, repeats)
     numbers = _as_numbers(values)
     likely, is_text = np.isin(numbers, _KEPT), np.isnan(numbers)
     others = np.flatnonzero(~likely & ~is_text)

@@ -16,7 +16,7 @@ from fairness_lib.text import match_key
 UNNAMED = "Unnamed: "
 # The prefix of a column's untouched copy.
 GIVEN = "fairgate:given:"
-Treatment = Literal["clean", "verbatim", "raw"]
+Treatment = Literal["clean", "verbatim", "key", "raw"]
 # A column, the key of a policy that lists some of its values, and those values.
 Listed = tuple[str, str, tuple[Value, ...]]
 
@@ -31,6 +31,8 @@ class Request:
     skip: tuple[str, ...] = ()
     # Ids and codes, which are never rewritten as numbers.
     verbatim: tuple[str, ...] = ()
+    # Those of them that are too varied to be categories. They come as plain text, or as integers.
+    keys: tuple[str, ...] = ()
     # Columns whose text is left as the file has it, for a model's schema to read.
     raw: tuple[str, ...] = ()
     # Columns of which an untouched copy is wanted too, for the team's function.
@@ -45,6 +47,8 @@ class Request:
     one_in: int = 1
     # Reads only these row groups of a Parquet file.
     row_groups: Sequence[int] | None = None
+    # Joins its batches up to this size, where each piece has a fixed cost.
+    piece_bytes: int = 0
 
     def wants(self, name: str) -> bool:
         key, (named, skipped) = match_key(name), self._keys
@@ -63,8 +67,12 @@ class Request:
 
     @cached_property
     def _treatments(self) -> dict[str, Treatment]:
-        found: dict[str, Treatment] = {match_key(name): "raw" for name in self.raw}
-        return found | {match_key(name): "verbatim" for name in self.verbatim}
+        named: dict[Treatment, tuple[str, ...]] = {
+            "raw": self.raw,
+            "verbatim": self.verbatim,
+            "key": self.keys,
+        }
+        return {match_key(name): treatment for treatment, names in named.items() for name in names}
 
     def select(self, header: Sequence[str], origin: str) -> dict[str, list[int]]:
         """Return each wanted column's name and its positions, of which a repeated header has several."""

@@ -17,6 +17,7 @@ from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import (
     clean,
     decimal_mark,
+    equal_rows,
     holds_text,
     parsed_numbers,
     to_arrow,
@@ -27,7 +28,8 @@ from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.statements import Text
 from fairness_lib.text import count, match_key
 
-_PROVING_ROWS = 2000
+_PROVING_ROWS, _RUN = 2000, 1000
+_REPEATS = "fairgate:repeats"
 
 
 class TooManyRows(Exception):
@@ -60,6 +62,16 @@ class Table:
     def take(self, keep: object) -> "Table":
         return replace(self, frame=self.frame[keep])
 
+    @property
+    def repeats(self) -> Array | None:
+        """How many rows each one stands for, in a table that was `condensed`."""
+        return self.frame[_REPEATS].to_numpy() if _REPEATS in self.frame else None
+
+    def condensed(self, names: Sequence[str], repeats: Array | None) -> tuple["Table", Array]:
+        """Return the first of each set of rows that are equal in these columns, and each row's set."""
+        codes, firsts, sizes = equal_rows([self[name] for name in names], repeats)
+        return replace(self, frame=self.frame.iloc[firsts].assign(**{_REPEATS: sizes})), codes
+
     @cached_property
     def _names(self) -> dict[str, str]:
         return {match_key(name): name for name in reversed(self.frame.columns)}
@@ -84,7 +96,7 @@ def origin_of(files: Sequence[SourceFile]) -> str:
     return first_few([file.name for file in files], 3)
 
 
-def in_runs(positions: Array, one_in: int, run_length: int = 1000) -> Array:
+def in_runs(positions: Array, one_in: int, run_length: int = _RUN) -> Array:
     """Return a mask of one row in so many, spread evenly, and in runs that keep a person's rows together."""
     stretch, run = np.divmod(positions // run_length, one_in)
     return run == pd.util.hash_array(stretch) % one_in
@@ -228,7 +240,9 @@ def _read_pieces(
                 last_row = [cells[-1].as_py() for cells in piece.columns] if len(piece) else last_row
             rows += len(piece)
             if request.one_in > 1:
-                piece = piece.filter(in_runs(np.arange(rows - len(piece), rows), request.one_in))
+                runs = np.arange((start := rows - len(piece)) // _RUN, rows // _RUN + 1)
+                kept = (runs[in_runs(runs, request.one_in, 1), None] * _RUN + np.arange(_RUN)).ravel()
+                piece = piece.take(kept[(kept >= start) & (kept < rows)] - start)
             if not len(piece := wanted(piece)):
                 continue
             for name, value in constants.items():
@@ -291,7 +305,7 @@ def _cleaned(
         first, *others = (
             copy
             if treatment == "raw" and holds_text(copy)
-            else clean(copy, spelling.missing, decimal or request.decimal, verbatim=treatment == "verbatim")
+            else clean(copy, spelling.missing, decimal or request.decimal, treatment)
             for copy in copies
         )
         if any(not other.cast(pa.string()).equals(first.cast(pa.string())) for other in others):

@@ -50,14 +50,15 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def clean(
-    column: pa.Array, missing: Sequence[Value], decimal: str | None, *, verbatim: bool = False
+    column: pa.Array, missing: Sequence[Value], decimal: str | None, treatment: str = "clean"
 ) -> pa.Array:
     """Return a column with its text trimmed, its missing values null and its numbers spelled plainly.
 
     Text comes back as a dictionary of strings, and other types as they are. A long column of varied
-    numbers is parsed at once, since its dictionary would be as long as itself. With `verbatim`, as for
-    ids, nothing is read as a number.
+    numbers is parsed at once, since its dictionary would be as long as itself. Under the `treatment`
+    "verbatim", as for ids, nothing is read as a number. A "key" is that with no dictionary.
     """
+    verbatim, is_key = treatment in ("verbatim", "key"), treatment == "key"
     if not verbatim and decimal != "," and _is_varied_text(column):
         column = parsed_numbers(column, missing)
     listed = [match_key(value) for value in missing]
@@ -76,9 +77,12 @@ def clean(
             column = pc.if_else(absent, None, column)
     if not (verbatim or holds_text(column) or pa.types.is_null(column.type)):
         return column
-    if not pa.types.is_dictionary(column.type):
+    if is_key and pa.types.is_integer(column.type) and not column.null_count:
+        return column
+    if not (is_key or pa.types.is_dictionary(column.type)):
         column = column.cast(pa.string()).dictionary_encode()
-    values = pc.utf8_trim(column.dictionary.cast(pa.string()), " \t\r\n\u00a0\u202f\u200b\ufeff")
+    values = (column if is_key else column.dictionary).cast(pa.string())
+    values = pc.utf8_trim(values, " \t\r\n\u00a0\u202f\u200b\ufeff")
     if not verbatim:
         values = plain_numbers(values, decimal)
     keys = pc.utf8_lower(_usual_width(values) if listed else values)
@@ -88,7 +92,8 @@ def clean(
         plain = pc.match_substring_regex(keys, _WITH_DECIMALS if verbatim else NUMBER)
         plain = pc.and_not(plain, pc.match_substring_regex(keys, _PADDED))
         absent = pc.or_(absent, pc.is_in(pc.if_else(plain, as_floats(keys), None), pa.array(unpadded)))
-    return pc.if_else(absent, None, values).dictionary_encode().take(column.indices)
+    values = pc.if_else(absent, None, values)
+    return values if is_key else values.dictionary_encode().take(column.indices)
 
 
 def beyond_doubt(number: str) -> str:
@@ -207,10 +212,36 @@ def distinct(column: pd.Series) -> tuple[Array, pd.Index]:
     return spread(np.cumsum(used[:-1]) - 1, codes, -1), values[used[:-1]]
 
 
-def value_sizes(column: pd.Series) -> tuple[pd.Index, Array]:
+def equal_rows(columns: Sequence[pd.Series], repeats: Array | None = None) -> tuple[Array, Array, Array]:
+    """Return each row's set of equal rows, and each set's first row and size, in order of appearance."""
+    rows, size = len(columns[0]), 1
+    codes = np.zeros(rows, np.uint8)
+    for column in columns:
+        own = column.array.codes if column.dtype == "category" else column.array
+        # Small integers are their own codes, which spares hashing them.
+        if (
+            own.dtype.kind not in "iub"
+            or not -1 <= (own := np.asarray(own)).min(initial=0) <= own.max(initial=0) < rows
+        ):
+            own = pd.factorize(own)[0]
+        size *= (base := int(own.max(initial=0)) + 2)
+        codes = codes.astype(np.min_scalar_type(size), copy=False)
+        codes *= base
+        codes += own.astype(codes.dtype) + 1
+        if size > rows:
+            codes, size = (found := pd.factorize(codes))[0], len(found[1])
+    codes, firsts = codes.astype(np.intp), np.full(size, rows)
+    np.minimum.at(firsts, codes, np.arange(rows))
+    met = firsts.argsort()[: (firsts < rows).sum()]
+    places = np.zeros(size, np.min_scalar_type(size))
+    places[met] = np.arange(len(met))
+    return places.take(codes), firsts[met], np.bincount(codes, repeats)[met].astype(np.int64)
+
+
+def value_sizes(column: pd.Series, repeats: Array | None = None) -> tuple[pd.Index, Array]:
     """Return a column's distinct values, and the number of rows that have each."""
     codes, values = distinct(column)
-    return values, np.bincount(codes[codes >= 0], minlength=len(values))
+    return values, np.bincount(codes + np.intp(1), repeats, len(values) + 1)[1:]
 
 
 def spread(per_value: object, codes: Array, missing: object) -> Array:

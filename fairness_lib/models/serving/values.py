@@ -79,7 +79,7 @@ class ValueReader:
 
     def _days(self, feature: Feature, column: pd.Series, _proved: str | None) -> Array:
         if not is_numeric(column) and not pd.api.types.is_datetime64_any_dtype(column):
-            column = _like(column, clean(_text(column), self._spelling.missing, None, verbatim=True))
+            column = _like(column, clean(_text(column), self._spelling.missing, None, "verbatim"))
         reader = self._dates.setdefault(feature.name, DateReader(self._spelling.date_format, feature.dates))
         return reader.days(column)
 

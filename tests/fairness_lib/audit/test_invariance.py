@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -82,17 +83,17 @@ def test_row_order_and_group_names_change_nothing(metric, table, names, strata, 
 
 POLICY = """
 name = "parts"
-data = {{ source = "*.*", label = "label", favourable = [1], exclude = {{ age = [18, 19] }}{more} }}
-sensitive = {{ g = {{}}, age = {{ cut_at = [25, 62] }} }}
-decisions = {{ column = "score", favourable_from = 0.4 }}
+data = { source = "*.*", label = "label", favourable = [1], exclude = { age = [18, 19] } }
+sensitive = { g = {}, age = { cut_at = [25, 62] } }
+decisions = { column = "score", favourable_from = 0.4 }
 rule = [
-    {{ metric = "equalized_odds", by = ["g", "age"], max_gap = 0.3 }},
-    {{ metric = "demographic_parity", by = ["g"], within = ["job"], min_ratio = 0.7 }},
+    { metric = "equalized_odds", by = ["g", "age"], max_gap = 0.3 },
+    { metric = "demographic_parity", by = ["g"], within = ["job"], min_ratio = 0.7 },
 ]
 """
 
 
-def from_files(pieces, more=""):
+def from_files(pieces):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, piece in enumerate(pieces):
@@ -100,7 +101,7 @@ def from_files(pieces, more=""):
                 piece.to_parquet(folder / f"{number}.parquet", row_group_size=max(len(piece) // 10, 1))
             else:
                 piece.to_csv(folder / f"{number}.csv", index=False)
-        policy = parse_policy(POLICY.format(more=more), folder=folder)
+        policy = parse_policy(POLICY, folder=folder)
         return audit_files(policy, Snapshot.take(policy.data.source, folder), ll144=True) | {"files": None}
 
 
@@ -109,4 +110,6 @@ def from_files(pieces, more=""):
 def test_counting_in_parts_gives_the_document_of_reading_whole(table, cuts):
     table["row"] = range(len(table))
     pieces = [table.iloc[rows] for rows in np.split(table.row.to_numpy(), sorted(cuts))]
-    assert from_files(pieces) == from_files([table], ', row_id = "row"')
+    with patch("fairness_lib.jobs.audit_files._can_stream", return_value=False):
+        whole = from_files([table])
+    assert from_files(pieces) == whole

@@ -124,7 +124,7 @@ def test_a_fail_is_corrected_for_the_number_of_steps():
 def test_a_whole_population_in_counts_is_never_spelled_out(audit):
     counts = tiers((10**9,) * 3, (10**9,) * 3)
     assert audit(counts, LEVELS, ', count = "people"', "--json").json["rows"] == 6 * 10**9
-    refused = audit(counts, LEVELS, ', count = "people", exclude = { race = ["c"] }')
+    refused = audit(counts, LEVELS, ', count = "people", weight = "people"', "--ll144", "tables")
     assert (refused.status, "6,000,000,000 people" in refused.err) == (2, True)
 
 

@@ -121,7 +121,8 @@ def test_an_audit_counts_repeated_people_once_unless_the_policy_settles_it(folde
         apart["high"],
     )
     (doubt,) = guessed["doubts"]
-    assert (doubt["settled_by"], doubt["facts"]["then"][0]["facts"]["high"]) == (["data.id"], joined["high"])
+    assert doubt["settled_by"] == ["data.id"]
+    assert doubt["facts"]["then"][0]["facts"]["high"] == pytest.approx(joined["high"], rel=1e-12)
     assert audited(folder, frame.drop(columns="who"))["verdict"] == "inconclusive"
 
 
