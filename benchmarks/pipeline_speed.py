@@ -3,6 +3,7 @@
 adult   a cold run on Adult, against one Fairlearn ExponentiatedGradient fit (needs FAIRGATE_DATA)
 scale   a cold run on --rows simulated rows of 20 features, against one on a tenth of them
 huge    a cold run on --huge-rows such rows, which works on a sample of them
+jobs    a cold run on 20,000 rows, under a rule within each of 100 and 2,000 jobs
 cached  a fully cached run, against an empty Prefect flow and against a trial
 """
 
@@ -134,6 +135,16 @@ def huge(folder: Path, arguments: argparse.Namespace) -> None:
     print(json.loads(cost.output)["notes"][0])
 
 
+def jobs(folder: Path, arguments: argparse.Namespace) -> None:
+    for count in (100, 2000):
+        policy = simulate(folder / str(count), 20_000)
+        rows = pd.read_parquet(source := policy.with_name("rows.parquet"))
+        rows.assign(job=[f"job {at % count}" for at in range(len(rows))]).to_parquet(source)
+        search = 'mitigation = { methods = ["threshold", "constrained", "resample"] }'
+        policy.write_text(POLICY.replace("max_gap", 'within = ["job"], max_gap') + search)
+        run(policy, f"cold run within {count:,} jobs")
+
+
 def cached(folder: Path, arguments: argparse.Namespace) -> None:
     policy = simulate(folder / "cached", arguments.cached_rows)
     (folder / "empty.py").write_text(EMPTY_FLOW)
@@ -160,7 +171,7 @@ def cached(folder: Path, arguments: argparse.Namespace) -> None:
         print(f"{title:34}{wall[title]:7.1f} s wall {cpu[title]:7.1f} s CPU   cached run over this: {ratios}")
 
 
-PARTS = {"adult": adult, "scale": scale, "huge": huge, "cached": cached}
+PARTS = {"adult": adult, "scale": scale, "huge": huge, "jobs": jobs, "cached": cached}
 
 
 def main() -> None:

@@ -59,7 +59,7 @@ def remedies(source: str, seeds: int) -> None:
         case = Case(source, seed, "decision" if source == "aggregation" else "training")
         search = Search.resume(case.dataset, case.policy, train(case.dataset, case.policy))
         own = remedies_for(source)  # type: ignore[arg-type]
-        first += plan_methods(case.policy, search.diagnose(case.dataset))[0] == own[0]
+        first += plan_methods(case.policy, search.diagnose(case.dataset))[0][0] == own[0]
         results["baseline"].append(case.figures(search.assess().files))
         for method in own:
             results[method].append(case.figures(search.attempt(method).files))

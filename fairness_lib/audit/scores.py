@@ -173,6 +173,9 @@ class ScoredRows:
         ranking = self._everyone.ranking
         self._rarer = int(ranking.favourable.sum() <= ranking.unfavourable.sum())
 
+    def auc_bounds(self, z: float) -> Array:
+        return self._everyone.auc_bounds(z)
+
     def overall(self) -> ScoreFigures:
         selected = _Sample(self._rows, np.flatnonzero(self._rows.outcomes)).ranking
         return self._figures(self._everyone) | {

@@ -333,7 +333,7 @@ def reading_these(policy: Policy, inputs: Sequence[ModelInput]) -> Policy:
     barred = dict.fromkeys(data.drop, "data.drop leaves it out. A fitted model cannot do without it")
     barred[data.label or ""] = "it is the label"
     for name, attribute in policy.sensitive.items():
-        remedy = f'set sensitive.{name}.feature = true and mitigation.attribute_use = "decision"'
+        remedy = f'set sensitive.{name}.feature = true and mitigation.attribute_use.{name} = "decision"'
         if attribute.measured and not attribute.feature:
             barred[policy.column_of(name)] = f"it is sensitive. If that is allowed, {remedy}"
         elif attribute.feature and match_key(policy.column_of(name)) not in read:

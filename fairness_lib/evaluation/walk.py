@@ -19,8 +19,8 @@ from fairness_lib.audit.drift import QUARTER, newest, still_holds
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.evaluation.decisions import Decided
-from fairness_lib.models.decider import to_scores
 from fairness_lib.models.path import CandidatePath
+from fairness_lib.models.scorer import to_scores
 from fairness_lib.policy.metrics import ROUNDING
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.steps import steps_of

@@ -170,10 +170,10 @@ class Draft:
     def _model(self) -> list[str]:
         lines = ["[model]", *(setting(*pair) for pair in self.model.items())]
         lines.append(f"# {setting('unseen', True, 'only if none of these rows trained it')}")
-        if any(attribute.feature for attribute in self.sensitive.values()):
+        if uses := {name: "decision" for name, attribute in self.sensitive.items() if attribute.feature}:
             lines += [
                 "\n[mitigation]",
-                setting("attribute_use", "decision"),
+                setting("attribute_use", uses),
                 setting("budget", 0, "no search"),
             ]
         return lines

@@ -28,10 +28,8 @@ MESSAGES: dict[str, str | Callable[..., str]] = {
     "method_needs_use": '{method} needs attribute_use = "{use}".',
     "method_needs_groups": "{method} needs each person's group, which the data lacks.",
     "method_not_monotone": "{method} cannot keep to model.monotone. Leave it out of [mitigation].",
-    "other_strength_better": "A trial of strength, on one fold; another strength did better.",
+    "other_strength_better": "A trial on one fold; another of this method did better.",
     "breaks_met_rule": "It breaks rule {rule}, which the baseline meets.",
-    "for_reference": "A cut-off for each group is not allowed here. It is shown for reference, and is never "
-    "published.",
     "may_widen_gap": "{method} aims at no known group, and can widen the gap between groups. None is "
     "recorded here, so that could not be checked. Record the groups of a sample before relying on it.",
     "widens_gap": _widens_gap,

@@ -32,13 +32,14 @@ from fairness_lib.mitigation.messages import message
 from fairness_lib.mitigation.planning import MIN_GROUP_ROWS
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.problem import Problem, groups_by
+from fairness_lib.mitigation.search.scores import published
 from fairness_lib.mitigation.search.tuning import Tunable
 from fairness_lib.models.decider import Cutoffs, Decider, make_up_rows
 from fairness_lib.models.scorer import Blend
 from fairness_lib.models.training.baseline import fit_baseline, tuned_learner
 from fairness_lib.models.training.sample import Development, Train, Validated
 from fairness_lib.policy.inputs import FileFormat
-from fairness_lib.policy.methods import objection
+from fairness_lib.policy.methods import obstacle
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.schema import Policy
@@ -160,7 +161,9 @@ class Method(Tunable, BaseEstimator):
         mitigating = problem.has_groups or not self.needs_groups
         if searching:
             candidates = self.candidates(problem) if mitigating else [Candidate.baseline(problem)]
-            self._keep(candidates[0].decider(), features.columns)
+            self._keep(
+                published(problem, candidates[0].measured(), candidates[0].decider()), features.columns
+            )
             self.candidates_ = [
                 {**each.record(), "reason": message(each.barred) if each.barred else None}
                 for each in candidates
@@ -240,8 +243,6 @@ class Method(Tunable, BaseEstimator):
         Without `baseline`, no unmitigated model is trained.
         """
         kind, rules = self.kind, self._rules
-        if why := objection(self.name, "decision", kind):
-            raise InputError(message(why))
         table = table_from_frame(X, FileFormat(), Request(others=True))
         features, dates = type_features(table, list(table.frame), in_order=self.estimator is not None)
         labels = _as_labels(y, kind, len(table))
@@ -252,6 +253,8 @@ class Method(Tunable, BaseEstimator):
         if len(named) == 1 and list(groups) in (["0"], [""]):
             groups.columns = list(named)
         policy = self._policy(groups, rules)
+        if why := obstacle(self.name, policy):
+            raise InputError(message(why))
         content = features.assign(**{LABEL: labels, f"{LABEL}'s group": _nameless(groups, features)})
         keys = content_keys(content)
         targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(keys), "key": keys})

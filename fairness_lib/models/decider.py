@@ -22,7 +22,7 @@ from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import Damaged, Refusal, Unsupported
 from fairness_lib.models.formats.native import External
 from fairness_lib.models.reasons import Explainer
-from fairness_lib.models.scorer import Scorer, expit, logit
+from fairness_lib.models.scorer import Scorer, expit, logit, to_scores
 from fairness_lib.models.serialization import as_json, pack, unpack
 from fairness_lib.policy.inputs import Attribute
 from fairness_lib.policy.metrics import DecisionKind
@@ -31,15 +31,9 @@ from fairness_lib.records.model import CutoffRecord, LevelCutoffs, ModelCutoff, 
 from fairness_lib.records.output import Files
 from fairness_lib.text import match_key, tidy
 
-DIGITS = 12
 MADE_UP_ROWS = 16
 # The format of `model.json` for a model with levels or knock-outs.
 WITH_LEVELS = 4
-
-
-def to_scores(margins: Array) -> Array:
-    """Turn log-odds into chances, rounded because a matrix product's last bits depend on the batch size."""
-    return expit(margins).round(DIGITS)
 
 
 def clears(outputs: Array, cutoff: ModelCutoff) -> Array:

@@ -8,16 +8,9 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.models.decider import Cutoffs, Decider
-from fairness_lib.models.scorer import Blend, Recalibrated, logit
+from fairness_lib.models.scorer import Blend, logit
 from fairness_lib.records.output import Files
 from fairness_lib.records.search import PathRecord
-
-
-def before_recalibration(model: Decider) -> Decider:
-    """Return the model with the margins that its method gave. It decides just the same."""
-    if not isinstance(model.scorer, Recalibrated) or not model.cutoffs or model.cutoffs.own:
-        return model
-    return replace(model, scorer=model.scorer.inner, cutoffs=model.cutoffs.mapped(model.scorer.curve.inverse))
 
 
 @dataclass(frozen=True)
@@ -33,7 +26,7 @@ class CandidatePath:
     def load(cls, record: PathRecord, baseline: Files, far: Files) -> "CandidatePath":
         models = [{name: hashlib.sha256(each[name]).hexdigest() for name in each} for each in (baseline, far)]
         digest = hashlib.sha256(json.dumps([record, models], sort_keys=True).encode()).hexdigest()
-        return cls(record, Decider.load(baseline), before_recalibration(Decider.load(far)), digest)
+        return cls(record, Decider.load(baseline), Decider.load(far), digest)
 
     def __len__(self) -> int:
         return len(self.record["corrections"])
@@ -48,7 +41,7 @@ class CandidatePath:
         scorer = self.far.scorer
         if (share := self.record["blend"]) is not None:
             assert isinstance(scorer, Blend)
-            scorer = Blend(scorer.parts, [1 - distance * share, distance * share])
+            scorer = Blend(scorer.parts, [max(1 - distance * share, 0), distance * share])
         elif self.record["rescores"] and distance != 1:
             scorer = Blend([self.baseline.scorer, scorer], [1 - distance, distance])
         return replace(self.far, scorer=scorer, cutoffs=self.cutoffs(step))

@@ -34,11 +34,12 @@ class Explainer:
     @classmethod
     def of(cls, scorer: Scorer, background: Array, population: Array | None = None) -> "Explainer":
         """Return the explainer for a population, of which `background` holds typical rows."""
-        exact = scorer.attributions(background if population is None else population)
+        exact = scorer.deciding.attributions(background if population is None else population)
         return cls(background, None if exact is None else exact.mean(0))
 
     def parts(self, scorer: Scorer, matrix: Array, groups: Array) -> Array:
         """Return what each feature adds to each row's margin, beyond what it adds in the population."""
+        scorer = scorer.deciding
         if self.centre is not None and (exact := scorer.attributions(matrix)) is not None:
             return exact - self.centre
         parts = np.zeros(matrix.shape)

@@ -11,6 +11,8 @@ from fairness_lib.arrays import Array
 
 # A forest is often certain, and certainty has no log-odds.
 SUREST = 1e-4
+# In log-odds, and wide enough to outlast the rounding of a score to its digits.
+INSIDE, DIGITS = 1e-4, 12
 
 
 @dataclass_transform(frozen_default=True)
@@ -57,6 +59,11 @@ class Scorer(ModelPart, ABC):
         """The positions of the features that are hidden from it."""
         return set()
 
+    @property
+    def deciding(self) -> "Scorer":
+        """The part whose margin settles the decision, and so gives its reasons."""
+        return self
+
     def attributions(self, matrix: Array) -> Array | None:
         """Return each feature's exact part in each row's margin, or None where the library gives none.
 
@@ -91,6 +98,30 @@ class Blend(Scorer):
                 return None
             total += share * own
         return total
+
+
+class Banded(Scorer):
+    """Decides by a blend, and scores by its first part, held to the band of the blend's decision.
+
+    `cutoffs` are the blend's, as chances. `cuts` part the bands, in log-odds.
+    """
+
+    blend: Blend
+    cutoffs: Array
+    cuts: Array
+
+    def margin(self, matrix: Array, groups: Array) -> Array:
+        margins = [part.margin(matrix, groups) for part in self.blend.parts]
+        blended = sum(map(np.multiply, self.blend.shares, margins), np.zeros(len(matrix)))
+        return in_bands(margins[0], self.cutoffs.searchsorted(to_scores(blended), "right"), self.cuts)
+
+    @property
+    def reads_groups(self) -> bool:
+        return self.blend.reads_groups
+
+    @property
+    def deciding(self) -> Scorer:
+        return self.blend
 
 
 class Masked(Scorer):
@@ -133,10 +164,6 @@ class CalibrationCurve(ModelPart):
     knots: Array
     heights: Array
 
-    @property
-    def inverse(self) -> "CalibrationCurve":
-        return CalibrationCurve(self.heights, self.knots)
-
     def __call__(self, margins: Array) -> Array:
         piece = np.searchsorted(self.knots[1:-1], margins)
         slopes = np.diff(self.heights) / np.diff(self.knots)
@@ -165,6 +192,11 @@ class Recalibrated(Scorer):
         return self.inner.attributions(matrix)
 
 
+def in_bands(margins: Array, bands: Array, cuts: Array) -> Array:
+    """Move each margin just inside its band, unless it is there. Band 0 lies below the first cut."""
+    return margins.clip(np.r_[-np.inf, cuts + INSIDE][bands], np.r_[cuts - INSIDE, np.inf][bands])
+
+
 def mask(matrix: Array, hidden: list[int]) -> Array:
     masked = matrix.copy()
     masked[:, hidden] = 0
@@ -173,6 +205,11 @@ def mask(matrix: Array, hidden: list[int]) -> Array:
 
 def expit(margins: Array) -> Array:
     return 1 / (1 + np.exp(-np.clip(margins, -700, 700)))
+
+
+def to_scores(margins: Array) -> Array:
+    """Turn log-odds into chances, rounded because a matrix product's last bits depend on the batch size."""
+    return expit(margins).round(DIGITS)
 
 
 def log_odds(chances: Array) -> Array:

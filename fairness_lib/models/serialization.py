@@ -44,7 +44,7 @@ FORMATS = {
         "points": "formats.scorecard:Points",
     },
     # Also levels and knock-outs in `thresholds.json`, which earlier releases would overlook.
-    4: {"answer": "formats.native:Answer"},
+    4: {"answer": "formats.native:Answer", "banded": "scorer:Banded"},
 }
 KINDS = {kind: place for added in FORMATS.values() for kind, place in added.items()}
 _KIND_AT = {f"{__package__}.{place}": kind for kind, place in KINDS.items()}

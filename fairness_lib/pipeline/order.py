@@ -12,7 +12,7 @@ from fairness_lib.data.features import Schema
 from fairness_lib.data.identity import uniform
 from fairness_lib.data.splits import FOLDS
 from fairness_lib.evaluation.decisions import decide
-from fairness_lib.mitigation.planning import plan_methods, seeks_alternatives
+from fairness_lib.mitigation.planning import is_worth_searching, plan_methods, seeks_alternatives
 from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline import stages
 from fairness_lib.pipeline.earlier_runs import live_model, with_settled_share
@@ -23,7 +23,7 @@ from fairness_lib.records.data import Checked, DataFacts, names_with
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.evaluation import Evaluation, LiveComparison
 from fairness_lib.records.output import Files, Output
-from fairness_lib.records.search import FoldChoices
+from fairness_lib.records.search import Attempt, FoldChoices
 from fairness_lib.storage.store import Store
 
 
@@ -98,12 +98,15 @@ def _search(run: Runner, policy: Policy, data: Ingested, *, diagnose: bool = Tru
     """
     baseline = run(stages.train_baseline(policy, data))
     audit = run(stages.audit_baseline(policy, data, baseline))
-    diagnosis, methods = None, []
+    diagnosis, rounds, tried = None, [], list[Result[Attempt]]()
     if not audit.record["likely"] or seeks_alternatives(policy):
         diagnosis = run(stages.diagnose(policy, data, baseline)) if diagnose else None
-        methods = plan_methods(policy, diagnosis.record if diagnosis else None)
-    tried = run.each([stages.mitigate(policy, data, baseline, method) for method in methods])
-    choice = run(stages.choose(policy, data, baseline, audit, tried))
+        if is_worth_searching(policy, audit.record):
+            rounds = plan_methods(policy, diagnosis.record if diagnosis else None)
+    for methods in rounds or [[]]:
+        tried = [*tried, *run.each([stages.mitigate(policy, data, baseline, method) for method in methods])]
+        if (choice := run(stages.choose(policy, data, baseline, audit, tried))).record["enough"]:
+            break
     if "path" in choice.record:
         choice = run(stages.walk(policy, data, baseline, audit, choice))
     return Subject(choice, audit, diagnosis)

@@ -4,7 +4,7 @@ Model libraries load only when a stage really runs, so a cached run stays quick.
 """
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
 
@@ -218,10 +218,10 @@ def choose(
     tried: list[Result[Attempt]],
 ) -> Output[Choice]:
     """Choose, on development rows, the one model or the one path that meets the test rows."""
-    from fairness_lib.mitigation.runner import choose_among
+    from fairness_lib.mitigation.choice import choose_among
 
-    search = cache(lambda: _search(policy, data.dataset, baseline.load()))
-    return choose_among(search, policy, audit.load(), [each.load() for each in tried])
+    outputs = audit.load(), [each.load() for each in tried]
+    return choose_among(lambda: _search(policy, data.dataset, baseline.load()).problem, policy, *outputs)
 
 
 @search_stage("walk", "walk")
@@ -229,7 +229,7 @@ def walk(
     policy: Policy, data: Ingested, baseline: Baseline, audit: Result[Assessment], choice: Result[Choice]
 ) -> Output[Choice]:
     """Walk the choice's frozen path over the test rows, and return the choice of where that stopped."""
-    from fairness_lib.mitigation.search.fixed_sequence import finish
+    from fairness_lib.mitigation.choice import finish
 
     chosen, unmitigated = choice.load(), audit.files
     path = CandidatePath.load(chosen.record["path"], unmitigated, chosen.files)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
@@ -11,9 +11,6 @@ from fairness_lib.statements import Statement, statement
 
 # What a diagnosis can point to: a source of bias, features that give the group away, or one such feature.
 Sign = Literal["historical", "representation", "measurement", "aggregation", "leak", "lone proxy"]
-
-# What stands for a method where a cut-off for each group is shown, though the policy bars it.
-REFERENCE = "group_cutoffs_for_reference"
 
 _YES_OR_NO, _NUMERIC = DecisionKind.YES_OR_NO, DecisionKind.NUMERIC
 _BOTH = (_YES_OR_NO, _NUMERIC)
@@ -38,8 +35,6 @@ class MethodInfo:
     reads_groups: bool = False
     # Whether it needs features that stand in for the attribute. It is then the plan where no group is known.
     needs_related: bool = False
-    # Whether it trains a model, and does not just adjust cut-offs or output. Only then can another follow it.
-    retrains: bool = True
     # Whether its decisions follow the policy's `monotone` features, as long as its learner does.
     keeps_monotone: bool = True
     # Its place in the plan of a policy that lists no methods; and whether it ends that plan under "audit",
@@ -47,16 +42,13 @@ class MethodInfo:
     plan_rank: Mapping[DecisionKind, int] = field(default_factory=dict)
     planned_under_audit: bool = False
     planned_for_examiners: bool = False
+    # Whether the plan comes to it only where the other methods leave a pass in doubt.
+    in_reserve: bool = False
     # The source of bias that it answers. Where that is found, it is tried first; of two, the earlier entry.
     remedy_for: Sign | None = None
-    # The kinds of decision in whose plan it gives up its place to a remedy.
-    gives_way: tuple[DecisionKind, ...] = ()
     # Its place in a diagnosis's advice when nothing speaks for one method, and its place for each sign.
     advice_rank: int | None = None
     suits: Mapping[Sign, int] = field(default_factory=dict)
-    # Its place as the second of two combined methods, and the least `attribute_use` at which that can help.
-    combine_rank: int | None = None
-    combine_use: AttributeUse = "audit"
 
     @property
     def class_name(self) -> str:
@@ -68,13 +60,9 @@ METHODS: dict[str, MethodInfo] = {
         "thresholds.Threshold",
         "the same scores, with the cut-off tuned for the rules",
         use="audit",
-        retrains=False,
         plan_rank={_YES_OR_NO: 1},
         advice_rank=1,
         suits={"measurement": 3, "aggregation": 3},
-        combine_rank=1,
-        # One common cut-off has already been tuned for every candidate.
-        combine_use="decision",
     ),
     "constrained": MethodInfo(
         "thresholds.Constrained",
@@ -82,16 +70,14 @@ METHODS: dict[str, MethodInfo] = {
         plan_rank={_YES_OR_NO: 2},
         advice_rank=3,
         suits={"measurement": 1, "aggregation": 1, "leak": 1},
-        combine_rank=3,
     ),
     "resample": MethodInfo(
         "reweighting.Resample",
         "retrained on rows repeated or dropped to even the groups' outcomes",
         plan_rank={_YES_OR_NO: 3},
-        gives_way=(_YES_OR_NO,),
+        in_reserve=True,
         advice_rank=4,
         suits={"historical": 3, "representation": 1},
-        combine_rank=5,
     ),
     "reweight": MethodInfo(
         "reweighting.Reweight",
@@ -99,7 +85,6 @@ METHODS: dict[str, MethodInfo] = {
         remedy_for="historical",
         advice_rank=2,
         suits={"historical": 1, "representation": 2},
-        combine_rank=6,
     ),
     "relabel": MethodInfo(
         "reweighting.Relabel",
@@ -154,23 +139,20 @@ METHODS: dict[str, MethodInfo] = {
         plan_rank={_NUMERIC: 3},
         advice_rank=5,
         suits={"measurement": 2, "leak": 3},
-        combine_rank=4,
     ),
     "adversarial": MethodInfo(
         "networks.Adversarial",
         "a network, trained so that the group cannot be told from it",
         _BOTH,
         plan_rank={_YES_OR_NO: 4, _NUMERIC: 4},
-        gives_way=(_YES_OR_NO,),
+        in_reserve=True,
         advice_rank=6,
         suits={"aggregation": 2, "leak": 2},
-        combine_rank=7,
     ),
     "inferred_threshold": MethodInfo(
         "thresholds.InferredThreshold",
         "the same scores, with cut-offs for groups inferred from the features",
         use="decision",
-        retrains=False,
         keeps_monotone=False,
     ),
     "quantile": MethodInfo(
@@ -179,9 +161,7 @@ METHODS: dict[str, MethodInfo] = {
         (_NUMERIC,),
         use="decision",
         reads_groups=True,
-        retrains=False,
         plan_rank={_NUMERIC: 1},
-        combine_rank=2,
     ),
     "drop_feature": MethodInfo(
         "variants.DropFeature", "retrained", _BOTH, use="audit", planned_for_examiners=True
@@ -214,26 +194,13 @@ def remedies_for(source: Sign) -> list[str]:
     return [name for name, info in METHODS.items() if info.remedy_for == source]
 
 
-def allows(use: AttributeUse, needed: AttributeUse) -> bool:
-    """Return whether a policy's `attribute_use` goes at least as far as the one needed."""
-    return get_args(AttributeUse).index(use) >= get_args(AttributeUse).index(needed)
-
-
-def objection(method: str, use: AttributeUse, kind: DecisionKind) -> Statement | None:
-    """Return why a method cannot serve under this `attribute_use` and kind of decision, or None if it can."""
-    info = METHODS.get(method, MethodInfo(method))
-    if kind not in info.kinds:
-        return statement("method_not_for_label", method=method, kind=kind.value)
-    if not allows(use, info.use):
-        return statement("method_needs_use", method=method, use=info.use)
-    return None
-
-
 def obstacle(method: str, policy: Policy) -> Statement | None:
     """Return why this policy cannot use a method of the catalog, or None if it can."""
-    info = METHODS[method]
-    if why := objection(method, policy.mitigation.attribute_use, policy.kind):
-        return why
+    info = METHODS.get(method, MethodInfo(method))
+    if policy.kind not in info.kinds:
+        return statement("method_not_for_label", method=method, kind=policy.kind.value)
+    if not policy.usable_in(info.use):
+        return statement("method_needs_use", method=method, use=info.use)
     if info.reads_groups and not groups_are_measured(policy):
         return statement("method_needs_groups", method=method)
     if policy.model.monotone and not info.keeps_monotone:

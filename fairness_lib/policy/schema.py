@@ -11,7 +11,7 @@ from fairness_lib.policy.metrics import METRICS, DecisionKind
 from fairness_lib.policy.operations import MLflow, Monitor, Notify, Schedule, Trigger
 from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.section import PolicyRecord, PolicyTable, Several, later_key
-from fairness_lib.policy.training import Checks, Gate, Mitigation, Model, Reasons
+from fairness_lib.policy.training import AttributeUse, Checks, Gate, Mitigation, Model, Reasons
 from fairness_lib.text import match_key, without_secrets
 
 NAME_PATTERN = r"^\w[\w .-]{0,99}$"
@@ -79,9 +79,14 @@ class Policy(PolicyTable):
                 f"data.bands cuts {idle[0]!r}, but no rule is given or within it. An attribute takes cut_at"
             )
         listed = set(map(match_key, self.data.features or ()))
+        for name in () if isinstance(uses := self.mitigation.attribute_use, str) else uses:
+            if name not in self.sensitive:
+                raise ValueError(f"mitigation.attribute_use names {name!r}, which is not under [sensitive]")
         for name, attribute in self.sensitive.items():
-            if attribute.feature and self.mitigation.attribute_use != "decision":
-                raise ValueError(f'sensitive.{name}.feature needs mitigation.attribute_use = "decision"')
+            if attribute.feature and not self.mitigation.allows(name, "decision"):
+                raise ValueError(
+                    f'sensitive.{name}.feature needs mitigation.attribute_use.{name} = "decision"'
+                )
             if match_key(self.column_of(name)) in listed and not attribute.feature:
                 raise ValueError(f"{name!r} is sensitive, so it is a feature only with feature = true")
             if attribute.random_sample and match_key(attribute.random_sample) in listed:
@@ -198,6 +203,11 @@ class Policy(PolicyTable):
     def trains(self) -> bool:
         """Whether a run trains anything. A fitted model with no search is only judged."""
         return self.mitigation.budget > 0
+
+    def usable_in(self, use: AttributeUse) -> list[str]:
+        """Return the rules' attributes that may be put to this use."""
+        names = dict.fromkeys(name for rule in self.rule for name in rule.by)
+        return [name for name in names if self.mitigation.allows(name, use)]
 
     @property
     def draws_a_share(self) -> bool:

@@ -1,7 +1,7 @@
 """The tables that steer training and its gate: [model], [mitigation], [reasons], [checks] and [gate]."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -28,6 +28,7 @@ IDENTITY_NEEDED: dict[Strength, str] = {
     "signed": "someone who signs with a pinned key",
 }
 AttributeUse = Literal["audit", "training", "decision"]
+_USES = get_args(AttributeUse)
 HighScore = Literal["favourable", "unfavourable"]
 Positive = Annotated[Number, Field(gt=0)]
 # A figure for each level but the worst. One alone is written, and recorded, as a number.
@@ -136,10 +137,19 @@ class Model(PolicyTable):
 
 
 class Mitigation(PolicyTable):
-    attribute_use: AttributeUse = "training"
+    # One word for all attributes, or a word for each. One that is not named has the default.
+    attribute_use: AttributeUse | dict[str, AttributeUse] = "training"
     methods: Several[str] | None = None
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)
     budget: Annotated[int, Field(ge=0, le=1000)] = 24
+
+    def use_of(self, attribute: str) -> AttributeUse:
+        use = self.attribute_use
+        return use if isinstance(use, str) else use.get(attribute, "training")
+
+    def allows(self, attribute: str, needed: AttributeUse) -> bool:
+        """Return whether an attribute's use goes at least as far as the one needed."""
+        return _USES.index(self.use_of(attribute)) >= _USES.index(needed)
 
 
 class Checks(PolicyTable):

@@ -16,6 +16,7 @@ class Tuning(TypedDict, total=False):
     depth: int
     trees: int
     rate: float
+    linear: float
 
 
 class BaselineRecord(TypedDict):
@@ -26,8 +27,6 @@ class CandidateRecord(TypedDict):
     """One candidate, on development rows. A method that could not be fitted has null figures."""
 
     method: str
-    # Where one method was applied on top of another: the two, in that order.
-    combines: NotRequired[list[str]]
     strength: float | None
     settings: MethodSettings
     objective: float | None
@@ -56,16 +55,14 @@ class Attempt(TypedDict):
     """What one method gave. Its own choice is the first candidate."""
 
     candidates: list[CandidateRecord]
-    frontier: list[FrontierPoint]
-    # Whether it needs no second method on top. Absent where it could not be fitted.
-    enough: NotRequired[bool]
 
 
 class Assessment(Attempt):
-    """The baseline as a candidate. Mitigation is tried unless it is `likely` to pass."""
+    """The baseline as a candidate. Mitigation is tried unless it is `likely` to pass, or no model can."""
 
     audit: AuditRecord
     likely: bool
+    blocked: bool
     objective: str
 
 
@@ -81,15 +78,18 @@ class Alternative(TypedDict):
     selection_rate: float | None
     unfavourable_among_selected: float | None
     gaps: list[float | None]
+    # By figure, with "rule_1" for the first of the gaps.
+    intervals: NotRequired[dict[str, list[float | None]]]
     publishable: bool
     chosen: bool
     reason: Text
 
 
 class Alternatives(TypedDict):
-    """The baseline and every alternative, on the same development rows and at the same selection rate."""
+    """The baseline and every alternative, on the same development rows."""
 
     rows: int
+    # The share that all must select, if there is one.
     selection_rate: float | None
     models: list[Alternative]
 
@@ -129,6 +129,8 @@ class Choice(TypedDict):
     candidates: list[CandidateRecord]
     frontier: list[FrontierPoint]
     objective: str
+    # Whether a pass is likely enough that no further round of methods is needed.
+    enough: bool
     # Absent where no method was tried.
     alternatives: NotRequired[Alternatives]
     # Until the fixed-sequence test, the frozen path; after it, what the test rows made of that.

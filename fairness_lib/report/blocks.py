@@ -113,13 +113,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Frontier:
-    """A plot of each candidate's objective against its gap. `references` are those not publishable."""
+    """A plot of each candidate's objective against its gap."""
 
     x_axis: str
     y_axis: str
     tried: list[Point]
-    references: list[Point]
-    edge: list[Point]
     chosen: Point
     limit: float
     limit_is_floor: bool

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fairness_lib.policy.rule import Rule
 from fairness_lib.records.evaluation import SweepPoint
-from fairness_lib.report.blocks import Bars, Curves, Frontier, Plot, Point, Ranges, Trend
+from fairness_lib.report.blocks import Bars, Curves, Frontier, Plot, Ranges, Trend
 from fairness_lib.text import printable
 
 # Okabe and Ito's palette. Shape tells the series apart as well, for black-and-white print.
@@ -169,14 +169,11 @@ def _bars(axes: Axes, plot: Bars) -> None:
 
 
 def _frontier(axes: Axes, plot: Frontier) -> None:
-    def coordinates(points: list[Point]) -> tuple[list[float], list[float]]:
-        return [point.x for point in points], [point.y for point in points]
-
-    axes.plot(*coordinates(plot.edge), color=BLUE, linewidth=1, label="Best trade-offs")
-    axes.plot(*coordinates(plot.tried), "o", color=BLUE, markersize=4, clip_on=False, label="Candidate")
-    if plot.references:
-        axes.plot(*coordinates(plot.references), "x:", color=GREY, markersize=4, label="Not publishable")
-    star = coordinates([plot.chosen])
+    tried, star = (
+        ([point.x for point in plot.tried], [point.y for point in plot.tried]),
+        (plot.chosen.x, plot.chosen.y),
+    )
+    axes.plot(*tried, "o", color=BLUE, markersize=4, clip_on=False, label="Candidate")
     axes.plot(*star, "*", color=ORANGE, markeredgecolor=INK, markersize=15, clip_on=False, label="Chosen")
     _limit(axes, plot.limit, plot.limit_is_floor)
     axes.set_xlabel(_fit(plot.x_axis, 48), fontsize=9)

@@ -108,14 +108,13 @@ def _description(run: TrainedRun) -> list[str]:
         what = f"It was {origin_of(fitted)}, and is unchanged."
     else:
         what = f"It is an alternative to a model {origin_of(fitted)}, found by {method}."
-    use = (
-        f"may be used {_USES[policy.mitigation.attribute_use]}"
-        if policy.trains
-        else "were used to measure it"
-    )
+    by_use: dict[str, list[str]] = {}
+    for name in policy.sensitive:
+        use = f"may be used {_USES[policy.mitigation.use_of(name)]}"
+        by_use.setdefault(use if policy.trains else "were used to measure it", []).append(name)
     return [
         what,
-        f"Sensitive attributes ({some(list(policy.sensitive), 40)}) {use}.",
+        *(f"Sensitive attributes ({some(names, 40)}) {use}." for use, names in by_use.items()),
         "The evidence holds for people like those in its data. It has not been tried on others.",
     ]
 

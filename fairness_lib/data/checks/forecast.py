@@ -34,6 +34,8 @@ HEADROOM = 4
 # of the limit, since fixed-sequence testing must stop that far inside. That takes this many times the rows
 # of a fair model.
 ENOUGH_TO_TRAIN, NARROW = 50_000, 32
+# An alternative to a fitted model learns from its scores, which are far less noisy than labels.
+ENOUGH_TO_IMITATE = 10_000
 
 
 @dataclass
@@ -130,7 +132,8 @@ def plan_test_share(population: Tallies, rows: int, policy: Policy) -> PlannedSh
     if not rows or not (finite := [each for each in needs if 0 < each[0] < math.inf]):
         return PlannedShare(USUAL_TEST_SHARE, statement("share_cannot_help"))
     needed, rule = max(finite, key=lambda each: each[0])
-    spare = min(rows - ENOUGH_TO_TRAIN, needed * NARROW / HEADROOM)
+    enough = ENOUGH_TO_IMITATE if policy.model.made_elsewhere else ENOUGH_TO_TRAIN
+    spare = min(rows - enough, needed * NARROW / HEADROOM)
     share = min(max(math.ceil(STEPS * max(needed, spare) / rows) / STEPS, USUAL_TEST_SHARE), MOST_TESTED)
     bound = {USUAL_TEST_SHARE: "least", MOST_TESTED: "most"}.get(share)
     spared = spare > max(needed, USUAL_TEST_SHARE * rows)

@@ -152,8 +152,12 @@ class Quantile(Method):
         return train
 
     def search(self, problem: Problem, tries: int) -> list[Candidate]:
-        base, forecast = problem.base, Forecast(problem, problem.base.measured)
-        own, groups, size = forecast.base_margins[:, None], forecast.sample.groups, problem.sample.group_count
+        base, forecast = problem.baseline, Forecast(problem, problem.baseline.measured)
+        own, groups, size = (
+            forecast.baseline_margins[:, None],
+            forecast.sample.groups,
+            problem.sample.group_count,
+        )
         moves = (toward_barycentre(own, groups, size, 1, PREDICTION_KNOTS).apply(own, groups) - own)[:, 0]
         shares = np.linspace(0, 1, 26) if self.strength is None else np.array([self.strength])
         swept = sweep(forecast, own[:, 0], moves, shares)

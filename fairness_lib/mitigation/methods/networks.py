@@ -135,7 +135,7 @@ class Adversarial(WithLossTerm):
 
     def evidence(self, candidate: Candidate) -> MethodSettings:
         groups = candidate.forecast.sample.divisions()[0].groups
-        scores = {"before": candidate.forecast.base_margins, "after": candidate.margins}
+        scores = {"before": candidate.forecast.baseline_margins, "after": candidate.margins}
         return {"fresh_adversary_auc": {when: _fresh_auc(own, groups) for when, own in scores.items()}}
 
 

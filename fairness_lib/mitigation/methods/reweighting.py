@@ -45,7 +45,7 @@ class Reweight(Method):
     """
 
     name = "reweight"
-    first = 1.5
+    first = 2.0
 
     def trainer(self, problem: Problem, strength: float) -> Train:
         return lambda rows: problem.learner.fit(weighted(rows, cell_factors(rows, strength)))
@@ -108,7 +108,7 @@ class Resample(Method):
     how: Literal["both", "over", "under", "smote"] = "both"
 
     name = "resample"
-    first = 1.5
+    first = 2.0
 
     def trainer(self, problem: Problem, strength: float) -> Train:
         return lambda rows: problem.learner.fit(self._resampled(rows, strength, problem.seed))

@@ -1,4 +1,4 @@
-"""The methods that solve for a cut-off or a price for each group, from the base model's scores."""
+"""The methods that solve for a cut-off or a price for each group, from the baseline's scores."""
 
 from dataclasses import dataclass, replace
 
@@ -15,14 +15,17 @@ from fairness_lib.mitigation.search.solvers import WHOLE, best_offsets, group_cu
 from fairness_lib.models.decider import Cutoffs, group_chances
 from fairness_lib.models.scorer import Scorer, expit
 from fairness_lib.models.training.boosting import Boosting
-from fairness_lib.models.training.calibration import advantages, best_cutoff
+from fairness_lib.models.training.calibration import advantages, best_cutoff, fit_curve, recalibrated
+from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import Sample, Train
-from fairness_lib.policy.methods import REFERENCE, groups_are_measured
+from fairness_lib.policy.methods import groups_are_measured
 from fairness_lib.policy.metrics import DecisionKind
-from fairness_lib.statements import statement
+from fairness_lib.policy.training import AttributeUse
 
 # The models that guess a person's group tell so many groups apart, and learn from so many rows.
 MOST_GROUPS, MOST_ROWS = 12, 60_000
+# What learns from a fitted model. It is small, since the price on a group is a noisy thing to learn.
+PUPIL = Boosting(depth=3, trees=60, rate=0.1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -58,13 +61,17 @@ class Threshold(Method):
     name = "threshold"
     sets_by_group = True
 
+    def use(self, problem: Problem) -> AttributeUse:
+        policy = problem.policy
+        by_group = self.by_group and policy.usable_in("decision") and groups_are_measured(policy)
+        return "decision" if by_group else "audit"
+
     def search(self, problem: Problem, tries: int) -> list[Candidate]:
-        forecast, policy = _for_cutoffs(problem), problem.policy
-        if self.by_group and policy.mitigation.attribute_use == "decision" and groups_are_measured(policy):
+        forecast = _for_cutoffs(problem)
+        if self.use(problem) == "decision":
             return [group_cutoffs(forecast, self.name)]
-        margins = forecast.base_margins
-        common = sweep(forecast, margins, 0 * margins, WHOLE).candidate(self.name, problem.base)
-        return [common, replace(group_cutoffs(forecast, REFERENCE), barred=statement("for_reference"))]
+        margins = forecast.baseline_margins
+        return [sweep(forecast, margins, 0 * margins, WHOLE).candidate(self.name, problem.baseline)]
 
 
 class InferredThreshold(Method):
@@ -101,13 +108,13 @@ class InferredThreshold(Method):
             chances[folds == fold] = group_chances(guessers, forecast.sample.matrix[folds == fold])
         if problem.all_folds:
             guessers = _fit_guessers(problem.sample, size, problem.seed)
-        margins = forecast.base_margins
+        margins = forecast.baseline_margins
         common = best_cutoff(margins, forecast.sample, problem.objective)
         moves = best_offsets(forecast, margins - common, chances)
         swept = sweep(forecast, margins, -chances @ moves)
         edges = swept.cutoff + swept.share * moves
         cutoffs = Cutoffs(as_score(swept.cutoff), dict(enumerate(expit(edges).tolist())), guessers)
-        return [replace(swept.candidate(self.name, problem.base), cutoffs=cutoffs, edges=chances @ edges)]
+        return [replace(swept.candidate(self.name, problem.baseline), cutoffs=cutoffs, edges=chances @ edges)]
 
 
 class Constrained(Method):
@@ -116,7 +123,7 @@ class Constrained(Method):
     It needs `rules`, and ends in one deterministic model. The strength scales the prices, which are
     Lagrange multipliers. The reduction of Agarwal et al. finds them by dozens of refits. Here they are
     solved on a stand-in for the refit, a row's expected gain less its expected price, so one refit is
-    usually enough.
+    usually enough. Beside a fitted model, the refit learns from that model's chances in place of the labels.
 
     `Method` documents the parameters that all methods share.
 
@@ -135,7 +142,7 @@ class Constrained(Method):
     """
 
     name = "constrained"
-    strongest = 3.0
+    first = 2.0
 
     def trainer(self, problem: Problem, strength: float) -> Train:
         if not problem.has_baseline:
@@ -144,21 +151,42 @@ class Constrained(Method):
         first, *others = (strength * prices for prices in problem.once(_solve_prices))
         gains = [np.array([fp - tn, tp - fn]) - first, *(-prices for prices in others)]
 
-        def train(sample: Sample) -> Scorer:
-            own, labels = np.zeros(len(sample)), sample.labels.astype(np.intp)
-            for table, division in zip(gains, sample.divisions(), strict=True):
-                own += table[np.where(division.groups < len(table) - 1, division.groups, -1), labels]
+        def worth(sample: Sample, chances: Array) -> Array:
+            """Return what a favourable decision is worth for each row, given its chance of that label."""
+            by_label = sum(
+                table[np.where(division.groups < len(table) - 1, division.groups, -1)]
+                for table, division in zip(gains, sample.divisions(), strict=True)
+            )
+            return (by_label * np.column_stack([1 - chances, chances])).sum(1)
+
+        def from_labels(sample: Sample) -> Scorer:
+            own = worth(sample, sample.labels)
             weights = sample.weights * np.maximum(np.abs(own), 1e-3 * np.abs(gains[0]).mean())
             return problem.learner.fit(replace(sample, labels=(own > 0).astype(float), weights=weights))
 
-        return train
+        # A baseline of our own has seen every fold's labels, and would pass them on to its pupil.
+        if not (problem.fitted_cutoffs and isinstance(problem.learner, Boosting | Linear)):
+            return from_labels
+        teacher = recalibrated(problem.baseline, curve := fit_curve(problem.baseline.margins, problem.sample))
+        edge = float(expit(curve(np.array(problem.baseline_cutoff))).clip(0.01, 0.99))
+        # Near the cut-off, the pupil's margins then move as log-odds do.
+        scale = 1 / ((tp - fn + tn - fp) * edge * (1 - edge))
+        pupil = (
+            replace(PUPIL, seed=problem.seed) if isinstance(problem.learner, Boosting) else problem.learner
+        )
+
+        def from_chances(sample: Sample) -> Scorer:
+            own = worth(sample, expit(teacher.build().margin(sample.matrix, sample.groups)))
+            return pupil.fit(replace(sample, labels=scale * own, kind=DecisionKind.NUMERIC))
+
+        return from_chances
 
 
 def _for_cutoffs(problem: Problem) -> Forecast:
-    """Return the forecast by which the base model's cut-offs are tuned, if the policy leaves them free."""
+    """Return the forecast by which the baseline's cut-offs are tuned, if the policy leaves them free."""
     if problem.objective.cutoff is not None:
         raise ValueError("the policy fixes the cut-off.")
-    return Forecast(problem, problem.base.measured)
+    return Forecast(problem, problem.baseline.measured)
 
 
 def _solve_prices(problem: Problem) -> list[Array]:
@@ -166,10 +194,10 @@ def _solve_prices(problem: Problem) -> list[Array]:
 
     A table's last row is for unknown groups. A row pays the sum of its prices.
     """
-    forecast = Forecast(problem, problem.base.measured)
+    forecast = Forecast(problem, problem.baseline.measured)
     sample = forecast.sample
     tn, fp, fn, tp = forecast.payoffs
-    gains = advantages(forecast.base_margins, sample, problem.objective) / sample.weights
+    gains = advantages(forecast.baseline_margins, sample, problem.objective) / sample.weights
     favourable = (gains - (fp - tn)) / (tp - fn + tn - fp)
     rates = np.array([[label in over for label in (0, 1)] for over in problem.conditioning], float)
 

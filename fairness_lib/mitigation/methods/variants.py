@@ -17,17 +17,14 @@ from fairness_lib.diagnosis.study import Study
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation.method import Method
 from fairness_lib.mitigation.search.candidate import Candidate
-from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.encodings import Design, learn_design
 from fairness_lib.models.scorer import Masked, mask
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import Learner, Sample, Train
+from fairness_lib.policy.training import AttributeUse
 from fairness_lib.records.search import MethodSettings
-
-# The best of several on a smaller fold owes too much to luck, so it is measured again on every fold.
-SMALL_FOLD = 1000
 
 DEPTHS = (1, 2, 3, 5, 7)
 # A seed draws this share of the rows, since many learners have no other use for one.
@@ -38,7 +35,7 @@ MOST_ROWS = 50_000
 
 
 class Variants(Method):
-    """Trains plain variants of the baseline, as an examiner expects, and measures them on one fold."""
+    """Trains plain variants of the baseline, as an examiner expects, and keeps the best on one fold."""
 
     is_plain = True
 
@@ -47,15 +44,11 @@ class Variants(Method):
         raise NotImplementedError
 
     def search(self, problem: Problem, tries: int) -> list[Candidate]:
-        forecast = Forecast(problem, np.flatnonzero(problem.development.folds == 0))
+        forecast = self.on_first_fold(problem)
         probes = [self.probe(forecast, train, settings=own) for own, train in self.variants(problem, tries)]
         if not probes:
             raise InputError("the policy leaves it nothing to vary.")
-        probes.sort(key=lambda each: (each.candidate.vetted().barred is not None, -each.candidate.merit))
-        best, *others = (each.candidate for each in probes)
-        if problem.all_folds and len(forecast.positions) < SMALL_FOLD:
-            best = self.measured_again(probes[0], all_folds=True)
-        return [best, *others]
+        return self.best_first(probes)
 
 
 class Retune(Variants):
@@ -144,10 +137,13 @@ class DropProxies(Dropping):
     first = 0.7
     ladder = (0.4, 0.9, 0.97)
 
+    def use(self, problem: Problem) -> AttributeUse:
+        return "audit" if self.how == "drop" else "training"
+
     def trainer(self, problem: Problem, strength: float) -> Train:
         if self.how == "drop":
             return super().trainer(problem, strength)
-        if problem.policy.mitigation.attribute_use == "audit":
+        if not problem.policy.usable_in("training"):
             raise ValueError('shrinking shapes the loss by group, so it needs attribute_use = "training".')
         force, strengths = 10 ** (4 * min(strength, 1.5) - 2), problem.once(_proxy_strengths)
 

@@ -118,7 +118,7 @@ class Unaimed(WithoutGroups):
         warning: Statement | None = statement("may_widen_gap", method=self.name)
         if problem.has_groups:
             before = forecast.audit(forecast.baseline_margins, problem.baseline_cutoff)
-            warning = self._widening(forecast, before, found.audit(), "development")
+            warning = self._widening(forecast, before, found.audit, "development")
         return [replace(found, settings={"warning": warning}) if warning else found]
 
     def fit(self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None) -> Self:

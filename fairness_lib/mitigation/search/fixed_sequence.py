@@ -1,31 +1,29 @@
-"""Plans the fixed-sequence test, and makes the candidate at which it stops the choice.
+"""Plans the fixed-sequence test.
 
 Its candidates lie on a path from the baseline through one method's model. Only development rows shape them,
 and the test's power is simulated from those rows too. `evaluation` makes the test itself.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import z_of
-from fairness_lib.mitigation.search.candidate import StoredCandidate, stored_candidates, with_stopping_point
-from fairness_lib.mitigation.search.forecast import Forecast, limits_pairs
+from fairness_lib.mitigation.search.candidate import Measured
+from fairness_lib.mitigation.search.chances import limits_pairs
+from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
-from fairness_lib.models.decider import Decider
-from fairness_lib.models.path import CandidatePath, before_recalibration
-from fairness_lib.models.scorer import Blend, Recalibrated, logit
-from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
+from fairness_lib.models.scorer import logit
+from fairness_lib.models.training.calibration import cutoffs_at
 from fairness_lib.policy.schema import Policy
-from fairness_lib.records.audit import WalkRecord
-from fairness_lib.records.output import Files, Output
-from fairness_lib.records.search import Attempt, CandidateRecord, Choice, PairName, PathRecord
-from fairness_lib.statements import statement
+from fairness_lib.records.search import PairName, PathRecord
 
-# Candidates from the baseline to the method's model. The path goes on to twice that distance.
+# Candidates from the baseline to the method's model. The path goes on to twice that distance, or until the
+# baseline has no share left.
 STEPS = 24
 FURTHEST = 2.0
 # Candidates are spaced on a grid that is this many times finer, by so many rows.
@@ -49,34 +47,31 @@ UNPROVED, EXTENDABLE = 0.5, 0.9
 class MeasuredPath:
     """The baseline's and a method's margins and cut-offs, on the development rows that measured both."""
 
-    method: str
+    own: Measured
     forecast: Forecast
     margins: tuple[Array, Array]
     edges: tuple[float, Array]
-    furthest: float
-    # The retrained model's share in the method's own, where that is a blend of it with the baseline.
-    blend: float | None
 
     @classmethod
-    def of(cls, problem: Problem, attempt: Output[Attempt]) -> "MeasuredPath":
-        own, model = stored_candidates(attempt)[0], Decider.load(attempt.files)
-        rows, raw = np.flatnonzero(~np.isnan(own.edges)), before_recalibration(model)
-        margins, edges = own.margins[rows], own.edges[rows]
-        if raw is not model:
-            assert isinstance(model.scorer, Recalibrated)
-            margins, edges = model.scorer.curve.inverse(margins), model.scorer.curve.inverse(edges)
-        forecast, furthest = Forecast(problem, rows), FURTHEST
-        # A second method's blend is with the first one's model, and not with the baseline.
-        blend = (
-            raw.scorer.shares[1] if isinstance(raw.scorer, Blend) and "combines" not in own.record else None
-        )
-        if problem.sample.monotone and not np.array_equal(forecast.baseline_margins, margins):
-            # Further on, the baseline would count negatively.
-            furthest = min(FURTHEST, 1 / (blend or 1))
-        fitted = problem.fitted_cutoffs
+    def of(cls, problem: Problem, own: Measured) -> "MeasuredPath":
+        forecast, fitted = Forecast(problem, own.rows), problem.fitted_cutoffs
         start = float(logit(np.array(fitted.common))) if fitted else problem.baseline_cutoff
-        ends = (forecast.baseline_margins, margins), (start, edges)
-        return cls(own.record["method"], forecast, *ends, furthest, blend)
+        return cls(
+            own, forecast, (forecast.baseline_margins, own.margins[own.rows]), (start, own.edges[own.rows])
+        )
+
+    def candidate(self, distance: float, offset: float) -> Measured:
+        """Return the candidate at this distance, whose cut-offs are moved by `offset`."""
+        own, record = self.own, self.own.record
+        if distance == 1:
+            return own
+        margins, edges = own.margins.copy(), own.edges.copy()
+        margins[own.rows], edges[own.rows] = self.margins_at(distance), self.edges_at(distance) + offset
+        if self.rescores:
+            # A blend with the baseline reads every feature again.
+            blended = {"blend": min(distance * (own.blend or 1), 1.0), "dropped": []}
+            record = {**record, "settings": record["settings"] | blended}
+        return Measured(record, margins, edges)
 
     @property
     def rescores(self) -> bool:
@@ -85,8 +80,10 @@ class MeasuredPath:
     @cached_property
     def distances(self) -> Array:
         """How far along each candidate is. Candidate `STEPS`, at 1, is the method's own model."""
-        beyond = int((self.furthest - 1) * STEPS + 1e-9)
-        return np.r_[0, self._spaced(0, 1, STEPS), self._spaced(1, self.furthest, beyond)]
+        furthest = min(FURTHEST, 1 / (self.own.blend or 1)) if self.rescores else FURTHEST
+        return np.r_[
+            0, self._spaced(0, 1, STEPS), self._spaced(1, furthest, int((furthest - 1) * STEPS + 1e-9))
+        ]
 
     def _spaced(self, start: float, end: float, count: int) -> Array:
         """Return distances after `start` and up to `end`, between which about equally many decisions change.
@@ -172,24 +169,32 @@ class SequencePlan:
     # The least possible where it was not simulated.
     worth: float = -np.inf
 
-    def frozen(self) -> PathRecord:
-        """Return what is fixed before any test row is read."""
-        path, steps = self.path, slice(self.first, self.last + 1)
+    def frozen(self, may_win: Callable[[float, float], bool]) -> PathRecord | None:
+        """Return what is fixed before any test row is read; None if no candidate may win.
+
+        `may_win` is asked of each candidate's distance and offset, and the others are left out.
+        """
+        path = self.path
+        steps = [
+            at for at in range(self.first, self.last + 1) if may_win(path.distances[at], path.offsets[at])
+        ]
+        if not steps:
+            return None
         record: PathRecord = {
-            "method": path.method,
+            "method": path.own.record["method"],
             "rescores": path.rescores,
-            "blend": path.blend,
+            "blend": path.own.blend,
             "corrections": path.distances[steps].tolist(),
             "offsets": path.offsets[steps].tolist(),
-            "fallback": self.fallback - self.first,
+            "fallback": int(np.abs(np.subtract(steps, self.fallback)).argmin()),
             "closing": self.closing,
         }
         if path.forecast.steps > 1:
-            record["drops"] = list(map(path.drops, range(self.first, self.last + 1)))
+            record["drops"] = list(map(path.drops, steps))
         return record
 
 
-def plan_for(problem: Problem, attempt: Output[Attempt]) -> SequencePlan | None:
+def plan_for(problem: Problem, own: Measured) -> SequencePlan | None:
     """Return the best test along this method's path, or None if there is none to make.
 
     Where power cannot be simulated, or the best plan is unlikely to pass with no later analysis to come, the
@@ -197,7 +202,7 @@ def plan_for(problem: Problem, attempt: Output[Attempt]) -> SequencePlan | None:
     """
     if problem.not_monotone:
         return None
-    path = MeasuredPath.of(problem, attempt)
+    path = MeasuredPath.of(problem, own)
     if path.forecast.blocked or np.array_equal(path.outcomes[0], path.outcomes[STEPS]):
         return None
     back = SequencePlan(path, int(np.argmax(path.objectives[: STEPS + 1])), STEPS, STEPS)
@@ -208,33 +213,6 @@ def plan_for(problem: Problem, attempt: Output[Attempt]) -> SequencePlan | None:
     plan = _best_plan(path)
     aims = plan.power >= WORTH_AIMING or problem.policy.gate.max_looks > 1
     return plan if aims else replace(back, worth=plan.worth)
-
-
-def finish(
-    problem: Problem, choice: Output[Choice], baseline: Files, path: CandidatePath, tested: WalkRecord
-) -> Output[Choice]:
-    """Return the choice with the candidate at which the test stopped as its model, and as an alternative."""
-    record: Choice = {**choice.record, "walk": tested}
-    del record["path"]
-    if (distance := tested["correction"]) == 1:
-        return Output(record, files=choice.files)
-    step = path.record["corrections"].index(distance)
-    winner = next(each for each in record["candidates"] if each["chosen"])
-    attempt: Attempt = {"candidates": [winner], "frontier": []}
-    measured = MeasuredPath.of(problem, Output(attempt, choice.tables, choice.files))
-    margins, edges = np.full((2, len(problem.sample)), np.nan)
-    margins[measured.forecast.positions] = measured.margins_at(distance)
-    edges[measured.forecast.positions] = measured.edges_at(distance) + path.record["offsets"][step]
-    shared = Forecast(problem, np.flatnonzero(choice.tables["shared"]["shared"]))
-    stopped = StoredCandidate(winner, margins, edges)
-    record["alternatives"] = with_stopping_point(shared, record["alternatives"], stopped, distance)
-    if not distance:
-        return Output(_for_the_baseline(record), files=baseline)
-    model = path.model(step)
-    if model.cutoffs and measured.rescores and not problem.reads_scores and not model.cutoffs.guessers:
-        curve = fit_curve(margins, problem.sample)
-        model = replace(model, scorer=Recalibrated(model.scorer, curve), cutoffs=model.cutoffs.mapped(curve))
-    return Output(record, files=model.to_files())
 
 
 def _best_plan(path: MeasuredPath) -> SequencePlan:
@@ -323,10 +301,15 @@ def _excess(forecast: Forecast, cells: Array, z: float) -> Array:
 
 def _pair_names(forecast: Forecast) -> Iterator[PairName]:
     for number, each in forecast.rate_rules:
-        groups = each.coverage.groups
-        for rate in each.rule.rates:
-            for high, low in np.argwhere(each.coverage.pairs):
-                yield {"rule": number, "rate": rate, "high": list(groups[high]), "low": list(groups[low])}
+        layout = each.layout
+        pairs = zip(layout.high[layout.main], layout.low[layout.main], strict=True)
+        for rate, (high, low) in product(each.rule.rates, pairs):
+            yield {
+                "rule": number,
+                "rate": rate,
+                "high": list(layout.groups[high]),
+                "low": list(layout.groups[low]),
+            }
 
 
 def _gains(path: MeasuredPath, cells: Array) -> Array:
@@ -340,15 +323,3 @@ def _gains(path: MeasuredPath, cells: Array) -> Array:
         for step, distance in enumerate(path.distances)
     ]
     return np.where(~forecast.collapsed(outlook) & sound, np.maximum(kept, 1e-3), 0)
-
-
-def _for_the_baseline(choice: Choice) -> Choice:
-    """Return the choice with the baseline chosen in place of the method."""
-    why = statement("sequence_ended_at_baseline")
-    candidates: list[CandidateRecord] = [
-        {**each, "chosen": each["method"] == "baseline", "reason": why}
-        if each["chosen"] or each["method"] == "baseline"
-        else each
-        for each in choice["candidates"]
-    ]
-    return {**choice, "chosen": "baseline", "reason": why, "candidates": candidates}

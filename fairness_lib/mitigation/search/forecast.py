@@ -1,31 +1,28 @@
 """Forecasts the final audit from development rows, and ranks candidates by it.
 
-A rule's chance of passing comes from its development figures and the noise of both samples. With
-levels, every rule on rates must hold at each of them, and the objective is that of the best.
+With levels, every rule on rates must hold at each of them, and the objective is that of the best.
 """
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from fairness_lib.arrays import Array
-from fairness_lib.audit.comparisons import Comparison, Coverage, compare, coverages, excess_limit, row_places
+from fairness_lib.audit.comparisons import compare, coverages, excess_limit, row_places
 from fairness_lib.audit.counts import count_rows, layout_of
 from fairness_lib.audit.evidence import Evidence
-from fairness_lib.audit.intervals import wilson, z_of
+from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.scores import auc
 from fairness_lib.audit.verdict import judge_comparisons
-from fairness_lib.mitigation.planning import tests_in_sequence
+from fairness_lib.mitigation.search.chances import Chances, RateLayout, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.calibration import drops_of
 from fairness_lib.policy.metrics import ROUNDING
-from fairness_lib.policy.rule import Rule
 from fairness_lib.policy.steps import steps_of
 from fairness_lib.records.audit import AuditRecord
 
@@ -39,18 +36,6 @@ LABELS = NO_LABEL + 1
 ONE_FOLD_CAUTION = 3
 # The search spends this share of `max_auc_loss`, since the loss on the test rows will differ a little.
 AUC_ROOM = 0.9
-# A monotone path cannot go beyond its model, and the fixed-sequence test wins back what a stronger model
-# gives up. So gain then counts for less.
-MONOTONE_GAIN = 0.2
-
-
-@dataclass(frozen=True)
-class Chances:
-    """One rule's gap (or 1 − ratio), and its log chances of a pass and of being within the limit."""
-
-    gap: Array
-    passing: Array
-    within: Array
 
 
 @dataclass(frozen=True)
@@ -97,7 +82,6 @@ class Forecast:
         self.problem, self.positions, self.rules = problem, positions, problem.policy.rule
         self.sample, self.rows = problem.sample.take(positions), problem.rows.take(positions)
         self.baseline_margins = problem.baseline.margins[positions]
-        self.base_margins = problem.base.margins[positions]
         self._baseline_outcomes = self.sample.outcomes(self.baseline_margins, problem.baseline_cutoff)
         self.steps = len(problem.objective.lower) + 1
         self.standard = problem.policy.gate.standard()
@@ -129,14 +113,15 @@ class Forecast:
         ratio = self.problem.test_rows / as_if
         for number, (rule, place) in enumerate(zip(self.rules, places, strict=True)):
             tally, population = self.tallies[layout_of(rule)], self.problem.population[layout_of(rule)]
-            worth = divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(place)
-            every_place = np.arange(len(tally.strata) * len(tally.groups)).reshape(-1, len(tally.groups), 1)
-            for _, layers, coverage in coverages(rule, tally, population, self.standard):
-                self.blocked |= bool(coverage.doubts)
-                if rule.rates:
-                    members = (every_place[layers] == place[first]).astype(float)
-                    own = RateRule(rule, coverage, members, worth[layers], ratio, self.z, caution)
-                    self.rate_rules.append((number, own))
+            strata = list(coverages(rule, tally, population, self.standard))
+            # Group probabilities alone prove nothing.
+            self.blocked |= tally.estimated and not tally.has_random_sample
+            self.blocked |= any(coverage.doubts for *_, coverage in strata)
+            if rule.rates:
+                # Estimated groups are worth what the audit's estimate of them is.
+                worth = divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(place)
+                layout = RateLayout.of(strata, place[first], worth)
+                self.rate_rules.append((number, RateRule(rule, layout, ratio, self.z, caution)))
 
     @cached_property
     def slots(self) -> Array:
@@ -188,7 +173,7 @@ class Forecast:
             outlook = self.of_counts(self.cells(selected), level=level)
         ratio, population = self.problem.test_rows / len(rows), self.problem.population
         chances = [
-            (number, _measured_chances(rule, each, ratio, self.z, level=level))
+            (number, measured_chances(rule, each, ratio, self.z, level=level))
             for number, rule in enumerate(self.rules)
             if not rule.rates
             for each in compare(
@@ -230,8 +215,6 @@ class Forecast:
         within, passing = np.clip(within, -1e5, 0), np.minimum(passing, 0)
         assurance = WITHIN_WEIGHT * within + np.logaddexp(0, passing) - np.log(2)
         gain = np.log(np.maximum(share, 1e-3)) + 1e-6 * np.minimum(share, 0)
-        if self.sample.monotone and tests_in_sequence(self.problem.policy):
-            gain = gain * MONOTONE_GAIN
         # One decision for nearly everyone, or a broken rule, wins only where nothing else is left.
         return gain + assurance - np.where(self.collapsed(outlook) | self.broken(outlook).any(-1), 1e6, 0)
 
@@ -299,142 +282,3 @@ class Forecast:
         if not any(rule.info.needs_features for rule in self.rules):
             return None
         return nearest_neighbours(self.sample.schema.decode(self.sample.matrix))
-
-
-@dataclass(frozen=True)
-class Rates:
-    """For each group: a rate, its variance between here and the test, and its distance to each test bound."""
-
-    values: Array
-    variance: Array
-    up: Array
-    down: Array
-
-    def reach(self, ratio: float, high: Array, low: Array) -> Array:
-        """Return how far the test's bound on ratio·high − low lies above that figure, for each pair.
-
-        For a gap this is the audit's interval. For a ratio the audit's has another form, but the two reach
-        the limit together.
-        """
-        return np.hypot(ratio * self.up[..., high], self.down[..., low])
-
-
-@dataclass(frozen=True)
-class RateRule:
-    """A rule on rates, in one stratum. It reads counts indexed [..., atom, cell]."""
-
-    rule: Rule
-    coverage: Coverage
-    members: Array  # [layer, group, atom]
-    # Independent development rows for each unit of weight, and test rows for each of those.
-    worth: Array
-    test_ratio: float
-    z: float
-    # The development figure's variance is multiplied by this.
-    caution: float
-
-    def rates(self, name: str, cells: Array) -> Rates:
-        rate, counts = RATES[name], self.members @ cells[..., None, :, :]
-        sizes = rate.denominator(counts)
-        shares = np.ones((1, 1))
-        if self.rule.given:
-            judged = sizes[..., self.coverage.judged]
-            shared = np.where((judged > 0).all(-1), judged.sum(-1), 0)
-            shares = divide(shared, shared.sum(-1, keepdims=True))[..., None]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            share = np.where(shares > 0, shares * rate.proportion(counts), 0).sum(-2)
-            trials = 1 / np.where(shares > 0, shares**2 / (sizes * self.worth), 0).sum(-2)
-            smoothed = (share * trials + 1) / (trials + 2)
-            variance = smoothed * (1 - smoothed) / trials * (self.caution + 1 / self.test_ratio)
-        low, high = wilson(share, trials * self.test_ratio, self.z) if self.z else (share, share)
-        values, slope = rate.scale(share), 2 / (1 + share) ** 2 if rate.is_f1 else 1
-        return Rates(values, variance * slope**2, rate.scale(high) - values, values - rate.scale(low))
-
-    def excess(self, cells: Array) -> Array:
-        """Return how far a test with these rates would bound each pair beyond the limit, rate by rate."""
-        (high, low), (ratio, limit) = np.nonzero(self.coverage.pairs), linear_limit(self.rule)
-        parts = [
-            ratio * rates.values[..., high] - rates.values[..., low] + rates.reach(ratio, high, low) - limit
-            for rates in (self.rates(name, cells) for name in self.rule.rates)
-        ]
-        return np.concatenate(parts, -1)
-
-    def chances(self, cells: Array, *, level: bool = False) -> Chances:
-        """Return the rule's chances for these counts; with `level`, as if all groups had one rate."""
-        rule, coverage = self.rule, self.coverage
-        high, low = np.nonzero(_compared(coverage))
-        main = coverage.pairs[high, low]
-        ratio, limit = linear_limit(rule)
-        parts, gaps = [], []
-        floor = proved_floor = np.zeros(cells.shape[:-2])
-        for name in rule.rates:
-            rates = self.rates(name, cells)
-            above, below = rates.values[..., high], rates.values[..., low]
-            if level:
-                above = below = (above + below) / 2
-            reach = rates.reach(ratio, high, low)
-            spread = np.sqrt(ratio**2 * rates.variance[..., high] + rates.variance[..., low])
-            # An unjudged group holds a rule back only where it is also significantly different.
-            allowed = np.where(main, limit, np.maximum(limit, reach - (1 - ratio) * above))
-            parts.append((allowed - (ratio * above - below), np.where(main, reach, 0), spread))
-            observed = above - below if rule.min_ratio is None else 1 - divide(below, above)
-            gaps.append(np.fmax.reduce(observed[..., main], axis=-1, initial=0))
-            if rule.min_rate is not None and name == rule.rates[0]:
-                # A pass needs the lower bound to clear the floor.
-                floor, proved_floor = (
-                    _all_hold(((rate - rule.min_rate) / np.sqrt(rates.variance))[..., coverage.judged])
-                    for rate in (rates.values, rates.values - rates.down)
-                )
-        if rule.metric == "average_odds" and main.any():
-            parts, gaps = [_averaged(parts, main)], [np.mean(gaps, axis=0)]
-        return Chances(
-            np.max(gaps, axis=0),
-            proved_floor + sum(_all_hold((room - reach) / spread) for room, reach, spread in parts),
-            floor + sum(_all_hold((room / spread)[..., main[: room.shape[-1]]]) for room, _, spread in parts),
-        )
-
-
-def _measured_chances(
-    rule: Rule, comparison: Comparison, test_ratio: float, z: float, *, level: bool = False
-) -> Chances:
-    """Return the chances of a rule that counts cannot give. Its noise is read from the audit's interval."""
-    contrast, pairs = comparison.contrasts[0], _compared(comparison.coverage)
-    observed, main = contrast.observed[pairs], comparison.coverage.pairs[pairs]
-    with np.errstate(invalid="ignore"):
-        error = np.clip((contrast.bounds(2.0)[1][pairs] - observed) / 2, 1e-9, 1e9)
-    reach, spread = z * error / np.sqrt(test_ratio), error * np.sqrt(1 + 1 / test_ratio)
-    room = np.where(main, excess_limit(rule), np.maximum(excess_limit(rule), reach))
-    room = room - (np.where(np.isfinite(observed), 0, np.nan) if level else observed)
-    passing, within = _all_hold((room - np.where(main, reach, 0)) / spread), _all_hold((room / spread)[main])
-    return Chances(np.fmax.reduce(observed[main], initial=0), passing, within)
-
-
-def linear_limit(rule: Rule) -> tuple[float, float]:
-    """Return the ratio and the limit with which a rule on a pair of rates reads: ratio·high − low ≤ limit."""
-    return (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
-
-
-def limits_pairs(rule: Rule) -> bool:
-    """Return whether a rule limits each pair of rates by itself."""
-    return bool(rule.rates) and rule.metric != "average_odds"
-
-
-def _averaged(parts: list[tuple[Array, Array, Array]], main: Array) -> tuple[Array, Array, Array]:
-    """Join the two rates of `average_odds`, so that one may use the room that the other leaves."""
-    (room, reach, spread), other = parts
-    tightest = np.nan_to_num(np.where(main, other[0] - other[1], np.inf), nan=np.inf).argmin(-1)[..., None]
-    other_room, other_reach, other_spread = (np.take_along_axis(each, tightest, -1) for each in other)
-    return room + other_room, reach + other_reach, np.hypot(spread, other_spread)
-
-
-def _all_hold(margins: Array) -> Array:
-    """Return the log chance that every pair holds, given each one's room in standard errors.
-
-    Pairs are taken as independent, which is cautious. An undefined rate is skipped, as no model can help it.
-    """
-    return np.where(np.isnan(margins), 0, log_ndtr(margins)).sum(-1)
-
-
-def _compared(coverage: Coverage) -> Array:
-    """The ordered pairs that can hold a rule back: those with a judged group."""
-    return coverage.pairs | (coverage.side_pairs & (coverage.judged[:, None] | coverage.judged[None, :]))

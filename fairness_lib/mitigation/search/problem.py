@@ -24,12 +24,10 @@ from fairness_lib.models.training.baseline import fitted_cutoffs
 from fairness_lib.models.training.calibration import best_cutoff
 from fairness_lib.models.training.sample import Development, Learner, Sample, Validated
 from fairness_lib.policy.schema import Policy
+from fairness_lib.policy.training import AttributeUse
 from fairness_lib.text import match_key
 
 MOST_GROUPINGS = 2
-# The shares that are tried for a model, in a blend with the one that it improves on.
-BLEND_SHARES = np.linspace(0, 1.4, 43)
-
 # An intersection is too thin if it has no place for more than this share of one rule's rows.
 MOST_LEFT_OUT = 0.05
 Found = TypeVar("Found")
@@ -39,20 +37,18 @@ Found = TypeVar("Found")
 class Problem:
     """All that a method is given: the policy, the development rows, the learner and the baseline.
 
-    Methods improve on `base`, which is the baseline unless they are being combined. `grouping` names the
-    sample's `groups`, and `rule_groupings` its `rule_groups`.
+    `grouping` names the sample's `groups`, and `rule_groupings` its `rule_groups`.
     """
 
     policy: Policy
     development: Development
     rows: AuditRows
     population: Tallies
-    grouping: Grouping
     objective: Objective
     test_rows: int
     learner: Learner
     baseline: Validated
-    base: Validated
+    grouping: Grouping = field(default_factory=lambda: Grouping({}, []))
     rule_groupings: tuple[Grouping, ...] = ()
     # The cut-off of a baseline that was fitted elsewhere, and the features that it fails to follow.
     fitted_cutoffs: Cutoffs | None = None
@@ -65,33 +61,36 @@ class Problem:
     def of(
         cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Validated
     ) -> "Problem":
-        rows = replace(dataset.audit_rows(policy, development.positions), memberships={})
         # Only their groups' sizes are needed, so the test rows' labels stay unread.
         everyone = replace(
             dataset.audit_rows(policy), memberships={}, labels=None, weights=None, clusters=None
         )
-        grouping, joint = groups_by([name for rule in policy.rule for name in rule.by], rows, policy)
-        # A term for each rule does better than terms for the intersection, whose cells are small.
-        distinct = {frozenset(rule.by): rule.by for rule in policy.rule}.values()
-        own = [groups_by(by, rows, policy) for by in distinct] if len(distinct) > 1 else []
-        own = [(each, codes) for each, codes in own if len(each.names) > 1]
-        sample = replace(development.sample, groups=joint, rule_groups=tuple(codes for _, codes in own))
         if policy.model.refuse:
-            sample = replace(sample, standing=dataset.standing(policy)[development.positions])
+            sample = replace(development.sample, standing=dataset.standing(policy)[development.positions])
+            development = replace(development, sample=sample)
         problem = cls(
             policy=policy,
-            development=replace(development, sample=sample),
-            rows=rows,
+            development=development,
+            rows=dataset.audit_rows(policy, development.positions),
             population=count_all(everyone, policy.rule),
-            grouping=grouping,
             objective=Objective.of(policy, dataset),
             test_rows=dataset.audited_rows,
             learner=learner,
             baseline=baseline,
-            base=baseline,
-            rule_groupings=tuple(each for each, _ in own),
-        )
+        ).for_use("audit")
         return problem._for_fitted(dataset) if dataset.fitted else problem
+
+    def for_use(self, use: AttributeUse) -> "Problem":
+        """Return the problem with the groups of only those attributes that the policy lets be used so."""
+        policy, usable = self.policy, self.policy.usable_in(use)
+        grouping, joint = groups_by(usable, self.rows, policy)
+        # A term for each rule does better than terms for the intersection, whose cells are small.
+        kept = ([name for name in rule.by if name in usable] for rule in policy.rule)
+        distinct = {frozenset(by): by for by in kept if by}.values()
+        own = [groups_by(by, self.rows, policy) for by in distinct] if len(distinct) > 1 else []
+        own = [(each, codes) for each, codes in own if len(each.names) > 1]
+        sample = replace(self.sample, groups=joint, rule_groups=tuple(codes for _, codes in own))
+        return replace(self.with_sample(sample), grouping=grouping, rule_groupings=tuple(e for e, _ in own))
 
     def _for_fitted(self, dataset: Dataset) -> "Problem":
         """Return the problem with a fitted model's own cut-off, whose selection rate all must keep."""
@@ -113,19 +112,6 @@ class Problem:
 
     def with_sample(self, sample: Sample) -> "Problem":
         return replace(self, development=replace(self.development, sample=sample))
-
-    @property
-    def base_is_barred(self) -> bool:
-        """Whether no part of the base model can be published, since it breaks `monotone`."""
-        return bool(self.not_monotone) and self.base is self.baseline
-
-    @property
-    def blend_shares(self) -> Array:
-        """The shares that a retrained model may have in a blend with the base model.
-
-        Beyond 1 the base model counts negatively, and would undo `monotone`.
-        """
-        return BLEND_SHARES / BLEND_SHARES[-1] if self.sample.monotone else BLEND_SHARES
 
     @property
     def droppable(self) -> Array:
@@ -176,8 +162,8 @@ class Problem:
 
     @property
     def all_folds(self) -> bool:
-        """Whether the base model has an out-of-fold score for every row, and not for one fold only."""
-        return not np.isnan(self.base.margins).any()
+        """Whether the baseline has an out-of-fold score for every row, and not for one fold only."""
+        return not np.isnan(self.baseline.margins).any()
 
     @property
     def conditioning(self) -> list[tuple[int, ...]]:

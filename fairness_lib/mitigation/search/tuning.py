@@ -1,4 +1,4 @@
-"""How the search uses one method: it tries strengths on one fold, and blends the best with the base model."""
+"""How the search uses one method: it tries strengths on one fold, and blends the best with the baseline."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,17 +9,21 @@ import numpy as np
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import Forecast
-from fairness_lib.mitigation.search.problem import BLEND_SHARES, Problem
-from fairness_lib.mitigation.search.solvers import WHOLE, sweep
+from fairness_lib.mitigation.search.problem import Problem
+from fairness_lib.mitigation.search.solvers import BLEND_SHARES, WHOLE, sweep
 from fairness_lib.models.scorer import Blend, Scorer
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import fit_curve, recalibrated
 from fairness_lib.models.training.sample import LARGE, Sample, Train, Validated
+from fairness_lib.policy.methods import METHODS
 from fairness_lib.policy.metrics import DecisionKind
+from fairness_lib.policy.training import AttributeUse
 from fairness_lib.records.search import MethodSettings
 from fairness_lib.statements import statement
 
 MOST_TRIES = 3
+# A strength is sought that needs about this share of a blend. That leaves a path room on both sides.
+GOOD_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,13 @@ class Tunable:
     def first_strength(self) -> float:
         return self.first if self.strength is None else self.strength
 
+    def use(self, problem: Problem) -> AttributeUse:
+        """Return the use to which it puts an attribute. It is given only the groups that allow that."""
+        return METHODS[self.name].use if self.name in METHODS else "training"
+
     def problems(self, problem: Problem) -> list[Problem]:
         """Return the problem once for each set of groups that the method can serve, the best first."""
+        problem = problem.for_use(self.use(problem))
         problems = problem.with_one_grouping() if self.sets_by_group else [problem]
         if not problems:
             raise InputError("the intersection of the rules' attributes is too thin for a setting by group.")
@@ -75,28 +84,44 @@ class Tunable:
     def candidates(self, problem: Problem, tries: int = MOST_TRIES) -> list[Candidate]:
         """Search on each set of groups that the method can serve, and return the best search's candidates."""
         searches = [[each.vetted() for each in self.search(own, tries)] for own in self.problems(problem)]
-        best, *others = max(searches, key=lambda found: found[0].merit)
-        return [best.recalibrated(), *others]
+        return max(searches, key=lambda found: found[0].merit)
 
     def search(self, problem: Problem, tries: int) -> list[Candidate]:
         """Return every candidate measured, the best first.
 
         Up to `tries` strengths are tried on one fold, and the best then on all.
         """
-        large = len(problem.sample) > LARGE
-        provisional = not self.is_network and (large or (problem.all_folds and problem.learner.stable))
-        as_if = len(problem.base.measured) if provisional else None
-        forecast = Forecast(problem, np.flatnonzero(problem.development.folds == 0), as_if)
-        probes: list[Probe] = []
+        forecast, probes = self.on_first_fold(problem), list[Probe]()
         strength: float | None = self.first_strength
         while strength is not None and len(probes) < tries:
             probes.append(self.probe(forecast, self._monotone_trainer(problem, strength), strength))
             strength = self._next_strength([each.candidate for each in probes])
-        best = max(probes, key=lambda each: each.candidate.merit)
-        final = self.measured_again(best, all_folds=not large) if provisional else best.candidate
+        best, *others = self.best_first(probes)
+        return [replace(best, settings=self.evidence(best)), *others]
+
+    def on_first_fold(self, problem: Problem) -> Forecast:
+        """Return the forecast that judges trials, as if on all the rows that will measure the best."""
+        as_if = len(problem.baseline.measured) if self._measures_again(problem) else None
+        return Forecast(problem, np.flatnonzero(problem.development.folds == 0), as_if)
+
+    def best_first(self, probes: list[Probe]) -> list[Candidate]:
+        """Return the best trial, measured again on every fold or after more training, then the others."""
+        best = max(probes, key=lambda each: (each.candidate.vetted().barred is None, each.candidate.merit))
+        found, problem = best.candidate, best.candidate.forecast.problem
+        if self._measures_again(problem):
+            rows = problem.development
+            trial = (
+                rows.cross_validate(best.train, best.trial)
+                if problem.all_folds
+                else rows.on_first_fold(best.train)
+            )
+            found = self._blended(Forecast(problem, trial.measured), trial, found.strength, found.settings)
         barred = statement("other_strength_better")
-        others = [replace(each.candidate, barred=barred, probe=True) for each in probes if each is not best]
-        return [replace(final, settings=self.evidence(final)), *others]
+        return [found, *(replace(each.candidate, barred=barred) for each in probes if each is not best)]
+
+    def _measures_again(self, problem: Problem) -> bool:
+        """A network differs from fit to fit, so the very one that was measured is kept."""
+        return not self.is_network and (problem.all_folds or len(problem.sample) > LARGE)
 
     def probe(
         self,
@@ -108,15 +133,6 @@ class Tunable:
         """Train on the other folds, and measure on the first."""
         trial = forecast.problem.development.on_first_fold(train, LARGE)
         return Probe(train, trial, self._blended(forecast, trial, strength, settings or {}))
-
-    def measured_again(self, probe: Probe, *, all_folds: bool) -> Candidate:
-        """Return a probe's candidate as measured on every fold, or else as trained on all the other rows."""
-        found, problem = probe.candidate, probe.candidate.forecast.problem
-        if all_folds:
-            trial = problem.development.cross_validate(probe.train, probe.trial)
-        else:
-            trial = problem.development.on_first_fold(probe.train)
-        return self._blended(Forecast(problem, trial.measured), trial, found.strength, found.settings)
 
     def _monotone_trainer(self, problem: Problem, strength: float) -> Train:
         """Return `trainer`. A network cannot be held monotone, so monotone trees then learn its margins."""
@@ -134,23 +150,23 @@ class Tunable:
     def _blended(
         self, forecast: Forecast, own: Validated, strength: float | None, settings: MethodSettings
     ) -> Candidate:
-        """Return a trial as a candidate, with its cut-off and its blend with the base model tuned.
+        """Return a trial as a candidate, with its cut-off and its blend with the baseline tuned.
 
         Blending tunes the strength finely, at no cost in training.
         """
-        problem, base = forecast.problem, forecast.problem.base
+        problem, base = forecast.problem, forecast.problem.baseline
         if problem.reads_scores:
             own = recalibrated(own, fit_curve(own.margins, problem.sample))
-        blends = not (self.ladder or self.is_plain or problem.base_is_barred) and self.strength is None
-        start, direction = forecast.base_margins, (own.margins - base.margins)[forecast.positions]
-        shares = problem.blend_shares if blends else WHOLE
+        blends = not (self.ladder or self.is_plain or problem.not_monotone) and self.strength is None
+        start, direction = forecast.baseline_margins, (own.margins - base.margins)[forecast.positions]
+        shares = BLEND_SHARES if blends else WHOLE
         allowed = [share for share in shares if forecast.keeps_auc(start + share * direction)]
         swept = sweep(forecast, start, direction, np.array(allowed) if allowed else shares)
-        share, trial = swept.share, own
-        if not np.isclose(share, 1):
+        share, trial = round(swept.share, 3), own
+        if share != 1:
             build = cache(lambda: Blend([base.build(), own.build()], [1 - share, share]))
             trial = Validated((1 - share) * base.margins + share * own.margins, build)
-        blend = round(share, 3) if blends else None
+        blend = share if blends else None
         return replace(swept.candidate(self.name, trial), strength=strength, settings=settings, blend=blend)
 
     def _next_strength(self, tried: list[Candidate]) -> float | None:
@@ -161,12 +177,9 @@ class Tunable:
             return self.ladder[len(tried) - 1] if len(tried) <= len(self.ladder) else None
         last = tried[-1]
         assert last.strength is not None
-        # Its share as if the blend had the whole range that a free one has.
-        stretch = BLEND_SHARES[-1] / last.forecast.problem.blend_shares[-1]
-        share = 1 if last.blend is None else last.blend * stretch
-        assured = np.exp(last.outlook.within) > 0.9
-        if len(tried) == MOST_TRIES or (assured and (0.35 <= share <= 1.1 or share < 0.1)):
+        share, assured = 1 if last.blend is None else last.blend, np.exp(last.outlook.within) > 0.9
+        if len(tried) == MOST_TRIES or (assured and (0.25 <= share <= 0.85 or share < 0.1)):
             return None
-        factor = np.clip(share * 1.2, 0.3, 2) if assured else 2.5
+        factor = np.clip(share / GOOD_SHARE, 0.3, 2) if assured else 2.5
         strength = float(round(min(last.strength * factor, self.strongest), 3))
         return None if any(np.isclose(strength, each.strength or 0, rtol=0.1) for each in tried) else strength

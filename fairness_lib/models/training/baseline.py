@@ -19,13 +19,14 @@ from fairness_lib.data.tables.source_file import PARQUET
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.data.tables.values import to_numbers
 from fairness_lib.errors import InputError
-from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows, to_scores
+from fairness_lib.models.decider import Cutoffs, Decider, Grouping, make_up_rows
 from fairness_lib.models.formats.native import Answer, External, Native
 from fairness_lib.models.formats.source import ModelFile, OpenedModel
 from fairness_lib.models.function.answers import PAPER, Function
 from fairness_lib.models.function.cells import kinds_of
 from fairness_lib.models.function.process import Process
 from fairness_lib.models.own_scores import require_reproduced
+from fairness_lib.models.scorer import to_scores
 from fairness_lib.models.serialization import as_json, pack, unpack
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve

@@ -1,4 +1,7 @@
-"""The default learner: histogram gradient boosting, sized once on held-out development rows."""
+"""The default learner: histogram gradient boosting, sized once on held-out development rows.
+
+On few rows trees are rough, so a linear model is averaged in, as far as that helps on those rows.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +12,15 @@ from threadpoolctl import threadpool_limits
 from fairness_lib.arrays import Array
 from fairness_lib.models.encodings import Ranks, learn_ranks
 from fairness_lib.models.portable import Trees
+from fairness_lib.models.scorer import Blend, Scorer
 from fairness_lib.models.training.ensembles import histogram_tree, single_precision_graph
+from fairness_lib.models.training.linear import Linear
 from fairness_lib.models.training.sample import Sample
 from fairness_lib.policy.metrics import DecisionKind
 
 DEPTHS = (2, 5)
 MOST_TREES = 300
+FEW_ROWS, LINEAR_SHARES = 20_000, np.array([0, 0.3, 0.6, 0.85])
 TUNING_ROWS = 100_000
 # Below this, threads wait for each other longer than they work, and far longer on a busy machine.
 THREADED_ROWS = 150_000
@@ -28,9 +34,15 @@ class Boosting:
     depth: int = 3
     trees: int = 50
     rate: float = 0.3
+    # The linear model's share.
+    linear: float = 0.0
     stable = True
 
-    def fit(self, sample: Sample) -> Trees:
+    def fit(self, sample: Sample) -> Scorer:
+        trees = self._trees(sample)
+        return Blend([trees, Linear().fit(sample)], [1 - self.linear, self.linear]) if self.linear else trees
+
+    def _trees(self, sample: Sample) -> Trees:
         # scikit-learn finds weighted bins one at a time, which takes longer than growing the trees.
         edges = {} if sample.unequal_weights is None else _bin_edges(sample)
         booster, ranks = self.grow(replace(sample, matrix=_binned(sample.matrix, edges)))
@@ -40,14 +52,22 @@ class Boosting:
         return Trees(graph, ranks, centre + scale * booster._baseline_prediction.item(), scale)
 
     def tuned(self, sample: Sample, held_out: Sample) -> "Boosting":
-        """Return a learner with the depth and number of trees that do best on the held-out rows."""
+        """Return a learner with the depth, number of trees and linear share that do best on held-out rows."""
         trials = []
         rate = 0.15 if len(sample) > 10_000 else 0.08
         for depth in DEPTHS:
             trial = replace(self, depth=depth, trees=MOST_TREES, rate=rate)
             scores = trial.grow(sample.head(TUNING_ROWS), held_out.head(TUNING_ROWS))[0].validation_score_
             trials.append((scores.max(), replace(trial, trees=max(int(scores.argmax()), 30))))
-        return max(trials, key=lambda trial: trial[0])[1]
+        best = max(trials, key=lambda trial: trial[0])[1]
+        if len(sample) > FEW_ROWS:
+            return best
+        trees, line = (each.fit(sample).margin(held_out.matrix, held_out.groups) for each in (best, Linear()))
+        margins, labels = trees + LINEAR_SHARES[:, None] * (line - trees), held_out.labels
+        losses = (
+            (margins - labels) ** 2 if sample.kind.regression else np.logaddexp(0, margins) - labels * margins
+        )
+        return replace(best, linear=float(LINEAR_SHARES[(losses @ held_out.weights).argmin()]))
 
     def grow(self, sample: Sample, held_out: Sample | None = None) -> tuple[Any, Ranks]:
         """Return scikit-learn's fitted booster and its category ranks. `held_out` stops it early."""

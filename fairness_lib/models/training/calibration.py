@@ -54,7 +54,7 @@ def cutoffs_at(margins: Array, sample: Sample, rates: Array | Sequence[float]) -
     return cutoffs[np.rint(np.interp(rates, reached, np.arange(len(reached)))).astype(int)]
 
 
-def advantages(margins: Array, sample: Sample, objective: Objective, *, by_group: bool = False) -> Array:
+def advantages(margins: Array, sample: Sample, objective: Objective) -> Array:
     """Each row's expected gain from a favourable decision over an unfavourable one."""
     from sklearn.linear_model import LogisticRegression
 
@@ -64,11 +64,7 @@ def advantages(margins: Array, sample: Sample, objective: Objective, *, by_group
         standard = (margins - margins.mean()) / (margins.std() or 1)
         bends = np.maximum(standard[:, None] - np.quantile(standard, [0.25, 0.5, 0.75]), 0)
         # The scale of a column sets how little the L2 penalty holds it back.
-        columns = [10 * standard[:, None], 0.3 * bends]
-        if by_group:
-            member = sample.groups[:, None] == np.arange(min(sample.group_count, 30))
-            columns += [0.15 * member, 0.1 * member * standard[:, None]]
-        basis = np.hstack(columns)
+        basis = np.hstack([10 * standard[:, None], 0.3 * bends])
         known, model = sample.labelled(), LogisticRegression(solver="newton-cholesky")
         model.fit(basis[sample.has_label], known.labels, known.unequal_weights)
         chances = model.predict_proba(basis)[:, 1]

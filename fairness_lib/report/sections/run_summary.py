@@ -312,8 +312,8 @@ def _cautions(run: TrainedRun) -> Iterator[Text]:
     if thresholds and thresholds["by"]:
         group = ("inferred " if thresholds["inferred"] else "") + " and ".join(thresholds["by"])
         yield f"A person's {group} enters the decision. {_BARRED}"
-    elif run.policy.mitigation.attribute_use == "decision":
-        yield f"The policy lets a person's group enter the decision. {_BARRED}"
+    elif read := [name for name in run.policy.sensitive if run.policy.mitigation.allows(name, "decision")]:
+        yield f"The policy lets a person's {' and '.join(read)} enter the decision. {_BARRED}"
     if "walk" in run.final and run.final["verdict"] == "pass":
         yield _WALKED
 

@@ -1,36 +1,16 @@
 """What else was tried, from which a reviewer sees whether a fairer model was to be had."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from itertools import zip_longest
 
 from fairness_lib.records.audit import WalkRecord
-from fairness_lib.records.search import Alternative, Alternatives, CandidateRecord, FrontierPoint
+from fairness_lib.records.search import Alternative, Alternatives, CandidateRecord
 from fairness_lib.report.blocks import Chart, Frontier, Point, ReportTable, Row, Section
-from fairness_lib.report.formatting import BLANK, capital, decimal, percent, words
+from fairness_lib.report.formatting import Style, capital, decimal, percent, span, words
 from fairness_lib.report.views import TrainedRun, rules_of
 from fairness_lib.statements import Text, passage
 
 _ENDS = {"corrected": "The most corrected", "baseline": "The least corrected"}
-_MOST_EDGE_ROWS, _MOST_REFERENCES = 8, 3
-
-
-@dataclass(frozen=True)
-class Option:
-    """A candidate, or a setting that a method tried, as a point of the trade-off under the first rule."""
-
-    name: str
-    gap: float
-    objective: float
-    publishable: bool
-    chosen: bool = False
-
-    @property
-    def point(self) -> Point:
-        return Point(self.gap, self.objective)
-
-    @property
-    def label(self) -> str:
-        return self.name + (", chosen" if self.chosen else "" if self.publishable else ", not publishable")
 
 
 def alternatives_section(run: TrainedRun) -> Section | None:
@@ -43,9 +23,11 @@ def alternatives_section(run: TrainedRun) -> Section | None:
         "They are not the verdict.",
         "The fitted model alone may have trained on them, which would flatter it." if run.fitted else "",
     ]
-    record = run.record.get("alternatives")
-    table = _on_one_basis(run, record) if record else _candidates(run)
-    return Section("The alternatives", passage(lead), [table.trimmed(), *_frontier(run)])
+    if not (record := run.record.get("alternatives")):
+        return Section("The alternatives", passage(lead), [_candidates(run).trimmed()])
+    return Section(
+        "The alternatives", passage(lead), [_on_one_basis(run, record).trimmed(), *_frontier(run, record)]
+    )
 
 
 def walk_section(run: TrainedRun) -> Section | None:
@@ -66,22 +48,8 @@ def walk_section(run: TrainedRun) -> Section | None:
     return Section("The walk", _what_a_walk_proves(walk), [table])
 
 
-def unbeaten(options: list[Option], *, ratio: bool) -> list[Option]:
-    """Return the options that no other matches in both the gap and the objective, fairest first."""
-    edge: list[Option] = []
-    for option in sorted(options, key=lambda each: (-each.gap if ratio else each.gap, -each.objective)):
-        if not edge or option.objective > edge[-1].objective:
-            edge.append(option)
-    return edge
-
-
 def _name(run: TrainedRun, method: str) -> str:
     return "the fitted model" if run.fitted and method == "baseline" else words(method)
-
-
-def _method(record: CandidateRecord | FrontierPoint) -> str:
-    strength = record["strength"]
-    return words(record["method"]) + ("" if strength is None else f" ({strength:.3g})")
 
 
 def _rule_headings(run: TrainedRun) -> tuple[list[str], str]:
@@ -104,19 +72,28 @@ def _on_one_basis(run: TrainedRun, record: Alternatives) -> ReportTable:
     for model in sorted(
         record["models"], key=lambda each: (each["method"] != "baseline", not each["chosen"])
     ):
-        figures: dict[str, Text] = {
-            capital(name): style(model["objective"]),
-            "AUC": decimal(model["auc"]),
-            "Selected": percent(model["selection_rate"]),
-            "Unfavourable among them": percent(model["unfavourable_among_selected"]),
-            **_gaps(headings, model["gaps"]),
-            why: passage([model["changed"], *([] if model["chosen"] else ["Not chosen.", model["reason"]])]),
-        }
-        label = capital(_name(run, model["method"])) + (", chosen" if model["chosen"] else "")
-        rows.append(Row([label], figures, marked=model["chosen"]))
-    rate = record["selection_rate"]
-    basis = f"Every model is measured on the same {record['rows']:,} rows"
-    basis += "." if rate is None else f", with its cut-off moved to select {percent(rate)} of them."
+        shown: list[tuple[str, str, float | None, Style]] = [
+            (capital(name), "objective", model["objective"], style),
+            ("AUC", "auc", model["auc"], decimal),
+            ("Selected", "selection_rate", model["selection_rate"], percent),
+            (
+                "Unfavourable among them",
+                "unfavourable_among_selected",
+                model["unfavourable_among_selected"],
+                percent,
+            ),
+        ]
+        gaps = zip_longest(headings, model["gaps"])
+        shown += [(heading, f"rule_{number}", gap, decimal) for number, (heading, gap) in enumerate(gaps, 1)]
+        figures: dict[str, Text] = {}
+        for heading, figure, value, write in shown:
+            low, high = model.get("intervals", {}).get(figure, (None, None))
+            figures[heading] = write(value) + ("" if None in (low, high) else f" ({span(low, high, write)})")
+        figures[why] = passage(
+            [model["changed"], *([] if model["chosen"] else ["Not chosen.", model["reason"]])]
+        )
+        rows.append(Row([_label(run, model)], figures, marked=model["chosen"]))
+    basis = f"Every model is measured on the same {record['rows']:,} rows."
     return ReportTable("Every alternative", ["Model"], rows, passage([basis, key]), words=why)
 
 
@@ -128,86 +105,52 @@ def _candidates(run: TrainedRun) -> ReportTable:
             capital(name): style(each["objective"]),
             **_gaps(headings, each["gaps"]),
             "Selected": percent(each["selection_rate"]),
-            "Chance of passing": _chance(each["chance"]),
             "Why it lost": "" if each["chosen"] else each["reason"] or "",
         }
-        rows.append(
-            Row([_method(each) + (", chosen" if each["chosen"] else "")], figures, marked=each["chosen"])
-        )
-    return ReportTable("Every candidate", ["Method (strength)"], rows, key, words="Why it lost")
+        rows.append(Row([_label(run, each)], figures, marked=each["chosen"]))
+    return ReportTable("Every candidate", ["Model"], rows, key, words="Why it lost")
 
 
-def _chance(value: float | None) -> str:
-    if value is None:
-        return BLANK
-    return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
+def _label(run: TrainedRun, model: Alternative | CandidateRecord) -> str:
+    return capital(_name(run, model["method"])) + (", chosen" if model["chosen"] else "")
 
 
-def _options(run: TrainedRun) -> tuple[list[Option], list[Option]]:
-    """Return the models to plot, and the further settings. A record of alternatives gives both."""
-    if record := run.record.get("alternatives"):
-        models = _measured((_name(run, each["method"]), each) for each in record["models"])
-        return models, [each for each in models if not each.publishable and not each.chosen]
-    settings = [
-        Option(_method(each), each["gap"], each["objective"], each["publishable"])
-        for each in run.record["frontier"]
-        if each["gap"] is not None and each["objective"] is not None
+def _frontier(run: TrainedRun, record: Alternatives) -> list[Chart]:
+    """Chart the objective against the figure of the rule that the baseline is furthest beyond."""
+    rules, (name, style) = rules_of(run.final), run.objective_shown
+
+    def excess(at: int) -> float:
+        rule, gap = rules[at], record["models"][0]["gaps"][at]
+        return -math.inf if gap is None else (rule.limit - gap if rule.is_ratio else gap - rule.limit)
+
+    rule = rules[at := max(range(len(rules)), key=excess)]
+    placed = [
+        (each, Point(gap, objective))
+        for each in record["models"]
+        if (objective := each["objective"]) is not None and (gap := each["gaps"][at]) is not None
+        if each["publishable"] or each["chosen"]
     ]
-    return _measured((_method(each), each) for each in run.record["candidates"]), settings
-
-
-def _measured(models: Iterable[tuple[str, Alternative | CandidateRecord]]) -> list[Option]:
-    """Return the options among some named models: those that have both figures."""
-    return [
-        Option(name, each["gaps"][0], each["objective"], each["publishable"], each["chosen"])
-        for name, each in models
-        if each["gaps"] and each["gaps"][0] is not None and each["objective"] is not None
-    ]
-
-
-def _frontier(run: TrainedRun) -> list[Chart]:
-    """Chart the objective against the first rule's figure, if there are two options to compare."""
-    rule, (name, style) = rules_of(run.final)[0], run.objective_shown
-    candidates, settings = _options(run)
-    options = [each for each in (*candidates, *settings) if each.publishable or each.chosen]
-    chosen = next((each for each in candidates if each.chosen), None)
-    if len(options) < 2 or chosen is None:
+    if len(placed) < 2 or not (chosen := [point for each, point in placed if each["chosen"]]):
         return []
-    edge = unbeaten(options, ratio=rule.is_ratio)
-    barred = unbeaten([each for each in settings if not each.publishable], ratio=rule.is_ratio)
-    measured, objective = capital(rule.measured), capital(name)
+    measured, points = capital(rule.measured), [point for _, point in placed]
     plot = Frontier(
-        x_axis=f"{measured}: {rule.title}",
-        y_axis=objective,
-        tried=[each.point for each in candidates if each.publishable],
-        references=[each.point for each in barred],
-        edge=[each.point for each in edge],
-        chosen=chosen.point,
-        limit=rule.limit,
-        limit_is_floor=rule.is_ratio,
-        percent=style is percent,
+        f"{measured}: {rule.title}",
+        capital(name),
+        points,
+        chosen[0],
+        rule.limit,
+        rule.is_ratio,
+        style is percent,
     )
-    listed = [chosen, *(each for each in _spaced(edge, _MOST_EDGE_ROWS) if each is not chosen)]
-    listed.sort(key=lambda each: each.gap, reverse=rule.is_ratio)
     rows = [
         Row(
-            [each.label],
-            {measured: decimal(each.gap), objective: style(each.objective)},
-            marked=each is chosen,
+            [_label(run, each)],
+            {measured: decimal(point.x), plot.y_axis: style(point.y)},
+            marked=each["chosen"],
         )
-        for each in [*listed, *_spaced(barred, _MOST_REFERENCES)]
+        for each, point in placed
     ]
-    note = (
-        "The line joins the best that were found. A model is chosen for its chance of passing on other "
-        "rows too, so it need not be the best on these."
-    )
-    return [Chart(plot, ReportTable(f"The trade-off between {name} and fairness", ["Model"], rows, note))]
-
-
-def _spaced(edge: list[Option], most: int) -> list[Option]:
-    if len(edge) <= most:
-        return edge
-    return [edge[round(step * (len(edge) - 1) / (most - 1))] for step in range(most)]
+    return [Chart(plot, ReportTable(f"The trade-off between {name} and fairness", ["Model"], rows))]
 
 
 def _what_a_walk_proves(walk: WalkRecord) -> str:

@@ -21,8 +21,8 @@ def _by_group(*, groups: list[list[str]], models: list[str], pooled: str, share:
 
 WORDING: Wording = {
     "part_blend": _blend,
-    "part_banded": "The score of part {ranker}, kept on the side of each cut-off on which part {decider} "
-    "puts the person.",
+    "part_banded": "Part {blend} decides. The score is that of part {blend}.1, moved just across a cut-off "
+    "where the decision is on the other side.",
     "part_masked": "Part {inner}, from which some features are hidden.",
     "part_by_group": _by_group,
     "part_recalibrated": "Part {inner}, recalibrated by a rising curve, which keeps people's order.",

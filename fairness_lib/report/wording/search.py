@@ -3,11 +3,10 @@
 from fairness_lib.errors import listing
 from fairness_lib.mitigation.messages import MESSAGES
 from fairness_lib.policy.methods import METHODS
-from fairness_lib.report.formatting import capital, words
+from fairness_lib.report.formatting import capital, some, words
 from fairness_lib.report.wording.words import Wording, Words
 
 _CHANCE = " Its chance of passing was forecast at {chance:.0%}."
-_AS_GOOD = "It may look as good on these rows, but "
 
 
 def _changed(
@@ -28,7 +27,7 @@ def _changed(
         "" if depth is None else f" with trees of depth {depth}",
         "" if seed is None else f" on a random part of the rows, with seed {seed}",
         "" if strength is None else f", at strength {strength:.3g}",
-        "" if blend in (None, 1) else f", and applied at {blend:.0%}",
+        "" if blend in (None, 1) else f"; it has {blend:.0%} of the weight, and the baseline the rest",
     ]
     return f"{capital('; then '.join(steps))}{''.join(details)}."
 
@@ -40,10 +39,13 @@ def _cheapest_path(power: float | None) -> str:
     return f"{said} The chance of a pass was forecast at {'over 99%' if power > 0.99 else f'{power:.0%}'}."
 
 
-def _rules(numbers: list[int], total: int) -> str:
-    if total == 1:
-        return "the rule"
-    return f"{'rules' if len(numbers) > 1 else 'rule'} {' and '.join(map(str, numbers))}"
+def _worse(counts: list[str | int], objective: str, rules: int) -> str:
+    names = {
+        "objective": {"r2": "R²", "negative_cost": "cost"}.get(objective, words(objective)),
+        "auc": "AUC",
+    }
+    said = [names.get(str(each), f"rule {each}" if rules > 1 else "the rule") for each in counts]
+    return f"It does worse than the chosen model on {some(said, len(said))}."
 
 
 WORDING: Wording = {
@@ -80,24 +82,15 @@ WORDING: Wording = {
     "best_of_the_unsure": "No useful candidate is sure to pass. This one best weighs the objective against "
     "that." + _CHANCE,
     "cheapest_path": _cheapest_path,
-    "sequence_stopped_here": "The walk over the test rows stopped here.",
-    "sequence_ended_at_baseline": "The walk over the test rows ended at the baseline, with no correction.",
-    # Why it lost, by the search's own figures.
-    "not_the_first_method": "With no groups to measure, the policy's first method is taken.",
-    "less_likely_to_pass": "Less likely to pass: {chance:.0%} against {best:.0%}.",
-    "less_likely_within": "Less likely to be within the rules.",
-    "lower_objective": "A lower objective: {objective:.4f} against {best:.4f}.",
-    "no_better_than_baseline": "No better than the baseline by a useful margin.",
-    # Why it lost, on the rows that measured every alternative.
-    "alternative_beyond_limit": lambda rules, of: f"Beyond the limit of {_rules(rules, of)}.",
-    "nearer_limit": lambda rules, of, chance, best: (
-        f"Nearer the limit of {_rules(rules, of)}, so less likely to pass: {chance:.0%} against {best:.0%}."
+    "beats_baseline": "The baseline is likely to pass, but this model is no worse on any count, and better "
+    "on one.",
+    "no_pass_possible": Words(
+        "No search was made, since no model could pass with the groups as these rows give them.",
+        advice="To search all the same, for a model that a waiver may accept, list mitigation.methods.",
     ),
-    "higher_cost": "A higher cost.",
-    "worse_objective": lambda name: f"Lower {'R²' if name == 'r2' else words(name)}.",
-    "fairer_than_baseline": "The baseline is kept while it is likely to pass. This one is as good here, and "
-    "fairer.",
-    "less_assured": _AS_GOOD + "the search's own measurement gave it less assurance.",
-    "worse_on_all_rows": _AS_GOOD + "did less well on all the development rows.",
-    "sequence_stopped_elsewhere": "The walk along its path stopped elsewhere.",
+    "sequence_ended_at_baseline": "The walk over the test rows ended at the baseline, with no correction.",
+    # Why it lost.
+    "not_the_first_method": "With no groups to measure, the policy's first method is taken.",
+    "worse_than_chosen": _worse,
+    "same_as_chosen": "Its figures are the same as the chosen model's.",
 }

@@ -14,8 +14,9 @@ from fairness_lib.evaluation import walk as walking
 from fairness_lib.evaluation.decisions import decide
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.run import retrain
+from fairness_lib.mitigation.choice import choose_among
 from fairness_lib.mitigation.planning import plan_methods
-from fairness_lib.mitigation.runner import Search, choose_among
+from fairness_lib.mitigation.runner import Search
 from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import CandidatePath
@@ -40,8 +41,8 @@ def table():
 
 def frozen(policy, dataset):
     search = Search.resume(dataset, policy, train_baseline(dataset, policy))
-    assessed, tried = search.assess(), [search.attempt(each) for each in plan_methods(policy, None)]
-    choice = choose_among(lambda: search, policy, assessed, tried)
+    assessed, tried = search.assess(), [search.attempt(each) for each in plan_methods(policy, None)[0]]
+    choice = choose_among(lambda: search.problem, policy, assessed, tried)
     return CandidatePath.load(choice.record["path"], assessed.files, choice.files)
 
 

@@ -56,7 +56,7 @@ def tilt(tmp_path, monkeypatch):
 def test_a_new_method_is_one_file_and_one_entry(tmp_path):
     table = simulation.loans(rows=10_000, seed=3, historical=1)
     policy, dataset = prepare(tmp_path, table, mitigation="options = { tilt = { pace = 2 } }, budget = 2")
-    assert plan_methods(policy, None) == ["threshold", "tilt"]
+    assert plan_methods(policy, None) == [["threshold", "tilt"]]
     assert order_methods([{"source": "historical"}], [], DecisionKind.YES_OR_NO)[:3] == [
         "reweight",
         "relabel",
@@ -100,8 +100,6 @@ def test_the_orders():
         DecisionKind.YES_OR_NO: ["threshold", "constrained", "resample", "adversarial"],
         DecisionKind.NUMERIC: ["quantile", "residualise", "penalty", "adversarial"],
     }
-    second = ["threshold", "quantile", "constrained", "penalty", "resample", "reweight", "adversarial"]
-    assert ranked(lambda info: info.combine_rank) == second
     assert order_methods([], [], DecisionKind.NUMERIC) == ["penalty", "adversarial", "drop_proxies"]
 
 

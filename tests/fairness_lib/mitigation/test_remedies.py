@@ -61,9 +61,8 @@ def test_the_remedy_for_a_simulated_source_is_tried_first_and_named(tmp_path, so
     policy, dataset = prepare(tmp_path, simulation.loans(rows=5_000, **{source: 1}), mitigation=DECISION)
     diagnosis = diagnose_development(dataset, policy)
     plan = plan_methods(policy, diagnosis)
-    assert plan[0] == diagnosis["methods"][0] == remedy
+    assert plan[0][0] == diagnosis["methods"][0] == remedy
     assert {"threshold", "constrained"} <= set(plan)
-    assert len(plan) == len(plan_methods(policy, None))
     assert [(each["source"], each["methods"][0]) for each in diagnosis["remedies"]] == [(source, remedy)]
     assert f"Its remedy is {remedy}" in say(findings_of(diagnosis)[0])
 
@@ -71,20 +70,26 @@ def test_the_remedy_for_a_simulated_source_is_tried_first_and_named(tmp_path, so
 @pytest.mark.parametrize(
     ("sources", "mitigation", "expected"),
     [
-        ([], {}, "threshold constrained resample adversarial"),
-        (["historical"], {}, "reweight relabel threshold constrained"),
-        (["representation"], {}, "balance_groups threshold constrained resample"),
-        (["historical", "measurement"], {}, "reweight drop_mismeasured threshold constrained"),
-        (REMEDIES, {"attribute_use": "decision"}, f"{' '.join(REMEDIES.values())} threshold constrained"),
+        ([], {}, "threshold constrained; resample adversarial"),
+        (
+            ["historical", "measurement"],
+            {"budget": 5},
+            "reweight drop_mismeasured threshold constrained; resample",
+        ),
+        (["aggregation"], {"attribute_use": "decision", "budget": 2}, "group_models threshold"),
         (["historical"], {"budget": 3}, "reweight threshold constrained"),
         (["historical"], {"budget": 1}, "reweight"),
-        (["historical"], {"options": {"adversarial": {}}}, "reweight threshold constrained adversarial"),
+        (
+            ["historical"],
+            {"options": {"adversarial": {}}},
+            "reweight threshold constrained adversarial; resample",
+        ),
         (["historical"], {"methods": ["penalty", "relabel"]}, "penalty relabel"),
         (["measurement"], {"attribute_use": "audit"}, "drop_mismeasured threshold drop_proxies"),
     ],
 )
-def test_remedies_take_the_places_of_the_methods_that_give_way(sources, mitigation, expected):
-    assert planned(sources, **mitigation)[0] == expected.split()
+def test_remedies_lead_the_first_round(sources, mitigation, expected):
+    assert planned(sources, **mitigation)[0] == [each.split() for each in expected.split(";")]
 
 
 @pytest.mark.parametrize(
@@ -246,10 +251,3 @@ def test_a_run_records_the_warning(tmp_path, monkeypatch, sensitive, code):
         tmp_path, table, data='label = "y", favourable = [1]', sensitive=sensitive, mitigation=options
     )
     assert search.attempt("latent_groups").record["candidates"][0]["settings"]["warning"]["code"] == code
-
-
-def test_on_many_rows_a_source_gets_one_remedy(tmp_path):
-    policy, _ = prepare(tmp_path, simulation.loans(rows=300))
-    diagnosis = {"methods": [], "remedies": [{"methods": ["reweight", "relabel"]}]}
-    few, many = (plan_methods(policy, diagnosis | {"rows": rows}) for rows in (5000, 40_000))
-    assert (few[:2], many) == (["reweight", "relabel"], ["reweight", "threshold", "constrained"])

@@ -8,8 +8,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.data import simulation
-from fairness_lib.mitigation import Threshold
+from fairness_lib.mitigation import Retune, Threshold, runner
 from fairness_lib.mitigation.runner import Search
+from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline.order import cross_fit
 from fairness_lib.pipeline.runner import Result
 from fairness_lib.report.wording.table import say
@@ -82,18 +83,82 @@ def test_with_no_walk_the_test_rows_change_nothing(tmp_path, biased):
     assert train_on(policy, spoiled).choice == train_on(policy, dataset).choice
 
 
-def test_group_cutoffs_are_only_a_reference_where_they_are_not_allowed(tmp_path, biased):
+def test_group_cutoffs_are_never_computed_where_they_are_not_allowed(tmp_path, biased):
     trained = train(tmp_path, biased, mitigation='methods = ["threshold", "reweight"]')
-    (reference,) = trained.records("group_cutoffs_for_reference")
-    assert not reference["publishable"]
-    assert not reference["chosen"]
+    records = trained.choice.record["candidates"]
+    assert {record["method"] for record in records} == {"baseline", "threshold", "reweight"}
+    assert not any("fallback_groups" in record["settings"] for record in records)
     assert "sex" not in trained.decider.columns
     assert len(trained.decider.thresholds["cutoffs"]) == 1
-    records = trained.choice.record["candidates"]
     assert sum(record["chosen"] for record in records) == 1
     assert all(record["reason"] for record in records)
     assert {point["method"] for point in trained.choice.record["frontier"]} >= {"baseline", "reweight"}
     assert final_audit(trained).verdict == "pass"
+
+
+@pytest.mark.parametrize("method", ["threshold", "group_models"])
+def test_reading_one_attribute_allows_no_decision_by_another(tmp_path, biased, method):
+    trained = train(
+        tmp_path,
+        biased[:8000],
+        rules=PARITY + ', { metric = "demographic_parity", by = ["race"], max_gap = 0.3 }',
+        sensitive="sex = {}, race = {}",
+        mitigation=f'attribute_use = {{ sex = "decision" }}, methods = ["{method}"]',
+    )
+    model = Decider.load(search_of(trained).attempt(method).files)
+    assert model.group_columns == ["sex"]
+
+
+def test_an_attribute_kept_for_the_audit_shapes_no_training(tmp_path, biased):
+    def model(table):
+        trained = train(
+            tmp_path,
+            table,
+            rules=PARITY + ', { metric = "demographic_parity", by = ["race"], max_gap = 0.9 }',
+            sensitive="sex = {}, race = {}",
+            mitigation='attribute_use = { race = "audit" }, methods = [], options = { reweight = { strength = 1 } }',
+        )
+        return Decider.load(search_of(trained).attempt("reweight").files).scorer.deciding.weights[0]
+
+    table = biased[:4000]
+    assert (
+        model(table) == model(table.assign(race=np.where(table["repaid"] == "yes", "a", table["race"])))
+    ).all()
+
+
+def search_of(trained):
+    return Search.resume(trained.dataset, trained.policy, runner.train(trained.dataset, trained.policy))
+
+
+def test_no_search_is_made_where_no_model_could_pass(tmp_path, biased):
+    female = np.where(biased["sex"] == "female", 0.8, 0.2)
+    estimated = biased.drop(columns="sex").assign(f=female, m=1 - female)
+    for table, sensitive in (
+        (estimated, 'sex = { probabilities = { female = "f", male = "m" } }'),
+        (biased.assign(sex=biased["sex"].where(biased.index % 2 == 0)), "sex = {}"),
+    ):
+        choice = train(tmp_path, table[:6000], sensitive=sensitive).choice.record
+        assert choice["reason"] == statement("no_pass_possible")
+        assert [(each["method"], each["chance"]) for each in choice["candidates"]] == [("baseline", 0)]
+
+
+def test_the_forecast_allows_for_the_doubt_in_estimated_groups(tmp_path, biased):
+    female = np.where(biased["sex"] == "female", 0.6, 0.4)
+    table = biased.assign(told=biased["sex"].where(biased.index % 20 == 0), f=female, m=1 - female)
+    sampled = 'sex = { probabilities = { female = "f", male = "m" }, random_sample = "told" }'
+    table["f"] = np.where(np.random.default_rng(0).random(len(table)) < female, 0.6, 0.4)
+    table = table.assign(m=1 - table["f"]).drop(columns="sex")
+    trained = train(tmp_path, table, sensitive=sampled, mitigation='methods = ["constrained"]')
+    # About 500 sampled test rows prove a gap of 0.1 at most four times in five, even where there is none.
+    assert all(each["chance"] < 0.85 for each in trained.records("constrained"))
+
+
+def test_the_reserve_is_tried_only_where_a_pass_is_in_doubt(tmp_path, biased):
+    def tried(rows):
+        return {each["method"] for each in train(tmp_path, biased[:rows]).choice.record["candidates"]}
+
+    assert tried(20_000) == {"baseline", "threshold", "constrained"}
+    assert tried(500) == {"baseline", "threshold", "constrained", "resample", "adversarial"}
 
 
 def test_a_fair_baseline_is_not_mitigated(tmp_path):
@@ -109,44 +174,6 @@ def test_the_baseline_wins_over_mitigation_that_widens_the_gap(tmp_path):
     (harmful,), (baseline,) = trained.records("relabel"), trained.records("baseline")
     assert harmful["objective"] < baseline["objective"]
     assert trained.choice.record["chosen"] == "baseline"
-
-
-@pytest.mark.parametrize(("loss", "combined"), [(0.5, []), (0.02, ["reweight+threshold"])])
-def test_methods_are_combined_when_none_is_good_enough_alone(tmp_path, biased, loss, combined):
-    two = 'methods = ["reweight", "threshold"], attribute_use = "decision"'
-    trained = train(tmp_path, biased, mitigation=two, gate=f"max_objective_loss = {loss}")
-    methods = [record["method"] for record in trained.choice.record["candidates"]]
-    assert [method for method in methods if "+" in method] == combined
-
-
-def combine_with_a_crash(tmp_path, table, monkeypatch, error):
-    def combine(*_):
-        raise error
-
-    monkeypatch.setattr(Search, "combine", combine)
-    two = 'methods = ["reweight", "threshold"], attribute_use = "decision"'
-    return train(tmp_path, table, mitigation=two, gate="max_objective_loss = 0.02")
-
-
-def test_a_combination_that_crashes_is_a_failed_method(tmp_path, biased, monkeypatch):
-    trained = combine_with_a_crash(tmp_path, biased, monkeypatch, RuntimeError("out of memory"))
-    (failed,) = trained.records("reweight+threshold")
-    assert failed["reason"] == statement("method_failed", cause="out of memory")
-    assert failed["combines"] == ["reweight", "threshold"]
-    assert not failed["publishable"]
-    assert trained.choice.record["chosen"] in ("reweight", "threshold")
-
-
-def test_a_combination_that_loses_its_connection_is_left_to_be_retried(tmp_path, biased, monkeypatch):
-    with pytest.raises(ConnectionError):
-        combine_with_a_crash(tmp_path, biased, monkeypatch, ConnectionError("reset"))
-
-
-def test_a_method_of_fixed_strength_is_not_passed_off_as_a_combination(tmp_path, biased):
-    weak = 'methods = ["reweight", "resample"], '
-    weak += "options = { reweight = { strength = 0.5 }, resample = { strength = 0.5 } }"
-    candidates = train(tmp_path, biased, mitigation=weak).choice.record["candidates"]
-    assert [record["method"] for record in candidates] == ["baseline", "reweight", "resample"]
 
 
 def test_the_budget_limits_the_candidates(tmp_path, biased):
@@ -212,9 +239,9 @@ def test_cutoffs_come_from_rows_that_the_model_did_not_train_on():
 
 def test_an_estimator_gives_its_reasons_in_the_words_that_a_run_would():
     features, labels, sex = loans(600, historical=1)
-    method = Threshold(rules=Rule("demographic_parity", by=["sex"], max_gap=0.1), by_group=False)
+    method = Retune(rules=Rule("demographic_parity", by=["sex"], max_gap=0.1))
     candidates = method.fit(features, labels, sensitive_features=sex).candidates_
-    assert [each["reason"] for each in candidates] == [None, say(statement("for_reference"))]
+    assert candidates[-1]["reason"] == say(statement("other_strength_better"))
 
 
 def test_a_group_with_no_favourable_label_gets_the_fallback(tmp_path, biased):
@@ -275,6 +302,7 @@ def test_cross_fitting_decides_each_row_with_a_model_that_never_saw_it(tmp_path)
 @pytest.mark.parametrize(
     ("mitigation", "message"),
     [
+        ('attribute_use = { age = "decision" }', "'age', which is not under"),
         ('methods = ["resampel"]', "Did you mean 'resample'"),
         ('methods = ["residualise"]', 'needs attribute_use = "decision"'),
         ('methods = ["inferred_threshold"]', 'needs attribute_use = "decision"'),

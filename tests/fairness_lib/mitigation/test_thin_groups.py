@@ -8,7 +8,6 @@ from fairness_lib import Rule
 from fairness_lib.mitigation import METHODS, method_class
 from fairness_lib.mitigation.runner import Search
 from fairness_lib.mitigation.runner import train as train_baseline
-from fairness_lib.models.decider import Decider
 from fairness_lib.models.training import network
 from fairness_lib.models.training.linear import Linear
 from fairness_lib.statements import statement
@@ -62,24 +61,7 @@ def test_every_method_works_on_each_rules_own_groups(name, monkeypatch):
     assert np.corrcoef(decided, labels)[0, 1] > 0.4
 
 
-def test_a_second_method_keeps_to_the_groups_that_the_first_reads(tmp_path):
-    features, target, groups = people(600)
-    policy, dataset = prepare(
-        tmp_path,
-        features.join(groups).assign(y=target + 2 * groups.race),
-        rules=rules_in_toml("mean_prediction").replace("0.9", "9"),
-        data='label = "y", better = "higher"',
-        sensitive=SENSITIVE,
-        model='kind = "linear"',
-        mitigation='attribute_use = "decision", options = { residualise = { strength = 1 } }',
-    )
-    search = Search.resume(dataset, policy, train_baseline(dataset, policy))
-    first = search.attempt("residualise")
-    both = search.combine(first, "quantile")
-    assert Decider.load(first.files).group_columns == Decider.load(both.files).group_columns == ["race"]
-
-
-def test_on_few_rows_the_best_variant_is_measured_on_every_fold(tmp_path):
+def test_the_best_variant_is_measured_on_every_fold(tmp_path):
     features, target, groups = people(600)
     table = features.assign(sex=groups.sex, y=target > 0)
     policy, dataset = prepare(tmp_path, table, data='label = "y", favourable = [true]')
@@ -88,8 +70,7 @@ def test_on_few_rows_the_best_variant_is_measured_on_every_fold(tmp_path):
         .attempt("drop_feature")
         .tables["margins"]
     )
-    assert margins["margin 0"].notna().all()
-    assert margins["margin 1"].notna().mean() == pytest.approx(0.2, abs=0.05)
+    assert margins["margin"].notna().all()
 
 
 def test_with_no_group_large_enough_no_method_is_tried_and_the_choice_says_so(tmp_path):
