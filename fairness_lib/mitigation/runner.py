@@ -107,7 +107,9 @@ class Search:
             return problem.policy.kind.pick(yes_or_no=expit(found), numeric=found)
 
         outcomes = problem.sample.outcomes(margins, problem.baseline_cutoff)
-        in_file_order = outcomes[np.argsort(problem.development.positions)] if problem.all_folds else None
+        in_file_order = (
+            None if np.isnan(margins).any() else outcomes[np.argsort(problem.development.positions)]
+        )
         return diagnose_development(dataset, problem.policy, score=score, decisions=in_file_order)
 
 

@@ -106,7 +106,7 @@ class InferredThreshold(Method):
         for fold in np.unique(folds):
             guessers = _fit_guessers(development.without(fold), size, problem.seed)
             chances[folds == fold] = group_chances(guessers, forecast.sample.matrix[folds == fold])
-        if problem.all_folds:
+        if len(np.unique(folds)) > 1:
             guessers = _fit_guessers(problem.sample, size, problem.seed)
         margins = forecast.baseline_margins
         common = best_cutoff(margins, forecast.sample, problem.objective)

@@ -31,7 +31,7 @@ class Basis:
         measured = [~np.isnan(each.edges) for each in candidates if len(each.edges)]
         return cls(Forecast(problem, np.flatnonzero(np.all(measured, axis=0))))
 
-    def row(self, candidate: Measured) -> Alternative:
+    def row(self, candidate: Measured, *, scored: bool = True) -> Alternative:
         """Return a candidate's figures. Its reason is empty, unless something bars it."""
         forecast, record = self.forecast, candidate.record
         dropped = record["settings"].get("dropped")
@@ -44,21 +44,21 @@ class Basis:
         if not len(candidate.margins):
             return found
         margins, edges = candidate.margins[forecast.positions], candidate.edges[forecast.positions]
-        audit, gains = forecast.audit(margins, edges), self._gains(candidate)
+        audit, gains = forecast.audit(margins, edges, scored=scored), self._gains(candidate)
         reach = forecast.z * gains.std() / np.sqrt(len(gains))
         spans = {"objective": [gains.mean() - reach, gains.mean() + reach]}
         spans |= {f"rule_{n}": [rule["low"], rule["high"]] for n, rule in enumerate(audit["rules"], 1)}
         if (bad := audit.get("unfavourable_among_selected")) is not None:
             selected = forecast.sample.outcomes(margins, edges) & forecast.sample.has_label
             spans["unfavourable_among_selected"] = list(wilson(np.array(bad), selected.sum(), forecast.z))
-        if audit.get("auc") is not None:
+        if scored and audit.get("auc") is not None:
             spans["auc"] = list(
                 ScoredRows(forecast.audited(self._ranking(candidate), 0)).auc_bounds(forecast.z)
             )
         return {
             **found,
             "objective": self._shown(gains.mean()),
-            "auc": self._auc(candidate),
+            "auc": self._auc(candidate) if scored else None,
             "selection_rate": audit["selection_rate"],
             "unfavourable_among_selected": self._shown(bad),
             "gaps": [self._shown(rule["observed"]) for rule in audit["rules"]],
@@ -81,15 +81,10 @@ class Basis:
         return rival["publishable"] and bool(self.worse_in(own, rival)) and not self.worse_in(rival, own)
 
     def is_beaten(self, candidate: Measured, rivals: Sequence[Alternative]) -> bool:
-        """Return whether any rival beats a candidate. Its audit is the slow part, so that comes last."""
-        objective = self._shown(self._gains(candidate).mean()) or 0
-        if rivals := [
-            each for each in rivals if each["publishable"] and (each["objective"] or 0) >= objective
-        ]:
-            area = self._auc(candidate) or 0
-            rivals = [each for each in rivals if (each["auc"] or 0) >= area]
-        own = self.row(candidate) if rivals else None
-        return own is not None and any(self.beats(each, own) for each in rivals)
+        """Return whether any rival beats a candidate. Its AUC is the slow part, so that comes last."""
+        own = self.row(candidate, scored=False)
+        close = [each for each in rivals if each["publishable"] and not self.worse_in(each, own)]
+        return any(self.beats(each, {**own, "auc": self._auc(candidate)}) for each in close)
 
     def record(self, rows: Sequence[Alternative], chosen: Alternative, why: Text) -> Alternatives:
         """Return the record in which one of the rows is chosen, and each other has its reason."""

@@ -109,7 +109,8 @@ class Forecast:
         self.size, self.slot_count = len(first), LABELS * len(first)
         self.rate_rules: list[tuple[int, RateRule]] = []
         self.blocked = False
-        caution = ONE_FOLD_CAUTION if as_if < len(self.problem.baseline.measured) else 1
+        usual = min(len(self.problem.baseline.measured), len(self.problem.development.measuring))
+        caution = ONE_FOLD_CAUTION if as_if < usual else 1
         ratio = self.problem.test_rows / as_if
         for number, (rule, place) in enumerate(zip(self.rules, places, strict=True)):
             tally, population = self.tallies[layout_of(rule)], self.problem.population[layout_of(rule)]
@@ -191,10 +192,12 @@ class Forecast:
         flips = self.sample.unless_refused((margins >= np.min(cutoffs)) & (margins < np.max(cutoffs)))
         return replace(rows, neighbours=self._neighbours, scores=expit(margins), flips=flips)
 
-    def audit(self, margins: Array, cutoffs: Array | float) -> AuditRecord:
-        return judge_comparisons(
-            Evidence(self.audited(margins, cutoffs), self.rules, self.standard, self.problem.population)
-        )
+    def audit(self, margins: Array, cutoffs: Array | float, *, scored: bool = True) -> AuditRecord:
+        rows = self.audited(margins, cutoffs)
+        # An audit with scores sorts them, which few rules need.
+        if not (scored or rows.labels_at_random or any(rule.info.needs_scores for rule in self.rules)):
+            rows = replace(rows, scores=None)
+        return judge_comparisons(Evidence(rows, self.rules, self.standard, self.problem.population))
 
     def merit(self, outlook: Outlook, *, smooth: bool = False, error: float = 0) -> Array:
         """Return the score that ranks outlooks, higher being better.

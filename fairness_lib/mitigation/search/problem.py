@@ -161,9 +161,8 @@ class Problem:
         return self.policy.model.seed
 
     @property
-    def all_folds(self) -> bool:
-        """Whether the baseline has an out-of-fold score for every row, and not for one fold only."""
-        return not np.isnan(self.baseline.margins).any()
+    def refits(self) -> bool:
+        return self.development.refits(self.learner)
 
     @property
     def conditioning(self) -> list[tuple[int, ...]]:

@@ -101,7 +101,7 @@ class Tunable:
 
     def on_first_fold(self, problem: Problem) -> Forecast:
         """Return the forecast that judges trials, as if on all the rows that will measure the best."""
-        as_if = len(problem.baseline.measured) if self._measures_again(problem) else None
+        as_if = len(problem.development.measuring) if self._measures_again(problem) else None
         return Forecast(problem, np.flatnonzero(problem.development.folds == 0), as_if)
 
     def best_first(self, probes: list[Probe]) -> list[Candidate]:
@@ -112,7 +112,7 @@ class Tunable:
             rows = problem.development
             trial = (
                 rows.cross_validate(best.train, best.trial)
-                if problem.all_folds
+                if problem.refits
                 else rows.on_first_fold(best.train)
             )
             found = self._blended(Forecast(problem, trial.measured), trial, found.strength, found.settings)
@@ -121,7 +121,7 @@ class Tunable:
 
     def _measures_again(self, problem: Problem) -> bool:
         """A network differs from fit to fit, so the very one that was measured is kept."""
-        return not self.is_network and (problem.all_folds or len(problem.sample) > LARGE)
+        return not self.is_network and (problem.refits or len(problem.sample) > LARGE)
 
     def probe(
         self,

@@ -31,7 +31,7 @@ from fairness_lib.models.serialization import as_json, pack, unpack
 from fairness_lib.models.training.boosting import Boosting
 from fairness_lib.models.training.calibration import cutoffs_at, fit_curve
 from fairness_lib.models.training.linear import Linear
-from fairness_lib.models.training.sample import LARGE, Development, Learner, Sample, Validated
+from fairness_lib.models.training.sample import Development, Learner, Sample, Validated
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.training import Model
 from fairness_lib.records.data import DataFacts, FittedRecord
@@ -79,7 +79,7 @@ def fit_baseline(development: Development, learner: Learner) -> Validated:
 
     On large data, and for a network, the model that one fold measured is the one that is kept.
     """
-    if learner.stable and len(development.sample) <= LARGE:
+    if development.refits(learner):
         return development.cross_validate(learner.fit)
     return development.on_first_fold(learner.fit)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +19,8 @@ from fairness_lib.policy.schema import Policy
 
 # With more development rows than this, one fold validates, and at most this many of its rows.
 LARGE = 200_000
+# Once the folds have measured this many rows, another would cost more than it tells.
+ENOUGH_MEASURED = 15_000
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,15 @@ class Development:
         )
         return cls(sample, folds, positions)
 
+    @cached_property
+    def measuring(self) -> Array:
+        """The rows that a cross-validation measures: those of as many folds as are enough."""
+        return np.flatnonzero(self.folds <= np.bincount(self.folds).cumsum().searchsorted(ENOUGH_MEASURED))
+
+    def refits(self, learner: Learner) -> bool:
+        """Return whether a model is cross-validated and refitted, or else kept as one fold measured it."""
+        return learner.stable and len(self.sample) <= LARGE
+
     def without(self, fold: int) -> Sample:
         """Return the rows of the other folds that can train a model."""
         return self.sample.take((self.folds != fold) & self.sample.has_label)
@@ -179,9 +190,9 @@ class Development:
         return Validated(self._scored(scorer, 0, np.full(len(self.folds), np.nan)), lambda: scorer)
 
     def cross_validate(self, train: Train, first: Validated | None = None) -> Validated:
-        """Return an out-of-fold margin for every row. The model to publish is refitted on all of them."""
+        """Return out-of-fold margins for enough rows. The model to publish is refitted on all rows."""
         margins = (first or self.on_first_fold(train)).margins.copy()
-        for fold in np.unique(self.folds)[1:]:
+        for fold in np.unique(self.folds[self.measuring])[1:]:
             self._scored(train(self.without(fold)), fold, margins)
         return Validated(margins, cache(lambda: train(self.sample.labelled())))
 

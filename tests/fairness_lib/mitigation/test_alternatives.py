@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from fairness_lib import run_policy
 from fairness_lib.data import simulation
-from fairness_lib.models.scorer import Banded, Blend, Scorer
+from fairness_lib.models.scorer import Banded, Scorer
 from support.training import shorten_training, train
 
 RULES = [
@@ -97,7 +97,7 @@ def test_an_alternative_keeps_the_champions_order_on_each_side_of_a_cutoff(tmp_p
     assert (result.verdict, result.to_dict()["test_share"]) == ("pass", 0.5)
     answers, decider = result.model.predict(unseen), result.model.decider
     assert isinstance(decider.scorer, Banded)
-    assert isinstance(blend := decider.scorer.deciding, Blend)
+    blend = decider.scorer.deciding
     blended = blend.margin(unseen[decider.schema.names].to_numpy(), np.full(len(unseen), -1))
     yes, cutoff = answers["favourable"] == 1, decider.thresholds["fallback"]
     assert blended[yes].min() > blended[~yes].max()

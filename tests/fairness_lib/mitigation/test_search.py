@@ -116,7 +116,8 @@ def test_an_attribute_kept_for_the_audit_shapes_no_training(tmp_path, biased):
             table,
             rules=PARITY + ', { metric = "demographic_parity", by = ["race"], max_gap = 0.9 }',
             sensitive="sex = {}, race = {}",
-            mitigation='attribute_use = { race = "audit" }, methods = [], options = { reweight = { strength = 1 } }',
+            mitigation='attribute_use = { race = "audit" }, methods = [], '
+            "options = { reweight = { strength = 1 } }",
         )
         return Decider.load(search_of(trained).attempt("reweight").files).scorer.deciding.weights[0]
 
