@@ -3,7 +3,7 @@ BIN := .venv/bin
 # As a variable, the pins also hold for the tools that build a package.
 PINNED := PIP_CONSTRAINT=constraints.txt
 
-.PHONY: install old-libraries demo test test-quick lint pins
+.PHONY: install old-libraries library demo test test-quick lint pins
 
 install: .venv/installed
 
@@ -22,6 +22,12 @@ install: .venv/installed
 old-libraries:
 	$(PYTHON) -m venv build/old-libraries
 	build/old-libraries/bin/pip install --quiet scikit-learn==1.5.2 pandas==2.2.3 numpy==2.4.6 scipy==1.17.1
+
+# The library alone, with each dependency at its lower bound. tests/test_library.py runs it.
+library:
+	$(PYTHON) -m venv --clear build/library
+	sed -n 's/^    "\([a-z0-9-]*\).*>=\([0-9.]*\).*/\1==\2/p' fairness_lib/pyproject.toml > build/library/lowest.txt
+	build/library/bin/pip install --quiet --no-compile -c build/library/lowest.txt ./fairness_lib
 
 demo: .venv/runnable
 	$(BIN)/fairgate demo

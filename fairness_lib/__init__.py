@@ -6,8 +6,9 @@ The public surface is these names and the estimators in `fairness_lib.mitigation
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fairness_lib.errors import InputError, InputWarning, Refusal, needing
+
 if TYPE_CHECKING:
-    from fairness_lib.errors import InputError, InputWarning, Refusal
     from fairness_lib.governance.loading import load_model
     from fairness_lib.jobs.audit_arrays import audit_decisions, audit_predictions
     from fairness_lib.jobs.diagnose import diagnose
@@ -30,9 +31,6 @@ __all__ = [
 
 # Resolved on first use, so that `fairgate --help` does not wait for pandas.
 _HOMES = {
-    "InputError": "errors",
-    "InputWarning": "errors",
-    "Refusal": "errors",
     "Rule": "policy.rule",
     "audit_decisions": "jobs.audit_arrays",
     "audit_predictions": "jobs.audit_arrays",
@@ -46,4 +44,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with needing(name):
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

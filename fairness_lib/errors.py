@@ -1,7 +1,20 @@
 """The ways in which fairgate says no, and helpers for the messages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+# The modules that an installation may lack, with what to ask pip for. No other name is ever suggested.
+_OPTIONAL = {
+    **{name: name for name in ("catboost", "deltalake", "lightgbm", "matplotlib", "pyreadstat", "xgboost")},
+    **dict.fromkeys(("authlib", "httpx2", "itsdangerous"), "authlib httpx2 itsdangerous"),
+    **dict.fromkeys(("distributed", "prefect_dask"), "prefect-dask"),
+    **dict.fromkeys(("joblib", "sklearn", "threadpoolctl"), "scikit-learn"),
+    **dict.fromkeys(("mlflow", "yaml"), "mlflow-skinny"),
+    **dict.fromkeys(("great_expectations", "imblearn", "skl2onnx", "torch"), None),  # Only for training.
+    "psycopg": "'psycopg[binary]'",
+    "skops": "skops",
+}
 
 
 class FairgateError(Exception):
@@ -83,6 +96,25 @@ class FunctionChanged(Refusal):
 
 class Unsupported(Refusal):
     """Something stored is whole, but this installation cannot use it. An upgrade or a package may help."""
+
+
+def lacking(module: str | None) -> str:
+    """Return the end of a sentence that names an absent module, and the way to get it."""
+    name = str(module).partition(".")[0]
+    if name not in _OPTIONAL:
+        return f"needs the package {name}, which is not installed."
+    if wanted := _OPTIONAL[name]:
+        return f"needs the package {name}: pip install {wanted}"
+    return f"needs {name}, which the library alone lacks. In fairgate's source, `pip install .` gives it all."
+
+
+@contextmanager
+def needing(purpose: str, kind: type[FairgateError] = InputError) -> Iterator[None]:
+    """Turn an absent module into an error that says how to get it. It also decorates a function."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise kind(f"{purpose} {lacking(error.name)}") from None
 
 
 def is_transient(error: BaseException | None) -> bool:

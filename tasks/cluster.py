@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, lacking
 
 _ON_LOOPBACK = {
     "host": "127.0.0.1",
@@ -25,7 +25,7 @@ def require_dask(address: str, package: str = "distributed") -> None:
             f"--dask takes local or a scheduler's address such as tcp://HOST:8786, not {address!r}."
         )
     if find_spec(package) is None:
-        raise InputError('--dask needs an extra: pip install "fairgate[dask]"')
+        raise InputError(f"--dask {lacking(package)}")
 
 
 @contextmanager

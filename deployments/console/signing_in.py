@@ -15,7 +15,7 @@ from fairgate.deployments.console.access import INVITATION_PATH, Oidc, person_of
 from fairgate.deployments.console.deciding import passkey_of
 from fairgate.deployments.console.pages import Notice, draw
 from fairgate.deployments.console.visits import SignedIn, Site, Visit, site_of, visit_of
-from fairness_lib.errors import InputError
+from fairness_lib.errors import needing
 from fairness_lib.governance.approvals import MAX_NAME, checked_name
 from fairness_lib.governance.identity import person
 from fairness_lib.policy.keys import PublicPasskey, webauthn_errors
@@ -90,13 +90,11 @@ def sign_out(visit: SignedIn) -> Response:
 
 def install_oidc(app: FastAPI, site: Site, settings: Oidc) -> None:
     """Add the routes that lead to the provider and back. Authlib speaks the protocol, and checks tokens."""
-    try:
+    with needing("OpenID Connect"):
         from authlib.integrations.base_client import OAuthError
         from authlib.integrations.starlette_client import OAuth
         from httpx2 import HTTPError, HTTPStatusError
         from starlette.middleware.sessions import SessionMiddleware
-    except ImportError:
-        raise InputError("OpenID Connect needs an extra: pip install 'fairgate[oidc]'") from None
     scope = " ".join(dict.fromkeys(["openid", *settings.scopes]))
     provider = OAuth().register(
         "provider",

@@ -5,12 +5,14 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.rates import divide
+from fairness_lib.errors import needing
 
 MOST_POINTS = 20_000
 MOST_LEVELS = 30
 NOT_SAMPLED = -1
 
 
+@needing("comparing each person with their twins")
 def nearest_neighbours(features: pd.DataFrame) -> Array:
     """Find each row's twins: the rows with the same features or, failing those, the nearest.
 

@@ -17,6 +17,7 @@ from fairness_lib.data.tables.grouping import to_groups, trait_named
 from fairness_lib.data.tables.headers import Listed
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.data.tables.values import (
+    TEXT,
     Scale,
     distinct,
     is_among,
@@ -134,7 +135,7 @@ def left_out_by_group(table: Table, policy: Policy, listed: Array) -> list[LeftO
         if attribute.measured:
             column = table[policy.column_of(name)]
             if attribute.cut_at and column.dtype == "category":
-                column = pd.to_numeric(column.astype("str").str.rstrip("% "), errors="coerce")
+                column = pd.to_numeric(column.astype(TEXT).str.rstrip("% "), errors="coerce")
             groups = to_groups(column, attribute, None, table.repeats, lenient=True)
             sums = counts.groupby(groups, observed=True).sum()
             found += [(name, str(group), int(rows), int(out)) for group, rows, out in sums.itertuples()]

@@ -19,7 +19,7 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import as_floats, distinct, is_numeric, spread, to_arrow
+from fairness_lib.data.tables.values import TEXT, as_floats, distinct, is_numeric, spread, to_arrow
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data
 from fairness_lib.text import match_key, stable_key
@@ -63,7 +63,7 @@ def hash_numbers(values: Array) -> Array:
 def hash_names(column: pd.Series) -> Array:
     """Return a hash of each value as text, without regard to case. A blank has 0."""
     codes, values = distinct(column)
-    hashes = pd.util.hash_array(values.astype("str").str.lower().to_numpy(object), categorize=False)
+    hashes = pd.util.hash_array(values.astype(TEXT).str.lower().to_numpy(object), categorize=False)
     return spread(hashes, codes, 0).astype(np.uint64, copy=False)
 
 
@@ -99,7 +99,7 @@ def cell_sums(rows: pd.DataFrame) -> Array:
             cells = _hash_rows(column)
         else:
             codes, values = distinct(column)
-            numbers = as_floats(to_arrow(values.astype("str")))
+            numbers = as_floats(to_arrow(values.astype(TEXT)))
             cells = spread(
                 np.where(np.isnan(numbers), hash_names(values.to_series()), hash_numbers(numbers)), codes, 0
             )

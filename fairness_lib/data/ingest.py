@@ -60,7 +60,7 @@ from fairness_lib.data.tables.dates import DateStyle, to_days
 from fairness_lib.data.tables.headers import UNNAMED, Request
 from fairness_lib.data.tables.reading import Table, TooManyRows, naming, read_header, read_table
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.data.tables.values import distinct, is_numeric
+from fairness_lib.data.tables.values import TEXT, distinct, is_numeric
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.limits import RUN_CELLS, RUN_ROWS
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE, Data
@@ -237,7 +237,7 @@ def prepare(
     if policy.kind is DecisionKind.YES_OR_NO and data.label:
         facts["label_values"] = sorted(set(map(tidy, distinct(table[data.label])[1][:MOST_LABEL_VALUES])))
     dataset = Dataset(features, targets, groups, context, facts)
-    return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype="str").take(sides)})
+    return dataset, pd.DataFrame({"side": pd.array(SIDES, dtype=TEXT).take(sides)})
 
 
 def with_features(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from fairness_lib.errors import NotAllowed
+from fairness_lib.errors import NotAllowed, lacking
 from fairness_lib.governance.identity import ANYONE
 from fairness_lib.governance.lifecycle import ModelHistory, Run
 from fairness_lib.governance.state import model_of, models
@@ -72,9 +72,10 @@ def sync(store: Store, name: str, settings: MLflow | None = None) -> Mirrored:
             done.moved += _mirror(store, name, mirror)
         # MLflow passes on the errors of whichever database, client or storage it was pointed at.
         except Exception as error:
-            absent = isinstance(error, ModuleNotFoundError) and error.name == "mlflow"
-            cause = "install the extra: pip install 'fairgate[mlflow]'" if absent else str(error)[:300]
-            said = f"MLflow was not updated, so its alias may not serve what is live of {name!r}: {cause}"
+            cause = f"it {lacking(error.name)}" if isinstance(error, ModuleNotFoundError) else str(error)
+            said = (
+                f"MLflow was not updated, so its alias may not serve what is live of {name!r}: {cause:.300}"
+            )
             done.warnings.append(without_secrets(said))
     return done
 

@@ -223,7 +223,7 @@ def _decided(decisions: Any, levels: Sequence[Value]) -> tuple[tuple[Step, ...],
         return steps_of(levels), reached, None
     if not isinstance(decisions, pd.DataFrame) or decisions.shape[1] < 2:
         return (), as_flags(decisions, "decisions"), None
-    later = decisions.astype(object).fillna(dict.fromkeys(decisions.columns[1:], 0))
+    later = decisions.astype(object).mask(decisions.isna() & (np.arange(decisions.shape[1]) > 0), 0)
     passed = pd.DataFrame({str(name): as_flags(own, str(name)) for name, own in later.items()})
     reached = stages_passed(passed)
     stopped = reached[:, None] == np.arange(passed.shape[1])

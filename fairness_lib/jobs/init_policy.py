@@ -35,7 +35,7 @@ from fairness_lib.data.tables.grouping import (
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, naming, read_header, read_table
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.values import distinct, is_among, is_numeric, looks_numeric, to_numbers
+from fairness_lib.data.tables.values import TEXT, distinct, is_among, is_numeric, looks_numeric, to_numbers
 from fairness_lib.errors import InputError, listing
 from fairness_lib.jobs.policy_draft import Draft
 from fairness_lib.policy.inputs import Attribute, FileFormat
@@ -420,7 +420,7 @@ def _missing_marks(table: Table) -> list[str]:
     marks: set[str] = set()
     for _, column in table.frame.items():
         if not is_numeric(column):
-            values = distinct(column)[1].astype("str")
+            values = distinct(column)[1].astype(TEXT)
             found = set(values[values.str.lower().isin(_NO_VALUE)])
             rest = column[~column.isin(found)] if found else column
             measured = found and rest.count() and (looks_numeric(rest) or looks_like_dates(rest))

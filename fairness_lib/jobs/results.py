@@ -4,11 +4,13 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
 import pandas as pd
 
+from fairness_lib.errors import lacking, needing
 from fairness_lib.policy.training import Standard
 from fairness_lib.records.audit import AuditRecord, Verdict, exceptions_of
 from fairness_lib.records.run import RunDraft, RunRecord
@@ -40,6 +42,7 @@ class _Shown(ABC):
         """A row for each rule, with its verdict, its figure and that figure's bounds."""
         return frames.rules_frame(self._audit["rules"] if self._audit else [])
 
+    @needing("a report")
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file, in place of any file at `path`."""
         from fairness_lib.data.tables.writing import write_bytes
@@ -47,8 +50,10 @@ class _Shown(ABC):
         write_bytes(Path(path).expanduser(), self._page().encode())
 
     def _repr_html_(self) -> str:
-        from fairness_lib.report.html import inline
-
+        try:
+            from fairness_lib.report.html import inline
+        except ModuleNotFoundError as error:
+            return f"<pre>{escape(repr(self))}\nThe report {lacking(error.name)}</pre>"
         return inline(self._page())
 
     def _in_brief(self, *opening: str) -> str:

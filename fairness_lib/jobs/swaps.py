@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from fairness_lib.data.tables.values import TEXT
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_COUNTED
 
@@ -56,7 +57,7 @@ def swapped(cases: pd.DataFrame, variants: pd.DataFrame, *, by: Sequence[str] | 
     rows = cases.drop(columns=list(variants), errors="ignore").iloc[origin].reset_index(drop=True)
     for column in rows.select_dtypes(["object", "string", "category"]):
         for name, values in chosen.items():
-            if rows[column].astype("str").str.contains(mark := f"{{{name}}}", regex=False).any():
+            if rows[column].astype(TEXT).str.contains(mark := f"{{{name}}}", regex=False).any():
                 both = zip(rows[column], values, strict=True)
                 rows[column] = [
                     own.replace(mark, str(new)) if isinstance(own, str) else own for own, new in both

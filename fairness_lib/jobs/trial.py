@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fairness_lib.data.tables.arguments import FRAME, as_parquet
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, needing
 from fairness_lib.governance.recording import propose
 from fairness_lib.jobs.results import Trial
 from fairness_lib.jobs.run import retrain
@@ -37,6 +37,7 @@ class _PolicyOnFrame(Policy):
         return record
 
 
+@needing("run_policy")
 def run_policy(policy: Given, data: Any = None) -> Trial:
     """Try a policy: run the stages of `fairgate run` in this process, and ask the gate.
 

@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import Any
 
+from fairness_lib.errors import needing
 from fairness_lib.policy.methods import METHODS
 
 __all__ = sorted(info.class_name for info in METHODS.values())
 
 
+@needing("mitigation")
 def method_class(name: str) -> Any:
     """Import and return the estimator class of the method that a policy calls `name`."""
     module, _, class_name = METHODS[name].estimator.rpartition(".")

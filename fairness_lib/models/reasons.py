@@ -9,6 +9,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.data.features import Schema
+from fairness_lib.data.tables.values import TEXT
 from fairness_lib.models.scorer import Scorer
 from fairness_lib.models.serialization import as_json
 from fairness_lib.records.model import ReasonCodeRecord, ReasonsFile
@@ -66,7 +67,7 @@ class Explainer:
             for rank in range(self.count)
             for ending, each in words.items()
         }
-        return pd.DataFrame(columns, dtype="str")
+        return pd.DataFrame(columns, dtype=TEXT)
 
     def _pooled(self, parts: Array, names: list[str]) -> Array:
         """Give the sum for features that share a code to the worst of them, so that no code comes twice."""

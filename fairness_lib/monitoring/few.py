@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairness_lib.data.dataset import STRATUM, columns_under
 from fairness_lib.data.small_groups import SmallGroups, aliases_for
+from fairness_lib.data.tables.values import TEXT
 from fairness_lib.limits import MIN_PEOPLE_SHOWN
 from fairness_lib.monitoring.window import WindowRows
 from fairness_lib.policy.schema import Policy
@@ -23,7 +24,7 @@ def small_groups(
     parts = [
         pd.DataFrame({**columns_under(each, STRATUM), **columns_under(each, "group:")}) for each in earlier
     ]
-    pooled = pd.concat([*parts, own], ignore_index=True).astype("str").fillna(UNKNOWN)
+    pooled = pd.concat([*parts, own], ignore_index=True).astype(TEXT).fillna(UNKNOWN)
     everyone = np.concatenate([*(each["unit:person"] for each in earlier), people])
     public = [
         name for each in published["groups"] if each["rows"] >= MIN_PEOPLE_SHOWN for name in each["group"]

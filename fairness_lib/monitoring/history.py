@@ -12,6 +12,7 @@ from fairness_lib.audit.rows import AuditRows, joined_units
 from fairness_lib.data.dataset import STRATUM, columns_under
 from fairness_lib.data.identity import Pool, RowKeys
 from fairness_lib.data.tables.reading import Table
+from fairness_lib.data.tables.values import TEXT
 from fairness_lib.errors import Damaged
 from fairness_lib.monitoring.breaches import year_shares
 from fairness_lib.records.ledger import WindowDetails, WindowSummary
@@ -173,9 +174,9 @@ def _frame(rows: AuditRows, keys: RowKeys, cut: Collection[str]) -> pd.DataFrame
     columns |= {_UNIT + name: each for name, each in keys.units.items()}
     for name in rows.groups:
         if name not in rows.memberships:
-            columns[_GROUP + name] = rows.groups[name].astype("str").array
+            columns[_GROUP + name] = rows.groups[name].astype(TEXT).array
     for name, column in pd.DataFrame(rows.strata).items():
-        columns[STRATUM + name] = (_by_rank(column) if name in cut else column).astype("str").array
+        columns[STRATUM + name] = (_by_rank(column) if name in cut else column).astype(TEXT).array
     return pd.DataFrame({name: each for name, each in columns.items() if each is not None})
 
 

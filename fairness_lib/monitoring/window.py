@@ -30,6 +30,7 @@ from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, join_tables, naming, without_repeats
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.sources import Snapshot
+from fairness_lib.data.tables.values import TEXT
 from fairness_lib.errors import InputError
 from fairness_lib.models.serving.new_rows import LabelReader, NewFile, Stated, listed_exclusions
 from fairness_lib.models.serving.published_model import PublishedModel
@@ -195,7 +196,7 @@ class NewWindow:
                 float
             )
         if "version" in table:
-            named = pd.to_numeric(table["version"].astype("str"), errors="coerce").to_numpy(float)
+            named = pd.to_numeric(table["version"].astype(TEXT), errors="coerce").to_numpy(float)
             if (others := np.isin(named, list(self.lately_live)) & (named != version)).any():
                 differ[others] = np.nan
                 table.notes.append(statement("other_versions", rows=others.sum(), version=version))

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, ProgrammingError
 
-from fairness_lib.errors import Damaged, InputError, Unsupported
+from fairness_lib.errors import Damaged, InputError, Unsupported, needing
 from fairness_lib.storage.entries import Entry, Link, entry_between, hash_of
 from fairness_lib.storage.journal import Journal
 
@@ -227,7 +227,7 @@ class Ledger:
         if self._sqlite:
             options = {"timeout": WAIT_SECONDS, "isolation_level": None}
             return sql.create_engine(self.url, poolclass=sql.NullPool, connect_args=options)
-        try:
+        with needing("a PostgreSQL ledger"):
             return sql.create_engine(
                 self.url.set(drivername="postgresql+psycopg"),
                 poolclass=sql.NullPool,
@@ -236,8 +236,6 @@ class Ledger:
                 # In a SQL_ASCII database psycopg would return bytes. Entries are ASCII, so any encoding does.
                 connect_args={"connect_timeout": 15, "client_encoding": "utf8"},
             )
-        except ImportError:
-            raise InputError("a PostgreSQL ledger needs: pip install 'fairgate[postgres]'") from None
 
     def _explained(self, error: DBAPIError, *, creating: bool) -> Exception:
         cause = str(error.orig).strip().partition("\n")[0]

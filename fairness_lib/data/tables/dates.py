@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.arrays import Array
-from fairness_lib.data.tables.values import distinct, is_numeric, spread
+from fairness_lib.data.tables.values import TEXT, distinct, is_numeric, spread
 from fairness_lib.errors import InputError
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -58,7 +58,7 @@ class _Dates:
 
     @classmethod
     def of(cls, column: pd.Series, values: pd.Index) -> "_Dates":
-        text = pd.Index([str(value).removesuffix(".0") for value in values], dtype="str")
+        text = pd.Index([str(value).removesuffix(".0") for value in values], dtype=TEXT)
         parts = text.str.extract(f"^{_YEAR_LAST}")
         first, second = (parts[place].to_numpy(float, na_value=np.nan) for place in (0, 2))
         return cls(column, text, first, parts[1].to_numpy(object, na_value=""), second)
@@ -102,7 +102,7 @@ class DateReader:
             dates = pd.to_datetime(values, utc=True)
         else:
             dates = self._parsed(_Dates.of(column, values))
-        return spread(((dates - _EPOCH) / pd.Timedelta(days=1)).to_numpy(float), codes, np.nan)
+        return spread(((dates - _EPOCH) / np.timedelta64(1, "D")).to_numpy(float), codes, np.nan)
 
     @property
     def depends_on_others(self) -> bool:

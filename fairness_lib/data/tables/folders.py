@@ -18,7 +18,7 @@ import fsspec
 from fsspec.utils import glob_translate
 
 from fairness_lib.data.tables.source_file import TABLES, Partition, suffix_of
-from fairness_lib.errors import InputError, first_few
+from fairness_lib.errors import InputError, first_few, needing
 
 # What systems and writers of tables keep for themselves. None of it is rows.
 _HIDDEN = re.compile(
@@ -186,11 +186,9 @@ class DeltaTables:
         return self._versions[folder]
 
     def _current(self, folder: str, url: str) -> DeltaVersion:
-        try:
+        with needing(f"{url}: {_DELTA}"):
             from deltalake import DeltaTable
             from deltalake.exceptions import DeltaError
-        except ImportError:
-            raise InputError(f"{url}: {_DELTA} needs an extra: pip install 'fairgate[delta]'") from None
         import pyarrow as pa
 
         try:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fairness_lib.data.tables.headers import RawTable, Request
 from fairness_lib.data.tables.source_file import SourceFile
 from fairness_lib.data.tables.values import NUMBER, beyond_doubt, whole_numbers
-from fairness_lib.errors import InputError, first_few, listing
+from fairness_lib.errors import InputError, first_few, listing, needing
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.text import match_key, tidy
 
@@ -32,12 +32,8 @@ Labels = Mapping[object, str]
 def open_statistical(file: SourceFile, spelling: FileFormat, request: Request) -> Iterator[RawTable]:
     """Open such a file. Its declared missing codes are missing, and labelled codes are their labels."""
     program, reader = _READERS[file.suffix]
-    try:
+    with needing(f"{file.name}: a file of {program}"):
         import pyreadstat
-    except ImportError:
-        raise InputError(
-            f"{file.name}: a file of {program} needs an extra: pip install 'fairgate[stats]'"
-        ) from None
     content = file.content()
     # These files name their encoding, and old ones may name it wrongly.
     stated = {} if spelling.encoding == "utf-8" or file.suffix == ".por" else {"encoding": spelling.encoding}

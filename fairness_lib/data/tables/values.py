@@ -20,6 +20,8 @@ from fairness_lib.policy.section import Value
 from fairness_lib.statements import Text
 from fairness_lib.text import OTHER_WIDTH, match_key, tidy, usual_width
 
+# pandas 3's type of text. Under its name there, pandas 2 would turn a missing value into the word "nan".
+TEXT = pd.StringDtype(*(["pyarrow_numpy"] if pd.__version__.startswith("2.2.") else ["pyarrow", np.nan]))
 _SPACING = " \u00a0\u202f'’"
 _PERCENT = "(?:[ \u00a0\u202f]?%)?"
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
@@ -431,7 +433,7 @@ def _value_type(column: pa.Array) -> pa.DataType:
 
 
 def _as_text(values: pd.Index) -> pa.Array:
-    return to_arrow(values.astype("str"))
+    return to_arrow(values.astype(TEXT))
 
 
 def _not_a_number(column: pd.Series, wrong: Array, remedy: str) -> InputError:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
-from fairness_lib.data.tables.values import NUMBER
+from fairness_lib.data.tables.values import NUMBER, TEXT
 from fairness_lib.errors import InputError
 from fairness_lib.files import partial_beside
 
@@ -42,7 +42,7 @@ def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
         writer = None
         for piece in pieces:
             if kind == ".parquet":
-                as_text = dict.fromkeys(piece.select_dtypes(["category", "object", "str"]), "str")
+                as_text = dict.fromkeys(piece.select_dtypes(["category", "object", "string"]), TEXT)
                 table = pa.Table.from_pandas(piece.astype(as_text), preserve_index=False)
                 writer = writer or opened.enter_context(parquet.ParquetWriter(stream, table.schema))
                 writer.write_table(table)
@@ -65,5 +65,5 @@ def _csv_text(table: pd.DataFrame, *, header: bool) -> str:
 
 def _inert(column: pd.Series) -> pd.Series:
     """Put an apostrophe before each cell that starts like a formula, so that no spreadsheet runs it."""
-    text = column.astype("str")
+    text = column.astype(TEXT)
     return text.where(~text.str.match(r"\s*[=+\-@]|[\t\r]") | text.str.match(NUMBER), "'" + text)

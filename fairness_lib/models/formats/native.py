@@ -13,13 +13,11 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, ModelInput, Schema
-from fairness_lib.errors import InputError, Unsupported, listing
+from fairness_lib.errors import InputError, Unsupported, listing, needing
 from fairness_lib.models.encodings import Columns, Design
 from fairness_lib.models.scorer import Scorer, logit
 from fairness_lib.text import match_key
 
-# Each of these packages comes with the extra of its name.
-EXTRAS = ("catboost", "lightgbm", "mlflow", "xgboost")
 # Below this many rows, starting threads costs more than it saves.
 FEW_ROWS = 256
 # What a model that reads text is given for an unseen category. No model was trained on it.
@@ -151,15 +149,9 @@ class ModelReader(ABC):
 
 
 def library(package: str) -> Any:
-    """Import an optional package, or raise an error that names its extra."""
-    try:
+    """Import an optional package, or raise an error that says how to get it."""
+    with needing("this model", Unsupported):
         return importlib.import_module(package)
-    except ImportError:
-        raise Unsupported(f"this model needs the package {package}. {how_to_install(package)}") from None
-
-
-def how_to_install(package: str) -> str:
-    return f"Install the extra: pip install 'fairgate[{package}]'" if package in EXTRAS else "Install it."
 
 
 def saved(model: Any, ending: str) -> bytes:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Feature, ModelInput, Schema
-from fairness_lib.errors import Damaged, InputError, Unsupported, listing
+from fairness_lib.errors import Damaged, InputError, Unsupported, listing, needing
 from fairness_lib.models.encodings import Columns, Design, recoding
 from fairness_lib.models.formats.lightgbm import LightGBMFile
 from fairness_lib.models.formats.native import (
@@ -30,7 +30,6 @@ from fairness_lib.models.formats.native import (
     as_codes,
     cannot_score,
     category,
-    how_to_install,
     library,
     positions_in,
     saved,
@@ -295,7 +294,7 @@ def _load(archive: bytes) -> Any:
     """Return the estimator in a skops archive, if it holds only trusted types."""
     if not zipfile.is_zipfile(BytesIO(archive)):
         raise Damaged("the model's estimator is not a skops archive, so it was not loaded.")
-    try:
+    with needing("this model", Unsupported):
         from sklearn.exceptions import InconsistentVersionWarning
         from skops import io
 
@@ -307,9 +306,6 @@ def _load(archive: bytes) -> Any:
         # The bundle's check rows show whether another version matters.
         with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
             return io.loads(archive, trusted=list(TRUSTED))
-    except ImportError as error:
-        package = str(error.name).partition(".")[0]
-        raise Unsupported(f"this model needs the package {package}. {how_to_install(package)}") from None
 
 
 def _with_present_names(archive: bytes) -> bytes:

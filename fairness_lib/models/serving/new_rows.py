@@ -21,7 +21,7 @@ from fairness_lib.data.tables.delimited import text_pieces
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, naming, origin_of, read_table, stream_table
 from fairness_lib.data.tables.source_file import SourceFile
-from fairness_lib.data.tables.values import distinct, is_among, spread
+from fairness_lib.data.tables.values import TEXT, distinct, is_among, spread
 from fairness_lib.errors import InputError, listing
 from fairness_lib.models.serving.values import ValueReader
 from fairness_lib.policy.inputs import Data, FileFormat
@@ -229,7 +229,7 @@ class LabelReader:
 
     def _late(self, table: Table, label: str, keys: list[Array]) -> pd.Series:
         """Return the word on each row that was kept, or is in the files. Those may hold other rows too."""
-        late = pd.Series(None, table.frame.index, dtype="str")
+        late = pd.Series(None, table.frame.index, dtype=TEXT)
         if self.kept is not None:
             late[:] = self.kept.set_index(self.ids[0]).iloc[:, 0].reindex(keys[0]).to_numpy()
         if not self.files:
@@ -257,7 +257,7 @@ class LabelReader:
         table = opened.whole()
         notes += opened.notes
         with naming(file.name):
-            found = {"id": table[name].astype("str"), "key": id_keys(table[name])}
+            found = {"id": table[name].astype(TEXT), "key": id_keys(table[name])}
             found |= {"label": _spelled(table[label]), "meaning": read_labels(table, self.data, whole=False)}
         return pd.DataFrame(found).dropna()
 
@@ -269,7 +269,7 @@ def _values(column: pd.Series) -> str:
 def _spelled(column: pd.Series) -> pd.Series:
     codes, values = distinct(column)
     text = spread(np.array([tidy(value) for value in values], object), codes, None)
-    return pd.Series(text, column.index, dtype="str")
+    return pd.Series(text, column.index, dtype=TEXT)
 
 
 def _unique_keys(ids: pd.Series) -> Array:

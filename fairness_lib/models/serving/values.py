@@ -19,7 +19,15 @@ from fairness_lib.arrays import Array, day_text
 from fairness_lib.data.features import MOST_PLACES, NO, YES, Feature, Schema
 from fairness_lib.data.tables.dates import DateReader
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import NUMBER, as_floats, clean, is_numeric, plain_numbers, to_numbers
+from fairness_lib.data.tables.values import (
+    NUMBER,
+    TEXT,
+    as_floats,
+    clean,
+    is_numeric,
+    plain_numbers,
+    to_numbers,
+)
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import FileFormat
 from fairness_lib.policy.section import Value
@@ -60,7 +68,7 @@ class ValueReader:
                 read = self._days if feature.kind == "date" else self._numbers
                 columns[column.name] = values = read(feature, column, table.decimal)
                 if feature.percent:
-                    signed = column.astype("str").str.contains("%").to_numpy(bool, na_value=False)
+                    signed = column.astype(TEXT).str.contains("%").to_numpy(bool, na_value=False)
                     if (bare := ~signed & _could_be_fraction(values)).any():
                         self._fractions.setdefault(feature.name, column.index[bare.argmax()] + 1)
         return replace(table, frame=pd.DataFrame(columns, index=table.frame.index, copy=False))
@@ -145,7 +153,7 @@ def _settled(feature: Feature, column: pd.Series, text: pa.Array, proved: str | 
 
 
 def _text(column: pd.Series) -> pa.Array:
-    text = pa.array(column.astype("str"), from_pandas=True).cast(pa.string())
+    text = pa.array(column.astype(TEXT), from_pandas=True).cast(pa.string())
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 

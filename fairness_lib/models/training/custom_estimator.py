@@ -22,10 +22,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.features import Schema
-from fairness_lib.errors import InputError, listing, suggestion
+from fairness_lib.errors import InputError, lacking, listing, suggestion
 from fairness_lib.models.encodings import Design, learn_design, recoding
 from fairness_lib.models.formats.catboost import CatBoost, catboost_pool, catboost_scorer
-from fairness_lib.models.formats.native import EXTRAS, UNSEEN, Texts, how_to_install, saved
+from fairness_lib.models.formats.native import UNSEEN, Texts, saved
 from fairness_lib.models.formats.skops import KEEP_ROWS, Stored, library_of, untrusted_types
 from fairness_lib.models.formats.xgboost import load_xgboost, xgboost_scorer
 from fairness_lib.models.scorer import Scorer
@@ -57,9 +57,8 @@ def build_estimator(model: Model, folder: Path) -> Any:
     try:
         return pkgutil.resolve_name(model.estimator)(**model.params)
     except Exception as error:
-        absent = error.name if isinstance(error, ModuleNotFoundError) else None
-        remedy = f". {how_to_install(absent)}" if absent and absent in EXTRAS else ""
-        raise InputError(f"model.estimator {model.estimator!r} cannot be made: {error}{remedy}") from None
+        cause = f"it {lacking(error.name)}" if isinstance(error, ModuleNotFoundError) else error
+        raise InputError(f"model.estimator {model.estimator!r} cannot be made: {cause}") from None
     finally:
         sys.path.remove(str(folder))
 

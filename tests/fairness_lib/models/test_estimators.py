@@ -139,9 +139,9 @@ def test_what_cannot_be_stored_is_refused_before_training(estimator, message):
         require_usable(estimator, sample().kind)
 
 
-def test_a_missing_library_is_named_by_its_extra(tmp_path, monkeypatch):
+def test_a_missing_library_is_named_with_the_way_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
-    with pytest.raises(InputError, match=r"fairgate\[xgboost\]"):
+    with pytest.raises(InputError, match="pip install xgboost"):
         build_estimator(Model(estimator="xgboost.XGBClassifier"), tmp_path)
 
 

@@ -540,11 +540,11 @@ def test_other_files_are_refused_by_what_they_are(tmp_path, monkeypatch, saved):
     assert_refused(path, "and the limit is")
 
 
-def test_a_missing_library_is_named_by_its_extra(monkeypatch, saved, rows):
+def test_a_missing_library_is_named_with_the_way_to_get_it(monkeypatch, saved, rows):
     native, encode = opened(saved["CatBoost"].path, rows)
     monkeypatch.setitem(sys.modules, "catboost", None)
-    assert_refused(saved["CatBoost"].path, r"fairgate\[catboost\]")
-    with pytest.raises(Unsupported, match=r"fairgate\[catboost\]"):
+    assert_refused(saved["CatBoost"].path, "pip install catboost")
+    with pytest.raises(Unsupported, match="pip install catboost"):
         native.output(encode(rows))
 
 

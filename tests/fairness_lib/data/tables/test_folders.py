@@ -169,7 +169,7 @@ def test_a_delta_table_whose_files_are_not_its_rows_is_refused(tmp_path, feature
         ("metadata/v1.metadata.json", "Iceberg"),
         (".hoodie/hoodie.properties", "Hudi"),
         ("_spark_metadata/0", "Spark stream"),
-        ("_delta_log/0.json", r"fairgate\[delta\]"),
+        ("_delta_log/0.json", "pip install deltalake"),
     ],
 )
 def test_a_log_that_cannot_be_read_is_refused(tmp_path, monkeypatch, source, log, said):

@@ -71,7 +71,7 @@ def test_each_format_is_read_and_refused_when_cut_short(tmp_path, name):
         ("a.csv", DECIDED.to_parquet(), "Parquet, not text. Give it the ending .parquet"),
         ("a.json", DECIDED.to_json().encode(), "holds whole columns"),
         ("a.json", DECIDED.to_json(orient="values").encode(), "item 1 is not a JSON object"),
-        ("a.sas7bdat", b"x", r"SAS needs an extra: pip install 'fairgate\[stats\]'"),
+        ("a.sas7bdat", b"x", "SAS needs the package pyreadstat: pip install pyreadstat"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
