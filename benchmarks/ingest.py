@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from fairness_lib.data.checks.representation import Validator, run_checks
+from fairness_lib.data.checks.representation import run_checks
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.policy.loading import parse_policy
@@ -44,7 +45,7 @@ def measure(path: Path) -> str:
     policy = parse_policy(POLICY.format(name=path.name), folder=path.parent)
     dataset, _ = ingest(policy, Snapshot.take(policy.data.source, policy.folder))
     reading = time.process_time() - start
-    Validator()
+    import_module("great_expectations")
     start = time.process_time()
     run_checks(dataset, policy)
     checking = time.process_time() - start

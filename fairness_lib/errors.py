@@ -11,7 +11,8 @@ _OPTIONAL = {
     **dict.fromkeys(("distributed", "prefect_dask"), "prefect-dask"),
     **dict.fromkeys(("joblib", "sklearn", "threadpoolctl"), "scikit-learn"),
     **dict.fromkeys(("mlflow", "yaml"), "mlflow-skinny"),
-    **dict.fromkeys(("great_expectations", "imblearn", "skl2onnx", "torch"), None),  # Only for training.
+    # Only runs and commands use these, which need the whole product.
+    **dict.fromkeys(("duckdb", "great_expectations", "imblearn", "rich", "skl2onnx", "torch"), None),
     "psycopg": "'psycopg[binary]'",
     "skops": "skops",
 }

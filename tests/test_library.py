@@ -1,9 +1,11 @@
 """The library alone, at its lower bounds and beside pandas 2.2, gives what the whole product gives."""
 
+import ast
 import json
 import os
 import re
 import subprocess
+import sys
 import tomllib
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from fairness_lib.data.simulation import loans
+from fairness_lib.errors import lacking
 from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.recording import commit, propose
 from fairness_lib.jobs.run import retrain
@@ -22,8 +25,8 @@ from support import alone
 ROOT = Path(__file__).parents[1]
 PYTHON = ROOT / "build/library/bin/python"
 MODEL_LIBRARIES = (
-    "catboost", "cloudpickle", "joblib", "lightgbm", "narwhals", "prettytable", "scikit-learn", "skops",
-    "threadpoolctl", "wcwidth", "xgboost",
+    "catboost", "cloudpickle", "joblib", "lightgbm", "narwhals", "prettytable", "scikit-learn", "six",
+    "skops", "threadpoolctl", "wcwidth", "xgboost",
 )  # fmt: skip
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairness_lib.InputWarning")
@@ -39,7 +42,8 @@ def beside(tmp_path):
 def run_alone(path, *arguments):
     if not PYTHON.exists():
         pytest.skip("run `make library`, which installs the library apart")
-    options = {"env": os.environ | {"PYTHONPATH": str(path)}, "cwd": PYTHON.parent, "text": True}
+    variables = {"PYTHONPATH": str(path), "PYTHONDONTWRITEBYTECODE": ""}
+    options = {"env": os.environ | variables, "cwd": PYTHON.parent, "text": True}
     done = subprocess.run([PYTHON, "-P", alone.__file__, *arguments], capture_output=True, **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -126,3 +130,15 @@ def test_no_source_asks_for_text_by_the_name_that_pandas_2_misreads():
     assert [
         path.name for path in (ROOT / "fairness_lib").rglob("*.py") if asks.search(path.read_text())
     ] == []
+
+
+def test_each_import_is_a_dependency_or_has_a_way_to_get_it():
+    listed = tomllib.loads((ROOT / "fairness_lib/pyproject.toml").read_text())["project"]["dependencies"]
+    present = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in listed}
+    present |= {"fairness_lib", "markupsafe", *sys.stdlib_module_names}
+    nodes = (
+        n for path in (ROOT / "fairness_lib").rglob("*.py") for n in ast.walk(ast.parse(path.read_text()))
+    )
+    imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+    modules = {getattr(node, "module", node.names[0].name).partition(".")[0] for node in imports}
+    assert [name for name in modules - present if "pip install" not in lacking(name)] == []

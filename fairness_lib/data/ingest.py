@@ -60,7 +60,7 @@ from fairness_lib.data.tables.dates import DateStyle, to_days
 from fairness_lib.data.tables.headers import UNNAMED, Request
 from fairness_lib.data.tables.reading import Table, TooManyRows, naming, read_header, read_table
 from fairness_lib.data.tables.sources import Snapshot
-from fairness_lib.data.tables.values import TEXT, distinct, is_numeric
+from fairness_lib.data.tables.values import TEXT, distinct, is_numeric, looks_numeric
 from fairness_lib.errors import InputError, first_few, suggestion
 from fairness_lib.limits import RUN_CELLS, RUN_ROWS
 from fairness_lib.policy.inputs import USUAL_TEST_SHARE, Data
@@ -290,6 +290,18 @@ def read_again(
     table = read_table(snapshot.files, policy.data, request, _may_lack(policy), rows=rows)
     snapshot.require_unchanged()
     return table.take((sides["side"] != "excluded").to_numpy())
+
+
+def read_whole(policy: Policy, snapshot: Snapshot) -> pd.DataFrame:
+    """Return every row and column of the files, with text as plain strings, or as numbers if all of it is."""
+    request = Request(optional=_request(policy).required, others=True, verbatim=verbatim_columns(policy.data))
+    frame = read_table(snapshot.files, policy.data, request, _may_lack(policy)).frame
+    snapshot.require_unchanged()
+    for name, column in frame.select_dtypes("category").items():
+        frame[name] = text = column.astype(object)
+        with suppress(ValueError):
+            frame[name] = pd.to_numeric(text) if looks_numeric(column) else text
+    return frame
 
 
 def _roles(policy: Policy) -> list[str]:

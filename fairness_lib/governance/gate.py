@@ -23,7 +23,7 @@ from fairness_lib.text import UNKNOWN, match_key
 _WAIVABLE = {"never": (), "inconclusive": ("inconclusive",), "any": ("inconclusive", "fail")}
 DRIFT = "label_rate_drift"
 # Checks whose mere warning leaves the decision to a person.
-_ALWAYS_WEIGHED = (DRIFT, "copied_rows", "repeated_people", "approved_only")
+_ALWAYS_WEIGHED = (DRIFT, "copied_rows", "repeated_people", "approved_only", "suite")
 # Checks whose warning does so unless a precedent had it about the same thing.
 _WEIGHED_ONCE = ("label_leak", "attribute_leak", "excluded_unlabelled")
 # Beyond chance, the share selected may be this far from `selection_rate`.
@@ -182,6 +182,11 @@ def warning_checks(case: GateCase) -> Iterator[Statement]:
     """Find the checks' warnings that a person must weigh."""
     warned = names_with("warn", case.run["checks"])
     yield from (statement("check_warns", check=name) for name in _ALWAYS_WEIGHED if name in warned)
+    suites = {
+        each["hashes"].get("suite") for each in (case.run, *(p.run for p in case.memory.precedents[:1]))
+    }
+    if len(suites - {None}) > 1:
+        yield statement("suite_changed")
     for name in _WEIGHED_ONCE:
         known = {match_key(each) for then in case.memory.precedents for each in _warned_of(then.run, name)}
         if new := [each for each in _warned_of(case.run, name) if match_key(each) not in known]:

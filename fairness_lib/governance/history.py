@@ -114,6 +114,8 @@ def with_paths(store: Store, run: RunRecord, artifacts: dict[str, str]) -> RunRe
     """Fill in where a run's files are. The stored record has no paths, because a store can be moved."""
     report, splits = (store.path(ref) if ref else None for ref in map(artifacts.get, ("report", "splits")))
     bundle = run["hashes"]["bundle"]
+    if "expectations" in artifacts:
+        run = {**run, "expectations": store.path(artifacts["expectations"])}
     return {**run, "report": report, "splits": splits, "bundle": bundle and bundle_path(store, bundle)}
 
 

@@ -104,7 +104,7 @@ def shared_artifacts(model: ModelHistory) -> list[str]:
     Splits and row keys say something of single people, so they stay behind.
     """
     pairs = (pair for entry in model.entries for pair in entry.artifacts.items())
-    return sorted({ref for label, ref in pairs if label in FEATURED.values()})
+    return sorted({ref for label, ref in pairs if label in (*FEATURED.values(), "expectations")})
 
 
 @dataclass

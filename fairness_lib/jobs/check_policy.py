@@ -3,6 +3,7 @@
 from fairness_lib.audit.safeguards import doubts_on
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.representation import run_checks
+from fairness_lib.data.checks.suite import TeamSuite
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.ingest import NothingToLearn
 from fairness_lib.data.tables.sources import Snapshot
@@ -37,15 +38,15 @@ def try_policy(policy: Policy, store: Store) -> Readiness:
     check_trainable(policy)
     require_named_features(dataset.schema, policy)
     live = model_of(store, policy.name).current_run
-    document = _readiness(dataset, policy, profile_in_bundle(store, live) if live else None)
+    document = _readiness(dataset, policy, profile_in_bundle(store, live) if live else None, sources.suite)
     if is_left_open(policy) and document["rules"]:
         document["test_share"] = explain_share(dataset, settled)
     return document
 
 
-def _readiness(dataset: Dataset, policy: Policy, live: Profile | None) -> Readiness:
+def _readiness(dataset: Dataset, policy: Policy, live: Profile | None, suite: TeamSuite | None) -> Readiness:
     """Run the checks, and return whether the data is fit to train on and enough to prove each rule."""
-    checks = run_checks(dataset, policy, live)
+    checks = run_checks(dataset, policy, live, suite)
     doubts = list(doubts_on(fitted)) if (fitted := dataset.facts.get("fitted")) else []
     ready = not doubts and all(check["status"] != "fail" for check in checks)
     return {

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairness_lib.audit.interim_analyses import confidences, overlap
-from fairness_lib.data.checks.representation import run_checks
-from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.checks.representation import Inspection
 from fairness_lib.data.identity import exposure_of
 from fairness_lib.data.tables.reading import without_repeats
 from fairness_lib.data.tables.sources import Snapshot
@@ -31,7 +30,7 @@ from fairness_lib.models.function.process import Process
 from fairness_lib.models.serving.new_rows import Stated
 from fairness_lib.models.serving.published_model import PublishedModel
 from fairness_lib.pipeline.cache import digest, estimator_code
-from fairness_lib.pipeline.earlier_runs import Live, live_model
+from fairness_lib.pipeline.earlier_runs import live_model
 from fairness_lib.pipeline.kept_rows import ROWS, Extended, Frozen, NothingNew, kept_baseline
 from fairness_lib.pipeline.stages import fetch_fitted
 from fairness_lib.policy.operations import MLflow
@@ -81,7 +80,9 @@ def next_look(
     confidence = confidences(policy.gate, [*(step["overlap"] or 0 for step in look["steps"][1:]), shared])[-1]
     live = live_model(store, policy, data_hash, dataset.facts)
     policy = policy.model_copy(update={"gate": policy.gate.at(confidence)})
-    checks = _checks(dataset, policy, live, earlier["checks"])
+    checks = _checks(
+        inspection := Inspection(dataset, policy, live.profile if live else None), earlier["checks"]
+    )
     baseline = Decider.load(kept_baseline(store, run.artifacts))
     evaluation = final_audit.evaluate(dataset, policy, candidate.decider, baseline, batches=looks).record
     final = evaluation["final"]
@@ -112,7 +113,8 @@ def next_look(
         )
         mlflow = MLflow(tracking_uri=mirror["tracking_uri"], model=mirror["model"], **named)
     draft = dataset.small_groups(policy).hidden(draft)
-    return submission_of(store, draft, _artifacts(store, run, pooled), mlflow, files)
+    kept = {label: store.put(file, ".json") for label, file in inspection.expected.to_files().items()}
+    return submission_of(store, draft, _artifacts(store, run, pooled) | kept, mlflow, files)
 
 
 def in_the_shadow(store: Store, policy: Policy) -> Run | None:
@@ -149,10 +151,8 @@ def extend_with_new_files(
     return {**record, "repeated": True}, [f"Run {run.id} stays in the shadow. {why}"]
 
 
-def _checks(
-    dataset: Dataset, policy: Policy, live: Live | None, earlier: list[CheckResult]
-) -> list[CheckResult]:
-    checks = {check["name"]: check for check in run_checks(dataset, policy, live.profile if live else None)}
+def _checks(inspection: Inspection, earlier: list[CheckResult]) -> list[CheckResult]:
+    checks = {check["name"]: check for check in inspection.run()}
     failed = [f"{name}: {say(each['detail'])}" for name, each in checks.items() if each["status"] == "fail"]
     if failed:
         raise InputError(f"with these rows a data check fails, so no look was spent. {' '.join(failed)}")

@@ -61,6 +61,7 @@ def assemble_run(store: Store, policy: Policy, origin: Origin, found: RunFinding
     features, hidden = dataset.features, dataset.small_groups(policy).hidden
     draft = about_the_data(policy, origin, data.record, checked)
     artifacts = {"splits": tables["splits"], "sketch": put_sketch(store, features)}
+    artifacts |= {label: store.put(file, ".json") for label, file in found.checks.files.items()}
     if found.subject is None or found.evaluation is None:
         artifacts["row_keys"] = put_keys(store, rows["key"])
         return submission_of(store, hidden(draft), artifacts, policy.mlflow)
@@ -122,7 +123,7 @@ def submission_of(
 def about_the_data(policy: Policy, origin: Origin, facts: DataFacts, checked: Checked) -> RunDraft:
     """Return the whole record of a run that stopped, which is the first part of any other."""
     failed = [{"name": c["name"], "detail": c["detail"]} for c in checked["checks"] if c["status"] == "fail"]
-    identity = identity_of(policy, origin.snapshot.digest, facts)
+    identity = identity_of(policy, origin.snapshot.digest, facts, checked.get("suite"))
     hashes: Hashes = {"data": identity["data"], "policy": identity["policy"], "bundle": None, "audit": None}
     notes = list(facts["notes"])
     if policy.reasons:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fairness_lib.data.checks.forecast import plan_test_share
+from fairness_lib.data.checks.suite import TeamSuite
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.identity import TrainingRows
 from fairness_lib.errors import InputError, Refusal
@@ -66,9 +67,11 @@ class Live:
         return against_live(dataset, policy, candidate, model, trained)
 
 
-def identity_of(policy: Policy, data_hash: str, facts: DataFacts) -> RunIdentity:
+def identity_of(policy: Policy, data_hash: str, facts: DataFacts, suite: str | None) -> RunIdentity:
     """Return the hashes by which a run is known to repeat an earlier one."""
     identity: RunIdentity = {"data": data_hash, "policy": hash_of(policy.record())}
+    if suite:
+        identity["suite"] = suite
     if own := estimator_code(policy):
         identity["estimator"] = own
     if fitted := facts.get("fitted"):
@@ -80,10 +83,14 @@ def identity_of(policy: Policy, data_hash: str, facts: DataFacts) -> RunIdentity
     return identity
 
 
-def live_model(store: Store, policy: Policy, data_hash: str, facts: DataFacts) -> Live | None:
+def live_model(
+    store: Store, policy: Policy, data_hash: str, facts: DataFacts, suite: TeamSuite | None = None
+) -> Live | None:
     """Return the published model that a run on this data must meet, if there is one."""
     model = model_of(store, policy.name)
-    version = _version_to_meet(store, model, identity_of(policy, data_hash, facts))
+    version = _version_to_meet(
+        store, model, identity_of(policy, data_hash, facts, suite.sha256 if suite else None)
+    )
     if version is None:
         return None
     run = model.versions[version]

@@ -53,8 +53,8 @@ class RunFindings:
 def run_stages(run: Runner, store: Store, policy: Policy, sources: Sources) -> RunFindings:
     """Take a policy from its files to all that the gate needs. `store` has the model's earlier runs."""
     data = read_data(run, store, policy, sources)
-    live = live_model(store, policy, sources.snapshot.digest, data.record)
-    checks = run(stages.check(policy, data, live.profile if live else None))
+    live = live_model(store, policy, sources.snapshot.digest, data.record, sources.suite)
+    checks = run(stages.check(policy, data, live.profile if live else None, sources.suite))
     if names_with("fail", checks.record["checks"]):
         return RunFindings(data, checks)
     if policy.trains:

@@ -13,7 +13,8 @@ import pandas as pd
 from fairness_lib.audit.comparisons import require_named_groups
 from fairness_lib.data import ingest as reading
 from fairness_lib.data.checks.profile import profile_of
-from fairness_lib.data.checks.representation import MIN_DEVELOPMENT_ROWS, run_checks
+from fairness_lib.data.checks.representation import MIN_DEVELOPMENT_ROWS, Inspection
+from fairness_lib.data.checks.suite import TeamSuite
 from fairness_lib.data.dataset import TABLES, Dataset
 from fairness_lib.data.features import Schema
 from fairness_lib.data.identity import exposure_of
@@ -57,13 +58,15 @@ class Sources:
     asking: str | None = None
     # Keeps the answers of an asking that is interrupted.
     store: Store | None = None
+    suite: TeamSuite | None = None
 
     @classmethod
     def take(cls, policy: Policy, store: Store | None = None) -> Self:
         asking = policy.model.function and uuid4().hex
         # Stages are cached by the rows' hash, and know a row by its position.
         snapshot = Snapshot.take(policy.data.source, policy.folder, policy.data.query, sort=True)
-        return cls(snapshot, fetch_fitted(policy), asking, store)
+        suite = TeamSuite.take(policy, snapshot, partial(reading.read_whole, policy, snapshot))
+        return cls(snapshot, fetch_fitted(policy), asking, store, suite)
 
     def fingerprint(self) -> object:
         # A file's name says how to read it, and the digest covers the folders that stand for columns.
@@ -160,12 +163,18 @@ def ingest(policy: Policy, sources: Sources) -> Output[DataFacts]:
     return output
 
 
-@Stage("checks", "check representation", settings.for_checks)
-def check(policy: Policy, data: Ingested, live: Profile | None) -> Output[Checked]:
-    """Run the representation checks."""
-    checks = run_checks(data.dataset, policy, live)
+@Stage(
+    "checks",
+    "check representation",
+    settings.for_checks,
+    lambda data, live, suite: [data, live, suite and [suite.sha256, suite.rows_key]],
+)
+def check(policy: Policy, data: Ingested, live: Profile | None, suite: TeamSuite | None) -> Output[Checked]:
+    """Run the representation checks. The output's file is their suite, with its result."""
+    checks = (inspection := Inspection(data.dataset, policy, live, suite)).run()
     profile = None if names_with("fail", checks) else profile_of(data.dataset)
-    return Output({"checks": checks, "profile": profile})
+    record = Checked(checks=checks, profile=profile, suite=suite.sha256 if suite else None)
+    return Output(record, files=inspection.expected.to_files())
 
 
 @Stage("fitted model", "adopt the fitted model", settings.for_evaluation, _rows_and)

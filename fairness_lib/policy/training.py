@@ -37,10 +37,10 @@ ByLevel = Annotated[Several[Number], PlainSerializer(lambda own: own[0] if len(o
 # The data checks, in the order of their results.
 CHECKS = (
     "rows", "labels", "groups", "label_leak", "attribute_leak", "protected_features", "copied_rows",
-    "repeated_people", "missing_labels", "excluded_unlabelled", "approved_only", "schema", "group_counts",
-    "label_counts", "population_shares", "group_changes", "label_rate_by_group", "label_rate_drift",
-    "undeclared_time", "stale_rows", "missingness_by_group", "unknown_group_share", "unknown_codes",
-    "test_rows", "compatible_rules",
+    "repeated_people", "missing_labels", "excluded_unlabelled", "approved_only", "schema", "feature_ranges",
+    "feature_blanks", "suite", "group_counts", "label_counts", "population_shares", "group_changes",
+    "label_rate_by_group", "label_rate_drift", "undeclared_time", "stale_rows", "missingness_by_group",
+    "unknown_group_share", "unknown_codes", "test_rows", "compatible_rules",
 )  # fmt: skip
 # Training is meaningless when one of these fails, so no policy can soften them.
 FATAL_CHECKS = ("rows", "labels", "groups")
@@ -162,6 +162,7 @@ class Checks(PolicyTable):
     max_leak: Share = 0.95
     max_age: Duration | None = None
     severity: dict[str, Literal["warn", "fail"]] = Field(default_factory=dict)
+    suite: Annotated[str, Field(min_length=1)] | None = later_key(None)
 
     @field_validator("severity")
     @classmethod

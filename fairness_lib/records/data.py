@@ -190,6 +190,8 @@ class Profile(TypedDict):
 
     labels: list[LabelSummary]
     features: dict[str, FeatureKind]
+    # Earlier releases did not keep it.
+    seen: NotRequired[dict[str, SeenRecord]]
     # How a yes-or-no label was spelled.
     label_values: NotRequired[list[str]]
     # Added in the bundle, for monitoring.
@@ -208,6 +210,8 @@ class Checked(TypedDict):
 
     checks: list[CheckResult]
     profile: Profile | None
+    # The hash of the team's own suite.
+    suite: NotRequired[str | None]
 
 
 class FeatureSummary(TypedDict):

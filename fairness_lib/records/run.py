@@ -35,6 +35,8 @@ class RunIdentity(TypedDict):
     answers: NotRequired[str]
     # A planned test share, where the policy's record does not give it.
     test_share: NotRequired[str]
+    # Of the file that `checks.suite` names.
+    suite: NotRequired[str]
 
 
 class Hashes(RunIdentity):
@@ -170,6 +172,7 @@ class RunRecord(RunDraft):
     # Paths, which are null in the stored record and worked out on each reading.
     report: str | None
     splits: str | None
+    expectations: NotRequired[str]
     bundle: str | None
     # Added on reading.
     state: NotRequired[State]

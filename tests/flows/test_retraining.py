@@ -192,4 +192,13 @@ def test_the_flow_and_the_library_run_the_same_stages(project, tmp_path, gate):
         flow = project.command("run", path, "--by", "author").json
         library = json.loads(json.dumps(make_run(tmp_path / "library", BIASED[:rows], **tables)))
         differing = {key for key in flow.keys() - {"url", "report_copy"} if flow[key] != library[key]}
-        assert differing <= {"run", "started", "stages", "expires", "report", "splits", "bundle"}
+        assert differing <= {
+            "run",
+            "started",
+            "stages",
+            "expires",
+            "report",
+            "splits",
+            "expectations",
+            "bundle",
+        }

@@ -47,6 +47,7 @@ def profile_of(dataset: Dataset) -> Profile:
     profile: Profile = {
         "labels": label_table(dataset.targets["label"], dataset.common_groups).to_dict("records"),
         "features": {feature.name: feature.kind for feature in dataset.schema.given.features},
+        "seen": {each["name"]: each["seen"] for each in dataset.schema.given.to_document()},
     }
     if len(days := dataset.context["time"][dataset.labelled].dropna()):
         profile["newest_day"] = float(days.max())

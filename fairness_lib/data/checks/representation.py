@@ -1,13 +1,12 @@
 """The representation checks: is this data fit to train on, and what should a reviewer know about it?
 
-A check is a method of `Inspection` that measures figures. Great Expectations validates them, and
-`report/wording/checks.py` has the sentences.
+A check is a method of `Inspection`. Those on rows and on the table of groups put expectations to Great
+Expectations, the others measure figures, and `report/wording/checks.py` has the sentences.
 """
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +19,7 @@ from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, protected_features
 from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
+from fairness_lib.data.checks.suite import Document, Suite, TeamSuite, columns_of, expect
 from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.identity import copied_share
@@ -28,8 +28,8 @@ from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.schema import Policy
 from fairness_lib.policy.section import duration
 from fairness_lib.policy.training import CHECKS, FATAL_CHECKS
-from fairness_lib.records.data import CheckResult, Profile
-from fairness_lib.statements import Statement, statement
+from fairness_lib.records.data import CheckResult, Profile, SeenRecord
+from fairness_lib.statements import Text, statement
 from fairness_lib.text import UNKNOWN, match_key
 
 MIN_DEVELOPMENT_ROWS = 30
@@ -37,6 +37,8 @@ MIN_LABEL_ROWS = 5
 MAX_COPIED_SHARE = 0.05
 MOST_APPROVED = 0.97
 MOST_LISTED = 5
+# The share of rows that may be outside the live version's range, or blank beyond its share.
+MOST_UNLIKE = 0.05
 
 # A "value" to validate, with the facts that say what it measures. Where the gate must tell a new warning
 # from a known one, "about" is a lasting name for it.
@@ -53,92 +55,43 @@ class Measurements:
     facts: Mapping[str, object] = field(default_factory=dict)
     severity: Literal["warn", "fail"] = "warn"
 
-    def detail(self, name: str, outside: list[Measurement]) -> Statement:
-        """Return what the check of this name found, given the figures that are beyond its limits."""
+    def result(self, name: str, policy: Policy) -> CheckResult:
+        """Return the result of the check of this name. An undefined figure is beyond any limit."""
+        low, high = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
         facts = {"low": self.low, "high": self.high, **self.facts}
-        if not outside:
-            return statement(f"{name}_check_passed", **facts)
-        return statement(f"{name}_check_flagged", found=outside[:MOST_LISTED], count=len(outside), **facts)
-
-
-class Validator:
-    """One in-memory Great Expectations context, which all the checks of a run share."""
-
-    def __init__(self) -> None:
-        os.environ["GX_ANALYTICS_ENABLED"] = "false"
-        import great_expectations as gx
-        from great_expectations.data_context.types.base import ProgressBarsConfig
-
-        context = gx.get_context(mode="ephemeral")
-        context.variables.progress_bars = ProgressBarsConfig(globally=False)
-        asset = context.data_sources.add_pandas("fairgate").add_dataframe_asset("figures")
-        self._definition = asset.add_batch_definition_whole_dataframe("all")
-        self._expectations = gx.expectations
-
-    def outside(
-        self, values: Sequence[float], low: float | None = None, high: float | None = None
-    ) -> list[int]:
-        """Return the positions of the values beyond the limits, and of NaN, which the expectation skips."""
-        if not values:
-            return []
-        table = pd.DataFrame({"value": np.array(values, float)})
-        expectation = self._expectations.ExpectColumnValuesToBeBetween(
-            column="value", min_value=low, max_value=high
-        )
-        result = self._definition.get_batch({"dataframe": table}).validate(
-            expectation, result_format="COMPLETE"
-        )
-        if "unexpected_count" not in result.result:
-            raise RuntimeError(f"Great Expectations could not validate: {result.exception_info}")
-        return sorted({*result.result.get("unexpected_index_list", []), *table.index[table["value"].isna()]})
-
-
-def run_checks(dataset: Dataset, policy: Policy, live: Profile | None = None) -> list[CheckResult]:
-    """Return the result of each check, or only of the fatal ones if any of those fails.
-
-    `live` is the profile of the live model's training data.
-    """
-    inspection, validator = Inspection(dataset, policy, live), Validator()
-    results = _validated(inspection, FATAL_CHECKS, validator)
-    if all(result["status"] == "pass" for result in results):
-        require_named_groups(inspection.forecast.population, policy.rule)
-        results += _validated(inspection, [name for name in CHECKS if name not in FATAL_CHECKS], validator)
-    return results
-
-
-def essential_failures(dataset: Dataset, policy: Policy) -> list[Statement]:
-    """Return why nothing can be learned from this data, for callers that do not wait for the other checks."""
-    return [
-        measured.detail(name, short)
-        for name, measured in measure(Inspection(dataset, policy), FATAL_CHECKS).items()
-        if (short := [figure for figure in measured.figures if figure["value"] < measured.low])
-    ]
-
-
-def measure(inspection: "Inspection", names: Iterable[str]) -> dict[str, Measurements]:
-    """Return the figures of those of these checks that apply."""
-    asked = (name for name in names if inspection.policy.data.label or "label" not in name)
-    return {name: measured for name in asked if (measured := getattr(inspection, name)())}
-
-
-def _validated(inspection: "Inspection", names: Iterable[str], validator: Validator) -> list[CheckResult]:
-    results = []
-    for name, measured in measure(inspection, names).items():
-        values = [figure["value"] for figure in measured.figures]
-        outside = [measured.figures[i] for i in validator.outside(values, measured.low, measured.high)]
-        result: CheckResult = {"name": name, "status": "pass", "detail": measured.detail(name, outside)}
-        if outside:
-            severity = inspection.policy.checks.severity.get(name, measured.severity)
-            result["status"] = "fail" if name in FATAL_CHECKS else severity
+        if not (outside := [each for each in self.figures if not low <= each["value"] <= high]):
+            return {"name": name, "status": "pass", "detail": statement(f"{name}_check_passed", **facts)}
+        status = "fail" if name in FATAL_CHECKS else policy.checks.severity.get(name, self.severity)
+        detail = statement(f"{name}_check_flagged", found=outside[:MOST_LISTED], count=len(outside), **facts)
+        result: CheckResult = {"name": name, "status": status, "detail": detail}
         if about := [figure["about"] for figure in outside if "about" in figure]:
             result["about"] = about
-        results.append(result)
-    return results
+        return result
+
+
+def run_checks(
+    dataset: Dataset, policy: Policy, live: Profile | None = None, theirs: TeamSuite | None = None
+) -> list[CheckResult]:
+    """Return the result of each check, or only of the fatal ones if any of those fails."""
+    return Inspection(dataset, policy, live, theirs).run()
+
+
+def essential_failures(dataset: Dataset, policy: Policy) -> list[Text]:
+    """Return why nothing can be learned from this data, for callers that do not wait for the other checks."""
+    return [
+        each["detail"]
+        for each in Inspection(dataset, policy).results(FATAL_CHECKS)
+        if each["status"] != "pass"
+    ]
 
 
 def _none_of(findings: Iterable[Measurement], **facts: object) -> Measurements:
     """Return the figures of a check at which any finding is one too many."""
     return Measurements([{**finding, "value": 1} for finding in findings], high=0, facts=facts)
+
+
+def _typed(name: str, kind: str) -> str:
+    return f"{kind}: {match_key(name)}"
 
 
 @dataclass
@@ -151,6 +104,20 @@ class Inspection:
     dataset: Dataset
     policy: Policy
     live: Profile | None = None
+    theirs: TeamSuite | None = None
+    expected: Suite = field(default_factory=Suite)
+
+    def run(self) -> list[CheckResult]:
+        results = self.results(FATAL_CHECKS)
+        if all(result["status"] == "pass" for result in results):
+            require_named_groups(self.forecast.population, self.policy.rule)
+            results += self.results(name for name in CHECKS if name not in FATAL_CHECKS)
+        return results
+
+    def results(self, names: Iterable[str]) -> list[CheckResult]:
+        """Return the results of those of these checks that apply."""
+        asked = (name for name in names if self.policy.data.label or "label" not in name)
+        return [found.result(name, self.policy) for name in asked if (found := getattr(self, name)())]
 
     @cached_property
     def forecast(self) -> RowForecast:
@@ -169,6 +136,44 @@ class Inspection:
         """Every row counts toward a group's size, with or without a label."""
         labels = self.dataset.targets["label"].fillna(0)
         return label_table(labels, self.dataset.groups).query("attribute != ''")
+
+    @cached_property
+    def features(self) -> pd.DataFrame:
+        """The rows' features, each named with its kind, so that one whose kind has changed is another."""
+        given, rows = self.dataset.schema.given.features, self.dataset.features
+        return pd.DataFrame({_typed(each.name, each.kind): rows[each.name] for each in given}, copy=False)
+
+    @cached_property
+    def known(self) -> dict[str, tuple[str, SeenRecord]]:
+        """By its column, each feature that the live version has too, with what that saw of it."""
+        kinds, seen = (self.live["features"], self.live.get("seen", {})) if self.live else ({}, {})
+        return {_typed(n, kinds[n]): (n, seen[n]) for n in seen if _typed(n, kinds[n]) in self.features}
+
+    def _of_rows(self, check: str, expectations: list[Document]) -> Measurements | None:
+        if not expectations:
+            return None
+        rows = self.features[[each["kwargs"]["column"] for each in expectations]]
+        return _none_of(
+            {
+                "feature": self.known[columns_of(each)[0]][0],
+                "share": each["result"]["unexpected_percent"] / 100,
+            }
+            for each in self.expected.unmet(check, rows, expectations)
+        )
+
+    def _of_groups(self, check: str, table: pd.DataFrame, **limits: float) -> Measurements:
+        """Expect each `value` in a table of groups to be within a limit, and return the rows that are not."""
+        between = expect("column_values_to_be_between", column=check, **limits)
+        table = table.reset_index(drop=True)
+        unmet = (
+            self.expected.unmet(check, table["value"].to_frame(check), [between], listing=True)
+            if len(table)
+            else []
+        )
+        at = [row for each in unmet for row in each["result"]["unexpected_index_list"]]
+        return Measurements(
+            table.loc[at].to_dict("records"), limits.get("min_value"), limits.get("max_value")
+        )
 
     def rows(self) -> Measurements:
         dataset, figures = self.dataset, list[Measurement]()
@@ -251,26 +256,65 @@ class Inspection:
     def schema(self) -> Measurements | None:
         if self.live is None:
             return None
-        old = {(match_key(name), kind) for name, kind in self.live["features"].items()}
-        new = {(match_key(feature.name), feature.kind) for feature in self.dataset.schema.given.features}
+        columns = [_typed(name, kind) for name, kind in self.live["features"].items()]
+        same = expect("table_columns_to_match_set", column_set=columns)
         return _none_of(
-            {"feature": name, "kind": kind, "change": "new" if (name, kind) in new else "gone"}
-            for name, kind in sorted(old ^ new)
+            {"feature": name, "kind": kind, "change": "new" if side == "unexpected" else "gone"}
+            for each in self.expected.unmet("schema", self.features[:0], [same])
+            for side, found in each["result"]["details"]["mismatched"].items()
+            for kind, name in (column.split(": ", 1) for column in found)
         )
 
+    def feature_ranges(self) -> Measurements | None:
+        """Dates are left out, since they move on."""
+        within = partial(expect, "column_values_to_be_between", mostly=1 - MOST_UNLIKE)
+        ranges = [
+            within(column=column, min_value=seen["low"], max_value=seen["high"])
+            for column, (_, seen) in self.known.items()
+            if column.startswith("number") and seen["low"] is not None
+        ]
+        return self._of_rows("feature_ranges", ranges)
+
+    def feature_blanks(self) -> Measurements | None:
+        filled = [
+            expect("column_values_to_not_be_null", column=column, mostly=round(least, 2))
+            for column, (_, seen) in self.known.items()
+            if (least := 1 - seen["blank"] - MOST_UNLIKE) > 0
+        ]
+        return self._of_rows("feature_blanks", filled)
+
+    def suite(self) -> Measurements | None:
+        """An expectation that cannot be evaluated fails, as does a critical one that is not met."""
+        if self.theirs is None:
+            return _none_of([{"expectation": None}]) if self.policy.checks.suite else None
+        rows = self.theirs.read()
+        unmet = self.expected.unmet("suite", rows, self.theirs.expectations)
+        measured = _none_of(
+            {
+                "expectation": each["expectation_config"]["type"],
+                "number": each["expectation_config"]["meta"]["number"],
+                "columns": columns_of(each),
+                "absent": [name for name in columns_of(each) if name not in rows],
+                "raised": each["raised"],
+            }
+            for each in unmet
+        )
+        fails = any(each["raised"] or each["expectation_config"]["severity"] == "critical" for each in unmet)
+        return replace(measured, severity="fail" if fails else "warn")
+
     def group_counts(self) -> Measurements:
-        figures = [{"group": group.what, "value": group.rows} for group in self.group_sizes.itertuples()]
-        return Measurements(figures, low=self.policy.checks.min_group_rows)
+        table = self.group_sizes[["what", "rows"]].set_axis(["group", "value"], axis=1)
+        return self._of_groups("group_counts", table, min_value=self.policy.checks.min_group_rows)
 
     def label_counts(self) -> Measurements | None:
         if self.policy.kind is not DecisionKind.YES_OR_NO:
             return None
-        figures = [
+        table = pd.DataFrame(
             {"group": group.what, "outcome": outcome, "value": round(share * group.rows)}
             for group in self.labelled_groups.itertuples()
             for outcome, share in (("favourable", group.mean), ("unfavourable", 1 - group.mean))
-        ]
-        return Measurements(figures, low=self.policy.checks.min_label_rows)
+        )
+        return self._of_groups("label_counts", table, min_value=self.policy.checks.min_label_rows)
 
     def population_shares(self) -> Measurements | None:
         figures = []
@@ -312,9 +356,9 @@ class Inspection:
 
     def label_rate_drift(self) -> Measurements:
         limit, kind = self.policy.checks.max_drift, self.policy.kind
-        figures = drift_table(self.dataset, self.live, kind).to_dict("records")
-        facts = {"numeric": kind.regression, "compared": len(figures)}
-        return Measurements(figures, high=limit - 1e-9 if limit else 0, facts=facts)
+        table = drift_table(self.dataset, self.live, kind)
+        measured = self._of_groups("label_rate_drift", table, max_value=limit - 1e-9 if limit else 0)
+        return replace(measured, facts={"numeric": kind.regression, "compared": len(table)})
 
     def undeclared_time(self) -> Measurements:
         return _none_of({"feature": name} for name in event_dates(self.dataset.undeclared_dates))

@@ -124,7 +124,7 @@ def _engine(source: str, folder: Path) -> sql.Engine:
     except (sql.exc.ArgumentError, ImportError, ValueError) as error:
         raise InputError(
             f"{without_secrets(source)}: SQLAlchemy cannot open this ({type(error).__name__}). Check the "
-            "URL, and install its driver; for PostgreSQL: pip install 'fairgate[postgres]'"
+            "URL, and install its driver; for PostgreSQL: pip install 'psycopg[binary]'"
         ) from None
 
 

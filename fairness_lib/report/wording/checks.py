@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fairness_lib.errors import listing
 from fairness_lib.report.wording.audit import explain_codes
 from fairness_lib.report.wording.data import SET_TIME
 from fairness_lib.report.wording.words import Template, Wording, Words, fill
@@ -50,6 +51,14 @@ def _steady(*, compared: int, **_: Any) -> str:
 def _drift(*, group: str, before: float, after: float, start: str, numeric: bool, **_: Any) -> str:
     when = f"in the period from {start}" if start else "since the live model's data"
     return f"{group}: {_mean(before, numeric)} to {_mean(after, numeric)} {when}"
+
+
+def _unmet(*, expectation: str | None, **facts: Any) -> str:
+    if expectation is None:
+        return "they were not put to the rows that were added"
+    how = "could not be evaluated" if facts["raised"] else "is not met"
+    absent = f", for there is no column {listing(facts['absent'])}" if facts["absent"] else ""
+    return f"number {facts['number']}, {expectation}({', '.join(facts['columns'])}), {how}{absent}"
 
 
 def _more_test_rows(can_raise_share: bool, can_cross_fit: bool) -> str:
@@ -131,6 +140,15 @@ _CHECKS = {
     "schema": _CheckWords(
         "The features are those of the live model.", "The features changed", "{feature} ({kind}) is {change}"
     ),
+    "feature_ranges": _CheckWords(
+        "Numbers lie where the live model's did.",
+        "Outside the live model's range",
+        "{share:.0%} of {feature}",
+    ),
+    "feature_blanks": _CheckWords(
+        "Blanks are no commoner than they were.", "Blank more often than before", "{share:.0%} of {feature}"
+    ),
+    "suite": _CheckWords("The rows meet the team's own expectations.", "The team's own expectations", _unmet),
     "group_counts": _CheckWords(
         "Every group has {low:,} rows or more.", "Groups with under {low:,} rows", "{group} has {value:,}"
     ),

@@ -86,6 +86,7 @@ _PLAIN = {
     "decisions.trained_until": "last day of that model's training data",
     "mitigation.attribute_use": "use allowed of a person's group",
     "checks": "data check",
+    "checks.suite": "team's own expectations of the rows",
     "gate.approval": "approval of a pass",
     "gate.approvers": "who may sign",
     "gate.waive": "verdicts that a reviewer may waive",

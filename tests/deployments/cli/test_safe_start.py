@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairness_lib.data.checks.representation import Inspection, measure
+from fairness_lib.data.checks.representation import Inspection
 from fairness_lib.data.tables.grouping import trait_named
 from support.commands import fairgate
 from support.tables import ingest_frame, people
@@ -70,10 +70,10 @@ def test_init_drops_leaks_protected_columns_and_twins_and_nothing_else():
 
 def test_the_checks_name_the_same_columns():
     dataset, policy, _ = ingest_frame(EVERYTHING, sensitive={"sex": {}, "age": {"cut_at": [40]}})
-    checks = measure(Inspection(dataset, policy), ["label_leak", "attribute_leak", "protected_features"])
-    assert {each["about"] for each in checks["label_leak"].figures if each["value"]} == {*LEAKS}
-    assert {each["feature"] for each in checks["attribute_leak"].figures} == {*TWINS}
-    assert {each["feature"] for each in checks["protected_features"].figures} == {*PROTECTED}
+    checks = Inspection(dataset, policy)
+    assert {each["about"] for each in checks.label_leak().figures if each["value"]} == {*LEAKS}
+    assert {each["feature"] for each in checks.attribute_leak().figures} == {*TWINS}
+    assert {each["feature"] for each in checks.protected_features().figures} == {*PROTECTED}
 
 
 def test_init_drops_what_is_recorded_for_one_of_several_outcomes():

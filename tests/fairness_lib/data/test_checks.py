@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib.data.checks.profile import drift_table, profile_of
-from fairness_lib.data.checks.representation import Validator, run_checks
+from fairness_lib.data.checks.representation import Measurements, run_checks
 from fairness_lib.policy.metrics import DecisionKind
 from fairness_lib.policy.training import CHECKS
 from fairness_lib.report.wording.table import WORDING, say
@@ -40,7 +40,9 @@ def test_sound_data_passes_every_check_there_is():
     tables = {"checks": {"max_age": "3 years"}, "decisions": {"column": "lent", "favourable": [1]}}
     dataset, policy, _ = ingest_frame(FRAME.assign(lent=EVERY % 2), data, sensitive=FAIR_SHARES, **tables)
     results = run_checks(dataset, policy, profile(people(6000, seed=1), data))
-    assert {each["name"]: each["status"] for each in results} == dict.fromkeys(CHECKS, "pass")
+    assert {each["name"]: each["status"] for each in results} == dict.fromkeys(
+        set(CHECKS) - {"suite"}, "pass"
+    )
     assert all(say(each["detail"]).endswith(".") for each in results)
 
 
@@ -74,6 +76,7 @@ def test_each_fault_of_representation_warns():
         "label_rate_drift": "since the live model's data",
         "missingness_by_group": "missing for female, 0% for male",
         "missing_labels": "10 rows",
+        "feature_blanks": "of income",
         "attribute_leak": "title gives sex",
         "protected_features": "title (sex)",
         "undeclared_time": "'applied'",
@@ -151,7 +154,29 @@ def test_every_check_has_its_wording():
 
 
 def test_an_undefined_figure_is_not_within_its_limits():
-    assert Validator().outside([np.nan, 1, 2], high=1) == [0, 2]
+    measured = Measurements([{"about": name, "value": float(name)} for name in ("nan", "1", "2")], high=1)
+    assert measured.result("label_leak", ingest_frame(FRAME)[1])["about"] == ["nan", "2"]
+
+
+def test_values_beyond_the_live_range_and_new_blanks_warn_with_their_share():
+    live = profile(known := FRAME.assign(rate=np.where(EVERY % 2, 0.1, 0.7)))
+    assert troubles(known, live=live).keys() == {"undeclared_time"}
+    for rows, warns in ((240, False), (1200, True)):
+        frame = known.assign(rate=known["rate"].mask(rows > EVERY, 70), income=known["income"][rows:])
+        found = troubles(frame, live=live)
+        assert ("20% of rate" in found.get("feature_ranges", "")) == ("feature_ranges" in found) == warns
+        assert ("20% of income" in found.get("feature_blanks", "")) == ("feature_blanks" in found) == warns
+
+
+def test_a_feature_of_another_kind_is_a_change_of_schema_and_has_no_range():
+    found = troubles(FRAME.assign(income=np.where(EVERY % 2, "high", "low")), live=profile(FRAME))
+    assert "income (category) is new; income (number) is gone" in found["schema"]
+    assert "feature_ranges" not in found
+
+
+def test_a_live_version_of_an_earlier_release_has_its_schema_checked():
+    live = {key: own for key, own in profile(FRAME).items() if key != "seen"}
+    assert "income (number) is gone" in troubles(FRAME.drop(columns="income"), live=live)["schema"]
 
 
 def test_bank_marketing_drifts_over_time_and_not_between_random_halves(real_data):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fairness_lib.data.checks.profile import drift_table, profile_of
-from fairness_lib.data.checks.representation import Inspection, measure
+from fairness_lib.data.checks.representation import Inspection
 from fairness_lib.pipeline.order import select_and_audit
 from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.rules import rules_section, rules_table
@@ -49,7 +49,7 @@ def final_audit(table, **data):
 
 def raised(table, name, **tables):
     dataset, policy = dataset_and_policy(table, **tables)
-    check = measure(Inspection(dataset, policy), [name])[name]
+    check = getattr(Inspection(dataset, policy), name)()
     return [figure | check.facts for figure in check.figures if figure["value"] > check.high]
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from fairness_lib.data.checks.representation import Inspection, measure
+from fairness_lib.data.checks.representation import Inspection
 from fairness_lib.data.ingest import ingest
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.errors import InputError
@@ -96,7 +96,7 @@ def test_a_window_needs_no_sample_to_show_a_change(tmp_path):
 
 def test_the_check_and_the_verdict_ask_for_the_same_sample(tmp_path):
     dataset, policy = ingested(tmp_path, people(sampled=0), 'features = ["x"]\n' + SAMPLED + PARITY)
-    check = measure(Inspection(dataset, policy), ["test_rows"])["test_rows"]
+    check = Inspection(dataset, policy).test_rows()
     rule = on_test_rows(dataset, policy)["rules"][0]
     wanted = (
         f"the true group of about {rule['random_sample']['needed']:,} of the {len(dataset.test):,} audited"

@@ -20,7 +20,7 @@ APPROVAL = {"approval", "waive", "expires_after", "approvers", "min_approvers", 
 
 
 def key(reads, policy):
-    call = stages.check(policy, None, None)
+    call = stages.check(policy, None, None, None)
     return key_of(replace(call, stage=replace(call.stage, reads=reads)))
 
 

@@ -72,8 +72,9 @@ def read_or_explained(folder, data, **tables):
         policy = parse_policy(policy_text(data, **tables), folder=folder)
         if not representation.essential_failures(dataset, policy):
             live = json.loads(json.dumps(profile_of(dataset), allow_nan=False))
-            measured = representation.measure(representation.Inspection(dataset, policy, live), CHECKS)
-            assert all(np.isfinite(each["value"]) for check in measured.values() for each in check.figures)
+            inspection = representation.Inspection(dataset, policy, live)
+            measured = filter(None, (getattr(inspection, name)() for name in CHECKS))
+            assert all(np.isfinite(each["value"]) for check in measured for each in check.figures)
     except InputError as error:
         return folder.name in str(error)
     rows = dataset.facts["rows"]
