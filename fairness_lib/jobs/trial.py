@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 from fairness_lib.data.tables.arguments import FRAME, as_parquet
@@ -83,6 +84,7 @@ def run_policy(policy: Given, data: Any = None) -> Trial:
     >>> len(result.model.predict(rows))
     3000
     """
+    import_module("great_expectations")  # The library alone is told at once to get the whole product.
     with scratch_store() as store, policy_on(policy, data) as loaded:
         check_trainable(loaded)
         # The run is only proposed, and its report is drawn when wanted.
