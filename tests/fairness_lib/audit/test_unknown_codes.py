@@ -197,6 +197,7 @@ def test_a_live_model_gives_a_missing_code_the_fallback_and_monitor_finds_a_new_
         window.to_csv(tmp_path / "window.csv", index=False)
         return fairgate("monitor", path, tmp_path / "window.csv", *live.options, "--json").json
 
+    rows = people(1200)[600:].assign(sex=rows["sex"].to_numpy())
     assert watched(rows)["verdict"] == "pass"
     result = watched(rows.replace({"sex": {70: 8888}}))
     assert result["verdict"] == "inconclusive"

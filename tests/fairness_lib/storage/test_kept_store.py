@@ -55,12 +55,13 @@ def test_it_decides_as_it_did(kept, version):
 @pytest.mark.filterwarnings(
     "ignore::fairness_lib.errors.InputWarning", "error::sklearn.exceptions.InconsistentVersionWarning"
 )
-@pytest.mark.parametrize("name", ["store-1-forms", "store-1-sklearn-1.8", "store-2-team"])
+@pytest.mark.parametrize("name", ["store-1-forms", "store-1-sklearn-1.8", "store-2-team", "store-3-process"])
 def test_every_form_verifies_and_decides_as_it_did(tmp_path, name):
     store, expected = copy_of(name, tmp_path)
     assert fairgate("verify", "--head", expected["head"], "--store", store).status == 0
     for model, then in expected["models"].items():
         answers = load_model(model, store).predict(pd.DataFrame(then["rows"]))
+        answers = answers.astype({"level": "str"} if "level" in answers else {})
         assert answers.get("score", answers.get("prediction")).nunique() > 5
         pd.testing.assert_frame_equal(
             answers, pd.DataFrame(then["answers"]), check_dtype=False, rtol=0, atol=1e-6
@@ -98,6 +99,18 @@ def test_a_quorum_a_later_look_and_a_passkey_are_still_read(tmp_path):
         client = site.client("Auditor", "--viewer")
         for path in ("/models/pair", f"/requests/{events[1]['run']}/report"):
             assert client.get(path).status_code == 200
+
+
+def test_an_answered_alarm_a_suspension_and_an_erasure_are_still_read(tmp_path):
+    store, _ = copy_of("store-3-process", tmp_path)
+    levels, function = (
+        [each["kind"] for each in fairgate("history", name, "--store", store, "--json").json["events"]]
+        for name in ("levels", "function")
+    )
+    assert (levels[-4:], function[-2:]) == (
+        ["monitor", "acknowledge", "suspend", "resume"],
+        ["publish", "erase"],
+    )
 
 
 def test_a_rejection_a_window_and_an_export_are_still_read(tmp_path):
