@@ -28,6 +28,8 @@ from fairness_lib.policy.training import AttributeUse
 from fairness_lib.text import match_key
 
 MOST_GROUPINGS = 2
+# Once a method's scarcest rate rests on this many rows, another fold would cost more than it tells.
+ENOUGH_FOR_A_RATE = 4000
 # An intersection is too thin if it has no place for more than this share of one rule's rows.
 MOST_LEFT_OUT = 0.05
 Found = TypeVar("Found")
@@ -78,6 +80,11 @@ class Problem:
             learner=learner,
             baseline=baseline,
         ).for_use("audit")
+        sample = problem.sample.labelled()
+        by_label = any(rule.info.needs_labels for rule in policy.rule) and not policy.kind.regression
+        cells = np.unique(2 * sample.groups + by_label * sample.labels, return_counts=True)[1]
+        enough = ENOUGH_FOR_A_RATE * len(problem.sample) / cells.min(initial=len(problem.sample))
+        problem = replace(problem, development=replace(problem.development, enough=enough))
         return problem._for_fitted(dataset) if dataset.fitted else problem
 
     def for_use(self, use: AttributeUse) -> "Problem":

@@ -19,8 +19,6 @@ from fairness_lib.policy.schema import Policy
 
 # With more development rows than this, one fold validates, and at most this many of its rows.
 LARGE = 200_000
-# Once the folds have measured this many rows, another would cost more than it tells.
-ENOUGH_MEASURED = 15_000
 
 
 @dataclass(frozen=True)
@@ -140,12 +138,13 @@ class Validated:
 class Development:
     """The development rows and their folds, in an order that does not depend on the file's.
 
-    `positions` are their places in the data set.
+    `positions` are their places in the data set. A cross-validation stops once it has measured `enough` rows.
     """
 
     sample: Sample
     folds: Array
     positions: Array
+    enough: float = np.inf
 
     @classmethod
     def of(cls, dataset: Dataset, policy: Policy) -> "Development":
@@ -174,7 +173,7 @@ class Development:
     @cached_property
     def measuring(self) -> Array:
         """The rows that a cross-validation measures: those of as many folds as are enough."""
-        return np.flatnonzero(self.folds <= np.bincount(self.folds).cumsum().searchsorted(ENOUGH_MEASURED))
+        return np.flatnonzero(self.folds <= np.bincount(self.folds).cumsum().searchsorted(self.enough))
 
     def refits(self, learner: Learner) -> bool:
         """Return whether a model is cross-validated and refitted, or else kept as one fold measured it."""
