@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import NamedTuple, Literal, Self
 
 from fairness_lib.report.formatting import BLANK
 from fairness_lib.statements import Text
@@ -105,8 +105,7 @@ class Bars:
     percent: bool = False
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     x: float
     y: float
 

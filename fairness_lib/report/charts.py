@@ -169,10 +169,7 @@ def _bars(axes: Axes, plot: Bars) -> None:
 
 
 def _frontier(axes: Axes, plot: Frontier) -> None:
-    tried, star = (
-        ([point.x for point in plot.tried], [point.y for point in plot.tried]),
-        (plot.chosen.x, plot.chosen.y),
-    )
+    tried, star = zip(*plot.tried, strict=True), plot.chosen
     axes.plot(*tried, "o", color=BLUE, markersize=4, clip_on=False, label="Candidate")
     axes.plot(*star, "*", color=ORANGE, markeredgecolor=INK, markersize=15, clip_on=False, label="Chosen")
     _limit(axes, plot.limit, plot.limit_is_floor)

@@ -8,21 +8,14 @@ import pandas as pd
 from fairness_lib.records.audit import GroupRecord, RuleResult
 from fairness_lib.records.data import CheckResult
 from fairness_lib.records.search import Alternative
+from fairness_lib.report.views import figures_of
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import CODED, is_statement
 
 
 def groups_frame(groups: Sequence[GroupRecord]) -> pd.DataFrame:
     """Return a row for each group. A figure's bounds follow, as in `tpr_low` and `tpr_high`."""
-    rows = (
-        {**group, "intervals": {}, "against_reference": group.get("against_reference") or {}}
-        | {
-            f"{name}_{side}": bound
-            for name, bounds in group["intervals"].items()
-            for side, bound in zip(("low", "high"), bounds, strict=True)
-        }
-        for group in groups
-    )
+    rows = (figures_of(each) | {"against_reference": each.get("against_reference") or {}} for each in groups)
     return _frame(rows, ["by", "group", "rows", "judged", "selection_rate", "impact_ratio"])
 
 
@@ -38,12 +31,8 @@ def results_frame(results: Sequence[CheckResult]) -> pd.DataFrame:
 
 
 def alternatives_frame(models: Sequence[Alternative]) -> pd.DataFrame:
-    """Return a row for each model. `rule_1` is its figure under the first rule, and so on."""
-    rows = (
-        {**model, "gaps": {}} | {f"rule_{number}": gap for number, gap in enumerate(model["gaps"], 1)}
-        for model in models
-    )
-    return _frame(rows, ["method", "changed", "chosen"])
+    """Return a row for each model. `rule_1` is its figure under the first rule, and `rule_1_low` a bound."""
+    return _frame(map(figures_of, models), ["method", "changed", "chosen"])
 
 
 def _frame(records: Iterable[Mapping[str, Any]], first: list[str]) -> pd.DataFrame:

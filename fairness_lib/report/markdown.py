@@ -9,16 +9,16 @@ from fairness_lib.records.audit import FilesAudit
 from fairness_lib.records.ledger import Event
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import SIGNS, Block, Chart, Notes, ReportTable, Section, Summary
-from fairness_lib.report.formatting import some
+from fairness_lib.report.formatting import some, words
 from fairness_lib.report.outline import run_report
 from fairness_lib.report.sections.audit_summary import audit_summary
 from fairness_lib.report.sections.provenance import origin_of
 from fairness_lib.report.sections.rules import rules_table
 from fairness_lib.report.sections.run import checks_of, results_table
 from fairness_lib.report.sections.run_summary import answer_commands, outlook_of, run_summary
-from fairness_lib.report.views import WORST_FIRST, TrainedRun, as_trained, method_in_words, state_of
+from fairness_lib.report.views import WORST_FIRST, TrainedRun, as_trained, state_of
 from fairness_lib.report.wording.table import say
-from fairness_lib.statements import Text, with_codes
+from fairness_lib.statements import Text, passage, with_codes
 from fairness_lib.text import printable, without_secrets
 
 # Inline markup, and what would open a list at the start of a line.
@@ -99,8 +99,8 @@ def model_card(run: RunRecord, events: Sequence[Event]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _description(run: TrainedRun) -> list[str]:
-    policy, unchanged, method = run.policy, run.chosen == "baseline", method_in_words(run.chosen)
+def _description(run: TrainedRun) -> list[Text]:
+    policy, unchanged, method = run.policy, run.chosen == "baseline", words(run.chosen)
     if not (fitted := run.record.get("fitted")):
         adjusted = "not adjusted" if unchanged else f"adjusted by {method}"
         what = f"The baseline is {policy.model.estimator or policy.model.kind}, {adjusted}."
@@ -113,7 +113,7 @@ def _description(run: TrainedRun) -> list[str]:
         use = f"may be used {_USES[policy.mitigation.use_of(name)]}"
         by_use.setdefault(use if policy.trains else "were used to measure it", []).append(name)
     return [
-        what,
+        passage([what, run.choice["changed"] if run.choice and not unchanged else ""]),
         *(f"Sensitive attributes ({some(names, 40)}) {use}." for use, names in by_use.items()),
         "The evidence holds for people like those in its data. It has not been tried on others.",
     ]

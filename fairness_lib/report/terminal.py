@@ -12,7 +12,7 @@ from fairness_lib.records.diagnosis import Attribution, Diagnosis
 from fairness_lib.records.monitoring import WindowRecord
 from fairness_lib.records.run import RunRecord
 from fairness_lib.report.blocks import SIGNS, Badge, ReportTable, Row, Summary, tone_of
-from fairness_lib.report.formatting import decimal, some
+from fairness_lib.report.formatting import decimal, some, words
 from fairness_lib.report.sections.audit_summary import audit_summary, rows_wanted
 from fairness_lib.report.sections.deciders import quorum_in_words
 from fairness_lib.report.sections.diagnosis import findings_of
@@ -27,7 +27,7 @@ from fairness_lib.report.sections.run_summary import (
     owners_options,
     run_summary,
 )
-from fairness_lib.report.views import as_trained, groups_by, has_labels, method_in_words, state_of
+from fairness_lib.report.views import as_trained, code_of, groups_by, has_labels, state_of
 from fairness_lib.report.wording.findings import advice_for
 from fairness_lib.report.wording.table import say
 from fairness_lib.statements import Text, with_codes
@@ -54,9 +54,11 @@ def print_run(
         screen.item("Affected", summary.affected)
         screen.item("Cost", summary.cost)
         screen.item("Scores", scores_in_a_line(trained.final, trained.before, but=("auc", "mean_score")))
-        tried = list(dict.fromkeys(each["method"] for each in run["candidates"] if each["publishable"]))
-        if len(tried) > 1:
-            screen.item("Chosen", [f"{method_in_words(trained.chosen)}, from {some(tried, 12)}."])
+        if choice := trained.choice:
+            tried = some([words(each["method"]) for each in run["alternatives"]["models"]], 12)
+            screen.item("Chosen", [f"{words(trained.chosen)}, from {tried}.", choice["changed"]])
+        elif (why := run["choice_reason"]) and code_of(why) == "no_pass_possible":
+            screen.item("Chosen", [why])
         screen.notes(summary)
         screen.item("Advice", [*_advice(trained.final), *owners_options(trained)])
         screen.item("Evidence", [*which_look(trained), *how_to_extend(trained, options)] if not trial else [])
@@ -214,6 +216,6 @@ class _Screen:
     def ending(self, report: str | None, command: str | None, page: str | None = None) -> None:
         """Print the report's path and the next command, unwrapped so that they can be copied."""
         self.line("")
-        for label, words in (("Report", report), ("Review", page), ("Next", command)):
-            if words:
-                self._console.print(_text(f"{label:10}", "bold") + _text(words), soft_wrap=True)
+        for label, said in (("Report", report), ("Review", page), ("Next", command)):
+            if said:
+                self._console.print(_text(f"{label:10}", "bold") + _text(said), soft_wrap=True)

@@ -1,6 +1,7 @@
 """Reads result records as a report needs them: a rule with its names and limit, and a run with its model."""
 
 from collections.abc import Sequence
+from typing import Any
 from dataclasses import dataclass
 
 from fairness_lib.policy.metrics import DecisionKind, FigureName
@@ -17,6 +18,7 @@ from fairness_lib.records.audit import (
     StepRecord,
 )
 from fairness_lib.records.evaluation import ObjectiveRecord
+from fairness_lib.records.search import Alternative
 from fairness_lib.records.run import RunRecord, State
 from fairness_lib.report.formatting import Style, beside, decimal, group_name, percent, span, words
 from fairness_lib.report.wording.words import MEASURES
@@ -38,7 +40,7 @@ _PLAIN_MEASURES: dict[FigureName, str] = {
     "mean_label": "average outcome",
     "rmse": "typical error",
 }
-_METHODS = {"drop_feature": "one feature left out", "retune": "other settings and seeds"}
+Figures = dict[str, Any]
 
 
 class ShownRule(Rule):
@@ -113,6 +115,12 @@ class TrainedRun:
         return "the fitted model" if self.fitted else "the model before adjustment"
 
     @property
+    def choice(self) -> Alternative | None:
+        """The chosen model's row in the record of alternatives, if there is such a record."""
+        record = self.record.get("alternatives")
+        return next(each for each in record["models"] if each["chosen"]) if record else None
+
+    @property
     def objective_shown(self) -> tuple[str, Style]:
         """The objective's name for people, and the style of its values. Higher is always better."""
         if self.objective["name"] in ("accuracy", "balanced_accuracy"):
@@ -184,7 +192,10 @@ def measure_of(key: FigureName) -> str:
     return _PLAIN_MEASURES.get(key) or MEASURES[key]
 
 
-def method_in_words(method: str) -> str:
-    """Name a mitigation method, with what it does where its name does not say."""
-    glosses = [gloss for name, gloss in _METHODS.items() if name in method]
-    return words(method) + (f" ({'; '.join(glosses)})" if glosses else "")
+def figures_of(record: GroupRecord | Alternative) -> Figures:
+    """Return a record with its figures flat, as in `tpr_low` and, for an alternative, `rule_1_high`."""
+    flat: Figures = {**record}
+    flat |= {f"rule_{number}": gap for number, gap in enumerate(flat.pop("gaps", ()), 1)}
+    for name, (low, high) in flat.pop("intervals", {}).items():
+        flat |= {f"{name}_low": low, f"{name}_high": high}
+    return flat

@@ -125,7 +125,7 @@ def thresholds_section(run: RunRecord) -> Section | None:
     lead = " ".join([lead, *knockouts_in_words(thresholds.get("refuse", {}))])
     blocks: list[Block] = [table if rows else Notes("", ["There is no cut-off."])]
     if parts := run.get("parts"):
-        note = "Part 1 gives the score. A weight on a chance applies to its log-odds."
+        note = "Part 1 gives the score. Chances are added and scaled as log-odds."
         note += " Parts from 2 on infer the group, for the cut-off." if thresholds["inferred"] else ""
         rows = [Row([each["number"], each["summary"], ", ".join(each["features"])]) for each in parts]
         blocks.append(ReportTable("The model's parts", ["Part", "What it is", "Reads"], rows, note))

@@ -1,13 +1,13 @@
 """What else was tried, from which a reviewer sees whether a fairer model was to be had."""
 
 import math
-from itertools import zip_longest
+from collections.abc import Iterator
 
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.search import Alternative, Alternatives, CandidateRecord
 from fairness_lib.report.blocks import Chart, Frontier, Point, ReportTable, Row, Section
-from fairness_lib.report.formatting import Style, capital, decimal, percent, span, words
-from fairness_lib.report.views import TrainedRun, rules_of
+from fairness_lib.report.formatting import Style, capital, decimal, percent, some, span, words
+from fairness_lib.report.views import Figures, TrainedRun, figures_of, rules_of
 from fairness_lib.statements import Text, passage
 
 _ENDS = {"corrected": "The most corrected", "baseline": "The least corrected"}
@@ -21,13 +21,12 @@ def alternatives_section(run: TrainedRun) -> Section | None:
         run.record["choice_reason"] or "",
         "These figures come from the development rows, each scored by a model that did not train on it. "
         "They are not the verdict.",
-        "The fitted model alone may have trained on them, which would flatter it." if run.fitted else "",
     ]
-    if not (record := run.record.get("alternatives")):
-        return Section("The alternatives", passage(lead), [_candidates(run).trimmed()])
-    return Section(
-        "The alternatives", passage(lead), [_on_one_basis(run, record).trimmed(), *_frontier(run, record)]
-    )
+    if run.fitted and not run.policy.model.unseen:
+        lead.append("The fitted model alone may have trained on them, which would flatter it.")
+    record = run.record.get("alternatives")
+    blocks = [_on_one_basis(run, record), *_frontier(run, record)] if record else [_candidates(run)]
+    return Section("The alternatives", passage(lead), blocks)
 
 
 def walk_section(run: TrainedRun) -> Section | None:
@@ -42,7 +41,10 @@ def walk_section(run: TrainedRun) -> Section | None:
         figures["Outcome"] = "Proved" if step["passed"] else "Not proved, so the walk stopped"
         label = _ENDS[step["end"]] if two_ended else correction
         rows.append(Row([label], figures, marked=step["correction"] == walk["correction"]))
-    note = f"A correction of 0% is {run.baseline}, and 100% the model that {words(walk['method'])} gave."
+    note = (
+        f"A correction of 0% is {run.baseline}, and 100% where the search for {words(walk['method'])} ended. "
+        "It is a distance along the path, and not a weight in the model."
+    )
     heading = "From which end" if two_ended else "Correction"
     table = ReportTable("Each step", [heading], rows, passage([note, key]), words="Outcome")
     return Section("The walk", _what_a_walk_proves(walk), [table])
@@ -56,8 +58,8 @@ def _rule_headings(run: TrainedRun) -> tuple[list[str], str]:
     """Return a heading for each rule's figure, and the key to them."""
     rules = dict(enumerate(rules_of(run.final), 1))
     if len(rules) == 1:
-        return [capital(rules[1].measured)], ""
-    key = " ".join(f"Rule {number}: {rule.title}." for number, rule in rules.items())
+        return [capital(rules[1].measured)], f"The {rules[1].measured} must be {rules[1].limit_in_words}."
+    key = " ".join(f"Rule {number}: {rule.title}, {rule.limit_in_words}." for number, rule in rules.items())
     return [f"Rule {number} {rule.measured}" for number, rule in rules.items()], key
 
 
@@ -68,33 +70,43 @@ def _gaps(headings: list[str], gaps: list[float | None]) -> dict[str, str]:
 
 def _on_one_basis(run: TrainedRun, record: Alternatives) -> ReportTable:
     (name, style), (headings, key) = run.objective_shown, _rule_headings(run)
-    rows, why = [], "What changed, and why it lost"
-    for model in sorted(
-        record["models"], key=lambda each: (each["method"] != "baseline", not each["chosen"])
-    ):
-        shown: list[tuple[str, str, float | None, Style]] = [
-            (capital(name), "objective", model["objective"], style),
-            ("AUC", "auc", model["auc"], decimal),
-            ("Selected", "selection_rate", model["selection_rate"], percent),
-            (
-                "Unfavourable among them",
-                "unfavourable_among_selected",
-                model["unfavourable_among_selected"],
-                percent,
-            ),
-        ]
-        gaps = zip_longest(headings, model["gaps"])
-        shown += [(heading, f"rule_{number}", gap, decimal) for number, (heading, gap) in enumerate(gaps, 1)]
-        figures: dict[str, Text] = {}
-        for heading, figure, value, write in shown:
-            low, high = model.get("intervals", {}).get(figure, (None, None))
-            figures[heading] = write(value) + ("" if None in (low, high) else f" ({span(low, high, write)})")
-        figures[why] = passage(
-            [model["changed"], *([] if model["chosen"] else ["Not chosen.", model["reason"]])]
-        )
+    columns: list[tuple[str, str, Style]] = [
+        (capital(name), "objective", style),
+        ("AUC", "auc", decimal),
+        ("Selected", "selection_rate", percent),
+        ("Unfavourable among them", "unfavourable_among_selected", percent),
+        *((heading, f"rule_{number}", decimal) for number, heading in enumerate(headings, 1)),
+    ]
+    (baseline, *others), rows, why = record["models"], [], "What changed, and why it lost"
+    for model in (baseline, *sorted(others, key=lambda each: not each["chosen"])):
+        values, figures = figures_of(model), dict[str, Text]()
+        for heading, figure, write in columns:
+            low, high = values.get(f"{figure}_low"), values.get(f"{figure}_high")
+            bounds = "" if None in (low, high) else f" ({span(low, high, write)})"
+            figures[heading] = write(values.get(figure)) + bounds
+        lost = [] if model["chosen"] else ["Not chosen.", model["reason"], *_against_the_chosen(run, values)]
+        figures[why] = passage([model["changed"], *lost])
         rows.append(Row([_label(run, model)], figures, marked=model["chosen"]))
-    basis = f"Every model is measured on the same {record['rows']:,} rows."
-    return ReportTable("Every alternative", ["Model"], rows, passage([basis, key]), words=why)
+    basis = f"Every model is measured on the same {record['rows']:,} rows, with its range in brackets."
+    return ReportTable("Every alternative", ["Model"], rows, passage([basis, key]), words=why).trimmed()
+
+
+def _against_the_chosen(run: TrainedRun, own: Figures) -> Iterator[str]:
+    """Say what a loser's reason leaves out: where it does better, and which limits it alone may miss."""
+    assert run.choice is not None, "A record of alternatives has a chosen one."
+    chosen, rules = figures_of(run.choice), rules_of(run.final)
+    counts, doubted = [(run.objective_shown[0], "objective", 1), ("AUC", "auc", 1)], []
+    for number, rule in enumerate(rules, 1):
+        name = f"rule {number}" if len(rules) > 1 else "the rule"
+        counts.append((name, f"rule_{number}", 1 if rule.is_ratio else -1))
+        ends = [each.get(f"rule_{number}_{'low' if rule.is_ratio else 'high'}") for each in (own, chosen)]
+        if [end is not None and rule.is_beyond(end, rule.limit) for end in ends] == [True, False]:
+            doubted.append(name)
+    if doubted:
+        yield f"Its range reaches past the limit of {some(doubted, len(doubted))}, unlike the chosen model's."
+    known = [count for count in counts if None not in (own.get(count[1]), chosen.get(count[1]))]
+    if better := [name for name, figure, sign in known if sign * (own[figure] - chosen[figure]) > 0]:
+        yield f"It does better on {some(better, len(better))}."
 
 
 def _candidates(run: TrainedRun) -> ReportTable:
@@ -108,7 +120,7 @@ def _candidates(run: TrainedRun) -> ReportTable:
             "Why it lost": "" if each["chosen"] else each["reason"] or "",
         }
         rows.append(Row([_label(run, each)], figures, marked=each["chosen"]))
-    return ReportTable("Every candidate", ["Model"], rows, key, words="Why it lost")
+    return ReportTable("Every candidate", ["Model"], rows, key, words="Why it lost").trimmed()
 
 
 def _label(run: TrainedRun, model: Alternative | CandidateRecord) -> str:
@@ -132,25 +144,15 @@ def _frontier(run: TrainedRun, record: Alternatives) -> list[Chart]:
     ]
     if len(placed) < 2 or not (chosen := [point for each, point in placed if each["chosen"]]):
         return []
-    measured, points = capital(rule.measured), [point for _, point in placed]
-    plot = Frontier(
-        f"{measured}: {rule.title}",
-        capital(name),
-        points,
-        chosen[0],
-        rule.limit,
-        rule.is_ratio,
-        style is percent,
-    )
+    axis, heading = f"{capital(rule.measured)}: {rule.title}", _rule_headings(run)[0][at]
+    points = [point for _, point in placed]
+    plot = Frontier(axis, capital(name), points, chosen[0], rule.limit, rule.is_ratio, style is percent)
     rows = [
-        Row(
-            [_label(run, each)],
-            {measured: decimal(point.x), plot.y_axis: style(point.y)},
-            marked=each["chosen"],
-        )
-        for each, point in placed
+        Row([_label(run, each)], {heading: decimal(x), plot.y_axis: style(y)}, marked=each["chosen"])
+        for each, (x, y) in placed
     ]
-    return [Chart(plot, ReportTable(f"The trade-off between {name} and fairness", ["Model"], rows))]
+    title, note = f"The trade-off between {name} and fairness", "Of the models that could have been chosen."
+    return [Chart(plot, ReportTable(title, ["Model"], rows, note))]
 
 
 def _what_a_walk_proves(walk: WalkRecord) -> str:

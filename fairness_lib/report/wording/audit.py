@@ -250,12 +250,12 @@ WORDING: Wording = {
     ),
     "gap_among_the_unknown": Words(
         "Those of unknown group may hide a breach. If all {rows:,} were {group:group}, the rule would be "
-        "broken. {figures}",
+        "broken. (On that supposition: {figures})",
         "Record the group for more of them, or find out why they fare differently.",
     ),
     "gap_in_the_unknown_stratum": Words(
         "The {rows:,} with no {given:or} may hide a breach. Counted with their own groups, they would break "
-        "the rule. {figures}",
+        "the rule. (On that supposition: {figures})",
         "Record it for more of them, or find out why they fare differently.",
     ),
     "opposite_errors": _opposite_errors,

@@ -9,6 +9,12 @@ def _blend(parts: list[str], shares: list[float]) -> str:
     return f"A weighted sum: {' + '.join(terms) or 0}."
 
 
+def _external(model: str, slope: float, intercept: float) -> str:
+    turned = ", turned round so that a high score is favourable" if slope < 0 else ""
+    scaled = "" if (abs(slope), intercept) == (1, 0) else f", times {abs(slope):.4g}, plus {intercept:z.4g}"
+    return f"The fitted model: part {model}{turned}{scaled}."
+
+
 def _dense(layers: list[int]) -> str:
     units = some(list(map(str, layers)))
     return f"A neural network, with hidden layers of {units} units." if layers else "A linear model."
@@ -28,7 +34,7 @@ WORDING: Wording = {
     "part_recalibrated": "Part {inner}, recalibrated by a rising curve, which keeps people's order.",
     "part_residualised": "Part {inner}, given all features after they are adjusted for the person's group.",
     "part_transported": "Part {inner}, whose score is then adjusted for the person's group.",
-    "part_external": "The fitted model: {slope:.4g} × the output of part {model}, plus {intercept:z.4g}.",
+    "part_external": _external,
     "part_dense": _dense,
     "part_trees": "Gradient boosting: {trees:#tree}, each with at most {leaves} leaves.",
     "part_portable": "The policy's estimator, trained here and stored as ONNX.",

@@ -4,9 +4,17 @@ from fairness_lib.errors import listing
 from fairness_lib.mitigation.messages import MESSAGES
 from fairness_lib.policy.methods import METHODS
 from fairness_lib.report.formatting import capital, some, words
-from fairness_lib.report.wording.words import Wording, Words
+from fairness_lib.report.wording.words import Template, Wording, Words
 
-_CHANCE = " Its chance of passing was forecast at {chance:.0%}."
+
+def _with_chance(said: str) -> Template:
+    """Return a wording that adds the forecast of a pass, which a path calls its power. None is certain."""
+
+    def worded(**facts: float) -> str:
+        chance = facts.get("chance", facts.get("power")) or 0
+        return f"{said} Its chance of passing was put at {'over 99%' if chance > 0.99 else f'{chance:.0%}'}."
+
+    return worded
 
 
 def _changed(
@@ -30,13 +38,6 @@ def _changed(
         "" if blend in (None, 1) else f"; it has {blend:.0%} of the weight, and the baseline the rest",
     ]
     return f"{capital('; then '.join(steps))}{''.join(details)}."
-
-
-def _cheapest_path(power: float | None) -> str:
-    said = "Its walk was expected to cost the least."
-    if power is None:
-        return said
-    return f"{said} The chance of a pass was forecast at {'over 99%' if power > 0.99 else f'{power:.0%}'}."
 
 
 def _worse(counts: list[str | int], objective: str, rules: int) -> str:
@@ -63,8 +64,8 @@ WORDING: Wording = {
         for_owner=MESSAGES["method_not_monotone"],
     ),
     # What a candidate changes.
-    "unchanged": "Nothing.",
-    "unchanged_fitted": "Nothing: it is the fitted model.",
+    "unchanged": "Nothing is changed.",
+    "unchanged_fitted": "Nothing is changed: this is the baseline.",
     "changed": _changed,
     # Why it cannot be chosen.
     "method_failed": "It could not be fitted: {cause}",
@@ -75,13 +76,13 @@ WORDING: Wording = {
     # Why it was chosen.
     "first_method_taken": "No group is recorded, so nothing could be measured. This is the first method that "
     "ran.",
-    "nothing_tried": "No mitigation was tried." + _CHANCE,
-    "baseline_stays": "The baseline is likely to pass, so it stays. The others were tried for the record."
-    + _CHANCE,
-    "best_of_the_likely": "It has the best objective among the candidates likely to pass." + _CHANCE,
-    "best_of_the_unsure": "No useful candidate is sure to pass. This one best weighs the objective against "
-    "that." + _CHANCE,
-    "cheapest_path": _cheapest_path,
+    "nothing_tried": _with_chance("No mitigation was tried."),
+    "baseline_stays": _with_chance("The others were tried for the record: the baseline is likely to pass."),
+    "best_of_the_likely": _with_chance("It has the best objective among the candidates likely to pass."),
+    "best_of_the_unsure": _with_chance(
+        "No useful candidate is sure to pass. This one best weighs the objective against that."
+    ),
+    "cheapest_path": _with_chance("Its walk was expected to prove the rules at the least cost."),
     "beats_baseline": "The baseline is likely to pass, but this model is no worse on any count, and better "
     "on one.",
     "no_pass_possible": Words(

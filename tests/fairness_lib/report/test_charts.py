@@ -1,12 +1,10 @@
 from xml.etree import ElementTree
 
 import matplotlib
-import numpy as np
 import pytest
 
 from fairness_lib.report.blocks import Ranges
 from fairness_lib.report.charts import BLUE, draw
-from fairness_lib.report.sections.search import Option, unbeaten
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -44,14 +42,3 @@ def test_a_plot_is_the_same_whatever_the_callers_settings():
         unusual = draw(plot)
         assert matplotlib.rcParams["text.usetex"]
     assert unusual == draw(plot)
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_frontier_is_what_nothing_beats(sign):
-    options = [Option("method", gap, gain, True) for gap, gain in np.random.default_rng(0).random((60, 2))]
-    expected = [
-        one
-        for one in options
-        if not any(sign * other.gap < sign * one.gap and other.objective > one.objective for other in options)
-    ]
-    assert unbeaten(options, ratio=sign < 0) == sorted(expected, key=lambda each: sign * each.gap)
