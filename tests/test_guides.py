@@ -78,8 +78,11 @@ def test_the_guide_to_lending(monkeypatch, prefect_server):
         reader.step()
 
     assert fairgate("report", reader.run, "--output", "card.md").status == 0
-    for _, accuracy, auc, bad_rate, ratio, _ in _table(page, "| Model |")[1:]:
-        assert f"| {accuracy} | {auc} | 50.0% | {bad_rate} | {ratio} |" in Path("card.md").read_text()
+    card = {row[0]: row[1:] for row in _table(Path("card.md"), "| Model | Accuracy | AUC |")}
+    for model, *figures, worse in _table(page, "| Model |")[1:]:
+        accuracy, _, _, bad_rate, ratio, why = card[model]
+        assert [accuracy, bad_rate, ratio] == figures
+        assert re.findall(r"worse than the chosen model on (.*?)\.", why) == ([worse] if worse else [])
     columns, *rows = _table(page, "| `applicant` |")
     assert (
         pd.read_csv("decisions.csv", dtype=str, na_filter=False)[columns].head(3).to_numpy().tolist() == rows

@@ -164,7 +164,7 @@ def _what_a_walk_proves(walk: WalkRecord) -> str:
         "chance of error, and stopped at its first doubt."
     )
     outcome = (
-        f"The model in this report has {walk['correction']:.1%} of the correction."
+        f"The model in this report is the one at {walk['correction']:.1%}."
         if walk["proved"]
         else f"None was proved. This report is of the one named beforehand, at {walk['correction']:.1%}."
     )

@@ -73,7 +73,7 @@ def test_a_run_lists_its_evidence(run_of):
 
 
 def test_a_method_that_crashed_is_listed_with_no_figures(run_of):
-    row = next(row for row in Parsed(run_page(run_of("fail"))).rows if row[0] == "threshold")
+    row = next(row for row in Parsed(run_page(run_of("fail"))).rows if row[0] == "Threshold")
     assert set(row[1:-1]) == {"–"}
     assert "could not be fitted" in row[-1]
 
