@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Literal, Self
+from typing import Literal, Self
 
 from fairness_lib.report.formatting import BLANK
 from fairness_lib.statements import Text
@@ -82,6 +82,7 @@ class Notes:
     sentences: Sequence[Text]
 
 
+Point = tuple[float, float]
 Estimate = tuple[float | None, float | None, float | None]
 
 
@@ -103,11 +104,6 @@ class Bars:
     labels: Sequence[str]
     series: dict[str, list[float]]
     percent: bool = False
-
-
-class Point(NamedTuple):
-    x: float
-    y: float
 
 
 @dataclass(frozen=True)

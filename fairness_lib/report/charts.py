@@ -169,7 +169,7 @@ def _bars(axes: Axes, plot: Bars) -> None:
 
 
 def _frontier(axes: Axes, plot: Frontier) -> None:
-    tried, star = zip(*plot.tried, strict=True), plot.chosen
+    tried, star = np.transpose(plot.tried), plot.chosen
     axes.plot(*tried, "o", color=BLUE, markersize=4, clip_on=False, label="Candidate")
     axes.plot(*star, "*", color=ORANGE, markeredgecolor=INK, markersize=15, clip_on=False, label="Chosen")
     _limit(axes, plot.limit, plot.limit_is_floor)
@@ -210,11 +210,10 @@ def _curves(axes: Axes, plot: Curves) -> None:
     for (name, points), (colour, shape, dashes) in zip(
         plot.series.items(), _LINES[: len(plot.series)][::-1], strict=True
     ):
-        line = np.array([(point.x, point.y) for point in points]).T
         # The space keeps a name that starts with an underscore in the legend.
         label = f" {_fit(name, 20)}" if len(plot.series) > 1 else None
         axes.plot(
-            *line,
+            *np.transpose(points),
             color=colour,
             linestyle=dashes,
             marker=shape if plot.marked else "",

@@ -19,7 +19,6 @@ from fairness_lib.report.blocks import (
     Chart,
     Curves,
     Estimate,
-    Point,
     Ranges,
     ReportTable,
     Row,
@@ -412,7 +411,7 @@ def _overall(versions: Mapping[str, AuditRecord]) -> Block:
     table = ReportTable("Everyone", ["Figure"], [*rows, Row(["Favourable outcomes"], outcomes)], _MEANINGS)
     if not all(each["roc_curve"] for each in versions.values()):
         return table
-    series = {name: [Point(*point) for point in each["roc_curve"]] for name, each in versions.items()}
+    series = {name: [(x, y) for x, y in each["roc_curve"]] for name, each in versions.items()}
     plot = Curves("Selected, of those with an unfavourable outcome", "Selected, of the favourable", series)
     return Chart(plot, table, "The ROC curve: who would be selected at every cut-off.")
 
@@ -458,7 +457,7 @@ def _calibration(title: str, subjects: Mapping[str, ScoreFigures]) -> list[Block
         "People in up to ten bands, from the lowest scores up: the mean score / the share of favourable "
         "outcomes. Where a score can be read as a chance, the two are close, and the line is on the diagonal."
     )
-    series = {name: [Point(p["score"], p["label_rate"]) for p in curve] for name, curve in curves.items()}
+    series = {name: [(p["score"], p["label_rate"]) for p in curve] for name, curve in curves.items()}
     plot = Curves("Mean score", "Favourable outcomes", series, marked=True)
     return [Chart(plot, ReportTable(title, ["Band"], rows, note))]
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from fairness_lib.records.audit import WalkRecord
 from fairness_lib.records.search import Alternative, Alternatives, CandidateRecord
-from fairness_lib.report.blocks import Chart, Frontier, Point, ReportTable, Row, Section
+from fairness_lib.report.blocks import Chart, Frontier, ReportTable, Row, Section
 from fairness_lib.report.formatting import Style, capital, decimal, percent, some, span, words
 from fairness_lib.report.views import Figures, TrainedRun, figures_of, rules_of
 from fairness_lib.statements import Text, passage
 
+_FLATTERED = "The fitted model alone may have trained on them, which would flatter it."
 _ENDS = {"corrected": "The most corrected", "baseline": "The least corrected"}
 
 
@@ -21,9 +22,8 @@ def alternatives_section(run: TrainedRun) -> Section | None:
         run.record["choice_reason"] or "",
         "These figures come from the development rows, each scored by a model that did not train on it. "
         "They are not the verdict.",
+        _FLATTERED if run.fitted and not run.policy.model.unseen else "",
     ]
-    if run.fitted and not run.policy.model.unseen:
-        lead.append("The fitted model alone may have trained on them, which would flatter it.")
     record = run.record.get("alternatives")
     blocks = [_on_one_basis(run, record), *_frontier(run, record)] if record else [_candidates(run)]
     return Section("The alternatives", passage(lead), blocks)
@@ -93,8 +93,7 @@ def _on_one_basis(run: TrainedRun, record: Alternatives) -> ReportTable:
 
 def _against_the_chosen(run: TrainedRun, own: Figures) -> Iterator[str]:
     """Say what a loser's reason leaves out: where it does better, and which limits it alone may miss."""
-    assert run.choice is not None, "A record of alternatives has a chosen one."
-    chosen, rules = figures_of(run.choice), rules_of(run.final)
+    chosen, rules = figures_of(run.choice) if run.choice else {}, rules_of(run.final)
     counts, doubted = [(run.objective_shown[0], "objective", 1), ("AUC", "auc", 1)], []
     for number, rule in enumerate(rules, 1):
         name = f"rule {number}" if len(rules) > 1 else "the rule"
@@ -137,7 +136,7 @@ def _frontier(run: TrainedRun, record: Alternatives) -> list[Chart]:
 
     rule = rules[at := max(range(len(rules)), key=excess)]
     placed = [
-        (each, Point(gap, objective))
+        (each, (gap, objective))
         for each in record["models"]
         if (objective := each["objective"]) is not None and (gap := each["gaps"][at]) is not None
         if each["publishable"] or each["chosen"]

@@ -1,5 +1,7 @@
 """Pages as a reviewer sees them, in headless Chromium."""
 
+import copy
+
 import pytest
 
 from fairness_lib.report.html import audit_page, monitor_page, run_page
@@ -120,3 +122,17 @@ def test_an_audit_is_sound(visit, audit_of):
 
 def test_a_window_is_sound(visit, windows):
     assert_sound(*visit(monitor_page(windows[-1])))
+
+
+def test_why_an_alternative_lost_is_in_view_under_three_rules(visit, run_of):
+    run = copy.deepcopy(run_of("pass"))
+    run["final"] = {key: value for key, value in run["final"].items() if key != "walk"}
+    for audit in (run["final"], run["baseline_test"]):
+        audit["rules"] *= 3
+    for model in run["alternatives"]["models"]:
+        model["gaps"] *= 3
+        model["intervals"] |= dict.fromkeys(["rule_2", "rule_3"], model["intervals"]["rule_1"])
+    page, _ = visit(run_page(run | {"coded": {}}))
+    table = page.locator('[aria-label="Every alternative"]')
+    assert "Rule 3 gap" in table.inner_text()
+    assert table.evaluate("each => each.scrollWidth - each.clientWidth") == 0
