@@ -15,7 +15,7 @@ from fairness_lib.statements import CODED, is_statement
 
 def groups_frame(groups: Sequence[GroupRecord]) -> pd.DataFrame:
     """Return a row for each group. A figure's bounds follow, as in `tpr_low` and `tpr_high`."""
-    rows = (figures_of(each) | {"against_reference": each.get("against_reference") or {}} for each in groups)
+    rows = ({**figures_of(one), "against_reference": one.get("against_reference") or {}} for one in groups)
     return _frame(rows, ["by", "group", "rows", "judged", "selection_rate", "impact_ratio"])
 
 

@@ -1,8 +1,8 @@
 """Reads result records as a report needs them: a rule with its names and limit, and a run with its model."""
 
 from collections.abc import Sequence
-from typing import Any
 from dataclasses import dataclass
+from typing import Any
 
 from fairness_lib.policy.metrics import DecisionKind, FigureName
 from fairness_lib.policy.rule import Rule
@@ -18,8 +18,8 @@ from fairness_lib.records.audit import (
     StepRecord,
 )
 from fairness_lib.records.evaluation import ObjectiveRecord
-from fairness_lib.records.search import Alternative
 from fairness_lib.records.run import RunRecord, State
+from fairness_lib.records.search import Alternative
 from fairness_lib.report.formatting import Style, beside, decimal, group_name, percent, span, words
 from fairness_lib.report.wording.words import MEASURES
 from fairness_lib.statements import Text

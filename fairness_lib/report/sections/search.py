@@ -25,8 +25,8 @@ def alternatives_section(run: TrainedRun) -> Section | None:
         _FLATTERED if run.fitted and not run.policy.model.unseen else "",
     ]
     record = run.record.get("alternatives")
-    blocks = [_on_one_basis(run, record), *_frontier(run, record)] if record else [_candidates(run)]
-    return Section("The alternatives", passage(lead), blocks)
+    table, chart = (_on_one_basis(run, record), _frontier(run, record)) if record else (_candidates(run), [])
+    return Section("The alternatives", passage(lead), [table, *chart])
 
 
 def walk_section(run: TrainedRun) -> Section | None:
