@@ -300,7 +300,7 @@ def test_alternatives_are_recorded_on_one_basis_and_a_sound_champion_stays(rows,
     assert np.array_equal(result.model.predict(rows)["model_score"], booster.scores(rows))
     assert record["selection_rate"] == pytest.approx(np.mean(booster.scores(rows) < 0.12), abs=0.015)
     assert table["selection_rate"].to_numpy() == pytest.approx(record["selection_rate"], abs=0.01)
-    assert list(table["method"]) == ["baseline", "reweight", *["drop_feature"] * 2, *["retune"] * 2]
+    assert list(table["method"]) == ["baseline", "reweight", "drop_feature", "retune"]
     assert table["changed"].is_unique
     assert all(table["reason"])
     assert "income" not in [name for each in record["models"] for name in each["dropped"]]
