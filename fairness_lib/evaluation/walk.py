@@ -18,7 +18,7 @@ from fairness_lib.audit.counts import count_rows, layout_of
 from fairness_lib.audit.drift import QUARTER, newest, still_holds
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.data.dataset import Dataset
-from fairness_lib.evaluation.decisions import Decided
+from fairness_lib.evaluation.decisions import Decided, decide
 from fairness_lib.models.path import CandidatePath
 from fairness_lib.models.scorer import to_scores
 from fairness_lib.policy.metrics import ROUNDING
@@ -71,6 +71,9 @@ class _Auditor:
         return decided.audit(self._dataset, policy)
 
     def _decided(self, step: int) -> Decided:
+        # A fitted model decides on its own scale, which also settles the scores that equal its cut-off.
+        if not self._path.record["corrections"][step]:
+            return decide(self._path.baseline, self._dataset, self._policy, self._positions)
         margins = self._path.margins(step, *self._margins)
         if (cutoffs := self._path.cutoffs(step)) is None:
             return Decided(self._positions, margins.astype(np.float32).astype(float))

@@ -73,8 +73,8 @@ def choose_among(
 
     problem = pose()
     basis = Basis.shared_by(problem, measured)
-    entrants = [Entrant(*each, basis.row(each[1])) for each in zip(outputs, measured, strict=True)]
-    rows = [each.row for each in entrants]
+    rows = basis.rows(measured)
+    entrants = [Entrant(*each) for each in zip(outputs, measured, rows, strict=True)]
     best, why = _best(basis, entrants, baseline_is_likely=assessed.record["likely"])
     choice = _choice(candidates, best.measured.record, why, objective)
     choice["enough"] = (
@@ -186,7 +186,7 @@ def _with_alternatives(
     # A method's finished candidate is its first.
     left = {each["method"]: each for each in record["models"]}
     candidates: list[CandidateRecord] = [
-        {**each, "chosen": row["chosen"], "reason": row["reason"]}
+        {**each, "publishable": row["publishable"], "chosen": row["chosen"], "reason": row["reason"]}
         if (row := left.pop(each["method"], None))
         else each
         for each in choice["candidates"]

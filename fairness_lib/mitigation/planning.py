@@ -77,7 +77,7 @@ def plan_methods(policy: Policy, diagnosis: Diagnosis | None) -> list[list[str]]
     found = diagnosis.get("remedies", []) if diagnosis else []
     remedies = [name for each in found for name in each["methods"][:1]]
     wanted = [*remedies, *ranked(lambda info: info.plan_rank.get(policy.kind)), *mitigation.options]
-    if not policy.usable_in("training"):
+    if policy.usable_in("training") != policy.usable_in("audit"):
         wanted += [name for name, info in METHODS.items() if info.planned_under_audit]
     if seeks_alternatives(policy):
         wanted += [name for name, info in METHODS.items() if info.planned_for_examiners]

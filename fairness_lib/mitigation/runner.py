@@ -14,11 +14,7 @@ from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.tables.reading import Table
 from fairness_lib.errors import InputError
 from fairness_lib.mitigation import method_class
-from fairness_lib.mitigation.planning import (
-    NO_GROUPS,
-    tries_for_each,
-    without_model,
-)
+from fairness_lib.mitigation.planning import NO_GROUPS, tries_for_each, without_model
 from fairness_lib.mitigation.search.candidate import Candidate
 from fairness_lib.mitigation.search.forecast import SURELY_PASSING
 from fairness_lib.mitigation.search.problem import Problem
@@ -31,7 +27,7 @@ from fairness_lib.models.training.baseline import (
     tuned_learner,
     tuning_of,
 )
-from fairness_lib.models.training.sample import Development, Validated
+from fairness_lib.models.training.sample import LARGE, Development, Validated
 from fairness_lib.policy.schema import Policy
 from fairness_lib.records.diagnosis import Diagnosis
 from fairness_lib.records.output import Output
@@ -98,15 +94,18 @@ class Search:
         """Explain the baseline's disparity on the development rows."""
         from fairness_lib.diagnosis.development import diagnose_development
 
-        problem = self.problem
+        problem, sample = self.problem, self.problem.sample
         scorer, margins = problem.baseline.build(), problem.baseline.margins
+        # The model itself decides on the rows that no fold measured, unless they are very many.
+        if len(margins) <= LARGE and (unmeasured := np.isnan(margins)).any():
+            margins = np.where(unmeasured, scorer.margin(sample.matrix, sample.groups), margins)
 
         def score(frame: pd.DataFrame) -> Array:
-            matrix = problem.sample.schema.encode(Table(frame, "the data"))
+            matrix = sample.schema.encode(Table(frame, "the data"))
             found = scorer.margin(matrix, np.full(len(frame), -1))
             return problem.policy.kind.pick(yes_or_no=expit(found), numeric=found)
 
-        outcomes = problem.sample.outcomes(margins, problem.baseline_cutoff)
+        outcomes = sample.outcomes(margins, problem.baseline_cutoff)
         in_file_order = (
             None if np.isnan(margins).any() else outcomes[np.argsort(problem.development.positions)]
         )

@@ -370,5 +370,5 @@ class Decider:
 
     def _made_up_margins(self) -> Array:
         groups = np.arange(len(self.made_up)) % (len(self.grouping.names) + 1) - 1
-        scorers = [self.scorer, *(self.cutoffs.guessers if self.cutoffs else [])]
+        scorers = [self.scorer.deciding, *(self.cutoffs.guessers if self.cutoffs else [])]
         return np.array([scorer.margin(self.made_up, groups) for scorer in scorers])

@@ -49,8 +49,8 @@ class CandidatePath:
     def cutoffs(self, step: int) -> Cutoffs | None:
         if not self.far.cutoffs or not self.baseline.cutoffs:
             return None
-        if (distance := self.record["corrections"][step]) in (0, 1) and "drops" in self.record:
-            return (self.far if distance else self.baseline).cutoffs
+        if self.record["corrections"][step] == 1:
+            return self.far.cutoffs
         start, offset = logit(np.array(self.baseline.cutoffs.common)), self.record["offsets"][step]
         best = self.far.cutoffs.mapped(lambda edges: self.margins(step, start, edges) + offset)
         return best.with_lower(self.record["drops"][step]) if "drops" in self.record else best

@@ -6,18 +6,24 @@ counts on which the table shows a model to be worse.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
 from fairness_lib.arrays import Array, finite_or_none
 from fairness_lib.audit.intervals import wilson
+from fairness_lib.audit.rates import divide
 from fairness_lib.audit.scores import ScoredRows, auc
+from fairness_lib.audit.weighted_means import group_means
 from fairness_lib.mitigation.search.candidate import Measured
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.mitigation.search.scores import ranking
 from fairness_lib.records.search import Alternative, Alternatives
 from fairness_lib.statements import Statement, Text, statement
+
+# A difference in the chance of a pass, or of being within the limits.
+FAR_LIKELIER = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,23 @@ class Basis:
         measured = [~np.isnan(each.edges) for each in candidates if len(each.edges)]
         return cls(Forecast(problem, np.flatnonzero(np.all(measured, axis=0))))
 
+    def rows(self, candidates: Sequence[Measured]) -> list[Alternative]:
+        """Return each candidate's row, barring one that beats a useful model which is far likelier to pass.
+
+        A pass needs more than the table counts: a floor, or a small group, can hold it back.
+        """
+        rows, forecast, at = list(map(self.row, candidates)), self.forecast, self.forecast.positions
+        sound = [(row, each) for row, each in zip(rows, candidates, strict=True) if row["publishable"]]
+        outlooks = [(row, forecast.of(each.margins[at], each.edges[at])) for row, each in sound]
+        for (own, ours), (other, theirs) in permutations(outlooks, 2):
+            lead = np.exp([theirs.passing, theirs.within]) - np.exp([ours.passing, ours.within])
+            if self.beats(own, other) and lead.max() > FAR_LIKELIER and not forecast.loses_too_much(theirs):
+                own["publishable"], own["reason"] = False, statement("held_back")
+        return rows
+
     def row(self, candidate: Measured, *, scored: bool = True) -> Alternative:
         """Return a candidate's figures. Its reason is empty, unless something bars it."""
-        forecast, record = self.forecast, candidate.record
+        forecast, sample, record = self.forecast, self.forecast.sample, candidate.record
         dropped = record["settings"].get("dropped")
         found = Alternative(
             method=record["method"], changed=self._changed(candidate),
@@ -43,24 +63,23 @@ class Basis:
         )  # fmt: skip
         if not len(candidate.margins):
             return found
-        margins, edges = candidate.margins[forecast.positions], candidate.edges[forecast.positions]
-        audit, gains = forecast.audit(margins, edges, scored=scored), self._gains(candidate)
-        reach = forecast.z * gains.std() / np.sqrt(len(gains))
-        spans = {"objective": [gains.mean() - reach, gains.mean() + reach]}
+        margins, edges = candidate.margins[at := forecast.positions], candidate.edges[at]
+        audit, outcomes = forecast.audit(margins, edges, scored=False), sample.outcomes(margins, edges)
+        gain, variance = self._mean(forecast.gains(outcomes))
+        spans = {"objective": [gain - forecast.z * variance**0.5, gain + forecast.z * variance**0.5]}
         spans |= {f"rule_{n}": [rule["low"], rule["high"]] for n, rule in enumerate(audit["rules"], 1)}
-        if (bad := audit.get("unfavourable_among_selected")) is not None:
-            selected = forecast.sample.outcomes(margins, edges) & forecast.sample.has_label
-            spans["unfavourable_among_selected"] = list(wilson(np.array(bad), selected.sum(), forecast.z))
-        if scored and audit.get("auc") is not None:
-            spans["auc"] = list(
-                ScoredRows(forecast.audited(self._ranking(candidate), 0)).auc_bounds(forecast.z)
-            )
+        if scored and not sample.kind.regression:
+            selected, ranked = outcomes & sample.has_label, ranking(forecast.problem, candidate)[at]
+            bad, variance = self._mean(sample.labels == 0, sample.weights * selected)
+            trials = np.fmin(divide(bad * (1 - bad), variance), selected.sum())
+            spans["unfavourable_among_selected"] = list(wilson(bad, trials, forecast.z))
+            spans["auc"] = list(ScoredRows(forecast.audited(ranked, 0)).auc_bounds(forecast.z))
+            found["unfavourable_among_selected"] = self._shown(bad)
+            found["auc"] = self._shown(auc(ranked, sample.labels, sample.weights))
         return {
             **found,
-            "objective": self._shown(gains.mean()),
-            "auc": self._auc(candidate) if scored else None,
+            "objective": self._shown(gain),
             "selection_rate": audit["selection_rate"],
-            "unfavourable_among_selected": self._shown(bad),
             "gaps": [self._shown(rule["observed"]) for rule in audit["rules"]],
             "intervals": {name: list(map(self._shown, own)) for name, own in spans.items() if forecast.z},
         }
@@ -84,7 +103,8 @@ class Basis:
         """Return whether any rival beats a candidate. Its AUC is the slow part, so that comes last."""
         own = self.row(candidate, scored=False)
         close = [each for each in rivals if each["publishable"] and not self.worse_in(each, own)]
-        return any(self.beats(each, {**own, "auc": self._auc(candidate)}) for each in close)
+        own = self.row(candidate) if close else own
+        return any(self.beats(each, own) for each in close)
 
     def record(self, rows: Sequence[Alternative], chosen: Alternative, why: Text) -> Alternatives:
         """Return the record in which one of the rows is chosen, and each other has its reason."""
@@ -122,23 +142,11 @@ class Basis:
             **{key: settings.get(key) for key in ("dropped", "depth", "seed", "blend")},
         )
 
-    def _gains(self, candidate: Measured) -> Array:
-        rows = self.forecast.positions
-        return self.forecast.gains(
-            self.forecast.sample.outcomes(candidate.margins[rows], candidate.edges[rows])
-        )
+    def _mean(self, values: Array, weights: Array | None = None) -> tuple[Array, Array]:
+        """Return a mean over these rows, of which several may be one person's, and its variance."""
+        means = group_means(values, np.zeros(len(values), np.intp), 1, weights, self.forecast.rows.clusters)
+        return means.mean[0], means.variance[0]
 
-    def _ranking(self, candidate: Measured) -> Array:
-        return ranking(self.forecast.problem, candidate)[self.forecast.positions]
-
-    def _auc(self, candidate: Measured) -> float | None:
-        sample = self.forecast.sample
-        return (
-            None
-            if sample.kind.regression
-            else self._shown(auc(self._ranking(candidate), sample.labels, sample.weights))
-        )
-
-    def _shown(self, figure: float | None) -> float | None:
+    def _shown(self, figure: Array | float | None) -> float | None:
         """Round a figure as a report does, so that no choice rests on a difference that nobody sees."""
         return None if figure is None else finite_or_none(round(float(figure), 3))

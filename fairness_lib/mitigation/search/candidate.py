@@ -14,11 +14,7 @@ from fairness_lib.models.scorer import expit
 from fairness_lib.models.training.sample import Validated
 from fairness_lib.records.audit import AuditRecord
 from fairness_lib.records.output import Output
-from fairness_lib.records.search import (
-    Attempt,
-    CandidateRecord,
-    MethodSettings,
-)
+from fairness_lib.records.search import Attempt, CandidateRecord, MethodSettings
 from fairness_lib.statements import Statement, statement
 
 

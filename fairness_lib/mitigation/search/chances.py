@@ -189,11 +189,6 @@ def linear_limit(rule: Rule) -> tuple[float, float]:
     return (1.0, rule.limit) if rule.min_ratio is None else (rule.limit, 0.0)
 
 
-def limits_pairs(rule: Rule) -> bool:
-    """Return whether a rule limits each pair of rates by itself."""
-    return bool(rule.rates) and rule.metric != "average_odds"
-
-
 def _averaged(parts: list[tuple[Array, Array, Array]], main: Array) -> tuple[Array, Array, Array]:
     """Join the two rates of `average_odds`, so that one may use the room that the other leaves."""
     (room, reach, spread), other = parts

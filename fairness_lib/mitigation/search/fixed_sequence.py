@@ -14,7 +14,6 @@ import numpy as np
 from fairness_lib.arrays import Array
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.mitigation.search.candidate import Measured
-from fairness_lib.mitigation.search.chances import limits_pairs
 from fairness_lib.mitigation.search.forecast import Forecast
 from fairness_lib.mitigation.search.problem import Problem
 from fairness_lib.models.scorer import logit
@@ -125,7 +124,7 @@ class MeasuredPath:
         if problem.objective.selection_rate is not None:
             rates[:] = problem.objective.selection_rate
         offsets = [
-            0.0 if distance in (0, 1) else cutoffs_at(self._leads(distance), sample, [rate]).item()
+            0.0 if distance == 1 else cutoffs_at(self._leads(distance), sample, [rate]).item()
             for distance, rate in zip(self.distances, rates, strict=True)
         ]
         return np.array(offsets)
@@ -207,7 +206,9 @@ def plan_for(problem: Problem, own: Measured) -> SequencePlan | None:
         return None
     back = SequencePlan(path, int(np.argmax(path.objectives[: STEPS + 1])), STEPS, STEPS)
     # Counts can simulate only limits on pairs of rates.
-    countable = all(limits_pairs(rule) and rule.min_rate is None for rule in problem.policy.rule)
+    countable = all(
+        r.rates and r.metric != "average_odds" and r.min_rate is None for r in problem.policy.rule
+    )
     if not countable or path.forecast.size * path.forecast.steps > MOST_ATOMS:
         return back
     plan = _best_plan(path)

@@ -10,13 +10,14 @@ import numpy as np
 
 from fairness_lib.arrays import Array
 from fairness_lib.audit.comparisons import compare, coverages, excess_limit, row_places
-from fairness_lib.audit.counts import count_rows, layout_of
+from fairness_lib.audit.counts import layout_of
 from fairness_lib.audit.evidence import Evidence
 from fairness_lib.audit.intervals import z_of
 from fairness_lib.audit.neighbours import nearest_neighbours
 from fairness_lib.audit.rates import CELLS, NO_LABEL, RATES, divide
 from fairness_lib.audit.rows import AuditRows
 from fairness_lib.audit.scores import auc
+from fairness_lib.audit.tallies import count_all
 from fairness_lib.audit.verdict import judge_comparisons
 from fairness_lib.mitigation.search.chances import Chances, RateLayout, RateRule, measured_chances
 from fairness_lib.mitigation.search.problem import Problem
@@ -97,10 +98,10 @@ class Forecast:
         """Divide the rows into atoms: sets that every rule puts in the same stratum and group."""
         self.tallies, places = {}, []
         guess = self.sample.unless_refused(self.baseline_margins >= self.problem.baseline_cutoff)
+        counted = count_all(replace(self.rows, outcomes=guess, labels_at_random=False), self.rules)
         for rule in self.rules:
             grid = self.problem.population[layout_of(rule)]
-            counted = count_rows(replace(self.rows, outcomes=guess), *layout_of(rule))
-            self.tallies[layout_of(rule)] = counted.arranged(grid.strata, grid.groups)
+            self.tallies[layout_of(rule)] = counted[layout_of(rule)].arranged(grid.strata, grid.groups)
             layer, group = row_places(rule, self.rows, grid)
             places.append(layer * len(grid.groups) + group)
         self.atoms = np.zeros(len(self.positions), np.int64)
@@ -114,13 +115,15 @@ class Forecast:
         ratio = self.problem.test_rows / as_if
         for number, (rule, place) in enumerate(zip(self.rules, places, strict=True)):
             tally, population = self.tallies[layout_of(rule)], self.problem.population[layout_of(rule)]
-            strata = list(coverages(rule, tally, population, self.standard))
-            # Group probabilities alone prove nothing.
-            self.blocked |= tally.estimated and not tally.has_random_sample
+            # Only what holds of all rows is sure to bar a pass. Group probabilities alone prove nothing.
+            strata = list(coverages(rule, population, population, self.standard))
+            self.blocked |= population.estimated and not population.has_random_sample
             self.blocked |= any(coverage.doubts for *_, coverage in strata)
             if rule.rates:
                 # Estimated groups are worth what the audit's estimate of them is.
-                worth = divide(tally.trials_of("selection_rate"), tally.weighted.sum(-1)) * as_if / len(place)
+                estimate = tally.corrected.get("selection_rate")
+                trials = estimate.trials if estimate else (tally.sample or tally).trials_of("selection_rate")
+                worth = divide(trials, tally.weighted.sum(-1)) * as_if / len(place)
                 layout = RateLayout.of(strata, place[first], worth)
                 self.rate_rules.append((number, RateRule(rule, layout, ratio, self.z, caution)))
 

@@ -63,10 +63,8 @@ class Problem:
     def of(
         cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Validated
     ) -> "Problem":
-        # Only their groups' sizes are needed, so the test rows' labels stay unread.
-        everyone = replace(
-            dataset.audit_rows(policy), memberships={}, labels=None, weights=None, clusters=None
-        )
+        # They settle which groups the audit will judge. The test rows' labels stay unread.
+        everyone = replace(dataset.audit_rows(policy), labels=None)
         if policy.model.refuse:
             sample = replace(development.sample, standing=dataset.standing(policy)[development.positions])
             development = replace(development, sample=sample)

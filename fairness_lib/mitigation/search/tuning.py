@@ -107,14 +107,10 @@ class Tunable:
     def best_first(self, probes: list[Probe]) -> list[Candidate]:
         """Return the best trial, measured again on every fold or after more training, then the others."""
         best = max(probes, key=lambda each: (each.candidate.vetted().barred is None, each.candidate.merit))
-        found, problem = best.candidate, best.candidate.forecast.problem
+        found, problem, train = best.candidate, best.candidate.forecast.problem, best.train
         if self._measures_again(problem):
             rows = problem.development
-            trial = (
-                rows.cross_validate(best.train, best.trial)
-                if problem.refits
-                else rows.on_first_fold(best.train)
-            )
+            trial = rows.cross_validate(train, best.trial) if problem.refits else rows.on_first_fold(train)
             found = self._blended(Forecast(problem, trial.measured), trial, found.strength, found.settings)
         barred = statement("other_strength_better")
         return [found, *(replace(each.candidate, barred=barred) for each in probes if each is not best)]

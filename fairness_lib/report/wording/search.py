@@ -72,6 +72,7 @@ WORDING: Wording = {
     "no_groups_to_mitigate": "No rule has two groups with {rows} or more development rows, so nothing is "
     "mitigated.",
     "candidate_not_monotone": "Its score does not follow {features:quoted} as the policy requires.",
+    "held_back": "Its gaps do not show what makes a pass far less likely, such as a floor or a small group.",
     "loses_auc": "It loses too much AUC to be sure of the limit of {limit:g}.",
     # Why it was chosen.
     "first_method_taken": "No group is recorded, so nothing could be measured. This is the first method that "

@@ -21,6 +21,7 @@ from fairness_lib.mitigation.runner import train as train_baseline
 from fairness_lib.models.decider import Decider
 from fairness_lib.models.path import CandidatePath
 from fairness_lib.pipeline.order import select_and_audit
+from fairness_lib.pipeline.stages import Sources, read_dataset
 from fairness_lib.policy.loading import policy_from
 from fairness_lib.policy.schema import Policy
 from fairness_lib.report.sections.search import walk_section
@@ -64,6 +65,21 @@ def test_the_path_owes_nothing_to_the_test_rows(laid_out):
     features.loc[test, "income"] = features.loc[test, "income"].to_numpy()[::-1]
     targets = dataset.targets.assign(label=dataset.targets["label"].mask(test, 1 - dataset.targets["label"]))
     assert frozen(policy, replace(dataset, features=features, targets=targets)).digest == path.digest
+
+
+def test_a_walk_audits_a_scorecard_with_the_scores_at_its_cutoff_on_their_own_side(tmp_path):
+    rows = simulation.loans(rows=6000, historical=1)[["applicant", "sex", "repaid", "income"]]
+    low, high = rows["income"].quantile([0.3, 0.6]).round()
+    bins = [f'income,"[-inf, {low})",20', f'income,"[{low}, {high})",10', f'income,"[{high}, inf)",0']
+    (tmp_path / "risk.csv").write_text("\n".join(["feature,bin,points", *bins]))
+    model = 'fitted = "risk.csv", high_score = "unfavourable", cutoff = 10'
+    policy, _ = prepare(tmp_path, rows, model=model)
+    dataset, _ = read_dataset(policy, Sources.take(policy))
+    champion = Search.resume(dataset, policy, train_baseline(dataset, policy)).assess().files
+    record = {"method": "threshold", "corrections": [0.0], "offsets": [0.0], "fallback": 0, "closing": None}
+    (step,) = walking.walk(dataset, policy, CandidatePath.load(record, champion, champion))["steps"]
+    approved = dataset.features["income"].iloc[dataset.test] >= high
+    assert step["observed"] == [pytest.approx(gap(approved, dataset.groups["sex"].iloc[dataset.test]))]
 
 
 def test_a_walk_back_stops_where_separate_audits_of_the_stored_models_first_do_not_pass(laid_out):

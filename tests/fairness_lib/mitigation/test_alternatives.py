@@ -1,5 +1,7 @@
 """The record of alternatives is true, and the model that it names can be described."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from fairness_lib import run_policy
 from fairness_lib.data import simulation
+from fairness_lib.errors import Unsupported
+from fairness_lib.models.decider import Decider
 from fairness_lib.models.scorer import Banded, Scorer
 from support.training import shorten_training, train
 
@@ -67,6 +71,42 @@ def test_no_alternative_beats_the_chosen_model_and_each_reason_agrees_with_the_t
             )
         else:
             assert counts(model) == counts(chosen)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_under_a_floor_does_not_beat_one_that_clears_it(tmp_path, seed):
+    trained = train(
+        tmp_path,
+        simulation.loans(rows=6000, seed=seed),
+        rules='{ metric = "demographic_parity", by = ["sex"], max_gap = 0.1, min_rate = 0.75 }',
+        mitigation='methods = ["threshold"]',
+    )
+    assert trained.choice.record["chosen"] == "threshold"
+    assert trained.decided["favourable"].groupby(trained.groups["sex"]).mean().min() > 0.75
+
+
+def test_repeating_each_person_narrows_no_interval(tmp_path):
+    def widths(copies):
+        table = simulation.loans(rows=2000, historical=1)
+        table = pd.concat([table.assign(income=table["income"] + each) for each in range(copies)])
+        record = train(tmp_path, table, mitigation='methods = ["threshold"]').choice.record
+        intervals = record["alternatives"]["models"][0]["intervals"]
+        rows = record["alternatives"]["rows"] / copies
+        return [np.ptp(intervals[name]) * rows**0.5 for name in ("objective", "unfavourable_among_selected")]
+
+    assert widths(4) == pytest.approx(widths(1), rel=0.15)
+
+
+def test_a_model_is_refused_if_the_blend_that_decides_has_moved(tmp_path):
+    files = train(
+        tmp_path, simulation.loans(rows=6000, historical=1), mitigation='methods = ["constrained"]'
+    ).choice.files
+    scorer = Decider.load(files).scorer
+    assert isinstance(scorer, Banded)
+    share = scorer.blend.shares[1]
+    moved = files["model.json"].replace(json.dumps(share).encode(), json.dumps(share + 0.001).encode())
+    with pytest.raises(Unsupported, match="check rows"):
+        Decider.load({**files, "model.json": moved})
 
 
 @pytest.mark.parametrize("levels", [{}, {"levels": ["no", "refer", "yes"], "selection_rate": [0.8, 0.6]}])

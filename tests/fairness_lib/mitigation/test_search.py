@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 from fairness_lib import InputError, Rule, audit_decisions, audit_predictions
 from fairness_lib.data import simulation
 from fairness_lib.mitigation import Retune, Threshold, runner
+from fairness_lib.mitigation.planning import plan_methods
 from fairness_lib.mitigation.runner import Search
 from fairness_lib.models.decider import Decider
 from fairness_lib.pipeline.order import cross_fit
@@ -143,15 +144,51 @@ def test_no_search_is_made_where_no_model_could_pass(tmp_path, biased):
         assert [(each["method"], each["chance"]) for each in choice["candidates"]] == [("baseline", 0)]
 
 
-def test_the_forecast_allows_for_the_doubt_in_estimated_groups(tmp_path, biased):
+def test_a_random_sample_of_true_groups_lets_a_search_run_and_sets_its_chance(tmp_path, biased):
     female = np.where(biased["sex"] == "female", 0.6, 0.4)
-    table = biased.assign(told=biased["sex"].where(biased.index % 20 == 0), f=female, m=1 - female)
+    female = np.where(np.random.default_rng(0).random(len(biased)) < female, 0.6, 0.4)
     sampled = 'sex = { probabilities = { female = "f", male = "m" }, random_sample = "told" }'
-    table["f"] = np.where(np.random.default_rng(0).random(len(table)) < female, 0.6, 0.4)
-    table = table.assign(m=1 - table["f"]).drop(columns="sex")
-    trained = train(tmp_path, table, sensitive=sampled, mitigation='methods = ["constrained"]')
+
+    def chance(one_in):
+        table = biased.assign(told=biased["sex"].where(biased.index % one_in == 0), f=female, m=1 - female)
+        trained = train(tmp_path, table.drop(columns="sex"), sensitive=sampled)
+        return trained.records("constrained")[0]["chance"]
+
     # About 500 sampled test rows prove a gap of 0.1 at most four times in five, even where there is none.
-    assert all(each["chance"] < 0.85 for each in trained.records("constrained"))
+    assert 0.05 < chance(20) < 0.85 < chance(2)
+
+
+def test_a_group_that_is_judged_only_for_its_weight_is_mitigated(tmp_path, biased):
+    table = biased[(biased["sex"] == "male") | (biased.index % 60 == 0)]
+    trained = train(
+        tmp_path,
+        table.assign(w=np.where(table["sex"] == "male", 1, 30)),
+        rules=PARITY.replace("0.1", "0.2"),
+        data='label = "repaid", favourable = ["yes"], id = "applicant", weight = "w"',
+        mitigation='attribute_use = "decision", budget = 1',
+    )
+    assert (table["sex"] == "female").mean() < trained.policy.gate.min_group_share
+    assert trained.choice.record["chosen"] == "threshold"
+    assert gap(trained.decided["favourable"], trained.groups["sex"]) < 0.2
+
+
+def test_the_diagnosis_is_of_the_baselines_own_decisions_where_some_folds_are_enough(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairness_lib.models.training.sample.ENOUGH_MEASURED", 500)
+    policy, dataset = prepare(tmp_path, simulation.loans(rows=2000, historical=1))
+    search = Search.resume(dataset, policy, runner.train(dataset, policy))
+    assert len(search.problem.baseline.measured) < len(dataset.development)
+    assert statement("diagnosed_stand_in") not in search.diagnose(dataset)["caveats"]
+
+
+def test_proxies_are_dropped_for_an_attribute_that_may_only_be_audited(tmp_path, biased):
+    policy, _ = prepare(
+        tmp_path,
+        biased[:500].assign(age=["old", "young"] * 250),
+        rules=f"{PARITY}, {PARITY.replace('sex', 'age')}",
+        sensitive="sex = {}, age = {}",
+        mitigation='attribute_use = { sex = "audit" }',
+    )
+    assert plan_methods(policy, None)[0] == ["threshold", "constrained", "drop_proxies"]
 
 
 def test_the_reserve_is_tried_only_where_a_pass_is_in_doubt(tmp_path, biased):
