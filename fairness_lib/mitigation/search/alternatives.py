@@ -7,6 +7,7 @@ counts on which the table shows a model to be worse.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,8 @@ class Basis:
         margins, edges = candidate.margins[at := forecast.positions], candidate.edges[at]
         audit, outcomes = forecast.audit(margins, edges, scored=False), sample.outcomes(margins, edges)
         gain, variance = self._mean(forecast.gains(outcomes))
-        spans = {"objective": [gain - forecast.z * variance**0.5, gain + forecast.z * variance**0.5]}
+        reach = forecast.z * variance**0.5
+        spans: dict[str, list[Any]] = {"objective": [gain - reach, gain + reach]}
         spans |= {f"rule_{n}": [rule["low"], rule["high"]] for n, rule in enumerate(audit["rules"], 1)}
         if scored and not sample.kind.regression:
             selected, ranked = outcomes & sample.has_label, ranking(forecast.problem, candidate)[at]

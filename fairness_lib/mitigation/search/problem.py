@@ -63,8 +63,6 @@ class Problem:
     def of(
         cls, dataset: Dataset, policy: Policy, development: Development, learner: Learner, baseline: Validated
     ) -> "Problem":
-        # They settle which groups the audit will judge. The test rows' labels stay unread.
-        everyone = replace(dataset.audit_rows(policy), labels=None)
         if policy.model.refuse:
             sample = replace(development.sample, standing=dataset.standing(policy)[development.positions])
             development = replace(development, sample=sample)
@@ -72,7 +70,8 @@ class Problem:
             policy=policy,
             development=development,
             rows=dataset.audit_rows(policy, development.positions),
-            population=count_all(everyone, policy.rule),
+            # It settles which groups the audit will judge. The test rows' labels stay unread.
+            population=count_all(replace(dataset.audit_rows(policy), labels=None), policy.rule),
             objective=Objective.of(policy, dataset),
             test_rows=dataset.audited_rows,
             learner=learner,

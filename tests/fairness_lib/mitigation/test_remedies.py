@@ -62,7 +62,7 @@ def test_the_remedy_for_a_simulated_source_is_tried_first_and_named(tmp_path, so
     diagnosis = diagnose_development(dataset, policy)
     plan = plan_methods(policy, diagnosis)
     assert plan[0][0] == diagnosis["methods"][0] == remedy
-    assert {"threshold", "constrained"} <= set(plan)
+    assert {"threshold", "constrained"} <= set(plan[0])
     assert [(each["source"], each["methods"][0]) for each in diagnosis["remedies"]] == [(source, remedy)]
     assert f"Its remedy is {remedy}" in say(findings_of(diagnosis)[0])
 
