@@ -25,6 +25,7 @@ from fairness_lib.data.tables.values import (
     scale_of,
     spread,
     to_numbers,
+    whole_ids,
 )
 from fairness_lib.errors import InputError, listing
 from fairness_lib.limits import MAX_COUNTED
@@ -107,7 +108,7 @@ def read_sets(table: Table, column: str | None, key: str) -> Array | None:
 
 def require_unique_rows(table: Table, data: Data) -> None:
     """Raise if a `row_id` occurs twice. A repeated row would add evidence without adding a person."""
-    if data.row_id and (repeated := table[data.row_id].dropna().duplicated()).any():
+    if data.row_id and (repeated := whole_ids(table[data.row_id]).dropna().duplicated()).any():
         raise repeated_row(table[data.row_id].loc[repeated.idxmax()], data)
 
 

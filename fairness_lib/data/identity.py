@@ -19,7 +19,7 @@ from fairness_lib.audit.rows import AuditRows
 from fairness_lib.data.dataset import Dataset
 from fairness_lib.data.features import Feature, Schema
 from fairness_lib.data.tables.reading import Table
-from fairness_lib.data.tables.values import TEXT, as_floats, distinct, is_numeric, spread, to_arrow
+from fairness_lib.data.tables.values import TEXT, as_floats, distinct, is_numeric, spread, to_arrow, whole_ids
 from fairness_lib.errors import InputError
 from fairness_lib.policy.inputs import Data
 from fairness_lib.text import match_key, stable_key
@@ -73,6 +73,9 @@ def id_keys(column: pd.Series, *, blanks_apart: bool = False) -> Array:
     if blank.any() and not blanks_apart:
         row = column.index[blank.argmax()] + 1
         raise InputError(f"column {column.name!r} is an id, and row {row:,} has none.")
+    if (whole := whole_ids(column)) is not column:
+        # Only an id that is spelt both ways gives up a key.
+        keys[:] = pd.Series(keys).groupby(hash_names(whole)).transform("min")
     keys[blank] = mix(keys[blank], np.arange(blank.sum()))
     return keys
 

@@ -30,7 +30,7 @@ from fairness_lib.data.columns import (
     unlabelled_shares,
     verbatim_columns,
 )
-from fairness_lib.data.dataset import CHANCE, EXACT, GUESSED, RAW, REPORTED, STRATUM, Dataset
+from fairness_lib.data.dataset import CHANCE, DRAWN, EXACT, GUESSED, RAW, REPORTED, STRATUM, Dataset
 from fairness_lib.data.features import (
     ModelInput,
     Schema,
@@ -72,8 +72,6 @@ from fairness_lib.text import count, match_key, tidy
 
 MOST_LABEL_VALUES = 100
 SIDES = ("development", "test", "excluded")
-# The column in which a sample's rows carry their weights.
-DRAWN = "fairgate:drawn"
 
 
 class NothingToLearn(InputError):
@@ -165,11 +163,12 @@ def prepare(
     targets = pd.DataFrame({"label": labels, "test": False, "fold": folds_of(together), "key": keys})
     if (weights := read_weights(table, data)) is not None:
         targets["weight"] = weights
-    if drawn is not None:
-        targets["weight"] = (weights := targets.get("weight", 1) * drawn) / weights.mean()
     context = _context(policy, table, groups, memberships, keys, days)
     context = context.join(exact.add_prefix(EXACT)).join(reported.add_prefix(REPORTED))
     context = context.join(_marks(table, policy.model.refuse))
+    if drawn is not None:
+        targets["weight"] = (weights := targets.get("weight", 1) * drawn) / weights.mean()
+        context[DRAWN] = drawn
     if units is not None:
         context["unit"] = units
     if data.pair:

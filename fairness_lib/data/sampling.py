@@ -20,6 +20,7 @@ from fairness_lib.data.tables.dates import to_days
 from fairness_lib.data.tables.headers import Request
 from fairness_lib.data.tables.reading import Table, join_tables, naming, origin_of, stream_table
 from fairness_lib.data.tables.source_file import SourceFile
+from fairness_lib.data.tables.values import whole_ids
 from fairness_lib.errors import InputError
 from fairness_lib.limits import MAX_SAMPLED_ROWS
 from fairness_lib.policy.schema import Policy
@@ -51,6 +52,9 @@ def draw_sample(policy: Policy, files: Sequence[SourceFile], request: Request, m
         left_out = left_out_by_group(table, policy, listed)
         days = to_days(table[data.time], data.date_format) if data.time and data.window else None
         usable = exclusions_of(data, listed, days).kept
+        if days is not None and usable.any():
+            # The window is measured from the newest row, so one person of that day is always drawn.
+            draws[draws == draws[usable & (days == days[usable].max())].min()] = 0
         table = table if usable.all() else table.take(usable)
         groups = read_groups(table, policy)
         columns = pd.DataFrame({**groups, **read_strata(table, policy, groups)}, copy=False)
@@ -103,7 +107,7 @@ def _scan(policy: Policy, files: Sequence[SourceFile], request: Request) -> tupl
             raise InputError(
                 f"{piece.origin}: over {MAX_SAMPLED_ROWS:,} rows, which is the limit. Use fewer."
             )
-        own = hash_names(piece[named]) if named and named in piece else np.zeros(len(piece), np.uint64)
+        own = hash_names(whole_ids(piece[named])) if named and named in piece else np.zeros(len(piece), "u8")
         nameless.append(blank := own == 0)
         own[blank] = cell_sums(piece.frame[blank])
         keys.append(own)

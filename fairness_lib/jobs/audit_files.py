@@ -78,6 +78,7 @@ from fairness_lib.data.tables.values import (
     to_arrow,
     to_names,
     to_numbers,
+    whole_ids,
 )
 from fairness_lib.errors import InputError, is_transient
 from fairness_lib.jobs.audit_function import answered_rows
@@ -264,11 +265,10 @@ def count_part(policy: Policy, part: Part) -> Iterator[PartTally]:
     """Read a part piece by piece, and yield tallies that add up to its own."""
     data, total = policy.data, PartTally()
     # Equal rows are read once, and what differs in nearly every row is read apart.
-    unkeyed = dict.fromkeys(("id", "cluster", "weight", "count"))
+    unkeyed = dict.fromkeys(("id", "cluster", "weight", "count", "time"))
     plain = policy.model_copy(update={"data": data.model_copy(update=unkeyed)})
     request, alike = _request(policy, data.row_id), _request(plain)
-    optional = (*request.optional, *filter(None, [data.time]))
-    request = replace(request, optional=optional, keys=request.verbatim, piece_bytes=PIECE_BYTES)
+    request = replace(request, keys=request.verbatim, piece_bytes=PIECE_BYTES)
     for piece in part.pieces(policy, request, total.notes):
         piece.frame.index += part.first_row
         with naming(part.file.name):
@@ -317,11 +317,11 @@ def _own_columns(piece: Table, policy: Policy) -> dict[str, Any]:
     data = policy.data
     own = {"rows": read_counts(piece[data.count]) if data.count else np.ones(len(piece), np.int8)}
     if unit := data.id or data.cluster:
-        if (names := to_arrow(piece[unit])).null_count:
+        if (names := to_arrow(whole_ids(piece[unit]))).null_count:
             read_units(piece, data)  # Refuses the blank.
         own["unit"] = names if pa.types.is_integer(names.type) else pc.utf8_lower(names)
     if data.row_id:
-        own["row_id"] = to_arrow(piece[data.row_id])
+        own["row_id"] = to_arrow(whole_ids(piece[data.row_id]))
     if (weights := read_weights(piece, data, scaled=False)) is not None:
         own["weight"] = weights
     if data.time:
@@ -386,7 +386,9 @@ def _request(policy: Policy, *more: str | None) -> Request:
     named = (*decisions.columns, decisions.pool, policy.data.label, *audit_columns(policy), *more)
     return Request(
         required := tuple(dict.fromkeys(filter(None, named))),
-        optional=tuple(name for name in [_score_column(policy)] if name and name not in required),
+        optional=tuple(
+            own for own in (_score_column(policy), policy.data.time) if own and own not in required
+        ),
         verbatim=(*verbatim_columns(policy.data), *filter(None, [decisions.pool])),
         listed=listed_values(policy),
     )
@@ -551,7 +553,6 @@ def _whole(
     features = (data.features or ()) if any(metric.needs_features for metric in metrics) else ()
     score = (decisions.score or decisions.column) if any(metric.needs_scores for metric in metrics) else None
     request = _request(policy, data.row_id, score, *features, *(people.columns if people else ()))
-    request = replace(request, optional=(*request.optional, *filter(None, [data.time])))
     everyone = as_people(sample or read_table(snapshot.files, data, request), data)
     _require_rows(int((~excluded_rows(everyone, data)).sum()))
     table, rows, tally = _read_rows(everyone, policy)

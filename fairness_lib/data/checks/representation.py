@@ -21,7 +21,7 @@ from fairness_lib.data.checks.leaks import LeakFinder, protected_features
 from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
 from fairness_lib.data.checks.suite import Document, Suite, TeamSuite, columns_of, expect
 from fairness_lib.data.columns import event_dates
-from fairness_lib.data.dataset import Dataset
+from fairness_lib.data.dataset import DRAWN, Dataset
 from fairness_lib.data.identity import copied_share
 from fairness_lib.limits import MIN_PEOPLE_SHOWN
 from fairness_lib.policy.metrics import DecisionKind
@@ -130,12 +130,6 @@ class Inspection:
     @cached_property
     def labelled_groups(self) -> pd.DataFrame:
         return label_table(self.dataset.targets["label"], self.dataset.common_groups).query("attribute != ''")
-
-    @cached_property
-    def group_sizes(self) -> pd.DataFrame:
-        """Every row counts toward a group's size, with or without a label."""
-        labels = self.dataset.targets["label"].fillna(0)
-        return label_table(labels, self.dataset.groups).query("attribute != ''")
 
     @cached_property
     def features(self) -> pd.DataFrame:
@@ -303,7 +297,9 @@ class Inspection:
         return replace(measured, severity="fail" if fails else "warn")
 
     def group_counts(self) -> Measurements:
-        table = self.group_sizes[["what", "rows"]].set_axis(["group", "value"], axis=1)
+        """Every row counts toward a group's size, with or without a label."""
+        sizes = label_table(self.dataset.targets["label"].fillna(0), self.dataset.groups)
+        table = sizes.query("attribute != ''")[["what", "rows"]].set_axis(["group", "value"], axis=1)
         return self._of_groups("group_counts", table, min_value=self.policy.checks.min_group_rows)
 
     def label_counts(self) -> Measurements | None:
@@ -317,10 +313,10 @@ class Inspection:
         return self._of_groups("label_counts", table, min_value=self.policy.checks.min_label_rows)
 
     def population_shares(self) -> Measurements | None:
-        figures = []
+        figures, groups = [], self.dataset.groups.assign(**{DRAWN: self.dataset.context.get(DRAWN, 1)})
         for name, attribute in self.policy.sensitive.items():
-            own = self.group_sizes[self.group_sizes["attribute"] == name]
-            shares = dict(zip(own["group"].map(match_key), own["rows"] / own["rows"].sum(), strict=True))
+            sizes = groups.groupby(name, observed=True)[DRAWN].sum().drop(UNKNOWN, errors="ignore")
+            shares = (sizes / sizes.sum()).rename(match_key).to_dict()
             for group, people in attribute.population.items():
                 rows = shares.get(match_key(group), 0)
                 figures.append(

@@ -35,6 +35,7 @@ NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
 _QUANTITY = f"{NUMBER[:-1]}{_PERCENT}$"
 _WITH_DECIMALS = r"^[+-]?\d*\.\d+$"
 _PADDED = r"^[+-]?0\d"
+_ONCE_A_FLOAT = r"^-?((0|[1-9]\d{0,14})\.0|[1-9](\.\d+)?e\+1[0-5])$"
 _THREE_PLACES = re.compile(r"-?\d+[.,]\d{3}")
 _SAMPLE_CELLS = 2048
 _EXACT_BELOW = 1e15
@@ -133,6 +134,18 @@ def whole_numbers(array: pa.Array) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             return array.cast(pa.int64())
     return array
+
+
+def whole_ids(ids: pd.Series) -> pd.Series:
+    """Return ids with 12 in place of 12.0, and no exponent. One gap makes floats of a whole export's ids."""
+    if is_numeric(ids):
+        return ids
+    text = to_arrow(ids).cast(pa.string())
+    if not pc.any(pc.or_(pc.ends_with(text, ".0"), pc.match_substring(text, "+"))).as_py():
+        return ids
+    floats = pc.if_else(pc.match_substring_regex(text, _ONCE_A_FLOAT), text, None).cast(pa.float64())
+    whole = pc.coalesce(floats.cast(pa.int64(), safe=False).cast(pa.string()), text)
+    return pd.Series(whole, ids.index, TEXT)
 
 
 def cells_as_text(cells: Iterable[object], raw: bool, decimal: str | None = None) -> pa.Array:

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fairness_lib import run_policy
 from fairness_lib.data import ingest as reading
+from fairness_lib.data.checks.representation import Inspection
 from fairness_lib.data.tables.sources import Snapshot
 from fairness_lib.governance.recording import propose
 from fairness_lib.jobs import review
@@ -119,3 +121,27 @@ def test_a_later_look_adds_all_its_rows(tmp_path):
     first, _ = review.submit(store, propose(store, retrain(store, policy, "ann")))
     second, _ = extend(store, first["run"], Snapshot.take(["more.csv"], tmp_path), "ann")
     assert second["final"]["rows"] == first["final"]["rows"] + 3000
+
+
+def test_the_window_ends_at_the_tables_newest_row(tmp_path):
+    rows = people(40_000)
+    rows.loc[:1, "applied"] = newest = rows["applied"].max() + pd.Timedelta(days=200)
+    _, drawn = sampled(tmp_path, rows, {"time": "applied", "window": "365 days"})
+    assert (newest - drawn["applied"].min()).days == 365
+
+
+def test_a_small_group_is_held_to_its_population_by_its_share_of_the_table(tmp_path):
+    rows = people(40_000).assign(sex=lambda rows: np.where(rows.index < 400, "female", "male"))
+    sensitive = {"sex": {"population": {"female": 0.13, "male": 0.87}}}
+    dataset, drawn = sampled(tmp_path, rows, sensitive=sensitive)
+    assert (drawn["sex"] == "female").mean() > 0.1
+    policy = parse_policy(policy_text(sensitive=sensitive), folder=None)
+    measured = Inspection(dataset, policy).population_shares()
+    assert [each["rows"] for each in measured.figures] == pytest.approx([0.01, 0.99])
+
+
+def test_a_person_is_drawn_whole_and_has_one_side_though_some_ids_were_floats(tmp_path):
+    rows = people(20_000).assign(true=lambda rows: rows.index // 2)
+    rows["person"] = rows["true"].astype(str) + np.where(rows.index % 2, ".0", "")
+    _, drawn = sampled(tmp_path, rows, {"drop": ["true"]})
+    assert set(drawn.value_counts(["true", "side"])) == {2}

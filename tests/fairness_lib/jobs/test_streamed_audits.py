@@ -193,3 +193,18 @@ def test_a_column_that_no_one_piece_explains_is_read_as_a_whole(tmp_path, monkey
     policy = policy_for(tmp_path, frame.assign(**changed), {"time": "day"} if column == "day" else {})
     policy = policy.model_copy(update={"rule": policy.rule[::2]})
     assert leaves(audited(policy)) == about(leaves(in_memory(policy, monkeypatch)))
+
+
+@pytest.mark.parametrize("audit", [streamed, in_memory])
+@pytest.mark.parametrize("first", [0, 10**11])
+def test_an_id_that_has_been_a_float_is_the_same_id(tmp_path, monkeypatch, audit, first):
+    """As floats, the first file's ids end in ".0", and the second's long ones have an exponent."""
+    frame = people(0).drop(columns=["day", "moment"])
+    frame = frame.assign(person=frame["person"] + first, row=frame.index % 2000 + first, job="x")
+    wanted = audit(policy_for(tmp_path, frame, {"id": "person"}), monkeypatch)["rules"]
+    frame = frame.astype({"person": float, "row": float})
+    assert leaves(audit(policy_for(tmp_path, frame, {"id": "person"}), monkeypatch)["rules"]) == about(
+        leaves(wanted)
+    )
+    with pytest.raises(InputError, match="occurs twice"):
+        audit(policy_for(tmp_path, frame, {"row_id": "row"}), monkeypatch)
