@@ -22,7 +22,7 @@ from pyarrow import parquet
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.tables.source_file import Fetched, SourceFile
-from fairness_lib.errors import InputError
+from fairness_lib.errors import InputError, needing
 from fairness_lib.files import Scratch
 from fairness_lib.text import without_secrets
 
@@ -118,14 +118,13 @@ def _engine(source: str, folder: Path) -> sql.Engine:
             if not (path := folder / Path(url.database or "").expanduser()).is_file():
                 raise InputError(f"{path}: no such database. A policy's paths are relative to it.")
             url = url.set(database=str(path))
-        return sql.create_engine(url, poolclass=sql.NullPool, connect_args=options)
+        with needing(f"Reading from {url.get_backend_name()}"):
+            return sql.create_engine(url, poolclass=sql.NullPool, connect_args=options)
     except InputError:
         raise
     except (sql.exc.ArgumentError, ImportError, ValueError) as error:
-        raise InputError(
-            f"{without_secrets(source)}: SQLAlchemy cannot open this ({type(error).__name__}). Check the "
-            "URL, and install its driver; for PostgreSQL: pip install 'psycopg[binary]'"
-        ) from None
+        problem = f"SQLAlchemy cannot open this ({type(error).__name__}). Check the URL and its driver."
+        raise InputError(f"{without_secrets(source)}: {problem}") from None
 
 
 def _as_text(cells: Sequence[Any]) -> tuple[list[str | None], set[pa.DataType]]:

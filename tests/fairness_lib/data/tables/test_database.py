@@ -4,6 +4,7 @@ import gc
 import pickle
 import shutil
 import socket
+import sys
 import tempfile
 import uuid
 from datetime import UTC, date, datetime
@@ -177,7 +178,7 @@ def test_a_database_that_cannot_be_opened(postgres_url, tmp_path):
             postgres_url.replace(POSTGRES_PASSWORD, "hunter2"): "password authentication failed.*PGPASSWORD",
             away.replace("hunter2", "a/hunter2"): "as %2F",
             away.replace("hunter2", "a@hunter2"): "as %40",
-            away.replace("postgresql", "nosuch"): "install its driver",
+            away.replace("postgresql", "nosuch"): "the URL and its driver",
             "sqlite:///absent.db": "no such database",
             "rows.csv": "the source is a URL",
         }.items():
@@ -186,6 +187,19 @@ def test_a_database_that_cannot_be_opened(postgres_url, tmp_path):
             assert "hunter2" not in str(raised.value)
             assert is_transient(raised.value) == (source == away)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("scheme", "module", "said"),
+    [
+        ("postgres", "psycopg", r"postgresql needs the package psycopg: pip install 'psycopg\[binary\]'"),
+        ("mysql+pymysql", "pymysql", "mysql needs the package pymysql, which is not installed"),
+    ],
+)
+def test_an_absent_driver_is_named(scheme, module, said, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=said):
+        find_files([f"{scheme}://me@warehouse.invalid/loans"], tmp_path, "select 1")
 
 
 def test_the_rows_leave_the_disk_with_their_snapshot(url, tmp_path, monkeypatch):
