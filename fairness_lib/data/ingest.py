@@ -1,5 +1,6 @@
 """From a policy's files to a split data set."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ import pandas as pd
 
 from fairness_lib.arrays import Array
 from fairness_lib.data.checks.forecast import plan_test_share
+from fairness_lib.data.checks.suite import Readings
 from fairness_lib.data.columns import (
     audit_columns,
     excluded_rows,
@@ -291,16 +293,38 @@ def read_again(
     return table.take((sides["side"] != "excluded").to_numpy())
 
 
-def read_whole(policy: Policy, snapshot: Snapshot) -> pd.DataFrame:
-    """Return every row and column of the files, with text as plain strings, or as numbers if all of it is."""
-    request = Request(optional=_request(policy).required, others=True, verbatim=verbatim_columns(policy.data))
-    frame = read_table(snapshot.files, policy.data, request, _may_lack(policy)).frame
+def read_for(policy: Policy, snapshot: Snapshot, texts: list[str]) -> Readings:
+    """Yield tables of every row, each with the positions of the JSON `texts` that it serves.
+
+    A table too large to hold is read once for each set of columns that a text names. The others are blank.
+    """
+    data, files, may_lack = policy.data, snapshot.files, _may_lack(policy)
+    request = Request(hints=_request(policy).required, others=True, verbatim=verbatim_columns(data))
+    most = _most_rows(data, len(read_header(files[0], data, request)))
+    try:
+        yield [*range(len(texts))], _plain(read_table(files, data, request, may_lack, most=most).frame)
+    except TooManyRows:
+        header = [*read_table(files, data, request, may_lack, rows=np.arange(1)).frame]
+        named = [tuple(n for n in header if json.dumps(n)[1:-1] in text) or (header[0],) for text in texts]
+        for names in dict.fromkeys(named):
+            frame = read_table(files, data, replace(request, others=False, optional=names), may_lack).frame
+            blank = pd.Categorical.from_codes(np.full(len(frame), -1, np.int8), [])
+            frame = pd.DataFrame(dict.fromkeys(header, blank) | dict(_plain(frame[[*names]])), copy=False)
+            yield [place for place, own in enumerate(named) if own == names], frame
     snapshot.require_unchanged()
+
+
+def _plain(frame: pd.DataFrame) -> pd.DataFrame:
+    """Make text plain strings, or numbers if all of it is."""
     for name, column in frame.select_dtypes("category").items():
         frame[name] = text = column.astype(object)
         with suppress(ValueError):
             frame[name] = pd.to_numeric(text) if looks_numeric(column) else text
     return frame
+
+
+def _most_rows(data: Data, width: int) -> int:
+    return data.max_rows or min(RUN_ROWS, RUN_CELLS // width)
 
 
 def _roles(policy: Policy) -> list[str]:
@@ -350,7 +374,7 @@ def _read(policy: Policy, snapshot: Snapshot) -> tuple[Table, Sample | None]:
                 )
     # With no id, every column is read, to look for people who repeat.
     width = len(known) if data.id is None else sum(map(request.wants, known))
-    most, table, sample = data.max_rows or min(RUN_ROWS, RUN_CELLS // width), None, None
+    most, table, sample = _most_rows(data, width), None, None
     # A sample of people would break up pairs and pools.
     whole = data.pair or (policy.decisions and policy.decisions.pool)
     with suppress(TooManyRows):

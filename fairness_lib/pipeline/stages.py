@@ -65,7 +65,7 @@ class Sources:
         asking = policy.model.function and uuid4().hex
         # Stages are cached by the rows' hash, and know a row by its position.
         snapshot = Snapshot.take(policy.data.source, policy.folder, policy.data.query, sort=True)
-        suite = TeamSuite.take(policy, snapshot, partial(reading.read_whole, policy, snapshot))
+        suite = TeamSuite.take(policy, snapshot, partial(reading.read_for, policy, snapshot))
         return cls(snapshot, fetch_fitted(policy), asking, store, suite)
 
     def fingerprint(self) -> object:

@@ -19,7 +19,7 @@ from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, protected_features
 from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
-from fairness_lib.data.checks.suite import Document, Suite, TeamSuite, columns_of, expect
+from fairness_lib.data.checks.suite import Document, Suite, TeamSuite, columns_of, expect, number_of
 from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import DRAWN, Dataset
 from fairness_lib.data.identity import copied_share
@@ -152,7 +152,7 @@ class Inspection:
                 "feature": self.known[columns_of(each)[0]][0],
                 "share": each["result"]["unexpected_percent"] / 100,
             }
-            for each in self.expected.unmet(check, rows, expectations)
+            for each in self.expected.unmet(check, rows, dict(enumerate(expectations, 1)))
         )
 
     def _of_groups(self, check: str, table: pd.DataFrame, **limits: float) -> Measurements:
@@ -160,7 +160,7 @@ class Inspection:
         between = expect("column_values_to_be_between", column=check, **limits)
         table = table.reset_index(drop=True)
         unmet = (
-            self.expected.unmet(check, table["value"].to_frame(check), [between], listing=True)
+            self.expected.unmet(check, table["value"].to_frame(check), {1: between}, listing=True)
             if len(table)
             else []
         )
@@ -254,7 +254,7 @@ class Inspection:
         same = expect("table_columns_to_match_set", column_set=columns)
         return _none_of(
             {"feature": name, "kind": kind, "change": "new" if side == "unexpected" else "gone"}
-            for each in self.expected.unmet("schema", self.features[:0], [same])
+            for each in self.expected.unmet("schema", self.features[:0], {1: same})
             for side, found in each["result"]["details"]["mismatched"].items()
             for kind, name in (column.split(": ", 1) for column in found)
         )
@@ -281,14 +281,13 @@ class Inspection:
         """An expectation that cannot be evaluated fails, as does a critical one that is not met."""
         if self.theirs is None:
             return _none_of([{"expectation": None}]) if self.policy.checks.suite else None
-        rows = self.theirs.read()
-        unmet = self.expected.unmet("suite", rows, self.theirs.expectations)
+        unmet = sorted(self.theirs.unmet(self.expected), key=number_of)
         measured = _none_of(
             {
                 "expectation": each["expectation_config"]["type"],
-                "number": each["expectation_config"]["meta"]["number"],
+                "number": number_of(each),
                 "columns": columns_of(each),
-                "absent": [name for name in columns_of(each) if name not in rows],
+                "absent": each["absent"],
                 "raised": each["raised"],
             }
             for each in unmet

@@ -5,10 +5,10 @@ What is kept holds names of columns, our own limits and counts, and no value of 
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -19,6 +19,7 @@ from fairness_lib.records.output import Files
 from fairness_lib.storage.entries import sha256
 
 Document = dict[str, Any]
+Readings = Iterator[tuple[Sequence[int], pd.DataFrame]]
 _COLUMNS = ("column", "column_A", "column_B", "column_list")
 _COUNTS = ("element_count", "missing_count", "unexpected_count")
 
@@ -45,7 +46,7 @@ class Suite:
         return asset.add_batch_definition_whole_dataframe("all")
 
     def unmet(
-        self, check: str, table: pd.DataFrame, expectations: list[Document], *, listing: bool = False
+        self, check: str, table: pd.DataFrame, numbered: dict[int, Document], *, listing: bool = False
     ) -> list[Document]:
         """Validate a check's expectations, and return the results of those that were not met.
 
@@ -54,13 +55,12 @@ class Suite:
         batch, theirs = self._batches.get_batch({"dataframe": table}), check == "suite"
         from great_expectations import ExpectationSuite
 
-        built = [_built(each, {"check": check, "number": n}) for n, each in enumerate(expectations, 1)]
+        built = [_built(each, {"check": check, "number": n}) for n, each in numbered.items()]
         found = batch.validate(
             ExpectationSuite(check, built), result_format="COMPLETE" if listing else "BASIC"
         )
-        results = [each.to_json_dict() for each in found.results]
-        results.sort(key=lambda each: each["expectation_config"]["meta"]["number"])
-        for result, given in zip(results, expectations, strict=True):
+        results = sorted((each.to_json_dict() for each in found.results), key=number_of)
+        for result, given in zip(results, numbered.values(), strict=True):
             result["raised"] = result["exception_info"].get("raised_exception", True)
             if result["raised"] and not theirs:
                 raise RuntimeError(f"Great Expectations could not validate: {result['exception_info']}")
@@ -102,6 +102,18 @@ def _kept(result: Document, kwargs: Document, theirs: bool) -> Document:
     }
 
 
+def number_of(result: Document) -> int:
+    return int(result["expectation_config"]["meta"]["number"])
+
+
+def _cells_named(given: object) -> str:
+    """Return JSON that names each column whose cells an expectation reads. One on the table needs few."""
+    match given:
+        case {"type": str(kind), "kwargs": dict(kwargs)} if kind.startswith("expect_table_"):
+            return json.dumps(kwargs.get("row_condition"))
+    return json.dumps(given)
+
+
 def columns_of(result: Document) -> list[str]:
     """Return the columns that a result's expectation names."""
     named = (result["expectation_config"]["kwargs"].get(key, []) for key in _COLUMNS)
@@ -114,12 +126,12 @@ class TeamSuite:
 
     expectations: list[Document]
     sha256: str
-    read: Callable[[], pd.DataFrame]
+    read: Callable[[list[str]], Readings]
     # What those rows depend on. They include columns and rows that the data set leaves out.
     rows_key: object
 
     @classmethod
-    def take(cls, policy: Policy, snapshot: Snapshot, read: Callable[[], pd.DataFrame]) -> "TeamSuite | None":
+    def take(cls, policy: Policy, snapshot: Snapshot, read: Callable[[list[str]], Readings]) -> Self | None:
         if (name := policy.checks.suite) is None:
             return None
         try:
@@ -132,3 +144,9 @@ class TeamSuite:
                 f"checks.suite: {name} lists no expectations. Save `suite.to_json_dict()` in it."
             )
         return cls(expectations, sha256(content), read, [snapshot.digest, policy.data])
+
+    def unmet(self, suite: Suite) -> Iterator[Document]:
+        """Yield each result that is not met, with the columns that it names and the rows lack."""
+        for places, rows in self.read(list(map(_cells_named, self.expectations))):
+            for each in suite.unmet("suite", rows, {n + 1: self.expectations[n] for n in places}):
+                yield each | {"absent": [name for name in columns_of(each) if name not in rows]}

@@ -29,6 +29,8 @@ class Request:
     optional: tuple[str, ...] = ()
     others: bool = False
     skip: tuple[str, ...] = ()
+    # Names that help to find the header, though they need not be read.
+    hints: tuple[str, ...] = ()
     # Ids and codes, which are never rewritten as numbers.
     verbatim: tuple[str, ...] = ()
     # Those of them that are too varied to be categories. They come as plain text, or as integers.
@@ -115,7 +117,7 @@ def find_start(rows: Sequence[Sequence[str]], request: Request, columns: Sequenc
         first = position + 1 if has_header else position
         return Start(fit, list(header), first, sum(map(bool, filled[:position])))
 
-    wanted = set(map(match_key, (*request.required, *request.optional, *columns)))
+    wanted = set(map(match_key, (*request.required, *request.optional, *request.hints, *columns)))
     hits = [len(wanted & set(map(match_key, cells))) for cells in filled]
     width = Counter(len(row) for row, cells in zip(rows, filled, strict=True) if cells).most_common(1)[0][0]
     # In a file with no header, one value can happen to equal a column's name.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import great_expectations as gx
@@ -12,6 +13,7 @@ from great_expectations.expectations.row_conditions import Column
 
 from fairness_lib import InputError
 from fairness_lib.data.checks.representation import run_checks
+from fairness_lib.data.checks.suite import Suite, number_of
 from fairness_lib.data.simulation import loans
 from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.recording import commit, propose
@@ -35,14 +37,14 @@ ROWS = loans(rows=2000).assign(
 FILLED = E.ExpectColumnValuesToNotBeNull(column="email")
 
 
-def policy_with(folder, *expectations, text=None, rows=ROWS, **checks):
+def policy_with(folder, *expectations, text=None, rows=ROWS, max_rows=None, **checks):
     suite = gx.ExpectationSuite("ours", expectations).to_json_dict()
     (folder / "ours.json").write_text(json.dumps(suite) if text is None else text)
     rows.to_csv(folder / "rows.csv", index=False)
     data = {"label": "repaid", "favourable": "yes", "row_id": "applicant", "exclude": {"channel": ["test"]}}
     given = {
         "name": "loans",
-        "data": {**data, "features": ["income", "debt_ratio"]},
+        "data": {**data, "features": ["income", "debt_ratio"], "max_rows": max_rows},
         "sensitive": {"sex": {}},
         "rule": [{"metric": "demographic_parity", "by": "sex", "max_gap": 0.4}],
         "model": {"kind": "logistic"},
@@ -73,6 +75,36 @@ def test_their_suite_sees_the_columns_and_rows_that_the_model_does_not(tmp_path)
     found = checked(tmp_path, *met, E.ExpectColumnValuesToBeInSet(column="channel", value_set=["web"]))
     assert found.startswith("fail")
     assert found.endswith(": number 6, expect_column_values_to_be_in_set(channel), is not met.")
+
+
+def test_a_table_that_is_sampled_meets_their_suite_whole_and_a_few_columns_at_a_time(tmp_path):
+    rows = ROWS.assign(note=np.where(ROWS.index == 1500, None, "seen"))
+    rows.loc[1999, "email"] = rows.loc[0, "email"]
+    rows.insert(0, 'âge "net"', rows.index)
+    expectations = [
+        E.ExpectColumnValuesToNotBeNull(column="note"),
+        E.ExpectTableRowCountToEqual(value=len(rows)),
+        E.ExpectColumnValuesToBeUnique(column="email"),
+        E.ExpectTableColumnsToMatchOrderedList(column_list=list(rows)),
+        E.ExpectColumnValuesToBeBetween(column='âge "net"', max_value=1998),
+        E.ExpectColumnValuesToBeInSet(column="note", value_set=[""], row_condition=Column("sex") == "Xenial"),
+        E.ExpectTableRowCountToEqual(value=10, row_condition=Column("channel") == "test"),
+        E.ExpectColumnToExist(column="income"),
+    ]
+    policy = policy_with(tmp_path, *expectations, rows=rows, max_rows=1000)
+    theirs, held = stages.Sources.take(policy).suite, []
+
+    def watched(texts):
+        for places, frame in theirs.read(texts):
+            held.append(frame.notna().any().sum())
+            yield places, frame
+
+    unmet = replace(theirs, read=watched).unmet(Suite())
+    counts = {number_of(each): each["result"]["unexpected_count"] for each in unmet}
+    assert counts == {1: 1, 3: 2, 5: 1, 6: 3}
+    assert max(held) == 2
+    found = [checked(tmp_path, *expectations, rows=rows, max_rows=most) for most in (1000, None)]
+    assert found[0] == found[1]
 
 
 def test_an_expectations_severity_and_then_the_policys_says_what_stops_a_run(tmp_path):
