@@ -81,7 +81,8 @@ def _in_brief(name: str, summary: Summary, rules: ReportTable | None, gate: str 
         parts.append(_table(replace(rules, rows=rows[:_MOST_RULES])))
         parts += [f"And {len(rows) - _MOST_RULES:,} more, none worse."] if rows[_MOST_RULES:] else []
     remarks = {"Affected": summary.affected, "Cost": summary.cost, "Assumes": summary.assumptions}
-    for label, said in {"Gate": [gate] if gate else [], **remarks, "Note": summary.cautions}.items():
+    notes = [each for each in summary.cautions if say(each) not in gate]
+    for label, said in {"Gate": [gate] if gate else [], **remarks, "Note": notes}.items():
         rest = f" (And {len(said) - _MOST_REMARKS:,} more.)" if said[_MOST_REMARKS:] else ""
         parts += [f"**{label}.** {' '.join(map(inert, said[:_MOST_REMARKS]))}{rest}"] if said else []
     return "\n\n".join(parts) + "\n"

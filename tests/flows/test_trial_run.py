@@ -9,8 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fairness_lib.governance.recording import commit, propose
+from fairness_lib.jobs.check_policy import try_policy
 from fairness_lib.jobs.run import retrain
 from fairness_lib.policy.loading import load_policy
+from fairness_lib.report.wording.table import say
 from fairness_lib.storage.store import Store
 from support.commands import fairgate
 from support.lending import AUTO, Project, computed, loans
@@ -142,6 +144,16 @@ def test_a_summary_has_the_worst_rule_first_and_no_markup_of_a_users(project, co
     assert len(text.splitlines()) < 30
     assert "&lt;img src=x&gt; [a](b) | **b** <code>@all</code> #1" in page
     assert not re.search("<(img|a) ", page)
+
+
+def test_a_sampled_runs_summary_says_so_and_gives_the_gates_reasons_once(project):
+    tables = {"data": {"max_rows": 1000}, "rule": {"max_gap": 0.02}, "mitigation": {"methods": []}}
+    policy, summary = project.write(FAIR, **tables), project.folder / "summary.md"
+    assert project.command("run", policy, "--trial", "--summary", summary).status == 3
+    assert "**Note.** The table has 8,000 rows, so this run worked on a random sample" in summary.read_text()
+    assert summary.read_text().count("takes a waiver") == 1
+    advice = [say(each["detail"]) for each in try_policy(load_policy(policy), Store.open(project.store))["checks"]]
+    assert "raise data.max_rows" in "".join(advice)
 
 
 def test_a_summary_replaces_no_other_file_and_that_is_known_before_the_run(project):

@@ -98,6 +98,7 @@ class RowForecast:
             return None
         return statement(
             "more_test_rows",
+            sampled="not in the sample" in self.dataset.facts["excluded"],
             can_raise_share=self.dataset.facts.get("test_share", 1) < MOST_TESTED,
             can_cross_fit=self.policy.gate.evidence == "test" and "fitted" not in self.dataset.facts,
         )

@@ -295,8 +295,7 @@ def _account(audit: AuditRecord, rule: ShownRule, result: RuleResult, was: str) 
     """Say who does worst under a rule and by how much. `was` gives the figure before adjustment."""
     subject = f"{'Over all periods together, by' if 'period' in result else 'By'} {' and '.join(rule.by)}"
     if result["observed"] is None:
-        outcome = "there is no figure" if result["verdict"] == "pass" else "nobody could be compared"
-        yield f"{subject}, {outcome}."
+        yield f"{subject}, there is no figure."
         # Doubts are the usual cause, and have been said.
         if "held_back" not in result:
             yield result["reason"]

@@ -66,6 +66,7 @@ def run_summary(run: RunRecord) -> Summary:
     if (trained := as_trained(run)) is None:
         return stopped
     tone, headline, meaning = _verdict(trained)
+    sampled = [note for note in run["notes"] if code_of(note) == "sampled"]
     return replace(
         stopped,
         tone=tone,
@@ -76,7 +77,7 @@ def run_summary(run: RunRecord) -> Summary:
         cost=list(_cost(trained)),
         action=list(_action(run, trained.final)),
         assumptions=trained.final.get("assumptions", []),
-        cautions=distinct([*_cautions(trained), *last]),
+        cautions=distinct([*sampled, *_cautions(trained), *last]),
     )
 
 

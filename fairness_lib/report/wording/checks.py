@@ -61,8 +61,8 @@ def _unmet(*, expectation: str | None, **facts: Any) -> str:
     return f"number {facts['number']}, {expectation}({', '.join(facts['columns'])}), {how}{absent}"
 
 
-def _more_test_rows(can_raise_share: bool, can_cross_fit: bool) -> str:
-    ways = ["Gather more rows"]
+def _more_test_rows(can_raise_share: bool, can_cross_fit: bool, sampled: bool = False) -> str:
+    ways = ["This is a sample: raise data.max_rows" if sampled else "Gather more rows"]
     if can_raise_share:
         ways.append("raise test_share")
     if can_cross_fit:
