@@ -19,7 +19,7 @@ from fairness_lib.audit.shortfall import falls_short
 from fairness_lib.data.checks.forecast import RowForecast
 from fairness_lib.data.checks.leaks import LeakFinder, protected_features
 from fairness_lib.data.checks.profile import drift_table, label_scale, label_table
-from fairness_lib.data.checks.suite import Document, Suite, TeamSuite, columns_of, expect, number_of
+from fairness_lib.data.checks.suite import Document, Suite, TeamSuite, columns_of, expect
 from fairness_lib.data.columns import event_dates
 from fairness_lib.data.dataset import DRAWN, Dataset
 from fairness_lib.data.identity import copied_share
@@ -157,13 +157,9 @@ class Inspection:
 
     def _of_groups(self, check: str, table: pd.DataFrame, **limits: float) -> Measurements:
         """Expect each `value` in a table of groups to be within a limit, and return the rows that are not."""
-        between = expect("column_values_to_be_between", column=check, **limits)
-        table = table.reset_index(drop=True)
-        unmet = (
-            self.expected.unmet(check, table["value"].to_frame(check), {1: between}, listing=True)
-            if len(table)
-            else []
-        )
+        between = {1: expect("column_values_to_be_between", column=check, **limits)}
+        table, ask = table.reset_index(drop=True), partial(self.expected.unmet, listing=True)
+        unmet = ask(check, table["value"].to_frame(check), between) if len(table) else []
         at = [row for each in unmet for row in each["result"]["unexpected_index_list"]]
         return Measurements(
             table.loc[at].to_dict("records"), limits.get("min_value"), limits.get("max_value")
@@ -281,14 +277,12 @@ class Inspection:
         """An expectation that cannot be evaluated fails, as does a critical one that is not met."""
         if self.theirs is None:
             return _none_of([{"expectation": None}]) if self.policy.checks.suite else None
-        unmet = sorted(self.theirs.unmet(self.expected), key=number_of)
+        unmet = sorted(self.theirs.unmet(self.expected), key=lambda each: each["number"])
         measured = _none_of(
             {
                 "expectation": each["expectation_config"]["type"],
-                "number": number_of(each),
                 "columns": columns_of(each),
-                "absent": each["absent"],
-                "raised": each["raised"],
+                **{key: each[key] for key in ("number", "absent", "raised")},
             }
             for each in unmet
         )

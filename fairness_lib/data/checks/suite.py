@@ -59,13 +59,14 @@ class Suite:
         found = batch.validate(
             ExpectationSuite(check, built), result_format="COMPLETE" if listing else "BASIC"
         )
-        results = sorted((each.to_json_dict() for each in found.results), key=number_of)
-        for result, given in zip(results, numbered.values(), strict=True):
+        results = {each.expectation_config.meta["number"]: each.to_json_dict() for each in found.results}
+        for number, given in numbered.items():
+            result = results[number]
             result["raised"] = result["exception_info"].get("raised_exception", True)
             if result["raised"] and not theirs:
                 raise RuntimeError(f"Great Expectations could not validate: {result['exception_info']}")
             self.results.append(_kept(result, given["kwargs"], theirs))
-        return [each for each in results if not each["success"]]
+        return [results[number] | {"number": number} for number in numbered if not results[number]["success"]]
 
     def to_files(self) -> Files:
         """Return one file with our suite and all results, each as Great Expectations writes it."""
@@ -100,10 +101,6 @@ def _kept(result: Document, kwargs: Document, theirs: bool) -> Document:
         "expectation_config": {**config, "kwargs": kwargs},
         "result": {key: own for key, own in result["result"].items() if key in counted},
     }
-
-
-def number_of(result: Document) -> int:
-    return int(result["expectation_config"]["meta"]["number"])
 
 
 def _cells_named(given: object) -> str:

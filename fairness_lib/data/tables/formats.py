@@ -141,6 +141,8 @@ def _other_encoding(file: SourceFile, spelling: FileFormat, request: Request) ->
 
 
 def _not_read(file: SourceFile, name: str) -> InputError:
+    if name == "a database":
+        return InputError(f"{file.name}: this is a database. Give a query, and a URL such as sqlite:///a.db.")
     return InputError(
         f"{file.name}: this is {name}, which fairgate does not read. Save it as CSV or Parquet."
     )

@@ -13,7 +13,7 @@ from great_expectations.expectations.row_conditions import Column
 
 from fairness_lib import InputError
 from fairness_lib.data.checks.representation import run_checks
-from fairness_lib.data.checks.suite import Suite, number_of
+from fairness_lib.data.checks.suite import Suite
 from fairness_lib.data.simulation import loans
 from fairness_lib.governance.approvals import Act, approve
 from fairness_lib.governance.recording import commit, propose
@@ -100,7 +100,7 @@ def test_a_table_that_is_sampled_meets_their_suite_whole_and_a_few_columns_at_a_
             yield places, frame
 
     unmet = replace(theirs, read=watched).unmet(Suite())
-    counts = {number_of(each): each["result"]["unexpected_count"] for each in unmet}
+    counts = {each["number"]: each["result"]["unexpected_count"] for each in unmet}
     assert counts == {1: 1, 3: 2, 5: 1, 6: 3}
     assert max(held) == 2
     found = [checked(tmp_path, *expectations, rows=rows, max_rows=most) for most in (1000, None)]

@@ -67,7 +67,7 @@ def test_each_format_is_read_and_refused_when_cut_short(tmp_path, name):
     [
         ("a.avro", b"Obj\x01\xff", "Avro, which fairgate does not read"),
         ("a.bin", pickle.dumps(DECIDED), "a Python pickle"),
-        ("a.db", b"SQLite format 3\0", "a database"),
+        ("a.db", b"SQLite format 3\0", "a database. Give a query"),
         ("a.csv", DECIDED.to_parquet(), "Parquet, not text. Give it the ending .parquet"),
         ("a.json", DECIDED.to_json().encode(), "holds whole columns"),
         ("a.json", DECIDED.to_json(orient="values").encode(), "item 1 is not a JSON object"),
