@@ -300,12 +300,15 @@ def read_for(policy: Policy, snapshot: Snapshot, texts: list[str]) -> Readings:
     """
     data, files, may_lack = policy.data, snapshot.files, _may_lack(policy)
     request = Request(hints=_request(policy).required, others=True, verbatim=verbatim_columns(data))
-    most = _most_rows(data, len(read_header(files[0], data, request)))
+    header = [*request.select(read_header(files[0], data, request), files[0].name)]
     try:
-        yield [*range(len(texts))], _plain(read_table(files, data, request, may_lack, most=most).frame)
+        table = read_table(files, data, request, may_lack, most=_most_rows(data, len(header)))
+        yield range(len(texts)), _plain(table.frame)
     except TooManyRows:
-        header = [*read_table(files, data, request, may_lack, rows=np.arange(1)).frame]
-        named = [tuple(n for n in header if json.dumps(n)[1:-1] in text) or (header[0],) for text in texts]
+        # A column that every file has is always read, so that no file's rows are lost.
+        anchor = next(name for name in header if match_key(name) not in map(match_key, may_lack))
+        header += [name for name in may_lack if match_key(name) not in map(match_key, header)]
+        named = [tuple(n for n in header if n == anchor or json.dumps(n)[1:-1] in text) for text in texts]
         for names in dict.fromkeys(named):
             frame = read_table(files, data, replace(request, others=False, optional=names), may_lack).frame
             blank = pd.Categorical.from_codes(np.full(len(frame), -1, np.int8), [])

@@ -152,7 +152,9 @@ def test_a_sampled_runs_summary_says_so_and_gives_the_gates_reasons_once(project
     assert project.command("run", policy, "--trial", "--summary", summary).status == 3
     assert "**Note.** The table has 8,000 rows, so this run worked on a random sample" in summary.read_text()
     assert summary.read_text().count("takes a waiver") == 1
-    advice = [say(each["detail"]) for each in try_policy(load_policy(policy), Store.open(project.store))["checks"]]
+    advice = [
+        say(each["detail"]) for each in try_policy(load_policy(policy), Store.open(project.store))["checks"]
+    ]
     assert "raise data.max_rows" in "".join(advice)
 
 

@@ -102,9 +102,17 @@ def test_a_table_that_is_sampled_meets_their_suite_whole_and_a_few_columns_at_a_
     unmet = replace(theirs, read=watched).unmet(Suite())
     counts = {each["number"]: each["result"]["unexpected_count"] for each in unmet}
     assert counts == {1: 1, 3: 2, 5: 1, 6: 3}
-    assert max(held) == 2
+    assert max(held) == 3
     found = [checked(tmp_path, *expectations, rows=rows, max_rows=most) for most in (1000, None)]
     assert found[0] == found[1]
+
+
+def test_a_large_tables_rows_count_where_their_file_lacks_the_column(tmp_path):
+    policy = policy_with(tmp_path, E.ExpectColumnValuesToNotBeNull(column="repaid"), max_rows=1000)
+    ROWS[:50].drop(columns=["repaid", "applicant"]).to_csv(tmp_path / "declined.csv", index=False)
+    data = policy.data.model_copy(update={"source": (str(tmp_path / "declined.csv"), *policy.data.source)})
+    (unmet,) = stages.Sources.take(policy.model_copy(update={"data": data})).suite.unmet(Suite())
+    assert (unmet["result"]["element_count"], unmet["result"]["unexpected_count"]) == (2050, 50)
 
 
 def test_an_expectations_severity_and_then_the_policys_says_what_stops_a_run(tmp_path):
