@@ -1,6 +1,8 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import signal
@@ -61,6 +63,9 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 
 def main() -> None:
+    # Imports make a million lasting objects. Left alone, the collector walks them a dozen times, and at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Signs, and users' own words, may be more than a terminal's encoding holds.
         sys.stdout.reconfigure(errors="replace")

@@ -215,8 +215,9 @@ class _Sample:
         for name, column in self.frame.items():
             codes = _codes(column)
             if (numbers := _numbers(column)) is not None:
-                firsts = np.unique(codes, return_index=True)[1]
-                codes = numbers[firsts].argsort().argsort()[codes]
+                by_code = np.empty(codes.max(initial=-1) + 1)
+                by_code[codes] = numbers
+                codes = by_code.argsort().argsort()[codes]
                 self.numeric.add(name)
             if codes.any():
                 self.codes[name] = codes

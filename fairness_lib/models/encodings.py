@@ -25,15 +25,22 @@ class Design(ModelPart):
     VALUE, RAMP, EQUALS, MISSING = range(4)
 
     def apply(self, matrix: Array) -> Array:
-        values = matrix[:, self.source].astype(float)
-        missing = np.isnan(values)
-        values = (values - self.low) / self.span
-        values = np.select(
-            [self.role == self.VALUE, self.role == self.RAMP, self.role == self.EQUALS],
-            [np.clip(values, -FURTHEST, FURTHEST), np.clip(values, 0, 1), values == 0],
-            missing,
-        )
-        return np.nan_to_num(values, copy=False)
+        columns = np.empty((len(matrix), len(self.role)))
+        for role, places in self._by_role.items():
+            values, low = matrix.take(self.source[places], 1), self.low[places]
+            if role == self.MISSING:
+                columns[:, places] = np.isnan(values)
+            elif role == self.EQUALS:
+                columns[:, places] = values == low
+            else:
+                values = (values - low) / self.span[places]
+                values[np.isnan(values)] = 0
+                columns[:, places] = values.clip(*((0, 1) if role == self.RAMP else (-FURTHEST, FURTHEST)))
+        return columns
+
+    @cached_property
+    def _by_role(self) -> dict[int, Array]:
+        return {role: np.flatnonzero(self.role == role) for role in set(self.role.tolist())}
 
 
 def learn_design(matrix: Array, levels: list[int], *, ramps: int = 0) -> Design:

@@ -5,7 +5,8 @@ A bundle's graph may hold nothing but numbers and standard operators.
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import machinery, util
 from typing import Any, Literal
 
 import numpy as np
@@ -125,8 +126,7 @@ def start_session(graph: bytes, *, threads: int) -> Any:
 
 def require_self_contained(graph: bytes) -> None:
     """Refuse a graph that reads other files, which no hash covers, or that brings code of its own."""
-    import onnx
-
+    onnx = _onnx_messages()
     for each in _messages(onnx.ModelProto.FromString(graph)):
         found = None
         if isinstance(each, onnx.TensorProto) and (each.external_data or each.data_location):
@@ -139,6 +139,15 @@ def require_self_contained(graph: bytes) -> None:
             found = "a loop or a branch"
         if found:
             raise Damaged(f"the model's ONNX graph uses {found}, so it was not loaded.")
+
+
+@cache
+def _onnx_messages() -> Any:
+    """Return ONNX's protobuf classes without the rest of its package, which takes 0.6 s to import."""
+    package: Any = util.find_spec("onnx")
+    spec: Any = machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", package.submodule_search_locations)
+    spec.loader.exec_module(module := util.module_from_spec(spec))
+    return module
 
 
 def _in_chunks(score: Callable[[Array], Array], matrix: Array, rows: int) -> Array:

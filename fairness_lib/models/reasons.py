@@ -16,7 +16,7 @@ from fairness_lib.records.model import ReasonCodeRecord, ReasonsFile
 from fairness_lib.records.output import Files
 
 FILE = "reasons.json"
-_CELLS_PER_CALL = 4_000_000
+_CELLS_PER_CALL, _FEW_CELLS = 4_000_000, 4000
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,13 @@ def shapley_values(score: Callable[[Array], Array], rows: Array, background: Arr
     so a row's result does not depend on the rows beside it. NaN is passed on to `score`.
     """
     random, total = np.random.default_rng(0), np.zeros(rows.shape)
-    for start in background:
-        orders = np.broadcast_to(random.permutation(rows.shape[1]), rows.shape)
-        total += marginal_contributions(score, np.broadcast_to(start, rows.shape), rows, orders)
+    orders = np.array([random.permutation(rows.shape[1]) for _ in background])
+    # A call has a price of its own, so few rows meet the whole background in one.
+    step = max(1, _FEW_CELLS // (rows.size + 1))
+    for at in range(0, len(background), step):
+        starts, own = (each[at : at + step].repeat(len(rows), 0) for each in (background, orders))
+        parts = marginal_contributions(score, starts, np.resize(rows, starts.shape), own)
+        total = sum(parts.reshape(len(orders[at : at + step]), *rows.shape), total)
     return total / len(background)
 
 

@@ -86,21 +86,25 @@ class Levels:
     def are_codes(self) -> bool:
         """Whether the values are names, or a few numbers of which most rows hold one ("not applicable")."""
         return not is_numeric(self.column) or (
-            self.column.nunique() <= BINS and 2 * np.bincount(self.fine, minlength=1).max() > len(self.fine)
+            len(self._counted[1]) <= BINS and 2 * np.bincount(self.fine, minlength=1).max() > len(self.fine)
         )
 
     @cached_property
     def fine(self) -> Array:
         """Each category, or each bin of a measurement."""
-        column = self.column
-        if is_numeric(column) and column.nunique() > BINS:
+        codes, sizes = self._counted
+        if is_numeric(self.column) and len(sizes) > BINS:
             # A common value, such as 0, is told from its neighbours in the bin.
-            sizes = column.value_counts()
-            common = column.isin(sizes.index[sizes > max(len(column) / BINS, MIN_COMMON_ROWS)])
-            column = (-1 - column.rank(method="dense")).where(
-                common, pd.qcut(column, BINS, labels=False, duplicates="drop")
-            )
-        return pd.factorize(column, use_na_sentinel=False)[0]
+            common = np.append(sizes > max(len(codes) / BINS, MIN_COMMON_ROWS), False)[codes]
+            bins = pd.qcut(self.column, BINS, labels=False, duplicates="drop")
+            codes = np.where(common, -1 - codes, bins.to_numpy(float))
+        return pd.factorize(codes, use_na_sentinel=False)[0]
+
+    @cached_property
+    def _counted(self) -> tuple[Array, Array]:
+        """Each row's value as a code, with -1 for a blank, and the rows of each value."""
+        codes = pd.factorize(self.column)[0]
+        return codes.astype(np.int32), np.bincount(codes + 1, minlength=2)[1:]
 
     @cached_property
     def numbers(self) -> Array:
@@ -112,8 +116,7 @@ class Levels:
     @cached_property
     def coarse(self) -> Array:
         """Blank, the commonest value (such as 0 or "none"), or any other."""
-        codes = pd.factorize(self.column)[0]
-        sizes = np.bincount(codes + 1, minlength=2)[1:]
+        codes, sizes = self._counted
         usual = (codes == sizes.argmax()) & (sizes.max() > MIN_COMMON_ROWS)
         return np.where(codes < 0, 0, np.where(usual, 1, 2))
 

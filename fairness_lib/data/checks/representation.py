@@ -143,7 +143,9 @@ class Inspection:
         kinds, seen = (self.live["features"], self.live.get("seen", {})) if self.live else ({}, {})
         return {_typed(n, kinds[n]): (n, seen[n]) for n in seen if _typed(n, kinds[n]) in self.features}
 
-    def _of_rows(self, check: str, expectations: list[Document]) -> Measurements | None:
+    def _of_rows(
+        self, check: str, expectations: list[Document], *, widen: bool = False
+    ) -> Measurements | None:
         if not expectations:
             return None
         rows = self.features[[each["kwargs"]["column"] for each in expectations]]
@@ -152,7 +154,9 @@ class Inspection:
                 "feature": self.known[columns_of(each)[0]][0],
                 "share": each["result"]["unexpected_percent"] / 100,
             }
-            for each in self.expected.unmet(check, rows, dict(enumerate(expectations, 1)))
+            for each in self.expected.unmet(
+                check, rows.astype(float) if widen else rows, dict(enumerate(expectations, 1))
+            )
         )
 
     def _of_groups(self, check: str, table: pd.DataFrame, **limits: float) -> Measurements:
@@ -263,7 +267,8 @@ class Inspection:
             for column, (_, seen) in self.known.items()
             if column.startswith("number") and seen["low"] is not None
         ]
-        return self._of_rows("feature_ranges", ranges)
+        # Great Expectations would compare 32-bit numbers one by one, in Python.
+        return self._of_rows("feature_ranges", ranges, widen=True)
 
     def feature_blanks(self) -> Measurements | None:
         filled = [

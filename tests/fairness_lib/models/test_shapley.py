@@ -55,7 +55,6 @@ def test_parts_add_up_and_an_unused_feature_gets_nothing():
 
 def test_a_row_gets_the_same_parts_alone_as_in_a_batch_of_several_calls():
     rows = np.random.default_rng(2).normal(size=(300, 150))
-    together = shapley_values(tangled, rows, np.ones((3, 150)))
-    for index in (0, 299):
-        alone = shapley_values(tangled, rows[[index]], np.ones((3, 150)))
-        assert np.array_equal(alone[0], together[index])
+    together = shapley_values(tangled, rows, rows[:3] + 1)
+    for some in (slice(1), slice(299, 300), slice(10)):
+        assert np.array_equal(shapley_values(tangled, rows[some], rows[:3] + 1), together[some])
