@@ -21,7 +21,7 @@ decisions = { column = "credit_score", favourable_from = 600 }
 
 
 def short_history(case):
-    if (rows := len(case.evidence.rows)) < 1_000_000:
+    if (rows := case.evidence.size) < 1_000_000:
         yield doubt("short_history", rows=rows)
 
 
