@@ -136,12 +136,11 @@ def huge(folder: Path, arguments: argparse.Namespace) -> None:
 
 
 def jobs(folder: Path, arguments: argparse.Namespace) -> None:
-    for count in (100, 2000):
+    for count in (2000, 100):
         policy = simulate(folder / str(count), 20_000)
         rows = pd.read_parquet(source := policy.with_name("rows.parquet"))
         rows.assign(job=[f"job {at % count}" for at in range(len(rows))]).to_parquet(source)
-        search = 'mitigation = { methods = ["threshold", "constrained", "resample"] }'
-        policy.write_text(POLICY.replace("max_gap", 'within = ["job"], max_gap') + search)
+        policy.write_text(POLICY.replace("max_gap", 'within = ["job"], max_gap'))
         run(policy, f"cold run within {count:,} jobs")
 
 
