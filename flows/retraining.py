@@ -10,8 +10,10 @@ Each of these is a task. From ingest to the comparison, `fairness_lib.pipeline.o
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any, cast
 
 from prefect import flow
+from prefect.utilities.annotations import opaque
 from pydantic import SecretStr
 
 from fairgate.flows import unattended
@@ -59,7 +61,8 @@ def retrain(
         found = run_stages(job.runner, job.cache.store, job.policy, sources)
         unattended.take_waiting_answers(job.cache.store, job.policy)
         proposal = ask_gate(job, origin, found)
-        run = publish(job, proposal) if proposal.publishes else record(job, proposal)
+        # Prefect would otherwise walk through every figure of the run, in search of futures.
+        run = (publish if proposal.publishes else record)(job, cast(Any, opaque(proposal)))
         return unattended.announce_and_wait(job.cache.store, job.policy, run)
 
 

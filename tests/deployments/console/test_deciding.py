@@ -118,7 +118,7 @@ def test_a_rollback_and_the_tabs_that_it_makes_stale(new_page, site):
     request = at_request(site, new_page(), "Second Reviewer")
     quick, slow = (at_rollback(site, new_page(), who, 1) for who in ("Quick", "Slow"))
     assert "Version 1 is live now" in answer(quick, "Roll back", "The alarm is real.")
-    assert "Made live again by Quick" in quick.inner_text(".live")
+    assert "Rolled back from version 2 by Quick" in quick.inner_text(".live")
     assert site.model().entries[-1].details["sign_in"]["method"] == "invited"
     refused(site, slow, "Roll back", "Version 1 is live now")
     refused(site, request, "Approve", "Version 1 is live now")

@@ -43,7 +43,7 @@ def test_no_route_shows_anything_before_signing_in(site):
     ]
     assert len(routes) == 15
     for route in routes:
-        (method,), path = route.methods, route.path.format(**known)
+        (method,), path = route.methods, route.path.format(**known, kind="suspend")
         response = stranger.request(method, path)
         assert "<h1>Sign in</h1>" in response.text
         assert "Version" not in response.text
