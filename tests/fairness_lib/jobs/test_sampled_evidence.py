@@ -90,7 +90,8 @@ def test_a_window_needs_no_sample_to_show_a_change(tmp_path):
         for table in (people(shift=0.6), people(sampled=0, shift=0.6), people(sampled=0, shift=2))
     )
     keys = {"kinds": ["selection_rate"], "attributes": ["g"], "false_alarm_rate": 0.05, "min_change": 0}
-    assert {change["now"] - change["before"] for change in compare_audits(approved, same, **keys)} == {0}
+    changes = compare_audits(approved, same, **keys)
+    assert {round(change["now"] - change["before"], 12) for change in changes} == {0}
     assert any(change["alarm"] for change in compare_audits(approved, worse, **keys))
 
 

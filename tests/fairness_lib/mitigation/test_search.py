@@ -172,9 +172,8 @@ def test_a_group_that_is_judged_only_for_its_weight_is_mitigated(tmp_path, biase
     assert gap(trained.decided["favourable"], trained.groups["sex"]) < 0.2
 
 
-def test_the_diagnosis_is_of_the_baselines_own_decisions_where_some_folds_are_enough(tmp_path, monkeypatch):
-    monkeypatch.setattr("fairness_lib.models.training.sample.ENOUGH_MEASURED", 500)
-    policy, dataset = prepare(tmp_path, simulation.loans(rows=2000, historical=1))
+def test_the_diagnosis_is_of_the_baselines_own_decisions_where_one_fold_measured_it(tmp_path):
+    policy, dataset = prepare(tmp_path, simulation.loans(rows=2000, historical=1), model='kind = "mlp"')
     search = Search.resume(dataset, policy, runner.train(dataset, policy))
     assert len(search.problem.baseline.measured) < len(dataset.development)
     assert statement("diagnosed_stand_in") not in search.diagnose(dataset)["caveats"]

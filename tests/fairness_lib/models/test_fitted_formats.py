@@ -517,8 +517,9 @@ def test_a_pickle_is_refused_with_the_line_that_saves_its_model(tmp_path, monkey
         path.write_bytes(content)
         with pytest.raises(InputError, match="this is a pickle") as refusal:
             file_at(path)
-        (code,) = str(refusal.value).splitlines()[1:]
+        code, otherwise = str(refusal.value).splitlines()[1:]
         assert line in code
+        assert "function" in otherwise
     monkeypatch.chdir(tmp_path)
     exec(code.strip(), {"model": model})
     assert file_at(next(tmp_path.glob("champion.*"))).format == name
@@ -527,7 +528,7 @@ def test_a_pickle_is_refused_with_the_line_that_saves_its_model(tmp_path, monkey
 def test_other_files_are_refused_by_what_they_are(tmp_path, monkeypatch, saved):
     for content, message in {
         b"": "is empty",
-        b'<?xml version="1.0"?>\n<PMML version="4.3">': "this is PMML, which is not read.*fairgate audit",
+        b'<?xml version="1.0"?>\n<PMML version="4.3">': "this is PMML, which is not read.*a function of your",
         b'{"weights": [1, 2]}': "no model that fairgate reads",
         json.dumps(saved["LightGBM"].model.booster_.dump_model()).encode(): "cannot load a dump",
         gzip.compress(saved["XGBoost"].path.read_bytes()): "compressed. Unpack it",

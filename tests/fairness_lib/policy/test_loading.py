@@ -56,7 +56,7 @@ def with_rule(**keys):
         (policy_text({"features": ["repaid"]}), "the label cannot be"),
         (policy_text({"id": "Repaid"}), "cannot be both"),
         (policy_text(sensitive={"sex": {"column": "repaid"}}), "cannot be both"),
-        (policy_text(sensitive={"sex": {"feature": True}}), 'attribute_use = "decision"'),
+        (policy_text(sensitive={"sex": {"feature": True}}), 'attribute_use.sex = "decision"'),
         (policy_text(sensitive={"sex": {"cut_at": [62, 25]}}), "cut_at: the edges of bands must rise"),
         (policy_text(sensitive={"sex": {"groups": {"a": [1], "b": ["1.0"]}}}), "more than one group"),
         (policy_text(checks={"severity": {"labels": "warn"}}), "cannot be a warning"),
