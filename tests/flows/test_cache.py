@@ -90,7 +90,7 @@ def test_prefect_shows_each_stage_as_a_task_with_its_edges_and_whether_it_was_ca
 
 def test_a_command_hashes_the_data_once(project, monkeypatch):
     real, taken = Snapshot.take, []
-    monkeypatch.setattr(Snapshot, "take", lambda *source: taken.append(source) or real(*source))
+    monkeypatch.setattr(Snapshot, "take", lambda *source, **how: taken.append(source) or real(*source, **how))
     project.run(mitigation=CUT_OFFS)
     assert len(taken) == 1
 
