@@ -105,7 +105,9 @@ class Basis:
         """Return whether any rival beats a candidate. Its AUC is the slow part, so that comes last."""
         own = self.row(candidate, scored=False)
         close = [each for each in rivals if each["publishable"] and not self.worse_in(each, own)]
-        return any(self.beats(each, self.row(candidate)) for each in close)
+        if close:
+            own = self.row(candidate)
+        return any(self.beats(each, own) for each in close)
 
     def record(self, rows: Sequence[Alternative], chosen: Alternative, why: Text) -> Alternatives:
         """Return the record in which one of the rows is chosen, and each other has its reason."""
